@@ -1,0 +1,1 @@
+"""A neural-network workbench that lives in Jupyter."""

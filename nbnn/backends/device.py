@@ -1,0 +1,81 @@
+"""What every back end offers."""
+
+import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+from nbnn.graph.node import Array, DType, Node
+from nbnn.graph.program import Program
+from nbnn.graph.shapes import Shape
+
+
+class Buffer(ABC):
+    """A C-ordered array in a device's memory. Nobody may touch it while a program that uses it runs."""
+
+    shape: Shape
+    dtype: DType
+
+    @abstractmethod
+    def read(self) -> Array:
+        """A copy on the host."""
+
+    @abstractmethod
+    def write(self, values: Array) -> None:
+        """Replace the contents with an array of the same shape."""
+
+
+class StopFlag:
+    """Asks a running tape to return early. Native code reads it, so it acts without the GIL."""
+
+    def __init__(self) -> None:
+        self.word = ctypes.c_int64(0)
+
+    def set(self) -> None:
+        self.word.value = 1
+
+    def clear(self) -> None:
+        self.word.value = 0
+
+    def is_set(self) -> bool:
+        return bool(self.word.value)
+
+
+class Executable:
+    """A compiled program, bound to its buffers. One thread at a time may run it."""
+
+
+# Executables of one device, each with the number of times to run it.
+Tape = Sequence[tuple[Executable, int]]
+
+
+class Device(ABC):
+    """Holds buffers, and compiles and runs programs."""
+
+    name: str
+    """"cpu", "cuda" or "reference"."""
+    description: str
+    """The hardware, in words for users."""
+
+    @abstractmethod
+    def zeros(self, shape: Shape, dtype: DType) -> Buffer: ...
+
+    def upload(self, values: Array) -> Buffer:
+        """A new buffer with a copy of `values`, whose type must be one that graphs hold."""
+        buffer = self.zeros(values.shape, values.dtype)
+        buffer.write(values)
+        return buffer
+
+    def borrow(self, values: Array) -> Buffer:
+        """A buffer for programs to read `values` from, in place where the device can."""
+        return self.upload(values)
+
+    @abstractmethod
+    def compile(self, program: Program, buffers: Mapping[Node, Buffer]) -> Executable:
+        """`buffers` has an entry for each variable of the program, and may have more."""
+
+    @abstractmethod
+    def run(self, tape: Tape, stop: StopFlag | None = None) -> int:
+        """Play the tape, and return how many runs of its programs were made.
+
+        That is all of them, unless `stop` was set. A run that has begun is always finished.
+        """

@@ -1,0 +1,30 @@
+"""Buffers in the host's memory."""
+
+import math
+
+import numpy as np
+
+from nbnn.backends.device import Buffer
+from nbnn.graph.node import Array, DType
+from nbnn.graph.shapes import Shape
+
+# A vector that straddles two cache lines costs two loads.
+ALIGNMENT = 64
+
+
+def aligned_zeros(shape: Shape, dtype: DType) -> Array:
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+class HostBuffer(Buffer):
+    def __init__(self, array: Array) -> None:
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+
+    def read(self) -> Array:
+        return self.array.copy()
+
+    def write(self, values: Array) -> None:
+        self.array[...] = values

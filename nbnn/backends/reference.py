@@ -1,0 +1,126 @@
+"""Evaluates primitives one by one with NumPy. Slow and plain: the oracle for the other back ends."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from nbnn.backends.device import Buffer, Device, Executable, StopFlag, Tape
+from nbnn.backends.host import HostBuffer
+from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.elementwise import Map
+from nbnn.graph.indexing import Gather, ScatterAdd
+from nbnn.graph.movement import Assemble, Reshape, View
+from nbnn.graph.node import FLOAT, INT, Array, DType, Iota, Node, Scalar, Table, ancestry
+from nbnn.graph.products import Contract
+from nbnn.graph.program import Program
+from nbnn.graph.reductions import Reduce
+from nbnn.graph.shapes import Shape
+
+# The scalar functions that NumPy lacks or names differently.
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "erf": np.vectorize(math.erf, otypes=[float]),
+    "xor": np.bitwise_xor,
+    "shift_right": lambda x, bits: x.astype(np.uint32) >> bits.astype(np.uint32),
+    "and": np.logical_and,
+    "or": np.logical_or,
+}
+
+
+def evaluate(outputs: Sequence[Node], variables: Mapping[Node, Array], precision: DType = FLOAT) -> list[Array]:
+    """The values of `outputs`, with floats computed in `precision`."""
+    values: dict[Node, Array] = {}
+    with np.errstate(all="ignore"):
+        for node in ancestry(outputs):
+            dtype = precision if node.dtype == FLOAT else node.dtype
+            value = variables[node] if node in variables else _compute(node, [values[x] for x in node.inputs], dtype)
+            values[node] = np.asarray(value).astype(dtype, copy=False)
+    return [values[node] for node in outputs]
+
+
+def _compute(node: Node, inputs: list[Array], dtype: DType) -> Any:
+    match node.primitive:
+        case Scalar(value):
+            return np.broadcast_to(np.array(value, dtype), node.shape)
+        case Table(values):
+            return values
+        case Iota():
+            return np.arange(node.size)
+        case CustomGradient():
+            return inputs[0]
+        case Map("cast") if dtype == INT:
+            return np.clip(np.nan_to_num(inputs[0].astype(np.float64)), -(2**31), 2**31 - 1)
+        case Map("cast"):
+            return inputs[0]
+        case Map(function):
+            return (_FUNCTIONS.get(function) or getattr(np, function))(*inputs)
+        case Reduce(function, axes):
+            # NumPy adds along leading axes one element at a time, which float32 is too coarse for.
+            wide = np.float64 if node.dtype == FLOAT else dtype
+            return getattr(np, function).reduce(inputs[0], axes, wide, keepdims=True)
+        case Contract(left, right, result):
+            number = sorted({*left, *right}).index
+            a, b, c = ([number(label) for label in labels] for labels in (left, right, result))
+            return np.einsum(inputs[0], a, inputs[1], b, c, optimize=True)
+        case View(starts, walks):
+            corner = np.asarray(inputs[0][tuple(slice(start, None) for start in starts)])
+            strides = [step and step * inputs[0].strides[axis] for axis, step in walks]
+            return as_strided(corner, node.shape, strides, writeable=False)
+        case Reshape():
+            return inputs[0].reshape(node.shape)
+        case Assemble(regions, fill):
+            whole = np.full(node.shape, fill or 0, dtype)
+            for part, region in zip(inputs, regions, strict=True):
+                axes_of_part = zip(*region, part.shape, strict=True)
+                whole[tuple(slice(start, start + step * size, step) for start, step, size in axes_of_part)] = part
+            return whole
+        case Gather():
+            return inputs[0][inputs[1]]
+        case ScatterAdd():
+            table = np.zeros(node.shape, dtype)
+            np.add.at(table, inputs[1], inputs[0])
+            return table
+    raise KeyError(f"No value was given for {node.primitive}.")
+
+
+@dataclass
+class _Interpreted(Executable):
+    program: Program
+    arrays: dict[Node, Array]
+
+    def run(self) -> None:
+        sources = [source for assignment in self.program for source in assignment.sources]
+        values = dict(zip(sources, map(np.array, evaluate(sources, self.arrays)), strict=True))
+        for assignment in self.program:
+            target, value = self.arrays[assignment.target], values[assignment.value]
+            if assignment.row is not None:
+                row = np.clip(values[assignment.row], 0, len(target) - len(value))
+                target = target[row : row + len(value)]
+            target[...] = value
+
+
+class ReferenceDevice(Device):
+    name = "reference"
+    description = "NumPy reference"
+
+    def zeros(self, shape: Shape, dtype: DType) -> Buffer:
+        return HostBuffer(np.zeros(shape, dtype))
+
+    def borrow(self, values: Array) -> Buffer:
+        return HostBuffer(values)
+
+    def compile(self, program: Program, buffers: Mapping[Node, Buffer]) -> Executable:
+        return _Interpreted(program, {node: cast(HostBuffer, buffer).array for node, buffer in buffers.items()})
+
+    def run(self, tape: Tape, stop: StopFlag | None = None) -> int:
+        done = 0
+        for executable, repeats in tape:
+            for _ in range(repeats):
+                if stop is not None and stop.is_set():
+                    return done
+                cast(_Interpreted, executable).run()
+                done += 1
+        return done

@@ -1,0 +1,1 @@
+"""Turns a program into a plan: fused kernels over preallocated buffers."""

@@ -1,0 +1,12 @@
+"""The one place where the core reaches up to the views, and only once something is displayed."""
+
+from typing import Any
+
+
+class Displayable:
+    """Shows itself as a view in a notebook, and as its `repr` in a terminal."""
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        from nbnn import views
+
+        return views.mimebundle(self)

@@ -1,0 +1,19 @@
+"""Lets an object announce changes without knowing who watches."""
+
+from collections.abc import Callable
+
+
+class Signal:
+    """Calls its listeners, on the thread that emits. They read what they need from the source."""
+
+    def __init__(self) -> None:
+        self._listeners: list[Callable[[], None]] = []
+
+    def connect(self, listener: Callable[[], None]) -> Callable[[], None]:
+        """Add a listener, and return the function that removes it."""
+        self._listeners.append(listener)
+        return lambda: self._listeners.remove(listener)
+
+    def emit(self) -> None:
+        for listener in tuple(self._listeners):
+            listener()

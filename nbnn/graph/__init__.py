@@ -1,0 +1,1 @@
+"""Static graphs of primitives: shapes, operations and their gradients."""

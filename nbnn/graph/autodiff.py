@@ -1,0 +1,64 @@
+"""Reverse-mode gradients. A gradient is more graph, so it is compiled and fused like the rest."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from nbnn.graph.node import FLOAT, Node, Primitive, ancestry, full, made_by
+
+Rule = Callable[[Node], Node]
+
+
+@dataclass(frozen=True, eq=False)
+class CustomGradient(Primitive):
+    """Has the value of its first input. The gradient bypasses that one, and reaches the others through `rules`.
+
+    `name` says which function of the other inputs this is, for code that looks for one, as losses do for a softmax.
+    """
+
+    rules: tuple[Rule, ...]
+    name: str = ""
+
+    def gradient(self, node: Node, dy: Node, index: int) -> Node | None:
+        return self.rules[index - 1](dy) if index else None
+
+
+def custom_gradient(value: Node, rules: Mapping[Node, Rule] | Sequence[tuple[Node, Rule]], name: str = "") -> Node:
+    """`value`, with gradients given by hand: each rule turns the result's gradient into that of its node.
+
+    Give the rules as pairs where two of the nodes may be the same one.
+    """
+    pairs = list(rules.items() if isinstance(rules, Mapping) else rules)
+    primitive = CustomGradient(tuple(rule for _, rule in pairs), name)
+    return Node(primitive, (value, *(node for node, _ in pairs)), value.shape, value.dtype)
+
+
+def stop_gradient(x: Node) -> Node:
+    """`x`, treated as a constant."""
+    return custom_gradient(x, {})
+
+
+def gradients(seeds: Sequence[tuple[Node, Node]], sources: Sequence[Node]) -> list[Node]:
+    """The gradient of each source, given pairs of an output and its gradient. A source without effect gets zeros."""
+    order = ancestry(output for output, _ in seeds)
+    affected = set(sources)
+    for node in order:
+        if node.dtype == FLOAT and any(x in affected for x in node.inputs):
+            affected.add(node)
+
+    totals: dict[Node, Node] = {}
+
+    def receive(node: Node, share: Node) -> None:
+        if share.shape != node.shape:
+            raise ValueError(f"A gradient of shape {share.shape} was given for a tensor of shape {node.shape}.")
+        totals[node] = totals[node] + share if node in totals else share
+
+    for output, seed in seeds:
+        receive(output, seed)
+    for node in reversed(order):
+        if node in totals:
+            with made_by(node.origin):
+                for index, x in enumerate(node.inputs):
+                    share = node.primitive.gradient(node, totals[node], index) if x in affected else None
+                    if share is not None:
+                        receive(x, share)
+    return [totals[source] if source in totals else full(source.shape, 0) for source in sources]

@@ -1,0 +1,81 @@
+"""Convolution of any rank, as a product with sliding windows. Maps are (batch, *lengths, channels)."""
+
+from collections.abc import Sequence
+
+from nbnn.errors import ShapeError
+from nbnn.graph.autodiff import custom_gradient
+from nbnn.graph.movement import place, reshape
+from nbnn.graph.node import FLOAT, Node, Operand, constant
+from nbnn.graph.products import contract, labels
+from nbnn.graph.shapes import Shape, may_equal, public
+from nbnn.graph.windows import (
+    Coverage,
+    Padding,
+    Window,
+    by_phase,
+    covering,
+    interleaved,
+    join_phases,
+    plan_windows,
+    slide,
+)
+
+
+def conv(
+    x: Node,
+    kernel: Operand,
+    strides: int | Sequence[int] = 1,
+    padding: Padding = "valid",
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> Node:
+    """Correlate a channels-last map with a kernel of shape (*window, channels / groups, filters)."""
+    x, weights = x.astype(FLOAT), constant(kernel)
+    if x.ndim != weights.ndim or not may_equal(x.shape[-1], weights.shape[-2] * groups) or weights.shape[-1] % groups:
+        raise ShapeError(f"cannot convolve {public(x.shape)} with a kernel of {weights.shape} in {groups} group(s).")
+    windows = plan_windows(x.shape[1:-1], weights.shape[:-2], strides, padding, dilation)
+    return custom_gradient(
+        _correlate(x, weights, windows, groups),
+        [
+            (x, lambda dy: _spread(dy, weights, windows, groups, x.shape)),
+            (weights, lambda dy: _kernel_gradient(x, dy, windows, groups)),
+        ],
+    )
+
+
+def _grouped(x: Node, groups: int) -> Node:
+    return reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
+
+
+def _ungrouped(x: Node) -> Node:
+    return reshape(x, (*x.shape[:-2], x.shape[-2] * x.shape[-1]))
+
+
+# Labels: n is the batch, g the group, i the input channel and o the output channel.
+def _correlate(x: Node, kernel: Node, windows: Sequence[Window], groups: int) -> Node:
+    places, taps = labels("place", len(windows)), labels("tap", len(windows))
+    patches, kernel = _grouped(slide(x, windows), groups), _grouped(kernel, groups)
+    return _ungrouped(contract(patches, ["n", *places, *taps, *"gi"], kernel, [*taps, *"igo"], ["n", *places, *"go"]))
+
+
+def _kernel_gradient(x: Node, dy: Node, windows: Sequence[Window], groups: int) -> Node:
+    places, taps = labels("place", len(windows)), labels("tap", len(windows))
+    patches, dy = _grouped(slide(x, windows), groups), _grouped(dy, groups)
+    return _ungrouped(contract(patches, ["n", *places, *taps, *"gi"], dy, ["n", *places, *"go"], [*taps, *"igo"]))
+
+
+def _spread(y: Node, kernel: Node, windows: Sequence[Window], groups: int, shape: Shape) -> Node:
+    """The transpose of `_correlate`. Each element gathers from the windows that cover it, so no two sums collide."""
+    coverage = [Coverage.of(window, length) for window, length in zip(windows, shape[1:-1], strict=True)]
+    gaps = [window.dilation if window.stride > 1 else 1 for window in windows] + [1, 1]
+    with_holes = [(size - 1) * gap + 1 for size, gap in zip(kernel.shape, gaps, strict=True)]
+    kernel = place(kernel, with_holes, [0] * kernel.ndim, gaps)
+    blocks, phases, turns = (labels(name, len(windows)) for name in ("block", "phase", "turn"))
+    product = contract(
+        _grouped(covering(y, coverage), groups),
+        ["n", *blocks, *turns, *"go"],
+        _grouped(by_phase(kernel, coverage), groups),
+        [*phases, *turns, *"igo"],
+        ["n", *interleaved(blocks, phases), *"gi"],
+    )
+    return join_phases(product, coverage, shape)

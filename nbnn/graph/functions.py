@@ -1,0 +1,126 @@
+"""Activations and other functions that are composed of primitives, in forms that keep float32 accurate."""
+
+import math
+from collections.abc import Sequence
+
+from nbnn.graph.autodiff import custom_gradient, stop_gradient
+from nbnn.graph.elementwise import equal, erf, exp, floor, log, maximum, minimum, not_equal, sqrt, tanh, where
+from nbnn.graph.movement import broadcast_to
+from nbnn.graph.node import FLOAT, Node, Operand, Scalar, constant, full
+from nbnn.graph.reductions import reduce_max
+from nbnn.graph.shapes import broadcast_shapes
+
+_LARGEST_MULTIPLIED_POWER = 8
+
+
+def rsqrt(x: Node) -> Node:
+    return 1 / sqrt(x)
+
+
+def power(base: Operand, exponent: Operand) -> Node:
+    """`base ** exponent`. A negative base needs a whole exponent."""
+    x, p = constant(base).astype(FLOAT), constant(exponent).astype(FLOAT)
+    if isinstance(p.primitive, Scalar) and not p.ndim:
+        value = p.primitive.value
+        if value == 0.5:
+            return sqrt(x)
+        if abs(value) <= _LARGEST_MULTIPLIED_POWER and value == int(value):
+            product = math.prod([x] * abs(int(value)), start=full(x.shape, 1))
+            return product if value >= 0 else 1 / product
+    shape = broadcast_shapes([x.shape, p.shape])
+    x, p = broadcast_to(x, shape), broadcast_to(p, shape)
+    y = _signed_power(x, p)
+    return custom_gradient(
+        y,
+        [
+            (x, lambda dy: where(equal(p, 0), 0, dy * p * _signed_power(x, p - 1))),
+            (p, lambda dy: where(equal(x, 0), 0, dy * y * log(x))),
+        ],
+    )
+
+
+def _signed_power(x: Node, p: Node) -> Node:
+    magnitude = where(equal(p, 0), 1, exp(p * log(abs(x))))
+    of_negative = where(not_equal(p, floor(p)), math.nan, where(equal(p * 0.5, floor(p * 0.5)), magnitude, -magnitude))
+    return where(x < 0, of_negative, magnitude)
+
+
+def log1p(x: Node) -> Node:
+    """log(1 + x), accurate near 0."""
+    near_zero = x * (1 - x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x * (1 / 5 - x * (1 / 6 - x * (1 / 7)))))))
+    return custom_gradient(where(abs(x) < 1 / 16, near_zero, log(1 + x)), {x: lambda dy: dy / (1 + x)})
+
+
+def expm1(x: Node) -> Node:
+    """exp(x) - 1, accurate near 0."""
+    half = tanh(x * 0.5)
+    return custom_gradient(where(x < 1, 2 * half / (1 - half), exp(x) - 1), {x: lambda dy: dy * exp(x)})
+
+
+def relu(x: Node) -> Node:
+    """max(x, 0), with slope 0 at 0."""
+    y = maximum(x, 0)
+    # Testing y, and not x, lets the compiler drop x once the forward pass is done.
+    return custom_gradient(y, {x: lambda dy: where(y > 0, dy, 0)})
+
+
+def relu6(x: Node) -> Node:
+    """x, limited to the range from 0 to 6."""
+    y = minimum(maximum(x, 0), 6)
+    return custom_gradient(y, {x: lambda dy: where((y > 0) & (y < 6), dy, 0)})
+
+
+def leaky_relu(x: Node, negative_slope: Operand = 0.2) -> Node:
+    return where(x > 0, x, x * negative_slope)
+
+
+def elu(x: Node, alpha: float = 1.0) -> Node:
+    y = where(x > 0, x, alpha * expm1(x))
+    return custom_gradient(y, {x: lambda dy: where(x > 0, dy, dy * (y + alpha))})
+
+
+def selu(x: Node) -> Node:
+    return 1.0507009873554805 * elu(x, 1.6732632423543772)
+
+
+def gelu(x: Node) -> Node:
+    """The exact form, with erf."""
+    return x * 0.5 * (1 + erf(x * math.sqrt(0.5)))
+
+
+def sigmoid(x: Node) -> Node:
+    y = 1 / (1 + exp(-x))
+    return custom_gradient(y, {x: lambda dy: dy * y * (1 - y)}, name="sigmoid")
+
+
+def hard_sigmoid(x: Node) -> Node:
+    return relu6(x + 3) / 6
+
+
+def silu(x: Node) -> Node:
+    return x * sigmoid(x)
+
+
+def softplus(x: Node) -> Node:
+    """log(1 + exp(x)), without overflow."""
+    return custom_gradient(maximum(x, 0) + log1p(exp(-abs(x))), {x: lambda dy: dy * sigmoid(x)})
+
+
+def softsign(x: Node) -> Node:
+    return x / (1 + abs(x))
+
+
+def _shifted(x: Node, axis: int | Sequence[int]) -> Node:
+    return x - stop_gradient(reduce_max(x, axis, keepdims=True))
+
+
+def softmax(x: Node, axis: int | Sequence[int] = -1) -> Node:
+    powers = exp(_shifted(x, axis))
+    y = powers * (1 / powers.sum(axis, keepdims=True))
+    name = "softmax" if axis in (-1, x.ndim - 1) else f"softmax over {axis}"
+    return custom_gradient(y, {x: lambda dy: y * (dy - (dy * y).sum(axis, keepdims=True))}, name)
+
+
+def log_softmax(x: Node, axis: int | Sequence[int] = -1) -> Node:
+    shifted = _shifted(x, axis)
+    return shifted - log(exp(shifted).sum(axis, keepdims=True))

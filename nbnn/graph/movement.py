@@ -1,0 +1,218 @@
+"""Operations that move elements and compute nothing: views, reshapes, padding and joining."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from nbnn.errors import ShapeError
+from nbnn.graph.node import FLOAT, Node, Primitive
+from nbnn.graph.shapes import (
+    broadcast_shapes,
+    ceil_div,
+    differing_axes,
+    is_known,
+    may_equal,
+    normalize_axes,
+    normalize_axis,
+    public,
+)
+
+
+class Walk(NamedTuple):
+    """One step along an axis of a view moves `step` elements along `axis` of its source. Step 0 repeats."""
+
+    axis: int
+    step: int
+
+
+REPEAT = Walk(0, 0)
+
+
+@dataclass(frozen=True)
+class View(Primitive):
+    """Reads its source from `starts`, with one walk for each axis of the result.
+
+    That covers transposing, broadcasting, slicing, reversing and, with two walks on one axis, sliding windows.
+    """
+
+    starts: tuple[int, ...]
+    walks: tuple[Walk, ...]
+
+    def gradient(self, node: Node, dy: Node, index: int) -> Node:
+        source = node.inputs[0]
+        moving = [axis for axis, walk in enumerate(self.walks) if walk.step and node.shape[axis] > 1]
+        if len({self.walks[axis].axis for axis in moving}) < len(moving):
+            raise NotImplementedError("Sliding windows take their gradient from the operation that uses them.")
+        dy = dy.sum([axis for axis in range(node.ndim) if axis not in moving], keepdims=True)
+        # Lay dy out as the source is, in rising order, then put it where it was read from.
+        shape, walks = [1] * source.ndim, [REPEAT] * source.ndim
+        firsts, starts, steps = [0] * node.ndim, list(self.starts), [1] * source.ndim
+        for axis in moving:
+            (along, step), size = self.walks[axis], node.shape[axis]
+            shape[along], walks[along], steps[along] = size, Walk(axis, 1 if step > 0 else -1), abs(step)
+            if step < 0:
+                firsts[axis] = size - 1
+                starts[along] += step * (size - 1)
+        return place(view(dy, shape, walks, firsts), source.shape, starts, steps)
+
+
+@dataclass(frozen=True)
+class Reshape(Primitive):
+    """The same elements in C order."""
+
+    def gradient(self, node: Node, dy: Node, index: int) -> Node:
+        return reshape(dy, node.inputs[0].shape)
+
+
+class Region(NamedTuple):
+    """Where a part lies: its first element, and the distance between its elements along each axis."""
+
+    starts: tuple[int, ...]
+    steps: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Assemble(Primitive):
+    """Holds each input in its region. Either the regions tile the result, or there is one and `fill` surrounds it."""
+
+    regions: tuple[Region, ...]
+    fill: float | None = None
+
+    def gradient(self, node: Node, dy: Node, index: int) -> Node:
+        starts, steps = self.regions[index]
+        return view(dy, node.inputs[index].shape, [Walk(*each) for each in enumerate(steps)], starts)
+
+
+def view(x: Node, shape: Sequence[int], walks: Sequence[Walk], starts: Sequence[int] | None = None) -> Node:
+    starts = tuple(starts or (0,) * x.ndim)
+    walks = tuple(walk if size > 1 and walk.step else REPEAT for walk, size in zip(walks, shape, strict=True))
+    in_place = all(size == 1 or walks[axis] == (axis, 1) for axis, size in enumerate(shape))
+    if in_place and tuple(shape) == x.shape and not any(starts):
+        return x
+    return Node(View(starts, walks), (x,), shape, x.dtype)
+
+
+def place(x: Node, shape: Sequence[int], starts: Sequence[int], steps: Sequence[int], fill: float = 0) -> Node:
+    """`x` inside a larger array of `fill`."""
+    if tuple(shape) == x.shape:
+        return x
+    fill = float(fill) if x.dtype == FLOAT else int(fill)
+    return Node(Assemble((Region(tuple(starts), tuple(steps)),), fill), (x,), shape, x.dtype)
+
+
+def reshape(x: Node, shape: Sequence[int]) -> Node:
+    """The same elements in another shape. One size may be -1."""
+    sizes = list(shape)
+    if sizes.count(-1) > 1 or any(size < 1 and size != -1 for size in sizes):
+        raise ShapeError(f"cannot reshape to {public(shape)}: sizes must be positive, and only one may be -1.")
+    if -1 in sizes:
+        sizes[sizes.index(-1)] = max(x.size // -math.prod(sizes), 1)
+    shared = math.prod(size for size in set(sizes) & set(x.shape) if not is_known(size))
+    if not may_equal(x.size // shared, math.prod(sizes) // shared):
+        raise ShapeError(f"cannot reshape {public(x.shape)} to {public(shape)}: the numbers of elements differ.")
+    return x if tuple(sizes) == x.shape else Node(Reshape(), (x,), sizes, x.dtype)
+
+
+def expand_dims(x: Node, axis: int) -> Node:
+    """Insert an axis of size 1."""
+    axis = normalize_axis(axis, x.ndim + 1)
+    return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def squeeze(x: Node, axis: int | Sequence[int] | None = None) -> Node:
+    """Remove axes of size 1: the given ones, or all."""
+    axes = [a for a in normalize_axes(axis, x.ndim) if axis is not None or x.shape[a] == 1]
+    return reshape(x, [size for a, size in enumerate(x.shape) if a not in axes])
+
+
+def transpose(x: Node, axes: Sequence[int] | None = None) -> Node:
+    """Put the axes in the given order, or reverse them."""
+    order = [normalize_axis(axis, x.ndim) for axis in (range(x.ndim)[::-1] if axes is None else axes)]
+    if sorted(order) != list(range(x.ndim)):
+        raise ShapeError(f"cannot transpose {public(x.shape)} by {axes}: name each axis once.")
+    return view(x, [x.shape[axis] for axis in order], [Walk(axis, 1) for axis in order])
+
+
+def moveaxis(x: Node, source: int, destination: int) -> Node:
+    """Move one axis, and keep the others in order."""
+    order = list(range(x.ndim))
+    order.insert(normalize_axis(destination, x.ndim), order.pop(normalize_axis(source, x.ndim)))
+    return transpose(x, order)
+
+
+def broadcast_to(x: Node, shape: Sequence[int]) -> Node:
+    """Repeat `x` along new leading axes and along its axes of size 1."""
+    extra = len(shape) - x.ndim
+    if extra < 0 or differing_axes([broadcast_shapes([x.shape, tuple(shape)]), tuple(shape)]):
+        raise ShapeError(f"cannot broadcast {public(x.shape)} to {public(shape)}.")
+    return view(x, shape, [REPEAT] * extra + [Walk(axis, int(size > 1)) for axis, size in enumerate(x.shape)])
+
+
+def subscript(x: Node, key: Any) -> Node:
+    """`x[key]`, for integers, slices, None and an ellipsis."""
+    keys = list(key) if isinstance(key, tuple) else [key]
+    spare = x.ndim - sum(each is not None and each is not ... for each in keys)
+    if spare < 0:
+        raise ShapeError(f"has too many indices for {public(x.shape)}.")
+    gap = next((position for position, each in enumerate(keys) if each is ...), len(keys))
+    keys[gap : gap + 1] = [slice(None)] * spare
+    shape, walks = [], []
+    starts: list[int] = []
+    for each in keys:
+        axis = len(starts)
+        if each is None:
+            shape.append(1)
+            walks.append(REPEAT)
+        elif isinstance(each, slice):
+            chosen = range(x.shape[axis])[each]
+            if not chosen:
+                raise ShapeError(f"selects nothing on axis {axis} of {public(x.shape)}.", axis=axis)
+            starts.append(chosen.start)
+            shape.append(ceil_div(chosen.stop - chosen.start, chosen.step))
+            walks.append(Walk(axis, chosen.step))
+        elif -x.shape[axis] <= each < x.shape[axis]:
+            starts.append(range(x.shape[axis])[each])
+        else:
+            raise ShapeError(f"has no index {each} on axis {axis} of {public(x.shape)}.", axis=axis)
+    return view(x, shape, walks, starts)
+
+
+def flip(x: Node, axis: int | Sequence[int] | None = None) -> Node:
+    """Reverse the order of the elements along the given axes."""
+    axes = normalize_axes(axis, x.ndim)
+    return subscript(x, tuple(slice(None, None, -1 if each in axes else 1) for each in range(x.ndim)))
+
+
+def pad(x: Node, widths: Sequence[tuple[int, int]], value: float = 0) -> Node:
+    """Add `(before, after)` elements of `value` on each axis. A negative width crops."""
+    if len(widths) != x.ndim:
+        raise ShapeError(f"needs one pair of widths for each axis of {public(x.shape)}, but got {len(widths)}.")
+    x = subscript(x, tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in widths))
+    starts = [max(before, 0) for before, _ in widths]
+    shape = [start + size + max(after, 0) for start, size, (_, after) in zip(starts, x.shape, widths, strict=True)]
+    return place(x, shape, starts, [1] * x.ndim, value)
+
+
+def concatenate(parts: Sequence[Node], axis: int = 0) -> Node:
+    """Join arrays along an axis that they all have."""
+    first = parts[0]
+    axis = normalize_axis(axis, first.ndim)
+    shapes = [part.shape for part in parts]
+    if any(part.ndim != first.ndim for part in parts) or set(differing_axes(shapes)) - {axis}:
+        listed = " and ".join(str(public(shape)) for shape in shapes)
+        raise ShapeError(f"cannot join {listed} along axis {axis}: all other axes must be equal.")
+    if len(parts) == 1:
+        return first
+    if len({part.dtype for part in parts}) > 1:
+        parts = [part.astype(FLOAT) for part in parts]
+    *starts, total = accumulate((shape[axis] for shape in shapes), initial=0)
+    shape = [total if each == axis else min(sizes) for each, sizes in enumerate(zip(*shapes, strict=True))]
+    corners = [tuple(start if each == axis else 0 for each in range(first.ndim)) for start in starts]
+    return Node(Assemble(tuple(Region(corner, (1,) * first.ndim) for corner in corners)), parts, shape, parts[0].dtype)
+
+
+def stack(parts: Sequence[Node], axis: int = 0) -> Node:
+    """Join arrays of one shape along a new axis."""
+    return concatenate([expand_dims(part, axis) for part in parts], axis)

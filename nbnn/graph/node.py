@@ -1,0 +1,155 @@
+"""A node of the graph, and the primitives that have no inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from nbnn.graph.operators import Operators
+from nbnn.graph.shapes import Shape, public
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+T = TypeVar("T")
+
+FLOAT: DType = np.dtype(np.float32)
+INT: DType = np.dtype(np.int32)
+BOOL: DType = np.dtype(np.bool_)
+# Only stored and cast, never computed with.
+BYTE: DType = np.dtype(np.uint8)
+
+_origin: ContextVar[object | None] = ContextVar("origin", default=None)
+
+
+@contextmanager
+def made_by(origin: object | None) -> Iterator[None]:
+    """Record `origin`, usually a layer, on every node that is made meanwhile."""
+    token = _origin.set(origin)
+    try:
+        yield
+    finally:
+        _origin.reset(token)
+
+
+class Primitive:
+    """What a node computes. Two nodes with equal primitives, shapes and inputs have the same value."""
+
+    def gradient(self, node: Node, dy: Node, index: int) -> Node | None:
+        """What input `index` of `node` receives when the node receives `dy`. None means nothing."""
+        raise NotImplementedError(f"{type(self).__name__} has no gradient.")
+
+
+class Node(Operators):
+    """An array that is yet to be computed. Nodes never change, and compare by identity."""
+
+    def __init__(self, primitive: Primitive, inputs: Sequence[Node], shape: Sequence[int], dtype: DType) -> None:
+        self.primitive = primitive
+        self.inputs = tuple(inputs)
+        self.shape: Shape = tuple(map(int, shape))
+        self.dtype = dtype
+        self.origin = _origin.get()
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        return f"<{type(self.primitive).__name__} {public(self.shape)} {self.dtype}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Variable(Primitive):
+    """A buffer that is bound when the program is compiled: an input, a parameter, a state or an output."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Scalar(Primitive):
+    """One number, in every element."""
+
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Primitive):
+    """An array that is part of the graph."""
+
+    values: Array
+
+
+@dataclass(frozen=True)
+class Iota(Primitive):
+    """0, 1, 2, ... along its one axis."""
+
+
+Operand = Node | float | Array
+
+
+def graph_dtype(dtype: DTypeLike) -> DType:
+    """The nearest of the four types that graphs hold."""
+    given = np.dtype(dtype)
+    if given.kind not in "fiub":
+        raise TypeError(f"A tensor holds numbers or booleans, not {given}.")
+    return given if given in (BOOL, BYTE) else FLOAT if given.kind == "f" else INT
+
+
+def variable(shape: Sequence[int], dtype: DTypeLike = FLOAT, name: str = "") -> Node:
+    return Node(Variable(name), (), shape, graph_dtype(dtype))
+
+
+def full(shape: Sequence[int], value: float, dtype: DTypeLike = FLOAT) -> Node:
+    """An array with `value` in every element."""
+    kind = graph_dtype(dtype)
+    return Node(Scalar(float(value) if kind == FLOAT else int(value)), (), shape, kind)
+
+
+def arange(size: int) -> Node:
+    """The integers from 0 up to `size`."""
+    return Node(Iota(), (), (size,), INT)
+
+
+def constant(value: Operand) -> Node:
+    """A number or an array as a node. A node comes back as it is."""
+    if isinstance(value, Node):
+        return value
+    if isinstance(value, int) and not isinstance(value, bool):
+        return full((), value, INT if -(2**31) <= value < 2**31 else FLOAT)
+    values = np.array(value, order="C")
+    if values.ndim == 0:
+        return full((), values.item(), values.dtype)
+    return Node(Table(values), (), values.shape, graph_dtype(values.dtype))
+
+
+def topological(roots: Iterable[T], inputs_of: Callable[[T], Iterable[T]]) -> list[T]:
+    """Everything that `roots` depend on, inputs first, in depth-first order. Depth costs no recursion."""
+    order: list[T] = []
+    seen: set[T] = set()
+    stack: list[tuple[T | None, Iterator[T]]] = [(None, iter(roots))]
+    while stack:
+        item, pending = stack[-1]
+        following = next((each for each in pending if each not in seen), None)
+        if following is not None:
+            seen.add(following)
+            stack.append((following, iter(inputs_of(following))))
+        else:
+            stack.pop()
+            if item is not None:
+                order.append(item)
+    return order
+
+
+def ancestry(roots: Iterable[Node]) -> list[Node]:
+    """The roots and all that they are computed from, inputs first."""
+    return topological(roots, lambda node: node.inputs)

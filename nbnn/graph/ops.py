@@ -1,0 +1,110 @@
+"""The public operations, `nbnn.ops`.
+
+Inside a layer or a loss they take and give nodes. On the tensors between layers, each call becomes a layer of its own.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from nbnn.graph import (
+    autodiff,
+    convolution,
+    elementwise,
+    functions,
+    indexing,
+    movement,
+    node,
+    pooling,
+    products,
+    reductions,
+)
+
+
+def _op(function: Callable[..., node.Node], name: str | None = None) -> Callable[..., Any]:
+    @wraps(function)
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        for argument in (*args, *kwargs.values()):
+            for each in argument if isinstance(argument, list | tuple) else (argument,):
+                if hasattr(each, "_apply_op"):
+                    return each._apply_op(name or function.__name__, args, kwargs)
+        return function(*args, **kwargs)
+
+    return dispatch
+
+
+constant = node.constant
+full = node.full
+arange = node.arange
+custom_gradient = autodiff.custom_gradient
+stop_gradient = _op(autodiff.stop_gradient)
+
+add = _op(elementwise.add)
+subtract = _op(elementwise.subtract)
+multiply = _op(elementwise.multiply)
+divide = _op(elementwise.divide)
+negative = _op(elementwise.negative)
+abs = _op(elementwise.absolute, "abs")
+sign = _op(elementwise.sign)
+square = _op(elementwise.square)
+sqrt = _op(elementwise.sqrt)
+exp = _op(elementwise.exp)
+log = _op(elementwise.log)
+tanh = _op(elementwise.tanh)
+erf = _op(elementwise.erf)
+floor = _op(elementwise.floor)
+maximum = _op(elementwise.maximum)
+minimum = _op(elementwise.minimum)
+clip = _op(elementwise.clip)
+less = _op(elementwise.less)
+less_equal = _op(elementwise.less_equal)
+equal = _op(elementwise.equal)
+not_equal = _op(elementwise.not_equal)
+logical_and = _op(elementwise.logical_and)
+logical_or = _op(elementwise.logical_or)
+logical_not = _op(elementwise.logical_not)
+where = _op(elementwise.where)
+cast = _op(elementwise.cast)
+
+power = _op(functions.power)
+rsqrt = _op(functions.rsqrt)
+log1p = _op(functions.log1p)
+expm1 = _op(functions.expm1)
+relu = _op(functions.relu)
+relu6 = _op(functions.relu6)
+leaky_relu = _op(functions.leaky_relu)
+elu = _op(functions.elu)
+selu = _op(functions.selu)
+gelu = _op(functions.gelu)
+sigmoid = _op(functions.sigmoid)
+hard_sigmoid = _op(functions.hard_sigmoid)
+silu = _op(functions.silu)
+softplus = _op(functions.softplus)
+softsign = _op(functions.softsign)
+softmax = _op(functions.softmax)
+log_softmax = _op(functions.log_softmax)
+
+sum = _op(reductions.reduce_sum, "sum")
+max = _op(reductions.reduce_max, "max")
+min = _op(reductions.reduce_min, "min")
+mean = _op(reductions.mean)
+argmax = _op(reductions.argmax)
+
+reshape = _op(movement.reshape)
+expand_dims = _op(movement.expand_dims)
+squeeze = _op(movement.squeeze)
+transpose = _op(movement.transpose)
+moveaxis = _op(movement.moveaxis)
+broadcast_to = _op(movement.broadcast_to)
+subscript = _op(movement.subscript)
+flip = _op(movement.flip)
+pad = _op(movement.pad)
+concatenate = _op(movement.concatenate)
+stack = _op(movement.stack)
+
+take = _op(indexing.take)
+one_hot = _op(indexing.one_hot)
+matmul = _op(products.matmul)
+conv = _op(convolution.conv)
+max_pool = _op(pooling.max_pool)
+average_pool = _op(pooling.average_pool)

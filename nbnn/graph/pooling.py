@@ -1,0 +1,84 @@
+"""Max and average pooling of any rank. Maps are (batch, *lengths, channels)."""
+
+import math
+from collections.abc import Sequence
+
+from nbnn.graph.autodiff import custom_gradient
+from nbnn.graph.elementwise import equal, maximum, minimum, where
+from nbnn.graph.movement import reshape, squeeze
+from nbnn.graph.node import FLOAT, Node, arange, full
+from nbnn.graph.products import labels
+from nbnn.graph.reductions import first_position, reduce_max
+from nbnn.graph.shapes import Shape
+from nbnn.graph.windows import (
+    Coverage,
+    Padding,
+    Window,
+    arranged,
+    by_phase,
+    covering,
+    interleaved,
+    join_phases,
+    per_axis,
+    plan_windows,
+    slide,
+)
+
+Sizes = int | Sequence[int]
+
+
+def max_pool(x: Node, size: Sizes, strides: Sizes | None = None, padding: Padding = "valid") -> Node:
+    """The largest element of each window. The first of several tied elements gets the gradient."""
+    x, windows = x.astype(FLOAT), _windows(x, size, strides, padding)
+    taps = _tap_axes(windows)
+    patches = slide(x, windows, -math.inf)
+    largest = reduce_max(patches, taps, keepdims=True)
+
+    def gradient(dy: Node) -> Node:
+        return _hand_back(dy, windows, x.shape, squeeze(first_position(patches, largest, taps), taps))
+
+    return custom_gradient(squeeze(largest, taps), {x: gradient})
+
+
+def sum_pool(x: Node, size: Sizes, strides: Sizes | None = None, padding: Padding = "valid") -> Node:
+    """The sum of each window."""
+    x, windows = x.astype(FLOAT), _windows(x, size, strides, padding)
+    total = slide(x, windows).sum(_tap_axes(windows))
+    return custom_gradient(total, {x: lambda dy: _hand_back(dy, windows, x.shape)})
+
+
+def average_pool(x: Node, size: Sizes, strides: Sizes | None = None, padding: Padding = "valid") -> Node:
+    """The mean of each window. Padding is not counted."""
+    counts = full((), 1)
+    for axis, window in enumerate(_windows(x, size, strides, padding), start=1):
+        if window.before or window.after:
+            starts = arange(window.count(x.shape[axis])) * window.stride - window.before
+            inside = minimum(starts + window.size, x.shape[axis]) - maximum(starts, 0)
+            counts = counts * reshape(inside, (-1,) + (1,) * (x.ndim - axis - 1))
+        else:
+            counts = counts * window.size
+    return sum_pool(x, size, strides, padding) * (1 / counts)
+
+
+def _windows(x: Node, size: Sizes, strides: Sizes | None, padding: Padding) -> list[Window]:
+    return plan_windows(x.shape[1:-1], per_axis(size, x.ndim - 2), size if strides is None else strides, padding)
+
+
+def _tap_axes(windows: Sequence[Window]) -> range:
+    return range(len(windows) + 1, 2 * len(windows) + 1)
+
+
+def _hand_back(dy: Node, windows: Sequence[Window], shape: Shape, winners: Node | None = None) -> Node:
+    """Give each window's gradient to its winning tap, or to all of its taps."""
+    coverage = [Coverage.of(window, length) for window, length in zip(windows, shape[1:-1], strict=True)]
+    blocks, phases, turns = (labels(name, len(windows)) for name in ("block", "phase", "turn"))
+    axes = ["n", *interleaved(blocks, phases), *turns, "c"]
+
+    def of_covering_windows(y: Node) -> Node:
+        return arranged(covering(y, coverage), ["n", *blocks, *turns, "c"], axes)
+
+    sizes = [window.size for window in windows]
+    taps = arranged(by_phase(reshape(arange(math.prod(sizes)), sizes), coverage, -1), phases + turns, axes)
+    receives = taps >= 0 if winners is None else equal(taps, of_covering_windows(winners))
+    shares = where(receives, of_covering_windows(dy), 0)
+    return join_phases(shares.sum([axes.index(turn) for turn in turns]), coverage, shape)

@@ -1,0 +1,81 @@
+"""Sums and extremes along axes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nbnn.graph.autodiff import stop_gradient
+from nbnn.graph.elementwise import equal, not_equal, where
+from nbnn.graph.movement import broadcast_to, reshape, squeeze
+from nbnn.graph.node import FLOAT, INT, Node, Primitive, arange
+from nbnn.graph.shapes import Shape, normalize_axes, normalize_axis
+
+Axes = int | Sequence[int] | None
+
+
+@dataclass(frozen=True)
+class Reduce(Primitive):
+    """Folds `axes` with the scalar function add, maximum or minimum. They stay, with size 1."""
+
+    function: str
+    axes: tuple[int, ...]
+
+    def gradient(self, node: Node, dy: Node, index: int) -> Node:
+        x = node.inputs[0]
+        if self.function == "add":
+            return broadcast_to(dy, x.shape)
+        extreme = equal(x, node)
+        return where(extreme, dy / extreme.sum(self.axes, keepdims=True), 0)
+
+
+def _reduce(function: str, x: Node, axis: Axes, keepdims: bool) -> Node:
+    axes = normalize_axes(axis, x.ndim)
+    x = x if x.dtype == FLOAT else x.astype(INT)
+    if folded := tuple(each for each in axes if x.shape[each] > 1):
+        shape = [1 if each in folded else size for each, size in enumerate(x.shape)]
+        x = Node(Reduce(function, folded), (x,), shape, x.dtype)
+    return x if keepdims else squeeze(x, axes)
+
+
+def reduce_sum(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return _reduce("add", x, axis, keepdims)
+
+
+def reduce_max(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The largest element. Tied elements share the gradient equally."""
+    return _reduce("maximum", x, axis, keepdims)
+
+
+def reduce_min(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The smallest element. Tied elements share the gradient equally."""
+    return _reduce("minimum", x, axis, keepdims)
+
+
+def mean(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    count = math.prod(x.shape[each] for each in normalize_axes(axis, x.ndim))
+    return reduce_sum(x.astype(FLOAT), axis, keepdims) * (1 / count)
+
+
+def sum_to(x: Node, shape: Shape) -> Node:
+    """Undo a broadcast from `shape`, as its gradient does."""
+    padded = (1,) * (x.ndim - len(shape)) + shape
+    return reshape(reduce_sum(x, [axis for axis, size in enumerate(padded) if size == 1], keepdims=True), shape)
+
+
+def positions(shape: Shape, axes: Sequence[int]) -> Node:
+    """Numbers the elements along `axes` in C order, and broadcasts along the other axes of `shape`."""
+    sizes = [size if axis in axes else 1 for axis, size in enumerate(shape)]
+    return reshape(arange(math.prod(sizes)), sizes)
+
+
+def first_position(x: Node, value: Node, axes: Sequence[int]) -> Node:
+    """Where along `axes` the first element equal to `value` lies, or else the first NaN."""
+    numbers = positions(x.shape, axes)
+    return reduce_min(where(equal(x, value) | not_equal(x, x), numbers, numbers.size - 1), axes, keepdims=True)
+
+
+def argmax(x: Node, axis: int = -1, keepdims: bool = False) -> Node:
+    """The position of the first largest element."""
+    axes = [normalize_axis(axis, x.ndim)]
+    found = first_position(x, stop_gradient(reduce_max(x, axes, keepdims=True)), axes)
+    return found if keepdims else squeeze(found, axes)

@@ -1,0 +1,46 @@
+"""Layers, with Keras 3's names and arguments."""
+
+from nbnn.layers.activation import Activation, LeakyReLU, ReLU, Softmax
+from nbnn.layers.convolution import Conv2D
+from nbnn.layers.dense import Dense
+from nbnn.layers.dropout import Dropout
+from nbnn.layers.layer import Input, InputLayer, Layer
+from nbnn.layers.merging import Add, Average, Concatenate, Maximum, Merge, Multiply, merge
+from nbnn.layers.normalization import BatchNormalization, Rescaling
+from nbnn.layers.pooling import AveragePooling2D, GlobalAveragePooling2D, GlobalMaxPooling2D, MaxPooling2D
+from nbnn.layers.reshaping import Flatten, Reshape
+
+MaxPool2D, AvgPool2D = MaxPooling2D, AveragePooling2D
+GlobalMaxPool2D, GlobalAvgPool2D = GlobalMaxPooling2D, GlobalAveragePooling2D
+
+__all__ = [
+    "Activation",
+    "Add",
+    "Average",
+    "AveragePooling2D",
+    "AvgPool2D",
+    "BatchNormalization",
+    "Concatenate",
+    "Conv2D",
+    "Dense",
+    "Dropout",
+    "Flatten",
+    "GlobalAveragePooling2D",
+    "GlobalAvgPool2D",
+    "GlobalMaxPool2D",
+    "GlobalMaxPooling2D",
+    "Input",
+    "InputLayer",
+    "Layer",
+    "LeakyReLU",
+    "MaxPool2D",
+    "MaxPooling2D",
+    "Maximum",
+    "Merge",
+    "Multiply",
+    "ReLU",
+    "Rescaling",
+    "Reshape",
+    "Softmax",
+    "merge",
+]

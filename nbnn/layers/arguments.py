@@ -1,0 +1,36 @@
+"""Checks of the arguments that several layers share."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+
+def positive_integer(layer: object, name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise ValueError(f"{type(layer).__name__} needs a positive integer for {name}, but got {value!r}.")
+    return int(value)
+
+
+def sizes_per_axis(layer: object, name: str, value: Any, rank: int) -> tuple[int, ...]:
+    sizes = value if isinstance(value, Sequence) else [value] * rank
+    if len(sizes) != rank:
+        raise ValueError(f"{type(layer).__name__} needs one integer or {rank} for {name}, but got {value!r}.")
+    return tuple(positive_integer(layer, name, size) for size in sizes)
+
+
+def checked_padding(layer: object, value: Any, rank: int) -> Any:
+    """Either word in lower case, or one width or one (before, after) pair for each axis."""
+    if isinstance(value, str) and value.lower() in ("valid", "same"):
+        return value.lower()
+    widths = value if isinstance(value, list | tuple) else [value] * rank
+    pairs = [width if isinstance(width, list | tuple) else (width, width) for width in widths]
+    whole = all(len(pair) == 2 and all(isinstance(n, Integral) and int(n) >= 0 for n in pair) for pair in pairs)
+    if len(pairs) != rank or not whole:
+        raise ValueError(f'{type(layer).__name__} needs "valid", "same" or integers for padding, but got {value!r}.')
+    return tuple(int(before) if before == after else (int(before), int(after)) for before, after in pairs)
+
+
+def one_of(layer: object, name: str, value: Any, choices: Sequence[Any]) -> None:
+    if value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{type(layer).__name__} has no {name} {value!r}. Choose from: {listed}.")

@@ -1,0 +1,52 @@
+"""Convolution layers."""
+
+from collections.abc import Sequence
+
+from nbnn.errors import ShapeError
+from nbnn.graph.convolution import conv
+from nbnn.graph.node import Node
+from nbnn.graph.shapes import is_known
+from nbnn.graph.windows import Padding, per_axis
+from nbnn.layers.activation import ActivationSpec, activate, check_activation
+from nbnn.layers.arguments import checked_padding, positive_integer, sizes_per_axis
+from nbnn.layers.initializers import Initializer
+from nbnn.layers.spatial import MapLayer
+
+
+class Conv2D(MapLayer):
+    """(batch, height, width, channels) -> (batch, rows, columns, filters). The weight is (out, in, kh, kw)."""
+
+    filters: int
+    kernel_size: int | Sequence[int]
+    strides: int | Sequence[int] = (1, 1)
+    padding: Padding = "valid"
+    data_format: str | None = None
+    dilation_rate: int | Sequence[int] = (1, 1)
+    groups: int = 1
+    activation: ActivationSpec = None
+    use_bias: bool = True
+    kernel_initializer: str | Initializer = "glorot_uniform"
+    bias_initializer: str | Initializer = "zeros"
+
+    family = "convolution"
+    prefix = "conv"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("filters", "groups"):
+            setattr(self, name, positive_integer(self, name, getattr(self, name)))
+        for name in ("kernel_size", "strides", "dilation_rate"):
+            setattr(self, name, sizes_per_axis(self, name, getattr(self, name), self.rank))
+        self.padding = checked_padding(self, self.padding, self.rank)
+        check_activation(self, self.activation)
+
+    def transform(self, x: Node) -> Node:
+        channels = x.shape[-1]
+        if is_known(channels) and (channels % self.groups or self.filters % self.groups):
+            raise ShapeError(f"cannot split {channels} channels and {self.filters} filters into {self.groups} groups.")
+        shape = (self.filters, channels // self.groups, *per_axis(self.kernel_size, self.rank))
+        kernel = self.param("weight", shape, self.kernel_initializer, order=(*range(2, len(shape)), 1, 0))
+        y = conv(x, kernel, self.strides, self.padding, self.dilation_rate, self.groups)
+        if self.use_bias:
+            y = y + self.param("bias", (self.filters,), self.bias_initializer)
+        return activate(y, self.activation)

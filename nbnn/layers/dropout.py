@@ -1,0 +1,37 @@
+"""Dropout."""
+
+from collections.abc import Sequence
+
+from nbnn.errors import ShapeError
+from nbnn.graph import random
+from nbnn.graph.elementwise import where
+from nbnn.graph.movement import broadcast_to
+from nbnn.graph.node import FLOAT, Node
+from nbnn.layers.layer import Layer
+from nbnn.layers.tracing import current_trace
+
+
+class Dropout(Layer):
+    """In training, zeroes a share `rate` of the elements and scales up the rest.
+
+    `noise_shape` includes the batch. It has 1 for an axis along which the choice is shared, and None for the others.
+    """
+
+    rate: float
+    noise_shape: Sequence[int | None] | None = None
+    seed: int | None = None
+
+    family = "regularization"
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.rate < 1:
+            raise ValueError(f"Dropout needs a rate from 0 up to, but not including, 1. Got {self.rate!r}.")
+
+    def build(self, x: Node) -> Node:
+        x, noise_shape = x.astype(FLOAT), self.noise_shape or x.shape
+        if len(noise_shape) != x.ndim:
+            raise ShapeError(f"needs one entry for each axis in noise_shape, but got {self.noise_shape}.")
+        key = random.fold_in(current_trace().next_key(), (self.seed or 0) % 2**31)
+        noise = random.uniform(key, [given or size for given, size in zip(noise_shape, x.shape, strict=True)])
+        kept = broadcast_to(noise >= self.rate, x.shape)
+        return where(kept, x * (1 / (1 - self.rate)), 0) if self.training and self.rate else x

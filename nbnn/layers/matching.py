@@ -1,0 +1,39 @@
+"""Matches named arrays against the parameters of a network."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nbnn.errors import DataError, ShapeError
+from nbnn.graph.node import Array
+from nbnn.graph.shapes import Shape
+
+_MOST_LISTED = 12
+
+
+def match_arrays(shapes: Mapping[str, Shape], given: Mapping[str, ArrayLike], partial: bool) -> dict[str, Array]:
+    """The arrays to set, or an error that lists all that is missing, unused or of another shape."""
+    arrays = {name: np.asarray(given[name]) for name in shapes if name in given}
+    for name, array in arrays.items():
+        if array.dtype.kind not in "fiub":
+            raise DataError(f'The values for "{name}" are of type {array.dtype}, not numbers.')
+    problems = {
+        "of another shape": [
+            f"{name} is {array.shape}, and the model needs {shapes[name]}"
+            for name, array in arrays.items()
+            if array.shape != shapes[name]
+        ],
+        "missing": [] if partial else [name for name in shapes if name not in given],
+        "unused": [] if partial and arrays else [str(name) for name in given if name not in shapes],
+    }
+    if lines := [f"  {kind}: {_listed(names)}" for kind, names in problems.items() if names]:
+        if arrays and not problems["of another shape"]:
+            lines.append("To set only those that match, pass partial=True.")
+        raise ShapeError("\n".join(["The parameters do not fit the model, which is unchanged.", *lines]))
+    return arrays
+
+
+def _listed(names: list[str]) -> str:
+    rest = len(names) - _MOST_LISTED
+    return "; ".join(names[:_MOST_LISTED]) + (f"; and {rest} more" if rest > 0 else "")

@@ -1,0 +1,165 @@
+"""Merge: joins several tensors into one."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from nbnn.errors import ShapeError
+from nbnn.graph.elementwise import maximum, square
+from nbnn.graph.functions import rsqrt
+from nbnn.graph.movement import concatenate, expand_dims
+from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.shapes import Shape, differing_axes, is_known
+from nbnn.layers.arguments import one_of
+from nbnn.layers.layer import Layer, as_tensors
+from nbnn.layers.tensor import Layout, Tensor
+
+# Keeps the cosine of a zero vector at 0, and its gradient finite.
+_LEAST_SQUARED_NORM = 1e-12
+
+
+def _dot(parts: Sequence[Node]) -> Node:
+    return (parts[0] * parts[1]).sum(1, keepdims=True)
+
+
+def _cosine(parts: Sequence[Node]) -> Node:
+    first, second = (rsqrt(maximum(square(x).sum(1, keepdims=True), _LEAST_SQUARED_NORM)) for x in parts)
+    return expand_dims(_dot(parts) * first * second, 2)
+
+
+_OF_EQUAL_SHAPES: dict[str, Callable[[Sequence[Node]], Node]] = {
+    "sum": lambda parts: reduce(operator.add, parts),
+    "mul": lambda parts: reduce(operator.mul, parts),
+    "ave": lambda parts: reduce(operator.add, parts) / len(parts),
+    "max": lambda parts: reduce(maximum, parts),
+    "dot": _dot,
+    "cos": _cosine,
+}
+MODES = ("sum", "mul", "concat", "ave", "cos", "dot", "max")
+
+
+class Merge(Layer):
+    """Joins two or more tensors. Shapes never broadcast.
+
+    sum, mul, ave and max keep the shape. concat joins along `concat_axis`, where the batch is axis 0. dot and cos
+    take two tensors of (batch, features), and give (batch, 1) and (batch, 1, 1).
+
+    With `layers`, each input first passes through its own branch. Branches that declare their inputs let a Merge
+    start a Sequential; `input_shape` then lists their output shapes, without the batch, and is checked.
+    """
+
+    layers: Sequence[Layer] | None = None
+    mode: str = "sum"
+    concat_axis: int = -1
+
+    family = "merge"
+
+    def __post_init__(self) -> None:
+        self.mode = str(self.mode).lower()
+        one_of(self, "mode", self.mode, MODES)
+        if self.mode == "concat" and self.concat_axis == 0:
+            raise ShapeError("Merge cannot join along axis 0, which is the batch.", axis=0)
+        if self.layers is not None:
+            if isinstance(self.layers, str) or not all(isinstance(each, Layer) for each in self.layers):
+                raise TypeError('Merge takes layers as `layers`. To merge tensors, write Merge(mode="sum")([a, b]).')
+            if len(self.layers) < 2:
+                raise ShapeError(f"Merge needs at least two layers, but got {len(self.layers)}.")
+
+    def declared_inputs(self) -> list[Tensor]:
+        inputs = [branch.declared_inputs() for branch in self.layers or ()]
+        return [x for each in inputs for x in each] if all(inputs) else []
+
+    def __call__(self, *inputs: Tensor | Sequence[Tensor]) -> Any:
+        if self.layers is None:
+            return super().__call__(*inputs)
+        pending = list(as_tensors(inputs, "Merge"))
+        counts = [len(branch.declared_inputs()) or 1 for branch in self.layers]
+        if sum(counts) != len(pending):
+            raise ShapeError(f"Merge has branches for {sum(counts)} inputs, but got {len(pending)}.")
+        shares = [[pending.pop(0) for _ in range(count)] for count in counts]
+        return super().__call__(
+            *(share if branch.is_input else branch(share) for branch, share in zip(self.layers, shares, strict=True))
+        )
+
+    def connect(self, inputs: Sequence[Tensor]) -> None:
+        if self.input_shape is not None:
+            declared = [tuple(shape) if isinstance(shape, Sequence) else shape for shape in self.input_shape]
+            if declared != [x.shape[1:] for x in inputs]:
+                raise ShapeError(f"was given input_shape={self.input_shape}, which is not the list of what arrives.")
+
+    def build(self, *parts: Node) -> Node:
+        self._check([x.shape for x in parts])
+        if self.mode == "concat":
+            return concatenate(parts, self.concat_axis)
+        return _OF_EQUAL_SHAPES[self.mode]([x.astype(FLOAT) for x in parts])
+
+    def _check(self, shapes: Sequence[Shape]) -> None:
+        mode, rank = f'(mode="{self.mode}")', len(shapes[0])
+        if len(shapes) < 2:
+            raise ShapeError(f"{mode} needs at least two inputs, but got {len(shapes)}.")
+        if any(len(shape) != rank for shape in shapes):
+            raise ShapeError(f"{mode} needs inputs with the same number of axes.\nAdd a Flatten or a Reshape.")
+        if self.mode in ("dot", "cos") and (len(shapes) != 2 or rank != 2):
+            raise ShapeError(f"{mode} needs exactly two inputs of (batch, features).")
+        differing = differing_axes(shapes)
+        joinable = differing[0] if len(differing) == 1 else None
+        if self.mode != "concat":
+            if differing:
+                other = f', or use mode="concat" with concat_axis={joinable}' if joinable else ""
+                problem = f"{mode} needs equal shapes, but axis {differing[0]} differs."
+                raise ShapeError(f"{problem}\nMake the shapes equal{other}.", axis=differing[0])
+        elif not 0 < abs(self.concat_axis) < rank:
+            raise ShapeError(
+                f"{mode} cannot use concat_axis={self.concat_axis}: the axes after the batch are 1 to {rank - 1}."
+            )
+        elif wrong := [axis for axis in differing if axis != self.concat_axis % rank]:
+            problem = f"{mode} joins along axis {self.concat_axis % rank}, but axis {wrong[0]} differs."
+            remedy = f"concat_axis={joinable} would work." if joinable else "All other axes must be equal."
+            raise ShapeError(f"{problem}\n{remedy}", axis=wrong[0])
+
+    def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
+        y = outputs[0]
+        ordered = any(x.layout.feature_order is not None for x in inputs)
+        if not (
+            ordered and self.mode == "concat" and self.concat_axis % y.ndim == y.ndim - 1 and is_known(y.shape[-1])
+        ):
+            return super().output_layouts(inputs, outputs)
+        orders, start = [], 0
+        for x in inputs:
+            order = x.layout.feature_order
+            orders.append(start + (np.arange(x.node.shape[-1]) if order is None else order))
+            start += x.node.shape[-1]
+        return [Layout(feature_order=np.concatenate(orders))]
+
+
+def merge(tensors: Sequence[Tensor], mode: str = "sum", concat_axis: int = -1, name: str | None = None) -> Tensor:
+    """Merge tensors in one call."""
+    merged: Tensor = _spelling(mode, name=name, concat_axis=concat_axis)(tensors)
+    return merged
+
+
+def _spelling(mode: str, **settings: Any) -> Merge:
+    return Merge(mode=mode, **settings)
+
+
+def Add(name: str | None = None) -> Merge:
+    return _spelling("sum", name=name)
+
+
+def Multiply(name: str | None = None) -> Merge:
+    return _spelling("mul", name=name)
+
+
+def Average(name: str | None = None) -> Merge:
+    return _spelling("ave", name=name)
+
+
+def Maximum(name: str | None = None) -> Merge:
+    return _spelling("max", name=name)
+
+
+def Concatenate(axis: int = -1, name: str | None = None) -> Merge:
+    return _spelling("concat", name=name, concat_axis=axis)

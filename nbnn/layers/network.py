@@ -1,0 +1,184 @@
+"""A network: layers wired from inputs to outputs, and their parameters. It has no way to run."""
+
+import secrets
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nbnn.errors import ShapeError
+from nbnn.graph.node import Array, Node
+from nbnn.graph.shapes import differing_axes
+from nbnn.layers.layer import Layer, as_tensors, input_like, one_or_list
+from nbnn.layers.matching import match_arrays
+from nbnn.layers.parameter import Parameter, settle
+from nbnn.layers.tensor import Layout, Tensor
+from nbnn.layers.wiring import Wiring
+
+
+class Owned(NamedTuple):
+    """A parameter, its layer, and what that layer calls it."""
+
+    layer: Layer
+    role: str
+    parameter: Parameter
+
+
+class Network(Layer):
+    """Layers own the parameters, so networks that share layers share those. A network is itself a layer."""
+
+    family = "model"
+    prefix = "model"
+
+    def __init__(
+        self, inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor], seed: int | None = None
+    ) -> None:
+        self._set_seed(seed)
+        self._set_graph(as_tensors(inputs, "Model"), as_tensors(outputs, "Model"))
+        self._check_graph()
+        if not self.trainable:
+            self.trainable = False
+
+    def _set_seed(self, seed: int | None) -> None:
+        if not (seed is None or (isinstance(seed, Integral) and seed >= 0)):
+            raise ValueError(f"A seed must be an integer, 0 or more, but got {seed!r}.")
+        self.seed = secrets.randbits(31) if seed is None else int(seed)
+        self._seed_was_given = seed is not None
+
+    def _set_graph(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        self.inputs, self.outputs = list(inputs), list(outputs)
+        self._wiring: Wiring | None = None
+
+    def _check_graph(self) -> None:
+        if len(set(self.inputs)) < len(self.inputs):
+            raise ValueError("A model cannot take the same tensor twice as an input.")
+        names = self.wiring.names
+        if loose := [names[call.layer] for call in self.wiring.calls if not call.inputs]:
+            raise ValueError(f'The outputs depend on the input "{loose[0]}", which is not among the model\'s inputs.')
+        if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
+            raise ValueError(f'Two layers are named "{repeated[0]}". Give each its own name, or call one layer twice.')
+        self.named_parameters()
+        for layer in names:
+            layer.named_by(self)
+
+    @property
+    def wiring(self) -> Wiring:
+        if self._wiring is None:
+            self._wiring = Wiring([y.call for y in self.outputs if y not in set(self.inputs)], self.inputs)
+        return self._wiring
+
+    @property
+    def layers(self) -> list[Layer]:
+        """In graph order, input layers first. A nested model counts as one layer."""
+        return list(self.wiring.layers)
+
+    @property
+    def input(self) -> Any:
+        return one_or_list(self.inputs)
+
+    @property
+    def output(self) -> Any:
+        return one_or_list(self.outputs)
+
+    @property
+    def input_names(self) -> list[str]:
+        return [self.wiring.name_of(x) for x in self.inputs]
+
+    @property
+    def output_names(self) -> list[str]:
+        """The names of the last layers, numbered where one gives several outputs."""
+        names = [self.wiring.name_of(y) for y in self.outputs]
+        return [f"{name}_{names[:i].count(name)}" if names.count(name) > 1 else name for i, name in enumerate(names)]
+
+    def __getitem__(self, name: str) -> Layer:
+        """The layer with this name, in nested models too."""
+        by_name = {each: layer for layer, each in self.wiring.names.items()}
+        if name not in by_name:
+            raise KeyError(f"There is no layer named {name!r}. The layers are: {', '.join(by_name)}.")
+        return by_name[name]
+
+    def declared_inputs(self) -> list[Tensor]:
+        inputs = [input_like(x) for x in self.inputs]
+        for mine, theirs in zip(self.inputs, inputs, strict=True):
+            theirs.layer.given_name = mine.layer.given_name if mine.layer.is_input else None
+        return inputs
+
+    def build(self, *inputs: Node) -> list[Node]:
+        expected = [x.node.shape[1:] for x in self.inputs]
+        if len(inputs) != len(expected) or any(
+            x.ndim != len(shape) + 1 or differing_axes([x.shape[1:], shape])
+            for x, shape in zip(inputs, expected, strict=True)
+        ):
+            raise ShapeError(f"was built for {' and '.join(str(x.shape) for x in self.inputs)}.")
+        values = {x: node.astype(x.dtype) for x, node in zip(self.inputs, inputs, strict=True)}
+        for call in self.wiring.calls:
+            arriving = [values[x] for x in call.inputs]
+            try:
+                outputs = call.layer.trace(arriving)
+            except ShapeError as error:
+                if error.layer is None:
+                    self.wiring.locate(error, call, [x.shape for x in arriving])
+                raise
+            for y, node in zip(call.outputs, outputs, strict=True):
+                values.setdefault(y, node)
+        return [values[y] for y in self.outputs]
+
+    def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
+        return [y.layout for y in self.outputs]
+
+    def named_parameters(self) -> dict[str, Owned]:
+        """All but private state, by bare name (`dense1_weight`), in graph order."""
+        named: dict[str, Owned] = {}
+        for layer, name in self.wiring.names.items():
+            for role, parameter in layer.own_parameters.items():
+                if parameter.kind != "private":
+                    owned = Owned(layer, role, parameter)
+                    if named.setdefault(f"{name}_{role}", owned) is not owned:
+                        raise ValueError(f'Two parameters would be named "{name}_{role}". Rename one of their layers.')
+        return named
+
+    def learned_parameters(self) -> list[Parameter]:
+        """Those that an optimizer changes: not frozen, and not state."""
+        owned = self.named_parameters().values()
+        return [each.parameter for each in owned if each.parameter.kind == "learned" and each.layer.trainable]
+
+    def initialize(self) -> None:
+        """Draw the parameters that have no value yet. Each depends on the seed and on its place in the graph."""
+        for layer in self.wiring.layers:
+            if isinstance(layer, Network) and layer._seed_was_given:
+                layer.initialize()
+        for place, parameter in enumerate(self.all_parameters()):
+            if parameter.value is None:
+                parameter.draw(np.random.default_rng([self.seed, place]))
+
+    def get_params(self) -> dict[str, Array]:
+        """Copies of the parameters by bare name, in the layouts of MXNet and PyTorch."""
+        settle(self.all_parameters(), write=False)
+        self.initialize()
+        values = ((name, each.parameter, each.parameter.value) for name, each in self.named_parameters().items())
+        return {name: parameter.to_public(value) for name, parameter, value in values if value is not None}
+
+    def set_params(self, params: Mapping[str, ArrayLike], *, partial: bool = False) -> None:
+        """Set every parameter, or change nothing and say what does not fit.
+
+        With `partial`, names that are missing or unused are passed over. Another shape is still an error.
+        """
+        named = self.named_parameters()
+        arrays = match_arrays({name: each.parameter.shape for name, each in named.items()}, params, partial)
+        values = {name: named[name].parameter.from_public(array) for name, array in arrays.items()}
+        settle(self.all_parameters(), write=True)
+        roles: dict[Layer, set[str]] = {}
+        for name, value in values.items():
+            named[name].parameter.value = value
+            roles.setdefault(named[name].layer, set()).add(named[name].role)
+        for layer, names in roles.items():
+            layer.params_were_set(names)
+
+    def reset(self) -> None:
+        """Forget what was learned: the parameters are drawn from the seed again."""
+        settle(self.all_parameters(), write=True)
+        for parameter in self.all_parameters():
+            parameter.value = None

@@ -1,0 +1,89 @@
+"""Layers that shift and scale."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nbnn.graph.functions import rsqrt
+from nbnn.graph.movement import reshape
+from nbnn.graph.node import FLOAT, Node, full
+from nbnn.graph.normalization import normalize
+from nbnn.graph.shapes import normalize_axis
+from nbnn.layers.initializers import Initializer
+from nbnn.layers.layer import Layer
+from nbnn.layers.parameter import Kind
+from nbnn.layers.tensor import Tensor
+
+
+class BatchNormalization(Layer):
+    """Normalizes each channel: by the batch's statistics in training, and by running ones otherwise or when frozen.
+
+    The running statistics are debiased: they average the batches seen, and owe nothing to their first values.
+    `axis` is by default the last, or 1 on a channels-first map.
+    """
+
+    axis: int | None = None
+    momentum: float = 0.99
+    epsilon: float = 1e-3
+    center: bool = True
+    scale: bool = True
+    beta_initializer: str | Initializer = "zeros"
+    gamma_initializer: str | Initializer = "ones"
+
+    family = "normalization"
+    prefix = "bn"
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.momentum <= 1 and self.epsilon >= 0):
+            raise ValueError(f"BatchNormalization needs 0 <= momentum <= 1 and epsilon >= 0, but got {self!r}.")
+
+    def connect(self, inputs: Sequence[Tensor]) -> None:
+        if self.axis is None and not self.calls and inputs[0].layout.channels_first:
+            self.axis = 1
+
+    def build(self, x: Node) -> Node:
+        axis = normalize_axis(-1 if self.axis is None else self.axis, x.ndim)
+        shape = [size if each == axis else 1 for each, size in enumerate(x.shape)]
+
+        def per_channel(name: str, init: str | Initializer, kind: Kind) -> Node:
+            feature_axis = 0 if axis == x.ndim - 1 else None
+            return reshape(self.param(name, (x.shape[axis],), init, kind=kind, feature_axis=feature_axis), shape)
+
+        gamma = per_channel("gamma", self.gamma_initializer, "learned") if self.scale else full(shape, 1)
+        beta = per_channel("beta", self.beta_initializer, "learned") if self.center else full(shape, 0)
+        mean, variance = per_channel("moving_mean", "zeros", "state"), per_channel("moving_var", "ones", "state")
+        # The total weight of the batches seen so far: 1 - momentum ** steps.
+        seen = self.param("seen", (), "zeros", kind="private")
+        if not (self.training and self.trainable):
+            return (x - mean) * (gamma * rsqrt(variance + self.epsilon)) + beta
+
+        batch = normalize(x.astype(FLOAT), [each for each in range(x.ndim) if each != axis], self.epsilon, gamma, beta)
+        if self.momentum < 1:
+            seen = seen + (1 - seen) * (1 - self.momentum)
+            share = (1 - self.momentum) / seen
+            self.update("seen", seen)
+            self.update("moving_mean", reshape(mean * (1 - share) + batch.mean * share, (-1,)))
+            self.update("moving_var", reshape(variance * (1 - share) + batch.variance * share, (-1,)))
+        return batch.value
+
+    def params_were_set(self, names: set[str]) -> None:
+        if names & {"moving_mean", "moving_var"}:
+            mean, variance = (self.own_parameters[name].value for name in ("moving_mean", "moving_var"))
+            untrained = (mean is None or not mean.any()) and (variance is None or (variance == 1).all())
+            self.own_parameters["seen"].value = np.array(0 if untrained else 1, FLOAT)
+
+
+class Rescaling(Layer):
+    """x * scale + offset. Either may have one value for each channel."""
+
+    scale: float | Sequence[float]
+    offset: float | Sequence[float] = 0.0
+
+    family = "normalization"
+
+    def build(self, x: Node) -> Node:
+        trailing = (1,) * (x.ndim - 2) if self._arriving.channels_first else ()
+        scale, offset = (
+            np.reshape(each, (-1, *trailing)) if np.ndim(each) == 1 else each for each in (self.scale, self.offset)
+        )
+        return x.astype(FLOAT) * scale + offset

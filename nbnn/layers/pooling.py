@@ -1,0 +1,67 @@
+"""Pooling layers."""
+
+from collections.abc import Sequence
+
+from nbnn.graph.node import Node
+from nbnn.graph.pooling import average_pool, max_pool
+from nbnn.graph.reductions import reduce_max
+from nbnn.graph.windows import Padding
+from nbnn.layers.arguments import checked_padding, sizes_per_axis
+from nbnn.layers.spatial import MapLayer
+
+
+class _WindowPooling(MapLayer):
+    pool_size: int | Sequence[int] = (2, 2)
+    strides: int | Sequence[int] | None = None
+    padding: Padding = "valid"
+    data_format: str | None = None
+
+    family = "pooling"
+    prefix = "pool"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.pool_size = sizes_per_axis(self, "pool_size", self.pool_size, self.rank)
+        if self.strides is not None:
+            self.strides = sizes_per_axis(self, "strides", self.strides, self.rank)
+        self.padding = checked_padding(self, self.padding, self.rank)
+        if isinstance(self.padding, tuple):
+            widest = [max(width) if isinstance(width, tuple) else width for width in self.padding]
+            if any(width >= size for width, size in zip(widest, self.pool_size, strict=True)):
+                raise ValueError(f"{type(self).__name__} needs less padding than pool_size, or a window holds no data.")
+
+
+class MaxPooling2D(_WindowPooling):
+    """The largest element of each window, channel by channel."""
+
+    def transform(self, x: Node) -> Node:
+        return max_pool(x, self.pool_size, self.strides, self.padding)
+
+
+class AveragePooling2D(_WindowPooling):
+    """The mean of each window, channel by channel. Padding is not counted."""
+
+    def transform(self, x: Node) -> Node:
+        return average_pool(x, self.pool_size, self.strides, self.padding)
+
+
+class _GlobalPooling(MapLayer):
+    data_format: str | None = None
+    keepdims: bool = False
+
+    family = "pooling"
+    prefix = "pool"
+
+
+class GlobalMaxPooling2D(_GlobalPooling):
+    """(batch, height, width, channels) -> (batch, channels). Tied elements share the gradient."""
+
+    def transform(self, x: Node) -> Node:
+        return reduce_max(x, range(1, x.ndim - 1), self.keepdims)
+
+
+class GlobalAveragePooling2D(_GlobalPooling):
+    """(batch, height, width, channels) -> (batch, channels)."""
+
+    def transform(self, x: Node) -> Node:
+        return x.mean(range(1, x.ndim - 1), self.keepdims)

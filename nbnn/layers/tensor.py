@@ -1,0 +1,71 @@
+"""The tensors between layers, and the calls that connect them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from nbnn.display import Displayable
+from nbnn.graph.node import Array, Node, variable
+from nbnn.graph.operators import Operators
+from nbnn.graph.shapes import PublicShape, public
+
+if TYPE_CHECKING:
+    from nbnn.layers.layer import Layer
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """What a tensor's axes mean, where its shape does not tell."""
+
+    channels_first: bool = False
+    feature_order: Array | None = None
+    """For a flattened map: where along the last axis each feature lies, listed in channels-first order."""
+
+
+@dataclass(eq=False)
+class Call:
+    """One use of a layer. A shared layer has several."""
+
+    layer: Layer
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...] = ()
+
+
+class Tensor(Operators, Displayable):
+    """An output of a layer: a shape and a place in the graph, with no values."""
+
+    def __init__(self, like: Node, call: Call, layout: Layout) -> None:
+        self.node = variable(like.shape, like.dtype)
+        self.call = call
+        self.layout = layout
+
+    @property
+    def shape(self) -> PublicShape:
+        return public(self.node.shape)
+
+    @property
+    def ndim(self) -> int:
+        return self.node.ndim
+
+    @property
+    def dtype(self) -> str:
+        return self.node.dtype.name
+
+    @property
+    def layer(self) -> Layer:
+        return self.call.layer
+
+    @property
+    def name(self) -> str:
+        return self.layer.name
+
+    def _apply_op(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
+        # An op between layers becomes a layer, and layers are built on tensors.
+        from nbnn.layers.op import apply_op
+
+        return apply_op(name, args, kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.name!r} {self.shape} {self.dtype}>"

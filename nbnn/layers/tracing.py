@@ -1,0 +1,40 @@
+"""The circumstances under which layers are turned into primitives."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from nbnn.graph.node import INT, Node, full
+from nbnn.graph.random import fold_in
+from nbnn.layers.parameter import Parameter
+
+
+@dataclass
+class Trace:
+    training: bool = False
+    key: Node = field(default_factory=lambda: full((), 0, INT))
+    """The int32 scalar that all random numbers of one step derive from."""
+    updates: dict[Parameter, Node] = field(default_factory=dict)
+    """The new values that layers have given their state."""
+    _draws: int = 0
+
+    def next_key(self) -> Node:
+        self._draws += 1
+        return fold_in(self.key, self._draws)
+
+
+_current: ContextVar[Trace] = ContextVar("trace")
+
+
+@contextmanager
+def tracing(trace: Trace) -> Iterator[Trace]:
+    token = _current.set(trace)
+    try:
+        yield trace
+    finally:
+        _current.reset(token)
+
+
+def current_trace() -> Trace:
+    return _current.get()
