@@ -1,0 +1,43 @@
+"""What tests in several folders share."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from nbnn.graph.node import variable
+from nbnn.graph.program import Assignment
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+
+
+def need(condition, reason):
+    """Skip on a user's machine. CI installs everything, so there a missing thing is a failure."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def shared(relative):
+    """A path in the folder of public test files that lies beside the repository."""
+    path = ROOT.parent / "shared" / relative
+    need(path.exists(), f"../shared/{relative} is absent")
+    return path
+
+
+def compute(device, outputs, values):
+    """Compile and run the nodes `outputs` on a device, given an array for each variable."""
+    targets = [variable(y.shape, y.dtype) for y in outputs]
+    buffers = {node: device.upload(np.asarray(array, node.dtype)) for node, array in values.items()}
+    buffers |= {target: device.zeros(target.shape, target.dtype) for target in targets}
+    device.run([(device.compile(list(map(Assignment, targets, outputs)), buffers), 1)])
+    return [buffers[target].read() for target in targets]
+
+
+def assert_close(got, want, tolerance=1e-4):
+    """The measure of MXNet's corpus: the largest error, relative to the largest value."""
+    got, want = np.asarray(got), np.asarray(want)
+    assert got.shape == want.shape
+    finite = np.abs(want[np.isfinite(want)].astype(float))
+    np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * finite.max(initial=0.1))
