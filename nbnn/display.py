@@ -10,3 +10,17 @@ class Displayable:
         from nbnn import views
 
         return views.mimebundle(self)
+
+
+def trainer_form(model: Any, x: Any, y: Any) -> Any:
+    """The form that starts `model.fit(x, y, ...)`."""
+    from nbnn import views
+
+    return views.TrainerForm(model, x, y)
+
+
+def graphviz_of(model: Any) -> Any:
+    """The picture of a model, as a `graphviz.Digraph`."""
+    from nbnn import views
+
+    return views.to_graphviz(model)
