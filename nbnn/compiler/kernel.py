@@ -1,0 +1,208 @@
+"""A kernel: a loop nest whose addresses are linear in the loop counters."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from nbnn.graph.node import Array, DType, Node
+
+
+@dataclass(eq=False)
+class Storage:
+    """A flat array: a program's variable, a table of constants, or else a temporary.
+
+    Each element of a temporary is stored once in a run of the plan, though it may then be added to.
+    """
+
+    size: int
+    dtype: DType
+    variable: Node | None = None
+    table: Array | None = None
+    fill: float | None = None
+    """What the elements that no kernel stores, such as padding, must hold."""
+    pattern: Hashable = None
+    """Equal for temporaries that have the same fill in the same places."""
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.variable is None and self.table is None
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+class Access(NamedTuple):
+    """The element `offset + sum(counter * stride)`. Without a storage, that number itself."""
+
+    storage: Storage | None
+    offset: int
+    strides: tuple[int, ...]
+
+
+class Instruction(NamedTuple):
+    """`args` are places of earlier instructions. `op` is one of the scalar functions of `Map`, or:
+
+    | op          | args         | meaning                                                                |
+    |-------------|--------------|------------------------------------------------------------------------|
+    | literal     |              | `number`                                                               |
+    | position    |              | the number that `access` gives                                         |
+    | load        | [row]        | the element at `access`, and `row * number` elements further on        |
+    | fold        | value        | the value over all inner axes, combined by the scalar function `number`|
+    | store       | value, [row] | writes where a load would read                                         |
+    | accumulate  | value, [row] | adds where a load would read                                           |
+    """
+
+    op: str
+    dtype: DType
+    args: tuple[int, ...] = ()
+    access: Access | None = None
+    number: float | str = 0
+
+    @property
+    def writes(self) -> bool:
+        return self.op in ("store", "accumulate")
+
+    @property
+    def row(self) -> int | None:
+        """The place of the computed row that its address depends on."""
+        return self.args[-1] if self.access is not None and len(self.args) > self.writes else None
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """Runs `body` at each point of the outer axes, in any order or all at once. At a point, loads precede writes.
+
+    Folds run over the inner axes, and no fold depends on another. A kernel with inner axes and no fold is a scatter:
+    at each outer point it runs the body for each inner point, in order. No extent is 1.
+    """
+
+    outer: tuple[int, ...]
+    inner: tuple[int, ...]
+    body: tuple[Instruction, ...]
+    origins: tuple[object, ...] = ()
+    """The layers that it computes for."""
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return self.outer + self.inner
+
+    @cached_property
+    def folds(self) -> list[int]:
+        return [place for place, each in enumerate(self.body) if each.op == "fold"]
+
+    @cached_property
+    def writes(self) -> list[int]:
+        return [place for place, each in enumerate(self.body) if each.writes]
+
+    @cached_property
+    def read_storages(self) -> list[Storage]:
+        return self._storages(each for each in self.body if each.op in ("load", "accumulate"))
+
+    @cached_property
+    def written_storages(self) -> list[Storage]:
+        return self._storages(each for each in self.body if each.writes)
+
+    @cached_property
+    def storages(self) -> list[Storage]:
+        return self._storages(self.body)
+
+    @staticmethod
+    def _storages(instructions: Iterable[Instruction]) -> list[Storage]:
+        return list(dict.fromkeys(x.access.storage for x in instructions if x.access and x.access.storage))
+
+    @cached_property
+    def factors(self) -> tuple[int, int] | None:
+        """The places of the two loads, if its one fold is a sum of their products: a matrix product or convolution."""
+        if len(self.folds) == 1 and self.body[self.folds[0]].number == "add":
+            term = self.body[self.body[self.folds[0]].args[0]]
+            if term.op == "multiply" and all(self.body[x].op == "load" and not self.body[x].args for x in term.args):
+                return (term.args[0], term.args[1]) if term.args[0] != term.args[1] else None
+        return None
+
+    def needed_for(self, places: Iterable[int]) -> list[int]:
+        """The given places and those that they depend on, in order. What a fold folds is left out."""
+        needed = set(places)
+        for place in range(len(self.body) - 1, -1, -1):
+            if place in needed and self.body[place].op != "fold":
+                needed.update(self.body[place].args)
+        return sorted(needed)
+
+    @cached_property
+    def summands(self) -> list[int]:
+        """The places that are computed at each inner point, to be folded."""
+        return self.needed_for(self.body[fold].args[0] for fold in self.folds)
+
+    @cached_property
+    def epilogue(self) -> list[int]:
+        """The places that are computed once the folds are done, the folds included. Without folds, all."""
+        return self.needed_for(self.writes)
+
+    def footprint(self, access: Access) -> int:
+        """How many elements an access touches, counting those in overlapping windows once."""
+        moving = [(abs(stride), extent) for stride, extent in zip(access.strides, self.extents, strict=True) if stride]
+        return min(math.prod(extent for _, extent in moving), 1 + sum(step * (extent - 1) for step, extent in moving))
+
+    def with_accesses(self, change: Callable[[Access], Access]) -> "Kernel":
+        return replace(self, body=tuple(x._replace(access=change(x.access)) if x.access else x for x in self.body))
+
+    def with_axes(self, outer: Sequence[tuple[int, int, int]], inner: Sequence[tuple[int, int, int]]) -> "Kernel":
+        """New loops, each given as (extent, old axis, steps along that axis for each turn). Extents of 1 go."""
+        outer, inner = ([axis for axis in axes if axis[0] > 1] for axes in (outer, inner))
+        axes = outer + inner
+        moved = self.with_accesses(lambda x: x._replace(strides=tuple(x.strides[old] * step for _, old, step in axes)))
+        body = moved.body
+        if self.inner and not inner:
+            # A fold over nothing is its one term.
+            builder = BodyBuilder()
+            builder.extend(body, lambda each: each.args[0] if each.op == "fold" else each)
+            body = builder.finish()
+        return Kernel(tuple(axis[0] for axis in outer), tuple(axis[0] for axis in inner), body, self.origins)
+
+    def resized(self, axis: int, extent: int) -> "Kernel":
+        """Only the first `extent` turns of one axis."""
+        axes = [(extent if each == axis else old, each, 1) for each, old in enumerate(self.extents)]
+        return self.with_axes(axes[: len(self.outer)], axes[len(self.outer) :])
+
+    def coalesced(self) -> "Kernel":
+        """Neighbouring axes become one wherever every access runs through them evenly."""
+        all_strides = {each.access.strides for each in self.body if each.access}
+        groups: tuple[list[tuple[int, int, int]], list[tuple[int, int, int]]] = ([], [])
+        for axis, extent in enumerate(self.extents):
+            axes = groups[axis >= len(self.outer)]
+            joins = axes and all(strides[axis - 1] == strides[axis] * extent for strides in all_strides)
+            axes.append((extent * axes.pop()[0] if joins else extent, axis, 1))
+        return self.with_axes(*groups)
+
+
+class BodyBuilder:
+    """Collects instructions, each only once."""
+
+    def __init__(self) -> None:
+        self.places: dict[Instruction, int] = {}
+
+    def add(self, instruction: Instruction) -> int:
+        return self.places.setdefault(instruction, len(self.places))
+
+    def extend(
+        self, body: Sequence[Instruction], rewrite: Callable[[Instruction], Instruction | int] = lambda each: each
+    ) -> list[int]:
+        """Add another body, and return where each instruction went. `rewrite` may give the place of a substitute."""
+        moved: list[int] = []
+        for each in body:
+            result = rewrite(each._replace(args=tuple(moved[arg] for arg in each.args)))
+            moved.append(result if isinstance(result, int) else self.add(result))
+        return moved
+
+    def finish(self, keep: Callable[[Instruction], bool] = lambda write: True) -> tuple[Instruction, ...]:
+        """The writes to keep, last, after just the instructions that they need."""
+        body = list(self.places)
+        writes = [place for place, each in enumerate(body) if each.writes and keep(each)]
+        needed = {arg for place in writes for arg in body[place].args}
+        for place in range(len(body) - 1, -1, -1):
+            if place in needed:
+                needed.update(body[place].args)
+        moved = {old: new for new, old in enumerate(sorted(needed) + writes)}
+        return tuple(body[old]._replace(args=tuple(moved[arg] for arg in body[old].args)) for old in moved)

@@ -1,0 +1,110 @@
+"""Gives each stored node its home: a storage, and the strides of its axes there."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nbnn.compiler.kernel import Storage
+from nbnn.graph.movement import Assemble, Reshape, View, Walk
+from nbnn.graph.node import Node, Table, Variable
+from nbnn.graph.shapes import Shape, contiguous_strides
+
+
+class Home(NamedTuple):
+    storage: Storage
+    offset: int
+    strides: Shape
+
+
+class _Lodging(NamedTuple):
+    """A node is part `index` of `whole`, seen through `walks`, which only reorder its axes."""
+
+    whole: Node
+    part: int
+    walks: tuple[Walk, ...]
+
+
+def strides_like(shape: Shape, model: Sequence[int]) -> Shape:
+    """Dense strides, with the axes in the order of the strides in `model`. An axis with 0 there keeps its place."""
+    moving = [axis for axis, stride in enumerate(model) if stride and shape[axis] > 1]
+    ranked = iter(sorted(moving, key=lambda axis: -abs(model[axis])))
+    order = [next(ranked) if axis in moving else axis for axis in range(len(shape))]
+    dense = dict(zip(order, contiguous_strides([shape[axis] for axis in order]), strict=True))
+    return tuple(dense[axis] for axis in range(len(shape)))
+
+
+class Homes:
+    """A node is laid out like what it is computed from, so a transpose moves no data. A node that is to be padded or
+    joined lives inside the result from the start, where that keeps its last axis contiguous.
+    """
+
+    def __init__(self, order: Sequence[Node]) -> None:
+        self.of: dict[Node, Home] = {}
+        self._lodgings: dict[Node, _Lodging] = {}
+        self.lodged: set[tuple[Node, int]] = set()
+        """The parts that need no copying."""
+        for node in order:
+            if isinstance(node.primitive, Variable):
+                self.of[node] = self.of_variable(node)
+            elif isinstance(node.primitive, Table):
+                table = node.primitive.values.astype(node.dtype)
+                self.of[node] = Home(Storage(node.size, node.dtype, table=table), 0, contiguous_strides(node.shape))
+            elif isinstance(node.primitive, Assemble):
+                for index, part in enumerate(node.inputs):
+                    self._offer_lodging(node, index, part)
+
+    def of_variable(self, node: Node) -> Home:
+        return self.of.get(node) or Home(Storage(node.size, node.dtype, node), 0, contiguous_strides(node.shape))
+
+    def _offer_lodging(self, whole: Node, index: int, part: Node) -> None:
+        if not isinstance(part.primitive, View):
+            self._lodgings.setdefault(part, _Lodging(whole, index, tuple(Walk(axis, 1) for axis in range(part.ndim))))
+            return
+        source, walks = part.inputs[0], part.primitive.walks
+        seen = {walk.axis: size for walk, size in zip(walks, part.shape, strict=True) if walk.step == 1}
+        if source.size == part.size and seen == {axis: size for axis, size in enumerate(source.shape) if size > 1}:
+            self._lodgings.setdefault(source, _Lodging(whole, index, walks))
+
+    def in_place(self, node: Node) -> Home | None:
+        """The home of a stored node, or of views and reshapes of one that need no copy."""
+        if node in self.of:
+            return self.of[node]
+        home = self.in_place(node.inputs[0]) if isinstance(node.primitive, View | Reshape) else None
+        if home is None:
+            return None
+        storage, offset, strides = home
+        if isinstance(node.primitive, View):
+            offset += sum(start * stride for start, stride in zip(node.primitive.starts, strides, strict=True))
+            return Home(storage, offset, tuple(step and step * strides[axis] for axis, step in node.primitive.walks))
+        dense = strides == contiguous_strides(node.inputs[0].shape)
+        return Home(storage, offset, contiguous_strides(node.shape)) if dense else None
+
+    def settle(self, node: Node, strides: Shape) -> Home:
+        """Make the home of a node that would like these dense strides."""
+        if node in self._lodgings:
+            whole, index, walks = self._lodgings[node]
+            region = self.region(whole, index, [strides[axis] * step for axis, step in walks])
+            inside = {axis: stride for (axis, step), stride in zip(walks, region.strides, strict=True) if step}
+            if all(inside[axis] == 1 for axis, size in enumerate(node.shape) if size > 1 and strides[axis] == 1):
+                self.lodged.add((whole, index))
+                self.of[node] = region._replace(strides=tuple(inside.get(axis, 0) for axis in range(node.ndim)))
+                return self.of[node]
+        self.of[node] = self.temporary(node, strides)
+        return self.of[node]
+
+    @staticmethod
+    def temporary(node: Node, strides: Shape) -> Home:
+        return Home(Storage(node.size, node.dtype), 0, strides)
+
+    def region(self, whole: Node, index: int, wish: Sequence[int]) -> Home:
+        """Where a part of an assembled node goes. The first part to ask decides the layout of a join."""
+        assert isinstance(whole.primitive, Assemble)
+        if whole not in self.of:
+            fill = whole.primitive.fill
+            # Padding is for windows, which want the order that they were written in.
+            strides = strides_like(whole.shape, wish) if fill is None else contiguous_strides(whole.shape)
+            pattern = None if fill is None else (whole.primitive, whole.shape, whole.inputs[0].shape, whole.dtype)
+            self.of[whole] = Home(Storage(whole.size, whole.dtype, fill=fill, pattern=pattern), 0, strides)
+        storage, _, strides = self.of[whole]
+        starts, steps = whole.primitive.regions[index]
+        offset = sum(start * stride for start, stride in zip(starts, strides, strict=True))
+        return Home(storage, offset, tuple(step * stride for step, stride in zip(steps, strides, strict=True)))

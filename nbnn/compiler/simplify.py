@@ -1,0 +1,77 @@
+"""Rewrites a program so that each value is computed once, and chains of views become one view."""
+
+from collections.abc import Hashable
+
+from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.elementwise import Map
+from nbnn.graph.movement import REPEAT, Reshape, View, Walk, view
+from nbnn.graph.node import Node, Scalar, Variable, made_by, topological
+from nbnn.graph.program import Assignment, Program
+
+# The operand that leaves the other as it is, and whether it may also come first.
+_NEUTRAL = {"add": (0, True), "subtract": (0, False), "multiply": (1, True), "divide": (1, False)}
+
+
+def simplify(program: Program) -> Program:
+    simpler: dict[Node, Node] = {}
+    known: dict[Hashable, Node] = {}
+    for node in topological((source for each in program for source in each.sources), _value_inputs):
+        if isinstance(node.primitive, Variable):
+            simpler[node] = node
+            continue
+        with made_by(node.origin):
+            new = _rewrite(Node(node.primitive, [simpler[x] for x in _value_inputs(node)], node.shape, node.dtype))
+        simpler[node] = known.setdefault((new.primitive, new.inputs, new.shape, new.dtype), new)
+    assignments = (Assignment(each.target, *(simpler[source] for source in each.sources)) for each in program)
+    return [each for each in assignments if each.value is not each.target]
+
+
+def _value_inputs(node: Node) -> tuple[Node, ...]:
+    return node.inputs[:1] if isinstance(node.primitive, CustomGradient) else node.inputs
+
+
+def _rewrite(node: Node) -> Node:
+    match node.primitive:
+        case CustomGradient():
+            return node.inputs[0]
+        case View() | Reshape() if isinstance(node.inputs[0].primitive, Scalar):
+            return Node(node.inputs[0].primitive, (), node.shape, node.dtype)
+        case View() as outer:
+            return _compose(node, outer)
+        case Reshape():
+            return _reshape(node)
+        case Map(function) if function in _NEUTRAL:
+            neutral, commutes = _NEUTRAL[function]
+            first, second = node.inputs
+            if second.primitive == Scalar(neutral):
+                return first
+            if commutes and first.primitive == Scalar(neutral):
+                return second
+    return node
+
+
+def _reshape(node: Node) -> Node:
+    source = node.inputs[0]
+    if isinstance(source.primitive, Reshape):
+        source = source.inputs[0]
+    wide = [axis for axis, size in enumerate(source.shape) if size > 1]
+    if [source.shape[axis] for axis in wide] != [size for size in node.shape if size > 1]:
+        return Node(node.primitive, (source,), node.shape, node.dtype)
+    # Only axes of size 1 come or go, which a view can say.
+    result = view(source, node.shape, [Walk(wide.pop(0), 1) if size > 1 else REPEAT for size in node.shape])
+    return source if result is source else _rewrite(result)
+
+
+def _compose(node: Node, outer: View) -> Node:
+    source = node.inputs[0]
+    inner = source.primitive
+    if not isinstance(inner, View):
+        return node
+    starts = list(inner.starts)
+    for start, (axis, step) in zip(outer.starts, inner.walks, strict=True):
+        if step:
+            starts[axis] += start * step
+    walks = [
+        Walk(inner.walks[axis].axis, inner.walks[axis].step * step) if step else REPEAT for axis, step in outer.walks
+    ]
+    return view(source.inputs[0], node.shape, walks, starts)
