@@ -1,0 +1,53 @@
+import type { AnyModel } from '@anywidget/types';
+
+import type { Command, KernelMessage, Outcome, Request } from './messages';
+import { Store } from './store';
+
+/** A quick answer should not make a notice flash. */
+const PATIENCE_MS = 400;
+
+interface Pending {
+  command: Command;
+  overdue: boolean;
+  resolve: (outcome: Outcome) => void;
+}
+
+/** Sends commands to a widget's Python half, and knows which are not answered yet. */
+export class Kernel extends Store {
+  private readonly pending = new Map<string, Pending>();
+
+  constructor(private readonly model: Pick<AnyModel, 'on' | 'send'>) {
+    super();
+    model.on('msg:custom', (message: KernelMessage) => {
+      if (message.kind === 'reply') {
+        this.pending.get(message.ticket)?.resolve(message.outcome);
+        this.pending.delete(message.ticket);
+        this.changed();
+      }
+    });
+  }
+
+  ask(command: Command): Promise<Outcome> {
+    // Replies go to every tab that shows the notebook, so tickets cannot simply count up.
+    const request: Request = { kind: 'request', ticket: Math.random().toString(36), command };
+    return new Promise((resolve) => {
+      const entry = { command, overdue: false, resolve };
+      this.pending.set(request.ticket, entry);
+      setTimeout(() => {
+        entry.overdue = true;
+        this.changed();
+      }, PATIENCE_MS);
+      this.model.send(request);
+      this.changed();
+    });
+  }
+
+  isPending(kind: Command['kind']): boolean {
+    return [...this.pending.values()].some(({ command }) => command.kind === kind);
+  }
+
+  /** Whether a click of the user's has waited so long that a cell must be holding the kernel. */
+  get keepsUserWaiting(): boolean {
+    return [...this.pending.values()].some(({ command, overdue }) => overdue && command.kind !== 'sync');
+  }
+}

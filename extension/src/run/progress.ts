@@ -1,0 +1,58 @@
+/** How far a run is, how fast it goes, and on which device. */
+
+import { element, setText, showText } from '../dom';
+import { count, duration } from '../format';
+import type { RunStatus } from '../messages';
+import type { RunStore } from './store';
+
+export function stateBadge(run: RunStore, signal: AbortSignal): HTMLElement {
+  const badge = element('span', 'nbnn-state');
+  badge.role = 'status';
+  run.watch(() => {
+    const { state, compiling } = run.status;
+    badge.dataset.state = state;
+    setText(badge, state === 'running' && compiling ? 'compiling' : state);
+  }, signal);
+  return badge;
+}
+
+export function progressBar(run: RunStore, signal: AbortSignal): HTMLElement {
+  const filled = element('div');
+  const bar = element('div', 'nbnn-progress', filled);
+  bar.role = 'progressbar';
+  run.watch(() => {
+    const { state, step, total_steps } = run.status;
+    bar.dataset.state = state;
+    bar.ariaValueNow = String(step);
+    bar.ariaValueMax = String(total_steps);
+    filled.style.width = `${(100 * step) / Math.max(total_steps, 1)}%`;
+  }, signal);
+  return bar;
+}
+
+const FIGURES: Record<string, (status: RunStatus) => string> = {
+  epoch: ({ step, steps_per_epoch, epochs }) => `${count(Math.ceil(step / steps_per_epoch))} / ${count(epochs)}`,
+  step: ({ step, total_steps }) => `${count(step)} / ${count(total_steps)}`,
+  'examples a second': ({ examples_per_second: rate }) => (rate === null ? '–' : count(rate)),
+  'time left': ({ state, seconds_left: left }) =>
+    left !== null && (state === 'running' || state === 'paused') ? duration(left) : '–',
+  device: ({ device }) => device || '–',
+};
+
+export function figures(run: RunStore, signal: AbortSignal): HTMLElement {
+  const entries = Object.entries(FIGURES).map(([label, describe]) => {
+    const value = element('dd');
+    run.watch(() => setText(value, describe(run.status)), signal);
+    return element('div', '', element('dt', 'nbnn-faint', label), value);
+  });
+  return element('dl', 'nbnn-figures', ...entries);
+}
+
+export function deviceReason(run: RunStore, signal: AbortSignal): HTMLElement {
+  const line = element('span', 'nbnn-faint nbnn-reason');
+  run.watch(() => {
+    const { device, device_reason } = run.status;
+    showText(line, device_reason && `On ${device}: ${device_reason}`);
+  }, signal);
+  return line;
+}
