@@ -85,13 +85,17 @@ class Network(Layer):
 
     @property
     def input_names(self) -> list[str]:
-        return [self.wiring.name_of(x) for x in self.inputs]
+        return _numbered([self.wiring.name_of(x) for x in self.inputs])
+
+    @property
+    def input_nodes(self) -> dict[str, Node]:
+        """The shape and type of each input, by name."""
+        return dict(zip(self.input_names, (x.node for x in self.inputs), strict=True))
 
     @property
     def output_names(self) -> list[str]:
         """The names of the last layers, numbered where one gives several outputs."""
-        names = [self.wiring.name_of(y) for y in self.outputs]
-        return [f"{name}_{names[:i].count(name)}" if names.count(name) > 1 else name for i, name in enumerate(names)]
+        return _numbered([self.wiring.name_of(y) for y in self.outputs])
 
     def __getitem__(self, name: str) -> Layer:
         """The layer with this name, in nested models too."""
@@ -182,3 +186,12 @@ class Network(Layer):
         settle(self.all_parameters(), write=True)
         for parameter in self.all_parameters():
             parameter.value = None
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(str(x.shape) for x in side) or "?" for side in (self.inputs, self.outputs))
+        sizes = f"{len(self.layers)} layers, {self.count_params():,} parameters"
+        return f'<{type(self).__name__} "{self.name}": {inputs} -> {outputs}, {sizes}>'
+
+
+def _numbered(names: list[str]) -> list[str]:
+    return [f"{name}_{names[:i].count(name)}" if names.count(name) > 1 else name for i, name in enumerate(names)]

@@ -1,0 +1,55 @@
+"""Copies a network, so that the copy shares no layer or parameter with it."""
+
+from copy import copy, deepcopy
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from nbnn.graph.node import topological
+from nbnn.layers.layer import Layer
+from nbnn.layers.network import Network
+from nbnn.layers.tensor import Call
+from nbnn.runtime.store import Values
+
+N = TypeVar("N", bound=Network)
+
+# Listeners, caches and connections to other models, which a new layer starts without.
+_NOT_COPIED = ("calls", "changed", "_namer", "_wiring", "_predictor")
+
+
+def clone_network(network: N, values: Values) -> N:
+    """Parameters that are not in `values` have no value in the copy."""
+    layers = topological([network], _parts)
+    calls = [call for layer in layers if layer.wiring is not None for call in layer.wiring.calls]
+    calls = list(dict.fromkeys([*(layer.calls[0] for layer in layers if layer.is_input), *calls]))
+
+    # With every link of the graph known to deepcopy beforehand, it neither recurses deeply nor leaves the network.
+    copies: dict[int, Any] = {id(layer): type(layer).__new__(type(layer)) for layer in layers}
+    for layer in layers:
+        for parameter in layer.own_parameters.values():
+            copies[id(parameter)] = replace(parameter, value=values.get(parameter), keeper=None)
+        for tensor in layer.inputs if isinstance(layer, Network) else ():
+            copies[id(tensor)] = copy(tensor)
+    for call in calls:
+        for tensor in (*call.inputs, *call.outputs):
+            copies.setdefault(id(tensor), copy(tensor))
+    for call in calls:
+        inputs, outputs = (tuple(copies[id(tensor)] for tensor in side) for side in (call.inputs, call.outputs))
+        twin = Call(copies[id(call.layer)], inputs, outputs)
+        twin.layer.calls.append(twin)
+        for tensor in outputs:
+            tensor.call = twin
+
+    for layer in layers:
+        settings = {key: value for key, value in vars(layer).items() if key not in _NOT_COPIED}
+        vars(copies[id(layer)]).update(deepcopy(settings, copies))
+        if isinstance(layer, Network):
+            copies[id(layer)]._wiring = None
+    clone: N = copies[id(network)]
+    for layer in clone.wiring.names:
+        layer.named_by(clone)
+    return clone
+
+
+def _parts(layer: Layer) -> list[Layer]:
+    """A Sequential that has no input yet holds layers that are in no wiring."""
+    return [*(layer.wiring.layers if layer.wiring else ()), *(layer.layers if isinstance(layer, Network) else ())]

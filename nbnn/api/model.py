@@ -1,0 +1,204 @@
+"""A model: a network that predicts, trains and keeps its weights in files."""
+
+from collections.abc import Iterable, Sequence
+from copy import copy
+from typing import Any, NamedTuple, Self, cast
+
+import numpy as np
+
+from nbnn import display
+from nbnn.api.cloning import clone_network
+from nbnn.api.run import Callback, Run
+from nbnn.api.summary import summary_of
+from nbnn.api.weights import FilePath, load_weights, save_weights
+from nbnn.backends import selection
+from nbnn.errors import ShapeError
+from nbnn.graph.node import Array, Node
+from nbnn.layers.chain import Chain
+from nbnn.layers.layer import Layer, one_or_list
+from nbnn.layers.network import Network
+from nbnn.layers.parameter import settle
+from nbnn.layers.tensor import Tensor
+from nbnn.layers.wiring import Wiring
+from nbnn.runtime.arrays import input_arrays
+from nbnn.runtime.inference import Inference
+from nbnn.runtime.store import present_values
+from nbnn.training import optimizers
+from nbnn.training.data import ClassNames, checked_examples
+from nbnn.training.objective import make_objective
+from nbnn.training.recipe import Recipe, checked_count, training_examples
+from nbnn.training.scheduler import SCHEDULER
+
+
+class _Predictor(NamedTuple):
+    """What `predict` keeps between calls, for as long as the wiring and the device stay."""
+
+    wiring: Wiring
+    device: str
+    inputs: dict[str, Node]
+    inference: Inference
+
+
+class Model(Network):
+    """The layers between some inputs and some outputs.
+
+    `seed` decides the first weights and the validation split. `device` is "auto", "cpu", "cuda" or "reference".
+    """
+
+    def __init__(
+        self,
+        inputs: Tensor | Sequence[Tensor],
+        outputs: Tensor | Sequence[Tensor],
+        seed: int | None = None,
+        device: str = "auto",
+    ) -> None:
+        self.device = device
+        super().__init__(inputs, outputs, seed)
+
+    def _start(self) -> None:
+        super()._start()
+        self.class_names: ClassNames = {}
+        """By output name, the text label of each class. `fit` fills it in, in sorted order."""
+        self.history: dict[str, Array] = {}
+        """In a snapshot, the history of its run up to then."""
+        self._predictor: _Predictor | None = None
+        self._last_loss: Any = None
+        self._last_metrics: Any = None
+        self._runs_started = self._runs_since_reset = 0
+
+    @property
+    def device(self) -> str:
+        return self._device
+
+    @device.setter
+    def device(self, name: str) -> None:
+        selection.check_name(name)
+        self._device = name
+
+    def predict(self, x: Any, batch_size: int | None = None) -> Any:
+        """The output for each row of `x`, or a list of outputs. `x` is an array, a list, or a dict by input name."""
+        predictor = self._ready_predictor()
+        arrays = input_arrays(x, predictor.inputs)
+        return one_or_list(predictor.inference.run(self.trace, arrays, _checked_batch(batch_size)))
+
+    def evaluate(
+        self, x: Any, y: Any, *, loss: Any = None, metrics: Any = None, batch_size: int | None = None
+    ) -> dict[str, float]:
+        """The mean loss and metrics over all rows. By default they are those of the last `fit`."""
+        inference = self._ready_predictor().inference
+        if loss is None:
+            if self._last_loss is None:
+                raise ValueError('This model has not been fitted, so evaluate needs a loss, such as loss="mse".')
+            loss, metrics = self._last_loss, self._last_metrics if metrics is None else metrics
+        objective = make_objective(self, loss, metrics)
+        arrays = checked_examples(objective, x, y, dict(self.class_names))
+        by_row = inference.run(objective, arrays, _checked_batch(batch_size))
+        return {name: float(row.mean(dtype=np.float64)) for name, row in zip(objective.names, by_row, strict=True)}
+
+    def fit(
+        self,
+        x: Any,
+        y: Any,
+        *,
+        loss: Any,
+        optimizer: str | optimizers.Optimizer = "adam",
+        epochs: int | None = None,
+        steps: int | None = None,
+        batch_size: int = 32,
+        validation_split: float | None = None,
+        validation_data: tuple[Any, Any] | None = None,
+        metrics: Any = None,
+        callbacks: Callback | Iterable[Callback] | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> Run:
+        """Check and copy the data, start training in the background, and return the run.
+
+        It lasts for `epochs` or `steps`, by default one epoch. Each callback is called with the run after each epoch.
+        `seed` decides the order of the rows and the dropout; by default it is drawn from the model's seed.
+        """
+        SCHEDULER.refuse_in_callback("call fit")
+        self._require_inputs()
+        if self.device == "cuda":
+            selection.choose(self.device)
+        listed = [callbacks] if callable(callbacks) else list(callbacks or ())
+        if not all(map(callable, listed)):
+            raise TypeError(f"callbacks must be functions that take the run, but got {callbacks!r}.")
+        if seed is None:
+            seed = int(np.random.SeedSequence(self.seed, spawn_key=[self._runs_since_reset]).generate_state(1)[0])
+        settings = (checked_count("batch_size", batch_size), checked_count("seed", seed, least=0))
+
+        # The run traces later, and must not see layers that are added to a Sequential meanwhile.
+        as_wired = copy(self)
+        as_wired._predictor, as_wired.class_names = None, dict(self.class_names)
+        as_wired._last_loss, as_wired._last_metrics = loss, metrics
+        objective, chosen = make_objective(as_wired, loss, metrics), optimizers.get(optimizer)
+        examples = training_examples(objective, x, y, as_wired.class_names, validation_split, validation_data)
+        recipe = Recipe(objective, chosen, *examples, *settings)
+        name = f"{self.name} #{self._runs_started + 1}" if name is None else str(name)
+        run = Run(self, recipe, recipe.timetable(epochs, steps), name, listed)
+
+        self.class_names, self._last_loss, self._last_metrics = dict(as_wired.class_names), loss, metrics
+        self._runs_started += 1
+        self._runs_since_reset += 1
+        run.launch()
+        return run
+
+    def trainer(self, x: Any, y: Any) -> Any:
+        """A form that chooses the arguments of `fit`, with a Start button."""
+        return display.trainer_form(self, x, y)
+
+    def active_runs(self) -> list[Run]:
+        """The queued, running and paused runs that use any of its parameters."""
+        return cast(list[Run], SCHEDULER.touching(self.all_parameters()))
+
+    def save_params(self, path: FilePath) -> None:
+        """Write the parameters as an MXNet checkpoint."""
+        save_weights(self, path)
+
+    def load_params(self, path: FilePath, *, partial: bool = False) -> None:
+        """Set every parameter from a `.params` file, or change nothing. `partial` passes over names that differ."""
+        load_weights(self, path, partial)
+
+    def clone(self) -> Self:
+        """An independent model with the same layers, seed and weights."""
+        settle(self.all_parameters(), write=False)
+        if any(parameter.value is not None for parameter in self.all_parameters()):
+            self.initialize()
+        return clone_network(self, present_values(self.all_parameters()))
+
+    def reset(self) -> None:
+        super().reset()
+        self.class_names, self._runs_since_reset = {}, 0
+
+    def summary(self) -> None:
+        """Print its layers, with their shapes and parameter counts."""
+        print(summary_of(self))
+
+    def to_graphviz(self) -> Any:
+        """Its graph, as a `graphviz.Digraph`."""
+        return display.graphviz_of(self)
+
+    def _require_inputs(self) -> None:
+        if not self.inputs:
+            raise ShapeError(f'"{self.name}" does not know the shape of its input.\nStart it with nbnn.Input(shape).')
+
+    def _ready_predictor(self) -> _Predictor:
+        predictor = self._predictor
+        if predictor is None or predictor.wiring is not self.wiring or predictor.device != self._device:
+            self._require_inputs()
+            inference = Inference(self, selection.choose(self._device).device)
+            predictor = self._predictor = _Predictor(self.wiring, self._device, self.input_nodes, inference)
+        return predictor
+
+
+class Sequential(Chain, Model):
+    """A model that is one layer after another. It starts with an `Input`, or with a layer that has `input_shape`."""
+
+    def __init__(self, layers: Iterable[Layer | Tensor] = (), seed: int | None = None, device: str = "auto") -> None:
+        self.device = device
+        super().__init__(layers, seed)
+
+
+def _checked_batch(size: int | None) -> int | None:
+    return None if size is None else checked_count("batch_size", size)

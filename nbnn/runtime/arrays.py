@@ -1,0 +1,117 @@
+"""Turns what users pass as data into arrays that programs can read, or says which row is wrong."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbnn.errors import DataError, ShapeError
+from nbnn.graph.node import BOOL, BYTE, FLOAT, Array, DType, Node, variable
+from nbnn.graph.shapes import Shape, is_known, may_equal, public
+
+
+def one_for_each(given: Any, names: Sequence[str], what: str) -> list[Any]:
+    """A list or a dict by name, in the order of `names`. With one name, anything else stands for itself."""
+    if isinstance(given, Mapping):
+        if set(given) != set(names):
+            raise DataError(f"The model needs {what} for {list(names)}, but got them for {list(given)}.")
+        return [given[name] for name in names]
+    if len(names) == 1:
+        return [given]
+    if not (isinstance(given, list | tuple) and len(given) == len(names)):
+        arrived = f"a list of {len(given)}" if isinstance(given, list | tuple) else f"one {type(given).__name__}"
+        raise DataError(f"The model needs {what} for {list(names)}, as a list or a dict by name, but got {arrived}.")
+    return list(given)
+
+
+def as_rows(given: Any, rank: int, label: str) -> Array:
+    """An array with an axis of rows. `rank` tells a list that holds the one array from a list of rows."""
+    if isinstance(given, list | tuple) and len(given) == 1 and getattr(given[0], "ndim", -1) >= rank:
+        given = given[0]
+    if isinstance(given, np.ma.MaskedArray):
+        refuse_where(np.ma.getmaskarray(given), given.data, label, "which is masked")
+    try:
+        array = given if isinstance(given, np.memmap) else np.asarray(given)
+    except ValueError as error:
+        raise DataError(f"The rows of {label} do not all have one shape.") from error
+    if not array.ndim:
+        raise DataError(
+            f"An array with one row for each example is needed for {label}, but got {type(given).__name__}."
+        )
+    return array
+
+
+def refuse_where(wrong: Array, values: Array, label: str, problem: str) -> None:
+    """Raise for the first element at which `wrong` holds, if there is one."""
+    if wrong.any():
+        row, *within = place = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+        value = np.asarray(values[place]).tolist()
+        position = f" at {within}" if wrong[row].size > 1 else ""
+        raise DataError(f"Row {row} of {label} has {value!r}{position}, {problem}.")
+
+
+def as_numbers(array: Array, dtype: DType, label: str) -> Array:
+    """Finite values of `dtype`. Bytes stay bytes, which programs cast as they read them."""
+    if array.dtype.kind not in "fiub":
+        array = _from_objects(array, label)
+    if array.dtype == BYTE and dtype != BOOL:
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype, copy=False)
+    if dtype != FLOAT:
+        refuse_where(converted != array, array, label, f"which {dtype} cannot hold")
+    # A NaN or an infinity shows in the extremes, and finding those takes no memory.
+    elif array.size and not (-np.inf < converted.min() and converted.max() < np.inf):
+        refuse_where(~np.isfinite(converted), array, label, "which is not a finite float32")
+    return converted
+
+
+def _from_objects(array: Array, label: str) -> Array:
+    """Tables with columns of several types arrive as arrays of objects."""
+    is_number = np.vectorize(lambda value: isinstance(value, int | float | np.integer | np.floating | np.bool_), "?")
+    refuse_where(~is_number(array), array, label, "which is not a real number")
+    return array.astype(np.float64)
+
+
+def without_ones(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+def fitted_shape(given: Shape, wanted: Shape) -> Shape | None:
+    """`wanted` with its unknown sizes filled in, if `given` equals it up to axes of size 1."""
+    if given == wanted:
+        return given
+    for mine, theirs in ((given, wanted), (given, without_ones(wanted)), (without_ones(given), without_ones(wanted))):
+        if len(mine) == len(theirs) and all(map(may_equal, mine, theirs)) and all(mine):
+            found = iter(size for size, other in zip(mine, theirs, strict=True) if not is_known(other))
+            return tuple(size if is_known(size) else next(found) for size in wanted)
+    return None
+
+
+def in_shape(array: Array, wanted: Shape, label: str) -> Array:
+    """The same rows, each in the shape `wanted`. Nothing is ever broadcast."""
+    shape = fitted_shape(array.shape[1:], wanted)
+    if shape is None:
+        hint = "\nFor a single row, add an axis in front: x[None]." if fitted_shape(array.shape, wanted) else ""
+        raise ShapeError(f"The model needs {(None, *public(wanted))} for {label}, but got {array.shape}.{hint}")
+    return array.reshape(len(array), *shape)
+
+
+def check_row_counts(arrays: Sequence[Array], labels: Sequence[str]) -> None:
+    for array, label in zip(arrays, labels, strict=True):
+        if len(array) != len(arrays[0]):
+            raise DataError(f"There are {len(arrays[0])} rows in {labels[0]}, but {len(array)} in {label}.")
+
+
+def input_arrays(given: Any, inputs: Mapping[str, Node], source: str = "") -> list[Array]:
+    """One checked array for each input. They may share memory with what was given."""
+    arrays, labels = [], [f'the {source}input "{name}"' for name in inputs]
+    for each, node, label in zip(one_for_each(given, list(inputs), "inputs"), inputs.values(), labels, strict=True):
+        arrays.append(as_numbers(in_shape(as_rows(each, node.ndim, label), node.shape[1:], label), node.dtype, label))
+    check_row_counts(arrays, labels)
+    return arrays
+
+
+def batch_variables(arrays: Sequence[Array], rows: int) -> list[Node]:
+    """Variables that hold `rows` rows of each array."""
+    return [variable((rows, *array.shape[1:]), array.dtype) for array in arrays]

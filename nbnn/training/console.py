@@ -1,0 +1,110 @@
+"""Tells the user that a call is waiting, in a notebook's cell or in a terminal."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nbnn.training.job import Job
+
+# A shorter wait is over before the notice could be read.
+_NOTICE_DELAY = 0.5
+_BAR_INTERVAL_IN_FILES = 10.0
+
+_last_said: tuple[str, int | None] | None = None
+
+
+def _shell() -> Any:
+    module = sys.modules.get("IPython")
+    return module and module.get_ipython()
+
+
+def in_notebook() -> bool:
+    return getattr(_shell(), "kernel", None) is not None
+
+
+def is_interactive() -> bool:
+    return _shell() is not None or hasattr(sys, "ps1")
+
+
+def say(text: str) -> None:
+    """Print a notice, but not again and again from a loop in one cell."""
+    global _last_said
+    said = (text, getattr(_shell(), "execution_count", None))
+    if said != _last_said:
+        _last_said = said
+        print(text, file=sys.stderr)
+
+
+class Waiting:
+    """Shows nothing from other threads, whose output could land in any cell."""
+
+    def show(self, job: Job) -> None:
+        """Called a few times a second, with the run that holds the call up."""
+
+    def close(self) -> None:
+        pass
+
+
+class _CellNotice(Waiting):
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._output: Any = None
+
+    def show(self, job: Job) -> None:
+        if time.monotonic() - self._began < _NOTICE_DELAY:
+            return
+        text = (
+            f'Waiting for the run "{job.name}": {job.state}, at step {job.step:,} of {job.total_steps:,}. '
+            "Interrupting this cell does not harm the run."
+        )
+        if self._output is None:
+            self._output = sys.modules["IPython.display"].display({"text/plain": text}, raw=True, display_id=True)
+        else:
+            self._output.update({"text/plain": text}, raw=True)
+
+    def close(self) -> None:
+        if self._output is not None:
+            self._output.update({"text/plain": ""}, raw=True)
+
+
+class _ProgressBar(Waiting):
+    def __init__(self) -> None:
+        self._job: Job | None = None
+        self._bar: Any = None
+
+    def show(self, job: Job) -> None:
+        if job is not self._job:
+            from tqdm import tqdm
+
+            self.close()
+            interval = 0 if sys.stderr.isatty() else _BAR_INTERVAL_IN_FILES
+            self._job = job
+            self._bar = tqdm(
+                desc=job.name, total=job.total_steps, initial=job.step, unit="step", mininterval=interval, miniters=0
+            )
+        self._draw(job)
+
+    def _draw(self, job: Job) -> None:
+        step = job.step
+        latest = {name: values[-1] for name, values in job.curves(step - 1).items() if len(values)}
+        if "epoch_loss" in latest:
+            latest["loss"] = latest.pop("epoch_loss")
+            del latest["epoch_step"]
+        self._bar.total = job.total_steps
+        self._bar.set_postfix_str(", ".join(f"{name}={value:.4g}" for name, value in latest.items()), refresh=False)
+        self._bar.update(step - self._bar.n)
+
+    def close(self) -> None:
+        if self._job is not None:
+            self._draw(self._job)
+            self._bar.close()
+
+
+def waiting() -> Waiting:
+    if threading.current_thread() is not threading.main_thread() or sys.stderr is None:
+        return Waiting()
+    return _CellNotice() if in_notebook() else _ProgressBar()

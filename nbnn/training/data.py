@@ -1,0 +1,91 @@
+"""The examples that a run trains and validates on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nbnn.errors import DataError
+from nbnn.graph.node import INT, Array
+from nbnn.runtime.arrays import as_rows, batch_variables, check_row_counts, input_arrays, one_for_each
+from nbnn.runtime.inference import trace_inference
+from nbnn.training import targets
+from nbnn.training.objective import Objective
+
+ClassNames = dict[str, list[str]]
+"""For each output with text labels, the label of each class."""
+
+# Keep the streams that are drawn from one seed apart. The parameters' streams have no such third entry.
+_SPLIT_STREAM, _SHUFFLE_STREAM = 1, 2
+
+
+def checked_examples(
+    objective: Objective, x: Any, y: Any, class_names: ClassNames, *, learning: bool = False, source: str = ""
+) -> list[Array]:
+    """An array for each input and then each target. Text labels that are new to the model go into `class_names`."""
+    network, heads = objective.network, objective.heads
+    inputs = input_arrays(x, network.input_nodes, source)
+    if not len(inputs[0]):
+        raise DataError(f"The {source}inputs have no rows.")
+    outputs = trace_inference(network.trace, batch_variables(inputs, 2))
+    arrays = []
+    for head, output, given in zip(heads, outputs, one_for_each(y, network.output_names, "targets"), strict=True):
+        label = f'the {source}targets for "{head.name}"'
+        scores = head.scores(output).shape[1:]
+        classes = head.loss.class_count(scores)
+        rows = as_rows(given, 1 if len(inputs[0]) > 1 else output.ndim, label)
+        check_row_counts([inputs[0], rows], [f"the {source}inputs", label])
+        if classes and targets.is_text(rows):
+            if head.name not in class_names:
+                class_names[head.name] = _new_class_names(rows, classes, learning, label)
+            rows = targets.number_texts(rows, class_names[head.name], label)
+        arrays.append(head.loss.checked_targets(rows, scores, head.channels_first, label))
+    return inputs + arrays
+
+
+def _new_class_names(labels: Array, classes: int, learning: bool, label: str) -> list[str]:
+    names = targets.class_names_in(labels, label)
+    if len(names) > classes:
+        raise DataError(f"The model scores {classes} classes, but there are {len(names)} different labels in {label}.")
+    if len(names) < classes and not learning:
+        raise DataError(
+            f"Only {len(names)} of the model's {classes} classes occur in {label}, so their numbers are unknown.\n"
+            "Set model.class_names, or pass integer labels."
+        )
+    return names
+
+
+def _owned(array: Array) -> Array:
+    """A copy in C order, safe from the user's later changes. A memory map that programs can read stays in place."""
+    mapped = isinstance(array, np.memmap) and array.filename is not None
+    return (
+        np.asarray(array) if mapped and array.flags.c_contiguous and array.flags.aligned else np.array(array, order="C")
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Some rows of arrays: those for the inputs, then those for the targets."""
+
+    arrays: list[Array]
+    rows: Array
+
+    @classmethod
+    def copied_from(cls, arrays: list[Array]) -> "Examples":
+        return cls([_owned(array) for array in arrays], np.arange(len(arrays[0]), dtype=INT))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def split(self, share: float, seed: int) -> tuple["Examples", "Examples"]:
+        """Those to train on, and a random `share` to validate on. A larger share holds every smaller one."""
+        held_out = max(round(len(self) * share), 1)
+        if held_out >= len(self):
+            raise DataError(f"validation_split={share} of {len(self)} row(s) leaves none to train on.")
+        order = np.random.default_rng([seed, 0, _SPLIT_STREAM]).permutation(self.rows)
+        return Examples(self.arrays, np.sort(order[held_out:])), Examples(self.arrays, np.sort(order[:held_out]))
+
+    def shuffle_into(self, orders: Array, seed: int, block: int) -> None:
+        """Fill each row of `orders` with one epoch's order. Further rows would not change those before them."""
+        random = np.random.default_rng([seed, block, _SHUFFLE_STREAM])
+        random.permuted(np.broadcast_to(self.rows, orders.shape), axis=1, out=orders)

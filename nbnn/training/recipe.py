@@ -1,0 +1,92 @@
+"""Everything that decides what a run computes, made from the checked arguments of `fit`."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from nbnn.errors import DataError, TrainingError
+from nbnn.graph.node import INT
+from nbnn.layers.parameter import Parameter
+from nbnn.layers.tracing import Trace, tracing
+from nbnn.runtime.arrays import batch_variables
+from nbnn.runtime.inference import largest_batch, trace_inference
+from nbnn.training.data import ClassNames, Examples, checked_examples
+from nbnn.training.objective import Objective
+from nbnn.training.optimizers import Optimizer, checked_number
+from nbnn.training.timetable import Pass, Timetable
+
+# Devices count steps in an int32.
+MOST_STEPS = 2**31 - 1
+
+
+def checked_count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be an integer, {least} or more, but got {value!r}.")
+    return int(value)
+
+
+def steps_for(epochs: int | None, steps: int | None, steps_per_epoch: int, after: int = 0) -> int:
+    """The step at which a run ends that goes on for `epochs` or `steps`. Neither means one epoch."""
+    if epochs is not None and steps is not None:
+        raise ValueError("Give epochs or steps, not both.")
+    if steps is None:
+        steps = checked_count("epochs", 1 if epochs is None else epochs) * steps_per_epoch
+    end = after + checked_count("steps", steps)
+    if end > MOST_STEPS:
+        raise ValueError(f"A run can take {MOST_STEPS:,} steps at most, but this one would take {end:,}.")
+    return end
+
+
+def training_examples(
+    objective: Objective, x: Any, y: Any, class_names: ClassNames, validation_split: Any, validation_data: Any
+) -> tuple[Examples, Examples]:
+    """The examples to train on, and those to validate on, which may be none."""
+    share = checked_number("validation_split", 0 if validation_split is None else validation_split, below=1)
+    if share and validation_data is not None:
+        raise ValueError("Give validation_split or validation_data, not both.")
+    examples = Examples.copied_from(checked_examples(objective, x, y, class_names, learning=True))
+    if share:
+        return examples.split(share, objective.network.seed)
+    if validation_data is None:
+        return examples, Examples([], np.empty(0, INT))
+    if not (isinstance(validation_data, list | tuple) and len(validation_data) == 2):
+        raise DataError("validation_data must be a pair: (x, y).")
+    x, y = validation_data
+    return examples, Examples.copied_from(checked_examples(objective, x, y, class_names, source="validation "))
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    objective: Objective
+    optimizer: Optimizer
+    training: Examples
+    validation: Examples
+    batch_size: int
+    seed: int
+
+    def timetable(self, epochs: int | None, steps: int | None) -> Timetable:
+        training = Pass(True, len(self.training), min(self.batch_size, len(self.training)))
+        validation = Pass(False, len(self.validation), self._validation_batch())
+        return Timetable(training, validation, steps_for(epochs, steps, training.batches))
+
+    def _validation_batch(self) -> int:
+        rows, limit = len(self.validation), max(self.batch_size, largest_batch(self.validation.arrays))
+        if rows <= limit:
+            return max(rows, 1)
+        # A size that divides the rows saves compiling a program for a short batch.
+        return next((size for size in range(limit, limit // 2, -1) if rows % size == 0), limit)
+
+    def trained_parameters(self) -> list[Parameter]:
+        """Those that a step assigns to. Finding them traces the objective, which brings its mistakes out at once."""
+        network = self.objective.network
+        with tracing(Trace(training=True)) as trace:
+            self.objective(batch_variables(self.training.arrays, min(self.batch_size, len(self.training))))
+        if len(self.validation) and self.validation.arrays is not self.training.arrays:
+            trace_inference(self.objective, batch_variables(self.validation.arrays, self._validation_batch()))
+        if not (learned := network.learned_parameters()):
+            raise TrainingError(
+                f'The model "{network.name}" has nothing to train: its layers are frozen or weightless.'
+            )
+        return list(dict.fromkeys([*learned, *trace.updates]))

@@ -1,0 +1,162 @@
+"""Orders the runs that share parameters, and makes other calls wait for them."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from nbnn.errors import TrainingError
+from nbnn.graph.node import topological
+from nbnn.layers.parameter import Parameter
+from nbnn.training import console
+
+if TYPE_CHECKING:
+    from nbnn.training.job import Job
+
+_REDRAW_SECONDS = 0.25
+
+
+class Scheduler:
+    """One lock guards the states of all runs. Its lists are replaced, never changed, so reading them needs none."""
+
+    def __init__(self) -> None:
+        self.condition = threading.Condition()
+        self.active: list[Job] = []
+        """The queued, running and paused runs, oldest first."""
+        self.unreported: list[Job] = []
+        """The failed runs whose error no call has raised yet."""
+        self._all: list[weakref.ref[Job]] = []
+        self._changed: set[Job] = set()
+        self._thread = threading.local()
+
+    def jobs(self) -> list[Job]:
+        """The active runs, then those that have ended and that something still refers to."""
+        active = self.active
+        return active + [job for ref in self._all if (job := ref()) is not None and job not in active]
+
+    def touching(self, parameters: Collection[Parameter]) -> list[Job]:
+        return [job for job in self.active if not job.used.isdisjoint(parameters)]
+
+    def ahead_of(self, job: Job) -> list[Job]:
+        """The active runs that have to end before it can start."""
+        active = self.active
+        return [other for other in active[: active.index(job)] if other.conflicts_with(job)] if job in active else []
+
+    @property
+    def inside(self) -> Job | None:
+        """The run whose thread this is, as it is in a callback."""
+        return getattr(self._thread, "job", None)
+
+    def adopt_thread(self, job: Job) -> None:
+        self._thread.job = job
+
+    def refuse_in_callback(self, action: str) -> None:
+        if self.inside is not None:
+            raise TrainingError(f"A callback cannot {action}: it runs in the middle of a run. Do that after the run.")
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Hold the lock. Afterwards, start the runs whose turn has come, and tell the listeners of all that changed."""
+        changed: set[Job] = set()
+        try:
+            with self.condition:
+                try:
+                    yield
+                finally:
+                    for job in self.active:
+                        if job.state == "queued" and not self.ahead_of(job):
+                            job.take_turn()
+                    changed, self._changed = self._changed, set()
+                    self.condition.notify_all()
+        finally:
+            # Listeners may take locks of their own.
+            for job in changed:
+                job.announce()
+
+    def note_change(self, job: Job) -> None:
+        """Queued runs count as changed too, since what they are behind may have."""
+        self._changed.update([job], (other for other in self.active if other.state == "queued"))
+
+    def enqueue(self, job: Job) -> None:
+        for parameter in job.used:
+            parameter.keeper = self
+        self._all = [ref for ref in self._all if ref() not in (None, job)] + [weakref.ref(job)]
+        self.active = [*self.active, job]
+
+    def remove(self, job: Job) -> None:
+        self.active = [other for other in self.active if other is not job]
+
+    def waiting_for(self, job: Job) -> list[Job]:
+        """The runs that are queued behind it, at any distance."""
+        return [other for other in self.active if other is not job and job in self._with_those_ahead([other])]
+
+    def _with_those_ahead(self, jobs: Collection[Job]) -> list[Job]:
+        return topological(jobs, self.ahead_of)
+
+    def settle(self, parameters: Collection[Parameter], *, write: bool) -> None:
+        """Reading waits for the runs that train the parameters, and writing for all that use them."""
+        if self.active or self.unreported:
+            self.wait(
+                lambda job: not (job.used if write else job.trained).isdisjoint(parameters),
+                "change the weights" if write else None,
+            )
+
+    def wait(self, concerns: Callable[[Job], bool], action: str | None) -> None:
+        """Wait for the active runs that `concerns` picks, then raise a failure that bears on them.
+
+        `action` names what the caller is about to do. None means reading, which callbacks and pauses allow.
+        """
+        with self.condition:
+            jobs = [job for job in self.active if concerns(job)]
+            if jobs and action:
+                self.refuse_in_callback(action)
+            if (own := self.inside) is not None:
+                # Only for older runs: those can never be waiting for this one.
+                older = self.active[: self.active.index(own)] if own in self.active else []
+                jobs = [job for job in jobs if job in older]
+            paused = [job for job in self._with_those_ahead(jobs) if job.state == "paused"]
+            if paused and (action or any(job.state == "queued" for job in jobs)):
+                raise _held_by_pause(paused[0], action)
+        for job in paused:
+            console.say(f'The run "{job.name}" is paused, so this shows it as it is at step {job.step:,}.')
+        self.wait_until_ended([job for job in jobs if job not in paused])
+        if own is None:
+            self.report_failure(concerns)
+
+    def wait_until_ended(self, jobs: Collection[Job], *, through_pauses: bool = True) -> None:
+        if not jobs:
+            return
+        display = console.waiting()
+        try:
+            while holding := self._with_those_ahead([job for job in jobs if job in self.active]):
+                if holding[0].state == "paused" and not through_pauses:
+                    break
+                display.show(holding[0])
+                with self.condition:
+                    self.condition.wait_for(lambda: holding[0] not in self.active, _REDRAW_SECONDS)
+        finally:
+            display.close()
+
+    def report_failure(self, concerns: Callable[[Job], bool]) -> None:
+        """Raise the error of a failed run that `concerns` picks, or that cancelled one, unless it was raised before."""
+        with self.condition:
+            for job in self.unreported:
+                if any(map(concerns, [job, *job.cancelled])):
+                    self.unreported = [other for other in self.unreported if other is not job]
+                    raise job.failure()
+
+
+def _held_by_pause(job: Job, action: str | None) -> TrainingError:
+    if action:
+        problem = f'Cannot {action} while the run "{job.name}" is paused.'
+    else:
+        problem = f'A run is queued behind the paused run "{job.name}", so this call would wait for ever.'
+    return TrainingError(
+        f"{problem}\nCall resume() or stop() on it first; nbnn.runs() lists it. Its snapshot() is an independent model."
+    )
+
+
+SCHEDULER = Scheduler()

@@ -1,0 +1,96 @@
+"""The order in which a run plays its batches.
+
+An epoch is its training batches and then its validation batches. A position counts the batches of both kinds.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nbnn.graph.shapes import ceil_div
+
+
+class Batch(NamedTuple):
+    """Each kind of batch has a program of its own."""
+
+    training: bool
+    rows: int
+
+
+Stretch = tuple[Batch, int]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Goes once through `rows` rows, in batches of `size`. The last may be short."""
+
+    training: bool
+    rows: int
+    size: int
+
+    @property
+    def batches(self) -> int:
+        return ceil_div(self.rows, self.size)
+
+    def stretches(self, batches: int) -> list[Stretch]:
+        """Its first `batches` batches."""
+        full = min(batches, self.rows // self.size)
+        both = ((self.size, full), (self.rows % self.size, batches - full))
+        return [(Batch(self.training, rows), count) for rows, count in both if count]
+
+
+@dataclass(frozen=True)
+class Timetable:
+    """Where `steps` ends within an epoch, that shorter epoch is validated like any other."""
+
+    training: Pass
+    validation: Pass
+    steps: int
+
+    @property
+    def period(self) -> int:
+        return self.training.batches + self.validation.batches
+
+    @property
+    def epochs(self) -> int:
+        return ceil_div(self.steps, self.training.batches)
+
+    @property
+    def end(self) -> int:
+        return self.steps + self.epochs * self.validation.batches
+
+    def steps_in(self, epoch: int) -> int:
+        return min(self.training.batches, self.steps - epoch * self.training.batches)
+
+    def position_of(self, step: int) -> int:
+        """Where the step that follows `step` finished ones is played."""
+        return step + step // self.training.batches * self.validation.batches
+
+    def step_at(self, position: int) -> int:
+        """How many steps come before a position."""
+        epoch, offset = divmod(position, self.period)
+        return epoch * self.training.batches + min(offset, self.steps_in(epoch))
+
+    def epochs_at(self, position: int) -> int:
+        """How many epochs have ended at a position."""
+        return self.epochs if position == self.end else position // self.period
+
+    def rows_before(self, step: int) -> int:
+        epoch, offset = divmod(step, self.training.batches)
+        return epoch * self.training.rows + offset * self.training.size
+
+    def between(self, start: int, stop: int) -> list[Stretch]:
+        stretches: list[Stretch] = []
+        stop = min(stop, self.end)
+        while start < stop:
+            epoch, offset = divmod(start, self.period)
+            pattern = self.training.stretches(self.steps_in(epoch)) + self.validation.stretches(self.validation.batches)
+            if whole := 0 if offset else (stop - start) // self.period:
+                stretches += pattern * whole if len(pattern) > 1 else [(pattern[0][0], pattern[0][1] * whole)]
+                start += whole * self.period
+                continue
+            for batch, count in pattern:
+                if (taken := min(count - offset, stop - start)) > 0:
+                    stretches.append((batch, taken))
+                    start += taken
+                offset = max(offset - count, 0)
+        return stretches
