@@ -5,7 +5,19 @@ from nbnn.layers.convolution import Conv2D
 from nbnn.layers.dense import Dense
 from nbnn.layers.dropout import Dropout
 from nbnn.layers.layer import Input, InputLayer, Layer
-from nbnn.layers.merging import Add, Average, Concatenate, Maximum, Merge, Multiply, merge
+from nbnn.layers.merge_spellings import (
+    Add,
+    Average,
+    Concatenate,
+    Maximum,
+    Multiply,
+    add,
+    average,
+    concatenate,
+    maximum,
+    multiply,
+)
+from nbnn.layers.merging import Merge, merge
 from nbnn.layers.normalization import BatchNormalization, Rescaling
 from nbnn.layers.pooling import AveragePooling2D, GlobalAveragePooling2D, GlobalMaxPooling2D, MaxPooling2D
 from nbnn.layers.reshaping import Flatten, Reshape
@@ -42,5 +54,10 @@ __all__ = [
     "Rescaling",
     "Reshape",
     "Softmax",
+    "add",
+    "average",
+    "concatenate",
+    "maximum",
     "merge",
+    "multiply",
 ]

@@ -1,14 +1,14 @@
 """Activations, as layers and as arguments of other layers."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from nbnn.graph import functions, ops
 from nbnn.graph.node import FLOAT, Node
-from nbnn.layers.arguments import one_of
+from nbnn.layers.arguments import integer, number, one_of
 from nbnn.layers.layer import Layer
 
-ActivationSpec = str | Callable[[Node], Node] | None
+ActivationSpec = str | Layer | Callable[[Node], Node] | None
 
 ACTIVATIONS: dict[str, Callable[[Node], Node]] = {
     "linear": lambda x: x,
@@ -20,6 +20,9 @@ ACTIVATIONS: dict[str, Callable[[Node], Node]] = {
     "gelu": ops.gelu,
     "silu": ops.silu,
     "swish": ops.silu,
+    "hard_silu": lambda x: x * ops.hard_sigmoid(x),
+    "hard_swish": lambda x: x * ops.hard_sigmoid(x),
+    "mish": lambda x: x * ops.tanh(ops.softplus(x)),
     "sigmoid": ops.sigmoid,
     "hard_sigmoid": ops.hard_sigmoid,
     "tanh": ops.tanh,
@@ -32,13 +35,20 @@ ACTIVATIONS: dict[str, Callable[[Node], Node]] = {
 
 
 def check_activation(layer: Layer, activation: Any) -> None:
-    if isinstance(activation, Layer):
-        raise TypeError(f"{type(layer).__name__} takes a name or a function as its activation. Add a layer after it.")
+    # Any other layer may have parameters, which no model would know of.
+    is_other_layer = isinstance(activation, Layer) and type(activation) not in (Activation, ReLU, LeakyReLU, Softmax)
+    if is_other_layer or isinstance(activation, type):
+        raise TypeError(
+            f"{type(layer).__name__} takes a name, a function or a layer such as ReLU() as its activation, "
+            f"but got {activation!r}."
+        )
     if not (activation is None or callable(activation)):
         one_of(layer, "activation", activation, list(ACTIVATIONS))
 
 
 def activate(x: Node, activation: ActivationSpec) -> Node:
+    if isinstance(activation, Layer):
+        return cast(Node, activation.build(x))
     return (activation if callable(activation) else ACTIVATIONS[activation or "linear"])(x)
 
 
@@ -66,27 +76,43 @@ class ReLU(Layer):
     family = "activation"
     prefix = "relu"
 
+    def __post_init__(self) -> None:
+        if self.max_value is not None:
+            self.max_value = number(self, "max_value", self.max_value, 0)
+        self.negative_slope = number(self, "negative_slope", self.negative_slope, 0)
+        self.threshold = number(self, "threshold", self.threshold)
+
     def build(self, x: Node) -> Node:
         x = x.astype(FLOAT)
         plain = not (self.negative_slope or self.threshold)
         y: Node = ops.relu(x) if plain else ops.where(x > self.threshold, x, (x - self.threshold) * self.negative_slope)
-        return y if self.max_value is None else ops.minimum(y, self.max_value)
+        return y if self.max_value is None else ops.where(y >= self.max_value, self.max_value, y)
 
 
 class LeakyReLU(Layer):
+    """x above 0, and `negative_slope * x` below it."""
+
     negative_slope: float = 0.3
 
     family = "activation"
     prefix = "leaky_relu"
+
+    def __post_init__(self) -> None:
+        self.negative_slope = number(self, "negative_slope", self.negative_slope, 0)
 
     def build(self, x: Node) -> Node:
         return functions.leaky_relu(x, self.negative_slope)
 
 
 class Softmax(Layer):
+    """exp(x), scaled to sum to 1 along `axis`."""
+
     axis: int = -1
 
     family = "activation"
+
+    def __post_init__(self) -> None:
+        self.axis = integer(self, "axis", self.axis)
 
     def build(self, x: Node) -> Node:
         return functions.softmax(x, self.axis)

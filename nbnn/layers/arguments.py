@@ -1,12 +1,30 @@
 """Checks of the arguments that several layers share."""
 
+import math
 from collections.abc import Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 
+def is_integer(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def integer(layer: object, name: str, value: Any) -> int:
+    if not is_integer(value):
+        raise TypeError(f"{type(layer).__name__} needs an integer for {name}, but got {value!r}.")
+    return int(value)
+
+
+def number(layer: object, name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
+        limits = f" from {low} to {high}" if high < math.inf else f" of {low} or more" if low > -math.inf else ""
+        raise ValueError(f"{type(layer).__name__} needs a number{limits} for {name}, but got {value!r}.")
+    return float(value)
+
+
 def positive_integer(layer: object, name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+    if not is_integer(value) or value < 1:
         raise ValueError(f"{type(layer).__name__} needs a positive integer for {name}, but got {value!r}.")
     return int(value)
 
@@ -24,7 +42,7 @@ def checked_padding(layer: object, value: Any, rank: int) -> Any:
         return value.lower()
     widths = value if isinstance(value, list | tuple) else [value] * rank
     pairs = [width if isinstance(width, list | tuple) else (width, width) for width in widths]
-    whole = all(len(pair) == 2 and all(isinstance(n, Integral) and int(n) >= 0 for n in pair) for pair in pairs)
+    whole = all(len(pair) == 2 and all(is_integer(n) and n >= 0 for n in pair) for pair in pairs)
     if len(pairs) != rank or not whole:
         raise ValueError(f'{type(layer).__name__} needs "valid", "same" or integers for padding, but got {value!r}.')
     return tuple(int(before) if before == after else (int(before), int(after)) for before, after in pairs)

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from nbnn.layers.layer import Input, Layer, as_tensors, input_like
 from nbnn.layers.network import Network
+from nbnn.layers.rollback import undone_on_error
 from nbnn.layers.tensor import Tensor
+from nbnn.layers.wiring import Wiring
 
 
 class Chain(Network):
@@ -13,6 +15,8 @@ class Chain(Network):
     prefix = "sequential"
 
     def __init__(self, layers: Iterable[Layer | Tensor] = (), seed: int | None = None) -> None:
+        if isinstance(layers, Layer | Tensor):
+            raise TypeError("Sequential takes its layers as one list: Sequential([first, second]).")
         self._set_seed(seed)
         self._set_graph((), ())
         self._added: list[Layer] = []
@@ -27,33 +31,61 @@ class Chain(Network):
         """The layers that were added, without the input."""
         return list(self._added)
 
+    def all_layers(self) -> list[Layer]:
+        if self.inputs:
+            return super().all_layers()
+        return list(dict.fromkeys([self, *(inner for layer in self._added for inner in layer.all_layers())]))
+
     def add(self, layer: Layer | Tensor) -> None:
         """Append a layer. The first may be an `Input`. After an error, nothing has changed."""
-        layer = layer.layer if isinstance(layer, Tensor) and layer.layer.is_input else layer
-        if not isinstance(layer, Layer):
-            raise TypeError(f"Sequential takes layers, but got {layer!r}.")
-        if layer.is_input and (self.inputs or self._added):
-            raise ValueError("Only the first entry of a Sequential can be an Input.")
-        if self._given_names.get(layer.given_name or "", layer) is not layer:
-            raise ValueError(f'Two layers are named "{layer.given_name}". Give each its own name.')
+        layer = self._checked(layer)
         inputs = self.inputs or ([] if self._added else layer.declared_inputs())
-        if inputs:
-            outputs = self.outputs or inputs
-            self._set_graph(inputs, outputs if layer.is_input else as_tensors(layer(outputs), "Sequential"))
+        with undone_on_error(self):
+            if inputs:
+                self._extend(inputs, [] if layer.is_input else [layer])
+            else:
+                self._adopt([layer])
         if not layer.is_input:
             self._added.append(layer)
-        if layer.given_name:
-            self._given_names[layer.given_name] = layer
-        if not self.trainable:
-            layer.trainable = False
-        for each in (*(x.layer for x in inputs), *layer.all_layers()):
-            each.named_by(self)
         self.changed.emit()
 
     def connect(self, inputs: Sequence[Tensor]) -> None:
         if not self.inputs:
-            outputs = starts = tuple(map(input_like, inputs))
-            for layer in self._added:
-                outputs = as_tensors(layer(outputs), "Sequential")
-            self._set_graph(starts, outputs)
-            self.changed.emit()
+            self._extend([input_like(x) for x in inputs], self._added)
+
+    def _checked(self, entry: Layer | Tensor) -> Layer:
+        layer = entry.layer if isinstance(entry, Tensor) and entry.layer.is_input else entry
+        if not isinstance(layer, Layer):
+            hint = f" Write {layer.__name__}()." if isinstance(layer, type) else ""
+            raise TypeError(f"Sequential takes layers, but got {layer!r}.{hint}")
+        if layer.is_input and (self.inputs or self._added):
+            raise ValueError("Only the first entry of a Sequential can be an Input.")
+        if self in layer.all_layers():
+            raise ValueError("A Sequential cannot hold itself.")
+        if self.calls:
+            raise ValueError(
+                "This Sequential is already connected to tensors, whose shapes one more layer would change. "
+                "Put it in a new one: Sequential([model, layer])."
+            )
+        return layer
+
+    def _extend(self, inputs: Sequence[Tensor], layers: Sequence[Layer]) -> None:
+        outputs: Sequence[Tensor] = self.outputs or inputs
+        for layer in layers:
+            outputs = as_tensors(layer(outputs), "Sequential")
+        # Only the new part is walked, so that a long chain grows in linear time. It includes a Merge's branches.
+        self._adopt(Wiring([y.call for y in outputs], self.outputs).layers)
+        self._set_graph(inputs, outputs)
+
+    def _adopt(self, layers: Sequence[Layer]) -> None:
+        named: dict[str, Layer] = {}
+        for layer in layers:
+            if (name := layer.given_name) and self._given_names.get(name, named.setdefault(name, layer)) is not layer:
+                raise ValueError(f'Two layers are named "{name}". Give each its own name.')
+        if named:
+            self._given_names = self._given_names | named  # A new dict, so that an error can restore the old.
+        for layer in layers:
+            if not (self.trainable or layer in self._added):  # One added earlier may have been thawed since.
+                layer.trainable = False
+            for each in layer.all_layers():
+                each.named_by(self)

@@ -7,6 +7,7 @@ from nbnn.graph import random
 from nbnn.graph.elementwise import where
 from nbnn.graph.movement import broadcast_to
 from nbnn.graph.node import FLOAT, Node
+from nbnn.layers.arguments import integer, number
 from nbnn.layers.layer import Layer
 from nbnn.layers.tracing import current_trace
 
@@ -24,8 +25,11 @@ class Dropout(Layer):
     family = "regularization"
 
     def __post_init__(self) -> None:
-        if not 0 <= self.rate < 1:
-            raise ValueError(f"Dropout needs a rate from 0 up to, but not including, 1. Got {self.rate!r}.")
+        self.rate = number(self, "rate", self.rate, 0, 1)
+        if self.rate == 1:
+            raise ValueError("Dropout needs a rate below 1: it is the share that is dropped, not the share kept.")
+        if self.seed is not None:
+            self.seed = integer(self, "seed", self.seed)
 
     def build(self, x: Node) -> Node:
         x, noise_shape = x.astype(FLOAT), self.noise_shape or x.shape

@@ -79,6 +79,6 @@ _BY_NAME: dict[str, Initializer] = {
 def get(initializer: str | Initializer) -> Initializer:
     if callable(initializer):
         return initializer
-    if initializer not in _BY_NAME:
+    if not isinstance(initializer, str) or initializer not in _BY_NAME:
         raise ValueError(f"Unknown initializer {initializer!r}. Choose from: {', '.join(_BY_NAME)}.")
     return _BY_NAME[initializer]

@@ -6,10 +6,9 @@ import inspect
 import math
 import re
 import weakref
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
-from numbers import Integral
-from typing import Any, ClassVar, Self, dataclass_transform
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import fields
+from typing import Any, ClassVar, Self
 
 from numpy.typing import DTypeLike
 
@@ -18,39 +17,20 @@ from nbnn.errors import ShapeError
 from nbnn.events import Signal
 from nbnn.graph.node import FLOAT, Node, graph_dtype, made_by, variable
 from nbnn.graph.shapes import BATCH, Shape, is_known, public, unknown
-from nbnn.layers import initializers
+from nbnn.layers import initializers, layouts
+from nbnn.layers.arguments import is_integer
+from nbnn.layers.declaration import LayerType
 from nbnn.layers.initializers import Initializer
 from nbnn.layers.parameter import Kind, Parameter, settle
+from nbnn.layers.rollback import undone_on_error
 from nbnn.layers.tensor import Call, Layout, Tensor
 from nbnn.layers.tracing import Trace, current_trace, tracing
 from nbnn.layers.wiring import Wiring
 
 
-@dataclass_transform(eq_default=False)
-class _LayerType(type):
-    """Makes each layer class a dataclass, and gives all of them the arguments `name`, `trainable` and `input_shape`."""
-
-    def __init__(cls, *args: Any) -> None:
-        super().__init__(*args)
-        # Set on each class, so that a user's own @dataclass leaves them alone.
-        for method in ("__eq__", "__hash__", "__repr__"):
-            setattr(cls, method, getattr(cls, method))
-        # Without fields of its own, a class keeps the constructor that it inherits.
-        dataclass(cls, eq=False, repr=False, init=bool(inspect.get_annotations(cls)))  # type: ignore[arg-type]
-
-    def __call__(cls, *args: Any, **settings: Any) -> Any:
-        layer: Any = cls.__new__(cls)  # type: ignore[call-overload]
-        common = {key: settings.pop(key) for key in cls.common_arguments if key in settings}  # type: ignore[attr-defined]
-        Layer.__init__(layer, **common)
-        if type(layer).__init__ is not Layer.__init__ or args or settings:
-            layer.__init__(*args, **settings)
-        return layer
-
-
-class Layer(Displayable, metaclass=_LayerType):
+class Layer(Displayable, metaclass=LayerType):
     """Makes parameters and wires ops. A subclass declares its settings as typed fields, and writes `build`."""
 
-    common_arguments: ClassVar[tuple[str, ...]] = ("name", "trainable", "input_shape")
     is_input: ClassVar[bool] = False
     family: ClassVar[str] = "other"
     """The sort of work it does, by which views colour it."""
@@ -71,8 +51,12 @@ class Layer(Displayable, metaclass=_LayerType):
         self._trainable = True
         self._namer: Callable[[], Layer | None] = lambda: None
         self._arriving = Layout()
+        """The layout of its first input, at its first call."""
 
     def __init__(self, name: str | None = None, trainable: bool | None = None, input_shape: Any = None) -> None:
+        self._set_common(name, trainable, input_shape)
+
+    def _set_common(self, name: str | None = None, trainable: bool | None = None, input_shape: Any = None) -> None:
         if name is not None:
             if not (isinstance(name, str) and name):
                 raise TypeError(f"A name must be a text that is not empty, but got {name!r}.")
@@ -108,7 +92,7 @@ class Layer(Displayable, metaclass=_LayerType):
     @property
     def settings(self) -> dict[str, Any]:
         """The arguments that are particular to its class."""
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.name in vars(self)}
 
     @property
     def trainable(self) -> bool:
@@ -153,28 +137,45 @@ class Layer(Displayable, metaclass=_LayerType):
     def __call__(self, *inputs: Tensor | Sequence[Tensor]) -> Any:
         """Connect it to a tensor or a list of tensors, and return its output or a list of its outputs."""
         call = Call(self, as_tensors(inputs, type(self).__name__))
-        before = dict(vars(self), own_parameters=dict(self.own_parameters))
-        try:
-            self._check_input_count(len(call.inputs))
-            self._arriving = call.inputs[0].layout
-            self.connect(call.inputs)
-            with tracing(Trace()):
-                nodes = self.trace([x.node for x in call.inputs])
-        except Exception as error:
-            vars(self).update(before)
-            if isinstance(error, ShapeError) and error.layer is None:
-                Wiring([call]).locate(error, call, [x.node.shape for x in call.inputs])
-            raise
-        layouts = self.output_layouts(call.inputs, nodes)
-        call.outputs = tuple(Tensor(node, call, layout) for node, layout in zip(nodes, layouts, strict=True))
-        self.calls.append(call)
+        with undone_on_error(self):
+            try:
+                nodes = self._first_trace(call.inputs)
+            except ShapeError as error:
+                if error.layer is None:
+                    Wiring([call]).locate(error, call, [x.node.shape for x in call.inputs])
+                raise
+            meanings = self.output_layouts(call.inputs, nodes)
+            call.outputs = tuple(Tensor(node, call, layout) for node, layout in zip(nodes, meanings, strict=True))
+            self.calls.append(call)
         self.changed.emit()
         return one_or_list(call.outputs)
 
-    def _check_input_count(self, count: int) -> None:
-        code = self.build.__code__
-        if count >= code.co_argcount and not code.co_flags & inspect.CO_VARARGS:
-            raise ShapeError(f"takes {code.co_argcount - 1} input(s), but got {count}.\nJoin them with a Merge first.")
+    def _first_trace(self, inputs: Sequence[Tensor]) -> list[Node]:
+        self._check_build(len(inputs))
+        if not self.calls:
+            self._arriving = inputs[0].layout
+        self.connect(inputs)
+        # Training too, so that its parameters and its errors appear now. The layers of a model have been through that.
+        for training in (False,) if self.wiring else (True, False):
+            with tracing(Trace(training)):
+                nodes = self.trace([x.node for x in inputs])
+        return nodes
+
+    def _check_build(self, count: int) -> None:
+        if self.is_input:
+            raise TypeError("An InputLayer takes no tensor. Its `output` is the tensor to start from.")
+        if not hasattr(self, "build") or "input_shape" in inspect.signature(self.build).parameters:
+            raise TypeError(
+                f"{type(self).__name__} needs a method build(self, x) that makes its parameters with self.param "
+                "and returns its output. It takes the place of Keras's build and call."
+            )
+        parameters = inspect.signature(self.build).parameters.values()
+        named = [each for each in parameters if each.kind < each.VAR_POSITIONAL]
+        if count < (least := sum(each.default is each.empty for each in named)):
+            raise ShapeError(f"takes {least} inputs, but got {count}.\nCall it on a list of tensors.")
+        if count > len(named) and not any(each.kind == each.VAR_POSITIONAL for each in parameters):
+            remedy = "\nJoin them with a Merge first." if len(named) == 1 else ""
+            raise ShapeError(f"takes {len(named)} input{'s' * (len(named) != 1)}, but got {count}.{remedy}")
 
     def connect(self, inputs: Sequence[Tensor]) -> None:
         """Fix the settings that depend on what it is connected to."""
@@ -182,13 +183,7 @@ class Layer(Displayable, metaclass=_LayerType):
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
         """By default a map stays a map, and features keep their order unless a matrix mixes them."""
         mixes = any(len(each.shape) > 1 for each in self.own_parameters.values())
-        layouts = []
-        for y in outputs:
-            alike = [x for x in inputs if x.ndim == y.ndim]
-            orders = (x.layout.feature_order for x in alike if x.node.shape[-1:] == y.shape[-1:] and not mixes)
-            order = next((each for each in orders if each is not None), None)
-            layouts.append(Layout(any(x.layout.channels_first for x in alike), order))
-        return layouts
+        return [layouts.inherited(inputs, y, keeps_features=not mixes) for y in outputs]
 
     def trace(self, inputs: Sequence[Node]) -> list[Node]:
         with made_by(self):
@@ -201,7 +196,7 @@ class Layer(Displayable, metaclass=_LayerType):
     def param(
         self,
         name: str,
-        shape: Sequence[int],
+        shape: int | Sequence[int],
         init: str | Initializer = "glorot_uniform",
         *,
         kind: Kind = "learned",
@@ -212,9 +207,14 @@ class Layer(Displayable, metaclass=_LayerType):
 
         The node has its axes in `order`. `feature_axis` is the axis that runs along the input's last one.
         """
-        shape = tuple(shape)
+        trace, shape = current_trace(), tuple(shape) if isinstance(shape, Iterable) else (shape,)
+        if not all(is_integer(size) and size > 0 for size in shape):
+            raise ShapeError(f"needs positive integers for the shape of its {name}, but got {shape}.")
         if not all(map(is_known, shape)):
-            raise ShapeError(f"needs a known size for its {name}, which would be {public(shape)}.")
+            raise ShapeError(
+                f"needs a known size for its {name}, which would be {public(shape)}.\n"
+                "Give the Input fixed sizes, or remove the unknown axes with a global pooling layer."
+            )
         if name not in self.own_parameters:
             places = self._arriving.feature_order
             features = None if feature_axis is None or places is None else (feature_axis, places)
@@ -222,12 +222,20 @@ class Layer(Displayable, metaclass=_LayerType):
             self.own_parameters[name] = Parameter(shape, initializers.get(init), kind, order, features)
         parameter = self.own_parameters[name]
         if parameter.shape != shape:
-            raise ShapeError(f"already has a {name} of {parameter.shape}, but this input needs one of {shape}.")
-        return current_trace().updates.get(parameter, parameter.node)
+            raise ShapeError(
+                f"already has a {name} of {parameter.shape}, but this input needs one of {shape}.\n"
+                "Each call of a layer shares its parameters. Make a new layer for this input."
+            )
+        return trace.updates.get(parameter, parameter.node)
 
     def update(self, name: str, value: Node) -> None:
         """Give one of its states a new value, at the end of the step."""
-        current_trace().updates[self.own_parameters[name]] = value
+        state = self.own_parameters.get(name)
+        if state is None or state.kind == "learned":
+            raise ValueError(f'{type(self).__name__} can update "{name}" only if self.param made it with kind="state".')
+        if value.shape != state.node.shape:
+            raise ShapeError(f"cannot update its {name} of {state.node.shape} with a value of {public(value.shape)}.")
+        current_trace().updates[state] = value.astype(FLOAT)
 
     @property
     def training(self) -> bool:
@@ -238,7 +246,9 @@ class Layer(Displayable, metaclass=_LayerType):
         """Told which of its parameters got values from outside, so that private state can follow."""
 
     def __repr__(self) -> str:
-        shown = [f"{key}={value!r}" for key, value in self.settings.items() if value != getattr(type(self), key, ...)]
+        # Compared as text, because a setting may be an array.
+        defaults = {each.name: repr(each.default) for each in fields(self)}
+        shown = [f"{key}={value!r}" for key, value in self.settings.items() if repr(value) != defaults[key]]
         return f"{type(self).__name__}({', '.join([*shown, f'name={self.name!r}'])})"
 
 
@@ -246,15 +256,15 @@ class InputLayer(Layer):
     """Where data enters a model."""
 
     shape: Sequence[int | None]
-    dtype: DTypeLike = field(default="float32")
+    dtype: DTypeLike = "float32"
 
     is_input = True
     family = "input"
     prefix = "input"
 
     def __post_init__(self) -> None:
-        given: Any = (self.shape,) if isinstance(self.shape, Integral) else self.shape
-        if not all(size is None or (isinstance(size, Integral) and int(size) > 0) for size in given):
+        given: Any = tuple(self.shape) if isinstance(self.shape, Iterable) else (self.shape,)
+        if self.shape is None or not all(size is None or (is_integer(size) and size > 0) for size in given):
             raise ShapeError(f"Input needs positive sizes or None, without the batch, but got {self.shape!r}.")
         self.shape = tuple(size and int(size) for size in given)
         self.dtype = graph_dtype(self.dtype or FLOAT).name
@@ -270,7 +280,7 @@ class InputLayer(Layer):
 def Input(shape: Sequence[int | None], *, name: str | None = None, dtype: DTypeLike = "float32") -> Tensor:
     """The tensor that a model starts from. `shape` leaves out the batch, and has None for sizes that vary."""
     layer = InputLayer(shape, dtype)
-    Layer.__init__(layer, name)
+    layer._set_common(name)
     tensor: Tensor = layer.output
     return tensor
 
@@ -287,8 +297,18 @@ def as_tensors(given: Any, receiver: str) -> tuple[Tensor, ...]:
         return (given,)
     if isinstance(given, list | tuple) and given:
         return tuple(tensor for each in given for tensor in as_tensors(each, receiver))
-    hint = " Call the layer on a tensor first." if isinstance(given, Layer) else " To compute, use Model.predict."
-    raise TypeError(f"{receiver} takes tensors, from nbnn.Input or a layer, but got {type(given).__name__}.{hint}")
+    got = "an empty list" if isinstance(given, list | tuple) else type(given).__name__
+    raise TypeError(f"{receiver} takes tensors, from nbnn.Input or a layer, but got {got}.{_hint(given)}")
+
+
+def _hint(given: Any) -> str:
+    if isinstance(given, Layer):
+        return " Call the layer on a tensor first."
+    if isinstance(given, Node):
+        return " Inside build, use nbnn.ops and self.param. To combine layers, put them in a Model or a Sequential."
+    if isinstance(given, dict):
+        return " Give them as a list."
+    return " To compute, use Model.predict." if hasattr(given, "__array__") else ""
 
 
 def one_or_list(items: Sequence[Any]) -> Any:

@@ -1,20 +1,21 @@
 """Merge: joins several tensors into one."""
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
-
-import numpy as np
 
 from nbnn.errors import ShapeError
 from nbnn.graph.elementwise import maximum, square
 from nbnn.graph.functions import rsqrt
 from nbnn.graph.movement import concatenate, expand_dims
 from nbnn.graph.node import FLOAT, Node
-from nbnn.graph.shapes import Shape, differing_axes, is_known
-from nbnn.layers.arguments import one_of
-from nbnn.layers.layer import Layer, as_tensors
+from nbnn.graph.shapes import Shape, differing_axes
+from nbnn.layers.arguments import integer, one_of
+from nbnn.layers.layer import Input, Layer, as_tensors
+from nbnn.layers.layouts import joined
+from nbnn.layers.rollback import undone_on_error
 from nbnn.layers.tensor import Layout, Tensor
 
 # Keeps the cosine of a zero vector at 0, and its gradient finite.
@@ -60,17 +61,39 @@ class Merge(Layer):
     def __post_init__(self) -> None:
         self.mode = str(self.mode).lower()
         one_of(self, "mode", self.mode, MODES)
+        self.concat_axis = integer(self, "concat_axis", self.concat_axis)
         if self.mode == "concat" and self.concat_axis == 0:
             raise ShapeError("Merge cannot join along axis 0, which is the batch.", axis=0)
         if self.layers is not None:
-            if isinstance(self.layers, str) or not all(isinstance(each, Layer) for each in self.layers):
-                raise TypeError('Merge takes layers as `layers`. To merge tensors, write Merge(mode="sum")([a, b]).')
+            if not (isinstance(self.layers, list | tuple) and all(isinstance(each, Layer) for each in self.layers)):
+                raise TypeError(
+                    f"Merge takes a list of layers as its first argument, but got {self.layers!r}. "
+                    'To merge tensors, write Merge(mode="sum")([a, b]).'
+                )
+            self.layers = list(self.layers)
             if len(self.layers) < 2:
                 raise ShapeError(f"Merge needs at least two layers, but got {len(self.layers)}.")
 
     def declared_inputs(self) -> list[Tensor]:
-        inputs = [branch.declared_inputs() for branch in self.layers or ()]
-        return [x for each in inputs for x in each] if all(inputs) else []
+        if self.layers is None:
+            return [Input(shape) for shape in self._declared_shapes()]
+        by_branch = [branch.declared_inputs() for branch in self.layers]
+        if not all(by_branch):
+            return []
+        # One tower may serve as several branches, and each use needs inputs with names of their own.
+        named = [x.layer for each in by_branch for x in each if x.layer.given_name and x.layer not in self.layers]
+        uses, seen = Counter(layer.given_name for layer in named), Counter[str | None]()
+        for layer in named:
+            if uses[name := layer.given_name] > 1:
+                seen[name] += 1
+                layer.given_name = f"{name}_{seen[name]}"
+        return [x for each in by_branch for x in each]
+
+    def _declared_shapes(self) -> list[tuple[int | None, ...]]:
+        shapes = self.input_shape or ()
+        if not (isinstance(shapes, Sequence) and all(isinstance(shape, Sequence) for shape in shapes)):
+            raise TypeError(f"Merge needs a list of shapes, one for each input, as input_shape, but got {shapes!r}.")
+        return [tuple(shape) for shape in shapes]
 
     def __call__(self, *inputs: Tensor | Sequence[Tensor]) -> Any:
         if self.layers is None:
@@ -80,15 +103,13 @@ class Merge(Layer):
         if sum(counts) != len(pending):
             raise ShapeError(f"Merge has branches for {sum(counts)} inputs, but got {len(pending)}.")
         shares = [[pending.pop(0) for _ in range(count)] for count in counts]
-        return super().__call__(
-            *(share if branch.is_input else branch(share) for branch, share in zip(self.layers, shares, strict=True))
-        )
+        with undone_on_error(self):
+            pairs = zip(self.layers, shares, strict=True)
+            return super().__call__(*(share if branch.is_input else branch(share) for branch, share in pairs))
 
     def connect(self, inputs: Sequence[Tensor]) -> None:
-        if self.input_shape is not None:
-            declared = [tuple(shape) if isinstance(shape, Sequence) else shape for shape in self.input_shape]
-            if declared != [x.shape[1:] for x in inputs]:
-                raise ShapeError(f"was given input_shape={self.input_shape}, which is not the list of what arrives.")
+        if self.input_shape is not None and self._declared_shapes() != [x.shape[1:] for x in inputs]:
+            raise ShapeError(f"was given input_shape={self.input_shape}, which is not the list of what arrives.")
 
     def build(self, *parts: Node) -> Node:
         self._check([x.shape for x in parts])
@@ -121,45 +142,12 @@ class Merge(Layer):
             raise ShapeError(f"{problem}\n{remedy}", axis=wrong[0])
 
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
-        y = outputs[0]
-        ordered = any(x.layout.feature_order is not None for x in inputs)
-        if not (
-            ordered and self.mode == "concat" and self.concat_axis % y.ndim == y.ndim - 1 and is_known(y.shape[-1])
-        ):
-            return super().output_layouts(inputs, outputs)
-        orders, start = [], 0
-        for x in inputs:
-            order = x.layout.feature_order
-            orders.append(start + (np.arange(x.node.shape[-1]) if order is None else order))
-            start += x.node.shape[-1]
-        return [Layout(feature_order=np.concatenate(orders))]
+        return [joined(inputs, outputs[0])] if self.mode == "concat" else super().output_layouts(inputs, outputs)
 
 
 def merge(tensors: Sequence[Tensor], mode: str = "sum", concat_axis: int = -1, name: str | None = None) -> Tensor:
     """Merge tensors in one call."""
-    merged: Tensor = _spelling(mode, name=name, concat_axis=concat_axis)(tensors)
+    if any(isinstance(each, Tensor) for each in (mode, concat_axis, name)):
+        raise TypeError("Give the tensors to merge as one list: [a, b].")
+    merged: Tensor = Merge(mode=mode, concat_axis=concat_axis, name=name)(tensors)  # type: ignore[call-arg]
     return merged
-
-
-def _spelling(mode: str, **settings: Any) -> Merge:
-    return Merge(mode=mode, **settings)
-
-
-def Add(name: str | None = None) -> Merge:
-    return _spelling("sum", name=name)
-
-
-def Multiply(name: str | None = None) -> Merge:
-    return _spelling("mul", name=name)
-
-
-def Average(name: str | None = None) -> Merge:
-    return _spelling("ave", name=name)
-
-
-def Maximum(name: str | None = None) -> Merge:
-    return _spelling("max", name=name)
-
-
-def Concatenate(axis: int = -1, name: str | None = None) -> Merge:
-    return _spelling("concat", name=name, concat_axis=axis)

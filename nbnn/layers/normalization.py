@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nbnn.errors import ShapeError
 from nbnn.graph.functions import rsqrt
 from nbnn.graph.movement import reshape
-from nbnn.graph.node import FLOAT, Node, full
+from nbnn.graph.node import FLOAT, Node, Operand, full
 from nbnn.graph.normalization import normalize
-from nbnn.graph.shapes import normalize_axis
+from nbnn.graph.shapes import may_equal, normalize_axis
+from nbnn.layers.arguments import integer, number
 from nbnn.layers.initializers import Initializer
 from nbnn.layers.layer import Layer
 from nbnn.layers.parameter import Kind
@@ -34,8 +36,10 @@ class BatchNormalization(Layer):
     prefix = "bn"
 
     def __post_init__(self) -> None:
-        if not (0 <= self.momentum <= 1 and self.epsilon >= 0):
-            raise ValueError(f"BatchNormalization needs 0 <= momentum <= 1 and epsilon >= 0, but got {self!r}.")
+        self.momentum = number(self, "momentum", self.momentum, 0, 1)
+        self.epsilon = number(self, "epsilon", self.epsilon, 0)
+        if self.axis is not None:
+            self.axis = integer(self, "axis", self.axis)
 
     def connect(self, inputs: Sequence[Tensor]) -> None:
         if self.axis is None and not self.calls and inputs[0].layout.channels_first:
@@ -43,6 +47,8 @@ class BatchNormalization(Layer):
 
     def build(self, x: Node) -> Node:
         axis = normalize_axis(-1 if self.axis is None else self.axis, x.ndim)
+        if axis == 0:
+            raise ShapeError("needs an axis of channels after the batch, and would use the batch itself.", axis=0)
         shape = [size if each == axis else 1 for each, size in enumerate(x.shape)]
 
         def per_channel(name: str, init: str | Initializer, kind: Kind) -> Node:
@@ -81,9 +87,21 @@ class Rescaling(Layer):
 
     family = "normalization"
 
+    def __post_init__(self) -> None:
+        for name in ("scale", "offset"):
+            given = np.asarray(getattr(self, name))
+            values = tuple(number(self, name, each) for each in given.ravel().tolist())
+            if given.size not in (1, max(given.shape, default=1)) or not values:
+                raise ValueError(f"Rescaling needs one number, or one a channel, for {name}, but got {given.shape}.")
+            setattr(self, name, values[0] if len(values) == 1 else values)
+
     def build(self, x: Node) -> Node:
-        trailing = (1,) * (x.ndim - 2) if self._arriving.channels_first else ()
-        scale, offset = (
-            np.reshape(each, (-1, *trailing)) if np.ndim(each) == 1 else each for each in (self.scale, self.offset)
-        )
-        return x.astype(FLOAT) * scale + offset
+        return x.astype(FLOAT) * self._per_channel(self.scale, x) + self._per_channel(self.offset, x)
+
+    def _per_channel(self, values: float | Sequence[float], x: Node) -> Operand:
+        if not isinstance(values, Sequence):
+            return values
+        axis = 1 if self._arriving.channels_first else x.ndim - 1
+        if not (axis and may_equal(len(values), x.shape[axis])):
+            raise ShapeError(f"has values for {len(values)} channels, which axis {axis} does not match.", axis=axis)
+        return np.reshape(values, (-1,) + (1,) * (x.ndim - axis - 1))

@@ -4,10 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from nbnn.errors import ShapeError
 from nbnn.graph import ops
-from nbnn.graph.node import Node
+from nbnn.graph.node import Node, variable
+from nbnn.graph.shapes import BATCH
+from nbnn.layers import layouts
 from nbnn.layers.layer import Layer
-from nbnn.layers.tensor import Tensor
+from nbnn.layers.tensor import Layout, Tensor
+
+_BROADCASTING = {"add", "subtract", "multiply", "divide", "power", "maximum", "minimum", "clip", "where"}
+_BROADCASTING |= {"less", "less_equal", "equal", "not_equal", "logical_and", "logical_or"}
 
 
 @dataclass(frozen=True)
@@ -22,7 +30,8 @@ class Slot:
 
 def _substitute(value: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
     if isinstance(value, list | tuple):
-        return tuple(_substitute(each, kind, replace) for each in value)
+        items = [_substitute(each, kind, replace) for each in value]
+        return items if isinstance(value, list) else tuple(items)
     if isinstance(value, dict):
         return {key: _substitute(each, kind, replace) for key, each in value.items()}
     return replace(value) if isinstance(value, kind) else value
@@ -41,14 +50,36 @@ class Op(Layer):
     def kind(self) -> str:
         return self.op
 
+    def connect(self, inputs: Sequence[Tensor]) -> None:
+        if self.op in _BROADCASTING and len({x.ndim for x in inputs if x.node.shape[:1] == (BATCH,)}) > 1:
+            raise ShapeError(
+                "needs inputs with the same number of axes, or it would match the batch with another axis.\n"
+                "Add axes of size 1, with a Reshape or as in x[:, None]."
+            )
+
     def build(self, *inputs: Node) -> Node:
         args, kwargs = _substitute((self.args, self.kwargs), Slot, lambda slot: inputs[slot.index])
         result: Node = getattr(ops, self.op)(*args, **kwargs)
         return result
 
+    def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
+        x, y = inputs[0], outputs[0]
+        if self.op in ("reshape", "squeeze", "expand_dims"):
+            return [layouts.reshaped(x, y)]
+        if self.op in ("transpose", "moveaxis"):
+            # Each size of this stand-in tells which axis it was.
+            moved = self.build(variable(range(2, x.ndim + 2)))
+            return [layouts.transposed(x, [size - 2 for size in moved.shape])]
+        if self.op == "concatenate":
+            parts = self.args[0] if self.args else self.kwargs["parts"]
+            return [layouts.joined([inputs[each.index] for each in parts if isinstance(each, Slot)], y)]
+        return super().output_layouts(inputs, outputs)
+
 
 def apply_op(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
     slots: dict[Tensor, Slot] = {}
     arguments = _substitute((args, kwargs), Tensor, lambda x: slots.setdefault(x, Slot(len(slots))))
+    # The op runs again at each trace, and must not see what the caller does to its arrays meanwhile.
+    arguments = _substitute(arguments, np.ndarray, np.copy)
     result: Tensor = Op(name, *arguments)(list(slots))
     return result

@@ -1,33 +1,15 @@
 """Layers that rearrange each row."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-import numpy as np
-
+from nbnn.errors import ShapeError
 from nbnn.graph.movement import moveaxis, reshape
 from nbnn.graph.node import Node
-from nbnn.graph.shapes import Shape, is_known
-from nbnn.layers.arguments import one_of
+from nbnn.layers.arguments import is_integer, one_of
 from nbnn.layers.layer import Layer
+from nbnn.layers.layouts import flattened, reshaped
 from nbnn.layers.spatial import DATA_FORMATS
 from nbnn.layers.tensor import Layout, Tensor
-
-
-def _flattened(channels_last: Shape) -> Layout:
-    """The layout of a map's features, or none in particular if this is no map."""
-    size = math.prod(channels_last)
-    if len(channels_last) < 3 or not is_known(size) or channels_last[-1] in (1, size):
-        return Layout()
-    return Layout(feature_order=np.arange(size).reshape(-1, channels_last[-1]).T.ravel())
-
-
-def _reshaped(x: Tensor, y: Node) -> Layout:
-    if y.shape == x.node.shape:
-        return x.layout
-    if x.layout.channels_first:
-        return Layout(channels_first=y.ndim > 2)
-    return _flattened(x.node.shape[1:]) if y.ndim == 2 else Layout()
 
 
 class Flatten(Layer):
@@ -48,8 +30,8 @@ class Flatten(Layer):
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
         shape = inputs[0].node.shape
         if self.data_format == "channels_first" and len(shape) > 2:
-            return [_flattened((*shape[2:], shape[1]))]
-        return [_reshaped(inputs[0], outputs[0])]
+            return [flattened((*shape[2:], shape[1]))]
+        return [reshaped(inputs[0], outputs[0])]
 
 
 class Reshape(Layer):
@@ -60,10 +42,15 @@ class Reshape(Layer):
     family = "shape"
 
     def __post_init__(self) -> None:
-        self.target_shape = tuple(self.target_shape)
+        sizes = tuple(self.target_shape) if isinstance(self.target_shape, Iterable) else (self.target_shape,)
+        if not all(is_integer(size) and (size > 0 or size == -1) for size in sizes) or sizes.count(-1) > 1:
+            raise ShapeError(
+                f"Reshape needs positive sizes without the batch, and at most one -1, but got {self.target_shape!r}."
+            )
+        self.target_shape = tuple(map(int, sizes))
 
     def build(self, x: Node) -> Node:
         return reshape(x, (x.shape[0], *self.target_shape))
 
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
-        return [_reshaped(inputs[0], outputs[0])]
+        return [reshaped(inputs[0], outputs[0])]

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from nbnn.errors import ShapeError
 from nbnn.graph.movement import moveaxis
-from nbnn.graph.node import Node
+from nbnn.graph.node import FLOAT, Node
 from nbnn.layers.arguments import one_of
 from nbnn.layers.layer import Layer
 from nbnn.layers.tensor import Layout, Tensor
@@ -31,9 +31,15 @@ class MapLayer(Layer):
             lengths = ("length", "height, width", "depth, height, width")[self.rank - 1]
             axes = f"channels, {lengths}" if self.data_format == "channels_first" else f"{lengths}, channels"
             raise ShapeError(f"needs a map of (batch, {axes}).\nGive the input these axes, or add a Reshape.")
+        x = x.astype(FLOAT)
         if self.data_format != "channels_first":
             return self.transform(x)
-        return moveaxis(self.transform(moveaxis(x, 1, -1)), -1, 1)
+        try:
+            return moveaxis(self.transform(moveaxis(x, 1, -1)), -1, 1)
+        except ShapeError as error:
+            if error.axis:  # It counts the axes of the moved map.
+                error.axis = error.axis % (x.ndim - 1) + 1
+            raise
 
     def transform(self, x: Node) -> Node:
         raise NotImplementedError

@@ -37,4 +37,7 @@ def tracing(trace: Trace) -> Iterator[Trace]:
 
 
 def current_trace() -> Trace:
-    return _current.get()
+    trace = _current.get(None)
+    if trace is None:
+        raise RuntimeError("A layer can use self.param, self.update and self.training only inside its build method.")
+    return trace

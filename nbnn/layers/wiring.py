@@ -55,9 +55,11 @@ class Wiring:
                 continue
             name, holder = layer.given_name, holders[layer]
             if name is None:
+                # Or the first relu6 and the sixty-first relu would have one name.
+                stem = f"{layer.kind}_" if layer.kind[-1].isdigit() else layer.kind
                 while name is None or name in given:
-                    counts[layer.kind] += 1
-                    name = f"{layer.kind}{counts[layer.kind]}"
+                    counts[stem] += 1
+                    name = f"{stem}{counts[stem]}"
             elif given[name] > 1 and holder is not None:
                 name = f"{names[holder]}_{name}"
             names[layer] = name
