@@ -6,6 +6,12 @@ from typing import Any
 class Displayable:
     """Shows itself as a view in a notebook, and as its `repr` in a terminal."""
 
+    def _ipython_display_(self) -> None:
+        # A notebook asks this first. A view must publish itself, or it could not replace its still later.
+        from nbnn import views
+
+        views.show(self)
+
     def _repr_mimebundle_(self, **_: Any) -> Any:
         from nbnn import views
 

@@ -1,0 +1,63 @@
+"""Shows layers, tensors, models, runs and forms. The rest of nbnn reaches it only through `nbnn.display`."""
+
+from functools import cache
+from typing import Any
+
+import graphviz
+import IPython
+
+from nbnn.api.run import Run
+from nbnn.layers.layer import Layer
+from nbnn.layers.tensor import Tensor
+from nbnn.views.graph.diagram import diagram_of
+from nbnn.views.graph.dot import to_digraph
+from nbnn.views.graph.view import GraphView, graph_still
+from nbnn.views.outputs import Outputs
+from nbnn.views.run.still import run_still
+from nbnn.views.run.view import RunView
+from nbnn.views.still import MimeBundle, Still
+from nbnn.views.trainer.form import TrainerForm
+from nbnn.views.trainer.view import TrainerView
+from nbnn.views.view import View
+
+__all__ = ["TrainerForm", "mimebundle", "show", "to_graphviz"]
+
+
+def show(subject: Any) -> None:
+    """Put a live view into the running cell. A shell without a kernel gets the still."""
+    shell = _shell()
+    if hasattr(shell, "kernel"):
+        _outputs(shell).show(_view_of(subject))
+    else:
+        shell.display_pub.publish(*mimebundle(subject))
+
+
+def mimebundle(subject: Any) -> MimeBundle:
+    """The still, for hosts that ask an object for its formats."""
+    shell = _shell()
+    if shell is not None and shell.display_formatter.active_types == ["text/plain"]:
+        return Still(repr(subject)).mimebundle()
+    return _still_of(subject).mimebundle()
+
+
+def to_graphviz(subject: Layer | Tensor) -> graphviz.Digraph:
+    return to_digraph(diagram_of(subject))
+
+
+def _view_of(subject: Any) -> View:
+    if isinstance(subject, Run):
+        return RunView(subject)
+    return TrainerView(subject) if isinstance(subject, TrainerForm) else GraphView(subject)
+
+
+def _still_of(subject: Any) -> Still:
+    if isinstance(subject, Run):
+        return run_still(subject)
+    return subject.still() if isinstance(subject, TrainerForm) else graph_still(subject)
+
+
+def _shell() -> Any:
+    return IPython.get_ipython()
+
+
+_outputs = cache(Outputs)

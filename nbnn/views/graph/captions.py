@@ -1,0 +1,68 @@
+"""What a layer's box says about it, and in which colour."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nbnn.layers.layer import InputLayer, Layer
+from nbnn.layers.merging import Merge
+from nbnn.layers.network import Network
+from nbnn.views.wording import counted
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+
+# The palette of Okabe and Ito, and two of Paul Tol's colours. Each box also names its class, so colour is only an aid.
+_COLOURS = {
+    "convolution": "#0072b2",
+    "dense": "#009e73",
+    "pooling": "#56b4e9",
+    "merge": "#d55e00",
+    "activation": "#e69f00",
+    "normalization": "#cc79a7",
+    "regularization": "#999933",
+    "model": "#7e62c9",
+}
+_PLAIN = "#858d98"
+
+_MERGE_SIGNS = {"sum": "+", "mul": TIMES, "concat": "a|b", "ave": "avg", "cos": "cos", "dot": "a·b", "max": "max"}
+_WINDOWS = ("kernel_size", "pool_size")
+_MOST_SETTINGS = 4
+
+
+def colour(family: str) -> str:
+    return _COLOURS.get(family, _PLAIN)
+
+
+def merge_sign(layer: Layer) -> str | None:
+    return _MERGE_SIGNS[layer.mode] if isinstance(layer, Merge) else None
+
+
+def caption(layer: Layer) -> str:
+    """Its class and the settings that matter, such as `Conv2D 16 · 3x3 · same · relu`."""
+    if isinstance(layer, InputLayer):
+        return f"Input {layer.dtype}"
+    if isinstance(layer, Network):
+        return f"{type(layer).__name__} of {counted(sum(not each.is_input for each in layer.layers), 'layer')}"
+    if isinstance(layer, Merge):
+        return f"Merge {layer.mode}" + (f" · axis {layer.concat_axis}" if layer.mode == "concat" else "")
+    if layer.family == "op":
+        return f"ops.{layer.kind}"
+    settings = [_setting(name, value, layer) for name, value in layer.settings.items()]
+    return f"{type(layer).__name__} {' · '.join([each for each in settings if each][:_MOST_SETTINGS])}".strip()
+
+
+def _setting(name: str, value: Any, layer: Layer) -> str | None:
+    """None for what goes without saying."""
+    if name in _WINDOWS and isinstance(value, Sequence):
+        return TIMES.join(map(str, value))
+    if name.endswith("initializer"):
+        return None
+    if callable(value):
+        return str(getattr(value, "__name__", type(value).__name__))
+    if not isinstance(value, str | int | float | tuple):
+        return None
+    required = not hasattr(type(layer), name)
+    implied = (getattr(type(layer), name, None), "channels_last", getattr(layer, "pool_size", None))
+    if not required and any(type(each) is type(value) and each == value for each in implied):
+        return None
+    text = f"{value:.4g}" if isinstance(value, float) else str(value)
+    return text if required or isinstance(value, str) else f"{name}={text}"

@@ -1,0 +1,83 @@
+"""The few kinds of mark that a picture is made of. Their roles become CSS classes, by which a theme recolours them."""
+
+import unicodedata
+from dataclasses import dataclass
+from typing import Literal
+
+from nbnn.views.graph.layout import Frame, Point, Size
+
+Role = Literal["paper", "ink", "faint", "line", "accent", "on-accent"]
+
+LIGHT_THEME: dict[Role, str] = {
+    "paper": "#ffffff",
+    "ink": "#1f2328",
+    "faint": "#59636e",
+    "line": "#9aa3ad",
+    "on-accent": "#ffffff",
+}
+
+
+@dataclass(frozen=True)
+class Rectangle:
+    frame: Frame
+    radius: float
+    fill: Role
+    opacity: float = 1
+    outline: Role | None = None
+    thickness: float = 1
+    dashed: bool = False
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    at: Point
+    """On the baseline."""
+    size: float
+    role: Role
+    anchor: Literal["start", "middle", "end"] = "start"
+    bold: bool = False
+
+
+@dataclass(frozen=True)
+class Curve:
+    points: list[Point]
+
+
+@dataclass(frozen=True)
+class Arrowhead:
+    points: list[Point]
+
+
+Mark = Rectangle | Text | Curve | Arrowhead
+
+
+@dataclass(frozen=True)
+class Group:
+    kind: Literal["wires", "shape", "layer"]
+    marks: list[Mark]
+    accent: str = LIGHT_THEME["line"]
+    tooltip: str = ""
+
+    def colour(self, role: Role) -> str:
+        return LIGHT_THEME.get(role, self.accent)
+
+
+@dataclass(frozen=True)
+class Picture:
+    size: Size
+    description: str
+    groups: list[Group]
+
+
+def text_width(text: str, size: float) -> float:
+    """An estimate for Helvetica and its kin, on the wide side. The true font is known only to the browser."""
+    return size * sum(map(_character_width, text))
+
+
+def _character_width(character: str) -> float:
+    if character in " ,.:;·()|!'ijlftI":
+        return 0.32
+    if character in "mwMW@%" or unicodedata.east_asian_width(character) in "WF":
+        return 1.0
+    return 0.72 if character.isupper() else 0.58

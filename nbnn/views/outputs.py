@@ -1,0 +1,73 @@
+"""The views that a kernel has put into cells: keeps their stills current, and closes those that are gone."""
+
+import threading
+import uuid
+from typing import Any
+
+from nbnn.views.still import MimeBundle
+from nbnn.views.view import View
+
+MOST_LIVE_VIEWS = 100
+WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
+
+
+def live_bundle(view: View) -> MimeBundle:
+    """The widget, and its still for hosts that cannot show widgets."""
+    data, metadata = view.still().mimebundle()
+    widget_data, widget_metadata = view._repr_mimebundle_() or ({}, {})
+    return widget_data | data, widget_metadata | metadata
+
+
+class Output:
+    """One view in one cell."""
+
+    def __init__(self, shell: Any, view: View) -> None:
+        self.view = view
+        self.cell_id = shell.get_parent().get("metadata", {}).get("cellId")
+        self._shell = shell
+        self._display_id = uuid.uuid4().hex
+        self._lock = threading.Lock()
+        self._edition = view.edition()
+        self._publish(live_bundle(view), update=False)
+        view.still_changed.connect(self.refresh)
+
+    def refresh(self) -> None:
+        with self._lock:
+            if self.view.comm is not None and (edition := self.view.edition()) != self._edition:
+                self._edition = edition
+                self._publish(live_bundle(self.view), update=True)
+
+    def close(self, *, leave_still: bool) -> None:
+        with self._lock:
+            if leave_still:
+                self._publish(self.view.still().mimebundle(), update=True)
+            self.view.close()
+
+    def _publish(self, bundle: MimeBundle, *, update: bool) -> None:
+        self._shell.display_pub.publish(*bundle, transient={"display_id": self._display_id}, update=update)
+
+
+class Outputs:
+    """ipywidgets keeps every widget until it is closed, and a view keeps its model, and a run its data."""
+
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._open: list[Output] = []
+        shell.events.register("pre_run_cell", self._close_those_in_cell)
+        # Under nbconvert the kernel may end with the cell, before a background thread has sent the last still.
+        shell.events.register("post_execute", self._refresh)
+
+    def show(self, view: View) -> None:
+        self._open.append(Output(self._shell, view))
+        # Deleted cells, and hosts that do not say which cell runs, are caught by this bound.
+        if len(self._open) > MOST_LIVE_VIEWS:
+            self._open.pop(0).close(leave_still=True)
+
+    def _close_those_in_cell(self, info: Any) -> None:
+        for output in [each for each in self._open if info.cell_id and each.cell_id == info.cell_id]:
+            self._open.remove(output)
+            output.close(leave_still=False)
+
+    def _refresh(self) -> None:
+        for output in tuple(self._open):
+            output.refresh()

@@ -1,0 +1,1 @@
+"""The view of a run: its status, its curves and its controls."""

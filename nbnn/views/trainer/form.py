@@ -1,0 +1,94 @@
+"""The form itself, apart from its widget: from what was typed to a call of `fit`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nbnn.api.model import Model
+from nbnn.api.run import Run
+from nbnn.display import Displayable
+from nbnn.events import Signal
+from nbnn.training import losses, optimizers
+from nbnn.views.messages import FormChoices, FormFields
+from nbnn.views.run.still import run_still
+from nbnn.views.still import Still
+from nbnn.views.wording import variable_name
+
+Number = TypeVar("Number", int, float)
+
+
+class TrainerForm(Displayable):
+    """What `model.trainer(x, y)` returns. After Start, `run` is the latest run and `code` the call that began it."""
+
+    def __init__(self, model: Model, x: Any, y: Any) -> None:
+        self.model, self._x, self._y = model, x, y
+        self.run: Run | None = None
+        self.code = ""
+        self.started = Signal()
+        rates = {name: kind().learning_rate for name, kind in optimizers.BY_NAME.items()}
+        self.choices = FormChoices(title=f"Train {model.name}", losses=list(losses.NAMES), optimizers=rates)
+        self.fields = FormFields(
+            loss=_likely_loss(model, y),
+            optimizer="adam",
+            learning_rate=str(rates["adam"]),
+            batch_size="32",
+            epochs="10",
+            validation_split="0.1",
+        )
+
+    def start(self, fields: FormFields) -> Run:
+        rate = _parsed(fields["learning_rate"], float, "The learning rate must be a number")
+        optimizer = type(optimizers.get(fields["optimizer"]))(rate)
+        numbers: dict[str, Any] = {
+            "batch_size": _parsed(fields["batch_size"], int, "The batch size must be a whole number"),
+            "epochs": _parsed(fields["epochs"], int, "Epochs must be a whole number"),
+            "validation_split": _parsed(
+                fields["validation_split"] or "0", float, "The validation share must be a number"
+            ),
+        }
+        self.run = self.model.fit(self._x, self._y, loss=fields["loss"], optimizer=optimizer, **numbers)
+        arguments = [
+            variable_name(self._x, "x"),
+            variable_name(self._y, "y"),
+            f'loss="{fields["loss"]}"',
+            f"optimizer=nbnn.optimizers.{type(optimizer).__name__}({rate})",
+            *(f"{name}={value}" for name, value in numbers.items()),
+        ]
+        self.fields, self.code = fields, f"run = {variable_name(self.model, 'model')}.fit({', '.join(arguments)})"
+        self.started.emit()
+        return self.run
+
+    def still(self) -> Still:
+        return Still(repr(self)) if self.run is None else run_still(self.run)
+
+    def __repr__(self) -> str:
+        return f'<Form that trains "{self.model.name}". It needs a live notebook; elsewhere, call fit.>'
+
+
+def _parsed(text: str, kind: Callable[[str], Number], requirement: str) -> Number:
+    try:
+        return kind(text)
+    except ValueError:
+        raise ValueError(f"{requirement}, but got {text!r}.") from None
+
+
+def _likely_loss(model: Model, y: Any) -> str:
+    """Only the form's first choice. `fit` checks whether the loss suits the targets."""
+    if len(model.outputs) != 1 or not hasattr(y, "__len__"):
+        return "mse"
+    try:
+        sample = np.asarray(y[:1000])
+    except (TypeError, ValueError, KeyError):
+        return "mse"
+    shape = model.outputs[0].shape
+    width = shape[-1] if len(shape) > 1 else 1
+    is_text = sample.dtype.kind in "USO"
+    is_binary = not is_text and np.isin(sample, (0, 1)).all()
+    if width == 1:
+        return "binary_cross_entropy" if is_text or is_binary else "mse"
+    if sample.ndim < len(shape) or sample.shape[-1] == 1:
+        return "cross_entropy"
+    if is_binary:
+        return "cross_entropy" if (sample.sum(axis=-1) == 1).all() else "binary_cross_entropy"
+    return "mse"

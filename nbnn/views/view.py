@@ -1,0 +1,71 @@
+"""The base of the widgets: their front-end bundle, their still, and the requests from their buttons."""
+
+from collections.abc import Hashable
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar
+
+import anywidget
+import traitlets
+
+from nbnn.errors import NbnnError
+from nbnn.events import Signal
+from nbnn.views.messages import Command, Done, Failed, Outcome, Reply, Request
+from nbnn.views.still import Still
+
+DONE = Done(kind="done", message="")
+
+_STATIC = Path(__file__).parent / "static"
+
+
+class View(anywidget.AnyWidget):
+    bundle: ClassVar[str]
+    """The name of its entry point in extension/src/widgets."""
+
+    _esm = traitlets.Unicode().tag(sync=True)
+    _css = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, **state: Any) -> None:
+        self.still_changed = Signal()
+        super().__init__(_esm=_read_static(f"{self.bundle}.js"), _css=_read_static(f"{self.bundle}.css"), **state)
+        self.on_msg(self._answer)
+
+    def still(self) -> Still:
+        """What the notebook keeps, for readers without a kernel."""
+        raise NotImplementedError
+
+    def edition(self) -> Hashable:
+        """Differs whenever the notebook should get a new still. It is asked after every cell, so it is cheap."""
+        raise NotImplementedError
+
+    def perform(self, command: Command) -> Outcome:
+        raise ValueError(f"This view cannot {command['kind']}.")
+
+    def _answer(self, _widget: object, request: Request, _buffers: object) -> None:
+        try:
+            outcome = self.perform(request["command"])
+        except Exception as error:
+            # Raised here, it would go to a log that nobody reads.
+            outcome = Failed(kind="failed", message=describe(error))
+        self.send(Reply(kind="reply", ticket=request["ticket"], outcome=outcome))
+
+    def close(self) -> None:
+        if self.comm is not None:
+            # Every widget has a second one for its layout, which ipywidgets would keep for ever.
+            self.layout.close()
+        super().close()
+
+
+def describe(error: BaseException) -> str:
+    """nbnn's own errors explain themselves. Others need their type."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return str(error) if isinstance(error, NbnnError | ValueError) else f"{type(error).__name__}: {error}"
+
+
+@cache
+def _read_static(name: str) -> str:
+    try:
+        return (_STATIC / name).read_text(encoding="utf-8")
+    except FileNotFoundError:
+        raise NbnnError("The views are not built. In extension/, run `npm install && npm run build`.") from None
