@@ -1,0 +1,105 @@
+"""Plays tapes. Programs that run often are recorded as CUDA graphs, each of which holds many runs."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from nbnn.backends.cuda.gpu import Gpu
+from nbnn.backends.cuda.source import Routine
+from nbnn.backends.device import Executable, StopFlag
+
+# Beside a busy cell each CUDA call waits about 5 ms for the GIL, so work is queued in helpings that last longer.
+# Two are in the queue at a time, and a stop has to wait for them.
+_HELPING_SECONDS = 0.02
+_MOST_NODES = 4096
+# Recording a run costs as much as launching it, so a graph holds at most this share of the runs made so far.
+_RUNS_PER_RECORDED_RUN = 4
+_CAPTURE_ATTEMPTS = 3
+_PLAIN_RUNS_AFTER_FAILURE = 1000
+
+# Guesses for a middling card. They size the helpings, and have no bearing on results.
+_LAUNCH_SECONDS = 2e-6
+_TILED_TERM_SECONDS = 2.5e-13
+_ACCESS_SECONDS = 5e-12
+
+
+class Launch(NamedTuple):
+    routine: Routine
+    function: Any
+    arrays: tuple[Any, ...]
+
+    def guess_seconds(self) -> float:
+        kernel = self.routine.kernel
+        each = _TILED_TERM_SECONDS if self.routine.form == "product" else _ACCESS_SECONDS * len(kernel.storages)
+        return _LAUNCH_SECONDS + each * math.prod(kernel.extents)
+
+
+class CudaExecutable(Executable):
+    """Its launches keep alive the functions and the memory that its graphs point to."""
+
+    def __init__(self, gpu: Gpu, launches: Sequence[Launch]) -> None:
+        self._gpu, self._launches = gpu, launches
+        self.seconds = max(_LAUNCH_SECONDS, sum(launch.guess_seconds() for launch in launches))
+        self._longest = max(1, min(int(_HELPING_SECONDS / self.seconds), _MOST_NODES // max(1, len(launches))))
+        self._graphs: dict[int, Any] = {}
+        self._runs = 0
+        self._next_capture = 0
+
+    def queue(self, stream: Any, wanted: int, stop: StopFlag) -> int:
+        """Queue some of the wanted runs, and return how many. That is 0 only if `stop` was set meanwhile."""
+        most = min(wanted, self._longest, self._runs // _RUNS_PER_RECORDED_RUN)
+        # Powers of two make up any count from few graphs.
+        length = (1 << most.bit_length()) // 2
+        if length and length not in self._graphs and self._runs >= self._next_capture:
+            self._record(stream, length, stop)
+            if stop.is_set():
+                return 0
+        runs = max((each for each in self._graphs if each <= wanted), default=1)
+        if runs in self._graphs:
+            self._graphs[runs].launch(stream)
+        else:
+            self._launch()
+        self._runs += runs
+        return runs
+
+    def _launch(self) -> None:
+        for routine, function, arrays in self._launches:
+            function(routine.grid, (routine.threads,), arrays)
+
+    def _record(self, stream: Any, runs: int, stop: StopFlag) -> None:
+        """Any thread that synchronizes the whole device breaks a capture. Nothing has run then, so nothing is lost."""
+        for _ in range(_CAPTURE_ATTEMPTS):
+            try:
+                stream.begin_capture()
+                try:
+                    for _ in range(runs):
+                        if stop.is_set():
+                            return
+                        self._launch()
+                finally:
+                    graph = stream.end_capture()
+            except self._gpu.cuda_errors:
+                continue
+            self._graphs[runs] = graph
+            return
+        self._next_capture = self._runs + _PLAIN_RUNS_AFTER_FAILURE
+
+
+def play(gpu: Gpu, tape: Sequence[tuple[CudaExecutable, int]], stop: StopFlag) -> int:
+    """All that is queued is also waited for, so the count is exact."""
+    done, queued_seconds, earlier_helping = 0, 0.0, None
+    with gpu.for_launches() as stream:
+        for executable, repeats in tape:
+            goal = done + repeats
+            while done < goal:
+                if queued_seconds >= _HELPING_SECONDS:
+                    helping = stream.record(gpu.cupy.cuda.Event(block=True, disable_timing=True))
+                    if earlier_helping is not None:
+                        earlier_helping.synchronize()
+                    queued_seconds, earlier_helping = 0.0, helping
+                if stop.is_set():
+                    return done
+                runs = executable.queue(stream, goal - done, stop)
+                done += runs
+                queued_seconds += runs * executable.seconds
+    return done

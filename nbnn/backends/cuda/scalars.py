@@ -1,0 +1,77 @@
+"""Types, numbers and the scalar functions of `Map`, in CUDA C."""
+
+import numpy as np
+
+from nbnn.graph.node import BOOL, BYTE, FLOAT, INT, DType
+
+TYPES = {FLOAT: "float", INT: "int", BOOL: "bool", BYTE: "unsigned char"}
+
+# Left to itself the compiler fuses a product and a sum in one kernel and not in the next. A value that is computed
+# twice, such as an element that is compared with the maximum, must have the same bits both times.
+OPTIONS = ("--std=c++17", "--fmad=false")
+
+_FUNCTIONS = {
+    "add": "{0} + {1}",
+    "subtract": "{0} - {1}",
+    "multiply": "{0} * {1}",
+    "divide": "{0} / {1}",
+    "negative": "-{0}",
+    "abs": "fabsf({0})",
+    # fmaxf and fminf would drop a NaN.
+    "maximum": "{0} > {1} || {0} != {0} ? {0} : {1}",
+    "minimum": "{0} < {1} || {0} != {0} ? {0} : {1}",
+    "less": "{0} < {1}",
+    "less_equal": "{0} <= {1}",
+    "equal": "{0} == {1}",
+    "not_equal": "{0} != {1}",
+    "exp": "expf({0})",
+    "log": "logf({0})",
+    "sqrt": "sqrtf({0})",
+    "tanh": "tanhf({0})",
+    "erf": "erff({0})",
+    "floor": "floorf({0})",
+    "and": "{0} && {1}",
+    "or": "{0} || {1}",
+    "where": "{0} ? {1} : {2}",
+}
+
+# Only unsigned arithmetic is sure to wrap.
+_INT_FUNCTIONS = _FUNCTIONS | {
+    "add": "(int)((unsigned){0} + (unsigned){1})",
+    "subtract": "(int)((unsigned){0} - (unsigned){1})",
+    "multiply": "(int)((unsigned){0} * (unsigned){1})",
+    "negative": "(int)(0u - (unsigned){0})",
+    "abs": "{0} < 0 ? (int)(0u - (unsigned){0}) : {0}",
+    "maximum": "{0} > {1} ? {0} : {1}",
+    "minimum": "{0} < {1} ? {0} : {1}",
+    "xor": "{0} ^ {1}",
+    "shift_right": "(unsigned){1} < 32u ? (int)((unsigned){0} >> {1}) : 0",
+    "remainder": "{1} > 0 ? {0} % {1} : 0",
+}
+
+_SATURATE = "{0} != {0} ? 0 : {0} >= 2147483648.f ? 2147483647 : {0} <= -2147483648.f ? -2147483647 - 1 : (int){0}"
+
+
+def call(function: str, dtype: DType, *names: str) -> str:
+    """A scalar function of variables of that type."""
+    return (_INT_FUNCTIONS if dtype == INT else _FUNCTIONS)[function].format(*names)
+
+
+def convert(name: str, source: DType, target: DType) -> str:
+    return _SATURATE.format(name) if (source, target) == (FLOAT, INT) else f"({TYPES[target]}){name}"
+
+
+def literal(number: float, dtype: DType) -> str:
+    if dtype != FLOAT:
+        return "-2147483647 - 1" if number == -(2**31) else str(int(number))
+    with np.errstate(over="ignore"):
+        value = np.float32(number)
+    if value == 0 or np.finfo(FLOAT).tiny <= abs(value) < np.inf:
+        return f"{value:.8e}f"
+    return f"__int_as_float({value.view(INT)})"
+
+
+def identity(function: str, dtype: DType) -> str:
+    """What a fold starts from."""
+    lowest, highest = (-np.inf, np.inf) if dtype == FLOAT else (-(2**31), 2**31 - 1)
+    return literal({"add": 0, "maximum": lowest, "minimum": highest}[function], dtype)

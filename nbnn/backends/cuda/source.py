@@ -1,0 +1,170 @@
+"""Writes one CUDA function: what all forms of kernel share. Only numbers and fixed words enter the text."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+from nbnn.backends.cuda import scalars
+from nbnn.compiler.kernel import Access, Instruction, Kernel
+from nbnn.graph.shapes import ceil_div
+
+WARP = 32
+BLOCK = 256
+# Counters run a little past their ends, so 32 bits are given up well before they are full.
+_NARROW_LIMIT = 2**30
+
+# Each C variable counts through some of the kernel's axes, in C order.
+Counters = Mapping[str, Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A CUDA function and the size of its launch. Its arguments are `kernel.storages`."""
+
+    kernel: Kernel
+    form: str
+    text: str
+    """The parameters and the body."""
+    grid: tuple[int, int]
+    threads: int
+
+    @cached_property
+    def name(self) -> str:
+        """Equal for equal code."""
+        return f"{self.form}_{hashlib.sha256(self.text.encode()).hexdigest()[:20]}"
+
+    @property
+    def source(self) -> str:
+        return f'extern "C" __global__ void __launch_bounds__({self.threads}) {self.name}{self.text}'
+
+
+def power_of_two_from(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
+def threads_for(size: int) -> int:
+    """A block of whole warps, no larger than the work."""
+    return min(BLOCK, max(WARP, power_of_two_from(size)))
+
+
+def is_nearer(strides: Sequence[int], axes: Sequence[int], others: Sequence[int]) -> bool:
+    """Whether a step along the last of `axes` is shorter in memory than one along the last of `others`."""
+    mine, theirs = (abs(strides[each[-1]]) or math.inf if each else math.inf for each in (axes, others))
+    return mine < theirs
+
+
+def _reach(kernel: Kernel) -> int:
+    """No counter or address is larger."""
+    sizes = [math.prod(kernel.outer), math.prod(kernel.inner), *(storage.size for storage in kernel.storages)]
+    for _, offset, strides in (each.access for each in kernel.body if each.access):
+        sizes.append(abs(offset) + sum(abs(step) * (n - 1) for step, n in zip(strides, kernel.extents, strict=True)))
+    return max(sizes)
+
+
+class Writer:
+    """With several `parts`, each row of the grid folds one stretch of the terms and writes one row of results."""
+
+    def __init__(self, kernel: Kernel, parts: int = 1) -> None:
+        self.kernel, self.parts = kernel, parts
+        self.points, self.terms = math.prod(kernel.outer), math.prod(kernel.inner)
+        self.outer_axes = range(len(kernel.outer))
+        self.inner_axes = range(len(kernel.outer), len(kernel.extents))
+        self._lines: list[str] = []
+        self._depth = 1
+        integer = "int" if _reach(kernel) < _NARROW_LIMIT else "long long"
+        # Counters are unsigned, since they are divided. Addresses are signed, since strides can be negative.
+        self._offset_type = integer
+        self.count = f"unsigned {integer}"
+
+    def line(self, text: str) -> None:
+        self._lines.append("  " * self._depth + text)
+
+    def counter(self, name: str, value: str) -> None:
+        self.line(f"const {self.count} {name} = {value};")
+
+    @contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        self.line(head + " {")
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line("}")
+
+    @contextmanager
+    def unrolled(self, name: str, turns: int) -> Iterator[None]:
+        """A loop that the compiler writes out, so that the arrays it indexes stay in registers."""
+        self.line("#pragma unroll")
+        with self.block(f"for (unsigned {name} = 0; {name} < {turns}; {name}++)"):
+            yield
+
+    def stretch(self, multiple: int) -> None:
+        """Define `first` and `end`, the terms that this block folds."""
+        if self.parts == 1:
+            self.counter("first", f"0, end = {self.terms}")
+            return
+        length = ceil_div(self.terms, self.parts * multiple) * multiple
+        self.counter("first", f"({self.count})blockIdx.y * {length}")
+        self.counter("end", f"first + {length} < {self.terms} ? first + {length} : {self.terms}")
+
+    def address(self, access: Access, counters: Counters) -> str:
+        terms = [term for name, axes in counters.items() for term in self._steps(access, name, axes)]
+        return " + ".join(terms + [str(access.offset)] * bool(access.offset or not terms))
+
+    def _steps(self, access: Access, counter: str, axes: Sequence[int]) -> Iterator[str]:
+        """Axes that the access runs through evenly are taken as one, so a dense access needs no division."""
+        runs: list[tuple[int, int]] = []
+        for axis in axes:
+            extent, stride = self.kernel.extents[axis], access.strides[axis]
+            joins = runs and runs[-1][1] == stride * extent
+            runs.append((extent * runs.pop()[0] if joins else extent, stride))
+        for place, (extent, stride) in enumerate(runs):
+            period = math.prod(size for size, _ in runs[place + 1 :])
+            turn = counter + f" / {period}" * (period > 1) + f" % {extent}" * (place > 0)
+            if stride:
+                yield f"({self._offset_type})({turn})" + f" * {stride}" * (stride != 1)
+
+    def element(self, instruction: Instruction, counters: Counters) -> str:
+        """The element that a load or a write touches."""
+        access = instruction.access
+        assert access is not None and access.storage is not None
+        address = self.address(access, counters)
+        if instruction.row is not None:
+            address += f" + ({self._offset_type})v{instruction.row} * {instruction.number}"
+        if instruction.writes and self.parts > 1:
+            address += f" + ({self._offset_type})blockIdx.y * {self.points}"
+        return f"s{self.kernel.storages.index(access.storage)}[{address}]"
+
+    def compute(self, places: Iterable[int], counters: Counters, total: str = "total{}") -> None:
+        """Put the value of place n in `vn`. A fold's is read from `total`, formatted with its place."""
+        for place in places:
+            each = self.kernel.body[place]
+            if each.op == "store":
+                self.line(f"{self.element(each, counters)} = v{each.args[0]};")
+            elif each.op == "accumulate":
+                self.line(f"{self.element(each, counters)} += v{each.args[0]};")
+            else:
+                value = total.format(place) if each.op == "fold" else self._value(each, counters)
+                self.line(f"{scalars.TYPES[each.dtype]} v{place} = {value};")
+
+    def _value(self, instruction: Instruction, counters: Counters) -> str:
+        op, dtype, args, access, number = instruction
+        if op == "literal":
+            return scalars.literal(float(number), dtype)
+        if op == "load":
+            return self.element(instruction, counters)
+        if access is not None:
+            return f"(int)({self.address(access, counters)})"
+        if op == "cast":
+            return scalars.convert(f"v{args[0]}", self.kernel.body[args[0]].dtype, dtype)
+        return scalars.call(op, dtype, *(f"v{arg}" for arg in args))
+
+    def finish(self, form: str, blocks: int, threads: int) -> Routine:
+        parameters = ", ".join(
+            f"{'const ' * (each not in self.kernel.written_storages)}{scalars.TYPES[each.dtype]}* __restrict__ s{place}"
+            for place, each in enumerate(self.kernel.storages)
+        )
+        text = "\n".join([f"({parameters}) {{", *self._lines, "}\n"])
+        return Routine(self.kernel, form, text, (blocks, self.parts), threads)

@@ -1,0 +1,121 @@
+"""Compiles CUDA source twice: with NVRTC, to prove that it is CUDA, and with g++, to run it on the CPU."""
+
+import ctypes
+import getpass
+import hashlib
+import importlib.util
+import re
+import shutil
+import subprocess
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from tests.support import need
+
+HERE = Path(__file__).parent
+_KERNEL = re.compile(r"__launch_bounds__\((\d+)\) (\w+)\((.*?)\) \{\n(.*?)^\}", re.DOTALL | re.MULTILINE)
+_POINTER = re.compile(r"((?:const )?(float|int|bool|unsigned char))\* __restrict__")
+_DTYPES = {"float": np.float32, "int": np.int32, "bool": np.bool_, "unsigned char": np.uint8}
+_GXX = ["g++", "-std=c++17", "-shared", "-fPIC", "-pipe", "-ffp-contract=off", "-fno-exceptions", f"-I{HERE}"]
+# The shim keeps its state in globals.
+_ONE_GRID_AT_A_TIME = threading.Lock()
+
+
+def need_tools():
+    need(shutil.which("g++"), "g++ is not installed")
+    need(importlib.util.find_spec("cupy"), "CuPy is not installed")
+    need(_nvrtc_version(), "NVRTC is not installed")
+
+
+@cache
+def _nvrtc_version():
+    from cupy.cuda import nvrtc
+
+    try:
+        return nvrtc.getVersion()
+    except (RuntimeError, OSError):
+        return None
+
+
+def nvrtc_log(source, options, architecture="sm_75"):
+    """What NVRTC says as it compiles down to machine code: errors, warnings, or nothing."""
+    from cupy.cuda import nvrtc
+
+    program = nvrtc.createProgram(source, "kernels.cu", [], [])
+    try:
+        # CuPy adds -ftz to whatever it compiles.
+        nvrtc.compileProgram(program, [*options, "-ftz=true", f"-arch={architecture}"])
+        return nvrtc.getProgramLog(program).strip()
+    except nvrtc.NVRTCError as error:
+        return f"{error}\n{nvrtc.getProgramLog(program)}"
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+@cache
+def _cache_folder():
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(HERE.glob("shim.*")))).hexdigest()[:12]
+    folder = Path(tempfile.gettempdir()) / f"nbnn-shim-{getpass.getuser()}-{digest}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+def _library(text, flags, key=None, check=lambda: None):
+    """A library enters the cache only once `check` has passed."""
+    path = _cache_folder() / (hashlib.sha256(repr((text, key)).encode()).hexdigest()[:32] + ".so")
+    if not path.exists():
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder, ThreadPoolExecutor(1) as pool:
+            draft = Path(folder) / path.name
+            command = [*_GXX, *flags, "-x", "c++", "-", "-o", draft]
+            building = pool.submit(subprocess.run, command, input=text, text=True, capture_output=True)
+            check()
+            assert building.result().returncode == 0, building.result().stderr
+            draft.replace(path)
+    return path
+
+
+@cache
+def _runtime():
+    """Loaded globally, as is libm, for the kernels to find their functions in."""
+    path = _library((HERE / "shim.cpp").read_text(), ["-O1", "-Wl,--no-as-needed", "-lm"])
+    launch = ctypes.CDLL(path, ctypes.RTLD_GLOBAL).shim_launch
+    launch.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint, ctypes.c_uint, ctypes.c_bool]
+    launch.restype = ctypes.c_char_p
+    return launch
+
+
+class Function:
+    def __init__(self, library, threads, name, parameters, body):
+        self.name, self.most_threads = name, int(threads)
+        self.dtypes = [np.dtype(_DTYPES[kind]) for _, kind in _POINTER.findall(parameters)]
+        self._cooperates = "__syncthreads" in body or "__shfl" in body
+        self._entry = getattr(library, f"enter_{name}")
+
+    def run(self, grid, threads, arrays):
+        table = np.array([(array.ctypes.data, array.size) for array in arrays], np.int64)
+        with _ONE_GRID_AT_A_TIME:
+            fault = _runtime()(self._entry, table.ctypes.data, *grid, threads, self._cooperates)
+        assert fault is None, f"{self.name} has {fault.decode()}"
+
+
+def build(source, options):
+    """The functions of a module, by name."""
+
+    def check():
+        log = nvrtc_log(source, options)
+        assert not log, log
+
+    kernels = _KERNEL.findall(source)
+    lines = ['#include "shim.h"', _POINTER.sub(r"Checked<\1>", source)]
+    for _, name, parameters, _ in kernels:
+        arguments = ", ".join(f"{{given[{place}]}}" for place in range(parameters.count("*")))
+        lines.append(f'extern "C" void enter_{name}(const Argument* given) {{ {name}({arguments}); }}')
+    _runtime()
+    flags = ["-O0", "-fsanitize=bounds", "-nostdlib"]
+    library = ctypes.CDLL(_library("\n".join(lines), flags, (options, _nvrtc_version()), check))
+    return {kernel[1]: Function(library, *kernel) for kernel in kernels}
