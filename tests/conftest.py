@@ -1,8 +1,9 @@
 import pytest
 
 from nbnn.backends.selection import choose
+from tests.support import avx2_device
 
 
-@pytest.fixture(scope="session", params=["reference"])
+@pytest.fixture(scope="session", params=["reference", "cpu", "avx2"])
 def device(request):
-    return choose(request.param).device
+    return avx2_device() if request.param == "avx2" else choose(request.param).device

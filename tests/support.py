@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from nbnn.backends.cpu.device import CpuDevice
+from nbnn.backends.cpu.target import Target, host
 from nbnn.graph.node import variable
 from nbnn.graph.program import Assignment
 
@@ -24,6 +26,13 @@ def shared(relative):
     path = ROOT.parent / "shared" / relative
     need(path.exists(), f"../shared/{relative} is absent")
     return path
+
+
+def avx2_device():
+    """The CPU as a processor without AVX-512 would be compiled for."""
+    if "+avx2" not in host().features:
+        pytest.skip("this processor has no AVX2")
+    return CpuDevice(Target(host().triple, "haswell", lanes=8, registers=16))
 
 
 def compute(device, outputs, values):

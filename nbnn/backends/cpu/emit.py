@@ -1,0 +1,259 @@
+"""Writes one kernel as a function of vector instructions."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial, reduce
+from itertools import product
+
+from nbnn.backends.cpu import maths, vectors
+from nbnn.backends.cpu.code import Code, Value, literal, vector
+from nbnn.backends.cpu.target import Target
+from nbnn.backends.cpu.tiling import Tiling, choose_tiling, stretches, varying_axes
+from nbnn.compiler.kernel import Access, BodyBuilder, Instruction, Kernel, Storage
+from nbnn.compiler.layout import strides_like
+from nbnn.graph.node import BOOL, BYTE, FLOAT, INT, DType
+
+# `fresh` says that this call is the first to add to its partial sums, which hold nothing yet.
+PARAMETERS = "ptr %arguments, i64 %fresh"
+
+_IN_REGISTERS = {FLOAT: "float", INT: "i32", BOOL: "i1", BYTE: "i8"}
+_IN_MEMORY = _IN_REGISTERS | {BOOL: "i8"}
+# A longer epilogue is looped over the stored tile, which compiles much sooner than a copy for each vector.
+_LONGEST_UNROLLED_EPILOGUE = 200
+
+Point = tuple[int, ...]
+Bases = dict[Storage, Value]
+Totals = dict[tuple[int, Point], Value]
+
+
+@cache
+def argument(number: int, dtype: DType | None) -> Storage:
+    """Stands for a kernel's argument, so that kernels that differ only in their buffers are equal.
+
+    It is an address or, without a type, the start of a position.
+    """
+    return Storage(number, dtype or INT, pattern=dtype is None)
+
+
+def emit(kernel: Kernel, target: Target) -> Code:
+    """The kernel's accesses must all be to arguments."""
+    code = Code()
+    arguments = Value("ptr", 0, "%arguments")
+    bases = {each: code.field(arguments, each.size, "i64" if each.pattern else "ptr") for each in kernel.storages}
+    _Nest(code, kernel, target).run(bases)
+    return code
+
+
+class _Nest:
+    """The loops over a kernel's tiles."""
+
+    def __init__(self, code: Code, kernel: Kernel, target: Target, tiling: Tiling | None = None) -> None:
+        self.code, self.kernel, self.target = code, kernel, target
+        self.tiling = tiling or choose_tiling(kernel, target)
+        self.varying = [sorted(axes) for axes in varying_axes(kernel)]
+        self.strides = {x.access.storage: x.access.strides for x in kernel.body if x.access}
+        self.inner_axes = range(len(kernel.outer), len(kernel.extents))
+
+    def run(self, bases: Bases) -> None:
+        self._loops(self.tiling.order, bases, (1,) * len(self.kernel.extents), {}, self._outer_tile)
+
+    def _loops(
+        self, axes: Sequence[int], bases: Bases, sizes: Point, totals: Totals, body: Callable[[Bases, Point], None]
+    ) -> None:
+        if not axes:
+            body(bases, sizes)
+            return
+        axis, code = axes[0], self.code
+        for start, count, size in stretches(self.kernel.extents[axis], self.tiling.tile[axis]):
+            with code.loop(count, totals) as turn:
+                scaled = cache(partial(code.binary, "mul nsw", turn))
+                moved = dict(bases)
+                for storage, base in bases.items():
+                    if stride := self.strides[storage][axis]:
+                        moved[storage] = _advance(
+                            code, storage, base, scaled(size * stride) if count > 1 else start * stride
+                        )
+                self._loops(axes[1:], moved, (*sizes[:axis], size, *sizes[axis + 1 :]), totals, body)
+
+    def points(self, sizes: Point) -> Iterator[Point]:
+        """The first element of each vector in a tile."""
+        axis, lanes = self.tiling.vector_axis, self.tiling.lanes
+        return product(*(range(0, size, lanes if each == axis else 1) for each, size in enumerate(sizes)))
+
+    def _outer_tile(self, bases: Bases, sizes: Point) -> None:
+        if self.kernel.folds:
+            self._finish(bases, sizes, self._fold(bases, sizes))
+        else:
+            self._loops(self.inner_axes, bases, sizes, {}, lambda moved, sizes: _Tile(self, moved, sizes).write())
+
+    def _fold(self, bases: Bases, sizes: Point) -> Totals:
+        """Keep a total for each vector of the tile, then combine those that belong to one result."""
+        code, body, rank = self.code, self.kernel.body, len(self.kernel.outer)
+        inner_sizes = map(min, self.kernel.inner, self.tiling.tile[rank:])
+        totals: Totals = {
+            (fold, point): maths.neutral(str(body[fold].number), _IN_REGISTERS[body[fold].dtype], self.tiling.lanes)
+            for point in self.points((*sizes[:rank], *inner_sizes))
+            for fold in self.kernel.folds
+        }
+        needed = {access.storage for place in self.kernel.summands if (access := body[place].access)}
+        bases = {storage: base for storage, base in bases.items() if storage in needed}
+        self._loops(self.inner_axes, bases, sizes, totals, lambda moved, sizes: _Tile(self, moved, sizes).fold(totals))
+
+        parts: dict[tuple[int, Point], list[Value]] = {}
+        for (fold, point), total in totals.items():
+            parts.setdefault((fold, point[:rank] + (0,) * len(self.inner_axes)), []).append(total)
+        results: Totals = {}
+        for (fold, point), each in parts.items():
+            combine = partial(_combine, code, body[fold])
+            total = reduce(combine, each)
+            while self.tiling.vector_axis in self.inner_axes and (half := total.lanes // 2):
+                total = combine(*(code.shuffle(total, total, range(start, start + half)) for start in (0, half)))
+            results[fold, point] = total
+        return results
+
+    def _finish(self, bases: Bases, sizes: Point, results: Totals) -> None:
+        code, kernel, tiling = self.code, self.kernel, self.tiling
+        if tiling.vector_axis in self.inner_axes:
+            tiling = tiling._replace(vector_axis=None, lanes=1)
+        work = sum(1 + maths.CYCLES.get(kernel.body[place].op, 0) for place in kernel.epilogue)
+        if len(results) == len(kernel.folds) or len(results) * work <= _LONGEST_UNROLLED_EPILOGUE:
+            _Tile(_Nest(code, kernel, self.target, tiling), bases, sizes, results).write()
+            return
+
+        rank = len(kernel.outer)
+        room = [size + -size % tiling.lanes * (axis == tiling.vector_axis) for axis, size in enumerate(sizes[:rank])]
+        size = math.prod(room)
+        strides = strides_like(tuple(room), [1 if axis == tiling.vector_axis else 2 for axis in range(rank)])
+        spills = {fold: Storage(size, kernel.body[fold].dtype) for fold in kernel.folds}
+        bases = bases | {spill: code.local(_IN_MEMORY[spill.dtype], size) for spill in spills.values()}
+        for (fold, point), total in results.items():
+            place = _advance(code, spills[fold], bases[spills[fold]], _dot(point, strides))
+            vectors.store(code, place, total, total.lanes)
+        body, pending = BodyBuilder(), iter(spills.values())
+        body.extend(
+            kernel.with_accesses(lambda access: access._replace(strides=access.strides[:rank])).body,
+            lambda x: Instruction("load", x.dtype, (), Access(next(pending), 0, strides)) if x.op == "fold" else x,
+        )
+        epilogue = Kernel(sizes[:rank], (), body.finish())
+        tile = tuple(tiling.lanes if axis == tiling.vector_axis else 1 for axis in range(rank))
+        rolled = Tiling(tiling.vector_axis, tiling.lanes, tile, tuple(range(rank)))
+        _Nest(code, epilogue, self.target, rolled).run({storage: bases[storage] for storage in epilogue.storages})
+
+
+def _dot(point: Point, strides: Sequence[int]) -> int:
+    return sum(map(int.__mul__, point, strides))
+
+
+def _advance(code: Code, storage: Storage, base: Value, count: Value | int) -> Value:
+    return (
+        code.offset(base, _IN_MEMORY[storage.dtype], count)
+        if base.element == "ptr"
+        else code.binary("add", base, count)
+    )
+
+
+def _combine(code: Code, fold: Instruction, a: Value, b: Value) -> Value:
+    return maths.apply(code, str(fold.number), (a, b), a.element)
+
+
+class _Tile:
+    """Straight-line code for one tile. A value that several points share is computed once."""
+
+    def __init__(self, nest: _Nest, bases: Bases, sizes: Point, results: Totals | None = None) -> None:
+        self.nest, self.bases, self.sizes, self.results = nest, bases, sizes, results or {}
+        self.code, self.body = nest.code, nest.kernel.body
+        self.axis, self.lanes = nest.tiling.vector_axis, nest.tiling.lanes
+        self._values: dict[tuple[int, Point], Value] = {}
+
+    def _active(self, point: Point) -> int:
+        return 1 if self.axis is None else min(self.lanes, self.sizes[self.axis] - point[self.axis])
+
+    def fold(self, totals: Totals) -> None:
+        for point, place in product(self.nest.points(self.sizes), self.nest.kernel.folds):
+            fold, total, active = self.body[place], totals[place, point], self._active(point)
+            term = self.body[fold.args[0]]
+            if fold.number == "add" and term.op == "multiply" and fold.dtype == FLOAT:
+                a, b = (self.value(arg, point) for arg in term.args)
+                new = self.code.math("fmuladd", a, b, total)
+            else:
+                new = _combine(self.code, fold, total, self.value(fold.args[0], point))
+            if self.axis in self.nest.inner_axes and active < self.lanes:
+                new = self.code.select(vectors.mask(active, self.lanes), new, total)
+            totals[place, point] = new
+
+    def write(self) -> None:
+        code, writes = self.code, [self.body[place] for place in self.nest.kernel.writes]
+        for point in self.nest.points(self.sizes):
+            active = self._active(point)
+            values = [(self.value(write.args[0], point), self._address(write, point)) for write in writes]
+            for write, (value, address) in zip(writes, values, strict=True):
+                if write.op == "accumulate":
+                    old = vectors.load(code, address, value.element, self.lanes, active)
+                    total = maths.apply(code, "add", (old, value), value.element)
+                    fresh = code.binary("icmp ne", Value("i64", 0, "%fresh"), 0)
+                    value = total if write.row is not None else code.select(fresh, value, total)
+                vectors.store(
+                    code, address, code.convert("zext", value, "i8") if write.dtype == BOOL else value, active
+                )
+
+    def _key(self, place: int, point: Point) -> tuple[int, Point]:
+        return place, tuple([point[axis] for axis in self.nest.varying[place]])
+
+    def value(self, place: int, point: Point) -> Value:
+        key = self._key(place, point)
+        if key not in self._values:
+            self._values[key] = self._compute(place, point)
+        return self._values[key]
+
+    def _compute(self, place: int, point: Point) -> Value:
+        code, each = self.code, self.body[place]
+        element = _IN_REGISTERS[each.dtype]
+        if each.op == "fold":
+            return self.results[place, point]
+        if each.op == "literal":
+            return literal(float(each.number), element, self.lanes)
+        if each.access is None:
+            return maths.apply(code, each.op, [self.value(arg, point) for arg in each.args], element)
+        if each.op == "position":
+            first = code.splat(code.convert("trunc", self._start(each.access, point), "i32"), self.lanes)
+            return code.binary("add", first, self._lane_offsets(each.access, "i32"))
+        if self.nest.tiling.transposed_axis is not None:
+            return self._load_block(place, each.access, point, self.nest.tiling.transposed_axis)
+        address, stored = self._address(each, point), _IN_MEMORY[each.dtype]
+        if self.axis in self.nest.varying[place]:
+            loaded = vectors.load(code, address, stored, self.lanes, self._active(point))
+        else:
+            loaded = vectors.broadcast(code, address, stored, self.lanes)
+        return code.binary("icmp ne", loaded, 0) if each.dtype == BOOL else loaded
+
+    def _load_block(self, place: int, access: Access, point: Point, across: int) -> Value:
+        element = _IN_MEMORY[self.body[place].dtype]
+        starts = (self._start(access, (*point[:-1], row)) for row in range(self.sizes[-1]))
+        rows = [vectors.load(self.code, start, element, self.lanes, self.sizes[across]) for start in starts]
+        for turn, column in enumerate(vectors.transposed(self.code, rows)):
+            self._values[self._key(place, (*point[:across], turn, *point[across + 1 :]))] = column
+        return self._values[self._key(place, point)]
+
+    def _start(self, access: Access, point: Point) -> Value:
+        assert access.storage
+        return _advance(
+            self.code, access.storage, self.bases[access.storage], access.offset + _dot(point, access.strides)
+        )
+
+    def _lane_offsets(self, access: Access, element: str) -> Value:
+        stride = 0 if self.axis is None else access.strides[self.axis]
+        return vector([lane * stride for lane in range(self.lanes)], element)
+
+    def _address(self, each: Instruction, point: Point) -> Value:
+        """One pointer where the lanes are consecutive or all the same, and otherwise one for each lane."""
+        assert each.access
+        code, element, start = self.code, _IN_MEMORY[each.dtype], self._start(each.access, point)
+        if each.row is not None:
+            row = self.value(each.row, point)
+            if self.axis not in self.nest.varying[each.row]:
+                row = code.let("i32", 0, f"extractelement {row}, i32 0")
+            start = code.offset(start, element, code.binary("mul", code.convert("sext", row, "i64"), int(each.number)))
+        stride = 0 if self.axis is None else each.access.strides[self.axis]
+        if stride == 0 or (stride == 1 and not start.lanes):
+            return start
+        return code.offset(start, element, self._lane_offsets(each.access, "i64"))

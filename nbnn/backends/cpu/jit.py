@@ -1,0 +1,84 @@
+"""Compiles kernels to machine code, each only once, and loads them into the process."""
+
+import itertools
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from llvmlite import binding
+
+from nbnn.backends.cpu import driver, emit
+from nbnn.backends.cpu.code import Code
+from nbnn.backends.cpu.target import Target
+from nbnn.compiler.kernel import Kernel
+
+_MOST_CACHED_KERNELS = 4096
+
+# A library's name can never be used again.
+_library_numbers = itertools.count()
+
+
+class Function(NamedTuple):
+    address: int
+    library: object
+    """The code is unloaded when nothing refers to this."""
+
+
+def object_code(functions: Mapping[str, tuple[str, Code]], target: Target) -> bytes:
+    """`functions` gives the parameters and the body for each name. The IR is final, so no optimizer runs."""
+    definitions = [code.define(name, parameters, target.lanes) for name, (parameters, code) in functions.items()]
+    declarations = sorted({each for _, code in functions.values() for each in code.declarations})
+    with (
+        binding.create_context() as context,
+        binding.parse_assembly("\n".join(definitions + declarations), context) as module,
+    ):
+        module.verify()
+        result: bytes = _machine(target).emit_object(module)
+        return result
+
+
+@cache
+def _machine(target: Target) -> Any:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    llvm_target = binding.Target.from_triple(target.triple)
+    return llvm_target.create_target_machine(target.cpu, target.features, reloc="pic", codemodel="small", jit=True)
+
+
+class Jit:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._cache: OrderedDict[Hashable, Function] = OrderedDict()
+        self._lock = threading.Lock()
+        _machine(target)
+        self._engine = binding.create_lljit_compiler()
+
+    def load_driver(self) -> Function:
+        return self._load({"drive": (driver.PARAMETERS, driver.emit_driver(self.target))})[0]
+
+    def functions(self, kernels: Sequence[Kernel]) -> list[Function]:
+        """The kernels' accesses must all be to arguments, which makes their content a key."""
+        keys = [(kernel.outer, kernel.inner, kernel.body) for kernel in kernels]
+        with self._lock:
+            found = {key: self._cache[key] for key in keys if key in self._cache}
+        missing = {key: kernel for key, kernel in zip(keys, kernels, strict=True) if key not in found}
+        if missing:
+            bodies = (emit.emit(kernel, self.target) for kernel in missing.values())
+            named = {f"kernel{number}": (emit.PARAMETERS, code) for number, code in enumerate(bodies)}
+            found.update(zip(missing, self._load(named), strict=True))
+        with self._lock:
+            for key, function in found.items():
+                self._cache[key] = function
+                self._cache.move_to_end(key)
+            while len(self._cache) > _MOST_CACHED_KERNELS:
+                self._cache.popitem(last=False)
+        return [found[key] for key in keys]
+
+    def _load(self, functions: Mapping[str, tuple[str, Code]]) -> list[Function]:
+        builder = binding.JITLibraryBuilder().add_object_img(object_code(functions, self.target))
+        for name in functions:
+            builder.export_symbol(name)
+        library = builder.link(self._engine, f"nbnn{next(_library_numbers)}")
+        return [Function(library[name], (library, self._engine)) for name in functions]

@@ -1,0 +1,58 @@
+"""Copies a factor of a product into the order in which the tiles read it."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
+from nbnn.graph.shapes import contiguous_strides
+
+# With fewer uses of each element, a copy costs more than it saves.
+_LEAST_REUSE = 12
+
+
+class ColumnFactor(NamedTuple):
+    """The factor that is read in vectors: the one that moves along the last axis of the result."""
+
+    place: int
+    access: Access
+    reuse: int
+    nbytes: int
+
+
+def column_factor(kernel: Kernel) -> ColumnFactor | None:
+    last = len(kernel.outer) - 1
+    accesses = [(place, kernel.body[place].access) for place in kernel.factors or ()]
+    moving = [(place, access) for place, access in accesses if access and kernel.outer and access.strides[last]]
+    if len(moving) != 1:
+        return None
+    place, access = moving[0]
+    reuse = math.prod(extent for extent, stride in zip(kernel.extents, access.strides, strict=True) if not stride)
+    return ColumnFactor(place, access, reuse, 4 * kernel.footprint(access))
+
+
+def packed(kernel: Kernel, panel: int | None = None) -> list[Kernel]:
+    """The kernel, after one that packs its column factor if that pays.
+
+    With `panel`, both will run on so many columns at a time, and the copy holds just those.
+    """
+    factor, last = column_factor(kernel), len(kernel.outer) - 1
+    if factor is None or factor.reuse < _LEAST_REUSE:
+        return [kernel]
+    strides = factor.access.strides
+    if strides[last] == 1 and (panel is None or panel >= kernel.outer[last]):
+        return [kernel]
+    axes = [axis for axis, stride in enumerate(strides) if stride and axis != last] + [last]
+    extents = [kernel.extents[axis] for axis in axes]
+    size, *dense = contiguous_strides([1, *extents[:-1], panel or extents[-1]])
+    load, copy = kernel.body[factor.place], Storage(size, kernel.body[factor.place].dtype)
+    body = (
+        load._replace(access=factor.access._replace(strides=tuple(strides[axis] for axis in axes))),
+        Instruction("store", load.dtype, (0,), Access(copy, 0, tuple(dense))),
+    )
+    new = dict(zip(axes, dense, strict=True))
+    load = load._replace(access=Access(copy, 0, tuple(new.get(axis, 0) for axis in range(len(strides)))))
+    return [
+        Kernel(tuple(extents), (), body, kernel.origins),
+        replace(kernel, body=(*kernel.body[: factor.place], load, *kernel.body[factor.place + 1 :])),
+    ]

@@ -1,0 +1,222 @@
+"""Groups kernels into chains that a thread takes a few rows through, and chains into phases between barriers.
+
+While a row passes through a chain it stays in the cache. All choices follow from shapes alone, so the number of threads
+changes no bit of the result.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from nbnn.backends.cpu.packing import column_factor, packed
+from nbnn.backends.cpu.target import Target
+from nbnn.backends.cpu.tiling import best_axis, cycles
+from nbnn.compiler.fusion import Dependencies
+from nbnn.compiler.kernel import Access, Kernel, Storage
+from nbnn.compiler.splitting import split_folds
+from nbnn.graph.shapes import ceil_div
+
+# In cycles. Below these, passing data between cores costs more than a second core saves.
+_SMALL_PROGRAM = 150_000
+_SMALL_KERNEL = 8_000
+# A factor beyond this many bytes would not stay in the second-level cache beside the rest.
+_LARGE_FACTOR = 600_000
+_MOST_PARTIAL_SUMS = 16
+_MOST_PIECES = 32
+
+
+@dataclass(eq=False)
+class Task:
+    kernel: Kernel
+    axis: int | None
+    """The axis that is cut into chunks."""
+    cycles: float
+    chain: "Chain" = field(init=False)
+    combiner: "Task | None" = None
+    """If an inner axis is cut: the task that adds up the pieces' partial sums."""
+
+
+@dataclass(eq=False)
+class Chain:
+    """Tasks that run one after another on each chunk of `extent` rows. A piece is a run of chunks for one thread."""
+
+    phase: int
+    extent: int
+    tasks: list[Task] = field(default_factory=list)
+    chunk: int = 0
+    private: set[Storage] = field(default_factory=set)
+    """Storages that already have the size of one chunk."""
+
+    @property
+    def chunks(self) -> int:
+        return ceil_div(self.extent, self.chunk)
+
+    @property
+    def pieces(self) -> int:
+        return min(self.chunks, _MOST_PARTIAL_SUMS if any(task.combiner for task in self.tasks) else _MOST_PIECES)
+
+    def add(self, task: Task) -> None:
+        self.tasks.append(task)
+        task.chain = self
+
+
+def schedule(kernels: Sequence[Kernel], target: Target) -> list[list[Chain]]:
+    """The chains of each phase. Those of one phase are independent."""
+    scheduler = _Scheduler(target, sum(_cycles(kernel, target) for kernel in kernels) < _SMALL_PROGRAM)
+    for kernel in kernels:
+        scheduler.add(kernel)
+    chains = list(dict.fromkeys(task.chain for task in scheduler.tasks))
+    phases: list[list[Chain]] = [[] for _ in range(max((chain.phase + 1 for chain in chains), default=0))]
+    for chain in sorted(chains, key=lambda chain: chain.phase):
+        chain.chunk = chain.chunk or _chunk(chain, target)
+        for combiner in (task.combiner for task in chain.tasks if task.combiner):
+            for partial in combiner.kernel.read_storages:
+                if any(partial in task.kernel.written_storages for task in chain.tasks if task.combiner is combiner):
+                    partial.size = partial.size // _MOST_PARTIAL_SUMS * chain.pieces
+            combiner.kernel = combiner.kernel.resized(len(combiner.kernel.outer), chain.pieces)
+        phases[chain.phase].append(chain)
+    return phases
+
+
+def _cycles(kernel: Kernel, target: Target) -> float:
+    kernel = packed(kernel.coalesced())[-1]
+    return cycles(kernel, target.lanes, best_axis(kernel, target.lanes))
+
+
+class _Scheduler:
+    def __init__(self, target: Target, serial: bool) -> None:
+        self.target, self.serial = target, serial
+        self.tasks: list[Task] = []
+        self.dependencies = Dependencies()
+
+    def add(self, kernel: Kernel) -> None:
+        factor, cost = column_factor(kernel), _cycles(kernel, self.target)
+        if not self.serial and cost >= _SMALL_KERNEL and _sums_over_rows(kernel):
+            *packing, kernel = packed(kernel)
+            for each in packing:
+                self.add(each)
+            partial, combine = split_folds(kernel, _MOST_PARTIAL_SUMS, "accumulate")
+            task = self._place(partial, cost, [len(kernel.outer)])
+            task.combiner = self._place_by_rows(combine, _cycles(combine, self.target))
+        elif factor and factor.nbytes > _LARGE_FACTOR and not (kernel.outer[1:] and factor.access.strides[0]):
+            self._place_by_columns(kernel, cost, factor.nbytes)
+        else:
+            *packing, kernel = packed(kernel)
+            for each in packing:
+                self.add(each)
+            self._place_by_rows(kernel, cost)
+
+    def _place_by_columns(self, kernel: Kernel, cost: float, nbytes: int) -> None:
+        """Each piece keeps one panel of the large factor in its cache, and runs all rows past it."""
+        columns, panel = kernel.outer[-1], self.target.lanes * (4 if self.target.registers > 16 else 2)
+        if panel > 2 * self.target.lanes and (nbytes * panel // columns > _LARGE_FACTOR or columns < 4 * panel):
+            panel //= 2
+        if columns <= panel:
+            self._place_by_rows(kernel, cost)
+            return
+        before = self._before(kernel)
+        chain = Chain(max((task.chain.phase + 1 for task in before), default=0), columns, chunk=panel)
+        *packing, kernel = packed(kernel, panel)
+        for each in packing:
+            chain.private.update(each.written_storages)
+            self._record(Task(each, len(each.outer) - 1, 0), chain)
+        self._record(Task(kernel, len(kernel.outer) - 1, cost), chain)
+
+    def _place_by_rows(self, kernel: Kernel, cost: float) -> Task:
+        if self.serial or not kernel.outer:
+            return self._place(kernel, cost, [None])
+        if cost < _SMALL_KERNEL:
+            return self._place(kernel, cost, [0, None])
+        if kernel.outer[0] >= 4 or self._chains_to_join(Task(kernel, 0, cost)):
+            return self._place(kernel, cost, [0])
+        kernel = kernel.coalesced()
+        return self._place(kernel, cost, [max(range(len(kernel.outer)), key=lambda axis: min(kernel.outer[axis], 4))])
+
+    def _before(self, kernel: Kernel) -> list[Task]:
+        return [self.tasks[number] for number in sorted(self.dependencies.of(kernel))]
+
+    def _chains_to_join(self, task: Task) -> list[Chain]:
+        """The chains of the latest phase that the task waits for, if it can follow them row by row."""
+        before = self._before(task.kernel)
+        phase = max((each.chain.phase for each in before), default=0)
+        latest = [each for each in before if each.chain.phase == phase]
+        return list(dict.fromkeys(each.chain for each in latest)) if all(_follows(task, x) for x in latest) else []
+
+    def _place(self, kernel: Kernel, cost: float, axes: Sequence[int | None]) -> Task:
+        """Join a chain by one of the axes, or else start one by the last."""
+        for axis in axes:
+            task = Task(kernel, axis, cost)
+            if chains := self._chains_to_join(task):
+                for other in (each for chain in chains[1:] for each in chain.tasks):
+                    chains[0].add(other)
+                return self._record(task, chains[0])
+        phase = max((each.chain.phase + 1 for each in self._before(kernel)), default=0)
+        return self._record(task, Chain(phase, 1 if axis is None else kernel.extents[axis]))
+
+    def _record(self, task: Task, chain: Chain) -> Task:
+        chain.add(task)
+        self.dependencies.record(task.kernel, len(self.tasks))
+        self.tasks.append(task)
+        return task
+
+
+def _sums_over_rows(kernel: Kernel) -> bool:
+    """Whether it adds up a batch, as a weight's gradient does, into a result small enough to keep many copies of."""
+    if not kernel.folds or any(kernel.body[fold].number != "add" for fold in kernel.folds):
+        return False
+    loads = [access for place in kernel.summands if (access := kernel.body[place].access)]
+    if not loads or math.prod(kernel.inner) < (2048 if kernel.factors else 64) or math.prod(kernel.outer) > 2**20:
+        return False
+    main, rank = loads[0] if kernel.factors else max(loads, key=kernel.footprint), len(kernel.outer)
+    return all(abs(stride) < abs(main.strides[rank]) for stride in main.strides[:rank])
+
+
+def _follows(task: Task, earlier: Task) -> bool:
+    """Whether each chunk of a task needs only the same chunk of an earlier one."""
+    if task.axis is None or earlier.axis is None:
+        return task.axis is None and earlier.axis is None
+    if task.kernel.extents[task.axis] != earlier.chain.extent or earlier.chain.chunk:
+        return False
+    if set(task.kernel.written_storages) & set(earlier.kernel.read_storages):
+        return False
+    shared = set(task.kernel.read_storages) & set(earlier.kernel.written_storages)
+    return all(row_size(storage, (task, earlier)) for storage in shared)
+
+
+def row_size(storage: Storage, tasks: Sequence[Task]) -> int | None:
+    """If each turn of the tasks' cut axes stays within its own row of the storage, the length of a row."""
+    sizes = set()
+    for task in tasks:
+        for each in task.kernel.body:
+            if each.access and each.access.storage is storage:
+                if task.axis is None or each.row is not None:
+                    return None
+                reaches = list(_reaches(task.kernel, each.access, task.axis))
+                low, high = (each.access.offset + sum(pick(x, 0) for x in reaches) for pick in (min, max))
+                sizes.add(size if low >= 0 and high < (size := each.access.strides[task.axis]) else None)
+    return sizes.pop() if len(sizes) == 1 else None
+
+
+def _reaches(kernel: Kernel, access: Access, cut: int) -> Iterator[int]:
+    for axis, (stride, extent) in enumerate(zip(access.strides, kernel.extents, strict=True)):
+        if axis != cut:
+            yield stride * (extent - 1)
+
+
+def _chunk(chain: Chain, target: Target) -> int:
+    """The fewest rows that make up for what each call reads anew, leaving enough chunks to share out."""
+    if chain.extent == 1:
+        return 1
+    per_call = 0.0
+    for task in chain.tasks:
+        accesses = (each.access for each in task.kernel.body if each.access and each.access.storage)
+        per_call += 40 + sum(task.kernel.footprint(x) for x in accesses if not x.strides[task.axis or 0]) / 8
+    total = sum(task.cycles for task in chain.tasks)
+    most = ceil_div(chain.extent, 4 if total < 2_000_000 else 8)
+    wanted = min(most, math.ceil(12 * per_call * chain.extent / total))
+    first = chain.tasks[0]
+    if first.axis == len(first.kernel.outer) - 1:
+        return min(chain.extent, ceil_div(wanted, target.lanes) * target.lanes)
+    # A chunk that divides the rows saves compiling each kernel again for the remainder.
+    divisors = [size for size in range(ceil_div(wanted, 2), min(2 * wanted, most) + 1) if chain.extent % size == 0]
+    return min(divisors, key=lambda size: abs(math.log(size / wanted)), default=wanted)

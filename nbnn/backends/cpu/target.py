@@ -1,0 +1,28 @@
+"""The processor that code is generated for."""
+
+from functools import cache
+from typing import NamedTuple
+
+from llvmlite import binding
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str = ""
+    lanes: int = 4
+    """Floats in a vector."""
+    registers: int = 32
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+
+@cache
+def host() -> Target:
+    triple, features = binding.get_process_triple(), binding.get_host_cpu_features()
+    target = Target(triple, binding.get_host_cpu_name(), features.flatten())
+    if features.get("avx512vl"):
+        return target._replace(lanes=16)
+    return target._replace(lanes=8 if features.get("avx2") else 4, registers=16) if target.is_x86 else target

@@ -1,0 +1,48 @@
+"""The threads that help with jobs, and how many there may be."""
+
+import math
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from queue import SimpleQueue
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its container's quota. NBNN_THREADS overrides it."""
+    if chosen := os.environ.get("NBNN_THREADS"):
+        return max(1, int(chosen))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # The file is absent outside Linux, and holds "max" where there is no quota.
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+class Team:
+    """Helpers start when first needed, and use no CPU between jobs."""
+
+    def __init__(self) -> None:
+        self._process = 0
+        self._lock = threading.Lock()
+
+    def help(self, work: Callable[[int], None], helpers: int) -> None:
+        """Have `work` called with 1 to `helpers`, each when a helper is free. Nobody waits for that."""
+        with self._lock:
+            if self._process != os.getpid():
+                # A forked process has none of its parent's threads.
+                self._process, self._size = os.getpid(), 0
+                self._queue: SimpleQueue[tuple[Callable[[int], None], int]] = SimpleQueue()
+            while self._size < helpers:
+                self._size += 1
+                threading.Thread(target=self._serve, name=f"nbnn-cpu-{self._size}", daemon=True).start()
+        for number in range(1, helpers + 1):
+            self._queue.put((work, number))
+
+    def _serve(self) -> None:
+        while True:
+            work, number = self._queue.get()
+            work(number)
+            del work

@@ -1,0 +1,161 @@
+"""Chooses, by fixed rules, which axis of a kernel goes into the vector lanes and how much is kept in registers."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
+
+from nbnn.backends.cpu.maths import CYCLES
+from nbnn.backends.cpu.target import Target
+from nbnn.compiler.kernel import Kernel
+from nbnn.graph.shapes import ceil_div
+
+# Cycles from one multiply-add to the next that needs its result.
+_LATENCY = 4
+_SHORT_BODY = 24
+
+
+class Tiling(NamedTuple):
+    vector_axis: int | None
+    lanes: int
+    tile: tuple[int, ...]
+    """How many turns of each axis are written out together."""
+    order: tuple[int, ...]
+    """The outer axes, outermost first."""
+    transposed_axis: int | None = None
+    """Loads that are consecutive along this axis are read in square blocks and transposed."""
+
+
+def stretches(extent: int, size: int) -> list[tuple[int, int, int]]:
+    """The whole tiles and then the tail, each as (start, count, size)."""
+    whole, tail = divmod(extent, size)
+    return [each for each in ((0, whole, size), (whole * size, 1, tail)) if each[1] and each[2]]
+
+
+def varying_axes(kernel: Kernel) -> list[frozenset[int]]:
+    """For each instruction, the axes along which its value may change."""
+    result: list[frozenset[int]] = []
+    for each in kernel.body:
+        own = [axis for axis, stride in enumerate(each.access.strides) if stride] if each.access else []
+        axes = frozenset(own).union(*(result[arg] for arg in each.args))
+        result.append(frozenset(range(len(kernel.outer))) if each.op == "fold" else axes)
+    return result
+
+
+def cycles(kernel: Kernel, lanes: int, axis: int | None) -> float:
+    """A rough time, with `axis` in the lanes."""
+    used = 1.0 if axis is None else kernel.extents[axis] / ceil_div(kernel.extents[axis], lanes)
+    varying = varying_axes(kernel)
+
+    def of(place: int) -> float:
+        each = kernel.body[place]
+        if each.access is None or each.op == "position":
+            return CYCLES.get(each.op, 0 if each.op == "literal" else 0.5)
+        scattered = axis is not None and (
+            each.access.strides[axis] not in (0, 1) or (axis in varying[each.row or place] and each.row is not None)
+        )
+        return 2.0 * min(lanes, kernel.extents[axis or 0]) if scattered else 0.5
+
+    points, outputs = math.prod(kernel.extents), math.prod(kernel.outer)
+    if not kernel.folds:
+        return points / used * sum(map(of, kernel.epilogue))
+    summing = sum(map(of, kernel.summands)) + 0.5 * len(kernel.folds)
+    if kernel.factors:
+        # A tile shares its loads, which leaves the multiply-add.
+        summing = 0.5 + (summing - 2) / 4
+    finishing = sum(map(of, kernel.epilogue))
+    if axis is not None and axis >= len(kernel.outer):
+        return points / used * summing + outputs * (finishing + math.log2(lanes) * len(kernel.folds))
+    return (points * summing + outputs * finishing) / used
+
+
+def best_axis(kernel: Kernel, lanes: int) -> int | None:
+    axes = [axis for axis in range(len(kernel.extents if kernel.folds else kernel.outer)) if kernel.extents[axis] > 1]
+    return min([*axes[::-1], None], key=lambda axis: cycles(kernel, lanes, axis))
+
+
+def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
+    order, tile = tuple(range(len(kernel.outer))), [1] * len(kernel.extents)
+    if (across := _transposed_axis(kernel, target)) is not None:
+        tile[across] = tile[-1] = target.lanes
+        return Tiling(order[-1], target.lanes, tuple(tile), order, across)
+    axis = best_axis(kernel, target.lanes)
+    if axis is None:
+        return Tiling(None, 1, tuple(tile), order)
+    extent = kernel.extents[axis]
+    lanes = min(target.lanes, max(4, 1 << (extent - 1).bit_length()))
+    if kernel.factors:
+        return _product_tiling(kernel, target, axis, lanes)
+    vectors, short = ceil_div(extent, lanes), len(kernel.summands or kernel.body) <= _SHORT_BODY
+    room = max(1, 4 // max(1, len(kernel.folds))) if short else 1
+    tile[axis] = lanes * (min(vectors, room) if kernel.folds or vectors <= room else 1)
+    if kernel.folds and axis != len(tile) - 1:
+        # Several running totals hide the latency of adding.
+        tile[-1] = min(kernel.extents[-1], max(1, room * lanes // tile[axis]))
+    return Tiling(axis, lanes, tuple(tile), order)
+
+
+def _transposed_axis(kernel: Kernel, target: Target) -> int | None:
+    if kernel.inner or len(kernel.body) != 2 or len(kernel.outer) < 2 or kernel.body[0].dtype.itemsize != 4:
+        return None
+    load, store = kernel.body
+    if load.op != "load" or not (load.access and store.access) or store.access.strides[-1] != 1:
+        return None
+    across = load.access.strides.index(1) if 1 in load.access.strides[:-1] else None
+    enough = across is not None and min(kernel.outer[across], kernel.outer[-1]) > target.lanes // 4
+    return across if enough and load.access.strides[-1] not in (0, 1) else None
+
+
+def _product_tiling(kernel: Kernel, target: Target, axis: int, lanes: int) -> Tiling:
+    assert kernel.factors
+    accesses = [access for place in kernel.factors if (access := kernel.body[place].access)]
+    moves = [[each for each, stride in enumerate(access.strides) if stride] for access in accesses]
+    rank = len(kernel.outer)
+    counts = [ceil_div(extent, lanes) if each == axis else extent for each, extent in enumerate(kernel.extents)]
+
+    def loads(tile: Sequence[int]) -> list[int]:
+        return [math.prod([tile[each] for each in axes]) for axes in moves]
+
+    def time(tile: Sequence[int]) -> float:
+        total = 0.0
+        parts = [stretches(count, size) for count, size in zip(counts, tile, strict=True)]
+        for combination in product(*parts):
+            sizes = [size for _, _, size in combination]
+            sums, reads = math.prod(sizes), sum(loads(sizes))
+            turns = math.prod([count for _, count, _ in combination])
+            # The last term stands for the time to compile one more variant.
+            total += turns * (max(sums / 2, reads / 2, _LATENCY) + 0.5 + 0.1 * reads) + 0.002 * math.prod(counts)
+        return total
+
+    fitting = (
+        tile
+        for tile in _candidate_tiles(
+            counts, [each for each in range(rank) if each != axis][-3:], axis, target.registers
+        )
+        if math.prod(tile) + min(loads(tile)) + 2 <= target.registers
+    )
+    tile = min(fitting, key=time)
+    tile[axis] *= lanes
+    # The larger factor is read once, in panels, and the smaller again for each panel.
+    larger = moves[kernel.footprint(accesses[1]) > kernel.footprint(accesses[0])]
+    order = sorted(range(rank), key=lambda each: each not in larger)
+    return Tiling(axis, lanes, tuple(tile), tuple(order))
+
+
+def _candidate_tiles(counts: Sequence[int], rows: Sequence[int], axis: int, most: int) -> Iterator[list[int]]:
+    """Some vectors, times some turns of one other axis, times a few of an axis before that one."""
+
+    def sizes(count: int, limit: int) -> list[int]:
+        return sorted({ceil_div(count, ceil_div(count, size)) for size in range(1, min(count, limit) + 1)})
+
+    for vectors in sizes(counts[axis], 8 if not rows else 6):
+        base = [vectors if each == axis else 1 for each in range(len(counts))]
+        yield base
+        for position, row in enumerate(rows):
+            for height in sizes(counts[row], most // vectors)[1:]:
+                tile = [*base[:row], height, *base[row + 1 :]]
+                yield tile
+                for other in rows[:position]:
+                    for depth in sizes(counts[other], most // vectors // height)[1:]:
+                        if (counts[row] % height == 0 and counts[other] % depth == 0) or axis > rows[-1] + 1:
+                            yield [*tile[:other], depth, *tile[other + 1 :]]

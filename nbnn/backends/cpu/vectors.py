@@ -1,0 +1,49 @@
+"""Moves vectors between memory and registers. Lanes beyond `active` are never touched in memory."""
+
+from collections.abc import Sequence
+
+from nbnn.backends.cpu.code import Code, Value, literal, vector, vector_type
+
+
+def mask(active: int, lanes: int) -> Value:
+    return vector([lane < active for lane in range(lanes)], "i1")
+
+
+def _zeros(element: str, lanes: int) -> Value:
+    return Value(element, lanes, "zeroinitializer")
+
+
+def load(code: Code, pointer: Value, element: str, lanes: int, active: int) -> Value:
+    """From one pointer, consecutive elements. From a vector of pointers, one element each."""
+    if active == lanes and not pointer.lanes:
+        return code.let(element, lanes, f"load {vector_type(element, lanes)}, {pointer}, align 1")
+    rest = _zeros(element, lanes)
+    name = f"masked.{'gather' if pointer.lanes else 'load'}.{rest.suffix}.{pointer.suffix}"
+    return code.intrinsic(name, element, lanes, pointer, _alignment(element), mask(active, lanes), rest)
+
+
+def store(code: Code, pointer: Value, x: Value, active: int) -> None:
+    if active == x.lanes and not pointer.lanes:
+        code.do(f"store {x}, {pointer}, align 1")
+    else:
+        name = f"masked.{'scatter' if pointer.lanes else 'store'}.{x.suffix}.{pointer.suffix}"
+        code.intrinsic(name, "void", 0, x, pointer, _alignment(x.element), mask(active, x.lanes))
+
+
+def _alignment(element: str) -> Value:
+    return literal(1 if element == "i8" else 4, "i32")
+
+
+def broadcast(code: Code, pointer: Value, element: str, lanes: int) -> Value:
+    return code.splat(code.let(element, 0, f"load {element}, {pointer}"), lanes)
+
+
+def transposed(code: Code, rows: Sequence[Value]) -> list[Value]:
+    """The columns of a block. Missing rows count as zeros."""
+    lanes, half = rows[0].lanes, rows[0].lanes // 2
+    block = [*rows, *[_zeros(rows[0].element, lanes)] * (lanes - len(rows))]
+    zips = [[start + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for start in (0, half)]
+    # Zipping the upper half of the rows with the lower rotates the bits of (row, column) by one.
+    for _ in range(lanes.bit_length() - 1):
+        block = [code.shuffle(block[row], block[row + half], order) for row in range(half) for order in zips]
+    return block
