@@ -14,11 +14,14 @@ N = TypeVar("N", bound=Network)
 
 # Listeners, caches and connections to other models, which a new layer starts without.
 _NOT_COPIED = ("calls", "changed", "_namer", "_wiring", "_predictor")
+# These may hold objects of the user's, which need not allow copying.
+_SHARED = ("_last_loss", "_last_metrics")
 
 
 def clone_network(network: N, values: Values) -> N:
     """Parameters that are not in `values` have no value in the copy."""
-    layers = topological([network], _parts)
+    roots: list[Layer] = [network]
+    layers = topological(roots, _parts)
     calls = [call for layer in layers if layer.wiring is not None for call in layer.wiring.calls]
     calls = list(dict.fromkeys([*(layer.calls[0] for layer in layers if layer.is_input), *calls]))
 
@@ -41,15 +44,17 @@ def clone_network(network: N, values: Values) -> N:
 
     for layer in layers:
         settings = {key: value for key, value in vars(layer).items() if key not in _NOT_COPIED}
-        vars(copies[id(layer)]).update(deepcopy(settings, copies))
+        shared = {key: settings.pop(key) for key in _SHARED if key in settings}
+        vars(copies[id(layer)]).update(deepcopy(settings, copies), **shared)
         if isinstance(layer, Network):
             copies[id(layer)]._wiring = None
     clone: N = copies[id(network)]
-    for layer in clone.wiring.names:
+    for layer in clone.all_layers()[1:]:
         layer.named_by(clone)
     return clone
 
 
 def _parts(layer: Layer) -> list[Layer]:
-    """A Sequential that has no input yet holds layers that are in no wiring."""
-    return [*(layer.wiring.layers if layer.wiring else ()), *(layer.layers if isinstance(layer, Network) else ())]
+    """Those in its wiring, and those that it holds without having connected them, as a Sequential may."""
+    held = (each for value in vars(layer).values() for each in (value if isinstance(value, list | tuple) else [value]))
+    return [*(layer.wiring.layers if layer.wiring else ()), *(each for each in held if isinstance(each, Layer))]

@@ -92,7 +92,9 @@ class Model(Network):
             loss, metrics = self._last_loss, self._last_metrics if metrics is None else metrics
         objective = make_objective(self, loss, metrics)
         arrays = checked_examples(objective, x, y, dict(self.class_names))
-        by_row = inference.run(objective, arrays, _checked_batch(batch_size))
+        # A user's function may refer to variables that have changed since, so its programs are not reused.
+        function = objective if objective.is_built_in else lambda batch: objective(batch)
+        by_row = inference.run(function, arrays, _checked_batch(batch_size))
         return {name: float(row.mean(dtype=np.float64)) for name, row in zip(objective.names, by_row, strict=True)}
 
     def fit(
@@ -128,7 +130,7 @@ class Model(Network):
             seed = int(np.random.SeedSequence(self.seed, spawn_key=[self._runs_since_reset]).generate_state(1)[0])
         settings = (checked_count("batch_size", batch_size), checked_count("seed", seed, least=0))
 
-        # The run traces later, and must not see layers that are added to a Sequential meanwhile.
+        # The run and its snapshots must not see layers that are added to a Sequential later.
         as_wired = copy(self)
         as_wired._predictor, as_wired.class_names = None, dict(self.class_names)
         as_wired._last_loss, as_wired._last_metrics = loss, metrics

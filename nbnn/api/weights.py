@@ -33,7 +33,7 @@ def load_weights(network: Network, path: FilePath, partial: bool) -> None:
         name = key[4:] if key.startswith(tuple(_PREFIXES.values())) else key
         if name in arrays:
             raise FormatError(f'{path} holds "{name}" twice, under different prefixes. The model is unchanged.')
-        arrays[name] = array.toarray() if hasattr(array, "toarray") else array
+        arrays[name] = array
     try:
         network.set_params(arrays, partial=partial)
     except (ShapeError, DataError) as error:

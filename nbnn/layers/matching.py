@@ -1,6 +1,7 @@
 """Matches named arrays against the parameters of a network."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,7 @@ _MOST_LISTED = 12
 
 def match_arrays(shapes: Mapping[str, Shape], given: Mapping[str, ArrayLike], partial: bool) -> dict[str, Array]:
     """The arrays to set, or an error that lists all that is missing, unused or of another shape."""
-    arrays = {name: np.asarray(given[name]) for name in shapes if name in given}
+    arrays = {name: _as_array(given[name]) for name in shapes if name in given}
     for name, array in arrays.items():
         if array.dtype.kind not in "fiub":
             raise DataError(f'The values for "{name}" are of type {array.dtype}, not numbers.')
@@ -31,7 +32,12 @@ def match_arrays(shapes: Mapping[str, Shape], given: Mapping[str, ArrayLike], pa
         if arrays and not problems["of another shape"]:
             lines.append("To set only those that match, pass partial=True.")
         raise ShapeError("\n".join(["The parameters do not fit the model, which is unchanged.", *lines]))
-    return arrays
+    return {name: array.toarray() if hasattr(array, "toarray") else array for name, array in arrays.items()}
+
+
+def _as_array(given: Any) -> Any:
+    """A sparse array stays sparse until its shape is known to fit."""
+    return given if hasattr(given, "toarray") else np.asarray(given)
 
 
 def _listed(names: list[str]) -> str:

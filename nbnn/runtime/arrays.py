@@ -25,7 +25,7 @@ def one_for_each(given: Any, names: Sequence[str], what: str) -> list[Any]:
 
 
 def as_rows(given: Any, rank: int, label: str) -> Array:
-    """An array with an axis of rows. `rank` tells a list that holds the one array from a list of rows."""
+    """A view with an axis of rows. `rank` tells a list that holds the one array from a list of rows."""
     if isinstance(given, list | tuple) and len(given) == 1 and getattr(given[0], "ndim", -1) >= rank:
         given = given[0]
     if isinstance(given, np.ma.MaskedArray):
@@ -38,7 +38,7 @@ def as_rows(given: Any, rank: int, label: str) -> Array:
         raise DataError(
             f"An array with one row for each example is needed for {label}, but got {type(given).__name__}."
         )
-    return array
+    return array.view()
 
 
 def refuse_where(wrong: Array, values: Array, label: str, problem: str) -> None:
@@ -59,7 +59,7 @@ def as_numbers(array: Array, dtype: DType, label: str) -> Array:
     with np.errstate(all="ignore"):
         converted = array.astype(dtype, copy=False)
     if dtype != FLOAT:
-        refuse_where(converted != array, array, label, f"which {dtype} cannot hold")
+        refuse_where(converted != array, array, label, f"which is not a whole number in the range of {dtype}")
     # A NaN or an infinity shows in the extremes, and finding those takes no memory.
     elif array.size and not (-np.inf < converted.min() and converted.max() < np.inf):
         refuse_where(~np.isfinite(converted), array, label, "which is not a finite float32")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import time
+import weakref
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 _NOTICE_DELAY = 0.5
 _BAR_INTERVAL_IN_FILES = 10.0
 
-_last_said: tuple[str, int | None] | None = None
+_last_said: object = None
 
 
 def _shell() -> Any:
@@ -30,13 +31,13 @@ def is_interactive() -> bool:
     return _shell() is not None or hasattr(sys, "ps1")
 
 
-def say(text: str) -> None:
-    """Print a notice, but not again and again from a loop in one cell."""
+def mention_pause(job: Job) -> None:
+    """Say that a read sees a paused run, but not again and again from a loop in one cell."""
     global _last_said
-    said = (text, getattr(_shell(), "execution_count", None))
+    said = (weakref.ref(job), job.step, getattr(_shell(), "execution_count", None))
     if said != _last_said:
         _last_said = said
-        print(text, file=sys.stderr)
+        print(f'The run "{job.name}" is paused, so this uses it as it is at step {job.step:,}.', file=sys.stderr)
 
 
 class Waiting:

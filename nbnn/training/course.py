@@ -16,6 +16,7 @@ from nbnn.training.engine import Engine
 from nbnn.training.pace import Pace
 from nbnn.training.recipe import Recipe
 from nbnn.training.record import Record
+from nbnn.training.step import StepGraph
 from nbnn.training.timetable import Batch
 
 # A checkpoint is due once a hundred times its own cost has passed, within these limits in seconds.
@@ -33,10 +34,11 @@ class Checkpoint(NamedTuple):
 class Course:
     """Its caller lets one thread in at a time. Only `open` and `compile` may overlap with the reading of values."""
 
-    def __init__(self, recipe: Recipe, record: Record, trained: Sequence[Parameter]) -> None:
+    def __init__(self, recipe: Recipe, record: Record) -> None:
         self.pace = Pace()
         self._recipe: Recipe | None = recipe
-        self._record, self._trained = record, trained
+        self._record, self._graph = record, StepGraph(recipe, record.timetable)
+        self.trained = self._graph.trained
         self._opened: Engine | None = None
         self._on_host: Values | None = {}
         """The values of all parameters, whenever the device does not have the present ones."""
@@ -54,7 +56,7 @@ class Course:
 
     def open(self, device: Device) -> None:
         assert self._recipe is not None
-        self._opened = Engine(device, self._recipe, self._record.timetable, self._trained)
+        self._opened = Engine(device, self._recipe, self._graph)
 
     def close(self, values: Values) -> None:
         """Give up the data and the device's memory, for good."""
@@ -100,7 +102,7 @@ class Course:
 
     def check_weights(self) -> None:
         """The last step's update has no later loss to give it away."""
-        if self._on_host is None and not _all_finite(self.values(self._trained)):
+        if self._on_host is None and not _all_finite(self.values(self.trained)):
             raise self._diverged(f"The weights were no longer finite after step {self._record.step:,}", 1)
 
     def _keep_checkpoint(self, learning_rate: float) -> None:
@@ -108,7 +110,7 @@ class Course:
         if self._checkpoints and began < self._checkpoint_due and learning_rate == self._checkpoints[-1].learning_rate:
             return
         state = self._engine.read_optimizer_state() if step else None
-        latest = Checkpoint(step, self.values(self._trained), state, learning_rate)
+        latest = Checkpoint(step, self.values(self.trained), state, learning_rate)
         # The latest may already hold the weights that are about to fail, so one earlier is kept, and the first.
         earlier = [each for each in self._checkpoints if each.step < step]
         self._checkpoints = [*earlier[:1], *earlier[1:][-1:], latest]
@@ -126,14 +128,15 @@ class Course:
     def _diverged(self, problem: str, steps_back: int) -> TrainingError:
         step = self._go_back(self._record.step - steps_back)
         kept = f"after step {step:,}" if step else "that the run started from"
-        return TrainingError(f"{problem}. The model has the weights {kept}.\nTry a lower rate, or scale the inputs.")
+        remedy = "Lower the learning rate, or scale the data."
+        return TrainingError(f"{problem}. The model has the weights {kept}.\n{remedy}")
 
     def _go_back(self, step: int) -> int:
         """Restore the weights after `step` if they are finite, or else a checkpoint's. Return the step they are of."""
         usable = [each for each in self._checkpoints if each.step <= step] or self._checkpoints[:1]
         if step > usable[-1].step:
             self._replay(usable[-1], step)
-            if _all_finite(self.values(self._trained)):
+            if _all_finite(self.values(self.trained)):
                 return step
         checkpoint = next((each for each in reversed(usable) if _all_finite(each.values)), usable[0])
         self._engine.store.write(checkpoint.values)

@@ -56,11 +56,11 @@ def _new_class_names(labels: Array, classes: int, learning: bool, label: str) ->
 
 
 def _owned(array: Array) -> Array:
-    """A copy in C order, safe from the user's later changes. A memory map that programs can read stays in place."""
+    """The array in C order, safe from the user's later changes. A memory map that programs can read stays in place."""
     mapped = isinstance(array, np.memmap) and array.filename is not None
-    return (
-        np.asarray(array) if mapped and array.flags.c_contiguous and array.flags.aligned else np.array(array, order="C")
-    )
+    # The user's own arrays arrive as views, so one that owns its data was made by a conversion.
+    usable = (mapped or array.flags.owndata) and array.flags.c_contiguous and array.flags.aligned
+    return np.asarray(array) if usable else np.array(array, order="C")
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,24 +7,19 @@ import numpy as np
 
 from nbnn.backends.device import Device, Executable, StopFlag
 from nbnn.graph.node import FLOAT, INT, Array
-from nbnn.layers.parameter import Parameter
 from nbnn.runtime.store import ParameterStore
 from nbnn.training.recipe import Recipe
 from nbnn.training.step import LOG_ROWS, Counters, StepGraph
 from nbnn.training.timetable import Batch, Timetable
 
-# Epochs are shuffled and uploaded in blocks of about this many rows, so that short epochs need no Python between them.
-_BLOCK_ROWS = 2**20
-
 
 class Engine:
-    def __init__(self, device: Device, recipe: Recipe, timetable: Timetable, trained: Sequence[Parameter]) -> None:
-        self._device, self._recipe, self._trained = device, recipe, trained
-        self._orders = np.zeros((max(_BLOCK_ROWS // len(recipe.training), 1), len(recipe.training)), INT)
+    def __init__(self, device: Device, recipe: Recipe, graph: StepGraph) -> None:
+        self._device, self._recipe, self._graph = device, recipe, graph
+        self._orders = np.zeros(graph.order.shape, INT).reshape(-1, len(recipe.training))
         self._shuffled = range(0)
-        self._graph = graph = StepGraph(recipe, timetable.validation, self._orders.size)
         self._executables: dict[Batch, Executable] = {}
-        self.store = ParameterStore(device, recipe.objective.network.all_parameters())
+        self.store = ParameterStore(device, graph.parameters)
 
         self._moments = [node for state in graph.optimizer_state.values() for node in state]
         working = (graph.counters, graph.learning_rate, graph.log, graph.order, *self._moments)
@@ -70,7 +65,7 @@ class Engine:
         )
         self._buffers[graph.counters].write(np.array(counters, INT))
         self._buffers[graph.learning_rate].write(np.array(rate, FLOAT))
-        self.store.mark_changed(self._trained)
+        self.store.mark_changed(graph.trained)
         played = self._device.run(tape, flag) if tape else 0
         return self._buffers[graph.log].read()[:played]
 

@@ -40,13 +40,12 @@ class Job:
         self.changed = Signal()
         """Emitted from any thread, after each tape and each change of state."""
         self._network = network = recipe.objective.network
-        trained = recipe.trained_parameters()
-        self.trained, self.used = frozenset(trained), frozenset(network.all_parameters())
+        self._record = Record(recipe.objective.names, timetable)
+        self._course = Course(recipe, self._record)
+        self.trained, self.used = frozenset(self._course.trained), frozenset(network.all_parameters())
         self.cancelled: list[Job] = []
         """The runs that were queued behind it when it failed."""
         self._frozen_layers = self._find_frozen_layers()
-        self._record = Record(recipe.objective.names, timetable)
-        self._course = Course(recipe, self._record, trained)
         self._learning_rate = float(recipe.optimizer.learning_rate)
         self._device_name, self._callbacks = device, callbacks
         self._choice: Choice | None = None
@@ -212,7 +211,7 @@ class Job:
         return self._course.values(list(self.used)) if self._has_values else present_values(self.used)
 
     def _publish(self) -> None:
-        _assign(self._course.values(list(self.trained)))
+        _assign(self._course.values(self._course.trained))
 
     def _end(self, state: State) -> None:
         if self._state != "queued":
@@ -254,9 +253,12 @@ class Job:
 
     def _give_up(self, error: BaseException) -> None:
         with SCHEDULER.changing():
-            self._playing = self._calling_back = self._compiling = False
+            self._playing = self._calling_back = self._compiling = self._stop_asked = False
             if self._state in ("running", "paused"):
                 self._fail(error)
+            else:
+                self._write_log(f"After the run was stopped, {type(error).__name__}: {error}\n")
+                SCHEDULER.note_change(self)
 
     def _wait_until_running(self) -> bool:
         with SCHEDULER.condition:

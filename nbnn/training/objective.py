@@ -81,6 +81,12 @@ class Objective:
             return ["loss", *map(_name_of, self.heads[0].metrics)]
         return ["loss", *(f"{head.name}_{_name_of(each)}" for head in self.heads for each in ("loss", *head.metrics))]
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether no function of the user's is part of it."""
+        metrics = [metric for head in self.heads for metric in head.metrics]
+        return not any(map(callable, metrics)) and not any(type(head.loss) is losses.UserLoss for head in self.heads)
+
     def __call__(self, batch: Sequence[Node]) -> list[Node]:
         inputs, targets = batch[: -len(self.heads)], batch[-len(self.heads) :]
         outputs = self.network.trace(inputs)

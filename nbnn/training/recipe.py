@@ -6,12 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nbnn.errors import DataError, TrainingError
+from nbnn.errors import DataError
 from nbnn.graph.node import INT
-from nbnn.layers.parameter import Parameter
-from nbnn.layers.tracing import Trace, tracing
-from nbnn.runtime.arrays import batch_variables
-from nbnn.runtime.inference import largest_batch, trace_inference
+from nbnn.runtime.inference import largest_batch
 from nbnn.training.data import ClassNames, Examples, checked_examples
 from nbnn.training.objective import Objective
 from nbnn.training.optimizers import Optimizer, checked_number
@@ -77,16 +74,3 @@ class Recipe:
             return max(rows, 1)
         # A size that divides the rows saves compiling a program for a short batch.
         return next((size for size in range(limit, limit // 2, -1) if rows % size == 0), limit)
-
-    def trained_parameters(self) -> list[Parameter]:
-        """Those that a step assigns to. Finding them traces the objective, which brings its mistakes out at once."""
-        network = self.objective.network
-        with tracing(Trace(training=True)) as trace:
-            self.objective(batch_variables(self.training.arrays, min(self.batch_size, len(self.training))))
-        if len(self.validation) and self.validation.arrays is not self.training.arrays:
-            trace_inference(self.objective, batch_variables(self.validation.arrays, self._validation_batch()))
-        if not (learned := network.learned_parameters()):
-            raise TrainingError(
-                f'The model "{network.name}" has nothing to train: its layers are frozen or weightless.'
-            )
-        return list(dict.fromkeys([*learned, *trace.updates]))

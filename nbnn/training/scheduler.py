@@ -121,7 +121,7 @@ class Scheduler:
             if paused and (action or any(job.state == "queued" for job in jobs)):
                 raise _held_by_pause(paused[0], action)
         for job in paused:
-            console.say(f'The run "{job.name}" is paused, so this shows it as it is at step {job.step:,}.')
+            console.mention_pause(job)
         self.wait_until_ended([job for job in jobs if job not in paused])
         if own is None:
             self.report_failure(concerns)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nbnn.errors import TrainingError
 from nbnn.graph.autodiff import gradients
 from nbnn.graph.elementwise import remainder
 from nbnn.graph.indexing import take
@@ -12,14 +13,18 @@ from nbnn.graph.movement import reshape, stack
 from nbnn.graph.node import INT, Node, arange, full, variable
 from nbnn.graph.program import Assignment, Program
 from nbnn.graph.random import fold_in
+from nbnn.layers.parameter import Parameter
 from nbnn.layers.tracing import Trace, tracing
 from nbnn.runtime.arrays import batch_variables
 from nbnn.runtime.inference import trace_inference
 from nbnn.training.recipe import Recipe
-from nbnn.training.timetable import Batch, Pass
+from nbnn.training.timetable import Batch, Timetable
 
 LOG_ROWS = 2**15
 """The most batches that can be played before the log is read."""
+
+# Epochs are shuffled and uploaded in blocks of about this many rows, so that short epochs need no Python between them.
+_BLOCK_ROWS = 2**20
 
 
 class Counters(NamedTuple):
@@ -31,16 +36,29 @@ class Counters(NamedTuple):
     validation_batch: int = 0
 
 
-class StepGraph:
-    """The variables that a run's programs share, and the program for each kind of batch."""
+class _Forward(NamedTuple):
+    measures: Sequence[Node]
+    updates: dict[Parameter, Node]
 
-    def __init__(self, recipe: Recipe, validation: Pass, order_length: int) -> None:
-        self._recipe, self._validation = recipe, validation
+
+class StepGraph:
+    """The variables that a run's programs share, and the program for each kind of batch.
+
+    The layers and the loss are traced at once, so their mistakes show in `fit`, and a variable that they refer to
+    counts with the value that it has then. Gradients and updates are added when a program is asked for.
+    """
+
+    def __init__(self, recipe: Recipe, timetable: Timetable) -> None:
+        self._objective, self._optimizer, self._validation = recipe.objective, recipe.optimizer, timetable.validation
+        network, training, validation = recipe.objective.network, timetable.training, timetable.validation
+        if not (learned := network.learned_parameters()):
+            raise TrainingError(f'The model "{network.name}" has nothing to train: it is frozen, or has no weights.')
+        self.parameters = network.all_parameters()
         self.counters = variable((len(Counters._fields),), INT, "counters")
         self.key = variable((), INT, "key")
         self.learning_rate = variable((), name="learning rate")
         self.log = variable((LOG_ROWS, len(recipe.objective.names)), name="log")
-        self.order = variable((order_length,), INT, "order")
+        self.order = variable((max(_BLOCK_ROWS // training.rows, 1) * training.rows,), INT, "order")
         self.validation_rows = variable((max(validation.rows, 1),), INT, "validation rows")
         self.training_data = batch_variables(recipe.training.arrays, len(recipe.training.arrays[0]))
         held_out = recipe.validation.arrays
@@ -50,33 +68,37 @@ class StepGraph:
             self.validation_data = batch_variables(held_out, len(held_out[0])) if held_out else []
         self.optimizer_state = {
             parameter: [variable(parameter.node.shape, name="moment") for _ in range(recipe.optimizer.state_count)]
-            for parameter in recipe.objective.network.learned_parameters()
+            for parameter in learned
         }
+        kinds = training.stretches(training.batches) + validation.stretches(validation.batches)
+        self._forward = {batch: self._trace(batch) for batch, _ in kinds}
+        updated = [parameter for forward in self._forward.values() for parameter in forward.updates]
+        self.trained = list(dict.fromkeys(learned + updated))
+        """The parameters that a step assigns to."""
 
     def program(self, batch: Batch) -> Program:
-        return self._training_step(batch.rows) if batch.training else self._validation_step(batch.rows)
+        measures, updates = self._forward[batch]
+        if not batch.training:
+            return self._bookkeeping(measures, Counters(log_row=1, validation_batch=1))
+        weights = [parameter.node for parameter in self.optimizer_state]
+        slopes = gradients([(measures[0], full((batch.rows,), 1 / batch.rows))], weights)
+        step_size = self._optimizer.step_size(self.learning_rate, self._counter("step") + 1)
+        program = [Assignment(parameter.node, value) for parameter, value in updates.items()]
+        for weight, slope, state in zip(weights, slopes, self.optimizer_state.values(), strict=True):
+            program += map(Assignment, [weight, *state], self._optimizer.update(weight, slope, state, step_size))
+        return program + self._bookkeeping(measures, Counters(log_row=1, step=1, order_place=batch.rows))
 
     def _counter(self, name: str) -> Node:
         return self.counters[Counters._fields.index(name)]
 
-    def _training_step(self, rows: int) -> Program:
-        optimizer, step = self._recipe.optimizer, self._counter("step")
-        batch = _gathered(self.training_data, self.order, self._counter("order_place"), rows)
-        with tracing(Trace(training=True, key=fold_in(self.key, step))) as trace:
-            measures = self._recipe.objective(batch)
-        weights = [parameter.node for parameter in self.optimizer_state]
-        slopes = gradients([(measures[0], full((rows,), 1 / rows))], weights)
-        step_size = optimizer.step_size(self.learning_rate, step + 1)
-        program = [Assignment(parameter.node, value) for parameter, value in trace.updates.items()]
-        for weight, slope, state in zip(weights, slopes, self.optimizer_state.values(), strict=True):
-            program += map(Assignment, [weight, *state], optimizer.update(weight, slope, state, step_size))
-        return program + self._bookkeeping(measures, Counters(log_row=1, step=1, order_place=rows))
-
-    def _validation_step(self, rows: int) -> Program:
+    def _trace(self, batch: Batch) -> _Forward:
+        if batch.training:
+            rows = _gathered(self.training_data, self.order, self._counter("order_place"), batch.rows)
+            with tracing(Trace(training=True, key=fold_in(self.key, self._counter("step")))) as trace:
+                return _Forward(self._objective(rows), trace.updates)
         start = remainder(self._counter("validation_batch"), self._validation.batches) * self._validation.size
-        batch = _gathered(self.validation_data, self.validation_rows, start, rows)
-        measures = trace_inference(self._recipe.objective, batch)
-        return self._bookkeeping(measures, Counters(log_row=1, validation_batch=1))
+        rows = _gathered(self.validation_data, self.validation_rows, start, batch.rows)
+        return _Forward(trace_inference(self._objective, rows), {})
 
     def _bookkeeping(self, measures: Sequence[Node], advance: Counters) -> list[Assignment]:
         means = reshape(stack([values.mean() for values in measures]), (1, -1))
