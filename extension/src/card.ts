@@ -7,8 +7,11 @@ import './card.css';
 
 export function card(name: string, ...children: HTMLElement[]): HTMLElement {
   const made = element('div', `nbnn-card nbnn-${name}`, ...children);
-  // Otherwise the notebook takes keys such as Enter and the arrows for its own commands.
-  made.dataset.lmSuppressShortcuts = 'true';
+  // The notebook would take Enter and the arrows for its own commands. It keeps those such as Ctrl+S and Shift+Enter.
+  made.addEventListener('keydown', (event) => {
+    const forNotebook = event.ctrlKey || event.metaKey || (event.shiftKey && event.key === 'Enter');
+    if (!forNotebook) event.stopPropagation();
+  });
   return made;
 }
 

@@ -101,7 +101,6 @@ export class Viewport {
     const action = actions[event.key];
     if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
-    event.stopPropagation();
     action();
   }
 

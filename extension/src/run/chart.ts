@@ -38,7 +38,7 @@ export class Chart {
   private build = '';
 
   constructor(title: string, signal: AbortSignal) {
-    const heading = element('div', 'nbnn-row', element('span', 'nbnn-title', title), this.legend);
+    const heading = element('div', '', element('div', 'nbnn-title', title), this.legend);
     this.node = element('figure', 'nbnn-chart', heading, this.canvas);
     this.node.ariaLabel = title;
     onResize(this.canvas, () => this.plot?.setSize(this.size), signal);
@@ -69,6 +69,10 @@ export class Chart {
   }
 }
 
+function powersOfTen(_: uPlot, marks: number[]): (number | null)[] {
+  return marks.map((mark) => (mark.toExponential(3).startsWith('1.000') ? mark : null));
+}
+
 function legendEntry({ label, colour }: Line, latest?: HTMLElement): HTMLElement {
   const swatch = element('i');
   swatch.style.background = colour;
@@ -89,7 +93,7 @@ function options(lines: Line[], logScale: boolean): Omit<uPlot.Options, 'width' 
     scales: { x: { time: false, range: (_, _least, most) => [0, most] }, y: logScale ? { distr: LOGARITHMIC } : {} },
     axes: [
       { ...AXIS, size: 20, gap: 4, label: 'epoch', labelSize: 16, labelFont: AXIS.font },
-      { ...AXIS, size: 48 },
+      { ...AXIS, size: 48, grid: { ...AXIS.grid, filter: logScale ? powersOfTen : (_, marks) => marks } },
     ],
     series: [{}, ...series],
     bands: lines.map(({ band }, index) => ({ series: [3 * index + 2, 3 * index + 1], fill: band })),

@@ -41,18 +41,18 @@ const FIGURES: Record<string, (status: RunStatus) => string> = {
 
 export function figures(run: RunStore, signal: AbortSignal): HTMLElement {
   const entries = Object.entries(FIGURES).map(([label, describe]) => {
-    const value = element('dd');
+    const value = element('div', 'nbnn-figure');
     run.watch(() => setText(value, describe(run.status)), signal);
-    return element('div', '', element('dt', 'nbnn-faint', label), value);
+    return element('div', '', element('div', 'nbnn-faint', label), value);
   });
-  return element('dl', 'nbnn-figures', ...entries);
+  return element('div', 'nbnn-figures', ...entries);
 }
 
 export function deviceReason(run: RunStore, signal: AbortSignal): HTMLElement {
   const line = element('span', 'nbnn-faint nbnn-reason');
   run.watch(() => {
-    const { device, device_reason } = run.status;
-    showText(line, device_reason && `On ${device}: ${device_reason}`);
+    const { device_reason } = run.status;
+    showText(line, device_reason && `Why this device: ${device_reason}`);
   }, signal);
   return line;
 }

@@ -26,9 +26,10 @@ _drawing = threading.Lock()
 
 
 def run_still(run: Run, curves: Curves | None = None) -> Still:
-    curves = curves or Curves(run)
-    steps_per_epoch = run.progress().steps_per_epoch
-    curves.read()
+    """A view passes the curves that it has read already."""
+    if curves is None:
+        curves = Curves(run)
+        curves.read()
     measures: dict[str, dict[str, Array]] = {}
     for name, curve in curves.by_name.items():
         if curve.count:
@@ -37,7 +38,7 @@ def run_still(run: Run, curves: Curves | None = None) -> Still:
     if not measures:
         return Still(repr(run))
     with _drawing:
-        return Still(repr(run), *_draw(measures, steps_per_epoch))
+        return Still(repr(run), *_draw(measures, run.progress().steps_per_epoch))
 
 
 def _draw(measures: dict[str, dict[str, Array]], steps_per_epoch: int) -> tuple[str, bytes]:

@@ -1,0 +1,55 @@
+"""The example notebooks, run from top to bottom as nbconvert would."""
+
+import os
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.support import ROOT, need
+
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture
+def execute(tmp_path, monkeypatch):
+    """Runs a notebook in an empty folder, and gives the outputs of each cell by its id."""
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+
+    def run(name):
+        notebook = nbformat.read(EXAMPLES / name, as_version=4)
+        notebook.cells.append(nbformat.v4.new_code_cell("print(result['accuracy'])", id="accuracy"))
+        NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
+        return {cell.id: cell.get("outputs") for cell in notebook.cells}
+
+    return run
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.ipynb")), ids=lambda path: path.name)
+def test_notebooks_are_stored_without_outputs(path):
+    assert not any(cell.get("outputs") for cell in nbformat.read(path, as_version=4).cells)
+
+
+def test_the_quickstart_learns_the_digits_and_keeps_stills(execute, tmp_path):
+    outputs = execute("01_quickstart.ipynb")
+
+    accuracy = float(outputs["accuracy"][0].text)
+    assert accuracy > 0.95
+    assert f"After load:  {accuracy:.1%}" in "".join(each.get("text", "") for each in outputs["save"])
+    assert (tmp_path / "digits.params").exists()
+    merge, model, run = (outputs[cell][0].data for cell in ("merge", "model", "fit"))
+    assert "(None, 8, 8, 32)" in merge["image/svg+xml"]
+    assert "finished" in run["text/plain"]
+    for data in (merge, model, run):
+        assert {"application/vnd.jupyter.widget-view+json", "image/svg+xml", "image/png"} <= data.keys()
+
+
+def test_the_cnn_gets_nine_in_ten_of_fashion_mnist_right(execute):
+    folder = Path(os.environ.get("FASHION_MNIST_DIR") or "/usr/share/datasets/fashion-mnist")
+    need(len(list(folder.glob("*-ubyte.gz"))) >= 4, "Fashion-MNIST is absent: see examples/02_fashion_mnist.ipynb")
+
+    outputs = execute("02_fashion_mnist.ipynb")
+
+    assert float(outputs["accuracy"][0].text) >= 0.9
