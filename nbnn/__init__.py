@@ -9,6 +9,7 @@ from nbnn.errors import DataError, DeviceError, FormatError, NbnnError, ShapeErr
 from nbnn.formats.params import read_params, write_params
 from nbnn.graph import ops
 from nbnn.layers import Input, Layer, merge
+from nbnn.layers.tensor import Tensor
 from nbnn.training import optimizers
 
 # As with os.path, this lets `import nbnn.ops` find a module that lives elsewhere.
@@ -25,6 +26,7 @@ __all__ = [
     "Run",
     "Sequential",
     "ShapeError",
+    "Tensor",
     "TrainingError",
     "layers",
     "merge",

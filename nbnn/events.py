@@ -1,5 +1,6 @@
 """Lets an object announce changes without knowing who watches."""
 
+import logging
 from collections.abc import Callable
 
 
@@ -16,4 +17,8 @@ class Signal:
 
     def emit(self) -> None:
         for listener in tuple(self._listeners):
-            listener()
+            try:
+                listener()
+            except Exception:
+                # A broken view must harm neither the source nor the other listeners.
+                logging.getLogger("nbnn").exception("A listener failed.")

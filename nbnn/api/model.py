@@ -12,7 +12,6 @@ from nbnn.api.run import Callback, Run
 from nbnn.api.summary import summary_of
 from nbnn.api.weights import FilePath, load_weights, save_weights
 from nbnn.backends import selection
-from nbnn.errors import ShapeError
 from nbnn.graph.node import Array, Node
 from nbnn.layers.chain import Chain
 from nbnn.layers.layer import Layer, one_or_list
@@ -180,10 +179,6 @@ class Model(Network):
     def to_graphviz(self) -> Any:
         """Its graph, as a `graphviz.Digraph`."""
         return display.graphviz_of(self)
-
-    def _require_inputs(self) -> None:
-        if not self.inputs:
-            raise ShapeError(f'"{self.name}" does not know the shape of its input.\nStart it with nbnn.Input(shape).')
 
     def _ready_predictor(self) -> _Predictor:
         predictor = self._predictor

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from nbnn.errors import ShapeError
@@ -153,6 +154,8 @@ def broadcast_to(x: Node, shape: Sequence[int]) -> Node:
 def subscript(x: Node, key: Any) -> Node:
     """`x[key]`, for integers, slices, None and an ellipsis."""
     keys = list(key) if isinstance(key, tuple) else [key]
+    if wrong := [each for each in keys if not (each is None or each is ... or isinstance(each, slice | Integral))]:
+        raise TypeError(f"A tensor is indexed by integers and slices, not {wrong[0]!r}. To pick rows, use ops.take.")
     spare = x.ndim - sum(each is not None and each is not ... for each in keys)
     if spare < 0:
         raise ShapeError(f"has too many indices for {public(x.shape)}.")

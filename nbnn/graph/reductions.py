@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nbnn.graph.autodiff import stop_gradient
-from nbnn.graph.elementwise import equal, not_equal, where
+from nbnn.graph.elementwise import equal, where
 from nbnn.graph.movement import broadcast_to, reshape, squeeze
 from nbnn.graph.node import FLOAT, INT, Node, Primitive, arange
 from nbnn.graph.shapes import Shape, normalize_axes, normalize_axis
@@ -68,10 +68,10 @@ def positions(shape: Shape, axes: Sequence[int]) -> Node:
     return reshape(arange(math.prod(sizes)), sizes)
 
 
-def first_position(x: Node, value: Node, axes: Sequence[int]) -> Node:
-    """Where along `axes` the first element equal to `value` lies, or else the first NaN."""
+def first_position(x: Node, largest: Node, axes: Sequence[int]) -> Node:
+    """Where along `axes` the first largest element lies. Among NaNs, that is 0."""
     numbers = positions(x.shape, axes)
-    return reduce_min(where(equal(x, value) | not_equal(x, x), numbers, numbers.size - 1), axes, keepdims=True)
+    return reduce_min(where(x < largest, numbers.size - 1, numbers), axes, keepdims=True)
 
 
 def argmax(x: Node, axis: int = -1, keepdims: bool = False) -> Node:

@@ -1,7 +1,7 @@
 """Sliding windows over the axes between the batch and the channels, seen forwards and backwards."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nbnn.errors import ShapeError
 from nbnn.graph.movement import REPEAT, Walk, pad, reshape, view
@@ -40,7 +40,9 @@ def plan_windows(
 ) -> list[Window]:
     """One window an axis. Padding is "valid", "same" (any odd element goes last), or widths: numbers or pairs."""
     rank = len(lengths)
-    widths = padding if isinstance(padding, Sequence) and not isinstance(padding, str) else [padding] * rank
+    widths: Sequence[Any] = (
+        padding if isinstance(padding, Sequence) and not isinstance(padding, str) else [padding] * rank
+    )
     windows = []
     each_axis = zip(lengths, sizes, per_axis(strides, rank), widths, per_axis(dilation, rank), strict=True)
     for axis, (length, size, stride, width, gap) in enumerate(each_axis, start=1):
@@ -49,7 +51,7 @@ def plan_windows(
             total = max((ceil_div(length, stride) - 1) * stride + window.span - length, 0)
             window = window._replace(before=total // 2, after=total - total // 2)
         elif not isinstance(width, str):
-            before, after = width if isinstance(width, Sequence) else (width, width)
+            before, after = (width[0], width[1]) if isinstance(width, tuple | list) else (width, width)
             window = window._replace(before=before, after=after)
         elif width != "valid":
             raise ValueError(f'padding must be "valid", "same" or integers, but got {width!r}.')

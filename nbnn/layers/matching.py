@@ -15,6 +15,10 @@ _MOST_LISTED = 12
 
 def match_arrays(shapes: Mapping[str, Shape], given: Mapping[str, ArrayLike], partial: bool) -> dict[str, Array]:
     """The arrays to set, or an error that lists all that is missing, unused or of another shape."""
+    if not isinstance(given, Mapping):
+        raise TypeError(
+            f"Parameters are set from a dict by name, like that of get_params, not a {type(given).__name__}."
+        )
     arrays = {name: _as_array(given[name]) for name in shapes if name in given}
     for name, array in arrays.items():
         if array.dtype.kind not in "fiub":

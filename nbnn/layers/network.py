@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nbnn.errors import ShapeError
-from nbnn.graph.node import Array, Node
+from nbnn.graph.node import FLOAT, Array, Node
 from nbnn.graph.shapes import differing_axes
 from nbnn.layers.layer import Layer, as_tensors, input_like, one_or_list
 from nbnn.layers.matching import match_arrays
@@ -117,6 +117,8 @@ class Network(Layer):
             for x, shape in zip(inputs, expected, strict=True)
         ):
             raise ShapeError(f"was built for {' and '.join(str(x.shape) for x in self.inputs)}.")
+        if any(node.dtype == FLOAT != x.node.dtype for x, node in zip(self.inputs, inputs, strict=True)):
+            raise ShapeError("was built for integers, and would cut off the fractions of the floats that it got.")
         values = {x: node.astype(x.dtype) for x, node in zip(self.inputs, inputs, strict=True)}
         for call in self.wiring.calls:
             arriving = [values[x] for x in call.inputs]
@@ -149,8 +151,13 @@ class Network(Layer):
         owned = self.named_parameters().values()
         return [each.parameter for each in owned if each.parameter.kind == "learned" and each.layer.trainable]
 
+    def _require_inputs(self) -> None:
+        if not self.inputs:
+            raise ShapeError(f'"{self.name}" does not know the shape of its input.\nStart it with nbnn.Input(shape).')
+
     def initialize(self) -> None:
         """Draw the parameters that have no value yet. Each depends on the seed and on its place in the graph."""
+        self._require_inputs()
         for layer in self.wiring.layers:
             if isinstance(layer, Network) and layer._seed_was_given:
                 layer.initialize()
@@ -189,7 +196,7 @@ class Network(Layer):
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(str(x.shape) for x in side) or "?" for side in (self.inputs, self.outputs))
-        sizes = f"{len(self.layers)} layers, {self.count_params():,} parameters"
+        sizes = f"{len(self.layers)} layer{'s' * (len(self.layers) != 1)}, {self.count_params():,} parameters"
         return f'<{type(self).__name__} "{self.name}": {inputs} -> {outputs}, {sizes}>'
 
 

@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from nbnn.errors import ShapeError
 from nbnn.graph.node import FLOAT, Array, Node, variable
 from nbnn.graph.shapes import Shape
 from nbnn.layers.initializers import Initializer
@@ -58,7 +59,10 @@ class Parameter:
         return public.transpose(self.order).astype(FLOAT, order="C")
 
     def draw(self, random: np.random.Generator) -> None:
-        self.value = self.from_public(np.broadcast_to(self.initializer(self.shape, random), self.shape))
+        values = np.asarray(self.initializer(self.shape, random))
+        if values.shape not in (self.shape, ()):
+            raise ShapeError(f"The initializer {self.initializer!r} gave {values.shape} when asked for {self.shape}.")
+        self.value = self.from_public(np.broadcast_to(values, self.shape))
 
 
 def settle(parameters: Iterable[Parameter], *, write: bool) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -160,12 +159,6 @@ class Job:
         self._started_from = self._started_from or present_values(self.trained)
         self._become("running")
 
-    def announce(self) -> None:
-        try:
-            self.changed.emit()
-        except Exception:
-            logging.getLogger("nbnn").exception('A listener of the run "%s" failed. The run goes on.', self.name)
-
     def failure(self) -> TrainingError:
         error = TrainingError(f'The run "{self.name}" failed. {self._error}')
         error.__cause__ = self._cause
@@ -284,7 +277,7 @@ class Job:
     def _compile(self) -> None:
         self._compiling = True
         self._choice = self._choice or choose(self._device_name)
-        self.announce()
+        self.changed.emit()
         if not self._course.is_open:
             self._course.open(self._choice.device)
         if batch := self._course.uncompiled_batch():
@@ -303,7 +296,7 @@ class Job:
             self._playing = False
             if self._interrupters:
                 SCHEDULER.condition.notify_all()
-        self.announce()
+        self.changed.emit()
 
     def _call_back(self) -> None:
         with SCHEDULER.condition:

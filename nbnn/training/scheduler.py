@@ -74,7 +74,7 @@ class Scheduler:
         finally:
             # Listeners may take locks of their own.
             for job in changed:
-                job.announce()
+                job.changed.emit()
 
     def note_change(self, job: Job) -> None:
         """Queued runs count as changed too, since what they are behind may have."""

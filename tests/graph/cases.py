@@ -30,7 +30,7 @@ def elementwise():
     unary = {name: (getattr(ops, name), getattr(torch, name)) for name in same}
     unary |= {name: (getattr(ops, name), getattr(F, name)) for name in ["elu", "selu", "gelu", "silu", "softplus"]}
     for name in ["log", "sqrt", "rsqrt", "log1p"]:
-        unary[name] = tuple(lambda x, f=getattr(module, name): f(x * x + 0.05) for module in (ops, torch))
+        unary[name] = tuple(lambda x, m=m, name=name: getattr(m, name)(x * x + 0.05) for m in (ops, torch))
     unary |= {
         "softsign": (ops.softsign, F.softsign),
         "relu6": (lambda x: ops.relu6(x * 4), lambda x: F.relu6(x * 4)),
@@ -67,7 +67,7 @@ def reductions():
             )
     for axis, shape in zip([1, -1, -1, 2], odd_shapes(7), strict=True):
         for name in ("softmax", "log_softmax"):
-            yield Case(name, *(lambda x, f=getattr(m, name), a=axis: f(x, a) for m in (ops, torch)), [shape])
+            yield Case(name, *(lambda x, m=m, n=name, a=axis: getattr(m, n)(x, a) for m in (ops, torch)), [shape])
         yield Case(
             "normalize",
             lambda x, gamma, beta: normalize(x, (0, 1, 2), 1e-3, gamma, beta).value,

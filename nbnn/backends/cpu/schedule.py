@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from nbnn.backends.cpu.packing import column_factor, packed
 from nbnn.backends.cpu.target import Target
-from nbnn.backends.cpu.tiling import best_axis, cycles
+from nbnn.backends.cpu.tiling import best_axis, cycles, transposed_axis
 from nbnn.compiler.fusion import Dependencies
 from nbnn.compiler.kernel import Access, Kernel, Storage
 from nbnn.compiler.splitting import split_folds
@@ -210,12 +210,12 @@ def _chunk(chain: Chain, target: Target) -> int:
     per_call = 0.0
     for task in chain.tasks:
         accesses = (each.access for each in task.kernel.body if each.access and each.access.storage)
-        per_call += 40 + sum(task.kernel.footprint(x) for x in accesses if not x.strides[task.axis or 0]) / 8
+        per_call += 100 + sum(task.kernel.footprint(x) for x in accesses if not x.strides[task.axis or 0]) / 8
     total = sum(task.cycles for task in chain.tasks)
     most = ceil_div(chain.extent, 4 if total < 2_000_000 else 8)
     wanted = min(most, math.ceil(12 * per_call * chain.extent / total))
     first = chain.tasks[0]
-    if first.axis == len(first.kernel.outer) - 1:
+    if first.axis in (len(first.kernel.outer) - 1, transposed_axis(first.kernel, target.lanes)):
         return min(chain.extent, ceil_div(wanted, target.lanes) * target.lanes)
     # A chunk that divides the rows saves compiling each kernel again for the remainder.
     divisors = [size for size in range(ceil_div(wanted, 2), min(2 * wanted, most) + 1) if chain.extent % size == 0]

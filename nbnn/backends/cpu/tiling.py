@@ -44,6 +44,8 @@ def varying_axes(kernel: Kernel) -> list[frozenset[int]]:
 
 def cycles(kernel: Kernel, lanes: int, axis: int | None) -> float:
     """A rough time, with `axis` in the lanes."""
+    if transposed_axis(kernel, lanes) is not None:
+        return 4 * math.prod(kernel.extents) / lanes
     used = 1.0 if axis is None else kernel.extents[axis] / ceil_div(kernel.extents[axis], lanes)
     varying = varying_axes(kernel)
 
@@ -51,10 +53,10 @@ def cycles(kernel: Kernel, lanes: int, axis: int | None) -> float:
         each = kernel.body[place]
         if each.access is None or each.op == "position":
             return CYCLES.get(each.op, 0 if each.op == "literal" else 0.5)
-        scattered = axis is not None and (
-            each.access.strides[axis] not in (0, 1) or (axis in varying[each.row or place] and each.row is not None)
-        )
-        return 2.0 * min(lanes, kernel.extents[axis or 0]) if scattered else 0.5
+        if axis is None:
+            return 0.5
+        rows_differ = each.row is not None and axis in varying[each.row]
+        return 2.0 * min(lanes, kernel.extents[axis]) if rows_differ or each.access.strides[axis] not in (0, 1) else 0.5
 
     points, outputs = math.prod(kernel.extents), math.prod(kernel.outer)
     if not kernel.folds:
@@ -76,7 +78,7 @@ def best_axis(kernel: Kernel, lanes: int) -> int | None:
 
 def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
     order, tile = tuple(range(len(kernel.outer))), [1] * len(kernel.extents)
-    if (across := _transposed_axis(kernel, target)) is not None:
+    if (across := transposed_axis(kernel, target.lanes)) is not None:
         tile[across] = tile[-1] = target.lanes
         return Tiling(order[-1], target.lanes, tuple(tile), order, across)
     axis = best_axis(kernel, target.lanes)
@@ -95,14 +97,15 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
     return Tiling(axis, lanes, tuple(tile), order)
 
 
-def _transposed_axis(kernel: Kernel, target: Target) -> int | None:
+def transposed_axis(kernel: Kernel, lanes: int) -> int | None:
+    """If the kernel only copies, and reads along another axis than it writes: that axis."""
     if kernel.inner or len(kernel.body) != 2 or len(kernel.outer) < 2 or kernel.body[0].dtype.itemsize != 4:
         return None
     load, store = kernel.body
     if load.op != "load" or not (load.access and store.access) or store.access.strides[-1] != 1:
         return None
     across = load.access.strides.index(1) if 1 in load.access.strides[:-1] else None
-    enough = across is not None and min(kernel.outer[across], kernel.outer[-1]) > target.lanes // 4
+    enough = across is not None and min(kernel.outer[across], kernel.outer[-1]) > lanes // 4
     return across if enough and load.access.strides[-1] not in (0, 1) else None
 
 

@@ -1,0 +1,43 @@
+"""Installs this checkout into .venv, then opens the quickstart in JupyterLab or runs the tests."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PROGRAMS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
+
+# The extra that each task needs, and the module that it runs.
+TASKS = {
+    "lab": ("examples", ["jupyterlab", "examples/01_quickstart.ipynb"]),
+    "test": ("test", ["pytest"]),
+}
+
+
+def python(*arguments: str) -> None:
+    # As activating would, so that the kernel is this environment's too.
+    environment = os.environ | {"PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"}
+    if status := subprocess.run([PROGRAMS / "python", "-m", *arguments], cwd=ROOT, env=environment).returncode:
+        sys.exit(status)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other arguments go to JupyterLab or pytest.")
+    parser.add_argument("task", choices=TASKS)
+    parser.add_argument("--extra", action="append", default=[], help="install this extra too, such as cuda13")
+    chosen, rest = parser.parse_known_args()
+    if not shutil.which("npm"):
+        sys.exit("A checkout needs Node.js 20.19 or later to build its widgets, and npm was not found.")
+    if not PROGRAMS.exists():
+        venv.create(PROGRAMS.parent, with_pip=True, symlinks=os.name != "nt")
+    extra, command = TASKS[chosen.task]
+    python("pip", "install", "--editable", f".[{','.join([extra, *chosen.extra])}]")
+    python(*command, *rest)
+
+
+if __name__ == "__main__":
+    main()
