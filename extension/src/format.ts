@@ -7,14 +7,15 @@ export function count(value: number): string {
 export function measure(value: number): string {
   if (value === 0 || !Number.isFinite(value)) return String(value);
   const size = Math.abs(value);
-  return size < 1e-3 || size >= 1e4 ? value.toExponential(2) : value.toPrecision(4);
+  if (size < 1e-3 || size >= 1e4) return value.toExponential(1);
+  return size < 1 ? value.toFixed(4) : value.toPrecision(4);
 }
 
 /** Without trailing zeros, for the marks on an axis. */
 export function tick(value: number): string {
   const size = Math.abs(value);
   const rounded = Number(value.toPrecision(6));
-  return size > 0 && (size < 1e-3 || size >= 1e6) ? rounded.toExponential() : String(rounded);
+  return size > 0 && (size < 1e-3 || size >= 1e6) ? rounded.toExponential().replace('+', '') : String(rounded);
 }
 
 export function duration(seconds: number): string {

@@ -1,10 +1,20 @@
 """A view without a kernel."""
 
 import base64
+import io
 from dataclasses import dataclass
 from typing import Any
 
+from PIL import Image
+
 MimeBundle = tuple[dict[str, Any], dict[str, Any]]
+
+
+def small_png(image: Image.Image) -> bytes:
+    """A diagram has few colours, so a palette costs nothing visible and saves most of the bytes."""
+    file = io.BytesIO()
+    image.convert("RGB").quantize(128).save(file, "png")
+    return file.getvalue()
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 import threading
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -89,6 +90,18 @@ def test_the_log_and_the_error_reach_the_view(model, data, connect):
 
     assert browser.status["log"] == "about to fail\n"
     assert "KeyError: 'lost'" in browser.status["error"]
+    with pytest.raises(nbnn.TrainingError):
+        run.wait()
+
+
+def test_a_diverged_run_still_has_its_curve_and_its_still(model, data, connect):
+    run = model.fit(data[0], data[0][:, :3], loss="mse", optimizer=nbnn.optimizers.SGD(100), epochs=100)
+    browser = connect(RunView, run)
+
+    browser.wait_for_state("failed")
+
+    assert not np.isfinite(browser.curves["loss"][-1, 3])
+    assert browser.view.still().png
     with pytest.raises(nbnn.TrainingError):
         run.wait()
 

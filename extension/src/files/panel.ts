@@ -41,7 +41,8 @@ export function filesPanel(files: FilesStore, signal: AbortSignal): { buttons: H
     setText(submit, files.action ? LABELS[files.action] : '');
     if (path.value !== files.path) path.value = files.path;
   }, signal);
-  files.kernel.watch(() => setPending(submit, files.kernel.isPending('save') || files.kernel.isPending('load')), signal);
+  const { kernel } = files;
+  kernel.watch(() => setPending(submit, kernel.isPending('save') || kernel.isPending('load')), signal);
   return { buttons, panel: element('div', '', chooser, ...outcomeNotices(files, signal)) };
 }
 

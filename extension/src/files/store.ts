@@ -38,7 +38,8 @@ export class FilesStore extends Store {
     this.dismiss();
     const outcome = await this.kernel.ask(command);
     // An agreement to replace one file must not carry over to another that was typed meanwhile.
-    if (outcome.kind === 'files' || (outcome.kind === 'exists' && (path !== this.path || this.action !== 'save'))) return;
+    const movedOn = path !== this.path || this.action !== command.kind;
+    if (outcome.kind === 'files' || (outcome.kind === 'exists' && movedOn)) return;
     this.outcome = outcome;
     if (outcome.kind === 'done') this.action = null;
     this.changed();

@@ -92,8 +92,8 @@ function options(lines: Line[], logScale: boolean): Omit<uPlot.Options, 'width' 
     padding: [8, 12, 0, 0],
     scales: { x: { time: false, range: (_, _least, most) => [0, most] }, y: logScale ? { distr: LOGARITHMIC } : {} },
     axes: [
-      { ...AXIS, size: 20, gap: 4, label: 'epoch', labelSize: 16, labelFont: AXIS.font },
-      { ...AXIS, size: 48, grid: { ...AXIS.grid, filter: logScale ? powersOfTen : (_, marks) => marks } },
+      { ...AXIS, size: 20, gap: 4, space: 64, label: 'epoch', labelSize: 16, labelFont: AXIS.font },
+      { ...AXIS, size: 54, grid: { ...AXIS.grid, filter: logScale ? powersOfTen : (_, marks) => marks } },
     ],
     series: [{}, ...series],
     bands: lines.map(({ band }, index) => ({ series: [3 * index + 2, 3 * index + 1], fill: band })),

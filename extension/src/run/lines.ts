@@ -4,7 +4,7 @@ import { ROW_LENGTH } from './store';
 
 /** Blue and orange stay apart for colour-blind readers, and both show on light and dark paper. */
 const STYLES = {
-  'each step': { colour: '#2680d080', band: '#2680d030', width: 1 },
+  'each step': { colour: '#4d9de0a0', band: '#2680d030', width: 1 },
   training: { colour: '#2680d0', band: '#2680d030', width: 2 },
   validation: { colour: '#e07b00', band: '#e07b0030', width: 2 },
 };

@@ -36,7 +36,7 @@ const FIGURES: Record<string, (status: RunStatus) => string> = {
   'examples a second': ({ examples_per_second: rate }) => (rate === null ? '–' : count(rate)),
   'time left': ({ state, seconds_left: left }) =>
     left !== null && (state === 'running' || state === 'paused') ? duration(left) : '–',
-  device: ({ device }) => device || '–',
+  device: ({ device }) => device,
 };
 
 export function figures(run: RunStore, signal: AbortSignal): HTMLElement {
@@ -51,8 +51,8 @@ export function figures(run: RunStore, signal: AbortSignal): HTMLElement {
 export function deviceReason(run: RunStore, signal: AbortSignal): HTMLElement {
   const line = element('span', 'nbnn-faint nbnn-reason');
   run.watch(() => {
-    const { device_reason } = run.status;
-    showText(line, device_reason && `Why this device: ${device_reason}`);
+    const { state, device_reason } = run.status;
+    showText(line, state === 'queued' ? null : `Why this device: ${device_reason}`);
   }, signal);
   return line;
 }

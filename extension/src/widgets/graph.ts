@@ -19,7 +19,8 @@ function stage(viewport: Viewport): HTMLElement {
   zoomIn.ariaLabel = 'Zoom in';
   const fit = button('Fit', () => viewport.fit());
   const hint = element('div', 'nbnn-hint nbnn-faint', 'Drag to pan · Ctrl + scroll to zoom');
-  return element('div', 'nbnn-stage', viewport.node, hint, element('div', 'nbnn-zoom nbnn-actions', zoomOut, zoomIn, fit));
+  const buttons = element('div', 'nbnn-zoom nbnn-actions', zoomOut, zoomIn, fit);
+  return element('div', 'nbnn-stage', viewport.node, hint, buttons);
 }
 
 const widget: AnyWidget<{ drawing: Drawing; has_files: boolean }> = () => {

@@ -3,7 +3,6 @@
 Graphviz could draw one, but it would read the host's font settings and print its complaints into the cell.
 """
 
-import io
 from functools import cache
 from importlib.metadata import distribution
 
@@ -12,6 +11,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from nbnn.views.graph.layout import Point
 from nbnn.views.graph.marks import Arrowhead, Curve, Group, Mark, Picture, Rectangle, Text
+from nbnn.views.still import small_png
 
 _SCALE = 2
 _MOST_PIXELS = 3_000_000
@@ -30,9 +30,7 @@ def to_png(picture: Picture) -> bytes | None:
     for group in picture.groups:
         for mark in group.marks:
             _draw(canvas, mark, group)
-    file = io.BytesIO()
-    image.quantize(128).save(file, "png")
-    return file.getvalue()
+    return small_png(image)
 
 
 def _draw(canvas: ImageDraw.ImageDraw, mark: Mark, group: Group) -> None:

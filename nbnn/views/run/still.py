@@ -6,11 +6,12 @@ import threading
 from typing import TYPE_CHECKING
 
 import numpy as np
+from PIL import Image
 
 from nbnn.api.run import Run
 from nbnn.graph.node import Array
 from nbnn.views.run.curves import Curves
-from nbnn.views.still import Still
+from nbnn.views.still import Still, small_png
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -56,8 +57,8 @@ def _draw(measures: dict[str, dict[str, Array]], steps_per_epoch: int) -> tuple[
         _dress(axes, measure)
     svg, png = io.StringIO(), io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None, "Type": None, "Format": None})
-    figure.savefig(png, format="png", dpi=2 * _DOTS_AN_INCH)
-    return svg.getvalue(), png.getvalue()
+    figure.savefig(png, format="png", dpi=2 * _DOTS_AN_INCH, pil_kwargs={"compress_level": 0})
+    return svg.getvalue(), small_png(Image.open(png))
 
 
 def _draw_line(axes: "Axes", label: str, rows: Array, steps_per_epoch: int) -> None:

@@ -1,0 +1,131 @@
+"""A JupyterLab of the test's own, and a notebook in it that is driven as a user would."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+from playwright.sync_api import expect
+
+from tests.support import ROOT
+
+PATIENCE = 120
+
+# Nothing may look for news, updates or extensions on the internet.
+_OPTIONS = [
+    "--no-browser",
+    "--allow-root",
+    "--ServerApp.ip=127.0.0.1",
+    "--ServerApp.port=0",
+    "--LabApp.extension_manager=readonly",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+]
+_SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "docmanager-extension/plugin": {"autosave": False},
+}
+
+
+def eventually(probe):
+    """What `probe` returns, as soon as that is true."""
+    deadline = time.monotonic() + PATIENCE
+    while not (result := probe()):
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.05)
+    return result
+
+
+@contextmanager
+def jupyter_lab(folder, home):
+    """Serve `folder`, with all of Jupyter's own files under `home`. Yields the address and the token."""
+    for name, settings in _SETTINGS.items():
+        path = home / "config/lab/user-settings/@jupyterlab" / f"{name}.jupyterlab-settings"
+        path.parent.mkdir(parents=True)
+        path.write_text(json.dumps(settings))
+    token = secrets.token_hex()
+    environment = os.environ | {
+        "JUPYTER_CONFIG_DIR": str(home / "config"),
+        "JUPYTER_DATA_DIR": str(home / "data"),
+        "JUPYTER_RUNTIME_DIR": str(home / "runtime"),
+        "JUPYTER_TOKEN": token,
+        "IPYTHONDIR": str(home / "ipython"),
+        "PYTHONPATH": str(ROOT),
+    }
+    server = subprocess.Popen([sys.executable, "-m", "jupyterlab", *_OPTIONS], cwd=folder, env=environment)
+
+    def address():
+        assert server.poll() is None, "JupyterLab did not start."
+        for path in home.glob("runtime/jpserver-*.json"):
+            with suppress(json.JSONDecodeError):
+                return json.loads(path.read_text())["url"]
+        return None
+
+    try:
+        yield eventually(address), token
+    finally:
+        server.terminate()
+        try:
+            server.wait(PATIENCE)
+        finally:
+            server.kill()
+
+
+class Notebook:
+    """Its cells are named by their ids in the file."""
+
+    def __init__(self, page, path):
+        self.page, self.path = page, path
+        self._ids = [cell["id"] for cell in json.loads(path.read_text())["cells"]]
+        self._wait_for_kernel()
+
+    def cell(self, name):
+        return self.page.locator(f'.jp-Notebook .jp-Cell[data-windowed-list-index="{self._ids.index(name)}"]')
+
+    def view(self, name, kind):
+        return self.cell(name).locator(f".nbnn-{kind}")
+
+    def start(self, name):
+        self.cell(name).locator(".cm-content").click()
+        self.page.keyboard.press("ControlOrMeta+Enter")
+
+    def run(self, *names):
+        for name in names:
+            prompt = self.cell(name).locator(".jp-InputPrompt")
+            before = prompt.inner_text()
+            self.start(name)
+            expect(prompt).not_to_have_text(before)
+            expect(prompt).not_to_contain_text("*")
+
+    def printed_by(self, name):
+        self.run(name)
+        return self.cell(name).locator(".jp-OutputArea-output").inner_text().strip()
+
+    def save(self):
+        """The outputs of each cell, as they are in the file now."""
+        before = self.path.stat().st_mtime_ns
+        self.page.keyboard.press("ControlOrMeta+s")
+
+        def written():
+            with suppress(json.JSONDecodeError, FileNotFoundError):
+                return self.path.stat().st_mtime_ns != before and json.loads(self.path.read_text())
+
+        return {cell["id"]: cell.get("outputs") for cell in eventually(written)["cells"]}
+
+    def reload(self):
+        self.save()
+        self.page.reload()
+        self._wait_for_kernel()
+
+    def choose_theme(self, name):
+        self.page.get_by_role("menuitem", name="Settings", exact=True).click()
+        for item in ("Theme", name):
+            self.page.locator(".lm-Menu").get_by_text(item, exact=True).click()
+        expect(self.page.locator("body")).to_have_attribute("data-jp-theme-name", name)
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+    def _wait_for_kernel(self):
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+        expect(self.page.locator("#jp-main-statusbar")).to_contain_text("(ipykernel) | Idle")
