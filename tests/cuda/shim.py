@@ -50,7 +50,7 @@ def nvrtc_log(source, options, architecture="sm_75"):
     try:
         # CuPy adds -ftz to whatever it compiles.
         nvrtc.compileProgram(program, [*options, "-ftz=true", f"-arch={architecture}"])
-        return nvrtc.getProgramLog(program).strip()
+        return nvrtc.getProgramLog(program).strip("\0 \n")
     except nvrtc.NVRTCError as error:
         return f"{error}\n{nvrtc.getProgramLog(program)}"
     finally:

@@ -61,10 +61,17 @@ class CudaDevice(Device):
             arrays = {each: memory[at : at + each.nbytes].view(each.dtype) for each, at in arena.offsets.items()}
         for storage in dict.fromkeys(storage for stage in stages for storage in stage):
             if storage.variable is not None:
-                arrays[storage] = cast(CudaBuffer, buffers[storage.variable]).array
+                arrays[storage] = _array_of(storage.variable, buffers[storage.variable])
             elif storage.table is not None:
                 arrays[storage] = cast(CudaBuffer, self.upload(storage.table)).array
         return arrays
 
     def run(self, tape: Tape, stop: StopFlag | None = None) -> int:
         return play(self._gpu, cast(Sequence[tuple[CudaExecutable, int]], tape), stop or StopFlag())
+
+
+def _array_of(variable: Node, buffer: Buffer) -> Any:
+    """Kernels check no bounds, and one stray access ends all CUDA work in the process."""
+    if not isinstance(buffer, CudaBuffer) or (buffer.shape, buffer.dtype) != (variable.shape, variable.dtype):
+        raise ValueError(f"{variable} needs a buffer of its own shape and type, on the GPU.")
+    return buffer.array
