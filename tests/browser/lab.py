@@ -101,16 +101,20 @@ class Notebook:
 
     def printed_by(self, name):
         self.run(name)
-        return self.cell(name).locator(".jp-OutputArea-output").inner_text().strip()
+        # JupyterLab draws text a frame or more after it has arrived.
+        return eventually(lambda: self.cell(name).locator(".jp-OutputArea-output").inner_text().strip())
 
     def save(self):
         """The outputs of each cell, as they are in the file now."""
         before = self.path.stat().st_mtime_ns
-        self.page.keyboard.press("ControlOrMeta+s")
 
         def written():
             with suppress(json.JSONDecodeError, FileNotFoundError):
-                return self.path.stat().st_mtime_ns != before and json.loads(self.path.read_text())
+                if self.path.stat().st_mtime_ns != before:
+                    return json.loads(self.path.read_text())
+            # JupyterLab ignores the keys while an earlier save is under way.
+            self.page.keyboard.press("ControlOrMeta+s")
+            return None
 
         return {cell["id"]: cell.get("outputs") for cell in eventually(written)["cells"]}
 
