@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from nbnn.errors import ShapeError
 from nbnn.graph.operators import Operators
 from nbnn.graph.shapes import Shape, public
 
@@ -53,6 +54,8 @@ class Node(Operators):
         self.primitive = primitive
         self.inputs = tuple(inputs)
         self.shape: Shape = tuple(map(int, shape))
+        if 0 in self.shape:
+            raise ShapeError(f"cannot work with an empty array, of {public(self.shape)}.")
         self.dtype = dtype
         self.origin = _origin.get()
 
@@ -112,7 +115,8 @@ def variable(shape: Sequence[int], dtype: DTypeLike = FLOAT, name: str = "") -> 
 def full(shape: Sequence[int], value: float, dtype: DTypeLike = FLOAT) -> Node:
     """An array with `value` in every element."""
     kind = graph_dtype(dtype)
-    return Node(Scalar(float(value) if kind == FLOAT else int(value)), (), shape, kind)
+    # Adding 0 turns -0.0 into 0.0, which the compiler takes it for, since they compare equal.
+    return Node(Scalar(float(value) + 0 if kind == FLOAT else int(value)), (), shape, kind)
 
 
 def arange(size: int) -> Node:

@@ -1,10 +1,12 @@
 """What assignments mean, and what the compiler makes of common steps."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 from nbnn.backends.device import StopFlag
 from nbnn.compiler.plan import plan
+from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.autodiff import gradients
 from nbnn.graph.node import INT, variable
@@ -63,6 +65,11 @@ def test_a_stopped_tape_does_not_start(device):
 
     assert device.run([(device.compile([Assignment(x, x + 1)], buffers), 9)], stop) == 0
     assert buffers[x].read() == 0
+
+
+def test_an_empty_array_never_reaches_a_kernel():
+    with pytest.raises(ShapeError, match="empty array"):
+        variable((0, 3))
 
 
 def test_a_long_expression_needs_no_deep_recursion(device):
