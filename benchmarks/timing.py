@@ -9,7 +9,7 @@ from workloads import OTHERS, STANDARD, Workload
 
 import nbnn
 
-ROUNDS = 5
+ROUNDS = 3
 
 
 def chosen_workloads(description: str) -> dict[str, Workload]:
@@ -42,7 +42,7 @@ def seconds_a_step(model: nbnn.Model, x, y, batch: int, meanwhile: Callable[[], 
         time.sleep(0.001)
     first, start = run.step, time.perf_counter()
     run.resume()
-    meanwhile() if meanwhile else time.sleep(1.5)
+    meanwhile() if meanwhile else time.sleep(1.0)
     run.stop()
     run.wait()
     return (time.perf_counter() - start) / (run.step - first)

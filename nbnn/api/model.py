@@ -119,7 +119,7 @@ class Model(Network):
         `seed` decides the order of the rows and the dropout; by default it is drawn from the model's seed.
         """
         SCHEDULER.refuse_in_callback("call fit")
-        self._require_inputs()
+        self.require_runnable()
         if self.device == "cuda":
             selection.choose(self.device)
         listed = [callbacks] if callable(callbacks) else list(callbacks or ())
@@ -183,7 +183,7 @@ class Model(Network):
     def _ready_predictor(self) -> _Predictor:
         predictor = self._predictor
         if predictor is None or predictor.wiring is not self.wiring or predictor.device != self._device:
-            self._require_inputs()
+            self.require_runnable()
             inference = Inference(self, selection.choose(self._device).device)
             predictor = self._predictor = _Predictor(self.wiring, self._device, self.input_nodes, inference)
         return predictor

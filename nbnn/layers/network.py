@@ -151,13 +151,19 @@ class Network(Layer):
         owned = self.named_parameters().values()
         return [each.parameter for each in owned if each.parameter.kind == "learned" and each.layer.trainable]
 
-    def _require_inputs(self) -> None:
+    @property
+    def label_names(self) -> list[str]:
+        """The labels that its loss heads take. They are not among its inputs."""
+        return []
+
+    def require_runnable(self, input_shapes: Mapping[str, Sequence[int]] | None = None) -> None:
+        """Name what it lacks to run. `input_shapes`, by name and with the batch, stands in for shapes that it lacks."""
         if not self.inputs:
             raise ShapeError(f'"{self.name}" does not know the shape of its input.\nStart it with nbnn.Input(shape).')
 
     def initialize(self) -> None:
         """Draw the parameters that have no value yet. Each depends on the seed and on its place in the graph."""
-        self._require_inputs()
+        self.require_runnable()
         for layer in self.wiring.layers:
             if isinstance(layer, Network) and layer._seed_was_given:
                 layer.initialize()

@@ -38,6 +38,11 @@ class Parameter:
     value: Array | None = field(default=None, repr=False)
     """None until first needed. Replaced, and never changed in place, so holding it is as good as a copy."""
     keeper: Keeper | None = None
+    given_name: str | None = None
+    """Its name in files, where that is not its layer's name and its role, as in some imported graphs."""
+    lr_mult: float = 1.0
+    wd_mult: float | None = None
+    """Factors on the learning rate and the weight decay, which an imported graph may set."""
     node: Node = field(init=False)
 
     def __post_init__(self) -> None:

@@ -1,6 +1,6 @@
 """The circumstances under which layers are turned into primitives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -17,6 +17,8 @@ class Trace:
     """The int32 scalar that all random numbers of one step derive from."""
     updates: dict[Parameter, Node] = field(default_factory=dict)
     """The new values that layers have given their state."""
+    labels: Mapping[str, Node] | None = None
+    """When given, MXNet's loss heads send back their built-in gradients. Otherwise they are plain activations."""
     _draws: int = 0
 
     def next_key(self) -> Node:
