@@ -3,7 +3,7 @@ import os
 import numpy as np
 import pytest
 
-from nbnn.backends.cpu import schedule
+from nbnn.backends.cpu import schedule, winograd
 from nbnn.backends.reference import evaluate
 from tests.compiler.random_graphs import RandomGraph
 from tests.support import assert_close, compute
@@ -16,6 +16,7 @@ def test_random_graphs_match_the_reference_in_float64(device, seed, monkeypatch)
         monkeypatch.setattr(schedule, "_SMALL_PROGRAM", 0)
         monkeypatch.setattr(schedule, "_SMALL_KERNEL", seed % 3 * 100)
         monkeypatch.setattr(schedule, "_LARGE_FACTOR", 1000)
+        monkeypatch.setattr(winograd, "_LEAST_GAIN", -np.inf)
     graph = RandomGraph(seed)
 
     results = compute(device, graph.outputs, graph.values)

@@ -129,7 +129,7 @@ def _same_padded(x, sizes, strides, value=0.0):
     return F.pad(x, widths, value=value)
 
 
-def _convolution(shape, window, filters, strides=1, padding=0, dilation=1, groups=1):
+def convolution(shape, window, filters, strides=1, padding=0, dilation=1, groups=1):
     def theirs(x, kernel):
         x, rank = x.movedim(-1, 1), len(window)
         if padding == "same":
@@ -145,16 +145,16 @@ def _convolution(shape, window, filters, strides=1, padding=0, dilation=1, group
 
 def windows():
     for shape, filters in zip(odd_shapes(21), (17, 50, 3, 1), strict=True):
-        yield _convolution(shape, (3, 3), filters, padding="same")
-        yield _convolution(shape, (3, 2), filters, strides=2, padding="same")
-    yield _convolution((2, 9, 8, 3), (1, 1), 17, strides=2)
-    yield _convolution((2, 9, 11, 3), (2, 4), 5, strides=(3, 2), padding=(3, 1))
-    yield _convolution((1, 9, 8, 3), (3, 3), 5, padding=1, dilation=2)
-    yield _convolution((2, 11, 12, 3), (3, 2), 5, strides=2, padding=2, dilation=3)
-    yield _convolution((2, 6, 7, 17), (3, 3), 17, padding=1, groups=17)
-    yield _convolution((2, 6, 7, 6), (3, 3), 9, strides=2, groups=3)
-    yield _convolution((3, 17, 3), (5,), 4, strides=2, padding="same")
-    yield _convolution((1, 4, 5, 4, 2), (2, 3, 2), 3, padding=1)
+        yield convolution(shape, (3, 3), filters, padding="same")
+        yield convolution(shape, (3, 2), filters, strides=2, padding="same")
+    yield convolution((2, 9, 8, 3), (1, 1), 17, strides=2)
+    yield convolution((2, 9, 11, 3), (2, 4), 5, strides=(3, 2), padding=(3, 1))
+    yield convolution((1, 9, 8, 3), (3, 3), 5, padding=1, dilation=2)
+    yield convolution((2, 11, 12, 3), (3, 2), 5, strides=2, padding=2, dilation=3)
+    yield convolution((2, 6, 7, 17), (3, 3), 17, padding=1, groups=17)
+    yield convolution((2, 6, 7, 6), (3, 3), 9, strides=2, groups=3)
+    yield convolution((3, 17, 3), (5,), 4, strides=2, padding="same")
+    yield convolution((1, 4, 5, 4, 2), (2, 3, 2), 3, padding=1)
 
     settings = [(2, 2, 0), (3, 2, 1), (2, 3, 0), (4, 1, 2)]
     for shape, setting in zip(odd_shapes(22) + odd_shapes(23), settings + settings[::-1], strict=True):

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from nbnn.backends.cpu.packing import column_factor, packed
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.tiling import best_axis, cycles, transposed_axis
+from nbnn.backends.cpu.winograd import with_fewer_products
 from nbnn.compiler.fusion import Dependencies
 from nbnn.compiler.kernel import Access, Kernel, Storage
 from nbnn.compiler.splitting import split_folds
@@ -64,7 +65,9 @@ def schedule(kernels: Sequence[Kernel], target: Target) -> list[list[Chain]]:
     """The chains of each phase. Those of one phase are independent."""
     scheduler = _Scheduler(target, sum(_cycles(kernel, target) for kernel in kernels) < _SMALL_PROGRAM)
     for kernel in kernels:
-        scheduler.add(kernel)
+        preparing, working = with_fewer_products(kernel, target.lanes)
+        scheduler.add_all(preparing)
+        scheduler.add_all(working, together_with=kernel)
     chains = list(dict.fromkeys(task.chain for task in scheduler.tasks))
     phases: list[list[Chain]] = [[] for _ in range(max((chain.phase + 1 for chain in chains), default=0))]
     for chain in sorted(chains, key=lambda chain: chain.phase):
@@ -88,6 +91,13 @@ class _Scheduler:
         self.target, self.serial = target, serial
         self.tasks: list[Task] = []
         self.dependencies = Dependencies()
+        self._also_after: set[int] = set()
+
+    def add_all(self, kernels: Sequence[Kernel], together_with: Kernel | None = None) -> None:
+        """Kernels that stand for `together_with` start no sooner than it could, so their temporaries live briefly."""
+        self._also_after = self.dependencies.of(together_with) if together_with and len(kernels) > 1 else set()
+        for kernel in kernels:
+            self.add(kernel)
 
     def add(self, kernel: Kernel) -> None:
         factor, cost = column_factor(kernel), _cycles(kernel, self.target)
@@ -133,7 +143,7 @@ class _Scheduler:
         return self._place(kernel, cost, [max(range(len(kernel.outer)), key=lambda axis: min(kernel.outer[axis], 4))])
 
     def _before(self, kernel: Kernel) -> list[Task]:
-        return [self.tasks[number] for number in sorted(self.dependencies.of(kernel))]
+        return [self.tasks[number] for number in sorted(self.dependencies.of(kernel) | self._also_after)]
 
     def _chains_to_join(self, task: Task) -> list[Chain]:
         """The chains of the latest phase that the task waits for, if it can follow them row by row."""
@@ -165,7 +175,7 @@ def _sums_over_rows(kernel: Kernel) -> bool:
     if not kernel.folds or any(kernel.body[fold].number != "add" for fold in kernel.folds):
         return False
     loads = [access for place in kernel.summands if (access := kernel.body[place].access)]
-    if not loads or math.prod(kernel.inner) < (2048 if kernel.factors else 64) or math.prod(kernel.outer) > 2**20:
+    if not loads or math.prod(kernel.inner) < (1024 if kernel.factors else 64) or math.prod(kernel.outer) > 2**20:
         return False
     main, rank = loads[0] if kernel.factors else max(loads, key=kernel.footprint), len(kernel.outer)
     return all(abs(stride) < abs(main.strides[rank]) for stride in main.strides[:rank])

@@ -1,0 +1,252 @@
+"""Winograd's minimal filtering for a convolution's gradients, along one axis at a time (arXiv:1509.09308).
+
+A stretch of m places and r taps takes m * r products, or m + r - 1 once both factors are evaluated as polynomials at
+so many points. The product that is left is again a convolution along the other axes, so the rewrite can be repeated.
+
+Forward passes stay direct. Rounding here depends on the neighbouring places, which would break exact ties and zeros,
+and ReLU and max pooling would turn that into other gradients.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from itertools import permutations
+from typing import NamedTuple
+
+import numpy as np
+
+from nbnn.backends.cpu.packing import packed
+from nbnn.compiler.kernel import Access, BodyBuilder, Instruction, Kernel, Storage
+from nbnn.graph.node import FLOAT, Array
+from nbnn.graph.shapes import ceil_div
+
+# By their number: the points that are used with both signs, beside 0 and infinity. These keep rounding errors low.
+_POINTS = {4: [1.0], 6: [0.6875, 1.375], 8: [0.5, 1.0, 2.0]}
+# Errors grow with the product, over the axes, of the numbers of points.
+_MOST_POINTS = 36
+# In cycles: to write a transformed vector and read it again, in the second-level cache and beyond it.
+_NEAR_VECTOR, _FAR_VECTOR = 3, 8
+_FAR_ELEMENTS = 120_000
+_LEAST_GAIN = 200_000
+# In floats.
+_CACHE_LINE, _CACHE_WAY = 16, 1024
+
+
+class _Rewrite(NamedTuple):
+    signal: int
+    """The factor, 0 or 1, that moves equally along both axes."""
+    places: int
+    taps: int
+    stretch: int
+
+
+def with_fewer_products(kernel: Kernel, lanes: int) -> tuple[list[Kernel], list[Kernel]]:
+    """Kernels that prepare the weights, and kernels that then do the work. Unless it gains, that is the one given."""
+    if not any(_is_gradient(kernel, rewrite) for rewrite in _rewrites(kernel, _MOST_POINTS)):
+        return [], [kernel]
+    *of_weights, product = packed(kernel)
+    of_maps: list[Kernel] = []
+    after: list[Kernel] = []
+    allowed = _MOST_POINTS
+    while options := list(_rewrites(product, allowed)):
+        gain, rewrite = max((_gain(product, each, lanes), each) for each in options)
+        if gain < _LEAST_GAIN:
+            break
+        allowed //= _points(product, rewrite)
+        *transforms, smaller, finish = _apply(product, rewrite)
+        for factor, transform in zip(_factors(product), transforms, strict=True):
+            (of_maps if factor.strides[rewrite.places] else of_weights).append(transform)
+        product, after = smaller, [finish, *after]
+    return (of_weights, [*of_maps, product, *after]) if after else ([], [kernel])
+
+
+def _spaced_strides(extents: Sequence[int], points: int) -> list[int]:
+    """The size and then dense strides, but for a gap that keeps the points from falling on the same cache sets."""
+    strides = [1]
+    for axis in reversed(range(len(extents))):
+        if axis == points and strides[0] % _CACHE_WAY == 0:
+            strides[0] += _CACHE_LINE
+        strides.insert(0, strides[0] * extents[axis])
+    return strides
+
+
+def _factors(kernel: Kernel) -> list[Access]:
+    return [access for place in kernel.factors or () if (access := kernel.body[place].access)]
+
+
+def _points(kernel: Kernel, rewrite: _Rewrite) -> int:
+    return rewrite.stretch + kernel.extents[rewrite.taps] - 1
+
+
+def _rewrites(kernel: Kernel, most_points: int) -> Iterator[_Rewrite]:
+    factors, rank = _factors(kernel), len(kernel.outer)
+    for signal, access in enumerate(factors):
+        other = factors[1 - signal].strides
+        for places, taps in permutations(range(len(kernel.extents)), 2):
+            one_is_summed = (
+                (places < rank) != (taps < rank) and not other[min(places, taps)] and other[max(places, taps)]
+            )
+            if one_is_summed and access.strides[places] == access.strides[taps] > 0 and rank - 1 not in (places, taps):
+                for points in _POINTS:
+                    stretch = points + 1 - kernel.extents[taps]
+                    if points <= most_points and stretch > 1 and kernel.extents[places] % stretch == 0:
+                        yield _Rewrite(signal, places, taps, stretch)
+
+
+def _is_gradient(kernel: Kernel, rewrite: _Rewrite) -> bool:
+    """A kernel's gradient sums over the batch, and an input's gradient reads the kernel backwards."""
+    signal, other = (_factors(kernel)[each].strides for each in (rewrite.signal, 1 - rewrite.signal))
+    rank = len(kernel.outer)
+    return other[rewrite.taps] < 0 or (rewrite.taps < rank and signal[rank] > max(signal[:rank]))
+
+
+def _gain(kernel: Kernel, rewrite: _Rewrite, lanes: int) -> float:
+    """The cycles saved."""
+    points, taps = _points(kernel, rewrite), kernel.extents[rewrite.taps]
+    width = kernel.outer[-1] / ceil_div(kernel.outer[-1], lanes)
+    saved = math.prod(kernel.extents) / width / 2 * (1 - points / (rewrite.stretch * taps))
+    signal, other = (kernel.footprint(_factors(kernel)[each]) for each in (rewrite.signal, 1 - rewrite.signal))
+    outputs = math.prod(kernel.outer)
+    by_place, by_tap = (outputs, other) if rewrite.places < len(kernel.outer) else (other, outputs)
+    maps, weights = (signal + by_place) * points / rewrite.stretch, by_tap * points / taps
+    strides = _factors(kernel)[rewrite.signal].strides
+    batch = strides.index(max(strides))
+    rows = kernel.extents[batch] if strides.count(strides[batch]) == 1 else 1
+    cost = maps * (_NEAR_VECTOR if maps / rows < _FAR_ELEMENTS else _FAR_VECTOR)
+    # Large weights push the rest out of the cache, and are read again for each few rows.
+    cost += weights * _FAR_VECTOR * (1 if weights < _FAR_ELEMENTS else 4)
+    return saved - cost / width
+
+
+@cache
+def _matrices(stretch: int, taps: int) -> tuple[Array, Array, Array]:
+    """For the places, the taps and the signal: a row for each point."""
+    count = stretch + taps - 1
+    finite = [0.0, *(sign * point for point in _POINTS[count] for sign in (1, -1))]
+
+    def evaluation(terms: int) -> Array:
+        return np.vstack([np.vander(finite, terms, increasing=True), np.eye(terms)[-1]])
+
+    interpolation = np.linalg.inv(evaluation(count)).T.round(12)
+    # The taps take over each row's scale, which leaves a 1 in the rows that are applied most often.
+    scale = np.array([[row[np.flatnonzero(row)[-1]]] for row in interpolation])
+    return evaluation(stretch), evaluation(taps) * scale, (interpolation / scale).round(9)
+
+
+def _apply(kernel: Kernel, rewrite: _Rewrite) -> list[Kernel]:
+    """The transforms of the two factors, the smaller product, and the kernel that transforms back and finishes."""
+    signal, places, taps, stretch = rewrite
+    of_places, of_taps, of_signal = _matrices(stretch, kernel.extents[taps])
+    rank, factors = len(kernel.outer), _factors(kernel)
+    extents = [
+        extent // stretch if axis == places else 1 if axis == taps else extent
+        for axis, extent in enumerate(kernel.extents)
+    ]
+
+    def by_stretch(access: Access) -> list[int]:
+        return [
+            stride * stretch if axis == places else stride * (axis != taps)
+            for axis, stride in enumerate(access.strides)
+        ]
+
+    summed, kept = max(places, taps), min(places, taps)
+    of_summed, of_kept = (of_places, of_taps) if summed == places else (of_taps, of_places)
+    transforms, reads = [], []
+    for number, access in enumerate(factors):
+        matrix, step = (of_signal, access.strides[taps]) if number == signal else (of_summed, access.strides[summed])
+        transform, read = _transform(access, step, by_stretch(access), extents, matrix, bool(access.strides[places]))
+        transforms.append(replace(transform, origins=kernel.origins))
+        reads.append(read)
+
+    # The points are one more axis, last for now. In memory they come after the batch, if there is one.
+    count, point_axis = len(of_signal), len(extents)
+    order = list(range(rank))
+    order.insert(int(places < rank), point_axis)
+    size, *dense = _spaced_strides([[*extents, count][axis] for axis in order], order.index(point_axis))
+    layout = dict(zip(order, dense, strict=True))
+    sums = Access(Storage(size, FLOAT), 0, tuple(layout.get(axis, 0) for axis in range(point_axis + 1)))
+    body = (
+        *(Instruction("load", FLOAT, (), read) for read in reads),
+        Instruction("multiply", FLOAT, (0, 1)),
+        Instruction("fold", FLOAT, (2,), number="add"),
+        Instruction("store", FLOAT, (3,), sums),
+    )
+    loops = [(extent, axis, 1) for axis, extent in enumerate([*extents, count])]
+    product = replace(kernel, body=body).with_axes([loops[axis] for axis in order], loops[rank:-1])
+
+    finish = BodyBuilder()
+    terms = [
+        finish.add(Instruction("load", FLOAT, (), Access(sums.storage, point * layout[point_axis], sums.strides[:-1])))
+        for point in range(count)
+    ]
+
+    def moved(turn: int, total: int, each: Instruction) -> Instruction | int:
+        if each.op == "fold" or each.access is None:
+            return total if each.op == "fold" else each
+        offset = each.access.offset + turn * each.access.strides[kept]
+        return each._replace(access=Access(each.access.storage, offset, tuple(by_stretch(each.access))))
+
+    for turn, weights in enumerate(of_kept.T):
+        finish.extend(kernel.body, partial(moved, turn, _value(finish, _combination(finish, weights, terms))))
+    return [*transforms, product, Kernel((), (), finish.finish(), kernel.origins).with_axes(loops[:rank], [])]
+
+
+def _transform(
+    access: Access, step: int, strides: Sequence[int], extents: Sequence[int], matrix: Array, is_map: bool
+) -> tuple[Kernel, Access]:
+    """A kernel that applies a matrix to elements `step` apart, and the access to its result, with the points last."""
+    # Axes with one stride, the places and taps of another window, become one: no element is transformed twice.
+    reach: dict[int, int] = {}
+    for stride, extent in zip(strides, extents, strict=True):
+        if stride and extent > 1:
+            reach[stride] = reach.get(stride, 1) + extent - 1
+    loops = sorted(reach, key=abs, reverse=True)
+    order = [*loops[:is_map], 0, *loops[is_map:]]
+    size, *dense = _spaced_strides([reach.get(stride, len(matrix)) for stride in order], order.index(0))
+    layout, result, body = dict(zip(order, dense, strict=True)), Storage(size, FLOAT), BodyBuilder()
+    terms = [
+        body.add(Instruction("load", FLOAT, (), Access(access.storage, access.offset + turn * step, tuple(loops))))
+        for turn in range(matrix.shape[1])
+    ]
+    for point, weights in enumerate(matrix):
+        # The points p and -p share their even and odd halves.
+        halves = [_combination(body, weights[first::2], terms[first::2]) for first in (0, 1) if weights[first::2].any()]
+        target = Access(result, point * layout[0], tuple(layout[stride] for stride in loops))
+        body.add(Instruction("store", FLOAT, (_value(body, _sum(body, halves)),), target))
+    read = Access(result, 0, (*(layout.get(stride, 0) if stride else 0 for stride in strides), layout[0]))
+    return Kernel(tuple(reach[stride] for stride in loops), (), body.finish()), read
+
+
+class _Signed(NamedTuple):
+    """A value or its negative. Keeping the sign apart lets both share their instructions."""
+
+    place: int
+    negative: bool
+
+
+def _combination(body: BodyBuilder, weights: Array, terms: Sequence[int]) -> _Signed:
+    """The weighted sum, with one multiplication for each magnitude."""
+    by_magnitude: dict[float, list[_Signed]] = {}
+    for weight, term in zip(weights.tolist(), terms, strict=True):
+        if weight:
+            by_magnitude.setdefault(abs(weight), []).append(_Signed(term, weight < 0))
+    parts = []
+    for magnitude, alike in by_magnitude.items():
+        place, negative = _sum(body, alike)
+        if magnitude != 1:
+            factor = body.add(Instruction("literal", FLOAT, number=magnitude))
+            place = body.add(Instruction("multiply", FLOAT, (place, factor)))
+        parts.append(_Signed(place, negative))
+    return _sum(body, parts)
+
+
+def _sum(body: BodyBuilder, parts: Sequence[_Signed]) -> _Signed:
+    total, negative = parts[0]
+    for part in parts[1:]:
+        total = body.add(Instruction("add" if part.negative == negative else "subtract", FLOAT, (total, part.place)))
+    return _Signed(total, negative)
+
+
+def _value(body: BodyBuilder, signed: _Signed) -> int:
+    return body.add(Instruction("negative", FLOAT, (signed.place,))) if signed.negative else signed.place
