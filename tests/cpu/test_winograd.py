@@ -16,7 +16,7 @@ CASES = [
     convolution((16, 32, 32, 16), (3, 3), 16, padding=1),
     convolution((8, 16, 16, 64), (3, 3), 64, padding=1),
     convolution((9, 13, 12, 50), (3, 3), 70, padding=1),
-    convolution((1, 48, 48, 64), (3, 3), 40, padding=1),
+    convolution((2, 48, 48, 64), (3, 3), 40, padding=1),
     convolution((16, 14, 14, 17), (5, 5), 32, padding=2),
     convolution((32, 120, 48), (3,), 48, padding=1),
 ]
