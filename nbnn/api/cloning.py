@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from nbnn.graph.node import topological
 from nbnn.layers.layer import Layer
 from nbnn.layers.network import Network
-from nbnn.layers.tensor import Call
+from nbnn.layers.tensor import SHAPELESS, Call
 from nbnn.runtime.store import Values
 
 N = TypeVar("N", bound=Network)
@@ -27,6 +27,7 @@ def clone_network(network: N, values: Values) -> N:
 
     # With every link of the graph known to deepcopy beforehand, it neither recurses deeply nor leaves the network.
     copies: dict[int, Any] = {id(layer): type(layer).__new__(type(layer)) for layer in layers}
+    copies[id(SHAPELESS)] = SHAPELESS
     for layer in layers:
         for parameter in layer.own_parameters.values():
             copies[id(parameter)] = replace(parameter, value=values.get(parameter), keeper=None)

@@ -17,7 +17,7 @@ def summary_of(network: Network) -> str:
         count = "shared" if call.layer in counted else f"{call.layer.count_params():,}"
         counted.add(call.layer)
         sources = ", ".join(map(wiring.name_of, call.inputs))
-        rows.append((wiring.names[call.layer], type(call.layer).__name__, _output_shapes(call), count, sources))
+        rows.append((wiring.names[call.layer], call.layer.title, _output_shapes(call), count, sources))
     rows += [(each.name, type(each).__name__, "?", "?", "") for each in network.layers if each not in counted]
 
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -43,6 +43,34 @@ def conv(
     )
 
 
+def conv_transpose(
+    x: Node,
+    kernel: Node,
+    strides: Sequence[int],
+    cropping: Sequence[tuple[int, int]],
+    dilation: Sequence[int],
+    groups: int = 1,
+) -> Node:
+    """The transpose of `conv`, with a kernel of (*window, filters / groups, channels).
+
+    `cropping` is the padding of that convolution, (before, after) for each axis. A negative width extends the result.
+    """
+    if x.ndim != kernel.ndim or not may_equal(x.shape[-1], kernel.shape[-1]) or kernel.shape[-1] % groups:
+        raise ShapeError(f"cannot spread {public(x.shape)} with a kernel of {kernel.shape} in {groups} group(s).")
+    each_axis = zip(kernel.shape[:-2], strides, cropping, dilation, strict=True)
+    windows = [Window(size, stride, *widths, gap) for size, stride, widths, gap in each_axis]
+    lengths = [window.length(count) for window, count in zip(windows, x.shape[1:-1], strict=True)]
+    if min(lengths) < 1:
+        raise ShapeError("crops away the whole of its result.\nUse less padding.")
+    return custom_gradient(
+        _spread(x, kernel, windows, groups, (x.shape[0], *lengths, kernel.shape[-2] * groups)),
+        [
+            (x, lambda dy: _correlate(dy, kernel, windows, groups)),
+            (kernel, lambda dy: _kernel_gradient(dy, x, windows, groups)),
+        ],
+    )
+
+
 def _grouped(x: Node, groups: int) -> Node:
     return reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from nbnn.graph.autodiff import custom_gradient
 from nbnn.graph.elementwise import square
 from nbnn.graph.functions import rsqrt
-from nbnn.graph.node import Node
+from nbnn.graph.movement import reshape
+from nbnn.graph.node import Node, Operand
 from nbnn.graph.reductions import sum_to
 
 
@@ -32,6 +33,16 @@ def moments(x: Node, axes: Sequence[int]) -> tuple[Node, Node]:
     if within:
         spread = spread + square(x - row_mean).mean(within, keepdims=True)
     return mean, spread.mean(across, keepdims=True)
+
+
+def normalize_by(x: Node, mean: Node, variance: Node, epsilon: float, gamma: Node, beta: Node) -> Node:
+    """`normalize`, with statistics that are given."""
+    return (x - mean) * (gamma * rsqrt(variance + epsilon)) + beta
+
+
+def blend(running: Node, batch: Node, share: Operand) -> Node:
+    """A running statistic that has taken in a batch's, as a vector."""
+    return reshape(running * (1 - share) + batch * share, (-1,))
 
 
 def normalize(x: Node, axes: Sequence[int], epsilon: float, gamma: Node, beta: Node) -> Normalized:

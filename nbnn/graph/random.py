@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from nbnn.graph.elementwise import typed_map
-from nbnn.graph.movement import reshape
+from nbnn.graph.elementwise import typed_map, where
+from nbnn.graph.movement import broadcast_to, reshape
 from nbnn.graph.node import INT, Node, Operand, arange
 
 
@@ -34,3 +34,9 @@ def uniform(key: Node, shape: Sequence[int]) -> Node:
     # The key enters twice, or two keys would give shifted copies of one stream.
     bits = _scramble(_xor(_scramble(counter + key), key))
     return _shift_right(bits, 8) * 2.0**-24
+
+
+def dropout(key: Node, x: Node, rate: float, noise_shape: Sequence[int]) -> Node:
+    """Zero a share `rate` of the elements and scale up the rest. Axes of size 1 in `noise_shape` share the choice."""
+    kept = broadcast_to(uniform(key, noise_shape) >= rate, x.shape)
+    return where(kept, x * (1 / (1 - rate)), 0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nbnn.graph.autodiff import stop_gradient
 from nbnn.graph.elementwise import equal, where
-from nbnn.graph.movement import broadcast_to, reshape, squeeze
+from nbnn.graph.movement import broadcast_to, pad, reshape, squeeze
 from nbnn.graph.node import FLOAT, INT, Node, Primitive, arange
 from nbnn.graph.shapes import Shape, normalize_axes, normalize_axis
 
@@ -49,6 +49,17 @@ def reduce_max(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
 def reduce_min(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     """The smallest element. Tied elements share the gradient equally."""
     return _reduce("minimum", x, axis, keepdims)
+
+
+def reduce_prod(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The product, taken in pairs, so that its gradient is right at zeros too."""
+    axes = normalize_axes(axis, x.ndim)
+    for along in axes:
+        before = (slice(None),) * along
+        while x.shape[along] > 1:
+            x = pad(x, [(0, size % 2 if each == along else 0) for each, size in enumerate(x.shape)], 1)
+            x = x[(*before, slice(0, None, 2))] * x[(*before, slice(1, None, 2))]
+    return x if keepdims else squeeze(x, axes)
 
 
 def mean(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:

@@ -27,6 +27,10 @@ class Window(NamedTuple):
     def count(self, length: int) -> int:
         return (self.before + length + self.after - self.span) // self.stride + 1
 
+    def length(self, count: int) -> int:
+        """The shortest axis that holds `count` windows."""
+        return (count - 1) * self.stride + self.span - self.before - self.after
+
 
 def per_axis(value: int | Sequence[int], rank: int) -> tuple[int, ...]:
     values = tuple(value) if isinstance(value, Sequence) else (value,) * rank

@@ -18,6 +18,8 @@ from nbnn.layers.merge_spellings import (
     multiply,
 )
 from nbnn.layers.merging import Merge, merge
+from nbnn.layers.mxnet.layer import Operator
+from nbnn.layers.mxnet.weight import Weight
 from nbnn.layers.normalization import BatchNormalization, Rescaling
 from nbnn.layers.pooling import AveragePooling2D, GlobalAveragePooling2D, GlobalMaxPooling2D, MaxPooling2D
 from nbnn.layers.reshaping import Flatten, Reshape
@@ -50,10 +52,12 @@ __all__ = [
     "Maximum",
     "Merge",
     "Multiply",
+    "Operator",
     "ReLU",
     "Rescaling",
     "Reshape",
     "Softmax",
+    "Weight",
     "add",
     "average",
     "concatenate",

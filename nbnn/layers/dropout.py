@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 from nbnn.errors import ShapeError
 from nbnn.graph import random
-from nbnn.graph.elementwise import where
-from nbnn.graph.movement import broadcast_to
 from nbnn.graph.node import FLOAT, Node
 from nbnn.layers.arguments import integer, number
 from nbnn.layers.layer import Layer
@@ -36,6 +34,6 @@ class Dropout(Layer):
         if len(noise_shape) != x.ndim:
             raise ShapeError(f"needs one entry for each axis in noise_shape, but got {self.noise_shape}.")
         key = random.fold_in(current_trace().next_key(), (self.seed or 0) % 2**31)
-        noise = random.uniform(key, [given or size for given, size in zip(noise_shape, x.shape, strict=True)])
-        kept = broadcast_to(noise >= self.rate, x.shape)
-        return where(kept, x * (1 / (1 - self.rate)), 0) if self.training and self.rate else x
+        sizes = [given or size for given, size in zip(noise_shape, x.shape, strict=True)]
+        dropped = random.dropout(key, x, self.rate, sizes)
+        return dropped if self.training and self.rate else x

@@ -7,31 +7,37 @@ import math
 import re
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, ClassVar, Self
 
 from numpy.typing import DTypeLike
 
+from nbnn import shapes
 from nbnn.display import Displayable
 from nbnn.errors import ShapeError
 from nbnn.events import Signal
 from nbnn.graph.node import FLOAT, Node, graph_dtype, made_by, variable
 from nbnn.graph.shapes import BATCH, Shape, is_known, public, unknown
 from nbnn.layers import initializers, layouts
-from nbnn.layers.arguments import is_integer
+from nbnn.layers.arguments import is_integer, one_of, positive_integer
 from nbnn.layers.declaration import LayerType
 from nbnn.layers.initializers import Initializer
 from nbnn.layers.parameter import Kind, Parameter, settle
 from nbnn.layers.rollback import undone_on_error
-from nbnn.layers.tensor import Call, Layout, Tensor
+from nbnn.layers.tensor import SHAPELESS, Call, Layout, Tensor
 from nbnn.layers.tracing import Trace, current_trace, tracing
 from nbnn.layers.wiring import Wiring
+
+DATA_FORMATS = (None, "channels_last", "channels_first")
+NO_SHAPE = "?"
 
 
 class Layer(Displayable, metaclass=LayerType):
     """Makes parameters and wires ops. A subclass declares its settings as typed fields, and writes `build`."""
 
     is_input: ClassVar[bool] = False
+    may_be_source: ClassVar[bool] = False
+    """Whether it can be called on no tensors, as a constant is."""
     family: ClassVar[str] = "other"
     """The sort of work it does, by which views colour it."""
     prefix: ClassVar[str] = ""
@@ -46,6 +52,8 @@ class Layer(Displayable, metaclass=LayerType):
         self.given_name: str | None = None
         self.input_shape: Any = None
         self.own_parameters: dict[str, Parameter] = {}
+        self.awaited: dict[str, Parameter] = {}
+        """Stand-ins for the parameters that a file has named and `build` has yet to ask for."""
         self.calls: list[Call] = []
         self.changed = Signal()
         self._trainable = True
@@ -75,11 +83,21 @@ class Layer(Displayable, metaclass=LayerType):
         return self.prefix or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
 
     @property
+    def title(self) -> str:
+        """What pictures, summaries and errors call its type."""
+        return type(self).__name__
+
+    @property
     def name(self) -> str:
         """The given name, or else the automatic one in the latest model that it joined."""
-        model = self._namer()
+        model = self.naming_model
         wiring = model.wiring if model is not None else None
         return self.given_name or (wiring or Wiring(self.calls[:1])).names.get(self, self.kind)
+
+    @property
+    def naming_model(self) -> Layer | None:
+        """The latest model that it joined."""
+        return self._namer()
 
     def named_by(self, model: Layer) -> None:
         self._namer = weakref.ref(model)
@@ -136,23 +154,52 @@ class Layer(Displayable, metaclass=LayerType):
 
     def __call__(self, *inputs: Tensor | Sequence[Tensor]) -> Any:
         """Connect it to a tensor or a list of tensors, and return its output or a list of its outputs."""
-        call = Call(self, as_tensors(inputs, type(self).__name__))
+        is_source = self.may_be_source and inputs in ((), ([],), ((),))
+        call = Call(self, () if is_source else as_tensors(inputs, type(self).__name__))
         with undone_on_error(self):
-            try:
-                nodes = self._first_trace(call.inputs)
-            except ShapeError as error:
-                if error.layer is None:
-                    Wiring([call]).locate(error, call, [x.node.shape for x in call.inputs])
-                raise
-            meanings = self.output_layouts(call.inputs, nodes)
-            call.outputs = tuple(Tensor(node, call, layout) for node, layout in zip(nodes, meanings, strict=True))
+            call.outputs = tuple(Tensor(node, call, layout) for node, layout in self.infer(call))
             self.calls.append(call)
         self.changed.emit()
         return one_or_list(call.outputs)
 
+    def infer(self, call: Call) -> list[tuple[Node, Layout]]:
+        """What each output of a call is like, as far as its inputs tell."""
+        if not self.can_trace(call.inputs):
+            return [(SHAPELESS, Layout())] * self.output_count
+        try:
+            nodes = self._first_trace(call.inputs)
+        except ShapeError as error:
+            if error.layer is None:
+                Wiring([call]).locate(error, call, [x.node.shape for x in call.inputs])
+            raise
+        return list(zip(nodes, self.output_layouts(call.inputs, nodes), strict=True))
+
+    def can_trace(self, inputs: Sequence[Tensor]) -> bool:
+        return all(x.has_shape for x in inputs)
+
+    @property
+    def output_count(self) -> int:
+        """How many outputs to give it while it cannot be traced."""
+        return 1
+
+    @property
+    def obstacle(self) -> str | None:
+        """What is missing in this very layer for it to run, if anything."""
+        return None
+
+    @property
+    def label_names(self) -> list[str]:
+        """The labels that its loss heads take. They are not among its inputs."""
+        return []
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether no shape has reached it yet."""
+        return not any(call.outputs[0].has_shape for call in self.calls)
+
     def _first_trace(self, inputs: Sequence[Tensor]) -> list[Node]:
         self._check_build(len(inputs))
-        if not self.calls:
+        if inputs and self.is_fresh:
             self._arriving = inputs[0].layout
         self.connect(inputs)
         # Training too, so that its parameters and its errors appear now. The layers of a model have been through that.
@@ -215,11 +262,11 @@ class Layer(Displayable, metaclass=LayerType):
                 f"needs a known size for its {name}, which would be {public(shape)}.\n"
                 "Give the Input fixed sizes, or remove the unknown axes with a global pooling layer."
             )
-        if name not in self.own_parameters:
+        if name not in self.own_parameters or name in self.awaited:
             places = self._arriving.feature_order
             features = None if feature_axis is None or places is None else (feature_axis, places)
             order = tuple(order or range(len(shape)))
-            self.own_parameters[name] = Parameter(shape, initializers.get(init), kind, order, features)
+            self._adopt_parameter(name, Parameter(shape, initializers.get(init), kind, order, features))
         parameter = self.own_parameters[name]
         if parameter.shape != shape:
             raise ShapeError(
@@ -227,6 +274,27 @@ class Layer(Displayable, metaclass=LayerType):
                 "Each call of a layer shares its parameters. Make a new layer for this input."
             )
         return trace.updates.get(parameter, parameter.node)
+
+    def _adopt_parameter(self, role: str, made: Parameter) -> None:
+        if (stand_in := self.awaited.get(role)) is not None:
+            made.given_name, made.lr_mult, made.wd_mult = stand_in.given_name, stand_in.lr_mult, stand_in.wd_mult
+            if stand_in.value is not None:
+                if stand_in.shape != made.shape:
+                    raise ShapeError(
+                        f"holds a {role} of {stand_in.shape}, but this input needs one of {made.shape}.\n"
+                        "Give the input the shape that the model was trained for."
+                    )
+                made.value = made.from_public(stand_in.value)
+            # A new dict, so that an error can restore the old.
+            self.awaited = {each: other for each, other in self.awaited.items() if each != role}
+            self.own_parameters.pop(role, None)  # So that they end up in the order that `build` asks for them.
+        self.own_parameters[role] = made
+
+    def size_awaited(self, role: str, shape: Shape) -> Parameter:
+        """Give a stand-in its shape, so that it can hold a value before the layer has been traced."""
+        sized = replace(self.awaited[role], shape=shape, order=tuple(range(len(shape))))
+        self.awaited[role] = self.own_parameters[role] = sized
+        return sized
 
     def update(self, name: str, value: Node) -> None:
         """Give one of its states a new value, at the end of the step."""
@@ -255,38 +323,67 @@ class Layer(Displayable, metaclass=LayerType):
 class InputLayer(Layer):
     """Where data enters a model."""
 
-    shape: Sequence[int | None]
+    shape: Sequence[int | None] | str
     dtype: DTypeLike = "float32"
+    batch_size: int | None = None
+    data_format: str | None = None
 
     is_input = True
     family = "input"
     prefix = "input"
 
     def __post_init__(self) -> None:
-        given: Any = tuple(self.shape) if isinstance(self.shape, Iterable) else (self.shape,)
-        if self.shape is None or not all(size is None or (is_integer(size) and size > 0) for size in given):
-            raise ShapeError(f"Input needs positive sizes or None, without the batch, but got {self.shape!r}.")
-        self.shape = tuple(size and int(size) for size in given)
         self.dtype = graph_dtype(self.dtype or FLOAT).name
-        sizes: Shape = (BATCH, *(size or unknown(f"axis {axis}") for axis, size in enumerate(self.shape, start=1)))
+        one_of(self, "data_format", self.data_format, DATA_FORMATS)
         call = Call(self, ())
-        call.outputs = (Tensor(variable(sizes, self.dtype), call, Layout()),)
+        call.outputs = (Tensor(SHAPELESS, call, Layout()),)
         self.calls.append(call)
+        if not (isinstance(self.shape, str) and self.shape == NO_SHAPE):
+            self.set_shape(self.shape, self.batch_size)
+
+    def set_shape(self, shape: Sequence[int | None] | str, batch_size: int | None) -> None:
+        """The layers that follow are not told: `Network.require_runnable` does that."""
+        given: Any = shapes.from_string(shape) if isinstance(shape, str) else shape
+        given = tuple(given) if isinstance(given, Iterable) else (given,)
+        if shape is None or not all(size is None or (is_integer(size) and size > 0) for size in given):
+            raise ShapeError(f"Input needs positive sizes or None, without the batch, but got {shape!r}.")
+        self.shape = sizes = tuple(size and int(size) for size in given)
+        self.batch_size = None if batch_size is None else positive_integer(self, "batch_size", batch_size)
+        row = (size or unknown(f"axis {axis}") for axis, size in enumerate(sizes, start=1))
+        node = variable((self.batch_size or BATCH, *row), self.dtype)
+        self.output.become(node, Layout(self.data_format == "channels_first" and node.ndim > 3))
+
+    @property
+    def obstacle(self) -> str | None:
+        return None if self.output.has_shape else f'The input "{self.name}" has no shape.'
 
     def declared_inputs(self) -> list[Tensor]:
         return [self.output]
 
 
-def Input(shape: Sequence[int | None], *, name: str | None = None, dtype: DTypeLike = "float32") -> Tensor:
-    """The tensor that a model starts from. `shape` leaves out the batch, and has None for sizes that vary."""
-    layer = InputLayer(shape, dtype)
+def Input(
+    shape: Sequence[int | None] | str,
+    *,
+    name: str | None = None,
+    dtype: DTypeLike = "float32",
+    batch_size: int | None = None,
+) -> Tensor:
+    """The tensor that a model starts from. `shape` leaves out the batch, and has None for sizes that vary.
+
+    It may be text, such as "28,28,1". `batch_size` is for graphs that work with one number of rows only.
+    """
+    layer = InputLayer(shape, dtype, batch_size)
     layer._set_common(name)
     tensor: Tensor = layer.output
     return tensor
 
 
 def input_like(tensor: Tensor) -> Tensor:
-    result = Input(tensor.shape[1:], dtype=tensor.dtype)
+    if not tensor.has_shape:
+        result: Tensor = InputLayer(NO_SHAPE, data_format="channels_first").output
+        return result
+    fixed_rows = tensor.layer.batch_size if isinstance(tensor.layer, InputLayer) else None
+    result = Input(tensor.shape[1:], dtype=tensor.dtype, batch_size=fixed_rows)
     result.layout = tensor.layout
     return result
 

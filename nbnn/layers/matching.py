@@ -13,7 +13,7 @@ from nbnn.graph.shapes import Shape
 _MOST_LISTED = 12
 
 
-def match_arrays(shapes: Mapping[str, Shape], given: Mapping[str, ArrayLike], partial: bool) -> dict[str, Array]:
+def match_arrays(shapes: Mapping[str, Shape | None], given: Mapping[str, ArrayLike], partial: bool) -> dict[str, Array]:
     """The arrays to set, or an error that lists all that is missing, unused or of another shape."""
     if not isinstance(given, Mapping):
         raise TypeError(
@@ -27,12 +27,12 @@ def match_arrays(shapes: Mapping[str, Shape], given: Mapping[str, ArrayLike], pa
         "of another shape": [
             f"{name} is {array.shape}, and the model needs {shapes[name]}"
             for name, array in arrays.items()
-            if array.shape != shapes[name]
+            if shapes[name] not in (None, array.shape) or 0 in array.shape
         ],
         "missing": [] if partial else [name for name in shapes if name not in given],
         "unused": [] if partial and arrays else [str(name) for name in given if name not in shapes],
     }
-    if lines := [f"  {kind}: {_listed(names)}" for kind, names in problems.items() if names]:
+    if lines := [f"  {kind}: {listed(names)}" for kind, names in problems.items() if names]:
         if arrays and not problems["of another shape"]:
             lines.append("To set only those that match, pass partial=True.")
         raise ShapeError("\n".join(["The parameters do not fit the model, which is unchanged.", *lines]))
@@ -44,6 +44,6 @@ def _as_array(given: Any) -> Any:
     return given if hasattr(given, "toarray") else np.asarray(given)
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: list[str]) -> str:
     rest = len(names) - _MOST_LISTED
     return "; ".join(names[:_MOST_LISTED]) + (f"; and {rest} more" if rest > 0 else "")

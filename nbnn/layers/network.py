@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from nbnn.errors import ShapeError
 from nbnn.graph.node import FLOAT, Array, Node
-from nbnn.graph.shapes import differing_axes
+from nbnn.graph.shapes import Shape, differing_axes
+from nbnn.layers.completion import complete
 from nbnn.layers.layer import Layer, as_tensors, input_like, one_or_list
 from nbnn.layers.matching import match_arrays
 from nbnn.layers.parameter import Parameter, settle
@@ -56,7 +57,7 @@ class Network(Layer):
         if len(set(self.inputs)) < len(self.inputs):
             raise ValueError("A model cannot take the same tensor twice as an input.")
         names = self.wiring.names
-        if loose := [names[call.layer] for call in self.wiring.calls if not call.inputs]:
+        if loose := [names[call.layer] for call in self.wiring.calls if call.layer.is_input]:
             raise ValueError(f'The outputs depend on the input "{loose[0]}", which is not among the model\'s inputs.')
         if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
             raise ValueError(f'Two layers are named "{repeated[0]}". Give each its own name, or call one layer twice.')
@@ -110,6 +111,13 @@ class Network(Layer):
             theirs.layer.given_name = mine.layer.given_name if mine.layer.is_input else None
         return inputs
 
+    @property
+    def output_count(self) -> int:
+        return len(self.outputs)
+
+    def connect(self, inputs: Sequence[Tensor]) -> None:
+        self.require_runnable(dict(zip(self.input_names, (x.shape for x in inputs), strict=False)))
+
     def build(self, *inputs: Node) -> list[Node]:
         expected = [x.node.shape[1:] for x in self.inputs]
         if len(inputs) != len(expected) or any(
@@ -141,10 +149,23 @@ class Network(Layer):
         for layer, name in self.wiring.names.items():
             for role, parameter in layer.own_parameters.items():
                 if parameter.kind != "private":
-                    owned = Owned(layer, role, parameter)
-                    if named.setdefault(f"{name}_{role}", owned) is not owned:
-                        raise ValueError(f'Two parameters would be named "{name}_{role}". Rename one of their layers.')
+                    owned, key = Owned(layer, role, parameter), parameter.given_name or f"{name}_{role}"
+                    if named.setdefault(key, owned) is not owned:
+                        raise ValueError(f'Two parameters would be named "{key}". Rename one of their layers.')
         return named
+
+    def _unsized_parameters(self) -> dict[str, Owned]:
+        return {
+            str(stand_in.given_name): Owned(layer, role, stand_in)
+            for layer in self.wiring.names
+            for role, stand_in in layer.awaited.items()
+            if role not in layer.own_parameters
+        }
+
+    def parameter_shapes(self) -> dict[str, Shape | None]:
+        """What `set_params` takes. None is for a parameter of an imported graph that no shape has reached yet."""
+        sized = {name: each.parameter.shape for name, each in self.named_parameters().items()}
+        return sized | dict.fromkeys(self._unsized_parameters())
 
     def learned_parameters(self) -> list[Parameter]:
         """Those that an optimizer changes: not frozen, and not state."""
@@ -153,17 +174,29 @@ class Network(Layer):
 
     @property
     def label_names(self) -> list[str]:
-        """The labels that its loss heads take. They are not among its inputs."""
-        return []
+        return list(dict.fromkeys(name for layer in self.wiring.layers for name in layer.label_names))
 
-    def require_runnable(self, input_shapes: Mapping[str, Sequence[int]] | None = None) -> None:
+    def require_runnable(self, input_shapes: Mapping[str, Sequence[int | None]] | None = None) -> None:
         """Name what it lacks to run. `input_shapes`, by name and with the batch, stands in for shapes that it lacks."""
+        self._require_inputs()
+        if all(x.has_shape for x in (*self.inputs, *self.outputs)):
+            return
+        complete(self.wiring, input_shapes or {})
+        if all(x.has_shape for x in (*self.inputs, *self.outputs)):
+            return
+        lines = [f"  {obstacle}" for layer in self.wiring.names if (obstacle := layer.obstacle)]
+        if lacking := [name for name, x in zip(self.input_names, self.inputs, strict=True) if not x.has_shape]:
+            example = ", ".join(f'"{name}": (...)' for name in lacking)
+            lines.append(f"Load it with input_shapes={{{example}}}, the batch axis included.")
+        raise ShapeError("\n".join([f'"{self.name}" cannot run.', *lines]))
+
+    def _require_inputs(self) -> None:
         if not self.inputs:
             raise ShapeError(f'"{self.name}" does not know the shape of its input.\nStart it with nbnn.Input(shape).')
 
     def initialize(self) -> None:
         """Draw the parameters that have no value yet. Each depends on the seed and on its place in the graph."""
-        self.require_runnable()
+        self._require_inputs()
         for layer in self.wiring.layers:
             if isinstance(layer, Network) and layer._seed_was_given:
                 layer.initialize()
@@ -183,10 +216,13 @@ class Network(Layer):
 
         With `partial`, names that are missing or unused are passed over. Another shape is still an error.
         """
-        named = self.named_parameters()
-        arrays = match_arrays({name: each.parameter.shape for name, each in named.items()}, params, partial)
-        values = {name: named[name].parameter.from_public(array) for name, array in arrays.items()}
+        arrays = match_arrays(self.parameter_shapes(), params, partial)
         settle(self.all_parameters(), write=True)
+        for name, (layer, role, _) in self._unsized_parameters().items():
+            if name in arrays:
+                layer.size_awaited(role, arrays[name].shape)
+        named = self.named_parameters()
+        values = {name: named[name].parameter.from_public(array) for name, array in arrays.items()}
         roles: dict[Layer, set[str]] = {}
         for name, value in values.items():
             named[name].parameter.value = value

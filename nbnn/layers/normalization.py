@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from nbnn.errors import ShapeError
-from nbnn.graph.functions import rsqrt
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import FLOAT, Node, Operand, full
-from nbnn.graph.normalization import normalize
+from nbnn.graph.normalization import blend, normalize, normalize_by
 from nbnn.graph.shapes import may_equal, normalize_axis
 from nbnn.layers.arguments import integer, number
 from nbnn.layers.initializers import Initializer
@@ -22,6 +21,9 @@ class BatchNormalization(Layer):
 
     The running statistics are debiased: they average the batches seen, and owe nothing to their first values.
     `axis` is by default the last, or 1 on a channels-first map.
+
+    The last three settings are for MXNet's form: plain moving averages, a gamma that is stored but counts as 1, and
+    running statistics in training too.
     """
 
     axis: int | None = None
@@ -31,6 +33,9 @@ class BatchNormalization(Layer):
     scale: bool = True
     beta_initializer: str | Initializer = "zeros"
     gamma_initializer: str | Initializer = "ones"
+    debias: bool = True
+    fix_gamma: bool = False
+    use_global_stats: bool = False
 
     family = "normalization"
     prefix = "bn"
@@ -42,7 +47,7 @@ class BatchNormalization(Layer):
             self.axis = integer(self, "axis", self.axis)
 
     def connect(self, inputs: Sequence[Tensor]) -> None:
-        if self.axis is None and not self.calls and inputs[0].layout.channels_first:
+        if self.axis is None and self.is_fresh and inputs[0].layout.channels_first:
             self.axis = 1
 
     def build(self, x: Node) -> Node:
@@ -56,24 +61,28 @@ class BatchNormalization(Layer):
             return reshape(self.param(name, (x.shape[axis],), init, kind=kind, feature_axis=feature_axis), shape)
 
         gamma = per_channel("gamma", self.gamma_initializer, "learned") if self.scale else full(shape, 1)
+        if self.fix_gamma:
+            gamma = full(shape, 1)
         beta = per_channel("beta", self.beta_initializer, "learned") if self.center else full(shape, 0)
         mean, variance = per_channel("moving_mean", "zeros", "state"), per_channel("moving_var", "ones", "state")
         # The total weight of the batches seen so far: 1 - momentum ** steps.
-        seen = self.param("seen", (), "zeros", kind="private")
-        if not (self.training and self.trainable):
-            return (x - mean) * (gamma * rsqrt(variance + self.epsilon)) + beta
+        seen = self.param("seen", (), "zeros", kind="private") if self.debias else None
+        if self.use_global_stats or not (self.training and self.trainable):
+            return normalize_by(x, mean, variance, self.epsilon, gamma, beta)
 
         batch = normalize(x.astype(FLOAT), [each for each in range(x.ndim) if each != axis], self.epsilon, gamma, beta)
         if self.momentum < 1:
-            seen = seen + (1 - seen) * (1 - self.momentum)
-            share = (1 - self.momentum) / seen
-            self.update("seen", seen)
-            self.update("moving_mean", reshape(mean * (1 - share) + batch.mean * share, (-1,)))
-            self.update("moving_var", reshape(variance * (1 - share) + batch.variance * share, (-1,)))
+            share: Operand = 1 - self.momentum
+            if seen is not None:
+                seen = seen + (1 - seen) * share
+                share = (1 - self.momentum) / seen
+                self.update("seen", seen)
+            self.update("moving_mean", blend(mean, batch.mean, share))
+            self.update("moving_var", blend(variance, batch.variance, share))
         return batch.value
 
     def params_were_set(self, names: set[str]) -> None:
-        if names & {"moving_mean", "moving_var"}:
+        if self.debias and names & {"moving_mean", "moving_var"}:
             mean, variance = (self.own_parameters[name].value for name in ("moving_mean", "moving_var"))
             untrained = (mean is None or not mean.any()) and (variance is None or (variance == 1).all())
             self.own_parameters["seen"].value = np.array(0 if untrained else 1, FLOAT)

@@ -6,9 +6,8 @@ from nbnn.errors import ShapeError
 from nbnn.graph.movement import moveaxis, reshape
 from nbnn.graph.node import Node
 from nbnn.layers.arguments import is_integer, one_of
-from nbnn.layers.layer import Layer
+from nbnn.layers.layer import DATA_FORMATS, Layer
 from nbnn.layers.layouts import flattened, reshaped
-from nbnn.layers.spatial import DATA_FORMATS
 from nbnn.layers.tensor import Layout, Tensor
 
 

@@ -7,10 +7,8 @@ from nbnn.errors import ShapeError
 from nbnn.graph.movement import moveaxis
 from nbnn.graph.node import FLOAT, Node
 from nbnn.layers.arguments import one_of
-from nbnn.layers.layer import Layer
+from nbnn.layers.layer import DATA_FORMATS, Layer
 from nbnn.layers.tensor import Layout, Tensor
-
-DATA_FORMATS = (None, "channels_last", "channels_first")
 
 
 class MapLayer(Layer):
@@ -23,7 +21,7 @@ class MapLayer(Layer):
         one_of(self, "data_format", self.data_format, DATA_FORMATS)
 
     def connect(self, inputs: Sequence[Tensor]) -> None:
-        if self.data_format is None and not self.calls and inputs[0].layout.channels_first:
+        if self.data_format is None and self.is_fresh and inputs[0].layout.channels_first:
             self.data_format = "channels_first"
 
     def build(self, x: Node) -> Node:

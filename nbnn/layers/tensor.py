@@ -15,6 +15,15 @@ if TYPE_CHECKING:
     from nbnn.layers.layer import Layer
 
 
+class _NoShape(tuple[None, ...]):
+    def __repr__(self) -> str:
+        return "?"
+
+
+SHAPELESS = variable((), name="shapeless")
+"""The node of a tensor of which not even the number of axes is known yet."""
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     """What a tensor's axes mean, where its shape does not tell."""
@@ -37,13 +46,21 @@ class Tensor(Operators, Displayable):
     """An output of a layer: a shape and a place in the graph, with no values."""
 
     def __init__(self, like: Node, call: Call, layout: Layout) -> None:
-        self.node = variable(like.shape, like.dtype)
         self.call = call
+        self.become(like, layout)
+
+    def become(self, like: Node, layout: Layout) -> None:
+        self.node = like if like is SHAPELESS else variable(like.shape, like.dtype)
         self.layout = layout
 
     @property
+    def has_shape(self) -> bool:
+        """False after an input without a shape, or an unknown operator, in an imported graph."""
+        return self.node is not SHAPELESS
+
+    @property
     def shape(self) -> PublicShape:
-        return public(self.node.shape)
+        return public(self.node.shape) if self.has_shape else _NoShape()
 
     @property
     def ndim(self) -> int:

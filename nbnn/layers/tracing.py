@@ -19,6 +19,8 @@ class Trace:
     """The new values that layers have given their state."""
     labels: Mapping[str, Node] | None = None
     """When given, MXNet's loss heads send back their built-in gradients. Otherwise they are plain activations."""
+    shared: dict[Node, Parameter] = field(default_factory=dict)
+    """The parameter behind each node that a `Weight` layer has given, for the layers that update it."""
     _draws: int = 0
 
     def next_key(self) -> Node:

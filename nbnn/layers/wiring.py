@@ -28,7 +28,7 @@ class Wiring:
     @cached_property
     def layers(self) -> list[Layer]:
         """Each layer once, input layers first. A nested model counts as one layer."""
-        sources = [x.layer for x in self.inputs if not x.call.inputs]
+        sources = [x.layer for x in self.inputs if x.layer.is_input]
         return list(dict.fromkeys(sources + [call.layer for call in self.calls]))
 
     def walk(self) -> Iterator[tuple[Layer, Layer | None]]:
@@ -74,6 +74,6 @@ class Wiring:
         names = [self.name_of(x) for x in call.inputs]
         width = max(map(len, names), default=0)
         arrived = [f"  {name:{width}}  {public(shape)}" for name, shape in zip(names, shapes, strict=True)]
-        heading = f'{type(call.layer).__name__} "{self.names[call.layer]}" {problem}'
+        heading = f'{call.layer.title} "{self.names[call.layer]}" {problem}'
         error.args = ("\n".join([heading, *arrived, *remedy]),)
         error.layer, error.inputs = call.layer, call.inputs

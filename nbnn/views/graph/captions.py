@@ -5,12 +5,13 @@ from typing import Any
 
 from nbnn.layers.layer import InputLayer, Layer
 from nbnn.layers.merging import Merge
+from nbnn.layers.mxnet.layer import Operator
 from nbnn.layers.network import Network
 from nbnn.views.wording import counted
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 
-# The palette of Okabe and Ito, and two of Paul Tol's colours. Each box also names its class, so colour is only an aid.
+# The palette of Okabe and Ito, and three colours of Tol's. Each box also names its class, so colour is only an aid.
 _COLOURS = {
     "convolution": "#0072b2",
     "dense": "#009e73",
@@ -20,11 +21,13 @@ _COLOURS = {
     "normalization": "#cc79a7",
     "regularization": "#999933",
     "model": "#7e62c9",
+    "unknown": "#cc3311",
 }
 _PLAIN = "#858d98"
 
 _MERGE_SIGNS = {"sum": "+", "mul": TIMES, "concat": "a|b", "ave": "avg", "cos": "cos", "dot": "a·b", "max": "max"}
 _WINDOWS = ("kernel_size", "pool_size")
+_SELF_EVIDENT = ("kernel", "num_filter", "num_hidden", "act_type", "pool_type", "mode", "sample_type", "scalar")
 _MOST_SETTINGS = 4
 
 
@@ -44,17 +47,37 @@ def caption(layer: Layer) -> str:
         return f"{type(layer).__name__} of {counted(sum(not each.is_input for each in layer.layers), 'layer')}"
     if isinstance(layer, Merge):
         return f"Merge {layer.mode}" + (f" · axis {layer.concat_axis}" if layer.mode == "concat" else "")
+    if isinstance(layer, Operator):
+        return f"{layer.op} {' · '.join(_attributes(layer)[:_MOST_SETTINGS])}".strip()
     if layer.family == "op":
         return f"ops.{layer.kind}"
     settings = [_setting(name, value, layer) for name, value in layer.settings.items()]
     return f"{type(layer).__name__} {' · '.join([each for each in settings if each][:_MOST_SETTINGS])}".strip()
 
 
+def _attributes(layer: Operator) -> list[str]:
+    if layer.entry is None:
+        return ["(unknown operator)"]
+    # Such as a stride of ones, which files often spell out.
+    plain = {"stride": {1}, "dilate": {1}, "pad": {0}, "adj": {0}}
+    shown = []
+    for name, value in layer.attributes.items():
+        if name == "num_args" or (name in plain and set(value) <= plain[name]):
+            continue
+        text = TIMES.join(map(str, value)) if name == "kernel" else _number_text(value)
+        shown.append(text if name in _SELF_EVIDENT else f"{name}={text}")
+    return shown
+
+
+def _number_text(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
 def _setting(name: str, value: Any, layer: Layer) -> str | None:
     """None for what goes without saying."""
     if name in _WINDOWS and isinstance(value, Sequence):
         return TIMES.join(map(str, value))
-    if name.endswith("initializer"):
+    if name.endswith("initializer") or name in ("debias", "parameter_kind"):
         return None
     if callable(value):
         return str(getattr(value, "__name__", type(value).__name__))
@@ -64,5 +87,5 @@ def _setting(name: str, value: Any, layer: Layer) -> str | None:
     implied = (getattr(type(layer), name, None), "channels_last", getattr(layer, "pool_size", None))
     if not required and any(type(each) is type(value) and each == value for each in implied):
         return None
-    text = f"{value:.4g}" if isinstance(value, float) else str(value)
+    text = _number_text(value)
     return text if required or isinstance(value, str) else f"{name}={text}"

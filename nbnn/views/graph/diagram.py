@@ -92,7 +92,7 @@ def _wired(subject: Layer, wiring: Wiring, outputs: Sequence[Tensor]) -> Diagram
 
 def _names(subject: Layer, wiring: Wiring) -> Mapping[Layer, str]:
     """A part of a model keeps the names that the whole model gives it."""
-    model = None if wiring is subject.wiring else subject._namer()
+    model = None if wiring is subject.wiring else subject.naming_model
     whole = model.wiring.names if model is not None and model.wiring is not None else {}
     return whole if whole.keys() >= wiring.names.keys() else wiring.names
 
@@ -147,10 +147,13 @@ def _box(layer: Layer, name: str, uses: int, *, focused: bool = False) -> Box:
     connected = bool(_known_outputs(layer))
     count = layer.count_params()
     tags = {f"shared {TIMES}{uses}": uses > 1, "frozen": count > 0 and not layer.trainable}
+    tags["cannot run"] = layer.obstacle is not None
     return Box(
         printable(name),
         printable(caption(layer)),
-        _params(count) if connected else "not connected",
+        (_params(count) if layer.awaited.keys() <= layer.own_parameters.keys() else "? params")
+        if connected
+        else "not connected",
         colour(layer.family),
         tuple(tag for tag, applies in tags.items() if applies),
         merge_sign(layer),

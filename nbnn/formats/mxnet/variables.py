@@ -1,0 +1,75 @@
+"""Tells which variables of a symbol are inputs, labels and parameters, since nothing in the file marks them."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from nbnn.formats.mxnet.symbol import Port, SymbolNode
+from nbnn.graph.node import topological
+from nbnn.layers.mxnet.entry import LABEL_ROLE, PARAMETER_ROLES
+from nbnn.layers.parameter import Kind
+
+_STATE_ENDINGS = ("moving_mean", "moving_var", "running_mean", "running_var")
+_PARAMETER_ENDINGS = tuple(f"_{role}" for role in (*PARAMETER_ROLES, *_STATE_ENDINGS))
+
+
+class LabelPath(NamedTuple):
+    """A variable that only loss heads use, and the operators between it and one of them."""
+
+    variable: SymbolNode
+    steps: list[tuple[str, dict[str, Any], int]]
+
+
+class Variables:
+    def __init__(self, heads: Sequence[Port], given_shapes: Collection[str], stored: Collection[str]) -> None:
+        """`given_shapes` names the inputs that the user knows of, and `stored` the arrays of the checkpoint."""
+        self.labels: dict[SymbolNode, LabelPath] = {}
+        """By loss head."""
+        roots = [head.node for head in heads]
+        for node in topological(roots, lambda node: [port.node for port in node.inputs]):
+            if LABEL_ROLE in node.roles and (path := _label_path(node.inputs[-1])):
+                self.labels[node] = path
+        # A variable that an output depends on is an input, even if it is a label too, as in an autoencoder.
+        needed = set(topological(roots, self._sources))
+        self.labels = {head: path for head, path in self.labels.items() if path.variable not in needed}
+        self.nodes = topological(roots, self._sources)
+        """All but those that only prepare labels, in MXNet's order."""
+
+        self.uses: dict[SymbolNode, list[str]] = {node: [] for node in self.nodes if node.is_variable}
+        """The role of each variable wherever it is used."""
+        for role, port in [
+            *(("head", head) for head in heads),
+            *(each for node in self.nodes for each in node.operands),
+        ]:
+            if port.node in self.uses:
+                self.uses[port.node].append(role)
+        self.parameters: dict[SymbolNode, Kind] = {
+            node: _kind(node, roles)
+            for node, roles in self.uses.items()
+            if node.name not in given_shapes and _is_parameter(node, roles, stored)
+        }
+        self.inputs = [node for node in self.uses if node not in self.parameters]
+
+    def _sources(self, node: SymbolNode) -> list[SymbolNode]:
+        return [port.node for port in (node.inputs[:-1] if node in self.labels else node.inputs)]
+
+
+def _label_path(port: Port) -> LabelPath | None:
+    steps = []
+    while not port.node.is_variable:
+        if port.node.entry is None or len(port.node.inputs) != 1:
+            return None
+        steps.append((port.node.op, port.node.attributes, port.output))
+        port = port.node.inputs[0]
+    return LabelPath(port.node, steps[::-1])
+
+
+def _is_parameter(node: SymbolNode, roles: Sequence[str], stored: Collection[str]) -> bool:
+    if any(role in PARAMETER_ROLES for role in roles) or node.name.endswith(_PARAMETER_ENDINGS):
+        return True
+    # Gluon writes these notes on every parameter. Some converters store the input's last value as an array.
+    return node.name != "data" and (node.name in stored or {"lr_mult", "wd_mult", "shape"} <= node.notes.keys())
+
+
+def _kind(node: SymbolNode, roles: Sequence[str]) -> Kind:
+    is_state = any(PARAMETER_ROLES.get(role) == "state" for role in roles) or node.name.endswith(_STATE_ENDINGS)
+    return "state" if is_state else "learned"

@@ -1,0 +1,125 @@
+"""Operators that give a map another height and width."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from nbnn.errors import ShapeError
+from nbnn.graph.elementwise import add, clip, maximum
+from nbnn.graph.movement import concatenate, expand_dims, moveaxis
+from nbnn.graph.node import FLOAT, Array, Node, arange
+from nbnn.graph.products import contract
+from nbnn.graph.shapes import Shape, is_known
+from nbnn.layers.mxnet.attributes import Count, Sizes, Within
+from nbnn.layers.mxnet.entry import Entry
+from nbnn.layers.mxnet.reshaping import map_sizes, repeat_each
+from nbnn.layers.mxnet.windows import deconvolution
+
+Scale = Annotated[float, Within(0, 2**20)]
+
+
+def _upsampling(
+    *parts: Any,
+    scale: Count,
+    sample_type: Literal["nearest", "bilinear"],
+    num_filter: int = 0,
+    multi_input_mode: Literal["concat", "sum"] = "concat",
+    num_args: Annotated[int, Within(1, 1024)] = 1,
+) -> Node:
+    _, channels, height, width = map_sizes(parts[0])
+    if sample_type == "bilinear":
+        data, weight = parts
+        size = 2 * scale - scale % 2
+        weight((channels, 1, size, size), _bilinear_kernel, (2, 3, 1, 0))
+        window = {"kernel": (size, size), "stride": (scale, scale), "pad": (scale // 2, scale // 2)}
+        return deconvolution(data, weight, num_filter=channels, num_group=channels, **window)  # type: ignore[arg-type]
+    enlarged = [_enlarged(x, height * scale, width * scale) for x in parts]
+    return concatenate(enlarged, 1) if multi_input_mode == "concat" else reduce(add, enlarged)
+
+
+def _enlarged(x: Node, height: int, width: int) -> Node:
+    for axis, length, wanted in zip((2, 3), map_sizes(x)[2:], (height, width), strict=True):
+        if is_known(length) and wanted % length:
+            raise ShapeError(f"cannot enlarge an axis of {length} to {wanted} by repeating.", axis=axis)
+        x = repeat_each(x, axis, max(wanted // length, 1))
+    return x
+
+
+def _bilinear_kernel(shape: Shape, random: np.random.Generator) -> Array:
+    size = shape[-1]
+    taps = 1 - abs(np.arange(size) - (size - 1) / 2) / ((size + 1) // 2)
+    return np.broadcast_to(np.outer(taps, taps), shape)
+
+
+def _resampled(x: Node, lengths: Shape, weights: Callable[[Node, Node, int, int], Node]) -> Node:
+    """Mix rows, then columns. `weights` takes the places in the result and in `x`, and the lengths of both."""
+    rows, columns = (
+        weights(expand_dims(arange(new), 1), arange(old), new, old)
+        for new, old in zip(lengths, map_sizes(x)[2:], strict=True)
+    )
+    x = contract(rows, "yh", moveaxis(x, 1, -1), "nhwc", "nywc")
+    return moveaxis(contract(columns, "xw", x, "nywc", "nyxc"), -1, 1)
+
+
+def _adaptive_average(data: Node, *, output_size: Sizes = ()) -> Node:
+    def weights(cell: Node, place: Node, cells: int, places: int) -> Node:
+        overlaps = ((place + 1) * cells > cell * places) & (place * cells < (cell + 1) * places)
+        return overlaps.astype(FLOAT) / overlaps.sum(1, keepdims=True)
+
+    return _resampled(data, ((output_size or (1,)) * 2)[:2], weights)
+
+
+def _bilinear_resize(
+    data: Node,
+    like: Node | None = None,
+    *,
+    height: Count = 1,
+    width: Count = 1,
+    scale_height: Scale | None = None,
+    scale_width: Scale | None = None,
+    mode: Literal["size", "like", "odd_scale", "to_even_down", "to_even_up", "to_odd_down", "to_odd_up"] = "size",
+    align_corners: bool = True,
+) -> Node:
+    def resized(length: int, size: int, scale: float | None) -> int:
+        if mode.startswith("to_"):
+            return length if length % 2 == ("odd" in mode) else length + (1 if mode.endswith("up") else -1)
+        if scale is None:
+            return size
+        odd = length % 2 if mode == "odd_scale" else 0
+        # MXNet multiplies in float32, which decides sizes such as 10 * 0.7.
+        return int(np.float32(length - odd) * np.float32(scale)) + odd if is_known(length) else length
+
+    def weights(new: Node, old: Node, news: int, olds: int) -> Node:
+        source = new * ((olds - 1) / max(news - 1, 1)) if align_corners else (new + 0.5) * (olds / news) - 0.5
+        return maximum(1 - abs(clip(source, 0, olds - 1) - old), 0)
+
+    if like is not None:
+        return _resampled(data, map_sizes(like)[2:], weights)
+    return _resampled(
+        data, tuple(map(resized, map_sizes(data)[2:], (height, width), (scale_height, scale_width))), weights
+    )
+
+
+def _resize_problem(a: Any) -> str | None:
+    lacks_scales = a.mode == "odd_scale" and None in (a.scale_height, a.scale_width)
+    return "needs scale_height and scale_width for mode=odd_scale" if lacks_scales else None
+
+
+ENTRIES = {
+    "UpSampling": Entry(
+        _upsampling, "pooling", lambda a: ["data", "weight"] if a.sample_type == "bilinear" else ["data"] * a.num_args
+    ),
+    "_contrib_AdaptiveAvgPooling2D": Entry(
+        _adaptive_average,
+        "pooling",
+        problem=lambda a: "needs at most two entries in output_size" if len(a.output_size) > 2 else None,
+    ),
+    "_contrib_BilinearResize2D": Entry(
+        _bilinear_resize,
+        "pooling",
+        lambda a: ["data", "like"] if a.mode == "like" else ["data"],
+        problem=_resize_problem,
+    ),
+}

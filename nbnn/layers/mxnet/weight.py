@@ -1,0 +1,59 @@
+"""A parameter as a layer of its own, for variables that several nodes share or that a graph computes with."""
+
+from collections.abc import Sequence
+
+from nbnn.graph.node import Node
+from nbnn.graph.shapes import Shape
+from nbnn.layers import initializers
+from nbnn.layers.arguments import one_of
+from nbnn.layers.initializers import Initializer
+from nbnn.layers.layer import Layer
+from nbnn.layers.parameter import Kind
+from nbnn.layers.tensor import Layout, Tensor
+from nbnn.layers.tracing import current_trace
+
+ROLE = "value"
+
+
+def initializer_for(name: str) -> Initializer:
+    """MXNet's custom: the end of a name says how its parameter starts."""
+    if name.endswith(("gamma", "_var")):
+        return initializers.get("ones")
+    return initializers.get("zeros" if name.endswith(("bias", "beta", "_mean")) else "glorot_uniform")
+
+
+class Weight(Layer):
+    """Takes no input, and gives its parameter. Without a `shape`, it waits for a value, or an operator, to tell."""
+
+    shape: Sequence[int] | None = None
+    parameter_kind: Kind = "learned"
+
+    may_be_source = True
+
+    def __post_init__(self) -> None:
+        self.shape = None if self.shape is None else tuple(self.shape)
+        one_of(self, "parameter_kind", self.parameter_kind, ("learned", "state"))
+
+    @property
+    def _known_shape(self) -> Shape | None:
+        if ROLE in self.own_parameters:
+            return self.own_parameters[ROLE].shape
+        return None if self.shape is None else tuple(self.shape)
+
+    def can_trace(self, inputs: Sequence[Tensor]) -> bool:
+        return self._known_shape is not None
+
+    @property
+    def obstacle(self) -> str | None:
+        return None if self._known_shape else f'The parameter "{self.name}" has no shape yet: load its value.'
+
+    def connect(self, inputs: Sequence[Tensor]) -> None:
+        self.shape = self._known_shape
+
+    def build(self) -> Node:
+        node = self.param(ROLE, self.shape or (), initializer_for(self.given_name or ""), kind=self.parameter_kind)
+        current_trace().shared[node] = self.own_parameters[ROLE]
+        return node
+
+    def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
+        return [Layout(channels_first=outputs[0].ndim > 3)]
