@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -22,7 +22,28 @@ class Keeper(Protocol):
         """Return once the parameters may be read, or written."""
 
 
-@dataclass(eq=False)
+class Holder(Protocol):
+    """Has newer values of some parameters than the host, because it changes them in a device's memory."""
+
+    def hand_back(self, parameter: "Parameter") -> None:
+        """Set the parameter's value, if it is still the holder."""
+
+
+class _Value:
+    """Fetches a value from its holder only when somebody asks, so that a step of training copies no weights."""
+
+    def __get__(self, parameter: "Parameter | None", owner: object = None) -> Array | None:
+        if parameter is None:
+            return None
+        while not ((latest := parameter.latest) is None or isinstance(latest, np.ndarray)):
+            latest.hand_back(parameter)
+        return latest
+
+    def __set__(self, parameter: "Parameter", value: Array | None) -> None:
+        parameter.latest = None if value is None else np.asarray(value)
+
+
+@dataclass(eq=False, repr=False)
 class Parameter:
     """Users and files see `shape`. Graphs compute with `node` and `value`, whose axes are in `order`.
 
@@ -35,7 +56,7 @@ class Parameter:
     kind: Kind
     order: tuple[int, ...]
     features: tuple[int, Array] | None = None
-    value: Array | None = field(default=None, repr=False)
+    value: _Value = _Value()
     """None until first needed. Replaced, and never changed in place, so holding it is as good as a copy."""
     keeper: Keeper | None = None
     given_name: str | None = None
@@ -46,7 +67,15 @@ class Parameter:
     node: Node = field(init=False)
 
     def __post_init__(self) -> None:
+        self.latest: Array | Holder | None
+        """The value, or who has it."""
         self.node = variable([self.shape[axis] for axis in self.order], name="parameter")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "latest": self.value}
+
+    def __repr__(self) -> str:
+        return f"<Parameter {self.shape}, {self.kind}>"
 
     def to_public(self, value: Array) -> Array:
         """A new array in the layout of files."""
@@ -63,10 +92,11 @@ class Parameter:
             public = public.take(np.argsort(places), axis)
         return public.transpose(self.order).astype(FLOAT, order="C")
 
-    def draw(self, random: np.random.Generator) -> None:
-        values = np.asarray(self.initializer(self.shape, random))
+    def draw(self, random: np.random.Generator, initializer: Initializer | None = None) -> None:
+        initializer = initializer or self.initializer
+        values = np.asarray(initializer(self.shape, random))
         if values.shape not in (self.shape, ()):
-            raise ShapeError(f"The initializer {self.initializer!r} gave {values.shape} when asked for {self.shape}.")
+            raise ShapeError(f"The initializer {initializer!r} gave {values.shape} when asked for {self.shape}.")
         self.value = self.from_public(np.broadcast_to(values, self.shape))
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import BOOL, BYTE, FLOAT, Array, DType, Node, variable
-from nbnn.graph.shapes import Shape, is_known, may_equal, public
+from nbnn.graph.shapes import BATCH, Shape, is_known, may_equal, public
+from nbnn.runtime.exchange import is_on_gpu
 
 
 def one_for_each(given: Any, names: Sequence[str], what: str) -> list[Any]:
@@ -31,7 +32,7 @@ def as_rows(given: Any, rank: int, label: str) -> Array:
     if isinstance(given, np.ma.MaskedArray):
         refuse_where(np.ma.getmaskarray(given), given.data, label, "which is masked")
     try:
-        array = given if isinstance(given, np.memmap) else np.asarray(given)
+        array = given if isinstance(given, np.memmap) or is_on_gpu(given) else np.asarray(given)
     except ValueError as error:
         raise DataError(f"The rows of {label} do not all have one shape.") from error
     if not array.ndim:
@@ -44,8 +45,8 @@ def as_rows(given: Any, rank: int, label: str) -> Array:
 def refuse_where(wrong: Array, values: Array, label: str, problem: str) -> None:
     """Raise for the first element at which `wrong` holds, if there is one."""
     if wrong.any():
-        row, *within = place = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
-        value = np.asarray(values[place]).tolist()
+        row, *within = place = tuple(map(int, np.unravel_index(int(wrong.argmax()), wrong.shape)))
+        value = values[place].item() if is_on_gpu(values) else np.asarray(values[place]).tolist()
         position = f" at {within}" if wrong[row].size > 1 else ""
         raise DataError(f"Row {row} of {label} has {value!r}{position}, {problem}.")
 
@@ -105,11 +106,27 @@ def check_row_counts(arrays: Sequence[Array], labels: Sequence[str]) -> None:
 
 def input_arrays(given: Any, inputs: Mapping[str, Node], source: str = "") -> list[Array]:
     """One checked array for each input. They may share memory with what was given."""
-    arrays, labels = [], [f'the {source}input "{name}"' for name in inputs]
-    for each, node, label in zip(one_for_each(given, list(inputs), "inputs"), inputs.values(), labels, strict=True):
-        arrays.append(as_numbers(in_shape(as_rows(each, node.ndim, label), node.shape[1:], label), node.dtype, label))
-    check_row_counts(arrays, labels)
+    arrays, with_rows = [], {}
+    for each, (name, node) in zip(one_for_each(given, list(inputs), "inputs"), inputs.items(), strict=True):
+        label = f'the {source}input "{name}"'
+        arrays.append(checked_array(each, node, label))
+        if node.shape[0] == BATCH:
+            with_rows[label] = arrays[-1]
+    check_row_counts(list(with_rows.values()), list(with_rows))
     return arrays
+
+
+def checked_array(given: Any, node: Node, label: str) -> Array:
+    """Finite numbers in the shape of `node`, whose first axis may be fixed too."""
+    array = as_rows(given, node.ndim, label)
+    if is_known(node.shape[0]) and not (len(array) == node.shape[0] and fitted_shape(array.shape, node.shape)):
+        raise ShapeError(f"The shape of {label} is fixed at {public(node.shape)}, but got {array.shape}.")
+    return as_numbers(in_shape(array, node.shape[1:], label), node.dtype, label)
+
+
+def without_free_rows(nodes: Mapping[str, Node]) -> list[str]:
+    """The names of those whose first axis is no batch of any size."""
+    return [name for name, node in nodes.items() if node.shape[:1] != (BATCH,)]
 
 
 def batch_variables(arrays: Sequence[Array], rows: int) -> list[Node]:

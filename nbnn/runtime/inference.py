@@ -1,114 +1,99 @@
-"""Computes with a network's parameters on any number of rows, through a few compiled batch sizes."""
+"""Computes with a network's parameters: on arrays as they are, or on any number of rows through a few batch sizes."""
 
-import math
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from nbnn.backends.device import Device
 from nbnn.errors import ShapeError
-from nbnn.graph.node import Array, Node, ancestry, variable
-from nbnn.graph.program import Assignment
-from nbnn.graph.shapes import BATCH, is_known
+from nbnn.graph.node import Array, variable
+from nbnn.graph.shapes import BATCH
 from nbnn.layers.network import Network
 from nbnn.layers.parameter import settle
 from nbnn.layers.tracing import Trace, tracing
-from nbnn.runtime.arrays import batch_variables
+from nbnn.runtime.arrays import batch_variables, without_free_rows
 from nbnn.runtime.cache import BoundedCache
-from nbnn.runtime.store import ParameterStore, present_values
+from nbnn.runtime.calls import CallCounter, CompiledCall, Function, trace_inference
+from nbnn.runtime.exchange import is_on_gpu
+from nbnn.runtime.rows import BATCH_SIZES, RowUse, row_use
+from nbnn.runtime.store import DeviceParameters
 
-# From one node for each array to the results. Equal functions share their compiled programs.
-Function = Callable[[Sequence[Node]], Sequence[Node]]
-
-_BATCH_SIZES = (1, 4, 16, 64, 256)
-_MOST_BATCH_ELEMENTS = 2**20
-_MOST_SIGNATURES = 16
+MOST_SIGNATURES = 16
 
 
-def largest_batch(arrays: Sequence[Array]) -> int:
-    """As many rows as keep a device busy, and fewer where rows are large."""
-    row_elements = sum(math.prod(array.shape[1:]) for array in arrays)
-    return max((size for size in _BATCH_SIZES if size * row_elements <= _MOST_BATCH_ELEMENTS), default=1)
-
-
-def trace_inference(function: Function, inputs: Sequence[Node]) -> Sequence[Node]:
-    with tracing(Trace()):
-        return function(inputs)
-
-
-def keeps_rows_apart(function: Function, arrays: Sequence[Array]) -> bool:
-    """Whether each row of the results depends on that row alone, so that rows added as padding do no harm."""
+def row_use_of(function: Function, arrays: Sequence[Array]) -> RowUse:
     inputs = batch_variables(arrays, BATCH)
-    outputs = trace_inference(function, inputs)
-    by_row = set(inputs)
-    for node in ancestry(outputs):
-        if by_row.intersection(node.inputs):
-            if sum(not is_known(size) for size in node.shape) != 1:
-                return False
-            by_row.add(node)
-    return all(y.shape[:1] == (BATCH,) for y in outputs)
-
-
-class CompiledCall:
-    """A function, compiled for inputs of one signature."""
-
-    def __init__(self, function: Function, inputs: Sequence[Node], store: ParameterStore) -> None:
-        self._device = device = store.device
-        program = [Assignment(variable(y.shape, y.dtype), y) for y in trace_inference(function, inputs)]
-        outputs = [assignment.target for assignment in program]
-        buffers = {node: device.zeros(node.shape, node.dtype) for node in (*inputs, *outputs)}
-        self._inputs, self._outputs = [buffers[x] for x in inputs], [buffers[y] for y in outputs]
-        self._tape = [(device.compile(program, store.buffers | buffers), 1)]
-
-    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        for buffer, array in zip(self._inputs, arrays, strict=True):
-            buffer.write(array)
-        self._device.run(self._tape)
-        return [buffer.read() for buffer in self._outputs]
+    return row_use(inputs, trace_inference(function, inputs))
 
 
 class Inference:
     """Runs functions of one network, as it is now wired, on one device. Threads take turns."""
 
-    def __init__(self, network: Network, device: Device) -> None:
-        self._network = network
-        self._parameters = network.all_parameters()
-        self._store = ParameterStore(device, self._parameters)
-        self._calls: BoundedCache[CompiledCall] = BoundedCache(_MOST_SIGNATURES)
-        self._may_pad: BoundedCache[bool] = BoundedCache(_MOST_SIGNATURES)
-        self._lock = threading.Lock()
+    def __init__(self, network: Network, place: Device | DeviceParameters, capacity: int = MOST_SIGNATURES) -> None:
+        self._network, self._layers, self._parameters = network, network.all_layers(), network.all_parameters()
+        self._has_state = any(parameter.kind != "learned" for parameter in self._parameters)
+        self._has_rows = not without_free_rows(network.input_nodes)
+        self._store = DeviceParameters(place) if isinstance(place, Device) else place
+        self._counter = CallCounter(network.seed)
+        self._row_uses: BoundedCache[RowUse] = BoundedCache(MOST_SIGNATURES)
+        self.calls: BoundedCache[CompiledCall] = BoundedCache(capacity)
+
+    def call(self, function: Function, arrays: Sequence[Array], *, training: bool = False) -> list[Array]:
+        """The function's results for exactly these arrays, once the runs that train the parameters have ended."""
+        settle(self._parameters, write=training and self._has_state)
+        with self._store.up_to_date(self._parameters, self._network.initialize):
+            return self._compute(function, arrays, training)
 
     def run(self, function: Function, arrays: Sequence[Array], batch_size: int | None = None) -> list[Array]:
-        """The function's results for all rows, once the runs that train the parameters have ended."""
+        """The same results, in batches where that changes nothing. The network's inputs come first in `arrays`."""
         rows = len(arrays[0])
+        if not self._has_rows or any(len(array) != rows for array in arrays) or rows == (batch_size or 1):
+            return self.call(function, arrays)
         if not rows:
-            return [np.empty((0, *y.shape[1:]), y.dtype) for y in trace_inference(function, batch_variables(arrays, 1))]
-        size = batch_size or min(largest_batch(arrays), next((n for n in _BATCH_SIZES if n >= rows), rows))
+            outputs = trace_inference(function, batch_variables(arrays, 1))
+            return [np.empty_like(arrays[0], y.dtype, shape=(0, *y.shape[1:])) for y in outputs]
         settle(self._parameters, write=False)
-        with self._lock:
-            self._load_parameters()
-            batches = [self._batch(function, [x[i : i + size] for x in arrays], size) for i in range(0, rows, size)]
+        with self._store.up_to_date(self._parameters, self._network.initialize):
+            size, may_pad = self._batching(function, arrays, batch_size)
+            parts = ([x[start : start + size] for x in arrays] for start in range(0, rows, size))
+            batches = [self._padded(function, part, size if may_pad else 0) for part in parts]
         if len(batches) == 1:
             return batches[0]
         if any(y.shape[:1] != (size,) for y in batches[0]):
-            raise ShapeError(f"An output has no axis of rows to join batches along.\nPass batch_size={rows}.")
+            raise ShapeError("An output has no axis of rows to join batches along.\nLeave batch_size out.")
         return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
 
-    def _load_parameters(self) -> None:
-        values = present_values(self._parameters)
-        if len(values) < len(self._parameters):
-            self._network.initialize()
-            values = present_values(self._parameters)
-        self._store.write(values)
-
-    def _batch(self, function: Function, arrays: Sequence[Array], size: int) -> list[Array]:
+    def _batching(self, function: Function, arrays: Sequence[Array], asked: int | None) -> tuple[int, bool]:
+        """The size of a batch, and whether a shorter one may be padded to it."""
         rows = len(arrays[0])
+        if not self._row_use(self._network.trace, arrays[: len(self._network.inputs)]).apart:
+            return asked or rows, False
+        use = self._row_use(function, arrays)
+        return asked or min(use.largest_batch, next((n for n in BATCH_SIZES if n >= rows), rows)), use.apart
+
+    def _row_use(self, function: Function, arrays: Sequence[Array]) -> RowUse:
         signature = (function, *((array.shape[1:], array.dtype) for array in arrays))
-        if rows < size and self._may_pad.get(signature, lambda: keeps_rows_apart(function, arrays)):
-            padded = [array.take(np.arange(size), axis=0, mode="clip") for array in arrays]
-            return [y[:rows] for y in self._batch(function, padded, size)]
-        call = self._calls.get(
-            (rows, signature), lambda: CompiledCall(function, batch_variables(arrays, rows), self._store)
-        )
-        return call(arrays)
+        return self._row_uses.get(signature, lambda: row_use_of(function, arrays))
+
+    def _padded(self, function: Function, arrays: Sequence[Array], size: int) -> list[Array]:
+        rows = len(arrays[0])
+        if rows >= size:
+            return self._compute(function, arrays)
+        chosen = np.minimum(np.arange(size), rows - 1)
+        return [y[:rows] for y in self._compute(function, [array[chosen] for array in arrays])]
+
+    def _compute(self, function: Function, arrays: Sequence[Array], training: bool = False) -> list[Array]:
+        # A frozen batch norm acts in training as it does in inference.
+        mode: Hashable = training and tuple(layer.trainable for layer in self._layers)
+        signature = (function, mode, *((array.shape, array.dtype) for array in arrays))
+        call = self.calls.get(signature, lambda: self._compile(function, arrays, training))
+        call.forward([*arrays, self._counter.take_number()] if training else arrays)
+        return call.outputs(on_gpu=any(map(is_on_gpu, arrays)))
+
+    def _compile(self, function: Function, arrays: Sequence[Array], training: bool) -> CompiledCall:
+        inputs = [variable(array.shape, array.dtype) for array in arrays]
+        if not training:
+            return CompiledCall(self._store, inputs, trace_inference(function, inputs))
+        with tracing(Trace(training=True, key=self._counter.key)) as trace:
+            outputs = function(inputs)
+        return CompiledCall(self._store, [*inputs, self._counter.node], outputs, trace)

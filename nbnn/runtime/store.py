@@ -1,6 +1,10 @@
-"""Parameters in a device's memory."""
+"""Parameters in the memory of devices."""
 
-from collections.abc import Iterable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
 
 from nbnn.backends.device import Buffer, Device
 from nbnn.graph.node import Array, Node
@@ -11,21 +15,26 @@ Values = Mapping[Parameter, Array]
 
 def present_values(parameters: Iterable[Parameter]) -> dict[Parameter, Array]:
     """The values of those that have one."""
-    return {parameter: parameter.value for parameter in parameters if parameter.value is not None}
+    return {parameter: value for parameter in parameters if (value := parameter.value) is not None}
 
 
-class ParameterStore:
+class DeviceParameters:
     """One buffer for each parameter, shared by all programs. Values cross to and from the host only when stale."""
 
-    def __init__(self, device: Device, parameters: Iterable[Parameter]) -> None:
+    def __init__(self, device: Device) -> None:
         self.device = device
-        self.buffers: dict[Node, Buffer] = {
-            parameter.node: device.zeros(parameter.node.shape, parameter.node.dtype) for parameter in parameters
-        }
+        self.buffers: dict[Node, Buffer] = {}
         # Values are never changed in place, so identity tells whether a buffer still equals one.
         self._mirrors: dict[Parameter, Array] = {}
+        self._lock = threading.RLock()
+
+    def allocate(self, parameters: Iterable[Parameter]) -> None:
+        for node in (parameter.node for parameter in parameters):
+            if node not in self.buffers:
+                self.buffers[node] = self.device.zeros(node.shape, node.dtype)
 
     def write(self, values: Values) -> None:
+        self.allocate(values)
         for parameter, value in values.items():
             if self._mirrors.get(parameter) is not value:
                 self.buffers[parameter.node].write(value)
@@ -43,3 +52,30 @@ class ParameterStore:
         """Note that a program has assigned to them."""
         for parameter in parameters:
             self._mirrors.pop(parameter, None)
+
+    @contextmanager
+    def up_to_date(self, parameters: Sequence[Parameter], initialize: Callable[[], None]) -> Iterator[None]:
+        """Meanwhile the buffers hold the present values, and no other thread uses them."""
+        while True:
+            with self._lock:
+                latest = ((each, each.latest) for each in parameters)
+                stale = {each: now for each, now in latest if now is not self._mirrors.get(each, self)}
+                on_host = {each: now for each, now in stale.items() if isinstance(now, np.ndarray)}
+                if len(on_host) == len(stale):
+                    self.write(on_host)
+                    yield
+                    return
+            # Without the lock, or two stores that each hold what the other needs would wait for ever.
+            if len(present_values(stale)) < len(stale):
+                initialize()
+
+    def publish(self, parameters: Sequence[Parameter]) -> None:
+        """Make what a program assigns to them their value. It is copied only when somebody else asks for it."""
+        self.mark_changed(parameters)
+        for parameter in parameters:
+            parameter.latest = self
+
+    def hand_back(self, parameter: Parameter) -> None:
+        with self._lock:
+            if parameter.latest is self:
+                parameter.value = self.read([parameter])[parameter]

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from nbnn.errors import DataError
-from nbnn.graph.node import INT, Array
-from nbnn.runtime.arrays import as_rows, batch_variables, check_row_counts, input_arrays, one_for_each
-from nbnn.runtime.inference import trace_inference
+from nbnn.graph.node import INT, Array, variable
+from nbnn.graph.shapes import Shape
+from nbnn.runtime.arrays import as_rows, batch_variables, input_arrays, one_for_each, without_free_rows
+from nbnn.runtime.calls import trace_inference
 from nbnn.training import targets
-from nbnn.training.objective import Objective
+from nbnn.training.objective import Head, Objective
 
 ClassNames = dict[str, list[str]]
 """For each output with text labels, the label of each class."""
@@ -27,20 +28,32 @@ def checked_examples(
     inputs = input_arrays(x, network.input_nodes, source)
     if not len(inputs[0]):
         raise DataError(f"The {source}inputs have no rows.")
-    outputs = trace_inference(network.trace, batch_variables(inputs, 2))
+    # Losses drop the axes of size 1 from their scores, and the axis of rows must not be among them.
+    twice = len(inputs[0]) == 1 and not without_free_rows(network.input_nodes)
+    nodes = batch_variables(inputs, 2) if twice else [variable(array.shape, array.dtype) for array in inputs]
+    outputs = trace_inference(network.trace, nodes)
     arrays = []
     for head, output, given in zip(heads, outputs, one_for_each(y, network.output_names, "targets"), strict=True):
-        label = f'the {source}targets for "{head.name}"'
-        scores = head.scores(output).shape[1:]
-        classes = head.loss.class_count(scores)
-        rows = as_rows(given, 1 if len(inputs[0]) > 1 else output.ndim, label)
-        check_row_counts([inputs[0], rows], [f"the {source}inputs", label])
-        if classes and targets.is_text(rows):
-            if head.name not in class_names:
-                class_names[head.name] = _new_class_names(rows, classes, learning, label)
-            rows = targets.number_texts(rows, class_names[head.name], label)
-        arrays.append(head.loss.checked_targets(rows, scores, head.channels_first, label))
+        label, scores = f'the {source}targets for "{head.name}"', head.scores(output).shape
+        count = max(output.shape[0] // 2, 1) if twice else output.shape[0]
+        rows = as_rows(given, 1 if count > 1 else output.ndim, label)
+        if len(rows) != count:
+            counted = f"the {source}inputs" if count == len(inputs[0]) else f'the output "{head.name}"'
+            raise DataError(f"There are {count} rows in {counted}, but {len(rows)} in {label}.")
+        arrays.append(checked_targets(head, scores[1:], rows, class_names, learning, label))
     return inputs + arrays
+
+
+def checked_targets(
+    head: Head, scores: Shape, rows: Array, class_names: ClassNames, learning: bool, label: str
+) -> Array:
+    """The targets of one output, as its loss takes them. `scores` is the shape of one row of the head's scores."""
+    classes = head.loss.class_count(scores)
+    if classes and targets.is_text(rows):
+        if head.name not in class_names:
+            class_names[head.name] = _new_class_names(rows, classes, learning, label)
+        rows = targets.number_texts(rows, class_names[head.name], label)
+    return head.loss.checked_targets(rows, scores, head.channels_first, label)
 
 
 def _new_class_names(labels: Array, classes: int, learning: bool, label: str) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nbnn.backends.device import Device, Executable, StopFlag
 from nbnn.graph.node import FLOAT, INT, Array
-from nbnn.runtime.store import ParameterStore
+from nbnn.runtime.store import DeviceParameters
 from nbnn.training.recipe import Recipe
 from nbnn.training.step import LOG_ROWS, Counters, StepGraph
 from nbnn.training.timetable import Batch, Timetable
@@ -19,7 +19,8 @@ class Engine:
         self._orders = np.zeros(graph.order.shape, INT).reshape(-1, len(recipe.training))
         self._shuffled = range(0)
         self._executables: dict[Batch, Executable] = {}
-        self.store = ParameterStore(device, graph.parameters)
+        self.store = DeviceParameters(device)
+        self.store.allocate(graph.parameters)
 
         self._moments = [node for state in graph.optimizer_state.values() for node in state]
         working = (graph.counters, graph.learning_rate, graph.log, graph.order, *self._moments)

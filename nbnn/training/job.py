@@ -16,11 +16,13 @@ from nbnn.graph.node import Array
 from nbnn.runtime.store import Values, present_values
 from nbnn.training import shutdown
 from nbnn.training.course import Course
-from nbnn.training.optimizers import checked_number
 from nbnn.training.printing import printing_to
 from nbnn.training.recipe import Recipe, steps_for
 from nbnn.training.record import Record
 from nbnn.training.scheduler import SCHEDULER
+from nbnn.training.schedules import Schedule
+from nbnn.training.settings import checked_number
+from nbnn.training.step import FOLLOW_SCHEDULE
 from nbnn.training.timetable import Timetable
 
 State = Literal["queued", "running", "paused", "finished", "stopped", "failed"]
@@ -45,7 +47,8 @@ class Job:
         self.cancelled: list[Job] = []
         """The runs that were queued behind it when it failed."""
         self._frozen_layers = self._find_frozen_layers()
-        self._learning_rate = float(recipe.optimizer.learning_rate)
+        rate = recipe.optimizer.learning_rate
+        self._learning_rate = FOLLOW_SCHEDULE if isinstance(rate, Schedule) else float(rate)
         self._device_name, self._callbacks = device, callbacks
         self._choice: Choice | None = None
         self._state: State = "queued"
@@ -77,7 +80,10 @@ class Job:
 
     @property
     def learning_rate(self) -> float:
-        """Setting it takes effect from the next step."""
+        """That of the next step. Setting it takes effect from that step, and ends a schedule."""
+        schedule = self.optimizer.learning_rate
+        if isinstance(schedule, Schedule) and self._learning_rate == FOLLOW_SCHEDULE:
+            return schedule(self.step)
         return self._learning_rate
 
     @learning_rate.setter

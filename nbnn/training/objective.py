@@ -89,10 +89,14 @@ class Objective:
 
     def __call__(self, batch: Sequence[Node]) -> list[Node]:
         inputs, targets = batch[: -len(self.heads)], batch[-len(self.heads) :]
-        outputs = self.network.trace(inputs)
+        return self.measure(self.network.trace(inputs), targets)
+
+    def measure(self, outputs: Sequence[Node], targets: Sequence[Node]) -> list[Node]:
         measured = [head.measure(y, output) for head, y, output in zip(self.heads, targets, outputs, strict=True)]
         if len(measured) == 1:
             return measured[0]
+        if len({values[0].shape for values in measured}) > 1:
+            raise ShapeError("The outputs have different numbers of rows, so their losses cannot be added by row.")
         first, *others = (values[0] for values in measured)
         return [sum(others, start=first), *(value for values in measured for value in values)]
 

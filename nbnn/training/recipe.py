@@ -1,27 +1,22 @@
 """Everything that decides what a run computes, made from the checked arguments of `fit`."""
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from nbnn.errors import DataError
+from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import INT
-from nbnn.runtime.inference import largest_batch
+from nbnn.graph.shapes import public
+from nbnn.layers.network import Network
+from nbnn.runtime.arrays import without_free_rows
+from nbnn.runtime.inference import row_use_of
 from nbnn.training.data import ClassNames, Examples, checked_examples
 from nbnn.training.objective import Objective
-from nbnn.training.optimizers import Optimizer, checked_number
+from nbnn.training.optimizers import Optimizer
+from nbnn.training.settings import MOST_STEPS, checked_number
+from nbnn.training.settings import checked_count as checked_count
 from nbnn.training.timetable import Pass, Timetable
-
-# Devices count steps in an int32.
-MOST_STEPS = 2**31 - 1
-
-
-def checked_count(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be an integer, {least} or more, but got {value!r}.")
-    return int(value)
 
 
 def steps_for(epochs: int | None, steps: int | None, steps_per_epoch: int, after: int = 0) -> int:
@@ -36,6 +31,17 @@ def steps_for(epochs: int | None, steps: int | None, steps_per_epoch: int, after
     return end
 
 
+def _require_rows(network: Network) -> None:
+    """`fit` shuffles and cuts every array along its first axis."""
+    outputs = zip(network.output_names, network.outputs, strict=True)
+    for side, nodes in (("input", network.input_nodes), ("output", {name: y.node for name, y in outputs})):
+        if fixed := without_free_rows(nodes):
+            raise ShapeError(
+                f'fit needs an axis of rows, of any size, at the start of each {side}, but "{fixed[0]}" has the shape '
+                f"{public(nodes[fixed[0]].shape)}.\nTrain this model with nbnn.Module, which takes arrays as they are."
+            )
+
+
 def training_examples(
     objective: Objective, x: Any, y: Any, class_names: ClassNames, validation_split: Any, validation_data: Any
 ) -> tuple[Examples, Examples]:
@@ -43,6 +49,7 @@ def training_examples(
     share = checked_number("validation_split", 0 if validation_split is None else validation_split, below=1)
     if share and validation_data is not None:
         raise ValueError("Give validation_split or validation_data, not both.")
+    _require_rows(objective.network)
     examples = Examples.copied_from(checked_examples(objective, x, y, class_names, learning=True))
     if share:
         return examples.split(share, objective.network.seed)
@@ -69,7 +76,9 @@ class Recipe:
         return Timetable(training, validation, steps_for(epochs, steps, training.batches))
 
     def _validation_batch(self) -> int:
-        rows, limit = len(self.validation), max(self.batch_size, largest_batch(self.validation.arrays))
+        rows, limit, network = len(self.validation), self.batch_size, self.objective.network
+        if rows > limit:
+            limit = max(limit, row_use_of(network.trace, self.validation.arrays[: len(network.inputs)]).largest_batch)
         if rows <= limit:
             return max(rows, 1)
         # A size that divides the rows saves compiling a program for a short batch.

@@ -7,7 +7,7 @@ import numpy as np
 
 from nbnn.errors import TrainingError
 from nbnn.graph.autodiff import gradients
-from nbnn.graph.elementwise import remainder
+from nbnn.graph.elementwise import equal, remainder, where
 from nbnn.graph.indexing import take
 from nbnn.graph.movement import reshape, stack
 from nbnn.graph.node import INT, Node, arange, full, variable
@@ -16,12 +16,17 @@ from nbnn.graph.random import fold_in
 from nbnn.layers.parameter import Parameter
 from nbnn.layers.tracing import Trace, tracing
 from nbnn.runtime.arrays import batch_variables
-from nbnn.runtime.inference import trace_inference
+from nbnn.runtime.calls import trace_inference
 from nbnn.training.recipe import Recipe
+from nbnn.training.schedules import Schedule
 from nbnn.training.timetable import Batch, Timetable
+from nbnn.training.updates import new_state, update_program
 
 LOG_ROWS = 2**15
 """The most batches that can be played before the log is read."""
+
+FOLLOW_SCHEDULE = -1.0
+"""The learning rate of a run whose schedule has not been replaced by a number."""
 
 # Epochs are shuffled and uploaded in blocks of about this many rows, so that short epochs need no Python between them.
 _BLOCK_ROWS = 2**20
@@ -66,10 +71,7 @@ class StepGraph:
             self.validation_data = self.training_data
         else:
             self.validation_data = batch_variables(held_out, len(held_out[0])) if held_out else []
-        self.optimizer_state = {
-            parameter: [variable(parameter.node.shape, name="moment") for _ in range(recipe.optimizer.state_count)]
-            for parameter in learned
-        }
+        self.optimizer_state = {parameter: new_state(recipe.optimizer, parameter) for parameter in learned}
         kinds = training.stretches(training.batches) + validation.stretches(validation.batches)
         self._forward = {batch: self._trace(batch) for batch, _ in kinds}
         updated = [parameter for forward in self._forward.values() for parameter in forward.updates]
@@ -82,10 +84,12 @@ class StepGraph:
             return self._bookkeeping(measures, Counters(log_row=1, validation_batch=1))
         weights = [parameter.node for parameter in self.optimizer_state]
         slopes = gradients([(measures[0], full((batch.rows,), 1 / batch.rows))], weights)
-        step_size = self._optimizer.step_size(self.learning_rate, self._counter("step") + 1)
+        rate, done, schedule = self.learning_rate, self._counter("step"), self._optimizer.learning_rate
+        if isinstance(schedule, Schedule):
+            rate = where(equal(rate, FOLLOW_SCHEDULE), schedule.rate(done), rate)
         program = [Assignment(parameter.node, value) for parameter, value in updates.items()]
-        for weight, slope, state in zip(weights, slopes, self.optimizer_state.values(), strict=True):
-            program += map(Assignment, [weight, *state], self._optimizer.update(weight, slope, state, step_size))
+        by_parameter = dict(zip(self.optimizer_state, slopes, strict=True))
+        program += update_program(self._optimizer, by_parameter, self.optimizer_state, rate, done)
         return program + self._bookkeeping(measures, Counters(log_row=1, step=1, order_place=batch.rows))
 
     def _counter(self, name: str) -> Node:

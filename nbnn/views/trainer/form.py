@@ -1,7 +1,7 @@
 """The form itself, apart from its widget: from what was typed to a call of `fit`."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class TrainerForm(Displayable):
         self.run: Run | None = None
         self.code = ""
         self.started = Signal()
-        rates = {name: kind().learning_rate for name, kind in optimizers.BY_NAME.items()}
+        rates = {name: cast(float, kind().learning_rate) for name, kind in optimizers.BY_NAME.items()}
         self.choices = FormChoices(title=f"Train {model.name}", losses=list(losses.NAMES), optimizers=rates)
         self.fields = FormFields(
             loss=_likely_loss(model, y),

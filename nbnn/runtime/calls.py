@@ -1,0 +1,95 @@
+"""A graph that is compiled for inputs of one signature. `predict`, `CachedOp` and `Module` all run these."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nbnn.backends.device import Buffer, Device, Executable
+from nbnn.graph.node import INT, Array, Node, Variable, ancestry, full, variable
+from nbnn.graph.program import Assignment, Program
+from nbnn.graph.random import fold_in
+from nbnn.layers.tracing import Trace, tracing
+from nbnn.runtime import exchange
+from nbnn.runtime.residuals import split
+from nbnn.runtime.store import DeviceParameters
+
+# From one node for each array to the results. Equal functions share their compiled programs.
+Function = Callable[[Sequence[Node]], Sequence[Node]]
+
+
+def trace_inference(function: Function, inputs: Sequence[Node]) -> Sequence[Node]:
+    with tracing(Trace()):
+        return function(inputs)
+
+
+def allocate_variables(device: Device, program: Program, buffers: dict[Node, Buffer]) -> None:
+    """Give each variable of the program that has no buffer yet one of zeros."""
+    for node in ancestry(node for each in program for node in (each.target, *each.sources)):
+        if isinstance(node.primitive, Variable) and node not in buffers:
+            buffers[node] = device.zeros(node.shape, node.dtype)
+
+
+class CallCounter:
+    """Numbers the calls that train, so that each draws new random numbers and a seed repeats them all."""
+
+    def __init__(self, seed: int) -> None:
+        self.node = variable((), INT, "call")
+        self.key = fold_in(full((), seed % 2**31, INT), self.node)
+        self._calls = 0
+
+    def take_number(self) -> Array:
+        self._calls = (self._calls + 1) % 2**31
+        return np.array(self._calls, INT)
+
+
+class CompiledCall:
+    """Computes `outputs`, and assigns the updates in `trace`. `backward` may follow, and sees the same values.
+
+    Its owner keeps the parameters up to date, and other threads out. `shared` has buffers that outlive the call.
+    """
+
+    def __init__(
+        self,
+        store: DeviceParameters,
+        inputs: Sequence[Node],
+        outputs: Sequence[Node],
+        trace: Trace | None = None,
+        backward: Program = (),
+        shared: Mapping[Node, Buffer] | None = None,
+    ) -> None:
+        updates = trace.updates if trace else {}
+        self._store, self._device, self._inputs = store, store.device, inputs
+        self._outputs = [variable(y.shape, y.dtype) for y in outputs]
+        self._updated = list(updates)
+        forward: Program = [
+            *map(Assignment, self._outputs, outputs),
+            *(Assignment(parameter.node, value) for parameter, value in updates.items()),
+        ]
+        forward, self._backward_program = split(forward, backward) if backward else (forward, ())
+        self.buffers = {**store.buffers, **(shared or {})}
+        self.buffers |= {x: self._device.zeros(x.shape, x.dtype) for x in inputs}
+        allocate_variables(self._device, [*forward, *self._backward_program], self.buffers)
+        self._forward = self._device.compile(forward, self.buffers)
+
+    @cached_property
+    def _backward(self) -> Executable:
+        return self._device.compile(self._backward_program, self.buffers)
+
+    def forward(self, arrays: Sequence[Array]) -> None:
+        for node, array in zip(self._inputs, arrays, strict=True):
+            exchange.write(self.buffers[node], array)
+        # First, because an interrupt can arrive as soon as the program has run.
+        self._store.publish(self._updated)
+        self._device.run([(self._forward, 1)])
+
+    def backward(self) -> None:
+        self._device.run([(self._backward, 1)])
+
+    def output(self, place: int, *, on_gpu: bool = False) -> Any:
+        """A copy."""
+        return exchange.read(self.buffers[self._outputs[place]], on_gpu=on_gpu)
+
+    def outputs(self, *, on_gpu: bool) -> list[Any]:
+        return [self.output(place, on_gpu=on_gpu) for place in range(len(self._outputs))]

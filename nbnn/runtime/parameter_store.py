@@ -1,0 +1,42 @@
+"""A model's parameters on each device that they are asked for."""
+
+from typing import Any
+
+from nbnn.backends import selection
+from nbnn.backends.device import Device
+from nbnn.layers.network import Network
+from nbnn.layers.parameter import settle
+from nbnn.runtime import exchange
+from nbnn.runtime.store import DeviceParameters
+
+
+class ParameterStore:
+    """Keeps one copy of each parameter on each device, and renews it when the model's value has changed.
+
+    CachedOps and Predictors that are given the same store share those copies, whatever their models.
+    """
+
+    def __init__(self, model: Network | None = None) -> None:
+        self._model = model
+        self._by_device: dict[Device, DeviceParameters] = {}
+
+    def on(self, device: Device) -> DeviceParameters:
+        return self._by_device.get(device) or self._by_device.setdefault(device, DeviceParameters(device))
+
+    @property
+    def devices(self) -> list[str]:
+        """Those that it has been used on."""
+        return [device.name for device in list(self._by_device)]
+
+    def get_value(self, name: str, device: str = "cpu") -> Any:
+        """A copy of one of its model's parameters, in the layout of files. For the GPU it is a CuPy array."""
+        if self._model is None:
+            raise ValueError("This ParameterStore knows no names. Make it with a model: ParameterStore(model).")
+        named, place = self._model.named_parameters(), self.on(selection.choose(device).device)
+        if name not in named:
+            raise KeyError(f"There is no parameter named {name!r}. The parameters are: {', '.join(named)}.")
+        parameter = named[name].parameter
+        settle([parameter], write=False)
+        with place.up_to_date([parameter], self._model.initialize):
+            value = parameter.to_public(place.buffers[parameter.node].read())
+        return exchange.to_gpu(value) if place.device.name == "cuda" else value

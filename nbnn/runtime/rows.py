@@ -1,0 +1,77 @@
+"""Finds out how a graph treats the rows of a batch, and from that how many to compute at a time."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nbnn.graph.indexing import Gather
+from nbnn.graph.movement import Reshape, View
+from nbnn.graph.node import Iota, Node, Scalar, ancestry
+from nbnn.graph.shapes import BATCH, is_known
+
+BATCH_SIZES = (1, 4, 16, 64, 256)
+_MOST_INPUT_ELEMENTS = 2**20
+_MOST_STORED_ELEMENTS = 2**23
+
+
+class RowUse(NamedTuple):
+    apart: bool
+    """Whether each row of the results depends on that row alone, so that splitting and padding change nothing."""
+    largest_batch: int
+    """As many rows as keep a device busy, and fewer where they or their activations are large."""
+
+
+class _Rows(NamedTuple):
+    """A node's rows lie along `axis`, `step` places apart. A reshape may have merged other axes into that one."""
+
+    axis: int
+    size: int
+    step: int
+
+
+def row_use(inputs: Sequence[Node], outputs: Sequence[Node]) -> RowUse:
+    """For inputs whose first axis is `BATCH`."""
+    order = ancestry(outputs)
+    given = sum(x.size for x in inputs) // BATCH
+    sizes = (node.size // BATCH for node in order if not isinstance(node.primitive, View | Reshape))
+    stored = max(filter(is_known, sizes), default=0)
+    fitting = (n for n in BATCH_SIZES if n * given <= _MOST_INPUT_ELEMENTS and n * stored <= _MOST_STORED_ELEMENTS)
+    return RowUse(_keeps_rows_apart(inputs, outputs, order), max(fitting, default=1))
+
+
+def _keeps_rows_apart(inputs: Sequence[Node], outputs: Sequence[Node], order: Sequence[Node]) -> bool:
+    rows = {x: _Rows(0, BATCH, 1) for x in inputs}
+    for node in order:
+        if _counts_rows(node):
+            return False
+        if sources := [x for x in node.inputs if x in rows]:
+            found = {_rows_after(node, x, rows[x]) for x in sources}
+            if (place := found.pop()) is None or found:
+                return False
+            rows[node] = place
+    return all(y.shape[:1] == (BATCH,) for y in outputs)
+
+
+def _counts_rows(node: Node) -> bool:
+    """Whether its value is made from the number of rows, or from their places."""
+    if isinstance(node.primitive, Scalar):
+        return any(0.5 < abs(each) / BATCH < 2 for each in (node.primitive.value, node.primitive.value * BATCH**2))
+    return isinstance(node.primitive, Iota) and not is_known(node.size)
+
+
+def _rows_after(node: Node, source: Node, before: _Rows) -> _Rows | None:
+    """Where the rows of one input lie in a node, or None if it mixes, drops or reorders them."""
+    unknown = [axis for axis, size in enumerate(node.shape) if not is_known(size)]
+    if len(unknown) != 1:
+        return None
+    axis, size = unknown[0], node.shape[unknown[0]]
+    match node.primitive:
+        case Reshape():
+            apart = before.step * math.prod(source.shape[before.axis + 1 :])
+            step, rest = divmod(apart, math.prod(node.shape[axis + 1 :]))
+            return None if rest or size % (BATCH * step) else _Rows(axis, size, step)
+        case View(starts, walks) if walks[axis] != (before.axis, 1) or starts[before.axis]:
+            return None
+        case Gather() if source is node.inputs[0] and before.axis == 0:
+            return None
+    return _Rows(axis, size, before.step) if size == before.size else None
