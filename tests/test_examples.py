@@ -18,9 +18,9 @@ def execute(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
 
-    def run(name):
+    def run(name, last="print(result['accuracy'])"):
         notebook = nbformat.read(EXAMPLES / name, as_version=4)
-        notebook.cells.append(nbformat.v4.new_code_cell("print(result['accuracy'])", id="accuracy"))
+        notebook.cells.append(nbformat.v4.new_code_cell(last, id="last"))
         NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
         return {cell.id: cell.get("outputs") for cell in notebook.cells}
 
@@ -35,7 +35,7 @@ def test_notebooks_are_stored_without_outputs(path):
 def test_the_quickstart_learns_the_digits_and_keeps_stills(execute, tmp_path):
     outputs = execute("01_quickstart.ipynb")
 
-    accuracy = float(outputs["accuracy"][0].text)
+    accuracy = float(outputs["last"][0].text)
     assert accuracy > 0.95
     assert f"After load:  {accuracy:.1%}" in "".join(each.get("text", "") for each in outputs["save"])
     assert (tmp_path / "digits.params").exists()
@@ -52,4 +52,15 @@ def test_the_cnn_gets_nine_in_ten_of_fashion_mnist_right(execute):
 
     outputs = execute("02_fashion_mnist.ipynb")
 
-    assert float(outputs["accuracy"][0].text) >= 0.9
+    assert float(outputs["last"][0].text) >= 0.9
+
+
+def test_the_generator_learns_a_style_through_a_frozen_module(execute):
+    frozen = "all((value == filters[name]).all() for name, value in judge.get_params().items())"
+    outputs = execute("03_neural_style.ipynb", f"print(style_before, style_after, likeness, int({frozen}))")
+
+    before, after, likeness, unchanged = map(float, outputs["last"][0].text.split())
+    assert after < before / 5
+    assert likeness > 0.5
+    assert unchanged
+    assert "image/png" in outputs["show"][-1].data
