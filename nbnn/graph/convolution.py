@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from nbnn.errors import ShapeError
 from nbnn.graph.autodiff import custom_gradient
+from nbnn.graph.listening import heard_as
 from nbnn.graph.movement import place, reshape
 from nbnn.graph.node import FLOAT, Node, Operand, constant
 from nbnn.graph.products import contract, labels
@@ -21,6 +22,7 @@ from nbnn.graph.windows import (
 )
 
 
+@heard_as("conv")
 def conv(
     x: Node,
     kernel: Operand,

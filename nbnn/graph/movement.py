@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from nbnn.errors import ShapeError
+from nbnn.graph.listening import heard_as
 from nbnn.graph.node import FLOAT, Node, Primitive
 from nbnn.graph.shapes import (
     broadcast_shapes,
@@ -103,6 +104,7 @@ def place(x: Node, shape: Sequence[int], starts: Sequence[int], steps: Sequence[
     return Node(Assemble((Region(tuple(starts), tuple(steps)),), fill), (x,), shape, x.dtype)
 
 
+@heard_as("reshape")
 def reshape(x: Node, shape: Sequence[int]) -> Node:
     """The same elements in another shape. One size may be -1."""
     sizes = list(shape)
@@ -136,6 +138,7 @@ def transpose(x: Node, axes: Sequence[int] | None = None) -> Node:
     return view(x, [x.shape[axis] for axis in order], [Walk(axis, 1) for axis in order])
 
 
+@heard_as("moveaxis")
 def moveaxis(x: Node, source: int, destination: int) -> Node:
     """Move one axis, and keep the others in order."""
     order = list(range(x.ndim))

@@ -17,26 +17,42 @@ from nbnn.graph import (
     node,
     pooling,
     products,
+    random,
     reductions,
 )
+from nbnn.graph.listening import F, heard_as
+
+# Saved models refer to ops by these names, and to their arguments by name or position, so neither may change.
+BY_NAME: dict[str, Callable[..., Any]] = {}
+
+
+def _node_op(function: F, name: str | None = None) -> F:
+    """An op for use inside a layer or a loss only."""
+    name = name or function.__name__
+    heard = BY_NAME[name] = heard_as(name)(function)
+    return heard
 
 
 def _op(function: Callable[..., node.Node], name: str | None = None) -> Callable[..., Any]:
+    on_nodes = _node_op(function, name)
+
     @wraps(function)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         for argument in (*args, *kwargs.values()):
             for each in argument if isinstance(argument, list | tuple) else (argument,):
                 if hasattr(each, "_apply_op"):
                     return each._apply_op(name or function.__name__, args, kwargs)
-        return function(*args, **kwargs)
+        return on_nodes(*args, **kwargs)
 
     return dispatch
 
 
-constant = node.constant
-full = node.full
-arange = node.arange
-custom_gradient = autodiff.custom_gradient
+constant = _node_op(node.constant)
+full = _node_op(node.full)
+arange = _node_op(node.arange)
+random_uniform = _node_op(random.uniform, "random_uniform")
+fold_in = _node_op(random.fold_in)
+custom_gradient = _node_op(autodiff.custom_gradient)
 stop_gradient = _op(autodiff.stop_gradient)
 
 add = _op(elementwise.add)

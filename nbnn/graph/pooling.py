@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from nbnn.graph.autodiff import custom_gradient
 from nbnn.graph.elementwise import equal, maximum, minimum, where
+from nbnn.graph.listening import heard_as
 from nbnn.graph.movement import reshape, squeeze
 from nbnn.graph.node import FLOAT, Node, arange, full
 from nbnn.graph.products import labels
@@ -27,6 +28,7 @@ from nbnn.graph.windows import (
 Sizes = int | Sequence[int]
 
 
+@heard_as("max_pool")
 def max_pool(x: Node, size: Sizes, strides: Sizes | None = None, padding: Padding = "valid") -> Node:
     """The largest element of each window. The first of several tied elements gets the gradient."""
     x, windows = x.astype(FLOAT), _windows(x, size, strides, padding)
@@ -47,6 +49,7 @@ def sum_pool(x: Node, size: Sizes, strides: Sizes | None = None, padding: Paddin
     return custom_gradient(total, {x: lambda dy: _hand_back(dy, windows, x.shape)})
 
 
+@heard_as("average_pool")
 def average_pool(x: Node, size: Sizes, strides: Sizes | None = None, padding: Padding = "valid") -> Node:
     """The mean of each window. Padding is not counted."""
     counts = full((), 1)

@@ -305,6 +305,10 @@ class Layer(Displayable, metaclass=LayerType):
             raise ShapeError(f"cannot update its {name} of {state.node.shape} with a value of {public(value.shape)}.")
         current_trace().updates[state] = value.astype(FLOAT)
 
+    def random_key(self) -> Node:
+        """Inside `build`: a key for `ops.random_uniform`, which is new at each call and in each step."""
+        return current_trace().next_key()
+
     @property
     def training(self) -> bool:
         """Inside `build`: whether the graph is for a training step."""

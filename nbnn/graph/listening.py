@@ -1,0 +1,43 @@
+"""Lets a listener see the public ops that a layer calls, and not the ops that those are made of."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+Listener = Callable[[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+"""Takes an op's name, its function and its arguments. It makes the call, and returns the result."""
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def listening(listener: Listener | None) -> Iterator[None]:
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def heard_as(name: str) -> Callable[[F], F]:
+    """Mark a function as the op with this name.
+
+    `nbnn.ops` marks its own. Those that built-in layers import directly are marked where they are defined too, so
+    that a user's subclass of such a layer can be traced.
+    """
+
+    def mark(function: F) -> F:
+        @wraps(function)
+        def heard(*args: Any, **kwargs: Any) -> Any:
+            listener = _listener.get()
+            if listener is None:
+                return function(*args, **kwargs)
+            with listening(None):
+                return listener(name, function, args, kwargs)
+
+        return cast(F, heard)
+
+    return mark
