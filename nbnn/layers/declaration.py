@@ -36,7 +36,7 @@ class LayerType(type):
             if each.default is MISSING:
                 setattr(cls, name, each)
         if generate:
-            cls.__init__ = _checked(cls.__init__)
+            cls.__init__ = with_checked_arguments(cls.__init__)
 
     def __call__(cls: Any, *args: Any, **settings: Any) -> Any:
         layer = cls.__new__(cls)
@@ -67,7 +67,7 @@ def _take_common(layer: Any, settings: dict[str, Any]) -> dict[str, Any]:
     return common
 
 
-def _checked(init: Callable[..., None]) -> Callable[..., None]:
+def with_checked_arguments(init: Callable[..., None]) -> Callable[..., None]:
     signature = inspect.signature(init)
 
     @wraps(init)
@@ -80,7 +80,7 @@ def _checked(init: Callable[..., None]) -> Callable[..., None]:
             signature.bind_partial(layer, *args, **settings)  # A misspelt argument says more than a missing one.
             signature.bind(layer, *args, **settings)
         except TypeError as error:
-            accepted = ", ".join([*list(signature.parameters)[1:], *(each.name for each in _COMMON)])
+            accepted = ", ".join(dict.fromkeys([*list(signature.parameters)[1:], *(each.name for each in _COMMON)]))
             raise TypeError(f"{kind}: {error}. It takes: {accepted}.") from None
         init(layer, *args, **settings)
 

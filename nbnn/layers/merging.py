@@ -3,6 +3,7 @@
 import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -13,10 +14,12 @@ from nbnn.graph.movement import concatenate, expand_dims
 from nbnn.graph.node import FLOAT, Node
 from nbnn.graph.shapes import Shape, differing_axes
 from nbnn.layers.arguments import integer, one_of
+from nbnn.layers.declaration import with_checked_arguments
 from nbnn.layers.layer import Input, Layer, as_tensors
 from nbnn.layers.layouts import joined
 from nbnn.layers.rollback import undone_on_error
 from nbnn.layers.tensor import Layout, Tensor
+from nbnn.shapes import from_string
 
 # Keeps the cosine of a zero vector at 0, and its gradient finite.
 _LEAST_SQUARED_NORM = 1e-12
@@ -42,6 +45,10 @@ _OF_EQUAL_SHAPES: dict[str, Callable[[Sequence[Node]], Node]] = {
 MODES = ("sum", "mul", "concat", "ave", "cos", "dot", "max")
 
 
+class _TrialOver(Exception):
+    pass
+
+
 class Merge(Layer):
     """Joins two or more tensors. Shapes never broadcast.
 
@@ -58,6 +65,20 @@ class Merge(Layer):
 
     family = "merge"
 
+    # Written out, because here `input_shape` and `name` may also be given by position.
+    @with_checked_arguments
+    def __init__(
+        self,
+        layers: Sequence[Layer] | None = None,
+        mode: str = "sum",
+        concat_axis: int = -1,
+        input_shape: Any = None,
+        name: str | None = None,
+    ) -> None:
+        self.layers, self.mode, self.concat_axis = layers, mode, concat_axis
+        self._set_common(name, input_shape=input_shape)
+        self.__post_init__()
+
     def __post_init__(self) -> None:
         self.mode = str(self.mode).lower()
         one_of(self, "mode", self.mode, MODES)
@@ -73,6 +94,11 @@ class Merge(Layer):
             self.layers = list(self.layers)
             if len(self.layers) < 2:
                 raise ShapeError(f"Merge needs at least two layers, but got {len(self.layers)}.")
+        if self._declared_shapes() and self.layers and (inputs := self.declared_inputs()):
+            # A trial connection checks input_shape now. The error that ends it leaves the branches as they were.
+            with suppress(_TrialOver), undone_on_error(self):
+                self(inputs)
+                raise _TrialOver
 
     def declared_inputs(self) -> list[Tensor]:
         if self.layers is None:
@@ -90,10 +116,10 @@ class Merge(Layer):
         return [x for each in by_branch for x in each]
 
     def _declared_shapes(self) -> list[tuple[int | None, ...]]:
-        shapes = self.input_shape or ()
-        if not (isinstance(shapes, Sequence) and all(isinstance(shape, Sequence) for shape in shapes)):
-            raise TypeError(f"Merge needs a list of shapes, one for each input, as input_shape, but got {shapes!r}.")
-        return [tuple(shape) for shape in shapes]
+        given = self.input_shape or ()
+        if not (isinstance(given, list | tuple) and all(isinstance(shape, Sequence) for shape in given)):
+            raise TypeError(f"Merge needs a list of shapes, one for each input, as input_shape, but got {given!r}.")
+        return [from_string(shape) if isinstance(shape, str) else tuple(shape) for shape in given]
 
     def __call__(self, *inputs: Tensor | Sequence[Tensor]) -> Any:
         if self.layers is None:
@@ -115,6 +141,8 @@ class Merge(Layer):
         self._check([x.shape for x in parts])
         if self.mode == "concat":
             return concatenate(parts, self.concat_axis)
+        if self.mode in ("dot", "cos") and parts[0].ndim == 1:
+            parts = tuple(expand_dims(x, 1) for x in parts)
         return _OF_EQUAL_SHAPES[self.mode]([x.astype(FLOAT) for x in parts])
 
     def _check(self, shapes: Sequence[Shape]) -> None:
@@ -123,7 +151,7 @@ class Merge(Layer):
             raise ShapeError(f"{mode} needs at least two inputs, but got {len(shapes)}.")
         if any(len(shape) != rank for shape in shapes):
             raise ShapeError(f"{mode} needs inputs with the same number of axes.\nAdd a Flatten or a Reshape.")
-        if self.mode in ("dot", "cos") and (len(shapes) != 2 or rank != 2):
+        if self.mode in ("dot", "cos") and (len(shapes) != 2 or rank not in (1, 2)):
             raise ShapeError(f"{mode} needs exactly two inputs of (batch, features).")
         differing = differing_axes(shapes)
         joinable = differing[0] if len(differing) == 1 else None
@@ -149,5 +177,5 @@ def merge(tensors: Sequence[Tensor], mode: str = "sum", concat_axis: int = -1, n
     """Merge tensors in one call."""
     if any(isinstance(each, Tensor) for each in (mode, concat_axis, name)):
         raise TypeError("Give the tensors to merge as one list: [a, b].")
-    merged: Tensor = Merge(mode=mode, concat_axis=concat_axis, name=name)(tensors)  # type: ignore[call-arg]
+    merged: Tensor = Merge(mode=mode, concat_axis=concat_axis, name=name)(tensors)
     return merged

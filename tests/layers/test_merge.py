@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from nbnn import layers as L
 from nbnn.errors import ShapeError
 from nbnn.layers.chain import Chain
+from nbnn.layers.network import Network
 from tests.layers.running import assert_like_torch, network_of, normal, randomize, run
 from tests.support import assert_close
 
@@ -117,3 +118,72 @@ def test_a_failed_merge_leaves_its_branches_unconnected():
         L.Merge(branches)([L.Input((4,)), L.Input((4,))])
 
     assert L.Merge(branches, "concat")([L.Input((7,)), L.Input((8,))]).shape == (None, 5)
+
+
+def test_input_shape_is_checked_at_once_and_connects_nothing():
+    branches = [L.Dense(2, input_shape=(3,)), Chain([L.Input((5,)), L.Dense(2)])]
+
+    with pytest.raises(ShapeError, match="not the list of what arrives"):
+        L.Merge(branches, "sum", -1, [(3,), (5,)])
+    merged = L.Merge(branches, "sum", -1, ["2", (2,)], "both")
+
+    assert not any(layer.calls for layer in (merged, *branches))
+    assert Chain([merged]).output_names == ["both"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "axis", "shapes", "expected"),
+    [
+        ("concat", 2, [(4, None, 3), (4, 2, 3)], (None, 4, None, 3)),
+        ("concat", -1, [(4, 5, 1), (4, 5, 2), (4, 5, None)], (None, 4, 5, None)),
+        ("CONCAT", 2, [(None, 2), (7, 3)], (None, 7, 5)),
+        ("sum", -1, [(None, 2), (7, 2)], (None, 7, 2)),
+        ("Dot", -1, [(None,), (None,)], (None, 1)),
+        ("dot", -1, [(), ()], (None, 1)),
+        ("cos", -1, [(None,), (3,)], (None, 1, 1)),
+    ],
+)
+def test_unknown_sizes_stay_on_their_own_axis(mode, axis, shapes, expected):
+    assert L.merge([L.Input(shape) for shape in shapes], mode, axis).shape == expected
+
+
+@pytest.mark.parametrize(
+    ("mode", "axis", "shapes", "text"),
+    [
+        ("sum", -1, [(2,)], "at least two inputs"),
+        ("mul", -1, [(2, 3), (2, 1)], "axis 2 differs"),
+        ("max", -1, [(2, 3), (6,)], "the same number of axes"),
+        ("concat", 0, [(2,), (2,)], "axis 0, which is the batch"),
+        ("concat", -2, [(2,), (2,)], "cannot use concat_axis=-2"),
+        ("concat", 2, [(2,), (2,)], "cannot use concat_axis=2"),
+        ("concat", 1, [(None, 3), (2, 3), (2, 4)], "axis 2 differs"),
+        ("dot", -1, [(2,)] * 3, "exactly two inputs"),
+        ("cos", -1, [(2, 2)] * 2, r"of \(batch, features\)"),
+        ("cos", -1, [(2,), (3,)], "axis 1 differs"),
+    ],
+)
+def test_shapes_that_do_not_merge_are_refused(mode, axis, shapes, text):
+    with pytest.raises(ShapeError, match=text):
+        L.merge([L.Input(shape) for shape in shapes], mode, axis)
+
+
+@pytest.mark.parametrize(
+    ("settings", "text"),
+    [
+        ({"mode": "min"}, "no mode 'min'"),
+        ({"layers": [L.Flatten()]}, "at least two layers, but got 1"),
+        ({"layers": [L.Flatten(), "relu"]}, "a list of layers"),
+        ({"input_shape": (2, 3)}, "a list of shapes"),
+        ({"axis": 1}, "It takes: layers, mode, concat_axis, input_shape, name, trainable"),
+    ],
+)
+def test_wrong_settings_are_refused_at_once(settings, text):
+    with pytest.raises((TypeError, ValueError), match=text):
+        L.Merge(**settings)
+
+
+def test_unknown_sizes_are_checked_when_the_data_arrives(device):
+    inputs = [L.Input((None,)), L.Input((None,))]
+
+    with pytest.raises(ShapeError, match="axis 1 differs"):
+        run(device, Network(inputs, L.merge(inputs)), normal(2, 3), normal(2, 1))
