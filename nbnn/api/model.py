@@ -1,6 +1,7 @@
 """A model: a network that predicts, trains and keeps its weights in files."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from copy import copy
 from typing import Any, NamedTuple, Self, cast
 
@@ -12,6 +13,11 @@ from nbnn.api.run import Callback, Run
 from nbnn.api.summary import summary_of
 from nbnn.api.weights import FilePath, load_weights, save_weights
 from nbnn.backends import selection
+from nbnn.errors import FormatError, ShapeError
+from nbnn.formats.config.catalogue import ModelKinds
+from nbnn.formats.config.values import checked
+from nbnn.formats.config.writing import write_config
+from nbnn.formats.nbnn_file import write_model
 from nbnn.graph.node import Array, Node
 from nbnn.layers.chain import Chain
 from nbnn.layers.layer import Layer, one_or_list
@@ -153,6 +159,19 @@ class Model(Network):
         """The queued, running and paused runs that use any of its parameters."""
         return cast(list[Run], SCHEDULER.touching(self.all_parameters()))
 
+    def to_config(self) -> dict[str, Any]:
+        """Its structure and settings as plain JSON data, for `from_config`. The weights are not part of it."""
+        with self._writing("has no config"):
+            return write_config(self, MODEL_KINDS)
+
+    def save(self, path: FilePath) -> None:
+        """Write the whole model as a `.nbnn` file, for `load`."""
+        settle(self.all_parameters(), write=False)
+        with self._writing("was not saved"):
+            if self.inputs:
+                self.initialize()
+            write_model(path, self, MODEL_KINDS)
+
     def save_params(self, path: FilePath) -> None:
         """Write the parameters as an MXNet checkpoint."""
         save_weights(self, path)
@@ -180,6 +199,28 @@ class Model(Network):
         """Its graph, as a `graphviz.Digraph`."""
         return display.graphviz_of(self)
 
+    @contextmanager
+    def _writing(self, outcome: str) -> Iterator[None]:
+        # Passes on any shapes that loaded values have made known. A graph that cannot run is written all the same.
+        with suppress(ShapeError):
+            self.require_runnable()
+        try:
+            yield
+        except FormatError as error:
+            raise FormatError(f'"{self.name}" {outcome}: {error}\nsave_params still keeps the weights.') from error
+
+    def _fitted(self) -> dict[str, Any]:
+        """What `fit` has left on it. A loss or metric that is a function is code, and is left out."""
+        fitted: dict[str, Any] = {"class_names": self.class_names} if self.class_names else {}
+        if self._last_loss is not None and _without_functions(self._last_loss) == _listed(self._last_loss):
+            fitted |= {"loss": self._last_loss, "metrics": _without_functions(self._last_metrics)}
+        return fitted
+
+    def _restore_fitted(self, fitted: Mapping[str, Any]) -> None:
+        for output, names in fitted.get("class_names", {}).items():
+            self.class_names[output] = [checked(name, str, "a class name") for name in checked(names, tuple, output)]
+        self._last_loss, self._last_metrics = _listed(fitted.get("loss")), _listed(fitted.get("metrics"))
+
     def _ready_predictor(self) -> _Predictor:
         predictor = self._predictor
         if predictor is None or predictor.wiring is not self.wiring or predictor.device != self._device:
@@ -195,6 +236,22 @@ class Sequential(Chain, Model):
     def __init__(self, layers: Iterable[Layer | Tensor] = (), seed: int | None = None, device: str = "auto") -> None:
         self.device = device
         super().__init__(layers, seed)
+
+
+MODEL_KINDS = ModelKinds(Model, Sequential, Model._fitted, Model._restore_fitted)
+
+
+def _listed(choice: Any, keep: Callable[[Any], bool] = lambda _: True) -> Any:
+    """A loss or metrics, as `fit` takes them, with lists for tuples and only the items to keep."""
+    if isinstance(choice, Mapping):
+        return {output: _listed(each, keep) for output, each in choice.items()}
+    if isinstance(choice, list | tuple):
+        return list(filter(keep, choice))
+    return choice if keep(choice) else []
+
+
+def _without_functions(choice: Any) -> Any:
+    return _listed(choice, lambda each: not callable(each))
 
 
 def _checked_batch(size: int | None) -> int | None:

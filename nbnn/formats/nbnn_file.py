@@ -1,0 +1,101 @@
+"""The `.nbnn` file: safetensors of the parameters, whose metadata holds the version, the graph and a checksum."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbnn.errors import FormatError
+from nbnn.formats.atomic import FilePath, atomic_write
+from nbnn.formats.config.catalogue import VERSION, ModelKinds
+from nbnn.formats.config.reading import check_version
+from nbnn.formats.config.values import CONSTANTS, parse
+from nbnn.formats.config.writing import write_config
+from nbnn.graph.node import FLOAT, Array
+from nbnn.layers.network import Network
+from nbnn.layers.parameter import Parameter
+
+_PRIVATE = "private/"
+# What safetensors reads, less room for its own list of the arrays.
+_LONGEST_GRAPH = 90_000_000
+
+
+class Contents(NamedTuple):
+    config: Any
+    arrays: dict[str, Array]
+
+
+def is_safetensors(start: bytes) -> bool:
+    """From its first nine bytes: the length of the header, which JSON text cannot start like, and then the header."""
+    return start[4:9] == b"\0\0\0\0{"
+
+
+def write_model(path: FilePath, network: Network, kinds: ModelKinds) -> None:
+    """The parameters must have their values."""
+    from safetensors.numpy import save
+
+    arrays: dict[str, Array] = {}
+    graph = json.dumps(write_config(network, kinds, arrays), separators=(",", ":"), allow_nan=False)
+    if len(graph) > _LONGEST_GRAPH:
+        raise FormatError(f"its graph takes {len(graph):,} bytes, and a file has room for {_LONGEST_GRAPH:,}.")
+    named = _by_key(network)
+    if set(network.all_parameters()) - set(named.values()):
+        raise FormatError("its parameters have no names yet. Start the model with nbnn.Input(shape).")
+    for key, parameter in named.items():
+        arrays[key] = parameter.to_public(np.asarray(parameter.value))
+    metadata = {"nbnn.version": str(VERSION), "nbnn.graph": graph, "nbnn.checksum": _checksum(graph, arrays)}
+    with atomic_write(path) as file:
+        file.write(save(arrays, metadata))
+
+
+def read_contents(path: FilePath) -> Contents:
+    """The config and all arrays, once the checksum has been found to hold."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if missing := [key for key in ("nbnn.version", "nbnn.graph", "nbnn.checksum") if key not in metadata]:
+                raise FormatError(f'it is a safetensors file without "{missing[0]}", so it holds no nbnn model.')
+            check_version(parse(metadata["nbnn.version"]))
+            arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+    except FormatError:
+        raise
+    # The others come from NumPy, for a type or a shape that it cannot hold.
+    except (SafetensorError, TypeError, AttributeError, ValueError) as error:
+        raise FormatError(f"it is damaged or cut short: {error}.") from None
+    if _checksum(metadata["nbnn.graph"], arrays) != metadata["nbnn.checksum"]:
+        raise FormatError("it is damaged: its contents do not match its checksum.")
+    return Contents(parse(metadata["nbnn.graph"]), arrays)
+
+
+def restore_values(network: Network, arrays: dict[str, Array]) -> None:
+    """Move the arrays into the parameters of a network that was just made from the same file."""
+    named = _by_key(network)
+    if missing := [key for key in named if key not in arrays]:
+        raise FormatError(f'it lacks "{missing[0]}", which its graph needs.')
+    for key in [key for key in arrays if not key.startswith(CONSTANTS) or key in named]:
+        array = arrays.pop(key)
+        if key not in named:
+            raise FormatError(f'it holds "{key}", which is no parameter of its graph.')
+        if (array.shape, array.dtype) != (named[key].shape, FLOAT):
+            raise FormatError(f'its "{key}" is {array.dtype} {array.shape}, and the graph needs {named[key].shape}.')
+        named[key].value = named[key].from_public(array)
+
+
+def _by_key(network: Network) -> dict[str, Parameter]:
+    named = {name: owned.parameter for name, owned in network.named_parameters().items()}
+    for layer, name in network.wiring.names.items():
+        private = {role: each for role, each in layer.own_parameters.items() if each.kind == "private"}
+        named |= {f"{_PRIVATE}{name}/{role}": each for role, each in private.items()}
+    return named
+
+
+def _checksum(graph: str, arrays: Mapping[str, Array]) -> str:
+    digest = hashlib.sha256(graph.encode())
+    for key, array in sorted(arrays.items()):
+        digest.update(f"\0{key}\0{array.dtype.name}\0{','.join(map(str, array.shape))}\0".encode())
+        digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+    return f"sha256:{digest.hexdigest()}"

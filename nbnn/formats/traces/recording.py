@@ -1,0 +1,134 @@
+"""Writes down the public ops that a layer calls."""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from nbnn.errors import FormatError
+from nbnn.formats.traces.sizes import FreeNumber, FreeSize, SizeNotes, plain
+from nbnn.formats.traces.steps import OpsTrace, Step, Value, map_leaves
+from nbnn.graph.listening import heard_as, listening
+from nbnn.graph.node import Iota, Node, Scalar, Table, variable
+from nbnn.graph.shapes import is_known
+from nbnn.layers.layer import Layer
+from nbnn.layers.tracing import Trace, tracing
+
+
+def record(layer: Layer, inputs: Sequence[Node], training: bool) -> tuple[OpsTrace, set[int]]:
+    """The trace of one call, and the numbers that the layer compared free sizes with. It is yet to be checked."""
+    recorder = _Recorder()
+    spy, state = working_copy(layer), Trace(training)
+    vars(spy).update(param=heard_as("param")(spy.param), update=heard_as("update")(spy.update))
+    vars(state).update(next_key=heard_as("random_key")(state.next_key))
+    trace = OpsTrace()
+    with tracing(state):
+        recorder.fill(trace, lambda *nodes: spy.trace(nodes), inputs)
+    return trace, recorder.notes.compared_with
+
+
+def working_copy(layer: Layer) -> Layer:
+    """One with the same parameters, which may be changed while another thread traces the original."""
+    twin = copy(layer)
+    twin.own_parameters = dict(layer.own_parameters)
+    return twin
+
+
+class _Recorder:
+    """Hands the layer a twin of each node, whose unknown sizes are free ones. The ops themselves get the real nodes."""
+
+    def __init__(self) -> None:
+        self.notes = SizeNotes()
+        self._real: dict[Node, Node] = {}
+        # By id, because free sizes compare by value. Holding each object keeps its id from being used again.
+        self._values: dict[int, tuple[Value, object]] = {}
+        self._count = 0
+        self._steps: list[Step] = []
+        self._rules: list[tuple[OpsTrace, Callable[[Node], Any], Node]] = []
+
+    def fill(self, trace: OpsTrace, function: Callable[..., Sequence[Any]], inputs: Sequence[Node]) -> None:
+        outer = self._values, self._count, self._steps, self._rules
+        self._values, self._steps, self._rules = dict(self._values), trace.steps, []
+        twins = [self._twin(x) for x in inputs]
+        for twin in twins:
+            self._number(twin)
+        with listening(self._hear):
+            outputs = function(*twins)
+        trace.outputs = tuple(map(self._argument, outputs))
+        # Last, because a rule may use nodes that are made after it, such as its own result.
+        for inner, rule, result in self._rules:
+            self.fill(inner, lambda dy, rule=rule: [rule(dy)], [variable(result.shape, result.dtype)])
+        self._values, self._count, self._steps, self._rules = outer
+
+    def _hear(self, op: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if op == "custom_gradient":
+            return self._custom_gradient(function, *args, **kwargs)
+        real_args, real_kwargs = map_leaves((args, kwargs), self._unwrapped)
+        result = function(*real_args, **real_kwargs)
+        if op == "param":
+            args, kwargs = args[:1] or (kwargs["name"],), {}
+        elif op == "update":
+            args, kwargs = (*args, *(kwargs[key] for key in ("name", "value") if key in kwargs)), {}
+        twin = None if result is None else self._twin(result)
+        self._add(twin, op, args, kwargs)
+        return twin
+
+    def _custom_gradient(self, function: Callable[..., Node], value: Node, rules: Any, name: str = "") -> Node:
+        pairs = list(rules.items() if isinstance(rules, Mapping) else rules)
+        result = function(*map_leaves((value, pairs, name), self._unwrapped))
+        traces = [(x, OpsTrace()) for x, _ in pairs]
+        self._rules += [(trace, rule, result) for (_, trace), (_, rule) in zip(traces, pairs, strict=True)]
+        twin = self._twin(result)
+        self._add(twin, "custom_gradient", (value, traces, name), {})
+        return twin
+
+    def _twin(self, real: Node) -> Node:
+        twin = copy(real)
+        sizes: list[Any] = [
+            size if is_known(size) else FreeSize(size, "size", (twin, axis), self.notes)
+            for axis, size in enumerate(real.shape)
+        ]
+        twin.shape, self._real[twin] = tuple(sizes), real
+        return twin
+
+    def _unwrapped(self, leaf: Any) -> Any:
+        return self._real.get(leaf, leaf) if isinstance(leaf, Node) else plain(leaf)
+
+    def _number(self, result: object) -> Value:
+        value = Value(self._count)
+        self._values[id(result)] = value, result
+        self._count += 1
+        return value
+
+    def _add(self, result: object, op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
+        self._steps.append(Step(op, *map_leaves((args, kwargs), self._argument)))
+        return self._number(result)
+
+    def _argument(self, leaf: Any) -> Any:
+        if isinstance(leaf, np.generic):
+            leaf = leaf.item()
+        if isinstance(leaf, int | float):
+            leaf = self.notes.converted.get(leaf, leaf)
+        if isinstance(leaf, Node | FreeNumber):
+            return self._values[id(leaf)][0] if id(leaf) in self._values else self._add(leaf, *_origin_of(leaf), {})
+        if isinstance(leaf, np.dtype | type):
+            return np.dtype(leaf).name
+        return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+
+def _origin_of(unheard: Node | FreeNumber) -> tuple[str, Sequence[Any]]:
+    """The step for a size, or for a constant that was made beforehand."""
+    if isinstance(unheard, FreeNumber):
+        return unheard.op, unheard.args
+    match unheard.primitive:
+        case Table(values):
+            return "constant", [values]
+        case Scalar(value):
+            return "full", [unheard.shape, value, unheard.dtype]
+        case Iota():
+            return "arange", unheard.shape
+    raise FormatError(
+        f"it uses {unheard!r}, which does not come from its inputs, its own parameters and nbnn.ops. "
+        "Compute it inside build, with nbnn.ops."
+    )

@@ -1,0 +1,108 @@
+"""A trace of public ops, and how it is played back."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from nbnn.graph import ops
+from nbnn.graph.node import Node
+from nbnn.layers.layer import Layer
+from nbnn.layers.tracing import current_trace
+
+_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "neg", "abs")
+ARITHMETIC: dict[str, Callable[..., Any]] = {name: getattr(operator, name) for name in _OPERATORS} | {
+    "ceil": math.ceil,
+    "floor": math.floor,
+    "round": round,
+    "float": float,
+    "sqrt": math.sqrt,
+}
+# Far above what sizes need, and low enough that a file cannot ask for a number that fills the memory.
+_MOST_BITS = 4096
+
+
+@dataclass(frozen=True)
+class Value:
+    """Refers to a value of the trace. Its inputs are numbered first, and then the result of each step."""
+
+    number: int
+
+
+class Step(NamedTuple):
+    """A call of the op with this name in `nbnn.ops`, or one of these:
+
+    param(role), update(role, value) and random_key(), as on a layer; size(tensor, axis), for a size that varies; and
+    number(name, *numbers), for `ARITHMETIC` on such sizes.
+    """
+
+    op: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+@dataclass
+class OpsTrace:
+    """Steps, and which values come out.
+
+    A rule of `custom_gradient` is a trace too. Its one input is the gradient, and its numbers go on from the last of
+    the trace around it, whose values it may use.
+    """
+
+    steps: list[Step] = field(default_factory=list)
+    outputs: tuple[Value | None, ...] = ()
+
+
+def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Change each item of some arguments, the bounds of slices included. Lists and ranges become tuples."""
+    if isinstance(value, list | tuple | range):
+        return tuple(map_leaves(each, change) for each in value)
+    if isinstance(value, dict):
+        return {key: map_leaves(each, change) for key, each in value.items()}
+    if isinstance(value, slice):
+        return slice(*map_leaves((value.start, value.stop, value.step), change))
+    return change(value)
+
+
+def replay(trace: OpsTrace, inputs: Sequence[Any], layer: Layer | None = None) -> list[Any]:
+    """Call the ops again, on inputs of any size that the trace leaves free. `layer` has the parameters."""
+    values = list(inputs)
+
+    def resolve(leaf: Any) -> Any:
+        if isinstance(leaf, OpsTrace):
+            return lambda dy: replay(leaf, [*values, dy], layer)[0]
+        return values[leaf.number] if isinstance(leaf, Value) else leaf
+
+    for step in trace.steps:
+        args, kwargs = map_leaves((step.args, step.kwargs), resolve)
+        function = partial(_BESIDE_OPS[step.op], layer) if step.op in _BESIDE_OPS else ops.BY_NAME[step.op]
+        values.append(function(*args, **kwargs))
+    return [resolve(each) for each in trace.outputs]
+
+
+def is_step_name(name: str) -> bool:
+    return name in ops.BY_NAME or name in _BESIDE_OPS
+
+
+def _param(layer: Layer, role: str) -> Node:
+    return layer.param(role, layer.own_parameters[role].shape)
+
+
+def _number(layer: Layer | None, name: str, *numbers: Any) -> Any:
+    bits = [each.bit_length() if isinstance(each, int) else 0 for each in numbers]
+    if any(isinstance(each, str | tuple) for each in numbers) or max(bits) > _MOST_BITS:
+        raise ValueError(f'cannot work out "{name}" of sizes: they must be numbers of up to {_MOST_BITS} bits.')
+    if name == "pow" and isinstance(numbers[1], int) and bits[0] * numbers[1] > _MOST_BITS:
+        raise ValueError(f"cannot raise a size to the power of {numbers[1]}.")
+    return ARITHMETIC[name](*numbers)
+
+
+_BESIDE_OPS: dict[str, Callable[..., Any]] = {
+    "param": _param,
+    "update": lambda layer, role, value: layer.update(role, value),
+    "random_key": lambda layer: current_trace().next_key(),
+    "size": lambda layer, x, axis: x.shape[axis],
+    "number": _number,
+}
