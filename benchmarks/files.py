@@ -1,0 +1,99 @@
+"""Times listing and reading a large `.params` file, and saving and loading a `.nbnn` file, beside plain I/O.
+
+Each figure comes from a fresh process, with the file in the page cache. Memory is the rise of the peak resident size.
+"""
+
+import argparse
+import os
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+
+import nbnn
+from nbnn.formats.params import list_params
+
+ROUNDS = 3
+WIDTH = 1024
+
+
+def model_of(megabytes: int) -> nbnn.Model:
+    """Each layer holds a little over 4 MB."""
+    layers = [nbnn.layers.Dense(WIDTH) for _ in range(max(1, round(megabytes * 1e6 / (4 * WIDTH**2))))]
+    model = nbnn.Sequential([nbnn.Input((WIDTH,)), *layers], seed=0)
+    model.initialize()
+    return model
+
+
+def write_files(folder: Path, megabytes: int) -> None:
+    model = model_of(megabytes)
+    model.save_params(folder / "m.params")
+    model.save(folder / "m.nbnn")
+
+
+def plain_write(path: Path, data: np.ndarray) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def prepared(job: str, folder: Path, megabytes: int):
+    """The function to time."""
+    params = folder / "m.params"
+    if job == "plain write":
+        data = np.fromfile(params, np.uint8)
+        return lambda: plain_write(folder / "copy", data)
+    if job == "save":
+        model = model_of(megabytes)
+        return lambda: model.save(folder / "copy")
+    return {
+        "plain read": params.read_bytes,
+        "np.fromfile": lambda: np.fromfile(params, np.uint8),
+        "list_params": lambda: list_params(params),
+        "read_params": lambda: nbnn.read_params(params),
+        "load": lambda: nbnn.load(folder / "m.nbnn"),
+    }[job]
+
+
+def peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def measure(job: str, folder: Path, megabytes: int) -> tuple[float, int]:
+    work = prepared(job, folder, megabytes)
+    before, start = peak_bytes(), time.perf_counter()
+    result = work()
+    seconds = time.perf_counter() - start
+    del result  # Only now, so that freeing it is not timed.
+    return seconds, peak_bytes() - before
+
+
+def in_fresh_process(function, *args):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--megabytes", type=int, default=1000)
+    megabytes = parser.parse_args().megabytes
+    baselines = dict.fromkeys(["plain read", "np.fromfile", "list_params", "read_params", "load"], "plain read")
+    baselines |= dict.fromkeys(["plain write", "save"], "plain write")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        in_fresh_process(write_files, folder, megabytes)
+        size = (folder / "m.params").stat().st_size
+        # They take turns, because a shared machine's speed drifts.
+        rounds = [{job: in_fresh_process(measure, job, folder, megabytes) for job in baselines} for _ in range(ROUNDS)]
+    seconds = {job: statistics.median(each[job][0] for each in rounds) for job in baselines}
+    print(f"| {size / 1e6:.0f} MB | ms | times plain | memory, in file sizes |\n|---|---|---|---|")
+    for job, baseline in baselines.items():
+        memory = max(each[job][1] for each in rounds) / size
+        print(f"| {job} | {seconds[job] * 1e3:.1f} | {seconds[job] / seconds[baseline]:.2f} | {memory:.2f} |")
