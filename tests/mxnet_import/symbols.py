@@ -5,12 +5,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
+import nbnn
 from nbnn.formats.mxnet import network_from_symbol
 from nbnn.formats.params import read_params
 from nbnn.graph.autodiff import gradients
 from nbnn.graph.node import variable
 from nbnn.layers.tracing import Trace, tracing
-from tests.support import compute
+from tests.support import assert_close, compute
 
 
 def symbol(*nodes, heads=None):
@@ -34,6 +35,11 @@ def symbol(*nodes, heads=None):
         "arg_nodes": [place for place, node in enumerate(described) if node["op"] == "null"],
         "attrs": {"mxnet_version": ["int", 10901]},
     }
+
+
+def model_of(document, arrays=None, input_shapes=None):
+    network = network_from_symbol(document, "model.json", arrays, input_shapes)
+    return nbnn.Model(network.inputs, network.outputs, seed=0, device="reference")
 
 
 def open_case(folder):
@@ -73,3 +79,30 @@ def execute(device, network, inputs, training=False, out_grads=None):
         grads={name: named[name].to_public(next(results)) if name in named else next(results) for name in grads},
         states={name: next(results) for name in states},
     )
+
+
+def recorded_as(kind, recorded):
+    return {key.partition(":")[2]: array for key, array in recorded.items() if key.startswith(f"{kind}:")}
+
+
+def assert_outputs(got, kind, recorded):
+    want = recorded_as(kind, recorded)
+    assert len(got) == len(want)
+    for index, y in enumerate(got):
+        assert_close(y, want[str(index)])
+
+
+def assert_as_recorded(device, folder):
+    network, inputs, recorded = open_case(folder)
+
+    assert_outputs(execute(device, network, inputs).outputs, "out", recorded)
+
+    if "train_out:0" in recorded:
+        out_grads = [recorded[f"outgrad:{index}"] for index in range(len(network.outputs))]
+        got = execute(device, network, inputs, training=True, out_grads=out_grads)
+        assert_outputs(got.outputs, "train_out", recorded)
+        for name, want in recorded_as("grad", recorded).items():
+            assert_close(got.grads[name], want)
+        assert got.states.keys() == recorded_as("aux_after", recorded).keys()
+        for name, want in recorded_as("aux_after", recorded).items():
+            assert_close(got.states[name], want)

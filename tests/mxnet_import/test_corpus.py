@@ -8,21 +8,10 @@ import pytest
 
 import nbnn
 from nbnn.formats.mxnet import network_from_symbol
-from tests.mxnet_import.symbols import execute, open_case
+from tests.mxnet_import.symbols import assert_as_recorded, open_case
 from tests.support import ROOT, assert_close, shared
 
 CASES = sorted(path.parent.name for path in (ROOT.parent / "shared/conformance/graphs").glob("*/case.npz"))
-
-
-def recorded_as(kind, recorded):
-    return {key.partition(":")[2]: array for key, array in recorded.items() if key.startswith(f"{kind}:")}
-
-
-def assert_outputs(got, kind, recorded):
-    want = recorded_as(kind, recorded)
-    assert len(got) == len(want)
-    for index, y in enumerate(got):
-        assert_close(y, want[str(index)])
 
 
 def test_every_graph_of_the_corpus_is_tested():
@@ -31,19 +20,7 @@ def test_every_graph_of_the_corpus_is_tested():
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_graph_computes_what_mxnet_does(case, device):
-    network, inputs, recorded = open_case(shared("conformance/graphs") / case)
-
-    assert_outputs(execute(device, network, inputs).outputs, "out", recorded)
-
-    if "train_out:0" in recorded:
-        out_grads = [recorded[f"outgrad:{index}"] for index in range(len(network.outputs))]
-        got = execute(device, network, inputs, training=True, out_grads=out_grads)
-        assert_outputs(got.outputs, "train_out", recorded)
-        for name, want in recorded_as("grad", recorded).items():
-            assert_close(got.grads[name], want)
-        assert got.states.keys() == recorded_as("aux_after", recorded).keys()
-        for name, want in recorded_as("aux_after", recorded).items():
-            assert_close(got.states[name], want)
+    assert_as_recorded(device, shared("conformance/graphs") / case)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -85,7 +85,8 @@ def read_heads(document: Any) -> list[Port]:
 def _read_node(described: Any, earlier: list[SymbolNode]) -> SymbolNode:
     if not (isinstance(described, Mapping) and all(isinstance(described.get(key), str) for key in ("op", "name"))):
         raise FormatError(f'node {len(earlier)} needs the texts "op" and "name".')
-    node = SymbolNode(ALIASES.get(described["op"], described["op"]), described["name"] or f"node{len(earlier)}")
+    op: str = described["op"]
+    node = SymbolNode(ALIASES.get(op, op), described["name"] or f"node{len(earlier)}")
     for key in _ATTRIBUTE_KEYS:
         if not isinstance(given := described.get(key, {}), Mapping):
             raise FormatError(f'"{key}" of node "{node.name}" is not an object.')

@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
+import numpy as np
+
 from nbnn.errors import ShapeError
 from nbnn.graph.convolution import conv, conv_transpose
-from nbnn.graph.elementwise import sqrt
+from nbnn.graph.elementwise import maximum, sqrt
 from nbnn.graph.movement import moveaxis, pad
 from nbnn.graph.node import Node
 from nbnn.graph.pooling import average_pool, max_pool, sum_pool
@@ -18,6 +20,7 @@ from nbnn.layers.mxnet.elementwise import cube_root
 from nbnn.layers.mxnet.entry import Entry, Slot, with_bias
 
 MapLayout = Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"]
+_MAXIMUM_OF_NOTHING = float(np.finfo(np.float32).min)
 
 
 def is_channels_last(layout: str | None) -> bool:
@@ -151,7 +154,9 @@ def _pool_windows(x: Node, windows: list[Window], kind: str, convention: str, co
         padded = _zero_padded(x, tuple(window.before for window in windows))
         return average_pool(padded, sizes, strides, [(0, overhang) for overhang in overhangs])
     widths = [(window.before, window.after + overhang) for window, overhang in zip(windows, overhangs, strict=True)]
-    return {"max": max_pool, "avg": average_pool, "sum": sum_pool}[kind](x, sizes, strides, widths)
+    y = {"max": max_pool, "avg": average_pool, "sum": sum_pool}[kind](x, sizes, strides, widths)
+    has_empty_windows = any(max(pair) >= size for pair, size in zip(widths, sizes, strict=True))
+    return maximum(y, _MAXIMUM_OF_NOTHING) if kind == "max" and has_empty_windows else y
 
 
 def _overhang(window: Window, length: int, convention: str) -> int:
