@@ -14,7 +14,8 @@ def summary_of(network: Network) -> str:
     calls = [*(x.call for x in network.inputs if x.layer.is_input), *wiring.calls]
     rows, counted = [_HEADINGS], set[Layer]()
     for call in calls:
-        count = "shared" if call.layer in counted else f"{call.layer.count_params():,}"
+        size = f"{call.layer.count_params():,}" if call.layer.knows_its_size else "?"
+        count = "shared" if call.layer in counted else size
         counted.add(call.layer)
         sources = ", ".join(map(wiring.name_of, call.inputs))
         rows.append((wiring.names[call.layer], call.layer.title, _output_shapes(call), count, sources))

@@ -13,13 +13,11 @@ _TWO_WORD_ROLES = ("moving_mean", "moving_var")
 def match_names(wanted: Shapes, stored: Shapes) -> dict[str, str]:
     """The model's name for each stored name that is not the model's, where only one fits."""
     matches: dict[str, str] = {}
-    for rule in (_by_spelling, _by_ending, _by_block_prefix, _by_place):
-        mine = {name: shape for name, shape in wanted.items() if name not in stored and name not in matches.values()}
-        theirs = {name: shape for name, shape in stored.items() if name not in wanted and name not in matches}
-        if not (mine and theirs):
+    # Only the first rule that finds anything counts, so that a head renamed to `new_fc` does not get `fc`'s weights.
+    for rule in (_by_spelling, _by_ending, _by_block_prefix, _by_place) if wanted and stored else ():
+        if matches := rule(wanted, stored):
             break
-        matches |= rule(mine, theirs)
-    return matches
+    return {theirs: mine for theirs, mine in matches.items() if mine not in stored and theirs not in wanted}
 
 
 def _spelling(name: str) -> str:

@@ -228,6 +228,19 @@ def test_prefixes_and_dotted_paths_are_matched(spelling, tmp_path):
         np.testing.assert_array_equal(model.get_params()["net0_dense{}_{}".format(*key)], value)
 
 
+def test_a_renamed_head_does_not_get_the_old_heads_weights(tmp_path):
+    old, new = (
+        model_of(symbol(dense("body", "data"), dense(head, "body")), input_shapes={"data": (1, 3)})
+        for head in ("fc", "new_fc")
+    )
+    old.set_params({"body_bias": np.ones(3), "fc_bias": np.ones(3)}, partial=True)
+    old.save_params(tmp_path / "old.params")
+
+    new.load_params(tmp_path / "old.params", partial=True)
+
+    assert (new.get_params()["body_bias"].sum(), new.get_params()["new_fc_bias"].sum()) == (3, 0)
+
+
 def test_paths_that_could_mean_either_layer_are_not_matched():
     arrays = {
         f"{name}.{role}": np.ones(shape)

@@ -148,12 +148,11 @@ def _box(layer: Layer, name: str, uses: int, *, focused: bool = False) -> Box:
     count = layer.count_params()
     tags = {f"shared {TIMES}{uses}": uses > 1, "frozen": count > 0 and not layer.trainable}
     tags["cannot run"] = layer.obstacle is not None
+    size = _params(count) if layer.knows_its_size else "? params"
     return Box(
         printable(name),
         printable(caption(layer)),
-        (_params(count) if layer.awaited.keys() <= layer.own_parameters.keys() else "? params")
-        if connected
-        else "not connected",
+        size if connected else "not connected",
         colour(layer.family),
         tuple(tag for tag, applies in tags.items() if applies),
         merge_sign(layer),

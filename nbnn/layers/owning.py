@@ -1,0 +1,105 @@
+"""The part of a layer that makes and updates its parameters."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from nbnn.errors import ShapeError
+from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.shapes import Shape, is_known, public
+from nbnn.layers import initializers
+from nbnn.layers.arguments import is_integer
+from nbnn.layers.initializers import Initializer
+from nbnn.layers.parameter import Kind, Parameter
+from nbnn.layers.tensor import Layout
+from nbnn.layers.tracing import current_trace
+
+
+class ParameterOwner:
+    def _start(self) -> None:
+        self.own_parameters: dict[str, Parameter] = {}
+        self.awaited: dict[str, Parameter] = {}
+        """Stand-ins for the parameters that a file has named and `build` has yet to ask for."""
+        self._arriving = Layout()
+        """The layout of its first input, at its first call."""
+
+    def param(
+        self,
+        name: str,
+        shape: int | Sequence[int],
+        init: str | Initializer = "glorot_uniform",
+        *,
+        kind: Kind = "learned",
+        order: Sequence[int] | None = None,
+        feature_axis: int | None = None,
+    ) -> Node:
+        """The parameter with this name, made on first use. `shape` is what files hold.
+
+        The node has its axes in `order`. `feature_axis` is the axis that runs along the input's last one.
+        """
+        trace, shape = current_trace(), tuple(shape) if isinstance(shape, Iterable) else (shape,)
+        if not all(is_integer(size) and size > 0 for size in shape):
+            raise ShapeError(f"needs positive integers for the shape of its {name}, but got {shape}.")
+        if not all(map(is_known, shape)):
+            raise ShapeError(
+                f"needs a known size for its {name}, which would be {public(shape)}.\n"
+                "Give the Input fixed sizes, or remove the unknown axes with a global pooling layer."
+            )
+        if name not in self.own_parameters or name in self.awaited:
+            places = self._arriving.feature_order
+            features = None if feature_axis is None or places is None else (feature_axis, places)
+            order = tuple(order or range(len(shape)))
+            self._adopt_parameter(name, Parameter(shape, initializers.get(init), kind, order, features))
+        parameter = self.own_parameters[name]
+        if parameter.shape != shape:
+            raise ShapeError(
+                f"already has a {name} of {parameter.shape}, but this input needs one of {shape}.\n"
+                "Each call of a layer shares its parameters. Make a new layer for this input."
+            )
+        return trace.updates.get(parameter, parameter.node)
+
+    def _adopt_parameter(self, role: str, made: Parameter) -> None:
+        if (stand_in := self.awaited.get(role)) is not None:
+            made.given_name, made.lr_mult, made.wd_mult = stand_in.given_name, stand_in.lr_mult, stand_in.wd_mult
+            if stand_in.value is not None:
+                if stand_in.shape != made.shape:
+                    raise ShapeError(
+                        f"holds a {role} of {stand_in.shape}, but this input needs one of {made.shape}.\n"
+                        "Give the input the shape that the model was trained for."
+                    )
+                made.value = made.from_public(stand_in.value)
+            # A new dict, so that an error can restore the old.
+            self.awaited = {each: other for each, other in self.awaited.items() if each != role}
+            self.own_parameters.pop(role, None)  # So that they end up in the order that `build` asks for them.
+        self.own_parameters[role] = made
+
+    def size_awaited(self, role: str, shape: Shape) -> Parameter:
+        """Give a stand-in its shape, so that it can hold a value before the layer has been traced."""
+        sized = replace(self.awaited[role], shape=shape, order=tuple(range(len(shape))))
+        self.awaited[role] = self.own_parameters[role] = sized
+        return sized
+
+    def update(self, name: str, value: Node) -> None:
+        """Give one of its states a new value, at the end of the step."""
+        state = self.own_parameters.get(name)
+        if state is None or state.kind == "learned":
+            raise ValueError(f'{type(self).__name__} can update "{name}" only if self.param made it with kind="state".')
+        if value.shape != state.node.shape:
+            raise ShapeError(f"cannot update its {name} of {state.node.shape} with a value of {public(value.shape)}.")
+        current_trace().updates[state] = value.astype(FLOAT)
+
+    def random_key(self) -> Node:
+        """Inside `build`: a key for `ops.random_uniform`, which is new at each call and in each step."""
+        return current_trace().next_key()
+
+    @property
+    def training(self) -> bool:
+        """Inside `build`: whether the graph is for a training step."""
+        return current_trace().training
+
+    def params_were_set(self, names: set[str]) -> None:
+        """Told which of its parameters got values from outside, so that private state can follow."""
+
+    @property
+    def knows_its_size(self) -> bool:
+        """False while it has a parameter that no shape has reached, which `count_params` leaves out."""
+        return self.awaited.keys() <= self.own_parameters.keys()
