@@ -30,3 +30,10 @@ def graphviz_of(model: Any) -> Any:
     from nbnn import views
 
     return views.to_graphviz(model)
+
+
+def show_model(model: Any, sample: Any = None) -> None:
+    """Display a model. With a sample of its input, the view can show each layer's activations."""
+    from nbnn import views
+
+    views.show_model(model, sample)

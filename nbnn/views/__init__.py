@@ -20,7 +20,7 @@ from nbnn.views.trainer.form import TrainerForm
 from nbnn.views.trainer.view import TrainerView
 from nbnn.views.view import View
 
-__all__ = ["TrainerForm", "mimebundle", "show", "to_graphviz"]
+__all__ = ["TrainerForm", "mimebundle", "show", "show_model", "to_graphviz"]
 
 
 def show(subject: Any) -> None:
@@ -30,6 +30,15 @@ def show(subject: Any) -> None:
         _outputs(shell).show(_view_of(subject))
     else:
         shell.display_pub.publish(*mimebundle(subject))
+
+
+def show_model(model: Layer, sample: Any) -> None:
+    """Like `show`, but it can be called anywhere. A script prints the text."""
+    shell = _shell()
+    if shell is None:
+        print(repr(model))
+    else:
+        show(model)
 
 
 def mimebundle(subject: Any) -> MimeBundle:
