@@ -54,8 +54,8 @@ def prepared(job: str, folder: Path, megabytes: int):
         model = model_of(megabytes)
         return lambda: model.save(folder / "copy")
     return {
-        "plain read": params.read_bytes,
-        "np.fromfile": lambda: np.fromfile(params, np.uint8),
+        # Several times quicker than Path.read_bytes, because NumPy asks for huge pages.
+        "plain read": lambda: np.fromfile(params, np.uint8),
         "list_params": lambda: list_params(params),
         "read_params": lambda: nbnn.read_params(params),
         "load": lambda: nbnn.load(folder / "m.nbnn"),
@@ -84,7 +84,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=1000)
     megabytes = parser.parse_args().megabytes
-    baselines = dict.fromkeys(["plain read", "np.fromfile", "list_params", "read_params", "load"], "plain read")
+    baselines = dict.fromkeys(["plain read", "list_params", "read_params", "load"], "plain read")
     baselines |= dict.fromkeys(["plain write", "save"], "plain write")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

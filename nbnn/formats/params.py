@@ -28,6 +28,8 @@ from nbnn.formats.params_layout import (
 from nbnn.formats.sparse import RowSparseArray, csr_array
 
 _PIECE = 1 << 16  # values converted at a time, so that no conversion needs a second whole array
+_SLAB = 1 << 26  # bytes, and so the most that one small array keeps alive
+_ALIGNMENT = 16
 _FIRST_CPU = struct.pack("<ii", 1, 0)
 
 
@@ -56,9 +58,10 @@ def read_params(path: FilePath) -> dict[str, Any] | list[Any]:
     arrays = []
     with Path(path).expanduser().open("rb") as file:
         records, names = Scanner(file, path).scan()
+        memory = _Slabs(sum(block.nbytes for record in records if record for block in record.blocks))
         for index, record in enumerate(records):
             try:
-                arrays.append(_read_array(file, record) if record else None)
+                arrays.append(_read_array(file, record, memory) if record else None)
             except ValueError as error:
                 raise damaged(path, f"in array {repr(names[index]) if names else index + 1}, {error}") from None
     return dict(zip(names, arrays, strict=True)) if names else arrays
@@ -83,8 +86,22 @@ def write_params(path: FilePath, arrays: Mapping[str, Any] | Iterable[Any]) -> N
         file.writelines(struct.pack("<Q", len(name)) + name for name in names)
 
 
-def _read_array(file: BufferedReader, record: Record) -> Any:
-    values, *indices = (_read_block(file, block) for block in record.blocks)
+class _Slabs:
+    """Hands out memory from large allocations. Those get huge pages, and page faults are most of the time of a read."""
+
+    def __init__(self, total: int) -> None:
+        self._left, self._free = total, np.empty(0, np.uint8)
+
+    def take(self, nbytes: int) -> NDArray[np.uint8]:
+        if nbytes > len(self._free):
+            self._free = np.empty(max(nbytes, min(self._left, _SLAB)), np.uint8)
+        taken, self._free = self._free[:nbytes], self._free[nbytes + -nbytes % _ALIGNMENT :]
+        self._left -= nbytes
+        return taken
+
+
+def _read_array(file: BufferedReader, record: Record, memory: _Slabs) -> Any:
+    values, *indices = (_read_block(file, block, memory) for block in record.blocks)
     if record.storage == "row_sparse":
         return RowSparseArray(values, indices[0], record.shape)
     if record.storage == "csr":
@@ -92,11 +109,11 @@ def _read_array(file: BufferedReader, record: Record) -> Any:
     return values
 
 
-def _read_block(file: BufferedReader, block: Block) -> NDArray[Any]:
+def _read_block(file: BufferedReader, block: Block, memory: _Slabs) -> NDArray[Any]:
     file.seek(block.offset)
     if block.dtype == "bfloat16":
         return _read_bfloat16(file, block.shape)
-    array = np.empty(block.shape, np.dtype(block.dtype).newbyteorder("<"))
+    array = memory.take(block.nbytes).view(np.dtype(block.dtype).newbyteorder("<")).reshape(block.shape)
     raw = _fill(file, array)
     if block.dtype == "bool":
         np.minimum(raw, 1, out=raw)  # NumPy's logic assumes that true is exactly 1.

@@ -33,6 +33,7 @@ class Block:
     offset: int
     shape: tuple[int, ...]
     dtype: str
+    nbytes: int
 
 
 @dataclass(frozen=True)
@@ -147,7 +148,7 @@ class Scanner:
         # A size of zero hides the others from the check above, yet NumPy must be able to multiply them.
         if math.prod(filter(None, shape)) * 8 > sys.maxsize:
             raise self._fault(f"has the impossible shape {shape}")
-        block = Block(self._file.tell(), shape, dtype)
+        block = Block(self._file.tell(), shape, dtype, length)
         self._file.seek(length, os.SEEK_CUR)
         return block
 

@@ -79,18 +79,18 @@ class Parameter:
 
     def to_public(self, value: Array) -> Array:
         """A new array in the layout of files."""
-        public = value.transpose(np.argsort(self.order))
+        public = _in_c_order(value.transpose(np.argsort(self.order)))
         if self.features is None:
-            return public.copy(order="C")
+            return public
         axis, places = self.features
-        return np.ascontiguousarray(public.take(places, axis))
+        return public.take(places, axis)
 
     def from_public(self, public: Array) -> Array:
         """A new float32 array in the layout of `node`."""
         if self.features is not None:
             axis, places = self.features
             public = public.take(np.argsort(places), axis)
-        return public.transpose(self.order).astype(FLOAT, order="C")
+        return _in_c_order(public.transpose(self.order))
 
     def draw(self, random: np.random.Generator, initializer: Initializer | None = None) -> None:
         initializer = initializer or self.initializer
@@ -98,6 +98,17 @@ class Parameter:
         if values.shape not in (self.shape, ()):
             raise ShapeError(f"The initializer {initializer!r} gave {values.shape} when asked for {self.shape}.")
         self.value = self.from_public(np.broadcast_to(values, self.shape))
+
+
+def _in_c_order(array: Array) -> Array:
+    """A float32 copy. NumPy transposes a large matrix several times sooner in strips, which stay in the cache."""
+    if array.flags.c_contiguous or array.size < 2**16:
+        return array.astype(FLOAT, order="C")
+    copy = np.empty(array.shape, FLOAT)
+    width = max(16, 2**12 * array.shape[-1] // array.size)
+    for start in range(0, array.shape[-1], width):
+        copy[..., start : start + width] = array[..., start : start + width]
+    return copy
 
 
 def settle(parameters: Iterable[Parameter], *, write: bool) -> None:
