@@ -1,6 +1,5 @@
 """Calls a model on arrays, and compiles it once for each signature. `Predictor` adds batching to that."""
 
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from nbnn.runtime.arrays import input_arrays
 from nbnn.runtime.closing import Closable
 from nbnn.runtime.exchange import is_on_gpu
 from nbnn.runtime.inference import MOST_SIGNATURES, Inference
+from nbnn.runtime.locks import new_lock
 from nbnn.runtime.naming import Entries, arrays_by_name, needed_inputs, placeholder, require
 from nbnn.runtime.parameter_store import ParameterStore
 
@@ -63,7 +63,7 @@ class _Caller(Closable):
         self._model, self._device, self._cache_size = model, device, cache_size
         self._store: ParameterStore | None = store or ParameterStore(model)
         self._inputs: _Inputs | None = None
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     @property
     def cached_signatures(self) -> int:

@@ -1,14 +1,14 @@
 """Parameters in the memory of devices."""
 
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 
 from nbnn.backends.device import Buffer, Device
 from nbnn.graph.node import Array, Node
 from nbnn.layers.parameter import Parameter
+from nbnn.runtime.locks import new_lock
 
 Values = Mapping[Parameter, Array]
 
@@ -26,7 +26,7 @@ class DeviceParameters:
         self.buffers: dict[Node, Buffer] = {}
         # Values are never changed in place, so identity tells whether a buffer still equals one.
         self._mirrors: dict[Parameter, Array] = {}
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def allocate(self, parameters: Iterable[Parameter]) -> None:
         for node in (parameter.node for parameter in parameters):
@@ -37,6 +37,7 @@ class DeviceParameters:
         self.allocate(values)
         for parameter, value in values.items():
             if self._mirrors.get(parameter) is not value:
+                self._mirrors.pop(parameter, None)  # An interrupt can come between the next two lines.
                 self.buffers[parameter.node].write(value)
                 self._mirrors[parameter] = value
 
@@ -53,9 +54,10 @@ class DeviceParameters:
         for parameter in parameters:
             self._mirrors.pop(parameter, None)
 
-    @contextmanager
-    def up_to_date(self, parameters: Sequence[Parameter], initialize: Callable[[], None]) -> Iterator[None]:
-        """Meanwhile the buffers hold the present values, and no other thread uses them."""
+    def up_to_date(
+        self, parameters: Sequence[Parameter], initialize: Callable[[], None]
+    ) -> AbstractContextManager[object]:
+        """Give the buffers the present values, and return the lock that keeps other threads from using them."""
         while True:
             with self._lock:
                 latest = ((each, each.latest) for each in parameters)
@@ -63,8 +65,7 @@ class DeviceParameters:
                 on_host = {each: now for each, now in stale.items() if isinstance(now, np.ndarray)}
                 if len(on_host) == len(stale):
                     self.write(on_host)
-                    yield
-                    return
+                    return self._lock
             # Without the lock, or two stores that each hold what the other needs would wait for ever.
             if len(present_values(stale)) < len(stale):
                 initialize()

@@ -83,10 +83,10 @@ class _ProgressBar(Waiting):
 
             self.close()
             interval = 0 if sys.stderr.isatty() else _BAR_INTERVAL_IN_FILES
-            self._job = job
             self._bar = tqdm(
                 desc=job.name, total=job.total_steps, initial=job.step, unit="step", mininterval=interval, miniters=0
             )
+            self._job = job
         self._draw(job)
 
     def _draw(self, job: Job) -> None:
@@ -100,8 +100,9 @@ class _ProgressBar(Waiting):
         self._bar.update(step - self._bar.n)
 
     def close(self) -> None:
-        if self._job is not None:
-            self._draw(self._job)
+        job, self._job = self._job, None
+        if job is not None:
+            self._draw(job)
             self._bar.close()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ from nbnn.backends.selection import Choice, choose
 from nbnn.errors import NbnnError, TrainingError
 from nbnn.events import Signal
 from nbnn.graph.node import Array
+from nbnn.runtime.locks import new_lock
 from nbnn.runtime.store import Values, present_values
 from nbnn.training import shutdown
 from nbnn.training.course import Course
@@ -46,6 +48,9 @@ class Job:
         self.trained, self.used = frozenset(self._course.trained), frozenset(network.all_parameters())
         self.cancelled: list[Job] = []
         """The runs that were queued behind it when it failed."""
+        self.process = os.getpid()
+        """The one that last trained it."""
+        self.compiler_lock = new_lock()
         self._frozen_layers = self._find_frozen_layers()
         rate = recipe.optimizer.learning_rate
         self._learning_rate = FOLLOW_SCHEDULE if isinstance(rate, Schedule) else float(rate)
@@ -175,6 +180,17 @@ class Job:
         if (thread := self._thread) is not None:
             thread.join()
 
+    def lose_thread(self) -> None:
+        """In a forked process. Unless the model has the run's weights, the next call that needs them is told."""
+        if self._state == "paused" or (self._state == "running" and SCHEDULER.inside is self):
+            self._state = "stopped"
+        elif self._state in ACTIVE:
+            self._state, self._has_values = "failed", False
+            self._error = "It goes on in the process that this one was forked from.\nCall run.wait() before forking."
+            SCHEDULER.unreported = [*SCHEDULER.unreported, self]
+        self._thread, self._interrupters = None, 0
+        self._playing = self._calling_back = self._compiling = self._stop_asked = False
+
     def _find_frozen_layers(self) -> list[object]:
         return [layer for layer in self._network.all_layers() if not layer.trainable]
 
@@ -189,7 +205,7 @@ class Job:
             thread = threading.Thread(target=self._work, name=f"nbnn {self.name}", daemon=True)
             thread.start()
             self._thread = thread
-        self._error = None
+        self._error, self.process = None, os.getpid()
         SCHEDULER.enqueue(self)
         self._become("queued")
 
@@ -260,7 +276,7 @@ class Job:
                 SCHEDULER.note_change(self)
 
     def _wait_until_running(self) -> bool:
-        with SCHEDULER.condition:
+        with SCHEDULER.lock:
             SCHEDULER.condition.wait_for(lambda: self._state not in ("queued", "paused"))
             if self._state != "running":
                 self._thread = None
@@ -282,30 +298,32 @@ class Job:
 
     def _compile(self) -> None:
         self._compiling = True
-        self._choice = self._choice or choose(self._device_name)
+        with self.compiler_lock:
+            self._choice = self._choice or choose(self._device_name)
         self.changed.emit()
-        if not self._course.is_open:
-            self._course.open(self._choice.device)
-        if batch := self._course.uncompiled_batch():
-            self._course.compile(batch)
+        with self.compiler_lock:
+            if not self._course.is_open:
+                self._course.open(self._choice.device)
+            if batch := self._course.uncompiled_batch():
+                self._course.compile(batch)
         self._compiling = False
 
     def _play(self) -> None:
-        with SCHEDULER.condition:
+        with SCHEDULER.lock:
             SCHEDULER.condition.wait_for(lambda: not self._interrupters)
             if self._state != "running":
                 return
             self._flag.clear()
             self._playing = True
         self._course.play(self._learning_rate, self._flag, within_epoch=bool(self._callbacks))
-        with SCHEDULER.condition:
+        with SCHEDULER.lock:
             self._playing = False
             if self._interrupters:
                 SCHEDULER.condition.notify_all()
         self.changed.emit()
 
     def _call_back(self) -> None:
-        with SCHEDULER.condition:
+        with SCHEDULER.lock:
             if self._state != "running":
                 return
             self._publish()

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from nbnn.runtime.locks import new_lock
 from nbnn.training.console import in_notebook
 
-_lock = threading.Lock()
+_lock = new_lock()
 _sinks: dict[int, Callable[[str], None]] = {}
 
 

@@ -1,12 +1,12 @@
 """What a run has measured, and the curves that are drawn from it."""
 
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from nbnn.graph.node import FLOAT, Array
+from nbnn.runtime.locks import new_lock
 from nbnn.training.timetable import Pass, Timetable
 
 
@@ -20,7 +20,7 @@ class Record:
         self._rows = bytearray()
         self._row_bytes = len(names) * FLOAT.itemsize
         self._epoch_means = np.empty((0, 2, len(names)))
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     @property
     def position(self) -> int:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
 from nbnn.errors import TrainingError
 from nbnn.graph.node import topological
 from nbnn.layers.parameter import Parameter
-from nbnn.training import console
+from nbnn.runtime.locks import new_lock
+from nbnn.training import console, interrupts
 
 if TYPE_CHECKING:
     from nbnn.training.job import Job
@@ -23,7 +26,9 @@ class Scheduler:
     """One lock guards the states of all runs. Its lists are replaced, never changed, so reading them needs none."""
 
     def __init__(self) -> None:
-        self.condition = threading.Condition()
+        self.lock = new_lock()
+        self.condition = threading.Condition(self.lock)
+        """Its methods are Python code that an interrupt can break: for the threads of runs, and within `changing`."""
         self.active: list[Job] = []
         """The queued, running and paused runs, oldest first."""
         self.unreported: list[Job] = []
@@ -31,6 +36,7 @@ class Scheduler:
         self._all: list[weakref.ref[Job]] = []
         self._changed: set[Job] = set()
         self._thread = threading.local()
+        self._sleepers: set[SimpleQueue[None]] = set()
 
     def jobs(self) -> list[Job]:
         """The active runs, then those that have ended and that something still refers to."""
@@ -59,22 +65,26 @@ class Scheduler:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """Hold the lock. Afterwards, start the runs whose turn has come, and tell the listeners of all that changed."""
+        """Hold the lock. Afterwards, start the runs whose turn has come, and tell the listeners of all that changed.
+
+        Interrupts are put off until that is done.
+        """
         changed: set[Job] = set()
-        try:
-            with self.condition:
-                try:
-                    yield
-                finally:
-                    for job in self.active:
-                        if job.state == "queued" and not self.ahead_of(job):
-                            job.take_turn()
-                    changed, self._changed = self._changed, set()
-                    self.condition.notify_all()
-        finally:
-            # Listeners may take locks of their own.
-            for job in changed:
-                job.changed.emit()
+        with interrupts.deferred():
+            try:
+                with self.lock:
+                    try:
+                        yield
+                    finally:
+                        for job in self.active:
+                            if job.state == "queued" and not self.ahead_of(job):
+                                job.take_turn()
+                        changed, self._changed = self._changed, set()
+                        self.condition.notify_all()
+            finally:
+                # Listeners may take locks of their own.
+                for job in changed:
+                    job.changed.emit()
 
     def note_change(self, job: Job) -> None:
         """Queued runs count as changed too, since what they are behind may have."""
@@ -88,6 +98,8 @@ class Scheduler:
 
     def remove(self, job: Job) -> None:
         self.active = [other for other in self.active if other is not job]
+        for sleeper in list(self._sleepers):
+            sleeper.put(None)
 
     def waiting_for(self, job: Job) -> list[Job]:
         """The runs that are queued behind it, at any distance."""
@@ -109,7 +121,7 @@ class Scheduler:
 
         `action` names what the caller is about to do. None means reading, which callbacks and pauses allow.
         """
-        with self.condition:
+        with self.lock:
             jobs = [job for job in self.active if concerns(job)]
             if jobs and action:
                 self.refuse_in_callback(action)
@@ -130,19 +142,45 @@ class Scheduler:
         if not jobs:
             return
         display = console.waiting()
+        sleeper: SimpleQueue[None] = SimpleQueue()
         try:
-            while holding := self._with_those_ahead([job for job in jobs if job in self.active]):
+            self._sleepers.add(sleeper)
+            while holding := self._holding_up(jobs):
                 if holding[0].state == "paused" and not through_pauses:
                     break
                 display.show(holding[0])
-                with self.condition:
-                    self.condition.wait_for(lambda: holding[0] not in self.active, _REDRAW_SECONDS)
+                with suppress(Empty):
+                    sleeper.get(timeout=_REDRAW_SECONDS)
         finally:
+            self._sleepers.discard(sleeper)
             display.close()
+
+    def _holding_up(self, jobs: Collection[Job]) -> list[Job]:
+        with self.lock:
+            return self._with_those_ahead([job for job in jobs if job in self.active])
+
+    def before_fork(self) -> None:
+        """A child would find the compiler and its imports half way through their work, and locked."""
+        self._thread.held = held = []
+        for job in self.jobs():
+            job.compiler_lock.acquire()
+            held.append(job.compiler_lock)
+
+    def after_fork(self) -> None:
+        for lock in self._thread.held:
+            lock.release()
+
+    def forget_parents_runs(self) -> None:
+        """In a forked process, which has none of their threads."""
+        self.after_fork()
+        for job in self.jobs():
+            job.lose_thread()
+        self.active, self._changed, self._sleepers = [], set(), set()
+        self.condition, self._thread = threading.Condition(self.lock), threading.local()
 
     def report_failure(self, concerns: Callable[[Job], bool]) -> None:
         """Raise the error of a failed run that `concerns` picks, or that cancelled one, unless it was raised before."""
-        with self.condition:
+        with self.lock:
             for job in self.unreported:
                 if any(map(concerns, [job, *job.cancelled])):
                     self.unreported = [other for other in self.unreported if other is not job]
@@ -160,3 +198,8 @@ def _held_by_pause(job: Job, action: str | None) -> TrainingError:
 
 
 SCHEDULER = Scheduler()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=SCHEDULER.before_fork, after_in_parent=SCHEDULER.after_fork, after_in_child=SCHEDULER.forget_parents_runs
+    )

@@ -10,31 +10,60 @@ from functools import cache
 from nbnn.training import console
 from nbnn.training.scheduler import SCHEDULER
 
+_INTERRUPTED = 130
+
+_status = 0
+
 
 @cache
 def watch_exit() -> None:
-    # The hook of concurrent.futures. Unlike atexit's, it runs while threads can start and nothing is torn down.
-    threading._register_atexit(_finish_runs)  # type: ignore[attr-defined]
+    try:
+        # The hook of concurrent.futures. Unlike atexit's, it runs while threads can start and nothing is torn down.
+        threading._register_atexit(_after_main_thread)  # type: ignore[attr-defined]
+    except RuntimeError:  # The main thread has ended already.
+        atexit.register(_after_all_threads)
+
+
+def _after_main_thread() -> None:
+    _finish_runs()
+    # Other threads may yet see a failure, or start more runs.
+    if all(thread.daemon or thread is threading.current_thread() for thread in threading.enumerate()):
+        _report_failures()
+    # Only now, so that it comes before all other handlers.
+    atexit.register(_after_all_threads)
+
+
+def _after_all_threads() -> None:
+    _finish_runs()
+    _report_failures()
+    if _status:
+        _exit_with(_status)
 
 
 def _finish_runs() -> None:
     """A script that came to its end waits for its runs. One that crashed, and an interactive session, stop them."""
-    interactive, crashed = console.is_interactive(), hasattr(sys, "last_value")
+    global _status
+    waits = not (console.is_interactive() or hasattr(sys, "last_value") or _status == _INTERRUPTED)
     try:
-        if not (interactive or crashed):
+        if waits:
             _wait_for_unpaused()
     except KeyboardInterrupt:
-        atexit.register(_exit_with, 130)
-    finally:
-        for job in reversed(SCHEDULER.active):
-            job.stop()
-        # A thread that is in native code while the interpreter is torn down would crash it.
-        for job in SCHEDULER.jobs():
+        waits, _status = False, _INTERRUPTED
+    for job in () if waits else reversed(SCHEDULER.active):
+        job.stop()
+    # A thread that is in native code while the interpreter is torn down would crash it.
+    for job in SCHEDULER.jobs():
+        if job not in SCHEDULER.active:
             job.join()
-    if SCHEDULER.unreported and not interactive:
-        for job in SCHEDULER.unreported:
+
+
+def _report_failures() -> None:
+    global _status
+    failed, SCHEDULER.unreported = SCHEDULER.unreported, []
+    for job in failed:
+        if job.process == os.getpid() and not console.is_interactive():
             traceback.print_exception(job.failure())
-        atexit.register(_exit_with, 1)
+            _status = _status or 1
 
 
 def _wait_for_unpaused() -> None:
@@ -47,7 +76,7 @@ def _wait_for_unpaused() -> None:
 
 def _exit_with(status: int) -> None:
     """An exit handler can set the status only by ending the process, so it runs the other handlers first."""
-    atexit.unregister(_exit_with)
+    atexit.unregister(_after_all_threads)
     atexit._run_exitfuncs()
     for stream in (sys.stdout, sys.stderr):
         if stream is not None and not stream.closed:

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.api.samples import PATIENCE
 from tests.support import ROOT
 
@@ -53,3 +55,34 @@ def test_importing_loads_nothing_heavy_and_offers_the_public_modules():
     )
 
     assert (result.stdout, result.stderr) == ("set()\n", "")
+
+
+def test_a_process_forked_during_a_run_can_train_and_exits():
+    result = script(
+        "import multiprocessing\n"
+        "def child():\n"
+        "    try: model.get_params()\n"
+        "    except nbnn.TrainingError as error: print('forked' in str(error))\n"
+        "    print(fit(classifier()).wait().state)\n"
+        "run = fit(model := classifier(), epochs=ENDLESS)\n"
+        "for target in (child, int):\n"
+        "    process = multiprocessing.get_context('fork').Process(target=target, daemon=True)\n"
+        "    process.start(); process.join(PATIENCE / 3); print(process.exitcode, run.state, flush=True)\n"
+        "run.stop()"
+    )
+
+    assert result.stdout == "True\nfinished\n0 running\n0 running\n"
+
+
+@pytest.mark.parametrize("earlier", ["", "fit(classifier()).wait()"])
+def test_a_run_that_a_thread_starts_after_the_script_has_ended_is_waited_for(earlier):
+    result = script(
+        f"{earlier}\n"
+        "def late():\n"
+        "    threading.main_thread().join()\n"
+        "    fit(classifier(), epochs=50, callbacks=lambda run: run.step == 200 and 1 / 0)\n"
+        "threading.Thread(target=late).start()"
+    )
+
+    assert result.returncode == 1
+    assert "At step 200, ZeroDivisionError" in result.stderr

@@ -25,16 +25,18 @@ class Team:
     """Helpers start when first needed, and use no CPU between jobs."""
 
     def __init__(self) -> None:
-        self._process = 0
-        self._lock = threading.Lock()
+        self._start_afresh()
+        if hasattr(os, "register_at_fork"):
+            # A forked process has none of its parent's threads, of which one may have held the lock.
+            os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._lock, self._size = threading.Lock(), 0
+        self._queue: SimpleQueue[tuple[Callable[[int], None], int]] = SimpleQueue()
 
     def help(self, work: Callable[[int], None], helpers: int) -> None:
         """Have `work` called with 1 to `helpers`, each when a helper is free. Nobody waits for that."""
         with self._lock:
-            if self._process != os.getpid():
-                # A forked process has none of its parent's threads.
-                self._process, self._size = os.getpid(), 0
-                self._queue: SimpleQueue[tuple[Callable[[int], None], int]] = SimpleQueue()
             while self._size < helpers:
                 self._size += 1
                 threading.Thread(target=self._serve, name=f"nbnn-cpu-{self._size}", daemon=True).start()
