@@ -1,29 +1,30 @@
 """Finds the logits behind an output, so that a model trains alike with and without its last softmax or sigmoid."""
 
-import re
+import math
 
 from nbnn.errors import ShapeError
-from nbnn.graph.autodiff import CustomGradient
-from nbnn.graph.elementwise import Map, log, maximum
+from nbnn.graph.autodiff import custom_gradient, stop_gradient
+from nbnn.graph.elementwise import Map, equal, exp, log, maximum, where
+from nbnn.graph.functions import log1p, log_softmax, softplus
 from nbnn.graph.movement import Assemble, Reshape, View, moveaxis, reshape
-from nbnn.graph.node import FLOAT, Node, Scalar, Table, topological
+from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.reductions import Reduce, argmax, positions, reduce_max
 from nbnn.runtime.arrays import without_ones
+from nbnn.training.ranges import function_name, holds_probabilities, range_of, softmax_axis
 
 _LEAST_PROBABILITY = 1e-7
-# What averaging, dropout and the like are made of.
-_MIXING = (Map("add"), Map("multiply"), Map("divide"), Map("maximum"), Map("where"))
 
 
 def class_logits(output: Node, channels_first: bool = False) -> Node:
     """Logits of the shape (batch, ..., classes). Other axes of size 1 are dropped."""
     last = _before_reshapes(output)
-    axis = _softmax_axis(last)
+    axis = softmax_axis(last)
     if axis is not None and without_ones(last.shape) == without_ones(output.shape):
         logits = last.inputs[1]
     elif axis == last.ndim - 1 and last.shape[-1] == output.shape[-1]:
         logits, axis = reshape(last.inputs[1], output.shape), -1
     else:
-        logits = _safe_log(output) if _holds_probabilities(output) else output.astype(FLOAT)
+        logits = _log_of(output) if holds_probabilities(output) else output.astype(FLOAT)
         wide = [axis for axis in range(1, output.ndim) if output.shape[axis] > 1]
         axis = 1 if channels_first else max(wide, default=-1)
     if logits.ndim < 2 or logits.shape[axis] < 2 or axis == 0:
@@ -35,39 +36,51 @@ def class_logits(output: Node, channels_first: bool = False) -> Node:
 def binary_logits(output: Node) -> Node:
     """Logits of the output's shape."""
     last = _before_reshapes(output)
-    if _function_name(last) == "sigmoid":
-        return reshape(last.inputs[1], output.shape)
-    if (axis := _softmax_axis(last)) is not None and last.shape[axis] == 1:
+    if (axis := softmax_axis(last)) is not None and last.shape[axis] == 1:
         raise ShapeError("ends in a softmax of one score, which is always 1.\nUse a sigmoid, or no activation.")
-    return _safe_log(output) - _safe_log(1 - output) if _holds_probabilities(output) else output.astype(FLOAT)
+    if not holds_probabilities(output):
+        return output.astype(FLOAT)
+    odds = _log_odds(output)
+    return _safe_log(output) - _safe_log(1 - output) if odds is None else odds
+
+
+def _log_of(probabilities: Node) -> Node:
+    odds = _log_odds(probabilities)
+    return _safe_log(probabilities) if odds is None else -softplus(-odds)
 
 
 def _safe_log(x: Node) -> Node:
-    return log(maximum(x, _LEAST_PROBABILITY))
+    # The gradient passes the floor, or a confident mistake would never be corrected.
+    return log(custom_gradient(maximum(x, _LEAST_PROBABILITY), {x: lambda dy: dy}))
+
+
+def _log_odds(p: Node) -> Node | None:
+    """log(p / (1 - p)), from the logits, for probabilities that were only picked, moved or taken from 1."""
+    if function_name(p) == "sigmoid":
+        return p.inputs[1].astype(FLOAT)
+    if (axis := softmax_axis(p)) is not None and p.shape[axis] > 1:
+        return _softmax_odds(p.inputs[1].astype(FLOAT), axis)
+    match p.primitive:
+        case Map("subtract") if range_of(p.inputs[0])[:2] == (1, 1):
+            odds = _log_odds(p.inputs[1])
+            return None if odds is None else -odds
+        case Reshape() | View() | Assemble(_, None) | Reduce("maximum" | "minimum"):
+            parts = [odds for x in p.inputs if (odds := _log_odds(x)) is not None]
+            return Node(p.primitive, parts, p.shape, FLOAT) if len(parts) == len(p.inputs) else None
+    return None
+
+
+def _softmax_odds(logits: Node, axis: int) -> Node:
+    """Only the likeliest class can be so near 1 that 1 - p is lost, so it is set against the others directly."""
+    is_top = equal(positions(logits.shape, [axis]), argmax(logits, axis, keepdims=True))
+    others = where(is_top, -math.inf, logits)
+    second = stop_gradient(reduce_max(others, axis, keepdims=True))
+    of_top = logits - second - log(exp(others - second).sum(axis, keepdims=True))
+    log_p = log_softmax(logits, axis)
+    return where(is_top, of_top, log_p - log1p(-where(is_top, 0, exp(log_p))))
 
 
 def _before_reshapes(node: Node) -> Node:
     while isinstance(node.primitive, Reshape):
         node = node.inputs[0]
     return node
-
-
-def _function_name(node: Node) -> str:
-    return node.primitive.name if isinstance(node.primitive, CustomGradient) else ""
-
-
-def _softmax_axis(node: Node) -> int | None:
-    match = re.fullmatch(r"softmax(?: over (-?\d+))?", _function_name(node))
-    return int(match[1] or -1) % node.ndim if match else None
-
-
-def _holds_probabilities(output: Node) -> bool:
-    """Whether it only moves and mixes the results of softmaxes and sigmoids, as the average of an ensemble does."""
-
-    def mixed(node: Node) -> list[Node]:
-        mixes = node.primitive in _MIXING or isinstance(node.primitive, Reshape | View | Assemble)
-        return [x for x in node.inputs if x.dtype == FLOAT] if mixes else []
-
-    ends = [node for node in topological([output], mixed) if not mixed(node)]
-    computed = [node for node in ends if not isinstance(node.primitive, Scalar | Table)]
-    return bool(computed) and all(_function_name(node).startswith(("softmax", "sigmoid")) for node in computed)

@@ -106,3 +106,27 @@ def test_a_class_that_is_masked_out_costs_nothing(device):
 def test_a_softmax_of_one_score_is_refused(name, remedy):
     with pytest.raises(ShapeError, match=f'(?s)"out".*{remedy}'):
         Head("out", losses.get(name), (), False).scores(ops.softmax(variable((5, 1))))
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_one_column_of_a_softmax_keeps_its_gradient_where_it_saturates(device, scale):
+    scores, y_true = SCORES * scale, SOFT[:, :1].round()
+
+    got = loss_and_gradient(device, "binary_cross_entropy", y_true, scores, lambda x: ops.softmax(x)[:, 1:2])
+
+    def expected(x, y):
+        return F.binary_cross_entropy_with_logits(x[:, 1:2] - x[:, ::2].logsumexp(1, keepdim=True), y)
+
+    assert_like_torch(got, expected, scores, y_true)
+
+
+def test_a_sigmoid_beside_its_complement_counts_as_two_probabilities(device):
+    scores, labels = SCORES[:, :1] * 100, LABELS % 2
+
+    def ending(x):
+        p = ops.sigmoid(x)
+        return ops.concatenate([1 - p, p], 1)
+
+    got = loss_and_gradient(device, "cross_entropy", labels, scores, ending)
+
+    assert_like_torch(got, lambda x, y: F.binary_cross_entropy_with_logits(x[:, 0], y.double()), scores, labels)
