@@ -14,6 +14,7 @@ from nbnn.layers.initializers import Initializer
 from nbnn.layers.layer import Layer
 from nbnn.layers.parameter import Kind
 from nbnn.layers.tensor import Tensor
+from nbnn.layers.tracing import current_trace
 
 
 class BatchNormalization(Layer):
@@ -72,10 +73,10 @@ class BatchNormalization(Layer):
 
         batch = normalize(x.astype(FLOAT), [each for each in range(x.ndim) if each != axis], self.epsilon, gamma, beta)
         if self.momentum < 1:
-            share: Operand = 1 - self.momentum
+            share: Operand = (1 - self.momentum) * current_trace().batch_share
             if seen is not None:
                 seen = seen + (1 - seen) * share
-                share = (1 - self.momentum) / seen
+                share = share / seen
                 self.update("seen", seen)
             self.update("moving_mean", blend(mean, batch.mean, share))
             self.update("moving_var", blend(variance, batch.variance, share))

@@ -21,6 +21,8 @@ class Trace:
     """When given, MXNet's loss heads send back their built-in gradients. Otherwise they are plain activations."""
     shared: dict[Node, Parameter] = field(default_factory=dict)
     """The parameter behind each node that a `Weight` layer has given, for the layers that update it."""
+    batch_share: float = 1.0
+    """The rows at hand, as a share of a full batch. A short last batch counts for that much in running statistics."""
     _draws: int = 0
 
     def next_key(self) -> Node:

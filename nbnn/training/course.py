@@ -128,8 +128,16 @@ class Course:
     def _diverged(self, problem: str, steps_back: int) -> TrainingError:
         step = self._go_back(self._record.step - steps_back)
         kept = f"after step {step:,}" if step else "that the run started from"
-        remedy = "Lower the learning rate, or scale the data."
-        return TrainingError(f"{problem}. The model has the weights {kept}.\n{remedy}")
+        return TrainingError(f"{problem}. The model has the weights {kept}.\n{self._remedy()}")
+
+    def _remedy(self) -> str:
+        """Weights that are not finite even after going back were so from the start."""
+        assert self._recipe is not None
+        named, values = self._recipe.objective.network.named_parameters(), self.values(self._graph.parameters)
+        if broken := [f'"{name}"' for name, each in named.items() if not np.isfinite(values[each.parameter]).all()]:
+            others = f" and {len(broken) - 1} more" if broken[1:] else ""
+            return f"Before the run, {broken[0]}{others} already held NaN or infinity. Load other weights, or reset()."
+        return "Lower the learning rate, or scale the data."
 
     def _go_back(self, step: int) -> int:
         """Restore the weights after `step` if they are finite, or else a checkpoint's. Return the step they are of."""

@@ -20,9 +20,7 @@ ClassNames = dict[str, list[str]]
 _SPLIT_STREAM, _SHUFFLE_STREAM = 1, 2
 
 
-def checked_examples(
-    objective: Objective, x: Any, y: Any, class_names: ClassNames, *, learning: bool = False, source: str = ""
-) -> list[Array]:
+def checked_examples(objective: Objective, x: Any, y: Any, class_names: ClassNames, *, source: str = "") -> list[Array]:
     """An array for each input and then each target. Text labels that are new to the model go into `class_names`."""
     network, heads = objective.network, objective.heads
     inputs = input_arrays(x, network.input_nodes, source)
@@ -40,30 +38,28 @@ def checked_examples(
         if len(rows) != count:
             counted = f"the {source}inputs" if count == len(inputs[0]) else f'the output "{head.name}"'
             raise DataError(f"There are {count} rows in {counted}, but {len(rows)} in {label}.")
-        arrays.append(checked_targets(head, scores[1:], rows, class_names, learning, label))
+        arrays.append(checked_targets(head, scores[1:], rows, class_names, label))
     return inputs + arrays
 
 
-def checked_targets(
-    head: Head, scores: Shape, rows: Array, class_names: ClassNames, learning: bool, label: str
-) -> Array:
+def checked_targets(head: Head, scores: Shape, rows: Array, class_names: ClassNames, label: str) -> Array:
     """The targets of one output, as its loss takes them. `scores` is the shape of one row of the head's scores."""
     classes = head.loss.class_count(scores)
     if classes and targets.is_text(rows):
         if head.name not in class_names:
-            class_names[head.name] = _new_class_names(rows, classes, learning, label)
+            class_names[head.name] = _new_class_names(rows, classes, head.name, label)
         rows = targets.number_texts(rows, class_names[head.name], label)
     return head.loss.checked_targets(rows, scores, head.channels_first, label)
 
 
-def _new_class_names(labels: Array, classes: int, learning: bool, label: str) -> list[str]:
+def _new_class_names(labels: Array, classes: int, output: str, label: str) -> list[str]:
     names = targets.class_names_in(labels, label)
     if len(names) > classes:
         raise DataError(f"The model scores {classes} classes, but there are {len(names)} different labels in {label}.")
-    if len(names) < classes and not learning:
+    if len(names) < classes:
         raise DataError(
             f"Only {len(names)} of the model's {classes} classes occur in {label}, so their numbers are unknown.\n"
-            "Set model.class_names, or pass integer labels."
+            f'List all {classes} in order, with model.class_names = {{"{output}": [...]}}, or pass integer labels.'
         )
     return names
 

@@ -91,7 +91,7 @@ class Executor:
             rows = as_rows(each.get() if is_on_gpu(each) else each, len(scores), label)
             if len(rows) != scores[0]:
                 raise DataError(f'The output "{head.name}" has {scores[0]} rows, but {label} has {len(rows)}.')
-            targets.append(checked_targets(head, scores[1:], rows, self._class_names, False, label))
+            targets.append(checked_targets(head, scores[1:], rows, self._class_names, label))
         return targets
 
     def backward(self, out_grads: Any) -> None:

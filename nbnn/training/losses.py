@@ -1,6 +1,5 @@
 """The losses and the metrics. Each gives a value for every element or row; the objective averages them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,16 +10,16 @@ from nbnn.graph.autodiff import custom_gradient
 from nbnn.graph.elementwise import clip, equal, exp, log, maximum, square, where
 from nbnn.graph.functions import log1p, sigmoid
 from nbnn.graph.indexing import one_hot
-from nbnn.graph.movement import reshape
-from nbnn.graph.node import FLOAT, INT, Array, Node
+from nbnn.graph.movement import moveaxis, reshape
+from nbnn.graph.node import FLOAT, INT, Array, Node, Operand, full
 from nbnn.graph.reductions import argmax, reduce_max
 from nbnn.graph.shapes import Shape
 from nbnn.runtime.arrays import as_numbers, fitted_shape, in_shape
 from nbnn.training import targets
 from nbnn.training.logits import binary_logits, class_logits
-
-Formula = Callable[[Node, Node], Node]
-"""Takes the targets, then the predictions."""
+from nbnn.training.pairing import Formula as Formula
+from nbnn.training.pairing import suited_targets
+from nbnn.training.ranges import range_of
 
 
 @dataclass(frozen=True)
@@ -43,11 +42,18 @@ class Loss:
     def __call__(self, y_true: Node, scores: Node) -> Node:
         return self.formula(y_true.astype(FLOAT), scores)
 
-    def accuracy(self, y_true: Node, scores: Node) -> Node:
-        if scores.ndim < 2 or scores.shape[-1] == 1:
-            return equal(reshape(y_true, scores.shape) > 0.5, scores > 0.5)
+    def accuracy(self, y_true: Node, scores: Node, channels_first: bool) -> Node:
+        if scores.ndim < 2 or scores.shape[1 if channels_first else -1] == 1:
+            return equal(reshape(y_true, scores.shape) > 0.5, scores > self._threshold(y_true, scores))
+        if channels_first:
+            y_true = moveaxis(y_true, 1, -1) if y_true.shape == scores.shape else y_true
+            scores = moveaxis(scores, 1, -1)
         labels = argmax(y_true.astype(FLOAT)) if y_true.shape == scores.shape else reshape(y_true, scores.shape[:-1])
         return equal(argmax(scores), labels)
+
+    def _threshold(self, y_true: Node, scores: Node) -> Operand:
+        """Above it, a single score stands for the class 1."""
+        return 0.5
 
 
 class UserLoss(Loss):
@@ -57,6 +63,16 @@ class UserLoss(Loss):
         if fitted_shape(given.shape[1:], scores) is not None:
             given = in_shape(given, scores, label)
         return as_numbers(given, FLOAT, label)
+
+    def __call__(self, y_true: Node, scores: Node) -> Node:
+        return self.formula(suited_targets(self.formula, y_true.astype(FLOAT), scores), scores)
+
+    def _threshold(self, y_true: Node, scores: Node) -> Operand:
+        """An estimate of the target 1 can overshoot, but a logit or a margin cannot. The loss tells which it takes."""
+        if range_of(scores).is_unit:
+            return 0.5
+        at_one, beyond = (self(full(y_true.shape, 1), full(scores.shape, score)).mean() for score in (1, 2))
+        return where(beyond <= at_one, 0.0, 0.5)
 
 
 class CrossEntropy(Loss):
@@ -81,6 +97,10 @@ class CrossEntropy(Loss):
     def __call__(self, y_true: Node, scores: Node) -> Node:
         return self.formula(y_true, scores)
 
+    def accuracy(self, y_true: Node, scores: Node, channels_first: bool) -> Node:
+        # Its scores have their classes last already.
+        return super().accuracy(y_true, scores, channels_first=False)
+
 
 class BinaryCrossEntropy(Loss):
     def scores(self, output: Node, channels_first: bool) -> Node:
@@ -92,7 +112,7 @@ class BinaryCrossEntropy(Loss):
     def checked_targets(self, given: Array, scores: Shape, channels_first: bool, label: str) -> Array:
         return targets.probabilities(in_shape(given, scores, label), label)
 
-    def accuracy(self, y_true: Node, scores: Node) -> Node:
+    def accuracy(self, y_true: Node, scores: Node, channels_first: bool) -> Node:
         return equal(y_true > 0.5, scores > 0)
 
 

@@ -42,7 +42,7 @@ class Head:
 
     def _metric(self, metric: Metric, y_true: Node, output: Node, scores: Node) -> Node:
         if metric == "accuracy":
-            return self.loss.accuracy(y_true, scores)
+            return self.loss.accuracy(y_true, scores, self.channels_first)
         measure = losses.get(metric)
         if type(measure) is type(self.loss) and measure.class_count(scores.shape[1:]):
             return measure(y_true, scores)

@@ -50,7 +50,7 @@ def training_examples(
     if share and validation_data is not None:
         raise ValueError("Give validation_split or validation_data, not both.")
     _require_rows(objective.network)
-    examples = Examples.copied_from(checked_examples(objective, x, y, class_names, learning=True))
+    examples = Examples.copied_from(checked_examples(objective, x, y, class_names))
     if share:
         return examples.split(share, objective.network.seed)
     if validation_data is None:

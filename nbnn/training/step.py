@@ -58,6 +58,7 @@ class StepGraph:
         network, training, validation = recipe.objective.network, timetable.training, timetable.validation
         if not (learned := network.learned_parameters()):
             raise TrainingError(f'The model "{network.name}" has nothing to train: it is frozen, or has no weights.')
+        self._batch_size = training.size
         self.parameters = network.all_parameters()
         self.counters = variable((len(Counters._fields),), INT, "counters")
         self.key = variable((), INT, "key")
@@ -98,7 +99,8 @@ class StepGraph:
     def _trace(self, batch: Batch) -> _Forward:
         if batch.training:
             rows = _gathered(self.training_data, self.order, self._counter("order_place"), batch.rows)
-            with tracing(Trace(training=True, key=fold_in(self.key, self._counter("step")))) as trace:
+            key, share = fold_in(self.key, self._counter("step")), batch.rows / self._batch_size
+            with tracing(Trace(training=True, key=key, batch_share=share)) as trace:
                 return _Forward(self._objective(rows), trace.updates)
         start = remainder(self._counter("validation_batch"), self._validation.batches) * self._validation.size
         rows = _gathered(self.validation_data, self.validation_rows, start, batch.rows)

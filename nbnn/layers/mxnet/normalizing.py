@@ -49,8 +49,9 @@ def _batch_norm(
         used = Normalized(normalize_by(data, mean, variance, eps, scale, shift), mean, variance)
     else:
         used = normalize(data, [each for each in range(data.ndim) if each != axis % data.ndim], eps, scale, shift)
-        moving_mean.update(blend(mean, used.mean, 1 - momentum))
-        moving_var.update(blend(variance, used.variance, 1 - momentum))
+        share = (1 - momentum) * current_trace().batch_share
+        moving_mean.update(blend(mean, used.mean, share))
+        moving_var.update(blend(variance, used.variance, share))
     # Whatever its name says, the last output is the inverse of the deviation.
     statistics = [stop_gradient(reshape(each, (-1,))) for each in (used.mean, functions.rsqrt(used.variance + eps))]
     return [used.value, *statistics] if output_mean_var else [used.value]
