@@ -20,9 +20,9 @@ def perform(command: Command, model: Model, run: Run | None = None) -> Outcome:
     if command["kind"] == "list_files":
         return Files(kind="files", files=nearby_files())
     if command["kind"] == "save":
-        return _save(model, run, _typed_path(command["path"]), overwrite=command["overwrite"])
+        return _save(model, run, _typed_path(command["path"], saving=True), overwrite=command["overwrite"])
     if command["kind"] == "load":
-        return _load(model, _typed_path(command["path"]))
+        return _load(model, _typed_path(command["path"], saving=False))
     raise ValueError(f"This view cannot {command['kind']}.")
 
 
@@ -37,13 +37,15 @@ def nearby_files() -> list[FileEntry]:
     return [FileEntry(path=path.as_posix(), size=stat.st_size) for path, stat in found[:_MOST_LISTED]]
 
 
-def _typed_path(text: str) -> Path:
+def _typed_path(text: str, *, saving: bool) -> Path:
     if not text.strip():
         raise ValueError("Type the name of a file first.")
     path = Path(text.strip()).expanduser()
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Add the name of a file.")
-    return path if path.suffix or path.exists() else path.with_suffix(_SUFFIX)
+    # The dot in "run.v1" starts no suffix, and the list of files would skip that name.
+    completed = path if path.suffix == _SUFFIX else path.with_name(path.name + _SUFFIX)
+    return completed if saving or completed.exists() or not path.exists() else path
 
 
 def _save(model: Model, run: Run | None, path: Path, *, overwrite: bool) -> Outcome:

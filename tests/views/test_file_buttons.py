@@ -77,3 +77,10 @@ def test_no_button_waits_for_a_run(model, data, buttons, connect):
         assert "endless is running" in view.ask("load", path="a")["message"]
     assert "in another model" in part.ask("save", path="b", overwrite=True)["message"]
     assert run.state == "running"
+
+
+def test_a_name_with_a_dot_is_saved_where_the_list_finds_it(buttons):
+    buttons.ask("save", path="run.v1", overwrite=False)
+
+    assert [each["path"] for each in buttons.ask("list_files")["files"]] == ["run.v1.params"]
+    assert buttons.ask("load", path="run.v1")["kind"] == "done"
