@@ -28,7 +28,8 @@ from nbnn.formats.params_layout import (
 from nbnn.formats.sparse import RowSparseArray, csr_array
 
 _PIECE = 1 << 16  # values converted at a time, so that no conversion needs a second whole array
-_SLAB = 1 << 26  # bytes, and so the most that one small array keeps alive
+_SLAB = 1 << 26  # bytes, and so the most that a smaller array keeps alive
+_LEAST_IN_SLAB = 1 << 16
 _ALIGNMENT = 16
 _FIRST_CPU = struct.pack("<ii", 1, 0)
 
@@ -92,12 +93,15 @@ class _Slabs:
     def __init__(self, total: int) -> None:
         self._left, self._free = total, np.empty(0, np.uint8)
 
-    def take(self, nbytes: int) -> NDArray[np.uint8]:
+    def empty(self, block: Block) -> NDArray[Any]:
+        dtype, nbytes = np.dtype(block.dtype).newbyteorder("<"), block.nbytes
+        if nbytes < _LEAST_IN_SLAB:
+            return np.empty(block.shape, dtype)
         if nbytes > len(self._free):
             self._free = np.empty(max(nbytes, min(self._left, _SLAB)), np.uint8)
         taken, self._free = self._free[:nbytes], self._free[nbytes + -nbytes % _ALIGNMENT :]
         self._left -= nbytes
-        return taken
+        return taken.view(dtype).reshape(block.shape)
 
 
 def _read_array(file: BufferedReader, record: Record, memory: _Slabs) -> Any:
@@ -113,7 +117,7 @@ def _read_block(file: BufferedReader, block: Block, memory: _Slabs) -> NDArray[A
     file.seek(block.offset)
     if block.dtype == "bfloat16":
         return _read_bfloat16(file, block.shape)
-    array = memory.take(block.nbytes).view(np.dtype(block.dtype).newbyteorder("<")).reshape(block.shape)
+    array = memory.empty(block)
     raw = _fill(file, array)
     if block.dtype == "bool":
         np.minimum(raw, 1, out=raw)  # NumPy's logic assumes that true is exactly 1.

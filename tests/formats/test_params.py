@@ -170,6 +170,15 @@ def test_arrays_are_writable_and_aligned():
     assert all(array.flags.writeable and array.flags.aligned and array.flags.owndata for array in arrays)
 
 
+def test_large_arrays_of_odd_sizes_are_aligned_and_do_not_overlap(path):
+    arrays = [np.full(70_001, number, dtype) for number, dtype in enumerate(["u1", "f8", "i1", "f4"], start=1)]
+    write_params(path, arrays)
+
+    for got, want in zip(read_params(path), arrays, strict=True):
+        assert got.flags.writeable and got.flags.aligned
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
 def test_sparse_arrays_are_stored_in_rising_order_and_left_as_they_were(path):
     matrix = scipy.sparse.csr_matrix(([1.0, 2.0, 4.0], [2, 0, 2], [0, 3, 3]), shape=(2, 3))
     rows = RowSparseArray(np.array([[1.0], [2.0]]), np.array([2, 0]), (3, 1))
