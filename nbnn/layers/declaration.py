@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import MISSING, Field, dataclass
+from dataclasses import MISSING, Field, dataclass, fields
 from functools import wraps
 from typing import Any, dataclass_transform
 
+from nbnn.layers.rollback import is_connecting
 from nbnn.layers.tensor import Tensor
+from nbnn.layers.tracing import is_tracing
 
 _COMMON = [
     inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
@@ -24,6 +26,8 @@ class LayerType(type):
         for method in ("__eq__", "__hash__", "__repr__"):
             setattr(cls, method, getattr(cls, method))
         is_root = not any(isinstance(base, LayerType) for base in cls.__bases__)
+        if is_root:
+            cls.__setattr__ = _set_unless_connected
         has_init = "__init__" in vars(cls)
         # Without fields of its own, a class keeps a written constructor that it inherits.
         if has_init or any("ClassVar" not in str(each) for each in inspect.get_annotations(cls).values()):
@@ -52,6 +56,17 @@ class LayerType(type):
         _, *own = inspect.signature(cls.__init__).parameters.values()
         common = [each for each in _COMMON if each.name not in {mine.name for mine in own}]
         return inspect.Signature(sorted(own + common, key=lambda each: each.kind))
+
+
+def _set_unless_connected(layer: Any, name: str, value: Any) -> None:
+    """Shapes, parameters and compiled programs follow from the settings. Only `connect` and `build` may fill one in."""
+    is_fixed = vars(layer).get("calls") and any(each.name == name for each in fields(layer))
+    if is_fixed and not (is_connecting() or is_tracing()):
+        raise AttributeError(
+            f'{layer.title} "{layer.name}" is connected, so its {name} can no longer change.\n'
+            "Build the model again with the new setting. get_params and set_params carry the weights over."
+        )
+    object.__setattr__(layer, name, value)
 
 
 def refuse_tensors(receiver: str, *settings: Any) -> None:

@@ -8,13 +8,13 @@ import re
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from numpy.typing import DTypeLike
 
 from nbnn import shapes
 from nbnn.display import Displayable
-from nbnn.errors import ShapeError
+from nbnn.errors import Fix, ShapeError
 from nbnn.events import Signal
 from nbnn.graph.node import FLOAT, Node, graph_dtype, made_by, variable
 from nbnn.graph.shapes import BATCH, unknown
@@ -27,6 +27,9 @@ from nbnn.layers.rollback import undone_on_error
 from nbnn.layers.tensor import SHAPELESS, Call, Layout, Tensor
 from nbnn.layers.tracing import Trace, tracing
 from nbnn.layers.wiring import Wiring
+
+if TYPE_CHECKING:
+    from nbnn.layers.editing import Edit
 
 DATA_FORMATS = (None, "channels_last", "channels_first")
 NO_SHAPE = "?"
@@ -56,6 +59,9 @@ class Layer(ParameterOwner, Displayable, metaclass=LayerType):
         self.changed = Signal()
         self._trainable = True
         self._namer: Callable[[], Layer | None] = lambda: None
+        self._holders: tuple[weakref.ref[Layer], ...] = ()
+        self.revision: object = None
+        """Replaced by each edit of its settings."""
 
     def __init__(self, name: str | None = None, trainable: bool | None = None, input_shape: Any = None) -> None:
         self._set_common(name, trainable, input_shape)
@@ -96,7 +102,15 @@ class Layer(ParameterOwner, Displayable, metaclass=LayerType):
         return self._namer()
 
     def named_by(self, model: Layer) -> None:
-        self._namer = weakref.ref(model)
+        self._namer = reference = weakref.ref(model)
+        self._holders = (*(each for each in self._holders if each() not in (None, model)), reference)
+        if isinstance(activation := vars(self).get("activation"), Layer):
+            activation.named_by(model)
+
+    @property
+    def holders(self) -> list[Layer]:
+        """The models that it is part of, at any depth."""
+        return [model for each in self._holders if (model := each()) is not None]
 
     @property
     def wiring(self) -> Wiring | None:
@@ -118,6 +132,16 @@ class Layer(ParameterOwner, Displayable, metaclass=LayerType):
         for layer in self.all_layers():
             layer._trainable = bool(value)
             layer.changed.emit()
+
+    def configure(self, **settings: Any) -> Edit:
+        """Change its settings or `trainable`, once runs have ended. Shapes flow on, and weights that fit are kept.
+
+        An edit that would break a model raises ShapeError and changes nothing.
+        """
+        # An edit reaches into models and into particular layers, which are all built on this class.
+        from nbnn.layers.editing import configure
+
+        return configure({self: settings})
 
     def all_layers(self) -> list[Layer]:
         """Itself, and every layer inside it."""
@@ -166,9 +190,19 @@ class Layer(ParameterOwner, Displayable, metaclass=LayerType):
             nodes = self._first_trace(call.inputs)
         except ShapeError as error:
             if error.layer is None:
-                Wiring([call]).locate(error, call, [x.node.shape for x in call.inputs])
+                self.locate(error, call)
+            if not call.outputs:
+                error.find_fixes = lambda: _fixes_for(call)
             raise
         return list(zip(nodes, self.output_layouts(call.inputs, nodes), strict=True))
+
+    def locate(self, error: ShapeError, call: Call) -> None:
+        """Name one of its calls in an error: as its model does, if the call is part of one."""
+        model = self.naming_model
+        wiring = model.wiring if model is not None and call.outputs else None
+        if wiring is None or self not in wiring.names:
+            wiring = Wiring([call])
+        wiring.locate(error, call, [x.node.shape for x in call.inputs])
 
     def can_trace(self, inputs: Sequence[Tensor]) -> bool:
         return all(x.has_shape for x in inputs)
@@ -243,6 +277,13 @@ class Layer(ParameterOwner, Displayable, metaclass=LayerType):
         return f"{type(self).__name__}({', '.join([*shown, f'name={self.name!r}'])})"
 
 
+def _fixes_for(call: Call) -> list[Fix]:
+    # Fixes are edits, or other layers.
+    from nbnn.layers.fixes import fixes_for_call
+
+    return fixes_for_call(call.layer, call.inputs)
+
+
 class InputLayer(Layer):
     """Where data enters a model."""
 
@@ -270,8 +311,9 @@ class InputLayer(Layer):
         given = tuple(given) if isinstance(given, Iterable) else (given,)
         if shape is None or not all(size is None or (is_integer(size) and size > 0) for size in given):
             raise ShapeError(f"Input needs positive sizes or None, without the batch, but got {shape!r}.")
-        self.shape = sizes = tuple(size and int(size) for size in given)
-        self.batch_size = None if batch_size is None else positive_integer(self, "batch_size", batch_size)
+        sizes = tuple(size and int(size) for size in given)
+        rows = None if batch_size is None else positive_integer(self, "batch_size", batch_size)
+        vars(self).update(shape=sizes, batch_size=rows)  # It is connected from the start, which refuses assignment.
         row = (size or unknown(f"axis {axis}") for axis, size in enumerate(sizes, start=1))
         node = variable((self.batch_size or BATCH, *row), self.dtype)
         self.output.become(node, Layout(self.data_format == "channels_first" and node.ndim > 3))

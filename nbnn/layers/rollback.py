@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 _journal: ContextVar[list[tuple[Layer, dict[str, Any]]]] = ContextVar("journal")
 
 
+def is_connecting() -> bool:
+    return bool(_journal.get(None))
+
+
 @contextmanager
 def undone_on_error(layer: Layer) -> Iterator[None]:
     """On an error, restore `layer` and the layers of all such blocks inside this one, even those that succeeded."""

@@ -1,6 +1,7 @@
 """The circumstances under which layers are turned into primitives."""
 
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -8,6 +9,10 @@ from dataclasses import dataclass, field
 from nbnn.graph.node import INT, Node, full
 from nbnn.graph.random import fold_in
 from nbnn.layers.parameter import Parameter
+from nbnn.layers.tensor import Call
+
+STRUCTURE = threading.RLock()
+"""Held while an edit is made or tried out, and by whoever traces layers in the background."""
 
 
 @dataclass
@@ -23,6 +28,8 @@ class Trace:
     """The parameter behind each node that a `Weight` layer has given, for the layers that update it."""
     batch_share: float = 1.0
     """The rows at hand, as a share of a full batch. A short last batch counts for that much in running statistics."""
+    results: list[tuple[Call, Sequence[Node]]] | None = None
+    """When given, models list each call of a layer here, with its outputs."""
     _draws: int = 0
 
     def next_key(self) -> Node:
@@ -40,6 +47,10 @@ def tracing(trace: Trace) -> Iterator[Trace]:
         yield trace
     finally:
         _current.reset(token)
+
+
+def is_tracing() -> bool:
+    return _current.get(None) is not None
 
 
 def current_trace() -> Trace:

@@ -59,7 +59,7 @@ def write_function(layer: Layer, setting: str, function: Any, calls: Sequence[Ca
         return function(x)
 
     twin, alone = working_copy(layer), _Applied(function, setting)
-    setattr(twin, setting, spy)
+    vars(twin)[setting] = spy
     alone.given_name = layer.name
     for call in _one_of_each_signature(layer, calls):
         with tracing(Trace()):
