@@ -1,10 +1,11 @@
 """A network: layers wired from inputs to outputs, and their parameters. It has no way to run."""
 
 import secrets
+import weakref
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,9 +16,22 @@ from nbnn.graph.shapes import Shape, differing_axes
 from nbnn.layers.completion import complete
 from nbnn.layers.layer import Layer, as_tensors, input_like, one_or_list
 from nbnn.layers.matching import match_arrays
+from nbnn.layers.nesting import adopt_feature_order
 from nbnn.layers.parameter import Parameter, settle
 from nbnn.layers.tensor import Layout, Tensor
+from nbnn.layers.tracing import current_trace
 from nbnn.layers.wiring import Wiring
+
+if TYPE_CHECKING:
+    from nbnn.layers.editing import Edit
+
+_FIRST_VALUES: weakref.WeakKeyDictionary[Parameter, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+
+
+def is_as_drawn(parameter: Parameter) -> bool:
+    """Whether it has no value, or still the one from the seed: nothing is lost with it."""
+    drawn = _FIRST_VALUES.get(parameter)
+    return parameter.latest is None or (drawn is not None and drawn() is parameter.latest)
 
 
 class Owned(NamedTuple):
@@ -42,6 +56,12 @@ class Network(Layer):
         self._check_graph()
         if not self.trainable:
             self.trainable = False
+
+    def _start(self) -> None:
+        super()._start()
+        self.class_names: dict[str, list[str]] = {}
+        """By output name, the text label of each class. `fit` fills it in, in sorted order."""
+        self._edits: list[Edit] = []
 
     def _set_seed(self, seed: int | None) -> None:
         if not (seed is None or (isinstance(seed, Integral) and seed >= 0)):
@@ -68,7 +88,8 @@ class Network(Layer):
     @property
     def wiring(self) -> Wiring:
         if self._wiring is None:
-            self._wiring = Wiring([y.call for y in self.outputs if y not in set(self.inputs)], self.inputs)
+            given = set(self.inputs)
+            self._wiring = Wiring([y.call for y in self.outputs if y not in given], self.inputs)
         return self._wiring
 
     @property
@@ -118,6 +139,12 @@ class Network(Layer):
     def connect(self, inputs: Sequence[Tensor]) -> None:
         self.require_runnable(dict(zip(self.input_names, (x.shape for x in inputs), strict=False)))
 
+    def _first_trace(self, inputs: Sequence[Tensor]) -> list[Node]:
+        nodes = super()._first_trace(inputs)
+        if self.is_fresh:
+            adopt_feature_order(self, inputs)
+        return nodes
+
     def build(self, *inputs: Node) -> list[Node]:
         expected = [x.node.shape[1:] for x in self.inputs]
         if len(inputs) != len(expected) or any(
@@ -136,6 +163,8 @@ class Network(Layer):
                 if error.layer is None:
                     self.wiring.locate(error, call, [x.shape for x in arriving])
                 raise
+            if (results := current_trace().results) is not None:
+                results.append((call, outputs))
             for y, node in zip(call.outputs, outputs, strict=True):
                 values.setdefault(y, node)
         return [values[y] for y in self.outputs]
@@ -203,6 +232,7 @@ class Network(Layer):
         for place, parameter in enumerate(self.all_parameters()):
             if parameter.value is None:
                 parameter.draw(np.random.default_rng([self.seed, place]))
+                _FIRST_VALUES[parameter] = weakref.ref(parameter.value)
 
     def get_params(self) -> dict[str, Array]:
         """Copies of the parameters by bare name, in the layouts of MXNet and PyTorch."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from nbnn.errors import ShapeError
-from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.node import FLOAT, Array, Node
 from nbnn.graph.shapes import Shape, is_known, public
 from nbnn.layers import initializers
 from nbnn.layers.arguments import is_integer
@@ -14,6 +14,12 @@ from nbnn.layers.tensor import Layout
 from nbnn.layers.tracing import current_trace
 
 
+def form_of(parameter: Parameter) -> object:
+    """Equal for parameters that can stand in for each other."""
+    features = parameter.features and (parameter.features[0], parameter.features[1].tolist())
+    return parameter.shape, parameter.kind, parameter.order, features
+
+
 class ParameterOwner:
     def _start(self) -> None:
         self.own_parameters: dict[str, Parameter] = {}
@@ -21,6 +27,7 @@ class ParameterOwner:
         """Stand-ins for the parameters that a file has named and `build` has yet to ask for."""
         self._arriving = Layout()
         """The layout of its first input, at its first call."""
+        self._feature_axes: dict[str, int | None] = {}
 
     def param(
         self,
@@ -45,10 +52,9 @@ class ParameterOwner:
                 "Give the Input fixed sizes, or remove the unknown axes with a global pooling layer."
             )
         if name not in self.own_parameters or name in self.awaited:
-            places = self._arriving.feature_order
-            features = None if feature_axis is None or places is None else (feature_axis, places)
+            self._feature_axes = self._feature_axes | {name: feature_axis}
             order = tuple(order or range(len(shape)))
-            self._adopt_parameter(name, Parameter(shape, initializers.get(init), kind, order, features))
+            self._adopt_parameter(name, Parameter(shape, initializers.get(init), kind, order, self._features(name)))
         parameter = self.own_parameters[name]
         if parameter.shape != shape:
             raise ShapeError(
@@ -56,6 +62,16 @@ class ParameterOwner:
                 "Each call of a layer shares its parameters. Make a new layer for this input."
             )
         return trace.updates.get(parameter, parameter.node)
+
+    def _features(self, role: str) -> tuple[int, Array] | None:
+        axis, places = self._feature_axes.get(role), self._arriving.feature_order
+        return None if axis is None or places is None else (axis, places)
+
+    def rearrange_for(self, arriving: Layout) -> None:
+        """Act as if its first input had had this layout. Its parameters must have no values yet."""
+        self._arriving = arriving
+        for role, parameter in self.own_parameters.items():
+            parameter.features = self._features(role)
 
     def _adopt_parameter(self, role: str, made: Parameter) -> None:
         if (stand_in := self.awaited.get(role)) is not None:

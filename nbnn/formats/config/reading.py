@@ -16,6 +16,7 @@ from nbnn.graph.node import Array
 from nbnn.layers import initializers
 from nbnn.layers.layer import Layer, as_tensors
 from nbnn.layers.merging import Merge
+from nbnn.layers.nesting import feature_orders_recorded
 from nbnn.layers.network import Network
 from nbnn.layers.op import Op, Slot
 from nbnn.layers.tensor import Tensor
@@ -47,7 +48,7 @@ def read_config(
     input_shapes: Mapping[int, Sequence[int | None]] | None = None,
 ) -> Reading:
     """Raises only FormatError. `input_shapes` replaces those of inputs, by their place in `Reading.layers`."""
-    with _located(""):
+    with _located(""), feature_orders_recorded(isinstance(config, Mapping) and config.get("format") == "nbnn"):
         checked(config, Mapping, "a config")
         if "layers" not in config:
             raise FormatError(f'it has no "layers". Its keys are: {list(config)!r:.200}.')
