@@ -53,7 +53,7 @@ def activate(x: Node, activation: ActivationSpec) -> Node:
 
 
 class Activation(Layer):
-    """Applies a function, given by name or as a function of ops."""
+    """Applies a function, given by name or as a function of ops. A softmax is over the channels of a map."""
 
     activation: ActivationSpec
 
@@ -63,7 +63,14 @@ class Activation(Layer):
         check_activation(self, self.activation)
 
     def build(self, x: Node) -> Node:
-        return activate(x.astype(FLOAT), self.activation)
+        x, function = x.astype(FLOAT), self.activation
+        if self._arriving.channels_first:
+            function = ACTIVATIONS[function] if isinstance(function, str) else function
+            function = ops.softmax if isinstance(function, Softmax) and function.axis is None else function
+            for over_axis in (ops.softmax, ops.log_softmax):
+                if function is over_axis:
+                    return cast(Node, over_axis(x, 1))
+        return activate(x, function)
 
 
 class ReLU(Layer):
@@ -105,14 +112,16 @@ class LeakyReLU(Layer):
 
 
 class Softmax(Layer):
-    """exp(x), scaled to sum to 1 along `axis`."""
+    """exp(x), scaled to sum to 1 along `axis`: by default the last, or 1 on a channels-first map."""
 
-    axis: int = -1
+    axis: int | None = None
 
     family = "activation"
 
     def __post_init__(self) -> None:
-        self.axis = integer(self, "axis", self.axis)
+        if self.axis is not None:
+            self.axis = integer(self, "axis", self.axis)
 
     def build(self, x: Node) -> Node:
-        return functions.softmax(x, self.axis)
+        channels = 1 if self._arriving.channels_first else -1
+        return functions.softmax(x, channels if self.axis is None else self.axis)
