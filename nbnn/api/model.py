@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, NoReturn, Self, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from nbnn.formats.config.values import checked
 from nbnn.formats.config.writing import write_config
 from nbnn.formats.nbnn_file import write_model
 from nbnn.graph.node import Array, Node
+from nbnn.layers import editing
 from nbnn.layers.chain import Chain
 from nbnn.layers.layer import Layer, one_or_list
 from nbnn.layers.network import Network
@@ -29,7 +30,7 @@ from nbnn.runtime.arrays import input_arrays
 from nbnn.runtime.inference import Inference
 from nbnn.runtime.store import present_values
 from nbnn.training import optimizers
-from nbnn.training.data import ClassNames, checked_examples
+from nbnn.training.data import checked_examples
 from nbnn.training.objective import make_objective
 from nbnn.training.recipe import Recipe, checked_count, training_examples
 from nbnn.training.scheduler import SCHEDULER
@@ -62,8 +63,6 @@ class Model(Network):
 
     def _start(self) -> None:
         super()._start()
-        self.class_names: ClassNames = {}
-        """By output name, the text label of each class. `fit` fills it in, in sorted order."""
         self.history: dict[str, Array] = {}
         """In a snapshot, the history of its run up to then."""
         self._predictor: _Predictor | None = None
@@ -187,9 +186,35 @@ class Model(Network):
             self.initialize()
         return clone_network(self, present_values(self.all_parameters()))
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.clone()
+
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError('A model cannot be pickled. Write it with model.save("m.nbnn"), and open it with nbnn.load.')
+
     def reset(self) -> None:
         super().reset()
         self.class_names, self._runs_since_reset = {}, 0
+
+    def configure_layers(self, settings: Mapping[str, Mapping[str, Any]]) -> editing.Edit:
+        """`configure` several layers, by name, in one edit. That is how the two sides of a sum change together."""
+        if not settings:
+            raise ValueError('configure_layers needs settings by layer name, such as {"conv1": {"filters": 32}}.')
+        return editing.configure({self[name]: each for name, each in settings.items()})
+
+    @property
+    def edits(self) -> list[editing.Edit]:
+        """Those that `undo` can take back, oldest first."""
+        return list(self._edits)
+
+    def undo(self, *, discard_training: bool = False) -> editing.Edit | None:
+        """Take back the last edit, with the weights that it reset. If their successors were trained, that raises."""
+        return editing.undo(self, discard_training)
 
     def summary(self) -> None:
         """Print its layers, with their shapes and parameter counts."""
@@ -236,6 +261,16 @@ class Sequential(Chain, Model):
     def __init__(self, layers: Iterable[Layer | Tensor] = (), seed: int | None = None, device: str = "auto") -> None:
         self.device = device
         super().__init__(layers, seed)
+
+    def add(self, layer: Layer | Tensor) -> None:
+        """Append a layer. The first may be an `Input`. After an error, nothing has changed."""
+        before = dict(zip(self.output_names, self.outputs, strict=True)) if self.class_names else {}
+        super().add(layer)
+        # A layer that only passes the scores on, as a Softmax does, leaves the classes as they were.
+        if before and not self._added[-1].all_parameters():
+            pairs = zip(before.items(), self.output_names, self.outputs, strict=False)
+            kept = {new: old for (old, x), new, y in pairs if old in self.class_names and x.node.size == y.node.size}
+            self.class_names = {new: self.class_names[old] for new, old in kept.items()}
 
 
 MODEL_KINDS = ModelKinds(Model, Sequential, Model._fitted, Model._restore_fitted)

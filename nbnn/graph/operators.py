@@ -19,6 +19,11 @@ class Operators:
     # Indexing alone would make the object look iterable, without end along an unknown axis.
     __iter__: Callable[[], Any] | None = None
 
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
+        if function.__name__ in ("shape", "ndim"):
+            return getattr(self, function.__name__)
+        raise TypeError(f"np.{function.__name__} needs values, and a tensor has none. Use the functions in nbnn.ops.")
+
     def _op(self, name: str, *args: Any, **kwargs: Any) -> Self:
         result: Self = _apply(name, *args, **kwargs)
         return result
