@@ -90,7 +90,7 @@ ARGUMENT_MISTAKES = {
     "Dense has no activation 'Relu'. Choose from": lambda: L.Dense(1, "Relu"),
     r"a layer such as ReLU\(\) as its activation, but got <class": lambda: L.Dense(1, L.ReLU),
     "as its activation, but got BatchNormalization": lambda: L.Dense(1, L.BatchNormalization()),
-    "Unknown initializer 'xavier'": lambda: L.Dense(1, kernel_initializer="xavier")(of(3)),
+    "Unknown initializer 'glorious'": lambda: L.Dense(1, kernel_initializer="glorious")(of(3)),
     "one integer or 2 for kernel_size": lambda: L.Conv2D(1, (3, 3, 3)),
     "for padding, but got 'causal'": lambda: L.Conv2D(1, 3, padding="causal"),
     "has no data_format 'NCHW'": lambda: L.Conv2D(1, 3, data_format="NCHW"),
