@@ -1,5 +1,16 @@
 """The errors that nbnn raises."""
 
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+
+class Fix(NamedTuple):
+    """A way out of a ShapeError, which shape inference has checked."""
+
+    description: str
+    code: str
+
 
 class NbnnError(Exception):
     """The base of every nbnn error."""
@@ -13,6 +24,14 @@ class ShapeError(NbnnError, ValueError):
         self.axis = axis
         self.layer: object | None = None
         self.inputs: tuple[object, ...] = ()
+        self.shapes: tuple[tuple[int | None, ...], ...] = ()
+        """What arrived at the layer. After a refused edit its `inputs` have their old shapes again."""
+        self.find_fixes: Callable[[], list[Fix]] = list
+
+    @cached_property
+    def fixes(self) -> list[Fix]:
+        """Looked for when first asked, since each is tried out."""
+        return self.find_fixes()
 
 
 class DataError(NbnnError, ValueError):

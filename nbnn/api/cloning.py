@@ -13,7 +13,7 @@ from nbnn.runtime.store import Values
 N = TypeVar("N", bound=Network)
 
 # Listeners, caches and connections to other models, which a new layer starts without.
-_NOT_COPIED = ("calls", "changed", "_namer", "_wiring", "_predictor")
+_NOT_COPIED = ("calls", "changed", "_namer", "_holders", "_edits", "revision", "_wiring", "_predictor")
 # These may hold objects of the user's, which need not allow copying.
 _SHARED = ("_last_loss", "_last_metrics")
 
@@ -50,8 +50,9 @@ def clone_network(network: N, values: Values) -> N:
         if isinstance(layer, Network):
             copies[id(layer)]._wiring = None
     clone: N = copies[id(network)]
-    for layer in clone.all_layers()[1:]:
-        layer.named_by(clone)
+    for model in (copies[id(layer)] for layer in layers if isinstance(layer, Network)):
+        for layer in model.all_layers()[1:]:
+            layer.named_by(model)
     return clone
 
 

@@ -9,16 +9,21 @@ import numpy as np
 
 from nbnn import display
 from nbnn.api.cloning import clone_network
+from nbnn.api.peeking import peek_weights
 from nbnn.api.run import Callback, Run
 from nbnn.api.summary import summary_of
-from nbnn.api.weights import FilePath, load_weights, save_weights
+from nbnn.api.weights import FilePath, Preview, load_weights, preview_weights, save_weights, undo_load
 from nbnn.backends import selection
 from nbnn.errors import FormatError, ShapeError
+from nbnn.formats.code import write_code
 from nbnn.formats.config.catalogue import ModelKinds
 from nbnn.formats.config.values import checked
 from nbnn.formats.config.writing import write_config
 from nbnn.formats.nbnn_file import write_model
 from nbnn.graph.node import Array, Node
+from nbnn.inspection.activations import activations_of
+from nbnn.inspection.costs import Cost, costs_of
+from nbnn.inspection.profiling import Profile, fused_layers, made_up_inputs, profile_of
 from nbnn.layers import editing
 from nbnn.layers.chain import Chain
 from nbnn.layers.layer import Layer, one_or_list
@@ -26,7 +31,7 @@ from nbnn.layers.network import Network
 from nbnn.layers.parameter import settle
 from nbnn.layers.tensor import Tensor
 from nbnn.layers.wiring import Wiring
-from nbnn.runtime.arrays import input_arrays
+from nbnn.runtime.arrays import input_arrays, without_free_rows
 from nbnn.runtime.inference import Inference
 from nbnn.runtime.store import present_values
 from nbnn.training import optimizers
@@ -172,12 +177,20 @@ class Model(Network):
             write_model(path, self, MODEL_KINDS)
 
     def save_params(self, path: FilePath) -> None:
-        """Write the parameters as an MXNet checkpoint."""
+        """Write the parameters as an MXNet checkpoint, or as safetensors if the name ends in `.safetensors`."""
         save_weights(self, path)
 
     def load_params(self, path: FilePath, *, partial: bool = False) -> None:
-        """Set every parameter from a `.params` file, or change nothing. `partial` passes over names that differ."""
+        """Set every parameter from a file of weights, or change nothing. `partial` passes over names that differ."""
         load_weights(self, path, partial)
+
+    def preview_params(self, path: FilePath) -> Preview:
+        """What `load_params` would match, rename and refuse. It reads no values, and waits for no run."""
+        return preview_weights(self, path)
+
+    def undo_load(self, *, discard_training: bool = False) -> None:
+        """Bring back the weights from before the last `load_params`. If they have changed since, that raises."""
+        undo_load(self, discard_training)
 
     def clone(self) -> Self:
         """An independent model with the same layers, seed and weights."""
@@ -219,6 +232,39 @@ class Model(Network):
     def summary(self) -> None:
         """Print its layers, with their shapes and parameter counts."""
         print(summary_of(self))
+
+    def show(self, x: Any = None) -> None:
+        """Display it. With a sample `x`, the view shows each layer's activations too."""
+        display.show_model(self, x)
+
+    def costs(self) -> dict[Layer, Cost]:
+        """The parameters, arithmetic and memory of each layer, nested ones too, for one example."""
+        return costs_of(self)
+
+    def activations(self, x: Any) -> dict[str, Array]:
+        """What each layer gives for `x` in inference, by name. All rows are computed at once."""
+        predictor = self._ready_predictor()
+        return activations_of(self, predictor.inference, input_arrays(x, predictor.inputs))
+
+    def profile(self, x: Any = None, batch_size: int = 32) -> Profile:
+        """Time inference on its device, kernel by kernel, on the first rows of `x` or else on noise."""
+        self.require_runnable()
+        rows, nodes = checked_count("batch_size", batch_size), self.input_nodes
+        arrays = made_up_inputs(self, rows) if x is None else input_arrays(x, nodes)
+        batch = arrays if without_free_rows(nodes) else [array[:rows] for array in arrays]
+        return profile_of(self, selection.choose(self._device).device, batch)
+
+    def fused_layers(self) -> list[tuple[Layer, ...]]:
+        """The groups of layers that share a kernel in inference. Nothing is run."""
+        return fused_layers(self)
+
+    def peek_params(self) -> dict[str, Array]:
+        """As `get_params`, but at once: a run gives its latest step, and parameters without a value are left out."""
+        return peek_weights(self)
+
+    def to_code(self) -> str:
+        """Python that builds it again, as the variable `model`. The weights are not part of it."""
+        return write_code(self, self.to_config)
 
     def to_graphviz(self) -> Any:
         """Its graph, as a `graphviz.Digraph`."""

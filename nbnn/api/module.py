@@ -16,6 +16,7 @@ from nbnn.errors import DataError, FormatError, ShapeError, TrainingError
 from nbnn.graph.node import Array
 from nbnn.graph.shapes import PublicShape, public
 from nbnn.layers import initializers
+from nbnn.layers.outline import Outline
 from nbnn.runtime.binding import Binding
 from nbnn.runtime.calls import CallCounter, trace_inference
 from nbnn.runtime.closing import Closable
@@ -72,6 +73,7 @@ class Module(Closable):
         modes = (self.for_training, self.inputs_need_grad)
         setup = Setup(network, binding, objective, *modes, store, gradients, CallCounter(network.seed))
         self._executor: Executor | None = Executor(setup, draw, model.class_names)
+        self._outline = Outline(network)
         self._lock = threading.RLock()
 
     @contextmanager
@@ -79,6 +81,8 @@ class Module(Closable):
         with self._lock:
             if self._executor is None:
                 raise self._closed_error()
+            if not self._outline.still_holds():
+                raise TrainingError("The model was edited after this Module was bound to it. Make a new Module.")
             yield self._executor
 
     def forward(self, data: Any, labels: Any = None) -> None:

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from nbnn.api.cloning import clone_network
 from nbnn.display import Displayable
 from nbnn.graph.node import Array
+from nbnn.training.health import Health
 from nbnn.training.job import ACTIVE, Job, State
 from nbnn.training.recipe import Recipe
 from nbnn.training.scheduler import SCHEDULER
 from nbnn.training.timetable import Timetable
+from nbnn.training.watching import Watch
 
 if TYPE_CHECKING:
     from nbnn.api.model import Model
@@ -52,6 +54,7 @@ class Run(Job, Displayable):
     ) -> None:
         super().__init__(recipe, timetable, model.device, name, callbacks)
         self.model = model
+        self._watch = Watch(recipe)
 
     def progress(self) -> Progress:
         """Where it stands, without waiting."""
@@ -112,11 +115,24 @@ class Run(Job, Displayable):
 
     def snapshot(self) -> Model:
         """An independent model with the weights of the latest step, and the history so far as its `history`."""
+        self.require_unedited("give a snapshot")
         with self._between_steps():
             values, history = self._values(), self.curves()
         model = clone_network(cast("Model", self._network), values)
         model.history = history
         return model
+
+    def watch(self) -> Callable[[], None]:
+        """Sample its health now and then, until each function that `watch` has returned has been called."""
+        return self._watch.start(self)
+
+    def health(self) -> Health | None:
+        """The latest sample, without waiting."""
+        return self._watch.latest
+
+    def inspect(self) -> Health:
+        """Take a sample of its health now, with the weights of the latest step."""
+        return self._watch.sample(self)
 
     def __repr__(self) -> str:
         now = self.progress()

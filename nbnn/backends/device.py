@@ -4,6 +4,8 @@ import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
+from nbnn.compiler.kernel import Kernel
+from nbnn.errors import DeviceError
 from nbnn.graph.node import Array, DType, Node
 from nbnn.graph.program import Program
 from nbnn.graph.shapes import Shape
@@ -72,6 +74,10 @@ class Device(ABC):
     @abstractmethod
     def compile(self, program: Program, buffers: Mapping[Node, Buffer]) -> Executable:
         """`buffers` has an entry for each variable of the program, and may have more."""
+
+    def compile_kernels(self, kernels: Sequence[Kernel], buffers: Mapping[Node, Buffer]) -> Executable:
+        """A plan, or a part of one, as when kernels are timed one by one."""
+        raise DeviceError(f'The device "{self.name}" runs no kernels, so it has none to time. Use "cpu" or "cuda".')
 
     @abstractmethod
     def run(self, tape: Tape, stop: StopFlag | None = None) -> int:

@@ -63,8 +63,8 @@ def _set_unless_connected(layer: Any, name: str, value: Any) -> None:
     is_fixed = vars(layer).get("calls") and any(each.name == name for each in fields(layer))
     if is_fixed and not (is_connecting() or is_tracing()):
         raise AttributeError(
-            f'{layer.title} "{layer.name}" is connected, so its {name} can no longer change.\n'
-            "Build the model again with the new setting. get_params and set_params carry the weights over."
+            f'{layer.title} "{layer.name}" is connected, so its {name} cannot be assigned.\n'
+            f"Use configure({name}=...), which passes the new shapes on and keeps the weights that fit."
         )
     object.__setattr__(layer, name, value)
 

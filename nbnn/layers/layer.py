@@ -281,7 +281,7 @@ def _fixes_for(call: Call) -> list[Fix]:
     # Fixes are edits, or other layers.
     from nbnn.layers.fixes import fixes_for_call
 
-    return fixes_for_call(call.layer, call.inputs)
+    return fixes_for_call(call)
 
 
 class InputLayer(Layer):

@@ -1,5 +1,6 @@
 """Merge: joins several tensors into one."""
 
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -150,7 +151,10 @@ class Merge(Layer):
         if len(shapes) < 2:
             raise ShapeError(f"{mode} needs at least two inputs, but got {len(shapes)}.")
         if any(len(shape) != rank for shape in shapes):
-            raise ShapeError(f"{mode} needs inputs with the same number of axes.\nAdd a Flatten or a Reshape.")
+            sizes = [(shape[0], math.prod(shape[1:])) for shape in shapes]
+            fit_when_flat = self.concat_axis in (1, -1) if self.mode == "concat" else not differing_axes(sizes)
+            remedy = "\nAdd a Flatten or a Reshape." if fit_when_flat else ""
+            raise ShapeError(f"{mode} needs inputs with the same number of axes.{remedy}")
         if self.mode in ("dot", "cos") and (len(shapes) != 2 or rank not in (1, 2)):
             raise ShapeError(f"{mode} needs exactly two inputs of (batch, features).")
         differing = differing_axes(shapes)

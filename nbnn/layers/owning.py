@@ -1,7 +1,8 @@
 """The part of a layer that makes and updates its parameters."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any, Self
 
 from nbnn.errors import ShapeError
 from nbnn.graph.node import FLOAT, Array, Node
@@ -76,6 +77,8 @@ class ParameterOwner:
     def _adopt_parameter(self, role: str, made: Parameter) -> None:
         if (stand_in := self.awaited.get(role)) is not None:
             made.given_name, made.lr_mult, made.wd_mult = stand_in.given_name, stand_in.lr_mult, stand_in.wd_mult
+            if made.given_name == f"{vars(self).get('given_name')}_{role}":
+                made.given_name = None  # It follows from the layer's name, so configs and code need not say it.
             if stand_in.value is not None:
                 if stand_in.shape != made.shape:
                     raise ShapeError(
@@ -87,6 +90,21 @@ class ParameterOwner:
             self.awaited = {each: other for each, other in self.awaited.items() if each != role}
             self.own_parameters.pop(role, None)  # So that they end up in the order that `build` asks for them.
         self.own_parameters[role] = made
+
+    def stored_as(self, **roles: str | Mapping[str, Any]) -> Self:
+        """Before it is connected: give parameters the names that a file has for them, as in `weight="w0"`.
+
+        In place of a name, a dict may have "name", "kind", "shape", "lr_mult" and "wd_mult".
+        """
+        for role, given in roles.items():
+            note: dict[str, Any] = {"name": given} if isinstance(given, str) else dict(given)
+            if role in self.own_parameters:
+                raise ValueError(f'The parameter "{role}" exists already. Call stored_as before connecting the layer.')
+            shape, kind, name = note.pop("shape", None), note.pop("kind", "learned"), note.pop("name", None)
+            self.awaited[role] = Parameter((), initializers.get("zeros"), kind, (), given_name=name, **note)
+            if shape is not None:
+                self.size_awaited(role, tuple(shape))
+        return self
 
     def size_awaited(self, role: str, shape: Shape) -> Parameter:
         """Give a stand-in its shape, so that it can hold a value before the layer has been traced."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -41,6 +42,14 @@ class Call:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...] = ()
 
+    def __post_init__(self) -> None:
+        for x in self.inputs:
+            _USES.setdefault(x, []).append(weakref.ref(self))
+
+
+# Weak, so that a tensor keeps no later layer alive, and outside the tensors, so that their copies start without.
+_USES: weakref.WeakKeyDictionary[Tensor, list[weakref.ref[Call]]] = weakref.WeakKeyDictionary()
+
 
 class Tensor(Operators, Displayable):
     """An output of a layer: a shape and a place in the graph, with no values."""
@@ -52,6 +61,12 @@ class Tensor(Operators, Displayable):
     def become(self, like: Node, layout: Layout) -> None:
         self.node = like if like is SHAPELESS else variable(like.shape, like.dtype)
         self.layout = layout
+
+    @property
+    def uses(self) -> list[Call]:
+        """The calls that take it, but for those that failed."""
+        calls = (reference() for reference in _USES.get(self, ()))
+        return [call for call in calls if call is not None and call in call.layer.calls]
 
     @property
     def has_shape(self) -> bool:

@@ -76,4 +76,4 @@ class Wiring:
         arrived = [f"  {name:{width}}  {public(shape)}" for name, shape in zip(names, shapes, strict=True)]
         heading = f'{call.layer.title} "{self.names[call.layer]}" {problem}'
         error.args = ("\n".join([heading, *arrived, *remedy]),)
-        error.layer, error.inputs = call.layer, call.inputs
+        error.layer, error.inputs, error.shapes = call.layer, call.inputs, tuple(map(public, shapes))

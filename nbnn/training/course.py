@@ -71,6 +71,13 @@ class Course:
             return self._engine.store.read(parameters)
         return {parameter: self._on_host[parameter] for parameter in parameters}
 
+    def optimizer_state(self) -> dict[Parameter, list[Array]] | None:
+        """None while it has no device."""
+        if self._opened is None:
+            return None
+        arrays = iter(self._opened.read_optimizer_state())
+        return {parameter: [next(arrays) for _ in nodes] for parameter, nodes in self._graph.optimizer_state.items()}
+
     def uncompiled_batch(self) -> Batch | None:
         """The next batch, if it has no program yet."""
         position = self._record.position

@@ -14,10 +14,12 @@ from nbnn.backends.selection import Choice, choose
 from nbnn.errors import NbnnError, TrainingError
 from nbnn.events import Signal
 from nbnn.graph.node import Array
+from nbnn.layers.outline import Outline
 from nbnn.runtime.locks import new_lock
 from nbnn.runtime.store import Values, present_values
 from nbnn.training import shutdown
 from nbnn.training.course import Course
+from nbnn.training.health import Moment
 from nbnn.training.printing import printing_to
 from nbnn.training.recipe import Recipe, steps_for
 from nbnn.training.record import Record
@@ -51,7 +53,7 @@ class Job:
         self.process = os.getpid()
         """The one that last trained it."""
         self.compiler_lock = new_lock()
-        self._frozen_layers = self._find_frozen_layers()
+        self._frozen_layers, self._outline = self._find_frozen_layers(), Outline(network)
         rate = recipe.optimizer.learning_rate
         self._learning_rate = FOLLOW_SCHEDULE if isinstance(rate, Schedule) else float(rate)
         self._device_name, self._callbacks = device, callbacks
@@ -132,6 +134,7 @@ class Job:
                 raise TrainingError(f'The run "{self.name}" failed, and cannot be extended. Call fit() again.')
             if ended:
                 SCHEDULER.refuse_in_callback("restart a run")
+                self.require_unedited("be extended")
                 if self._find_frozen_layers() != self._frozen_layers:
                     raise TrainingError(f'Layers were frozen or thawed since the run "{self.name}". Call fit() again.')
             per_epoch = self._record.timetable.training.batches
@@ -159,6 +162,22 @@ class Job:
     def launch(self) -> None:
         with SCHEDULER.changing():
             self._enqueue()
+
+    def require_unedited(self, action: str) -> None:
+        if not self._outline.still_holds():
+            raise TrainingError(
+                f'The model was edited after the run "{self.name}", so the run cannot {action}.\n'
+                "Call fit() again, or undo() the edits."
+            )
+
+    def latest_values(self) -> Values:
+        with self._between_steps():
+            return self._values()
+
+    def moment(self) -> Moment:
+        """Its weights and optimizer state after the latest step."""
+        with self._between_steps():
+            return Moment(self.step, self._values(), self._course.optimizer_state(), self.learning_rate)
 
     def conflicts_with(self, other: Job) -> bool:
         return not (self.trained.isdisjoint(other.used) and other.trained.isdisjoint(self.used))

@@ -14,6 +14,7 @@ from nbnn.backends.cpu.target import Target, host
 from nbnn.backends.cpu.team import Team, usable_cores
 from nbnn.backends.device import Buffer, Device, Executable, StopFlag, Tape
 from nbnn.backends.host import HostBuffer, aligned_zeros
+from nbnn.compiler.kernel import Kernel
 from nbnn.compiler.plan import plan
 from nbnn.graph.node import Array, DType, Node
 from nbnn.graph.program import Program
@@ -79,7 +80,10 @@ class CpuDevice(Device):
         return HostBuffer(values) if values.flags.c_contiguous and values.flags.aligned else self.upload(values)
 
     def compile(self, program: Program, buffers: Mapping[Node, Buffer]) -> Executable:
-        return CpuExecutable(schedule(plan(program), self.target), buffers, self._jit, self.threads)
+        return self.compile_kernels(plan(program), buffers)
+
+    def compile_kernels(self, kernels: Sequence[Kernel], buffers: Mapping[Node, Buffer]) -> Executable:
+        return CpuExecutable(schedule(kernels, self.target), buffers, self._jit, self.threads)
 
     def run(self, tape: Tape, stop: StopFlag | None = None) -> int:
         entries = [(cast(CpuExecutable, executable), repeats) for executable, repeats in tape if repeats > 0]

@@ -7,9 +7,10 @@ import numpy as np
 
 from nbnn.backends.cuda.gpu import Gpu
 from nbnn.backends.cuda.replay import CudaExecutable, Launch, play
-from nbnn.backends.cuda.routines import routines
+from nbnn.backends.cuda.routines import routines, routines_for
+from nbnn.backends.cuda.source import Routine
 from nbnn.backends.device import Buffer, Device, Executable, StopFlag, Tape
-from nbnn.compiler.kernel import Storage
+from nbnn.compiler.kernel import Kernel, Storage
 from nbnn.compiler.memory import arrange
 from nbnn.graph.node import BYTE, Array, DType, Node
 from nbnn.graph.program import Program
@@ -44,7 +45,12 @@ class CudaDevice(Device):
         return CudaBuffer(self._gpu, shape, dtype)
 
     def compile(self, program: Program, buffers: Mapping[Node, Buffer]) -> Executable:
-        steps = routines(program)
+        return self._bind(routines(program), buffers)
+
+    def compile_kernels(self, kernels: Sequence[Kernel], buffers: Mapping[Node, Buffer]) -> Executable:
+        return self._bind(routines_for(kernels), buffers)
+
+    def _bind(self, steps: Sequence[Routine], buffers: Mapping[Node, Buffer]) -> Executable:
         arrays = self._allocate([each.kernel.storages for each in steps], buffers)
         launches = [
             Launch(routine, function, tuple(arrays[storage] for storage in routine.kernel.storages))

@@ -1,5 +1,7 @@
 """Chooses the form of each kernel, by fixed rules from its shapes, so that every run gives the same bits."""
 
+from collections.abc import Sequence
+
 from nbnn.backends.cuda.folds import FoldLayout
 from nbnn.backends.cuda.maps import map_routine
 from nbnn.backends.cuda.products import ProductLayout
@@ -12,7 +14,11 @@ from nbnn.graph.program import Program
 
 def routines(program: Program) -> list[Routine]:
     """The launches of one run, in order."""
-    return [routine for kernel in plan(program) for routine in _routines_of(kernel.coalesced())]
+    return routines_for(plan(program))
+
+
+def routines_for(kernels: Sequence[Kernel]) -> list[Routine]:
+    return [routine for kernel in kernels for routine in _routines_of(kernel.coalesced())]
 
 
 def _routines_of(kernel: Kernel) -> list[Routine]:

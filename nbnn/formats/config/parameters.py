@@ -15,6 +15,7 @@ from nbnn.layers import initializers
 from nbnn.layers.arguments import number, one_of, positive_integer
 from nbnn.layers.layer import Layer
 from nbnn.layers.network import Network
+from nbnn.layers.owning import form_of
 from nbnn.layers.parameter import Kind, Parameter
 
 _ATTRIBUTES = ("given_name", "lr_mult", "wd_mult")
@@ -81,12 +82,7 @@ def parameter_notes(
 
 
 def _forms(layer: Layer) -> list[object]:
-    return [(role, _form(each)) for role, each in layer.own_parameters.items()]
-
-
-def _form(parameter: Parameter) -> object:
-    features = parameter.features and (parameter.features[0], parameter.features[1].tolist())
-    return parameter.shape, parameter.kind, parameter.order, features
+    return [(role, form_of(each)) for role, each in layer.own_parameters.items()]
 
 
 def _first_values(twins: Mapping[Layer, Layer], rebuilt: Network) -> dict[Parameter, Array]:

@@ -1,0 +1,84 @@
+"""What each layer costs, counted from its primitives. No parameter gets a value for that."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from nbnn.graph.node import FLOAT, Node, ancestry
+from nbnn.graph.products import Contract
+from nbnn.graph.shapes import BATCH, is_known
+from nbnn.layers.layer import Layer
+from nbnn.layers.network import Network
+from nbnn.layers.tensor import Call
+from nbnn.layers.tracing import Trace, tracing
+
+
+class Cost(NamedTuple):
+    """For one example, in inference. None is for what depends on a size that is not known."""
+
+    parameters: int | None
+    multiply_adds: int | None
+    """Those of matrix products and convolutions."""
+    activation_bytes: int | None
+    """The size of its outputs."""
+    parameter_bytes: int | None
+
+
+class _Use(NamedTuple):
+    multiply_adds: int | None
+    activation_bytes: int | None
+
+
+def costs_of(network: Network) -> dict[Layer, Cost]:
+    """A shared layer's work is that of all its calls, and a nested model's arithmetic is that of all its layers."""
+    uses: dict[Layer, list[_Use]] = defaultdict(list)
+    for call in (*(x.call for x in network.inputs if x.layer.is_input), *network.wiring.calls):
+        for layer, use in _uses_in(call):
+            uses[layer].append(use)
+    costs = {}
+    for layer in network.wiring.names:
+        count = layer.count_params() if all(each.knows_its_size for each in layer.all_layers()) else None
+        work, output = map(_total, zip(*uses[layer] or [_Use(None, None)], strict=True))
+        costs[layer] = Cost(count, work, output, None if count is None else count * FLOAT.itemsize)
+    return costs
+
+
+def _uses_in(call: Call) -> list[tuple[Layer, _Use]]:
+    """Its own, and those of the calls inside it."""
+    if not call.outputs[0].has_shape:
+        return [(call.layer, _Use(None, None))]
+    if call.layer.is_input:
+        return [(call.layer, _Use(0, _bytes([call.outputs[0].node])))]
+    with tracing(Trace(results=[])) as trace:
+        outputs = call.layer.trace([x.node for x in call.inputs])
+    work: dict[object, list[int | None]] = defaultdict(list)
+    for node in ancestry(outputs):
+        if isinstance(node.primitive, Contract):
+            work[node.origin].append(_per_example(_terms(node, node.primitive)))
+    uses, counted = [], set[Layer]()
+    for layer, nodes in [*((inner.layer, nodes) for inner, nodes in trace.results or ()), (call.layer, outputs)]:
+        # The nodes of all of a layer's calls have one origin.
+        terms = [] if layer in counted else [each for part in layer.all_layers() for each in work[part]]
+        counted.add(layer)
+        uses.append((layer, _Use(_total(terms), _bytes(nodes))))
+    return uses
+
+
+def _terms(node: Node, product: Contract) -> int:
+    sizes = zip((*product.left, *product.right), (*node.inputs[0].shape, *node.inputs[1].shape), strict=True)
+    return math.prod(dict(sizes).values())
+
+
+def _bytes(nodes: Sequence[Node]) -> int | None:
+    return _total(_per_example(node.size * node.dtype.itemsize) for node in nodes)
+
+
+def _per_example(count: int) -> int | None:
+    count = count // BATCH if count % BATCH == 0 else count
+    return count if is_known(count) else None
+
+
+def _total(counts: Iterable[int | None]) -> int | None:
+    listed = list(counts)
+    return None if None in listed else sum(filter(None, listed))
