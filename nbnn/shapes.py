@@ -22,7 +22,7 @@ def from_string(text: str) -> tuple[int, ...]:
     """Read sizes that commas separate: "28,28,1" -> (28, 28, 1). Spaces and a final comma are allowed."""
     if not isinstance(text, str):
         raise ShapeError(f'from_string takes text such as "28,28,1", but got {text!r}.')
-    parts = [part.strip() for part in text.strip().removesuffix(",").split(",")]
+    parts = [part.strip() for part in text.removeprefix("\ufeff").strip().removesuffix(",").split(",")]
     for part in parts:
         if not _SIZE.fullmatch(part):
             raise ShapeError(

@@ -35,3 +35,7 @@ def test_length_is_the_product_without_overflow(shape, length):
 def test_length_needs_positive_sizes(shape, text):
     with pytest.raises(ShapeError, match=text):
         shapes.length(shape)
+
+
+def test_a_byte_order_mark_changes_nothing():
+    assert shapes.from_string("\ufeff28,28,1\r\n") == (28, 28, 1)

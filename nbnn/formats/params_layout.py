@@ -105,15 +105,15 @@ class Scanner:
     def _sparse_record(
         self, storage: Storage, shape: tuple[int, ...], stored_shape: tuple[int, ...], dtype: str
     ) -> Record:
-        count = stored_shape[0] if stored_shape else 0
-        if storage == "row_sparse":
-            expected = [(count, *shape[1:]), (count,)]
-        elif len(shape) == 2:
-            expected = [(count,), (shape[0] + 1,), (count,)]
-        else:
+        if storage == "csr" and len(shape) != 2:
             raise self._fault(f"is csr, but its shape {shape} is not that of a matrix")
-        parts = [(dtype, stored_shape), *((self._dtype(), self._shape()) for _ in expected[1:])]
-        dtypes, shapes = zip(*parts, strict=True)
+        indices = [(self._dtype(), self._shape()) for _ in range(2 if storage == "csr" else 1)]
+        # MXNet notes this shape before it waits for the array to be computed, so the count may still be 0.
+        if stored_shape[:1] == (0,):
+            stored_shape = (*indices[-1][1][:1], *stored_shape[1:])
+        count = stored_shape[0] if stored_shape else 0
+        expected = [(count,), (shape[0] + 1,), (count,)] if storage == "csr" else [(count, *shape[1:]), (count,)]
+        dtypes, shapes = zip((dtype, stored_shape), *indices, strict=True)
         if list(shapes) != expected:
             raise self._fault(f"is {storage} of shape {shape}, so its parts must be {expected}, not {list(shapes)}")
         if any("int" not in name for name in dtypes[1:]):

@@ -1,20 +1,24 @@
 """Finds the parameter that each array of a file is meant for, where their names differ."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 from nbnn.graph.shapes import Shape
+from nbnn.layers.placing import Evidence, in_order_of_paths
 
 Shapes = Mapping[str, Shape | None]
 
 _TWO_WORD_ROLES = ("moving_mean", "moving_var")
 
 
-def match_names(wanted: Shapes, stored: Shapes) -> dict[str, str]:
+def match_names(wanted: Shapes, stored: Shapes, evidence: Evidence, *, by_spelling_only: bool) -> dict[str, str]:
     """The model's name for each stored name that is not the model's, where only one fits."""
+    guesses = () if by_spelling_only else (_by_ending, _by_block_prefix, partial(_by_place, evidence=evidence))
     matches: dict[str, str] = {}
     # Only the first rule that finds anything counts, so that a head renamed to `new_fc` does not get `fc`'s weights.
-    for rule in (_by_spelling, _by_ending, _by_block_prefix, _by_place) if wanted and stored else ():
+    for rule in (_by_spelling, *guesses) if wanted and stored else ():
         if matches := rule(wanted, stored):
             break
     return {theirs: mine for theirs, mine in matches.items() if mine not in stored and theirs not in wanted}
@@ -41,10 +45,14 @@ def _by_spelling(wanted: Shapes, stored: Shapes) -> dict[str, str]:
 
 
 def _by_ending(wanted: Shapes, stored: Shapes) -> dict[str, str]:
-    """One side has a prefix in front of all its names, as in `net0_conv1_weight`."""
+    """One side has a prefix in front of all its names, as in `net0_conv1_weight`.
+
+    One layer is too few to tell: `teacher_fc` is not `fc`.
+    """
     for longer, shorter in ((stored, wanted), (wanted, stored)):
         for prefix in _common_prefixes(longer):
-            if pairs := _unique_pairs(_grouped(shorter, _spelling), _without(prefix, longer)):
+            pairs = _unique_pairs(_grouped(shorter, _spelling), _without(prefix, longer))
+            if len(_layers(pairs)) > 1:
                 return pairs if longer is stored else {theirs: mine for mine, theirs in pairs.items()}
     return {}
 
@@ -74,33 +82,39 @@ def _role(name: str) -> str:
     return next((role for role in _TWO_WORD_ROLES if spelt.endswith(role)), spelt.rpartition("_")[2])
 
 
-def _layers(shapes: Shapes) -> dict[str, list[str]]:
+def _layer(name: str) -> str:
+    """A path keeps its dots."""
+    is_path = _role(name) == _spelling(name.rpartition(".")[2])
+    return name.rpartition(".")[0] if is_path else _spelling(name).removesuffix(_role(name))
+
+
+def _layers(names: Iterable[str]) -> dict[str, list[str]]:
     """Names by the layer that they belong to, each sorted by role."""
-    groups = _grouped(shapes, lambda name: _spelling(name).removesuffix(_role(name)))
-    return {layer: sorted(names, key=_role) for layer, names in groups.items()}
+    return {layer: sorted(own, key=_role) for layer, own in _grouped(names, _layer).items()}
 
 
-def _by_place(wanted: Shapes, stored: Shapes) -> dict[str, str]:
+def _by_looks(layers: Mapping[str, list[str]], shapes: Shapes) -> dict[Any, list[str]]:
+    return _grouped(layers, lambda layer: tuple((_role(name), shapes[name]) for name in layers[layer]))
+
+
+def _by_place(wanted: Shapes, stored: Shapes, evidence: Evidence) -> dict[str, str]:
     """A dotted path such as `features.3.weight` shares nothing with a symbol's names, so roles and shapes must tell.
 
-    They do if all layers agree in order and the paths are numbered, or else if no two layers are alike.
+    Layers that are alike in those are told apart by their order, or not at all.
     """
     if not all("." in name for name in stored) or len(wanted) != len(stored):
         return {}
     mine, theirs = _layers(wanted), _layers(stored)
-    my_looks, their_looks = (
-        [tuple((_role(name), shapes[name]) for name in names) for names in layers.values()]
-        for layers, shapes in ((mine, wanted), (theirs, stored))
-    )
-    repeated = [path for path, look in zip(theirs, their_looks, strict=True) if their_looks.count(look) > 1]
-    if my_looks == their_looks and all(path.rstrip("_")[-1:].isdigit() for path in repeated):
-        partners = list(mine.values())
-    elif not repeated and set(my_looks) == set(their_looks):
-        partners = [list(mine.values())[my_looks.index(look)] for look in their_looks]
-    else:
-        return {}
-    return {
-        a: b
-        for names, partner in zip(theirs.values(), partners, strict=True)
-        for a, b in zip(names, partner, strict=True)
-    }
+    my_looks = _by_looks(mine, wanted)
+    # Old Pythons wrote the names in no order, which shows in layers that are not in one piece.
+    has_order = len(list(groupby(stored, _layer))) == len(theirs)
+    matches: dict[str, str] = {}
+    for look, paths in _by_looks(theirs, stored).items():
+        layers = my_looks.get(look, [])
+        if len(layers) != len(paths) or (len(paths) > 1 and not has_order):
+            return {}
+        if (partners := in_order_of_paths(layers, paths, evidence)) is None:
+            return {}
+        for path, layer in zip(paths, partners, strict=True):
+            matches |= zip(theirs[path], mine[layer], strict=True)
+    return matches

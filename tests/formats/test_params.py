@@ -301,3 +301,15 @@ def test_half_precision_csr_is_widened_for_scipy(path):
 def test_a_row_cannot_be_stored_twice():
     with pytest.raises(ValueError, match="stored twice"):
         RowSparseArray(np.ones((2, 3)), np.array([1, 1]), (4, 3))
+
+
+@pytest.mark.parametrize(("storage", "rank"), [("row_sparse", 2), ("csr", 1)])
+def test_a_sparse_count_that_mxnet_left_at_zero_is_taken_from_the_indices(storage, rank, path):
+    dense = np.float32([[0, 0], [1, 2], [3, 0]])
+    sparse = scipy.sparse.csr_array(dense) if storage == "csr" else RowSparseArray(dense[1:], np.array([1, 2]), (3, 2))
+    write_params(path, [sparse])
+    whole = bytearray(path.read_bytes())
+    struct.pack_into("<iq", whole, 32, rank, 0)
+    path.write_bytes(whole)
+
+    assert_array_equal(read_params(path)[0].toarray(), dense)

@@ -248,8 +248,8 @@ def test_paths_that_could_mean_either_layer_are_not_matched():
         for role, shape in (("weight", (3, 3)), ("bias", 3))
     }
 
-    with pytest.raises(FormatError, match=r"(?s)missing: net0_dense0_weight.*unused: key.weight"):
-        model_of(TWO_LAYERS, arrays, {"data": (1, 3)})
+    with pytest.raises(FormatError, match=r"(?s)missing: first_weight.*unused: key.weight"):
+        model_of(symbol(dense("first", "data", 3), dense("second", "first", 3)), arrays, {"data": (1, 3)})
 
 
 def test_spare_arrays_are_reported_and_missing_ones_refused(caplog):

@@ -9,7 +9,8 @@ import numpy as np
 from nbnn.errors import FormatError
 from nbnn.layers.matching import listed
 from nbnn.layers.network import Network
-from nbnn.layers.renaming import match_names
+from nbnn.layers.placing import Evidence
+from nbnn.layers.renaming import Shapes, match_names
 
 PREFIXES = {"learned": "arg:", "state": "aux:"}
 
@@ -29,9 +30,20 @@ def bare_names(stored: Any, source: object) -> dict[str, Any]:
     return arrays
 
 
-def renamed_for(network: Network, arrays: Mapping[str, Any]) -> dict[str, Any]:
+def renames_for(network: Network, stored: Shapes, *, by_spelling_only: bool = False) -> dict[str, str]:
+    """The network's name for each stored name that is not the network's, where that can be told."""
+    calls = [call for layer in network.all_layers() if layer.wiring for call in layer.wiring.calls]
+    evidence = Evidence(
+        has_counters=all(each.layer.given_name for each in network.named_parameters().values()),
+        is_chain=len(network.outputs) == 1 and all(len(call.inputs) == 1 for call in calls),
+    )
+    return match_names(network.parameter_shapes(), stored, evidence, by_spelling_only=by_spelling_only)
+
+
+def renamed_for(network: Network, arrays: Mapping[str, Any], *, by_spelling_only: bool = False) -> dict[str, Any]:
     """The arrays under the network's names, where a block prefix or a dotted path hides those."""
-    matches = match_names(network.parameter_shapes(), {name: np.shape(array) for name, array in arrays.items()})
+    stored = {name: np.shape(array) for name, array in arrays.items()}
+    matches = renames_for(network, stored, by_spelling_only=by_spelling_only)
     if matches:
         _log.warning("Matched by other names: %s", listed([f"{theirs} -> {mine}" for theirs, mine in matches.items()]))
     return {matches.get(name, name): array for name, array in arrays.items()}

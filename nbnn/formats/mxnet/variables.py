@@ -8,6 +8,8 @@ from nbnn.graph.node import topological
 from nbnn.layers.mxnet.entry import LABEL_ROLE, PARAMETER_ROLES
 from nbnn.layers.parameter import Kind
 
+INPUT_NOTE = "nbnn_input"
+"""On the inputs of nbnn's own exports: the place of each among them."""
 _STATE_ENDINGS = ("moving_mean", "moving_var", "running_mean", "running_var")
 _PARAMETER_ENDINGS = tuple(f"_{role}" for role in (*PARAMETER_ROLES, *_STATE_ENDINGS))
 
@@ -42,12 +44,15 @@ class Variables:
         ]:
             if port.node in self.uses:
                 self.uses[port.node].append(role)
+        # A checkpoint whose names all differ from the symbol's says nothing about any variable.
+        stored = {node.name for node in self.uses if node.name in stored}
         self.parameters: dict[SymbolNode, Kind] = {
             node: _kind(node, roles)
             for node, roles in self.uses.items()
-            if node.name not in given_shapes and _is_parameter(node, roles, stored)
+            if node.name not in given_shapes and INPUT_NOTE not in node.notes and _is_parameter(node, roles, stored)
         }
-        self.inputs = [node for node in self.uses if node not in self.parameters]
+        inputs = [node for node in self.uses if node not in self.parameters]
+        self.inputs = sorted(inputs, key=lambda node: node.note(INPUT_NOTE, int) or 0)
 
     def _sources(self, node: SymbolNode) -> list[SymbolNode]:
         return [port.node for port in (node.inputs[:-1] if node in self.labels else node.inputs)]
@@ -64,10 +69,18 @@ def _label_path(port: Port) -> LabelPath | None:
 
 
 def _is_parameter(node: SymbolNode, roles: Sequence[str], stored: Collection[str]) -> bool:
-    if any(role in PARAMETER_ROLES for role in roles) or node.name.endswith(_PARAMETER_ENDINGS):
+    if any(role in PARAMETER_ROLES for role in roles) or is_constant(node):
+        return True
+    # The name decides only if the checkpoint cannot: rows are often weighted by an input such as `sample_weight`.
+    if node.name.endswith(_PARAMETER_ENDINGS) and not stored and node.name != "sample_weight":
         return True
     # Gluon writes these notes on every parameter. Some converters store the input's last value as an array.
     return node.name != "data" and (node.name in stored or {"lr_mult", "wd_mult", "shape"} <= node.notes.keys())
+
+
+def is_constant(node: SymbolNode) -> bool:
+    """Whether it is from Gluon's `get_constant`, which is stored as a parameter and never trained."""
+    return node.notes.get("init", "").startswith("Constant_")
 
 
 def _kind(node: SymbolNode, roles: Sequence[str]) -> Kind:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from nbnn.errors import FormatError
 from nbnn.formats.mxnet.equivalents import equivalent_layer, output_rank
 from nbnn.formats.mxnet.symbol import Port, SymbolNode
-from nbnn.formats.mxnet.variables import Variables
+from nbnn.formats.mxnet.variables import Variables, is_constant
 from nbnn.graph.shapes import Shape
 from nbnn.layers.layer import NO_SHAPE, InputLayer, Layer, as_tensors
 from nbnn.layers.mxnet import weight
@@ -50,6 +50,7 @@ class Wirer:
         if port not in self._tensors:
             if port.node.is_variable:
                 layer = weight.Weight(self._shape_of(port.node), self._variables.parameters[port.node])
+                layer.trainable = not is_constant(port.node)
                 self._expect(layer, weight.ROLE, port.node)
                 (self._tensors[port],) = self._connected(layer, port.node.name, [])
             else:
@@ -81,6 +82,8 @@ class Wirer:
     def _owns(self, node: SymbolNode, role: str, variable: SymbolNode) -> bool:
         """Any other parameter becomes a `Weight` layer."""
         if variable not in self._variables.parameters or len(self._variables.uses[variable]) > 1:
+            return False
+        if is_constant(variable):  # It is frozen, and the rest of the node is not.
             return False
         shape = self._shape_of(variable)
         # These two accept several shapes, and only a Weight can say that it has an unusual one.
