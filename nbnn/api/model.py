@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self, cast
 
 import numpy as np
@@ -19,6 +20,7 @@ from nbnn.formats.code import write_code
 from nbnn.formats.config.catalogue import ModelKinds
 from nbnn.formats.config.values import checked
 from nbnn.formats.config.writing import write_config
+from nbnn.formats.mxnet.export.exporting import write_checkpoint
 from nbnn.formats.nbnn_file import write_model
 from nbnn.graph.node import Array, Node
 from nbnn.inspection.activations import activations_of
@@ -179,6 +181,11 @@ class Model(Network):
     def save_params(self, path: FilePath) -> None:
         """Write the parameters as an MXNet checkpoint, or as safetensors if the name ends in `.safetensors`."""
         save_weights(self, path)
+
+    def export_mxnet(self, prefix: FilePath, epoch: int = 0) -> tuple[Path, Path]:
+        """Write `<prefix>-symbol.json` and `<prefix>-<epoch>.params` for MXNet, and return their paths."""
+        with self._writing("was not exported"):
+            return write_checkpoint(self, prefix, epoch)
 
     def load_params(self, path: FilePath, *, partial: bool = False) -> None:
         """Set every parameter from a file of weights, or change nothing. `partial` passes over names that differ."""
