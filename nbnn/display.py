@@ -25,6 +25,13 @@ def trainer_form(model: Any, x: Any, y: Any) -> Any:
     return views.TrainerForm(model, x, y)
 
 
+def plot_run(run: Any) -> Any:
+    """The curves of a run, as a `matplotlib.figure.Figure`."""
+    from nbnn import views
+
+    return views.run_figure(run)
+
+
 def graphviz_of(model: Any) -> Any:
     """The picture of a model, as a `graphviz.Digraph`."""
     from nbnn import views

@@ -21,6 +21,11 @@ export function notice(tone: 'info' | 'error' | 'success', ...children: (Node | 
   return made;
 }
 
+/** A text with its buttons at the right. */
+export function withActions(text: HTMLElement, ...actions: HTMLElement[]): HTMLElement {
+  return element('div', 'nbnn-row', text, element('div', 'nbnn-actions', ...actions));
+}
+
 export function pendingNotice(kernel: Kernel, signal: AbortSignal): HTMLElement {
   const made = notice('info', 'Pending: a cell is holding the kernel. Your click acts when it ends or is interrupted.');
   kernel.watch(() => (made.hidden = !kernel.keepsUserWaiting), signal);

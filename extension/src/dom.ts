@@ -34,6 +34,16 @@ export function setPending(target: HTMLButtonElement, pending: boolean): void {
   target.ariaBusy = String(pending);
 }
 
+/** Fill a container afresh only when `what` changes: a button rebuilt between press and release loses its click. */
+export function fillWhenChanged(target: HTMLElement, what: unknown, children: () => (Node | string)[]): void {
+  const key = JSON.stringify(what);
+  if (filledFor.get(target) === key) return;
+  filledFor.set(target, key);
+  target.replaceChildren(...children());
+}
+
+const filledFor = new WeakMap<HTMLElement, string>();
+
 export function onResize(target: Element, resized: () => void, signal: AbortSignal): void {
   const observer = new ResizeObserver(resized);
   observer.observe(target);

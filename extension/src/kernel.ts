@@ -9,6 +9,8 @@ const PATIENCE_MS = 400;
 interface Pending {
   command: Command;
   overdue: boolean;
+  /** Whether the user should hear that it is late. */
+  noticed: boolean;
   resolve: (outcome: Outcome) => void;
 }
 
@@ -18,26 +20,33 @@ export class Kernel extends Store {
 
   constructor(private readonly model: Pick<AnyModel, 'on' | 'send'>) {
     super();
-    model.on('msg:custom', (message: KernelMessage) => {
+    model.on('msg:custom', (message: KernelMessage, [data]: DataView[] = []) => {
+      const entry = 'ticket' in message ? this.pending.get(message.ticket) : undefined;
+      if (!entry) return;
+      entry.noticed = false;
       if (message.kind === 'reply') {
-        this.pending.get(message.ticket)?.resolve(message.outcome);
+        entry.resolve(data ? Object.assign(message.outcome, { data }) : message.outcome);
         this.pending.delete(message.ticket);
-        this.changed();
       }
+      this.changed();
     });
   }
 
-  ask(command: Command): Promise<Outcome> {
+  /** A command in the background is not a click, and raises no notice if it has to wait. */
+  ask(command: Command, { background = false } = {}): Promise<Outcome> {
     // Replies go to every tab that shows the notebook, so tickets cannot simply count up.
     const request: Request = { kind: 'request', ticket: Math.random().toString(36), command };
     return new Promise((resolve) => {
-      const entry = { command, overdue: false, resolve };
+      const entry = { command, overdue: false, noticed: !background, resolve };
       this.pending.set(request.ticket, entry);
       setTimeout(() => {
         entry.overdue = true;
         this.changed();
       }, PATIENCE_MS);
-      this.model.send(request);
+      if ('data' in command) {
+        const { data, ...rest } = command;
+        this.model.send({ ...request, command: rest }, undefined, [data]);
+      } else this.model.send(request);
       this.changed();
     });
   }
@@ -48,6 +57,6 @@ export class Kernel extends Store {
 
   /** Whether a click of the user's has waited so long that a cell must be holding the kernel. */
   get keepsUserWaiting(): boolean {
-    return [...this.pending.values()].some(({ command, overdue }) => overdue && command.kind !== 'sync');
+    return [...this.pending.values()].some(({ overdue, noticed }) => overdue && noticed);
   }
 }

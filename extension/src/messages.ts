@@ -1,5 +1,7 @@
 /** What the kernel and the browser say to each other. nbnn/views/messages.py mirrors it, name for name. */
 
+import type { FileCommand, FileOutcome } from './file_messages';
+
 export interface Control {
   kind: 'pause' | 'resume' | 'stop' | 'replace_previous' | 'sync';
 }
@@ -7,21 +9,6 @@ export interface Control {
 export interface StopOther {
   kind: 'stop_other';
   key: string;
-}
-
-export interface ListFiles {
-  kind: 'list_files';
-}
-
-export interface Save {
-  kind: 'save';
-  path: string;
-  overwrite: boolean;
-}
-
-export interface Load {
-  kind: 'load';
-  path: string;
 }
 
 /** As typed. The kernel parses them, so that there is one set of rules. */
@@ -39,7 +26,7 @@ export interface Start {
   fields: FormFields;
 }
 
-export type Command = Control | StopOther | ListFiles | Save | Load | Start;
+export type Command = Control | StopOther | FileCommand | Start;
 
 export interface Done {
   kind: 'done';
@@ -51,29 +38,22 @@ export interface Failed {
   message: string;
 }
 
-/** Nothing was saved: the user has to agree to replace the file. */
-export interface Exists {
-  kind: 'exists';
-  path: string;
-}
+export type Outcome = Done | Failed | FileOutcome;
 
-export interface FileEntry {
-  path: string;
-  size: number;
-}
-
-export interface Files {
-  kind: 'files';
-  files: FileEntry[];
-}
-
-export type Outcome = Done | Failed | Exists | Files;
-
-/** Browser to kernel. It gets one reply with the same ticket, which is late while a cell holds the kernel. */
+/**
+ * Browser to kernel. It gets one reply with the same ticket, which is late while a cell holds the kernel.
+ * The `data` of a command or an outcome travels beside the message, as its one buffer.
+ */
 export interface Request {
   kind: 'request';
   ticket: string;
   command: Command;
+}
+
+/** A slow command has been handed to a thread, so its reply is not late because of a cell. */
+export interface Begun {
+  kind: 'begun';
+  ticket: string;
 }
 
 export interface Reply {
@@ -144,4 +124,4 @@ export interface FormChoices {
   optimizers: Record<string, number>;
 }
 
-export type KernelMessage = Reply | Delta;
+export type KernelMessage = Begun | Reply | Delta;

@@ -13,9 +13,10 @@ from nbnn.api.cloning import clone_network
 from nbnn.api.peeking import peek_weights
 from nbnn.api.run import Callback, Run
 from nbnn.api.summary import summary_of
-from nbnn.api.weights import FilePath, Preview, load_weights, preview_weights, save_weights, undo_load
+from nbnn.api.weights import Preview, load_weights, preview_weights, save_weights, undo_load
 from nbnn.backends import selection
 from nbnn.errors import FormatError, ShapeError
+from nbnn.formats.atomic import FilePath
 from nbnn.formats.code import write_code
 from nbnn.formats.config.catalogue import ModelKinds
 from nbnn.formats.config.values import checked
@@ -89,7 +90,7 @@ class Model(Network):
     def predict(self, x: Any, batch_size: int | None = None) -> Any:
         """The output for each row of `x`, or a list of outputs. `x` is an array, a list, or a dict by input name."""
         predictor = self._ready_predictor()
-        arrays = input_arrays(x, predictor.inputs)
+        arrays = input_arrays(x, predictor.inputs, labels=self.label_names if isinstance(x, Mapping) else ())
         return one_or_list(predictor.inference.run(self.trace, arrays, _checked_batch(batch_size)))
 
     def evaluate(

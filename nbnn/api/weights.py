@@ -1,18 +1,74 @@
-"""A network's parameters as an MXNet checkpoint."""
+"""A network's parameters in a file: saving them, trying them for fit, loading them, and taking a load back."""
 
+import weakref
+from dataclasses import dataclass
 from os import PathLike
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from nbnn.errors import DataError, FormatError, ShapeError
-from nbnn.formats.mxnet.checkpoint import PREFIXES, bare_names, renamed_for
-from nbnn.formats.params import read_params, write_params
+from nbnn.errors import DataError, FormatError, ShapeError, TrainingError
+from nbnn.formats.mxnet.checkpoint import PREFIXES, bare_names, renamed_for, renames_for
+from nbnn.formats.params import write_params
+from nbnn.formats.weight_files import read_arrays, read_shapes, write_safetensors
+from nbnn.graph.node import Array
+from nbnn.graph.shapes import Shape
+from nbnn.layers.matching import listed, shape_fits
 from nbnn.layers.network import Network
+from nbnn.layers.parameter import Parameter, settle
 
 FilePath = str | PathLike[str]
 
 
+@dataclass(frozen=True, repr=False)
+class Preview:
+    """How a file's arrays would meet a model's parameters. Each name is in one field."""
+
+    matched: list[str]
+    renamed: dict[str, str]
+    """The model's name for each of the file's."""
+    missing: list[str]
+    unused: list[str]
+    other_shape: dict[str, tuple[Shape, Shape | None]]
+    """By the model's name: the shape in the file, and the one that the model needs."""
+
+    @property
+    def fits(self) -> bool:
+        """Whether `load_params` would take the file without `partial=True`."""
+        return not (self.missing or self.unused or self.other_shape)
+
+    def groups(self) -> dict[str, list[str]]:
+        """The fields that are not empty, in words."""
+        groups = {
+            "matched": self.matched,
+            "renamed": [f"{theirs} → {mine}" for theirs, mine in self.renamed.items()],
+            "missing": self.missing,
+            "unused": self.unused,
+            "other shape": [f"{name} is {has}, not {needs}" for name, (has, needs) in self.other_shape.items()],
+        }
+        return {label: names for label, names in groups.items() if names}
+
+    def __repr__(self) -> str:
+        verdict = "The file fits the model." if self.fits else "The file does not fit the model."
+        return "\n".join([verdict, *(f"  {label}: {listed(names)}" for label, names in self.groups().items())])
+
+
+class _Load(NamedTuple):
+    before: dict[Parameter, Array | None]
+    after: dict[Parameter, weakref.ref[Array] | None]
+
+
+# Kept beside the networks, so that no clone or snapshot carries a second set of weights.
+_LAST_LOADS: weakref.WeakKeyDictionary[Network, _Load] = weakref.WeakKeyDictionary()
+
+
 def save_weights(network: Network, path: FilePath) -> None:
+    suffix = Path(path).suffix.lower()
+    if suffix == ".nbnn":
+        raise ValueError(f"A .nbnn file holds the whole model. Write {path} with model.save.")
     values, named = network.get_params(), network.named_parameters()
+    if suffix == ".safetensors":
+        write_safetensors(path, values)
+        return
     stored = {
         prefix + name: value
         for kind, prefix in PREFIXES.items()
@@ -24,12 +80,58 @@ def save_weights(network: Network, path: FilePath) -> None:
 
 def read_weights(network: Network, path: FilePath) -> dict[str, Any]:
     """The arrays of a file, under the network's names wherever those can be told."""
-    return renamed_for(network, bare_names(read_params(path), path))
+    return renamed_for(network, bare_names(read_arrays(path), path))
+
+
+def preview_weights(network: Network, path: FilePath) -> Preview:
+    wanted, stored = network.parameter_shapes(), bare_names(read_shapes(path), path)
+    renames = renames_for(network, stored)
+    sources = {renames.get(theirs, theirs): theirs for theirs in stored}
+    found = {mine: sources[mine] for mine in wanted if mine in sources}
+    fitting = {mine: theirs for mine, theirs in found.items() if shape_fits(stored[theirs], wanted[mine])}
+    return Preview(
+        matched=[mine for mine, theirs in fitting.items() if mine == theirs],
+        renamed={theirs: mine for mine, theirs in fitting.items() if mine != theirs},
+        missing=[mine for mine in wanted if mine not in found],
+        unused=[theirs for mine, theirs in sources.items() if mine not in wanted],
+        other_shape={mine: (stored[theirs], wanted[mine]) for mine, theirs in found.items() if mine not in fitting},
+    )
 
 
 def load_weights(network: Network, path: FilePath, partial: bool) -> None:
     arrays = read_weights(network, path)
+    settle(network.all_parameters(), write=True)
+    before = {parameter: parameter.value for parameter in network.all_parameters()}
     try:
         network.set_params(arrays, partial=partial)
     except (ShapeError, DataError) as error:
         raise FormatError(f"{path}: {error}") from None
+    after = {each: None if each.value is None else weakref.ref(each.value) for each in network.all_parameters()}
+    _LAST_LOADS[network] = _Load(before, after)
+
+
+def can_undo_load(network: Network) -> bool:
+    """Whether there is a load, and its values are all still in place. It does not wait."""
+    load = _LAST_LOADS.get(network)
+    return (
+        load is not None
+        and load.after.keys() == set(network.all_parameters())
+        and all(loaded is None or loaded() is each.latest for each, loaded in load.after.items())
+    )
+
+
+def undo_load(network: Network, discard_training: bool) -> None:
+    settle(network.all_parameters(), write=True)
+    load = _LAST_LOADS.get(network)
+    if load is None:
+        raise ValueError(f'"{network.name}" has no load to undo.')
+    if load.after.keys() != set(network.all_parameters()):
+        raise ValueError(f'The layers of "{network.name}" have changed since the load, so it cannot be undone.')
+    if not (discard_training or can_undo_load(network)):
+        raise TrainingError(
+            f'The weights of "{network.name}" have changed since the load.\n'
+            "To go back all the same, pass discard_training=True."
+        )
+    for parameter in load.after:
+        parameter.value = load.before.get(parameter)
+    del _LAST_LOADS[network]

@@ -32,6 +32,15 @@ def is_safetensors(start: bytes) -> bool:
     return start[4:9] == b"\0\0\0\0{"
 
 
+def holds_model(metadata: Mapping[str, str] | None) -> bool:
+    """Whether a safetensors file is a `.nbnn` file."""
+    return "nbnn.graph" in (metadata or {})
+
+
+def is_parameter_key(key: str) -> bool:
+    return not key.startswith((_PRIVATE, CONSTANTS))
+
+
 def write_model(path: FilePath, network: Network, kinds: ModelKinds) -> None:
     """The parameters must have their values."""
     from safetensors.numpy import save

@@ -27,7 +27,7 @@ def match_arrays(shapes: Mapping[str, Shape | None], given: Mapping[str, ArrayLi
         "of another shape": [
             f"{name} is {array.shape}, and the model needs {shapes[name]}"
             for name, array in arrays.items()
-            if shapes[name] not in (None, array.shape) or 0 in array.shape
+            if not shape_fits(array.shape, shapes[name])
         ],
         "missing": [] if partial else [name for name in shapes if name not in given],
         "unused": [] if partial and arrays else [str(name) for name in given if name not in shapes],
@@ -37,6 +37,10 @@ def match_arrays(shapes: Mapping[str, Shape | None], given: Mapping[str, ArrayLi
             lines.append("To set only those that match, pass partial=True.")
         raise ShapeError("\n".join(["The parameters do not fit the model, which is unchanged.", *lines]))
     return {name: array.toarray() if hasattr(array, "toarray") else array for name, array in arrays.items()}
+
+
+def shape_fits(given: Shape, wanted: Shape | None) -> bool:
+    return wanted in (None, given) and 0 not in given
 
 
 def _as_array(given: Any) -> Any:

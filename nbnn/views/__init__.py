@@ -13,14 +13,14 @@ from nbnn.views.graph.diagram import diagram_of
 from nbnn.views.graph.dot import to_digraph
 from nbnn.views.graph.view import GraphView, graph_still
 from nbnn.views.outputs import Outputs
-from nbnn.views.run.still import run_still
+from nbnn.views.run.still import run_figure, run_still
 from nbnn.views.run.view import RunView
 from nbnn.views.still import MimeBundle, Still
 from nbnn.views.trainer.form import TrainerForm
 from nbnn.views.trainer.view import TrainerView
 from nbnn.views.view import View
 
-__all__ = ["TrainerForm", "mimebundle", "show", "show_model", "to_graphviz"]
+__all__ = ["TrainerForm", "mimebundle", "run_figure", "show", "show_model", "to_graphviz"]
 
 
 def show(subject: Any) -> None:

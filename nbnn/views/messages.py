@@ -2,6 +2,8 @@
 
 from typing import Literal, TypedDict
 
+from nbnn.views.file_messages import FileCommand, FileOutcome
+
 
 class Control(TypedDict):
     kind: Literal["pause", "resume", "stop", "replace_previous", "sync"]
@@ -10,21 +12,6 @@ class Control(TypedDict):
 class StopOther(TypedDict):
     kind: Literal["stop_other"]
     key: str
-
-
-class ListFiles(TypedDict):
-    kind: Literal["list_files"]
-
-
-class Save(TypedDict):
-    kind: Literal["save"]
-    path: str
-    overwrite: bool
-
-
-class Load(TypedDict):
-    kind: Literal["load"]
-    path: str
 
 
 class FormFields(TypedDict):
@@ -43,7 +30,7 @@ class Start(TypedDict):
     fields: FormFields
 
 
-Command = Control | StopOther | ListFiles | Save | Load | Start
+Command = Control | StopOther | FileCommand | Start
 
 
 class Done(TypedDict):
@@ -56,32 +43,25 @@ class Failed(TypedDict):
     message: str
 
 
-class Exists(TypedDict):
-    """Nothing was saved: the user has to agree to replace the file."""
-
-    kind: Literal["exists"]
-    path: str
-
-
-class FileEntry(TypedDict):
-    path: str
-    size: int
-
-
-class Files(TypedDict):
-    kind: Literal["files"]
-    files: list[FileEntry]
-
-
-Outcome = Done | Failed | Exists | Files
+Outcome = Done | Failed | FileOutcome
 
 
 class Request(TypedDict):
-    """Browser to kernel. It gets one reply with the same ticket, which is late while a cell holds the kernel."""
+    """Browser to kernel. It gets one reply with the same ticket, which is late while a cell holds the kernel.
+
+    The `data` of a command or an outcome travels beside the message, as its one buffer.
+    """
 
     kind: Literal["request"]
     ticket: str
     command: Command
+
+
+class Begun(TypedDict):
+    """A slow command has been handed to a thread, so its reply is not late because of a cell."""
+
+    kind: Literal["begun"]
+    ticket: str
 
 
 class Reply(TypedDict):

@@ -1,16 +1,17 @@
 """The base of the widgets: their front-end bundle, their still, and the requests from their buttons."""
 
-from collections.abc import Hashable
+import threading
+from collections.abc import Hashable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import anywidget
 import traitlets
 
 from nbnn.errors import NbnnError
 from nbnn.events import Signal
-from nbnn.views.messages import Command, Done, Failed, Outcome, Reply, Request
+from nbnn.views.messages import Begun, Command, Done, Failed, Outcome, Reply, Request
 from nbnn.views.still import Still
 
 DONE = Done(kind="done", message="")
@@ -21,6 +22,10 @@ _STATIC = Path(__file__).parent / "static"
 class View(anywidget.AnyWidget):
     bundle: ClassVar[str]
     """The name of its entry point in extension/src/widgets."""
+    slow_commands: ClassVar[frozenset[str]] = frozenset(
+        {"list_files", "save", "preview", "load", "start_upload", "put_piece", "finish_upload", "get_piece"}
+    )
+    """The kinds that get a thread, so that no click keeps the kernel from its cells."""
 
     _esm = traitlets.Unicode().tag(sync=True)
     _css = traitlets.Unicode().tag(sync=True)
@@ -41,13 +46,23 @@ class View(anywidget.AnyWidget):
     def perform(self, command: Command) -> Outcome:
         raise ValueError(f"This view cannot {command['kind']}.")
 
-    def _answer(self, _widget: object, request: Request, _buffers: object) -> None:
+    def _answer(self, _widget: object, request: Request, buffers: Sequence[memoryview]) -> None:
+        command = cast(Command, {**request["command"], "data": buffers[0]}) if buffers else request["command"]
+        if command["kind"] in self.slow_commands:
+            self.send(Begun(kind="begun", ticket=request["ticket"]))
+            threading.Thread(target=self._reply, args=(request["ticket"], command), name="nbnn click").start()
+        else:
+            self._reply(request["ticket"], command)
+
+    def _reply(self, ticket: str, command: Command) -> None:
         try:
-            outcome = self.perform(request["command"])
+            outcome = self.perform(command)
         except Exception as error:
             # Raised here, it would go to a log that nobody reads.
             outcome = Failed(kind="failed", message=describe(error))
-        self.send(Reply(kind="reply", ticket=request["ticket"], outcome=outcome))
+        fields = dict(outcome)
+        buffers = [fields.pop("data")] if "data" in fields else []
+        self.send(Reply(kind="reply", ticket=ticket, outcome=cast(Outcome, fields)), buffers)
 
     def close(self) -> None:
         if self.comm is not None:

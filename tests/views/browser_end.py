@@ -16,7 +16,7 @@ class BrowserEnd(BaseComm):
 
     def publish_msg(self, msg_type, data=None, metadata=None, buffers=None, **keys):
         data = json.loads(json.dumps(data or {}, allow_nan=False))
-        tables = [np.frombuffer(each, "<f4").reshape(-1, 4) for each in buffers or ()]
+        tables = (np.frombuffer(each, "<f4").reshape(-1, 4) for each in buffers or ())
         with self._arrived:
             self.state |= data.get("state", {})
             content = data.get("content", {})
@@ -29,6 +29,7 @@ class BrowserEnd(BaseComm):
                     self.curves[splice["name"]] = np.concatenate([kept, rows])
                 self._note(content)
             elif content.get("kind") == "reply":
+                content["outcome"] |= {"data": buffers[0]} if buffers else {}
                 self.replies.append(content)
             self._arrived.notify_all()
 
@@ -37,9 +38,10 @@ class BrowserEnd(BaseComm):
         self.updates.append(update | {"curves": dict(self.curves)})
 
     def ask(self, kind, **details):
+        buffers = [memoryview(details.pop("data"))] if "data" in details else []
         request = {"kind": "request", "ticket": str(len(self.replies)), "command": {"kind": kind, **details}}
-        self.handle_msg({"content": {"data": {"method": "custom", "content": request}}, "buffers": []})
-        assert self.replies[-1]["ticket"] == request["ticket"]
+        self.handle_msg({"content": {"data": {"method": "custom", "content": request}}, "buffers": buffers})
+        self.wait_until(lambda: self.replies and self.replies[-1]["ticket"] == request["ticket"])
         return self.replies[-1]["outcome"]
 
     def wait_until(self, condition):

@@ -1,10 +1,12 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_equal
 
 import nbnn
+from nbnn.views.files import transfers
 from nbnn.views.graph.view import GraphView
 from nbnn.views.run.view import RunView
 
@@ -15,57 +17,89 @@ def buttons(model, connect, tmp_path, monkeypatch):
     return connect(GraphView, model)
 
 
-def test_saved_weights_load_back(model, buttons):
+def save(view, path, **changes):
+    return view.ask(
+        "save", **{"folder": "", "suffix": ".params", "best": False, "overwrite": False} | changes, path=path
+    )
+
+
+def load(view, path, partial=False):
+    return view.ask("load", folder="", path=path, partial=partial)
+
+
+def start_upload(view, name, size, folder="", overwrite=False):
+    return view.ask("start_upload", folder=folder, name=name, size=size, overwrite=overwrite)
+
+
+@pytest.mark.parametrize("suffix", [".params", ".safetensors", ".nbnn"])
+def test_saved_weights_load_back_and_the_load_is_undone(model, buttons, suffix):
     saved = model.get_params()
 
-    assert buttons.ask("save", path=" mine ", overwrite=False)["message"] == "Saved 15 parameters to mine.params."
-    model.set_params({name: value + 1 for name, value in saved.items()})
-    assert buttons.ask("load", path="mine")["kind"] == "done"
-
+    assert save(buttons, " mine ", suffix=suffix)["message"] == f"Saved 15 parameters to mine{suffix}."
+    model.set_params(changed := {name: value + 1 for name, value in saved.items()})
+    assert load(buttons, "mine")["kind"] == "done"
     assert_equal(model.get_params(), saved)
+
+    assert buttons.ask("list_files", folder="")["can_undo"]
+    buttons.ask("undo_load")
+    assert_equal(model.get_params(), changed)
 
 
 def test_a_file_is_replaced_only_with_consent(buttons):
     (path := Path("old.params")).write_text("precious")
 
-    assert buttons.ask("save", path="old", overwrite=False) == {"kind": "exists", "path": "old.params"}
+    assert save(buttons, "old") == start_upload(buttons, "old.params", 1) == {"kind": "exists", "path": "old.params"}
     assert path.read_text() == "precious"
-    buttons.ask("save", path="old", overwrite=True)
+    save(buttons, "old", overwrite=True)
 
     assert "arg:dense1_weight" in nbnn.read_params(path)
 
 
 @pytest.mark.parametrize(
-    ("command", "path", "message"),
+    ("click", "path", "message"),
     [
-        ("save", " ", "Type the name of a file"),
-        ("save", ".", "is a folder"),
-        ("save", "nowhere/a.params", "no folder nowhere"),
-        ("load", "absent.params", "absent.params"),
-        ("load", "damaged.params", "damaged.params"),
+        (save, " ", "Type the name of a file"),
+        (save, ".", "is a folder"),
+        (save, "nowhere/a.params", "no folder nowhere"),
+        (load, "absent.params", "absent.params"),
+        (load, "damaged.params", "damaged.params"),
     ],
 )
-def test_a_bad_path_is_explained_and_changes_nothing(model, buttons, command, path, message):
+def test_a_bad_path_is_explained_and_changes_nothing(model, buttons, click, path, message):
     Path("damaged.params").write_bytes(b"\x12\x01")
     before = model.get_params()
 
-    outcome = buttons.ask(command, path=path, overwrite=False)
+    outcome = click(buttons, path)
 
     assert outcome["kind"] == "failed"
     assert message in outcome["message"]
     assert_equal(model.get_params(), before)
 
 
-def test_nearby_files_are_listed_newest_first(buttons):
-    for age, name in enumerate(["sub/new.params", "old.params", ".hidden/a.params", "notes.txt"]):
+def test_a_folder_lists_its_folders_and_its_newest_weights_first(buttons, tmp_path):
+    for age, name in enumerate(["new.nbnn", "old.params", "sub/a.params", ".hidden/a.params", "notes.txt"]):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_bytes(bytes(age))
         os.utime(name, (0, 10**9 - age))
 
-    assert buttons.ask("list_files")["files"] == [
-        {"path": "sub/new.params", "size": 0},
-        {"path": "old.params", "size": 1},
-    ]
+    listing = buttons.ask("list_files", folder="")
+    (folder,) = listing["folders"]
+    inner = buttons.ask("list_files", folder=folder["path"])
+
+    assert [(each["name"], each["size"]) for each in listing["files"]] == [("new.nbnn", 0), ("old.params", 1)]
+    assert ([each["name"] for each in inner["trail"]], inner["parent"]) == ([tmp_path.name, "sub"], listing["folder"])
+    assert save(buttons, "b", folder=inner["folder"])["message"].endswith(f"to {Path('sub/b.params')}.")
+
+
+def test_a_preview_offers_a_partial_load(model, buttons):
+    nbnn.write_params("part.params", {"dense1_bias": np.ones(3), "stray": np.ones(1)})
+
+    fit = buttons.ask("preview", folder="", path="part")
+    load(buttons, "part", partial=True)
+
+    groups = {group["label"]: group["names"] for group in fit["groups"]}
+    assert groups == {"matched": ["dense1_bias"], "missing": ["dense1_weight"], "unused": ["stray"]}
+    assert (fit["loads"], model.get_params()["dense1_bias"].tolist()) == ("part", [1, 1, 1])
 
 
 def test_no_button_waits_for_a_run(model, data, buttons, connect):
@@ -73,14 +107,71 @@ def test_no_button_waits_for_a_run(model, data, buttons, connect):
     part = connect(GraphView, nbnn.Model(model.inputs, model.outputs))
 
     for view in (buttons, connect(RunView, run)):
-        assert "of endless" in view.ask("save", path="a", overwrite=True)["message"]
-        assert "endless is running" in view.ask("load", path="a")["message"]
-    assert "in another model" in part.ask("save", path="b", overwrite=True)["message"]
+        assert "of endless" in save(view, "a", overwrite=True)["message"]
+        assert view.ask("preview", folder="", path="a")["loads"] == "all"
+        assert "endless is running" in load(view, "a")["message"]
+        assert "endless is running" in view.ask("undo_load")["message"]
+    assert "in another model" in save(part, "b")["message"]
     assert run.state == "running"
 
 
 def test_a_name_with_a_dot_is_saved_where_the_list_finds_it(buttons):
-    buttons.ask("save", path="run.v1", overwrite=False)
+    save(buttons, "run.v1")
 
-    assert [each["path"] for each in buttons.ask("list_files")["files"]] == ["run.v1.params"]
-    assert buttons.ask("load", path="run.v1")["kind"] == "done"
+    assert [each["name"] for each in buttons.ask("list_files", folder="")["files"]] == ["run.v1.params"]
+    assert load(buttons, "run.v1")["kind"] == "done"
+
+
+def test_an_upload_appears_only_once_it_is_whole(buttons):
+    token = start_upload(buttons, "up.params", 6)["token"]
+
+    for offset, piece in [(0, b"abcd"), (4, b"ef")]:
+        buttons.ask("put_piece", token=token, offset=offset, data=piece)
+        assert not Path("up.params").exists()
+    buttons.ask("finish_upload", token=token)
+
+    assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"up.params": b"abcdef"}
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        {"kind": "close_transfer"},
+        {"kind": "finish_upload"},
+        {"kind": "put_piece", "offset": 3, "data": b"def"},
+        {"kind": "put_piece", "offset": 2, "data": b"too long"},
+    ],
+)
+def test_a_broken_upload_leaves_the_folder_as_it_was(buttons, ending):
+    Path("up.params").write_bytes(b"old")
+    token = start_upload(buttons, "up.params", 6, overwrite=True)["token"]
+    buttons.ask("put_piece", token=token, offset=0, data=b"ab")
+
+    buttons.ask(**ending, token=token)
+
+    assert "has ended" in buttons.ask("finish_upload", token=token)["message"]
+    assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"up.params": b"old"}
+
+
+@pytest.mark.parametrize("name", ["../out.params", "..\\out.params", "{outside}", "..", "", "a\0b", "link.params"])
+def test_the_name_of_an_upload_cannot_leave_the_folder(buttons, tmp_path, name):
+    (folder := tmp_path / "chosen").mkdir()
+    (folder / "link.params").symlink_to(outside := tmp_path / "out.params")
+
+    outcome = start_upload(buttons, name.format(outside=outside), 0, folder=str(folder), overwrite=True)
+
+    assert outcome["kind"] == "failed"
+
+
+def test_a_download_keeps_to_one_version_of_a_file(buttons, monkeypatch):
+    monkeypatch.setattr(transfers, "PIECE_SIZE", 50)
+    save(buttons, "a")
+    first = Path("a.params").read_bytes()
+    transfer = buttons.ask("start_download", folder="", path="a.params")
+
+    nbnn.write_params("a.params", {})
+    offsets = range(0, transfer["size"], transfer["piece_size"])
+    pieces = [buttons.ask("get_piece", token=transfer["token"], offset=offset)["data"] for offset in offsets]
+    buttons.ask("close_transfer", token=transfer["token"])
+
+    assert b"".join(pieces) == first

@@ -63,7 +63,7 @@ export class RunStore extends Store {
       });
     } else if (!this.askedForSnapshot) {
       this.askedForSnapshot = true;
-      void this.kernel.ask({ kind: 'sync' });
+      void this.kernel.ask({ kind: 'sync' }, { background: true });
     }
     this.changed();
   }

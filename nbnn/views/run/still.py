@@ -15,6 +15,7 @@ from nbnn.views.still import Still, small_png
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 # These match the live charts, in extension/src/run/lines.ts: colour, opacity and width.
 _STYLES = {"each step": ("#2680d0", 0.4, 0.7), "training": ("#2680d0", 1, 1.6), "validation": ("#e07b00", 1, 1.6)}
@@ -26,28 +27,38 @@ _DOTS_AN_INCH = 96
 _drawing = threading.Lock()
 
 
+def run_figure(run: Run) -> "Figure":
+    curves = Curves(run)
+    curves.read()
+    return _figure(_measures(curves), run.progress().steps_per_epoch)
+
+
 def run_still(run: Run, curves: Curves | None = None) -> Still:
     """A view passes the curves that it has read already."""
     if curves is None:
         curves = Curves(run)
         curves.read()
+    if not (measures := _measures(curves)):
+        return Still(repr(run))
+    with _drawing:
+        return Still(repr(run), *_draw(_figure(measures, run.progress().steps_per_epoch)))
+
+
+def _measures(curves: Curves) -> dict[str, dict[str, Array]]:
     measures: dict[str, dict[str, Array]] = {}
     for name, curve in curves.by_name.items():
         if curve.count:
             label = "each step" if name == "loss" else "validation" if name.startswith("val_") else "training"
             measures.setdefault(re.sub("^(val|epoch)_", "", name), {})[label] = curve.rows()
-    if not measures:
-        return Still(repr(run))
-    with _drawing:
-        return Still(repr(run), *_draw(measures, run.progress().steps_per_epoch))
+    return measures
 
 
-def _draw(measures: dict[str, dict[str, Array]], steps_per_epoch: int) -> tuple[str, bytes]:
+def _figure(measures: dict[str, dict[str, Array]], steps_per_epoch: int) -> "Figure":
     # Imported late, because it takes longer than all the rest of showing a new run.
     from matplotlib.figure import Figure
 
     # Fixed margins, since an automatic layout would draw everything twice.
-    width = 4.4 * len(measures)
+    width = 4.4 * max(len(measures), 1)
     figure = Figure(figsize=(width, 2.7), facecolor="white")
     figure.subplots_adjust(left=0.55 / width, right=1 - 0.15 / width, bottom=0.17, top=0.88, wspace=0.17)
     for place, (measure, lines) in enumerate(measures.items(), start=1):
@@ -55,6 +66,10 @@ def _draw(measures: dict[str, dict[str, Array]], steps_per_epoch: int) -> tuple[
         for label in sorted(lines):
             _draw_line(axes, label, lines[label], steps_per_epoch)
         _dress(axes, measure)
+    return figure
+
+
+def _draw(figure: "Figure") -> tuple[str, bytes]:
     svg, png = io.StringIO(), io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None, "Type": None, "Format": None})
     figure.savefig(png, format="png", dpi=2 * _DOTS_AN_INCH, pil_kwargs={"compress_level": 0})
