@@ -278,6 +278,10 @@ class Model(Network):
         """Its graph, as a `graphviz.Digraph`."""
         return display.graphviz_of(self)
 
+    def export_graph(self, path: FilePath, *, unfold: bool | Iterable[str] = False) -> None:
+        """Write its picture as .svg, .png or .dot. `unfold` opens all that is folded, or the parts with these names."""
+        display.export_graph(self, path, unfold)
+
     @contextmanager
     def _writing(self, outcome: str) -> Iterator[None]:
         # Passes on any shapes that loaded values have made known. A graph that cannot run is written all the same.

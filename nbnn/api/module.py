@@ -10,14 +10,17 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from nbnn.api.model import Model
-from nbnn.api.weights import FilePath, read_weights, save_weights
+from nbnn.api.weights import save_weights
 from nbnn.backends import selection
 from nbnn.errors import DataError, FormatError, ShapeError, TrainingError
+from nbnn.formats.atomic import FilePath
+from nbnn.formats.mxnet.checkpoint import bare_names, renamed_for
+from nbnn.formats.params import read_params
 from nbnn.graph.node import Array
 from nbnn.graph.shapes import PublicShape, public
 from nbnn.layers import initializers
 from nbnn.layers.outline import Outline
-from nbnn.runtime.binding import Binding
+from nbnn.runtime.binding import Binding, bound
 from nbnn.runtime.calls import CallCounter, trace_inference
 from nbnn.runtime.closing import Closable
 from nbnn.runtime.gradients import Gradients, requests_by_name
@@ -34,7 +37,7 @@ class Module(Closable):
     """Runs `forward`, `backward` and `update` on the model's own parameters. Getters return copies.
 
     Shapes include the batch axis, and come as a dict by name or a list of pairs. None stands for a size that varies.
-    Weights that have no value yet come from `initializer`, by default uniform between -0.01 and 0.01.
+    Weights without a value come from `initializer`. By default, those whose layers chose none are uniform in ±0.01.
     `grad_req` is "write", "add" or "null", or a dict of those by name. `loss` is what `fit` takes.
     """
 
@@ -52,13 +55,18 @@ class Module(Closable):
     ) -> None:
         if not isinstance(model, Model):
             raise TypeError(f"Module takes a Model, but got {type(model).__name__}.")
-        draw = initializers.Uniform(0.01) if initializer is None else initializers.get(initializer)
+        draw = None if initializer is None else initializers.get(initializer)
         store = DeviceParameters(selection.choose(model.device if device is None else device).device)
-        binding = Binding(model, data_shapes, label_shapes, has_loss=loss is not None)
-        # Layers that are added to a Sequential later are no part of it.
-        self._network = network = copy(model)
         self.model, self.for_training, self.inputs_need_grad = model, bool(for_training), bool(inputs_need_grad)
+        self._lock = threading.RLock()
+        with bound(model, data_shapes, label_shapes, has_loss=loss is not None) as binding:
+            setup = self._setup(binding, store, grad_req, loss)
+            self._executor: Executor | None = Executor(setup, draw, model.class_names)
+        self._outline = Outline(self._network)
 
+    def _setup(self, binding: Binding, store: DeviceParameters, grad_req: Any, loss: Any) -> Setup:
+        # Layers that are added to a Sequential later are no part of it.
+        self._network = network = copy(self.model)
         outputs = trace_inference(network.trace, binding.input_nodes())
         self.data_names, self.label_names = list(binding.data), list(binding.label_names)
         self.output_names = network.output_names
@@ -68,13 +76,11 @@ class Module(Closable):
         self.aux_names = [name for name, parameter in named.items() if parameter.kind == "state"]
 
         requests = requests_by_name(grad_req, self.param_names, [*self.data_names, *self.label_names])
-        gradients = Gradients(store.device, {named[name]: each for name, each in requests.items() if for_training})
+        wanted = {named[name]: each for name, each in requests.items() if self.for_training}
+        gradients = Gradients(store.device, wanted)
         objective = None if loss is None else make_objective(network, loss, [])
         modes = (self.for_training, self.inputs_need_grad)
-        setup = Setup(network, binding, objective, *modes, store, gradients, CallCounter(network.seed))
-        self._executor: Executor | None = Executor(setup, draw, model.class_names)
-        self._outline = Outline(network)
-        self._lock = threading.RLock()
+        return Setup(network, binding, objective, *modes, store, gradients, CallCounter(network.seed))
 
     @contextmanager
     def _open(self) -> Iterator[Executor]:
@@ -85,13 +91,13 @@ class Module(Closable):
                 raise TrainingError("The model was edited after this Module was bound to it. Make a new Module.")
             yield self._executor
 
-    def forward(self, data: Any, labels: Any = None) -> None:
+    def forward(self, data: Any, labels: Any = None, is_train: bool | None = None) -> None:
         """Compute the outputs. Each of `data` and `labels` is an array, a list in the bound order, or a dict by name.
 
-        In a Module for training, dropout draws new masks and running statistics are updated.
+        With `is_train`, by default `for_training`, dropout draws new masks and running statistics are updated.
         """
         with self._open() as executor:
-            executor.forward(data, labels)
+            executor.forward(data, labels, self.for_training if is_train is None else bool(is_train))
 
     def backward(self, out_grads: Any = None) -> None:
         """Compute the gradients of the last `forward`, from those of its outputs or else from the loss."""
@@ -154,13 +160,22 @@ class Module(Closable):
             executor.initialize()
             return self._network.get_params()
 
-    def set_params(self, params: Mapping[str, ArrayLike], aux_params: Mapping[str, ArrayLike] | None = None) -> None:
+    def set_params(
+        self,
+        params: Mapping[str, ArrayLike],
+        aux_params: Mapping[str, ArrayLike] | None = None,
+        *,
+        allow_missing: bool = True,
+    ) -> None:
         """Set those that are named. Unknown names are logged and passed over. After an error nothing has changed."""
         with self._open():
             if not (isinstance(params, Mapping) and isinstance(aux_params or {}, Mapping)):
                 raise TypeError("Parameters are set from a dict by name, like that of get_params.")
-            given, known = {**params, **(aux_params or {})}, {*self.param_names, *self.aux_names}
-            self._network.set_params({name: each for name, each in given.items() if name in known}, partial=True)
+            bare = bare_names({str(name): each for name, each in {**params, **(aux_params or {})}.items()}, "The dict")
+            # Its names are the user's own, so one that only resembles a parameter's is another parameter.
+            given, known = renamed_for(self._network, bare, by_spelling_only=True), {*self.param_names, *self.aux_names}
+            chosen = {name: each for name, each in given.items() if name in known}
+            self._network.set_params(chosen, partial=allow_missing)
             if unknown := [str(name) for name in given if name not in known]:
                 _log.warning("The Module has no parameters of these names, and left them out: %s", ", ".join(unknown))
 
@@ -174,7 +189,7 @@ class Module(Closable):
         """`set_params` with the arrays of a `.params` file."""
         with self._open():
             try:
-                self.set_params(read_weights(self._network, path))
+                self.set_params(bare_names(read_params(path), path))
             except (ShapeError, DataError) as error:
                 raise FormatError(f"{path}: {error}") from None
 

@@ -44,6 +44,8 @@ class _Writer:
             self._calls.setdefault(call.layer, []).append(call)
 
     def code(self) -> str:
+        if len(set(parameters := self._root.all_parameters())) < len(parameters):
+            raise Unspellable  # Two layers have one parameter.
         self._define(self._root)
         self._freeze()
         speller = self._speller
@@ -194,7 +196,7 @@ class _Writer:
     def _freeze(self) -> None:
         """Models come before their layers, since setting one sets them all."""
         state = dict.fromkeys(self._root.all_layers(), True)
-        for layer in state:
+        for layer in sorted(state, key=lambda each: -len(each.all_layers())):
             if state[layer] != layer.trainable:
                 target = "model" if layer is self._root else f"model[{quoted(self._name(layer))}]"
                 self._lines.append(f"{target}.trainable = {layer.trainable}")

@@ -43,6 +43,8 @@ def differing_axes(shapes: Sequence[Shape]) -> list[int]:
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
     """NumPy's rule. A known size wins over an unknown one."""
+    if len(distinct := set(shapes) - {()}) < 2:
+        return next(iter(distinct), ())
     rank = max(map(len, shapes))
     result = []
     for axis, sizes in enumerate(zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)):

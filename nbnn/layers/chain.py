@@ -82,10 +82,9 @@ class Chain(Network):
         for layer in layers:
             if (name := layer.given_name) and self._given_names.get(name, named.setdefault(name, layer)) is not layer:
                 raise ValueError(f'Two layers are named "{name}". Give each its own name.')
-        if named:
-            self._given_names = self._given_names | named  # A new dict, so that an error can restore the old.
         for layer in layers:
             if not (self.trainable or layer in self._added):  # One added earlier may have been thawed since.
                 layer.trainable = False
             for each in layer.all_layers():
                 each.named_by(self)
+        self._given_names |= named  # Last and in place: nothing can fail after it, and a copy each time is quadratic.

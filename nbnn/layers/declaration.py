@@ -1,9 +1,10 @@
 """Turns the typed fields of a layer class into its constructor."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import MISSING, Field, dataclass, fields
-from functools import wraps
+from functools import lru_cache, wraps
+from types import MethodType
 from typing import Any, dataclass_transform
 
 from nbnn.layers.rollback import is_connecting
@@ -46,7 +47,7 @@ class LayerType(type):
         layer = cls.__new__(cls)
         common = _take_common(layer, settings)
         # A written constructor gets those that it asks for, or its defaults would replace them.
-        asked = inspect.signature(cls.__init__).parameters if common else {}
+        asked = parameters_of(layer.__init__) if common else {}
         layer.__init__(*args, **settings, **{key: value for key, value in common.items() if key in asked})
         return layer
 
@@ -67,6 +68,16 @@ def _set_unless_connected(layer: Any, name: str, value: Any) -> None:
             f"Use configure({name}=...), which passes the new shapes on and keeps the weights that fit."
         )
     object.__setattr__(layer, name, value)
+
+
+def parameters_of(method: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Those after `self`. They are remembered, since reading a signature costs as much as tracing a small layer."""
+    return _after_self(method.__func__) if inspect.ismethod(method) else inspect.signature(method).parameters
+
+
+@lru_cache(maxsize=256)
+def _after_self(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(MethodType(function, object)).parameters
 
 
 def refuse_tensors(receiver: str, *settings: Any) -> None:

@@ -56,6 +56,11 @@ def configure(asked: Changes) -> Edit:
     """Change the settings of one layer, or of several at once."""
     changes = {layer: _differing(layer, settings) for layer, settings in asked.items()}
     changes = {layer: settings for layer, settings in changes.items() if settings}
+    if unsized := [layer for layer in changes if layer.awaited.keys() & layer.own_parameters.keys()]:
+        raise ShapeError(
+            f'No shape has reached "{unsized[0].name}", so nothing tells whether its weights would still fit.\n'
+            "Load the model with input_shapes first."
+        )
     flags = {layer: settings["trainable"] for layer, settings in asked.items() if "trainable" in settings}
     if wrong := [flag for flag in flags.values() if flag not in (True, False)]:
         raise TypeError(f"trainable must be True or False, but got {wrong[0]!r}.")

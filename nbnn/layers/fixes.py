@@ -147,13 +147,16 @@ def _earlier_changes(layer: Layer, inputs: Sequence[Tensor], shapes: Sequence[Pu
         sources = [each for x, own in zip(inputs, widths, strict=True) if own != width for each in _width_sources(x)]
         if width and sources:
             yield {source: {name: width} for source, name in sources}
-    shrinking = [
-        [each for each in _layers_before(x) if current_settings(each).get("padding") == "valid"] for x in inputs
-    ]
+    shrinking = [[each for each in _layers_before(x) if _shrinks(each)] for x in inputs]
     singly = ([each] for each in dict.fromkeys(each for found in shrinking for each in found))
     convolutions = [each for found in shrinking for each in found if each.family == "convolution"]
     for group in (*singly, *([convolutions] if len(set(convolutions)) > 1 else [])):
         yield {each: {"padding": "same"} for each in group}
+
+
+def _shrinks(layer: Layer) -> bool:
+    settings = current_settings(layer)
+    return bool(settings.get("padding") == "valid" and settings.get("kernel_size") != (1, 1))
 
 
 def _width(x: Tensor, shape: PublicShape) -> int | None:

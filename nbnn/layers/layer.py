@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import re
 import weakref
@@ -20,12 +19,12 @@ from nbnn.graph.node import FLOAT, Node, graph_dtype, made_by, variable
 from nbnn.graph.shapes import BATCH, unknown
 from nbnn.layers import layouts
 from nbnn.layers.arguments import is_integer, one_of, positive_integer
-from nbnn.layers.declaration import LayerType
+from nbnn.layers.declaration import LayerType, parameters_of
 from nbnn.layers.owning import ParameterOwner
 from nbnn.layers.parameter import Parameter, settle
 from nbnn.layers.rollback import undone_on_error
 from nbnn.layers.tensor import SHAPELESS, Call, Layout, Tensor
-from nbnn.layers.tracing import Trace, tracing
+from nbnn.layers.tracing import Trace, TrainingTrial, tracing
 from nbnn.layers.wiring import Wiring
 
 if TYPE_CHECKING:
@@ -233,20 +232,25 @@ class Layer(ParameterOwner, Displayable, metaclass=LayerType):
             self._arriving = inputs[0].layout
         self.connect(inputs)
         # Training too, so that its parameters and its errors appear now. The layers of a model have been through that.
-        for training in (False,) if self.wiring else (True, False):
-            with tracing(Trace(training)):
-                nodes = self.trace([x.node for x in inputs])
-        return nodes
+        arriving = [x.node for x in inputs]
+        if not self.wiring:
+            with tracing(trial := TrainingTrial()):
+                nodes = self.trace(arriving)
+            if not trial.mode_mattered:
+                return nodes
+        with tracing(Trace()):
+            return self.trace(arriving)
 
     def _check_build(self, count: int) -> None:
         if self.is_input:
             raise TypeError("An InputLayer takes no tensor. Its `output` is the tensor to start from.")
-        if not hasattr(self, "build") or "input_shape" in inspect.signature(self.build).parameters:
+        taken = parameters_of(self.build) if hasattr(self, "build") else None
+        if taken is None or "input_shape" in taken:
             raise TypeError(
                 f"{type(self).__name__} needs a method build(self, x) that makes its parameters with self.param "
                 "and returns its output. It takes the place of Keras's build and call."
             )
-        parameters = inspect.signature(self.build).parameters.values()
+        parameters = taken.values()
         named = [each for each in parameters if each.kind < each.VAR_POSITIONAL]
         if count < (least := sum(each.default is each.empty for each in named)):
             raise ShapeError(f"takes {least} inputs, but got {count}.\nCall it on a list of tensors.")

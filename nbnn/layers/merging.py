@@ -5,7 +5,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import reduce, wraps
 from typing import Any
 
 from nbnn.errors import ShapeError
@@ -50,6 +50,18 @@ class _TrialOver(Exception):
     pass
 
 
+def _with_inputs_as_branches(init: Callable[..., None]) -> Callable[..., None]:
+    """`Input` gives a tensor, which among the branches stands for its layer, as it does in a Sequential."""
+
+    @wraps(init)
+    def unwrapping(merge: Layer, layers: Any = None, *args: Any, **settings: Any) -> None:
+        if isinstance(layers, list | tuple):
+            layers = [x.layer if isinstance(x, Tensor) and x.layer.is_input else x for x in layers]
+        init(merge, layers, *args, **settings)
+
+    return unwrapping
+
+
 class Merge(Layer):
     """Joins two or more tensors. Shapes never broadcast.
 
@@ -67,6 +79,7 @@ class Merge(Layer):
     family = "merge"
 
     # Written out, because here `input_shape` and `name` may also be given by position.
+    @_with_inputs_as_branches
     @with_checked_arguments
     def __init__(
         self,
@@ -95,8 +108,9 @@ class Merge(Layer):
             self.layers = list(self.layers)
             if len(self.layers) < 2:
                 raise ShapeError(f"Merge needs at least two layers, but got {len(self.layers)}.")
-        if self._declared_shapes() and self.layers and (inputs := self.declared_inputs()):
-            # A trial connection checks input_shape now. The error that ends it leaves the branches as they were.
+        self._declared_shapes()
+        if self.layers and (inputs := self.declared_inputs()):
+            # A trial connection runs every check now. The error that ends it leaves the branches as they were.
             with suppress(_TrialOver), undone_on_error(self):
                 self(inputs)
                 raise _TrialOver

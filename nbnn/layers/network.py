@@ -121,7 +121,7 @@ class Network(Layer):
 
     def __getitem__(self, name: str) -> Layer:
         """The layer with this name, in nested models too."""
-        by_name = {each: layer for layer, each in self.wiring.names.items()}
+        by_name = self.wiring.by_name
         if name not in by_name:
             raise KeyError(f"There is no layer named {name!r}. The layers are: {', '.join(by_name)}.")
         return by_name[name]

@@ -15,6 +15,13 @@ from nbnn.layers.tensor import Layout
 from nbnn.layers.tracing import current_trace
 
 
+def initializer_for(name: str) -> Initializer:
+    """MXNet's custom: the end of a name says how its parameter starts."""
+    if name.endswith(("gamma", "_var")):
+        return initializers.get("ones")
+    return initializers.get("zeros" if name.endswith(("bias", "beta", "_mean")) else "glorot_uniform")
+
+
 def form_of(parameter: Parameter) -> object:
     """Equal for parameters that can stand in for each other."""
     features = parameter.features and (parameter.features[0], parameter.features[1].tolist())
@@ -101,7 +108,7 @@ class ParameterOwner:
             if role in self.own_parameters:
                 raise ValueError(f'The parameter "{role}" exists already. Call stored_as before connecting the layer.')
             shape, kind, name = note.pop("shape", None), note.pop("kind", "learned"), note.pop("name", None)
-            self.awaited[role] = Parameter((), initializers.get("zeros"), kind, (), given_name=name, **note)
+            self.awaited[role] = Parameter((), initializer_for(name or role), kind, (), given_name=name, **note)
             if shape is not None:
                 self.size_awaited(role, tuple(shape))
         return self

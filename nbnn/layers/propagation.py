@@ -158,7 +158,7 @@ class Propagation:
         layer = call.layer
         present, spares = self.layers_before[layer]["own_parameters"], self._spares.get(layer, {})
         layer.own_parameters = {}
-        if call.inputs:
+        if call.inputs and call.inputs[0] in self.tensors_before:
             layer._arriving = call.inputs[0].layout
         results = layer.infer(call)
         made = self.made[layer] = dict(layer.own_parameters)

@@ -1,12 +1,12 @@
 """A layer's settings: which can be changed, to what, and how an inspector should ask for them."""
 
-import inspect
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any, Literal, NamedTuple, get_args, get_origin
+from typing import Any, Literal, NamedTuple, cast, get_args, get_origin
 
 from nbnn.layers.activation import ACTIVATIONS
 from nbnn.layers.arguments import is_integer
+from nbnn.layers.declaration import parameters_of
 from nbnn.layers.layer import Layer
 from nbnn.layers.merging import MODES, Merge
 from nbnn.layers.mxnet.entry import PARAMETER_ROLES
@@ -25,7 +25,7 @@ def current_settings(layer: Layer) -> dict[str, Any]:
     """All that `configure` takes but `trainable`. An MXNet operator's settings are its attributes."""
     if isinstance(layer, Operator):
         return vars(layer.entry.with_defaults(layer.attributes)) if layer.entry else {}
-    taken = inspect.signature(type(layer).__init__).parameters
+    taken = parameters_of(cast(Any, layer).__init__)
     settings = {name: value for name, value in _declared(layer).items() if name in taken}
     # A Merge's branches are wiring.
     return {name: value for name, value in settings.items() if not (isinstance(layer, Merge) and name == "layers")}

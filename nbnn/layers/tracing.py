@@ -1,18 +1,29 @@
 """The circumstances under which layers are turned into primitives."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from nbnn.graph.node import INT, Node, full
 from nbnn.graph.random import fold_in
+from nbnn.graph.shapes import Shape
 from nbnn.layers.parameter import Parameter
 from nbnn.layers.tensor import Call
 
 STRUCTURE = threading.RLock()
 """Held while an edit is made or tried out, and by whoever traces layers in the background."""
+
+
+class ClassLabels(NamedTuple):
+    """What a loss head takes for class numbers, unless it has the shape of the head's `scores`."""
+
+    label: Callable[[], Node]
+    scores: Shape
+    classes: int
+    ignored: int | None
 
 
 @dataclass
@@ -24,6 +35,7 @@ class Trace:
     """The new values that layers have given their state."""
     labels: Mapping[str, Node] | None = None
     """When given, MXNet's loss heads send back their built-in gradients. Otherwise they are plain activations."""
+    class_labels: list[ClassLabels] = field(default_factory=list)
     shared: dict[Node, Parameter] = field(default_factory=dict)
     """The parameter behind each node that a `Weight` layer has given, for the layers that update it."""
     batch_share: float = 1.0
@@ -35,6 +47,21 @@ class Trace:
     def next_key(self) -> Node:
         self._draws += 1
         return fold_in(self.key, self._draws)
+
+
+class TrainingTrial(Trace):
+    """Notes whether anything asked for the mode. If nothing did, inference has the same graph."""
+
+    mode_mattered = False
+
+    @property
+    def training(self) -> bool:
+        self.mode_mattered = True
+        return True
+
+    @training.setter
+    def training(self, _: bool) -> None:
+        """It is always for training."""
 
 
 _current: ContextVar[Trace] = ContextVar("trace")

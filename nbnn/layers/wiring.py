@@ -65,6 +65,10 @@ class Wiring:
             names[layer] = name
         return names
 
+    @cached_property
+    def by_name(self) -> dict[str, Layer]:
+        return {name: layer for layer, name in self.names.items()}
+
     def name_of(self, tensor: Tensor) -> str:
         return self.names.get(tensor.layer) or tensor.name
 

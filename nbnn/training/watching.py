@@ -57,7 +57,7 @@ class Watch:
         return stop
 
     def _sample_if_due(self, job: Job) -> None:
-        has_news = job.step > (self.latest.step if self.latest else 0)
+        has_news = job.step not in (0, self.latest and self.latest.step)
         # On the run's own thread the sample delays the next tape by just the time that is measured.
         if has_news and SCHEDULER.inside is job and job.state == "running" and time.monotonic() >= self._pacer.due:
             self._pacer.due = math.inf  # It stays so after an error, which is then logged only once.
@@ -80,8 +80,8 @@ class Watch:
         return health
 
     def _compile(self, job: Job) -> Probe:
-        with STRUCTURE:
-            probe = Probe(self._objective, self._optimizer, self._batch, self._trained)
         with job.compiler_lock:
+            with STRUCTURE:
+                probe = Probe(self._objective, self._optimizer, self._batch, self._trained)
             probe.open(choose(job._device_name).device, list(job.used))
         return probe

@@ -15,6 +15,7 @@ from nbnn.layers.mxnet.constants import BATCH_ROLE
 from nbnn.layers.mxnet.entry import LABEL_ROLE, PARAMETER_ROLES
 from nbnn.layers.mxnet.layer import TRANSPOSITIONS, Operator
 from nbnn.layers.mxnet.windows import is_channels_last
+from nbnn.layers.owning import initializer_for
 from nbnn.layers.parameter import Parameter
 from nbnn.layers.reshaping import Flatten
 from nbnn.layers.tensor import Tensor
@@ -103,7 +104,7 @@ class Wirer:
 
     def _expect(self, layer: Layer, role: str, variable: SymbolNode) -> None:
         lr_mult, wd_mult = (variable.note(name, NotNegative) for name in ("lr_mult", "wd_mult"))
-        stand_in = Parameter((), weight.initializer_for(variable.name), self._variables.parameters[variable], ())
+        stand_in = Parameter((), initializer_for(variable.name), self._variables.parameters[variable], ())
         stand_in.given_name, stand_in.lr_mult, stand_in.wd_mult = (
             variable.name,
             1.0 if lr_mult is None else lr_mult,

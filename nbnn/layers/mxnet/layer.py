@@ -13,8 +13,9 @@ from nbnn.layers.initializers import Initializer
 from nbnn.layers.layer import Layer
 from nbnn.layers.mxnet.entry import LABEL_ROLE, PARAMETER_ROLES, Entry
 from nbnn.layers.mxnet.table import ALIASES, OPERATORS
-from nbnn.layers.mxnet.weight import Weight, initializer_for
+from nbnn.layers.mxnet.weight import Weight
 from nbnn.layers.mxnet.windows import is_channels_last
+from nbnn.layers.owning import initializer_for
 from nbnn.layers.tensor import SHAPELESS, Call, Layout, Tensor
 from nbnn.layers.tracing import Trace, current_trace, tracing
 

@@ -4,22 +4,14 @@ from collections.abc import Sequence
 
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import Shape
-from nbnn.layers import initializers
 from nbnn.layers.arguments import one_of
-from nbnn.layers.initializers import Initializer
 from nbnn.layers.layer import Layer
+from nbnn.layers.owning import initializer_for
 from nbnn.layers.parameter import Kind
 from nbnn.layers.tensor import Layout, Tensor
 from nbnn.layers.tracing import current_trace
 
 ROLE = "value"
-
-
-def initializer_for(name: str) -> Initializer:
-    """MXNet's custom: the end of a name says how its parameter starts."""
-    if name.endswith(("gamma", "_var")):
-        return initializers.get("ones")
-    return initializers.get("zeros" if name.endswith(("bias", "beta", "_mean")) else "glorot_uniform")
 
 
 class Weight(Layer):
