@@ -10,12 +10,11 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from nbnn.api.model import Model
-from nbnn.api.weights import save_weights
+from nbnn.api.weights import read_weights, save_weights
 from nbnn.backends import selection
 from nbnn.errors import DataError, FormatError, ShapeError, TrainingError
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.mxnet.checkpoint import bare_names, renamed_for
-from nbnn.formats.params import read_params
 from nbnn.graph.node import Array
 from nbnn.graph.shapes import PublicShape, public
 from nbnn.layers import initializers
@@ -189,7 +188,7 @@ class Module(Closable):
         """`set_params` with the arrays of a `.params` file."""
         with self._open():
             try:
-                self.set_params(bare_names(read_params(path), path))
+                self.set_params(read_weights(path))
             except (ShapeError, DataError) as error:
                 raise FormatError(f"{path}: {error}") from None
 

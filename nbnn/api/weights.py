@@ -2,11 +2,11 @@
 
 import weakref
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nbnn.errors import DataError, FormatError, ShapeError, TrainingError
+from nbnn.formats.atomic import FilePath
 from nbnn.formats.mxnet.checkpoint import PREFIXES, bare_names, renamed_for, renames_for
 from nbnn.formats.params import write_params
 from nbnn.formats.weight_files import read_arrays, read_shapes, write_safetensors
@@ -15,8 +15,6 @@ from nbnn.graph.shapes import Shape
 from nbnn.layers.matching import listed, shape_fits
 from nbnn.layers.network import Network
 from nbnn.layers.parameter import Parameter, settle
-
-FilePath = str | PathLike[str]
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,9 +76,8 @@ def save_weights(network: Network, path: FilePath) -> None:
     write_params(path, stored)
 
 
-def read_weights(network: Network, path: FilePath) -> dict[str, Any]:
-    """The arrays of a file, under the network's names wherever those can be told."""
-    return renamed_for(network, bare_names(read_arrays(path), path))
+def read_weights(path: FilePath) -> dict[str, Any]:
+    return bare_names(read_arrays(path), path)
 
 
 def preview_weights(network: Network, path: FilePath) -> Preview:
@@ -99,7 +96,7 @@ def preview_weights(network: Network, path: FilePath) -> Preview:
 
 
 def load_weights(network: Network, path: FilePath, partial: bool) -> None:
-    arrays = read_weights(network, path)
+    arrays = renamed_for(network, read_weights(path))
     settle(network.all_parameters(), write=True)
     before = {parameter: parameter.value for parameter in network.all_parameters()}
     try:

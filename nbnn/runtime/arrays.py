@@ -9,20 +9,7 @@ from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import BOOL, BYTE, FLOAT, Array, DType, Node, variable
 from nbnn.graph.shapes import BATCH, Shape, is_known, may_equal, public
 from nbnn.runtime.exchange import is_on_gpu
-
-
-def one_for_each(given: Any, names: Sequence[str], what: str) -> list[Any]:
-    """A list or a dict by name, in the order of `names`. With one name, anything else stands for itself."""
-    if isinstance(given, Mapping):
-        if set(given) != set(names):
-            raise DataError(f"The model needs {what} for {list(names)}, but got them for {list(given)}.")
-        return [given[name] for name in names]
-    if len(names) == 1:
-        return [given]
-    if not (isinstance(given, list | tuple) and len(given) == len(names)):
-        arrived = f"a list of {len(given)}" if isinstance(given, list | tuple) else f"one {type(given).__name__}"
-        raise DataError(f"The model needs {what} for {list(names)}, as a list or a dict by name, but got {arrived}.")
-    return list(given)
+from nbnn.runtime.naming import one_for_each
 
 
 def as_rows(given: Any, rank: int, label: str) -> Array:
@@ -104,10 +91,11 @@ def check_row_counts(arrays: Sequence[Array], labels: Sequence[str]) -> None:
             raise DataError(f"There are {len(arrays[0])} rows in {labels[0]}, but {len(array)} in {label}.")
 
 
-def input_arrays(given: Any, inputs: Mapping[str, Node], source: str = "") -> list[Array]:
-    """One checked array for each input. They may share memory with what was given."""
+def input_arrays(given: Any, inputs: Mapping[str, Node], source: str = "", labels: Sequence[str] = ()) -> list[Array]:
+    """One checked array for each input. They may share memory with what was given. `labels` are dropped."""
+    found = one_for_each(given, list(inputs), "input", dropped=labels)
     arrays, with_rows = [], {}
-    for each, (name, node) in zip(one_for_each(given, list(inputs), "inputs"), inputs.items(), strict=True):
+    for each, (name, node) in zip(found, inputs.items(), strict=True):
         label = f'the {source}input "{name}"'
         arrays.append(checked_array(each, node, label))
         if node.shape[0] == BATCH:

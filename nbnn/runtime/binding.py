@@ -1,15 +1,48 @@
 """The names and shapes that a Module is bound to, and the checks of arrays against them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.shapes import BATCH, PublicShape, Shape, is_known, may_equal, public, unknown
 from nbnn.layers.arguments import is_integer
+from nbnn.layers.layer import Input
 from nbnn.layers.network import Network
+from nbnn.layers.rollback import undone_on_error
 from nbnn.runtime.arrays import as_rows, check_row_counts, checked_array, fitted_shape
-from nbnn.runtime.naming import arrays_by_name, by_name, is_named, needed_inputs, placeholder, require
+from nbnn.runtime.late_shapes import shaped_by_call
+from nbnn.runtime.naming import (
+    Aliases,
+    arrays_by_name,
+    by_name,
+    input_aliases,
+    is_named,
+    needed_inputs,
+    placeholder,
+    require,
+    target_aliases,
+)
+
+
+@contextmanager
+def bound(network: Network, data_shapes: Any, label_shapes: Any, has_loss: bool) -> Iterator["Binding"]:
+    """Also gives the network the shapes that it lacks. After an error in the block it is as it was."""
+    entries = _entries(data_shapes)
+    with undone_on_error(network):
+        if not network.inputs and len(entries) == 1:
+            (shape,) = _shapes_by_name(entries, ["data"], "input").values()
+            network.connect([Input(shape[1:])])
+        known = [*network.input_names, *network.label_names]
+        data = _shapes_by_name(entries, known, "input", input_aliases(network))
+        if not data:
+            raise DataError(f"data_shapes is empty. It needs the shape, with the batch, of each of {known}.")
+        others = [name for name in known if name not in data]
+        offered = _label_names(network, label_shapes, others) if has_loss else others
+        labels = _shapes_by_name(label_shapes, offered, "label")
+        with shaped_by_call(network, data | labels):
+            yield Binding(network, data, labels, has_loss)
 
 
 class Binding:
@@ -18,16 +51,11 @@ class Binding:
     With `has_loss`, the other labels are the loss's targets, one for each output.
     """
 
-    def __init__(self, network: Network, data_shapes: Any, label_shapes: Any, has_loss: bool) -> None:
-        known = [*network.input_names, *network.label_names]
-        data = _shapes_by_name(data_shapes, known, "input")
-        if not data:
-            raise DataError(f"data_shapes is empty. It needs the shape, with the batch, of each of {known}.")
-        others = [name for name in known if name not in data]
-        offered = _label_names(network, label_shapes, others) if has_loss else others
-        labels = _shapes_by_name(label_shapes, offered, "label")
-        network.require_runnable({name: shape for name, shape in (data | labels).items() if name in known})
-
+    def __init__(
+        self, network: Network, data: dict[str, PublicShape], labels: dict[str, PublicShape], has_loss: bool
+    ) -> None:
+        others = [name for name in (*network.input_names, *network.label_names) if name not in data]
+        self._aliases = {**input_aliases(network), **(target_aliases(network) if has_loss else {})}
         self.inputs = network.input_nodes
         self._needed = needed_inputs(network)
         require(data | labels, self._needed, "shape of the input")
@@ -59,8 +87,9 @@ class Binding:
 
     def arrays(self, data: Any, labels: Any) -> tuple[dict[str, Array], dict[str, Any]]:
         """Checked arrays for the graph, and the targets, which are left for their loss to check."""
-        found = arrays_by_name(data, [*self.data, *self.label_names], "input", len(self.data))
-        for name, array in arrays_by_name(labels, self.label_names, "label", len(self.label_names)).items():
+        found = arrays_by_name(data, [*self.data, *self.label_names], "input", len(self.data), self._aliases)
+        given = arrays_by_name(labels, self.label_names, "label", len(self.label_names), self._aliases)
+        for name, array in given.items():
             if found.setdefault(name, array) is not array:
                 raise DataError(f"The label {name!r} was given twice.")
         require(found, self._needed, "input")
@@ -81,8 +110,10 @@ class Binding:
         return arrays, targets
 
 
-def _shapes_by_name(given: Any, names: Sequence[str], what: str) -> dict[str, PublicShape]:
-    shapes = by_name(_entries(given), names, what)
+def _shapes_by_name(
+    given: Any, names: Sequence[str], what: str, aliases: Aliases | None = None
+) -> dict[str, PublicShape]:
+    shapes = by_name(_entries(given), names, what, aliases or {})
     for name, shape in shapes.items():
         if not (_is_shape(shape) and all(size is None or size > 0 for size in shape)):
             raise ShapeError(f'The shape of "{name}" must be positive sizes or None, batch first, but got {shape!r}.')
@@ -116,4 +147,6 @@ def _targets(network: Network, labels: Sequence[str], has_loss: bool) -> list[st
         return []
     if len(labels) != len(outputs):
         raise DataError(f"The loss needs one label for each of the outputs {outputs}, but got {list(labels)}.")
-    return outputs if set(labels) == set(outputs) else list(labels)
+    aliases = target_aliases(network)
+    by_output = {name if name in outputs else aliases.get(name): name for name in labels}
+    return [by_output[name] for name in outputs] if by_output.keys() == set(outputs) else list(labels)

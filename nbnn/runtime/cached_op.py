@@ -9,14 +9,16 @@ from nbnn.backends import selection
 from nbnn.errors import DataError
 from nbnn.graph.node import Array
 from nbnn.layers.arguments import is_integer
+from nbnn.layers.completion import is_outgrown, takes_shapes_from_calls
 from nbnn.layers.layer import one_or_list
 from nbnn.layers.network import Network
 from nbnn.runtime.arrays import input_arrays
 from nbnn.runtime.closing import Closable
 from nbnn.runtime.exchange import is_on_gpu
-from nbnn.runtime.inference import MOST_SIGNATURES, Inference
+from nbnn.runtime.inference import MOST_SIGNATURES, Inference, refuse_time_major
+from nbnn.runtime.late_shapes import shaped_by_call
 from nbnn.runtime.locks import new_lock
-from nbnn.runtime.naming import Entries, arrays_by_name, needed_inputs, placeholder, require
+from nbnn.runtime.naming import Entries, arrays_by_name, input_aliases, needed_inputs, placeholder, require
 from nbnn.runtime.parameter_store import ParameterStore
 
 
@@ -25,12 +27,12 @@ class _Inputs:
 
     def __init__(self, network: Network) -> None:
         self.wiring, self._nodes, self._needed = network.wiring, network.input_nodes, needed_inputs(network)
-        self._names = [*self._nodes, *network.label_names]
+        self._names, self._aliases = [*self._nodes, *network.label_names], input_aliases(network)
         self.engines: dict[tuple[ParameterStore, str], Inference] = {}
 
     def named(self, data: Any) -> dict[str, Any]:
         """Labels are accepted and dropped: only gradients depend on them."""
-        found = arrays_by_name(data, self._names, "input", len(self._needed))
+        found = arrays_by_name(data, self._names, "input", len(self._needed), self._aliases)
         require(found, self._needed, "input")
         return {name: found[name] for name in self._needed}
 
@@ -49,11 +51,13 @@ class _Caller(Closable):
         model: Network,
         store: ParameterStore | None = None,
         *,
+        parameter_store: ParameterStore | None = None,
         device: str | None = None,
         cache_size: int = MOST_SIGNATURES,
     ) -> None:
         if not isinstance(model, Network):
             raise TypeError(f"{type(self).__name__} takes a model, but got {type(model).__name__}.")
+        store = parameter_store if store is None else store
         if not (store is None or isinstance(store, ParameterStore)):
             raise TypeError(f"store must be a ParameterStore, but got {store!r}.")
         if not is_integer(cache_size) or cache_size < 1:
@@ -93,12 +97,19 @@ class _Caller(Closable):
             kinds = set(map(is_on_gpu, found.values()))
             if len(kinds) > 1:
                 raise DataError("The inputs mix NumPy and CuPy arrays. Put them all on one device.")
-            if not self._present_inputs().engines:
-                self._model.require_runnable({name: np.shape(array) for name, array in found.items()})
-                # A graph that was loaded without shapes has them only now.
+            shapes = (
+                {name: np.shape(each) for name, each in found.items()}
+                if takes_shapes_from_calls(self._model.wiring)
+                else {}
+            )
+            if not self._present_inputs().engines or is_outgrown(self._model.wiring, shapes):
                 self._inputs = None
+                with shaped_by_call(self._model, shapes):
+                    if shapes:
+                        _Inputs(self._model).arrays(found)
             inputs, store, device = self._present_inputs(), store or self._store, self._device_for(True in kinds)
             assert store is not None
+            store.require_open()
             if (store, device) not in inputs.engines:
                 # Only the latest store's programs are kept, or a new store for each call would fill the memory.
                 inputs.engines = {key: each for key, each in inputs.engines.items() if key[0] is store}
@@ -140,10 +151,12 @@ class CachedOp(_Caller):
 class Predictor(_Caller):
     """Predicts for any number of rows through a few compiled batch sizes. It takes what `CachedOp` takes."""
 
-    def predict(self, *inputs: Any, **named: Any) -> Any:
+    def predict(self, *inputs: Any, batch_size: int | None = None, **named: Any) -> Any:
         """The output, or a list if there are several."""
+        if not (batch_size is None or (is_integer(batch_size) and batch_size > 0)):
+            raise ValueError(f"batch_size must be an integer, 1 or more, but got {batch_size!r}.")
         engine, arrays = self._prepare(_gathered(inputs, named))
-        return one_or_list(engine.run(self._model.trace, arrays))
+        return one_or_list(engine.run(self._model.trace, arrays, batch_size))
 
     __call__ = predict
 
@@ -156,6 +169,7 @@ class Predictor(_Caller):
             if len(shapes := {np.shape(each[name]) for each in named}) > 1:
                 raise DataError(f'The examples need one shape for the input "{name}", but have {sorted(shapes)}.')
         engine, arrays = self._prepare({name: np.stack([each[name] for each in named]) for name in named[0]})
+        refuse_time_major(self._model, "batch_predict", "Use predict, with arrays of (time, batch, ...).")
         outputs = engine.run(self._model.trace, arrays)
         if any(y.shape[:1] != (len(named),) for y in outputs):
             raise DataError("An output of this model has no row for each example. Use predict.")

@@ -10,6 +10,7 @@ from nbnn.graph.node import Array, variable
 from nbnn.graph.shapes import BATCH
 from nbnn.layers.network import Network
 from nbnn.layers.parameter import settle
+from nbnn.layers.sequences import is_time_major
 from nbnn.layers.tracing import Trace, tracing
 from nbnn.runtime.arrays import batch_variables, without_free_rows
 from nbnn.runtime.cache import BoundedCache
@@ -24,6 +25,13 @@ MOST_SIGNATURES = 16
 def row_use_of(function: Function, arrays: Sequence[Array]) -> RowUse:
     inputs = batch_variables(arrays, BATCH)
     return row_use(inputs, trace_inference(function, inputs))
+
+
+def refuse_time_major(network: Network, action: str, remedy: str) -> None:
+    """For whatever cuts, joins or shuffles arrays along their first axis."""
+    if is_time_major(network.wiring.calls):
+        problem = f'{action} needs the batch on the first axis, but "{network.name}" takes that axis for time.'
+        raise ShapeError(f"{problem}\n{remedy}", axis=0)
 
 
 class Inference:
@@ -47,6 +55,8 @@ class Inference:
     def run(self, function: Function, arrays: Sequence[Array], batch_size: int | None = None) -> list[Array]:
         """The same results, in batches where that changes nothing. The network's inputs come first in `arrays`."""
         rows = len(arrays[0])
+        if batch_size is not None and batch_size < rows:
+            refuse_time_major(self._network, "batch_size", "Leave it out, or cut the arrays along their second axis.")
         if not self._has_rows or any(len(array) != rows for array in arrays) or rows == (batch_size or 1):
             return self.call(function, arrays)
         if not rows:

@@ -1,12 +1,18 @@
 """Matches arrays that are given by name or by position with the names that a network expects."""
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 from nbnn.errors import DataError
 from nbnn.graph.node import Node, variable
 from nbnn.graph.shapes import BATCH, is_known
 from nbnn.layers.network import Network
+
+Aliases = Mapping[str, str]
+"""The name that each other name stands for."""
+
+_NO_ALIASES: Aliases = MappingProxyType({})
 
 
 class Entries(list[Any]):
@@ -22,17 +28,19 @@ def is_named(entry: Any) -> bool:
     )
 
 
-def by_name(given: Any, names: Sequence[str], what: str) -> dict[str, Any]:
+def by_name(given: Any, names: Sequence[str], what: str, aliases: Aliases = _NO_ALIASES) -> dict[str, Any]:
     """From a dict, or a list of values and (name, value) pairs. Names may be left out, but not unknown."""
     entries = list(given.items()) if isinstance(given, Mapping) else list(given)
     found: dict[str, Any] = {}
     for place, entry in enumerate(entries):
         if isinstance(given, Mapping) or is_named(entry):
             name, value = entry[:2]
+            name = name if name in names else aliases.get(name, name)
         elif place < len(names):
             name, value = names[place], entry
         else:
-            raise DataError(f"Got {len(entries)} {what}s, but the expected ones are {list(names)}.")
+            plural = f"{what}es" if what.endswith("s") else f"{what}s"
+            raise DataError(f"Got {len(entries)} {plural}, but the expected ones are {list(names)}.")
         if name not in names:
             raise DataError(f"Unknown {what} name {name!r}. The expected ones are {list(names)}.")
         if name in found:
@@ -41,15 +49,43 @@ def by_name(given: Any, names: Sequence[str], what: str) -> dict[str, Any]:
     return found
 
 
-def arrays_by_name(given: Any, names: Sequence[str], what: str, needed: int) -> dict[str, Any]:
+def arrays_by_name(
+    given: Any, names: Sequence[str], what: str, needed: int, aliases: Aliases = _NO_ALIASES
+) -> dict[str, Any]:
     """Also from one array. Where at most one is `needed`, nested lists of numbers count as that array."""
     if given is None:
         return {}
     if isinstance(given, list | tuple) and needed <= 1 and not isinstance(given, Entries):
         arrays = [each[1] if is_named(each) else each for each in given]
         given = given if all(each is None or getattr(each, "ndim", 0) for each in arrays) else [given]
-    found = by_name(given if isinstance(given, Mapping | list | tuple) else [given], names, what)
+    found = by_name(given if isinstance(given, Mapping | list | tuple) else [given], names, what, aliases)
     return {name: value for name, value in found.items() if value is not None}
+
+
+def one_for_each(
+    given: Any, names: Sequence[str], what: str, aliases: Aliases = _NO_ALIASES, dropped: Sequence[str] = ()
+) -> list[Any]:
+    """A value for every name, in their order. With one name, anything but a dict stands for itself."""
+    if len(names) == 1 and not isinstance(given, Mapping):
+        return [given]
+    found = by_name(given if isinstance(given, Mapping | list | tuple) else [given], [*names, *dropped], what, aliases)
+    require(found, names, what)
+    return [found[name] for name in names]
+
+
+def input_aliases(network: Network) -> Aliases:
+    """MXNet calls the one input of a model "data"."""
+    is_unnamed = len(network.inputs) == 1 and network.inputs[0].layer.given_name is None
+    return {"data": network.input_names[0]} if is_unnamed else {}
+
+
+def target_aliases(network: Network) -> Aliases:
+    """The label of a loss head stands for the head's output, unless several outputs have it."""
+    outputs: dict[str, list[str]] = {}
+    for name, y in zip(network.output_names, network.outputs, strict=True):
+        for label in y.layer.label_names:
+            outputs.setdefault(label, []).append(name)
+    return {label: names[0] for label, names in outputs.items() if len(names) == 1}
 
 
 def needed_inputs(network: Network) -> list[str]:

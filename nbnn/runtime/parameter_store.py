@@ -7,20 +7,35 @@ from nbnn.backends.device import Device
 from nbnn.layers.network import Network
 from nbnn.layers.parameter import settle
 from nbnn.runtime import exchange
+from nbnn.runtime.closing import Closable
 from nbnn.runtime.store import DeviceParameters
 
 
-class ParameterStore:
+class ParameterStore(Closable):
     """Keeps one copy of each parameter on each device, and renews it when the model's value has changed.
 
     CachedOps and Predictors that are given the same store share those copies, whatever their models.
     """
 
     def __init__(self, model: Network | None = None) -> None:
-        self._model = model
+        if not (model is None or isinstance(model, Network)):
+            raise TypeError(
+                f"ParameterStore takes a model, but got {type(model).__name__}. "
+                "To use arrays, give them to the model first: model.set_params(arrays)."
+            )
+        self._model, self._is_closed = model, False
         self._by_device: dict[Device, DeviceParameters] = {}
 
+    def close(self) -> None:
+        """Give its copies up. The models keep their parameters, and a second call does nothing."""
+        self._is_closed, self._by_device = True, {}
+
+    def require_open(self) -> None:
+        if self._is_closed:
+            raise self._closed_error()
+
     def on(self, device: Device) -> DeviceParameters:
+        self.require_open()
         return self._by_device.get(device) or self._by_device.setdefault(device, DeviceParameters(device))
 
     @property

@@ -8,8 +8,9 @@ import numpy as np
 from nbnn.errors import DataError
 from nbnn.graph.node import INT, Array, variable
 from nbnn.graph.shapes import Shape
-from nbnn.runtime.arrays import as_rows, batch_variables, input_arrays, one_for_each, without_free_rows
+from nbnn.runtime.arrays import as_rows, batch_variables, input_arrays, without_free_rows
 from nbnn.runtime.calls import trace_inference
+from nbnn.runtime.naming import one_for_each, target_aliases
 from nbnn.training import targets
 from nbnn.training.objective import Head, Objective
 
@@ -23,15 +24,15 @@ _SPLIT_STREAM, _SHUFFLE_STREAM = 1, 2
 def checked_examples(objective: Objective, x: Any, y: Any, class_names: ClassNames, *, source: str = "") -> list[Array]:
     """An array for each input and then each target. Text labels that are new to the model go into `class_names`."""
     network, heads = objective.network, objective.heads
-    inputs = input_arrays(x, network.input_nodes, source)
+    inputs = input_arrays(x, network.input_nodes, source, network.label_names)
     if not len(inputs[0]):
         raise DataError(f"The {source}inputs have no rows.")
     # Losses drop the axes of size 1 from their scores, and the axis of rows must not be among them.
     twice = len(inputs[0]) == 1 and not without_free_rows(network.input_nodes)
     nodes = batch_variables(inputs, 2) if twice else [variable(array.shape, array.dtype) for array in inputs]
     outputs = trace_inference(network.trace, nodes)
-    arrays = []
-    for head, output, given in zip(heads, outputs, one_for_each(y, network.output_names, "targets"), strict=True):
+    arrays, found = [], one_for_each(y, network.output_names, "target", target_aliases(network))
+    for head, output, given in zip(heads, outputs, found, strict=True):
         label, scores = f'the {source}targets for "{head.name}"', head.scores(output).shape
         count = max(output.shape[0] // 2, 1) if twice else output.shape[0]
         rows = as_rows(given, 1 if count > 1 else output.ndim, label)

@@ -1,6 +1,7 @@
 """Takes a Module through its steps, and knows which of them have happened."""
 
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,10 @@ import numpy as np
 from nbnn.errors import DataError, TrainingError
 from nbnn.graph.node import Array, variable
 from nbnn.graph.shapes import Shape
+from nbnn.layers import initializers
 from nbnn.layers.initializers import Initializer
+from nbnn.layers.mxnet.layer import Operator
+from nbnn.layers.network import Owned
 from nbnn.layers.parameter import Parameter, settle
 from nbnn.runtime.arrays import as_rows
 from nbnn.runtime.cache import BoundedCache
@@ -21,15 +25,24 @@ from nbnn.training.updates import Updater
 
 # Each holds the activations of a whole batch.
 _MOST_SIGNATURES = 8
+_MXNET_DEFAULT = initializers.Uniform(0.01)
+
+
+def _has_default_draw(owned: Owned) -> bool:
+    """Whether it starts at random, and nobody chose how."""
+    initializer = owned.parameter.initializer
+    if isinstance(owned.layer, Operator):
+        return not isinstance(initializer, initializers.Constant)
+    return initializer == initializers.get("glorot_uniform")
 
 
 class Executor:
     """Its owner lets one thread in at a time."""
 
-    def __init__(self, setup: Setup, initializer: Initializer, class_names: ClassNames) -> None:
+    def __init__(self, setup: Setup, initializer: Initializer | None, class_names: ClassNames) -> None:
         self.setup, self._initializer, self._class_names = setup, initializer, class_names
         self._layers, self._parameters = setup.network.all_layers(), setup.network.all_parameters()
-        self._writes_state = setup.training and any(each.kind != "learned" for each in self._parameters)
+        self._has_state = any(each.kind != "learned" for each in self._parameters)
         self._passes: BoundedCache[Passes] = BoundedCache(_MOST_SIGNATURES)
         self._scores: BoundedCache[list[Shape]] = BoundedCache(_MOST_SIGNATURES)
         self._forwarded: Passes | None = None
@@ -42,14 +55,17 @@ class Executor:
         self.initialize()
 
     def initialize(self) -> None:
-        """As in MXNet, the initializer is for weights: biases, betas, gammas and states start as their layers say."""
+        """The initializer replaces default draws, and if it was asked for, those of all weights."""
         network = self.setup.network
-        weights = self._learned(lambda name: not name.endswith(("bias", "beta", "gamma")))
+        named = network.named_parameters()
+        weights = self._learned(lambda name: _has_default_draw(named[name]))
+        if self._initializer is not None:
+            weights |= self._learned(lambda name: name.endswith("weight") or named[name].role == "weight")
         missing = {each: place for place, each in enumerate(self._parameters) if each.latest is None}
         try:
             for parameter, place in missing.items():
                 if parameter in weights:
-                    parameter.draw(np.random.default_rng([network.seed, place]), self._initializer)
+                    parameter.draw(np.random.default_rng([network.seed, place]), self._initializer or _MXNET_DEFAULT)
             if missing:
                 network.initialize()
         except BaseException:
@@ -61,15 +77,17 @@ class Executor:
         named = self.setup.network.named_parameters().items()
         return {each.parameter for name, each in named if each.parameter.kind == "learned" and chosen(name)}
 
-    def forward(self, data: Any, labels: Any) -> None:
+    def forward(self, data: Any, labels: Any, training: bool) -> None:
         arrays, given = self.setup.binding.arrays(data, labels)
         shapes = tuple((name, array.shape) for name, array in arrays.items())
         targets = self._checked_targets(arrays, shapes, given) if given else []
-        settle(self._parameters, write=self._writes_state)
+        settle(self._parameters, write=training and self._has_state)
         frozen = tuple(layer.trainable for layer in self._layers)
-        signature = (shapes, frozen, *((array.shape, array.dtype) for array in targets))
+        signature = (shapes, frozen, training, *((array.shape, array.dtype) for array in targets))
         with self.setup.store.up_to_date(self._parameters, self.initialize):
-            passes = self._passes.get(signature, lambda: Passes(self.setup, arrays, targets))
+            passes = self._passes.get(
+                signature, lambda: Passes(replace(self.setup, training=training), arrays, targets)
+            )
             passes.forward(arrays, targets)
         self._forwarded, self._rows, self.on_gpu = passes, shapes[0][1][0], any(map(is_on_gpu, arrays.values()))
 

@@ -10,7 +10,7 @@ from nbnn.graph.movement import broadcast_to, reshape
 from nbnn.graph.node import FLOAT, Node
 from nbnn.graph.shapes import public
 from nbnn.layers.network import Network
-from nbnn.runtime.arrays import one_for_each
+from nbnn.runtime.naming import one_for_each, target_aliases
 from nbnn.training import losses
 from nbnn.training.losses import Formula, Loss
 
@@ -106,8 +106,8 @@ def make_objective(network: Network, loss: Any, metrics: Any) -> Objective:
     names = network.output_names
     if isinstance(loss, list | tuple) and len(loss) == 1:
         loss = loss[0]
-    given = one_for_each(loss, names, "losses") if isinstance(loss, list | tuple | Mapping) else [loss] * len(names)
-    chosen = [losses.get(each) for each in given]
+    given = loss if isinstance(loss, list | tuple | Mapping) else dict.fromkeys(names, loss)
+    chosen = [losses.get(each) for each in one_for_each(given, names, "loss", target_aliases(network))]
     parts = zip(names, chosen, _metrics_by_output(metrics, names, chosen), network.outputs, strict=True)
     heads = (Head(name, each, measures, y.layout.channels_first and y.ndim > 2) for name, each, measures, y in parts)
     objective = Objective(network, tuple(heads))

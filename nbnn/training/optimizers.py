@@ -235,6 +235,7 @@ BY_NAME: dict[str, Callable[..., Optimizer]] = {
 
 # What MXNet calls the settings.
 _KERAS_NAMES = {
+    "lr": "learning_rate",
     "wd": "weight_decay",
     "clip_gradient": "clipvalue",
     "beta1": "beta_1",
@@ -268,5 +269,6 @@ def get(optimizer: str | Optimizer, /, **settings: Any) -> Optimizer:
             raise ValueError(f'The optimizer "{name}" has no setting {given!r}. It takes: {", ".join(known)}.{hint}')
         if key in renamed:
             raise ValueError(f'The optimizer "{name}" got {key} twice, once under the name that MXNet gives it.')
-        renamed[key] = value
+        is_off = given == "clip_gradient" and isinstance(value, int | float) and value < 0  # As in MXNet.
+        renamed[key] = None if is_off else value
     return BY_NAME[name](**renamed)

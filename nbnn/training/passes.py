@@ -21,6 +21,7 @@ from nbnn.runtime.calls import CallCounter, CompiledCall
 from nbnn.runtime.gradients import Gradients
 from nbnn.runtime.naming import arrays_by_name
 from nbnn.runtime.store import DeviceParameters
+from nbnn.training.head_labels import label_check
 from nbnn.training.objective import Objective
 
 
@@ -67,6 +68,9 @@ class Passes:
         except NbnnError as error:
             # A loss head without its label computes its output all the same.
             backward, self._refusal = [], error
+        # Without a gradient to compute, labels are not read, and scripts pass anything.
+        heads = trace.class_labels if backward and labels is not None else []
+        self._label_checks = [check for head in heads if (check := label_check(head, nodes, setup.store))]
         self._used = set(ancestry(each.value for each in backward))
 
         inputs = [*nodes.values(), *wanted, setup.counter.node]
@@ -91,6 +95,8 @@ class Passes:
         return tuple(each for each in self.parameters if self._owners[each].trainable)
 
     def forward(self, arrays: Mapping[str, Array], targets: Sequence[Array]) -> None:
+        for check in self._label_checks:
+            check(arrays)
         self._call.forward([*arrays.values(), *targets, self._setup.counter.take_number()])
 
     def checked_out_grads(self, given: Any) -> dict[Node, Array]:

@@ -10,7 +10,7 @@ from nbnn.graph.node import INT
 from nbnn.graph.shapes import public
 from nbnn.layers.network import Network
 from nbnn.runtime.arrays import without_free_rows
-from nbnn.runtime.inference import row_use_of
+from nbnn.runtime.inference import refuse_time_major, row_use_of
 from nbnn.training.data import ClassNames, Examples, checked_examples
 from nbnn.training.objective import Objective
 from nbnn.training.optimizers import Optimizer
@@ -33,6 +33,7 @@ def steps_for(epochs: int | None, steps: int | None, steps_per_epoch: int, after
 
 def _require_rows(network: Network) -> None:
     """`fit` shuffles and cuts every array along its first axis."""
+    refuse_time_major(network, "fit", "Train this model with nbnn.Module, which takes arrays as they are.")
     outputs = zip(network.output_names, network.outputs, strict=True)
     for side, nodes in (("input", network.input_nodes), ("output", {name: y.node for name, y in outputs})):
         if fixed := without_free_rows(nodes):

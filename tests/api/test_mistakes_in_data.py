@@ -26,7 +26,7 @@ def with_entry(array, place, value, dtype=None):
         ({"x": X[:, :3]}, ShapeError, r'needs \(None, 4\) for the input "x", but got \(50, 3\)'),
         ({"x": X[0]}, ShapeError, r"x\[None\]"),
         ({"x": X[:0], "y": Y[:0]}, DataError, "no rows"),
-        ({"x": {"image": X}}, DataError, r"\['x'\], but got them for \['image'\]"),
+        ({"x": {"image": X}}, DataError, r"'image'. The expected ones are \['x'\]"),
         ({"y": Y[:49]}, DataError, "50 rows in the inputs, but 49 in the targets"),
         ({"y": None}, DataError, "got NoneType"),
         ({"y": with_entry(Y, 11, 3)}, DataError, 'Row 11 of the targets for "scores" has 3, .* from 0 to 2'),

@@ -4,6 +4,8 @@ import torch
 from numpy.testing import assert_array_equal
 from torch.nn import functional as F
 
+import nbnn
+from nbnn import Input
 from nbnn import layers as L
 from nbnn.errors import ShapeError
 from nbnn.layers.chain import Chain
@@ -187,3 +189,22 @@ def test_unknown_sizes_are_checked_when_the_data_arrives(device):
 
     with pytest.raises(ShapeError, match="axis 1 differs"):
         run(device, Network(inputs, L.merge(inputs)), normal(2, 3), normal(2, 1))
+
+
+def test_inputs_may_be_branches():
+    branch = nbnn.Sequential([Input((2,)), L.Dense(1, use_bias=False, kernel_initializer="ones")])
+
+    bare = nbnn.Sequential([L.Merge(layers=[Input((2,)), Input((2,))])], device="reference")
+    mixed = nbnn.Sequential([L.Merge([branch, Input((2,))], "concat")], device="reference")
+
+    assert bare.predict([[[1, 2]], [[3, 4]]]).tolist() == [[4, 6]]
+    assert mixed.predict([[[1, 2]], [[3, 4]]]).tolist() == [[3, 3, 4]]
+
+
+def test_branches_that_declare_their_inputs_are_checked_at_once():
+    left = L.Dense(2, input_shape=(3,))
+
+    with pytest.raises(ShapeError, match="needs equal shapes"):
+        L.Merge([left, L.Dense(5, input_shape=(3,))])
+
+    assert not left.calls

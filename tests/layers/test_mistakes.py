@@ -77,7 +77,7 @@ SHAPE_MISTAKES = {
 ARGUMENT_MISTAKES = {
     r"Make the layer, then call it: ReLU\(\.\.\.\)\(x\)": lambda: L.ReLU(of(3)),
     r"then call it: Concatenate\(": lambda: L.Concatenate([of(3), of(3)]),
-    r"then call it: Merge\(": lambda: L.Merge([of(3), of(3)]),
+    r"then call it: Merge\(": lambda: L.Merge([of(3) * 2, of(3) * 2]),
     "as one list: \\[a, b\\]": lambda: L.add(of(3), of(3)),
     'write Merge\\(mode="sum"\\)': lambda: L.Merge("concat"),
     "Merge has no mode 'add'. Choose from: 'sum'": lambda: L.Merge(mode="add"),

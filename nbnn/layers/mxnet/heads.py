@@ -15,7 +15,7 @@ from nbnn.graph.shapes import Shape, public
 from nbnn.layers.mxnet.attributes import Share
 from nbnn.layers.mxnet.entry import Entry, Label
 from nbnn.layers.mxnet.normalizing import softmax_activation
-from nbnn.layers.tracing import current_trace
+from nbnn.layers.tracing import ClassLabels, current_trace
 
 Normalization = Literal["null", "batch", "valid"]
 
@@ -66,6 +66,8 @@ def _softmax_output(
         error = (y - target if target.shape == y.shape else from_classes(target)) * grad_scale
         return error * dy if out_grad else error
 
+    count = data.shape[1] if multi_output else data.shape[-1] if by_last_axis else math.prod(data.shape[1:])
+    current_trace().class_labels.append(ClassLabels(label, y.shape, count, int(ignore_label) if use_ignore else None))
     return _head(data, y, gradient)
 
 
