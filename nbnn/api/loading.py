@@ -1,13 +1,13 @@
 """Opens models: from a `.nbnn` file, a JSON config or an MXNet symbol file."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
 from nbnn.api.model import MODEL_KINDS, Model
 from nbnn.backends import selection
-from nbnn.errors import FormatError, ShapeError
+from nbnn.errors import FormatError
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.config.reading import read_config
 from nbnn.formats.config.values import parse
@@ -17,9 +17,9 @@ from nbnn.formats.nbnn_file import is_safetensors, read_contents, restore_values
 from nbnn.formats.params import read_params
 from nbnn.graph.node import Array
 from nbnn.layers.arguments import is_integer
-from nbnn.layers.completion import complete
+from nbnn.layers.completion import GivenShape, checked_shapes, complete, refuse_unknown_names
 
-InputShapes = Mapping[str, Sequence[int]]
+InputShapes = Mapping[str, GivenShape]
 
 _LARGEST_JSON = 2**28
 _PARAMS_START = (0x112).to_bytes(8, "little")
@@ -36,14 +36,12 @@ def load(
     `params` is a `.params` file or a dict of arrays. `input_shapes` is by name, and includes the batch.
     """
     selection.check_name(device)
-    if not isinstance(input_shapes or {}, Mapping):
-        raise TypeError(f'input_shapes is a dict by name, such as {{"data": (1, 784)}}, but got {input_shapes!r}.')
     with _faults_of(f"Cannot load {path}"):
         document, arrays = _read(Path(path).expanduser())
     if isinstance(document, Mapping) and "nodes" in document:
         return _from_symbol(document, str(path), params, input_shapes, device)
     with _faults_of(f"Cannot load {path}"):
-        model = _from_config(document, arrays, input_shapes or {})
+        model = _from_config(document, arrays, checked_shapes(input_shapes))
     model.device = device
     if isinstance(params, Mapping):
         model.set_params(renamed_for(model, bare_names(params, "params")))
@@ -61,7 +59,7 @@ def from_config(
     with its "index". Those two may come in either order.
     """
     selection.check_name(device)
-    given = [each for each in (config, layers) if each is not None]
+    given = [list(each) if isinstance(each, Iterator) else each for each in (config, layers) if each is not None]
     shapes = [each for each in given if _is_shape(each)] + ([] if input_shape is None else [input_shape])
     documents = [each for each in given if not _is_shape(each)]
     if len(documents) != 1 or len(shapes) > 1:
@@ -111,8 +109,7 @@ def _from_config(document: Any, arrays: dict[str, Array] | None, input_shapes: I
     reading = read_config(_as_config(document), MODEL_KINDS, arrays)
     # Inputs may have automatic names, which only the finished model knows.
     inputs = dict(zip(reading.network.input_names, reading.network.inputs, strict=True))
-    if unknown := [name for name in input_shapes if name not in (*inputs, *reading.network.label_names)]:
-        raise ShapeError(f"input_shapes names {unknown[0]!r}, but the inputs are: {', '.join(inputs)}.")
+    refuse_unknown_names(input_shapes, list(inputs), reading.network.label_names)
     if replaced := {
         inputs[name]: shape for name, shape in input_shapes.items() if name in inputs and inputs[name].has_shape
     }:
@@ -120,7 +117,7 @@ def _from_config(document: Any, arrays: dict[str, Array] | None, input_shapes: I
         by_place = {reading.layers.index(sources[x]): tuple(shape[1:]) for x, shape in replaced.items()}
         reading = read_config(_as_config(document), MODEL_KINDS, arrays, by_place)
     if arrays is not None:
-        restore_values(reading.network, arrays)
+        restore_values(reading, arrays)
     if input_shapes:
         complete(reading.network.wiring, input_shapes)
     return cast(Model, reading.network)

@@ -20,7 +20,7 @@ from nbnn.formats.atomic import FilePath
 from nbnn.formats.code import write_code
 from nbnn.formats.config.catalogue import ModelKinds
 from nbnn.formats.config.values import checked
-from nbnn.formats.config.writing import write_config
+from nbnn.formats.config.writing import write_config, write_entry
 from nbnn.formats.mxnet.export.exporting import write_checkpoint
 from nbnn.formats.nbnn_file import write_model
 from nbnn.graph.node import Array, Node
@@ -332,6 +332,7 @@ class Sequential(Chain, Model):
 
 
 MODEL_KINDS = ModelKinds(Model, Sequential, Model._fitted, Model._restore_fitted)
+Layer.write_entry = lambda layer: write_entry(layer, MODEL_KINDS)
 
 
 def _listed(choice: Any, keep: Callable[[Any], bool] = lambda _: True) -> Any:

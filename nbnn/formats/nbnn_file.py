@@ -1,19 +1,22 @@
 """The `.nbnn` file: safetensors of the parameters, whose metadata holds the version, the graph and a checksum."""
 
-import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbnn.errors import FormatError
 from nbnn.formats.atomic import FilePath, atomic_write
-from nbnn.formats.config.catalogue import VERSION, ModelKinds
-from nbnn.formats.config.reading import check_version
+from nbnn.formats.config.catalogue import VERSION, Keys, ModelKinds
+from nbnn.formats.config.reading import Reading, check_version
 from nbnn.formats.config.values import CONSTANTS, parse
 from nbnn.formats.config.writing import write_config
+from nbnn.formats.safetensors_writer import Checksum, Stored, write_arrays
 from nbnn.graph.node import FLOAT, Array
+from nbnn.layers.layer import Layer
 from nbnn.layers.network import Network
 from nbnn.layers.parameter import Parameter
 
@@ -43,20 +46,29 @@ def is_parameter_key(key: str) -> bool:
 
 def write_model(path: FilePath, network: Network, kinds: ModelKinds) -> None:
     """The parameters must have their values."""
-    from safetensors.numpy import save
-
-    arrays: dict[str, Array] = {}
-    graph = json.dumps(write_config(network, kinds, arrays), separators=(",", ":"), allow_nan=False)
+    keys = _keys(network)
+    named = _by_key(keys)
+    constants: dict[str, Array] = {}
+    config = write_config(network, kinds, constants, keys) | {"written_by": _release()}
+    graph = json.dumps(config, separators=(",", ":"), allow_nan=False)
     if len(graph) > _LONGEST_GRAPH:
         raise FormatError(f"its graph takes {len(graph):,} bytes, and a file has room for {_LONGEST_GRAPH:,}.")
-    named = _by_key(network)
     if set(network.all_parameters()) - set(named.values()):
         raise FormatError("its parameters have no names yet. Start the model with nbnn.Input(shape).")
+    arrays = {key: Stored(each.shape, each.dtype, partial(np.asarray, each)) for key, each in constants.items()}
     for key, parameter in named.items():
-        arrays[key] = parameter.to_public(np.asarray(parameter.value))
-    metadata = {"nbnn.version": str(VERSION), "nbnn.graph": graph, "nbnn.checksum": _checksum(graph, arrays)}
+        arrays[key] = Stored(parameter.shape, FLOAT, partial(parameter.to_public, np.asarray(parameter.value)))
+    checksum, metadata = Checksum(graph), {"nbnn.version": str(VERSION), "nbnn.graph": graph}
     with atomic_write(path) as file:
-        file.write(save(arrays, metadata))
+        write_arrays(file, arrays, checksum, lambda: metadata | {"nbnn.checksum": str(checksum)})
+
+
+def _release() -> str:
+    from importlib.metadata import PackageNotFoundError, version
+
+    with suppress(PackageNotFoundError):
+        return f"nbnn {version('nbnn')}"
+    return "nbnn"
 
 
 def read_contents(path: FilePath) -> Contents:
@@ -75,14 +87,20 @@ def read_contents(path: FilePath) -> Contents:
     # The others come from NumPy, for a type or a shape that it cannot hold.
     except (SafetensorError, TypeError, AttributeError, ValueError) as error:
         raise FormatError(f"it is damaged or cut short: {error}.") from None
-    if _checksum(metadata["nbnn.graph"], arrays) != metadata["nbnn.checksum"]:
+    checksum = Checksum(metadata["nbnn.graph"])
+    for key in sorted(arrays):
+        checksum.add(key, arrays[key])
+    if str(checksum) != metadata["nbnn.checksum"]:
         raise FormatError("it is damaged: its contents do not match its checksum.")
     return Contents(parse(metadata["nbnn.graph"]), arrays)
 
 
-def restore_values(network: Network, arrays: dict[str, Array]) -> None:
+def restore_values(reading: Reading, arrays: dict[str, Array]) -> None:
     """Move the arrays into the parameters of a network that was just made from the same file."""
-    named = _by_key(network)
+    for layer in reading.network.all_layers():
+        if (listed := reading.keys.get(layer, {}).keys()) != layer.own_parameters.keys():
+            raise FormatError(f'"{layer.name}" needs keys for {list(layer.own_parameters)}, but has {list(listed)}.')
+    named = _by_key({layer: reading.keys[layer] for layer in reading.network.all_layers() if layer.own_parameters})
     if missing := [key for key in named if key not in arrays]:
         raise FormatError(f'it lacks "{missing[0]}", which its graph needs.')
     for key in [key for key in arrays if not key.startswith(CONSTANTS) or key in named]:
@@ -94,17 +112,16 @@ def restore_values(network: Network, arrays: dict[str, Array]) -> None:
         named[key].value = named[key].from_public(array)
 
 
-def _by_key(network: Network) -> dict[str, Parameter]:
-    named = {name: owned.parameter for name, owned in network.named_parameters().items()}
+def _keys(network: Network) -> dict[Layer, dict[str, str]]:
+    """By layer and role. The graph stores them, so that reading does not depend on how layers are named."""
+    keys: dict[Layer, dict[str, str]] = {}
+    for key, (layer, role, _) in network.named_parameters().items():
+        keys.setdefault(layer, {})[role] = key
     for layer, name in network.wiring.names.items():
-        private = {role: each for role, each in layer.own_parameters.items() if each.kind == "private"}
-        named |= {f"{_PRIVATE}{name}/{role}": each for role, each in private.items()}
-    return named
+        for role in (role for role, each in layer.own_parameters.items() if each.kind == "private"):
+            keys.setdefault(layer, {})[role] = f"{_PRIVATE}{name}/{role}"
+    return keys
 
 
-def _checksum(graph: str, arrays: Mapping[str, Array]) -> str:
-    digest = hashlib.sha256(graph.encode())
-    for key, array in sorted(arrays.items()):
-        digest.update(f"\0{key}\0{array.dtype.name}\0{','.join(map(str, array.shape))}\0".encode())
-        digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
-    return f"sha256:{digest.hexdigest()}"
+def _by_key(keys: Keys) -> dict[str, Parameter]:
+    return {key: layer.own_parameters[role] for layer, by_role in keys.items() for role, key in by_role.items()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Any
 from weakref import WeakSet
 
 from nbnn.errors import ShapeError
@@ -69,6 +70,18 @@ def is_outgrown(wiring: Wiring, input_shapes: Mapping[str, GivenShape]) -> bool:
         for x in wiring.inputs
         if x.layer in _SIZED_BY_CALLS
     )
+
+
+def checked_shapes(input_shapes: Any) -> dict[str, GivenShape]:
+    """What a user gave as `input_shapes`."""
+    if not isinstance(given := {} if input_shapes is None else input_shapes, Mapping):
+        raise TypeError(f'input_shapes is a dict by name, such as {{"data": (1, 3, 224, 224)}}, but got {given!r}.')
+    return {name: _checked(name, shape) for name, shape in given.items()}
+
+
+def refuse_unknown_names(input_shapes: Iterable[str], inputs: Sequence[str], labels: Sequence[str]) -> None:
+    if unknown := [name for name in input_shapes if name not in (*inputs, *labels)]:
+        raise ShapeError(f'input_shapes names "{unknown[0]}", but the inputs are: {", ".join(inputs)}.')
 
 
 def _checked(name: str, shape: GivenShape) -> GivenShape:

@@ -45,6 +45,9 @@ class Layer(ParameterOwner, Displayable, metaclass=LayerType):
     prefix: ClassVar[str] = ""
     """The stem of automatic names, where the class's own name is not used."""
 
+    write_entry: ClassVar[Callable[[Layer], dict[str, Any]]]
+    """Set by `nbnn.api`, because formats stand on layers."""
+
     def __new__(cls, *args: Any, **settings: Any) -> Self:
         layer = super().__new__(cls)
         layer._start()
@@ -141,6 +144,10 @@ class Layer(ParameterOwner, Displayable, metaclass=LayerType):
         from nbnn.layers.editing import configure
 
         return configure({self: settings})
+
+    def to_config(self) -> dict[str, Any]:
+        """Its class and settings as plain JSON data: one of the layers that `from_config` takes."""
+        return Layer.write_entry(self)
 
     def all_layers(self) -> list[Layer]:
         """Itself, and every layer inside it."""

@@ -59,7 +59,7 @@ def test_a_config_is_short_and_draws_no_weights():
                 "index": 0,
                 "class": "Dropout",
                 "name": "noise",
-                "settings": {"rate": 0.5, "noise_shape": None, "seed": None},
+                "settings": {"rate": 0.5},
             }
         ],
     }
@@ -211,3 +211,22 @@ def test_only_format_errors_come_out_of_a_mutated_config(make):
             repr(from_config(config))
 
     check()
+
+
+def test_layers_may_come_from_a_generator():
+    assert from_config("28,28,1", (each for each in LAYERS)).output.shape == (None, 10)
+
+
+def test_what_stands_under_extra_is_passed_over():
+    config = {"extra": {"by": 1}, "input_shape": [3], "layers": [{"class": "Dense", "units": 2, "extra": ["$later"]}]}
+
+    assert from_config(config).output.shape == (None, 2)
+
+
+def test_the_configs_of_single_layers_make_the_model_again():
+    model = Sequential([Input((3, 3, 2)), L.Conv2D(2, 2), L.Flatten(), models.Gated(4), L.Dense(2, "relu")], seed=3)
+
+    other = from_config("3,3,2", [layer.to_config() for layer in model.layers], seed=3)
+
+    assert L.Dense(2, name="last").to_config() == {"class": "Dense", "name": "last", "settings": {"units": 2}}
+    assert_same(REFERENCE, model, other)

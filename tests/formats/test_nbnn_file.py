@@ -2,6 +2,8 @@ import hashlib
 import json
 import subprocess
 import sys
+import tracemalloc
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +67,44 @@ def test_the_checksum_is_as_documented(path):
         metadata = file.metadata()
     hashed = metadata["nbnn.graph"].encode() + b"\0dense1_weight\0float32\0" + b"1,2\0" + b"\0\0\x80\x3f\0\0\0\x40"
     assert metadata["nbnn.checksum"] == f"sha256:{hashlib.sha256(hashed).hexdigest()}"
-    assert (metadata["nbnn.version"], json.loads(metadata["nbnn.graph"])) == ("1", model.to_config())
+    config = model.to_config() | {"written_by": f"nbnn {version('nbnn')}"}
+    config["layers"][0]["keys"] = {"weight": "dense1_weight"}
+    assert (metadata["nbnn.version"], json.loads(metadata["nbnn.graph"])) == ("1", config)
+
+
+def test_a_file_opens_after_automatic_names_have_changed(path, monkeypatch):
+    model = Sequential([Input((2,)), L.Dense(3), L.BatchNormalization(), L.Dense(3)])
+    params = randomize(model)
+    model.save(path)
+    monkeypatch.setattr(L.Dense, "prefix", "linear")
+    monkeypatch.setattr(L.BatchNormalization, "prefix", "norm")
+
+    other = nbnn.load(path)
+
+    assert_equal(other.get_params()["linear2_weight"], params["dense2_weight"])
+    assert other["norm1"].own_parameters["seen"].value == 1
+
+
+def test_saving_twice_gives_the_same_bytes(path):
+    model, written = models.shared_and_nested(), set()
+
+    for _ in range(4):
+        model.save(path)
+        written.add(path.read_bytes())
+
+    assert len(written) == 1
+
+
+def test_saving_holds_only_a_few_arrays_at_a_time(path):
+    model = Sequential([Input((256,)), *(L.Dense(256) for _ in range(32))])
+    model.save(path)
+
+    tracemalloc.start()
+    model.save(path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert peak < path.stat().st_size / 4
 
 
 def test_save_waits_for_the_run_and_keeps_what_fit_learned(path):
@@ -119,6 +158,17 @@ def test_a_version_1_file_still_opens():
     assert_close(trained.param_grads["gated1_weight"], expected["gradient"])
 
 
+@pytest.mark.parametrize("kind", ["imported", "shapeless", "cut"])
+def test_version_1_files_of_other_kinds_still_open(kind):
+    model = nbnn.load(RELEASED / f"version1.{kind}.nbnn", device="reference")
+    expected = dict(np.load(RELEASED / f"version1.{kind}.expected.npz"))
+    x, y = expected.pop("x"), expected.pop("y")
+
+    assert_close(nbnn.CachedOp(model)(x)[0], y)
+    assert_equal(model.get_params(), expected)
+    assert model.label_names == ([] if kind == "cut" else ["softmax_label"])
+
+
 def test_load_takes_params_and_other_input_shapes(path, tmp_path):
     model = Sequential([Input((5, 5, 2), name="image"), L.Conv2D(3, 2)])
     params = randomize(model)
@@ -131,6 +181,8 @@ def test_load_takes_params_and_other_input_shapes(path, tmp_path):
     assert nbnn.load(path, input_shapes={"image": (1, 9, 7, 2)}).output.shape == (None, 8, 6, 3)
     with pytest.raises(ShapeError, match="the inputs are: image"):
         nbnn.load(path, input_shapes={"data": (1, 9, 7, 2)})
+    with pytest.raises(ShapeError, match='"image" needs positive sizes'):
+        nbnn.load(path, input_shapes={"image": 5})
     with pytest.raises(FormatError, match=r"the graph needs \(3, 4, 2, 2\)"):
         nbnn.load(path, input_shapes={"image": (1, 5, 5, 4)})
 

@@ -6,7 +6,7 @@ import torch
 
 import nbnn
 from nbnn.backends.selection import choose
-from nbnn.errors import DataError, FormatError
+from nbnn.errors import DataError, FormatError, ShapeError
 from nbnn.views.graph.captions import caption
 from tests.layers.running import normal
 from tests.mxnet_import.symbols import execute, model_of, symbol
@@ -262,5 +262,5 @@ def test_spare_arrays_are_reported_and_missing_ones_refused(caplog):
         model_of(document, {"fc_weight": normal(3, 2)})
     with pytest.raises(FormatError, match=r"fc_weight is \(3, 2\), and the model needs \(3, 5\)"):
         model_of(document, arrays, {"data": (1, 5)})
-    with pytest.raises(DataError, match=r"names \"image\".*\['data'\]"):
+    with pytest.raises(ShapeError, match='names "image", but the inputs are: data'):
         model_of(document, arrays, {"image": (1, 2)})

@@ -15,6 +15,9 @@ from nbnn.layers.op import Op
 
 VERSION = 1
 
+Keys = Mapping[Layer, Mapping[str, str]]
+"""By layer and role, the key of each parameter's array in a `.nbnn` file."""
+
 
 class ModelKinds(NamedTuple):
     """The classes that users hold, which formats do not import, and the way to what `fit` leaves on them."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from nbnn import shapes
 from nbnn.errors import FormatError
 from nbnn.formats.config import custom
-from nbnn.formats.config.catalogue import VERSION, ModelKinds, maker_of
+from nbnn.formats.config.catalogue import VERSION, Keys, ModelKinds, maker_of
 from nbnn.formats.config.ordering import as_entry, in_order
 from nbnn.formats.config.parameters import apply_notes, read_awaited
 from nbnn.formats.config.values import Codec, checked
@@ -30,15 +30,18 @@ _MOST_CALLS = 200_000
 _CLASS_KEYS = ("class", "class_name", "type", "layer")
 _SETTINGS_KEYS = ("settings", "config")
 _COMMON_KEYS = {*_CLASS_KEYS, "index", "id", "name", "trainable", "kind", "inputs", "after_branches", "input_shape"}
+# "extra" is for what later releases and other tools add, and a reader may pass over.
+_COMMON_KEYS |= {"extra", "keys"}
 _LAYER_KEYS = {*_COMMON_KEYS, *_SETTINGS_KEYS, "traced", "parameters", "awaited", "first_call", "layout", "cut"}
 _NETWORK_KEYS = {*_COMMON_KEYS, "format", "version", "seed", "seed_was_drawn", "fitted"}
-_NETWORK_KEYS |= {"input_layers", "layers", "outputs"}
+_NETWORK_KEYS |= {"input_layers", "layers", "outputs", "written_by"}
 
 
 class Reading(NamedTuple):
     network: Network
     layers: list[Layer]
     """In the order in which the config defines them."""
+    keys: Keys
 
 
 def read_config(
@@ -61,7 +64,7 @@ def read_config(
             raise FormatError(f'its class must be "Model" or "Sequential", but is "{type(network).__name__}".')
         reader.finish()
         network.named_parameters()
-    return Reading(network, reader.layers)
+    return Reading(network, reader.layers, reader.keys)
 
 
 def check_version(version: Any) -> None:
@@ -103,6 +106,7 @@ class _Reader:
     def __init__(self, kinds: ModelKinds, codec: Codec, input_shapes: Mapping[int, Sequence[int | None]]) -> None:
         self._kinds, self._codec, self._input_shapes = kinds, codec, input_shapes
         self.layers: list[Any] = []
+        self.keys: dict[Layer, dict[str, str]] = {}
         self._entries: dict[Layer, Entry] = {}
         self._ids: dict[str, Layer] = {}
         self._trainable: dict[Layer, bool] = {}
@@ -114,6 +118,8 @@ class _Reader:
             # One by one, because freezing a model would reach layers that were thawed afterwards.
             layer._set_common(trainable=self._trainable[layer])
             apply_notes(layer, entry.get("parameters", {}), self._layer_with_id, self._codec)
+            keys = checked(entry.get("keys", {}), Mapping, '"keys"')
+            self.keys[layer] = {role: checked(key, str, "a key") for role, key in keys.items()}
             if "first_call" in entry and len(layer.calls) > 1:
                 del layer.calls[0]
 

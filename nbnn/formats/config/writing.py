@@ -1,15 +1,17 @@
 """From a network to its config."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from nbnn.errors import FormatError
 from nbnn.formats.config import custom
-from nbnn.formats.config.catalogue import VERSION, ModelKinds, built_in_class
+from nbnn.formats.config.catalogue import VERSION, Keys, ModelKinds, built_in_class
 from nbnn.formats.config.parameters import parameter_notes, write_awaited
 from nbnn.formats.config.reading import read_config
 from nbnn.formats.config.values import Codec
@@ -25,8 +27,12 @@ from nbnn.layers.tensor import Call, Layout, Tensor
 
 Entry = dict[str, Any]
 
+_PLAIN = (type(None), int, float, str)
 
-def write_config(network: Network, kinds: ModelKinds, constants: dict[str, Array] | None = None) -> Entry:
+
+def write_config(
+    network: Network, kinds: ModelKinds, constants: dict[str, Array] | None = None, keys: Keys | None = None
+) -> Entry:
     """The config, which has been read back once to prove that it gives the same network."""
     writer = _Writer(network, kinds, Codec(constants))
     config = writer.define(network, {"format": "nbnn", "version": VERSION}, trainable=True)
@@ -38,9 +44,35 @@ def write_config(network: Network, kinds: ModelKinds, constants: dict[str, Array
     twins = {layer: twin for layer, twin in zip(writer.order, reading.layers, strict=True) if layer is not None}
     for layer, notes in parameter_notes(twins, reading.network, writer.id_of, writer.codec).items():
         writer.entries[layer]["parameters"] = notes
+    for layer, by_role in (keys or {}).items():
+        writer.entries[layer]["keys"] = dict(by_role)
     if _outline(network) != _outline(reading.network):
         raise FormatError("it would open with other names or shapes. Were its layers changed after they were wired?")
     return config
+
+
+def write_entry(layer: Layer, kinds: ModelKinds) -> Entry:
+    """One layer by itself, without what it owes to its connections."""
+    entry = _Writer(layer, kinds, Codec()).define(layer, {}, trainable=True)
+    entry.pop("first_call", None)
+    draws = {role: initializers.describe(each.initializer) for role, each in layer.own_parameters.items()}
+    if None in draws.values():
+        raise FormatError(f'"{layer.name}" has a function as an initializer, which only a model\'s config can hold.')
+    if "traced" in entry:
+        entry["parameters"] = {role: {"initializer": each} for role, each in draws.items()}
+    return entry
+
+
+def _is_default(kind: type[Layer], name: str, encoded: Any) -> bool:
+    """Leaving it out is safe because defaults never change, and lets a release read files from later ones."""
+    return _plain_defaults(kind).get(name) == repr(encoded)
+
+
+@cache
+def _plain_defaults(kind: Any) -> dict[str, str]:
+    """As text, because 1 == True."""
+    arguments = inspect.signature(kind).parameters.values()
+    return {each.name: repr(each.default) for each in arguments if isinstance(each.default, _PLAIN)}
 
 
 def _outline(network: Network) -> object:
@@ -49,12 +81,12 @@ def _outline(network: Network) -> object:
 
 
 class _Writer:
-    def __init__(self, root: Network, kinds: ModelKinds, codec: Codec) -> None:
+    def __init__(self, root: Layer, kinds: ModelKinds, codec: Codec) -> None:
         self.codec, self.kinds = codec, kinds
         self.entries: dict[Layer, Entry] = {}
         self.order: list[Layer | None] = []
         """The layers, in the order in which a reader meets them. None is an input that stands for a tensor."""
-        self._names = root.wiring.names
+        self._names = root.wiring.names if root.wiring else {}
         self._ids: dict[Layer, str] = {}
         self._chains: list[Entry] = []
         self._calls: dict[Layer, list[Call]] = defaultdict(list)
@@ -93,7 +125,9 @@ class _Writer:
             entry.update({"class": "Traced", "traced": custom.write_layer(layer, calls, self.codec)})
         else:
             entry["class"], kind = built_in
-            entry["settings"] = self._settings(layer, kind, calls, trainable)
+            settings = self._settings(layer, kind, calls, trainable).items()
+            if chosen := {name: value for name, value in settings if not _is_default(kind, name, value)}:
+                entry["settings"] = chosen
             if type(layer) is not kind or "prefix" in vars(layer):
                 entry["kind"] = layer.kind
             if awaited := write_awaited(layer):
@@ -176,9 +210,7 @@ class _Writer:
         """Last, because only then is it known whether anything else refers to a Sequential's input."""
         for entry in self._chains:
             match entry["input_layers"]:
-                case [{"class": "Input", "settings": {"shape": list(shape), "dtype": "float32", **more}, **rest}] if (
-                    not rest and not any(more.values())
-                ):
+                case [{"class": "Input", "settings": {"shape": list(shape), **more}, **rest}] if not (rest or more):
                     entry["input_shape"] = shape
                     del entry["input_layers"]
                 case _:

@@ -1,7 +1,7 @@
 """From a symbol and its checkpoint to a network."""
 
 import logging
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from nbnn.formats.mxnet.checkpoint import bare_names, renamed_for
 from nbnn.formats.mxnet.symbol import Port, read_heads
 from nbnn.formats.mxnet.variables import Variables
 from nbnn.formats.mxnet.wiring import Wirer
-from nbnn.layers.completion import GivenShape, complete
+from nbnn.layers.completion import GivenShape, checked_shapes, complete, refuse_unknown_names
 from nbnn.layers.matching import listed
 from nbnn.layers.network import Network
 
@@ -29,15 +29,13 @@ def network_from_symbol(
     `input_shapes` is by name and includes the batch. Without it, or with an unknown operator, the network has shapes
     as far as they are known, and `require_runnable` says what is missing.
     """
-    if not isinstance(given := input_shapes or {}, Mapping):
-        raise TypeError(f'input_shapes is a dict by name, such as {{"data": (1, 3, 224, 224)}}, but got {given!r}.')
+    given = checked_shapes(input_shapes)
     stored = bare_names(arrays, f"The checkpoint for {source}")
     try:
         network, noted = _wired(document, given, stored)
     except (FormatError, ShapeError) as error:
         raise FormatError(f"{source}: {error}") from None
-    if unknown := [name for name in given if name not in (*network.input_names, *network.label_names)]:
-        raise DataError(f'input_shapes names "{unknown[0]}", but the inputs of {source} are {network.input_names}.')
+    refuse_unknown_names(given, network.input_names, network.label_names)
     try:
         complete(network.wiring, {**noted, **given})
     except ShapeError as error:
@@ -60,7 +58,7 @@ def _wired(
     if not variables.inputs:
         raise FormatError("no output depends on an input. To make a variable one, name it in input_shapes.")
     noted: dict[str, GivenShape] = {node.name: shape for node in variables.inputs if (shape := node.noted_shape)}
-    ranks = {name: len(shape) for name, shape in {**noted, **given}.items() if isinstance(shape, Sized)}
+    ranks = {name: len(shape) for name, shape in {**noted, **given}.items()}
     wirer = Wirer(variables, ranks, {name: np.shape(array) for name, array in stored.items()})
     return Network([wirer.tensor(Port(node)) for node in variables.inputs], list(map(wirer.tensor, heads))), noted
 
