@@ -127,6 +127,44 @@ def free_length():
     return x, Attention()(x)
 
 
+@built
+def learned_places():
+    x = Input((None, 4), name="steps")
+    return x, Stepwise()(x)
+
+
+class Stepwise(nbnn.Layer):
+    def build(self, x):
+        y = ops.reshape(ops.reshape(x, (-1, 4)) @ self.param("weight", (4, 2)), (*x.shape[:2], 2))
+        token = ops.broadcast_to(self.param("token", (1, 2)), (x.shape[0], 1, 2))
+        return ops.concatenate([token, y], 1), x + self.param("places", (20, 4))[: x.shape[1]]
+
+
+class Volumetric(nbnn.Layer):
+    def build(self, x):
+        return ops.average_pool(ops.conv(x, self.param("kernel", (2, 2, 2, 2, 3)), 2, "same"), 2, 1, "same")
+
+
+@built
+def volume():
+    x = Input((4, 5, 4, 2), name="volume")
+    return x, Volumetric()(x)
+
+
+@built
+def one_number_a_row():
+    x = Input((), name="number")
+    return x, [ops.elu(x), ops.gelu(x), L.LeakyReLU()(x), x[:, None] @ L.Weight((1, 2))()]
+
+
+@built
+def maps_of_any_size():
+    x = image((None, None, 3))
+    y = L.Conv2D(4, 2)(x)
+    y = y * L.Reshape((1, 1, 4))(L.Dense(4, "sigmoid")(L.GlobalAveragePooling2D()(y)))
+    return x, [L.Flatten()(y), L.Reshape((-1, 2))(y)]
+
+
 for name in ACTIVATIONS:
     BUILDERS[f"activation_{name}"] = partial(on_map, lambda x, name=name: L.Activation(name)(x * 3))
 for mode in MODES:
@@ -181,4 +219,4 @@ def example(name):
         return (random.normal(size=shape) if x.dtype == "float32" else random.integers(0, 9, shape)).astype(x.dtype)
 
     named = list(zip(model.input_names, model.inputs, strict=True))
-    return model, [{key: drawn(x, *sizes) for key, x in named} for sizes in ((3, (7, 8, 1)), (1, (6, 9, 1)))]
+    return model, [{key: drawn(x, *sizes) for key, x in named} for sizes in ((3, (7, 8, 1, 1)), (1, (6, 9, 1, 1)))]

@@ -52,7 +52,9 @@ def assert_agrees(mxnet, name, folder, record_property):
             with np.load(folder / f"{way}_inputs{index}.npz") as results:
                 for got, want in zip(results.values(), outputs, strict=True):
                     assert_close(got, want, tolerance)
-                    record_property("error", float(np.abs(got - want).max() / np.abs(want).max(initial=0.1)))
+                    record_property(
+                        "error", float(np.abs(got - want).max() / np.abs(want.astype(float)).max(initial=0.1))
+                    )
 
 
 @pytest.mark.parametrize("name", CASES if PYTHON else ["all"])

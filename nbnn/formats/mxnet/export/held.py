@@ -83,7 +83,8 @@ class Held(Operators):
         return Held(port, self.like, self.order, self.features)
 
     def seen_as(self, like: Node) -> Held:
-        return self if like is self.like else Held(self.port, like, self.order, self.features)
+        is_same = (like.shape, like.dtype) == (self.shape, self.like.dtype)
+        return self if is_same else Held(self.port, like, self.order, self.features)
 
     def _apply_op(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Held:
         # The rules are written with these operators, so they cannot be imported first.

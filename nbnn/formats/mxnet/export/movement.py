@@ -18,14 +18,16 @@ from nbnn.graph.node import Node, variable
 from nbnn.graph.shapes import is_known, normalize_axes
 
 
-def _reshape(y: Node, x: Held, *_: Any) -> Held:
+def _reshape(y: Node, x: Held, shape: Sequence[int]) -> Held:
     if y.shape == x.shape:
         return x
     if y.ndim == 2 and x.ndim > 2 and x.order[0] == 0 and y.shape[0] == x.shape[0] and is_known(y.shape[1]):
         # The weights that follow a flattened map expect channels-first order, so it is flattened as it is held.
         features = np.arange(y.shape[1]).reshape((1, *x.shape[1:])).transpose(x.order).ravel()
         return Held(node("Flatten", x.unshuffled), y, features=None if x.is_in_order else features)
-    return Held(reshaped(x.arranged(), x.shape, y.shape), y)
+    # The given sizes may know which tensor they were read from.
+    target = tuple(size if given == -1 else given for given, size in zip(shape, y.shape, strict=True))
+    return Held(reshaped(x.arranged(), x.shape, target), y)
 
 
 def _expand_dims(y: Node, x: Held, axis: int) -> Held:
@@ -44,7 +46,7 @@ def _squeeze(y: Node, x: Held, axis: Any) -> Held:
     if not removed:
         return x
     if not y.ndim:
-        return _reshape(y, x)
+        return _reshape(y, x, ())
     port = node("squeeze", x.unshuffled, axis=[x.held_axis(each) for each in removed])
     return Held(port, y, without_axes(x.order, removed))
 
@@ -72,24 +74,25 @@ def _subscript(y: Node, x: Held, key: Any) -> Held:
     gap = next((place for place, each in enumerate(keys) if each is ...), len(keys))
     keys[gap : gap + 1] = [slice(None)] * (x.ndim - sum(each is not None and each is not ... for each in keys))
     cuts = [each for each in keys if each is not None]
-    result: Held = _cut(x, [each if isinstance(each, slice) else slice(each, each + 1 or None) for each in cuts])
-    result = ops.squeeze(result, [axis for axis, each in enumerate(cuts) if not isinstance(each, slice)])
+    cut = _cut(x, [each if isinstance(each, slice) else slice(each, each + 1 or None) for each in cuts])
+    result: Held = ops.squeeze(cut, [axis for axis, each in enumerate(cuts) if not isinstance(each, slice)])
     for axis, each in enumerate(each for each in keys if each is None or isinstance(each, slice)):
-        result = ops.expand_dims(result, axis) if each is None else result
+        if each is None:
+            result = _expand_dims(ops.expand_dims(result.like, axis), result, axis)
     return result
 
 
 def _cut(x: Held, slices: Sequence[slice]) -> Held:
-    port, fixed = x.unshuffled, []
+    port, sizes, fixed = x.unshuffled, list(x.shape), []
     for place, axis in enumerate(x.order):
         each, size = slices[axis], x.shape[axis]
         if each.stop is not None and not is_known(each.stop) and not is_known(each.stop - size):
             if (each.step or 1) < 0 or (each.start or 0) < 0:
                 raise FormatError("it slices backwards from a size that varies. Give the Input fixed sizes.")
             port = node("take", port, ruler_for(each.stop, {}).positions(), axis=place)
-            each = slice(each.start, None, each.step)
-        fixed.append(_fixed_slice(each, size))
-    return Held(sliced(port, fixed), ops.subscript(x.like, tuple(slices)), x.order)
+            each, sizes[axis] = slice(each.start, None, each.step), each.stop
+        fixed.append(_fixed_slice(each, sizes[axis]))
+    return Held(sliced(port, fixed), ops.subscript(variable(sizes, x.like.dtype), tuple(slices)), x.order)
 
 
 def _fixed_slice(given: slice, size: int) -> slice:

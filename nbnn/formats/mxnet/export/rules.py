@@ -9,6 +9,7 @@ from nbnn.formats.mxnet.export import elementwise, movement, sums, windows
 from nbnn.formats.mxnet.export.held import Held
 from nbnn.formats.traces.steps import map_leaves
 from nbnn.graph import ops
+from nbnn.graph.node import variable
 
 RULES = {name: rule for family in (elementwise, movement, sums, windows) for name, rule in family.RULES.items()}
 
@@ -21,4 +22,5 @@ def apply_op(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Held:
     call.apply_defaults()
     like = function(*map_leaves(call.args, lambda leaf: leaf.like if isinstance(leaf, Held) else leaf))
     result: Held = RULES[name](like, *call.args)
-    return result.seen_as(like)
+    # The rule's shape stands: it knows when a slice of a fixed axis has a length that varies.
+    return result.seen_as(variable(result.shape, like.dtype))
