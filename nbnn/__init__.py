@@ -2,10 +2,12 @@
 
 import sys
 
-from nbnn import layers, shapes
+from nbnn import display, layers, settings, shapes
+from nbnn.api.comparing import Comparison, compare
 from nbnn.api.loading import from_config, load
 from nbnn.api.model import Model, Sequential
 from nbnn.api.module import Module
+from nbnn.api.resuming import resume
 from nbnn.api.run import Run, runs
 from nbnn.errors import DataError, DeviceError, FormatError, NbnnError, ShapeError, TrainingError
 from nbnn.formats.params import read_params, write_params
@@ -14,15 +16,24 @@ from nbnn.layers import Input, Layer, initializers, merge
 from nbnn.layers.tensor import Tensor
 from nbnn.runtime.cached_op import CachedOp, Predictor
 from nbnn.runtime.parameter_store import ParameterStore
-from nbnn.training import optimizers, schedules
+from nbnn.training import callbacks, optimizers, schedules
 
 # As with os.path, this lets `import nbnn.ops` find a module that lives elsewhere.
 sys.modules.update(
-    {"nbnn.initializers": initializers, "nbnn.ops": ops, "nbnn.optimizers": optimizers, "nbnn.schedules": schedules}
+    {
+        "nbnn.callbacks": callbacks,
+        "nbnn.initializers": initializers,
+        "nbnn.ops": ops,
+        "nbnn.optimizers": optimizers,
+        "nbnn.schedules": schedules,
+    }
 )
+
+display.draw_shape_errors()
 
 __all__ = [
     "CachedOp",
+    "Comparison",
     "DataError",
     "DeviceError",
     "FormatError",
@@ -38,6 +49,8 @@ __all__ = [
     "ShapeError",
     "Tensor",
     "TrainingError",
+    "callbacks",
+    "compare",
     "from_config",
     "initializers",
     "layers",
@@ -46,8 +59,10 @@ __all__ = [
     "ops",
     "optimizers",
     "read_params",
+    "resume",
     "runs",
     "schedules",
+    "settings",
     "shapes",
     "write_params",
 ]

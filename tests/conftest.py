@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 import nbnn
@@ -5,6 +7,9 @@ from nbnn.backends.selection import choose
 from nbnn.training.scheduler import SCHEDULER
 from tests.cuda.stand_in import shim_device
 from tests.support import avx2_device
+
+# The variable is for the scripts and kernels that tests start.
+os.environ["NBNN_RUNS"], nbnn.settings.runs_folder = "off", None
 
 
 @pytest.fixture(scope="session", params=["reference", "cpu", "avx2", "cuda-shim"])

@@ -22,7 +22,7 @@ from nbnn.formats.config.catalogue import ModelKinds
 from nbnn.formats.config.values import checked
 from nbnn.formats.config.writing import write_config, write_entry
 from nbnn.formats.mxnet.export.exporting import write_checkpoint
-from nbnn.formats.nbnn_file import write_model
+from nbnn.formats.nbnn_file import keys_of, write_model
 from nbnn.graph.node import Array, Node
 from nbnn.inspection.activations import activations_of
 from nbnn.inspection.costs import Cost, costs_of
@@ -38,6 +38,9 @@ from nbnn.runtime.arrays import input_arrays, without_free_rows
 from nbnn.runtime.inference import Inference
 from nbnn.runtime.store import present_values
 from nbnn.training import optimizers
+from nbnn.training.callbacks import checked_callbacks
+from nbnn.training.changes import Change, checked_plan
+from nbnn.training.course import Past
 from nbnn.training.data import checked_examples
 from nbnn.training.objective import make_objective
 from nbnn.training.recipe import Recipe, checked_count, training_examples
@@ -123,34 +126,34 @@ class Model(Network):
         validation_data: tuple[Any, Any] | None = None,
         metrics: Any = None,
         callbacks: Callback | Iterable[Callback] | None = None,
+        changes: Mapping[int, Mapping[str, Any]] | Sequence[Change] | None = None,
         seed: int | None = None,
         name: str | None = None,
     ) -> Run:
         """Check and copy the data, start training in the background, and return the run.
 
         It lasts for `epochs` or `steps`, by default one epoch. Each callback is called with the run after each epoch.
+        `changes` are settings by step, such as `{500: {"learning_rate": 1e-4}}`, which act after that many steps.
         `seed` decides the order of the rows and the dropout; by default it is drawn from the model's seed.
         """
         SCHEDULER.refuse_in_callback("call fit")
         self.require_runnable()
         if self.device == "cuda":
             selection.choose(self.device)
-        listed = [callbacks] if callable(callbacks) else list(callbacks or ())
-        if not all(map(callable, listed)):
-            raise TypeError(f"callbacks must be functions that take the run, but got {callbacks!r}.")
+        listed = checked_callbacks(callbacks)
         if seed is None:
             seed = int(np.random.SeedSequence(self.seed, spawn_key=[self._runs_since_reset]).generate_state(1)[0])
         settings = (checked_count("batch_size", batch_size), checked_count("seed", seed, least=0))
 
-        # The run and its snapshots must not see layers that are added to a Sequential later.
-        as_wired = copy(self)
-        as_wired._predictor, as_wired.class_names = None, dict(self.class_names)
+        as_wired = self._as_wired()
         as_wired._last_loss, as_wired._last_metrics = loss, metrics
         objective, chosen = make_objective(as_wired, loss, metrics), optimizers.get(optimizer)
         examples = training_examples(objective, x, y, as_wired.class_names, validation_split, validation_data)
-        recipe = Recipe(objective, chosen, *examples, *settings)
+        recipe = Recipe(objective, chosen, *examples, *settings, validation_split)
+        timetable = recipe.timetable(epochs, steps)
+        past = Past.empty(recipe, timetable, checked_plan(changes, 0, timetable.steps))
         name = f"{self.name} #{self._runs_started + 1}" if name is None else str(name)
-        run = Run(self, recipe, recipe.timetable(epochs, steps), name, listed)
+        run = Run(self, recipe, past, name, listed)
 
         self.class_names, self._last_loss, self._last_metrics = dict(as_wired.class_names), loss, metrics
         self._runs_started += 1
@@ -291,6 +294,15 @@ class Model(Network):
             yield
         except FormatError as error:
             raise FormatError(f'"{self.name}" {outcome}: {error}\nsave_params still keeps the weights.') from error
+
+    def _as_wired(self) -> Self:
+        """For a run and its snapshots, which must not see layers that are added to a Sequential later."""
+        twin = copy(self)
+        twin._predictor, twin.class_names = None, dict(self.class_names)
+        return twin
+
+    def _config_with(self, constants: dict[str, Array]) -> dict[str, Any]:
+        return write_config(self, MODEL_KINDS, constants, keys_of(self))
 
     def _fitted(self) -> dict[str, Any]:
         """What `fit` has left on it. A loss or metric that is a function is code, and is left out."""

@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, cast
 
+from nbnn import display
+from nbnn.api import forking
 from nbnn.api.cloning import clone_network
+from nbnn.api.report import Report, report_on
 from nbnn.display import Displayable
 from nbnn.graph.node import Array
+from nbnn.runtime.store import present_values
+from nbnn.training.callbacks import Callbacks, EarlyStopping, Mode
+from nbnn.training.course import Past
 from nbnn.training.health import Health
-from nbnn.training.job import ACTIVE, Job, State
+from nbnn.training.job import ACTIVE, State
+from nbnn.training.lineage import sample_of
 from nbnn.training.recipe import Recipe
+from nbnn.training.repeating import code_of
 from nbnn.training.scheduler import SCHEDULER
-from nbnn.training.timetable import Timetable
+from nbnn.training.steering import Steering
 from nbnn.training.watching import Watch
 
 if TYPE_CHECKING:
     from nbnn.api.model import Model
 
-Callback = Callable[["Run"], object]
+Callback = Callable[["Run"], object] | EarlyStopping
 
 
 @dataclass(frozen=True)
@@ -46,14 +54,15 @@ class Progress:
     """What its callbacks have printed."""
 
 
-class Run(Job, Displayable):
+class Run(Steering, Displayable):
     """What `fit` returns."""
 
-    def __init__(
-        self, model: Model, recipe: Recipe, timetable: Timetable, name: str, callbacks: Sequence[Callback]
-    ) -> None:
-        super().__init__(recipe, timetable, model.device, name, callbacks)
+    def __init__(self, model: Model, recipe: Recipe, past: Past, name: str, callbacks: Callbacks) -> None:
+        super().__init__(recipe, past, model.device, name, callbacks)
         self.model = model
+        self.parent: Run | None = None
+        """For a fork, the run that it branched from."""
+        self._forks = 0
         self._watch = Watch(recipe)
 
     def progress(self) -> Progress:
@@ -74,7 +83,7 @@ class Run(Job, Displayable):
             device_reason=choice.reason if choice else "not opened yet",
             error=self._error,
             behind=cast(Run, ahead[-1]) if ahead else None,
-            log=self._log,
+            log=self._printed.text,
         )
 
     def wait(self) -> Self:
@@ -122,6 +131,48 @@ class Run(Job, Displayable):
         model.history = history
         return model
 
+    def best(self, monitor: str | None = None, *, mode: Mode = "auto") -> Model:
+        """An independent model with the weights of the best epoch so far: by default by val_loss, or else by loss."""
+        self.require_unedited("give its best weights")
+        step, values = self._best_values(monitor, mode)
+        model = clone_network(cast("Model", self._network), values)
+        model.history = self._record.until(step).curves()
+        return model
+
+    def fork(self, step: int | None = None, **settings: Any) -> Run:
+        """Start a run from the state after `step` steps, by default the latest. It trains its own copy of the model.
+
+        It takes `learning_rate`, `optimizer`, `batch_size`, `seed`, `changes`, `callbacks` and `name`. `epochs` or
+        `steps` count from the fork; without them it ends where this run does.
+        """
+        return forking.fork(self, step, settings)
+
+    def to_code(self) -> str:
+        """Python that repeats it bit for bit, with every change that was made by hand or by a callback."""
+        with self._between_steps():
+            account, is_active, step = self._account(self._state), self._state in ACTIVE, self.step
+        fresh = clone_network(self._network, {})
+        fresh.initialize()
+        drawn = sample_of(present_values(fresh.all_parameters()).values())
+        note = f"The run was at step {step:,}, so later changes are not in it." if is_active else ""
+        return code_of(account, self._network, drawn, note)
+
+    def report(self, output: str | None = None) -> Report | None:
+        """How the latest weights do on the validation rows, or else on some of the training rows.
+
+        It is about one output, by default the first. None if that is neither a classifier nor a regression.
+        """
+        model = self.snapshot()
+        model.initialize()
+        return report_on(model, self._recipe, len(model.history["loss"]), output)
+
+    def plot(self) -> Any:
+        """Its curves so far, as a matplotlib figure."""
+        return display.plot_run(self)
+
+    def _write_graph(self, constants: dict[str, Array]) -> Any:
+        return cast("Model", self._network)._config_with(constants)
+
     def watch(self) -> Callable[[], None]:
         """Sample its health now and then, until each function that `watch` has returned has been called."""
         return self._watch.start(self)
@@ -137,7 +188,7 @@ class Run(Job, Displayable):
     def __repr__(self) -> str:
         now = self.progress()
         parts = [f"step {now.step:,} of {now.total_steps:,}", f"epoch {now.epoch} of {now.epochs}"]
-        curves = self.curves(now.step - 1)
+        curves = self.latest_curves()
         parts += [f"{name} {curves[name][-1]:.4g}" for name in curves if len(curves[name]) and "epoch_" not in name]
         if now.behind is not None:
             parts.append(f'behind "{now.behind.name}"')

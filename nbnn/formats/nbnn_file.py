@@ -1,7 +1,7 @@
 """The `.nbnn` file: safetensors of the parameters, whose metadata holds the version, the graph and a checksum."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -46,8 +46,8 @@ def is_parameter_key(key: str) -> bool:
 
 def write_model(path: FilePath, network: Network, kinds: ModelKinds) -> None:
     """The parameters must have their values."""
-    keys = _keys(network)
-    named = _by_key(keys)
+    keys = keys_of(network)
+    named = parameters_by_key(keys)
     constants: dict[str, Array] = {}
     config = write_config(network, kinds, constants, keys) | {"written_by": _release()}
     graph = json.dumps(config, separators=(",", ":"), allow_nan=False)
@@ -58,7 +58,12 @@ def write_model(path: FilePath, network: Network, kinds: ModelKinds) -> None:
     arrays = {key: Stored(each.shape, each.dtype, partial(np.asarray, each)) for key, each in constants.items()}
     for key, parameter in named.items():
         arrays[key] = Stored(parameter.shape, FLOAT, partial(parameter.to_public, np.asarray(parameter.value)))
-    checksum, metadata = Checksum(graph), {"nbnn.version": str(VERSION), "nbnn.graph": graph}
+    write_checked(path, {"nbnn.version": str(VERSION), "nbnn.graph": graph}, graph, arrays)
+
+
+def write_checked(path: FilePath, metadata: dict[str, str], document: str, arrays: Mapping[str, Stored]) -> None:
+    """With a checksum of the arrays and of `document`, which is one of the values of `metadata`."""
+    checksum = Checksum(document)
     with atomic_write(path) as file:
         write_arrays(file, arrays, checksum, lambda: metadata | {"nbnn.checksum": str(checksum)})
 
@@ -73,34 +78,47 @@ def _release() -> str:
 
 def read_contents(path: FilePath) -> Contents:
     """The config and all arrays, once the checksum has been found to hold."""
+    return read_checked(path, "nbnn.version", "nbnn.graph", "model", check_version)
+
+
+def read_checked(
+    path: FilePath, version_key: str, document_key: str, kind: str, check: Callable[[Any], None]
+) -> Contents:
+    """The JSON document and the arrays of a file from `write_checked`. `check` is first given its version."""
     from safetensors import SafetensorError, safe_open
 
     try:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
-            if missing := [key for key in ("nbnn.version", "nbnn.graph", "nbnn.checksum") if key not in metadata]:
-                raise FormatError(f'it is a safetensors file without "{missing[0]}", so it holds no nbnn model.')
-            check_version(parse(metadata["nbnn.version"]))
+            if missing := [key for key in (version_key, document_key, "nbnn.checksum") if key not in metadata]:
+                raise FormatError(f'it is a safetensors file without "{missing[0]}", so it holds no nbnn {kind}.')
+            check(parse(metadata[version_key]))
             arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
     except FormatError:
         raise
     # The others come from NumPy, for a type or a shape that it cannot hold.
     except (SafetensorError, TypeError, AttributeError, ValueError) as error:
         raise FormatError(f"it is damaged or cut short: {error}.") from None
-    checksum = Checksum(metadata["nbnn.graph"])
+    checksum = Checksum(metadata[document_key])
     for key in sorted(arrays):
         checksum.add(key, arrays[key])
     if str(checksum) != metadata["nbnn.checksum"]:
         raise FormatError("it is damaged: its contents do not match its checksum.")
-    return Contents(parse(metadata["nbnn.graph"]), arrays)
+    return Contents(parse(metadata[document_key]), arrays)
+
+
+def parameters_read(reading: Reading) -> dict[str, Parameter]:
+    """By the keys that the graph gave them."""
+    for layer in reading.network.all_layers():
+        if (listed := reading.keys.get(layer, {}).keys()) != layer.own_parameters.keys():
+            raise FormatError(f'"{layer.name}" needs keys for {list(layer.own_parameters)}, but has {list(listed)}.')
+    owners = [layer for layer in reading.network.all_layers() if layer.own_parameters]
+    return parameters_by_key({layer: reading.keys[layer] for layer in owners})
 
 
 def restore_values(reading: Reading, arrays: dict[str, Array]) -> None:
     """Move the arrays into the parameters of a network that was just made from the same file."""
-    for layer in reading.network.all_layers():
-        if (listed := reading.keys.get(layer, {}).keys()) != layer.own_parameters.keys():
-            raise FormatError(f'"{layer.name}" needs keys for {list(layer.own_parameters)}, but has {list(listed)}.')
-    named = _by_key({layer: reading.keys[layer] for layer in reading.network.all_layers() if layer.own_parameters})
+    named = parameters_read(reading)
     if missing := [key for key in named if key not in arrays]:
         raise FormatError(f'it lacks "{missing[0]}", which its graph needs.')
     for key in [key for key in arrays if not key.startswith(CONSTANTS) or key in named]:
@@ -112,7 +130,7 @@ def restore_values(reading: Reading, arrays: dict[str, Array]) -> None:
         named[key].value = named[key].from_public(array)
 
 
-def _keys(network: Network) -> dict[Layer, dict[str, str]]:
+def keys_of(network: Network) -> dict[Layer, dict[str, str]]:
     """By layer and role. The graph stores them, so that reading does not depend on how layers are named."""
     keys: dict[Layer, dict[str, str]] = {}
     for key, (layer, role, _) in network.named_parameters().items():
@@ -123,5 +141,5 @@ def _keys(network: Network) -> dict[Layer, dict[str, str]]:
     return keys
 
 
-def _by_key(keys: Keys) -> dict[str, Parameter]:
+def parameters_by_key(keys: Keys) -> dict[str, Parameter]:
     return {key: layer.own_parameters[role] for layer, by_role in keys.items() for role, key in by_role.items()}

@@ -91,7 +91,7 @@ class _ProgressBar(Waiting):
 
     def _draw(self, job: Job) -> None:
         step = job.step
-        latest = {name: values[-1] for name, values in job.curves(step - 1).items() if len(values)}
+        latest = {name: values[-1] for name, values in job.latest_curves().items() if len(values)}
         if "epoch_loss" in latest:
             latest["loss"] = latest.pop("epoch_loss")
             del latest["epoch_step"]

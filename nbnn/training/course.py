@@ -1,48 +1,74 @@
 """Takes a recipe through its timetable, one tape at a time, and brings the weights back if it diverges."""
 
+from __future__ import annotations
+
 import math
+import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from nbnn.backends.device import Device, StopFlag
-from nbnn.errors import TrainingError
+from nbnn.errors import NbnnError, TrainingError
 from nbnn.graph.node import Array
+from nbnn.layers.layer import Layer
 from nbnn.layers.parameter import Parameter
 from nbnn.runtime.store import Values
+from nbnn.training import divergence
+from nbnn.training.changes import ChangeLog, Plan
+from nbnn.training.checkpoints import Checkpoint, Checkpoints, all_finite
 from nbnn.training.engine import Engine
 from nbnn.training.pace import Pace
 from nbnn.training.recipe import Recipe
 from nbnn.training.record import Record
-from nbnn.training.step import StepGraph
-from nbnn.training.timetable import Batch
+from nbnn.training.replay import Replay
+from nbnn.training.schedules import Schedule
+from nbnn.training.step import FOLLOW_SCHEDULE, StepGraph
+from nbnn.training.timetable import Batch, Timetable
 
 # A checkpoint is due once a hundred times its own cost has passed, within these limits in seconds.
 _CHECKPOINT_SHARE, _SOONEST_CHECKPOINT, _LATEST_CHECKPOINT = 0.01, 2.0, 30.0
+_NO_STEP = -1
 
 
-class Checkpoint(NamedTuple):
-    step: int
-    values: Values
-    optimizer_state: Sequence[Array] | None
-    learning_rate: float
-    """Holds until the next checkpoint."""
+class Past(NamedTuple):
+    """What a run starts with. Only a fork and a resumed run have been anywhere yet."""
+
+    record: Record
+    log: ChangeLog
+    checkpoints: Sequence[Checkpoint] = ()
+    """The last is the present state."""
+    first_step: int = 0
+    epochs_called_back: int = 0
+
+    @classmethod
+    def empty(cls, recipe: Recipe, timetable: Timetable, plan: Plan) -> Past:
+        log = ChangeLog(rate_setting(recipe.optimizer.learning_rate), plan)
+        return cls(Record(recipe.objective.names, timetable), log)
+
+
+def rate_setting(learning_rate: float | Schedule) -> float:
+    """What the device is given."""
+    return FOLLOW_SCHEDULE if isinstance(learning_rate, Schedule) else float(learning_rate)
 
 
 class Course:
-    """Its caller lets one thread in at a time. Only `open` and `compile` may overlap with the reading of values."""
+    """Its caller lets one thread in at a time. Only `open`, `compile` and `play_apart` may overlap with the rest."""
 
-    def __init__(self, recipe: Recipe, record: Record) -> None:
-        self.pace = Pace()
-        self._recipe: Recipe | None = recipe
-        self._record, self._graph = record, StepGraph(recipe, record.timetable)
+    def __init__(self, recipe: Recipe, past: Past, compiler_lock: threading.RLock) -> None:
+        self.pace, self.log = Pace(), past.log
+        self.divergence: divergence.Divergence | None = None
+        self._recipe, self._record, self._compiler_lock = recipe, past.record, compiler_lock
+        self._graph = StepGraph(recipe, past.record.timetable)
         self.trained = self._graph.trained
+        self.checkpoints = Checkpoints(self.trained)
+        self.checkpoints.kept = list(past.checkpoints)
         self._opened: Engine | None = None
-        self._on_host: Values | None = {}
-        """The values of all parameters, whenever the device does not have the present ones."""
-        self._checkpoints: list[Checkpoint] = []
+        self._on_host: Checkpoint | None = past.checkpoints[-1] if past.checkpoints else Checkpoint(_NO_STEP, {}, None)
+        """The present state, whenever the device does not have it."""
         self._checkpoint_due = 0.0
 
     @property
@@ -55,28 +81,83 @@ class Course:
         return self._opened
 
     def open(self, device: Device) -> None:
-        assert self._recipe is not None
         self._opened = Engine(device, self._recipe, self._graph)
 
     def close(self, values: Values) -> None:
-        """Give up the data and the device's memory, for good."""
-        self._on_host, self._recipe, self._opened, self._checkpoints = values, None, None, []
+        """Give up the device's memory. Only `go_back` makes it ready to play again."""
+        self._on_host, self._opened = Checkpoint(_NO_STEP, values, None), None
 
-    def start_from(self, values: Values) -> None:
-        self._on_host, self._checkpoints = values, []
+    def start_from(self, values: Values) -> bool:
+        """Return whether these are other weights than those at which it had stopped."""
+        self.pace.rest()
+        if not self.checkpoints.kept:
+            self._on_host = Checkpoint(0, values, None)
+            self.checkpoints.add(self._on_host)
+        elif not self.has(values):
+            self.jump_to(values)
+            return True
+        return False
+
+    def has(self, values: Values) -> bool:
+        """Whether these are its present weights."""
+        own = self.values(self._graph.parameters)
+        return own.keys() == values.keys() and all(
+            value is values[parameter] or value.tobytes() == values[parameter].tobytes()
+            for parameter, value in own.items()
+        )
+
+    def jump_to(self, values: Values) -> None:
+        """Go on from other weights, with the optimizer's state as it is."""
+        self.keep_checkpoint()
+        self._on_host = self._present()._replace(values=values, is_jump=True)
+        self.checkpoints.add(self._on_host)
+
+    def go_back(self, checkpoint: Checkpoint) -> None:
+        """Forget all that came after it."""
+        self._on_host, self.divergence, self.log = checkpoint, None, self.log.until(checkpoint.step)
+        self._record.forget_after(checkpoint.step)
+        self.checkpoints.kept = self.checkpoints.leading_to(checkpoint.step)
+        self.checkpoints.add(checkpoint)
         self.pace.rest()
 
     def values(self, parameters: Sequence[Parameter]) -> Values:
         if self._on_host is None:
             return self._engine.store.read(parameters)
-        return {parameter: self._on_host[parameter] for parameter in parameters}
+        return {each: self._on_host.values[each] for each in parameters if each in self._on_host.values}
 
     def optimizer_state(self) -> dict[Parameter, list[Array]] | None:
-        """None while it has no device."""
-        if self._opened is None:
+        """None before the first step, and after a failure."""
+        if (state := self._present().optimizer_state) is None:
             return None
-        arrays = iter(self._opened.read_optimizer_state())
+        arrays = iter(state)
         return {parameter: [next(arrays) for _ in nodes] for parameter, nodes in self._graph.optimizer_state.items()}
+
+    def rate(self, setting: float, step: int) -> float:
+        """That of the step after `step`."""
+        schedule = self._recipe.optimizer.learning_rate
+        if isinstance(schedule, Schedule) and setting == FOLLOW_SCHEDULE:
+            return schedule(step - self._recipe.optimizer_start)
+        return setting
+
+    def keep_checkpoint(self) -> None:
+        kept = self.checkpoints.kept
+        if kept and kept[-1].step < self._record.step and self._on_host is None:
+            self.checkpoints.add(self._present())
+
+    def way_to(self, step: int) -> Replay:
+        """To the state that training reached at that step."""
+        if step == self._record.step:
+            self.keep_checkpoint()
+        if not (leading := self.checkpoints.leading_to(step)):
+            raise TrainingError(f"Step {step:,} is out of reach: the run has no checkpoint before it.")
+        return self._replay(leading[-1], step)
+
+    def play_apart(self, replay: Replay, device: Device) -> Checkpoint:
+        """On buffers of its own, so that the run may go on meanwhile."""
+        with self._compiler_lock:
+            opened = self._opened
+            engine = Engine(device, self._recipe, self._graph, opened.data if opened else None)
+        return replay.play(engine, self._compiler_lock)
 
     def uncompiled_batch(self) -> Batch | None:
         """The next batch, if it has no program yet."""
@@ -88,19 +169,17 @@ class Course:
         self._engine.compile(batch)
         self.pace.rest()
 
-    def play(self, learning_rate: float, flag: StopFlag, *, within_epoch: bool) -> None:
-        """Play one tape. If its loss stops being finite, restore the last good weights and raise TrainingError."""
+    def play(self, flag: StopFlag, boundary: int) -> None:
+        """Play one tape, up to a position at most. If it diverges, restore good weights and raise TrainingError."""
         record, timetable = self._record, self._record.timetable
         if self._on_host is not None:
-            self._engine.store.write(self._on_host)
+            self._engine.write(self._on_host)
             self._on_host = None
-        self._keep_checkpoint(learning_rate)
+        self._keep_checkpoint_if_due()
         start, first_step = record.position, record.step
-        stop = start + self.pace.batches
-        if within_epoch:
-            stop = min(stop, (start // timetable.period + 1) * timetable.period)
         began = time.perf_counter()
-        rows = self._engine.play(timetable, start, stop, learning_rate, flag)
+        stop = min(start + self.pace.batches, boundary)
+        rows = self._engine.play(timetable, start, stop, self.log.next_rate(first_step), flag)
         # Python's own sum keeps the GIL, which NumPy would give up.
         if not math.isfinite(sum(rows[:, 0].tolist())):
             self._find_divergence(rows)
@@ -109,20 +188,20 @@ class Course:
 
     def check_weights(self) -> None:
         """The last step's update has no later loss to give it away."""
-        if self._on_host is None and not _all_finite(self.values(self.trained)):
+        if self._on_host is None and not all_finite(self.values(self.trained)):
             raise self._diverged(f"The weights were no longer finite after step {self._record.step:,}", 1)
 
-    def _keep_checkpoint(self, learning_rate: float) -> None:
-        began, step = time.perf_counter(), self._record.step
-        if self._checkpoints and began < self._checkpoint_due and learning_rate == self._checkpoints[-1].learning_rate:
-            return
-        state = self._engine.read_optimizer_state() if step else None
-        latest = Checkpoint(step, self.values(self.trained), state, learning_rate)
-        # The latest may already hold the weights that are about to fail, so one earlier is kept, and the first.
-        earlier = [each for each in self._checkpoints if each.step < step]
-        self._checkpoints = [*earlier[:1], *earlier[1:][-1:], latest]
-        cost = time.perf_counter() - began
-        self._checkpoint_due = began + min(max(cost / _CHECKPOINT_SHARE, _SOONEST_CHECKPOINT), _LATEST_CHECKPOINT)
+    def _present(self) -> Checkpoint:
+        return self._on_host or self._engine.read(self._record.step)
+
+    def _replay(self, start: Checkpoint, step: int) -> Replay:
+        return Replay(start, self.log.rates_between(start.step, step), self._record.timetable)
+
+    def _keep_checkpoint_if_due(self) -> None:
+        if (began := time.perf_counter()) >= self._checkpoint_due:
+            self.keep_checkpoint()
+            cost = time.perf_counter() - began
+            self._checkpoint_due = began + min(max(cost / _CHECKPOINT_SHARE, _SOONEST_CHECKPOINT), _LATEST_CHECKPOINT)
 
     def _find_divergence(self, rows: Array) -> None:
         """Only a training loss ends a run: a validation loss may overflow while training goes well."""
@@ -133,38 +212,54 @@ class Course:
                 raise self._diverged(f"The loss became {rows[place, 0]} at step {self._record.step:,}", 2)
 
     def _diverged(self, problem: str, steps_back: int) -> TrainingError:
-        step = self._go_back(self._record.step - steps_back)
-        kept = f"after step {step:,}" if step else "that the run started from"
-        return TrainingError(f"{problem}. The model has the weights {kept}.\n{self._remedy()}")
+        step, network = self._record.step, self._recipe.objective.network
+        self._on_host = good = self._last_finite(step - steps_back)
+        layer = None
+        # The good weights matter more than the culprit, whose search compiles a program and needs memory.
+        with suppress(NbnnError, MemoryError), self._compiler_lock:
+            layer = self._culprit(good, is_bad_itself=steps_back == 2 and good.step == step - 1)
+        name = None if layer is None else network.wiring.names[layer]
+        rate = self.rate(self.log.next_rate(step), max(step - 1, self._recipe.optimizer_start))
+        self.divergence = divergence.Divergence(step, layer, name, float(f"{rate / divergence.RATE_DIVISOR:.3g}"))
+        kept = f"after step {good.step:,}" if good.step else "that the run started from"
+        culprit = "" if name is None else f' The first layer to go wrong was "{name}".'
+        return TrainingError(f"{problem}. The model has the weights {kept}.{culprit}\n{self._remedy(good)}")
 
-    def _remedy(self) -> str:
+    def _remedy(self, good: Checkpoint) -> str:
         """Weights that are not finite even after going back were so from the start."""
-        assert self._recipe is not None
-        named, values = self._recipe.objective.network.named_parameters(), self.values(self._graph.parameters)
+        named, values = self._recipe.objective.network.named_parameters(), good.values
         if broken := [f'"{name}"' for name, each in named.items() if not np.isfinite(values[each.parameter]).all()]:
             others = f" and {len(broken) - 1} more" if broken[1:] else ""
             return f"Before the run, {broken[0]}{others} already held NaN or infinity. Load other weights, or reset()."
-        return "Lower the learning rate, or scale the data."
+        return "Lower the learning rate, or scale the data. run.rewind(step) goes back, and run.resume() goes on."
 
-    def _go_back(self, step: int) -> int:
-        """Restore the weights after `step` if they are finite, or else a checkpoint's. Return the step they are of."""
-        usable = [each for each in self._checkpoints if each.step <= step] or self._checkpoints[:1]
-        if step > usable[-1].step:
-            self._replay(usable[-1], step)
-            if _all_finite(self.values(self.trained)):
-                return step
-        checkpoint = next((each for each in reversed(usable) if _all_finite(each.values)), usable[0])
-        self._engine.store.write(checkpoint.values)
-        return checkpoint.step
+    def _last_finite(self, step: int) -> Checkpoint:
+        """The latest state up to `step` with finite weights, or else the one that training last started from."""
+        kept = self.checkpoints.kept
+        first, *later = kept[max((place for place, each in enumerate(kept) if each.is_jump), default=0) :]
+        good = next((each for each in reversed(later) if each.step <= step and self._is_finite(each)), first)
+        # Weights that no loss depends on, such as running statistics, may have been lost long before.
+        tried, bad = step, step + 1
+        while good.step < tried and self._is_finite(good):
+            state = self._replay(good, tried).play(self._engine, self._compiler_lock)
+            good, bad = (state, bad) if self._is_finite(state) else (good, tried)
+            tried = (good.step + bad) // 2
+        return good
 
-    def _replay(self, checkpoint: Checkpoint, step: int) -> None:
-        engine, timetable = self._engine, self._record.timetable
-        engine.store.write(checkpoint.values)
-        engine.write_optimizer_state(checkpoint.optimizer_state)
-        position, stop = timetable.position_of(checkpoint.step), timetable.position_of(step - 1) + 1
-        while position < stop:
-            position += len(engine.play(timetable, position, stop, checkpoint.learning_rate))
+    def _is_finite(self, state: Checkpoint) -> bool:
+        return all_finite({parameter: state.values[parameter] for parameter in self.trained})
 
-
-def _all_finite(values: Values) -> bool:
-    return all(np.isfinite(value).all() for value in values.values())
+    def _culprit(self, good: Checkpoint, *, is_bad_itself: bool) -> Layer | None:
+        """`is_bad_itself` says that the loss of these very weights was not finite."""
+        network, timetable, engine = self._recipe.objective.network, self._record.timetable, self._engine
+        if not self._is_finite(good):
+            return divergence.with_bad_weights(network, good.values)[0]
+        after = good if is_bad_itself else self._replay(good, good.step + 1).play(engine, self._compiler_lock)
+        suspect = after if self._is_finite(after) else good
+        engine.write(suspect)
+        forward = self._graph.forward[timetable.batch_at(timetable.position_of(suspect.step))]
+        layer = divergence.first_bad_output(engine, forward, timetable, suspect.step)
+        if layer is None and suspect is not after:
+            layer = divergence.first_bad_gradient(engine, forward, timetable, suspect.step)
+            return divergence.with_bad_weights(network, after.values)[0] if layer is None else layer
+        return layer

@@ -1,5 +1,7 @@
 """The examples that a run trains and validates on."""
 
+import hashlib
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +21,7 @@ ClassNames = dict[str, list[str]]
 
 # Keep the streams that are drawn from one seed apart. The parameters' streams have no such third entry.
 _SPLIT_STREAM, _SHUFFLE_STREAM = 1, 2
+_SAMPLED_PIECES = 64
 
 
 def checked_examples(objective: Objective, x: Any, y: Any, class_names: ClassNames, *, source: str = "") -> list[Array]:
@@ -86,6 +89,18 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def fingerprint(self, most_bytes: float = math.inf) -> str:
+        """A hash of the whole arrays. Of one that is larger than `most_bytes`, evenly spread pieces stand for it."""
+        digest = hashlib.sha256()
+        for array in self.arrays:
+            digest.update(f"{array.dtype.name}{array.shape}".encode())
+            data = array.reshape(-1).view(np.uint8)
+            stride = len(data) if len(data) <= most_bytes else len(data) // _SAMPLED_PIECES
+            length = len(data) if len(data) <= most_bytes else int(most_bytes) // _SAMPLED_PIECES
+            for start in range(0, len(data), max(stride, 1)):
+                digest.update(data[start : start + length].data)
+        return digest.hexdigest()
 
     def split(self, share: float, seed: int) -> tuple["Examples", "Examples"]:
         """Those to train on, and a random `share` to validate on. A larger share holds every smaller one."""

@@ -1,20 +1,26 @@
 """A run's side of the device: its buffers, its compiled programs, and the playing of tapes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
 import numpy as np
 
-from nbnn.backends.device import Device, Executable, StopFlag
-from nbnn.graph.node import FLOAT, INT, Array
+from nbnn.backends.device import Buffer, Device, Executable, StopFlag
+from nbnn.graph.movement import stack
+from nbnn.graph.node import FLOAT, INT, Array, Node, variable
+from nbnn.graph.program import Assignment
 from nbnn.runtime.store import DeviceParameters
+from nbnn.training.checkpoints import Checkpoint
 from nbnn.training.recipe import Recipe
 from nbnn.training.step import LOG_ROWS, Counters, StepGraph
 from nbnn.training.timetable import Batch, Timetable
 
 
 class Engine:
-    def __init__(self, device: Device, recipe: Recipe, graph: StepGraph) -> None:
+    def __init__(
+        self, device: Device, recipe: Recipe, graph: StepGraph, data: Mapping[Node, Buffer] | None = None
+    ) -> None:
+        """`data` is that of another engine of the same graph, which this one then shares."""
         self._device, self._recipe, self._graph = device, recipe, graph
         self._orders = np.zeros(graph.order.shape, INT).reshape(-1, len(recipe.training))
         self._shuffled = range(0)
@@ -24,12 +30,12 @@ class Engine:
 
         self._moments = [node for state in graph.optimizer_state.values() for node in state]
         working = (graph.counters, graph.learning_rate, graph.log, graph.order, *self._moments)
-        data = dict(zip(graph.training_data, recipe.training.arrays, strict=True))
+        arrays = dict(zip(graph.training_data, recipe.training.arrays, strict=True))
         if len(recipe.validation):
-            data |= zip(graph.validation_data, recipe.validation.arrays, strict=True)
-            data[graph.validation_rows] = recipe.validation.rows
-        self._buffers = {node: device.zeros(node.shape, node.dtype) for node in working}
-        self._buffers |= {node: device.borrow(array) for node, array in data.items()}
+            arrays |= zip(graph.validation_data, recipe.validation.arrays, strict=True)
+            arrays[graph.validation_rows] = recipe.validation.rows
+        self.data: Mapping[Node, Buffer] = data or {node: device.borrow(array) for node, array in arrays.items()}
+        self._buffers = {**self.data, **{node: device.zeros(node.shape, node.dtype) for node in working}}
         key = np.random.SeedSequence(recipe.seed).generate_state(1).view(INT)
         self._buffers[graph.key] = device.upload(key.reshape(()))
 
@@ -39,11 +45,15 @@ class Engine:
     def compile(self, batch: Batch) -> None:
         self._executables[batch] = self._device.compile(self._graph.program(batch), self.store.buffers | self._buffers)
 
-    def read_optimizer_state(self) -> list[Array]:
-        return [self._buffers[node].read() for node in self._moments]
+    def read(self, step: int) -> Checkpoint:
+        """Its state, which is that after `step`."""
+        return Checkpoint(
+            step, self.store.read(self._graph.parameters), [self._buffers[n].read() for n in self._moments]
+        )
 
-    def write_optimizer_state(self, state: Sequence[Array] | None) -> None:
-        """None stands for the state before the first step."""
+    def write(self, checkpoint: Checkpoint) -> None:
+        self.store.write(checkpoint.values)
+        state = checkpoint.optimizer_state
         for place, node in enumerate(self._moments):
             self._buffers[node].write(np.zeros(node.shape, FLOAT) if state is None else state[place])
 
@@ -52,23 +62,34 @@ class Engine:
 
         It ends early where the log or the shuffled epochs run out, and before a program that is not compiled.
         """
-        graph, (epoch, offset) = self._graph, divmod(start, timetable.period)
-        self._shuffle(epoch, timetable.epochs)
+        self._stand_at(timetable, start)
         stretches = timetable.between(start, min(stop, start + LOG_ROWS, self._shuffled.stop * timetable.period))
         compiled = takewhile(lambda stretch: stretch[0] in self._executables, stretches)
         tape = [(self._executables[batch], count) for batch, count in compiled]
+        self._buffers[self._graph.learning_rate].write(np.array(rate, FLOAT))
+        self.store.mark_changed(self._graph.trained)
+        played = self._device.run(tape, flag) if tape else 0
+        return self._buffers[self._graph.log].read()[:played]
 
-        step = timetable.step_at(start)
+    def probe(self, scalars: Sequence[Node], timetable: Timetable, step: int) -> Array:
+        """Their values in the step that follows `step` finished ones, which is not taken."""
+        if not scalars:
+            return np.empty(0, FLOAT)
+        result, buffer = variable((len(scalars),)), self._device.zeros((len(scalars),), FLOAT)
+        buffers = self.store.buffers | self._buffers | {result: buffer}
+        self._stand_at(timetable, timetable.position_of(step))
+        self._device.run([(self._device.compile([Assignment(result, stack(scalars))], buffers), 1)])
+        return buffer.read()
+
+    def _stand_at(self, timetable: Timetable, position: int) -> None:
+        (epoch, offset), step = divmod(position, timetable.period), timetable.step_at(position)
+        self._shuffle(epoch, timetable.epochs)
         counters = Counters(
             step=step,
             order_place=timetable.rows_before(step) - self._shuffled.start * timetable.training.rows,
             validation_batch=max(offset - timetable.steps_in(epoch), 0),
         )
-        self._buffers[graph.counters].write(np.array(counters, INT))
-        self._buffers[graph.learning_rate].write(np.array(rate, FLOAT))
-        self.store.mark_changed(graph.trained)
-        played = self._device.run(tape, flag) if tape else 0
-        return self._buffers[graph.log].read()[:played]
+        self._buffers[self._graph.counters].write(np.array(counters, INT))
 
     def _shuffle(self, epoch: int, epochs: int) -> None:
         if epoch not in self._shuffled:

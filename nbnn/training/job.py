@@ -1,16 +1,17 @@
-"""A run's state machine, and the thread that drives it."""
+"""A run's state machine, and the commands that move it."""
 
 from __future__ import annotations
 
 import os
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, Self
 
 from nbnn.backends.device import StopFlag
-from nbnn.backends.selection import Choice, choose
+from nbnn.backends.selection import Choice
 from nbnn.errors import NbnnError, TrainingError
 from nbnn.events import Signal
 from nbnn.graph.node import Array
@@ -18,55 +19,53 @@ from nbnn.layers.outline import Outline
 from nbnn.runtime.locks import new_lock
 from nbnn.runtime.store import Values, present_values
 from nbnn.training import shutdown
-from nbnn.training.course import Course
+from nbnn.training.changes import OUTSIDE_WEIGHTS, Change, Plan, Settings
+from nbnn.training.course import Course, Past
+from nbnn.training.divergence import Divergence
 from nbnn.training.health import Moment
-from nbnn.training.printing import printing_to
+from nbnn.training.lineage import Account, Lineage, bequeath
 from nbnn.training.recipe import Recipe, steps_for
-from nbnn.training.record import Record
+from nbnn.training.repeating import fit_arguments, leg_of, plan_of
 from nbnn.training.scheduler import SCHEDULER
-from nbnn.training.schedules import Schedule
 from nbnn.training.settings import checked_number
-from nbnn.training.step import FOLLOW_SCHEDULE
-from nbnn.training.timetable import Timetable
 
 State = Literal["queued", "running", "paused", "finished", "stopped", "failed"]
 ACTIVE: tuple[State, ...] = ("queued", "running", "paused")
 
-_LONGEST_LOG = 100_000
 
-
-class Job:
+class Job(ABC):
     """Commands come from any thread, and act between two steps. The scheduler's lock guards all of its state."""
 
-    def __init__(
-        self, recipe: Recipe, timetable: Timetable, device: str, name: str, callbacks: Sequence[Callable[[Any], object]]
-    ) -> None:
+    def __init__(self, recipe: Recipe, past: Past, device: str, name: str) -> None:
         self.name, self.seed, self.optimizer = name, recipe.seed, recipe.optimizer
+        self.first_step = past.first_step
+        """For a fork, the step at which it left its parent."""
+        self.generation = 0
+        """Rises with each rewind, after which the history has to be read anew."""
         self.changed = Signal()
         """Emitted from any thread, after each tape and each change of state."""
         self._network = network = recipe.objective.network
-        self._record = Record(recipe.objective.names, timetable)
-        self._course = Course(recipe, self._record)
+        self.compiler_lock = new_lock()
+        self._recipe, self._record, self._course = recipe, past.record, Course(recipe, past, self.compiler_lock)
+        self.lineage = Lineage(recipe)
+        self._arguments: dict[str, Any] | None = fit_arguments(recipe, name)
+        """Those of the call that made it, but for its length and its changes. None if they are not known."""
         self.trained, self.used = frozenset(self._course.trained), frozenset(network.all_parameters())
         self.cancelled: list[Job] = []
         """The runs that were queued behind it when it failed."""
         self.process = os.getpid()
         """The one that last trained it."""
-        self.compiler_lock = new_lock()
         self._frozen_layers, self._outline = self._find_frozen_layers(), Outline(network)
-        rate = recipe.optimizer.learning_rate
-        self._learning_rate = FOLLOW_SCHEDULE if isinstance(rate, Schedule) else float(rate)
-        self._device_name, self._callbacks = device, callbacks
+        self._device_name = device
         self._choice: Choice | None = None
         self._state: State = "queued"
         self._started_from: Values | None = None
         self._has_values = self._compiling = self._playing = self._calling_back = self._stop_asked = False
-        self._interrupters = self._epochs_called_back = 0
+        self._interrupters, self._epochs_called_back = 0, past.epochs_called_back
         self._flag = StopFlag()
         self._thread: threading.Thread | None = None
         self._error: str | None = None
         self._cause: BaseException | None = None
-        self._log = ""
 
     @property
     def state(self) -> State:
@@ -81,24 +80,38 @@ class Job:
     def total_steps(self) -> int:
         return self._record.timetable.steps
 
-    def curves(self, start: int = 0) -> dict[str, Array]:
-        """The history so far, without waiting. "loss" begins at step `start`; the values of epochs are all there."""
-        return self._record.curves(start)
+    def curves(self, start: int = 0, first_epoch: int = 0) -> dict[str, Array]:
+        """The history so far, without waiting. "loss" begins at step `start`, and the others at `first_epoch`."""
+        return self._record.curves(start, first_epoch)
+
+    def latest_curves(self) -> dict[str, Array]:
+        """The last value of each, if it has any."""
+        with self._record.lock:
+            return self.curves(self.step - 1, self._record.epoch - 1)
+
+    @property
+    def changes(self) -> list[Change]:
+        """The commands that have affected its result, in order. It does not wait."""
+        log = self._course.log
+        return [*log.inherited, *log.made]
+
+    @property
+    def divergence(self) -> Divergence | None:
+        """Where it stopped being finite, if that is why it failed."""
+        return self._course.divergence
 
     @property
     def learning_rate(self) -> float:
         """That of the next step. Setting it takes effect from that step, and ends a schedule."""
-        schedule = self.optimizer.learning_rate
-        if isinstance(schedule, Schedule) and self._learning_rate == FOLLOW_SCHEDULE:
-            return schedule(self.step)
-        return self._learning_rate
+        step = self.step
+        return self._course.rate(self._course.log.next_rate(step), step)
 
     @learning_rate.setter
     def learning_rate(self, value: float) -> None:
         rate = checked_number("learning_rate", value)
         with self._between_steps():
-            self._learning_rate = rate
-            SCHEDULER.note_change(self)
+            if rate != self._course.log.next_rate(self.step):
+                self._set_rate(rate)
 
     def pause(self) -> None:
         """Hold after the present step. The model then has that step's weights."""
@@ -107,12 +120,14 @@ class Job:
                 raise TrainingError(f'The run "{self.name}" is queued, so it has nothing to pause. It can be stopped.')
             if self._state == "running":
                 self._publish()
+                self._save("paused")
                 self._become("paused")
 
     def resume(self) -> None:
         with SCHEDULER.changing():
             if self._state in ("stopped", "failed"):
-                raise TrainingError(f'The run "{self.name}" has {self._state}. Use extend() or fit() to train on.')
+                ways = "extend()" if self._state == "stopped" else "rewind()"
+                raise TrainingError(f'The run "{self.name}" has {self._state}. Use {ways} or fit() to train on.')
             if self._state == "paused":
                 self._course.pace.rest()
                 self._become("running")
@@ -124,23 +139,19 @@ class Job:
                 # Whoever waits for the run must not go on while its callbacks are still at work.
                 self._stop_asked = True
             elif self._state in ACTIVE:
-                self._end("stopped")
+                self._stop("Stopped")
 
     def extend(self, epochs: int | None = None, *, steps: int | None = None) -> Self:
         """Train on, with the same optimizer state and order of data. A run that has ended goes on from its step."""
         with self._between_steps():
             ended = self._state not in ACTIVE
             if self._state == "failed":
-                raise TrainingError(f'The run "{self.name}" failed, and cannot be extended. Call fit() again.')
+                raise TrainingError(f'The run "{self.name}" failed, and cannot be extended. Rewind it, or fit() again.')
             if ended:
                 SCHEDULER.refuse_in_callback("restart a run")
-                self.require_unedited("be extended")
-                if self._find_frozen_layers() != self._frozen_layers:
-                    raise TrainingError(f'Layers were frozen or thawed since the run "{self.name}". Call fit() again.')
+                self._require_same_layers("be extended")
             per_epoch = self._record.timetable.training.batches
-            self._record.end_at(steps_for(epochs, steps, per_epoch, after=self.step if ended else self.total_steps))
-            self._epochs_called_back = min(self._epochs_called_back, self._record.epoch)
-            SCHEDULER.note_change(self)
+            self._end_at(steps_for(epochs, steps, per_epoch, after=self.step if ended else self.total_steps))
             if ended:
                 self._enqueue()
         return self
@@ -155,7 +166,7 @@ class Job:
                 raise TrainingError(f'The run "{previous.name}" has ended meanwhile, and its weights were kept.')
             if previous._state in ACTIVE:
                 had_begun = previous._state != "queued"
-                previous._end("stopped")
+                previous._stop("Replaced by a later run")
                 if had_begun and previous._started_from is not None:
                     _assign(previous._started_from)
 
@@ -184,7 +195,11 @@ class Job:
 
     def take_turn(self) -> None:
         """Called by the scheduler, once no run is ahead of it."""
-        self._course.start_from(present_values(self.used))
+        values = present_values(self.used)
+        if not self._course.checkpoints.kept:
+            self.lineage.begin(values)
+        if self._course.start_from(values):
+            self._note({OUTSIDE_WEIGHTS: True}, "Went on from weights that were set meanwhile")
         self._has_values = True
         self._started_from = self._started_from or present_values(self.trained)
         self._become("running")
@@ -212,6 +227,27 @@ class Job:
 
     def _find_frozen_layers(self) -> list[object]:
         return [layer for layer in self._network.all_layers() if not layer.trainable]
+
+    def _require_same_layers(self, action: str) -> None:
+        self.require_unedited(action)
+        if self._find_frozen_layers() != self._frozen_layers:
+            raise TrainingError(f'Layers were frozen or thawed since the run "{self.name}". Call fit() again.')
+
+    def _note(self, settings: Settings, description: str) -> None:
+        self._course.log.note(Change(self.step, settings, description))
+        SCHEDULER.note_change(self)
+
+    def _set_rate(self, rate: float) -> None:
+        self._note({"learning_rate": rate}, f"Learning rate {rate:.4g}")
+
+    def _end_at(self, steps: int) -> None:
+        self._record.end_at(steps)
+        self._epochs_called_back = min(self._epochs_called_back, self._record.epoch)
+        self._note({"total_steps": steps}, f"Extended to step {steps:,}")
+
+    def _stop(self, description: str) -> None:
+        self._note({"stop": True}, description)
+        self._end("stopped")
 
     def _become(self, state: State) -> None:
         self._state = state
@@ -255,8 +291,27 @@ class Job:
                 self._fail(error)
                 return
             self._publish()
+            self._save(state)
+            self._bequeath(state)
         self._become(state)
         SCHEDULER.remove(self)
+
+    def _bequeath(self, state: State) -> None:
+        if self.step > self.first_step:
+            account, left = self._account(state), present_values(self.used)
+            repeatable = state != "failed" and account.leg.obstacle is None
+            bequeath(account, present_values(self._course.trained), left, can_be_repeated=repeatable)
+
+    def _account(self, state: State) -> Account:
+        """Of the run as it is now, and as it is planned to go on if it is active."""
+        cut_short = state == "stopped" or (state == "failed" and self.divergence is None)
+        plan = plan_of(self._course.log, goes_on=state in ACTIVE)
+        if cut_short:
+            plan.setdefault(self.step, {})["stop"] = True
+        return self._account_with(plan, self.step, self.total_steps)
+
+    def _account_with(self, plan: Plan, step: int, total_steps: int) -> Account:
+        return self.lineage.account(self, step, leg_of(self._arguments, total_steps, self.first_step, plan))
 
     def _fail(self, error: BaseException) -> None:
         ours = isinstance(error, NbnnError)
@@ -269,6 +324,7 @@ class Job:
         except Exception as broken:
             self._error += f"\nThe weights could not be read back, so the model keeps its earlier ones: {broken}"
         self._course.close(present_values(self.used))
+        self._bequeath("failed")
         self.cancelled = SCHEDULER.waiting_for(self)
         SCHEDULER.unreported = [*SCHEDULER.unreported, self]
         self._become("failed")
@@ -277,87 +333,13 @@ class Job:
             job._error = f'Cancelled, because the run "{self.name}" failed.'
             job._end("stopped")
 
+    @abstractmethod
     def _work(self) -> None:
-        SCHEDULER.adopt_thread(self)
-        while self._wait_until_running():
-            try:
-                self._advance()
-            except BaseException as error:
-                self._give_up(error)
+        """What its thread does."""
 
-    def _give_up(self, error: BaseException) -> None:
-        with SCHEDULER.changing():
-            self._playing = self._calling_back = self._compiling = self._stop_asked = False
-            if self._state in ("running", "paused"):
-                self._fail(error)
-            else:
-                self._write_log(f"After the run was stopped, {type(error).__name__}: {error}\n")
-                SCHEDULER.note_change(self)
-
-    def _wait_until_running(self) -> bool:
-        with SCHEDULER.lock:
-            SCHEDULER.condition.wait_for(lambda: self._state not in ("queued", "paused"))
-            if self._state != "running":
-                self._thread = None
-            return self._state == "running"
-
-    def _advance(self) -> None:
-        """Do the one thing that is next. Slow work holds no lock, so each case checks the state again."""
-        course, record = self._course, self._record
-        if self._callbacks and self._epochs_called_back < record.epoch:
-            self._call_back()
-        elif record.position == record.timetable.end:
-            with SCHEDULER.changing():
-                if self._state == "running" and record.position == record.timetable.end:
-                    self._end("finished")
-        elif not course.is_open or course.uncompiled_batch():
-            self._compile()
-        else:
-            self._play()
-
-    def _compile(self) -> None:
-        self._compiling = True
-        with self.compiler_lock:
-            self._choice = self._choice or choose(self._device_name)
-        self.changed.emit()
-        with self.compiler_lock:
-            if not self._course.is_open:
-                self._course.open(self._choice.device)
-            if batch := self._course.uncompiled_batch():
-                self._course.compile(batch)
-        self._compiling = False
-
-    def _play(self) -> None:
-        with SCHEDULER.lock:
-            SCHEDULER.condition.wait_for(lambda: not self._interrupters)
-            if self._state != "running":
-                return
-            self._flag.clear()
-            self._playing = True
-        self._course.play(self._learning_rate, self._flag, within_epoch=bool(self._callbacks))
-        with SCHEDULER.lock:
-            self._playing = False
-            if self._interrupters:
-                SCHEDULER.condition.notify_all()
-        self.changed.emit()
-
-    def _call_back(self) -> None:
-        with SCHEDULER.lock:
-            if self._state != "running":
-                return
-            self._publish()
-            self._epochs_called_back, self._calling_back = self._record.epoch, True
-        with printing_to(self._write_log):
-            for callback in self._callbacks:
-                callback(self)
-        with SCHEDULER.changing():
-            stop, self._stop_asked, self._calling_back = self._stop_asked, False, False
-            SCHEDULER.note_change(self)
-            if stop and self._state in ACTIVE:
-                self._end("stopped")
-
-    def _write_log(self, text: str) -> None:
-        self._log = (self._log + text)[-_LONGEST_LOG:]
+    @abstractmethod
+    def _save(self, state: State) -> None:
+        """Keep its state on disk, if it has lasted long enough."""
 
 
 def _assign(values: Values) -> None:

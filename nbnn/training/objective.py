@@ -27,6 +27,10 @@ class Head:
     metrics: tuple[Metric, ...]
     channels_first: bool
 
+    @property
+    def has_own_loss(self) -> bool:
+        return type(self.loss) is losses.UserLoss
+
     def scores(self, output: Node) -> Node:
         with self._named_in_errors(output):
             if not output.ndim:
@@ -85,7 +89,19 @@ class Objective:
     def is_built_in(self) -> bool:
         """Whether no function of the user's is part of it."""
         metrics = [metric for head in self.heads for metric in head.metrics]
-        return not any(map(callable, metrics)) and not any(type(head.loss) is losses.UserLoss for head in self.heads)
+        return not any(map(callable, metrics)) and not any(head.has_own_loss for head in self.heads)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The `loss` and `metrics` from which `make_objective` makes it. Default metrics are None."""
+        names = {loss: name for name, loss in losses.BY_NAME.items()}
+        loss = {head.name: head.loss.formula if head.has_own_loss else names[head.loss] for head in self.heads}
+        metrics = {head.name: list(head.metrics) for head in self.heads}
+        usual = _metrics_by_output(None, list(loss), [head.loss for head in self.heads])
+        plain = usual == [head.metrics for head in self.heads]
+        given = {"loss": loss, "metrics": metrics}
+        chosen = {key: each if self.heads[1:] else each[self.heads[0].name] for key, each in given.items()}
+        return chosen | ({"metrics": None} if plain else {})
 
     def __call__(self, batch: Sequence[Node]) -> list[Node]:
         inputs, targets = batch[: -len(self.heads)], batch[-len(self.heads) :]

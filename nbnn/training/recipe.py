@@ -70,6 +70,13 @@ class Recipe:
     validation: Examples
     batch_size: int
     seed: int
+    validation_split: float | None = None
+    optimizer_start: int = 0
+    """The step from which the optimizer and its schedule count: a fork may bring a new one."""
+
+    @property
+    def has_validation_data(self) -> bool:
+        return bool(len(self.validation)) and not self.validation_split
 
     def timetable(self, epochs: int | None, steps: int | None) -> Timetable:
         training = Pass(True, len(self.training), min(self.batch_size, len(self.training)))

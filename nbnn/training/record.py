@@ -1,7 +1,10 @@
 """What a run has measured, and the curves that are drawn from it."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,76 +13,117 @@ from nbnn.runtime.locks import new_lock
 from nbnn.training.timetable import Pass, Timetable
 
 
-class Record:
-    """One row of values for each batch played, so its length is the run's position. Any thread may read it."""
+class Measurements(NamedTuple):
+    """The contents of a record. The earlier ones are from before a fork changed the batch size."""
 
-    def __init__(self, names: Sequence[str], timetable: Timetable) -> None:
-        self.names = list(names)
-        self.timetable = timetable
+    rows: bytes = b""
+    """For each batch, a float32 for each name."""
+    earlier_losses: bytes = b""
+    earlier_epochs: bytes = b""
+    """For each, float64 values: its last step, then the means of training and then those of validation."""
+
+
+class Record:
+    """One row of values for each batch played, so its length tells the run's position. Any thread may read it."""
+
+    def __init__(self, names: Sequence[str], timetable: Timetable, contents: Measurements | None = None) -> None:
+        self.names, self.timetable = list(names), timetable
+        self.edition = 0
+        """Rises whenever epochs are forgotten."""
+        self.lock = new_lock()
+        rows, self._earlier_losses, self._earlier_epochs = contents or Measurements()
         # Bytes, because NumPy gives up the GIL to copy, and a busy cell is slow to give it back.
-        self._rows = bytearray()
-        self._row_bytes = len(names) * FLOAT.itemsize
-        self._epoch_means = np.empty((0, 2, len(names)))
-        self._lock = new_lock()
+        self._rows, self._epochs = bytearray(rows), bytearray(self._earlier_epochs)
+        self._row_bytes, self._epoch_bytes = len(names) * FLOAT.itemsize, (1 + 2 * len(names)) * 8
+        self._start = len(self._epochs) // self._epoch_bytes * timetable.period
 
     @property
     def position(self) -> int:
-        return len(self._rows) // self._row_bytes
+        return self._start + len(self._rows) // self._row_bytes
 
     @property
     def step(self) -> int:
-        with self._lock:
+        with self.lock:
             return self.timetable.step_at(self.position)
 
     @property
     def epoch(self) -> int:
-        with self._lock:
+        with self.lock:
             return self.timetable.epochs_at(self.position)
 
+    @property
+    def epoch_names(self) -> list[str]:
+        """Of the curves that have a value for each epoch."""
+        validated = [f"val_{name}" for name in self.names] if self.timetable.validation.rows else []
+        return ["epoch_step", "epoch_loss", *self.names[1:], *validated]
+
     def append(self, rows: Array) -> None:
-        with self._lock:
+        with self.lock:
             self._rows += rows.tobytes()
 
+    def forget_after(self, step: int) -> None:
+        """The validation of a whole epoch that ends at that step is kept."""
+        with self.lock:
+            if (position := self.timetable.position_of(step)) < self.position:
+                del self._rows[(position - self._start) * self._row_bytes :]
+                del self._epochs[position // self.timetable.period * self._epoch_bytes :]
+                self.edition += 1
+
     def end_at(self, steps: int) -> None:
-        """Move the end further out. A short last epoch goes on, so its validation is forgotten."""
-        with self._lock:
-            if self.step % self.timetable.training.batches:
-                del self._rows[self.timetable.position_of(self.step) * self._row_bytes :]
-                self._epoch_means = self._epoch_means[: self.position // self.timetable.period]
+        """Move the end to a later step than the present. A short last epoch goes on, so its validation is forgotten."""
+        with self.lock:
+            self.forget_after(self.step)
             self.timetable = replace(self.timetable, steps=steps)
 
-    def curves(self, start: int = 0) -> dict[str, Array]:
-        """The loss of each step from `start`, and the means of every finished epoch."""
-        with self._lock:
-            timetable, means = self.timetable, self._means_so_far()
-            curves = {"loss": self._losses(min(max(start, 0), self.step))}
-        curves["epoch_step"] = np.minimum(np.arange(1, len(means) + 1) * timetable.training.batches, timetable.steps)
-        for column, name in enumerate(self.names):
-            curves[name if column else "epoch_loss"] = means[:, 0, column].copy()
-        if timetable.validation.rows:
-            curves |= {f"val_{name}": means[:, 1, column].copy() for column, name in enumerate(self.names)}
-        return curves
+    def contents(self) -> Measurements:
+        with self.lock:
+            return Measurements(bytes(self._rows), self._earlier_losses, self._earlier_epochs)
+
+    def until(self, step: int) -> Record:
+        with self.lock:
+            record = Record(self.names, self.timetable, self.contents())
+        record.forget_after(step)
+        return record
+
+    def rebatched(self, size: int) -> Record:
+        """With as many epochs to go. The one that is under way begins again."""
+        with self.lock:
+            old, epoch = self.timetable, self.epoch
+            training = replace(old.training, size=size)
+            shift = self.step - epoch * training.batches
+            timetable = replace(old, training=training, steps=shift + old.epochs * training.batches, shift=shift)
+            earlier = Measurements(b"", self._losses(0).tobytes(), self._epochs_from(0).tobytes())
+        return Record(self.names, timetable, earlier)
+
+    def curves(self, start: int = 0, first_epoch: int = 0) -> dict[str, Array]:
+        """The loss of each step from `start`, and the means of each finished epoch from `first_epoch`."""
+        with self.lock:
+            losses, epochs = self._losses(min(max(start, 0), self.step)), self._epochs_from(max(first_epoch, 0))
+        curves = {"loss": losses} | {name: epochs[:, column].copy() for column, name in enumerate(self.epoch_names)}
+        return curves | {"epoch_step": curves["epoch_step"].astype(np.int64)}
 
     def _between(self, start: int, stop: int) -> Array:
-        rows = self._rows[start * self._row_bytes : stop * self._row_bytes]
+        rows = self._rows[(start - self._start) * self._row_bytes : (stop - self._start) * self._row_bytes]
         return np.frombuffer(rows, FLOAT).reshape(-1, len(self.names))
 
     def _losses(self, start: int) -> Array:
-        timetable, first = self.timetable, self.timetable.position_of(start)
-        steps = np.arange(start, self.step)
+        timetable, earlier = self.timetable, np.frombuffer(self._earlier_losses, FLOAT)
+        first_step = max(start, len(earlier))
+        first, steps = timetable.position_of(first_step), np.arange(first_step, self.step) - timetable.shift
         places = steps + steps // timetable.training.batches * timetable.validation.batches - first
         losses: Array = self._between(first, self.position)[places, 0]
-        return losses
+        return np.concatenate([earlier[start:], losses]) if start < first_step else losses
 
-    def _means_so_far(self) -> Array:
+    def _epochs_from(self, first_epoch: int) -> Array:
         timetable = self.timetable
-        while (first := len(self._epoch_means)) < self.epoch:
+        while (first := len(self._epochs) // self._epoch_bytes) < self.epoch:
             count, steps = max(self.position // timetable.period - first, 1), timetable.steps_in(first)
             start, length = first * timetable.period, steps + timetable.validation.batches
             epochs = self._between(start, start + count * length).reshape(count, length, -1)
-            parts = [_mean(epochs[:, :steps], timetable.training), _mean(epochs[:, steps:], timetable.validation)]
-            self._epoch_means = np.concatenate([self._epoch_means, np.stack(parts, axis=1)])
-        return self._epoch_means
+            ends = timetable.step_at(start) + steps * np.arange(1, count + 1)
+            means = [_mean(epochs[:, :steps], timetable.training), _mean(epochs[:, steps:], timetable.validation)]
+            self._epochs += np.column_stack([ends, *means]).tobytes()
+        return np.frombuffer(self._epochs[first_epoch * self._epoch_bytes :]).reshape(-1, self._epoch_bytes // 8)
 
 
 def _mean(batch_means: Array, through: Pass) -> Array:

@@ -14,6 +14,7 @@ from nbnn.graph.node import INT, Node, arange, full, variable
 from nbnn.graph.program import Assignment, Program
 from nbnn.graph.random import fold_in
 from nbnn.layers.parameter import Parameter
+from nbnn.layers.tensor import Call
 from nbnn.layers.tracing import Trace, tracing
 from nbnn.runtime.arrays import batch_variables
 from nbnn.runtime.calls import trace_inference
@@ -41,9 +42,10 @@ class Counters(NamedTuple):
     validation_batch: int = 0
 
 
-class _Forward(NamedTuple):
+class Forward(NamedTuple):
     measures: Sequence[Node]
     updates: dict[Parameter, Node]
+    results: Sequence[tuple[Call, Sequence[Node]]] = ()
 
 
 class StepGraph:
@@ -58,7 +60,7 @@ class StepGraph:
         network, training, validation = recipe.objective.network, timetable.training, timetable.validation
         if not (learned := network.learned_parameters()):
             raise TrainingError(f'The model "{network.name}" has nothing to train: it is frozen, or has no weights.')
-        self._batch_size = training.size
+        self._batch_size, self._optimizer_start = training.size, recipe.optimizer_start
         self.parameters = network.all_parameters()
         self.counters = variable((len(Counters._fields),), INT, "counters")
         self.key = variable((), INT, "key")
@@ -74,18 +76,20 @@ class StepGraph:
             self.validation_data = batch_variables(held_out, len(held_out[0])) if held_out else []
         self.optimizer_state = {parameter: new_state(recipe.optimizer, parameter) for parameter in learned}
         kinds = training.stretches(training.batches) + validation.stretches(validation.batches)
-        self._forward = {batch: self._trace(batch) for batch, _ in kinds}
-        updated = [parameter for forward in self._forward.values() for parameter in forward.updates]
+        self.forward = {batch: self._trace(batch) for batch, _ in kinds}
+        updated = [parameter for forward in self.forward.values() for parameter in forward.updates]
         self.trained = list(dict.fromkeys(learned + updated))
         """The parameters that a step assigns to."""
 
     def program(self, batch: Batch) -> Program:
-        measures, updates = self._forward[batch]
+        measures, updates, _ = self.forward[batch]
         if not batch.training:
             return self._bookkeeping(measures, Counters(log_row=1, validation_batch=1))
         weights = [parameter.node for parameter in self.optimizer_state]
         slopes = gradients([(measures[0], full((batch.rows,), 1 / batch.rows))], weights)
         rate, done, schedule = self.learning_rate, self._counter("step"), self._optimizer.learning_rate
+        if self._optimizer_start:
+            done = done - self._optimizer_start
         if isinstance(schedule, Schedule):
             rate = where(equal(rate, FOLLOW_SCHEDULE), schedule.rate(done), rate)
         program = [Assignment(parameter.node, value) for parameter, value in updates.items()]
@@ -96,15 +100,15 @@ class StepGraph:
     def _counter(self, name: str) -> Node:
         return self.counters[Counters._fields.index(name)]
 
-    def _trace(self, batch: Batch) -> _Forward:
+    def _trace(self, batch: Batch) -> Forward:
         if batch.training:
             rows = _gathered(self.training_data, self.order, self._counter("order_place"), batch.rows)
             key, share = fold_in(self.key, self._counter("step")), batch.rows / self._batch_size
-            with tracing(Trace(training=True, key=key, batch_share=share)) as trace:
-                return _Forward(self._objective(rows), trace.updates)
+            with tracing(Trace(training=True, key=key, batch_share=share, results=[])) as trace:
+                return Forward(self._objective(rows), trace.updates, trace.results or ())
         start = remainder(self._counter("validation_batch"), self._validation.batches) * self._validation.size
         rows = _gathered(self.validation_data, self.validation_rows, start, batch.rows)
-        return _Forward(trace_inference(self._objective, rows), {})
+        return Forward(trace_inference(self._objective, rows), {})
 
     def _bookkeeping(self, measures: Sequence[Node], advance: Counters) -> list[Assignment]:
         means = reshape(stack([values.mean() for values in measures]), (1, -1))

@@ -45,6 +45,8 @@ class Timetable:
     training: Pass
     validation: Pass
     steps: int
+    shift: int = 0
+    """After a change of the batch size: how many more steps the earlier epochs took than they would now."""
 
     @property
     def period(self) -> int:
@@ -52,31 +54,39 @@ class Timetable:
 
     @property
     def epochs(self) -> int:
-        return ceil_div(self.steps, self.training.batches)
+        return ceil_div(self.steps - self.shift, self.training.batches)
 
     @property
     def end(self) -> int:
-        return self.steps + self.epochs * self.validation.batches
+        return self.steps - self.shift + self.epochs * self.validation.batches
 
     def steps_in(self, epoch: int) -> int:
-        return min(self.training.batches, self.steps - epoch * self.training.batches)
+        return min(self.training.batches, self.steps - self.shift - epoch * self.training.batches)
 
     def position_of(self, step: int) -> int:
         """Where the step that follows `step` finished ones is played."""
+        step -= self.shift
         return step + step // self.training.batches * self.validation.batches
+
+    def boundary_of(self, step: int) -> int:
+        """Where all that belongs to `step` steps has been played, the validation of a short last epoch too."""
+        return self.end if step == self.steps else self.position_of(step)
 
     def step_at(self, position: int) -> int:
         """How many steps come before a position."""
         epoch, offset = divmod(position, self.period)
-        return epoch * self.training.batches + min(offset, self.steps_in(epoch))
+        return self.shift + epoch * self.training.batches + min(offset, self.steps_in(epoch))
 
     def epochs_at(self, position: int) -> int:
         """How many epochs have ended at a position."""
         return self.epochs if position == self.end else position // self.period
 
     def rows_before(self, step: int) -> int:
-        epoch, offset = divmod(step, self.training.batches)
+        epoch, offset = divmod(step - self.shift, self.training.batches)
         return epoch * self.training.rows + offset * self.training.size
+
+    def batch_at(self, position: int) -> Batch:
+        return self.between(position, position + 1)[0][0]
 
     def between(self, start: int, stop: int) -> list[Stretch]:
         stretches: list[Stretch] = []

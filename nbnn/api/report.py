@@ -1,0 +1,108 @@
+"""How a model does on a run's rows: where a classifier errs, or how near a regression comes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+from nbnn.graph.node import Array, Node
+from nbnn.layers.layer import one_or_list
+from nbnn.training import losses
+from nbnn.training.objective import Head
+from nbnn.training.recipe import Recipe
+
+if TYPE_CHECKING:
+    from nbnn.api.model import Model
+
+_MOST_TRAINING_ROWS, _MOST_WORST, _MOST_CLASSES = 2000, 24, 2048
+_ROWS_AT_A_TIME = 4096
+
+
+class Example(NamedTuple):
+    row: int
+    """In the `x` that `fit` was given, or in that of its `validation_data`."""
+    inputs: Any
+    """An array, or a list of them for several inputs."""
+    true: Any
+    predicted: Any
+    """For a classifier, both are numbers of classes."""
+    loss: float
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    kind: Literal["classification", "regression"]
+    step: int
+    output: str
+    source: Literal["validation", "training"]
+    rows: Array
+    true: Array
+    predicted: Array
+    """One for each of `rows`."""
+    worst: list[Example]
+    """Those with the highest loss, the highest first."""
+    class_names: list[str] | None = None
+    confusion: Array | None = None
+    """Counts, with a row for each true class and a column for each predicted one."""
+
+    def __repr__(self) -> str:
+        if self.confusion is None:
+            outcome = f"mean absolute error {np.abs(self.predicted - self.true).mean():.4g}"
+        else:
+            outcome = f"{len(self.rows) - self.confusion.trace():,} wrong"
+        return f'<Report on "{self.output}" at step {self.step:,}: {len(self.rows):,} {self.source} rows, {outcome}>'
+
+
+def report_on(model: Model, recipe: Recipe, step: int, output: str | None) -> Report | None:
+    """`model` is a copy of the recipe's. None if that output gives neither one class nor an estimate for each row."""
+    objective = replace(recipe.objective, network=model)
+    names = [head.name for head in objective.heads]
+    if output is not None and output not in names:
+        raise ValueError(f"There is no output {output!r}. The outputs are: {names}.")
+    place, inputs = 0 if output is None else names.index(output), len(model.inputs)
+    head, examples = objective.heads[place], recipe.validation if len(recipe.validation) else recipe.training
+    rows = examples.rows
+    if examples is recipe.training and len(rows) > _MOST_TRAINING_ROWS:
+        rows = np.sort(np.random.default_rng(recipe.seed).choice(rows, _MOST_TRAINING_ROWS, replace=False))
+
+    def measure(batch: Sequence[Node]) -> list[Node]:
+        y = model.trace(batch[:inputs])[place]
+        return [head.measure(batch[inputs], y)[0], head.scores(y)]
+
+    arrays, inference = [*examples.arrays[:inputs], examples.arrays[inputs + place]], model._ready_predictor().inference
+    parts = np.split(rows, range(_ROWS_AT_A_TIME, len(rows), _ROWS_AT_A_TIME))
+    measured = [inference.run(measure, [np.asarray(array[part]) for array in arrays]) for part in parts]
+    row_losses, scores = (np.concatenate(each) for each in zip(*measured, strict=True))
+    if len(scores) != len(rows) or (judged := _judged(head, np.asarray(arrays[-1][rows]), scores)) is None:
+        return None
+    true, predicted, classes = judged
+
+    def example(at: int) -> Example:
+        given = one_or_list([np.array(array[rows[at]]) for array in arrays[:inputs]])
+        pair = (int(true[at]), int(predicted[at])) if classes else (true[at], predicted[at])
+        return Example(int(rows[at]), given, *pair, float(row_losses[at]))
+
+    worst = [example(at) for at in np.argsort(-row_losses, kind="stable")[:_MOST_WORST]]
+    source: Literal["validation", "training"] = "training" if examples is recipe.training else "validation"
+    report = Report("regression", step, head.name, source, rows.copy(), true, predicted, worst)
+    if not classes:
+        return report
+    confusion = np.bincount(true * classes + predicted, minlength=classes**2).reshape(classes, classes)
+    class_names = list(model.class_names.get(head.name) or map(str, range(classes)))
+    return replace(report, kind="classification", class_names=class_names, confusion=confusion)
+
+
+def _judged(head: Head, targets: Array, scores: Array) -> tuple[Array, Array, int] | None:
+    """The true and the predicted values, and how many classes there are: 0 for a regression."""
+    classes, rows = head.loss.class_count(scores.shape[1:]), len(scores)
+    if classes is None:
+        return (targets.astype(scores.dtype), scores, 0) if targets.shape == scores.shape else None
+    scores, targets = scores.reshape(rows, -1), targets.reshape(rows, -1)
+    if isinstance(head.loss, losses.BinaryCrossEntropy):
+        return ((targets[:, 0] > 0.5).astype(int), (scores[:, 0] > 0).astype(int), 2) if scores.size == rows else None
+    if scores.shape[1] != classes or classes > _MOST_CLASSES:
+        return None
+    return targets.argmax(1) if targets.shape == scores.shape else targets[:, 0].astype(int), scores.argmax(1), classes

@@ -1,0 +1,136 @@
+"""Goes on with a run from the file that it saved."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+from nbnn.api.cloning import clone_network
+from nbnn.api.model import MODEL_KINDS, Model
+from nbnn.api.run import Run
+from nbnn.errors import DataError, FormatError, ShapeError
+from nbnn.formats.atomic import FilePath
+from nbnn.formats.config.reading import read_config
+from nbnn.formats.nbnn_file import keys_of, parameters_by_key, parameters_read
+from nbnn.formats.run_file import read_run
+from nbnn.graph.node import Array
+from nbnn.layers.parameter import Parameter
+from nbnn.training import optimizers, saved
+from nbnn.training.callbacks import checked_callbacks
+from nbnn.training.lineage import sample_of
+from nbnn.training.objective import make_objective
+from nbnn.training.recipe import Recipe, training_examples
+from nbnn.training.scheduler import SCHEDULER
+from nbnn.training.settings import checked_count
+
+
+def resume(
+    path: FilePath,
+    x: Any,
+    y: Any,
+    *,
+    validation_data: tuple[Any, Any] | None = None,
+    loss: Any = None,
+    metrics: Any = None,
+    optimizer: optimizers.Optimizer | None = None,
+    callbacks: Any = None,
+    model: Model | None = None,
+    device: str = "auto",
+) -> Run:
+    """Continue a saved run in the background, as if it had never stopped. Its model is `run.model`.
+
+    The data must be what the run had. A file holds no code, so a loss, metric or callback that was a function, and an
+    optimizer of your own class, must be given again. `model` is for a model that cannot be saved; it is copied.
+    """
+    SCHEDULER.refuse_in_callback("resume a saved run")
+    Path(path).expanduser().stat()  # A missing file gets Python's usual error.
+    with _faults_of(path):
+        document, arrays = read_run(Path(path).expanduser())
+        has_callbacks, rule = document["has_callbacks"], saved.decoded(document["early_stopping"])
+        network, named = _model(document, arrays, model)
+        stored = {name: _stored(document[name]) for name in ("loss", "metrics", "optimizer")}
+        batch_size, seed, start = (
+            checked_count(name, document[name], least=name == "batch_size")
+            for name in ("batch_size", "seed", "optimizer_start")
+        )
+        split, name, was_validated = document["validation_split"], str(document["name"]), document["validation_data"]
+    if has_callbacks and callbacks is None:
+        raise ValueError("The run had functions as callbacks. Give them again, or callbacks=[] to go on without them.")
+    if bool(was_validated) != (validation_data is not None):
+        raise DataError(f"The run had {'' if was_validated else 'no '}validation_data, and must be given the same.")
+    network.device = device
+    loss, metrics, optimizer = (
+        _argument(argument, stored[argument], value)
+        for argument, value in (("loss", loss), ("metrics", metrics), ("optimizer", optimizer))
+    )
+    network._last_loss, network._last_metrics = loss, metrics
+    objective = make_objective(network._as_wired(), loss, metrics)
+    try:
+        examples = training_examples(objective, x, y, dict(network.class_names), split, validation_data)
+    except ShapeError as error:
+        raise DataError(f'This is not the data that the run "{name}" had. {error}') from error
+    recipe = Recipe(objective, optimizers.get(optimizer), *examples, batch_size, seed, split, start)
+    for which, found in saved.data_fingerprints(recipe).items():
+        if found != document.get(which):
+            raise DataError(f'This is not the {which} that the run "{name}" had: its values or their order differ.')
+
+    with _faults_of(path):
+        past = saved.read_past(document, arrays, recipe, saved.StateKeys(named, recipe))
+    for parameter, value in past.checkpoints[-1].values.items():
+        parameter.value = value
+    chosen = checked_callbacks(callbacks)
+    run = Run(network, recipe, past, name, chosen._replace(early_stopping=chosen.early_stopping or rule))
+    if document.get("is_fork"):
+        run._arguments = None
+    elif document.get("from_seed"):
+        run.lineage.drawn = sample_of(past.checkpoints[0].values[each] for each in network.all_parameters())
+    run.launch()
+    return run
+
+
+@contextmanager
+def _faults_of(path: FilePath) -> Iterator[None]:
+    try:
+        yield
+    except FormatError as error:
+        raise FormatError(f"Cannot resume {path}: {error}") from None
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise FormatError(f"Cannot resume {path}: it is damaged ({type(error).__name__}: {error}).") from None
+
+
+def _model(
+    document: Mapping[str, Any], arrays: dict[str, Array], given: Model | None
+) -> tuple[Model, dict[str, Parameter]]:
+    """With its parameters, by their keys in the file."""
+    if given is not None:
+        model = clone_network(given, {})
+        named = parameters_by_key(keys_of(model))
+    elif document["graph"] is None:
+        raise FormatError("its model could not be saved. Build that again, and give it as model=.")
+    else:
+        reading = read_config(document["graph"], MODEL_KINDS, arrays)
+        model, named = cast(Model, reading.network), parameters_read(reading)
+    model.require_runnable()
+    frozen = [name for layer, name in model.wiring.names.items() if not layer.trainable]
+    if frozen != document["frozen"]:
+        raise FormatError(f"its frozen layers were {document['frozen']}, but those of the model are {frozen}.")
+    model.seed = checked_count("model_seed", document["model_seed"], least=0)
+    model.class_names = {output: [str(name) for name in names] for output, names in document["class_names"].items()}
+    return model, named
+
+
+def _stored(value: Any) -> Any:
+    try:
+        return saved.decoded(value)
+    except saved.NeedsCode:
+        return saved.NeedsCode
+
+
+def _argument(name: str, stored: Any, given: Any) -> Any:
+    if stored is saved.NeedsCode:
+        if given is None:
+            raise ValueError(f"The run had code of your own as its {name}, which no file holds. Give {name}= again.")
+        return given
+    if given is not None and given != stored:
+        raise ValueError(f"The run goes on with its own {name}, {stored!r}, so leave {name}= out. A fork may differ.")
+    return stored

@@ -1,0 +1,44 @@
+"""Names the files of saved runs, and keeps their folder from growing without bound."""
+
+import re
+import secrets
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from nbnn.formats.run_file import SUFFIX, peek_run
+
+MOST_FILES, MOST_BYTES = 20, 2**31
+# An unfinished run whose file is newer than this may be going on in another process.
+_SECONDS_IN_USE = 3600
+_LEFT_BY_A_CRASH = re.compile(r"\.nbnn-[0-9a-f]{16}\.tmp")
+
+
+def new_file_name(run_name: str) -> str:
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", run_name)[:40].strip("-") or "run"
+    return f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}{SUFFIX}"
+
+
+def tidy(folder: Path, in_use: Collection[Path]) -> None:
+    """Delete the oldest files beyond the limits, those of finished runs first.
+
+    A file counts only if it holds a run that was saved under that very name, so renaming one keeps it for good.
+    """
+    saved, now = [], time.time()
+    for path in folder.iterdir():
+        with suppress(OSError):
+            status = path.lstat()
+            is_old = now - status.st_mtime > _SECONDS_IN_USE
+            if is_old and _LEFT_BY_A_CRASH.fullmatch(path.name):
+                path.unlink()
+            document = peek_run(path) if path.suffix == SUFFIX and path.is_file() and not path.is_symlink() else None
+            if document and document.get("file_name") == path.name:
+                state = document.get("state")
+                may_go = path not in in_use and (is_old or state in ("finished", "stopped"))
+                saved.append((state != "finished", status.st_mtime, status.st_size, may_go, path))
+    count, size = len(saved), sum(each[2] for each in saved)
+    for _, _, length, may_go, path in sorted(saved):
+        if may_go and (count > MOST_FILES or size > MOST_BYTES):
+            path.unlink(missing_ok=True)
+            count, size = count - 1, size - length

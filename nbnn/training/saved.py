@@ -1,0 +1,142 @@
+"""Turns a run into the document and the arrays of its file, and back. docs/steering.md describes them."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nbnn.errors import FormatError
+from nbnn.formats.safetensors_writer import Stored
+from nbnn.graph.node import FLOAT, Array
+from nbnn.layers.parameter import Parameter
+from nbnn.training import callbacks, optimizers, schedules
+from nbnn.training.changes import Change, ChangeLog, checked_plan
+from nbnn.training.checkpoints import Checkpoint
+from nbnn.training.course import Past
+from nbnn.training.recipe import Recipe
+from nbnn.training.record import Measurements, Record
+from nbnn.training.repeating import public_name
+from nbnn.training.settings import MOST_STEPS, checked_count
+from nbnn.training.timetable import Pass, Timetable
+
+Document = dict[str, Any]
+
+CODE = {"class": None}
+"""Stands for a function, or an object of a class of the user's. Those are code, which a file never holds."""
+
+_HISTORY_TYPES = {"rows": FLOAT, "earlier_losses": FLOAT, "earlier_epochs": np.dtype(np.float64)}
+_MODULES = {"optimizers": optimizers, "schedules": schedules, "callbacks": callbacks}
+
+
+class NeedsCode(Exception):
+    """The value cannot be made from the file alone."""
+
+
+def encoded(value: Any) -> Any:
+    """An argument of `fit`, as JSON data."""
+    if name := public_name(value):
+        return {"class": name, "settings": {each.name: encoded(getattr(value, each.name)) for each in fields(value)}}
+    if isinstance(value, Mapping):
+        return {"by_name": {key: encoded(each) for key, each in value.items()}}
+    if isinstance(value, list | tuple):
+        return [encoded(each) for each in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if value is None or isinstance(value, str | int | float) else CODE
+
+
+def decoded(value: Any) -> Any:
+    if isinstance(value, list):
+        return [decoded(each) for each in value]
+    if not isinstance(value, Mapping):
+        return value
+    if "by_name" in value:
+        return {key: decoded(each) for key, each in value["by_name"].items()}
+    if value["class"] is None:
+        raise NeedsCode
+    module, _, name = value["class"].partition(".")
+    if module not in _MODULES or name not in _MODULES[module].__all__:
+        raise FormatError(f"it names the class {value['class']!r}, which this nbnn does not have.")
+    return getattr(_MODULES[module], name)(**{key: decoded(each) for key, each in value["settings"].items()})
+
+
+def data_fingerprints(recipe: Recipe) -> Document:
+    held_out = recipe.validation.fingerprint() if recipe.has_validation_data else None
+    return {"data": recipe.training.fingerprint(), "validation_data": held_out}
+
+
+def stored(array: Array) -> Stored:
+    return Stored(array.shape, array.dtype, lambda: array)
+
+
+class StateKeys:
+    """The names that a network's weights and optimizer state have in the file."""
+
+    def __init__(self, named: Mapping[str, Parameter], recipe: Recipe) -> None:
+        learned, state_count = recipe.objective.network.learned_parameters(), recipe.optimizer.state_count
+        keys = {parameter: key for key, parameter in named.items()}
+        self._weights = {f"weights/{key}": parameter for parameter, key in keys.items()}
+        self._moments = {f"optimizer{n}/{keys[each]}": each for each in learned for n in range(state_count)}
+
+    def arrays_of(self, checkpoint: Checkpoint, prefix: str) -> dict[str, Stored]:
+        weights = [(each, checkpoint.values[each[1]]) for each in self._weights.items()]
+        state = zip(self._moments.items(), checkpoint.optimizer_state or (), strict=False)
+        return {
+            prefix + key: Stored(parameter.shape, FLOAT, partial(parameter.to_public, array))
+            for (key, parameter), array in (*weights, *state)
+        }
+
+    def checkpoint_from(self, described: Document, arrays: Mapping[str, Array], prefix: str) -> Checkpoint:
+        def read(key: str, parameter: Parameter) -> Array:
+            array = arrays.get(prefix + key)
+            if array is None or (array.shape, array.dtype) != (parameter.shape, FLOAT):
+                raise FormatError(f'it has no "{prefix}{key}" of the shape {parameter.shape}, which the model needs.')
+            return parameter.from_public(array)
+
+        values = {parameter: read(key, parameter) for key, parameter in self._weights.items()}
+        state = [read(*each) for each in self._moments.items()] if described["has_optimizer_state"] else None
+        return Checkpoint(checked_count("step", described["step"], least=0), values, state, bool(described["is_jump"]))
+
+
+def write_past(past: Past, keys: StateKeys) -> tuple[Document, dict[str, Stored]]:
+    record, log, timetable = past.record, past.log, past.record.timetable
+    contents = record.contents()._asdict()
+    arrays = {f"history/{name}": stored(np.frombuffer(contents[name], dtype)) for name, dtype in _HISTORY_TYPES.items()}
+    for place, checkpoint in enumerate(past.checkpoints):
+        arrays |= keys.arrays_of(checkpoint, f"checkpoint{place}/")
+    document = {
+        "measures": record.names,
+        "total_steps": timetable.steps,
+        "shift": timetable.shift,
+        "validation_batch_size": timetable.validation.size,
+        "first_step": past.first_step,
+        "epochs_called_back": past.epochs_called_back,
+        "first_rate": log.first_rate,
+        "plan": list(log.plan.items()),
+        "inherited_changes": log.inherited,
+        "changes": log.made,
+        "checkpoints": [
+            {"step": each.step, "is_jump": each.is_jump, "has_optimizer_state": each.optimizer_state is not None}
+            for each in past.checkpoints
+        ],
+    }
+    return document, arrays
+
+
+def read_past(document: Document, arrays: Mapping[str, Array], recipe: Recipe, keys: StateKeys) -> Past:
+    if document["measures"] != recipe.objective.names:
+        raise FormatError(f"it measured {document['measures']}, but these arguments give {recipe.objective.names}.")
+    size = checked_count("validation_batch_size", document["validation_batch_size"])
+    passes = (recipe.timetable(None, None).training, Pass(False, len(recipe.validation), size))
+    timetable = Timetable(*passes, checked_count("total_steps", document["total_steps"]), int(document["shift"]))
+    contents = Measurements(**{name: arrays[f"history/{name}"].tobytes() for name in _HISTORY_TYPES})
+    record, described = Record(recipe.objective.names, timetable, contents), enumerate(document["checkpoints"])
+    checkpoints = [keys.checkpoint_from(each, arrays, f"checkpoint{place}/") for place, each in described]
+    if record.step != checkpoints[-1].step or record.position > timetable.end:
+        raise FormatError(f"its state is that of step {checkpoints[-1].step:,}, but its history is not.")
+    first_step = checked_count("first_step", document["first_step"], least=0)
+    inherited, made = ([Change(*each) for each in document[key]] for key in ("inherited_changes", "changes"))
+    plan = {step: checked_plan({step: each}, first_step, MOST_STEPS)[step] for step, each in document["plan"]}
+    log = ChangeLog(float(document["first_rate"]), plan, inherited, made).until(record.step)
+    return Past(record, log, checkpoints, first_step, int(document["epochs_called_back"]))

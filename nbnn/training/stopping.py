@@ -1,0 +1,35 @@
+"""Applies a rule for stopping early. All that it decides follows from the history, so rewinds need not reset it."""
+
+from nbnn.training.best import BestEpoch
+from nbnn.training.callbacks import EarlyStopping
+from nbnn.training.changes import Change, ChangeLog, Settings
+from nbnn.training.record import Record
+
+
+class Stopper:
+    def __init__(self, rule: EarlyStopping, record: Record, first_step: int) -> None:
+        self.rule, self._record, self._first_step = rule, record, first_step
+        self._best = BestEpoch(record, first_step, rule.monitor, rule.mode, rule.min_delta)
+
+    def wants_checkpoint(self) -> bool:
+        """Whether the present weights are the ones to restore, for now."""
+        best = self._best.so_far() if self.rule.restore_best_weights else None
+        return best is not None and best.step == self._record.step
+
+    def verdict(self, log: ChangeLog) -> Change | None:
+        """What is to be done at the present position."""
+        record, timetable = self._record, self._record.timetable
+        step, at_end = record.step, record.position == timetable.end
+        if record.position % timetable.period and not at_end:
+            return None
+        best, settings = self._best.so_far(), Settings()
+        # A run that goes on after a stop has all its patience again.
+        start = timetable.epochs_at(timetable.position_of(max(self._first_step, log.last_stop)))
+        waited = record.epoch - max(start, best.epoch if best else 0)
+        stops = waited >= max(self.rule.patience, 1) and not at_end
+        if (stops or at_end) and self.rule.restore_best_weights and best and best.step != step:
+            settings = {} if log.last_restore == step else {"weights_of_step": best.step}
+        if stops:
+            settings["stop"] = True
+        reason = f"Stopped early: {self.rule.monitor} had not improved for {waited} epoch{'s' * (waited != 1)}"
+        return Change(step, settings, reason) if settings else None
