@@ -61,10 +61,15 @@ def _compute(node: Node, inputs: list[Array], dtype: DType) -> Any:
             # NumPy adds along leading axes one element at a time, which float32 is too coarse for.
             wide = np.float64 if node.dtype == FLOAT else dtype
             return getattr(np, function).reduce(inputs[0], axes, wide, keepdims=True)
-        case Contract(left, right, result):
+        case Contract(left, right, result, term):
             number = sorted({*left, *right}).index
             a, b, c = ([number(label) for label in labels] for labels in (left, right, result))
-            return np.einsum(inputs[0], a, inputs[1], b, c, optimize=True)
+            if term == "multiply":
+                return np.einsum(inputs[0], a, inputs[1], b, c, optimize=True)
+            x, y = (np.asarray(words[..., None] >> np.arange(32) & 1, np.float64) for words in inputs)
+            bit = len({*left, *right})
+            pairs = ((x, 1 - y), (1 - x, y))
+            return sum(np.einsum(one, [*a, bit], zero, [*b, bit], c, optimize=True) for one, zero in pairs)
         case View(starts, walks):
             corner = np.asarray(inputs[0][tuple(slice(start, None) for start in starts)])
             strides = [step and step * inputs[0].strides[axis] for axis, step in walks]

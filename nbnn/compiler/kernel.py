@@ -118,7 +118,8 @@ class Kernel:
         """The places of the two loads, if its one fold is a sum of their products: a matrix product or convolution."""
         if len(self.folds) == 1 and self.body[self.folds[0]].number == "add":
             term = self.body[self.body[self.folds[0]].args[0]]
-            if term.op == "multiply" and all(self.body[x].op == "load" and not self.body[x].args for x in term.args):
+            of_loads = all(self.body[x].op == "load" and not self.body[x].args for x in term.args)
+            if term.op in ("multiply", "differing_bits") and of_loads:
                 return (term.args[0], term.args[1]) if term.args[0] != term.args[1] else None
         return None
 

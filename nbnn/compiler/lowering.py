@@ -12,7 +12,7 @@ from nbnn.compiler.residence import is_unrolled, stored_nodes
 from nbnn.graph.elementwise import Map
 from nbnn.graph.indexing import Gather, ScatterAdd
 from nbnn.graph.movement import Assemble, Reshape, View
-from nbnn.graph.node import FLOAT, INT, Iota, Node, Scalar, Table, Variable, ancestry, full
+from nbnn.graph.node import INT, Iota, Node, Scalar, Table, Variable, ancestry, full
 from nbnn.graph.products import Contract
 from nbnn.graph.program import Assignment, Program
 from nbnn.graph.reductions import Reduce
@@ -192,12 +192,12 @@ class _Lowering:
 
         def write(draft: _Draft) -> int:
             indices = (tuple(draft.index[axes.index(label)] for label in own) for own in names)
-            return draft.apply("multiply", node, *map(draft.value, node.inputs, indices))
+            return draft.apply(contraction.term, node, *map(draft.value, node.inputs, indices))
 
         shape = tuple(sizes[label] for label in axes)
         draft, total = self._draft(shape, write)
         if math.prod(shape) > node.size:
-            total = draft.body.add(Instruction("fold", FLOAT, (total,), number="add"))
+            total = draft.body.add(Instruction("fold", node.dtype, (total,), number="add"))
         home = self.homes.settle(node, contiguous_strides(node.shape))
         self._finish(draft, node, "store", (total,), draft.access(home, draft.index[: node.ndim]))
 

@@ -21,6 +21,7 @@ class Map(Primitive):
     | floats and ints | less less_equal equal not_equal (all give booleans)                     |
     | floats          | divide exp log sqrt tanh erf floor                                      |
     | ints, wrapping  | xor, shift_right (zeros come in), remainder (of positive numbers)       |
+    | ints            | differing_bits (the popcount of their xor)                              |
     | booleans        | and or                                                                  |
     | any             | where, cast (float to int truncates and saturates, and NaN gives 0)     |
     """

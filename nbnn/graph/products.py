@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nbnn.errors import ShapeError
 from nbnn.graph.movement import broadcast_to, expand_dims, squeeze
-from nbnn.graph.node import FLOAT, Node, Operand, Primitive, constant
+from nbnn.graph.node import FLOAT, INT, Node, Operand, Primitive, constant
 from nbnn.graph.shapes import broadcast_shapes, may_equal, public
 
 Labels = tuple[str, ...]
@@ -13,11 +13,15 @@ Labels = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Contract(Primitive):
-    """An einsum of two inputs. Each label names an axis in at least two of the three arrays, and in none twice."""
+    """An einsum of two inputs. Each label names an axis in at least two of the three arrays, and in none twice.
+
+    `term` is the scalar function whose values are summed: multiply for floats, or differing_bits for ints.
+    """
 
     left: Labels
     right: Labels
     result: Labels
+    term: str = "multiply"
 
     def gradient(self, node: Node, dy: Node, index: int) -> Node:
         a, b = node.inputs
@@ -26,7 +30,9 @@ class Contract(Primitive):
         return contract(a, self.left, dy, self.result, self.right)
 
 
-def contract(a: Node, left: Sequence[str], b: Node, right: Sequence[str], result: Sequence[str]) -> Node:
+def contract(
+    a: Node, left: Sequence[str], b: Node, right: Sequence[str], result: Sequence[str], term: str = "multiply"
+) -> Node:
     sizes = dict(zip(left, a.shape, strict=True))
     for axis, (label, size) in enumerate(zip(right, b.shape, strict=True)):
         if not may_equal(sizes.setdefault(label, size), size):
@@ -36,8 +42,9 @@ def contract(a: Node, left: Sequence[str], b: Node, right: Sequence[str], result
                 f"axis {mine} of the first must equal axis {axis} of the second.",
                 axis=mine,
             )
-    primitive = Contract(tuple(left), tuple(right), tuple(result))
-    return Node(primitive, (a.astype(FLOAT), b.astype(FLOAT)), [sizes[label] for label in result], FLOAT)
+    primitive = Contract(tuple(left), tuple(right), tuple(result), term)
+    dtype = FLOAT if term == "multiply" else INT
+    return Node(primitive, (a.astype(dtype), b.astype(dtype)), [sizes[label] for label in result], dtype)
 
 
 def labels(prefix: str, count: int) -> list[str]:

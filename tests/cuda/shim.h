@@ -19,6 +19,7 @@ float fmaf(float, float, float);
 #define __shared__ static
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 template <typename T> T __shfl_xor_sync(unsigned, T value, int distance) {
   return __builtin_bit_cast(T, shim_shuffle(__builtin_bit_cast(unsigned, value), distance));

@@ -148,6 +148,7 @@ _COMPOSED: dict[str, Callable[..., Value]] = {
     "negative": _negative,
     "abs": _absolute,
     "remainder": _remainder,
+    "differing_bits": lambda code, a, b: code.math("ctpop", code.binary("xor", a, b)),
     "where": Code.select,
     "exp": _exp,
     "log": _log,

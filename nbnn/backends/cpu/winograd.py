@@ -81,6 +81,8 @@ def _points(kernel: Kernel, rewrite: _Rewrite) -> int:
 
 def _rewrites(kernel: Kernel, most_points: int) -> Iterator[_Rewrite]:
     factors, rank = _factors(kernel), len(kernel.outer)
+    if not factors or kernel.body[kernel.folds[0]].dtype != FLOAT:
+        return
     for signal, access in enumerate(factors):
         other = factors[1 - signal].strides
         for places, taps in permutations(range(len(kernel.extents)), 2):

@@ -7,6 +7,7 @@ thread keeps a patch of the tile in registers, on which it finally runs the epil
 import math
 from dataclasses import dataclass, replace
 
+from nbnn.backends.cuda import scalars
 from nbnn.backends.cuda.source import Routine, Writer, is_nearer
 from nbnn.compiler.kernel import Access, Instruction, Kernel
 from nbnn.graph.node import FLOAT
@@ -53,7 +54,7 @@ class ProductLayout:
     @staticmethod
     def of(kernel: Kernel) -> "ProductLayout | None":
         """None unless the kernel is a product in which the elements of both factors are used several times."""
-        if kernel.factors is None or kernel.body[kernel.folds[0]].dtype != FLOAT:
+        if kernel.factors is None:
             return None
         longest = _TILE_LENGTHS[len(kernel.epilogue) > _LONG_EPILOGUE]
         sides = [_side(kernel, mine, other, longest) for mine, other in (kernel.factors, kernel.factors[::-1])]
@@ -87,6 +88,8 @@ class ProductLayout:
         assert kernel.factors is not None
         # Splitting renumbers the body, but keeps the order of the factors.
         factors = [(side, kernel.body[kernel.factors[side.factor]]) for side in (rows, columns)]
+        fold = kernel.body[kernel.folds[0]]
+        kind = scalars.TYPES[fold.dtype]
         products = code.points // (rows.size * columns.size)
 
         code.counter("column0", f"({code.count})(blockIdx.x % {columns.tiles}) * {columns.tile}")
@@ -97,16 +100,16 @@ class ProductLayout:
         code.stretch(_DEPTH)
         for side in (rows, columns):
             # The spare elements spread the terms of one row over the banks.
-            code.line(f"__shared__ __align__(16) float {side.name}_slab[{_DEPTH}][{side.tile + 4}];")
-            code.line(f"float {side.name}_next[{self._share(side)}];")
-        code.line(f"float sums[{rows.patch}][{columns.patch}] = {{}};")
+            code.line(f"__shared__ __align__(16) {kind} {side.name}_slab[{_DEPTH}][{side.tile + 4}];")
+            code.line(f"{kind} {side.name}_next[{self._share(side)}];")
+        code.line(f"{kind} sums[{rows.patch}][{columns.patch}] = {{}};")
 
         # The next slabs are on their way from memory while the present ones are multiplied.
         with code.block(f"for ({code.count} start = first;; start += {_DEPTH})"):
             for side, factor in factors:
                 self._fetch(code, side, factor)
             with code.block("if (start > first)"):
-                self._multiply(code)
+                self._multiply(code, kernel.body[fold.args[0]])
             code.line("if (start >= end) break;")
             code.line("__syncthreads();")
             for side, factor in factors:
@@ -141,13 +144,16 @@ class ProductLayout:
             code.counter(side.name, f"{side.name}0 + along, term = start + deep")
             inside = f"cell < {side.tile * _DEPTH} && {side.name} < {side.size} && term < end"
             element = code.element(factor, {"stack": self.stack, side.name: side.axes, "term": code.inner_axes})
-            code.line(f"{side.name}_next[i] = {inside} ? {element} : 0.f;")
+            code.line(f"{side.name}_next[i] = {inside} ? {element} : 0;")
 
-    def _multiply(self, code: Writer) -> None:
+    def _multiply(self, code: Writer, term: Instruction) -> None:
         rows, columns = self.rows, self.columns
         with code.unrolled("deep", _DEPTH), code.unrolled("i", rows.patch), code.unrolled("j", columns.patch):
-            factors = f"row_slab[deep][top + i], column_slab[deep][left + j * {columns.threads}]"
-            code.line(f"sums[i][j] = fmaf({factors}, sums[i][j]);")
+            a, b = "row_slab[deep][top + i]", f"column_slab[deep][left + j * {columns.threads}]"
+            if term.dtype == FLOAT:
+                code.line(f"sums[i][j] = fmaf({a}, {b}, sums[i][j]);")
+            else:
+                code.line(f"sums[i][j] += {scalars.call(term.op, term.dtype, a, b)};")
 
 
 def _access(load: Instruction) -> Access:

@@ -44,6 +44,7 @@ _INT_FUNCTIONS = _FUNCTIONS | {
     "abs": "{0} < 0 ? (int)(0u - (unsigned){0}) : {0}",
     "maximum": "{0} > {1} ? {0} : {1}",
     "minimum": "{0} < {1} ? {0} : {1}",
+    "differing_bits": "__popc({0} ^ {1})",
     "xor": "{0} ^ {1}",
     "shift_right": "(unsigned){1} < 32u ? (int)((unsigned){0} >> {1}) : 0",
     "remainder": "{1} > 0 ? {0} % {1} : 0",
