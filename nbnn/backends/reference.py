@@ -68,7 +68,7 @@ def _compute(node: Node, inputs: list[Array], dtype: DType) -> Any:
                 return np.einsum(inputs[0], a, inputs[1], b, c, optimize=True)
             x, y = (np.asarray(words[..., None] >> np.arange(32) & 1, np.float64) for words in inputs)
             bit = len({*left, *right})
-            pairs = ((x, 1 - y), (1 - x, y))
+            pairs: list[tuple[Any, Any]] = [(x, 1 - y), (1 - x, y)]
             return sum(np.einsum(one, [*a, bit], zero, [*b, bit], c, optimize=True) for one, zero in pairs)
         case View(starts, walks):
             corner = np.asarray(inputs[0][tuple(slice(start, None) for start in starts)])
