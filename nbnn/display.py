@@ -1,6 +1,9 @@
 """The one place where the core reaches up to the views, and only once something is displayed."""
 
+import sys
 from typing import Any
+
+from nbnn.errors import ShapeError
 
 
 class Displayable:
@@ -44,3 +47,25 @@ def show_model(model: Any, sample: Any = None) -> None:
     from nbnn import views
 
     views.show_model(model, sample)
+
+
+def export_graph(model: Any, path: Any, unfold: Any) -> None:
+    from nbnn import views
+
+    views.export_graph(model, path, unfold)
+
+
+def draw_shape_errors() -> None:
+    """In a notebook, a cell that ends in a ShapeError gets the graph so far under its traceback."""
+    ipython = sys.modules.get("IPython")
+    shell = ipython and ipython.get_ipython()
+    if shell is not None and hasattr(shell, "kernel"):
+        shell.events.register("post_run_cell", _draw_shape_error)
+
+
+def _draw_shape_error(result: Any) -> None:
+    error = getattr(result, "error_in_exec", None)
+    if isinstance(error, ShapeError) and error.layer is not None:
+        from nbnn import views
+
+        views.show(error)

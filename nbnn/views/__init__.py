@@ -6,11 +6,16 @@ from typing import Any
 import graphviz
 import IPython
 
+from nbnn.api.comparing import Comparison
+from nbnn.api.model import Model
 from nbnn.api.run import Run
 from nbnn.layers.layer import Layer
 from nbnn.layers.tensor import Tensor
+from nbnn.views.comparison.view import ComparisonView, comparison_still
 from nbnn.views.graph.diagram import diagram_of
 from nbnn.views.graph.dot import to_digraph
+from nbnn.views.graph.export import export_graph
+from nbnn.views.graph.measuring import sample_rows
 from nbnn.views.graph.view import GraphView, graph_still
 from nbnn.views.outputs import Outputs
 from nbnn.views.run.still import run_figure, run_still
@@ -20,7 +25,7 @@ from nbnn.views.trainer.form import TrainerForm
 from nbnn.views.trainer.view import TrainerView
 from nbnn.views.view import View
 
-__all__ = ["TrainerForm", "mimebundle", "run_figure", "show", "show_model", "to_graphviz"]
+__all__ = ["TrainerForm", "export_graph", "mimebundle", "run_figure", "show", "show_model", "to_graphviz"]
 
 
 def show(subject: Any) -> None:
@@ -32,11 +37,13 @@ def show(subject: Any) -> None:
         shell.display_pub.publish(*mimebundle(subject))
 
 
-def show_model(model: Layer, sample: Any) -> None:
+def show_model(model: Model, sample: Any) -> None:
     """Like `show`, but it can be called anywhere. A script prints the text."""
-    shell = _shell()
+    shell, rows = _shell(), None if sample is None else sample_rows(model, sample)
     if shell is None:
         print(repr(model))
+    elif hasattr(shell, "kernel"):
+        _outputs(shell).show(GraphView(model, rows))
     else:
         show(model)
 
@@ -56,12 +63,16 @@ def to_graphviz(subject: Layer | Tensor) -> graphviz.Digraph:
 def _view_of(subject: Any) -> View:
     if isinstance(subject, Run):
         return RunView(subject)
+    if isinstance(subject, Comparison):
+        return ComparisonView(subject)
     return TrainerView(subject) if isinstance(subject, TrainerForm) else GraphView(subject)
 
 
 def _still_of(subject: Any) -> Still:
     if isinstance(subject, Run):
         return run_still(subject)
+    if isinstance(subject, Comparison):
+        return comparison_still(subject)
     return subject.still() if isinstance(subject, TrainerForm) else graph_still(subject)
 
 

@@ -3,15 +3,8 @@
 from typing import Literal, TypedDict
 
 from nbnn.views.file_messages import FileCommand, FileOutcome
-
-
-class Control(TypedDict):
-    kind: Literal["pause", "resume", "stop", "replace_previous", "sync"]
-
-
-class StopOther(TypedDict):
-    kind: Literal["stop_other"]
-    key: str
+from nbnn.views.run.messages import RunCommand, RunOutcome
+from nbnn.views.graph.messages import GraphCommand, GraphOutcome
 
 
 class FormFields(TypedDict):
@@ -30,7 +23,7 @@ class Start(TypedDict):
     fields: FormFields
 
 
-Command = Control | StopOther | FileCommand | Start
+Command = RunCommand | FileCommand | GraphCommand | Start
 
 
 class Done(TypedDict):
@@ -43,7 +36,7 @@ class Failed(TypedDict):
     message: str
 
 
-Outcome = Done | Failed | FileOutcome
+Outcome = Done | Failed | RunOutcome | FileOutcome | GraphOutcome
 
 
 class Request(TypedDict):
@@ -68,61 +61,6 @@ class Reply(TypedDict):
     kind: Literal["reply"]
     ticket: str
     outcome: Outcome
-
-
-class Drawing(TypedDict):
-    title: str
-    summary: str
-    svg: str
-
-
-class OtherRun(TypedDict):
-    key: str
-    name: str
-    state: str
-
-
-class RunStatus(TypedDict):
-    name: str
-    state: str
-    compiling: bool
-    step: int
-    total_steps: int
-    steps_per_epoch: int
-    epochs: int
-    examples_per_second: float | None
-    seconds_left: float | None
-    device: str
-    device_reason: str
-    error: str | None
-    log: str
-    behind: str | None
-    others: list[OtherRun]
-
-
-class Snapshot(TypedDict):
-    """All that a run's view shows. A curve is float32 rows of (step, low, high, mean), since JSON has no NaN."""
-
-    seq: int
-    status: RunStatus
-    curves: dict[str, bytes]
-
-
-class Splice(TypedDict):
-    name: str
-    offset: int
-
-
-class Delta(TypedDict):
-    """One buffer for each splice replaces that curve's rows from `offset` on.
-
-    `seq` rises by one with each snapshot or delta. After a gap, the browser asks for a snapshot with "sync".
-    """
-
-    kind: Literal["delta"]
-    seq: int
-    status: RunStatus
-    splices: list[Splice]
 
 
 class FormChoices(TypedDict):

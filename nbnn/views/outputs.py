@@ -55,7 +55,9 @@ class Outputs:
         self._open: list[Output] = []
         shell.events.register("pre_run_cell", self._close_those_in_cell)
         # Under nbconvert the kernel may end with the cell, before a background thread has sent the last still.
-        shell.events.register("post_execute", self._refresh)
+        shell.events.register("post_run_cell", self._refresh)
+        # This one follows clicks too. A new still then would rebuild the widget under the user's hands.
+        shell.events.register("post_execute", self._catch_up)
 
     def show(self, view: View) -> None:
         self._open.append(Output(self._shell, view))
@@ -68,6 +70,10 @@ class Outputs:
             self._open.remove(output)
             output.close(leave_still=False)
 
-    def _refresh(self) -> None:
+    def _catch_up(self) -> None:
+        for output in tuple(self._open):
+            output.view.catch_up()
+
+    def _refresh(self, _result: Any) -> None:
         for output in tuple(self._open):
             output.refresh()

@@ -39,6 +39,9 @@ class View(anywidget.AnyWidget):
         """What the notebook keeps, for readers without a kernel."""
         raise NotImplementedError
 
+    def catch_up(self) -> None:
+        """Show what a cell or a click has changed, if that was put off."""
+
     def edition(self) -> Hashable:
         """Differs whenever the notebook should get a new still. It is asked after every cell, so it is cheap."""
         raise NotImplementedError

@@ -3,7 +3,6 @@ import io
 from xml.etree import ElementTree
 
 import numpy as np
-import pygraphviz
 import pytest
 from PIL import Image
 
@@ -12,22 +11,11 @@ from nbnn import layers as L
 from nbnn import views
 from nbnn.layers.merging import MODES
 from nbnn.views.graph.view import GraphView
-
-AWKWARD_NAMES = ["<img src=x onerror=alert(1)>", 'a"b\\', "层 1", "&lt;\\N\\n", "<b>"]
-
-
-def texts(svg, kind):
-    """The lines of text in each group of one kind."""
-    groups = ElementTree.fromstring(svg).iterfind(f".//{{*}}g[@class='{kind}']")
-    return [[text.text for text in group.iterfind("{*}text")] for group in groups]
+from tests.views.pictures import shapes, texts
 
 
 def still(subject):
     return views.mimebundle(subject)[0]["image/svg+xml"]
-
-
-def shapes(svg):
-    return [shape for (shape,) in texts(svg, "shape")]
 
 
 def test_every_edge_has_its_shape_and_every_layer_its_parameter_count():
@@ -100,16 +88,6 @@ def test_the_still_is_also_a_png_and_text(model, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("name", AWKWARD_NAMES)
-def test_names_stay_text_in_svg_and_dot(name):
-    model = nbnn.Sequential([nbnn.Input((2,)), L.Dense(1, name=name)], name=f"{name}s")
-
-    by_graphviz = pygraphviz.AGraph(string=model.to_graphviz().source).draw(format="svg", prog="dot")
-
-    assert texts(still(model), "layer")[1][0] == name
-    assert name in [lines[0] for lines in texts(by_graphviz, "node") if lines]
-
-
 def test_characters_that_xml_cannot_carry_are_replaced():
     assert texts(still(L.Dense(1, name="a\0b")), "layer")[0][0] == "a\N{REPLACEMENT CHARACTER}b"
 
@@ -131,7 +109,7 @@ def test_many_added_layers_are_all_drawn_once_the_cell_ends(model, connect, capf
         model.add(L.ReLU())
     browser.view.edition()
 
-    assert len(texts(browser.state["drawing"]["svg"], "layer")) == 1102
+    assert texts(browser.state["drawing"]["svg"], "layer")[-1][0] == "ReLU \N{MULTIPLICATION SIGN} 1,100"
     assert capfd.readouterr() == ("", "")
 
 

@@ -30,6 +30,7 @@ class Shell:
         if subject is not None:
             self.outputs.show(GraphView(subject))
         self.events.trigger("post_execute")
+        self.events.trigger("post_run_cell", None)
 
 
 @pytest.fixture

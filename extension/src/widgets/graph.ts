@@ -1,50 +1,51 @@
-/** The widget of a layer, a tensor or a model. */
+/** The widget of a layer, a tensor, a model or a mistake. */
 
 import type { AnyWidget } from '@anywidget/types';
 
 import { card, pendingNotice } from '../card';
-import { button, element, setText } from '../dom';
+import { element, setText } from '../dom';
 import { filesPanel } from '../files/panel';
 import { FilesStore } from '../files/store';
-import { Viewport, ZOOM_STEP } from '../graph/viewport';
+import { inspector } from '../graph/inspector';
+import { notes, shapeForm } from '../graph/notes';
+import { searchBox } from '../graph/search';
+import { stage } from '../graph/stage';
+import { type GraphState, GraphStore } from '../graph/store';
+import { toolbar } from '../graph/toolbar';
 import { Kernel } from '../kernel';
-import type { Drawing } from '../messages';
 
 import '../graph/graph.css';
 
-function stage(viewport: Viewport): HTMLElement {
-  const zoomOut = button('−', () => viewport.zoom(1 / ZOOM_STEP));
-  const zoomIn = button('+', () => viewport.zoom(ZOOM_STEP));
-  zoomOut.ariaLabel = 'Zoom out';
-  zoomIn.ariaLabel = 'Zoom in';
-  const fit = button('Fit', () => viewport.fit());
-  const hint = element('div', 'nbnn-hint nbnn-faint', 'Drag to pan · Ctrl + scroll to zoom');
-  const buttons = element('div', 'nbnn-zoom nbnn-actions', zoomOut, zoomIn, fit);
-  return element('div', 'nbnn-stage', viewport.node, hint, buttons);
-}
-
-const widget: AnyWidget<{ drawing: Drawing; has_files: boolean }> = () => {
+const widget: AnyWidget<GraphState> = () => {
   let files: FilesStore;
+  let graph: GraphStore;
   return {
     initialize({ model }) {
-      files = new FilesStore(new Kernel(model));
+      const kernel = new Kernel(model);
+      files = new FilesStore(kernel);
+      graph = new GraphStore(model, kernel);
     },
-    render({ model, el, signal }) {
+    render({ el, signal }) {
       const [title, summary] = [element('span', 'nbnn-title'), element('span', 'nbnn-faint')];
+      graph.watch(() => {
+        setText(title, graph.drawing.title);
+        setText(summary, graph.drawing.summary);
+      }, signal);
       const { buttons, panel } = filesPanel(files, signal);
-      const actions = element('div', 'nbnn-actions', ...(model.get('has_files') ? buttons : []));
-      const viewport = new Viewport(signal);
-      const bar = element('div', 'nbnn-bar', title, summary, actions);
-      el.append(card('graph', bar, panel, pendingNotice(files.kernel, signal), stage(viewport)));
-
-      const draw = () => {
-        const drawing = model.get('drawing');
-        setText(title, drawing.title);
-        setText(summary, drawing.summary);
-        viewport.show(drawing.svg);
-      };
-      model.on('change:drawing', draw);
-      draw();
+      const actions = element('div', 'nbnn-actions', ...(graph.status.is_model ? buttons : []));
+      const search = searchBox(graph);
+      el.append(
+        card(
+          'graph',
+          element('div', 'nbnn-bar', title, summary, actions),
+          panel,
+          toolbar(graph, search.box, signal),
+          shapeForm(graph, signal),
+          element('div', 'nbnn-desk', stage(graph, search.field, signal), inspector(graph, signal)),
+          pendingNotice(graph.kernel, signal),
+          ...notes(graph, signal),
+        ),
+      );
     },
   };
 };

@@ -1,1 +1,1 @@
-"""The picture of a layer, tensor or model: diagram, then layout, then marks, then SVG or PNG."""
+"""The picture of a layer, tensor or model: outline, then diagram, then layout, then marks, then SVG or PNG."""

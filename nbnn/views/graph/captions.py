@@ -27,6 +27,7 @@ _PLAIN = "#858d98"
 
 _MERGE_SIGNS = {"sum": "+", "mul": TIMES, "concat": "a|b", "ave": "avg", "cos": "cos", "dot": "a·b", "max": "max"}
 _WINDOWS = ("kernel_size", "pool_size")
+_PER_AXIS = ("strides", "padding", "dilation_rate")
 _SELF_EVIDENT = ("kernel", "num_filter", "num_hidden", "act_type", "pool_type", "mode", "sample_type", "scalar")
 _MOST_SETTINGS = 4
 
@@ -87,5 +88,7 @@ def _setting(name: str, value: Any, layer: Layer) -> str | None:
     implied = (getattr(type(layer), name, None), "channels_last", getattr(layer, "pool_size", None))
     if not required and any(type(each) is type(value) and each == value for each in implied):
         return None
+    if name in _PER_AXIS and isinstance(value, tuple) and len(set(value)) == 1:
+        value = value[0]
     text = _number_text(value)
     return text if required or isinstance(value, str) else f"{name}={text}"

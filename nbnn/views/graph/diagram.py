@@ -1,15 +1,14 @@
-"""Which boxes and arrows picture a layer, a tensor or a model. It reads shapes, and never a parameter's value."""
+"""The boxes and arrows that picture an outline, with some of its parts folded."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from nbnn.errors import ShapeError
 from nbnn.layers.layer import Layer
-from nbnn.layers.merging import Merge
-from nbnn.layers.network import Network
-from nbnn.layers.tensor import Call, Tensor
-from nbnn.layers.wiring import Wiring
 from nbnn.views.graph.captions import TIMES, caption, colour, merge_sign
+from nbnn.views.graph.folds import Folds
+from nbnn.views.graph.outline import Outline, Subject, known_outputs, outline_of
+from nbnn.views.graph.parts import Link, Part
 from nbnn.views.wording import counted, printable
 
 _UNKNOWN_SHAPE = "?"
@@ -17,17 +16,30 @@ _UNKNOWN_SHAPE = "?"
 
 @dataclass(frozen=True)
 class Box:
-    """One use of a layer."""
+    """One use of a layer, or a folded part."""
 
+    key: str
     name: str
     caption: str
     params: str
     colour: str
     tags: tuple[str, ...] = ()
     sign: str | None = None
-    nested: bool = False
+    folded: bool = False
     connected: bool = True
     focused: bool = False
+    faulty: bool = False
+    region: int | None = None
+
+
+@dataclass(frozen=True)
+class Region:
+    """The frame around an unfolded part. Regions are given by index, and come after those that hold them."""
+
+    key: str
+    name: str
+    colour: str
+    parent: int | None
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,9 @@ class Arrow:
     source: int | None
     target: int | None
     shape: str
+    faulty: bool = False
+    stress: tuple[int, int] | None = None
+    """The characters of `shape` that are the axis at fault."""
 
     @property
     def is_loose(self) -> bool:
@@ -46,121 +61,119 @@ class Arrow:
 @dataclass
 class Diagram:
     title: str
-    summary: str = ""
+    summary: str
     boxes: list[Box] = field(default_factory=list)
     arrows: list[Arrow] = field(default_factory=list)
-    layers: list[Layer] = field(default_factory=list)
-    """Those whose changes can make it out of date."""
-
-    def add(self, box: Box) -> int:
-        self.boxes.append(box)
-        return len(self.boxes) - 1
+    regions: list[Region] = field(default_factory=list)
 
 
-def diagram_of(subject: Layer | Tensor) -> Diagram:
-    """A model shows its inside. A connected layer or a tensor shows the graph that leads to it."""
-    if isinstance(subject, Tensor):
-        return _wired(subject.layer, Wiring([subject.call]), [subject])
-    if isinstance(subject, Network):
-        return _wired(subject, subject.wiring, subject.outputs) if subject.inputs else _waiting_chain(subject)
-    if subject.calls:
-        return _wired(subject, Wiring(subject.calls), [y for call in subject.calls for y in call.outputs])
-    return _waiting_layer(subject)
+def diagram_of(subject: Subject) -> Diagram:
+    """Layer by layer, however many there are. A nested model is one box."""
+    outline = outline_of(subject)
+    groups = Folds(part for part in outline.by_key.values() if part.kind != "model")
+    return folded_diagram(outline, groups, framed=False)
 
 
-def _wired(subject: Layer, wiring: Wiring, outputs: Sequence[Tensor]) -> Diagram:
-    names = _names(subject, wiring)
-    held = [layer for layer in wiring.names if layer.wiring is None and not layer.is_input]
-    total = sum(layer.count_params() for layer in held)
-    diagram = Diagram(
-        printable(names.get(subject) or subject.name),
-        f"{counted(len(held), 'layer')} · {counted(total, 'parameter')}",
-        layers=list(dict.fromkeys([subject, *wiring.names])),
-    )
-    sources: dict[Tensor, int] = {}
-    for x in wiring.inputs:
-        sources[x] = diagram.add(Box(printable(wiring.name_of(x)), f"Input {x.dtype}", _params(0), colour("input")))
-    uses = _uses(wiring)
-    for call in wiring.calls:
-        index = diagram.add(_box(call.layer, names[call.layer], uses[call.layer], focused=call.layer is subject))
-        diagram.arrows += [Arrow(sources[x], index, str(x.shape)) for x in call.inputs]
-        for y in call.outputs:
-            sources.setdefault(y, index)
-    diagram.arrows += [Arrow(sources[y], None, str(y.shape)) for y in outputs]
+def folded_diagram(outline: Outline, folds: Folds, mistake: ShapeError | None = None, framed: bool = True) -> Diagram:
+    diagram = Diagram(printable(outline.title), outline.summary)
+    places: dict[Part | None, int] = {}
+
+    def add(parts: list[Part], region: int | None) -> None:
+        for part in parts:
+            if not folds.is_open(part):
+                places.update(dict.fromkeys(part.leaves(), len(diagram.boxes)))
+                diagram.boxes.append(replace(box_of(part, outline, mistake), region=region))
+            elif framed:
+                diagram.regions.append(Region(part.key, printable(part.name), _colour(part), region))
+                add(part.children, len(diagram.regions) - 1)
+            else:
+                add(part.children, None)
+
+    add(outline.parts, None)
+    # A tensor that several layers of a folded part read gets one arrow.
+    entering = set()
+    for link in outline.links:
+        source, target = places.get(link.source), places.get(link.target)
+        if source != target and (target, link.tensor) not in entering:
+            diagram.arrows.append(_arrow(link, source, target, mistake))
+            if target is not None and diagram.boxes[target].folded:
+                entering.add((target, link.tensor))
     return diagram
 
 
-def _names(subject: Layer, wiring: Wiring) -> Mapping[Layer, str]:
-    """A part of a model keeps the names that the whole model gives it."""
-    model = None if wiring is subject.wiring else subject.naming_model
-    whole = model.wiring.names if model is not None and model.wiring is not None else {}
-    return whole if whole.keys() >= wiring.names.keys() else wiring.names
-
-
-def _uses(wiring: Wiring) -> Counter[Layer]:
-    """How often each layer is called, in nested models too."""
-    calls: list[Call] = list(wiring.calls)
-    for layer in wiring.names:
-        calls += layer.wiring.calls if layer.wiring is not None else ()
-    return Counter(call.layer for call in set(calls))
-
-
-def _waiting_chain(chain: Network) -> Diagram:
-    """A Sequential that does not know its input yet."""
-    summary = "no input yet, so no shapes" if chain.layers else "no layers yet"
-    diagram = Diagram(printable(chain.name), summary, layers=[chain, *chain.layers])
-    indices = _add_waiting(diagram, chain.layers)
-    if indices:
-        ends: list[int | None] = [None, *indices, None]
-        diagram.arrows += [Arrow(ends[i], ends[i + 1], _UNKNOWN_SHAPE) for i in range(len(indices) + 1)]
-    return diagram
-
-
-def _waiting_layer(layer: Layer) -> Diagram:
-    branches = list(layer.layers or ()) if isinstance(layer, Merge) else []
-    summary = "not connected yet: call it on a tensor"
-    diagram = Diagram(printable(layer.name), summary, layers=[layer, *branches])
-    *starts, index = _add_waiting(diagram, [*branches, layer])
-    for start, branch in zip(starts, branches, strict=True):
-        shapes = [str(y.shape) for y in _known_outputs(branch)] or [_UNKNOWN_SHAPE]
-        diagram.arrows += [Arrow(start, index, shape) for shape in shapes]
-    if not branches:
-        diagram.arrows += [Arrow(None, index, _UNKNOWN_SHAPE)] * (2 if isinstance(layer, Merge) else 1)
-    diagram.arrows.append(Arrow(index, None, _UNKNOWN_SHAPE))
-    return diagram
-
-
-def _known_outputs(layer: Layer) -> Sequence[Tensor]:
-    if isinstance(layer, Network):
-        return layer.outputs
-    return layer.calls[0].outputs if layer.calls else ()
-
-
-def _add_waiting(diagram: Diagram, layers: Iterable[Layer]) -> list[int]:
-    calls = [Call(layer, ()) for layer in layers]
-    wiring = Wiring(calls)
-    uses = _uses(wiring)
-    return [diagram.add(_box(call.layer, wiring.names[call.layer], uses[call.layer])) for call in calls]
-
-
-def _box(layer: Layer, name: str, uses: int, *, focused: bool = False) -> Box:
-    connected = bool(_known_outputs(layer))
-    count = layer.count_params()
-    tags = {f"shared {TIMES}{uses}": uses > 1, "frozen": count > 0 and not layer.trainable}
-    tags["cannot run"] = layer.obstacle is not None
-    size = _params(count) if layer.knows_its_size else "? params"
+def box_of(part: Part, outline: Outline, mistake: ShapeError | None = None) -> Box:
+    name = printable(part.name)
+    if part.call is not None:
+        box = _layer_box(part, part.call.layer, outline)
+        if mistake is not None and part.call.layer is mistake.layer:
+            return replace(box, params="does not fit", colour=colour("unknown"), connected=True, faulty=True)
+        return box
+    if not part.children:
+        return Box(part.key, name, "Input", counted(0, "param"), colour("input"))
+    layers, leaves = part.layers(), part.leaves()
+    kinds = Counter(layer.title for layer in sorted(layers, key=lambda each: -each.count_params()))
+    named = " · ".join(f"{count:,} {kind}" for kind, count in kinds.items())
+    text = caption(layers[0]) if part.kind == "repeat" and len(set(map(caption, layers))) == 1 else named
     return Box(
-        printable(name),
-        printable(caption(layer)),
-        size if connected else "not connected",
-        colour(layer.family),
-        tuple(tag for tag, applies in tags.items() if applies),
-        merge_sign(layer),
-        nested=isinstance(layer, Network),
-        connected=connected,
-        focused=focused,
+        part.key,
+        name,
+        printable(f"{counted(len(leaves), 'layer')} · {text}"),
+        _size(layers),
+        _colour(part),
+        _tags(layers, 1),
+        folded=True,
+        connected=all(map(known_outputs, layers)),
     )
 
 
-def _params(count: int) -> str:
-    return counted(count, "param")
+def _layer_box(part: Part, layer: Layer, outline: Outline) -> Box:
+    return Box(
+        part.key,
+        printable(part.name),
+        printable(caption(layer)),
+        _size([layer]),
+        _colour(part),
+        _tags([layer], outline.uses[layer]),
+        merge_sign(layer),
+        folded=bool(part.children),
+        connected=bool(known_outputs(layer)),
+        focused=layer is outline.focus,
+    )
+
+
+def _colour(part: Part) -> str:
+    return colour("model" if part.call is None else part.call.layer.family)
+
+
+def _size(layers: list[Layer]) -> str:
+    if not all(map(known_outputs, layers)):
+        return "not connected"
+    known = all(layer.knows_its_size for layer in layers)
+    return counted(sum(layer.count_params() for layer in layers), "param") if known else "? params"
+
+
+def _tags(layers: list[Layer], uses: int) -> tuple[str, ...]:
+    weighty = [layer for layer in layers if layer.count_params()]
+    tags = {
+        f"shared {TIMES}{uses}": uses > 1,
+        "frozen": bool(weighty) and not any(layer.trainable for layer in weighty),
+        "cannot run": any(layer.obstacle is not None for layer in layers),
+    }
+    return tuple(tag for tag, applies in tags.items() if applies)
+
+
+def _arrow(link: Link, source: int | None, target: int | None, mistake: ShapeError | None) -> Arrow:
+    shape = _UNKNOWN_SHAPE if link.tensor is None else str(link.tensor.shape)
+    for call, index in link.entries:
+        if mistake is not None and call.layer is mistake.layer and call.inputs == mistake.inputs:
+            # After a refused edit, the tensors have their old shapes again. The error has those that did not fit.
+            sizes = mistake.shapes[index] if index < len(mistake.shapes) else call.inputs[index].shape
+            return Arrow(source, target, str(sizes), faulty=True, stress=_place_of_axis(sizes, mistake.axis))
+    return Arrow(source, target, shape)
+
+
+def _place_of_axis(sizes: tuple[int | None, ...], axis: int | None) -> tuple[int, int] | None:
+    if axis is None or not -len(sizes) <= axis < len(sizes):
+        return None
+    start = len("(") + sum(len(f"{size}, ") for size in sizes[: axis % len(sizes)])
+    return start, start + len(str(sizes[axis]))

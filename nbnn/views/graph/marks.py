@@ -6,7 +6,7 @@ from typing import Literal
 
 from nbnn.views.graph.layout import Frame, Point, Size
 
-Role = Literal["paper", "ink", "faint", "line", "accent", "on-accent"]
+Role = Literal["paper", "ink", "faint", "line", "accent", "on-accent", "alarm"]
 
 LIGHT_THEME: dict[Role, str] = {
     "paper": "#ffffff",
@@ -14,6 +14,7 @@ LIGHT_THEME: dict[Role, str] = {
     "faint": "#59636e",
     "line": "#9aa3ad",
     "on-accent": "#ffffff",
+    "alarm": "#cc3311",
 }
 
 
@@ -26,6 +27,8 @@ class Rectangle:
     outline: Role | None = None
     thickness: float = 1
     dashed: bool = False
+    part: str = ""
+    """What the widget finds it by."""
 
 
 @dataclass(frozen=True)
@@ -37,16 +40,26 @@ class Text:
     role: Role
     anchor: Literal["start", "middle", "end"] = "start"
     bold: bool = False
+    stress: tuple[int, int] | None = None
+    """The characters that stand out as an alarm."""
+    part: str = ""
+
+    def pieces(self) -> tuple[str, str, str]:
+        """Before, in and after the stress."""
+        start, stop = self.stress or (0, 0)
+        return self.text[:start], self.text[start:stop], self.text[stop:]
 
 
 @dataclass(frozen=True)
 class Curve:
     points: list[Point]
+    role: Role = "line"
 
 
 @dataclass(frozen=True)
 class Arrowhead:
     points: list[Point]
+    role: Role = "line"
 
 
 Mark = Rectangle | Text | Curve | Arrowhead
@@ -54,10 +67,12 @@ Mark = Rectangle | Text | Curve | Arrowhead
 
 @dataclass(frozen=True)
 class Group:
-    kind: Literal["wires", "shape", "layer"]
+    kind: Literal["wires", "shape", "layer", "region", "heading"]
     marks: list[Mark]
     accent: str = LIGHT_THEME["line"]
     tooltip: str = ""
+    key: str = ""
+    """Of the part that it pictures."""
 
     def colour(self, role: Role) -> str:
         return LIGHT_THEME.get(role, self.accent)

@@ -19,7 +19,8 @@ def to_svg(picture: Picture) -> str:
 
 def _group(group: Group) -> str:
     tooltip = f"<title>{escape(group.tooltip)}</title>" if group.tooltip else ""
-    return f'<g class="{group.kind}">{tooltip}{"".join(_mark(mark, group) for mark in group.marks)}</g>'
+    key = f' data-key="{group.key}"' if group.key else ""
+    return f'<g class="{group.kind}"{key}>{tooltip}{"".join(_mark(mark, group) for mark in group.marks)}</g>'
 
 
 def _mark(mark: Mark, group: Group) -> str:
@@ -29,20 +30,24 @@ def _mark(mark: Mark, group: Group) -> str:
             style += f' stroke-width="{mark.thickness}"' if mark.outline else ""
             style += ' stroke-dasharray="5 3"' if mark.dashed else ""
             place = f'x="{left:.1f}" y="{top:.1f}" width="{width:.1f}" height="{height:.1f}" rx="{mark.radius:.1f}"'
-            return f"<rect {place} {_paint(group, mark.fill, mark.outline)}{style}/>"
+            return f"<rect {place} {_paint(group, mark.fill, mark.outline, mark.part)}{style}/>"
         case Text(at=(x, y)):
             style = f'font-size="{mark.size}" text-anchor="{mark.anchor}"' + (' font-weight="600"' if mark.bold else "")
-            return f'<text x="{x:.1f}" y="{y:.1f}" {style} {_paint(group, mark.role, None)}>{escape(mark.text)}</text>'
+            before, stressed, after = map(escape, mark.pieces())
+            if stressed:
+                stressed = f'<tspan font-weight="700" {_paint(group, "alarm", None)}>{stressed}</tspan>'
+            paint = _paint(group, mark.role, None, mark.part)
+            return f'<text x="{x:.1f}" y="{y:.1f}" {style} {paint}>{before}{stressed}{after}</text>'
         case Curve(points):
             path = f"M{_points(points[:1])}C{_points(points[1:])}"
-            return f'<path d="{path}" stroke-width="1.3" {_paint(group, None, "line")}/>'
+            return f'<path d="{path}" stroke-width="1.3" {_paint(group, None, mark.role)}/>'
         case Arrowhead(points):
-            return f'<polygon points="{_points(points)}" {_paint(group, "line", None)}/>'
+            return f'<polygon points="{_points(points)}" {_paint(group, mark.role, None)}/>'
 
 
-def _paint(group: Group, fill: Role | None, stroke: Role | None) -> str:
+def _paint(group: Group, fill: Role | None, stroke: Role | None, part: str = "") -> str:
     roles = {name: role for name, role in (("fill", fill), ("stroke", stroke)) if role is not None}
-    classes = " ".join(f"{name}-{role}" for name, role in roles.items())
+    classes = " ".join([*(f"{name}-{role}" for name, role in roles.items()), part]).strip()
     colours = {"fill": "none"} | {name: group.colour(role) for name, role in roles.items()}
     return f'class="{classes}" ' + " ".join(f'{name}="{colour}"' for name, colour in colours.items())
 

@@ -1,83 +1,265 @@
 """The graph widget."""
 
+import base64
+import threading
 import time
 from collections.abc import Callable, Hashable
 
 import traitlets
 
 from nbnn.api.model import Model
-from nbnn.layers.layer import Layer
-from nbnn.layers.tensor import Tensor
+from nbnn.errors import ShapeError
+from nbnn.graph.node import Array
+from nbnn.layers.editing import Edit
 from nbnn.views import files
-from nbnn.views.graph.diagram import diagram_of
-from nbnn.views.graph.marks import Picture
-from nbnn.views.graph.picture import picture_of
-from nbnn.views.graph.png import to_png
-from nbnn.views.graph.svg import to_svg
-from nbnn.views.messages import Command, Drawing, Outcome
+from nbnn.views.graph import overlays
+from nbnn.views.graph.editor import Editor, note_of, settings_of
+from nbnn.views.graph.export import WRITERS
+from nbnn.views.graph.folds import Folds
+from nbnn.views.graph.inspector import add_activations, inspected
+from nbnn.views.graph.measuring import Measurements
+from nbnn.views.graph.messages import Code, Colouring, Exported, GraphStatus, Inspected, Overlay
+from nbnn.views.graph.outline import Subject
+from nbnn.views.graph.polling import POLLER
+from nbnn.views.graph.sheet import Sheet
+from nbnn.views.graph.watcher import Watcher
+from nbnn.views.messages import Command, Outcome
 from nbnn.views.still import Still
-from nbnn.views.view import View
+from nbnn.views.view import DONE, View
 
 _LEAST_REST = 0.1
 _REST_PER_SECOND_OF_DRAWING = 10
 
 
-def graph_still(subject: Layer | Tensor, picture: Picture | None = None) -> Still:
-    picture = picture or picture_of(diagram_of(subject))
-    return Still(repr(subject), to_svg(picture), to_png(picture))
+def graph_still(subject: Subject) -> Still:
+    sheet = Sheet(subject)
+    sheet.draw(subject if isinstance(subject, ShapeError) else None)
+    return sheet.still()
 
 
 class GraphView(View):
     """It redraws on the thread that changes the layers, since only that thread sees them in a consistent state.
 
-    A loop that adds many layers gets a redraw now and then, and a last one when its cell ends.
+    A loop that adds many layers gets a redraw now and then, and a last one when its cell ends. Other threads only
+    bring news of runs and measurements. The view of an error shows one moment, and follows nothing.
     """
 
     bundle = "graph"
+    slow_commands = View.slow_commands | {"export"}
 
     drawing = traitlets.Dict().tag(sync=True)
-    has_files = traitlets.Bool().tag(sync=True)
+    status = traitlets.Dict().tag(sync=True)
+    overlay = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, subject: Layer | Tensor) -> None:
-        self._subject = subject
+    def __init__(self, subject: Subject, sample: list[Array] | None = None) -> None:
+        self._model = subject if isinstance(subject, Model) else None
+        self._error = subject if isinstance(subject, ShapeError) else None
+        self._sample = sample
+        self._sheet, self._editor, self._watcher = Sheet(subject), Editor(self._model), Watcher()
+        self._colouring: Colouring = "kind"
+        self._measured: Measurements | None = None
         self._disconnects: list[Callable[[], None]] = []
+        self._lock = threading.RLock()
         self._resting_until = 0.0
-        super().__init__(drawing=self._draw(), has_files=isinstance(subject, Model))
+        self._stale = False
+        self._revision = 0
+        self._edition: str | None = None
+        """The picture as it was after the last change to the layers. Folding alone earns no new still."""
+        self._shapeless: list[str] = []
+        self._follow()
+        if self._error is not None:
+            self._editor.note, self._editor.mistake = note_of(self._error), self._error
+            self._editor.note["tone"] = "mistake"
+        self._watcher.poll()
+        super().__init__(**self._state(redraw=True))
+        self._stop_polling = POLLER.connect(self._poll)
+        POLLER.keep_running()
 
     def still(self) -> Still:
-        return graph_still(self._subject, self._picture)
+        return self._sheet.still()
+
+    def catch_up(self) -> None:
+        if self._stale:
+            self._read_again()
+            self._publish(redraw=True)
+        self._poll()
 
     def edition(self) -> Hashable:
-        if self._stale:
-            self.drawing = dict(self._draw())
-        return str(self.drawing["svg"])
+        self.catch_up()
+        return self._edition
 
     def perform(self, command: Command) -> Outcome:
-        if not isinstance(self._subject, Model):
-            return super().perform(command)
-        return files.perform(command, self._subject)
+        sheet, editor = self._sheet, self._editor
+        if command["kind"] not in self.slow_commands:
+            self.catch_up()
+        match command["kind"]:
+            case "find":
+                return sheet.find(command["query"])
+            case "inspect":
+                return self._inspect(command["key"], afresh=command["afresh"])
+            case "export":
+                content = base64.b64encode(WRITERS[command["format"]](sheet.diagram)).decode()
+                return Exported(kind="exported", name=f"{sheet.diagram.title}.{command['format']}", base64=content)
+            case "code" if self._model is not None:
+                return Code(kind="code", code=self._model.to_code())
+            case "fold" | "unfold" | "reveal":
+                getattr(sheet.folds, command["kind"])(sheet.part(command["key"]))
+            case "fold_all":
+                sheet.folds = Folds()
+            case "colour":
+                self._colour_by(command["colouring"])
+            case "dismiss":
+                editor.dismiss()
+            case "configure" if self._error is None and (call := sheet.part(command["key"]).call) is not None:
+                self._edit(lambda: editor.configure(call.layer, command["setting"], command["text"]))
+            case "undo" | "undo_anyway":
+                self._edit(lambda: editor.undo(discard_training=command["kind"] == "undo_anyway"))
+            case "set_shapes":
+                self._edit(lambda: editor.set_shapes(command["shapes"]))
+            case _:
+                return super().perform(command) if self._model is None else files.perform(command, self._model)
+        self._publish(redraw=True)
+        return DONE
 
     def close(self) -> None:
-        self._watch([])
-        super().close()
+        with self._lock:
+            if self.comm is not None:
+                self._stop_polling()
+                self._unfollow()
+                self._watcher.close()
+            super().close()
 
-    def _draw(self) -> Drawing:
-        diagram = diagram_of(self._subject)
-        self._picture = picture_of(diagram)
-        self._stale = False
-        self._watch(diagram.layers)
-        return Drawing(title=diagram.title, summary=diagram.summary, svg=to_svg(self._picture))
+    def _inspect(self, key: str, *, afresh: bool) -> Inspected:
+        part, outline = self._sheet.part(key), self._sheet.outline
+        result = inspected(part, outline, self._measured, self._watcher.health)
+        result["folded"] &= not self._sheet.folds.is_open(part)
+        if part.call is not None and self._error is None:
+            result["settings"] = settings_of(part.call.layer)
+        if self._measured is not None:
+            add_activations(result, part, outline, self._measured, afresh)
+        return result
 
-    def _watch(self, layers: list[Layer]) -> None:
-        for disconnect in self._disconnects:
-            disconnect()
+    def _colour_by(self, colouring: Colouring) -> None:
+        if colouring not in self._colourings():
+            raise ValueError(f"This graph cannot be coloured by {colouring} now.")
+        if colouring == "time" and self._measured is not None:
+            self._measured.start_timing()
+        self._overlay(colouring)  # If it fails, the view stays as it is.
+        self._colouring = colouring
+
+    def _edit(self, change: Callable[[], Edit | None]) -> None:
+        # One drawing will do, once the edit has told all its layers.
+        self._resting_until = float("inf")
+        self._editor.dismiss()
+        try:
+            edit = change()
+        finally:
+            self._resting_until = 0
+        refusal = self._editor.note, self._editor.mistake
+        if self._stale:
+            self._read_again()
+        if edit is not None:
+            self._editor.report(edit)
+            self._sheet.reveal(edit.layer)
+        elif refusal[0] is not None:
+            self._editor.note, self._editor.mistake = refusal
+        self._revision += 1
+
+    def _read_again(self) -> None:
+        with self._lock:
+            self._sheet.read_again()
+            self._editor.model_changed()
+            self._follow()
+            self._watcher.health = None
+            self._colouring = self._colouring if self._colouring in ("parameters", "arithmetic") else "kind"
+            self._stale, self._edition = False, None
+            self._revision += 1
+
+    def _follow(self) -> None:
+        if self._error is not None:
+            return
+        self._unfollow()
+        layers = self._sheet.outline.layers
         # Not a bound method, with which a deep copy of a layer would try to copy this widget.
         self._disconnects = [layer.changed.connect(lambda: self._layer_changed()) for layer in layers]
+        self._watcher.follow(layers)
+        if self._model is not None:
+            inputs = zip(self._model.input_names, self._model.inputs, strict=True)
+            self._shapeless = [name for name, x in inputs if not x.has_shape]
+        focus = self._sheet.outline.focus
+        model = self._model or (focus and focus.naming_model)
+        if isinstance(model, Model) and model.inputs:
+            self._measured = Measurements(model, self._sample, self._measurement_arrived)
+
+    def _unfollow(self) -> None:
+        while self._disconnects:
+            self._disconnects.pop()()
 
     def _layer_changed(self) -> None:
         self._stale = True
         started = time.monotonic()
         if started >= self._resting_until:
-            self.drawing = dict(self._draw())
+            self.catch_up()
             took = time.monotonic() - started
             self._resting_until = started + took + max(_LEAST_REST, _REST_PER_SECOND_OF_DRAWING * took)
+
+    def _measurement_arrived(self) -> None:
+        self._revision += 1
+        self._publish(redraw=False)
+
+    def _poll(self) -> None:
+        with self._lock:
+            source, locked = self._watcher.health and self._watcher.source, self._watcher.locked
+            if self.comm is None or not self._watcher.poll():
+                return
+            if self._watcher.health is not None and self._watcher.source != source:
+                self._colouring = "health"
+            self._revision += self._watcher.locked != locked
+            self._publish(redraw=False)
+
+    def _publish(self, *, redraw: bool) -> None:
+        with self._lock:
+            if self.comm is not None:
+                with self.hold_sync():
+                    for name, value in self._state(redraw=redraw).items():
+                        setattr(self, name, value)
+
+    def _state(self, *, redraw: bool) -> dict[str, object]:
+        state: dict[str, object] = {}
+        if redraw:
+            note, mistake = self._editor.note, self._editor.mistake
+            if note is not None and mistake is not None and note["key"] is None:
+                note["key"] = self._sheet.reveal(mistake.layer)
+            state["drawing"] = drawing = self._sheet.draw(mistake)
+            self._edition = self._edition or drawing["svg"]
+        return state | {"status": self._status(), "overlay": self._overlay(self._colouring)}
+
+    def _status(self) -> GraphStatus:
+        last = self._editor.last_edit
+        return GraphStatus(
+            revision=self._revision,
+            is_model=self._model is not None,
+            colourings=self._colourings(),
+            locked=self._watcher.locked,
+            undo=None if last is None else last.description,
+            note=self._editor.note and self._editor.note.copy(),
+            shapeless=self._shapeless,
+        )
+
+    def _colourings(self) -> list[Colouring]:
+        offered: dict[Colouring, object] = {"kind": True, "parameters": self._error is None}
+        offered |= {"arithmetic": self._measured, "time": self._measured, "health": self._watcher.health}
+        return [colouring for colouring, applies in offered.items() if applies]
+
+    def _overlay(self, colouring: Colouring) -> Overlay:
+        boxes, measured, health = self._sheet.boxes, self._measured, self._watcher.health
+        match colouring:
+            case "parameters":
+                return overlays.parameter_overlay(boxes)
+            case "arithmetic" if measured is not None:
+                return overlays.arithmetic_overlay(boxes, measured.costs)
+            case "time" if measured is not None and measured.timing is not None:
+                return overlays.time_overlay(boxes, measured.timing, self._sheet.outline.names)
+            case "health" if health is not None:
+                return overlays.health_overlay(boxes, health, self._watcher.source)
+        return overlays.PLAIN

@@ -1,0 +1,147 @@
+import base64
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import nbnn
+from nbnn import layers as L
+from nbnn.views.graph.measuring import sample_rows
+from nbnn.views.graph.view import GraphView
+from tests.views.pictures import TIMES, drawn, key_of
+
+
+@pytest.fixture
+def convnet():
+    layers = [L.Conv2D(4, 3, name="conv"), L.ReLU(name="relu"), L.Flatten(), L.Dense(2, name="scores")]
+    return nbnn.Sequential([nbnn.Input((6, 6, 1)), *layers], seed=0)
+
+
+def with_sample(x):
+    return lambda model: GraphView(model, sample_rows(model, x))
+
+
+def inspect(browser, name):
+    return browser.ask("inspect", key=key_of(browser, name), afresh=True)
+
+
+def figures(inspected):
+    return {figure["title"]: figure for figure in inspected["figures"]}
+
+
+def activations(browser, name):
+    """They arrive later, and the revision says when to ask again."""
+    revision = browser.state["status"]["revision"]
+    if "activations" not in figures(inspect(browser, name)):
+        browser.wait_until(lambda: browser.state["status"]["revision"] > revision)
+    return figures(browser.ask("inspect", key=key_of(browser, name), afresh=False))["activations"]
+
+
+def readout(browser, name):
+    return browser.state["overlay"]["readouts"][key_of(browser, name)]
+
+
+def test_the_inspector_gives_shapes_parameters_arithmetic_and_memory(connect, convnet):
+    facts = inspect(connect(GraphView, convnet), "conv")["facts"]
+
+    assert {fact["label"]: fact["value"] for fact in facts} == {
+        "input": "(None, 6, 6, 1)",
+        "output": "(None, 4, 4, 4)",
+        "weight": "(4, 1, 3, 3)",
+        "bias": "(4,)",
+        "parameters": "40",
+        "weight memory": "160 B",
+        "output memory": "256 B an example",
+        "multiply-adds": f"{4 * 4 * 4 * 3 * 3} an example",
+    }
+
+
+def test_weights_are_a_histogram_and_filters_an_image(connect, convnet):
+    weight = np.zeros((4, 1, 3, 3))
+    weight[0, 0, 0, 0], weight[1, 0, 0, 0] = 2, -2
+    convnet.set_params({"conv_weight": weight}, partial=True)
+
+    figure = figures(inspect(connect(GraphView, convnet), "conv"))["weight"]
+
+    assert (figure["low"], figure["high"], list(filter(None, figure["counts"]))) == ("-2", "2", [1, 34, 1])
+    image = Image.open(io.BytesIO(base64.b64decode(figure["image"])))
+    first, second = (image.getpixel((tile * image.width // 8 + 3, 3)) for tile in (0, 1))
+    assert first[0] > first[2] and second[2] > second[0]
+
+
+def test_weights_that_are_not_finite_are_counted(connect, model):
+    model.get_params()
+    model.all_parameters()[1].value = np.array([np.nan, 1, 1], np.float32)
+
+    assert figures(inspect(connect(GraphView, model), "dense1"))["bias"]["summary"] == "33.3% not finite"
+
+
+def test_activations_follow_the_weights(connect, model):
+    browser = connect(with_sample([[1, 2, 3, 4]]), model)
+
+    for factor in (1, 2):
+        model.set_params({"dense1_weight": factor * np.eye(3, 4), "dense1_bias": np.zeros(3)})
+        figure = activations(browser, "dense1")
+
+        assert (figure["low"], figure["high"]) == (str(factor), str(3 * factor))
+
+
+def test_a_sample_that_does_not_fit_is_refused_at_once(model):
+    with pytest.raises(nbnn.ShapeError):
+        model.show(np.zeros((2, 5)))
+
+
+def test_inspecting_and_timing_give_no_parameter_a_value(connect, convnet):
+    browser = connect(with_sample(np.ones((2, 6, 6, 1))), convnet)
+
+    assert activations(browser, "conv")["image"]
+    browser.ask("colour", colouring="time")
+    browser.wait_until(lambda: browser.state["overlay"]["readouts"])
+
+    assert readout(browser, "conv")["top"].endswith("s")
+    assert readout(browser, "relu")["left"].startswith("fused with")
+    assert [parameter.value for parameter in convnet.all_parameters()] == [None] * 4
+
+
+@pytest.mark.parametrize(("colouring", "conv", "scores"), [("parameters", 40, 130), ("arithmetic", 576, 128)])
+def test_colour_is_in_proportion_to_the_measure(connect, convnet, colouring, conv, scores):
+    browser = connect(GraphView, convnet)
+
+    browser.ask("colour", colouring=colouring)
+
+    found = [readout(browser, name) for name in ("conv", "scores")]
+    assert [(each["top"], each["heat"]) for each in found] == [(str(n), n / max(conv, scores)) for n in (conv, scores)]
+
+
+def deep_sigmoids():
+    layers = [L.Dense(4, activation="sigmoid") for _ in range(14)]
+    return nbnn.Sequential([nbnn.Input((4,)), *layers, L.Dense(3, name="scores")], seed=0, device="reference")
+
+
+def test_every_open_view_shows_a_runs_health_on_the_same_drawing_and_folds_hide_no_flag(connect, data):
+    model = deep_sigmoids()
+    early = connect(GraphView, model)
+    before = drawn(early)
+    model.fit(*data, loss="cross_entropy", optimizer=nbnn.optimizers.SGD(1e-6), steps=10**8)
+    late = connect(GraphView, model)
+
+    for browser in (early, late):
+        browser.wait_until(lambda browser=browser: browser.state["overlay"]["colouring"] == "health")
+        assert readout(browser, f"Dense {TIMES}")["flag"] == "vanishing"
+        assert readout(browser, "scores")["flag"] is None
+        assert readout(browser, "scores")["top"].startswith("∇")
+    assert drawn(early) == before
+    assert "weight" in figures(inspect(early, "scores"))
+
+
+def test_a_closed_view_stops_watching(connect, model, data, monkeypatch):
+    watchers = []
+    monkeypatch.setattr(nbnn.Run, "watch", lambda run: watchers.append(run) or watchers.pop)
+    run = model.fit(*data, loss="cross_entropy", steps=10**8)
+    browser = connect(GraphView, model)
+    assert watchers == [run]
+
+    browser.view.close()
+
+    assert watchers == []
