@@ -62,6 +62,9 @@ def fork(parent: Run, step: int | None, settings: dict[str, Any]) -> Run:
     account = parent._account_with(plan_of(log, goes_on=False), step, max(step, parent.first_step + 1))
     run.lineage.branch_from(account, step, at_its_end=at_its_end)
     run.launch()
+    with SCHEDULER.changing():
+        parent.forks.append(run)
+        SCHEDULER.note_change(parent)
     return run
 
 

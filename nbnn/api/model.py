@@ -10,6 +10,7 @@ import numpy as np
 
 from nbnn import display
 from nbnn.api.cloning import clone_network
+from nbnn.api.packing import pack_model
 from nbnn.api.peeking import peek_weights
 from nbnn.api.run import Callback, Run
 from nbnn.api.summary import summary_of
@@ -34,6 +35,7 @@ from nbnn.layers.network import Network
 from nbnn.layers.parameter import settle
 from nbnn.layers.tensor import Tensor
 from nbnn.layers.wiring import Wiring
+from nbnn.packing.flow import float_layers
 from nbnn.runtime.arrays import input_arrays, without_free_rows
 from nbnn.runtime.inference import Inference
 from nbnn.runtime.store import present_values
@@ -209,6 +211,17 @@ class Model(Network):
         if any(parameter.value is not None for parameter in self.all_parameters()):
             self.initialize()
         return clone_network(self, present_values(self.all_parameters()))
+
+    def pack(self) -> "Model":
+        """An independent, frozen model that predicts the same, with one bit for each weight of its binary layers."""
+        packed = pack_model(self.clone(), Model, selection.choose(self._device).device)
+        packed.device, packed.class_names = self._device, dict(self.class_names)
+        packed._last_loss, packed._last_metrics = self._last_loss, self._last_metrics
+        return packed
+
+    def float_layers(self) -> dict[str, str]:
+        """By name, the layers whose weights `pack` leaves, or has left, in float, each with the reason."""
+        return float_layers(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self.clone()

@@ -82,8 +82,8 @@ def report_on(model: Model, recipe: Recipe, step: int, output: str | None) -> Re
 
     def example(at: int) -> Example:
         given = one_or_list([np.array(array[rows[at]]) for array in arrays[:inputs]])
-        pair = (int(true[at]), int(predicted[at])) if classes else (true[at], predicted[at])
-        return Example(int(rows[at]), given, *pair, float(row_losses[at]))
+        truth, guess = (int(each[at]) if classes else each[at] for each in (true, predicted))
+        return Example(int(rows[at]), given, truth, guess, float(row_losses[at]))
 
     worst = [example(at) for at in np.argsort(-row_losses, kind="stable")[:_MOST_WORST]]
     source: Literal["validation", "training"] = "training" if examples is recipe.training else "validation"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -35,12 +36,13 @@ def resume(
     optimizer: optimizers.Optimizer | None = None,
     callbacks: Any = None,
     model: Model | None = None,
-    device: str = "auto",
+    device: str | None = None,
 ) -> Run:
     """Continue a saved run in the background, as if it had never stopped. Its model is `run.model`.
 
     The data must be what the run had. A file holds no code, so a loss, metric or callback that was a function, and an
     optimizer of your own class, must be given again. `model` is for a model that cannot be saved; it is copied.
+    On another `device` than the run's own, the bits differ.
     """
     SCHEDULER.refuse_in_callback("resume a saved run")
     Path(path).expanduser().stat()  # A missing file gets Python's usual error.
@@ -58,7 +60,7 @@ def resume(
         raise ValueError("The run had functions as callbacks. Give them again, or callbacks=[] to go on without them.")
     if bool(was_validated) != (validation_data is not None):
         raise DataError(f"The run had {'' if was_validated else 'no '}validation_data, and must be given the same.")
-    network.device = device
+    network.device = document.get("device", "auto") if device is None else device
     loss, metrics, optimizer = (
         _argument(argument, stored[argument], value)
         for argument, value in (("loss", loss), ("metrics", metrics), ("optimizer", optimizer))
@@ -75,6 +77,9 @@ def resume(
             raise DataError(f'This is not the {which} that the run "{name}" had: its values or their order differ.')
 
     with _faults_of(path):
+        if split:
+            training, validation = recipe.training.holding_out(arrays[saved.VALIDATION_ROWS])
+            recipe = replace(recipe, training=training, validation=validation)
         past = saved.read_past(document, arrays, recipe, saved.StateKeys(named, recipe))
     for parameter, value in past.checkpoints[-1].values.items():
         parameter.value = value

@@ -22,6 +22,7 @@ from nbnn.training.lineage import sample_of
 from nbnn.training.recipe import Recipe
 from nbnn.training.repeating import code_of
 from nbnn.training.scheduler import SCHEDULER
+from nbnn.training.settings import checked_number
 from nbnn.training.steering import Steering
 from nbnn.training.watching import Watch
 
@@ -62,6 +63,8 @@ class Run(Steering, Displayable):
         self.model = model
         self.parent: Run | None = None
         """For a fork, the run that it branched from."""
+        self.forks: list[Run] = []
+        """Those that branched from it, oldest first."""
         self._forks = 0
         self._watch = Watch(recipe)
 
@@ -146,6 +149,15 @@ class Run(Steering, Displayable):
         `steps` count from the fork; without them it ends where this run does.
         """
         return forking.fork(self, step, settings)
+
+    def retry(self, step: int, learning_rate: float) -> Self:
+        """Rewind to `step`, and go on from there at another rate: the way out of a divergence."""
+        rate = checked_number("learning_rate", learning_rate)
+        self.pause()
+        self.rewind(step)
+        self.learning_rate = rate
+        self.resume()
+        return self
 
     def to_code(self) -> str:
         """Python that repeats it bit for bit, with every change that was made by hand or by a callback."""

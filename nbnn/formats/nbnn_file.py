@@ -15,7 +15,7 @@ from nbnn.formats.config.reading import Reading, check_version
 from nbnn.formats.config.values import CONSTANTS, parse
 from nbnn.formats.config.writing import write_config
 from nbnn.formats.safetensors_writer import Checksum, Stored, write_arrays
-from nbnn.graph.node import FLOAT, Array
+from nbnn.graph.node import Array
 from nbnn.layers.layer import Layer
 from nbnn.layers.network import Network
 from nbnn.layers.parameter import Parameter
@@ -57,7 +57,9 @@ def write_model(path: FilePath, network: Network, kinds: ModelKinds) -> None:
         raise FormatError("its parameters have no names yet. Start the model with nbnn.Input(shape).")
     arrays = {key: Stored(each.shape, each.dtype, partial(np.asarray, each)) for key, each in constants.items()}
     for key, parameter in named.items():
-        arrays[key] = Stored(parameter.shape, FLOAT, partial(parameter.to_public, np.asarray(parameter.value)))
+        arrays[key] = Stored(
+            parameter.shape, parameter.dtype, partial(parameter.to_public, np.asarray(parameter.value))
+        )
     write_checked(path, {"nbnn.version": str(VERSION), "nbnn.graph": graph}, graph, arrays)
 
 
@@ -125,7 +127,7 @@ def restore_values(reading: Reading, arrays: dict[str, Array]) -> None:
         array = arrays.pop(key)
         if key not in named:
             raise FormatError(f'it holds "{key}", which is no parameter of its graph.')
-        if (array.shape, array.dtype) != (named[key].shape, FLOAT):
+        if (array.shape, array.dtype) != (named[key].shape, named[key].dtype):
             raise FormatError(f'its "{key}" is {array.dtype} {array.shape}, and the graph needs {named[key].shape}.')
         named[key].value = named[key].from_public(array)
 

@@ -4,7 +4,8 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -50,16 +51,26 @@ def write_arrays(
     body = len(_header(listing, metadata()))
     # Hashing takes as long as preparing and writing, and none of them needs the GIL.
     with ThreadPoolExecutor(1) as pool:
-        hashing = pool.submit(lambda: None)
+        hashing = _started(pool, lambda: None)
         for key in sorted(arrays):
             array = arrays[key].make()
             hashing.result()
-            hashing = pool.submit(checksum.add, key, array)
+            hashing = _started(pool, partial(checksum.add, key, array))
             file.seek(body + listing[key]["data_offsets"][0])
             file.write(_little_endian(array).data)
         hashing.result()
     file.seek(0)
     file.write(_header(listing, metadata()))
+
+
+def _started(pool: ThreadPoolExecutor, work: Callable[[], object]) -> Future[object]:
+    """A pool takes no work once Python has begun to exit, and a run's last save may come that late."""
+    try:
+        return pool.submit(work)
+    except RuntimeError:
+        done: Future[object] = Future()
+        done.set_result(work())
+        return done
 
 
 def _header(listing: Mapping[str, Any], metadata: Mapping[str, str]) -> bytes:

@@ -24,10 +24,9 @@ class BestEpoch:
         monitor = monitor or ("val_loss" if "val_loss" in names else "loss")
         self._name = "epoch_loss" if monitor == "loss" else monitor
         if self._name not in names:
-            hint = "\nGive fit a validation_split or validation_data." if self._name.startswith("val_") else ""
-            raise ValueError(
-                f"The run measures no {monitor!r}. It has: {', '.join(names)}.{'' if 'val_loss' in names else hint}"
-            )
+            lacks_validation = self._name.startswith("val_") and "val_loss" not in names
+            hint = "\nGive fit a validation_split or validation_data." if lacks_validation else ""
+            raise ValueError(f"The run measures no {monitor!r}. It has: {', '.join(names)}.{hint}")
         self._sign = 1 if _checked_mode(mode, self._name) == "min" else -1
         self._record, self._first_step, self._min_delta = record, first_step, min_delta
         self._edition, self._seen, self._lowest = record.edition, 0, math.inf

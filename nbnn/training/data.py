@@ -107,8 +107,14 @@ class Examples:
         held_out = max(round(len(self) * share), 1)
         if held_out >= len(self):
             raise DataError(f"validation_split={share} of {len(self)} row(s) leaves none to train on.")
-        order = np.random.default_rng([seed, 0, _SPLIT_STREAM]).permutation(self.rows)
-        return Examples(self.arrays, np.sort(order[held_out:])), Examples(self.arrays, np.sort(order[:held_out]))
+        return self.holding_out(np.random.default_rng([seed, 0, _SPLIT_STREAM]).permutation(self.rows)[:held_out])
+
+    def holding_out(self, rows: Array) -> tuple["Examples", "Examples"]:
+        """All other rows of the arrays, and those."""
+        chosen = np.zeros(len(self.arrays[0]), bool)
+        chosen[rows] = True
+        others, held_out = (Examples(self.arrays, np.flatnonzero(each).astype(INT)) for each in (~chosen, chosen))
+        return others, held_out
 
     def shuffle_into(self, orders: Array, seed: int, block: int) -> None:
         """Fill each row of `orders` with one epoch's order. Further rows would not change those before them."""

@@ -71,8 +71,8 @@ class Lineage:
             for layer, name in network.wiring.names.items()
         }
         """The kind and the settings of each, since they may be edited later."""
-        edits = [(layer.revision, layer.trainable) for layer in network.wiring.names]
-        self._circumstances = (weakref.ref(network.wiring), edits, network.seed, self.data, self.validation_data)
+        layers = [(weakref.ref(layer), layer.revision, layer.trainable) for layer in network.wiring.names]
+        self._circumstances = (layers, network.output_names, network.seed, self.data, self.validation_data)
         self.offset = 0
         """How many steps other runs took before its history begins."""
         self.continued: Account | None = None

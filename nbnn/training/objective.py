@@ -99,7 +99,7 @@ class Objective:
         metrics = {head.name: list(head.metrics) for head in self.heads}
         usual = _metrics_by_output(None, list(loss), [head.loss for head in self.heads])
         plain = usual == [head.metrics for head in self.heads]
-        given = {"loss": loss, "metrics": metrics}
+        given: dict[str, dict[str, Any]] = {"loss": loss, "metrics": metrics}
         chosen = {key: each if self.heads[1:] else each[self.heads[0].name] for key, each in given.items()}
         return chosen | ({"metrics": None} if plain else {})
 

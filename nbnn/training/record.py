@@ -29,7 +29,7 @@ class Record:
     def __init__(self, names: Sequence[str], timetable: Timetable, contents: Measurements | None = None) -> None:
         self.names, self.timetable = list(names), timetable
         self.edition = 0
-        """Rises whenever epochs are forgotten."""
+        """Rises whenever epochs may have been forgotten."""
         self.lock = new_lock()
         rows, self._earlier_losses, self._earlier_epochs = contents or Measurements()
         # Bytes, because NumPy gives up the GIL to copy, and a busy cell is slow to give it back.
@@ -64,10 +64,10 @@ class Record:
     def forget_after(self, step: int) -> None:
         """The validation of a whole epoch that ends at that step is kept."""
         with self.lock:
-            if (position := self.timetable.position_of(step)) < self.position:
-                del self._rows[(position - self._start) * self._row_bytes :]
-                del self._epochs[position // self.timetable.period * self._epoch_bytes :]
-                self.edition += 1
+            position = self.timetable.position_of(step)
+            del self._rows[(position - self._start) * self._row_bytes :]
+            del self._epochs[position // self.timetable.period * self._epoch_bytes :]
+            self.edition += 1
 
     def end_at(self, steps: int) -> None:
         """Move the end to a later step than the present. A short last epoch goes on, so its validation is forgotten."""
@@ -86,13 +86,15 @@ class Record:
         return record
 
     def rebatched(self, size: int) -> Record:
-        """With as many epochs to go. The one that is under way begins again."""
+        """With as many epochs to go. The one under way begins again, and a validation under way counts as NaN."""
         with self.lock:
-            old, epoch = self.timetable, self.epoch
+            old = self.timetable
+            self.append(np.full((old.position_of(self.step) - self.position, len(self.names)), np.nan, FLOAT))
+            epoch = self.position // old.period
             training = replace(old.training, size=size)
             shift = self.step - epoch * training.batches
             timetable = replace(old, training=training, steps=shift + old.epochs * training.batches, shift=shift)
-            earlier = Measurements(b"", self._losses(0).tobytes(), self._epochs_from(0).tobytes())
+            earlier = Measurements(b"", self._losses(0).tobytes(), self._epochs_from(0)[:epoch].tobytes())
         return Record(self.names, timetable, earlier)
 
     def curves(self, start: int = 0, first_epoch: int = 0) -> dict[str, Array]:

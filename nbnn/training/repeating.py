@@ -8,13 +8,14 @@ from typing import Any
 
 from nbnn.errors import TrainingError
 from nbnn.layers.network import Network
-from nbnn.layers.spelling import Speller, quoted
+from nbnn.layers.spelling import Speller, Unspellable, quoted
 from nbnn.training import callbacks, optimizers, schedules
 from nbnn.training.changes import OUTSIDE_WEIGHTS, ChangeLog, Plan, merged
 from nbnn.training.lineage import Account, Leg
 from nbnn.training.recipe import Recipe
 
 _WIDTH = 100
+_OWN_NAMES = ("nbnn", "model", "x", "y", "run")
 
 
 def public_name(value: object) -> str | None:
@@ -55,7 +56,10 @@ def leg_of(arguments: Mapping[str, Any] | None, total_steps: int, first_step: in
     if outside := [step for step, settings in plan.items() if OUTSIDE_WEIGHTS in settings]:
         return Leg((), (), f"something else set its weights after step {outside[0]:,}, before it was extended.")
     changes = {step: settings for step, settings in sorted(plan.items()) if settings}
-    return _spelled({**arguments, "steps": total_steps - first_step, **({"changes": changes} if changes else {})})
+    try:
+        return _spelled({**arguments, "steps": total_steps - first_step, **({"changes": changes} if changes else {})})
+    except Unspellable:
+        return Leg((), (), "one of its settings is neither a number nor text.")
 
 
 def _spelled(arguments: Mapping[str, Any]) -> Leg:
@@ -70,7 +74,9 @@ def _spelled(arguments: Mapping[str, Any]) -> Leg:
             return None
         if id(value) not in assumed:
             name = value if isinstance(value, _Variable) else getattr(value, "__name__", "")
-            usable = name.isidentifier() and not keyword.iskeyword(name) and name not in assumed.values()
+            usable = (
+                name.isidentifier() and not keyword.iskeyword(name) and name not in (*_OWN_NAMES, *assumed.values())
+            )
             assumed[id(value)] = str(name) if usable else speller.variable(f"my_{argument}")
         return assumed[id(value)]
 
@@ -78,7 +84,7 @@ def _spelled(arguments: Mapping[str, Any]) -> Leg:
     for argument, value in arguments.items():
         if argument == "changes":
             lines = "".join(f"        {step}: {speller.value(settings)},\n" for step, settings in value.items())
-            spelled.append(f"changes={{\n{lines}    }}" if lines else "changes={}")
+            spelled.append(f"changes={{\n{lines}    }}")
         else:
             spelled.append(f"{argument}={speller.value(value)}")
     return Leg(tuple(spelled), tuple(assumed.values()), None)

@@ -26,6 +26,9 @@ Document = dict[str, Any]
 CODE = {"class": None}
 """Stands for a function, or an object of a class of the user's. Those are code, which a file never holds."""
 
+VALIDATION_ROWS = "validation_rows"
+"""Stored, since another NumPy might draw another split, and then validate on rows that were trained on."""
+
 _HISTORY_TYPES = {"rows": FLOAT, "earlier_losses": FLOAT, "earlier_epochs": np.dtype(np.float64)}
 _MODULES = {"optimizers": optimizers, "schedules": schedules, "callbacks": callbacks}
 
@@ -83,14 +86,14 @@ class StateKeys:
         weights = [(each, checkpoint.values[each[1]]) for each in self._weights.items()]
         state = zip(self._moments.items(), checkpoint.optimizer_state or (), strict=False)
         return {
-            prefix + key: Stored(parameter.shape, FLOAT, partial(parameter.to_public, array))
+            prefix + key: Stored(parameter.shape, parameter.dtype, partial(parameter.to_public, array))
             for (key, parameter), array in (*weights, *state)
         }
 
     def checkpoint_from(self, described: Document, arrays: Mapping[str, Array], prefix: str) -> Checkpoint:
         def read(key: str, parameter: Parameter) -> Array:
             array = arrays.get(prefix + key)
-            if array is None or (array.shape, array.dtype) != (parameter.shape, FLOAT):
+            if array is None or (array.shape, array.dtype) != (parameter.shape, parameter.dtype):
                 raise FormatError(f'it has no "{prefix}{key}" of the shape {parameter.shape}, which the model needs.')
             return parameter.from_public(array)
 

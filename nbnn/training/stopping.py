@@ -11,10 +11,9 @@ class Stopper:
         self.rule, self._record, self._first_step = rule, record, first_step
         self._best = BestEpoch(record, first_step, rule.monitor, rule.mode, rule.min_delta)
 
-    def wants_checkpoint(self) -> bool:
-        """Whether the present weights are the ones to restore, for now."""
+    def step_to_restore(self) -> int | None:
         best = self._best.so_far() if self.rule.restore_best_weights else None
-        return best is not None and best.step == self._record.step
+        return None if best is None else best.step
 
     def verdict(self, log: ChangeLog) -> Change | None:
         """What is to be done at the present position."""
@@ -27,8 +26,8 @@ class Stopper:
         start = timetable.epochs_at(timetable.position_of(max(self._first_step, log.last_stop)))
         waited = record.epoch - max(start, best.epoch if best else 0)
         stops = waited >= max(self.rule.patience, 1) and not at_end
-        if (stops or at_end) and self.rule.restore_best_weights and best and best.step != step:
-            settings = {} if log.last_restore == step else {"weights_of_step": best.step}
+        if (stops or at_end) and log.last_restore != step and self.step_to_restore() not in (None, step):
+            settings["weights_of_step"] = self.step_to_restore()
         if stops:
             settings["stop"] = True
         reason = f"Stopped early: {self.rule.monitor} had not improved for {waited} epoch{'s' * (waited != 1)}"

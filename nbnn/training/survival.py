@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from nbnn import settings
-from nbnn.errors import FormatError
 from nbnn.formats.nbnn_file import keys_of, parameters_by_key
 from nbnn.formats.run_file import write_run
 from nbnn.graph.node import Array
+from nbnn.layers.tracing import STRUCTURE
 from nbnn.runtime.locks import new_lock
 from nbnn.training import runs_folder, saved
 from nbnn.training.checkpoints import all_finite
@@ -60,8 +60,9 @@ class Saver:
         """Describe the model, while the run still keeps it from being edited."""
         recipe, network = self._recipe, self._recipe.objective.network
         try:
-            graph = write_graph(self._constants)
-        except FormatError as error:
+            with STRUCTURE:
+                graph = write_graph(self._constants)
+        except Exception as error:  # Tracing runs the user's layers, which must not fail the run from here.
             graph = None
             self._complain(f"Its file will need nbnn.resume(..., model=), since the model is not part of it: {error}\n")
         arguments = {**recipe.objective.arguments, "optimizer": recipe.optimizer}
@@ -78,6 +79,8 @@ class Saver:
             "seed": recipe.seed,
             "validation_split": saved.encoded(recipe.validation_split),
         }
+        if recipe.validation_split:
+            self._constants[saved.VALIDATION_ROWS] = recipe.validation.rows
         self._keys = saved.StateKeys(parameters_by_key(keys_of(network)), recipe)
         _savers.add(self)
 
@@ -87,11 +90,12 @@ class Saver:
             self._waiting = (past, particulars)
             # In a forked process, the thread of the parent is not alive.
             if self._thread is not None and self._thread.is_alive():
-                return None
+                return
             # No daemon, so that Python waits for the last save.
             self._thread = threading.Thread(target=self._work, name=f"nbnn saving {self._name}", daemon=False)
             with suppress(RuntimeError):  # Python is shutting down.
-                return self._thread.start()
+                self._thread.start()
+                return
         self._work()
 
     def join(self) -> None:

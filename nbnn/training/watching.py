@@ -38,7 +38,7 @@ class Watch:
     def __init__(self, recipe: Recipe) -> None:
         self._objective, self._optimizer = recipe.objective, recipe.optimizer
         self._trained = recipe.objective.network.learned_parameters()
-        # Spread out, since data often comes sorted. A copy, because a run that fails gives its data up.
+        # Spread out, since data often comes sorted.
         rows = recipe.training.rows
         chosen = rows[np.linspace(0, len(rows) - 1, min(recipe.batch_size, len(rows), _MOST_ROWS)).astype(int)]
         self._batch = [np.asarray(array[chosen]) for array in recipe.training.arrays]

@@ -1,6 +1,8 @@
 """The thread of a run: it plays tapes, and between them calls back, applies changes and saves."""
 
+import sys
 from abc import abstractmethod
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from nbnn.graph.node import Array
 from nbnn.training.callbacks import Callbacks, EarlyStopping
 from nbnn.training.changes import Change
 from nbnn.training.checkpoints import Checkpoint
+from nbnn.training.console import in_notebook
 from nbnn.training.course import Past
 from nbnn.training.job import ACTIVE, Job, State
 from nbnn.training.printing import printing_to
@@ -29,7 +32,7 @@ class Worker(Job):
         self._callbacks = callbacks.functions
         self._stopper = self._stopper_for(callbacks.early_stopping)
         self._printed = _Log()
-        self._saver = Saver(recipe, name, self._printed.write)
+        self._saver = Saver(recipe, name, self._printed.warn)
 
     @property
     def saved_to(self) -> Path | None:
@@ -72,8 +75,13 @@ class Worker(Job):
 
     def _give_up(self, error: BaseException) -> None:
         with SCHEDULER.changing():
+            # After any other error, the device may be further than the history.
+            is_intact = self._calling_back
             self._playing = self._calling_back = self._compiling = self._stop_asked = False
             if self._state in ("running", "paused"):
+                with suppress(Exception):
+                    if is_intact:
+                        self._save("failed")
                 self._fail(error)
             else:
                 self._printed.write(f"After the run was stopped, {type(error).__name__}: {error}\n")
@@ -129,8 +137,8 @@ class Worker(Job):
                 return
             self._flag.clear()
             self._playing = True
-        if self._stopper is not None and self._stopper.wants_checkpoint():
-            self._course.checkpoints.best_step = self.step
+        self._course.checkpoints.best_step = None if self._stopper is None else self._stopper.step_to_restore()
+        if self._course.checkpoints.best_step == self.step:
             self._course.keep_checkpoint()
         if self._record.position < (boundary := self._next_boundary()):
             self._course.play(self._flag, boundary)
@@ -195,8 +203,7 @@ class Worker(Job):
 
     def _save_in_passing(self) -> None:
         if not self._saver.has_begun:
-            with self.compiler_lock:
-                self._saver.begin(self._write_graph)
+            self._saver.begin(self._write_graph)
         with SCHEDULER.lock:
             if self._state == "running":
                 self._save("running")
@@ -205,6 +212,7 @@ class Worker(Job):
         if not self._saver.has_begun:
             return
         step, course = self.step, self._course
+        self._saver.start_clock(self._record.position)
         if (replay := course.way_to(step)).rates:
             return  # Other weights have just been put in the place of that step's, so the last file has to do.
         record = self._record.until(step)
@@ -212,13 +220,13 @@ class Worker(Job):
         past = Past(record, course.log.until(step), checkpoints, self.first_step, self._epochs_called_back)
         particulars = {
             "state": state,
+            "device": self._device_name,
             "early_stopping": encoded(self._stopper and self._stopper.rule),
             "has_callbacks": bool(self._callbacks),
             "from_seed": self.lineage.drawn is not None,
             "is_fork": self.lineage.forked_at is not None or self._arguments is None,
         }
         self._saver.save(past, particulars)
-        self._saver.start_clock(self._record.position)
 
 
 class _Log:
@@ -229,3 +237,9 @@ class _Log:
 
     def write(self, text: str) -> None:
         self.text = (self.text + text)[-_LONGEST_LOG:]
+
+    def warn(self, text: str) -> None:
+        """A script has no view to show it in."""
+        self.write(text)
+        if not in_notebook():
+            print(text, end="", file=sys.stderr)

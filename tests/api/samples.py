@@ -72,3 +72,25 @@ def assert_same(first, second):
     assert list(first) == list(second)
     for name in first:
         assert_array_equal(first[name], second[name], err_msg=name)
+
+
+def full_run(model=None, **settings):
+    """With dropout, batch norm, shuffling, a short last batch, validation and a schedule. An epoch has three steps."""
+    optimizer = nbnn.optimizers.Adam(nbnn.schedules.Warmup(nbnn.schedules.Cosine(0.05, steps=40), steps=4))
+    usual = {"optimizer": optimizer, "validation_split": 0.2} | ({} if "epochs" in settings else {"steps": 30})
+    return fit(stateful_classifier() if model is None else model, **usual | settings)
+
+
+def assert_same_run(run, other):
+    assert_same(run.history, other.history)
+    assert_same(run.model.get_params(), other.model.get_params())
+
+
+def walk(start=8, rate=1, **settings):
+    """Each step moves the weight by the rate towards 0, and each is an epoch. The validation loss is least at 5."""
+    usual = {"loss": "mae", "optimizer": nbnn.optimizers.SGD(rate), "validation_data": ([1], [5]), "epochs": 7}
+    return linear(start).fit([1], [0], **usual | settings)
+
+
+def weight_of(model):
+    return model.get_params()["line_weight"].item()

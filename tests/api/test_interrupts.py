@@ -10,7 +10,7 @@ import pytest
 from nbnn.training.scheduler import SCHEDULER
 from tests.api.samples import ENDLESS, PATIENCE, blobs, classifier, fit, until
 
-_WATCHED = ("threading.py", "contextlib.py", "scheduler.py", "job.py", "interrupts.py", "store.py")
+_WATCHED = ("threading.py", "contextlib.py", "scheduler.py", "job.py", "steering.py", "interrupts.py", "store.py")
 
 
 def was_interrupted(action, moment):
