@@ -7,6 +7,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+import numpy as np
+
 from nbnn.graph import (
     autodiff,
     convolution,
@@ -17,6 +19,7 @@ from nbnn.graph import (
     node,
     pooling,
     products,
+    quantizers,
     random,
     reductions,
 )
@@ -99,6 +102,23 @@ softplus = _op(functions.softplus)
 softsign = _op(functions.softsign)
 softmax = _op(functions.softmax)
 log_softmax = _op(functions.log_softmax)
+
+det_sign = _op(quantizers.det_sign)
+approx_sign = _op(quantizers.approx_sign)
+round_ste = _op(quantizers.round_ste)
+_gradient_cancel = _op(quantizers.gradient_cancel)
+
+
+@wraps(quantizers.gradient_cancel)
+def gradient_cancel(x: Any, threshold: float = 1.0) -> Any:
+    if isinstance(x, node.Node) or hasattr(x, "_apply_op"):
+        return _gradient_cancel(x, threshold)
+    quantizers.check_threshold(threshold)
+    # The arrays and sparse matrices of NumPy, SciPy and CuPy all copy themselves.
+    copy = x.copy() if hasattr(x, "dtype") and hasattr(x, "copy") else np.array(x)
+    node.graph_dtype(copy.dtype)  # Refuses what holds no numbers.
+    return copy
+
 
 sum = _op(reductions.reduce_sum, "sum")
 max = _op(reductions.reduce_max, "max")

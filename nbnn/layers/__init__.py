@@ -1,6 +1,9 @@
 """Layers, with Keras 3's names and arguments."""
 
 from nbnn.layers.activation import Activation, LeakyReLU, ReLU, Softmax
+from nbnn.layers.binary.activations import GradientCancel, QActivation
+from nbnn.layers.binary.packed import PackedConv2D, PackedDense, PackedSign
+from nbnn.layers.binary.quantized import QConv2D, QDense
 from nbnn.layers.convolution import Conv2D
 from nbnn.layers.dense import Dense
 from nbnn.layers.dropout import Dropout
@@ -43,6 +46,7 @@ __all__ = [
     "GlobalAvgPool2D",
     "GlobalMaxPool2D",
     "GlobalMaxPooling2D",
+    "GradientCancel",
     "Input",
     "InputLayer",
     "Layer",
@@ -53,6 +57,12 @@ __all__ = [
     "Merge",
     "Multiply",
     "Operator",
+    "PackedConv2D",
+    "PackedDense",
+    "PackedSign",
+    "QActivation",
+    "QConv2D",
+    "QDense",
     "ReLU",
     "Rescaling",
     "Reshape",

@@ -40,13 +40,16 @@ class Conv2D(MapLayer):
         self.padding = checked_padding(self, self.padding, self.rank)
         check_activation(self, self.activation)
 
-    def transform(self, x: Node) -> Node:
+    def kernel_for(self, x: Node, limit: float | None = None) -> Node:
+        """(*window, channels / groups, filters)."""
         channels = x.shape[-1]
         if is_known(channels) and (channels % self.groups or self.filters % self.groups):
             raise ShapeError(f"cannot split {channels} channels and {self.filters} filters into {self.groups} groups.")
         shape = (self.filters, channels // self.groups, *per_axis(self.kernel_size, self.rank))
-        kernel = self.param("weight", shape, self.kernel_initializer, order=(*range(2, len(shape)), 1, 0))
-        y = conv(x, kernel, self.strides, self.padding, self.dilation_rate, self.groups)
+        return self.param("weight", shape, self.kernel_initializer, order=(*range(2, len(shape)), 1, 0), limit=limit)
+
+    def transform(self, x: Node) -> Node:
+        y = conv(x, self.kernel_for(x), self.strides, self.padding, self.dilation_rate, self.groups)
         if self.use_bias:
             y = y + self.param("bias", (self.filters,), self.bias_initializer)
         return activate(y, self.activation)

@@ -23,10 +23,15 @@ class Dense(Layer):
         self.units = positive_integer(self, "units", self.units)
         check_activation(self, self.activation)
 
-    def build(self, x: Node) -> Node:
+    def weight_for(self, x: Node, limit: float | None = None) -> Node:
+        """(features, units)."""
         if x.ndim < 2:
             raise ShapeError("needs an axis of features after the batch.\nUse Input((1,)) for one number a row.")
-        y = x @ self.param("weight", (self.units, x.shape[-1]), self.kernel_initializer, order=(1, 0), feature_axis=1)
+        shape = (self.units, x.shape[-1])
+        return self.param("weight", shape, self.kernel_initializer, order=(1, 0), feature_axis=1, limit=limit)
+
+    def build(self, x: Node) -> Node:
+        y = x @ self.weight_for(x)
         if self.use_bias:
             y = y + self.param("bias", (self.units,), self.bias_initializer)
         return activate(y, self.activation)

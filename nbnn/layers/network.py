@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nbnn.errors import ShapeError
+from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import FLOAT, Array, Node
 from nbnn.graph.shapes import Shape, differing_axes
 from nbnn.layers.completion import complete
@@ -252,6 +252,9 @@ class Network(Layer):
             if name in arrays:
                 layer.size_awaited(role, arrays[name].shape)
         named = self.named_parameters()
+        for name, array in arrays.items():
+            if named[name].parameter.dtype != FLOAT and array.dtype.kind == "f":
+                raise DataError(f'The values for "{name}" must be integers, but are of type {array.dtype}.')
         values = {name: named[name].parameter.from_public(array) for name, array in arrays.items()}
         roles: dict[Layer, set[str]] = {}
         for name, value in values.items():

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from nbnn.errors import ShapeError
-from nbnn.graph.node import FLOAT, Array, Node
+from nbnn.graph.node import FLOAT, Array, DType, Node
 from nbnn.graph.shapes import Shape, is_known, public
 from nbnn.layers import initializers
 from nbnn.layers.arguments import is_integer
@@ -25,7 +25,7 @@ def initializer_for(name: str) -> Initializer:
 def form_of(parameter: Parameter) -> object:
     """Equal for parameters that can stand in for each other."""
     features = parameter.features and (parameter.features[0], parameter.features[1].tolist())
-    return parameter.shape, parameter.kind, parameter.order, features
+    return parameter.shape, parameter.kind, parameter.order, features, parameter.dtype
 
 
 class ParameterOwner:
@@ -46,10 +46,13 @@ class ParameterOwner:
         kind: Kind = "learned",
         order: Sequence[int] | None = None,
         feature_axis: int | None = None,
+        limit: float | None = None,
+        dtype: DType = FLOAT,
     ) -> Node:
         """The parameter with this name, made on first use. `shape` is what files hold.
 
         The node has its axes in `order`. `feature_axis` is the axis that runs along the input's last one.
+        Optimizers keep it within ±`limit`.
         """
         trace, shape = current_trace(), tuple(shape) if isinstance(shape, Iterable) else (shape,)
         if not all(is_integer(size) and size > 0 for size in shape):
@@ -62,13 +65,16 @@ class ParameterOwner:
         if name not in self.own_parameters or name in self.awaited:
             self._feature_axes = self._feature_axes | {name: feature_axis}
             order = tuple(order or range(len(shape)))
-            self._adopt_parameter(name, Parameter(shape, initializers.get(init), kind, order, self._features(name)))
+            made = Parameter(shape, initializers.get(init), kind, order, self._features(name), dtype=dtype)
+            self._adopt_parameter(name, made)
         parameter = self.own_parameters[name]
         if parameter.shape != shape:
             raise ShapeError(
                 f"already has a {name} of {parameter.shape}, but this input needs one of {shape}.\n"
                 "Each call of a layer shares its parameters. Make a new layer for this input."
             )
+        if limit is not None:
+            parameter.limit = limit
         return trace.updates.get(parameter, parameter.node)
 
     def _features(self, role: str) -> tuple[int, Array] | None:

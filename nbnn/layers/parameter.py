@@ -1,5 +1,6 @@
 """A parameter: an array that a layer owns."""
 
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
@@ -7,7 +8,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from nbnn.errors import ShapeError
-from nbnn.graph.node import FLOAT, Array, Node, variable
+from nbnn.graph.node import FLOAT, Array, DType, Node, variable
 from nbnn.graph.shapes import Shape
 from nbnn.layers.initializers import Initializer
 
@@ -64,12 +65,15 @@ class Parameter:
     lr_mult: float = 1.0
     wd_mult: float | None = None
     """Factors on the learning rate and the weight decay, which an imported graph may set."""
+    limit: float = math.inf
+    """Each update by an optimizer ends by clipping it to this size."""
+    dtype: DType = FLOAT
     node: Node = field(init=False)
 
     def __post_init__(self) -> None:
         self.latest: Array | Holder | None
         """The value, or who has it."""
-        self.node = variable([self.shape[axis] for axis in self.order], name="parameter")
+        self.node = variable([self.shape[axis] for axis in self.order], self.dtype, name="parameter")
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "latest": self.value}
@@ -79,18 +83,18 @@ class Parameter:
 
     def to_public(self, value: Array) -> Array:
         """A new array in the layout of files."""
-        public = _in_c_order(value.transpose(np.argsort(self.order)))
+        public = _in_c_order(value.transpose(np.argsort(self.order)), self.dtype)
         if self.features is None:
             return public
         axis, places = self.features
         return public.take(places, axis)
 
     def from_public(self, public: Array) -> Array:
-        """A new float32 array in the layout of `node`."""
+        """A new array in the type and layout of `node`."""
         if self.features is not None:
             axis, places = self.features
             public = public.take(np.argsort(places), axis)
-        return _in_c_order(public.transpose(self.order))
+        return _in_c_order(public.transpose(self.order), self.dtype)
 
     def draw(self, random: np.random.Generator, initializer: Initializer | None = None) -> None:
         initializer = initializer or self.initializer
@@ -100,11 +104,11 @@ class Parameter:
         self.value = self.from_public(np.broadcast_to(values, self.shape))
 
 
-def _in_c_order(array: Array) -> Array:
-    """A float32 copy. NumPy transposes a large matrix several times sooner in strips, which stay in the cache."""
+def _in_c_order(array: Array, dtype: DType) -> Array:
+    """A copy. NumPy transposes a large matrix several times sooner in strips, which stay in the cache."""
     if array.flags.c_contiguous or array.size < 2**16:
-        return array.astype(FLOAT, order="C")
-    copy = np.empty(array.shape, FLOAT)
+        return array.astype(dtype, order="C")
+    copy = np.empty(array.shape, dtype)
     width = max(16, 2**12 * array.shape[-1] // array.size)
     for start in range(0, array.shape[-1], width):
         copy[..., start : start + width] = array[..., start : start + width]

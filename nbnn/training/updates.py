@@ -1,11 +1,13 @@
 """The assignments by which an optimizer changes parameters. `fit` and `Module` both compile them."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from nbnn.backends.device import Executable
+from nbnn.graph.elementwise import clip
 from nbnn.graph.node import FLOAT, INT, Node, variable
 from nbnn.graph.program import Assignment
 from nbnn.layers.parameter import Parameter
@@ -37,8 +39,10 @@ def update_program(
     for parameter, slope in slopes.items():
         wd_mult = decays(parameter) if parameter.wd_mult is None else parameter.wd_mult
         own = replace(optimizer, weight_decay=(optimizer.weight_decay or 0) * wd_mult)
-        updated = own.update(parameter.node, slope, states[parameter], rate * parameter.lr_mult, done + 1)
-        program += map(Assignment, [parameter.node, *states[parameter]], updated)
+        value, *state = own.update(parameter.node, slope, states[parameter], rate * parameter.lr_mult, done + 1)
+        if parameter.limit < math.inf:
+            value = clip(value, -parameter.limit, parameter.limit)
+        program += map(Assignment, [parameter.node, *states[parameter]], [value, *state])
     return program
 
 

@@ -8,12 +8,11 @@ import pytest
 
 import nbnn
 from nbnn import layers as L
-from nbnn.errors import ShapeError
-from nbnn.views.graph.diagram import diagram_of
 from tests.support import shared
 
 CHECKPOINTS = [
     "lenet-2015",
+    "bmxnet-mnist",
     "mobileface-v1",
     "linear-regression",
     "mobileface-v3",
@@ -97,17 +96,19 @@ def test_a_new_layer_follows_an_imported_channels_first_map():
     assert L.GlobalAveragePooling2D()(lenet.input).shape == (None, 1)
 
 
-def test_binary_operators_are_unknown_yet_the_graph_and_its_weights_load():
+def test_bmxnets_packed_lenet_scores_what_it_did_and_packs_again(digits):
     model = load("bmxnet-mnist", (1, 1, 28, 28))
-    stored = nbnn.read_params(shared("real/bmxnet-mnist/model-0000.params"))
+    packed = model.pack()
 
-    assert model.layers[1].output.shape == (None, 64, 24, 24)
-    assert {name: value.tobytes() for name, value in model.get_params().items()} == {
-        name[4:]: value.tobytes() for name, value in stored.items()
-    }
-    assert sum("cannot run" in box.tags for box in diagram_of(model).boxes) == 4
-    with pytest.raises(ShapeError, match=r"(?s)QActivation.*QConvolution.*QFullyConnected"):
-        model.predict(np.zeros((1, 1, 28, 28)))
+    assert packed.evaluate(*digits, loss="cross_entropy")["accuracy"] == pytest.approx(0.9740, abs=1e-7)
+    np.testing.assert_array_equal(packed.predict(digits[0]), model.predict(digits[0]))
+    assert list(packed.float_layers()) == ["convolution0", "fullyconnected0"]
+
+
+def test_packed_weights_load_without_an_input_shape():
+    weight = load("bmxnet-mnist").get_params()["qfullyconnected0_weight"]
+
+    assert (weight.shape, np.unique(weight).tolist()) == ((1000, 1024), [-1, 1])
 
 
 @pytest.mark.parametrize("path", ["resnet-152", "inceptionv3_ucf101"])

@@ -18,7 +18,7 @@ from nbnn.layers.network import Network
 from nbnn.layers.owning import form_of
 from nbnn.layers.parameter import Kind, Parameter
 
-_ATTRIBUTES = ("given_name", "lr_mult", "wd_mult")
+_ATTRIBUTES = ("given_name", "lr_mult", "wd_mult", "limit")
 
 
 @dataclass(eq=False)

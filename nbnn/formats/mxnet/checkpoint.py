@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbnn.errors import FormatError
+from nbnn.formats.mxnet.binary import with_signs_for_words
 from nbnn.layers.matching import listed
 from nbnn.layers.network import Network
 from nbnn.layers.placing import Evidence
@@ -41,7 +42,8 @@ def renames_for(network: Network, stored: Shapes, *, by_spelling_only: bool = Fa
 
 
 def renamed_for(network: Network, arrays: Mapping[str, Any], *, by_spelling_only: bool = False) -> dict[str, Any]:
-    """The arrays under the network's names, where a block prefix or a dotted path hides those."""
+    """The arrays under the network's names, where a block prefix or a dotted path hides those. Words become signs."""
+    arrays = with_signs_for_words(network, arrays)
     stored = {name: np.shape(array) for name, array in arrays.items()}
     matches = renames_for(network, stored, by_spelling_only=by_spelling_only)
     if matches:

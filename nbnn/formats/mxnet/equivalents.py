@@ -14,10 +14,12 @@ from nbnn.layers import (
     Flatten,
     GlobalAveragePooling2D,
     GlobalMaxPooling2D,
+    GradientCancel,
     Layer,
     LeakyReLU,
     MaxPooling2D,
     Merge,
+    QActivation,
     Softmax,
 )
 from nbnn.layers.mxnet.windows import is_channels_last
@@ -103,6 +105,9 @@ _MAKERS: dict[str, Callable[[Any, int | None], Layer | None]] = {
     "softmax": lambda a, _: Softmax(a.axis) if a.temperature is None else None,
     "Dropout": lambda a, _: Dropout(a.p) if a.mode == "training" and not a.axes else None,
     "Flatten": lambda a, _: Flatten(),
+    "det_sign": lambda a, _: QActivation(threshold=None),
+    "approx_sign": lambda a, _: QActivation(threshold=None, method="approx_sign"),
+    "_contrib_gradcancel": lambda a, _: GradientCancel(a.threshold),
     "Concat": _concat,
     "elemwise_add": lambda a, _: Merge(mode="sum"),
     "elemwise_mul": lambda a, _: Merge(mode="mul"),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbnn.errors import DataError, FormatError, ShapeError
+from nbnn.formats.mxnet.binary import mark_binary_layers
 from nbnn.formats.mxnet.checkpoint import bare_names, renamed_for
 from nbnn.formats.mxnet.symbol import Port, read_heads
 from nbnn.formats.mxnet.variables import Variables
@@ -54,12 +55,13 @@ def _wired(
 ) -> tuple[Network, dict[str, GivenShape]]:
     """The network, and the input shapes that the file notes."""
     heads = read_heads(document)
+    packed = mark_binary_layers(heads)
     variables = Variables(heads, given, stored)
     if not variables.inputs:
         raise FormatError("no output depends on an input. To make a variable one, name it in input_shapes.")
     noted: dict[str, GivenShape] = {node.name: shape for node in variables.inputs if (shape := node.noted_shape)}
     ranks = {name: len(shape) for name, shape in {**noted, **given}.items()}
-    wirer = Wirer(variables, ranks, {name: np.shape(array) for name, array in stored.items()})
+    wirer = Wirer(variables, ranks, {name: np.shape(array) for name, array in stored.items() if name not in packed})
     return Network([wirer.tensor(Port(node)) for node in variables.inputs], list(map(wirer.tensor, heads))), noted
 
 

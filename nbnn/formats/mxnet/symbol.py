@@ -38,6 +38,9 @@ class SymbolNode:
     roles: list[str] = field(default_factory=list)
     """What the operator calls each input."""
     output_count: int = 1
+    binary: dict[str, Any] | None = None
+    """If its weights count by their sign, the settings that its layer has beyond its float twin's."""
+    is_packed: bool = False
 
     @property
     def is_variable(self) -> bool:
@@ -75,7 +78,7 @@ def read_heads(document: Any) -> list[Port]:
         if node.is_variable:
             node = variables.setdefault(node.name, node)
         elif node.entry is not None:
-            _fit_to_entry(node, node.entry, variables)
+            fit_to_entry(node, node.entry, variables)
         nodes.append(node)
     if not document["heads"]:
         raise FormatError('"heads" lists no output.')
@@ -118,7 +121,7 @@ def _read_port(described: Any, earlier: list[SymbolNode], reader: str) -> Port:
     return Port(node, output)
 
 
-def _fit_to_entry(node: SymbolNode, entry: Entry, variables: dict[str, SymbolNode]) -> None:
+def fit_to_entry(node: SymbolNode, entry: Entry, variables: dict[str, SymbolNode]) -> None:
     try:
         node.attributes = entry.parsed(node.attributes)
     except ValueError as error:

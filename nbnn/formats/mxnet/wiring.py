@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from nbnn.errors import FormatError
+from nbnn.formats.mxnet.binary import binary_twin
 from nbnn.formats.mxnet.equivalents import equivalent_layer, output_rank
 from nbnn.formats.mxnet.symbol import Port, SymbolNode
 from nbnn.formats.mxnet.variables import Variables, is_constant
@@ -66,9 +67,15 @@ class Wirer:
         rank = self._ranks.get(node.inputs[0]) if node.inputs else None
         is_flattening = node.op in ("Flatten", "FullyConnected") and node.attributes.get("flatten", True) and rank != 2
 
+        if node.binary is not None and is_flattening and not self._all_channels_first:
+            # A binary layer has no operator to fall back on.
+            inputs = list(self._connected(Operator("Flatten"), f"{node.name}_flatten", inputs, is_in_file=False))
+            is_flattening = False
         layer = None
         if not any(role in PARAMETER_ROLES for role, _ in fed) and (self._all_channels_first or not is_flattening):
             layer = equivalent_layer(node, rank)
+        if node.binary is not None:
+            layer = binary_twin(node, layer)
         if layer is None:
             name, steps = (label.variable.name, label.steps) if label else (None, [])
             layer = Operator(node.op, node.attributes, list(owned), name, steps, 1 if node.entry else node.output_count)

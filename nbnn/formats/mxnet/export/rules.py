@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from nbnn.errors import FormatError
-from nbnn.formats.mxnet.export import elementwise, movement, sums, windows
+from nbnn.formats.mxnet.export import elementwise, movement, quantizers, sums, windows
 from nbnn.formats.mxnet.export.held import Held
 from nbnn.formats.traces.steps import map_leaves
 from nbnn.graph import ops
 from nbnn.graph.node import variable
 
-RULES = {name: rule for family in (elementwise, movement, sums, windows) for name, rule in family.RULES.items()}
+_FAMILIES = (elementwise, movement, quantizers, sums, windows)
+RULES = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}
 
 
 def apply_op(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Held:

@@ -1,0 +1,52 @@
+"""Functions with few values. Their true slope is 0 almost everywhere, so each has a surrogate gradient."""
+
+from numbers import Real
+
+from nbnn.graph.autodiff import CustomGradient, custom_gradient
+from nbnn.graph.elementwise import floor, sign, where
+from nbnn.graph.node import FLOAT, Node, full
+
+_CANCELLING = "gradient_cancel"
+
+
+def check_threshold(threshold: object) -> None:
+    if isinstance(threshold, bool) or not (isinstance(threshold, Real) and float(threshold) >= 0):
+        raise ValueError(f"gradient_cancel needs a number of 0 or more for threshold, but got {threshold!r}.")
+
+
+def gradient_cancel(x: Node, threshold: float = 1.0) -> Node:
+    """`x` as it is. The gradient passes where |x| <= threshold, and is exactly 0 elsewhere and at a NaN.
+
+    An array or a sparse matrix comes back at once, as a copy of the same type.
+    """
+    check_threshold(threshold)
+    # Choosing, unlike multiplying by a mask, also stops an infinite gradient.
+    return custom_gradient(x, {x: lambda dy: where(abs(x) <= float(threshold), dy, 0)}, _CANCELLING)
+
+
+def cancelled_share(y: Node) -> Node | None:
+    """If `y` is the result of `gradient_cancel`, the share of its elements that pass no gradient."""
+    if not (isinstance(y.primitive, CustomGradient) and y.primitive.name == _CANCELLING):
+        return None
+    return (1 - y.primitive.rules[0](full(y.shape, 1))).mean()
+
+
+def det_sign(x: Node) -> Node:
+    """-1 below 0 and +1 elsewhere, so that every result fits in a bit. The gradient passes (arXiv:1602.02830)."""
+    return custom_gradient(where(x < 0, -1.0, 1.0), {x: lambda dy: dy})
+
+
+def approx_sign(x: Node) -> Node:
+    """`det_sign`, with the slope 2 - 2|x| (arXiv:1808.00278). That is negative beyond 1, so cancel it there."""
+    return custom_gradient(det_sign(x), {x: lambda dy: dy * (2 - 2 * abs(x))})
+
+
+def round_away(x: Node) -> Node:
+    """The nearest integer. Halves go away from zero."""
+    whole = floor(abs(x))
+    return sign(x) * where(abs(x) - whole >= 0.5, whole + 1, whole)
+
+
+def round_ste(x: Node) -> Node:
+    """The nearest integer, with halves away from zero. The gradient passes."""
+    return custom_gradient(round_away(x.astype(FLOAT)), {x: lambda dy: dy})

@@ -1,0 +1,104 @@
+"""A network as one flat list of steps, with its nested models opened, and which of its values are signs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from nbnn import layers as L
+from nbnn.graph.shapes import is_known
+from nbnn.layers.binary.quantized import Quantized
+from nbnn.layers.layer import Layer
+from nbnn.layers.network import Network
+from nbnn.layers.op import Op
+from nbnn.layers.tensor import Tensor
+
+_SIGNS = ("det_sign", "approx_sign")
+# In inference these only choose among the elements of their inputs.
+_CHOOSING = (L.Flatten, L.Reshape, L.Dropout, L.GradientCancel, L.MaxPooling2D, L.GlobalMaxPooling2D)
+_CHOOSING_OPS = ("gradient_cancel", "stop_gradient", "reshape", "transpose", "subscript", "Flatten", "Reshape")
+
+
+@dataclass(eq=False)
+class Value:
+    like: Tensor
+    maker: Step | None = None
+    holds_signs: bool = False
+    """Whether every element is -1 or +1, whatever the input."""
+    is_output: bool = False
+    readers: list[Step] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Step:
+    layer: Layer
+    inputs: list[Value]
+    outputs: list[Value] = field(default_factory=list)
+
+
+class Flow:
+    def __init__(self, network: Network) -> None:
+        self.inputs = [Value(x) for x in network.inputs]
+        self.steps: list[Step] = []
+        self.outputs = self._follow(network, self.inputs)
+        for y in self.outputs:
+            y.is_output = True
+
+    def _follow(self, network: Network, inputs: Sequence[Value]) -> list[Value]:
+        values = dict(zip(network.inputs, inputs, strict=True))
+        for call in network.wiring.calls:
+            arriving = [values[x] for x in call.inputs]
+            if isinstance(call.layer, Network):
+                made = self._follow(call.layer, arriving)
+            else:
+                self.steps.append(step := Step(call.layer, arriving))
+                made = step.outputs = [Value(y, step, _gives_signs(step)) for y in call.outputs]
+                for x in arriving:
+                    x.readers.append(step)
+            for y, value in zip(call.outputs, made, strict=True):
+                values.setdefault(y, value)
+        return [values[y] for y in network.outputs]
+
+
+def op_name(layer: Layer) -> str | None:
+    return layer.op if isinstance(layer, Op | L.Operator) else None
+
+
+def takes_sign(layer: Layer) -> bool:
+    return (type(layer) is L.QActivation and layer.bits == 1) or op_name(layer) in _SIGNS
+
+
+def _gives_signs(step: Step) -> bool:
+    layer = step.layer
+    joins = isinstance(layer, L.Merge) and layer.mode in ("concat", "max", "mul")
+    chooses = joins or type(layer) in _CHOOSING or op_name(layer) in _CHOOSING_OPS
+    return takes_sign(layer) or (chooses and all(x.holds_signs for x in step.inputs))
+
+
+def obstacle_to_packing(step: Step) -> str | None:
+    """Why a step stays in float. A subclass of a quantized layer may compute anything."""
+    layer = step.layer
+    if not (isinstance(layer, Quantized) and type(layer) in (L.QDense, L.QConv2D)):
+        return "it is not a QDense or a QConv2D"
+    if layer.bits != 1:
+        return f"its weights have {layer.bits} bits"
+    if isinstance(layer, L.QConv2D) and layer.groups > 1:
+        return "it has groups"
+    return None if step.inputs[0].holds_signs else "its input is not binary"
+
+
+def is_plain_flatten(step: Step) -> bool:
+    """Whether it keeps the order of rows of a known size."""
+    layer = step.layer
+    is_flatten = type(layer) is L.Flatten and layer.data_format != "channels_first"
+    return is_flatten and step.inputs[0].like.ndim > 1 and is_known(step.outputs[0].like.node.shape[1])
+
+
+def float_layers(network: Network) -> dict[str, str]:
+    """By name, the layers with a matrix of weights that packing leaves in float, and why."""
+    return {
+        network.wiring.names[step.layer]: obstacle
+        for step in Flow(network).steps
+        if any(len(each.shape) > 1 and each.dtype.kind == "f" for each in step.layer.own_parameters.values())
+        and (obstacle := obstacle_to_packing(step))
+    }
