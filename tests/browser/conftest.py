@@ -1,28 +1,18 @@
-import shutil
-
 import nbformat
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import sync_playwright
 
-from tests.browser.lab import PATIENCE, Notebook, jupyter_lab
+from tests.browser.lab import Notebook, chromium, jupyter_lab, open_page
 from tests.support import need
-
-_BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-_OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @pytest.fixture
 def page():
-    path = next(filter(None, map(shutil.which, _BROWSERS)), None)
-    need(path, "Chromium is not on PATH")
-    expect.set_options(timeout=1000 * PATIENCE)
+    need(chromium(), "Chromium is not on PATH")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=_OFFLINE)
-        # Tall, so that JupyterLab renders every cell.
-        page = browser.new_page(viewport={"width": 1300, "height": 4400})
-        page.set_default_timeout(1000 * PATIENCE)
+        page = open_page(playwright)
         yield page
-        browser.close()
+        page.context.browser.close()
 
 
 @pytest.fixture

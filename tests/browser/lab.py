@@ -3,11 +3,13 @@
 import json
 import os
 import secrets
+import shutil
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
 
+from nbformat.v4 import new_code_cell, new_notebook
 from playwright.sync_api import expect
 
 from tests.support import ROOT
@@ -23,10 +25,25 @@ _OPTIONS = [
     "--LabApp.extension_manager=readonly",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
 ]
+_BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+_OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "docmanager-extension/plugin": {"autosave": False},
 }
+
+
+def chromium():
+    return next(filter(None, map(shutil.which, _BROWSERS)), None)
+
+
+def open_page(playwright):
+    expect.set_options(timeout=1000 * PATIENCE)
+    browser = playwright.chromium.launch(executable_path=chromium(), args=_OFFLINE)
+    # Tall, so that JupyterLab renders every cell.
+    page = browser.new_page(viewport={"width": 1300, "height": 4400})
+    page.set_default_timeout(1000 * PATIENCE)
+    return page
 
 
 def eventually(probe):
@@ -36,6 +53,29 @@ def eventually(probe):
         assert time.monotonic() < deadline, "It never happened."
         time.sleep(0.05)
     return result
+
+
+def notebook_of(cells):
+    """From the source of each cell, by its id."""
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    return new_notebook(cells=[new_code_cell(source, id=name) for name, source in cells.items()], metadata=kernel)
+
+
+def click(view, label):
+    view.get_by_role("button", name=label, exact=True).click()
+
+
+def expect_state(run, state):
+    expect(run.locator(".nbnn-state")).to_have_text(state)
+
+
+def last_step_drawn(run):
+    return float(run.get_by_role("figure", name="loss").get_attribute("data-last-step"))
+
+
+def expect_curve_to_grow(run):
+    seen = set()
+    eventually(lambda: seen.add(last_step_drawn(run)) or len(seen) > 2)
 
 
 @contextmanager
