@@ -20,7 +20,7 @@ export class Kernel extends Store {
 
   constructor(private readonly model: Pick<AnyModel, 'on' | 'send'>) {
     super();
-    model.on('msg:custom', (message: KernelMessage, [data]: DataView[] = []) => {
+    model.on('msg:custom', (message: KernelMessage, [data]: DataView[]) => {
       const entry = 'ticket' in message ? this.pending.get(message.ticket) : undefined;
       if (!entry) return;
       entry.noticed = false;

@@ -7,7 +7,7 @@ from nbformat.v4 import new_code_cell
 from playwright.sync_api import expect
 
 import nbnn
-from tests.browser.lab import eventually
+from tests.browser.lab import click, eventually, expect_curve_to_grow, expect_state, last_step_drawn
 from tests.support import ROOT
 
 PROBES = {
@@ -27,23 +27,6 @@ def endless_quickstart():
     assert replaced == 1
     notebook.cells += [new_code_cell(source, id=name) for name, source in PROBES.items()]
     return notebook
-
-
-def click(view, label):
-    view.get_by_role("button", name=label, exact=True).click()
-
-
-def expect_state(run, state):
-    expect(run.locator(".nbnn-state")).to_have_text(state)
-
-
-def last_step_drawn(run):
-    return float(run.get_by_role("figure", name="loss").get_attribute("data-last-step"))
-
-
-def expect_curve_to_grow(run):
-    seen = set()
-    eventually(lambda: seen.add(last_step_drawn(run)) or len(seen) > 2)
 
 
 def test_a_new_user_wires_trains_and_saves_a_model(open_notebook, tmp_path):
@@ -100,19 +83,18 @@ def train_beside_a_busy_cell(notebook):
 def save_in_mid_run(notebook):
     run, path = notebook.view("fit", "run"), notebook.path.parent / "mine.params"
     click(run, "Save…")
-    run.get_by_role("textbox").fill("mine")
+    run.get_by_label("Name of the file").fill("mine")
     click(run, "Save")
-    expect(run.locator(".nbnn-success")).to_contain_text("Saved 5,706 parameters")
+    expect(run.get_by_text("Saved 5,706 parameters")).to_be_visible()
     at_the_pause = path.read_bytes()
 
     click(run, "Resume")
     expect_curve_to_grow(run)
-    click(run, "Save…")
     click(run, "Save")
     expect(run.get_by_text("mine.params already exists.")).to_be_visible()
     assert path.read_bytes() == at_the_pause
     click(run, "Replace")
-    expect(run.locator(".nbnn-success")).to_be_visible()
+    expect(run.get_by_text("Saved 5,706 parameters")).to_be_visible()
     assert path.read_bytes() != at_the_pause
 
     click(run, "Load…")
@@ -138,13 +120,13 @@ def load_the_saved_weights(notebook):
     notebook.run("forget")
 
     click(model, "Load…")
-    model.get_by_role("textbox").fill("absent.params")
+    model.get_by_label("Name of the file").fill("absent.params")
     click(model, "Load")
     expect(model.get_by_role("alert")).to_contain_text("absent.params")
-    model.get_by_role("button", name="mine.params").click()
+    click(model, "mine.params")
     click(model, "Load")
 
-    expect(model.locator(".nbnn-success")).to_have_text("Loaded 5,706 parameters from mine.params.")
+    expect(model.locator(".nbnn-success")).to_contain_text("Loaded 5,706 parameters from mine.params.")
     saved = nbnn.read_params(notebook.path.parent / "mine.params")
     assert float(notebook.printed_by("weights")) == saved["arg:dense1_weight"][0, 0]
 

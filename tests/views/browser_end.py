@@ -20,8 +20,9 @@ class BrowserEnd(BaseComm):
         with self._arrived:
             self.state |= data.get("state", {})
             content = data.get("content", {})
-            if snapshot := data.get("state", {}).get("snapshot"):
+            if data.get("state", {}).keys() & {"snapshot", "compared"}:
                 self.curves = {path[-1]: rows for path, rows in zip(data["buffer_paths"], tables, strict=True)}
+            if snapshot := data.get("state", {}).get("snapshot"):
                 self._note(snapshot | {"kind": "snapshot"})
             elif content.get("kind") == "delta":
                 for splice, rows in zip(content["splices"], tables, strict=True):

@@ -39,7 +39,8 @@ export function fitPreview(files: FilesStore, signal: AbortSignal): HTMLElement 
     fillWhenChanged(made, fit, () => {
       if (!fit) return [];
       const actions = fit.loads === 'part' ? [button('Load those that match', () => void files.load(true))] : [];
-      return [withActions(element('b', '', `${fit.path} ${VERDICTS[fit.loads]}`), ...actions), ...fit.groups.map(names)];
+      const verdict = element('b', '', `${fit.path} ${VERDICTS[fit.loads]}`);
+      return [withActions(verdict, ...actions), ...fit.groups.map(names)];
     });
   }, signal);
   return made;

@@ -90,7 +90,8 @@ export class FilesStore extends Store {
     const isCurrent = this.begin();
     const outcome = await this.kernel.ask({ kind: 'save', folder, path, suffix, best, overwrite });
     // An agreement to replace one file must not carry over to another that was typed meanwhile.
-    if (outcome.kind === 'exists' && isCurrent()) this.question = { path: outcome.path, replace: () => this.save(true) };
+    const replace = () => this.save(true);
+    if (outcome.kind === 'exists' && isCurrent()) this.question = { path: outcome.path, replace };
     this.report(outcome);
   }
 

@@ -1,26 +1,26 @@
-import { element, showText } from '../dom';
-import { Chart } from './chart';
-import { linesByMeasure } from './lines';
+import { pinList } from '../curves/annotations';
+import { ChartGrid } from '../curves/grid';
+import { element, fillWhenChanged, showText } from '../dom';
+import { ceilingOf, linesByMeasure, pinsOf } from './lines';
 import type { RunStore } from './store';
 
-/** A chart for the loss, and one for each metric. The log scale applies to the loss. */
+/** A chart for the loss and one for each metric, and below them what their pins mean. */
 export function charts(run: RunStore, signal: AbortSignal): HTMLElement {
-  const grid = element('div', 'nbnn-charts');
-  const placeholder = element('div', 'nbnn-placeholder nbnn-faint');
-  const shown = new Map<string, Chart>();
-  run.watch(() => {
-    grid.hidden = !run.curves.size;
-    const waiting = run.status.state === 'running' ? 'The curves start with the first step.' : null;
-    showText(placeholder, grid.hidden ? waiting : null);
-    for (const [measure, lines] of linesByMeasure(run.curves)) {
-      let chart = shown.get(measure);
-      if (!chart) {
-        chart = new Chart(measure, signal);
-        shown.set(measure, chart);
-        grid.append(chart.node);
-      }
-      chart.draw({ lines, stepsPerEpoch: run.status.steps_per_epoch, logScale: run.logScale && measure === 'loss' });
-    }
-  }, signal);
-  return element('div', '', placeholder, grid);
+  const { lens } = run;
+  const grid = new ChartGrid(lens, (step) => run.pick(step), signal);
+  const [placeholder, notes] = [element('div', 'nbnn-placeholder nbnn-faint'), element('div', 'nbnn-pin-list')];
+  const draw = () => {
+    const { status, curves, picked } = run;
+    const pins = pinsOf(status);
+    const waiting = status.state === 'running' ? 'The curves start with the first step.' : null;
+    showText(placeholder, curves.size ? null : waiting);
+    fillWhenChanged(notes, pins, () => pinList(pins));
+    if (picked !== null) pins.push({ step: picked, tone: 'picked', sign: '', text: '' });
+    const unit = { name: 'epoch', steps: status.steps_per_epoch } as const;
+    const ceiling = ceilingOf(curves, status);
+    grid.draw({ curves, arrange: (shown) => linesByMeasure(shown, lens), unit, pins, ceiling });
+  };
+  run.watch(draw, signal);
+  lens.watch(draw, signal);
+  return element('div', '', placeholder, grid.node, notes);
 }

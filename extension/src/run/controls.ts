@@ -1,15 +1,11 @@
-/** The buttons that steer a run, and the notices that come with them. */
+/** The buttons that are always at hand, and the notices that come with them. */
 
-import { notice } from '../card';
-import { button, element, setPending, setText, showText } from '../dom';
-import type { Control, OtherRun, RunState } from '../messages';
+import { notice, withActions } from '../card';
+import { button, element, fillWhenChanged, setPending, setText } from '../dom';
+import { count } from '../format';
+import { Forms } from './forms';
+import type { Control, OtherRun, RunState } from './messages';
 import type { RunStore } from './store';
-
-function control(run: RunStore, kind: Control['kind'], label: string, signal: AbortSignal): HTMLButtonElement {
-  const made = button(label, () => void run.command({ kind }));
-  run.kernel.watch(() => setPending(made, run.kernel.isPending(kind)), signal);
-  return made;
-}
 
 const STEERING: [Control['kind'], string, RunState[]][] = [
   ['pause', 'Pause', ['running']],
@@ -19,27 +15,16 @@ const STEERING: [Control['kind'], string, RunState[]][] = [
 
 export function steeringButtons(run: RunStore, signal: AbortSignal): HTMLElement[] {
   return STEERING.map(([kind, label, states]) => {
-    const made = control(run, kind, label, signal);
-    made.classList.toggle('nbnn-primary', kind === 'resume');
+    const made = new Forms(run, signal).action(label, () => ({ kind }), kind === 'resume' ? 'nbnn-primary' : '');
     run.watch(() => (made.hidden = !states.includes(run.status.state)), signal);
     return made;
   });
 }
 
-export function logScaleSwitch(run: RunStore, signal: AbortSignal): HTMLElement {
-  const made = button('Log scale', () => run.toggleLogScale());
-  made.title = 'Draw the loss on a logarithmic axis';
-  run.watch(() => {
-    made.ariaPressed = String(run.logScale);
-    made.hidden = !run.curves.size;
-  }, signal);
-  return made;
-}
-
 export function queueNotice(run: RunStore, signal: AbortSignal): HTMLElement {
   const text = element('span');
-  const replace = control(run, 'replace_previous', '', signal);
-  const made = notice('info', element('div', 'nbnn-row', text, element('div', 'nbnn-actions', replace)));
+  const replace = new Forms(run, signal).action('', () => ({ kind: 'replace_previous' }));
+  const made = notice('info', withActions(text, replace));
   run.watch(() => {
     const { behind } = run.status;
     made.hidden = behind === null;
@@ -50,13 +35,24 @@ export function queueNotice(run: RunStore, signal: AbortSignal): HTMLElement {
   return made;
 }
 
-export function errorNotices(run: RunStore, signal: AbortSignal): HTMLElement[] {
-  const [failure, refusal] = [notice('error'), notice('error')];
+/** After a divergence, it offers to try again. */
+export function failureNotice(run: RunStore, signal: AbortSignal): HTMLElement {
+  const forms = new Forms(run, signal);
+  const text = element('div');
+  const step = () => run.status.diverged?.safe_step ?? 0;
+  const command = () => ({ kind: 'retry', step: step(), learning_rate: forms.value('retry') }) as const;
+  const retry = forms.action('', command, 'nbnn-primary');
+  const rate = forms.field('retry', 'Lower rate', { initial: () => run.status.diverged?.suggested_rate ?? '' });
+  const offer = forms.group(rate, retry);
+  const made = notice('error', text, offer);
   run.watch(() => {
-    showText(failure, run.status.error);
-    showText(refusal, run.refusal);
+    const { error, diverged } = run.status;
+    made.hidden = !error;
+    offer.hidden = !diverged;
+    setText(text, error ?? '');
+    setText(retry, diverged ? `Rewind to step ${count(diverged.safe_step)} and go on` : '');
   }, signal);
-  return [failure, refusal];
+  return made;
 }
 
 /** Running a cell again leaves its earlier run training, with no view and no variable. */
@@ -70,14 +66,10 @@ export function otherRuns(run: RunStore, signal: AbortSignal): HTMLElement {
     stop.ariaLabel = `Stop ${name}`;
     return element('span', 'nbnn-row', name, element('span', 'nbnn-faint', state), stop);
   };
-  let shown = '';
   run.watch(() => {
     const { others } = run.status;
-    // A button that is rebuilt between press and release loses its click.
-    if (JSON.stringify(others) === shown) return;
-    shown = JSON.stringify(others);
     list.hidden = !others.length;
-    list.replaceChildren(element('span', 'nbnn-faint', 'Also active'), ...others.map(entry));
+    fillWhenChanged(list, others, () => [element('span', 'nbnn-faint', 'Also active'), ...others.map(entry)]);
   }, signal);
   return list;
 }

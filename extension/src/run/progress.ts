@@ -2,7 +2,7 @@
 
 import { element, setText, showText } from '../dom';
 import { count, duration } from '../format';
-import type { RunStatus } from '../messages';
+import type { RunStatus } from './messages';
 import type { RunStore } from './store';
 
 export function stateBadge(run: RunStore, signal: AbortSignal): HTMLElement {
@@ -36,23 +36,31 @@ const FIGURES: Record<string, (status: RunStatus) => string> = {
   'examples a second': ({ examples_per_second: rate }) => (rate === null ? '–' : count(rate)),
   'time left': ({ state, seconds_left: left }) =>
     left !== null && (state === 'running' || state === 'paused') ? duration(left) : '–',
+  'learning rate': ({ learning_rate }) => learning_rate,
   device: ({ device }) => device,
 };
 
 export function figures(run: RunStore, signal: AbortSignal): HTMLElement {
   const entries = Object.entries(FIGURES).map(([label, describe]) => {
     const value = element('div', 'nbnn-figure');
-    run.watch(() => setText(value, describe(run.status)), signal);
+    let widest = 0;
+    run.watch(() => {
+      const text = describe(run.status);
+      setText(value, text);
+      // It never shrinks, or numbers that waver would push their neighbours about.
+      if (/^\d/.test(text)) value.style.minWidth = `${0.9 * (widest = Math.max(widest, text.length))}ch`;
+    }, signal);
     return element('div', '', element('div', 'nbnn-faint', label), value);
   });
   return element('div', 'nbnn-figures', ...entries);
 }
 
-export function deviceReason(run: RunStore, signal: AbortSignal): HTMLElement {
-  const line = element('span', 'nbnn-faint nbnn-reason');
+export function smallPrint(run: RunStore, signal: AbortSignal): HTMLElement {
+  const [reason, saved] = [element('span'), element('span')];
   run.watch(() => {
-    const { state, device_reason } = run.status;
-    showText(line, state === 'queued' ? null : `Why this device: ${device_reason}`);
+    const { state, device_reason, saved_to } = run.status;
+    showText(saved, saved_to && `Saved for nbnn.resume in ${saved_to}`);
+    showText(reason, state === 'queued' ? null : `Why this device: ${device_reason}`);
   }, signal);
-  return line;
+  return element('div', 'nbnn-row nbnn-faint nbnn-small-print', reason, saved);
 }

@@ -1,29 +1,46 @@
 import type { AnyModel } from '@anywidget/types';
 
+import { Lens } from '../curves/lens';
+import { type Curves, curvesFrom, floats, ROW_LENGTH } from '../curves/rows';
 import type { Kernel } from '../kernel';
-import type { Control, Delta, KernelMessage, RunStatus, Snapshot, StopOther } from '../messages';
+import type { KernelMessage } from '../messages';
 import { Store } from '../store';
+import type { Choices, Classification, Delta, Fault, Regression, RunCommand, RunStatus, Snapshot } from './messages';
 
-/** A curve is rows of (step, low, high, mean). Its last row is the latest point itself. */
-export const ROW_LENGTH = 4;
+export interface RunViewState {
+  snapshot: Snapshot;
+  choices: Choices;
+  fault: Fault | null;
+  /** The widgets of its latest forks. */
+  forks: string[];
+}
 
-export type RunModel = AnyModel<{ snapshot: Snapshot }>;
+export type Tab = 'Steer' | 'Rewind' | 'Examples' | 'Code';
 
 /** Follows a run: starts from the widget's snapshot, and applies the deltas that come after it. */
 export class RunStore extends Store {
   status: RunStatus;
-  curves = new Map<string, Float32Array>();
-  logScale = false;
-  /** Why the kernel refused the last click. */
-  refusal: string | null = null;
+  curves: Curves = new Map();
+  readonly choices: Choices;
+  readonly lens: Lens;
+  tab: Tab | null = null;
+  /** What the user has typed, by field. */
+  readonly typed = new Map<string, string>();
+  code = '';
+  report: Classification | Regression | null = null;
+  /** What the kernel said to the last click. */
+  answer: { refused: boolean; text: string } | null = null;
   private seq = 0;
   private askedForSnapshot = false;
+  private readonly fetched = new Map<Tab, string>();
 
   constructor(
-    model: RunModel,
+    model: AnyModel<RunViewState>,
     readonly kernel: Kernel,
   ) {
     super();
+    this.choices = model.get('choices');
+    this.lens = new Lens(kernel);
     this.status = model.get('snapshot').status;
     this.restore(model.get('snapshot'));
     model.on('change:snapshot', () => this.restore(model.get('snapshot')));
@@ -32,28 +49,68 @@ export class RunStore extends Store {
     });
   }
 
-  toggleLogScale(): void {
-    this.logScale = !this.logScale;
+  get picked(): number | null {
+    const step = Number.parseInt(this.typed.get('step')?.replaceAll(',', '') ?? '');
+    return this.tab === 'Rewind' && step >= 0 ? step : null;
+  }
+
+  pick(step: number): void {
+    this.tab = 'Rewind';
+    this.type('step', String(Math.max(this.status.first_step, Math.min(step, this.status.step))));
+  }
+
+  type(field: string, text: string): void {
+    this.typed.set(field, text);
+    this.answer = null;
     this.changed();
   }
 
-  async command(command: Control | StopOther): Promise<void> {
-    const outcome = await this.kernel.ask(command);
-    this.refusal = outcome.kind === 'failed' ? outcome.message : null;
+  tell(text: string): void {
+    this.answer = { refused: false, text };
     this.changed();
+  }
+
+  toggleTab(tab: Tab): void {
+    this.tab = this.tab === tab ? null : tab;
+    this.answer = null;
+    this.fetched.delete(tab);
+    this.renewTab(false);
+    this.changed();
+  }
+
+  async command(command: RunCommand, background = false): Promise<void> {
+    const outcome = await this.kernel.ask(command, { background });
+    if (outcome.kind === 'run_code') this.code = outcome.code;
+    if (outcome.kind === 'classification' || outcome.kind === 'regression') this.report = outcome;
+    if (outcome.kind === 'failed' && command.kind === 'run_code') this.code = '';
+    if (outcome.kind === 'failed' && command.kind === 'report') this.report = null;
+    const text = outcome.kind === 'done' || outcome.kind === 'failed' ? outcome.message : '';
+    if (text || !background) this.answer = text ? { refused: outcome.kind === 'failed', text } : null;
+    this.renewTab(true);
+    this.changed();
+  }
+
+  /** An open tab follows the run whenever it comes to rest or is steered, and not at each step. */
+  private renewTab(background: boolean): void {
+    const { tab, status } = this;
+    if (tab !== 'Code' && tab !== 'Examples') return;
+    const kind = tab === 'Code' ? 'run_code' : 'report';
+    const { state, step, generation, change_count, total_steps, early_stopping } = status;
+    const version = String([state === 'running' || step, generation, change_count, total_steps, early_stopping]);
+    if (this.fetched.get(tab) === version || this.kernel.isPending(kind)) return;
+    this.fetched.set(tab, version);
+    void this.command({ kind }, background);
   }
 
   private restore({ seq, status, curves }: Snapshot): void {
     this.seq = seq;
-    this.status = status;
-    this.curves = new Map(Object.entries(curves).map(([name, bytes]) => [name, floats(bytes)]));
+    this.curves = curvesFrom(curves);
     this.askedForSnapshot = false;
-    this.changed();
+    this.follow(status);
   }
 
   private apply({ seq, status, splices }: Delta, buffers: DataView[]): void {
     if (seq <= this.seq) return;
-    this.status = status;
     if (seq === this.seq + 1) {
       this.seq = seq;
       const tails = buffers.map(floats);
@@ -65,11 +122,16 @@ export class RunStore extends Store {
       this.askedForSnapshot = true;
       void this.kernel.ask({ kind: 'sync' }, { background: true });
     }
+    this.follow(status);
+  }
+
+  private follow(status: RunStatus): void {
+    if (status.generation !== this.status.generation) this.lens.zoom(null);
+    this.status = status;
+    // The next epoch's point lies beyond the range, but the line towards it does not.
+    const horizon = (this.lens.range?.[1] ?? 0) + status.steps_per_epoch + 1;
+    this.lens.follow(String([status.generation, Math.min(status.step, horizon), status.state]));
+    this.renewTab(true);
     this.changed();
   }
-}
-
-/** A copy, because a message's buffers need not be aligned to four bytes. */
-function floats(bytes: DataView): Float32Array {
-  return new Float32Array(bytes.buffer.slice(bytes.byteOffset, bytes.byteOffset + bytes.byteLength));
 }

@@ -3,30 +3,36 @@
 import type { AnyWidget } from '@anywidget/types';
 
 import { card, pendingNotice } from '../card';
-import { element, setText } from '../dom';
+import { element, onResize, setText } from '../dom';
 import { filesPanel } from '../files/panel';
 import { FilesStore } from '../files/store';
 import { Kernel } from '../kernel';
-import type { Snapshot } from '../messages';
+import { nestedViews } from '../nested';
 import { charts } from '../run/charts';
-import { errorNotices, logScaleSwitch, otherRuns, queueNotice, steeringButtons } from '../run/controls';
-import { deviceReason, figures, progressBar, stateBadge } from '../run/progress';
-import { RunStore } from '../run/store';
+import { failureNotice, otherRuns, queueNotice, steeringButtons } from '../run/controls';
+import { faultGraph } from '../run/fault';
+import { figures, progressBar, smallPrint, stateBadge } from '../run/progress';
+import { RunStore, type RunViewState } from '../run/store';
+import { tabs } from '../run/tabs';
 
 import '../run/run.css';
 
 function log(run: RunStore, signal: AbortSignal): HTMLElement {
   const text = element('pre', 'nbnn-code');
-  const made = element('details', 'nbnn-log', element('summary', 'nbnn-faint', 'Log'), text);
+  const made = element('details', 'nbnn-log', element('summary', 'nbnn-faint', 'Output of callbacks'), text);
   made.open = true;
+  // It cannot scroll until it is in the page.
+  onResize(text, () => (text.scrollTop = text.scrollHeight), signal);
   run.watch(() => {
     made.hidden = !run.status.log;
+    const atEnd = text.scrollHeight - text.scrollTop - text.clientHeight < 4;
     setText(text, run.status.log);
+    if (atEnd) text.scrollTop = text.scrollHeight;
   }, signal);
   return made;
 }
 
-const widget: AnyWidget<{ snapshot: Snapshot }> = () => {
+const widget: AnyWidget<RunViewState> = () => {
   let run: RunStore;
   let files: FilesStore;
   return {
@@ -36,11 +42,11 @@ const widget: AnyWidget<{ snapshot: Snapshot }> = () => {
       run = new RunStore(model, kernel);
       files = new FilesStore(kernel);
     },
-    render({ el, signal }) {
+    render({ model, el, host, signal }) {
       const { buttons, panel } = filesPanel(files, signal);
       const actions = element('div', 'nbnn-actions', ...steeringButtons(run, signal), ...buttons);
       const title = element('span', 'nbnn-title', run.status.name);
-      const scale = element('div', 'nbnn-actions', logScaleSwitch(run, signal));
+      const nested = nestedViews({ host, signal });
       el.append(
         card(
           'run',
@@ -49,14 +55,21 @@ const widget: AnyWidget<{ snapshot: Snapshot }> = () => {
           panel,
           pendingNotice(run.kernel, signal),
           queueNotice(run, signal),
-          ...errorNotices(run, signal),
+          failureNotice(run, signal),
+          faultGraph(model, signal),
           figures(run, signal),
           charts(run, signal),
-          element('div', 'nbnn-footer nbnn-row', deviceReason(run, signal), scale),
+          tabs(run, signal),
           log(run, signal),
           otherRuns(run, signal),
+          smallPrint(run, signal),
         ),
+        nested.node,
       );
+
+      run.watch(() => files.offerBest(run.status.best_step), signal);
+      model.on('change:forks', () => nested.show(model.get('forks')));
+      nested.show(model.get('forks'));
     },
   };
 };

@@ -5,27 +5,18 @@ import type { AnyWidget, RenderProps } from '@anywidget/types';
 import { card, notice, pendingNotice } from '../card';
 import { button, element, setPending, showText } from '../dom';
 import { Kernel } from '../kernel';
+import { nestedViews } from '../nested';
 import { fields } from '../trainer/fields';
 import { FormStore, type TrainerState } from '../trainer/store';
 
 import '../trainer/trainer.css';
 
 function latestRun({ model, host, signal }: RenderProps<TrainerState>): HTMLElement {
-  const place = element('div');
-  let showing = new AbortController();
-  const show = async () => {
-    showing.abort();
-    showing = new AbortController();
-    const gone = AbortSignal.any([signal, showing.signal]);
-    const el = element('div');
-    place.replaceChildren(el);
-    if (!model.get('run_view')) return;
-    const view = await host.getWidget(model.get('run_view'));
-    if (!gone.aborted) await view.render({ el, signal: gone });
-  };
-  model.on('change:run_view', () => void show());
-  void show();
-  return place;
+  const nested = nestedViews({ host, signal });
+  const show = () => nested.show([model.get('run_view')].filter(Boolean));
+  model.on('change:run_view', show);
+  show();
+  return nested.node;
 }
 
 const widget: AnyWidget<TrainerState> = () => {

@@ -58,7 +58,7 @@ def path_to_upload(folder: str, name: str) -> Path:
     """The name comes from the browser, and must not lead anywhere but into the folder."""
     if name in ("", ".", "..") or not name.isprintable() or {"/", "\\"} & set(name) or Path(name).name != name:
         raise ValueError(f"{name!r} is not the name of a file.")
-    path = _shortened(Path(folder, name))
+    path = shortened(Path(folder, name))
     if path.is_symlink() or path.is_dir():
         raise ValueError(f"{path} is a link or a folder, which an upload does not replace. Rename your file.")
     return path
@@ -67,13 +67,13 @@ def path_to_upload(folder: str, name: str) -> Path:
 def _typed_path(folder: str, typed: str) -> Path:
     if not typed.strip():
         raise ValueError("Type the name of a file first.")
-    path = _shortened(folder / Path(typed.strip()).expanduser())
+    path = shortened(folder / Path(typed.strip()).expanduser())
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Add the name of a file.")
     return path
 
 
-def _shortened(path: Path) -> Path:
+def shortened(path: Path) -> Path:
     """As the user's code would name it."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 

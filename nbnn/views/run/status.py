@@ -1,10 +1,20 @@
 """What a run's view says about it, besides the curves."""
 
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+
 from nbnn.api.run import Run, runs
+from nbnn.training import optimizers
+from nbnn.training.changes import Change
 from nbnn.training.job import ACTIVE
-from nbnn.views.messages import OtherRun, RunStatus
+from nbnn.views.files.folders import shortened
+from nbnn.views.run.messages import Choices, Diverged, Mark, OtherRun, RunStatus
+from nbnn.views.run.safe_step import safe_step
+from nbnn.views.wording import counted
 
 _LONGEST_LOG = 4000
+_MOST_CHANGES = 40
 
 
 def other_active_runs(run: Run) -> list[Run]:
@@ -16,8 +26,14 @@ def key_of(run: Run) -> str:
     return str(id(run))
 
 
+def latest_changes(changes: Sequence[Change]) -> list[Mark]:
+    """One mark for each step. A callback may make a change in every epoch, and each message must stay small."""
+    by_step = groupby(changes[-_MOST_CHANGES:], key=lambda change: change.step)
+    return [Mark(step=step, text=" · ".join(change.description for change in group)) for step, group in by_step]
+
+
 def status_of(run: Run, others: list[Run]) -> RunStatus:
-    progress = run.progress()
+    progress, changes = run.progress(), run.changes
     return RunStatus(
         name=run.name,
         state=progress.state,
@@ -34,4 +50,34 @@ def status_of(run: Run, others: list[Run]) -> RunStatus:
         log=progress.log[-_LONGEST_LOG:],
         behind=None if progress.behind is None else progress.behind.name,
         others=[OtherRun(key=key_of(other), name=other.name, state=other.state) for other in others],
+        generation=run.generation,
+        learning_rate=f"{run.learning_rate:.4g}",
+        changes=latest_changes(changes),
+        change_count=len(changes),
+        best_step=run.best_step,
+        early_stopping=_stopping_rule(run),
+        diverged=_diverged(run),
+        first_step=run.first_step,
+        saved_to=None if run.saved_to is None else str(shortened(Path(run.saved_to))),
     )
+
+
+def choices_of(run: Run) -> Choices:
+    """The measures that a run can stop early on, with those of the validation first."""
+    names = ["loss" if name == "epoch_loss" else name for name in run.latest_curves() if name != "epoch_step"]
+    monitors = sorted(dict.fromkeys(names), key=lambda name: not name.startswith("val_"))
+    return Choices(monitors=monitors, optimizers=list(optimizers.BY_NAME))
+
+
+def _stopping_rule(run: Run) -> str | None:
+    if (rule := run.early_stopping) is None:
+        return None
+    then = ", and restores the best weights" if rule.restore_best_weights else ""
+    return f"Stops once {rule.monitor} has not improved for {counted(rule.patience, 'epoch')}{then}."
+
+
+def _diverged(run: Run) -> Diverged | None:
+    if (divergence := run.divergence) is None or run.state != "failed":
+        return None
+    safe = max(safe_step(run.curves()["loss"][: divergence.step]), run.first_step)
+    return Diverged(step=divergence.step, safe_step=safe, suggested_rate=f"{divergence.suggested_rate:.3g}")

@@ -7,10 +7,12 @@ import traitlets
 
 from nbnn.api.run import Run
 from nbnn.training.job import ACTIVE
-from nbnn.views import files
-from nbnn.views.messages import Command, Delta, Outcome, Snapshot, Splice
-from nbnn.views.run.curves import Curves
-from nbnn.views.run.status import key_of, other_active_runs, status_of
+from nbnn.views.messages import Command, Outcome
+from nbnn.views.run import commands
+from nbnn.views.run.curves import Curves, as_detail
+from nbnn.views.run.fault import fault_of
+from nbnn.views.run.messages import Delta, Snapshot, Splice
+from nbnn.views.run.status import choices_of, other_active_runs, status_of
 from nbnn.views.run.still import run_still
 from nbnn.views.run.throttle import Throttle
 from nbnn.views.still import Still
@@ -19,14 +21,19 @@ from nbnn.views.view import DONE, View
 _SECONDS_BETWEEN_MESSAGES = 0.1
 # A browser that missed a message cannot ask for a snapshot while a cell holds the kernel, so some come unasked.
 _MESSAGES_BETWEEN_SNAPSHOTS = 50
+_MOST_FORKS_SHOWN = 3
 
 
 class RunView(View):
     """The snapshot is widget state, so a reloaded page or an exported notebook starts from it. Deltas follow it."""
 
     bundle = "run"
+    slow_commands = View.slow_commands | {"rewind", "retry", "fork", "run_code", "report", "zoom"}
 
     snapshot = traitlets.Dict().tag(sync=True)
+    choices = traitlets.Dict().tag(sync=True)
+    fault = traitlets.Dict(allow_none=True).tag(sync=True)
+    forks = traitlets.List(traitlets.Unicode()).tag(sync=True)
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -34,10 +41,13 @@ class RunView(View):
         self._seq = 0
         self._snapshot_wanted = False
         self._others: dict[Run, Callable[[], None]] = {}
+        self._fork_views: dict[Run, RunView] = {}
+        self._divergence: object = None
         self._lock = threading.RLock()
         self._throttle = Throttle(self._update, _SECONDS_BETWEEN_MESSAGES)
         self._disconnect = run.changed.connect(self._throttle.poke)
-        super().__init__(snapshot=self._next_message(whole=True)[0])
+        super().__init__(snapshot=self._next_message(whole=True)[0], choices=choices_of(run), fault=None)
+        self._show_fault_and_forks()
         self._throttle.start()
 
     def still(self) -> Still:
@@ -48,29 +58,17 @@ class RunView(View):
 
     def edition(self) -> Hashable:
         # A new still makes JupyterLab rebuild the widget, which would flicker in mid-run.
-        return None if self._run.state in ACTIVE else self._run.step
+        return None if self._run.state in ACTIVE else (self._run.step, self._run.generation, len(self._run.changes))
 
     def perform(self, command: Command) -> Outcome:
-        run = self._run
         match command["kind"]:
-            case "pause":
-                run.pause()
-            case "resume":
-                run.resume()
-            case "stop":
-                run.stop()
-            case "replace_previous":
-                run.replace_previous()
             case "sync":
                 self._snapshot_wanted = True
                 self._throttle.poke()
-            case "stop_other":
-                for other in other_active_runs(run):
-                    if key_of(other) == command["key"]:
-                        other.stop()
-            case _:
-                return files.perform(command, run.model, run)
-        return DONE
+                return DONE
+            case "zoom":
+                return as_detail(self._curves.between(command["first"], command["last"]))
+        return commands.perform(command, self._run)
 
     def close(self) -> None:
         with self._lock:
@@ -78,6 +76,8 @@ class RunView(View):
                 self._disconnect()
                 self._watch([])
                 self._throttle.close()
+                for view in self._fork_views.values():
+                    view.close()
             super().close()
 
     def _update(self) -> None:
@@ -94,6 +94,18 @@ class RunView(View):
                 self.snapshot = dict(message)
             else:
                 self.send(message, buffers)
+            self._show_fault_and_forks()
+
+    def _show_fault_and_forks(self) -> None:
+        if (divergence := self._run.divergence) is not self._divergence:
+            self._divergence = divergence
+            self.set_trait("fault", fault_of(self._run))
+        if (forks := self._run.forks[-_MOST_FORKS_SHOWN:]) != list(self._fork_views):
+            earlier = self._fork_views
+            self._fork_views = {fork: earlier.pop(fork) if fork in earlier else RunView(fork) for fork in forks}
+            self.forks = [f"anywidget:{view.model_id}" for view in self._fork_views.values()]
+            for view in earlier.values():
+                view.close()
 
     def _next_message(self, *, whole: bool) -> tuple[Snapshot | Delta, list[bytes]]:
         others = other_active_runs(self._run)
@@ -103,8 +115,8 @@ class RunView(View):
         changed = self._curves.read()
         curves = self._curves.by_name
         self._seq += 1
-        if whole or status["state"] != "running":
-            rows = {name: curve.rows().tobytes() for name, curve in curves.items() if curve.count}
+        if whole or changed is None or status["state"] != "running":
+            rows = {name: each.tobytes() for name, each in self._curves.rows().items()}
             return Snapshot(seq=self._seq, status=status, curves=rows), []
         splices = [Splice(name=name, offset=offset) for name, offset in changed.items()]
         buffers = [curves[name].rows(offset).tobytes() for name, offset in changed.items()]

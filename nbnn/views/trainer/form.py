@@ -1,7 +1,6 @@
 """The form itself, apart from its widget: from what was typed to a call of `fit`."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,11 +10,10 @@ from nbnn.display import Displayable
 from nbnn.events import Signal
 from nbnn.training import losses, optimizers
 from nbnn.views.messages import FormChoices, FormFields
+from nbnn.views.parsing import parsed, typed_count, typed_rate
 from nbnn.views.run.still import run_still
 from nbnn.views.still import Still
 from nbnn.views.wording import variable_name
-
-Number = TypeVar("Number", int, float)
 
 
 class TrainerForm(Displayable):
@@ -38,12 +36,12 @@ class TrainerForm(Displayable):
         )
 
     def start(self, fields: FormFields) -> Run:
-        rate = _parsed(fields["learning_rate"], float, "The learning rate must be a number")
+        rate = typed_rate(fields["learning_rate"])
         optimizer = type(optimizers.get(fields["optimizer"]))(rate)
         numbers: dict[str, Any] = {
-            "batch_size": _parsed(fields["batch_size"], int, "The batch size must be a whole number"),
-            "epochs": _parsed(fields["epochs"], int, "Epochs must be a whole number"),
-            "validation_split": _parsed(
+            "batch_size": typed_count(fields["batch_size"], "The batch size"),
+            "epochs": typed_count(fields["epochs"], "Epochs"),
+            "validation_split": parsed(
                 fields["validation_split"] or "0", float, "The validation share must be a number"
             ),
         }
@@ -64,13 +62,6 @@ class TrainerForm(Displayable):
 
     def __repr__(self) -> str:
         return f'<Form that trains "{self.model.name}". It needs a live notebook; elsewhere, call fit.>'
-
-
-def _parsed(text: str, kind: Callable[[str], Number], requirement: str) -> Number:
-    try:
-        return kind(text)
-    except ValueError:
-        raise ValueError(f"{requirement}, but got {text!r}.") from None
 
 
 def _likely_loss(model: Model, y: Any) -> str:

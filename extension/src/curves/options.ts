@@ -1,0 +1,80 @@
+/** How uPlot draws lines. Where a curve is thinned, a band around it reaches to its lowest and highest points. */
+
+import type uPlot from 'uplot';
+
+import { tick } from '../format';
+import { column } from './rows';
+
+const FEW_POINTS = 24;
+// eslint-disable-next-line @typescript-eslint/no-unsafe-enum-assignment -- uPlot's enums exist only in its types.
+const LOGARITHMIC: uPlot.Scale.Distr = 3;
+
+/** A canvas cannot follow CSS variables, so these greys suit every theme. */
+const AXIS: uPlot.Axis = {
+  stroke: '#848b94',
+  font: '11px system-ui, sans-serif',
+  grid: { stroke: '#80808026', width: 1 },
+  ticks: { show: false },
+  values: (_, marks) => marks.map((mark: number | null) => (mark === null ? '' : tick(mark))),
+};
+
+export interface Line {
+  label: string;
+  /** As #rrggbb. */
+  colour: string;
+  /** A raw line has a point for each step, and is thin and pale. */
+  look: 'raw' | 'smooth' | 'dotted';
+  rows: Float32Array;
+}
+
+export interface Unit {
+  name: 'epoch' | 'step';
+  steps: number;
+}
+
+export function strokeOf({ colour, look }: Line): string {
+  return look === 'raw' ? `${colour}88` : colour;
+}
+
+export function plotOptions(
+  lines: Line[],
+  unit: Unit,
+  logScale: boolean,
+  across: uPlot.Range.Function,
+  up: uPlot.Range.Function,
+): Omit<uPlot.Options, 'width' | 'height'> {
+  const series = lines.flatMap((line, index): uPlot.Series[] => {
+    // A spike is narrower than a pixel of the band, so only its outline shows it.
+    const edge: uPlot.Series = { stroke: `${line.colour}50`, width: 1, points: { show: false } };
+    const sparse = (plot: uPlot) => [...(plot.data[3 * index + 3] ?? [])].filter(Number.isFinite).length <= FEW_POINTS;
+    const points = { show: line.look === 'dotted' && sparse, size: 5, fill: line.colour };
+    return [edge, edge, { stroke: strokeOf(line), width: line.look === 'raw' ? 1 : 2, points }];
+  });
+  return {
+    legend: { show: false },
+    cursor: { y: false, points: { show: false }, drag: { x: true, y: false, setScale: false, dist: 4 } },
+    padding: [10, 16, 0, 0],
+    scales: { x: { time: false, range: across }, y: logScale ? { distr: LOGARITHMIC } : { range: up } },
+    axes: [
+      { ...AXIS, size: 20, gap: 4, space: 64, label: unit.name, labelSize: 16, labelFont: AXIS.font },
+      { ...AXIS, size: 54, grid: { ...AXIS.grid, filter: logScale ? powersOfTen : (_, marks) => marks } },
+    ],
+    series: [{}, ...series],
+    bands: lines.map(({ colour }, index) => ({ series: [3 * index + 2, 3 * index + 1], fill: `${colour}26` })),
+  };
+}
+
+/** The columns x, low, high and mean. What cannot be drawn becomes a gap. */
+export function table({ rows }: Line, unit: Unit, logScale: boolean, ceiling: number): uPlot.AlignedData {
+  // A canvas drops a line to a point that is too far outside it.
+  const drawable = (value: number) =>
+    Number.isFinite(value) && (value > 0 || !logScale) ? Math.min(value, 100 * ceiling) : null;
+  const [low, high] = [column(rows, 1), column(rows, 2)];
+  const thinned = low.some((value, row) => value < (high[row] ?? NaN));
+  const edges = [low, high].map((values) => values.map((value) => (thinned ? drawable(value) : null)));
+  return [column(rows, 0).map((step) => step / unit.steps), ...edges, column(rows, 3).map(drawable)];
+}
+
+function powersOfTen(_: uPlot, marks: number[]): (number | null)[] {
+  return marks.map((mark) => (mark.toExponential(3).startsWith('1.000') ? mark : null));
+}

@@ -1,0 +1,189 @@
+/**
+ * The messages of runs and comparisons. nbnn/views/run/messages.py mirrors it, name for name.
+ * Numbers that the user enters are as typed. The kernel parses them, so that there is one set of rules.
+ */
+
+export type RunState = 'queued' | 'running' | 'paused' | 'finished' | 'stopped' | 'failed';
+
+export interface Control {
+  kind: 'pause' | 'resume' | 'stop' | 'replace_previous' | 'never_stop_early' | 'run_code' | 'report' | 'sync';
+}
+
+export interface StopOther {
+  kind: 'stop_other';
+  key: string;
+}
+
+export interface Steer {
+  kind: 'set_rate' | 'add_epochs' | 'rewind';
+  text: string;
+}
+
+export interface Retry {
+  kind: 'retry';
+  step: number;
+  learning_rate: string;
+}
+
+export interface StopEarly {
+  kind: 'stop_early';
+  monitor: string;
+  patience: string;
+}
+
+/** A setting that is left empty stays as in the parent. */
+export interface Fork {
+  kind: 'fork';
+  step: string;
+  settings: Record<string, string>;
+}
+
+export interface Zoom {
+  kind: 'zoom';
+  first: number;
+  last: number;
+}
+
+export type RunCommand = Control | StopOther | Steer | Retry | StopEarly | Fork | Zoom;
+
+/** The curves one after another, each with so many rows. */
+export interface Detail {
+  kind: 'detail';
+  lengths: Record<string, number>;
+  data: DataView;
+}
+
+export interface RunCode {
+  kind: 'run_code';
+  code: string;
+}
+
+export interface Mistake {
+  row: number;
+  true: string;
+  predicted: string;
+  loss: string;
+  /** A PNG in base64, where the input is an image. */
+  image: string | null;
+}
+
+export interface Classification {
+  kind: 'classification';
+  caption: string;
+  classes: string[];
+  /** A row for each true class. */
+  confusion: number[][];
+  worst: Mistake[];
+}
+
+export interface Regression {
+  kind: 'regression';
+  caption: string;
+  true: number[];
+  predicted: number[];
+}
+
+export type RunOutcome = Detail | RunCode | Classification | Regression;
+
+export interface OtherRun {
+  key: string;
+  name: string;
+  state: RunState;
+}
+
+export interface Mark {
+  step: number;
+  text: string;
+}
+
+export interface Diverged {
+  step: number;
+  /** Where the offer to try again goes back to. */
+  safe_step: number;
+  suggested_rate: string;
+}
+
+/** The graph of a diverged run, and the key of the box at fault. */
+export interface Fault {
+  svg: string;
+  key: string;
+}
+
+export interface RunStatus {
+  name: string;
+  state: RunState;
+  compiling: boolean;
+  step: number;
+  total_steps: number;
+  steps_per_epoch: number;
+  epochs: number;
+  examples_per_second: number | null;
+  seconds_left: number | null;
+  device: string;
+  device_reason: string;
+  error: string | null;
+  log: string;
+  behind: string | null;
+  others: OtherRun[];
+  generation: number;
+  learning_rate: string;
+  /** The latest ones. */
+  changes: Mark[];
+  change_count: number;
+  best_step: number | null;
+  early_stopping: string | null;
+  diverged: Diverged | null;
+  first_step: number;
+  saved_to: string | null;
+}
+
+export interface Choices {
+  monitors: string[];
+  optimizers: string[];
+}
+
+/** All that a run's view shows. A curve is float32 rows of (step, low, high, mean), since JSON has no NaN. */
+export interface Snapshot {
+  seq: number;
+  status: RunStatus;
+  curves: Record<string, DataView>;
+}
+
+export interface Splice {
+  name: string;
+  offset: number;
+}
+
+/**
+ * One buffer for each splice replaces that curve's rows from `offset` on.
+ * `seq` rises by one with each snapshot or delta. After a gap, the browser asks for a snapshot with "sync".
+ */
+export interface Delta {
+  kind: 'delta';
+  seq: number;
+  status: RunStatus;
+  splices: Splice[];
+}
+
+export interface Contender {
+  name: string;
+  state: RunState;
+  colour: string;
+  step: number;
+  generation: number;
+  /** Where it continues another run, or forks from one. */
+  joins: Mark | null;
+}
+
+export interface TableRow {
+  label: string;
+  cells: string[];
+}
+
+/** A curve's key is the place of its run, a colon, and its name. Steps count from the start of the first run. */
+export interface Compared {
+  runs: Contender[];
+  differences: TableRow[];
+  results: TableRow[];
+  curves: Record<string, DataView>;
+}

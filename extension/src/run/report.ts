@@ -1,0 +1,79 @@
+/** Where the model goes wrong: a confusion matrix with the worst examples, or predicted against true. */
+
+import { element, setText } from '../dom';
+import { count } from '../format';
+import { Forms } from './forms';
+import type { Classification, Mistake } from './messages';
+import { scatter } from './scatter';
+import type { RunStore } from './store';
+
+import './report.css';
+
+/** Longer names of classes stand upright above their columns. */
+const LONGEST_LEVEL_NAME = 3;
+
+export function examplesTab(run: RunStore, signal: AbortSignal): HTMLElement[] {
+  const [caption, body] = [element('span', 'nbnn-faint'), element('div', 'nbnn-report')];
+  const refresh = new Forms(run, signal).action('Refresh', () => ({ kind: 'report' }));
+  let shown: RunStore['report'] | undefined;
+  run.watch(() => {
+    const { report } = run;
+    refresh.hidden = run.status.state !== 'running';
+    setText(caption, report?.caption ?? (run.answer ? '' : 'Predicting…'));
+    if (report === shown) return;
+    shown = report;
+    if (report?.kind === 'classification') body.replaceChildren(confusion(report), worst(report));
+    else body.replaceChildren(report ? section('Predicted against true', scatter(report)) : '');
+  }, signal);
+  return [element('div', 'nbnn-row nbnn-remark', caption, element('div', 'nbnn-actions', refresh)), body];
+}
+
+function section(title: string, content: Node): HTMLElement {
+  const made = element('section', '', element('div', 'nbnn-title', title), content);
+  made.ariaLabel = title;
+  return made;
+}
+
+function confusion({ classes, confusion }: Classification): HTMLElement {
+  const header = (name: string, scope: string) => {
+    const made = element('th', '', element('span', '', name));
+    made.scope = scope;
+    made.title = name;
+    return made;
+  };
+  const rows = confusion.map((counts, row) => {
+    const total = counts.reduce((sum, each) => sum + each, 0);
+    const cells = counts.map((number, place) => {
+      const cell = element('td', row === place ? 'nbnn-right' : '', number ? count(number) : '');
+      // The root, so that a few mistakes still show beside many hits.
+      cell.style.setProperty('--share', String(Math.sqrt(number / Math.max(total, 1))));
+      cell.title = `${count(number)} of ${classes[row] ?? ''} taken for ${classes[place] ?? ''}`;
+      return cell;
+    });
+    return element('tr', '', header(classes[row] ?? '', 'row'), ...cells);
+  });
+  const top = element('tr', '', element('th'), ...classes.map((name) => header(name, 'col')));
+  top.classList.toggle('nbnn-upright', classes.some((name) => name.length > LONGEST_LEVEL_NAME));
+  const legend = element('div', 'nbnn-faint', 'A row for each true class, a column for each predicted');
+  const table = element('div', 'nbnn-confusion', element('table', '', top, ...rows));
+  return section('Confusion matrix', element('div', '', legend, table));
+}
+
+function worst(report: Classification): HTMLElement {
+  const legend = element('div', 'nbnn-faint', 'True → predicted, with the highest loss first');
+  const list = element('div', 'nbnn-mistakes', ...report.worst.map(mistake));
+  return section('Worst examples', element('div', '', legend, list));
+}
+
+function mistake({ row, true: truth, predicted, loss, image }: Mistake): HTMLElement {
+  const verdict = element('div', '', `${truth} → `, element('b', truth === predicted ? '' : 'nbnn-wrong', predicted));
+  const facts = [`row ${count(row)}`, `loss ${loss}`].map((text) => element('div', 'nbnn-faint', text));
+  const made = element('div', '', verdict, ...facts);
+  if (image) {
+    const picture = element('img');
+    picture.src = `data:image/png;base64,${image}`;
+    picture.alt = `Row ${row}`;
+    made.prepend(picture);
+  }
+  return made;
+}

@@ -1,0 +1,56 @@
+/** The rarer controls, each group behind a tab. None is open at first. */
+
+import { notice } from '../card';
+import { lensControls } from '../curves/grid';
+import { button, element, setText, showText } from '../dom';
+import { copy } from '../graph/clipboard';
+import { examplesTab } from './report';
+import { rewindTab, steerTab } from './steering';
+import type { RunStore, Tab } from './store';
+
+const TABS: Record<Tab, (run: RunStore, signal: AbortSignal) => HTMLElement[]> = {
+  Steer: steerTab,
+  Rewind: rewindTab,
+  Examples: examplesTab,
+  Code: codeTab,
+};
+
+export function tabs(run: RunStore, signal: AbortSignal): HTMLElement {
+  const [list, lens] = [element('div', 'nbnn-tabs'), lensControls(run.lens, signal)];
+  list.role = 'tablist';
+  const panels = (Object.keys(TABS) as Tab[]).map((name) => {
+    const tab = button(name, () => run.toggleTab(name));
+    const panel = element('div', 'nbnn-tab', ...TABS[name](run, signal));
+    [tab.role, panel.role, panel.ariaLabel] = ['tab', 'tabpanel', name];
+    list.append(tab);
+    run.watch(() => {
+      panel.hidden = run.tab !== name;
+      tab.ariaSelected = String(!panel.hidden);
+    }, signal);
+    return panel;
+  });
+  const [done, refusal] = [notice('success'), notice('error')];
+  run.watch(() => {
+    const { answer } = run;
+    lens.hidden = !run.curves.size;
+    showText(done, answer && !answer.refused ? answer.text : null);
+    showText(refusal, answer?.refused ? answer.text : null);
+  }, signal);
+  return element('div', '', element('div', 'nbnn-row nbnn-footer', list, lens), ...panels, done, refusal);
+}
+
+function codeTab(run: RunStore, signal: AbortSignal): HTMLElement[] {
+  const code = element('pre', 'nbnn-code');
+  const copyCode = async () => {
+    const copied = await copy(run.code);
+    if (!copied) getSelection()?.selectAllChildren(code);
+    run.tell(copied ? 'Copied.' : 'This page has no clipboard. The code is selected: press Ctrl+C.');
+  };
+  const action = button('Copy code', () => void copyCode());
+  run.watch(() => {
+    setText(code, run.code);
+    code.hidden = action.hidden = !run.code;
+  }, signal);
+  const remark = element('span', 'nbnn-faint', 'Python that repeats this run, with each change at its step.');
+  return [element('div', 'nbnn-row nbnn-remark', remark, element('div', 'nbnn-actions', action)), code];
+}

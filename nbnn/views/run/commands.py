@@ -1,0 +1,65 @@
+"""What the buttons of a run's view do: each makes one call on the run."""
+
+from typing import Any
+
+from nbnn.api.run import Run
+from nbnn.views import files
+from nbnn.views.messages import Command, Done, Outcome
+from nbnn.views.parsing import typed_count, typed_rate
+from nbnn.views.run.messages import Fork, RunCode
+from nbnn.views.run.report import report_of
+from nbnn.views.run.status import key_of, other_active_runs
+from nbnn.views.view import DONE
+from nbnn.views.wording import variable_name
+
+_FORK_SETTINGS: dict[str, Any] = {
+    "learning_rate": typed_rate,
+    "optimizer": str,
+    "batch_size": lambda text: typed_count(text, "The batch size"),
+    "epochs": lambda text: typed_count(text, "Epochs"),
+    "name": str,
+}
+
+
+def perform(command: Command, run: Run) -> Outcome:
+    match command["kind"]:
+        case "pause" | "resume" | "stop" | "replace_previous":
+            getattr(run, command["kind"])()
+        case "stop_other":
+            for other in other_active_runs(run):
+                if key_of(other) == command["key"]:
+                    other.stop()
+        case "set_rate":
+            run.learning_rate = typed_rate(command["text"])
+        case "add_epochs":
+            run.extend(epochs=typed_count(command["text"], "Epochs"))
+        case "stop_early":
+            run.stop_early(command["monitor"], typed_count(command["patience"], "The patience"))
+        case "never_stop_early":
+            run.stop_early(None)
+        case "rewind":
+            run.rewind(_typed_step(command["text"]))
+        case "retry":
+            run.retry(command["step"], typed_rate(command["learning_rate"]))
+        case "fork":
+            return _fork(command, run)
+        case "run_code":
+            return RunCode(kind="run_code", code=run.to_code())
+        case "report":
+            return report_of(run)
+        case _:
+            return files.perform(command, run.model, run)
+    return DONE
+
+
+def _typed_step(text: str) -> int:
+    if not text.strip():
+        raise ValueError("Click a curve, or type a step, first.")
+    return typed_count(text, "The step")
+
+
+def _fork(command: Fork, run: Run) -> Done:
+    settings = {name: _FORK_SETTINGS[name](text.strip()) for name, text in command["settings"].items() if text.strip()}
+    fork = run.fork(_typed_step(command["step"]), **settings)
+    code = f"{variable_name(run, 'run')}.forks[{run.forks.index(fork)}]"
+    return Done(kind="done", message=f"{fork.name} is shown below. In Python it is {code}.")

@@ -1,0 +1,111 @@
+"""Thinned curves in matplotlib."""
+
+import io
+import math
+import threading
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from nbnn.graph.node import Array
+from nbnn.views.run.messages import Mark
+from nbnn.views.still import Still, small_png
+from nbnn.views.wording import printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_GREY = "#6b737d"
+_FEW_POINTS = 24
+_MOST_CAPTIONS = 6
+_DOTS_AN_INCH = 96
+_CHART_WIDTH, _CHART_HEIGHT = 4.4, 2.7
+
+# matplotlib is not safe for threads, and each view has its own.
+_drawing = threading.Lock()
+
+
+class Line(NamedTuple):
+    """As in the live charts, of extension/src/curves/options.ts."""
+
+    label: str
+    colour: str
+    raw: bool
+    rows: Array
+
+
+class Plot(NamedTuple):
+    charts: Mapping[str, Sequence[Line]]
+    marks: Sequence[Mark]
+    unit: Literal["epoch", "step"]
+    steps_a_unit: int = 1
+
+
+def still_of(plot: Plot, text: str) -> Still:
+    if not plot.charts:
+        return Still(text)
+    svg, png = io.StringIO(), io.BytesIO()
+    with _drawing:
+        figure = figure_of(plot)
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None, "Type": None, "Format": None})
+        figure.savefig(png, format="png", dpi=2 * _DOTS_AN_INCH, pil_kwargs={"compress_level": 0})
+    return Still(text, svg.getvalue(), small_png(Image.open(png)))
+
+
+def figure_of(plot: Plot) -> "Figure":
+    # Imported late, because it takes longer than all the rest of showing a new run.
+    from nbnn.views.run.figure import ShownFigure
+
+    count = max(len(plot.charts), 1)
+    columns = count if count <= 3 else 2
+    rows = math.ceil(count / columns)
+    width, height = _CHART_WIDTH * columns, _CHART_HEIGHT * rows
+    figure = ShownFigure(figsize=(width, height), facecolor="white")
+    # Fixed margins, since an automatic layout would draw everything twice.
+    figure.subplots_adjust(0.55 / width, 0.46 / height, 1 - 0.15 / width, 1 - 0.32 / height, wspace=0.17, hspace=0.42)
+    for place, (title, lines) in enumerate(plot.charts.items(), start=1):
+        axes = figure.add_subplot(rows, columns, place)
+        for line in lines:
+            _draw_line(axes, line, plot.steps_a_unit)
+        _dress(axes, title, plot.unit)
+        for mark in plot.marks:
+            _draw_mark(axes, mark, plot.steps_a_unit, captioned=place == 1 and len(plot.marks) <= _MOST_CAPTIONS)
+    return figure
+
+
+def _draw_line(axes: "Axes", line: Line, steps_a_unit: int) -> None:
+    steps, low, high, mean = np.where(np.isfinite(line.rows), line.rows, np.nan).T
+    x = steps / steps_a_unit
+    if not np.array_equal(low, high, equal_nan=True):
+        # The outline shows a spike that is narrower than a pixel.
+        axes.fill_between(x, low, high, facecolor=(line.colour, 0.15), edgecolor=(line.colour, 0.3), linewidth=0.5)
+    marker = "." if not line.raw and len(x) <= _FEW_POINTS else None
+    opacity, width = (0.5, 0.7) if line.raw else (1, 1.6)
+    label = f"{printable(line.label)} {line.rows[-1, -1]:.4g}"
+    axes.plot(x, mean, color=line.colour, alpha=opacity, linewidth=width, marker=marker, label=label)
+
+
+def _draw_mark(axes: "Axes", mark: Mark, steps_a_unit: int, *, captioned: bool) -> None:
+    x = mark["step"] / steps_a_unit
+    axes.axvline(x, color=_GREY, linewidth=0.7, linestyle="--")
+    if captioned:
+        caption = axes.text(x, 0.98, printable(mark["text"]), color=_GREY, size=7, clip_on=True, parse_math=False)
+        caption.set(rotation=90, ha="right", va="top", transform=axes.get_xaxis_transform())
+
+
+def _dress(axes: "Axes", title: str, unit: str) -> None:
+    axes.set_title(printable(title), loc="left", fontsize=10, fontweight="bold", parse_math=False)
+    axes.set_xlabel(unit, fontsize=8, color=_GREY)
+    axes.set_xlim(left=0)
+    axes.tick_params(labelsize=8, labelcolor=_GREY, length=0)
+    axes.grid(color="#e9ebee")
+    axes.set_axisbelow(True)
+    axes.spines[:].set_visible(False)
+    # Given by hand, or a name that starts with an underscore would be left out.
+    labels = [str(line.get_label()) for line in axes.lines]
+    corner: Literal["upper right", "lower right"] = "upper right" if title.endswith("loss") else "lower right"
+    for text in axes.legend(axes.lines, labels, fontsize=8, edgecolor="none", loc=corner).get_texts():
+        text.set_parse_math(False)

@@ -1,0 +1,87 @@
+"""A run's report, cut down to what a view can show."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from nbnn.api.report import Example, Report
+from nbnn.api.run import Run
+from nbnn.graph.node import Array
+from nbnn.views.run.messages import Classification, Mistake, Regression
+from nbnn.views.wording import counted, printable
+
+_MOST_CLASSES, _MOST_MISTAKES, _MOST_POINTS = 20, 12, 1500
+_SMALLEST_IMAGE, _LARGEST_THUMBNAIL = 5, 128
+_CHANNELS = (1, 3, 4)
+
+
+def report_of(run: Run) -> Classification | Regression:
+    report = run.report()
+    if report is None:
+        raise ValueError("There are no examples to show: the model gives neither a class nor an estimate for each row.")
+    caption = f"{counted(len(report.rows), f'{report.source} row')}, with the weights of step {report.step:,}."
+    if len(run.model.outputs) > 1:
+        caption += f" The output is {printable(report.output)}."
+    if report.confusion is None or report.class_names is None:
+        return _regression(report, caption)
+    names, confusion = list(map(printable, report.class_names)), report.confusion
+    errors = confusion.sum(axis=0) + confusion.sum(axis=1) - 2 * confusion.diagonal()
+    shown = np.sort(np.argsort(-errors, kind="stable")[:_MOST_CLASSES])
+    if len(shown) < len(names):
+        caption += f" The matrix has the {len(shown)} of the {len(names):,} classes that are confused most."
+    return Classification(
+        kind="classification",
+        caption=caption,
+        classes=[names[place] for place in shown],
+        confusion=confusion[np.ix_(shown, shown)].tolist(),
+        worst=[_mistake(example, names) for example in report.worst[:_MOST_MISTAKES]],
+    )
+
+
+def _regression(report: Report, caption: str) -> Regression:
+    true, predicted = report.true.ravel().astype(float), report.predicted.ravel().astype(float)
+    places = np.flatnonzero(np.isfinite(predicted))
+    if len(places) < len(true):
+        caption += f" {counted(len(true) - len(places), 'prediction')} cannot be drawn, being NaN or infinite."
+    if len(places) > _MOST_POINTS:
+        places = np.random.default_rng(0).choice(places, _MOST_POINTS, replace=False)
+        caption += f" A random {_MOST_POINTS:,} of the {len(true):,} values are drawn."
+    return Regression(
+        kind="regression", caption=caption, true=true[places].tolist(), predicted=predicted[places].tolist()
+    )
+
+
+def _mistake(example: Example, names: list[str]) -> Mistake:
+    inputs = example.inputs if isinstance(example.inputs, list) else [example.inputs]
+    pixels = next((each for each in map(_as_pixels, inputs) if each is not None), None)
+    return Mistake(
+        row=example.row,
+        true=names[example.true],
+        predicted=names[example.predicted],
+        loss=f"{example.loss:.3g}",
+        image=None if pixels is None else _thumbnail(pixels),
+    )
+
+
+def _as_pixels(given: Any) -> Array | None:
+    """(height, width, channels), if its shape is that of an image in either layout."""
+    array: Array = np.asarray(given)
+    if array.ndim == 2:
+        array = array[..., None]
+    elif array.ndim == 3 and array.shape[2] not in _CHANNELS:
+        array = np.moveaxis(array, 0, 2)
+    is_image = array.ndim == 3 and array.shape[2] in _CHANNELS and min(array.shape[:2]) >= _SMALLEST_IMAGE
+    return array[..., :3] if is_image else None
+
+
+def _thumbnail(pixels: Array) -> str:
+    """Stretched to the full range, since inputs may be scaled or standardised in any way."""
+    shifted = pixels.astype(float) - pixels.min()
+    levels = np.rint(255 * shifted / (shifted.max() or 1)).astype(np.uint8)
+    image, png = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels), io.BytesIO()
+    image.thumbnail((_LARGEST_THUMBNAIL, _LARGEST_THUMBNAIL))
+    image.save(png, "png")
+    return base64.b64encode(png.getvalue()).decode()
