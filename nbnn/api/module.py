@@ -79,7 +79,10 @@ class Module(Closable):
         gradients = Gradients(store.device, wanted)
         objective = None if loss is None else make_objective(network, loss, [])
         modes = (self.for_training, self.inputs_need_grad)
-        return Setup(network, binding, objective, *modes, store, gradients, CallCounter(network.seed))
+        # In a model without parameters, one request for all can only mean the inputs.
+        by_name = grad_req if isinstance(grad_req, Mapping) else dict.fromkeys([] if named else binding.data, grad_req)
+        adding = frozenset(name for name in binding.data if by_name.get(name) == "add")
+        return Setup(network, binding, objective, *modes, store, gradients, CallCounter(network.seed), adding)
 
     @contextmanager
     def _open(self) -> Iterator[Executor]:
@@ -127,6 +130,7 @@ class Module(Closable):
         """Forget the gradients that grad_req="add" has added up, without an update."""
         with self._open() as executor:
             executor.setup.gradients.clear()
+            executor.clear_input_grads()
 
     def get_outputs(self) -> list[Any]:
         with self._open() as executor:

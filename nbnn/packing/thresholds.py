@@ -121,7 +121,7 @@ def thresholds_of(fold: Fold, inference: Inference) -> Thresholds:
 
 
 def _bisect(bits: Callable[[Array], Array], shape: Sequence[int], most: int) -> tuple[Array, Array]:
-    """The first product whose bit differs from that of the least, or one beyond the largest; and the least one's bit."""
+    """The first product whose bit is not the least one's, or else `most + 1`, and the least one's bit."""
     same, differing = np.full(shape, -most, INT), np.full(shape, most + 1, INT)
     least = bits(same)
     while (differing - same > 1).any():

@@ -23,5 +23,8 @@ class BoundedCache(Generic[T]):
             self._entries.popitem(last=False)
         return entry
 
+    def values(self) -> list[T]:
+        return list(self._entries.values())
+
     def __len__(self) -> int:
         return len(self._entries)

@@ -133,6 +133,11 @@ class Executor:
         scale = 1 / self._differentiated_rows if self._divides_by_batch else 1.0
         with self.setup.store.up_to_date(self._parameters, self.initialize):
             self._updater.step(self.setup.gradients, passes.still_trainable(), scale)
+        self.clear_input_grads()
+
+    def clear_input_grads(self) -> None:
+        for passes in self._passes.values():
+            passes.clear_input_grads()
 
     def after_forward(self, call: str) -> Passes:
         if self._forwarded is None:

@@ -12,8 +12,10 @@ from nbnn.backends.device import Device
 from nbnn.graph import ops
 from nbnn.graph.autodiff import gradients
 from nbnn.graph.movement import stack
-from nbnn.graph.node import FLOAT, INT, Array, Node, full, variable
+from nbnn.graph.node import FLOAT, INT, Array, Node, ancestry, full, variable
+from nbnn.graph.quantizers import cancelled_share
 from nbnn.layers.activation import ReLU
+from nbnn.layers.binary.quantized import Quantized
 from nbnn.layers.layer import Layer
 from nbnn.layers.parameter import Parameter
 from nbnn.layers.tensor import Call
@@ -43,6 +45,10 @@ class LayerHealth:
     update_ratio: float | None
     """The length of the optimizer's next step, over that of those parameters."""
     flag: Flag | None
+    cancelled_share: float | None = None
+    """Of the elements that go through `gradient_cancel`, those that pass no gradient."""
+    flip_share: float | None = None
+    """Of its one-bit weights, those whose sign the optimizer's next step changes."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +94,12 @@ class Probe:
                 self._sizes[layer] += each.node.size
                 parts = {"gradient": slopes[each], "weight": each.node, "update": updated[each.node] - each.node}
                 self._measures += [(layer, name, (node * node).sum()) for name, node in parts.items()]
+            if isinstance(layer, Quantized) and layer.bits == 1 and layer.own_parameters["weight"] in slopes:
+                weight = layer.own_parameters["weight"].node
+                self._measures.append((layer, "flips", ops.not_equal(weight < 0, updated[weight] < 0).mean()))
+        for node in ancestry([losses]):
+            if isinstance(node.origin, Layer) and (share := cancelled_share(node)) is not None:
+                self._measures.append((node.origin, "cancelled", share))
 
     def open(self, device: Device, parameters: Sequence[Parameter]) -> None:
         self._store = DeviceParameters(device)
@@ -139,6 +151,8 @@ def _summed_up(found: Mapping[str, list[float]], size: int, knows_updates: bool)
         gradient_size=gradient / math.sqrt(size) if size else None,
         update_ratio=update / weight if weight and knows_updates else None,
         flag=None,
+        cancelled_share=max(found["cancelled"], default=None),
+        flip_share=max(found["flips"], default=None) if knows_updates else None,
     )
 
 

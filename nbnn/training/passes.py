@@ -37,6 +37,8 @@ class Setup:
     store: DeviceParameters
     gradients: Gradients
     counter: CallCounter
+    adding_inputs: frozenset[str] = frozenset()
+    """The names of those whose gradients add up."""
 
 
 class Passes:
@@ -58,6 +60,7 @@ class Passes:
         """Those that get a gradient."""
         asked = setup.binding.data if setup.inputs_need_grad else ()
         self._input_grads = {nodes[name]: variable(nodes[name].shape) for name in asked if name in nodes}
+        self._adding = {nodes[name] for name in asked if name in nodes and name in setup.adding_inputs}
         self._data = [nodes.get(name) for name in asked]
         self._out_grads = [variable(y.shape) for y in outputs]
         self._loss_weight = variable(())
@@ -88,7 +91,16 @@ class Passes:
         sources = [*(each.node for each in self.parameters), *(x for x in self._input_grads if x.dtype == FLOAT)]
         slopes = dict(zip(sources, gradients(seeds, sources), strict=True))
         program = [self._setup.gradients.receiving(each, slopes[each.node]) for each in self.parameters]
-        return program + [Assignment(dx, slopes.get(x, full(x.shape, 0))) for x, dx in self._input_grads.items()]
+        for x, dx in self._input_grads.items():
+            slope = slopes.get(x, full(x.shape, 0))
+            program.append(Assignment(dx, dx + slope if x in self._adding else slope))
+        return program
+
+    def clear_input_grads(self) -> None:
+        """Those that add up."""
+        for x in self._adding:
+            if (buffer := self._call.buffers.get(self._input_grads[x])) is not None:
+                buffer.write(np.zeros(x.shape, FLOAT))
 
     def still_trainable(self) -> tuple[Parameter, ...]:
         """Of its parameters, those whose layers have not been frozen since."""

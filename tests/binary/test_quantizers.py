@@ -108,3 +108,18 @@ def test_cancelled_gradients_are_written_added_or_skipped(request_, want):
         module.backward(np.ones((1, 2)))
 
     assert {name: each.tolist() for name, each in module.get_param_grads().items()}.get("d_weight") == want
+
+
+@pytest.mark.parametrize(("request_", "total"), [("write", 1), ("add", 2), ({"x": "add"}, 2)])
+def test_the_gradient_of_an_input_adds_up_until_it_is_cleared(request_, total, device_name):
+    model = nbnn.Sequential([nbnn.Input((2,), name="x"), L.GradientCancel()], device=device_name)
+    module = nbnn.Module(model, {"x": (1, 2)}, grad_req=request_, inputs_need_grad=True)
+
+    def after_a_pass():
+        module.forward(np.array([[1, 2]]))
+        module.backward(np.ones((1, 2)))
+        return module.get_input_grads()[0].tolist()
+
+    assert [after_a_pass(), after_a_pass()] == [[[1, 0]], [[total, 0]]]
+    module.zero_grad()
+    assert after_a_pass() == [[1, 0]]

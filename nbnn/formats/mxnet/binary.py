@@ -143,7 +143,7 @@ def with_signs_for_words(network: Network, arrays: Mapping[str, Any]) -> dict[st
 
 
 def _signs(layer: Quantized, words: Array) -> Array:
-    """The words carry a float's label, so their bytes are read, and never their values. Misfits come back as they are."""
+    """The words carry a float's label, so only their bytes are read. Misfits come back as they are."""
     window = () if isinstance(layer, QDense) else tuple(np.ravel(layer.kernel_size).tolist())
     units = layer.units if isinstance(layer, QDense) else layer.filters
     if not words.size or (words.nbytes * 8 if window else words.size) % (units * math.prod(window)):
@@ -152,4 +152,4 @@ def _signs(layer: Quantized, words: Array) -> Array:
     # A dense layer's words lie as (inputs / word size, units), whatever their shape says.
     by_unit = flat if window else flat.reshape(-1, units).T.copy()
     bits = np.unpackbits(by_unit.view(np.uint8), bitorder="little")
-    return bits.reshape(units, -1, *window).astype(FLOAT) * 2 - 1
+    return np.where(bits.reshape(units, -1, *window), 1, -1).astype(FLOAT)

@@ -78,7 +78,7 @@ def _setting(name: str, value: Any, layer: Layer) -> str | None:
     """None for what goes without saying."""
     if name in _WINDOWS and isinstance(value, Sequence):
         return TIMES.join(map(str, value))
-    if name.endswith("initializer") or name in ("debias", "parameter_kind"):
+    if name.endswith("initializer") or name in ("debias", "parameter_kind", "bits", "fan_in", "channels"):
         return None
     if callable(value):
         return str(getattr(value, "__name__", type(value).__name__))

@@ -9,6 +9,7 @@ from nbnn.views.graph.captions import TIMES, caption, colour, merge_sign
 from nbnn.views.graph.folds import Folds
 from nbnn.views.graph.outline import Outline, Subject, known_outputs, outline_of
 from nbnn.views.graph.parts import Link, Part
+from nbnn.views.graph.widths import width_tags
 from nbnn.views.wording import counted, printable
 
 _UNKNOWN_SHAPE = "?"
@@ -159,7 +160,7 @@ def _tags(layers: list[Layer], uses: int) -> tuple[str, ...]:
         "frozen": bool(weighty) and not any(layer.trainable for layer in weighty),
         "cannot run": any(layer.obstacle is not None for layer in layers),
     }
-    return tuple(tag for tag, applies in tags.items() if applies)
+    return (*width_tags(layers), *(tag for tag, applies in tags.items() if applies))
 
 
 def _arrow(link: Link, source: int | None, target: int | None, mistake: ShapeError | None) -> Arrow:

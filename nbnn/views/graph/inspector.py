@@ -123,5 +123,7 @@ def _health(part: Part, health: Health) -> Facts:
     yield "flag", each.flag or ""
     yield "activations", f"{brief(each.low)} … {brief(each.high)}"
     yield "dead units", "" if each.dead_share is None else f"{each.dead_share:.0%}"
+    yield "cancelled gradients", "" if each.cancelled_share is None else f"{each.cancelled_share:.0%}"
+    yield "sign flips a step", "" if each.flip_share is None else f"{each.flip_share:.2%}"
     yield "gradient size", "" if each.gradient_size is None else brief(each.gradient_size)
     yield "update ÷ weight", "" if each.update_ratio is None else brief(each.update_ratio)

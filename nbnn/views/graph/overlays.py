@@ -68,10 +68,16 @@ def health_overlay(boxes: Sequence[Part], health: Health, source: str) -> Overla
     readouts = {}
     for box in boxes:
         if (each := health_of(box, health)) is not None:
-            dead = "" if each.dead_share is None else f" · {each.dead_share:.0%} dead"
+            shares = [
+                (each.dead_share, 0, "dead"),
+                (each.cancelled_share, 0, "cancelled"),
+                (each.flip_share, 2, "flip"),
+            ]
+            # A box has room for one. The inspector lists them all.
+            share = next((f" · {value:.{places}%} {what}" for value, places, what in shares if value is not None), "")
             readouts[box.key] = Readout(
                 top="" if each.gradient_size is None else f"∇ {brief(each.gradient_size)}",
-                left=f"{brief(each.low)} … {brief(each.high)}{dead}",
+                left=f"{brief(each.low)} … {brief(each.high)}{share}",
                 right="" if each.update_ratio is None else f"Δ {brief(each.update_ratio)}",
                 heat=None,
                 flag=each.flag,
@@ -94,6 +100,8 @@ def health_of(part: Part, health: Health) -> LayerHealth | None:
         gradient_size=_of_known(extreme, (each.gradient_size for each in found)),
         update_ratio=_of_known(extreme, (each.update_ratio for each in found)),
         flag=flag,
+        cancelled_share=_of_known(np.max, (each.cancelled_share for each in found)),
+        flip_share=_of_known(np.max, (each.flip_share for each in found)),
     )
 
 
