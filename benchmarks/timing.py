@@ -20,13 +20,13 @@ def chosen_workloads(description: str) -> dict[str, Workload]:
     return known if names == ["all"] else {name: known[name] for name in names or STANDARD}
 
 
-def seconds_each(work: Callable[[int], object], duration: float = 0.5) -> float:
+def seconds_each(work: Callable[[int], object], duration: float = 0.5, clock=time.perf_counter) -> float:
     """The time of one repeat, where `work(n)` makes n of them."""
     repeats = 1
     while True:
-        start = time.perf_counter()
+        start = clock()
         work(repeats)
-        elapsed = time.perf_counter() - start
+        elapsed = clock() - start
         if elapsed > duration:
             return elapsed / repeats
         repeats = max(repeats + 1, min(repeats * 10, int(repeats * 1.2 * duration / elapsed)))

@@ -46,13 +46,27 @@ def test_the_quickstart_learns_the_digits_and_keeps_stills(execute, tmp_path):
         assert {"application/vnd.jupyter.widget-view+json", "image/svg+xml", "image/png"} <= data.keys()
 
 
-def test_the_cnn_gets_nine_in_ten_of_fashion_mnist_right(execute):
+def need_fashion_mnist():
     folder = Path(os.environ.get("FASHION_MNIST_DIR") or "/usr/share/datasets/fashion-mnist")
     need(len(list(folder.glob("*-ubyte.gz"))) >= 4, "Fashion-MNIST is absent: see examples/02_fashion_mnist.ipynb")
+
+
+def test_the_cnn_gets_nine_in_ten_of_fashion_mnist_right(execute):
+    need_fashion_mnist()
 
     outputs = execute("02_fashion_mnist.ipynb")
 
     assert float(outputs["last"][0].text) >= 0.9
+
+
+def test_the_binary_cnn_comes_within_three_points_of_its_float_twin(execute):
+    need_fashion_mnist()
+
+    outputs = execute("04_binary_networks.ipynb", "print(result['accuracy'], twin_result['accuracy'], agreeing)")
+
+    binary, twin, agreeing = map(float, outputs["last"][0].text.split())
+    assert binary >= max(0.89, twin - 0.03)
+    assert agreeing == 10_000
 
 
 def test_the_generator_learns_a_style_through_a_frozen_module(execute):
