@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from nbnn.errors import DataError, FormatError, ShapeError, TrainingError
 from nbnn.formats.atomic import FilePath
+from nbnn.formats.mxnet.binary import with_unpacked_shapes
 from nbnn.formats.mxnet.checkpoint import PREFIXES, bare_names, renamed_for, renames_for
 from nbnn.formats.params import write_params
 from nbnn.formats.weight_files import read_arrays, read_shapes, write_safetensors
@@ -81,7 +82,7 @@ def read_weights(path: FilePath) -> dict[str, Any]:
 
 
 def preview_weights(network: Network, path: FilePath) -> Preview:
-    wanted, stored = network.parameter_shapes(), bare_names(read_shapes(path), path)
+    wanted, stored = network.parameter_shapes(), with_unpacked_shapes(network, bare_names(read_shapes(path), path))
     renames = renames_for(network, stored)
     sources = {renames.get(theirs, theirs): theirs for theirs in stored}
     found = {mine: sources[mine] for mine in wanted if mine in sources}

@@ -83,6 +83,8 @@ class _Rewirer:
             self.floats[x].layer.given_name = self._free(name)
         for step in flow.steps:
             step.layer.calls, step.layer.given_name = [], None
+            if isinstance(step.layer, L.Merge):  # Its branches are steps of their own.
+                step.layer.layers = step.layer.input_shape = None
 
         absorbed = {step for fold in self._folds.values() for step in fold.steps}
         for step in flow.steps:

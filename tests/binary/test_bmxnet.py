@@ -96,6 +96,7 @@ def test_packed_files_of_bmxnet_2_load(tmp_path, size, later):
 
     model = nbnn.load(symbol, None if later else params, {"data": X.shape})
     if later:
+        assert model.preview_params(params).fits
         model.load_params(params)
 
     assert_runs_and_packs(model, expected(-1))

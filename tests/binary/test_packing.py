@@ -47,6 +47,11 @@ def nested():
     return trained(nbnn.Model(x, L.QDense(3)(block(block(SIGN()(x)))), seed=0, device="cpu"))
 
 
+def branched():
+    x, towers = nbnn.Input((9,)), [nbnn.Sequential([nbnn.Input((9,)), SIGN(), L.QDense(4)]) for _ in range(2)]
+    return trained(nbnn.Model(x, L.Merge(towers)([x, x]), seed=0, device="cpu"))
+
+
 FIRST = {"data_format": "channels_first"}
 # Each with the number of its signs that become thresholds.
 MODELS = {
@@ -77,6 +82,7 @@ MODELS = {
     "norm on rows": (lambda: chain((3, 20), L.QDense(9), BN(axis=1), SIGN(), L.QDense(4)), 0),
     "residual": (residual, 0),
     "nested": (nested, 2),
+    "branched": (branched, 0),
 }
 
 

@@ -1,5 +1,6 @@
 """Operators and attributes that the corpus lacks, as cases for real MXNet to record."""
 
+from nbnn.layers.mxnet.binary import ENTRIES as ONLY_IN_BMXNET
 from nbnn.layers.mxnet.table import ALIASES, OPERATORS
 from tests.mxnet_import.symbols import symbol
 
@@ -21,7 +22,7 @@ def _takes_plain_operands(name, count):
     return not entry.attributes and entry.operands is None and len(entry.roles({}, 0)) == count
 
 
-for name in [*OPERATORS, *ALIASES]:
+for name in [*(name for name in OPERATORS if name not in ONLY_IN_BMXNET), *ALIASES]:
     op = ALIASES.get(name, name)
     positive = "positive" if any(word in op for word in ("log", "sqrt", "power")) else "data"
     if op.endswith("_scalar"):

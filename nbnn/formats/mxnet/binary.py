@@ -130,16 +130,32 @@ def binary_twin(node: SymbolNode, layer: Layer | None) -> Layer:
 def with_signs_for_words(network: Network, arrays: Mapping[str, Any]) -> dict[str, Any]:
     """The arrays, with weights of -1 and +1 in the place of BMXNet's packed ones."""
     unpacked, shapes = dict(arrays), network.parameter_shapes()
-    for layer in network.all_layers():
-        if layer in _READING_WORDS and isinstance(layer, Quantized):
-            name = (layer.awaited | layer.own_parameters)["weight"].given_name or f"{layer.name}_weight"
-            words = arrays.get(name)
-            if not isinstance(words, np.ndarray) or words.shape == shapes[name] or words.itemsize not in (4, 8):
-                continue
-            # Without a shape to go by, only their values tell words from weights that nbnn has saved.
-            if shapes[name] is not None or not (np.abs(words) == 1).all():
-                unpacked[name] = _signs(layer, words)
+    for name, layer in _reading_words(network).items():
+        words = arrays.get(name)
+        if not isinstance(words, np.ndarray) or words.shape == shapes.get(name) or words.itemsize not in (4, 8):
+            continue
+        # Without a shape to go by, only their values tell words from weights that nbnn has saved.
+        if shapes.get(name) is not None or not (np.abs(words) == 1).all():
+            unpacked[name] = _signs(layer, words)
     return unpacked
+
+
+def with_unpacked_shapes(network: Network, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The shapes of stored arrays, as `with_signs_for_words` would leave them."""
+    unpacked, shapes = dict(stored), network.parameter_shapes()
+    for name in _reading_words(network).keys() & stored.keys():
+        if (wanted := shapes.get(name)) and math.prod(wanted) in (math.prod(stored[name]) * bits for bits in (32, 64)):
+            unpacked[name] = wanted
+    return unpacked
+
+
+def _reading_words(network: Network) -> dict[str, Quantized]:
+    """By the name of their weight."""
+    return {
+        (layer.awaited | layer.own_parameters)["weight"].given_name or f"{name}_weight": layer
+        for layer, name in network.wiring.names.items()
+        if layer in _READING_WORDS and isinstance(layer, Quantized)
+    }
 
 
 def _signs(layer: Quantized, words: Array) -> Array:

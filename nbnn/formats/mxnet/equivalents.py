@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nbnn.formats.mxnet.symbol import SymbolNode
+from nbnn.graph import ops
 from nbnn.layers import (
     Activation,
     AveragePooling2D,
@@ -107,6 +108,7 @@ _MAKERS: dict[str, Callable[[Any, int | None], Layer | None]] = {
     "Flatten": lambda a, _: Flatten(),
     "det_sign": lambda a, _: QActivation(threshold=None),
     "approx_sign": lambda a, _: QActivation(threshold=None, method="approx_sign"),
+    "round_ste": lambda a, _: Activation(ops.round_ste),
     "_contrib_gradcancel": lambda a, _: GradientCancel(a.threshold),
     "Concat": _concat,
     "elemwise_add": lambda a, _: Merge(mode="sum"),

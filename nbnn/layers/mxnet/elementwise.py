@@ -15,7 +15,7 @@ from nbnn.graph.movement import reshape
 from nbnn.graph.node import Node, full
 from nbnn.graph.shapes import differing_axes, normalize_axes, public
 from nbnn.layers import initializers
-from nbnn.layers.mxnet.attributes import Axes, Count, DataType, NotNegative, Share
+from nbnn.layers.mxnet.attributes import Axes, Count, DataType, Share
 from nbnn.layers.mxnet.entry import Entry, Slot
 from nbnn.layers.tracing import current_trace
 
@@ -35,10 +35,6 @@ _ACTIVATIONS: dict[str, Callable[[Node], Node]] = {
     "sigmoid": functions.sigmoid,
     "tanh": maths.tanh,
     "softsign": functions.softsign,
-    # From BMXNet 2.
-    "det_sign": quantizers.det_sign,
-    "approx_sign": quantizers.approx_sign,
-    "round_ste": quantizers.round_ste,
 }
 
 _UNARY: dict[str, Callable[[Node], Node]] = {
@@ -176,10 +172,6 @@ def _clip(data: Node, *, a_min: float, a_max: float) -> Node:
     return maths.clip(data, a_min, a_max)
 
 
-def _gradient_cancel(data: Node, *, threshold: NotNegative = 1.0) -> Node:
-    return quantizers.gradient_cancel(data, threshold)
-
-
 def as_type(data: Node, *, dtype: DataType) -> Node:
     """The values that `dtype` would hold, in float32. Other floats are not rounded to their own precision."""
     return data if "float" in dtype else not_equal(data, 0) if dtype == "bool" else _truncate(data)
@@ -215,7 +207,6 @@ ENTRIES = {
     "Activation": Entry(_activation, "activation"),
     "LeakyReLU": Entry(_leaky_relu, "activation", lambda a: ["data", "gamma"] if a.act_type == "prelu" else ["data"]),
     "hard_sigmoid": Entry(_hard_sigmoid, "activation"),
-    "_contrib_gradcancel": Entry(_gradient_cancel, "activation"),
     "smooth_l1": Entry(_smooth_l1),
     "clip": Entry(_clip),
     "Cast": Entry(as_type),

@@ -1,6 +1,7 @@
-"""Every operator that nbnn knows, by its name in MXNet 1.9, and the other names that files use."""
+"""Every operator that nbnn knows, by its name in MXNet 1.9 or BMXNet 2, and the other names that files use."""
 
 from nbnn.layers.mxnet import (
+    binary,
     constants,
     elementwise,
     heads,
@@ -14,8 +15,8 @@ from nbnn.layers.mxnet import (
 )
 from nbnn.layers.mxnet.entry import Entry
 
-_FAMILIES = (constants, elementwise, heads, normalizing, recurrent, reshaping, resizing, slicing, sums, windows)
-OPERATORS: dict[str, Entry] = {name: entry for family in _FAMILIES for name, entry in family.ENTRIES.items()}
+_STOCK = (constants, elementwise, heads, normalizing, recurrent, reshaping, resizing, slicing, sums, windows)
+OPERATORS: dict[str, Entry] = {name: entry for family in (*_STOCK, binary) for name, entry in family.ENTRIES.items()}
 
 _OTHER_NAMES = {
     "BatchNorm": ("BatchNorm_v1", "CuDNNBatchNorm", "_contrib_SyncBatchNorm"),
