@@ -33,6 +33,7 @@ def test_an_edit_redraws_every_view_and_names_the_weights_that_it_reset(connect,
     configure(browser, "hidden", "units", "7")
 
     for each in (browser, other):
+        each.view.catch_up()
         assert "(None, 7)" in shapes(drawn(each))
         assert "Reset hidden_weight, hidden_bias, scores_weight." in note(each)["text"]
 

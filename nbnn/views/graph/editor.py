@@ -31,9 +31,11 @@ class Editor:
 
     def model_changed(self) -> None:
         """An edit from a cell, or from another view, is reported too."""
-        last, self.mistake = self.last_edit, None
-        is_new = last is not None and last is not self._last_seen and not self._was_undone()
-        self.note = _edited(last) if last is not None and is_new else None
+        last = self.last_edit
+        if self.mistake is not None or last is not self._last_seen:
+            self.dismiss()
+        if last is not None and last is not self._last_seen and not self._was_undone():
+            self.report(last)
         self._last_seen = last
 
     def _was_undone(self) -> bool:
