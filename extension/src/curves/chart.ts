@@ -134,6 +134,8 @@ export class Chart {
     const across = plot.over.clientWidth;
     const reach = (REACH_PIXELS * (data.range[1] - data.range[0])) / across;
     tooltip.replaceChildren(...tooltipLines(this.stepAt(plot, left), reach, data.lines, data.pins, data.unit));
+    // On the far side from the pointer, which is on what the user wants to see.
+    tooltip.classList.toggle('nbnn-low', (plot.cursor.top ?? 0) < plot.over.clientHeight / 2);
     const beside = left < across / 2 ? left + 10 : left - 10 - tooltip.offsetWidth;
     tooltip.style.left = `${Math.max(-plot.over.offsetLeft, Math.min(beside, across - tooltip.offsetWidth))}px`;
   }

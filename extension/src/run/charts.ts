@@ -15,7 +15,7 @@ export function charts(run: RunStore, signal: AbortSignal): HTMLElement {
     const waiting = status.state === 'running' ? 'The curves start with the first step.' : null;
     showText(placeholder, curves.size ? null : waiting);
     fillWhenChanged(notes, pins, () => pinList(pins));
-    if (picked !== null) pins.push({ step: picked, tone: 'picked', sign: '', text: '' });
+    if (picked !== null) pins.unshift({ step: picked, tone: 'picked', sign: '', text: '' });
     const unit = { name: 'epoch', steps: status.steps_per_epoch } as const;
     const ceiling = ceilingOf(curves, status);
     grid.draw({ curves, arrange: (shown) => linesByMeasure(shown, lens), unit, pins, ceiling });

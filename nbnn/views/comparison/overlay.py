@@ -51,7 +51,7 @@ class Overlay:
         contenders = self._contenders()
         for run, curves in zip(contenders, self._joined([each.rows() for each in self._curves]), strict=True):
             for name, rows in curves.items():
-                line = Line(run["name"], run["colour"], name == "loss", rows)
+                line = Line(f"{run['name']}:", run["colour"], name == "loss", rows)
                 charts.setdefault(name.replace("val_", "validation ", 1), []).append(line)
         marks = [run["joins"] for run in contenders if run["joins"]]
         return still_of(Plot(charts, marks, "step"), repr(self._comparison))

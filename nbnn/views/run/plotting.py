@@ -22,7 +22,7 @@ _GREY = "#6b737d"
 _FEW_POINTS = 24
 _MOST_CAPTIONS = 6
 _DOTS_AN_INCH = 96
-_CHART_WIDTH, _CHART_HEIGHT = 4.4, 2.7
+_CHART_WIDTH, _CHART_HEIGHT, _CAPTION_HEIGHT = 4.4, 2.7, 0.17
 
 # matplotlib is not safe for threads, and each view has its own.
 _drawing = threading.Lock()
@@ -62,17 +62,23 @@ def figure_of(plot: Plot) -> "Figure":
     count = max(len(plot.charts), 1)
     columns = count if count <= 3 else 2
     rows = math.ceil(count / columns)
-    width, height = _CHART_WIDTH * columns, _CHART_HEIGHT * rows
+    numbered = plot.marks[-_MOST_CAPTIONS:]
+    below = _CAPTION_HEIGHT * len(numbered)
+    width, height = _CHART_WIDTH * columns, _CHART_HEIGHT * rows + below
     figure = ShownFigure(figsize=(width, height), facecolor="white")
     # Fixed margins, since an automatic layout would draw everything twice.
-    figure.subplots_adjust(0.55 / width, 0.46 / height, 1 - 0.15 / width, 1 - 0.32 / height, wspace=0.17, hspace=0.42)
+    margins = 0.55 / width, (0.46 + below) / height, 1 - 0.15 / width, 1 - 0.32 / height
+    figure.subplots_adjust(*margins, wspace=0.17, hspace=0.42)
     for place, (title, lines) in enumerate(plot.charts.items(), start=1):
         axes = figure.add_subplot(rows, columns, place)
         for line in lines:
             _draw_line(axes, line, plot.steps_a_unit)
         _dress(axes, title, plot.unit)
-        for mark in plot.marks:
-            _draw_mark(axes, mark, plot.steps_a_unit, captioned=place == 1 and len(plot.marks) <= _MOST_CAPTIONS)
+        _draw_marks(axes, plot, numbered)
+    for number, mark in enumerate(numbered, start=1):
+        caption = f"{number}  step {mark['step']:,}: {printable(mark['text'])}"
+        bottom = _CAPTION_HEIGHT * (len(numbered) - number + 0.4) / height
+        figure.text(0.55 / width, bottom, caption, color=_GREY, size=8, parse_math=False)
     return figure
 
 
@@ -88,12 +94,13 @@ def _draw_line(axes: "Axes", line: Line, steps_a_unit: int) -> None:
     axes.plot(x, mean, color=line.colour, alpha=opacity, linewidth=width, marker=marker, label=label)
 
 
-def _draw_mark(axes: "Axes", mark: Mark, steps_a_unit: int, *, captioned: bool) -> None:
-    x = mark["step"] / steps_a_unit
-    axes.axvline(x, color=_GREY, linewidth=0.7, linestyle="--")
-    if captioned:
-        caption = axes.text(x, 0.98, printable(mark["text"]), color=_GREY, size=7, clip_on=True, parse_math=False)
-        caption.set(rotation=90, ha="right", va="top", transform=axes.get_xaxis_transform())
+def _draw_marks(axes: "Axes", plot: Plot, numbered: Sequence[Mark]) -> None:
+    for mark in plot.marks:
+        axes.axvline(mark["step"] / plot.steps_a_unit, color=_GREY, linewidth=0.7, linestyle="--")
+    pin = {"boxstyle": "circle,pad=0.2", "facecolor": _GREY, "linewidth": 0}
+    for number, mark in enumerate(numbered, start=1):
+        head = axes.text(mark["step"] / plot.steps_a_unit, 1, str(number), color="white", size=6.5, bbox=pin)
+        head.set(ha="center", va="center", transform=axes.get_xaxis_transform())
 
 
 def _dress(axes: "Axes", title: str, unit: str) -> None:

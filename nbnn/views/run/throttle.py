@@ -11,7 +11,9 @@ class Throttle:
     def __init__(self, action: Callable[[], None], seconds_between: float) -> None:
         self._action = action
         self._seconds_between = seconds_between
-        self._poked = threading.Event()
+        self.patience = 0.0
+        """How much longer a poke may wait, unless somebody calls `hurry`."""
+        self._poked, self._hurried = threading.Event(), threading.Event()
         self._closed = False
 
     def start(self) -> None:
@@ -21,14 +23,20 @@ class Throttle:
         if not self._poked.is_set():
             self._poked.set()
 
+    def hurry(self) -> None:
+        self._hurried.set()
+        self.poke()
+
     def close(self) -> None:
         self._closed = True
-        self._poked.set()
+        self.hurry()
 
     def _serve(self) -> None:
         while self._poked.wait():
+            self._hurried.clear()
             self._poked.clear()
             if self._closed:
                 return
             self._action()
             time.sleep(self._seconds_between)
+            self._hurried.wait(self.patience)

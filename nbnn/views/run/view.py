@@ -1,6 +1,7 @@
 """The run's widget."""
 
 import threading
+import time
 from collections.abc import Callable, Hashable
 
 import traitlets
@@ -11,7 +12,7 @@ from nbnn.views.messages import Command, Outcome
 from nbnn.views.run import commands
 from nbnn.views.run.curves import Curves, as_detail
 from nbnn.views.run.fault import fault_of
-from nbnn.views.run.messages import Delta, Snapshot, Splice
+from nbnn.views.run.messages import Delta, RunStatus, Snapshot, Splice
 from nbnn.views.run.status import choices_of, other_active_runs, status_of
 from nbnn.views.run.still import run_still
 from nbnn.views.run.throttle import Throttle
@@ -19,8 +20,10 @@ from nbnn.views.still import Still
 from nbnn.views.view import DONE, View
 
 _SECONDS_BETWEEN_MESSAGES = 0.1
+# The browser may draw on the cores that train, and a long curve hardly moves. So updates slow down as a run ages.
+_PATIENCE_PER_SECOND_RUN, _MOST_PATIENCE = 0.06, 0.9
 # A browser that missed a message cannot ask for a snapshot while a cell holds the kernel, so some come unasked.
-_MESSAGES_BETWEEN_SNAPSHOTS = 50
+_SECONDS_BETWEEN_SNAPSHOTS = 5
 _MOST_FORKS_SHOWN = 3
 
 
@@ -39,14 +42,14 @@ class RunView(View):
         self._run = run
         self._curves = Curves(run)
         self._seq = 0
-        self._snapshot_wanted = False
+        self._snapshot_due = 0.0
         self._others: dict[Run, Callable[[], None]] = {}
         self._fork_views: dict[Run, RunView] = {}
         self._divergence: object = None
         self._lock = threading.RLock()
         self._throttle = Throttle(self._update, _SECONDS_BETWEEN_MESSAGES)
-        self._disconnect = run.changed.connect(self._throttle.poke)
-        super().__init__(snapshot=self._next_message(whole=True)[0], choices=choices_of(run), fault=None)
+        self._disconnects = [run.changed.connect(self._throttle.poke), self._watch_state(run)]
+        super().__init__(snapshot=self._next_message()[0], choices=choices_of(run), fault=None)
         self._show_fault_and_forks()
         self._throttle.start()
 
@@ -63,17 +66,22 @@ class RunView(View):
     def perform(self, command: Command) -> Outcome:
         match command["kind"]:
             case "sync":
-                self._snapshot_wanted = True
-                self._throttle.poke()
+                with self._lock:
+                    self._snapshot_due = 0
+                self._throttle.hurry()
                 return DONE
             case "zoom":
                 return as_detail(self._curves.between(command["first"], command["last"]))
-        return commands.perform(command, self._run)
+        outcome = commands.perform(command, self._run)
+        if command["kind"] not in ("put_piece", "get_piece"):
+            self._throttle.hurry()
+        return outcome
 
     def close(self) -> None:
         with self._lock:
             if self.comm is not None:
-                self._disconnect()
+                while self._disconnects:
+                    self._disconnects.pop()()
                 self._watch([])
                 self._throttle.close()
                 for view in self._fork_views.values():
@@ -88,8 +96,7 @@ class RunView(View):
         with self._lock:
             if self.comm is None:
                 return
-            wanted, self._snapshot_wanted = self._snapshot_wanted, False
-            message, buffers = self._next_message(whole=wanted or self._seq % _MESSAGES_BETWEEN_SNAPSHOTS == 0)
+            message, buffers = self._next_message()
             if "curves" in message:
                 self.snapshot = dict(message)
             else:
@@ -107,7 +114,7 @@ class RunView(View):
             for view in earlier.values():
                 view.close()
 
-    def _next_message(self, *, whole: bool) -> tuple[Snapshot | Delta, list[bytes]]:
+    def _next_message(self) -> tuple[Snapshot | Delta, list[bytes]]:
         others = other_active_runs(self._run)
         self._watch(others)
         # The status is read first: once it says that the run has ended, the curves hold the final point.
@@ -115,7 +122,9 @@ class RunView(View):
         changed = self._curves.read()
         curves = self._curves.by_name
         self._seq += 1
-        if whole or changed is None or status["state"] != "running":
+        self._throttle.patience = min(_PATIENCE_PER_SECOND_RUN * _seconds_run(status), _MOST_PATIENCE)
+        if time.monotonic() >= self._snapshot_due or changed is None or status["state"] != "running":
+            self._snapshot_due = time.monotonic() + _SECONDS_BETWEEN_SNAPSHOTS
             rows = {name: each.tobytes() for name, each in self._curves.rows().items()}
             return Snapshot(seq=self._seq, status=status, curves=rows), []
         splices = [Splice(name=name, offset=offset) for name, offset in changed.items()]
@@ -129,15 +138,20 @@ class RunView(View):
             self._others[other] = self._watch_state(other)
 
     def _watch_state(self, other: Run) -> Callable[[], None]:
-        """Its steps are no news here. It may have changed already, so one more update follows."""
+        """A new state is urgent, unlike a step. It may have changed already, so one more update follows."""
         seen = other.state
 
         def changed() -> None:
             nonlocal seen
             if seen != other.state:
                 seen = other.state
-                self._throttle.poke()
+                self._throttle.hurry()
 
         disconnect = other.changed.connect(changed)
         self._throttle.poke()
         return disconnect
+
+
+def _seconds_run(status: RunStatus) -> float:
+    """Roughly how long the steps so far have taken."""
+    return (status["seconds_left"] or 0) * status["step"] / max(status["total_steps"] - status["step"], 1)
