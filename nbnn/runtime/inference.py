@@ -20,6 +20,11 @@ from nbnn.runtime.rows import BATCH_SIZES, RowUse, row_use
 from nbnn.runtime.store import DeviceParameters
 
 MOST_SIGNATURES = 16
+_FEW_BATCHES = 4
+
+
+def _next_size(rows: int) -> int:
+    return next((size for size in BATCH_SIZES if size >= rows), rows)
 
 
 def row_use_of(function: Function, arrays: Sequence[Array]) -> RowUse:
@@ -66,7 +71,10 @@ class Inference:
         with self._store.up_to_date(self._parameters, self._network.initialize):
             size, may_pad = self._batching(function, arrays, batch_size)
             parts = ([x[start : start + size] for x in arrays] for start in range(0, rows, size))
-            batches = [self._padded(function, part, size if may_pad else 0) for part in parts]
+            # Among few batches, a short last one is worth a program of its own.
+            few = rows < _FEW_BATCHES * size
+            last = min(size, _next_size(rows % size or size)) if few else size
+            batches = [self._padded(function, part, last if may_pad else 0) for part in parts]
         if len(batches) == 1:
             return batches[0]
         if any(y.shape[:1] != (size,) for y in batches[0]):
@@ -79,7 +87,7 @@ class Inference:
         if not self._row_use(self._network.trace, arrays[: len(self._network.inputs)]).apart:
             return asked or rows, False
         use = self._row_use(function, arrays)
-        return asked or min(use.largest_batch, next((n for n in BATCH_SIZES if n >= rows), rows)), use.apart
+        return asked or min(use.largest_batch, _next_size(rows)), use.apart
 
     def _row_use(self, function: Function, arrays: Sequence[Array]) -> RowUse:
         signature = (function, *((array.shape[1:], array.dtype) for array in arrays))

@@ -9,7 +9,7 @@ from nbnn.graph.movement import Reshape, View
 from nbnn.graph.node import Iota, Node, Scalar, ancestry
 from nbnn.graph.shapes import BATCH, is_known
 
-BATCH_SIZES = (1, 4, 16, 64, 256)
+BATCH_SIZES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 _MOST_INPUT_ELEMENTS = 2**20
 _MOST_STORED_ELEMENTS = 2**23
 
