@@ -1,9 +1,11 @@
 """The one place where the core reaches up to the views, and only once something is displayed."""
 
+import os
 import sys
 from typing import Any
 
 from nbnn.errors import ShapeError
+from nbnn.exchange import FOLDER_VARIABLE
 
 
 class Displayable:
@@ -55,12 +57,24 @@ def export_graph(model: Any, path: Any, unfold: Any) -> None:
     views.export_graph(model, path, unfold)
 
 
+def report_run(run: Any) -> None:
+    """In a kernel whose server has nbnn's extension, list a new run in JupyterLab."""
+    if FOLDER_VARIABLE in os.environ and _kernel_shell() is not None:
+        from nbnn import views
+
+        views.report_run(run)
+
+
 def draw_shape_errors() -> None:
     """In a notebook, a cell that ends in a ShapeError gets the graph so far under its traceback."""
+    if (shell := _kernel_shell()) is not None:
+        shell.events.register("post_run_cell", _draw_shape_error)
+
+
+def _kernel_shell() -> Any:
     ipython = sys.modules.get("IPython")
     shell = ipython and ipython.get_ipython()
-    if shell is not None and hasattr(shell, "kernel"):
-        shell.events.register("post_run_cell", _draw_shape_error)
+    return shell if hasattr(shell, "kernel") else None
 
 
 def _draw_shape_error(result: Any) -> None:

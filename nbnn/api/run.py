@@ -67,6 +67,7 @@ class Run(Steering, Displayable):
         """Those that branched from it, oldest first."""
         self._forks = 0
         self._watch = Watch(recipe)
+        display.report_run(self)
 
     def progress(self) -> Progress:
         """Where it stands, without waiting."""

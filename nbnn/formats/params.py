@@ -68,6 +68,11 @@ def read_params(path: FilePath) -> dict[str, Any] | list[Any]:
     return dict(zip(names, arrays, strict=True)) if names else arrays
 
 
+def read_record(file: BufferedReader, record: Record) -> Any:
+    """Read one array that a `Scanner` has found."""
+    return _read_array(file, record, _Slabs(0))
+
+
 def write_params(path: FilePath, arrays: Mapping[str, Any] | Iterable[Any]) -> None:
     """Write a dict or a list of dense or sparse arrays. If this fails, a file already at `path` is untouched."""
     if isinstance(arrays, Mapping):

@@ -18,7 +18,7 @@ def read_arrays(path: FilePath) -> dict[str, Any] | list[Any]:
     """Under their keys as stored. Only a `.params` file can give a list."""
     if not _is_safetensors(path):
         return read_params(path)
-    with _opened(path) as file:
+    with opened_safetensors(path) as file:
         if holds_model(file.metadata()):
             arrays = read_contents(Path(path).expanduser()).arrays
             return {key: array for key, array in arrays.items() if is_parameter_key(key)}
@@ -33,7 +33,7 @@ def read_shapes(path: FilePath) -> dict[str, tuple[int, ...]] | list[tuple[int, 
         listed = list_params(path)
         named = {each.name: each.shape or () for each in listed if each.name is not None}
         return named or [each.shape or () for each in listed]
-    with _opened(path) as file:
+    with opened_safetensors(path) as file:
         keys = file.keys()
         wanted = filter(is_parameter_key, keys) if holds_model(file.metadata()) else keys
         return {key: tuple(file.get_slice(key).get_shape()) for key in wanted}
@@ -52,7 +52,7 @@ def _is_safetensors(path: FilePath) -> bool:
 
 
 @contextmanager
-def _opened(path: FilePath) -> Iterator[Any]:
+def opened_safetensors(path: FilePath) -> Iterator[Any]:
     from safetensors import SafetensorError, safe_open
 
     try:

@@ -17,7 +17,8 @@ from nbnn.views.graph.dot import to_digraph
 from nbnn.views.graph.export import export_graph
 from nbnn.views.graph.measuring import sample_rows
 from nbnn.views.graph.view import GraphView, graph_still
-from nbnn.views.outputs import Outputs
+from nbnn.views.outputs import Outputs, running_cell
+from nbnn.views.relay.reporter import own_reporter
 from nbnn.views.run.still import run_figure, run_still
 from nbnn.views.run.view import RunView
 from nbnn.views.still import MimeBundle, Still
@@ -25,7 +26,7 @@ from nbnn.views.trainer.form import TrainerForm
 from nbnn.views.trainer.view import TrainerView
 from nbnn.views.view import View
 
-__all__ = ["TrainerForm", "export_graph", "mimebundle", "run_figure", "show", "show_model", "to_graphviz"]
+__all__ = ["TrainerForm", "export_graph", "mimebundle", "report_run", "run_figure", "show", "show_model", "to_graphviz"]
 
 
 def show(subject: Any) -> None:
@@ -54,6 +55,12 @@ def mimebundle(subject: Any) -> MimeBundle:
     if shell is not None and shell.display_formatter.active_types == ["text/plain"]:
         return Still(repr(subject)).mimebundle()
     return _still_of(subject).mimebundle()
+
+
+def report_run(run: Run) -> None:
+    """Let JupyterLab list and steer it."""
+    if (reporter := own_reporter()) is not None:
+        reporter.follow(run, running_cell(_shell()))
 
 
 def to_graphviz(subject: Layer | Tensor) -> graphviz.Digraph:

@@ -4,11 +4,19 @@ import threading
 import uuid
 from typing import Any
 
+from nbnn.views.relay.mailbox import own_mailbox
 from nbnn.views.still import MimeBundle
 from nbnn.views.view import View
 
 MOST_LIVE_VIEWS = 100
 WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
+VIEW_TYPE = "application/vnd.nbnn.view+json"
+"""The JupyterLab extension draws an output that has this: the widget if it is live, or else the still."""
+
+
+def running_cell(shell: Any) -> str | None:
+    cell_id: str | None = shell.get_parent().get("metadata", {}).get("cellId")
+    return cell_id
 
 
 def live_bundle(view: View) -> MimeBundle:
@@ -23,11 +31,12 @@ class Output:
 
     def __init__(self, shell: Any, view: View) -> None:
         self.view = view
-        self.cell_id = shell.get_parent().get("metadata", {}).get("cellId")
+        self.cell_id = running_cell(shell)
         self._shell = shell
         self._display_id = uuid.uuid4().hex
         self._lock = threading.Lock()
         self._edition = view.edition()
+        self._updates = 0
         self._publish(live_bundle(view), update=False)
         view.still_changed.connect(self.refresh)
 
@@ -41,9 +50,16 @@ class Output:
         with self._lock:
             if leave_still:
                 self._publish(self.view.still().mimebundle(), update=True)
+            elif mailbox := own_mailbox():
+                mailbox.drop_stills(self.view.key)
             self.view.close()
 
     def _publish(self, bundle: MimeBundle, *, update: bool) -> None:
+        self._updates += update
+        if WIDGET_TYPE in bundle[0]:
+            bundle[0][VIEW_TYPE] = {"address": self.view.address, "edition": self._updates}
+        if update and (mailbox := own_mailbox()):
+            mailbox.keep_still(self.view.key, self._updates, bundle)
         self._shell.display_pub.publish(*bundle, transient={"display_id": self._display_id}, update=update)
 
 

@@ -1,6 +1,9 @@
 """The base of the widgets: their front-end bundle, their still, and the requests from their buttons."""
 
+import secrets
 import threading
+import weakref
+from collections import deque
 from collections.abc import Hashable, Sequence
 from functools import cache
 from pathlib import Path
@@ -12,11 +15,14 @@ import traitlets
 from nbnn.errors import NbnnError
 from nbnn.events import Signal
 from nbnn.views.messages import Begun, Command, Done, Failed, Outcome, Reply, Request
+from nbnn.views.relay.mailbox import own_mailbox
 from nbnn.views.still import Still
 
 DONE = Done(kind="done", message="")
 
 _STATIC = Path(__file__).parent / "static"
+_MOST_TICKETS = 1000
+_VIEWS: "weakref.WeakValueDictionary[str, View]" = weakref.WeakValueDictionary()
 
 
 class View(anywidget.AnyWidget):
@@ -26,14 +32,27 @@ class View(anywidget.AnyWidget):
         {"list_files", "save", "preview", "load", "start_upload", "put_piece", "finish_upload", "get_piece"}
     )
     """The kinds that get a thread, so that no click keeps the kernel from its cells."""
+    urgent_commands: ClassVar[frozenset[str]] = frozenset(
+        {"pause", "resume", "stop", "stop_other", "replace_previous", "set_rate", "sync"}
+    )
+    """The kinds that the JupyterLab extension also sends through the server, past a busy cell."""
+
+    shortcut = traitlets.Dict().tag(sync=True)
 
     _esm = traitlets.Unicode().tag(sync=True)
     _css = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, **state: Any) -> None:
         self.still_changed = Signal()
+        self.key = secrets.token_hex(8)
+        self.address = (mailbox := own_mailbox()) and f"{mailbox.name}/{self.key}"
+        """Where the server reaches it, if it can."""
+        self._answered: deque[str] = deque(maxlen=_MOST_TICKETS)
+        self._answering = threading.Lock()
+        state["shortcut"] = {"address": self.address, "kinds": sorted(self.urgent_commands)}
         super().__init__(_esm=_read_static(f"{self.bundle}.js"), _css=_read_static(f"{self.bundle}.css"), **state)
         self.on_msg(self._answer)
+        _VIEWS[self.key] = self
 
     def still(self) -> Still:
         """What the notebook keeps, for readers without a kernel."""
@@ -49,9 +68,18 @@ class View(anywidget.AnyWidget):
     def perform(self, command: Command) -> Outcome:
         raise ValueError(f"This view cannot {command['kind']}.")
 
+    def answer_urgent(self, request: Request) -> None:
+        """A request may come twice, by two ways and on two threads. It acts once."""
+        with self._answering:
+            if request["command"]["kind"] in self.urgent_commands and request["ticket"] not in self._answered:
+                self._answered.append(request["ticket"])
+                self._reply(request["ticket"], request["command"])
+
     def _answer(self, _widget: object, request: Request, buffers: Sequence[memoryview]) -> None:
         command = cast(Command, {**request["command"], "data": buffers[0]}) if buffers else request["command"]
-        if command["kind"] in self.slow_commands:
+        if command["kind"] in self.urgent_commands:
+            self.answer_urgent(request)
+        elif command["kind"] in self.slow_commands:
             self.send(Begun(kind="begun", ticket=request["ticket"]))
             threading.Thread(target=self._reply, args=(request["ticket"], command), name="nbnn click").start()
         else:
@@ -72,6 +100,11 @@ class View(anywidget.AnyWidget):
             # Every widget has a second one for its layout, which ipywidgets would keep for ever.
             self.layout.close()
         super().close()
+
+
+def view_by_key(key: str) -> View | None:
+    view = _VIEWS.get(key)
+    return None if view is None or view.comm is None else view
 
 
 def describe(error: BaseException) -> str:

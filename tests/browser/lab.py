@@ -65,6 +65,14 @@ def click(view, label):
     view.get_by_role("button", name=label, exact=True).click()
 
 
+def choose_theme(page, name):
+    page.get_by_role("menuitem", name="Settings", exact=True).click()
+    for item in ("Theme", name):
+        page.locator(".lm-Menu").get_by_text(item, exact=True).click()
+    expect(page.locator("body")).to_have_attribute("data-jp-theme-name", name)
+    expect(page.locator("#jupyterlab-splash")).to_have_count(0)
+
+
 def expect_state(run, state):
     expect(run.locator(".nbnn-state")).to_have_text(state)
 
@@ -79,8 +87,11 @@ def expect_curve_to_grow(run):
 
 
 @contextmanager
-def jupyter_lab(folder, home):
-    """Serve `folder`, with all of Jupyter's own files under `home`. Yields the address and the token."""
+def jupyter_lab(folder, home, python=None, app="jupyterlab", options=()):
+    """Serve `folder`, with all of Jupyter's own files under `home`. Yields the address and the token.
+
+    It runs this checkout without nbnn's extensions, or else whatever is installed for another `python`.
+    """
     for name, settings in _SETTINGS.items():
         path = home / "config/lab/user-settings/@jupyterlab" / f"{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True)
@@ -92,9 +103,13 @@ def jupyter_lab(folder, home):
         "JUPYTER_RUNTIME_DIR": str(home / "runtime"),
         "JUPYTER_TOKEN": token,
         "IPYTHONDIR": str(home / "ipython"),
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": "" if python else str(ROOT),
     }
-    server = subprocess.Popen([sys.executable, "-m", "jupyterlab", *_OPTIONS], cwd=folder, env=environment)
+    if python is None:
+        options = ["--ServerApp.jpserver_extensions=nbnn.server=False", *options]
+        (home / "config/labconfig").mkdir()
+        (home / "config/labconfig/page_config.json").write_text(json.dumps({"disabledExtensions": {"nbnn-lab": True}}))
+    server = subprocess.Popen([python or sys.executable, "-m", app, *_OPTIONS, *options], cwd=folder, env=environment)
 
     def address():
         assert server.poll() is None, "JupyterLab did not start."
@@ -122,7 +137,7 @@ class Notebook:
         self._wait_for_kernel()
 
     def cell(self, name):
-        return self.page.locator(f'.jp-Notebook .jp-Cell[data-windowed-list-index="{self._ids.index(name)}"]')
+        return self.page.locator(f'.jp-Notebook:visible .jp-Cell[data-windowed-list-index="{self._ids.index(name)}"]')
 
     def view(self, name, kind):
         return self.cell(name).locator(f".nbnn-{kind}")
@@ -164,11 +179,7 @@ class Notebook:
         self._wait_for_kernel()
 
     def choose_theme(self, name):
-        self.page.get_by_role("menuitem", name="Settings", exact=True).click()
-        for item in ("Theme", name):
-            self.page.locator(".lm-Menu").get_by_text(item, exact=True).click()
-        expect(self.page.locator("body")).to_have_attribute("data-jp-theme-name", name)
-        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+        choose_theme(self.page, name)
 
     def _wait_for_kernel(self):
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)

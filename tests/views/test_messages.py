@@ -8,12 +8,14 @@ from tests.support import ROOT
 
 VIEWS = ROOT / "nbnn/views"
 MODULES = sorted(path.relative_to(VIEWS).with_suffix("").as_posix() for path in VIEWS.rglob("*messages.py"))
+MIRRORS = {module: f"nbnn.views.{module.replace('/', '.')}" for module in MODULES}
+MIRRORS |= {"lab/messages": "nbnn.server.messages", "lab/exchange": "nbnn.exchange"}
 
 
-@pytest.mark.parametrize("module", MODULES)
+@pytest.mark.parametrize("module", MIRRORS)
 def test_both_sides_declare_the_same_messages_fields_and_tags(module):
     source = (ROOT / f"extension/src/{module}.ts").read_text()
-    messages = importlib.import_module(f"nbnn.views.{module.replace('/', '.')}")
+    messages = importlib.import_module(MIRRORS[module])
     aliases = dict(re.findall(r"export type (\w+) =\s*('.*?');", source, re.S))
 
     def tags_in(kind):

@@ -126,7 +126,7 @@ function factList(facts: Fact[]): HTMLElement[] {
   return [element('div', 'nbnn-facts', ...rows)];
 }
 
-function figure({ title, summary, counts, low, high, image }: Figure): HTMLElement {
+export function figure({ title, summary, counts, low, high, image }: Figure): HTMLElement {
   const tallest = Math.max(...counts, 1);
   const bars = counts.map((count) => {
     const bar = element('i');

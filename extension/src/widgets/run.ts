@@ -14,6 +14,7 @@ import { faultGraph } from '../run/fault';
 import { figures, progressBar, smallPrint, stateBadge } from '../run/progress';
 import { RunStore, type RunViewState } from '../run/store';
 import { tabs } from '../run/tabs';
+import { withShortcut } from '../shortcut';
 
 import '../run/run.css';
 
@@ -38,7 +39,7 @@ const widget: AnyWidget<RunViewState> = () => {
   return {
     // anywidget holds messages back until this has run, so none is lost before the first view exists.
     initialize({ model }) {
-      const kernel = new Kernel(model);
+      const kernel = new Kernel(withShortcut(model));
       run = new RunStore(model, kernel);
       files = new FilesStore(kernel);
     },

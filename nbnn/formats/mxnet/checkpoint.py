@@ -18,13 +18,17 @@ PREFIXES = {"learned": "arg:", "state": "aux:"}
 _log = logging.getLogger("nbnn")
 
 
+def bare_name(key: str) -> str:
+    return key[4:] if key.startswith(tuple(PREFIXES.values())) else key
+
+
 def bare_names(stored: Any, source: object) -> dict[str, Any]:
     """What `read_params` gave, without `arg:` and `aux:`."""
     if stored and not isinstance(stored, Mapping):
         raise FormatError(f"{source} holds arrays without names, which cannot be matched with the model's parameters.")
     arrays: dict[str, Any] = {}
     for key, array in stored.items() if stored else ():
-        name = key[4:] if key.startswith(tuple(PREFIXES.values())) else key
+        name = bare_name(key)
         if name in arrays:
             raise FormatError(f'{source} holds "{name}" twice, under different prefixes. The model is unchanged.')
         arrays[name] = array

@@ -17,6 +17,8 @@ _MOST_TILES = 32
 _TILES_IN_ROW = 8
 _TILE_SIZE = 32
 _GAP = 2
+_MOST_CELLS = 256
+_NOT_FINITE = (170, 0, 200)
 # Blue below zero and vermilion above it, which colour-blind readers tell apart.
 _NEGATIVE, _ZERO, _POSITIVE = (0, 90, 160), (240, 240, 240), (200, 70, 0)
 
@@ -35,6 +37,18 @@ def activation_figure(values: Array, channels_first: bool) -> Figure:
         return _figure("activations", values, None)
     maps = values[0] if channels_first else np.moveaxis(values[0], -1, 0)
     return _figure("activations", values, _signed(maps[:_MOST_TILES]) if maps[0].size > 1 else None)
+
+
+def heat_map(weight: Array) -> tuple[str | None, str]:
+    """A PNG in base64, with a row for each index of the first axis, and its caption. A large array is sampled."""
+    if weight.size < 2:
+        return None, ""
+    matrix = weight.reshape(len(weight) if weight.ndim > 1 else 1, -1)
+    down, across = (math.ceil(size / _MOST_CELLS) for size in matrix.shape)
+    cells = matrix[::down, ::across]
+    colours = np.where(np.isfinite(cells)[..., None], _signed(cells), _NOT_FINITE)
+    sample = f", of which {len(cells)} by {cells.shape[1]} are shown" if down * across > 1 else ""
+    return _png(Image.fromarray(colours.astype(np.uint8))), f"{len(matrix):,} by {matrix.shape[1]:,} values{sample}"
 
 
 def _figure(title: str, values: Array, tiles: Array | None) -> Figure:
@@ -80,6 +94,10 @@ def _sheet(tiles: Array) -> str:
         row, column = divmod(index, _TILES_IN_ROW)
         image = Image.fromarray(tile.astype(np.uint8)).resize((width, height), resampling)
         sheet.paste(image, (column * (_TILE_SIZE + _GAP), row * (height + _GAP)))
+    return _png(sheet)
+
+
+def _png(image: Image.Image) -> str:
     file = io.BytesIO()
-    sheet.save(file, "png")
+    image.save(file, "png")
     return base64.b64encode(file.getvalue()).decode()

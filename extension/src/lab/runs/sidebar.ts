@@ -1,0 +1,102 @@
+/** The list of runs. */
+
+import { card, notice } from '../../card';
+import { button, element, fillWhenChanged, setPending, setText, showText } from '../../dom';
+import { count, duration, measure } from '../../format';
+import { copy } from '../../graph/clipboard';
+import type { ListedRun } from '../messages';
+import { sparkline } from './sparkline';
+import { type Action, isActive, percentDone, type RunsStore, type ShownState, stateOf } from './store';
+
+import '../../run/run.css';
+import './runs.css';
+
+const ACTIONS: [Action, string, ShownState[]][] = [
+  ['pause', 'Pause', ['running']],
+  ['resume', 'Resume', ['paused']],
+  ['stop', 'Stop', ['queued', 'running', 'paused']],
+  ['dismiss', 'Dismiss', ['finished', 'stopped', 'failed', 'kernel gone']],
+];
+
+export interface Notebooks {
+  pathOf: (run: ListedRun) => string | null;
+  jumpTo: (run: ListedRun) => void;
+}
+
+export function sidebar(runs: RunsStore, notebooks: Notebooks, signal: AbortSignal): HTMLElement {
+  const [list, failure] = [element('div'), notice('error')];
+  const empty = element('p', 'nbnn-faint', 'No runs. Those that model.fit starts appear here, from every notebook.');
+  let entries = new Map<string, Entry>();
+  runs.watch(() => {
+    const ordered = [...runs.runs.filter(isActive), ...runs.runs.filter((run) => !isActive(run))];
+    entries = new Map(
+      ordered.map((run) => {
+        const entry = entries.get(run.report.key) ?? newEntry(run, runs, notebooks);
+        entry.show(run);
+        return [run.report.key, entry];
+      }),
+    );
+    fillWhenChanged(list, [...entries.keys()], () => [...entries.values()].map(({ node }) => node));
+    empty.hidden = entries.size > 0 || runs.failure !== null;
+    showText(failure, runs.failure);
+  }, signal);
+  return card('runs', element('h2', '', 'Runs'), failure, empty, list);
+}
+
+interface Entry {
+  node: HTMLElement;
+  show: (run: ListedRun) => void;
+}
+
+function newEntry(run: ListedRun, runs: RunsStore, notebooks: Notebooks): Entry {
+  const [name, badge] = [element('span', 'nbnn-title'), element('span', 'nbnn-state')];
+  const [steps, loss] = [element('span'), element('span')];
+  const [filled, curve, remark] = [element('div'), sparkline(), element('div', 'nbnn-faint nbnn-reason')];
+  const bar = Object.assign(element('div', 'nbnn-progress', filled), { role: 'progressbar' });
+  const link = button('', () => notebooks.jumpTo(run), 'nbnn-link');
+  const code = element('pre', 'nbnn-code');
+  const copier = button('Copy code', () => {
+    void copy(code.textContent).then((worked) => setText(copier, worked ? 'Copied' : 'Select it instead'));
+  });
+  const buttons = ACTIONS.map(([kind, label, states]) => ({ states, made: button(label, () => void runs.act(kind, run)) }));
+  const node = element(
+    'section',
+    'nbnn-entry',
+    element('div', 'nbnn-row', name, badge),
+    link,
+    curve.node,
+    bar,
+    element('div', 'nbnn-row nbnn-faint', steps, loss),
+    remark,
+    code,
+    element('div', 'nbnn-actions', copier, ...buttons.map(({ made }) => made)),
+  );
+  const show = (latest: ListedRun) => {
+    const [{ report }, state] = [(run = latest), stateOf(latest)];
+    const last = report.curve.at(-1);
+    node.dataset.state = state;
+    setText(name, (node.ariaLabel = report.name));
+    setText(badge, state);
+    showText(link, notebooks.pathOf(run));
+    curve.draw(report.curve);
+    filled.style.width = `${(bar.ariaValueNow = percentDone(run).toFixed(1))}%`;
+    setText(steps, `step ${count(report.step)} / ${count(report.total_steps)}`);
+    showText(loss, last === undefined ? null : `loss ${measure(last ?? NaN)}`);
+    showText(remark, remarkOn(run));
+    showText(code, run.kernel_lives ? null : report.resume_code);
+    copier.hidden = code.hidden;
+    for (const { states, made } of buttons) {
+      made.hidden = !states.includes(state);
+      setPending(made, runs.isPending(run));
+    }
+  };
+  return { node, show };
+}
+
+function remarkOn(run: ListedRun): string | null {
+  const { resume_code, error, seconds_left } = run.report;
+  if (!run.kernel_lives) {
+    return resume_code ? 'To go on from its last save, with the same data:' : 'It had not saved itself, so it cannot be resumed.';
+  }
+  return error ?? (isActive(run) && seconds_left !== null ? `${duration(seconds_left)} left` : null);
+}

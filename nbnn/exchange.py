@@ -1,0 +1,79 @@
+"""The files through which a kernel and the Jupyter server talk, since a busy cell holds up the kernel's own channel.
+
+The server names a private folder in the environment of its kernels. Each kernel process makes a mailbox in it:
+
+    <mailbox>/status.json             a KernelReport, which the kernel replaces
+    <mailbox>/orders.jsonl            an Order on each line, which the server appends
+    <mailbox>/<view>.<edition>.still  the latest SavedStill of a view
+"""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+FOLDER_VARIABLE = "NBNN_STATUS_FOLDER"
+STATUS, ORDERS, STILL_SUFFIX = "status.json", "orders.jsonl", ".still"
+PRIVATE_FOLDER, PRIVATE_FILE = 0o700, 0o600
+
+
+class RunReport(TypedDict):
+    key: str
+    name: str
+    state: Literal["queued", "running", "paused", "finished", "stopped", "failed"]
+    began: float
+    step: int
+    total_steps: int
+    seconds_left: float | None
+    curve: list[float | None]
+    """The loss, thinned. None stands for a value that is not finite."""
+    error: str | None
+    cell_id: str | None
+    resume_code: str | None
+
+
+class KernelReport(TypedDict):
+    kernel_id: str
+    pid: int
+    notebook: str | None
+    runs: list[RunReport]
+
+
+class SteerRun(TypedDict):
+    kind: Literal["pause", "resume", "stop"]
+    key: str
+
+
+class TellView(TypedDict):
+    """A copy of what a widget has sent the usual way. The first to arrive counts."""
+
+    kind: Literal["tell_view"]
+    view: str
+    request: Any
+
+
+Order = SteerRun | TellView
+
+
+class SavedStill(TypedDict):
+    data: dict[str, Any]
+    metadata: dict[str, Any]
+
+
+def write_private(path: Path, content: object) -> None:
+    """As JSON, in one step. It need not survive a power cut, so it is not flushed to disk."""
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=".tmp")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(json.dumps(content, allow_nan=False).encode())
+        Path(temporary).replace(path)
+    except BaseException:
+        Path(temporary).unlink(missing_ok=True)
+        raise
+
+
+def append_private(path: Path, content: object) -> None:
+    """As a line of JSON, in one write, so that lines never mingle."""
+    with open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, PRIVATE_FILE)) as file:
+        file.write(json.dumps(content).encode() + b"\n")

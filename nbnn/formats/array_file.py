@@ -1,0 +1,102 @@
+"""Looks into a `.params`, `.safetensors` or `.nbnn` file of any size, a piece at a time."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import zip_longest
+from pathlib import Path
+
+from nbnn.errors import FormatError
+from nbnn.formats.nbnn_file import holds_model, is_safetensors
+from nbnn.formats.params import read_record
+from nbnn.formats.params_layout import Block, Record, Scanner
+from nbnn.formats.safetensors_writer import Checksum
+from nbnn.formats.weight_files import opened_safetensors
+from nbnn.graph.node import Array
+
+_PIECE = 1 << 20
+_MOST_SPREAD_OUT = 1 << 26
+_SAFETENSORS_DTYPES = {"BOOL": "bool", "BF16": "bfloat16"} | {
+    f"{letter}{bits}": f"{kind}{bits}"
+    for letter, kind in (("F", "float"), ("I", "int"), ("U", "uint"))
+    for bits in (8, 16, 32, 64)
+    if (letter, bits) != ("F", 8)
+}
+
+
+class ArrayFile:
+    """Opening it checks the file's structure, and reads no values."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.metadata: dict[str, str] = {}
+        self.records: dict[str, Record | None] = {}
+        """By name, or by place as in "[0]". None stands for an entry that holds no array."""
+        with path.open("rb") as file:
+            start = file.read(9)
+            file.seek(0)
+            if is_safetensors(start) or (path.suffix in (".safetensors", ".nbnn") and start[:2] != b"\x12\x01"):
+                with opened_safetensors(path) as checked:
+                    self.metadata = checked.metadata() or {}
+                self.records = _safetensors_records(file.read(8 + int.from_bytes(start[:8], "little")))
+            else:
+                records, names = Scanner(file, path).scan()
+                for place, (name, record) in enumerate(zip_longest(names, records)):
+                    self.records[f"[{place}]" if name is None else name] = record
+
+    @property
+    def holds_model(self) -> bool:
+        return holds_model(self.metadata)
+
+    def read(self, record: Record) -> Array:
+        """The whole array, with a sparse one spread out."""
+        if record.blocks[0].dtype not in _SAFETENSORS_DTYPES.values():
+            raise FormatError(f"nbnn cannot read values of type {record.blocks[0].dtype}.")
+        if record.storage != "dense" and math.prod(record.shape) > _MOST_SPREAD_OUT:
+            raise FormatError(f"A sparse array of shape {record.shape} is too large to spread out.")
+        with self.path.open("rb") as file:
+            try:
+                array = read_record(file, record)
+            except (ValueError, ImportError) as error:
+                raise FormatError(f"Cannot read {self.path}: {error}.") from None
+        dense: Array = array if record.storage == "dense" else array.toarray()
+        return dense
+
+    def stored_pieces(self, record: Record) -> Iterator[Array]:
+        """The values that the file holds, as vectors. A sparse array leaves out its zeros."""
+        block = record.blocks[0]
+        count = math.prod(block.shape)
+        for start in range(0, count, _PIECE):
+            width, length = block.nbytes // count, min(_PIECE, count - start)
+            piece = replace(block, offset=block.offset + start * width, shape=(length,), nbytes=length * width)
+            yield self.read(Record(piece.shape, "dense", (piece,)))
+
+    def pieces(self, record: Record) -> Iterator[Array]:
+        """All values, as vectors. Arrays of one size are cut at the same places."""
+        if record.storage == "dense":
+            return self.stored_pieces(record)
+        flat = self.read(record).reshape(-1)
+        return (flat[start : start + _PIECE] for start in range(0, flat.size, _PIECE))
+
+    def verify(self) -> None:
+        """Only a model has a checksum."""
+        if self.holds_model:
+            checksum = Checksum(self.metadata["nbnn.graph"])
+            for key in sorted(self.records):
+                if record := self.records[key]:
+                    checksum.add(key, self.read(record))
+            if str(checksum) != self.metadata.get("nbnn.checksum"):
+                raise FormatError(f"{self.path} is damaged: its contents do not match its checksum.")
+
+
+def _safetensors_records(header: bytes) -> dict[str, Record | None]:
+    """The library has checked the header, but does not tell where the arrays lie."""
+    entries = json.loads(header[8:])
+    entries.pop("__metadata__", None)
+    records: dict[str, Record | None] = {}
+    for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
+        (start, end), shape = entry["data_offsets"], tuple(entry["shape"])
+        dtype = _SAFETENSORS_DTYPES.get(entry["dtype"], entry["dtype"].lower())
+        records[name] = Record(shape, "dense", (Block(len(header) + start, shape, dtype, end - start),))
+    return records

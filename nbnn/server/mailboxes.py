@@ -1,0 +1,100 @@
+"""The server's end of `nbnn.exchange`."""
+
+import hashlib
+import json
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import cast
+
+import psutil
+
+from nbnn import exchange
+from nbnn.exchange import KernelReport, Order, RunReport, SavedStill
+from nbnn.server.messages import ListedRun, Overview
+
+_DISMISSED = "dismissed.jsonl"
+_SECONDS_KEPT = 14 * 24 * 3600
+
+
+class Mailboxes:
+    """Those of the kernels of one served folder. They outlast the server, so a run that died with it is still shown."""
+
+    def __init__(self, runtime: Path, root: Path) -> None:
+        self._root = root
+        self.folder = runtime / f"nbnn-{hashlib.sha256(bytes(root)).hexdigest()[:16]}"
+        self.folder.mkdir(exchange.PRIVATE_FOLDER, parents=True, exist_ok=True)
+        self.folder.chmod(exchange.PRIVATE_FOLDER)
+
+    def overview(self) -> Overview:
+        """It also deletes the mailboxes of dead kernels, once they are old or hold nothing of use."""
+        overview = Overview(runs=[], stills={})
+        for mailbox in self.folder.glob("*"):
+            # It may be just beginning, or going, or come from another version of nbnn.
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                self._add(mailbox, overview)
+        overview["runs"].sort(key=lambda run: -run["report"]["began"])
+        return overview
+
+    def send(self, mailbox: str, order: Order) -> None:
+        exchange.append_private(self.folder / mailbox / exchange.ORDERS, order)
+
+    def dismiss(self, mailbox: str, key: str) -> None:
+        folder = self.folder / mailbox
+        for run in _report_in(folder)["runs"]:
+            if run["key"] == key:
+                exchange.append_private(folder / _DISMISSED, _ending_of(run))
+
+    def still(self, mailbox: str, view: str) -> SavedStill | None:
+        """None if there is none, as for an instant when it is replaced."""
+        for path in sorted((self.folder / mailbox).glob(f"{view}.*{exchange.STILL_SUFFIX}"), key=_edition)[-1:]:
+            with suppress(FileNotFoundError):
+                return cast(SavedStill, json.loads(path.read_bytes()))
+        return None
+
+    def _add(self, mailbox: Path, overview: Overview) -> None:
+        report, dismissed = _report_in(mailbox), []
+        with suppress(FileNotFoundError):
+            dismissed = [json.loads(line) for line in (mailbox / _DISMISSED).read_bytes().splitlines()]
+        lives = _lives(report)
+        runs = [run for run in report["runs"] if _ending_of(run) not in dismissed and (lives or _was_cut_off(run))]
+        stills = sorted(mailbox.glob(f"*{exchange.STILL_SUFFIX}"), key=_edition)
+        if not lives and (not (runs or stills) or time.time() - mailbox.stat().st_mtime > _SECONDS_KEPT):
+            shutil.rmtree(mailbox)
+            return
+        notebook, kernel_id = self._served_path(report["notebook"]), report["kernel_id"]
+        overview["stills"] |= {f"{mailbox.name}/{path.name.split('.')[0]}": _edition(path) for path in stills}
+        overview["runs"] += [
+            ListedRun(mailbox=mailbox.name, kernel_id=kernel_id, notebook=notebook, kernel_lives=lives, report=run)
+            for run in runs
+        ]
+
+    def _served_path(self, notebook: str | None) -> str | None:
+        path = Path(notebook or "")
+        return path.relative_to(self._root).as_posix() if path.is_relative_to(self._root) else None
+
+
+def _report_in(mailbox: Path) -> KernelReport:
+    return cast(KernelReport, json.loads((mailbox / exchange.STATUS).read_bytes()))
+
+
+def _lives(report: KernelReport) -> bool:
+    """A restarted kernel keeps its id, and a process id is used again, but the two together are one process."""
+    try:
+        return any(report["kernel_id"] in part for part in psutil.Process(report["pid"]).cmdline())
+    except psutil.Error:
+        return False
+
+
+def _was_cut_off(run: RunReport) -> bool:
+    return run["state"] in ("queued", "running", "paused")
+
+
+def _ending_of(run: RunReport) -> list[object]:
+    """A dismissed run comes back if it is extended."""
+    return [run["key"], run["state"], run["step"]]
+
+
+def _edition(still: Path) -> int:
+    return int(still.name.split(".")[1])

@@ -1,0 +1,127 @@
+"""Tells the server of this kernel's runs, and does what it orders."""
+
+import math
+import os
+import secrets
+import threading
+import time
+import weakref
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import IPython
+
+from nbnn import exchange
+from nbnn.api.run import Run
+from nbnn.exchange import Order, RunReport
+from nbnn.training.job import ACTIVE
+from nbnn.views.relay.mailbox import Mailbox, own_mailbox
+from nbnn.views.relay.orders import OrderReader
+from nbnn.views.run.curves import Curves
+from nbnn.views.run.throttle import Throttle
+from nbnn.views.view import view_by_key
+
+_SECONDS_BETWEEN_REPORTS, _SECONDS_BETWEEN_STATES = 1.0, 0.05
+_MOST_ENDED = 10
+_CURVE_POINTS = 64
+_LONGEST_ERROR = 500
+
+
+class Entry:
+    """One run. It keeps the run, and so its data, alive only until its end has been reported."""
+
+    def __init__(self, run: Run, cell_id: str | None) -> None:
+        self.key, self.run = secrets.token_hex(8), weakref.ref(run)
+        self.state = ""
+        self._began, self._cell_id = time.time(), cell_id
+        self._curves: Curves | None = None
+
+    def report(self, run: Run) -> RunReport:
+        now, curves = run.progress(), self._curves or Curves(run)
+        curves.read()
+        self._curves = curves if now.state in ACTIVE else None
+        return RunReport(
+            key=self.key,
+            name=run.name,
+            state=now.state,
+            began=self._began,
+            step=now.step,
+            total_steps=now.total_steps,
+            seconds_left=now.seconds_left,
+            curve=_small_curve(curves),
+            error=now.error and now.error[:_LONGEST_ERROR],
+            cell_id=self._cell_id,
+            resume_code=None if run.saved_to is None else _resume_code(run.saved_to),
+        )
+
+
+class Reporter:
+    """A run's thread only notes that there is news. Reports are written on other threads, which sleep without any."""
+
+    def __init__(self, mailbox: Mailbox) -> None:
+        self._mailbox = mailbox
+        self._orders = OrderReader(mailbox.folder / exchange.ORDERS, self._obey)
+        self._news: dict[Entry, Run] = {}
+        self._reports: dict[Entry, RunReport] = {}
+        self._lock = threading.Lock()
+        self._steps = Throttle(self._publish, _SECONDS_BETWEEN_REPORTS)
+        self._states = Throttle(self._publish, _SECONDS_BETWEEN_STATES)
+        self._steps.start()
+        self._states.start()
+
+    def follow(self, run: Run, cell_id: str | None) -> None:
+        entry = Entry(run, cell_id)
+        run.changed.connect(lambda: self._note(entry))
+
+    def _note(self, entry: Entry) -> None:
+        if (run := entry.run()) is not None:
+            self._news[entry] = run
+            before, entry.state = entry.state, run.state
+            (self._steps if entry.state == before else self._states).poke()
+
+    def _publish(self) -> None:
+        with self._lock:
+            # A kernel that exits stops its runs. They should show as cut off, and not as stopped by the user.
+            if not self._news or getattr(IPython.get_ipython(), "exit_now", False):
+                return
+            # A new dict, since the thread that obeys reads it without the lock.
+            reports = self._reports | {entry: entry.report(self._news.pop(entry)) for entry in list(self._news)}
+            ended = [entry for entry, report in reports.items() if report["state"] not in ACTIVE]
+            with suppress(OSError):
+                self._orders.listen(len(ended) < len(reports))
+            self._reports = {entry: report for entry, report in reports.items() if entry not in ended[:-_MOST_ENDED]}
+            self._mailbox.report(list(self._reports.values()))
+
+    def _obey(self, order: Order) -> None:
+        if order["kind"] == "tell_view":
+            if (view := view_by_key(order["view"])) is not None:
+                view.answer_urgent(order["request"])
+            return
+        for entry in self._reports:
+            if entry.key == order["key"] and (run := entry.run()) is not None and run.state in ACTIVE:
+                {"pause": run.pause, "resume": run.resume, "stop": run.stop}[order["kind"]]()
+
+
+@cache
+def own_reporter() -> Reporter | None:
+    mailbox = own_mailbox()
+    return None if mailbox is None else Reporter(mailbox)
+
+
+def _small_curve(curves: Curves) -> list[float | None]:
+    """Means, and then the latest value itself."""
+    rows = curves.rows().get("loss")
+    if rows is None:
+        return []
+    means = rows[:, -1].tolist()
+    size = math.ceil(len(means) / _CURVE_POINTS)
+    parts = [means[:-1][start : start + size] for start in range(0, len(means) - 1, size)] + [means[-1:]]
+    return [mean if math.isfinite(mean := sum(part) / len(part)) else None for part in parts]
+
+
+def _resume_code(path: Path) -> str:
+    """The next kernel starts in the notebook's folder, wherever this one has gone since."""
+    path, home = path.absolute(), Path(os.environ.get("JPY_SESSION_NAME", "")).parent
+    shown = path.relative_to(home) if path.is_relative_to(home) else path
+    return f"run = nbnn.resume({shown.as_posix()!r}, x, y)"
