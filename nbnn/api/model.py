@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from copy import copy
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self, cast
 
@@ -38,6 +37,7 @@ from nbnn.layers.wiring import Wiring
 from nbnn.packing.flow import float_layers
 from nbnn.runtime.arrays import input_arrays, without_free_rows
 from nbnn.runtime.inference import Inference
+from nbnn.runtime.kept_types import in_type, kept_type
 from nbnn.runtime.store import present_values
 from nbnn.training import optimizers
 from nbnn.training.callbacks import checked_callbacks
@@ -96,7 +96,8 @@ class Model(Network):
         """The output for each row of `x`, or a list of outputs. `x` is an array, a list, or a dict by input name."""
         predictor = self._ready_predictor()
         arrays = input_arrays(x, predictor.inputs, labels=self.label_names if isinstance(x, Mapping) else ())
-        return one_or_list(predictor.inference.run(self.trace, arrays, _checked_batch(batch_size)))
+        results = predictor.inference.run(self.trace, arrays, _checked_batch(batch_size))
+        return one_or_list(list(map(in_type, results, map(kept_type, self.outputs))))
 
     def evaluate(
         self, x: Any, y: Any, *, loss: Any = None, metrics: Any = None, batch_size: int | None = None
@@ -227,8 +228,9 @@ class Model(Network):
         return self.clone()
 
     def __copy__(self) -> Self:
-        twin = type(self).__new__(type(self))
-        vars(twin).update(vars(self))
+        twin = self._as_wired()
+        for layer in self.wiring.names:
+            layer.held_by(twin)
         return twin
 
     def __reduce__(self) -> NoReturn:
@@ -309,8 +311,9 @@ class Model(Network):
             raise FormatError(f'"{self.name}" {outcome}: {error}\nsave_params still keeps the weights.') from error
 
     def _as_wired(self) -> Self:
-        """For a run and its snapshots, which must not see layers that are added to a Sequential later."""
-        twin = copy(self)
+        """For a run or a Module, which must not see layers that are added to a Sequential later, nor follow edits."""
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
         twin._predictor, twin.class_names = None, dict(self.class_names)
         return twin
 
@@ -354,6 +357,11 @@ class Sequential(Chain, Model):
             pairs = zip(before.items(), self.output_names, self.outputs, strict=False)
             kept = {new: old for (old, x), new, y in pairs if old in self.class_names and x.node.size == y.node.size}
             self.class_names = {new: self.class_names[old] for new, old in kept.items()}
+
+    def _as_wired(self) -> Self:
+        twin = super()._as_wired()
+        twin._added, twin._given_names = list(self._added), dict(self._given_names)
+        return twin
 
 
 MODEL_KINDS = ModelKinds(Model, Sequential, Model._fitted, Model._restore_fitted)

@@ -1,6 +1,7 @@
 """Functions with few values. Their true slope is 0 almost everywhere, so each has a surrogate gradient."""
 
 from numbers import Real
+from typing import cast
 
 from nbnn.graph.autodiff import CustomGradient, custom_gradient
 from nbnn.graph.elementwise import floor, sign, where
@@ -21,14 +22,23 @@ def gradient_cancel(x: Node, threshold: float = 1.0) -> Node:
     """
     check_threshold(threshold)
     # Choosing, unlike multiplying by a mask, also stops an infinite gradient.
-    return custom_gradient(x, {x: lambda dy: where(abs(x) <= float(threshold), dy, 0)}, _CANCELLING)
+    return custom_gradient(x, {x: lambda dy: where(abs(x.astype(FLOAT)) <= float(threshold), dy, 0)}, _CANCELLING)
+
+
+def is_cancelling(y: Node) -> bool:
+    return isinstance(y.primitive, CustomGradient) and y.primitive.name == _CANCELLING
+
+
+def before_cancelling(y: Node, dy: Node) -> tuple[Node, Node]:
+    """The node that went into the calls of `gradient_cancel` that end in `y`, and what is left of `dy` there."""
+    while is_cancelling(y):
+        y, dy = y.inputs[0], cast(CustomGradient, y.primitive).rules[0](dy)
+    return y, dy
 
 
 def cancelled_share(y: Node) -> Node | None:
     """If `y` is the result of `gradient_cancel`, the share of its elements that pass no gradient."""
-    if not (isinstance(y.primitive, CustomGradient) and y.primitive.name == _CANCELLING):
-        return None
-    return (1 - y.primitive.rules[0](full(y.shape, 1))).mean()
+    return (1 - before_cancelling(y, full(y.shape, 1))[1]).mean() if is_cancelling(y) else None
 
 
 def det_sign(x: Node) -> Node:

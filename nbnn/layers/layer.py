@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from nbnn import shapes
@@ -104,10 +105,13 @@ class Layer(ParameterOwner, Displayable, metaclass=LayerType):
         return self._namer()
 
     def named_by(self, model: Layer) -> None:
-        self._namer = reference = weakref.ref(model)
-        self._holders = (*(each for each in self._holders if each() not in (None, model)), reference)
+        self._namer = weakref.ref(model)
+        self.held_by(model)
         if isinstance(activation := vars(self).get("activation"), Layer):
             activation.named_by(model)
+
+    def held_by(self, model: Layer) -> None:
+        self._holders = (*(each for each in self._holders if each() not in (None, model)), weakref.ref(model))
 
     @property
     def holders(self) -> list[Layer]:
@@ -308,7 +312,8 @@ class InputLayer(Layer):
     prefix = "input"
 
     def __post_init__(self) -> None:
-        self.dtype = graph_dtype(self.dtype or FLOAT).name
+        graph_dtype(self.dtype or FLOAT)  # Refuses what holds no numbers.
+        self.dtype = np.dtype(self.dtype or FLOAT).name
         one_of(self, "data_format", self.data_format, DATA_FORMATS)
         call = Call(self, ())
         call.outputs = (Tensor(SHAPELESS, call, Layout()),)

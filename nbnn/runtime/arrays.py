@@ -38,8 +38,8 @@ def refuse_where(wrong: Array, values: Array, label: str, problem: str) -> None:
         raise DataError(f"Row {row} of {label} has {value!r}{position}, {problem}.")
 
 
-def as_numbers(array: Array, dtype: DType, label: str) -> Array:
-    """Finite values of `dtype`. Bytes stay bytes, which programs cast as they read them."""
+def as_numbers(array: Array, dtype: DType, label: str, *, finite: bool = True) -> Array:
+    """Values of `dtype`. Bytes stay bytes, which programs cast as they read them."""
     if array.dtype.kind not in "fiub":
         array = _from_objects(array, label)
     if array.dtype == BYTE and dtype != BOOL:
@@ -49,7 +49,7 @@ def as_numbers(array: Array, dtype: DType, label: str) -> Array:
     if dtype != FLOAT:
         refuse_where(converted != array, array, label, f"which is not a whole number in the range of {dtype}")
     # A NaN or an infinity shows in the extremes, and finding those takes no memory.
-    elif array.size and not (-np.inf < converted.min() and converted.max() < np.inf):
+    elif finite and array.size and not (-np.inf < converted.min() and converted.max() < np.inf):
         refuse_where(~np.isfinite(converted), array, label, "which is not a finite float32")
     return converted
 
@@ -104,12 +104,12 @@ def input_arrays(given: Any, inputs: Mapping[str, Node], source: str = "", label
     return arrays
 
 
-def checked_array(given: Any, node: Node, label: str) -> Array:
-    """Finite numbers in the shape of `node`, whose first axis may be fixed too."""
+def checked_array(given: Any, node: Node, label: str, *, finite: bool = True) -> Array:
+    """Numbers in the shape of `node`, whose first axis may be fixed too."""
     array = as_rows(given, node.ndim, label)
     if is_known(node.shape[0]) and not (len(array) == node.shape[0] and fitted_shape(array.shape, node.shape)):
         raise ShapeError(f"The shape of {label} is fixed at {public(node.shape)}, but got {array.shape}.")
-    return as_numbers(in_shape(array, node.shape[1:], label), node.dtype, label)
+    return as_numbers(in_shape(array, node.shape[1:], label), node.dtype, label, finite=finite)
 
 
 def without_free_rows(nodes: Mapping[str, Node]) -> list[str]:

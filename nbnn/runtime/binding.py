@@ -101,7 +101,9 @@ class Binding:
             label = f'the {"input" if name in self.inputs else "label"} "{name}"'
             node = self.data.get(name, self._labels.get(name))
             node = variable(as_rows(found[name], 1, label).shape) if node is None else node
-            array = arrays[name] = checked_array(found[name], node, label).astype(node.dtype, copy=False)
+            # Data may be another Module's outputs, so NaN and infinity flow on as they would inside one graph.
+            array = checked_array(found[name], node, label, finite=name not in self.data)
+            arrays[name] = array.astype(node.dtype, copy=False)
             if not is_known(node.shape[0]):
                 with_rows[label] = array
             if not len(array):

@@ -10,18 +10,24 @@ from nbnn.graph.node import FLOAT, Array, Node, full, variable
 from nbnn.graph.program import Assignment
 from nbnn.layers.parameter import Parameter
 
+Requests = dict[str, str]
+
 _REQUESTS = ("write", "add", "null")
 
 
-def requests_by_name(grad_req: Any, names: Sequence[str], ignored: Sequence[str]) -> dict[str, str]:
-    """One request for all names, or a dict of them. As in MXNet, a name that the dict leaves out gets no gradient."""
-    given = grad_req if isinstance(grad_req, Mapping) else dict.fromkeys(names, grad_req)
+def requests_by_name(grad_req: Any, names: Sequence[str], inputs: Sequence[str]) -> tuple[Requests, Requests]:
+    """Those of the parameters and of the inputs, from one request for all or a dict, without any that is "null".
+
+    As in MXNet, a dict that leaves a name out means "null" for a parameter and "write" for an input.
+    """
+    given = grad_req if isinstance(grad_req, Mapping) else dict.fromkeys([*names, *inputs], grad_req)
     for request in given.values() if isinstance(grad_req, Mapping) else [grad_req]:
         if not (isinstance(request, str) and request in _REQUESTS):
             raise ValueError(f"There is no grad_req {request!r}. Choose from: {', '.join(_REQUESTS)}.")
-    if unknown := [name for name in given if name not in names and name not in ignored]:
+    if unknown := [name for name in given if name not in names and name not in inputs]:
         raise ValueError(f"grad_req names {unknown[0]!r}, which is not among the parameters: {', '.join(names)}.")
-    return {name: given[name] for name in names if given.get(name, "null") != "null"}
+    of_parameters = {name: given[name] for name in names if given.get(name, "null") != "null"}
+    return of_parameters, {name: given.get(name, "write") for name in inputs if given.get(name) != "null"}
 
 
 class Gradients:

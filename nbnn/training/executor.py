@@ -127,6 +127,8 @@ class Executor:
         if self._updater is None:
             raise TrainingError("update needs an optimizer. Call init_optimizer first.")
         passes = self.after_backward("update")
+        if self.setup.skips_gradients:
+            return
         if not passes.parameters:
             raise TrainingError('This Module has nothing to update: its parameters are frozen, or grad_req is "null".')
         settle(self._parameters, write=True)

@@ -11,6 +11,7 @@ from nbnn.graph.autodiff import gradients
 from nbnn.graph.movement import broadcast_to
 from nbnn.graph.node import FLOAT, Array, Node, ancestry, full, variable
 from nbnn.graph.program import Assignment
+from nbnn.graph.quantizers import before_cancelling, is_cancelling
 from nbnn.layers.network import Network
 from nbnn.layers.parameter import Parameter
 from nbnn.layers.tracing import Trace, tracing
@@ -18,7 +19,7 @@ from nbnn.runtime import exchange
 from nbnn.runtime.arrays import as_numbers, without_ones
 from nbnn.runtime.binding import Binding
 from nbnn.runtime.calls import CallCounter, CompiledCall
-from nbnn.runtime.gradients import Gradients
+from nbnn.runtime.gradients import Gradients, Requests
 from nbnn.runtime.naming import arrays_by_name
 from nbnn.runtime.store import DeviceParameters
 from nbnn.training.head_labels import label_check
@@ -37,8 +38,10 @@ class Setup:
     store: DeviceParameters
     gradients: Gradients
     counter: CallCounter
-    adding_inputs: frozenset[str] = frozenset()
-    """The names of those whose gradients add up."""
+    input_requests: Requests
+    """The gradient of an input that is not named stays 0."""
+    skips_gradients: bool
+    """Whether having none to compute is what was asked for."""
 
 
 class Passes:
@@ -60,7 +63,7 @@ class Passes:
         """Those that get a gradient."""
         asked = setup.binding.data if setup.inputs_need_grad else ()
         self._input_grads = {nodes[name]: variable(nodes[name].shape) for name in asked if name in nodes}
-        self._adding = {nodes[name] for name in asked if name in nodes and name in setup.adding_inputs}
+        self._requests = {nodes[name]: each for name, each in setup.input_requests.items() if name in nodes}
         self._data = [nodes.get(name) for name in asked]
         self._out_grads = [variable(y.shape) for y in outputs]
         self._loss_weight = variable(())
@@ -81,25 +84,29 @@ class Passes:
         self._call = CompiledCall(setup.store, inputs, results, trace, backward, setup.gradients.buffers)
 
     def _backward_program(self, outputs: Sequence[Node], losses: Sequence[Node]) -> list[Assignment]:
-        if not (self.parameters or self._input_grads):
+        if not (self.parameters or self._input_grads or self._setup.skips_gradients):
             raise TrainingError(
                 "This Module has no gradient to compute: it is not for training, or its parameters are frozen.\n"
                 "For the gradients of its inputs, make it with inputs_need_grad=True."
             )
-        seeds = [(y, dy) for y, dy in zip(outputs, self._out_grads, strict=True) if y.dtype == FLOAT]
+        pairs = list(zip(outputs, self._out_grads, strict=True))
+        seeds = [(y, dy) for y, dy in pairs if y.dtype == FLOAT]
         seeds += [(loss, broadcast_to(self._loss_weight / loss.size, loss.shape)) for loss in losses]
         sources = [*(each.node for each in self.parameters), *(x for x in self._input_grads if x.dtype == FLOAT)]
         slopes = dict(zip(sources, gradients(seeds, sources), strict=True))
+        # Integers have no slope, but cancelling only hands a gradient on.
+        for x, dx in (before_cancelling(y, dy) for y, dy in pairs if y.dtype != FLOAT and is_cancelling(y)):
+            slopes[x] = slopes[x] + dx if x in slopes else dx
         program = [self._setup.gradients.receiving(each, slopes[each.node]) for each in self.parameters]
         for x, dx in self._input_grads.items():
-            slope = slopes.get(x, full(x.shape, 0))
-            program.append(Assignment(dx, dx + slope if x in self._adding else slope))
+            slope = slopes[x] if x in slopes and x in self._requests else full(x.shape, 0)
+            program.append(Assignment(dx, dx + slope if self._requests.get(x) == "add" else slope))
         return program
 
     def clear_input_grads(self) -> None:
         """Those that add up."""
-        for x in self._adding:
-            if (buffer := self._call.buffers.get(self._input_grads[x])) is not None:
+        for x, dx in self._input_grads.items():
+            if self._requests.get(x) == "add" and (buffer := self._call.buffers.get(dx)) is not None:
                 buffer.write(np.zeros(x.shape, FLOAT))
 
     def still_trainable(self) -> tuple[Parameter, ...]:
@@ -160,4 +167,4 @@ def _checked_gradient(given: Any, node: Node, label: str) -> Array:
     array = given if exchange.is_on_gpu(given) else np.asarray(given)
     if without_ones(array.shape) != without_ones(node.shape):
         raise ShapeError(f"The Module needs {node.shape} for {label}, but got {array.shape}.")
-    return as_numbers(array.reshape(node.shape or (1,)), FLOAT, label).reshape(node.shape)
+    return as_numbers(array.reshape(node.shape or (1,)), FLOAT, label, finite=False).reshape(node.shape)

@@ -47,10 +47,11 @@ def test_quantizers_have_their_values_and_surrogate_slopes(device, function, x, 
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "uint8", "int32", "int64"])
-def test_an_array_comes_back_at_once_as_a_copy_of_its_type(dtype):
+@pytest.mark.parametrize("cancel", [ops.gradient_cancel, L.GradientCancel(0.5)], ids=["op", "layer"])
+def test_an_array_comes_back_at_once_as_a_copy_of_its_type(dtype, cancel):
     x = (np.arange(6).reshape(2, 3) / 0.3).astype(dtype)
 
-    y = ops.gradient_cancel(x, threshold=0.5)
+    y = cancel(x)
 
     assert_array_equal(y, x, strict=True)
     assert not np.shares_memory(x, y)
@@ -58,10 +59,11 @@ def test_an_array_comes_back_at_once_as_a_copy_of_its_type(dtype):
 
 @pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csr_array])
 @pytest.mark.parametrize("count", [0, 2])
-def test_a_csr_matrix_stays_sparse(kind, count):
+@pytest.mark.parametrize("cancel", [ops.gradient_cancel, L.GradientCancel()], ids=["op", "layer"])
+def test_a_csr_matrix_stays_sparse(kind, count, cancel):
     x = kind(([2.0, -0.5][:count], ([0, 7][:count], [10**11, 3][:count])), shape=(8, 10**12))
 
-    y = ops.gradient_cancel(x)
+    y = cancel(x)
 
     assert (type(y), y.shape, y.dtype) == (kind, x.shape, x.dtype)
     for part in ("data", "indices", "indptr"):
@@ -82,11 +84,27 @@ def test_a_module_cancels_the_gradient_of_its_input(cancel, device_name):
     x = nbnn.Input((4,), name="x")
     module = nbnn.Module(nbnn.Model(x, cancel(2)(x), device=device_name), {"x": (1, 4)}, inputs_need_grad=True)
 
-    module.forward(np.array([[-3, 2, 2.5, 5]]))
-    module.backward(np.array([[1, 7, 1, 1e38]]))
+    module.forward(np.array([[-INF, 2, NAN, 5]]))
+    module.backward(np.array([[NAN, 7, 1, INF]]))
 
-    assert_array_equal(module.get_outputs()[0], [[-3, 2, 2.5, 5]])
+    assert_array_equal(module.get_outputs()[0], [[-INF, 2, NAN, 5]])
     assert_array_equal(module.get_input_grads()[0], [[0, 7, 0, 0]])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "uint8", "int32", "int64"])
+def test_a_cancelled_input_keeps_its_type_through_a_model(dtype, device_name):
+    x, values = nbnn.Input((4,), name="x", dtype=dtype), np.array([[0, 2, 3, 100]], dtype)
+    model = nbnn.Model(x, [ops.gradient_cancel(L.GradientCancel(2)(x), 3), x * 0.5], device=device_name).clone()
+    module = nbnn.Module(model, {"x": (1, 4)}, inputs_need_grad=True)
+
+    module.forward(values)
+    module.backward([np.full((1, 4), 1.5), None])
+
+    for kept, computed in (model.predict(values), module.get_outputs()):
+        assert_array_equal(kept, values, strict=True)
+        assert computed.dtype == np.float32
+    want = np.array([[1.5, 1.5, 0, 0]], dtype if "float" in dtype else np.float32)
+    assert_array_equal(module.get_input_grads()[0], want, strict=True)
 
 
 def test_an_integer_tensor_stays_one():
@@ -108,6 +126,21 @@ def test_cancelled_gradients_are_written_added_or_skipped(request_, want):
         module.backward(np.ones((1, 2)))
 
     assert {name: each.tolist() for name, each in module.get_param_grads().items()}.get("d_weight") == want
+    assert module.get_input_grads()[0].item() == {"write": 0.5, "add": 1, "null": 0}[request_]
+
+
+def test_a_module_that_skips_all_gradients_takes_its_steps_and_changes_nothing(device_name):
+    model = nbnn.Sequential([nbnn.Input((1,)), L.Dense(2), L.GradientCancel()], device=device_name)
+    module = nbnn.Module(model, (1, 1), grad_req="null")
+    module.init_optimizer("sgd", wd=1)
+    before = module.get_params()
+
+    module.forward(np.ones((1, 1)))
+    module.backward(np.ones((1, 2)))
+    module.update()
+
+    assert module.get_param_grads() == {}
+    np.testing.assert_equal(module.get_params(), before)
 
 
 @pytest.mark.parametrize(("request_", "total"), [("write", 1), ("add", 2), ({"x": "add"}, 2)])

@@ -374,7 +374,7 @@ def test_a_wrong_binding_is_refused_and_draws_no_weights(settings, message):
     ("data", "labels", "message"),
     [
         (X[:5], Y[:5], r"fixed at \(6, 4\)"),
-        (np.where(X > 1, np.nan, X), Y, "Row 1"),
+        (np.where(X > 1, None, X), Y, "Row 1"),
         ([X, Y, X], None, "Got 3"),
         (X, Y + 1, "from 0 to 2"),
         (X, Y[:5], "has 5"),

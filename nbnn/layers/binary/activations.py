@@ -6,6 +6,7 @@ from nbnn.graph import ops
 from nbnn.graph.node import FLOAT, Node
 from nbnn.layers.arguments import is_integer, number, one_of
 from nbnn.layers.layer import Layer
+from nbnn.layers.tensor import Tensor
 
 FLOAT_BITS = 32
 # A float32 holds no more levels than this between 0 and 1.
@@ -26,7 +27,10 @@ def to_levels(x: Node, bits: int) -> Node:
 
 
 class GradientCancel(Layer):
-    """Gives its input as it is. The gradient passes where |x| <= threshold, and is 0 elsewhere."""
+    """Gives its input as it is. The gradient passes where |x| <= threshold, and is 0 elsewhere.
+
+    Called on an array or a sparse matrix, it returns a copy at once.
+    """
 
     threshold: float = 1.0
 
@@ -34,6 +38,11 @@ class GradientCancel(Layer):
 
     def __post_init__(self) -> None:
         self.threshold = number(self, "threshold", self.threshold, 0)
+
+    def __call__(self, *inputs: Any) -> Any:
+        if len(inputs) == 1 and hasattr(inputs[0], "dtype") and not isinstance(inputs[0], Tensor | Node):
+            return ops.gradient_cancel(inputs[0], self.threshold)
+        return super().__call__(*inputs)
 
     def build(self, x: Node) -> Node:
         y: Node = ops.gradient_cancel(x, self.threshold)
