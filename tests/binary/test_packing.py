@@ -80,6 +80,7 @@ MODELS = {
     ),
     "not monotonic": (lambda: chain((20,), L.QDense(9, "gelu"), BN(), SIGN(), L.QDense(4, count_matches=True)), 0),
     "norm on rows": (lambda: chain((3, 20), L.QDense(9), BN(axis=1), SIGN(), L.QDense(4)), 0),
+    "dense on a map": (lambda: chain((3, 6, 6), POOL(**FIRST), L.QDense(5), L.Flatten(), L.Dense(2)), 0),
     "residual": (residual, 0),
     "nested": (nested, 2),
     "branched": (branched, 0),
@@ -100,7 +101,7 @@ def test_a_packed_model_predicts_exactly_the_same(name, device):
     assert sum(isinstance(layer, L.PackedSign) and layer.thresholds for layer in packed.layers) == folds
 
 
-@pytest.mark.parametrize("name", ["pool, norm", "channels first", "scaled", "residual"])
+@pytest.mark.parametrize("name", ["pool, norm", "channels first", "scaled", "dense on a map", "residual"])
 def test_it_survives_files_clones_and_code(name, tmp_path):
     model = MODELS[name][0]()
     x, packed, scope = normal(3, *model.input.shape[1:]), model.pack(), {}

@@ -40,7 +40,8 @@ class PackedSign(Layer):
         return typed_map("xor", INT, words, self.param("invert", words.shape[-1:], "zeros", kind="state", dtype=INT))
 
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
-        return [Layout()]
+        # A map whose channels come first stays one if it is packed along its last axis, for a dense layer.
+        return [Layout(inputs[0].layout.channels_first and self.data_format != "channels_first")]
 
 
 class PackedDense(Layer):
@@ -63,9 +64,6 @@ class PackedDense(Layer):
             raise ShapeError(f"needs {self.fan_in} bits in int32 words.\nPut a PackedSign before it.")
         weight = self.param("weight", (self.units, x.shape[-1]), "zeros", kind="state", order=(1, 0), dtype=INT)
         return _output(self, differing_dense(x, weight), self.fan_in)
-
-    def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
-        return [Layout()]
 
 
 class PackedConv2D(Layer):
