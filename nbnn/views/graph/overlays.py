@@ -69,9 +69,9 @@ def health_overlay(boxes: Sequence[Part], health: Health, source: str) -> Overla
     for box in boxes:
         if (each := health_of(box, health)) is not None:
             shares = [
-                (each.dead_share, 0, "dead"),
-                (each.cancelled_share, 0, "cancelled"),
                 (each.flip_share, 2, "flip"),
+                (each.cancelled_share, 0, "cancelled"),
+                (each.dead_share, 0, "dead"),
             ]
             # A box has room for one. The inspector lists them all.
             share = next((f" · {value:.{places}%} {what}" for value, places, what in shares if value is not None), "")
@@ -83,6 +83,8 @@ def health_overlay(boxes: Sequence[Part], health: Health, source: str) -> Overla
                 flag=each.flag,
             )
     legend = f"{source}, step {health.step:,}: range of activations, dead units, ∇ gradient size, Δ update ÷ weight."
+    if any(each.flip_share is not None or each.cancelled_share is not None for each in health.layers.values()):
+        legend += " Cancelled: gradients stopped. Flip: weights changing sign."
     return Overlay(colouring="health", legend=legend, readouts=readouts)
 
 
