@@ -50,6 +50,27 @@ def _op(function: Callable[..., node.Node], name: str | None = None) -> Callable
     return dispatch
 
 
+def _is_in_graph(x: Any) -> bool:
+    return isinstance(x, node.Node) or hasattr(x, "_apply_op")
+
+
+def _quantizer(function: Callable[[node.Node], node.Node], values: Callable[..., Any]) -> Callable[..., Any]:
+    """An op that computes at once on an array. Floats keep their type."""
+    in_graph = _op(function)
+
+    @wraps(function)
+    def dispatch(x: Any) -> Any:
+        if _is_in_graph(x):
+            return in_graph(x)
+        array = x if hasattr(x, "__cuda_array_interface__") else np.asarray(x)
+        node.graph_dtype(array.dtype)  # Refuses what holds no numbers.
+        floats = array if array.dtype.kind == "f" else array.astype(node.FLOAT)
+        with np.errstate(invalid="ignore"):
+            return values(floats, np).astype(floats.dtype)
+
+    return dispatch
+
+
 constant = _node_op(node.constant)
 full = _node_op(node.full)
 arange = _node_op(node.arange)
@@ -103,15 +124,15 @@ softsign = _op(functions.softsign)
 softmax = _op(functions.softmax)
 log_softmax = _op(functions.log_softmax)
 
-det_sign = _op(quantizers.det_sign)
-approx_sign = _op(quantizers.approx_sign)
-round_ste = _op(quantizers.round_ste)
+det_sign = _quantizer(quantizers.det_sign, quantizers.signs)
+approx_sign = _quantizer(quantizers.approx_sign, quantizers.signs)
+round_ste = _quantizer(quantizers.round_ste, quantizers.round_away)
 _gradient_cancel = _op(quantizers.gradient_cancel)
 
 
 @wraps(quantizers.gradient_cancel)
 def gradient_cancel(x: Any, threshold: float = 1.0) -> Any:
-    if isinstance(x, node.Node) or hasattr(x, "_apply_op"):
+    if _is_in_graph(x):
         return _gradient_cancel(x, threshold)
     quantizers.check_threshold(threshold)
     # The arrays and sparse matrices of NumPy, SciPy and CuPy all copy themselves.

@@ -1,11 +1,15 @@
 """Functions with few values. Their true slope is 0 almost everywhere, so each has a surrogate gradient."""
 
 from numbers import Real
-from typing import cast
+from types import ModuleType
+from typing import TypeVar, cast
 
+from nbnn.graph import elementwise
 from nbnn.graph.autodiff import CustomGradient, custom_gradient
-from nbnn.graph.elementwise import floor, sign, where
-from nbnn.graph.node import FLOAT, Node, full
+from nbnn.graph.elementwise import where
+from nbnn.graph.node import FLOAT, Array, Node, full
+
+Values = TypeVar("Values", Node, Array)
 
 _CANCELLING = "gradient_cancel"
 
@@ -41,9 +45,14 @@ def cancelled_share(y: Node) -> Node | None:
     return (1 - before_cancelling(y, full(y.shape, 1))[1]).mean() if is_cancelling(y) else None
 
 
+def signs(x: Values, xp: ModuleType = elementwise) -> Values:
+    """`xp` is NumPy for an array, here and in `round_away`."""
+    return cast(Values, xp.where(x < 0, -1.0, 1.0))
+
+
 def det_sign(x: Node) -> Node:
     """-1 below 0 and +1 elsewhere, so that every result fits in a bit. The gradient passes (arXiv:1602.02830)."""
-    return custom_gradient(where(x < 0, -1.0, 1.0), {x: lambda dy: dy})
+    return custom_gradient(signs(x), {x: lambda dy: dy})
 
 
 def approx_sign(x: Node) -> Node:
@@ -51,10 +60,10 @@ def approx_sign(x: Node) -> Node:
     return custom_gradient(det_sign(x), {x: lambda dy: dy * (2 - 2 * abs(x))})
 
 
-def round_away(x: Node) -> Node:
+def round_away(x: Values, xp: ModuleType = elementwise) -> Values:
     """The nearest integer. Halves go away from zero."""
-    whole = floor(abs(x))
-    return sign(x) * where(abs(x) - whole >= 0.5, whole + 1, whole)
+    whole = xp.floor(abs(x))
+    return cast(Values, xp.sign(x) * xp.where(abs(x) - whole >= 0.5, whole + 1, whole))
 
 
 def round_ste(x: Node) -> Node:

@@ -44,6 +44,8 @@ def test_quantizers_have_their_values_and_surrogate_slopes(device, function, x, 
 
     assert_array_equal(y, want)
     assert_array_equal(dx, 2 * np.array(slope))
+    for dtype in (np.float32, np.float64):
+        assert_array_equal(function(np.array(x, dtype)), np.array(want, dtype), strict=True)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "uint8", "int32", "int64"])
