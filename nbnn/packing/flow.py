@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from nbnn import layers as L
+from nbnn.graph import ops
 from nbnn.graph.shapes import is_known
 from nbnn.layers.binary.quantized import Quantized
 from nbnn.layers.layer import Layer
@@ -64,7 +65,14 @@ def op_name(layer: Layer) -> str | None:
     return layer.op if isinstance(layer, Op | L.Operator) else None
 
 
+def _activates_to_signs(layer: Layer, *kinds: type[Layer]) -> bool:
+    return type(layer) in kinds and any(layer.settings["activation"] is getattr(ops, name) for name in _SIGNS)
+
+
 def takes_sign(layer: Layer) -> bool:
+    """Whether that is all that it does."""
+    if _activates_to_signs(layer, L.Activation):
+        return True
     return (type(layer) is L.QActivation and layer.bits == 1) or op_name(layer) in _SIGNS
 
 
@@ -72,7 +80,8 @@ def _gives_signs(step: Step) -> bool:
     layer = step.layer
     joins = isinstance(layer, L.Merge) and layer.mode in ("concat", "max", "mul")
     chooses = joins or type(layer) in _CHOOSING or op_name(layer) in _CHOOSING_OPS
-    return takes_sign(layer) or (chooses and all(x.holds_signs for x in step.inputs))
+    makes = takes_sign(layer) or _activates_to_signs(layer, L.Dense, L.Conv2D, L.QDense, L.QConv2D)
+    return makes or (chooses and all(x.holds_signs for x in step.inputs))
 
 
 def obstacle_to_packing(step: Step) -> str | None:

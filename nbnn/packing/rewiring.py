@@ -10,6 +10,7 @@ from nbnn.backends.device import Device
 from nbnn.graph.bits import WORD_BITS
 from nbnn.graph.node import INT, Array, Node
 from nbnn.graph.shapes import Shape
+from nbnn.layers.binary.packed import Packed
 from nbnn.layers.binary.quantized import Quantized, fan_in, weight_scale
 from nbnn.layers.layer import Layer, as_tensors, input_like
 from nbnn.layers.network import Network
@@ -29,18 +30,12 @@ class _Words(NamedTuple):
 def packed_wiring(network: Network, device: Device) -> tuple[list[Tensor], list[Tensor]]:
     """The inputs and outputs of the packed network. It takes the layers of `network`, which is of no use afterwards."""
     flow = Flow(network)
-    if all(map(obstacle_to_packing, flow.steps)):
-        reasons = (f"\n  {each.layer.name}: {obstacle_to_packing(each)}" for each in flow.steps if _is_quantized(each))
+    if not any(isinstance(step.layer, Quantized | Packed) for step in flow.steps):
         raise ValueError(
             f'"{network.name}" has nothing to pack: that takes a one-bit QDense or QConv2D after a one-bit QActivation.'
-            + "".join(reasons)
         )
     rewirer = _Rewirer(network, flow, Inference(network, device))
     return [rewirer.floats[x] for x in flow.inputs], [rewirer.floats[y] for y in flow.outputs]
-
-
-def _is_quantized(step: Step) -> bool:
-    return isinstance(step.layer, Quantized)
 
 
 def _as_words(bits: Array) -> Array:

@@ -84,7 +84,7 @@ def _is_monotonic(layer: Layer, channel_axis: int, rank: int) -> bool:
     """Whether it applies one function to each channel, and that function never turns round."""
     if type(layer) is L.BatchNormalization:
         return (-1 if layer.axis is None else layer.axis) % rank == channel_axis
-    if type(layer) is L.Activation:
+    if type(layer) is L.Activation and not takes_sign(layer):
         return layer.activation in _MONOTONIC_ACTIVATIONS
     if type(layer) is L.ReLU:
         return not layer.threshold

@@ -81,6 +81,10 @@ MODELS = {
     "not monotonic": (lambda: chain((20,), L.QDense(9, "gelu"), BN(), SIGN(), L.QDense(4, count_matches=True)), 0),
     "norm on rows": (lambda: chain((3, 20), L.QDense(9), BN(axis=1), SIGN(), L.QDense(4)), 0),
     "dense on a map": (lambda: chain((3, 6, 6), POOL(**FIRST), L.QDense(5), L.Flatten(), L.Dense(2)), 0),
+    "signs as activations": (
+        lambda: chain((9,), L.QDense(9, ops.det_sign), L.QDense(7), BN(), L.Activation(ops.approx_sign), L.QDense(4)),
+        1,
+    ),
     "residual": (residual, 0),
     "nested": (nested, 2),
     "branched": (branched, 0),
@@ -101,7 +105,9 @@ def test_a_packed_model_predicts_exactly_the_same(name, device):
     assert sum(isinstance(layer, L.PackedSign) and layer.thresholds for layer in packed.layers) == folds
 
 
-@pytest.mark.parametrize("name", ["pool, norm", "channels first", "scaled", "dense on a map", "residual"])
+@pytest.mark.parametrize(
+    "name", ["pool, norm", "channels first", "scaled", "dense on a map", "signs as activations", "residual"]
+)
 def test_it_survives_files_clones_and_code(name, tmp_path):
     model = MODELS[name][0]()
     x, packed, scope = normal(3, *model.input.shape[1:]), model.pack(), {}
@@ -110,7 +116,7 @@ def test_it_survives_files_clones_and_code(name, tmp_path):
     exec(packed.to_code(), scope)
     scope["model"].load_params(tmp_path / "m.params")
 
-    for twin in (nbnn.load(tmp_path / "m.nbnn"), packed.clone(), scope["model"]):
+    for twin in (nbnn.load(tmp_path / "m.nbnn"), packed.clone(), packed.pack(), scope["model"]):
         np.testing.assert_equal(twin.predict(x), model.predict(x))
 
 
@@ -141,11 +147,20 @@ def test_layers_that_stay_in_float_are_listed(caplog):
     assert model.trainable
 
 
+def test_a_lone_layer_on_floats_stays_as_it_is_and_is_listed():
+    model = nbnn.Sequential([nbnn.Input((4,)), L.QDense(2, name="q")], seed=0)
+
+    packed = model.pack()
+
+    assert packed.float_layers() == {"q": "its input is not binary"}
+    assert_array_equal(packed.predict(normal(5, 4)), model.predict(normal(5, 4)))
+
+
 def test_mistakes_are_refused(tmp_path):
     packed = chain((8,), L.QDense(2, name="q")).pack()
 
-    with pytest.raises(ValueError, match=r"(?s)nothing to pack.*q: its input is not binary"):
-        nbnn.Sequential([nbnn.Input((4,)), L.QDense(2, name="q")]).pack()
+    with pytest.raises(ValueError, match="nothing to pack"):
+        nbnn.Sequential([nbnn.Input((4,)), L.Dense(2)]).pack()
     with pytest.raises(nbnn.TrainingError, match="nothing to train"):
         packed.fit(normal(4, 8), normal(4, 2), loss="mse")
     with pytest.raises(nbnn.DataError, match="must be integers"):
