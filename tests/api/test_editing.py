@@ -1,5 +1,7 @@
 """`configure` and `undo`."""
 
+import copy
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -284,3 +286,26 @@ def test_a_very_long_chain_is_built_and_edited_without_recursion():
         model.add(L.ReLU())
     assert model["dense1"].configure(units=3).reset == ["dense1_weight", "dense1_bias", "dense2_weight"]
     assert "relu" in model.to_code().lower()
+
+
+def test_a_shallow_copy_follows_the_edits_of_the_layers_that_it_shares():
+    model = classifier(device="reference")
+    twin = copy.copy(model)
+    twin.predict(X)
+
+    model["scores"].configure(units=5)
+    model["dense1"].configure(activation="relu")
+
+    assert_array_equal(twin.predict(X), model.predict(X))
+    twin.undo()
+    assert_array_equal(twin.predict(X), model.predict(X))
+    assert len(model.edits) == 1
+
+
+def test_a_layer_that_is_added_later_is_no_part_of_a_copy_or_a_snapshot():
+    model = classifier(device="reference")
+    twin, run = copy.copy(model), fit(model).wait()
+
+    model.add(L.Softmax())
+
+    assert [len(each.layers) for each in (model, twin, run.snapshot())] == [3, 2, 2]

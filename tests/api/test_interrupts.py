@@ -7,6 +7,7 @@ from itertools import count
 
 import pytest
 
+from nbnn import Module
 from nbnn.training.scheduler import SCHEDULER
 from tests.api.samples import ENDLESS, PATIENCE, blobs, classifier, fit, until
 
@@ -70,3 +71,13 @@ def test_an_interrupt_while_the_progress_bar_is_built_stays_an_interrupt(monkeyp
 
     assert run in SCHEDULER.active
     run.stop()
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_an_interrupt_leaves_a_module_free_for_other_threads():
+    module = Module(classifier(device="reference"), {"x": (50, 4)})
+    module.forward(blobs()[0])
+
+    kept = [was_interrupted(module.get_params, moment) for moment in range(20)]
+
+    assert works_on_another_thread(module.get_params), kept

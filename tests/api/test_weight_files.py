@@ -113,3 +113,17 @@ def test_undoing_a_load_does_not_drop_training_unasked(tmp_path):
     model.undo_load(discard_training=True)
 
     assert_equal(model.get_params(), network().get_params())
+
+
+def test_a_load_is_undone_across_an_edit_only_if_that_kept_the_parameters(tmp_path):
+    network(1).save_params(path := tmp_path / "a.params")
+    (model := network()).load_params(path)
+    model["body"].configure(activation="relu")
+    model["head"].configure(units=7)
+
+    with pytest.raises(ValueError, match="changed since the load"):
+        model.undo_load()
+    model.undo()
+    model.undo_load()
+
+    assert_equal(model.get_params(), network().get_params())
