@@ -13,10 +13,10 @@ from nbnn.errors import DataError, FormatError, ShapeError
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.config.reading import read_config
 from nbnn.formats.nbnn_file import keys_of, parameters_by_key, parameters_read
-from nbnn.formats.run_file import read_run
+from nbnn.formats.run_file import SUFFIX, read_run
 from nbnn.graph.node import Array
 from nbnn.layers.parameter import Parameter
-from nbnn.training import optimizers, saved
+from nbnn.training import optimizers, runs_folder, saved
 from nbnn.training.callbacks import checked_callbacks
 from nbnn.training.lineage import sample_of
 from nbnn.training.objective import make_objective
@@ -40,14 +40,43 @@ def resume(
 ) -> Run:
     """Continue a saved run in the background, as if it had never stopped. Its model is `run.model`.
 
+    `path` is its file, or a folder: then it is the latest run on this data, by preference one that was cut off.
     The data must be what the run had. A file holds no code, so a loss, metric or callback that was a function, and an
     optimizer of your own class, must be given again. `model` is for a model that cannot be saved; it is copied.
     On another `device` than the run's own, the bits differ.
     """
     SCHEDULER.refuse_in_callback("resume a saved run")
-    Path(path).expanduser().stat()  # A missing file gets Python's usual error.
+    path = Path(path).expanduser()
+    path.stat()  # A missing file gets Python's usual error.
+    files = runs_folder.latest_files(path) if path.is_dir() else [path]
+    refusals = []
+    for file in files:
+        try:
+            run = _read(file, x, y, validation_data, loss, metrics, optimizer, callbacks, model, device)
+        except DataError as error:
+            refusals.append(error)
+            continue
+        if files[1:]:
+            run._printed.warn(f'The folder holds {len(files)} runs. This is "{run.name}", from {file}.\n')
+        run.launch()
+        return run
+    raise refusals[0] if refusals else FormatError(f"Cannot resume {path}: it is a folder with no {SUFFIX} file.")
+
+
+def _read(
+    path: Path,
+    x: Any,
+    y: Any,
+    validation_data: tuple[Any, Any] | None,
+    loss: Any,
+    metrics: Any,
+    optimizer: Any,
+    callbacks: Any,
+    model: Model | None,
+    device: str | None,
+) -> Run:
     with _faults_of(path):
-        document, arrays = read_run(Path(path).expanduser())
+        document, arrays = read_run(path)
         has_callbacks, rule = document["has_callbacks"], saved.decoded(document["early_stopping"])
         network, named = _model(document, arrays, model)
         stored = {name: _stored(document[name]) for name in ("loss", "metrics", "optimizer")}
@@ -89,7 +118,6 @@ def resume(
         run._arguments = None
     elif document.get("from_seed"):
         run.lineage.drawn = sample_of(past.checkpoints[0].values[each] for each in network.all_parameters())
-    run.launch()
     return run
 
 

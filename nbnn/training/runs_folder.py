@@ -20,6 +20,17 @@ def new_file_name(run_name: str) -> str:
     return f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}{SUFFIX}"
 
 
+def latest_files(folder: Path) -> list[Path]:
+    """The newest file of each run. Those of runs that were cut off come first, and within that the newest."""
+    latest: dict[str, tuple[bool, Path]] = {}
+    for path in sorted(folder.glob(f"*{SUFFIX}"), key=lambda each: each.stat().st_mtime_ns, reverse=True):
+        if document := peek_run(path):
+            # A resumed run saves to a new file, which supersedes the one that it came from.
+            run = repr([document.get(key) for key in ("name", "model_seed", "seed", "data")])
+            latest.setdefault(run, (document.get("state") not in ("running", "paused"), path))
+    return [path for _, path in sorted(latest.values(), key=lambda each: each[0])]
+
+
 def tidy(folder: Path, in_use: Collection[Path]) -> None:
     """Delete the oldest files beyond the limits, those of finished runs first.
 

@@ -222,3 +222,32 @@ def test_a_file_of_the_first_version_still_opens():
     assert len(run.history["val_loss"]) == 8
     assert weight_of(run.model) == pytest.approx(weight)
     assert weight_of(run.fork(1, steps=1).model) == 3.5
+
+
+def test_a_folder_stands_for_its_latest_run_on_that_data(folder):
+    x, y = blobs()
+    runs = [
+        full_run(name="older"),
+        full_run(name="wanted", callbacks=stop_at(12)),
+        classifier().fit(x + 1, y, loss="cross_entropy", epochs=3),
+    ]
+    for second, run in enumerate(runs):
+        os.utime(file_of(run), (second, second))
+    nbnn.settings.runs_folder = None
+
+    run = nbnn.resume(folder, x, y, callbacks=[])
+
+    assert_same_run(run, runs[0])
+    assert '3 runs. This is "wanted"' in run.progress().log
+    with pytest.raises(DataError, match="not the data"):
+        nbnn.resume(folder, x + 2, y, callbacks=[])
+    with pytest.raises(FormatError, match=r"no \.nbnn-run file"):
+        nbnn.resume(folder.parent, x, y)
+
+
+def test_a_run_that_was_cut_off_comes_first_unless_a_later_file_supersedes_it(tmp_path):
+    for second, (name, state) in enumerate([("a", "running"), ("b", "running"), ("b", "finished"), ("c", "stopped")]):
+        run_file.write_run(path := tmp_path / f"{second}.nbnn-run", {"name": name, "state": state}, {})
+        os.utime(path, (second, second))
+
+    assert [path.stem for path in runs_folder.latest_files(tmp_path)] == ["0", "3", "2"]
