@@ -22,8 +22,7 @@ from nbnn.layers.tensor import Call
 from nbnn.layers.tracing import Trace, tracing
 from nbnn.runtime.calls import CompiledCall
 from nbnn.runtime.store import DeviceParameters, Values
-from nbnn.training.objective import Objective
-from nbnn.training.optimizers import Optimizer
+from nbnn.training.recipe import Recipe
 from nbnn.training.updates import new_state, update_program
 
 Flag = Literal["vanishing", "exploding", "dead"]
@@ -69,10 +68,8 @@ class Moment(NamedTuple):
 class Probe:
     """The graph is traced when it is made, and compiled by `open`."""
 
-    def __init__(
-        self, objective: Objective, optimizer: Optimizer, batch: Sequence[Array], trained: Sequence[Parameter]
-    ):
-        self._batch = batch
+    def __init__(self, recipe: Recipe, batch: Sequence[Array], trained: Sequence[Parameter]) -> None:
+        self._batch, objective, optimizer = batch, recipe.objective, recipe.optimizer
         inputs = [variable(array.shape, array.dtype) for array in batch]
         with tracing(Trace(training=True, results=[])) as trace:
             losses = objective(inputs)[0]
@@ -80,7 +77,8 @@ class Probe:
         slopes = dict(zip(trained, found, strict=True))
         self._states = {parameter: new_state(optimizer, parameter) for parameter in trained}
         rate, done = variable(()), variable((), INT)
-        updated = {each.target: each.value for each in update_program(optimizer, slopes, self._states, rate, done)}
+        step = update_program(optimizer, slopes, self._states, rate, done - recipe.optimizer_start)
+        updated = {each.target: each.value for each in step}
         self._inputs = [*inputs, rate, done, *(node for state in self._states.values() for node in state)]
 
         network = objective.network

@@ -1,18 +1,24 @@
 """Samples a run's health while somebody watches, as often as a small share of the run's time allows."""
 
+import logging
 import math
+import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
 from nbnn.backends.selection import choose
+from nbnn.errors import TrainingError
 from nbnn.layers.tracing import STRUCTURE
 from nbnn.runtime.locks import new_lock
 from nbnn.training.health import Health, Probe
 from nbnn.training.job import Job
 from nbnn.training.recipe import Recipe
 from nbnn.training.scheduler import SCHEDULER
+
+_log = logging.getLogger("nbnn")
 
 _MOST_ROWS = 256
 _SHARE = 0.02
@@ -36,7 +42,7 @@ class Pacer:
 
 class Watch:
     def __init__(self, recipe: Recipe) -> None:
-        self._objective, self._optimizer = recipe.objective, recipe.optimizer
+        self._recipe = recipe
         self._trained = recipe.objective.network.learned_parameters()
         # Spread out, since data often comes sorted.
         rows = recipe.training.rows
@@ -61,20 +67,33 @@ class Watch:
         # On the run's own thread the sample delays the next tape by just the time that is measured.
         if has_news and SCHEDULER.inside is job and job.state == "running" and time.monotonic() >= self._pacer.due:
             self._pacer.due = math.inf  # It stays so after an error, which is then logged only once.
-            self.sample(job)
+            if self._probe is not None:
+                self.sample(job)
+                return
+            # No daemon: a thread that is compiling while the interpreter is torn down would crash it.
+            with suppress(RuntimeError):  # Python is shutting down.
+                threading.Thread(target=self._sample_apart, args=[job], name="nbnn watching", daemon=False).start()
+
+    def _sample_apart(self, job: Job) -> None:
+        """The first sample has to compile, and the run goes on meanwhile."""
+        try:
+            with suppress(TrainingError):  # The run has ended, and its model was edited.
+                self.sample(job)
+        except Exception:
+            _log.exception('The run "%s" cannot be watched.', job.name)
 
     def sample(self, job: Job) -> Health:
-        began = time.monotonic()
         job.require_unedited("be inspected")
+        asked = time.monotonic()
+        with self._lock:
+            probe = self._probe = self._probe or self._compile(job)
+        began = time.monotonic()
         # Outside its own lock, for which the run's thread may be waiting.
         moment = job.moment()
         with self._lock:
-            read = time.monotonic()
-            probe = self._probe = self._probe or self._compile(job)
-            compiling = time.monotonic() - read
             health = probe.measure(moment)
             now = time.monotonic()
-            self._pacer.note(now, now - began - compiling, compiling)
+            self._pacer.note(now, now - began, began - asked)
             if self.latest is None or job.step < self.latest.step or self.latest.step <= health.step:
                 self.latest = health
         return health
@@ -82,6 +101,7 @@ class Watch:
     def _compile(self, job: Job) -> Probe:
         with job.compiler_lock:
             with STRUCTURE:
-                probe = Probe(self._objective, self._optimizer, self._batch, self._trained)
+                job.require_unedited("be inspected")
+                probe = Probe(self._recipe, self._batch, self._trained)
             probe.open(choose(job._device_name).device, list(job.used))
         return probe

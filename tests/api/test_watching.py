@@ -6,8 +6,9 @@ import torch
 
 from nbnn import Input, Sequential, TrainingError, optimizers
 from nbnn import layers as L
+from nbnn.training.health import Probe
 from nbnn.training.watching import Pacer
-from tests.api.samples import ENDLESS, assert_same, blobs, classifier, fit, linear, stateful_classifier, until
+from tests.api.samples import ENDLESS, Gate, assert_same, blobs, classifier, fit, linear, stateful_classifier, until
 
 X, Y = blobs()
 
@@ -95,3 +96,27 @@ def test_the_pace_keeps_samples_and_their_compile_within_a_small_share(sampling)
         spent += sampling
         pacer.note(pacer.due + sampling, sampling, 0)
     assert spent / pacer.due < 0.025
+
+
+def test_the_run_goes_on_while_the_first_sample_compiles(monkeypatch):
+    run, gate, open_probe = fit(classifier(device="reference"), epochs=ENDLESS), Gate(), Probe.open
+    until(lambda: run.step > 8)
+    monkeypatch.setattr(Probe, "open", lambda *arguments: (gate(run), open_probe(*arguments)))
+    run.watch()
+    until(gate.reached.is_set)
+
+    step = run.step
+    until(lambda: run.step > step)
+    gate.opened.set()
+
+    until(run.health)
+    assert run.health().step > step
+
+
+def test_the_update_ratio_of_a_fork_counts_from_its_new_optimizer():
+    settings = {"x": [1], "y": [0], "loss": "mse", "steps": 50}
+    parent = linear(4, "reference").fit(**settings, optimizer=optimizers.SGD(0)).wait()
+    fork = parent.fork(optimizer=optimizers.Adam(0.01), steps=1).wait()
+
+    # Under a steady gradient, Adam moves a weight by the rate.
+    assert fork.inspect().layers[fork.model["line"]].update_ratio == pytest.approx(0.01 / 3.99, rel=1e-3)
