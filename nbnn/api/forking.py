@@ -63,6 +63,9 @@ def fork(parent: Run, step: int | None, settings: dict[str, Any]) -> Run:
     run.lineage.branch_from(account, step, at_its_end=at_its_end)
     run.launch()
     with SCHEDULER.changing():
+        # The parent keeps them all, so a loop over settings would pile up their checkpoints.
+        for earlier in parent.forks:
+            earlier.shed_memory()
         parent.forks.append(run)
         SCHEDULER.note_change(parent)
     return run

@@ -12,6 +12,7 @@ from nbnn.api import forking
 from nbnn.api.cloning import clone_network
 from nbnn.api.report import Report, report_on
 from nbnn.display import Displayable
+from nbnn.errors import TrainingError
 from nbnn.graph.node import Array
 from nbnn.runtime.store import present_values
 from nbnn.training.callbacks import Callbacks, EarlyStopping, Mode
@@ -43,6 +44,8 @@ class Progress:
     """How many have finished."""
     epochs: int
     steps_per_epoch: int
+    step_shift: int
+    """In a fork with another batch size: how many more steps the earlier epochs took than they would now."""
     examples_per_second: float | None
     seconds_left: float | None
     compiling: bool
@@ -80,6 +83,7 @@ class Run(Steering, Displayable):
             epoch=record.epoch,
             epochs=timetable.epochs,
             steps_per_epoch=timetable.training.batches,
+            step_shift=timetable.shift,
             examples_per_second=pace.examples_per_second,
             seconds_left=pace.seconds_for(timetable.end - record.position) if state in ACTIVE else None,
             compiling=state == "running" and (self._compiling or choice is None),
@@ -93,6 +97,7 @@ class Run(Steering, Displayable):
     def wait(self) -> Self:
         """Return once it has ended. If it failed and no call has said so yet, raise TrainingError."""
         SCHEDULER.refuse_in_callback("wait for a run")
+        self._go_on_after_rewind()
         SCHEDULER.wait(lambda job: job is self, "wait for the end")
         return self
 
@@ -103,6 +108,7 @@ class Run(Steering, Displayable):
         import asyncio
 
         SCHEDULER.refuse_in_callback("wait for a run")
+        self._go_on_after_rewind()
         loop, changed = asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:
@@ -143,6 +149,31 @@ class Run(Steering, Displayable):
         model.history = self._record.until(step).curves()
         return model
 
+    def restore_best(self) -> Self:
+        """Stop, and give the model the weights of `best_step`. Unlike a rewind, it keeps the history."""
+        SCHEDULER.refuse_in_callback("restore the best weights")
+        while True:
+            with self._between_steps():
+                self._require_restorable()
+                generation = self.generation
+            step, values = self._best_values(None, "auto")
+            with self._between_steps():
+                if (generation, step) == (self.generation, self.best_step) and self._state not in ACTIVE:
+                    self._require_restorable()
+                    if not self._course.has(values):
+                        self._course.jump_to(values)
+                        self._note({"weights_of_step": step}, f"Restored the weights of step {step:,}")
+                        self._publish()
+                        self._bequeath(self._state)
+                    return self
+            # Only now, so that a run without a best epoch goes on. A better one may have ended meanwhile.
+            self.stop()
+
+    def _require_restorable(self) -> None:
+        if self._state == "failed":
+            raise TrainingError(f'The run "{self.name}" failed. rewind(run.best_step) goes back to its best weights.')
+        self._require_rewindable()
+
     def fork(self, step: int | None = None, **settings: Any) -> Run:
         """Start a run from the state after `step` steps, by default the latest. It trains its own copy of the model.
 
@@ -154,8 +185,17 @@ class Run(Steering, Displayable):
     def retry(self, step: int, learning_rate: float) -> Self:
         """Rewind to `step`, and go on from there at another rate: the way out of a divergence."""
         rate = checked_number("learning_rate", learning_rate)
+        was_running = self._state == "running"
         self.pause()
-        self.rewind(step)
+        try:
+            self.rewind(step)
+        except BaseException:
+            if was_running and self._state == "paused":
+                self.resume()
+            raise
+        with self._between_steps():
+            # One of them may be what made it diverge.
+            self._course.log.drop_rates_planned_after(step)
         self.learning_rate = rate
         self.resume()
         return self
@@ -168,6 +208,8 @@ class Run(Steering, Displayable):
         fresh.initialize()
         drawn = sample_of(present_values(fresh.all_parameters()).values())
         note = f"The run was at step {step:,}, so later changes are not in it." if is_active else ""
+        if not self._outline.still_holds() or self._find_frozen_layers() != self._frozen_layers:
+            note = "`model` must be as it was before its layers were edited, frozen or thawed."
         return code_of(account, self._network, drawn, note)
 
     def report(self, output: str | None = None) -> Report | None:

@@ -131,6 +131,12 @@ class ChangeLog:
     def still_planned(self) -> Plan:
         return {step: self.planned_at(step) for step in self._planned_steps if step > self._passed}
 
+    def drop_rates_planned_after(self, step: int) -> None:
+        self.plan = {
+            at: {name: value for name, value in settings.items() if at <= step or name != "learning_rate"}
+            for at, settings in self.plan.items()
+        }
+
     def pass_step(self, step: int) -> None:
         """What is planned up to it has been done."""
         self._passed = step

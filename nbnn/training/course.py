@@ -87,6 +87,13 @@ class Course:
         """Give up the device's memory. Only `go_back` makes it ready to play again."""
         self._on_host, self._opened = Checkpoint(_NO_STEP, values, None), None
 
+    def shed(self) -> None:
+        """Give up the device's memory, and the checkpoints that a replay can do without."""
+        self.keep_checkpoint()
+        step, kept = self._record.step, self.checkpoints
+        kept.kept = [*kept.needed_for(step), *(each for each in kept.kept if each.step == step)]
+        self._on_host, self._opened = self._present(), None
+
     def start_from(self, values: Values) -> bool:
         """Return whether these are other weights than those at which it had stopped."""
         self.pace.rest()

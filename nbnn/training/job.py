@@ -26,7 +26,7 @@ from nbnn.training.health import Moment
 from nbnn.training.lineage import Account, Lineage, bequeath
 from nbnn.training.recipe import Recipe, steps_for
 from nbnn.training.repeating import fit_arguments, leg_of, plan_of
-from nbnn.training.scheduler import SCHEDULER
+from nbnn.training.scheduler import SCHEDULER, Failure
 from nbnn.training.settings import checked_number
 
 State = Literal["queued", "running", "paused", "finished", "stopped", "failed"]
@@ -51,8 +51,6 @@ class Job(ABC):
         self._arguments: dict[str, Any] | None = fit_arguments(recipe, name)
         """Those of the call that made it, but for its length and its changes. None if they are not known."""
         self.trained, self.used = frozenset(self._course.trained), frozenset(network.all_parameters())
-        self.cancelled: list[Job] = []
-        """The runs that were queued behind it when it failed."""
         self.process = os.getpid()
         """The one that last trained it."""
         self._frozen_layers, self._outline = self._find_frozen_layers(), Outline(network)
@@ -61,11 +59,12 @@ class Job(ABC):
         self._state: State = "queued"
         self._started_from: Values | None = None
         self._has_values = self._compiling = self._playing = self._calling_back = self._stop_asked = False
+        self._held_by_rewind = False
+        """Whether it is paused only because it was rewound after its end, and not because somebody asked."""
         self._interrupters, self._epochs_called_back = 0, past.epochs_called_back
         self._flag = StopFlag()
         self._thread: threading.Thread | None = None
         self._error: str | None = None
-        self._cause: BaseException | None = None
 
     @property
     def state(self) -> State:
@@ -122,6 +121,7 @@ class Job(ABC):
                 self._publish()
                 self._save("paused")
                 self._become("paused")
+            self._held_by_rewind = False
 
     def resume(self) -> None:
         with SCHEDULER.changing():
@@ -154,6 +154,7 @@ class Job(ABC):
             self._end_at(steps_for(epochs, steps, per_epoch, after=self.step if ended else self.total_steps))
             if ended:
                 self._enqueue()
+            self._go_on_after_rewind()
         return self
 
     def replace_previous(self) -> None:
@@ -204,11 +205,6 @@ class Job(ABC):
         self._started_from = self._started_from or present_values(self.trained)
         self._become("running")
 
-    def failure(self) -> TrainingError:
-        error = TrainingError(f'The run "{self.name}" failed. {self._error}')
-        error.__cause__ = self._cause
-        return error
-
     def join(self) -> None:
         """Wait for its thread, which may still be compiling after the run has ended."""
         if (thread := self._thread) is not None:
@@ -221,9 +217,14 @@ class Job(ABC):
         elif self._state in ACTIVE:
             self._state, self._has_values = "failed", False
             self._error = "It goes on in the process that this one was forked from.\nCall run.wait() before forking."
-            SCHEDULER.unreported = [*SCHEDULER.unreported, self]
+            self._keep_failure(None, [])
         self._thread, self._interrupters = None, 0
         self._playing = self._calling_back = self._compiling = self._stop_asked = False
+
+    def _go_on_after_rewind(self) -> None:
+        with SCHEDULER.changing():
+            if self._held_by_rewind:
+                self.resume()
 
     def _find_frozen_layers(self) -> list[object]:
         return [layer for layer in self._network.all_layers() if not layer.trainable]
@@ -250,7 +251,7 @@ class Job(ABC):
         self._end("stopped")
 
     def _become(self, state: State) -> None:
-        self._state = state
+        self._state, self._held_by_rewind = state, False
         SCHEDULER.note_change(self)
 
     def _enqueue(self) -> None:
@@ -316,7 +317,6 @@ class Job(ABC):
     def _fail(self, error: BaseException) -> None:
         ours = isinstance(error, NbnnError)
         self._error = str(error) if ours else f"At step {self.step:,}, {type(error).__name__}: {error}"
-        self._cause = None if type(error) is TrainingError else error
         # The frames of the traceback would keep the device's memory.
         traceback.clear_frames(error.__traceback__)
         try:
@@ -325,13 +325,18 @@ class Job(ABC):
             self._error += f"\nThe weights could not be read back, so the model keeps its earlier ones: {broken}"
         self._course.close(present_values(self.used))
         self._bequeath("failed")
-        self.cancelled = SCHEDULER.waiting_for(self)
-        SCHEDULER.unreported = [*SCHEDULER.unreported, self]
+        cancelled = SCHEDULER.waiting_for(self)
+        self._keep_failure(None if type(error) is TrainingError else error, cancelled)
         self._become("failed")
         SCHEDULER.remove(self)
-        for job in self.cancelled:
+        for job in cancelled:
             job._error = f'Cancelled, because the run "{self.name}" failed.'
             job._end("stopped")
+
+    def _keep_failure(self, cause: BaseException | None, cancelled: list[Job]) -> None:
+        error = TrainingError(f'The run "{self.name}" failed. {self._error}')
+        error.__cause__ = cause
+        SCHEDULER.unreported = [*SCHEDULER.unreported, Failure(self, error, cancelled)]
 
     @abstractmethod
     def _work(self) -> None:

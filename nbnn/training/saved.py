@@ -116,7 +116,7 @@ def write_past(past: Past, keys: StateKeys) -> tuple[Document, dict[str, Stored]
         "first_step": past.first_step,
         "epochs_called_back": past.epochs_called_back,
         "first_rate": log.first_rate,
-        "plan": list(log.plan.items()),
+        "plan": [(step, settings) for step, settings in log.plan.items() if settings],
         "inherited_changes": log.inherited,
         "changes": log.made,
         "checkpoints": [

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from nbnn.errors import TrainingError
 from nbnn.graph.node import topological
@@ -22,6 +22,27 @@ if TYPE_CHECKING:
 _REDRAW_SECONDS = 0.25
 
 
+class Reach(NamedTuple):
+    """The parameters of a run that nothing refers to any more."""
+
+    trained: frozenset[Parameter]
+    used: frozenset[Parameter]
+
+
+Concern = Callable[["Job | Reach"], bool]
+
+
+class Failure:
+    """It does not keep its run, or a cell that is run again with a new model would leave the old data behind."""
+
+    def __init__(self, job: Job, error: TrainingError, cancelled: Collection[Job]) -> None:
+        self.job, self.error, self.process = weakref.ref(job), error, job.process
+        self._affected = [(weakref.ref(each), Reach(each.trained, each.used)) for each in (job, *cancelled)]
+
+    def bears_on(self, concerns: Concern) -> bool:
+        return any(concerns(job() or reach) for job, reach in self._affected)
+
+
 class Scheduler:
     """One lock guards the states of all runs. Its lists are replaced, never changed, so reading them needs none."""
 
@@ -31,8 +52,8 @@ class Scheduler:
         """Its methods are Python code that an interrupt can break: for the threads of runs, and within `changing`."""
         self.active: list[Job] = []
         """The queued, running and paused runs, oldest first."""
-        self.unreported: list[Job] = []
-        """The failed runs whose error no call has raised yet."""
+        self.unreported: list[Failure] = []
+        """Those whose error no call has raised yet."""
         self._all: list[weakref.ref[Job]] = []
         self._changed: set[Job] = set()
         self._thread = threading.local()
@@ -116,7 +137,7 @@ class Scheduler:
                 "change the weights" if write else None,
             )
 
-    def wait(self, concerns: Callable[[Job], bool], action: str | None) -> None:
+    def wait(self, concerns: Concern, action: str | None) -> None:
         """Wait for the active runs that `concerns` picks, then raise a failure that bears on them.
 
         `action` names what the caller is about to do. None means reading, which callbacks and pauses allow.
@@ -178,13 +199,13 @@ class Scheduler:
         self.active, self._changed, self._sleepers = [], set(), set()
         self.condition, self._thread = threading.Condition(self.lock), threading.local()
 
-    def report_failure(self, concerns: Callable[[Job], bool]) -> None:
+    def report_failure(self, concerns: Concern) -> None:
         """Raise the error of a failed run that `concerns` picks, or that cancelled one, unless it was raised before."""
         with self.lock:
-            for job in self.unreported:
-                if any(map(concerns, [job, *job.cancelled])):
-                    self.unreported = [other for other in self.unreported if other is not job]
-                    raise job.failure()
+            for failure in self.unreported:
+                if failure.bears_on(concerns):
+                    self.unreported = [other for other in self.unreported if other is not failure]
+                    raise failure.error
 
 
 def _held_by_pause(job: Job, action: str | None) -> TrainingError:

@@ -60,9 +60,9 @@ def _finish_runs() -> None:
 def _report_failures() -> None:
     global _status
     failed, SCHEDULER.unreported = SCHEDULER.unreported, []
-    for job in failed:
-        if job.process == os.getpid() and not console.is_interactive():
-            traceback.print_exception(job.failure())
+    for failure in failed:
+        if failure.process == os.getpid() and not console.is_interactive():
+            traceback.print_exception(failure.error)
             _status = _status or 1
 
 

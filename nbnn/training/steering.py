@@ -91,11 +91,11 @@ class Steering(Worker):
         self._note({"total_steps": self.total_steps} if extended else {}, f"Rewound from step {left_at:,}")
         self._publish()
         if self._state not in ACTIVE:
-            SCHEDULER.unreported = [job for job in SCHEDULER.unreported if job is not self]
-            self.cancelled, self._cause = [], None
+            SCHEDULER.unreported = [each for each in SCHEDULER.unreported if each.job() is not self]
             self._enqueue()
             self._saver.start_clock(self._record.position)
             self._become("running" if goes_on else "paused")
+            self._held_by_rewind = not goes_on
 
     def _way_to(self, step: int) -> Replay:
         if not self.first_step <= checked_count("step", step, least=0) <= self.step:

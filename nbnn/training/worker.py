@@ -47,6 +47,12 @@ class Worker(Job):
         super().join()
         self._saver.join()
 
+    def shed_memory(self) -> None:
+        """If it has ended, keep only what it takes to rewind, fork or extend it."""
+        with SCHEDULER.lock:
+            if self._state in ("finished", "stopped") and self._thread is None:
+                self._course.shed()
+
     @abstractmethod
     def _write_graph(self, constants: dict[str, Array]) -> Any:
         """The config of its model."""

@@ -264,3 +264,15 @@ def test_any_commands_from_several_threads_leave_a_run_that_its_code_repeats(scr
 
     assert_same_run(repeated(run), run)
     assert not any(each.state == "failed" for each in nbnn.runs() if each.parent is run)
+
+
+@pytest.mark.parametrize("edit", [{"units": 5}, {"trainable": False}])
+def test_code_warns_that_the_model_is_no_longer_the_one_that_was_trained(edit):
+    run = full_run().wait()
+    code = run.to_code()
+
+    run.model["dense1"].configure(**edit)
+
+    assert "before its layers were edited" in run.to_code().replace("\n# ", " ")
+    run.model.undo()
+    assert run.to_code() == code

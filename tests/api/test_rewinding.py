@@ -1,5 +1,6 @@
 """Going back to an earlier step, in place or on a fork."""
 
+import asyncio
 import signal
 
 import numpy as np
@@ -240,3 +241,71 @@ def test_divergence_names_the_layer_that_spoils_the_gradient():
     assert (run.divergence.step, run.divergence.layer_name) == (2, "root")
     with pytest.raises(TrainingError, match="no longer finite after step 1"):
         run.rewind(1)
+
+
+@pytest.mark.usefixtures("checkpoint_at_every_step")
+def test_forks_that_have_ended_give_up_memory_and_can_still_be_steered():
+    parent = full_run().wait()
+    first = parent.fork(5, steps=10).wait()
+    first.join()
+    assert len(first._course.checkpoints.kept) > 2
+
+    parent.fork(5, steps=1).wait()
+
+    assert ([each.step for each in first._course.checkpoints.kept], first._course.is_open) == ([5, 15], False)
+    assert_same_run(first.fork(9, steps=21), parent)
+    assert_same_run(first.extend(steps=15), parent)
+
+
+@pytest.mark.parametrize("command", ["rewind", "fork"])
+def test_no_step_can_be_chosen_while_a_layer_is_edited(command):
+    run = full_run().wait()
+    run.model["dropout1"].configure(rate=0.5)
+
+    with pytest.raises(TrainingError, match="was edited"):
+        getattr(run, command)(7)
+    run.model.undo()
+
+    assert_same_run(getattr(run, command)(7).wait(), full_run())
+
+
+@pytest.mark.parametrize(
+    ("go_on", "steps"),
+    [(lambda run: run.wait(), 30), (lambda run: asyncio.run(awaited(run)), 30), (lambda run: run.extend(steps=2), 32)],
+)
+def test_an_ended_run_that_was_rewound_goes_on_when_waited_for_or_extended(go_on, steps):
+    run = full_run().wait().rewind(7)
+
+    go_on(run)
+
+    assert_same_run(run, full_run(steps=steps))
+
+
+async def awaited(run):
+    await run
+
+
+def test_a_pause_that_was_asked_for_outlasts_a_rewind():
+    ended = full_run().wait().rewind(7)
+    ended.pause()
+
+    for run in (ended, paused_run(classifier()).rewind(2)):
+        with pytest.raises(TrainingError, match="is paused"):
+            run.wait()
+
+
+def test_a_retry_drops_the_rates_that_were_planned():
+    run = walk(changes={1: {"learning_rate": 2}, 4: {"learning_rate": 1e30}, 6: {"stop": True}}).wait()
+
+    run.retry(2, 0.5).wait()
+
+    assert (run.step, weight_of(run.model)) == (6, 8 - 1 - 2 - 4 * 0.5)
+
+
+def test_a_retry_that_is_refused_leaves_the_run_running():
+    run = fit(classifier(), epochs=ENDLESS)
+
+    with pytest.raises(ValueError, match="has the steps"):
+        run.retry(10**9, 0.1)
+
+    assert run.state == "running"

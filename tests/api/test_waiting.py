@@ -1,6 +1,8 @@
 """Who waits for a run, who queues behind it, and who hears of its failure."""
 
 import asyncio
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -214,3 +216,15 @@ def test_a_last_step_that_ruins_the_weights_is_a_failure_too():
         model.get_params()
 
     assert model.get_params()["line_weight"].item() == 1
+
+
+def test_a_failure_that_nobody_has_seen_is_raised_without_keeping_its_run():
+    model = linear(1, "reference")
+    run = model.fit([1], [0], loss="mse", optimizer=nbnn.optimizers.SGD(1e6), steps=100)
+    run.join()
+    run = weakref.ref(run)
+
+    until(lambda: (gc.collect(), run())[1] is None)
+
+    with pytest.raises(TrainingError, match="The loss became"):
+        model.predict([1])
