@@ -28,6 +28,6 @@ def test_boxes_show_bits_and_sizes_and_in_a_run_what_is_cancelled_and_flips(open
     expect(box(packed, "wide")).to_contain_text("8 kB packed")
     expect(box(graph, "sign")).to_contain_text("% cancelled")
     expect(box(graph, "wide")).to_contain_text("% flip")
-    expect(graph).to_contain_text("Flip: weights changing sign")
+    expect(graph).to_contain_text("cancelled gradients, sign flips")
     graph.screenshot(path=tmp_path / "training.png")
     packed.screenshot(path=tmp_path / "packed.png")

@@ -82,9 +82,9 @@ def health_overlay(boxes: Sequence[Part], health: Health, source: str) -> Overla
                 heat=None,
                 flag=each.flag,
             )
-    legend = f"{source}, step {health.step:,}: range of activations, dead units, ∇ gradient size, Δ update ÷ weight."
-    if any(each.flip_share is not None or each.cancelled_share is not None for each in health.layers.values()):
-        legend += " Cancelled: gradients stopped. Flip: weights changing sign."
+    is_binary = any(each.flip_share is not None or each.cancelled_share is not None for each in health.layers.values())
+    counts = "dead units, cancelled gradients, sign flips" if is_binary else "dead units"
+    legend = f"{source}, step {health.step:,}: range of activations, {counts}, ∇ gradient size, Δ update ÷ weight."
     return Overlay(colouring="health", legend=legend, readouts=readouts)
 
 
