@@ -1,6 +1,6 @@
 """The errors that nbnn raises."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ class Fix(NamedTuple):
 
     description: str
     code: str
+    variables: Mapping[str, object]
+    """The tensors, layers and models that the code names."""
 
 
 class NbnnError(Exception):

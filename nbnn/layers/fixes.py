@@ -12,7 +12,7 @@ from nbnn.graph.shapes import PublicShape
 from nbnn.layers.layer import Layer
 from nbnn.layers.merging import Merge
 from nbnn.layers.pooling import GlobalAveragePooling2D
-from nbnn.layers.propagation import Changes, Propagation
+from nbnn.layers.propagation import Changes, Propagation, holders_of
 from nbnn.layers.reshaping import Flatten, Reshape
 from nbnn.layers.settings import changed_twin, current_settings
 from nbnn.layers.spelling import Speller, Unspellable
@@ -39,18 +39,18 @@ def fixes_for_call(call: Call) -> list[Fix]:
             if len(changes) == 1 or not any(each.holders for each in changes):
                 with suppress(*_REFUSALS), _trial(changes):
                     _outputs(layer, inputs)
-                    fixes.append(Fix(_described(changes, names), _code(names, layer, inputs, changes=changes)))
+                    fixes.append(Fix(_described(changes, names), *_code(names, layer, inputs, changes=changes)))
         for settings in _own_changes(layer, shapes) if not layer.calls else ():
             with suppress(*_REFUSALS):
                 twin = changed_twin(layer, settings)
                 twin._set_common(layer.given_name, input_shape=layer.input_shape)
                 _outputs(twin, inputs)
-                fixes.append(Fix(f"Use {Speller().arguments(**settings)}", _code(names, twin, inputs)))
+                fixes.append(Fix(f"Use {Speller().arguments(**settings)}", *_code(names, twin, inputs)))
         for description, adapters in _adapters(inputs):
             with suppress(*_REFUSALS):
                 _outputs(layer, [_outputs(adapters[x], [x])[0] if x in adapters else x for x in inputs])
                 adapted = ", ".join(names[x.layer] for x in adapters)
-                fixes.append(Fix(description.format(adapted), _code(names, layer, inputs, adapters=adapters)))
+                fixes.append(Fix(description.format(adapted), *_code(names, layer, inputs, adapters=adapters)))
     return fixes[:_MOST_FIXES]
 
 
@@ -96,8 +96,13 @@ def _as_edit(asked: Changes, changes: Changes) -> Fix:
     }
     by_name = {layer.name: settings for layer, settings in changes.items()}
     description = _described({layer: settings for layer, settings in added.items() if settings}, {})
+    models = [
+        model for model in holders_of(changes) if all(model.wiring.by_name.get(each.name) is each for each in changes)
+    ]
     return Fix(
-        f"Also {description[:1].lower()}{description[1:]}", f"model.configure_layers({Speller().value(by_name)})"
+        f"Also {description[:1].lower()}{description[1:]}",
+        f"model.configure_layers({Speller().value(by_name)})",
+        {"model": models[0]} if models else {},
     )
 
 
@@ -200,8 +205,8 @@ def _code(
     inputs: Sequence[Tensor],
     changes: Changes | None = None,
     adapters: Mapping[Tensor, Layer] | None = None,
-) -> str:
-    """The edits, then the call. A model, or a layer that is connected already, is a variable too."""
+) -> tuple[str, dict[str, object]]:
+    """The edits and the call, with their variables. A model, or a layer that is connected already, is one too."""
     speller, changes, adapters = Speller(), changes or {}, adapters or {}
     tensors = dict.fromkeys([*inputs, *(each.calls[0].outputs[0] for each in changes)])
     variables = {x: speller.variable(names.get(x.layer) or x.name) for x in tensors}
@@ -210,10 +215,13 @@ def _code(
         for each, settings in changes.items()
     ]
     arriving = [f"{speller.layer(adapters[x])}({variables[x]})" if x in adapters else variables[x] for x in inputs]
-    callee = speller.variable(names[layer]) if layer.calls or layer.wiring else speller.layer(layer)
-    return "\n".join(
-        [*lines, f"{callee}({arriving[0]})" if len(arriving) == 1 else f"{callee}([{', '.join(arriving)}])"]
-    )
+    values: dict[str, object] = {name: x for x, name in variables.items()}
+    if layer.calls or layer.wiring:
+        values[callee := speller.variable(names[layer])] = layer
+    else:
+        callee = speller.layer(layer)
+    lines.append(f"{callee}({arriving[0]})" if len(arriving) == 1 else f"{callee}([{', '.join(arriving)}])")
+    return "\n".join(lines), values
 
 
 def _described(changes: Changes, names: Mapping[Layer, str]) -> str:

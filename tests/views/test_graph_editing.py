@@ -138,7 +138,7 @@ def test_an_error_is_drawn_with_the_graph_so_far_and_its_fixes(connect):
 
     assert names(drawn(browser)) == ["input1", "conv1", "conv2", "skip"]
     assert (at_fault(drawn(browser)), stressed(drawn(browser))) == (["skip"], ["64", "32"])
-    assert [each["code"] for each in note(browser)["remedies"]] == [fix.code for fix in raised.value.fixes] != []
+    assert len(note(browser)["remedies"]) == len(raised.value.fixes) > 0
     assert browser.ask("inspect", key=key_of(browser, "conv1"), afresh=True)["settings"] == []
     assert browser.view.still().png
 

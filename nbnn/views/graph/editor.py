@@ -10,7 +10,8 @@ from nbnn.layers.editing import Edit, Field, editable
 from nbnn.layers.layer import Layer
 from nbnn.layers.network import Network
 from nbnn.layers.propagation import Propagation, holders_of
-from nbnn.views.graph.messages import Note, Remedy, Setting
+from nbnn.views.graph.messages import Note, Setting
+from nbnn.views.graph.remedies import remedies_of
 from nbnn.views.graph.watcher import lock_reason, runs_using
 
 _MOST_NAMED = 8
@@ -87,14 +88,13 @@ class Editor:
             return None
 
     def _refuse(self, error: ShapeError) -> None:
-        self.note, self.mistake = note_of(error), error
+        self.note, self.mistake = note_of(error, self._model), error
 
 
-def note_of(error: ShapeError) -> Note:
-    remedies = [Remedy(description=fix.description, code=fix.code) for fix in error.fixes]
+def note_of(error: ShapeError, model: Model | None = None) -> Note:
     # The advice to read `fixes` is for those who have only the text.
     text = str(error).partition(" The error's `fixes`")[0]
-    return Note(tone="refused", text=text, remedies=remedies, key=None)
+    return Note(tone="refused", text=text, remedies=remedies_of(error, model), key=None)
 
 
 def settings_of(layer: Layer) -> list[Setting]:
