@@ -122,6 +122,15 @@ def test_a_name_with_a_dot_is_saved_where_the_list_finds_it(buttons):
     assert load(buttons, "run.v1")["kind"] == "done"
 
 
+def test_an_upload_spares_a_file_that_was_saved_meanwhile(buttons):
+    token = start_upload(buttons, "up.params", 2)["token"]
+    buttons.ask("put_piece", token=token, offset=0, data=b"ab")
+    (path := Path("up.params")).write_text("precious")
+
+    assert "is kept" in buttons.ask("finish_upload", token=token)["message"]
+    assert path.read_text() == "precious"
+
+
 def test_an_upload_appears_only_once_it_is_whole(buttons):
     token = start_upload(buttons, "up.params", 6)["token"]
 

@@ -20,6 +20,8 @@ PATIENCE_SECONDS = 3600.0
 class _Open:
     def __init__(self, path: Path, file: BinaryIO, size: int) -> None:
         self.path, self.file, self.size = path, file, size
+        self.may_replace = path.exists()
+        """The user was asked only about a file that was there at the start."""
         self.token = secrets.token_hex(16)
         self.expiry: threading.Timer | None = None
 
@@ -48,6 +50,8 @@ class Transfers:
         try:
             if upload.file.tell() != upload.size:
                 raise ValueError(f"Only {upload.file.tell():,} of the {upload.size:,} bytes arrived. Upload it again.")
+            if upload.path.exists() and not upload.may_replace:
+                raise ValueError(f"{upload.path} was made during the upload, and is kept. Upload again to replace it.")
             upload.file.seek(0)
             with atomic_write(upload.path) as file:
                 shutil.copyfileobj(upload.file, file, PIECE_SIZE)
