@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
@@ -53,3 +55,18 @@ def test_the_form_opens_with_a_loss_that_suits_the_targets(units, y, loss):
     model = nbnn.Sequential([nbnn.Input((1,)), nbnn.layers.Dense(units)])
 
     assert model.trainer(np.zeros((2, 1)), y).fields["loss"] == loss
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_each_output_gets_a_loss_that_suits_it(data, connect, monkeypatch, by_name):
+    x, labels, prices = nbnn.Input((4,)), np.array(["a", "b", "c"])[data[1]], data[0][:, 0]
+    outputs = [nbnn.layers.Dense(3, name="kind")(x), nbnn.layers.Dense(1, name="price")(x)]
+    for name, value in {"labels": labels, "prices": prices}.items():
+        monkeypatch.setattr(sys.modules["__main__"], name, value, raising=False)
+    y = {"price": prices, "kind": labels} if by_name else [labels, prices]
+    form = nbnn.Model(x, outputs, device="reference").trainer(data[0], y)
+
+    assert connect(TrainerView, form).ask("start", fields=form.fields)["kind"] == "done"
+
+    targets = '{"price": prices, "kind": labels}' if by_name else "[labels, prices]"
+    assert f'{targets}, loss=["cross_entropy", "mse"]' in form.code

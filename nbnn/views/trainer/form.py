@@ -8,6 +8,9 @@ from nbnn.api.model import Model
 from nbnn.api.run import Run
 from nbnn.display import Displayable
 from nbnn.events import Signal
+from nbnn.layers.layer import one_or_list
+from nbnn.layers.spelling import Speller
+from nbnn.layers.tensor import Tensor
 from nbnn.training import losses, optimizers
 from nbnn.views.messages import FormChoices, FormFields
 from nbnn.views.parsing import parsed, typed_count, typed_rate
@@ -25,9 +28,11 @@ class TrainerForm(Displayable):
         self.code = ""
         self.started = Signal()
         rates = {name: cast(float, kind().learning_rate) for name, kind in optimizers.BY_NAME.items()}
-        self.choices = FormChoices(title=f"Train {model.name}", losses=list(losses.NAMES), optimizers=rates)
+        likely = _likely_losses(model, y)
+        offered = list(dict.fromkeys([*losses.NAMES, likely]))
+        self.choices = FormChoices(title=f"Train {model.name}", losses=offered, optimizers=rates)
         self.fields = FormFields(
-            loss=_likely_loss(model, y),
+            loss=likely,
             optimizer="adam",
             learning_rate=str(rates["adam"]),
             batch_size="32",
@@ -45,11 +50,12 @@ class TrainerForm(Displayable):
                 fields["validation_split"] or "0", float, "The validation share must be a number"
             ),
         }
-        self.run = self.model.fit(self._x, self._y, loss=fields["loss"], optimizer=optimizer, **numbers)
+        loss = one_or_list(fields["loss"].split(", "))
+        self.run = self.model.fit(self._x, self._y, loss=loss, optimizer=optimizer, **numbers)
         arguments = [
-            variable_name(self._x, "x"),
-            variable_name(self._y, "y"),
-            f'loss="{fields["loss"]}"',
+            _data_code(self._x, "x"),
+            _data_code(self._y, "y"),
+            f"loss={Speller().value(loss)}",
             f"optimizer=nbnn.optimizers.{type(optimizer).__name__}({rate})",
             *(f"{name}={value}" for name, value in numbers.items()),
         ]
@@ -64,15 +70,37 @@ class TrainerForm(Displayable):
         return f'<Form that trains "{self.model.name}". It needs a live notebook; elsewhere, call fit.>'
 
 
-def _likely_loss(model: Model, y: Any) -> str:
+def _data_code(data: Any, default: str) -> str:
+    """The list or dict of a model with several inputs or outputs is often written in the call, and has no name."""
+    parts = data.values() if isinstance(data, dict) else data if isinstance(data, list | tuple) else ()
+    if variable_name(data, "") or not parts or not all(variable_name(each, "") for each in parts):
+        return variable_name(data, default)
+    names = {id(each): variable_name(each, "") for each in parts}
+    return Speller(lambda value: names.get(id(value))).value(data)
+
+
+def _likely_losses(model: Model, y: Any) -> str:
+    """One name, or one for each output where they differ."""
+    outputs = model.outputs
+    if isinstance(y, dict):
+        y = [y.get(model.wiring.names[output.layer]) for output in outputs]
+    elif len(outputs) == 1:
+        y = [y]
+    if not isinstance(y, list | tuple) or len(y) != len(outputs) or not outputs:
+        return "mse"
+    names = list(map(_likely_loss, outputs, y))
+    return ", ".join(names if len(set(names)) > 1 else names[:1])
+
+
+def _likely_loss(output: Tensor, y: Any) -> str:
     """Only the form's first choice. `fit` checks whether the loss suits the targets."""
-    if len(model.outputs) != 1 or not hasattr(y, "__len__"):
+    if not hasattr(y, "__len__"):
         return "mse"
     try:
         sample = np.asarray(y[:1000])
     except (TypeError, ValueError, KeyError):
         return "mse"
-    shape = model.outputs[0].shape
+    shape = output.shape
     width = shape[-1] if len(shape) > 1 else 1
     is_text = sample.dtype.kind in "USO"
     is_binary = not is_text and np.isin(sample, (0, 1)).all()
