@@ -5,17 +5,12 @@ Each time runs on the browser's clock, from the key that is pressed until the pi
 
 import argparse
 import statistics
-import sys
-import tempfile
 from pathlib import Path
 
-import nbformat
-from playwright.sync_api import Locator, expect, sync_playwright
+from notebooks import open_notebook
+from playwright.sync_api import Locator, expect
 
-ROOT = Path(__file__).parent.parent
-sys.path.append(str(ROOT))
-
-from tests.browser.lab import Notebook, jupyter_lab, notebook_of, open_page  # noqa: E402
+from tests.browser.lab import Notebook
 
 ROUNDS = 5
 WATCH_SECONDS = 4
@@ -32,7 +27,7 @@ def cells_for(resnet: Path, workload: str) -> dict[str, str]:
         "fifty": "nbnn.Sequential([nbnn.Input((8,)), *(L.Dense(16 + each) for each in range(50))])",
         "chain": "widths = np.random.default_rng(0).integers(1, 1000, 5000).tolist()\n"
         "nbnn.Sequential([nbnn.Input((8,)), *map(L.Dense, widths)])",
-        "workload": f"import sys, time\nsys.path.append({str(ROOT / 'benchmarks')!r})\n"
+        "workload": f"import sys, time\nsys.path.append({str(Path(__file__).resolve().parent)!r})\n"
         "from timing import seconds_a_step\nfrom workloads import STANDARD\n"
         f"workload = STANDARD[{workload!r}]\nmodel, (x, y) = workload.model(), workload.data()\nwatching = True",
         "view": "if watching := not watching:\n    display(model)",
@@ -102,14 +97,8 @@ def main() -> None:
     parser.add_argument("resnet", type=Path, help="MXNet's resnet-152-symbol.json")
     parser.add_argument("--workload", default="mlp", help="one of workloads.STANDARD")
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
-        path = Path(scratch) / "work/views.ipynb"
-        path.parent.mkdir()
-        nbformat.write(notebook_of(cells_for(given.resnet.resolve(), given.workload)), path)
-        with jupyter_lab(path.parent, Path(scratch) / "jupyter") as (address, token):
-            page = open_page(playwright)
-            page.goto(f"{address}lab/tree/{path.name}?token={token}")
-            measure(Notebook(page, path), given.workload)
+    with open_notebook(cells_for(given.resnet.resolve(), given.workload)) as notebook:
+        measure(notebook, given.workload)
 
 
 if __name__ == "__main__":
