@@ -127,7 +127,7 @@ def test_the_worst_examples_are_pictures_where_inputs_are_images(connect, shape,
     x = np.random.default_rng(0).normal(size=(8, *shape))
     run = model.fit(x, ["cat", "<dog>"] * 4, loss="cross_entropy").wait()
 
-    report = connect(RunView, run).ask("report")
+    report = connect(RunView, run).ask("report", output="")
 
     image = report["worst"][0]["image"]
     assert (image and Image.open(io.BytesIO(base64.b64decode(image))).size) == size
@@ -138,7 +138,7 @@ def test_many_classes_are_cut_down_to_those_that_are_confused(connect):
     model = nbnn.Sequential([nbnn.Input((4,)), L.Dense(100)], device="reference")
     run = model.fit(np.zeros((10, 4)), np.full(10, 77), loss="cross_entropy", optimizer=nbnn.optimizers.SGD(0)).wait()
 
-    report = connect(RunView, run).ask("report")
+    report = connect(RunView, run).ask("report", output="")
 
     assert (len(report["classes"]), np.sum(report["confusion"]), report["classes"][-1]) == (20, 10, "77")
 
@@ -146,7 +146,7 @@ def test_many_classes_are_cut_down_to_those_that_are_confused(connect):
 def test_a_regression_shows_predicted_against_true(model, data, connect):
     x, y = data[0], data[0][:, :3].astype(np.float32)
 
-    report = connect(RunView, model.fit(x, y, loss="mse").wait()).ask("report")
+    report = connect(RunView, model.fit(x, y, loss="mse").wait()).ask("report", output="")
 
     assert_array_equal(report["true"], y.ravel())
     np.testing.assert_allclose(report["predicted"], model.predict(x).ravel(), atol=1e-6)
@@ -162,3 +162,44 @@ def test_plot_gives_a_figure_with_the_curves_and_the_changes(run):
     assert_array_equal(loss.lines[0].get_ydata(), run.history["loss"])
     assert list(accuracy.lines[-1].get_xdata()) == [5, 5]
     assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+def test_each_output_has_its_own_examples(data, connect):
+    x = nbnn.Input((4,))
+    model = nbnn.Model(x, [L.Dense(3, name="kind")(x), L.Dense(1, name="price")(x)], device="reference")
+    run = model.fit(data[0], [data[1], data[0][:, 0]], loss=["cross_entropy", "mse"]).wait()
+    browser = connect(RunView, run)
+
+    kinds = {name: browser.ask("report", output=name)["kind"] for name in browser.state["choices"]["outputs"]}
+
+    assert kinds == {"kind": "classification", "price": "regression"}
+
+
+def test_a_fork_with_another_batch_size_is_drawn_by_step(run, connect):
+    fork = run.fork(6, batch_size=3, epochs=1).wait()
+
+    status = connect(RunView, fork).status
+
+    assert (status["step"] - status["step_shift"]) / status["steps_per_epoch"] == status["epochs"] == 3
+    assert [each.plot().axes[0].get_xlabel() for each in (run, fork)] == ["epoch", "step"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_character_that_no_font_has_is_spelt_out_in_the_still(run):
+    fork = run.fork(3, name="a\U0010fffd").wait().fork(6).wait()
+
+    svg = nbnn.compare(run, fork.parent, fork)._repr_mimebundle_()[0]["image/svg+xml"]
+
+    assert "a\\U0010fffd" in svg
+
+
+def test_the_view_says_where_a_run_saves_itself(model, data, connect, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(nbnn.settings, "runs_folder", "kept")
+    monkeypatch.setattr("nbnn.training.survival.SECONDS_BETWEEN_SAVES", 0)
+    browser = connect(RunView, model.fit(*data, loss="cross_entropy", epochs=1_000_000))
+
+    browser.wait_until(lambda: browser.status["saved_to"])
+
+    assert browser.status["saved_to"].startswith("kept")
+    assert (tmp_path / browser.status["saved_to"]).is_file()

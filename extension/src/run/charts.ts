@@ -1,5 +1,6 @@
 import { pinList } from '../curves/annotations';
 import { ChartGrid } from '../curves/grid';
+import type { Unit } from '../curves/options';
 import { element, fillWhenChanged, showText } from '../dom';
 import { ceilingOf, linesByMeasure, pinsOf } from './lines';
 import type { RunStore } from './store';
@@ -16,7 +17,7 @@ export function charts(run: RunStore, signal: AbortSignal): HTMLElement {
     showText(placeholder, curves.size ? null : waiting);
     fillWhenChanged(notes, pins, () => pinList(pins));
     if (picked !== null) pins.unshift({ step: picked, tone: 'picked', sign: '', text: '' });
-    const unit = { name: 'epoch', steps: status.steps_per_epoch } as const;
+    const unit: Unit = status.step_shift ? { name: 'step', steps: 1 } : { name: 'epoch', steps: status.steps_per_epoch };
     const ceiling = ceilingOf(curves, status);
     grid.draw({ curves, arrange: (shown) => linesByMeasure(shown, lens), unit, pins, ceiling });
   };

@@ -6,7 +6,13 @@
 export type RunState = 'queued' | 'running' | 'paused' | 'finished' | 'stopped' | 'failed';
 
 export interface Control {
-  kind: 'pause' | 'resume' | 'stop' | 'replace_previous' | 'never_stop_early' | 'run_code' | 'report' | 'sync';
+  kind: 'pause' | 'resume' | 'stop' | 'replace_previous' | 'restore_best' | 'never_stop_early' | 'run_code' | 'sync';
+}
+
+export interface AskReport {
+  kind: 'report';
+  /** Empty for the first. */
+  output: string;
 }
 
 export interface StopOther {
@@ -44,7 +50,7 @@ export interface Zoom {
   last: number;
 }
 
-export type RunCommand = Control | StopOther | Steer | Retry | StopEarly | Fork | Zoom;
+export type RunCommand = Control | AskReport | StopOther | Steer | Retry | StopEarly | Fork | Zoom;
 
 /** The curves one after another, each with so many rows. */
 export interface Detail {
@@ -116,6 +122,8 @@ export interface RunStatus {
   step: number;
   total_steps: number;
   steps_per_epoch: number;
+  /** Unless it is 0, the epochs are of two lengths, and the charts count steps. */
+  step_shift: number;
   epochs: number;
   examples_per_second: number | null;
   seconds_left: number | null;
@@ -140,6 +148,7 @@ export interface RunStatus {
 export interface Choices {
   monitors: string[];
   optimizers: string[];
+  outputs: string[];
 }
 
 /** All that a run's view shows. A curve is float32 rows of (step, low, high, mean), since JSON has no NaN. */

@@ -31,7 +31,8 @@ export function progressBar(run: RunStore, signal: AbortSignal): HTMLElement {
 }
 
 const FIGURES: Record<string, (status: RunStatus) => string> = {
-  epoch: ({ step, steps_per_epoch, epochs }) => `${count(Math.ceil(step / steps_per_epoch))} / ${count(epochs)}`,
+  epoch: ({ step, step_shift, steps_per_epoch, epochs }) =>
+    `${count(Math.ceil((step - step_shift) / steps_per_epoch))} / ${count(epochs)}`,
   step: ({ step, total_steps }) => `${count(step)} / ${count(total_steps)}`,
   'examples a second': ({ examples_per_second: rate }) => (rate === null ? '–' : count(rate)),
   'time left': ({ state, seconds_left: left }) =>

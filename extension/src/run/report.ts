@@ -11,10 +11,15 @@ import './report.css';
 
 /** Longer names of classes stand upright above their columns. */
 const LONGEST_LEVEL_NAME = 3;
+/** Longer ones would break in mid-word under a thumbnail. */
+const LONGEST_NARROW_NAME = 10;
 
 export function examplesTab(run: RunStore, signal: AbortSignal): HTMLElement[] {
   const [caption, body] = [element('span', 'nbnn-faint'), element('div', 'nbnn-report')];
-  const refresh = new Forms(run, signal).action('Refresh', () => ({ kind: 'report' }));
+  const forms = new Forms(run, signal);
+  const refresh = forms.action('Refresh', () => run.reportCommand);
+  const outputs = run.choices.outputs.map((name): [string, string] => [name, name]);
+  const chooser = outputs.length > 1 ? [forms.group(forms.choice('output', 'Output', outputs))] : [];
   let shown: RunStore['report'] | undefined;
   run.watch(() => {
     const { report } = run;
@@ -25,7 +30,8 @@ export function examplesTab(run: RunStore, signal: AbortSignal): HTMLElement[] {
     if (report?.kind === 'classification') body.replaceChildren(confusion(report), worst(report));
     else body.replaceChildren(report ? section('Predicted against true', scatter(report)) : '');
   }, signal);
-  return [element('div', 'nbnn-row nbnn-remark', caption, element('div', 'nbnn-actions', refresh)), body];
+  const heading = element('div', 'nbnn-row nbnn-remark', caption, element('div', 'nbnn-actions', refresh));
+  return [...chooser, heading, body];
 }
 
 function section(title: string, content: Node): HTMLElement {
@@ -62,6 +68,7 @@ function confusion({ classes, confusion }: Classification): HTMLElement {
 function worst(report: Classification): HTMLElement {
   const legend = element('div', 'nbnn-faint', 'True → predicted, with the highest loss first');
   const list = element('div', 'nbnn-mistakes', ...report.worst.map(mistake));
+  list.classList.toggle('nbnn-wordy', report.classes.some((name) => name.length > LONGEST_NARROW_NAME));
   return section('Worst examples', element('div', '', legend, list));
 }
 

@@ -29,11 +29,18 @@ export function steerTab(run: RunStore, signal: AbortSignal): HTMLElement[] {
       })),
     ),
   ];
+  const restore = forms.action('Restore the best weights', () => ({ kind: 'restore_best' }));
+  const effect = element('span', 'nbnn-faint');
+  const best = element('div', 'nbnn-row nbnn-remark', restore, effect);
   run.watch(() => {
+    const { best_step, state } = run.status;
+    best.hidden = best_step === null || state === 'failed' || state === 'queued';
+    const stops = state === 'running' || state === 'paused' ? ' The run stops, and' : ' The run';
+    setText(effect, `Those of step ${count(best_step ?? 0)}.${stops} keeps its curves.`);
     stopping.hidden = !run.status.early_stopping;
     setText(rule, run.status.early_stopping ?? '');
   }, signal);
-  return [...groups, stopping];
+  return [...groups, stopping, best];
 }
 
 const FORK_SETTINGS = ['learning_rate', 'optimizer', 'batch_size', 'epochs', 'name'];

@@ -62,7 +62,13 @@ export class RunStore extends Store {
   type(field: string, text: string): void {
     this.typed.set(field, text);
     this.answer = null;
+    this.renewTab(false);
     this.changed();
+  }
+
+  /** The tab of examples is about one output, by default the first. */
+  get reportCommand(): RunCommand {
+    return { kind: 'report', output: this.typed.get('output') ?? '' };
   }
 
   tell(text: string): void {
@@ -94,12 +100,13 @@ export class RunStore extends Store {
   private renewTab(background: boolean): void {
     const { tab, status } = this;
     if (tab !== 'Code' && tab !== 'Examples') return;
-    const kind = tab === 'Code' ? 'run_code' : 'report';
+    const command: RunCommand = tab === 'Code' ? { kind: 'run_code' } : this.reportCommand;
     const { state, step, generation, change_count, total_steps, early_stopping } = status;
-    const version = String([state === 'running' || step, generation, change_count, total_steps, early_stopping]);
-    if (this.fetched.get(tab) === version || this.kernel.isPending(kind)) return;
+    const course = [state === 'running' || step, generation, change_count, total_steps, early_stopping];
+    const version = JSON.stringify([command, course]);
+    if (this.fetched.get(tab) === version || this.kernel.isPending(command.kind)) return;
     this.fetched.set(tab, version);
-    void this.command({ kind }, background);
+    void this.command(command, background);
   }
 
   private restore({ seq, status, curves }: Snapshot): void {

@@ -23,7 +23,7 @@ _FORK_SETTINGS: dict[str, Any] = {
 
 def perform(command: Command, run: Run) -> Outcome:
     match command["kind"]:
-        case "pause" | "resume" | "stop" | "replace_previous":
+        case "pause" | "resume" | "stop" | "replace_previous" | "restore_best":
             getattr(run, command["kind"])()
         case "stop_other":
             for other in other_active_runs(run):
@@ -46,7 +46,7 @@ def perform(command: Command, run: Run) -> Outcome:
         case "run_code":
             return RunCode(kind="run_code", code=run.to_code())
         case "report":
-            return report_of(run)
+            return report_of(run, command["output"])
         case _:
             return files.perform(command, run.model, run)
     return DONE

@@ -9,7 +9,13 @@ RunState = Literal["queued", "running", "paused", "finished", "stopped", "failed
 
 
 class Control(TypedDict):
-    kind: Literal["pause", "resume", "stop", "replace_previous", "never_stop_early", "run_code", "report", "sync"]
+    kind: Literal["pause", "resume", "stop", "replace_previous", "restore_best", "never_stop_early", "run_code", "sync"]
+
+
+class AskReport(TypedDict):
+    kind: Literal["report"]
+    output: str
+    """Empty for the first."""
 
 
 class StopOther(TypedDict):
@@ -48,7 +54,7 @@ class Zoom(TypedDict):
     last: int
 
 
-RunCommand = Control | StopOther | Steer | Retry | StopEarly | Fork | Zoom
+RunCommand = Control | AskReport | StopOther | Steer | Retry | StopEarly | Fork | Zoom
 
 
 class Detail(TypedDict):
@@ -124,6 +130,8 @@ class RunStatus(TypedDict):
     step: int
     total_steps: int
     steps_per_epoch: int
+    step_shift: int
+    """Unless it is 0, the epochs are of two lengths, and the charts count steps."""
     epochs: int
     examples_per_second: float | None
     seconds_left: float | None
@@ -148,6 +156,7 @@ class RunStatus(TypedDict):
 class Choices(TypedDict):
     monitors: list[str]
     optimizers: list[str]
+    outputs: list[str]
 
 
 class Snapshot(TypedDict):

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from nbnn.graph.node import Array
+from nbnn.views.graph.fonts import runs_of
 from nbnn.views.run.messages import Mark
 from nbnn.views.still import Still, small_png
 from nbnn.views.wording import printable
@@ -17,6 +18,7 @@ from nbnn.views.wording import printable
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from matplotlib.text import Text
 
 _GREY = "#6b737d"
 _FEW_POINTS = 24
@@ -78,7 +80,7 @@ def figure_of(plot: Plot) -> "Figure":
     for number, mark in enumerate(numbered, start=1):
         caption = f"{number}  step {mark['step']:,}: {printable(mark['text'])}"
         bottom = _CAPTION_HEIGHT * (len(numbered) - number + 0.4) / height
-        figure.text(0.55 / width, bottom, caption, color=_GREY, size=8, parse_math=False)
+        _as_written(figure.text(0.55 / width, bottom, caption, color=_GREY, size=8))
     return figure
 
 
@@ -104,7 +106,7 @@ def _draw_marks(axes: "Axes", plot: Plot, numbered: Sequence[Mark]) -> None:
 
 
 def _dress(axes: "Axes", title: str, unit: str) -> None:
-    axes.set_title(printable(title), loc="left", fontsize=10, fontweight="bold", parse_math=False)
+    _as_written(axes.set_title(printable(title), loc="left", fontsize=10, fontweight="bold"))
     axes.set_xlabel(unit, fontsize=8, color=_GREY)
     axes.set_xlim(left=0)
     axes.tick_params(labelsize=8, labelcolor=_GREY, length=0)
@@ -115,4 +117,13 @@ def _dress(axes: "Axes", title: str, unit: str) -> None:
     labels = [str(line.get_label()) for line in axes.lines]
     corner: Literal["upper right", "lower right"] = "upper right" if title.endswith("loss") else "lower right"
     for text in axes.legend(axes.lines, labels, fontsize=8, edgecolor="none", loc=corner).get_texts():
-        text.set_parse_math(False)
+        _as_written(text)
+
+
+def _as_written(text: "Text") -> None:
+    """A user's name is no formula. For a character that its font lacks, matplotlib would warn and draw a box."""
+    text.set_parse_math(False)
+    if not text.get_text().isascii():
+        runs = runs_of(text.get_text(), 10, bold=False)
+        text.set_text("".join(piece for piece, _ in runs))
+        text.set_fontfamily(list(dict.fromkeys(str(font.getname()[0]) for _, font in runs)))

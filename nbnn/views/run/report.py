@@ -18,13 +18,11 @@ _SMALLEST_IMAGE, _LARGEST_THUMBNAIL = 5, 128
 _CHANNELS = (1, 3, 4)
 
 
-def report_of(run: Run) -> Classification | Regression:
-    report = run.report()
+def report_of(run: Run, output: str) -> Classification | Regression:
+    report = run.report(output or None)
     if report is None:
         raise ValueError("There are no examples to show: the model gives neither a class nor an estimate for each row.")
     caption = f"{counted(len(report.rows), f'{report.source} row')}, with the weights of step {report.step:,}."
-    if len(run.model.outputs) > 1:
-        caption += f" The output is {printable(report.output)}."
     if report.confusion is None or report.class_names is None:
         return _regression(report, caption)
     names, confusion = list(map(printable, report.class_names)), report.confusion

@@ -41,6 +41,7 @@ def status_of(run: Run, others: list[Run]) -> RunStatus:
         step=progress.step,
         total_steps=progress.total_steps,
         steps_per_epoch=progress.steps_per_epoch,
+        step_shift=progress.step_shift,
         epochs=progress.epochs,
         examples_per_second=progress.examples_per_second,
         seconds_left=progress.seconds_left,
@@ -66,7 +67,8 @@ def choices_of(run: Run) -> Choices:
     """The measures that a run can stop early on, with those of the validation first."""
     names = ["loss" if name == "epoch_loss" else name for name in run.latest_curves() if name != "epoch_step"]
     monitors = sorted(dict.fromkeys(names), key=lambda name: not name.startswith("val_"))
-    return Choices(monitors=monitors, optimizers=list(optimizers.BY_NAME))
+    outputs = [head.name for head in run._recipe.objective.heads]
+    return Choices(monitors=monitors, optimizers=list(optimizers.BY_NAME), outputs=outputs)
 
 
 def _stopping_rule(run: Run) -> str | None:

@@ -36,4 +36,8 @@ def _plot_of(run: Run, curves: Curves | None) -> Plot:
         else:
             line = Line("each step" if name == "loss" else "training", _BLUE, name == "loss", rows)
         charts.setdefault(re.sub("^(val|epoch)_", "", name), []).append(line)
-    return Plot(charts, latest_changes(run.changes), "epoch", run.progress().steps_per_epoch)
+    marks, progress = latest_changes(run.changes), run.progress()
+    # Epochs of two lengths fit on no one scale.
+    return (
+        Plot(charts, marks, "step") if progress.step_shift else Plot(charts, marks, "epoch", progress.steps_per_epoch)
+    )

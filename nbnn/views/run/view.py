@@ -31,7 +31,7 @@ class RunView(View):
     """The snapshot is widget state, so a reloaded page or an exported notebook starts from it. Deltas follow it."""
 
     bundle = "run"
-    slow_commands = View.slow_commands | {"rewind", "retry", "fork", "run_code", "report", "zoom"}
+    slow_commands = View.slow_commands | {"rewind", "retry", "restore_best", "fork", "run_code", "report", "zoom"}
 
     snapshot = traitlets.Dict().tag(sync=True)
     choices = traitlets.Dict().tag(sync=True)
