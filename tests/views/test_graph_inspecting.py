@@ -145,3 +145,12 @@ def test_a_closed_view_stops_watching(connect, model, data, monkeypatch):
     browser.view.close()
 
     assert watchers == []
+
+
+def test_a_sample_may_be_one_example_without_an_axis_of_rows():
+    image, size = nbnn.Input((6, 6, 1), name="image"), nbnn.Input((2,), name="size")
+    both = nbnn.Model([image, size], [image, size])
+
+    assert [each.shape for each in sample_rows(nbnn.Model(size, size), [1, 2])] == [(1, 2)]
+    found = sample_rows(both, {"size": np.ones(2), "image": np.ones((6, 6))})
+    assert [each.shape for each in found] == [(1, 6, 6, 1), (1, 2)]

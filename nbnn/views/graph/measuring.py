@@ -5,14 +5,18 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from nbnn.api.cloning import clone_network
 from nbnn.api.model import Model
 from nbnn.api.peeking import peek_values
+from nbnn.errors import ShapeError
 from nbnn.graph.node import Array
 from nbnn.inspection.costs import Cost
 from nbnn.inspection.profiling import Profile
 from nbnn.layers.layer import Layer
 from nbnn.runtime.arrays import input_arrays, without_free_rows
+from nbnn.runtime.naming import one_for_each
 from nbnn.runtime.store import Values
 from nbnn.views.view import describe
 
@@ -22,10 +26,18 @@ MOST_ROWS = 32
 
 
 def sample_rows(model: Model, x: Any) -> list[Array]:
-    """A checked copy of the first rows."""
+    """A checked copy of the first rows. One example may come without the axis of rows."""
     model.require_runnable()
     rows = None if without_free_rows(model.input_nodes) else MOST_ROWS
-    return [array[:rows].copy() for array in input_arrays(x, model.input_nodes)]
+    try:
+        arrays = input_arrays(x, model.input_nodes)
+    except ShapeError as error:
+        examples = one_for_each(x, model.input_names, "input")
+        try:
+            arrays = input_arrays([np.asarray(each)[None] for each in examples], model.input_nodes)
+        except ShapeError:
+            raise error from None
+    return [array[:rows].copy() for array in arrays]
 
 
 class Errand(Generic[T]):
