@@ -78,6 +78,7 @@ class Worker(Job):
                 self._advance()
             except BaseException as error:
                 self._give_up(error)
+        del self  # The traceback of a failure keeps this frame, which must not keep the run's data.
 
     def _give_up(self, error: BaseException) -> None:
         with SCHEDULER.changing():

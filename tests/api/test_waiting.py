@@ -218,13 +218,14 @@ def test_a_last_step_that_ruins_the_weights_is_a_failure_too():
     assert model.get_params()["line_weight"].item() == 1
 
 
-def test_a_failure_that_nobody_has_seen_is_raised_without_keeping_its_run():
+@pytest.mark.parametrize("callbacks", [[], [lambda run: 1 / 0]])
+def test_a_failure_that_nobody_has_seen_is_raised_without_keeping_its_run(callbacks):
     model = linear(1, "reference")
-    run = model.fit([1], [0], loss="mse", optimizer=nbnn.optimizers.SGD(1e6), steps=100)
+    run = model.fit([1], [0], loss="mse", optimizer=nbnn.optimizers.SGD(1e6), steps=100, callbacks=callbacks)
     run.join()
     run = weakref.ref(run)
 
     until(lambda: (gc.collect(), run())[1] is None)
 
-    with pytest.raises(TrainingError, match="The loss became"):
+    with pytest.raises(TrainingError, match="ZeroDivisionError" if callbacks else "The loss became"):
         model.predict([1])
