@@ -1,6 +1,7 @@
 """The views that a kernel has put into cells: keeps their stills current, and closes those that are gone."""
 
 import threading
+import time
 import uuid
 from typing import Any
 
@@ -9,6 +10,7 @@ from nbnn.views.still import MimeBundle
 from nbnn.views.view import View
 
 MOST_LIVE_VIEWS = 100
+_FIRST_INTERIM_SECONDS, _LONGEST_INTERIM_SECONDS = 10, 600
 WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
 VIEW_TYPE = "application/vnd.nbnn.view+json"
 """The JupyterLab extension draws an output that has this: the widget if it is live, or else the still."""
@@ -37,8 +39,11 @@ class Output:
         self._lock = threading.Lock()
         self._edition = view.edition()
         self._updates = 0
+        self._began = time.monotonic()
+        self._interim_due = self._began + _FIRST_INTERIM_SECONDS
         self._publish(live_bundle(view), update=False)
         view.still_changed.connect(self.refresh)
+        view.still_changed.connect(self._keep_interim_still)
 
     def refresh(self) -> None:
         with self._lock:
@@ -54,12 +59,24 @@ class Output:
                 mailbox.drop_stills(self.view.key)
             self.view.close()
 
-    def _publish(self, bundle: MimeBundle, *, update: bool) -> None:
+    def _keep_interim_still(self) -> None:
+        """In case the kernel dies in mid-run. Drawing takes the GIL, so it is done ever more seldom."""
+        now = time.monotonic()
+        if self._edition is None and now > self._interim_due and self.view.address is not None:
+            self._interim_due = now + min(now - self._began, _LONGEST_INTERIM_SECONDS)
+            with self._lock:
+                if self.view.comm is not None:
+                    self._number_and_keep(live_bundle(self.view), update=True)
+
+    def _number_and_keep(self, bundle: MimeBundle, *, update: bool) -> None:
         self._updates += update
         if WIDGET_TYPE in bundle[0]:
             bundle[0][VIEW_TYPE] = {"address": self.view.address, "edition": self._updates}
         if update and (mailbox := own_mailbox()):
             mailbox.keep_still(self.view.key, self._updates, bundle)
+
+    def _publish(self, bundle: MimeBundle, *, update: bool) -> None:
+        self._number_and_keep(bundle, update=update)
         self._shell.display_pub.publish(*bundle, transient={"display_id": self._display_id}, update=update)
 
 

@@ -46,7 +46,7 @@ class FileTab extends Widget {
     private readonly build: Show,
   ) {
     super();
-    this.addClass('nbnn-tab');
+    this.addClass('nbnn-file-tab');
     void this.reload();
   }
 

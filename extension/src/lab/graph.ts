@@ -34,7 +34,7 @@ class ServedModel {
   send({ ticket, command }: Request): void {
     const reply = (outcome: Outcome) => {
       this.emit('change:status');
-      this.emit('msg:custom', { kind: 'reply', ticket, outcome });
+      this.emit('msg:custom', { kind: 'reply', ticket, outcome }, []);
     };
     this.draw(command).then(reply, (error: unknown) => reply({ kind: 'failed', message: messageOf(error) }));
   }
@@ -46,7 +46,7 @@ class ServedModel {
     return this.drawn.outcome;
   }
 
-  private emit(event: string, ...details: Reply[]): void {
+  private emit(event: string, ...details: [Reply, DataView[]] | []): void {
     for (const [name, listener] of this.listeners) if (name === event) listener(...(details as never[]));
   }
 }

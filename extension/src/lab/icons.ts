@@ -2,7 +2,7 @@ import { LabIcon } from '@jupyterlab/ui-components';
 
 function icon(name: string, themeClass: string, colour: string, path: string): LabIcon {
   const stroke = `stroke="${colour}" stroke-width="2" stroke-linecap="round" stroke-linejoin="round"`;
-  const drawing = `<path class="${themeClass} jp-icon-selectable" fill-opacity="0" ${stroke} d="${path}"/>`;
+  const drawing = `<path class="${themeClass} nbnn-icon" fill="none" ${stroke} d="${path}"/>`;
   const svgstr = `<svg xmlns="http://www.w3.org/2000/svg" width="16" viewBox="0 0 24 24">${drawing}</svg>`;
   return new LabIcon({ name: `nbnn:${name}`, svgstr });
 }

@@ -40,7 +40,7 @@ export function table(arrays: ArraysStore, signal: AbortSignal): HTMLElement {
     setText(nothing, rows.length ? 'No array matches.' : arrays.comparison ? 'Comparing…' : 'The file has no arrays.');
   };
   arrays.watch(draw, signal);
-  return element('div', 'nbnn-sheet', element('table', '', element('thead', '', head), body), nothing, more);
+  return element('div', 'nbnn-array-table', element('table', '', element('thead', '', head), body), nothing, more);
 }
 
 function newLine(select: () => void): HTMLElement {

@@ -61,7 +61,7 @@ function newEntry(run: ListedRun, runs: RunsStore, notebooks: Notebooks): Entry 
   const buttons = ACTIONS.map(([kind, label, states]) => ({ states, made: button(label, () => void runs.act(kind, run)) }));
   const node = element(
     'section',
-    'nbnn-entry',
+    'nbnn-listed-run',
     element('div', 'nbnn-row', name, badge),
     link,
     curve.node,
