@@ -10,6 +10,7 @@ from tests.browser.lab import click, eventually, notebook_of
 
 CELLS = {
     "model": "import nbnn\n\nmodel = nbnn.Sequential([nbnn.Input((4,)), nbnn.layers.Dense(3, name='fc')])\nmodel",
+    "edit": "model['fc'].configure(units=5);",
     "bias": "print(model.get_params()['fc_bias'].tolist())",
 }
 
@@ -56,6 +57,21 @@ def test_weights_are_saved_browsed_previewed_loaded_and_taken_back(open_notebook
     click(view.locator(".nbnn-success"), "Undo")
     expect(view.locator(".nbnn-success")).to_contain_text("are back")
     assert notebook.printed_by("bias") == "[0.0, 0.0, 0.0]"
+
+
+def test_a_preview_and_the_code_on_show_follow_an_edit(open_notebook):
+    notebook, view = open_model(open_notebook)
+    nbnn.write_params(notebook.path.with_name("wide.params"), {"fc_weight": np.ones((5, 4)), "fc_bias": np.ones(5)})
+    click(view, "Copy code")
+    click(view, "Load…")
+    click(view, "wide.params")
+    expect(view.locator(".nbnn-fit")).to_contain_text("does not fit")
+    expect(view.locator(".nbnn-note pre")).to_contain_text("Dense(3")
+
+    notebook.run("edit")
+
+    expect(view.locator(".nbnn-fit")).to_contain_text("fits the model.")
+    expect(view.locator(".nbnn-note pre")).to_contain_text("Dense(5")
 
 
 def test_a_file_of_200_megabytes_goes_up_and_comes_down(open_notebook, tmp_path):

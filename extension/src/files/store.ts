@@ -103,6 +103,16 @@ export class FilesStore extends Store {
     this.report(outcome);
   }
 
+  /** After an edit of the model, a preview on show may no longer hold. */
+  async renewPreview(): Promise<void> {
+    const { fit, folder, path, turn } = this;
+    if (!fit) return;
+    const outcome = await this.kernel.ask({ kind: 'preview', folder, path }, { background: true });
+    if (turn !== this.turn) return;
+    this.fit = outcome.kind === 'fit' ? outcome : null;
+    this.changed();
+  }
+
   async load(partial: boolean): Promise<void> {
     this.dismiss();
     const outcome = await this.kernel.ask({ kind: 'load', folder: this.folder, path: this.path, partial });

@@ -35,7 +35,7 @@ export class GraphStore extends Store {
     model.on('change:drawing', () => this.changed());
     model.on('change:overlay', () => this.changed());
     model.on('change:status', () => {
-      if (this.revision !== this.status.revision) void this.inspect(false);
+      if (this.revision !== this.status.revision) void Promise.all([this.inspect(false), this.renewCode()]);
       this.revision = this.status.revision;
       this.changed();
     });
@@ -108,5 +108,12 @@ export class GraphStore extends Store {
     else this.selected = this.inspected = null;
     if (outcome.kind === 'failed') this.failure = outcome.message;
     this.changed();
+  }
+
+  /** Or the code on show would build the model as it was before an edit. */
+  private async renewCode(): Promise<void> {
+    if (!this.code) return;
+    const outcome = await this.kernel.ask({ kind: 'code' }, { background: true });
+    if (this.code) this.showCode(outcome.kind === 'code' ? outcome.code : null);
   }
 }

@@ -17,6 +17,7 @@ const widget: AnyWidget<GraphState> = () => {
       const kernel = new Kernel(model);
       files = new FilesStore(kernel);
       graph = new GraphStore(model, kernel);
+      model.on('change:drawing', () => void files.renewPreview());
     },
     render({ el, signal }) {
       const { buttons, panel } = filesPanel(files, signal);
