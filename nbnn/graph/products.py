@@ -1,5 +1,6 @@
 """Sums of products: the one primitive behind dense layers and convolutions."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,6 +23,10 @@ class Contract(Primitive):
     right: Labels
     result: Labels
     term: str = "multiply"
+
+    def count_terms(self, node: Node) -> int:
+        sizes = zip((*self.left, *self.right), (*node.inputs[0].shape, *node.inputs[1].shape), strict=True)
+        return math.prod(dict(sizes).values())
 
     def gradient(self, node: Node, dy: Node, index: int) -> Node:
         a, b = node.inputs

@@ -1,6 +1,5 @@
 """What each layer costs, counted from its primitives. No parameter gets a value for that."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -55,7 +54,7 @@ def _uses_in(call: Call) -> list[tuple[Layer, _Use]]:
     work: dict[object, list[int | None]] = defaultdict(list)
     for node in ancestry(outputs):
         if isinstance(node.primitive, Contract):
-            work[node.origin].append(_per_example(_terms(node, node.primitive)))
+            work[node.origin].append(_per_example(node.primitive.count_terms(node)))
     uses, counted = [], set[Layer]()
     for layer, nodes in [*((inner.layer, nodes) for inner, nodes in trace.results or ()), (call.layer, outputs)]:
         # The nodes of all of a layer's calls have one origin.
@@ -63,11 +62,6 @@ def _uses_in(call: Call) -> list[tuple[Layer, _Use]]:
         counted.add(layer)
         uses.append((layer, _Use(_total(terms), _bytes(nodes))))
     return uses
-
-
-def _terms(node: Node, product: Contract) -> int:
-    sizes = zip((*product.left, *product.right), (*node.inputs[0].shape, *node.inputs[1].shape), strict=True)
-    return math.prod(dict(sizes).values())
 
 
 def _bytes(nodes: Sequence[Node]) -> int | None:

@@ -16,15 +16,11 @@ from nbnn.runtime.arrays import batch_variables, without_free_rows
 from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import CallCounter, CompiledCall, Function, trace_inference
 from nbnn.runtime.exchange import is_on_gpu
-from nbnn.runtime.rows import BATCH_SIZES, RowUse, row_use
+from nbnn.runtime.rows import RowUse, row_use
 from nbnn.runtime.store import DeviceParameters
 
-MOST_SIGNATURES = 16
+MOST_SIGNATURES = 24
 _FEW_BATCHES = 4
-
-
-def _next_size(rows: int) -> int:
-    return next((size for size in BATCH_SIZES if size >= rows), rows)
 
 
 def row_use_of(function: Function, arrays: Sequence[Array]) -> RowUse:
@@ -69,25 +65,26 @@ class Inference:
             return [np.empty_like(arrays[0], y.dtype, shape=(0, *y.shape[1:])) for y in outputs]
         settle(self._parameters, write=False)
         with self._store.up_to_date(self._parameters, self._network.initialize):
-            size, may_pad = self._batching(function, arrays, batch_size)
+            size, least = self._batching(function, arrays, batch_size)
             parts = ([x[start : start + size] for x in arrays] for start in range(0, rows, size))
-            # Among few batches, a short last one is worth a program of its own.
-            few = rows < _FEW_BATCHES * size
-            last = min(size, _next_size(rows % size or size)) if few else size
-            batches = [self._padded(function, part, last if may_pad else 0) for part in parts]
+            batches = [self._padded(function, part, least) for part in parts]
         if len(batches) == 1:
             return batches[0]
         if any(y.shape[:1] != (size,) for y in batches[0]):
             raise ShapeError("An output has no axis of rows to join batches along.\nLeave batch_size out.")
         return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
 
-    def _batching(self, function: Function, arrays: Sequence[Array], asked: int | None) -> tuple[int, bool]:
-        """The size of a batch, and whether a shorter one may be padded to it."""
+    def _batching(self, function: Function, arrays: Sequence[Array], asked: int | None) -> tuple[int, int]:
+        """The size of a batch, and the size that a shorter one is padded to."""
         rows = len(arrays[0])
         if not self._row_use(self._network.trace, arrays[: len(self._network.inputs)]).apart:
-            return asked or rows, False
+            return asked or rows, 0
         use = self._row_use(function, arrays)
-        return asked or min(use.largest_batch, _next_size(rows)), use.apart
+        size = asked or use.size_for(rows)
+        if not use.apart:
+            return size, 0
+        # Among few batches, a short last one is worth a program of its own.
+        return size, size if asked or rows >= _FEW_BATCHES * size else use.size_for(rows % size or size)
 
     def _row_use(self, function: Function, arrays: Sequence[Array]) -> RowUse:
         signature = (function, *((array.shape[1:], array.dtype) for array in arrays))

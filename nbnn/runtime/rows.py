@@ -7,9 +7,12 @@ from typing import NamedTuple
 from nbnn.graph.indexing import Gather
 from nbnn.graph.movement import Reshape, View
 from nbnn.graph.node import Iota, Node, Scalar, ancestry
+from nbnn.graph.products import Contract
 from nbnn.graph.shapes import BATCH, is_known
 
-BATCH_SIZES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+_BATCH_SIZES = tuple(2**power for power in range(9))
+# With fewer multiply-adds a row, padding costs less than compiling, and every other size will do.
+_COSTLY_ROW = 100_000
 _MOST_INPUT_ELEMENTS = 2**20
 _MOST_STORED_ELEMENTS = 2**23
 
@@ -17,8 +20,15 @@ _MOST_STORED_ELEMENTS = 2**23
 class RowUse(NamedTuple):
     apart: bool
     """Whether each row of the results depends on that row alone, so that splitting and padding change nothing."""
-    largest_batch: int
-    """As many rows as keep a device busy, and fewer where they or their activations are large."""
+    batch_sizes: tuple[int, ...]
+    """Those to compile, up to as many rows as keep a device busy, or fewer where rows or activations are large."""
+
+    @property
+    def largest_batch(self) -> int:
+        return self.batch_sizes[-1]
+
+    def size_for(self, rows: int) -> int:
+        return next((size for size in self.batch_sizes if size >= rows), self.largest_batch)
 
 
 class _Rows(NamedTuple):
@@ -35,8 +45,10 @@ def row_use(inputs: Sequence[Node], outputs: Sequence[Node]) -> RowUse:
     given = sum(x.size for x in inputs) // BATCH
     sizes = (node.size // BATCH for node in order if not isinstance(node.primitive, View | Reshape))
     stored = max(filter(is_known, sizes), default=0)
-    fitting = (n for n in BATCH_SIZES if n * given <= _MOST_INPUT_ELEMENTS and n * stored <= _MOST_STORED_ELEMENTS)
-    return RowUse(_keeps_rows_apart(inputs, outputs, order), max(fitting, default=1))
+    work = sum(node.primitive.count_terms(node) for node in order if isinstance(node.primitive, Contract)) // BATCH
+    choices = _BATCH_SIZES if work >= _COSTLY_ROW else _BATCH_SIZES[::2]
+    fitting = (n for n in choices if n * given <= _MOST_INPUT_ELEMENTS and n * stored <= _MOST_STORED_ELEMENTS)
+    return RowUse(_keeps_rows_apart(inputs, outputs, order), tuple(fitting) or (1,))
 
 
 def _keeps_rows_apart(inputs: Sequence[Node], outputs: Sequence[Node], order: Sequence[Node]) -> bool:

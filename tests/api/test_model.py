@@ -54,6 +54,15 @@ def test_all_row_counts_share_a_few_programs(compiled):
     assert len(compiled) <= 10
 
 
+def test_a_costly_model_is_padded_to_less_than_twice_its_rows(compiled):
+    model = nbnn.Sequential([nbnn.Input((400,)), nbnn.layers.Dense(400)], device="cpu")
+
+    for rows in (17, 32, 260):
+        assert model.predict(np.ones((rows, 400))).shape == (rows, 400)
+
+    assert [program[0].target.shape[0] for program in compiled] == [32, 256, 4]
+
+
 def test_rows_are_not_padded_where_they_affect_each_other():
     x = nbnn.Input((1,))
     model = nbnn.Model(x, x - ops.mean(x, axis=0), device="cpu")

@@ -124,7 +124,7 @@ def test_closing_twice_is_harmless_and_later_calls_are_refused(kind):
 def test_a_predictor_takes_any_number_of_rows_or_a_list_of_examples(compiled):
     predictor = Predictor(difference())
 
-    for rows in (3, 4):
+    for rows in (2, 3, 4):
         assert_close(predictor.predict({"a": A[:rows], "b": B[:rows]}), expected()[:rows])
 
     assert_close(predictor.batch_predict(zip(A[:3], B[:3], strict=True)), expected()[:3])
