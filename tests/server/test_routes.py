@@ -87,7 +87,8 @@ def test_a_damaged_graph_gets_its_error(server):
 
 
 def test_a_script_that_inherits_the_variable_writes_no_status_files(tmp_path):
-    script = "import nbnn; nbnn.Sequential([nbnn.layers.Dense(1, input_shape=(1,))]).fit([[1.]], [[1.]], loss='mse', steps=1)"
+    model = "nbnn.Sequential([nbnn.Input((1,)), nbnn.layers.Dense(1)])"
+    script = f"import nbnn; {model}.fit([[1.]], [[1.]], loss='mse', steps=1)"
     environment = os.environ | {"NBNN_STATUS_FOLDER": str(tmp_path)}
 
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=environment, check=True)

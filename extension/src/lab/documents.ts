@@ -1,5 +1,6 @@
 /** Tabs for files that the browser never downloads. */
 
+import { showErrorMessage } from '@jupyterlab/apputils';
 import { ABCWidgetFactory, Base64ModelFactory, type DocumentRegistry, DocumentWidget } from '@jupyterlab/docregistry';
 import type { Contents } from '@jupyterlab/services';
 import { Widget } from '@lumino/widgets';
@@ -77,6 +78,10 @@ export class FileTabFactory extends ABCWidgetFactory<DocumentWidget> {
   }
 
   protected createNewWidget(context: DocumentRegistry.Context): DocumentWidget {
+    // There is no content to write. Saving would fail, and then copy the whole file into a checkpoint.
+    const nothing = () => Promise.resolve();
+    const saveAs = () => showErrorMessage('This tab only views the file', 'Use Duplicate in the file browser.');
+    Object.assign(context, { save: nothing, createCheckpoint: nothing, saveAs });
     const widget = new DocumentWidget({ context, content: new FileTab(context, this.build) });
     widget.title.icon = this.icon;
     widget.toolbar.hide();

@@ -44,6 +44,7 @@ def test_a_weight_file_is_searched_pictured_and_compared_without_a_kernel_or_a_d
     tab.get_by_label("Find an array").fill("SCORES")
     expect(tab.locator("tbody tr")).to_have_count(2)
     tab.get_by_label("Find an array").clear()
+    page.keyboard.press("ControlOrMeta+s")
 
     click(tab, "Compare with…")
     page.locator(".jp-Dialog").get_by_text("b.params").click()

@@ -90,6 +90,25 @@ def test_a_reopened_notebook_goes_live_or_else_shows_the_final_curves(site, page
         notebook.reload()
 
 
+def test_a_failure_is_announced_and_a_restart_cuts_a_run_off(site, page):
+    failing = 'model.clone().fit(x, y, loss="cross_entropy", steps=20, name="bad", callbacks=[lambda run: 1 / 0]);'
+    site.write_notebook("a.ipynb", {"bad": MODEL + failing, "run": endless_run("first")})
+    site.visit()
+    notebook = site.open_notebook("a.ipynb")
+    site.command("Show Runs")
+
+    notebook.start("bad")
+    expect(page.locator(".jp-toast-message")).to_contain_text('Run "bad" failed')
+    expect(site.entry("bad")).to_contain_text("division by zero")
+    notebook.run("run")
+    expect_state(site.entry("first"), "running")
+    site.command("Restart Kernel…")
+    page.locator(".jp-Dialog .jp-mod-accept").click()
+
+    expect_state(site.entry("first"), "kernel gone")
+    expect(site.entry("first")).to_contain_text("cannot be resumed")
+
+
 def test_the_launcher_makes_a_starter_notebook_that_runs_and_a_setting_silences_its_end(site, page):
     settings = site.home / "config/lab/user-settings/nbnn-lab/runs.jupyterlab-settings"
     settings.parent.mkdir()
