@@ -23,7 +23,11 @@ def reader():
 
 model = reader()
 """,
-    "endless": "run = model.fit(x, y, epochs=1_000_000, **settings)\nrun",
+    "endless": """
+nbnn.settings.runs_folder, nbnn.training.survival.SECONDS_BETWEEN_SAVES = "kept", 1
+run = model.fit(x, y, epochs=1_000_000, **settings)
+run
+""",
     "short": """
 def tell(run):
     print("<b>epoch</b>", run.progress().epoch)
@@ -80,6 +84,8 @@ def test_a_reload_in_mid_run_restores_the_whole_curve_and_the_controls(open_note
     eventually(lambda: last_step_drawn(run) > before)
     assert drawn(loss, "first-step") < last_step_drawn(run) / 200, "The curve starts where the run did."
     expect(run.locator(".nbnn-pin-list")).to_contain_text("0.0005")
+    saved_to = run.get_by_text("Saved for nbnn.resume in").inner_text().partition(" in ")[2]
+    assert (notebook.path.parent / saved_to).is_file()
     expect_curve_to_grow(run)
     click(run, "Pause")
     expect_state(run, "paused")
@@ -99,6 +105,8 @@ def test_a_run_is_explored_steered_rewound_forked_and_compared(open_notebook, tm
     expect_state(run, "finished")
     expect(run.locator(".nbnn-fault")).to_be_hidden()
     expect(run.locator(".nbnn-log")).to_contain_text("<b>epoch</b> 30")
+    # The last still rebuilds the view.
+    notebook.run("step")
 
     explore_the_curve(run, tmp_path)
     steer_and_rewind(notebook, run)
@@ -216,6 +224,16 @@ def keep_the_best(notebook, run):
     click(run, "Save")
     expect(run.get_by_text("at its best to weights.params")).to_be_visible()
     best = (notebook.path.parent / "weights.params").read_bytes()
+
+    steer = open_tab(run, "Steer")
+    steer.get_by_label("Learning rate").fill("1")
+    click(steer, "Set")
+    click(steer, "Add")
+    eventually(lambda: last_step_drawn(run) == 34 * STEPS_AN_EPOCH)
+    click(steer, "Restore the best weights")
+    expect(run.locator(".nbnn-pin-list")).to_contain_text("Restored the weights of step")
+    # The last still rebuilds the view.
+    notebook.run("step")
 
     tab = open_tab(run, "Rewind")
     tab.get_by_role("button", name="Pick the best").click()
