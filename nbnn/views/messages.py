@@ -3,8 +3,8 @@
 from typing import Literal, TypedDict
 
 from nbnn.views.file_messages import FileCommand, FileOutcome
-from nbnn.views.run.messages import RunCommand, RunOutcome
 from nbnn.views.graph.messages import GraphCommand, GraphOutcome
+from nbnn.views.run.messages import RunCommand, RunOutcome
 
 
 class FormFields(TypedDict):
