@@ -19,7 +19,7 @@ from tests.browser.wheel import python_with_wheel
 
 CLICKS = 10
 RUN = 'run = model.fit(x, y, loss="cross_entropy", steps=10**9)\nrun'
-CELLS = {"a loop of Python": "while True: pass", "waiting for the run": "run.wait()"}
+CELLS = {"a loop of Python": "while run.state != 'stopped': pass", "waiting for the run": "run.wait()"}
 
 # In the page, so that Playwright's own delays do not count.
 STOPWATCH = """([event, selector, text]) => {
@@ -27,6 +27,7 @@ STOPWATCH = """([event, selector, text]) => {
     const look = () => document.querySelector(selector)?.textContent.match(text)
       ? done(performance.now() - timeStamp) : setTimeout(look, 1);
     look();
+    setTimeout(done, 10000, NaN);
   }, { capture: true, once: true }));
 }"""
 
@@ -52,7 +53,7 @@ def time_clicks(site, cell):
     expect_state(view, "running")
     notebook.start("busy")
     expect(page.locator("#jp-main-statusbar")).to_contain_text("Busy")
-    badge = ".jp-NotebookPanel:not(.lm-mod-hidden) .nbnn-state"
+    badge = f"#{page.locator('.jp-Notebook:visible').get_attribute('id')} .nbnn-state"
     times = []
     for _ in range(CLICKS):
         times.append(milliseconds(page, "click", lambda: click(view, "Pause"), badge, "paused"))
@@ -77,8 +78,7 @@ def main():
                 site.write_notebook(f"{name}.ipynb", {"run": MODEL + RUN, "busy": source})
             site.visit()
             time_table(site)
-            # The loop goes last, since it never ends.
-            for name in reversed(CELLS):
+            for name in CELLS:
                 time_clicks(site, name)
 
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -11,6 +12,8 @@ from pathlib import Path
 from nbnn.exchange import Order
 
 _SECONDS_BETWEEN_LOOKS = 0.05
+_SECONDS_OF_HURRY, _HURRIED_SWITCH_INTERVAL = 0.4, 0.0002
+_hurrying = threading.Lock()
 
 
 class OrderReader:
@@ -37,9 +40,28 @@ class OrderReader:
             while not ended.is_set():
                 # One system call, because after each a busy cell keeps the GIL for some milliseconds.
                 *lines, unfinished = (unfinished + os.read(file.fileno(), 1 << 16)).split(b"\n")
+                if lines:
+                    _hurry()
                 for line in lines:
                     try:
                         self._obey(json.loads(line))
                     except Exception:
                         logging.getLogger("nbnn").exception("An order from JupyterLab failed.")
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+
+def _hurry() -> None:
+    """For a moment, make a busy cell give up the GIL sooner: pausing a run and showing it takes dozens of turns."""
+    if not _hurrying.acquire(blocking=False):
+        return
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(min(usual, _HURRIED_SWITCH_INTERVAL))
+    hurried = sys.getswitchinterval()
+
+    def restore() -> None:
+        # Unless the cell has set its own meanwhile.
+        if sys.getswitchinterval() == hurried:
+            sys.setswitchinterval(usual)
+        _hurrying.release()
+
+    threading.Timer(_SECONDS_OF_HURRY, restore).start()
