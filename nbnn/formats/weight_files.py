@@ -69,6 +69,6 @@ def _bfloat16_arrays(path: FilePath) -> dict[str, Array]:
 
     return {
         key: (np.frombuffer(each["data"], "<u2").astype(np.uint32) << 16).view(np.float32).reshape(each["shape"])
-        for key, each in deserialize(Path(path).expanduser().read_bytes())
+        for key, each in deserialize(Path(path).expanduser().read_bytes())  # type: ignore[no-untyped-call]
         if each["dtype"] == "BF16"
     }
