@@ -104,4 +104,5 @@ def _latest_checkpoint(path: Path) -> Path | None:
 
 
 def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+    """IPython ends a line at more characters than Python does, and others can hide or reorder what a cell shows."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in json.dumps(text, ensure_ascii=False))
