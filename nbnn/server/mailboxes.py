@@ -31,9 +31,13 @@ class Mailboxes:
         """It also deletes the mailboxes of dead kernels, once they are old or hold nothing of use."""
         overview = Overview(runs=[], stills={})
         for mailbox in self.folder.glob("*"):
-            # It may be just beginning, or going, or come from another version of nbnn.
-            with suppress(OSError, ValueError, KeyError, TypeError):
+            try:
                 self._add(mailbox, overview)
+            except (OSError, ValueError, KeyError, TypeError):
+                # It may be just beginning, or going, or come from another version of nbnn, or from a power cut.
+                with suppress(OSError):
+                    if _is_old(mailbox):
+                        shutil.rmtree(mailbox)
         overview["runs"].sort(key=lambda run: -run["report"]["began"])
         return overview
 
@@ -60,7 +64,7 @@ class Mailboxes:
         lives = _lives(report)
         runs = [run for run in report["runs"] if _ending_of(run) not in dismissed and (lives or _was_cut_off(run))]
         stills = sorted(mailbox.glob(f"*{exchange.STILL_SUFFIX}"), key=_edition)
-        if not lives and (not (runs or stills) or time.time() - mailbox.stat().st_mtime > _SECONDS_KEPT):
+        if not lives and (not (runs or stills) or _is_old(mailbox)):
             shutil.rmtree(mailbox)
             return
         notebook, kernel_id = self._served_path(report["notebook"]), report["kernel_id"]
@@ -85,6 +89,10 @@ def _lives(report: KernelReport) -> bool:
         return any(report["kernel_id"] in part for part in psutil.Process(report["pid"]).cmdline())
     except psutil.Error:
         return False
+
+
+def _is_old(mailbox: Path) -> bool:
+    return time.time() - mailbox.stat().st_mtime > _SECONDS_KEPT
 
 
 def _was_cut_off(run: RunReport) -> bool:

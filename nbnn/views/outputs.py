@@ -56,7 +56,7 @@ class Output:
             if leave_still:
                 self._publish(self.view.still().mimebundle(), update=True)
             elif mailbox := own_mailbox():
-                mailbox.drop_stills(self.view.key)
+                mailbox.drop_still(self.view.key)
             self.view.close()
 
     def _keep_interim_still(self) -> None:

@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,8 @@ from pathlib import Path
 from nbnn import exchange
 from nbnn.exchange import KernelReport, RunReport, SavedStill
 from nbnn.views.still import MimeBundle
+
+_MOST_STILLS = 200
 
 
 class Mailbox:
@@ -20,9 +23,20 @@ class Mailbox:
         self.name = secrets.token_hex(8)
         self.folder = parent / self.name
         self._kernel_id = kernel_id
-        self.folder.mkdir(exchange.PRIVATE_FOLDER)
-        (self.folder / exchange.ORDERS).touch(exchange.PRIVATE_FILE)
+        self._stills: dict[str, Path] = {}
+        self._lock = threading.Lock()
+        self.make_if_missing()
         self.report([])
+
+    def make_if_missing(self) -> bool:
+        """Whether it was. Runtime folders get cleaned, and another host's server takes this kernel for dead."""
+        orders = self.folder / exchange.ORDERS
+        if orders.exists():
+            return False
+        for folder in (self.folder.parent, self.folder):
+            folder.mkdir(exchange.PRIVATE_FOLDER, exist_ok=True)
+        orders.touch(exchange.PRIVATE_FILE)
+        return True
 
     def report(self, runs: list[RunReport]) -> None:
         notebook = os.environ.get("JPY_SESSION_NAME")
@@ -35,11 +49,19 @@ class Mailbox:
         path = self.folder / f"{view}.{edition}{exchange.STILL_SUFFIX}"
         with suppress(OSError):
             exchange.write_private(path, SavedStill(data=bundle[0], metadata=bundle[1]))
-        self.drop_stills(view, but=path)
+        with self._lock:
+            self._drop(view)
+            self._stills[view] = path
+            if len(self._stills) > _MOST_STILLS:
+                self._drop(next(iter(self._stills)))
 
-    def drop_stills(self, view: str, but: Path | None = None) -> None:
-        with suppress(OSError):
-            for path in set(self.folder.glob(f"{view}.*{exchange.STILL_SUFFIX}")) - {but}:
+    def drop_still(self, view: str) -> None:
+        with self._lock:
+            self._drop(view)
+
+    def _drop(self, view: str) -> None:
+        if (path := self._stills.pop(view, None)) is not None:
+            with suppress(OSError):
                 path.unlink()
 
 

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 from nbnn.exchange import Order
 
@@ -26,17 +27,17 @@ class OrderReader:
     def listen(self, wanted: bool) -> None:
         if wanted and self._listening is None:
             # What came while no run was active is out of date.
-            start = self._path.stat().st_size
+            file = self._path.open("rb", buffering=0)
+            file.seek(0, os.SEEK_END)
             self._listening = threading.Event()
-            threading.Thread(target=self._serve, args=(start, self._listening), name="nbnn orders", daemon=True).start()
+            threading.Thread(target=self._serve, args=(file, self._listening), name="nbnn orders", daemon=True).start()
         elif not wanted and self._listening is not None:
             self._listening.set()
             self._listening = None
 
-    def _serve(self, start: int, ended: threading.Event) -> None:
+    def _serve(self, file: BinaryIO, ended: threading.Event) -> None:
         unfinished = b""
-        with self._path.open("rb", buffering=0) as file:
-            file.seek(start)
+        with file:
             while not ended.is_set():
                 # One system call, because after each a busy cell keeps the GIL for some milliseconds.
                 *lines, unfinished = (unfinished + os.read(file.fileno(), 1 << 16)).split(b"\n")
@@ -54,7 +55,8 @@ def _hurry() -> None:
     """For a moment, make a busy cell give up the GIL sooner: pausing a run and showing it takes dozens of turns."""
     if not _hurrying.acquire(blocking=False):
         return
-    usual = sys.getswitchinterval()
+    # Python cuts it down to whole microseconds, so a rounding error would take one off at each click.
+    usual = sys.getswitchinterval() + 0.5e-6
     sys.setswitchinterval(min(usual, _HURRIED_SWITCH_INTERVAL))
     hurried = sys.getswitchinterval()
 

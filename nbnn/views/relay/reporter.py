@@ -85,10 +85,13 @@ class Reporter:
             # A kernel that exits stops its runs. They should show as cut off, and not as stopped by the user.
             if not self._news or getattr(IPython.get_ipython(), "exit_now", False):
                 return
-            # A new dict, since the thread that obeys reads it without the lock.
-            reports = self._reports | {entry: entry.report(self._news.pop(entry)) for entry in list(self._news)}
+            news = {entry: entry.report(self._news.pop(entry)) for entry in list(self._news)}
+            # A new dict, since the thread that obeys reads it without the lock. Those that ended last come last.
+            reports = {entry: report for entry, report in self._reports.items() if entry not in news} | news
             ended = [entry for entry, report in reports.items() if report["state"] not in ACTIVE]
             with suppress(OSError):
+                if self._mailbox.make_if_missing():
+                    self._orders.listen(False)  # Its thread has the deleted file open.
                 self._orders.listen(len(ended) < len(reports))
             self._reports = {entry: report for entry, report in reports.items() if entry not in ended[:-_MOST_ENDED]}
             self._mailbox.report(list(self._reports.values()))
