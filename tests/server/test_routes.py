@@ -42,6 +42,17 @@ def test_only_files_that_jupyter_serves_are_opened(server, name):
     assert server.request("nbnn/files/a.params", comparison)[0] == 404
 
 
+def test_links_reach_only_what_jupyter_itself_serves(server):
+    (elsewhere := server.folder.parent / "elsewhere").mkdir()
+    nbnn.write_params(elsewhere / "a.params", {"w": np.ones(3, np.float32)})
+    for link in ("link", ".link"):
+        (server.folder / link).symlink_to(elsewhere)
+
+    for name, status in (("link/a.params", 200), (".link/a.params", 404), ("link/../outside.params", 404)):
+        assert server.request(f"api/contents/{name}")[0] == status
+        assert server.request(f"nbnn/files/{name}", LIST)[0] == status
+
+
 def test_a_pipe_is_no_file(server):
     os.mkfifo(server.folder / "pipe.params")
 
