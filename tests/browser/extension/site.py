@@ -76,6 +76,10 @@ class Site:
 
         eventually(chosen)
 
+    def show_runs(self):
+        """The palette may still close just before it gets the Enter key."""
+        eventually(lambda: self.page.locator("#nbnn-runs").is_visible() or self.command("Show Runs"))
+
     def menu(self, title, *items):
         self.page.get_by_role("menuitem", name=title, exact=True).click()
         for item in items:

@@ -32,6 +32,7 @@ def test_a_weight_file_is_searched_pictured_and_compared_without_a_kernel_or_a_d
     nbnn.write_params(site.folder / "a.params", arrays | {MARKUP: np.float32([-2, np.nan, 3, 0])})
     nbnn.write_params(site.folder / "b.params", arrays | {MARKUP: np.float32([2, np.nan, 3, 0])})
     shutil.copy(DATA / "params_damaged/cut_in_data.params", site.folder)
+    whole = (site.folder / "a.params").read_bytes()
     site.visit()
 
     site.open("a.params")
@@ -59,6 +60,7 @@ def test_a_weight_file_is_searched_pictured_and_compared_without_a_kernel_or_a_d
     assert site.kernels() == []
     assert [url for url in site.requests if ".params" in url and ("content=1" in url or "ada/files/" in url)] == []
     assert list(site.folder.glob(".ipynb_checkpoints/*")) == []
+    assert (site.folder / "a.params").read_bytes() == whole
 
 
 def test_a_symbol_file_asks_for_its_shape_and_opens_in_a_notebook(site, page):

@@ -74,7 +74,7 @@ def test_a_reopened_notebook_goes_live_or_else_shows_the_final_curves(site, page
     expect_state(notebook.view("run", "run"), "running")
 
     # The kernel's update of the output is lost on a page that was reloaded, so the extension has to fetch it.
-    site.command("Show Runs")
+    site.show_runs()
     click(site.entry("first"), "Stop")
     expect_state(notebook.view("run", "run"), "stopped")
     notebook.cell("run").locator(".cm-content").click()
@@ -95,7 +95,7 @@ def test_a_failure_is_announced_and_a_restart_cuts_a_run_off(site, page):
     site.write_notebook("a.ipynb", {"bad": MODEL + failing, "run": endless_run("first")})
     site.visit()
     notebook = site.open_notebook("a.ipynb")
-    site.command("Show Runs")
+    site.show_runs()
 
     notebook.start("bad")
     expect(page.locator(".jp-toast-message")).to_contain_text('Run "bad" failed')
@@ -119,7 +119,7 @@ def test_the_launcher_makes_a_starter_notebook_that_runs_and_a_setting_silences_
     expect(site.current_tab).to_have_text("Untitled.ipynb")
     Notebook(page, site.folder / "Untitled.ipynb")
     site.command("Run All Cells")
-    site.command("Show Runs")
+    site.show_runs()
 
     expect_state(page.locator(".nbnn-listed-run"), "finished")
     eventually((site.folder / "spirals.nbnn").exists)
