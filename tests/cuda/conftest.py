@@ -4,10 +4,6 @@ from tests.cuda.hardware import real_gpu
 from tests.cuda.stand_in import StandIn, shim_device
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: runs on a real NVIDIA GPU, and skips without one")
-
-
 @pytest.fixture(scope="session", params=["shim", pytest.param("gpu", marks=pytest.mark.gpu)])
 def cuda(request):
     return shim_device() if request.param == "shim" else real_gpu()
