@@ -13,6 +13,7 @@ from nbnn.graph.program import Assignment
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
+EXAMPLES = ROOT / "examples"
 
 
 def need(condition, reason):

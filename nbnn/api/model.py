@@ -194,6 +194,14 @@ class Model(Network):
         with self._writing("was not exported"):
             return write_checkpoint(self, prefix, epoch)
 
+    def export_onnx(self, path: FilePath) -> None:
+        """Write its prediction as an ONNX file, in which the batch and other unknown sizes stay free."""
+        # The onnx package is an extra.
+        from nbnn.formats.onnx.exporting import write_onnx
+
+        with self._writing("was not exported"):
+            write_onnx(self, path)
+
     def load_params(self, path: FilePath, *, partial: bool = False) -> None:
         """Set every parameter from a file of weights, or change nothing. `partial` passes over names that differ."""
         load_weights(self, path, partial)

@@ -18,6 +18,7 @@ from nbnn.graph.node import FLOAT, INT, Array, DType, Iota, Node, Scalar, Table,
 from nbnn.graph.products import Contract
 from nbnn.graph.program import Program
 from nbnn.graph.reductions import Reduce
+from nbnn.graph.scan import Scan
 from nbnn.graph.shapes import Shape
 
 # The scalar functions that NumPy lacks or names differently.
@@ -34,11 +35,25 @@ def evaluate(outputs: Sequence[Node], variables: Mapping[Node, Array], precision
     """The values of `outputs`, with floats computed in `precision`."""
     values: dict[Node, Array] = {}
     with np.errstate(all="ignore"):
-        for node in ancestry(outputs):
+        for node in ancestry(outputs, variables):
             dtype = precision if node.dtype == FLOAT else node.dtype
+            if isinstance(node.primitive, Scan) and node not in variables:
+                values[node] = _scan(node.primitive, [values[x] for x in node.inputs], precision)
+                continue
             value = variables[node] if node in variables else _compute(node, [values[x] for x in node.inputs], dtype)
             values[node] = np.asarray(value).astype(dtype, copy=False)
     return [values[node] for node in outputs]
+
+
+def _scan(scan: Scan, inputs: list[Array], precision: DType) -> Array:
+    body, count = scan.body, len(scan.body.states)
+    states, sliced, constants = inputs[:count], inputs[count:][: len(body.slices)], inputs[count + len(body.slices) :]
+    turns, order = [], slice(None, None, -1 if body.reverse else 1)
+    for slices in zip(*(x[order] for x in sliced), strict=True):
+        sources = dict(zip(body.sources, (*states, *slices, *constants), strict=True))
+        value, *states = evaluate([scan.value, *body.following], sources, precision)
+        turns.append(value)
+    return np.stack(turns[order])
 
 
 def _compute(node: Node, inputs: list[Array], dtype: DType) -> Any:

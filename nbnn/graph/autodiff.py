@@ -1,6 +1,6 @@
 """Reverse-mode gradients. A gradient is more graph, so it is compiled and fused like the rest."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from nbnn.graph.node import FLOAT, Node, Primitive, ancestry, full, made_by
@@ -37,9 +37,12 @@ def stop_gradient(x: Node) -> Node:
     return custom_gradient(x, {})
 
 
-def gradients(seeds: Sequence[tuple[Node, Node]], sources: Sequence[Node]) -> list[Node]:
-    """The gradient of each source, given pairs of an output and its gradient. A source without effect gets zeros."""
-    order = ancestry(output for output, _ in seeds)
+def gradients(seeds: Sequence[tuple[Node, Node]], sources: Sequence[Node], leaves: Container[Node] = ()) -> list[Node]:
+    """The gradient of each source, given pairs of an output and its gradient. A source without effect gets zeros.
+
+    `leaves` pass nothing on to their inputs.
+    """
+    order = ancestry((output for output, _ in seeds), leaves)
     affected = set(sources)
     for node in order:
         if node.dtype == FLOAT and any(x in affected for x in node.inputs):
@@ -55,7 +58,7 @@ def gradients(seeds: Sequence[tuple[Node, Node]], sources: Sequence[Node]) -> li
     for output, seed in seeds:
         receive(output, seed)
     for node in reversed(order):
-        if node in totals:
+        if node in totals and node not in leaves:
             with made_by(node.origin):
                 for index, x in enumerate(node.inputs):
                     share = node.primitive.gradient(node, totals[node], index) if x in affected else None

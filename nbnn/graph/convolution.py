@@ -45,6 +45,7 @@ def conv(
     )
 
 
+@heard_as("conv_transpose")
 def conv_transpose(
     x: Node,
     kernel: Node,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -154,6 +154,6 @@ def topological(roots: Iterable[T], inputs_of: Callable[[T], Iterable[T]]) -> li
     return order
 
 
-def ancestry(roots: Iterable[Node]) -> list[Node]:
-    """The roots and all that they are computed from, inputs first."""
-    return topological(roots, lambda node: node.inputs)
+def ancestry(roots: Iterable[Node], leaves: Container[Node] = ()) -> list[Node]:
+    """The roots and all that they are computed from, inputs first. What `leaves` are computed from is left out."""
+    return topological(roots, lambda node: () if node in leaves else node.inputs)

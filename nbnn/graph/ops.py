@@ -23,6 +23,7 @@ from nbnn.graph import (
     random,
     reductions,
 )
+from nbnn.graph import scan as scanning
 from nbnn.graph.listening import F, heard_as
 
 # Saved models refer to ops by these names, and to their arguments by name or position, so neither may change.
@@ -77,6 +78,7 @@ arange = _node_op(node.arange)
 random_uniform = _node_op(random.uniform, "random_uniform")
 fold_in = _node_op(random.fold_in)
 custom_gradient = _node_op(autodiff.custom_gradient)
+scan = _node_op(scanning.scan)
 stop_gradient = _op(autodiff.stop_gradient)
 
 add = _op(elementwise.add)
@@ -163,5 +165,6 @@ take = _op(indexing.take)
 one_hot = _op(indexing.one_hot)
 matmul = _op(products.matmul)
 conv = _op(convolution.conv)
+conv_transpose = _op(convolution.conv_transpose)
 max_pool = _op(pooling.max_pool)
 average_pool = _op(pooling.average_pool)

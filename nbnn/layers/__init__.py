@@ -1,5 +1,6 @@
 """Layers, with Keras 3's names and arguments."""
 
+from nbnn.layers import image, sequence, table
 from nbnn.layers.activation import Activation, LeakyReLU, ReLU, Softmax
 from nbnn.layers.binary.activations import GradientCancel, QActivation
 from nbnn.layers.binary.packed import PackedConv2D, PackedDense, PackedSign
@@ -7,6 +8,7 @@ from nbnn.layers.binary.quantized import QConv2D, QDense
 from nbnn.layers.convolution import Conv2D
 from nbnn.layers.dense import Dense
 from nbnn.layers.dropout import Dropout
+from nbnn.layers.image import *  # noqa: F403
 from nbnn.layers.layer import Input, InputLayer, Layer
 from nbnn.layers.merge_spellings import (
     Add,
@@ -26,6 +28,8 @@ from nbnn.layers.mxnet.weight import Weight
 from nbnn.layers.normalization import BatchNormalization, Rescaling
 from nbnn.layers.pooling import AveragePooling2D, GlobalAveragePooling2D, GlobalMaxPooling2D, MaxPooling2D
 from nbnn.layers.reshaping import Flatten, Reshape
+from nbnn.layers.sequence import *  # noqa: F403
+from nbnn.layers.table import *  # noqa: F403
 
 MaxPool2D, AvgPool2D = MaxPooling2D, AveragePooling2D
 GlobalMaxPool2D, GlobalAvgPool2D = GlobalMaxPooling2D, GlobalAveragePooling2D
@@ -75,3 +79,6 @@ __all__ = [
     "merge",
     "multiply",
 ]
+__all__ += image.__all__
+__all__ += sequence.__all__
+__all__ += table.__all__

@@ -33,6 +33,8 @@ class Trace:
     """The int32 scalar that all random numbers of one step derive from."""
     updates: dict[Parameter, Node] = field(default_factory=dict)
     """The new values that layers have given their state."""
+    losses: list[Node] = field(default_factory=list)
+    """What layers have added to the loss: a scalar, or one value for each row."""
     labels: Mapping[str, Node] | None = None
     """When given, MXNet's loss heads send back their built-in gradients. Otherwise they are plain activations."""
     class_labels: list[ClassLabels] = field(default_factory=list)

@@ -1,0 +1,3 @@
+"""Layers that resize, crop and augment maps."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Layers for sequences."""
+
+__all__: list[str] = []

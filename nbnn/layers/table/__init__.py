@@ -1,0 +1,3 @@
+"""Layers for the columns of tables."""
+
+__all__: list[str] = []
