@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
+PADDING_WORDS = ("valid", "same")
+
 
 def is_integer(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
@@ -36,15 +38,16 @@ def sizes_per_axis(layer: object, name: str, value: Any, rank: int) -> tuple[int
     return tuple(positive_integer(layer, name, size) for size in sizes)
 
 
-def checked_padding(layer: object, value: Any, rank: int) -> Any:
-    """Either word in lower case, or one width or one (before, after) pair for each axis."""
-    if isinstance(value, str) and value.lower() in ("valid", "same"):
+def checked_padding(layer: object, value: Any, rank: int, words: Sequence[str] = PADDING_WORDS) -> Any:
+    """One of `words` in lower case, or one width or one (before, after) pair for each axis."""
+    if isinstance(value, str) and value.lower() in words:
         return value.lower()
     widths = value if isinstance(value, list | tuple) else [value] * rank
     pairs = [width if isinstance(width, list | tuple) else (width, width) for width in widths]
     whole = all(len(pair) == 2 and all(is_integer(n) and n >= 0 for n in pair) for pair in pairs)
     if len(pairs) != rank or not whole:
-        raise ValueError(f'{type(layer).__name__} needs "valid", "same" or integers for padding, but got {value!r}.')
+        listed = ", ".join(f'"{word}"' for word in words)
+        raise ValueError(f"{type(layer).__name__} needs {listed} or integers for padding, but got {value!r}.")
     return tuple(int(before) if before == after else (int(before), int(after)) for before, after in pairs)
 
 

@@ -1,6 +1,7 @@
 """Convolution layers."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from nbnn.errors import ShapeError
 from nbnn.graph.convolution import conv
@@ -8,20 +9,20 @@ from nbnn.graph.node import Node
 from nbnn.graph.shapes import is_known
 from nbnn.graph.windows import Padding, per_axis
 from nbnn.layers.activation import ActivationSpec, activate, check_activation
-from nbnn.layers.arguments import checked_padding, positive_integer, sizes_per_axis
+from nbnn.layers.arguments import PADDING_WORDS, checked_padding, positive_integer, sizes_per_axis
 from nbnn.layers.initializers import Initializer
 from nbnn.layers.spatial import MapLayer
 
 
-class Conv2D(MapLayer):
-    """(batch, height, width, channels) -> (batch, rows, columns, filters). The weight is (out, in, kh, kw)."""
+class Convolution(MapLayer):
+    """A convolution of any `rank`. A subclass declares `strides` and `dilation_rate` again, for their defaults."""
 
     filters: int
     kernel_size: int | Sequence[int]
-    strides: int | Sequence[int] = (1, 1)
+    strides: int | Sequence[int] = 1
     padding: Padding = "valid"
     data_format: str | None = None
-    dilation_rate: int | Sequence[int] = (1, 1)
+    dilation_rate: int | Sequence[int] = 1
     groups: int = 1
     activation: ActivationSpec = None
     use_bias: bool = True
@@ -30,6 +31,7 @@ class Conv2D(MapLayer):
 
     family = "convolution"
     prefix = "conv"
+    padding_words: ClassVar[tuple[str, ...]] = PADDING_WORDS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -37,8 +39,16 @@ class Conv2D(MapLayer):
             setattr(self, name, positive_integer(self, name, getattr(self, name)))
         for name in ("kernel_size", "strides", "dilation_rate"):
             setattr(self, name, sizes_per_axis(self, name, getattr(self, name), self.rank))
-        self.padding = checked_padding(self, self.padding, self.rank)
+        self.padding = checked_padding(self, self.padding, self.rank, self.padding_words)
         check_activation(self, self.activation)
+
+    @property
+    def window_padding(self) -> Padding:
+        """The padding as `ops.conv` takes it. "causal" puts all of it before, so that no output sees a later input."""
+        if self.padding != "causal":
+            return self.padding
+        each_axis = zip(per_axis(self.kernel_size, self.rank), per_axis(self.dilation_rate, self.rank), strict=True)
+        return [((size - 1) * gap, 0) for size, gap in each_axis]
 
     def kernel_for(self, x: Node, limit: float | None = None) -> Node:
         """(*window, channels / groups, filters)."""
@@ -49,7 +59,14 @@ class Conv2D(MapLayer):
         return self.param("weight", shape, self.kernel_initializer, order=(*range(2, len(shape)), 1, 0), limit=limit)
 
     def transform(self, x: Node) -> Node:
-        y = conv(x, self.kernel_for(x), self.strides, self.padding, self.dilation_rate, self.groups)
+        y = conv(x, self.kernel_for(x), self.strides, self.window_padding, self.dilation_rate, self.groups)
         if self.use_bias:
             y = y + self.param("bias", (self.filters,), self.bias_initializer)
         return activate(y, self.activation)
+
+
+class Conv2D(Convolution):
+    """(batch, height, width, channels) -> (batch, rows, columns, filters). The weight is (out, in, kh, kw)."""
+
+    strides: int | Sequence[int] = (1, 1)
+    dilation_rate: int | Sequence[int] = (1, 1)

@@ -1,4 +1,4 @@
-"""Pooling layers."""
+"""Pooling layers. The bases work for any `rank`."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from nbnn.layers.spatial import MapLayer
 
 
 class _WindowPooling(MapLayer):
-    pool_size: int | Sequence[int] = (2, 2)
+    pool_size: int | Sequence[int] = 2
     strides: int | Sequence[int] | None = None
     padding: Padding = "valid"
     data_format: str | None = None
@@ -31,18 +31,26 @@ class _WindowPooling(MapLayer):
                 raise ValueError(f"{type(self).__name__} needs less padding than pool_size, or a window holds no data.")
 
 
-class MaxPooling2D(_WindowPooling):
-    """The largest element of each window, channel by channel."""
-
+class MaxPooling(_WindowPooling):
     def transform(self, x: Node) -> Node:
         return max_pool(x, self.pool_size, self.strides, self.padding)
 
 
-class AveragePooling2D(_WindowPooling):
-    """The mean of each window, channel by channel. Padding is not counted."""
-
+class AveragePooling(_WindowPooling):
     def transform(self, x: Node) -> Node:
         return average_pool(x, self.pool_size, self.strides, self.padding)
+
+
+class MaxPooling2D(MaxPooling):
+    """The largest element of each window, channel by channel."""
+
+    pool_size: int | Sequence[int] = (2, 2)
+
+
+class AveragePooling2D(AveragePooling):
+    """The mean of each window, channel by channel. Padding is not counted."""
+
+    pool_size: int | Sequence[int] = (2, 2)
 
 
 class _GlobalPooling(MapLayer):
@@ -53,15 +61,19 @@ class _GlobalPooling(MapLayer):
     prefix = "pool"
 
 
-class GlobalMaxPooling2D(_GlobalPooling):
-    """(batch, height, width, channels) -> (batch, channels). Tied elements share the gradient."""
-
+class GlobalMaxPooling(_GlobalPooling):
     def transform(self, x: Node) -> Node:
         return reduce_max(x, range(1, x.ndim - 1), self.keepdims)
 
 
-class GlobalAveragePooling2D(_GlobalPooling):
-    """(batch, height, width, channels) -> (batch, channels)."""
-
+class GlobalAveragePooling(_GlobalPooling):
     def transform(self, x: Node) -> Node:
         return x.mean(range(1, x.ndim - 1), self.keepdims)
+
+
+class GlobalMaxPooling2D(GlobalMaxPooling):
+    """(batch, height, width, channels) -> (batch, channels). Tied elements share the gradient."""
+
+
+class GlobalAveragePooling2D(GlobalAveragePooling):
+    """(batch, height, width, channels) -> (batch, channels)."""

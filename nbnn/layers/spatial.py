@@ -15,6 +15,7 @@ class MapLayer(Layer):
     """A subclass has the field `data_format`, and writes `transform` for channels-last maps."""
 
     rank: ClassVar[int] = 2
+    """How many axes lie between the batch and the channels."""
 
     def __post_init__(self) -> None:
         self.data_format: str | None
