@@ -8,7 +8,8 @@ import numpy as np
 
 from nbnn.layers import initializers
 from nbnn.layers.chain import Chain
-from nbnn.layers.layer import InputLayer, Layer
+from nbnn.layers.inputs import InputLayer
+from nbnn.layers.layer import Layer
 from nbnn.layers.merging import Merge
 from nbnn.layers.network import Network
 from nbnn.layers.op import Op, Slot

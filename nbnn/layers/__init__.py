@@ -9,7 +9,8 @@ from nbnn.layers.convolution import Conv2D
 from nbnn.layers.dense import Dense
 from nbnn.layers.dropout import Dropout
 from nbnn.layers.image import *  # noqa: F403
-from nbnn.layers.layer import Input, InputLayer, Layer
+from nbnn.layers.inputs import Input, InputLayer
+from nbnn.layers.layer import Layer
 from nbnn.layers.merge_spellings import (
     Add,
     Average,

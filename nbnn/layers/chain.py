@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from nbnn.layers.layer import Input, Layer, as_tensors, input_like
+from nbnn.layers.inputs import Input, input_like
+from nbnn.layers.layer import Layer, as_tensors
 from nbnn.layers.network import Network
 from nbnn.layers.rollback import undone_on_error
 from nbnn.layers.tensor import Tensor

@@ -7,7 +7,8 @@ from weakref import WeakSet
 
 from nbnn.errors import ShapeError
 from nbnn.layers.arguments import is_integer
-from nbnn.layers.layer import InputLayer, Layer
+from nbnn.layers.inputs import InputLayer
+from nbnn.layers.layer import Layer
 from nbnn.layers.rollback import undone_on_error
 from nbnn.layers.sequences import is_time_major
 from nbnn.layers.tensor import Call

@@ -1,25 +1,19 @@
-"""The base of all layers, and the input layer."""
+"""The base of all layers."""
 
 from __future__ import annotations
 
 import math
 import re
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import numpy as np
-from numpy.typing import DTypeLike
-
-from nbnn import shapes
 from nbnn.display import Displayable
 from nbnn.errors import Fix, ShapeError
 from nbnn.events import Signal
-from nbnn.graph.node import FLOAT, Node, graph_dtype, made_by, variable
-from nbnn.graph.shapes import BATCH, unknown
+from nbnn.graph.node import Node, made_by
 from nbnn.layers import layouts
-from nbnn.layers.arguments import is_integer, one_of, positive_integer
 from nbnn.layers.declaration import LayerType, parameters_of
 from nbnn.layers.owning import ParameterOwner
 from nbnn.layers.parameter import Parameter, settle
@@ -32,7 +26,6 @@ if TYPE_CHECKING:
     from nbnn.layers.editing import Edit
 
 DATA_FORMATS = (None, "channels_last", "channels_first")
-NO_SHAPE = "?"
 
 
 class Layer(ParameterOwner, Displayable, metaclass=LayerType):
@@ -180,6 +173,9 @@ class Layer(ParameterOwner, Displayable, metaclass=LayerType):
 
     def declared_inputs(self) -> list[Tensor]:
         """New inputs that suit it, if it says which do. With them it can start a Sequential."""
+        # The input layer is built on this class.
+        from nbnn.layers.inputs import Input
+
         return [] if self.input_shape is None else [Input(self.input_shape)]
 
     def __call__(self, *inputs: Tensor | Sequence[Tensor]) -> Any:
@@ -297,76 +293,6 @@ def _fixes_for(call: Call) -> list[Fix]:
     from nbnn.layers.fixes import fixes_for_call
 
     return fixes_for_call(call)
-
-
-class InputLayer(Layer):
-    """Where data enters a model."""
-
-    shape: Sequence[int | None] | str
-    dtype: DTypeLike = "float32"
-    batch_size: int | None = None
-    data_format: str | None = None
-
-    is_input = True
-    family = "input"
-    prefix = "input"
-
-    def __post_init__(self) -> None:
-        graph_dtype(self.dtype or FLOAT)  # Refuses what holds no numbers.
-        self.dtype = np.dtype(self.dtype or FLOAT).name
-        one_of(self, "data_format", self.data_format, DATA_FORMATS)
-        call = Call(self, ())
-        call.outputs = (Tensor(SHAPELESS, call, Layout()),)
-        self.calls.append(call)
-        if not (isinstance(self.shape, str) and self.shape == NO_SHAPE):
-            self.set_shape(self.shape, self.batch_size)
-
-    def set_shape(self, shape: Sequence[int | None] | str, batch_size: int | None) -> None:
-        """The layers that follow are not told: `Network.require_runnable` does that."""
-        given: Any = shapes.from_string(shape) if isinstance(shape, str) else shape
-        given = tuple(given) if isinstance(given, Iterable) else (given,)
-        if shape is None or not all(size is None or (is_integer(size) and size > 0) for size in given):
-            raise ShapeError(f"Input needs positive sizes or None, without the batch, but got {shape!r}.")
-        sizes = tuple(size and int(size) for size in given)
-        rows = None if batch_size is None else positive_integer(self, "batch_size", batch_size)
-        vars(self).update(shape=sizes, batch_size=rows)  # It is connected from the start, which refuses assignment.
-        row = (size or unknown(f"axis {axis}") for axis, size in enumerate(sizes, start=1))
-        node = variable((self.batch_size or BATCH, *row), self.dtype)
-        self.output.become(node, Layout(self.data_format == "channels_first" and node.ndim > 3))
-
-    @property
-    def obstacle(self) -> str | None:
-        return None if self.output.has_shape else f'The input "{self.name}" has no shape.'
-
-    def declared_inputs(self) -> list[Tensor]:
-        return [self.output]
-
-
-def Input(
-    shape: Sequence[int | None] | str,
-    *,
-    name: str | None = None,
-    dtype: DTypeLike = "float32",
-    batch_size: int | None = None,
-) -> Tensor:
-    """The tensor that a model starts from. `shape` leaves out the batch, and has None for sizes that vary.
-
-    It may be text, such as "28,28,1". `batch_size` is for graphs that work with one number of rows only.
-    """
-    layer = InputLayer(shape, dtype, batch_size)
-    layer._set_common(name)
-    tensor: Tensor = layer.output
-    return tensor
-
-
-def input_like(tensor: Tensor) -> Tensor:
-    if not tensor.has_shape:
-        result: Tensor = InputLayer(NO_SHAPE, data_format="channels_first").output
-        return result
-    fixed_rows = tensor.layer.batch_size if isinstance(tensor.layer, InputLayer) else None
-    result = Input(tensor.shape[1:], dtype=tensor.dtype, batch_size=fixed_rows)
-    result.layout = tensor.layout
-    return result
 
 
 def as_tensors(given: Any, receiver: str) -> tuple[Tensor, ...]:

@@ -16,7 +16,8 @@ from nbnn.graph.node import FLOAT, Node
 from nbnn.graph.shapes import Shape, differing_axes
 from nbnn.layers.arguments import integer, one_of
 from nbnn.layers.declaration import with_checked_arguments
-from nbnn.layers.layer import Input, Layer, as_tensors
+from nbnn.layers.inputs import Input
+from nbnn.layers.layer import Layer, as_tensors
 from nbnn.layers.layouts import joined
 from nbnn.layers.rollback import undone_on_error
 from nbnn.layers.tensor import Layout, Tensor

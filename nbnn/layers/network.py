@@ -14,7 +14,8 @@ from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import FLOAT, Array, Node
 from nbnn.graph.shapes import Shape, differing_axes
 from nbnn.layers.completion import complete
-from nbnn.layers.layer import Layer, as_tensors, input_like, one_or_list
+from nbnn.layers.inputs import input_like
+from nbnn.layers.layer import Layer, as_tensors, one_or_list
 from nbnn.layers.matching import match_arrays
 from nbnn.layers.nesting import adopt_feature_order
 from nbnn.layers.parameter import Parameter, settle

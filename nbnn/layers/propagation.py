@@ -7,7 +7,8 @@ import numpy as np
 
 from nbnn.errors import ShapeError
 from nbnn.graph.node import Node, topological
-from nbnn.layers.layer import InputLayer, Layer
+from nbnn.layers.inputs import InputLayer
+from nbnn.layers.layer import Layer
 from nbnn.layers.network import Network
 from nbnn.layers.owning import form_of
 from nbnn.layers.parameter import Parameter

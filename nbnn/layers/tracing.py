@@ -44,6 +44,8 @@ class Trace:
     """The rows at hand, as a share of a full batch. A short last batch counts for that much in running statistics."""
     results: list[tuple[Call, Sequence[Node]]] | None = None
     """When given, models list each call of a layer here, with its outputs."""
+    masks: dict[Node, Node] = field(default_factory=dict)
+    """For each padded output of (rows, steps, ...), a boolean (rows, steps) that is true at the real steps."""
     _draws: int = 0
 
     def next_key(self) -> Node:

@@ -12,7 +12,8 @@ from nbnn.graph.node import INT, Array, Node
 from nbnn.graph.shapes import Shape
 from nbnn.layers.binary.packed import Packed
 from nbnn.layers.binary.quantized import Quantized, fan_in, weight_scale
-from nbnn.layers.layer import Layer, as_tensors, input_like
+from nbnn.layers.inputs import input_like
+from nbnn.layers.layer import Layer, as_tensors
 from nbnn.layers.network import Network
 from nbnn.layers.tensor import Tensor
 from nbnn.packing.flow import Flow, Step, Value, is_plain_flatten, obstacle_to_packing, takes_sign

@@ -8,7 +8,7 @@ from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.shapes import BATCH, PublicShape, Shape, is_known, may_equal, public, unknown
 from nbnn.layers.arguments import is_integer
-from nbnn.layers.layer import Input
+from nbnn.layers.inputs import Input
 from nbnn.layers.network import Network
 from nbnn.layers.rollback import undone_on_error
 from nbnn.runtime.arrays import as_rows, check_row_counts, checked_array, fitted_shape

@@ -5,7 +5,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from nbnn.layers.binary.activations import GradientCancel
-from nbnn.layers.layer import InputLayer
+from nbnn.layers.inputs import InputLayer
 from nbnn.layers.op import Op
 from nbnn.layers.tensor import Tensor
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from nbnn import layers
 from nbnn.errors import FormatError
 from nbnn.layers.chain import Chain
-from nbnn.layers.layer import InputLayer, Layer
+from nbnn.layers.inputs import InputLayer
+from nbnn.layers.layer import Layer
 from nbnn.layers.network import Network
 from nbnn.layers.op import Op
 

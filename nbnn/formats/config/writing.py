@@ -20,7 +20,8 @@ from nbnn.graph.node import Array
 from nbnn.layers import initializers
 from nbnn.layers.activation import Activation
 from nbnn.layers.chain import Chain
-from nbnn.layers.layer import NO_SHAPE, Layer
+from nbnn.layers.inputs import NO_SHAPE
+from nbnn.layers.layer import Layer
 from nbnn.layers.merging import Merge
 from nbnn.layers.network import Network
 from nbnn.layers.tensor import Call, Layout, Tensor

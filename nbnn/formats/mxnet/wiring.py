@@ -9,7 +9,8 @@ from nbnn.formats.mxnet.equivalents import equivalent_layer, output_rank
 from nbnn.formats.mxnet.symbol import Port, SymbolNode
 from nbnn.formats.mxnet.variables import Variables, is_constant
 from nbnn.graph.shapes import Shape
-from nbnn.layers.layer import NO_SHAPE, InputLayer, Layer, as_tensors
+from nbnn.layers.inputs import NO_SHAPE, InputLayer
+from nbnn.layers.layer import Layer, as_tensors
 from nbnn.layers.mxnet import weight
 from nbnn.layers.mxnet.attributes import NotNegative
 from nbnn.layers.mxnet.constants import BATCH_ROLE

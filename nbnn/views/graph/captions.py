@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nbnn.layers.layer import InputLayer, Layer
+from nbnn.layers.inputs import InputLayer
+from nbnn.layers.layer import Layer
 from nbnn.layers.merging import Merge
 from nbnn.layers.mxnet.layer import Operator
 from nbnn.layers.network import Network
