@@ -134,6 +134,17 @@ class ParameterOwner:
             raise ShapeError(f"cannot update its {name} of {state.node.shape} with a value of {public(value.shape)}.")
         current_trace().updates[state] = value.astype(FLOAT)
 
+    def add_loss(self, value: Node) -> None:
+        """Inside `build`: add a scalar, or one value for each row, to the loss of `fit` and `evaluate`."""
+        if not isinstance(value, Node):
+            raise TypeError(f"{type(self).__name__}.add_loss takes a result of nbnn.ops, but got {value!r:.80}.")
+        if value.ndim > 1:
+            raise ShapeError(
+                f"can add a scalar or one value for each row to the loss, but not {public(value.shape)}.\n"
+                "Take the sum or the mean over the other axes, as in ops.sum(value, axis=-1)."
+            )
+        current_trace().losses.append(value.astype(FLOAT))
+
     def random_key(self) -> Node:
         """Inside `build`: a key for `ops.random_uniform`, which is new at each call and in each step."""
         return current_trace().next_key()

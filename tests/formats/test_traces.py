@@ -9,7 +9,7 @@ from nbnn import FormatError, Input, Model, ShapeError, from_config, ops
 from nbnn import layers as L
 from nbnn.backends.selection import choose
 from nbnn.formats.traces.checking import ops_trace
-from nbnn.formats.traces.steps import Step, Value
+from nbnn.formats.traces.steps import OpsTrace, Step, Value
 from nbnn.graph.elementwise import remainder
 from tests.formats.models import Gated, Noisy
 from tests.layers.running import normal, run
@@ -117,12 +117,47 @@ def test_a_subclass_may_build_on_a_built_in_layer(base, settings, shape):
         (lambda self, x: -x if x.shape[1] == 77 else x, r"for \(77, 77, 4\)"),
         (lambda self, x: x * math.log(x.shape[1]), "other constants"),
         (lambda self, x: ops.custom_gradient(x, {x: lambda dy: dy * math.log(dy.shape[0])}), "other constants"),
+        (lambda self, x: ops.scan(lambda s, row: s + row * math.log(x.shape[1]), [x[0]], [x]), "other constants"),
+        (lambda self, x: self.add_loss(x.sum() * math.log(x.shape[1])) or x, "other constants"),
         (lambda self, x: remainder(x, 2), r"does not come from its inputs, its own parameters and nbnn\.ops"),
     ],
 )
 def test_what_no_trace_can_hold_is_refused(build, text):
     with pytest.raises(FormatError, match=f'Mine "mine1" cannot be written as nbnn.ops: .*{text}'):
         model_of(build).to_config()
+
+
+def recurrence(self, x):
+    def turn(total, last, row):
+        inner = ops.scan(lambda s, column: s * 0.5 + column, [total[:, 0]], [row.T])[0][-1]
+        last = ops.custom_gradient(last * 1, {last: lambda dy: dy * row})
+        return total * gain + row / x.shape[1] + inner[:, None], ops.tanh(last @ self.param("w", (4, 4)) + total)
+
+    gain, start = self.param("gain", 4), ops.full((x.shape[0], 4), 0.5)
+    totals, lasts = ops.scan(turn, [start, x[:, 0]], [ops.moveaxis(x, 1, 0)], reverse=True)
+    return ops.moveaxis(totals * lasts, 0, 1)
+
+
+def test_the_body_of_a_scan_is_numbered_on_from_the_values_before_it():
+    model = model_of(lambda self, x: ops.scan(lambda a, b, row: (a + row, a), [x[0]] * 2, [x])[1] * 2)
+
+    trace = ops_trace(model["mine1"], [model.input.node])
+
+    body = OpsTrace([Step("add", (Value(2), Value(4)), {})], (Value(5), Value(2)))
+    assert trace.steps[1:] == [
+        Step("scan", (body, (Value(1), Value(1)), (Value(0),)), {"reverse": False}),
+        Step("multiply", (Value(3), 2), {}),
+    ]
+
+
+def test_scans_are_stored_with_their_gradients():
+    model, x = model_of(recurrence), normal(2, 3, 4)
+    other = from_config(from_config(model.to_config()).to_config())
+    other.set_params(model.get_params())
+
+    got, want = (run(REFERENCE, each, x, dy=x) for each in (other, model))
+
+    np.testing.assert_equal(vars(got), vars(want))
 
 
 def test_code_beside_build_is_refused():

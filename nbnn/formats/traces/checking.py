@@ -9,6 +9,7 @@ from nbnn.formats.traces.recording import record, working_copy
 from nbnn.formats.traces.steps import OpsTrace, replay
 from nbnn.graph.autodiff import CustomGradient, gradients
 from nbnn.graph.node import FLOAT, INT, Node, Scalar, Table, ancestry, variable
+from nbnn.graph.scan import Body, Scan
 from nbnn.graph.shapes import BATCH, Shape, is_known, public
 from nbnn.layers.layer import Layer
 from nbnn.layers.tracing import Trace, tracing
@@ -20,7 +21,7 @@ _TRIED_SIZES = (1, 2, 7, 240)
 def ops_trace(layer: Layer, inputs: Sequence[Node], *, training: bool = False, trainable: bool = True) -> OpsTrace:
     """What `layer` computes from such inputs, in public ops. Unknown sizes stay free.
 
-    Raises FormatError if no trace does the same as the layer, in its outputs, its state and its gradients.
+    Raises FormatError if no trace does the same as the layer, in its outputs, its state, its losses and its gradients.
     """
     twin = working_copy(layer)
     twin._set_common(trainable=trainable)
@@ -72,16 +73,34 @@ class _Graphs:
         self._sources = [x for x in (*inputs, *(p.node for p in layer.own_parameters.values())) if x.dtype == FLOAT]
         self._seeds: dict[tuple[int, Shape], Node] = {}
         self._numbers: dict[Hashable, int] = {}
+        self._bodies: dict[Body, dict[Node, int]] = {}
 
     def built_by(self, build: Callable[[], list[Node]]) -> Hashable:
         with tracing(Trace(self._training, self._key)) as state:
             outputs = build()
-        roots = [*outputs, *state.updates.values(), *self._gradients(outputs)]
-        numbers: dict[Node, int] = {}
-        for node in ancestry(roots):
-            parts = (_meaning(node), node.shape, node.dtype, *(numbers[x] for x in node.inputs))
-            numbers[node] = self._numbers.setdefault(parts, len(self._numbers))
-        return tuple(state.updates), tuple(numbers[root] for root in roots)
+        roots = [*outputs, *state.losses, *state.updates.values(), *self._gradients([*outputs, *state.losses])]
+        return tuple(state.updates), self._numbered(roots, {})
+
+    def _numbered(self, roots: Sequence[Node], numbers: dict[Node, int]) -> tuple[int, ...]:
+        """`numbers` has those of the nodes that the graph starts at, and gains the rest."""
+        for node in ancestry(roots, leaves=numbers):
+            if node not in numbers:
+                parts = (self._meaning(node), node.shape, node.dtype, *(numbers[x] for x in node.inputs))
+                numbers[node] = self._numbers.setdefault(parts, len(self._numbers))
+        return tuple(numbers[root] for root in roots)
+
+    def _meaning(self, node: Node) -> Hashable:
+        match node.primitive:
+            case Table(values):
+                return values.dtype, values.tobytes()
+            case Scalar(value):
+                return Scalar, repr(value)  # As text, NaN equals NaN.
+            case CustomGradient(_, name):
+                return CustomGradient, name  # Its rules show in the gradients.
+            case Scan(body, value):
+                numbers = self._bodies.setdefault(body, {x: ~place for place, x in enumerate(body.sources)})
+                return Scan, body.reverse, len(body.slices), self._numbered([value, *body.following], numbers)
+        return node.primitive
 
     def _gradients(self, outputs: Sequence[Node]) -> list[Node]:
         floats = [y for y in outputs if y.dtype == FLOAT]
@@ -90,14 +109,3 @@ class _Graphs:
             return gradients(seeds, self._sources)
         except (ValueError, NotImplementedError):
             return []  # Stand-ins that differ do not add up, and some layers are for prediction only.
-
-
-def _meaning(node: Node) -> Hashable:
-    match node.primitive:
-        case Table(values):
-            return values.dtype, values.tobytes()
-        case Scalar(value):
-            return Scalar, repr(value)  # As text, NaN equals NaN.
-        case CustomGradient(_, name):
-            return CustomGradient, name  # Its rules show in the gradients.
-    return node.primitive

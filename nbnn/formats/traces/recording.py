@@ -20,7 +20,7 @@ def record(layer: Layer, inputs: Sequence[Node], training: bool) -> tuple[OpsTra
     """The trace of one call, and the numbers that the layer compared free sizes with. It is yet to be checked."""
     recorder = _Recorder()
     spy, state = working_copy(layer), Trace(training)
-    vars(spy).update(param=heard_as("param")(spy.param), update=heard_as("update")(spy.update))
+    vars(spy).update({name: heard_as(name)(getattr(spy, name)) for name in ("param", "update", "add_loss")})
     vars(state).update(next_key=heard_as("random_key")(state.next_key))
     trace = OpsTrace()
     with tracing(state):
@@ -47,7 +47,8 @@ class _Recorder:
         self._steps: list[Step] = []
         self._rules: list[tuple[OpsTrace, Callable[[Node], Any], Node]] = []
 
-    def fill(self, trace: OpsTrace, function: Callable[..., Sequence[Any]], inputs: Sequence[Node]) -> None:
+    def fill(self, trace: OpsTrace, function: Callable[..., Sequence[Any]], inputs: Sequence[Node]) -> list[Any]:
+        """Gives the real nodes of the outputs."""
         outer = self._values, self._count, self._steps, self._rules
         self._values, self._steps, self._rules = dict(self._values), trace.steps, []
         twins = [self._twin(x) for x in inputs]
@@ -60,15 +61,18 @@ class _Recorder:
         for inner, rule, result in self._rules:
             self.fill(inner, lambda dy, rule=rule: [rule(dy)], [variable(result.shape, result.dtype)])
         self._values, self._count, self._steps, self._rules = outer
+        return [self._unwrapped(y) for y in outputs]
 
     def _hear(self, op: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if op == "custom_gradient":
             return self._custom_gradient(function, *args, **kwargs)
+        if op == "scan":
+            return self._scan(function, *args, **kwargs)
         real_args, real_kwargs = map_leaves((args, kwargs), self._unwrapped)
         result = function(*real_args, **real_kwargs)
         if op == "param":
             args, kwargs = args[:1] or (kwargs["name"],), {}
-        elif op == "update":
+        elif op in ("update", "add_loss"):
             args, kwargs = (*args, *(kwargs[key] for key in ("name", "value") if key in kwargs)), {}
         twin = None if result is None else self._twin(result)
         self._add(twin, op, args, kwargs)
@@ -82,6 +86,28 @@ class _Recorder:
         twin = self._twin(result)
         self._add(twin, "custom_gradient", (value, traces, name), {})
         return twin
+
+    def _scan(
+        self,
+        function: Callable[..., list[Node]],
+        step: Callable[..., Node | Sequence[Node]],
+        initial: Sequence[Node],
+        inputs: Sequence[Node],
+        reverse: bool = False,
+    ) -> list[Node]:
+        # First, because they may take steps of their own, which the body's numbers must follow.
+        body, arguments = OpsTrace(), map_leaves((initial, inputs), self._argument)
+
+        def turn(*nodes: Node) -> Sequence[Node]:
+            result = step(*nodes)
+            return [result] if isinstance(result, Node) else result
+
+        real = map_leaves((initial, inputs), self._unwrapped)
+        twins = [self._twin(y) for y in function(lambda *nodes: self.fill(body, turn, nodes), *real, reverse)]
+        self._steps.append(Step("scan", (body, *arguments), {"reverse": bool(reverse)}))
+        for twin in twins:
+            self._number(twin)
+        return twins
 
     def _twin(self, real: Node) -> Node:
         twin = copy(real)

@@ -26,7 +26,10 @@ _MOST_BITS = 4096
 
 @dataclass(frozen=True)
 class Value:
-    """Refers to a value of the trace. Its inputs are numbered first, and then the result of each step."""
+    """Refers to a value of the trace. Its inputs are numbered first, and then the results of each step.
+
+    A step has one result, but for `scan`, which has one for each state.
+    """
 
     number: int
 
@@ -34,8 +37,8 @@ class Value:
 class Step(NamedTuple):
     """A call of the op with this name in `nbnn.ops`, or one of these:
 
-    param(role), update(role, value) and random_key(), as on a layer; size(tensor, axis), for a size that varies; and
-    number(name, *numbers), for `ARITHMETIC` on such sizes.
+    param(role), update(role, value), add_loss(value) and random_key(), as on a layer; size(tensor, axis), for a size
+    that varies; and number(name, *numbers), for `ARITHMETIC` on such sizes.
     """
 
     op: str
@@ -49,6 +52,9 @@ class OpsTrace:
 
     A rule of `custom_gradient` is a trace too. Its one input is the gradient, and its numbers go on from the last of
     the trace around it, whose values it may use.
+
+    So is the body in `scan(body, initial, inputs, reverse=...)`. Its inputs are the states and then the slices, and its
+    outputs are the new states. Its numbers go on from the values that were made before the step.
     """
 
     steps: list[Step] = field(default_factory=list)
@@ -76,6 +82,11 @@ def replay(trace: OpsTrace, inputs: Sequence[Any], layer: Layer | None = None) -
         return values[leaf.number] if isinstance(leaf, Value) else leaf
 
     for step in trace.steps:
+        if step.op == "scan":
+            body, *others = step.args
+            args, kwargs = map_leaves((others, step.kwargs), resolve)
+            values += ops.scan(lambda *turn, body=body: replay(body, [*values, *turn], layer), *args, **kwargs)
+            continue
         args, kwargs = map_leaves((step.args, step.kwargs), resolve)
         function = partial(_BESIDE_OPS[step.op], layer) if step.op in _BESIDE_OPS else ops.BY_NAME[step.op]
         values.append(function(*args, **kwargs))
@@ -102,6 +113,7 @@ def _number(layer: Layer | None, name: str, *numbers: Any) -> Any:
 _BESIDE_OPS: dict[str, Callable[..., Any]] = {
     "param": _param,
     "update": lambda layer, role, value: layer.update(role, value),
+    "add_loss": lambda layer, value: layer.add_loss(value),
     "random_key": lambda layer: current_trace().next_key(),
     "size": lambda layer, x, axis: x.shape[axis],
     "number": _number,
