@@ -4,7 +4,8 @@ import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
-from nbnn.compiler.kernel import Kernel
+from nbnn.compiler.loop import Step
+from nbnn.compiler.plan import plan
 from nbnn.errors import DeviceError
 from nbnn.graph.node import Array, DType, Node
 from nbnn.graph.program import Program
@@ -71,11 +72,11 @@ class Device(ABC):
         """A buffer for programs to read `values` from, in place where the device can."""
         return self.upload(values)
 
-    @abstractmethod
     def compile(self, program: Program, buffers: Mapping[Node, Buffer]) -> Executable:
         """`buffers` has an entry for each variable of the program, and may have more."""
+        return self.compile_kernels(plan(program), buffers)
 
-    def compile_kernels(self, kernels: Sequence[Kernel], buffers: Mapping[Node, Buffer]) -> Executable:
+    def compile_kernels(self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer]) -> Executable:
         """A plan, or a part of one, as when kernels are timed one by one."""
         raise DeviceError(f'The device "{self.name}" runs no kernels, so it has none to time. Use "cpu" or "cuda".')
 

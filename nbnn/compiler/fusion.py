@@ -8,6 +8,7 @@ from itertools import accumulate, pairwise
 from operator import mul
 
 from nbnn.compiler.kernel import BodyBuilder, Instruction, Kernel, Storage
+from nbnn.compiler.loop import Loop, Step
 from nbnn.graph.node import topological
 
 _LONGEST_BODY = 200
@@ -23,12 +24,12 @@ class Dependencies:
         self.readers: defaultdict[Storage, list[int]] = defaultdict(list)
         self.writers: defaultdict[Storage, list[int]] = defaultdict(list)
 
-    def of(self, kernel: Kernel) -> set[int]:
+    def of(self, kernel: Step) -> set[int]:
         before = {writer for storage in kernel.read_storages for writer in self.writers[storage]}
         overwritten = (storage for storage in kernel.written_storages if not storage.is_temporary)
         return before | {reader for storage in overwritten for reader in self.readers[storage]}
 
-    def record(self, kernel: Kernel, number: int) -> None:
+    def record(self, kernel: Step, number: int) -> None:
         for storage in kernel.read_storages:
             self.readers[storage].append(number)
         for storage in kernel.written_storages:
@@ -37,14 +38,14 @@ class Dependencies:
 
 @dataclass
 class _Group:
-    kernel: Kernel
+    kernel: Step
     before: set[int] = field(default_factory=set)
     after: set[int] = field(default_factory=set)
     ancestors: int = 0
     """A bit for each group that must run earlier."""
 
 
-def fuse(kernels: Sequence[Kernel]) -> list[Kernel]:
+def fuse(kernels: Sequence[Step]) -> list[Step]:
     groups: list[_Group] = []
     dependencies = Dependencies()
     scalars: list[int] = []
@@ -54,7 +55,8 @@ def fuse(kernels: Sequence[Kernel]) -> list[Kernel]:
         for number in before:
             ancestors |= groups[number].ancestors
         siblings = [number for each in kernel.read_storages for number in dependencies.readers[each][-_SIBLINGS_TRIED:]]
-        if not kernel.extents:
+        is_scalar = isinstance(kernel, Kernel) and not kernel.extents
+        if is_scalar:
             siblings += scalars[-_SIBLINGS_TRIED:]
         producers = [number for each in kernel.read_storages for number in dependencies.writers[each]]
         for host in dict.fromkeys(sorted(producers, reverse=True) + siblings[::-1]):
@@ -65,7 +67,7 @@ def fuse(kernels: Sequence[Kernel]) -> list[Kernel]:
         else:
             host = len(groups)
             groups.append(_Group(kernel))
-            scalars += [] if kernel.extents else [host]
+            scalars += [host] * is_scalar
         _link(groups, host, before - {host}, ancestors)
         dependencies.record(kernel, host)
     order = topological(range(len(groups)), lambda number: sorted(groups[number].before))
@@ -85,8 +87,10 @@ def _link(groups: list[_Group], host: int, before: set[int], ancestors: int) -> 
             pending += group.after
 
 
-def _merge(first: Kernel, second: Kernel, consumes: bool) -> Kernel | None:
+def _merge(first: Step, second: Step, consumes: bool) -> Kernel | None:
     """One kernel that does the work of both, where that is both right and useful."""
+    if isinstance(first, Loop) or isinstance(second, Loop):
+        return None
     if len(first.body) + len(second.body) > _LONGEST_BODY or _scatters(first) or _scatters(second):
         return None
     if second.inner:
@@ -148,16 +152,16 @@ def _refined(kernel: Kernel, outer: tuple[int, ...]) -> Kernel:
     return kernel.with_axes(axes, [(extent, axis, 1) for axis, extent in enumerate(kernel.inner, len(kernel.outer))])
 
 
-def _without_unread_stores(kernels: list[Kernel]) -> list[Kernel]:
+def _without_unread_stores(kernels: list[Step]) -> list[Step]:
     read = {storage for kernel in kernels for storage in kernel.read_storages}
 
     def matters(write: Instruction) -> bool:
         storage = write.access and write.access.storage
         return storage in read or not (storage and storage.is_temporary)
 
-    result = []
-    for kernel in kernels:
+    def pruned(kernel: Kernel) -> list[Step]:
         body = BodyBuilder()
         body.extend(kernel.body)
-        result.append(replace(kernel, body=body.finish(matters)))
-    return [kernel for kernel in result if kernel.body]
+        return [replace(kernel, body=kept)] if (kept := body.finish(matters)) else []
+
+    return [each for step in kernels for each in ([step] if isinstance(step, Loop) else pruned(step))]

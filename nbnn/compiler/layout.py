@@ -102,7 +102,9 @@ class Homes:
             fill = whole.primitive.fill
             # Padding is for windows, which want the order that they were written in.
             strides = strides_like(whole.shape, wish) if fill is None else contiguous_strides(whole.shape)
-            pattern = None if fill is None else (whole.primitive, whole.shape, whole.inputs[0].shape, whole.dtype)
+            pattern = (
+                None if fill is None else (whole.primitive, whole.dtype, *(x.shape for x in (whole, *whole.inputs)))
+            )
             self.of[whole] = Home(Storage(whole.size, whole.dtype, fill=fill, pattern=pattern), 0, strides)
         storage, _, strides = self.of[whole]
         starts, steps = whole.primitive.regions[index]

@@ -8,7 +8,9 @@ from itertools import product
 from nbnn.compiler.indices import Domain, Index, NotLinear, SplitLoop
 from nbnn.compiler.kernel import Access, BodyBuilder, Instruction, Kernel
 from nbnn.compiler.layout import Home, Homes, strides_like
+from nbnn.compiler.loop import Step
 from nbnn.compiler.residence import is_unrolled, stored_nodes
+from nbnn.compiler.scans import lower_scans, together
 from nbnn.graph.elementwise import Map
 from nbnn.graph.indexing import Gather, ScatterAdd
 from nbnn.graph.movement import Assemble, Reshape, View
@@ -16,17 +18,21 @@ from nbnn.graph.node import INT, Iota, Node, Scalar, Table, Variable, ancestry, 
 from nbnn.graph.products import Contract
 from nbnn.graph.program import Assignment, Program
 from nbnn.graph.reductions import Reduce
+from nbnn.graph.scan import Scan
 from nbnn.graph.shapes import Shape, contiguous_strides
 
 
-def lower(program: Program) -> list[Kernel]:
-    """Kernels to run in order. Variables are written last, from temporaries, so all reads see their old values."""
+def lower(program: Program, plan_body: Callable[[Program], list[Step]]) -> list[Step]:
+    """Steps to run in order. Variables are written last, from temporaries, so all reads see their old values."""
     results = [source for assignment in program for source in assignment.sources]
     order = ancestry(results)
     stored = stored_nodes(order, results)
     lowering = _Lowering(Homes(order))
     for node in order:
-        if node in stored and not isinstance(node.primitive, Variable | Table):
+        if isinstance(node.primitive, Scan):
+            if node not in lowering.homes.of:
+                lowering.kernels.append(lower_scans(together(node, order), lowering, plan_body))
+        elif node in stored and not isinstance(node.primitive, Variable | Table):
             lowering.store(node)
     for assignment in program:
         lowering.homes.of[assignment.target] = lowering.homes.of_variable(assignment.target)
@@ -131,14 +137,14 @@ class _Draft:
 class _Lowering:
     def __init__(self, homes: Homes) -> None:
         self.homes = homes
-        self.kernels: list[Kernel] = []
+        self.kernels: list[Step] = []
 
     def store(self, node: Node) -> None:
         match node.primitive:
             case Assemble():
                 for index, part in enumerate(node.inputs):
                     if (node, index) not in self.homes.lodged:
-                        self._copy(part, partial(self.homes.region, node, index))
+                        self.copy(part, partial(self.homes.region, node, index))
             case Contract() as contraction:
                 self._contract(node, contraction)
             case Reduce(function, axes) if not is_unrolled(node):
@@ -150,7 +156,7 @@ class _Lowering:
             case ScatterAdd():
                 self._scatter(node)
             case _:
-                self._copy(node, partial(self.homes.settle, node))
+                self.copy(node, partial(self.homes.settle, node))
 
     def _draft(self, shape: Shape, write: Callable[[_Draft], int]) -> tuple[_Draft, int]:
         """Write an expression, with more loops or more stored nodes until every index is linear."""
@@ -173,10 +179,10 @@ class _Lowering:
     def snapshot(self, node: Node) -> Home:
         """A copy of a node in a temporary of its own, in C order."""
         home = self.homes.temporary(node, contiguous_strides(node.shape))
-        self._copy(node, lambda wish: home)
+        self.copy(node, lambda wish: home)
         return home
 
-    def _copy(self, node: Node, find_home: Callable[[Shape], Home]) -> None:
+    def copy(self, node: Node, find_home: Callable[[Shape], Home]) -> None:
         draft, value = self._draft(node.shape, lambda draft: draft.value(node, draft.index))
         home = find_home(draft.wished_strides(node.shape))
         self._finish(draft, node, "store", (value,), draft.access(home, draft.index))

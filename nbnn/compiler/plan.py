@@ -2,14 +2,15 @@
 
 from nbnn.compiler.fusion import fuse
 from nbnn.compiler.kernel import Kernel
+from nbnn.compiler.loop import Step
 from nbnn.compiler.lowering import lower
 from nbnn.compiler.simplify import simplify
 from nbnn.graph.program import Program
 
 
-def plan(program: Program) -> list[Kernel]:
-    """Kernels that carry out the program when they run in this order. Their loops are not yet coalesced."""
-    return fuse(lower(simplify(program)))
+def plan(program: Program) -> list[Step]:
+    """Steps that carry out the program when they run in this order. The kernels' axes are not yet coalesced."""
+    return fuse(lower(simplify(program), plan))
 
 
 def describe(kernel: Kernel) -> str:

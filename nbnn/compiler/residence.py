@@ -11,6 +11,7 @@ from nbnn.graph.movement import Assemble, Reshape, View
 from nbnn.graph.node import Iota, Node, Scalar, Table, Variable
 from nbnn.graph.products import Contract
 from nbnn.graph.reductions import Reduce
+from nbnn.graph.scan import Scan
 
 _CHEAP = {"add", "subtract", "multiply", "negative", "cast", "less", "less_equal", "equal", "not_equal"}
 _MOST_RECOMPUTATIONS = 6
@@ -75,7 +76,7 @@ def _must_store(node: Node, demand: _Demand, free: bool) -> bool:
     primitive = node.primitive
     if isinstance(primitive, View | Reshape):
         return demand.depth > 2 * _DEEPEST_EXPRESSION
-    if isinstance(primitive, Variable | Table | Contract | Assemble | ScatterAdd) or demand.needs_memory:
+    if isinstance(primitive, Variable | Table | Contract | Assemble | ScatterAdd | Scan) or demand.needs_memory:
         return True
     if demand.depth > _DEEPEST_EXPRESSION and node.inputs:
         return True
@@ -101,6 +102,8 @@ def _passed_on(node: Node, index: int, demand: _Demand) -> _Demand:
         return replace(demand, uses=uses, repeated=demand.repeated or _repeats(node), depth=demand.depth + 1)
     if isinstance(primitive, Contract) or (isinstance(primitive, Gather) and index == 0):
         return _Demand({node}, needs_memory=True)
+    if isinstance(primitive, Scan):
+        return _Demand({(primitive.body, index)}, needs_memory=index >= len(primitive.body.states))
     if isinstance(primitive, Assemble):
         return _Demand({(node, index)})
     return _Demand(

@@ -1,15 +1,18 @@
 """Rewrites a program so that each value is computed once, and chains of views become one view."""
 
+import math
 from collections.abc import Hashable
+from itertools import product
 
 from nbnn.graph.autodiff import CustomGradient
 from nbnn.graph.elementwise import Map
-from nbnn.graph.movement import REPEAT, Reshape, View, Walk, view
+from nbnn.graph.movement import REPEAT, Assemble, Region, Reshape, View, Walk, view
 from nbnn.graph.node import Node, Scalar, Variable, made_by, topological
 from nbnn.graph.program import Assignment, Program
 
 # The operand that leaves the other as it is, and whether it may also come first.
 _NEUTRAL = {"add": (0, True), "subtract": (0, False), "multiply": (1, True), "divide": (1, False)}
+_MOST_JOINED = 16
 
 
 def simplify(program: Program) -> Program:
@@ -40,6 +43,8 @@ def _rewrite(node: Node) -> Node:
             return _compose(node, outer)
         case Reshape():
             return _reshape(node)
+        case Map("add") if (joined := _side_by_side(*node.inputs)) is not None:
+            return joined
         case Map(function) if function in _NEUTRAL:
             neutral, commutes = _NEUTRAL[function]
             first, second = node.inputs
@@ -48,6 +53,31 @@ def _rewrite(node: Node) -> Node:
             if commutes and first.primitive == Scalar(neutral):
                 return second
     return node
+
+
+def _side_by_side(a: Node, b: Node) -> Node | None:
+    """The gradients of slices are parts among zeros. Where the parts do not overlap, their sum only joins them."""
+    if not (isinstance(a.primitive, Assemble) and isinstance(b.primitive, Assemble)):
+        return None
+    if a.primitive.fill != 0 or b.primitive.fill != 0 or len(a.inputs + b.inputs) > _MOST_JOINED:
+        return None
+    ours, theirs = (list(zip(x.regions, y.inputs, strict=True)) for x, y in ((a.primitive, a), (b.primitive, b)))
+    if any(_overlap(*one, *other) for one, other in product(ours, theirs)):
+        return None
+    parts = a.inputs + b.inputs
+    fill = None if sum(part.size for part in parts) == a.size else a.primitive.fill
+    return Node(Assemble(a.primitive.regions + b.primitive.regions, fill), parts, a.shape, a.dtype)
+
+
+def _overlap(first: Region, a: Node, second: Region, b: Node) -> bool:
+    def spans(region: Region, part: Node) -> list[range]:
+        return [range(start, start + step * size, step) for start, step, size in zip(*region, part.shape, strict=True)]
+
+    def meet(one: range, other: range) -> bool:
+        in_phase = (one.start - other.start) % math.gcd(one.step, other.step) == 0
+        return in_phase and one[0] <= other[-1] and other[0] <= one[-1]
+
+    return all(map(meet, spans(first, a), spans(second, b)))
 
 
 def _reshape(node: Node) -> Node:

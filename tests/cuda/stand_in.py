@@ -103,6 +103,9 @@ class DeviceArray:
     def __getitem__(self, span):
         return DeviceArray(self._cupy, self.memory[span])
 
+    def reshape(self, size):
+        return DeviceArray(self._cupy, self.memory.reshape(size))
+
     def view(self, dtype=None):
         return DeviceArray(self._cupy, self.memory.view(dtype))
 

@@ -1,7 +1,7 @@
 """Turns the chains of a schedule into calls: a kernel for one chunk, and how its arguments move between chunks."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class Call(NamedTuple):
     arguments: list[Argument]
 
 
-def private_storages(chains: Sequence[Chain]) -> dict[Storage, Storage]:
+def private_storages(chains: Sequence[Chain], used_by_loops: Container[Storage]) -> dict[Storage, Storage]:
     """For each temporary that never leaves its chunk, a smaller one that each thread keeps for itself."""
     users: defaultdict[Storage, list[Task]] = defaultdict(list)
     for task in (task for chain in chains for task in chain.tasks):
@@ -33,7 +33,7 @@ def private_storages(chains: Sequence[Chain]) -> dict[Storage, Storage]:
     private = {}
     for storage, tasks in users.items():
         chain = tasks[0].chain
-        if storage.is_temporary and all(task.chain is chain for task in tasks):
+        if storage.is_temporary and storage not in used_by_loops and all(task.chain is chain for task in tasks):
             if storage in chain.private or chain.extent == 1:
                 private[storage] = replace(storage)
             elif (size := row_size(storage, tasks)) and size * chain.extent == storage.size:

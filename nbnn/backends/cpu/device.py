@@ -14,10 +14,8 @@ from nbnn.backends.cpu.target import Target, host
 from nbnn.backends.cpu.team import Team, usable_cores
 from nbnn.backends.device import Buffer, Device, Executable, StopFlag, Tape
 from nbnn.backends.host import HostBuffer, aligned_zeros
-from nbnn.compiler.kernel import Kernel
-from nbnn.compiler.plan import plan
+from nbnn.compiler.loop import Step
 from nbnn.graph.node import Array, DType, Node
-from nbnn.graph.program import Program
 from nbnn.graph.shapes import Shape
 
 # Less work than this is done before a helper has woken.
@@ -79,10 +77,7 @@ class CpuDevice(Device):
     def borrow(self, values: Array) -> Buffer:
         return HostBuffer(values) if values.flags.c_contiguous and values.flags.aligned else self.upload(values)
 
-    def compile(self, program: Program, buffers: Mapping[Node, Buffer]) -> Executable:
-        return self.compile_kernels(plan(program), buffers)
-
-    def compile_kernels(self, kernels: Sequence[Kernel], buffers: Mapping[Node, Buffer]) -> Executable:
+    def compile_kernels(self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer]) -> Executable:
         return CpuExecutable(schedule(kernels, self.target), buffers, self._jit, self.threads)
 
     def run(self, tape: Tape, stop: StopFlag | None = None) -> int:

@@ -6,9 +6,9 @@ are done. A thread holds no work while it waits, so one that comes late, or neve
 All tables are 64-bit words:
 
     tape     for each entry: program, repeats
-    program  scratch, bytes of scratch a thread, number of phases; for each phase: pieces, number of pieces
+    program  scratch, bytes of scratch a thread, number of phases; for each phase: pieces, their number, turn of a loop
     piece    calls, calls for the chain's last chunk, number of calls, first chunk, chunks, last chunk, piece number
-    call     function, number of arguments; for each argument: start, step a chunk, step a piece, 1 if in scratch
+    call     function, number of arguments; for each: start, step a chunk, step a piece, step a turn, 1 if in scratch
 """
 
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ def emit_driver(target: Target) -> Code:
                 code.branch(code.binary("icmp sge", count["runs"], _read(code, RUN_LIMIT)), leave)
                 count["runs"] = code.binary("add", count["runs"], 1)
                 with code.loop(code.field(program, 2), count) as number:
-                    phase = code.offset(code.offset(program, "i64", 3), "[2 x i64]", number)
+                    phase = code.offset(code.offset(program, "i64", 3), "[3 x i64]", number)
                     end = code.binary("add", count["pieces"], code.field(phase, 1))
                     with code.when(code.binary("icmp slt", _read(code, DONE), end)):
                         _work(code, phase, scratch, end, count["runs"])
@@ -77,7 +77,8 @@ def _work(code: Code, phase: Value, scratch: Value, end: Value, runs: Value) -> 
         with code.when(code.binary("icmp slt", seen, end)):
             swap = f"cmpxchg {code.offset(_JOB, 'i64', claim)}, {seen}, {end} acq_rel monotonic"
             with code.when(code.let("i1", 0, f"extractvalue {code.let('{i64, i1}', 0, swap)}, 1")):
-                _run_piece(code, code.offset(code.field(phase, 0, "ptr"), f"[{PIECE_WORDS} x i64]", slot), scratch)
+                piece = code.offset(code.field(phase, 0, "ptr"), f"[{PIECE_WORDS} x i64]", slot)
+                _run_piece(code, piece, code.field(phase, 2), scratch)
                 code.do(f"store {code.binary('add', code.field(finished, 0), 1)}, {finished}")
     pieces = code.field(finished, 0)
     with code.when(code.binary("icmp ne", pieces, 0)):
@@ -88,7 +89,7 @@ def _work(code: Code, phase: Value, scratch: Value, end: Value, runs: Value) -> 
         code.let("i64", 0, f"atomicrmw add {code.offset(_JOB, 'i64', DONE)}, {pieces} acq_rel")
 
 
-def _run_piece(code: Code, piece: Value, scratch: Value) -> None:
+def _run_piece(code: Code, piece: Value, loop_turn: Value, scratch: Value) -> None:
     """A call's arguments are put together at the start of the thread's scratch."""
     arguments, number = code.convert("inttoptr", scratch, "ptr"), code.field(piece, 6)
     with code.loop(code.field(piece, 4)) as turn:
@@ -100,13 +101,13 @@ def _run_piece(code: Code, piece: Value, scratch: Value) -> None:
             call = cursor["call"]
             count, records = code.field(call, 1), code.offset(call, "i64", 2)
             with code.loop(count) as index:
-                record = code.offset(records, "[4 x i64]", index)
+                record = code.offset(records, "[5 x i64]", index)
                 value = code.field(record, 0)
-                for place, factor in enumerate((chunk, number, scratch), start=1):
+                for place, factor in enumerate((chunk, number, loop_turn, scratch), start=1):
                     value = code.binary("add", value, code.binary("mul", code.field(record, place), factor))
                 code.do(f"store {value}, {code.offset(arguments, 'i64', index)}")
             code.do(f"call void {code.field(call, 0, 'ptr').name}({arguments}, {fresh})")
-            cursor["call"] = code.offset(records, "[4 x i64]", count)
+            cursor["call"] = code.offset(records, "[5 x i64]", count)
 
 
 def _wait(code: Code, target: Target, end: Value) -> None:

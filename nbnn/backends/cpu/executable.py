@@ -1,14 +1,14 @@
 """A scheduled program, with its memory, written out as the tables that the driver plays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from nbnn.backends.cpu.calls import Argument, Call, call_for, private_storages
-from nbnn.backends.cpu.jit import Function, Jit
-from nbnn.backends.cpu.schedule import Chain
+from nbnn.backends.cpu.calls import Call, call_for, private_storages
+from nbnn.backends.cpu.jit import Jit
+from nbnn.backends.cpu.schedule import Chain, Phase, Repeated, chains_in
 from nbnn.backends.device import Buffer, Executable
 from nbnn.backends.host import ALIGNMENT, HostBuffer, aligned_zeros
 from nbnn.compiler.kernel import Storage
@@ -17,44 +17,79 @@ from nbnn.graph.node import BYTE, Array, Node
 from nbnn.graph.shapes import ceil_div
 
 
+class _Moving(NamedTuple):
+    """In bytes."""
+
+    address: int
+    per_turn: int
+
+
 class CpuExecutable(Executable):
-    def __init__(
-        self, phases: Sequence[Sequence[Chain]], buffers: Mapping[Node, Buffer], jit: Jit, threads: int
-    ) -> None:
-        chains = [chain for phase in phases for chain in phase]
-        self.cycles = sum(task.cycles for chain in chains for task in chain.tasks)
-        self.most_pieces = max((sum(chain.pieces for chain in phase) for phase in phases), default=0)
+    def __init__(self, phases: Sequence[Phase], buffers: Mapping[Node, Buffer], jit: Jit, threads: int) -> None:
+        runs = dict(chains_in(phases))
+        self.cycles = sum(task.cycles * count for chain, count in runs.items() for task in chain.tasks)
+        stages = list(_stages(phases, []))
+        self.most_pieces = max((sum(chain.pieces for chain in phase) for phase, _ in stages), default=0)
         self._buffers = buffers
         # The tables hold bare addresses, so whatever they point to is kept here.
         self._kept: list[object] = []
 
-        private = private_storages(chains)
-        calls = {
+        private = private_storages(list(runs), {each for _, around in stages for each in around})
+        self._calls = {
             (chain, rows): [call_for(task, rows, private) for task in chain.tasks]
-            for chain in chains
+            for chain in runs
             for rows in {chain.chunk, _last_rows(chain)}
         }
-        every_call = [call for each in calls.values() for call in each]
-        scratch = self._allocate(phases, private, max((len(call.arguments) for call in every_call), default=1), threads)
+        every_call = [call for each in self._calls.values() for call in each]
+        scratch = self._allocate(stages, private, max((len(call.arguments) for call in every_call), default=1), threads)
 
-        functions = iter(jit.functions([call.kernel for call in every_call]))
-        tables = {
-            key: self._table([word for call in each for word in self._call_words(call, next(functions))])
-            for key, each in calls.items()
-        }
-        words = [scratch.ctypes.data, scratch.strides[0], len(phases)]
+        functions = jit.functions([call.kernel for call in every_call])
+        self._functions = {call.kernel: each.address for call, each in zip(every_call, functions, strict=True)}
+        self._kept.append(functions)
+        records = self._records(phases, {})
+        # The driver reads a first phase even where there is none.
+        words = [scratch.ctypes.data, scratch.strides[0], len(records), *(x for each in records for x in each), 0, 0, 0]
+        self.address = self._table(words)
+        del self._buffers, self._calls, self._functions, self._shared, self._own
+
+    def _records(self, phases: Sequence[Phase], windows: Mapping[Storage, _Moving]) -> list[tuple[int, int, int]]:
+        records = []
         for phase in phases:
+            if isinstance(phase, Repeated):
+                records += self._loop_records(phase, windows)
+                continue
+            tables = {
+                (chain, rows): self._table([x for call in self._calls[chain, rows] for x in self._words(call, windows)])
+                for chain in phase
+                for rows in {chain.chunk, _last_rows(chain)}
+            }
             pieces = [piece for chain in phase for piece in _pieces(chain, tables)]
             # By place within their chain, so that each thread's share has the same rows of every chain.
-            words += [self._table([word for _, piece in sorted(pieces) for word in piece]), len(pieces)]
-        # The driver reads a first phase even where there is none.
-        self.address = self._table([*words, 0, 0])
-        del self._buffers
+            records.append((self._table([word for _, piece in sorted(pieces) for word in piece]), len(pieces), 0))
+        return records
+
+    def _loop_records(self, repeated: Repeated, outer: Mapping[Storage, _Moving]) -> list[tuple[int, int, int]]:
+        """The driver knows one turn, so a loop that holds another gets tables for each of its own."""
+        loop, phases = repeated
+
+        def windows_at(turn: int, moves: bool) -> dict[Storage, _Moving]:
+            return {
+                each: _Moving(
+                    self._place(whole, outer).address + (offset + turn * step) * whole.dtype.itemsize,
+                    step * whole.dtype.itemsize * moves,
+                )
+                for each, (whole, offset, step) in loop.windows.items()
+            }
+
+        if any(isinstance(phase, Repeated) for phase in phases):
+            return [each for turn in range(loop.turns) for each in self._records(phases, windows_at(turn, False))]
+        records = self._records(phases, windows_at(0, True))
+        return [(table, pieces, turn) for turn in range(loop.turns) for table, pieces, _ in records]
 
     def _allocate(
-        self, phases: Sequence[Sequence[Chain]], private: Mapping[Storage, Storage], arguments: int, threads: int
+        self, stages: Sequence["_Stage"], private: Mapping[Storage, Storage], arguments: int, threads: int
     ) -> Array:
-        by_phase = [[task.kernel.storages for chain in phase for task in chain.tasks] for phase in phases]
+        by_phase = [[around, *(x.kernel.storages for chain in phase for x in chain.tasks)] for phase, around in stages]
         shared = arrange([each for task in phase for each in task if each not in private] for phase in by_phase)
         own = arrange([private[each] for each in task if each in private] for phase in by_phase for task in phase)
         header = ceil_div(8 * arguments, ALIGNMENT) * ALIGNMENT
@@ -68,16 +103,16 @@ class CpuExecutable(Executable):
         self._own = {storage: header + offset for storage, offset in own.offsets.items()}
         return scratch
 
-    def _call_words(self, call: Call, function: Function) -> list[int]:
-        self._kept.append(function)
-        return [function.address, len(call.arguments), *(word for x in call.arguments for word in self._words(x))]
+    def _words(self, call: Call, windows: Mapping[Storage, _Moving]) -> list[int]:
+        words = [self._functions[call.kernel], len(call.arguments)]
+        for storage, *counts in call.arguments:
+            address, per_turn = self._place(storage, windows) if storage else (0, 0)
+            start, per_chunk, per_piece = (count * (storage.dtype.itemsize if storage else 1) for count in counts)
+            words += (address + start, per_chunk, per_piece, per_turn, int(storage in self._own))
+        return words
 
-    def _words(self, argument: Argument) -> tuple[int, ...]:
-        storage, *counts = argument
-        if storage is None:
-            return (*counts, 0)
-        start, per_chunk, per_piece = (count * storage.dtype.itemsize for count in counts)
-        return (self._address(storage) + start, per_chunk, per_piece, int(storage in self._own))
+    def _place(self, storage: Storage, windows: Mapping[Storage, _Moving]) -> _Moving:
+        return windows[storage] if storage in windows else _Moving(self._address(storage), 0)
 
     def _address(self, storage: Storage) -> int:
         if storage.is_temporary:
@@ -93,6 +128,18 @@ class CpuExecutable(Executable):
         table = np.array(words, np.int64)
         self._kept.append(table)
         return table.ctypes.data
+
+
+_Stage = tuple[list[Chain], list[Storage]]
+
+
+def _stages(phases: Sequence[Phase], around: list[Storage]) -> Iterator[_Stage]:
+    """Each phase once, with what the loops around it keep in use."""
+    for phase in phases:
+        if isinstance(phase, Repeated):
+            yield from _stages(phase.phases, around + [window.whole for window in phase.loop.windows.values()])
+        else:
+            yield phase, around
 
 
 def _last_rows(chain: Chain) -> int:

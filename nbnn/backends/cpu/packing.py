@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
+from nbnn.compiler.loop import Loop, Step, Window
+from nbnn.graph.node import variable
 from nbnn.graph.shapes import contiguous_strides
 
 # With fewer uses of each element, a copy costs more than it saves.
@@ -31,13 +33,13 @@ def column_factor(kernel: Kernel) -> ColumnFactor | None:
     return ColumnFactor(place, access, reuse, 4 * kernel.footprint(access))
 
 
-def packed(kernel: Kernel, panel: int | None = None) -> list[Kernel]:
+def packed(kernel: Kernel, panel: int | None = None, runs: int = 1) -> list[Kernel]:
     """The kernel, after one that packs its column factor if that pays.
 
-    With `panel`, both will run on so many columns at a time, and the copy holds just those.
+    With `panel`, both will run on so many columns at a time, and the copy holds just those. One copy serves `runs`.
     """
     factor, last = column_factor(kernel), len(kernel.outer) - 1
-    if factor is None or factor.reuse < _LEAST_REUSE:
+    if factor is None or factor.reuse * runs < _LEAST_REUSE:
         return [kernel]
     strides = factor.access.strides
     if strides[last] == 1 and (panel is None or panel >= kernel.outer[last]):
@@ -56,3 +58,25 @@ def packed(kernel: Kernel, panel: int | None = None) -> list[Kernel]:
         Kernel(tuple(extents), (), body, kernel.origins),
         replace(kernel, body=(*kernel.body[: factor.place], load, *kernel.body[factor.place + 1 :])),
     ]
+
+
+def with_packing_outside(loop: Loop) -> tuple[list[Kernel], Loop]:
+    """Kernels that pack, once, the factors that are the same at each turn, and the loop that reads the copies."""
+    before: list[Kernel] = []
+    steps: list[Step] = []
+    windows = dict(loop.windows)
+    for step in loop.steps:
+        *packing, kernel = [step] if isinstance(step, Loop) else packed(step, runs=loop.turns)
+        if packing and isinstance(kernel, Kernel) and isinstance(packer := packing[0], Kernel):
+            (source,), (copy,) = packer.read_storages, packer.written_storages
+            if source in windows and not windows[source].step:
+                seen = Storage(copy.size, copy.dtype, variable((copy.size,), copy.dtype))
+                windows[seen] = Window(copy, 0, 0)
+                before.append(_redirected(packer, source, *windows[source][:2]))
+                step = _redirected(kernel, copy, seen, 0)
+        steps.append(step)
+    return before, Loop(loop.turns, tuple(steps), windows)
+
+
+def _redirected(kernel: Kernel, old: Storage, new: Storage, offset: int) -> Kernel:
+    return kernel.with_accesses(lambda x: Access(new, x.offset + offset, x.strides) if x.storage is old else x)

@@ -7,18 +7,21 @@ changes no bit of the result.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from nbnn.backends.cpu.packing import column_factor, packed
+from nbnn.backends.cpu.packing import column_factor, packed, with_packing_outside
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.tiling import best_axis, cycles, transposed_axis
 from nbnn.backends.cpu.winograd import with_fewer_products
 from nbnn.compiler.fusion import Dependencies
 from nbnn.compiler.kernel import Access, Kernel, Storage
+from nbnn.compiler.loop import Loop, Step, kernels_in
 from nbnn.compiler.splitting import split_folds
 from nbnn.graph.shapes import ceil_div
 
 # In cycles. Below these, passing data between cores costs more than a second core saves.
 _SMALL_PROGRAM = 150_000
+_SMALL_TURN = 12_000
 _SMALL_KERNEL = 8_000
 # A factor beyond this many bytes would not stay in the second-level cache beside the rest.
 _LARGE_FACTOR = 600_000
@@ -61,9 +64,41 @@ class Chain:
         task.chain = self
 
 
-def schedule(kernels: Sequence[Kernel], target: Target) -> list[list[Chain]]:
-    """The chains of each phase. Those of one phase are independent."""
-    scheduler = _Scheduler(target, sum(_cycles(kernel, target) for kernel in kernels) < _SMALL_PROGRAM)
+class Repeated(NamedTuple):
+    loop: Loop
+    phases: "list[Phase]"
+
+
+# Independent chains, or else the phases of one turn of a loop.
+Phase = list[Chain] | Repeated
+
+
+def schedule(steps: Sequence[Step], target: Target, least_shared: int = _SMALL_PROGRAM) -> list[Phase]:
+    serial = sum(_cycles(kernel, target) * runs for kernel, runs in kernels_in(steps)) < least_shared
+    phases: list[Phase] = []
+    pending: list[Kernel] = []
+    for step in steps:
+        if isinstance(step, Loop):
+            before, loop = with_packing_outside(step)
+            phases += _phases([*pending, *before], target, serial)
+            phases.append(Repeated(loop, schedule(loop.steps, target, _SMALL_PROGRAM if serial else _SMALL_TURN)))
+            pending = []
+        else:
+            pending.append(step)
+    return [*phases, *_phases(pending, target, serial)]
+
+
+def chains_in(phases: Sequence[Phase]) -> Iterator[tuple[Chain, int]]:
+    """Each chain, with the number of times that it runs."""
+    for phase in phases:
+        if isinstance(phase, Repeated):
+            yield from ((chain, runs * phase.loop.turns) for chain, runs in chains_in(phase.phases))
+        else:
+            yield from ((chain, 1) for chain in phase)
+
+
+def _phases(kernels: Sequence[Kernel], target: Target, serial: bool) -> list[list[Chain]]:
+    scheduler = _Scheduler(target, serial)
     for kernel in kernels:
         preparing, working = with_fewer_products(kernel, target.lanes)
         scheduler.add_all(preparing)

@@ -1,19 +1,19 @@
 """The CUDA device: buffers, and programs that are bound to them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from nbnn.backends.cuda.gpu import Gpu
 from nbnn.backends.cuda.replay import CudaExecutable, Launch, play
-from nbnn.backends.cuda.routines import routines, routines_for
+from nbnn.backends.cuda.routines import Repeated, flattened, routines_for
 from nbnn.backends.cuda.source import Routine
 from nbnn.backends.device import Buffer, Device, Executable, StopFlag, Tape
-from nbnn.compiler.kernel import Kernel, Storage
+from nbnn.compiler.kernel import Storage
+from nbnn.compiler.loop import Step
 from nbnn.compiler.memory import arrange
 from nbnn.graph.node import BYTE, Array, DType, Node
-from nbnn.graph.program import Program
 from nbnn.graph.shapes import Shape
 
 
@@ -44,19 +44,24 @@ class CudaDevice(Device):
     def zeros(self, shape: Shape, dtype: DType) -> Buffer:
         return CudaBuffer(self._gpu, shape, dtype)
 
-    def compile(self, program: Program, buffers: Mapping[Node, Buffer]) -> Executable:
-        return self._bind(routines(program), buffers)
+    def compile_kernels(self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer]) -> Executable:
+        steps = routines_for(kernels)
+        every = flattened(steps)
+        functions = dict(zip(map(id, every), self._gpu.functions(every), strict=True))
 
-    def compile_kernels(self, kernels: Sequence[Kernel], buffers: Mapping[Node, Buffer]) -> Executable:
-        return self._bind(routines_for(kernels), buffers)
+        def launches(steps: Sequence[Routine | Repeated], arrays: Mapping[Storage, Any]) -> Iterator[Launch]:
+            for step in steps:
+                if not isinstance(step, Repeated):
+                    yield Launch(step, functions[id(step)], tuple(arrays[each] for each in step.kernel.storages))
+                    continue
+                for turn in range(step.loop.turns):
+                    seen = {
+                        each: arrays[whole].reshape(-1)[offset + turn * stride :][: each.size]
+                        for each, (whole, offset, stride) in step.loop.windows.items()
+                    }
+                    yield from launches(step.routines, {**arrays, **seen})
 
-    def _bind(self, steps: Sequence[Routine], buffers: Mapping[Node, Buffer]) -> Executable:
-        arrays = self._allocate([each.kernel.storages for each in steps], buffers)
-        launches = [
-            Launch(routine, function, tuple(arrays[storage] for storage in routine.kernel.storages))
-            for routine, function in zip(steps, self._gpu.functions(steps), strict=True)
-        ]
-        return CudaExecutable(self._gpu, launches)
+        return CudaExecutable(self._gpu, list(launches(steps, self._allocate(list(map(_storages, steps)), buffers))))
 
     def _allocate(self, stages: Sequence[Sequence[Storage]], buffers: Mapping[Node, Buffer]) -> dict[Storage, Any]:
         """An array for each storage. All the temporaries lie in one arena."""
@@ -81,3 +86,10 @@ def _array_of(variable: Node, buffer: Buffer) -> Any:
     if not isinstance(buffer, CudaBuffer) or (buffer.shape, buffer.dtype) != (variable.shape, variable.dtype):
         raise ValueError(f"{variable} needs a buffer of its own shape and type, on the GPU.")
     return buffer.array
+
+
+def _storages(step: Routine | Repeated) -> list[Storage]:
+    if not isinstance(step, Repeated):
+        return step.kernel.storages
+    inside, windows = (each for part in step.routines for each in _storages(part)), step.loop.windows
+    return [windows[each].whole if each in windows else each for each in inside]
