@@ -39,6 +39,11 @@ def per_axis(value: int | Sequence[int], rank: int) -> tuple[int, ...]:
     return values
 
 
+def as_pair(width: Any) -> tuple[int, int]:
+    """(before, after), from that or from one width for both."""
+    return (width[0], width[1]) if isinstance(width, tuple | list) else (width, width)
+
+
 def plan_windows(
     lengths: Shape, sizes: Shape, strides: int | Sequence[int], padding: Padding, dilation: int | Sequence[int] = 1
 ) -> list[Window]:
@@ -55,7 +60,7 @@ def plan_windows(
             total = max((ceil_div(length, stride) - 1) * stride + window.span - length, 0)
             window = window._replace(before=total // 2, after=total - total // 2)
         elif not isinstance(width, str):
-            before, after = (width[0], width[1]) if isinstance(width, tuple | list) else (width, width)
+            before, after = as_pair(width)
             window = window._replace(before=before, after=after)
         elif width != "valid":
             raise ValueError(f'padding must be "valid", "same" or integers, but got {width!r}.')

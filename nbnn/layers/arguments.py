@@ -38,7 +38,7 @@ def sizes_per_axis(layer: object, name: str, value: Any, rank: int) -> tuple[int
     return tuple(positive_integer(layer, name, size) for size in sizes)
 
 
-def checked_padding(layer: object, value: Any, rank: int, words: Sequence[str] = PADDING_WORDS) -> Any:
+def widths_per_axis(layer: object, name: str, value: Any, rank: int, words: Sequence[str] = ()) -> Any:
     """One of `words` in lower case, or one width or one (before, after) pair for each axis."""
     if isinstance(value, str) and value.lower() in words:
         return value.lower()
@@ -47,8 +47,13 @@ def checked_padding(layer: object, value: Any, rank: int, words: Sequence[str] =
     whole = all(len(pair) == 2 and all(is_integer(n) and n >= 0 for n in pair) for pair in pairs)
     if len(pairs) != rank or not whole:
         listed = ", ".join(f'"{word}"' for word in words)
-        raise ValueError(f"{type(layer).__name__} needs {listed} or integers for padding, but got {value!r}.")
+        wanted = f"{listed} or integers" if words else f"a width of 0 or more, {rank} widths or {rank} pairs"
+        raise ValueError(f"{type(layer).__name__} needs {wanted} for {name}, but got {value!r}.")
     return tuple(int(before) if before == after else (int(before), int(after)) for before, after in pairs)
+
+
+def checked_padding(layer: object, value: Any, rank: int, words: Sequence[str] = PADDING_WORDS) -> Any:
+    return widths_per_axis(layer, "padding", value, rank, words)
 
 
 def one_of(layer: object, name: str, value: Any, choices: Sequence[Any]) -> None:

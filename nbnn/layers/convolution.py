@@ -6,7 +6,7 @@ from typing import ClassVar
 from nbnn.errors import ShapeError
 from nbnn.graph.convolution import conv
 from nbnn.graph.node import Node
-from nbnn.graph.shapes import is_known
+from nbnn.graph.shapes import Shape, is_known
 from nbnn.graph.windows import Padding, per_axis
 from nbnn.layers.activation import ActivationSpec, activate, check_activation
 from nbnn.layers.arguments import PADDING_WORDS, checked_padding, positive_integer, sizes_per_axis
@@ -14,7 +14,59 @@ from nbnn.layers.initializers import Initializer
 from nbnn.layers.spatial import MapLayer
 
 
-class Convolution(MapLayer):
+class Filtering(MapLayer):
+    """What all kinds of convolution share. Each declares its own fields, since Keras orders them differently."""
+
+    family = "convolution"
+    padding_words: ClassVar[tuple[str, ...]] = PADDING_WORDS
+
+    def __post_init__(self) -> None:
+        self.kernel_size: int | Sequence[int]
+        self.strides: int | Sequence[int]
+        self.dilation_rate: int | Sequence[int]
+        self.padding: Padding
+        self.activation: ActivationSpec
+        self.use_bias: bool
+        self.bias_initializer: str | Initializer
+        super().__post_init__()
+        for name in ("filters", "groups", "depth_multiplier"):
+            if name in self.settings:
+                setattr(self, name, positive_integer(self, name, getattr(self, name)))
+        for name in ("kernel_size", "strides", "dilation_rate"):
+            setattr(self, name, sizes_per_axis(self, name, getattr(self, name), self.rank))
+        self.padding = checked_padding(self, self.padding, self.rank, self.padding_words)
+        check_activation(self, self.activation)
+
+    @property
+    def window_padding(self) -> Padding:
+        """The padding as `ops.conv` takes it. "causal" puts all of it before, so that no output sees a later input."""
+        if self.padding != "causal":
+            return self.padding
+        each_axis = zip(per_axis(self.kernel_size, self.rank), per_axis(self.dilation_rate, self.rank), strict=True)
+        return [((size - 1) * gap, 0) for size, gap in each_axis]
+
+    def _kernel(
+        self, role: str, sizes: Shape, init: str | Initializer, window: int | None = None, limit: float | None = None
+    ) -> Node:
+        """Files hold it as (first, second, *window), for the two `sizes`. The node is (*window, second, first)."""
+        shape = (*sizes, *per_axis(window or self.kernel_size, self.rank))
+        return self.param(role, shape, init, order=(*range(2, len(shape)), 1, 0), limit=limit)
+
+    def _convolved(self, x: Node, kernel: Node, groups: int) -> Node:
+        return conv(x, kernel, self.strides, self.window_padding, self.dilation_rate, groups)
+
+    def _finished(self, y: Node) -> Node:
+        if self.use_bias:
+            y = y + self.param("bias", y.shape[-1:], self.bias_initializer)
+        return activate(y, self.activation)
+
+
+def check_groups(channels: int, filters: int, groups: int) -> None:
+    if is_known(channels) and (channels % groups or filters % groups):
+        raise ShapeError(f"cannot split {channels} channels and {filters} filters into {groups} groups.")
+
+
+class Convolution(Filtering):
     """A convolution of any `rank`. A subclass declares `strides` and `dilation_rate` again, for their defaults."""
 
     filters: int
@@ -29,40 +81,15 @@ class Convolution(MapLayer):
     kernel_initializer: str | Initializer = "glorot_uniform"
     bias_initializer: str | Initializer = "zeros"
 
-    family = "convolution"
     prefix = "conv"
-    padding_words: ClassVar[tuple[str, ...]] = PADDING_WORDS
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("filters", "groups"):
-            setattr(self, name, positive_integer(self, name, getattr(self, name)))
-        for name in ("kernel_size", "strides", "dilation_rate"):
-            setattr(self, name, sizes_per_axis(self, name, getattr(self, name), self.rank))
-        self.padding = checked_padding(self, self.padding, self.rank, self.padding_words)
-        check_activation(self, self.activation)
-
-    @property
-    def window_padding(self) -> Padding:
-        """The padding as `ops.conv` takes it. "causal" puts all of it before, so that no output sees a later input."""
-        if self.padding != "causal":
-            return self.padding
-        each_axis = zip(per_axis(self.kernel_size, self.rank), per_axis(self.dilation_rate, self.rank), strict=True)
-        return [((size - 1) * gap, 0) for size, gap in each_axis]
 
     def kernel_for(self, x: Node, limit: float | None = None) -> Node:
         """(*window, channels / groups, filters)."""
-        channels = x.shape[-1]
-        if is_known(channels) and (channels % self.groups or self.filters % self.groups):
-            raise ShapeError(f"cannot split {channels} channels and {self.filters} filters into {self.groups} groups.")
-        shape = (self.filters, channels // self.groups, *per_axis(self.kernel_size, self.rank))
-        return self.param("weight", shape, self.kernel_initializer, order=(*range(2, len(shape)), 1, 0), limit=limit)
+        check_groups(x.shape[-1], self.filters, self.groups)
+        return self._kernel("weight", (self.filters, x.shape[-1] // self.groups), self.kernel_initializer, limit=limit)
 
     def transform(self, x: Node) -> Node:
-        y = conv(x, self.kernel_for(x), self.strides, self.window_padding, self.dilation_rate, self.groups)
-        if self.use_bias:
-            y = y + self.param("bias", (self.filters,), self.bias_initializer)
-        return activate(y, self.activation)
+        return self._finished(self._convolved(x, self.kernel_for(x), self.groups))
 
 
 class Conv2D(Convolution):

@@ -1,21 +1,21 @@
 """Operators that give a map another height and width."""
 
-from collections.abc import Callable
 from functools import reduce
 from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from nbnn.errors import ShapeError
-from nbnn.graph.elementwise import add, clip, maximum
+from nbnn.graph.elementwise import add
 from nbnn.graph.movement import concatenate, expand_dims, moveaxis
 from nbnn.graph.node import FLOAT, Array, Node, arange
 from nbnn.graph.products import contract
 from nbnn.graph.shapes import Shape, is_known
 from nbnn.layers.mxnet.attributes import Count, Sizes, Within
 from nbnn.layers.mxnet.entry import Entry
-from nbnn.layers.mxnet.reshaping import map_sizes, repeat_each
+from nbnn.layers.mxnet.reshaping import map_sizes
 from nbnn.layers.mxnet.windows import deconvolution
+from nbnn.layers.resampling import bilinear, repeated
 
 Scale = Annotated[float, Within(0, 2**20)]
 
@@ -40,11 +40,12 @@ def _upsampling(
 
 
 def _enlarged(x: Node, height: int, width: int) -> Node:
+    factors = []
     for axis, length, wanted in zip((2, 3), map_sizes(x)[2:], (height, width), strict=True):
         if is_known(length) and wanted % length:
             raise ShapeError(f"cannot enlarge an axis of {length} to {wanted} by repeating.", axis=axis)
-        x = repeat_each(x, axis, max(wanted // length, 1))
-    return x
+        factors.append(max(wanted // length, 1))
+    return moveaxis(repeated(moveaxis(x, 1, -1), factors), -1, 1)
 
 
 def _bilinear_kernel(shape: Shape, random: np.random.Generator) -> Array:
@@ -53,22 +54,15 @@ def _bilinear_kernel(shape: Shape, random: np.random.Generator) -> Array:
     return np.broadcast_to(np.outer(taps, taps), shape)
 
 
-def _resampled(x: Node, lengths: Shape, weights: Callable[[Node, Node, int, int], Node]) -> Node:
-    """Mix rows, then columns. `weights` takes the places in the result and in `x`, and the lengths of both."""
-    rows, columns = (
-        weights(expand_dims(arange(new), 1), arange(old), new, old)
-        for new, old in zip(lengths, map_sizes(x)[2:], strict=True)
-    )
-    x = contract(rows, "yh", moveaxis(x, 1, -1), "nhwc", "nywc")
-    return moveaxis(contract(columns, "xw", x, "nywc", "nyxc"), -1, 1)
-
-
 def _adaptive_average(data: Node, *, output_size: Sizes = ()) -> Node:
-    def weights(cell: Node, place: Node, cells: int, places: int) -> Node:
+    def shares(cells: int, places: int) -> Node:
+        cell, place = expand_dims(arange(cells), 1), arange(places)
         overlaps = ((place + 1) * cells > cell * places) & (place * cells < (cell + 1) * places)
         return overlaps.astype(FLOAT) / overlaps.sum(1, keepdims=True)
 
-    return _resampled(data, ((output_size or (1,)) * 2)[:2], weights)
+    rows, columns = map(shares, ((output_size or (1,)) * 2)[:2], map_sizes(data)[2:])
+    x = contract(rows, "yh", moveaxis(data, 1, -1), "nhwc", "nywc")
+    return moveaxis(contract(columns, "xw", x, "nywc", "nyxc"), -1, 1)
 
 
 def _bilinear_resize(
@@ -91,15 +85,9 @@ def _bilinear_resize(
         # MXNet multiplies in float32, which decides sizes such as 10 * 0.7.
         return int(np.float32(length - odd) * np.float32(scale)) + odd if is_known(length) else length
 
-    def weights(new: Node, old: Node, news: int, olds: int) -> Node:
-        source = new * ((olds - 1) / max(news - 1, 1)) if align_corners else (new + 0.5) * (olds / news) - 0.5
-        return maximum(1 - abs(clip(source, 0, olds - 1) - old), 0)
-
-    if like is not None:
-        return _resampled(data, map_sizes(like)[2:], weights)
-    return _resampled(
-        data, tuple(map(resized, map_sizes(data)[2:], (height, width), (scale_height, scale_width))), weights
-    )
+    lengths = map(resized, map_sizes(data)[2:], (height, width), (scale_height, scale_width))
+    wanted = tuple(lengths) if like is None else map_sizes(like)[2:]
+    return moveaxis(bilinear(moveaxis(data, 1, -1), wanted, align_corners), -1, 1)
 
 
 def _resize_problem(a: Any) -> str | None:

@@ -114,7 +114,7 @@ def _on_map(transform: Callable[[Use, Held, Node], Held]) -> Callable[[Use], Hel
 
 def _convolution(use: Use, x: Held, y: Node) -> Held:
     layer = use.layer
-    settings = layer.strides, layer.padding, layer.dilation_rate, layer.groups
+    settings = layer.strides, layer.window_padding, layer.dilation_rate, layer.groups
     return _activated(use, convolution(y, x, use.tensor("weight"), *settings, *_bias(use)), layer.activation)
 
 

@@ -28,7 +28,7 @@ def convolution(
     y: Node, x: Held, kernel: Any, strides: Any, padding: Padding, dilation: Any, groups: int, *bias: Port
 ) -> Held:
     filters = as_held(kernel)
-    weight = filters.arranged((x.ndim - 1, x.ndim - 2, *range(x.ndim - 2)))
+    weight = _filters(filters)
 
     def slide(port: Port, windows: Sequence[Window]) -> Port:
         is_even = _is_even(windows)
@@ -45,6 +45,33 @@ def convolution(
         )
 
     return _slid(y, x, plan_windows(x.shape[1:-1], filters.shape[:-2], strides, padding, dilation), padding, slide)
+
+
+def _deconvolution(y: Node, x: Held, kernel: Held, strides: Any, cropping: Any, dilation: Any, groups: int) -> Held:
+    order = channels_first(x.ndim)
+    # MXNet crops both ends alike, and can give back less than a stride at the far one.
+    fits = all(
+        0 <= before - after < step and before >= 0 for (before, after), step in zip(cropping, strides, strict=True)
+    )
+    port = node(
+        "Deconvolution",
+        x.arranged(order),
+        _filters(kernel),
+        num_filter=y.shape[-1],
+        num_group=groups,
+        no_bias=True,
+        kernel=kernel.shape[:-2],
+        stride=strides,
+        dilate=dilation,
+        pad=[before * fits for before, _ in cropping],
+        adj=[(before - after) * fits for before, after in cropping],
+    )
+    widths = [(0, 0), (0, 0), *((-before, -after) for before, after in cropping)]
+    return Held(port if fits else padded(port, widths, 0), y, order)
+
+
+def _filters(kernel: Held) -> Port:
+    return kernel.arranged((kernel.ndim - 1, kernel.ndim - 2, *range(kernel.ndim - 2)))
 
 
 def _pooling(kind: str) -> Rule:
@@ -117,4 +144,9 @@ def _geometry(windows: Sequence[Window], pads: bool) -> dict[str, Any]:
     }
 
 
-RULES: dict[str, Rule] = {"conv": convolution, "max_pool": _pooling("max"), "average_pool": _pooling("avg")}
+RULES: dict[str, Rule] = {
+    "conv": convolution,
+    "conv_transpose": _deconvolution,
+    "max_pool": _pooling("max"),
+    "average_pool": _pooling("avg"),
+}

@@ -1,0 +1,89 @@
+"""Layers that vary images in training. Each image gets a draw of its own, in each step."""
+
+from collections.abc import Sequence
+
+from nbnn.graph import ops
+from nbnn.graph.node import INT, Node
+from nbnn.layers.arguments import integer, number, one_of
+from nbnn.layers.image.borders import ToSize, centre, margins
+from nbnn.layers.spatial import MapLayer
+
+_FLIPPED_AXES = {"horizontal": (2,), "vertical": (1,), "horizontal_and_vertical": (1, 2)}
+
+
+class _Random(MapLayer):
+    """A subclass has the field `seed`, which picks another stream from the run's seed."""
+
+    family = "regularization"
+
+    def __post_init__(self) -> None:
+        self.seed: int | None
+        super().__post_init__()
+        if self.seed is not None:
+            self.seed = integer(self, "seed", self.seed)
+
+    def _uniform(self, shape: Sequence[int]) -> Node:
+        return ops.random_uniform(ops.fold_in(self.random_key(), (self.seed or 0) % 2**31), shape)
+
+
+class RandomFlip(_Random):
+    """In training, mirrors each image with a chance of a half, for each direction that `mode` names."""
+
+    mode: str = "horizontal_and_vertical"
+    seed: int | None = None
+    data_format: str | None = None
+
+    prefix = "flip"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of(self, "mode", self.mode, list(_FLIPPED_AXES))
+
+    def transform(self, x: Node) -> Node:
+        for axis in _FLIPPED_AXES[self.mode] if self.training else ():
+            x = ops.where(self._uniform((x.shape[0], 1, 1, 1)) < 0.5, ops.flip(x, axis), x)
+        return x
+
+
+class RandomCrop(_Random, ToSize):
+    """Keeps a part of each image: in training from any place, each as likely, and otherwise from the middle."""
+
+    seed: int | None = None
+    data_format: str | None = None
+
+    prefix = "crop"
+
+    def transform(self, x: Node) -> Node:
+        if not self.training:
+            return centre(x, self.height, self.width)
+        batch, rows, columns, channels = x.shape
+        top, left = (
+            ops.floor(self._uniform((batch, 1, 1)) * (margin + 1)).astype(INT)
+            for margin in margins(x, self.height, self.width)
+        )
+        first_rows = ops.arange(batch)[:, None, None] * rows + top
+        pixels = (first_rows + ops.arange(self.height)[:, None]) * columns + left + ops.arange(self.width)
+        y: Node = ops.take(ops.reshape(x, (batch * rows * columns, channels)), pixels)
+        return y
+
+
+class SpatialDropout2D(_Random):
+    """In training, zeroes a share `rate` of each image's channels, whole, and scales up the rest."""
+
+    rate: float
+    data_format: str | None = None
+    seed: int | None = None
+
+    prefix = "dropout"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.rate = number(self, "rate", self.rate, 0, 1)
+        if self.rate == 1:
+            raise ValueError("SpatialDropout2D needs a rate below 1, or it would drop every channel.")
+
+    def transform(self, x: Node) -> Node:
+        if not (self.training and self.rate):
+            return x
+        y: Node = ops.where(self._uniform((x.shape[0], 1, 1, x.shape[-1])) >= self.rate, x * (1 / (1 - self.rate)), 0)
+        return y

@@ -1,0 +1,123 @@
+"""Transposed, depthwise and separable convolutions."""
+
+from collections.abc import Sequence
+
+from nbnn.graph.convolution import conv, conv_transpose
+from nbnn.graph.node import Node
+from nbnn.graph.windows import Padding, Window, as_pair, per_axis
+from nbnn.layers.activation import ActivationSpec
+from nbnn.layers.arguments import is_integer
+from nbnn.layers.convolution import Filtering, check_groups
+from nbnn.layers.initializers import Initializer
+
+
+class Conv2DTranspose(Filtering):
+    """Spreads each pixel over a window, so `strides` enlarge the map. The weight is (in, out / groups, kh, kw).
+
+    "same" gives `strides` times the height and width. Integer `padding` is cropped from the result and
+    `output_padding` is added at its far ends, as in PyTorch.
+    """
+
+    filters: int
+    kernel_size: int | Sequence[int]
+    strides: int | Sequence[int] = (1, 1)
+    padding: Padding = "valid"
+    output_padding: int | Sequence[int] | None = None
+    data_format: str | None = None
+    dilation_rate: int | Sequence[int] = (1, 1)
+    activation: ActivationSpec = None
+    use_bias: bool = True
+    kernel_initializer: str | Initializer = "glorot_uniform"
+    bias_initializer: str | Initializer = "zeros"
+    groups: int = 1
+
+    prefix = "conv_transpose"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (given := self.output_padding) is None:
+            return
+        extras = given if isinstance(given, Sequence) else [given] * self.rank
+        limits = tuple(max(window.stride, window.dilation) for window in self._windows())
+        fitting = [is_integer(extra) and 0 <= extra < limit for extra, limit in zip(extras, limits, strict=False)]
+        if len(extras) != self.rank or not all(fitting):
+            raise ValueError(
+                f"{type(self).__name__} needs one integer or {self.rank} for output_padding, from 0 to less than "
+                f"its strides or dilation_rate, {limits}, but got {given!r}."
+            )
+        self.output_padding = tuple(map(int, extras))
+
+    def transform(self, x: Node) -> Node:
+        check_groups(x.shape[-1], self.filters, self.groups)
+        kernel = self._kernel("weight", (x.shape[-1], self.filters // self.groups), self.kernel_initializer)
+        paddings = [self.padding] * self.rank if isinstance(self.padding, str | int) else self.padding
+        extras = [None] * self.rank if self.output_padding is None else per_axis(self.output_padding, self.rank)
+        cropping = list(map(_cropping, self._windows(), paddings, extras))
+        strides, gaps = per_axis(self.strides, self.rank), per_axis(self.dilation_rate, self.rank)
+        return self._finished(conv_transpose(x, kernel, strides, cropping, gaps, self.groups))
+
+    def _windows(self) -> list[Window]:
+        settings = (per_axis(each, self.rank) for each in (self.kernel_size, self.strides, self.dilation_rate))
+        return [Window(size, stride, dilation=gap) for size, stride, gap in zip(*settings, strict=True)]
+
+
+def _cropping(window: Window, padding: str | int | tuple[int, int], extra: int | None) -> tuple[int, int]:
+    """What to cut from each end of all that the windows reach. A negative width extends it. The words are Keras's."""
+    overlap = window.span - window.stride
+    if padding == "valid":
+        return 0, min(overlap, 0) if extra is None else -extra
+    if padding == "same":
+        total = overlap if extra is None else window.span - window.span % 2 - extra
+        before = max(total // 2, 0)
+        return before, total - before
+    before, after = as_pair(padding)
+    return before, after - (extra or 0)
+
+
+class DepthwiseConv2D(Filtering):
+    """Gives each channel `depth_multiplier` filters of its own. The weight is (in * depth_multiplier, 1, kh, kw)."""
+
+    kernel_size: int | Sequence[int]
+    strides: int | Sequence[int] = (1, 1)
+    padding: Padding = "valid"
+    depth_multiplier: int = 1
+    data_format: str | None = None
+    dilation_rate: int | Sequence[int] = (1, 1)
+    activation: ActivationSpec = None
+    use_bias: bool = True
+    depthwise_initializer: str | Initializer = "glorot_uniform"
+    bias_initializer: str | Initializer = "zeros"
+
+    prefix = "depthwise"
+
+    def transform(self, x: Node) -> Node:
+        return self._finished(_channel_by_channel(self, x, "weight"))
+
+
+class SeparableConv2D(Filtering):
+    """A `DepthwiseConv2D`, then a 1 x 1 `Conv2D`. It has a `depthwise_weight`, a `pointwise_weight` and one bias."""
+
+    filters: int
+    kernel_size: int | Sequence[int]
+    strides: int | Sequence[int] = (1, 1)
+    padding: Padding = "valid"
+    data_format: str | None = None
+    dilation_rate: int | Sequence[int] = (1, 1)
+    depth_multiplier: int = 1
+    activation: ActivationSpec = None
+    use_bias: bool = True
+    depthwise_initializer: str | Initializer = "glorot_uniform"
+    pointwise_initializer: str | Initializer = "glorot_uniform"
+    bias_initializer: str | Initializer = "zeros"
+
+    prefix = "separable"
+
+    def transform(self, x: Node) -> Node:
+        y = _channel_by_channel(self, x, "depthwise_weight")
+        mixing = self._kernel("pointwise_weight", (self.filters, y.shape[-1]), self.pointwise_initializer, window=1)
+        return self._finished(conv(y, mixing))
+
+
+def _channel_by_channel(layer: DepthwiseConv2D | SeparableConv2D, x: Node, role: str) -> Node:
+    kernel = layer._kernel(role, (x.shape[-1] * layer.depth_multiplier, 1), layer.depthwise_initializer)
+    return layer._convolved(x, kernel, groups=x.shape[-1])
