@@ -79,7 +79,7 @@ def _settings_of(run: Run) -> dict[str, Any]:
     return {
         "model": ", ".join(kinds) if len(kinds) <= _MOST_KINDS_LISTED else f"{len(kinds)} layers, {_tag(kinds)}",
         "parameters": sum(parameter.node.size for parameter in run.used if parameter.kind != "private"),
-        "loss": _plain(recipe.objective.arguments["loss"]),
+        **{name: _plain(each) for name, each in recipe.objective.arguments.items() if name != "metrics"},
         "optimizer": type(recipe.optimizer).__name__,
         **optimizer,
         "rate_changes": {each.step: each.settings["learning_rate"] for each in steered} or None,

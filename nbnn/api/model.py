@@ -44,9 +44,10 @@ from nbnn.training.callbacks import checked_callbacks
 from nbnn.training.changes import Change, checked_plan
 from nbnn.training.course import Past
 from nbnn.training.data import checked_examples
-from nbnn.training.objective import make_objective
+from nbnn.training.objective import inference_trace, make_objective
 from nbnn.training.recipe import Recipe, checked_count, training_examples
 from nbnn.training.scheduler import SCHEDULER
+from nbnn.training.weighting import weighted_by, with_class_weights
 
 
 class _Predictor(NamedTuple):
@@ -81,6 +82,7 @@ class Model(Network):
         self._predictor: _Predictor | None = None
         self._last_loss: Any = None
         self._last_metrics: Any = None
+        self._last_loss_weights: Any = None
         self._runs_started = self._runs_since_reset = 0
 
     @property
@@ -100,34 +102,48 @@ class Model(Network):
         return one_or_list(list(map(in_type, results, map(kept_type, self.outputs))))
 
     def evaluate(
-        self, x: Any, y: Any, *, loss: Any = None, metrics: Any = None, batch_size: int | None = None
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        loss: Any = None,
+        metrics: Any = None,
+        loss_weights: Any = None,
+        sample_weight: Any = None,
+        batch_size: int | None = None,
     ) -> dict[str, float]:
-        """The mean loss and metrics over all rows. By default they are those of the last `fit`."""
-        inference = self._ready_predictor().inference
-        if loss is None:
-            if self._last_loss is None:
-                raise ValueError('This model has not been fitted, so evaluate needs a loss, such as loss="mse".')
+        """The loss and the metrics over all rows. By default they are those of the last `fit`."""
+        inference, size = self._ready_predictor().inference, _checked_batch(batch_size)
+        if loss is None and self._last_loss is not None:
             loss, metrics = self._last_loss, self._last_metrics if metrics is None else metrics
-        objective = make_objective(self, loss, metrics)
-        arrays = checked_examples(objective, x, y, dict(self.class_names))
+            loss_weights = self._last_loss_weights if loss_weights is None else loss_weights
+        elif loss is None and (y is not None or not inference_trace(self)[0].losses):
+            raise ValueError('This model has not been fitted, so evaluate needs a loss, such as loss="mse".')
+        objective = make_objective(self, loss, metrics, loss_weights, weighted_by(sample_weight, None))
+        arrays = checked_examples(objective, x, y, dict(self.class_names), sample_weight)
         # A user's function may refer to variables that have changed since, so its programs are not reused.
         function = objective if objective.is_built_in else lambda batch: objective(batch)
-        by_row = inference.run(function, arrays, _checked_batch(batch_size))
-        return {name: float(row.mean(dtype=np.float64)) for name, row in zip(objective.names, by_row, strict=True)}
+        values = objective.summary(np.array([row.mean(dtype=float) for row in inference.run(function, arrays, size)]))
+        if whole := objective.whole_columns:
+            values[whole] = objective.judge(lambda outcomes: [inference.run(outcomes, arrays, size)])
+        return dict(zip(objective.names, values.tolist(), strict=True))
 
     def fit(
         self,
         x: Any,
-        y: Any,
+        y: Any = None,
         *,
-        loss: Any,
+        loss: Any = None,
         optimizer: str | optimizers.Optimizer = "adam",
         epochs: int | None = None,
         steps: int | None = None,
         batch_size: int = 32,
         validation_split: float | None = None,
-        validation_data: tuple[Any, Any] | None = None,
+        validation_data: tuple[Any, ...] | None = None,
         metrics: Any = None,
+        loss_weights: Any = None,
+        class_weight: Any = None,
+        sample_weight: Any = None,
         callbacks: Callback | Iterable[Callback] | None = None,
         changes: Mapping[int, Mapping[str, Any]] | Sequence[Change] | None = None,
         seed: int | None = None,
@@ -149,16 +165,22 @@ class Model(Network):
         settings = (checked_count("batch_size", batch_size), checked_count("seed", seed, least=0))
 
         as_wired = self._as_wired()
-        as_wired._last_loss, as_wired._last_metrics = loss, metrics
-        objective, chosen = make_objective(as_wired, loss, metrics), optimizers.get(optimizer)
-        examples = training_examples(objective, x, y, as_wired.class_names, validation_split, validation_data)
+        objective = make_objective(as_wired, loss, metrics, loss_weights, weighted_by(sample_weight, validation_data))
+        chosen, loss_weights = optimizers.get(optimizer), objective.arguments["loss_weights"]
+        as_wired._note_objective(loss, metrics, loss_weights)
+        examples = training_examples(
+            objective, x, y, as_wired.class_names, validation_split, validation_data, sample_weight
+        )
+        targets = examples[0].arrays[len(self.inputs) :]
+        objective = with_class_weights(objective, class_weight, targets, examples[0].rows, as_wired.class_names)
         recipe = Recipe(objective, chosen, *examples, *settings, validation_split)
         timetable = recipe.timetable(epochs, steps)
         past = Past.empty(recipe, timetable, checked_plan(changes, 0, timetable.steps))
         name = f"{self.name} #{self._runs_started + 1}" if name is None else str(name)
         run = Run(self, recipe, past, name, listed)
 
-        self.class_names, self._last_loss, self._last_metrics = dict(as_wired.class_names), loss, metrics
+        self.class_names = dict(as_wired.class_names)
+        self._note_objective(loss, metrics, loss_weights)
         self._runs_started += 1
         self._runs_since_reset += 1
         run.launch()
@@ -225,7 +247,7 @@ class Model(Network):
         """An independent, frozen model that predicts the same, with one bit for each weight of its binary layers."""
         packed = pack_model(self.clone(), Model, selection.choose(self._device).device)
         packed.device, packed.class_names = self._device, dict(self.class_names)
-        packed._last_loss, packed._last_metrics = self._last_loss, self._last_metrics
+        packed._note_objective(self._last_loss, self._last_metrics, self._last_loss_weights)
         return packed
 
     def float_layers(self) -> dict[str, str]:
@@ -325,6 +347,9 @@ class Model(Network):
         twin._predictor, twin.class_names = None, dict(self.class_names)
         return twin
 
+    def _note_objective(self, loss: Any, metrics: Any, loss_weights: Any) -> None:
+        self._last_loss, self._last_metrics, self._last_loss_weights = loss, metrics, loss_weights
+
     def _config_with(self, constants: dict[str, Array]) -> dict[str, Any]:
         return write_config(self, MODEL_KINDS, constants, keys_of(self))
 
@@ -333,12 +358,13 @@ class Model(Network):
         fitted: dict[str, Any] = {"class_names": self.class_names} if self.class_names else {}
         if self._last_loss is not None and _without_functions(self._last_loss) == _listed(self._last_loss):
             fitted |= {"loss": self._last_loss, "metrics": _without_functions(self._last_metrics)}
+            fitted |= {"loss_weights": self._last_loss_weights} if self._last_loss_weights else {}
         return fitted
 
     def _restore_fitted(self, fitted: Mapping[str, Any]) -> None:
         for output, names in fitted.get("class_names", {}).items():
             self.class_names[output] = [checked(name, str, "a class name") for name in checked(names, tuple, output)]
-        self._last_loss, self._last_metrics = _listed(fitted.get("loss")), _listed(fitted.get("metrics"))
+        self._note_objective(*(_listed(fitted.get(name)) for name in ("loss", "metrics", "loss_weights")))
 
     def _ready_predictor(self) -> _Predictor:
         predictor = self._predictor

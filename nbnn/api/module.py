@@ -86,6 +86,8 @@ class Module(Closable):
         wanted = {named[name]: each for name, each in requests.items() if self.for_training}
         gradients = Gradients(store.device, wanted)
         objective = None if loss is None else make_objective(network, loss, [])
+        if objective is not None and len(objective.heads) < len(network.outputs):
+            raise ValueError("A Module needs a loss for each output. Leave the others out of the model, or use fit.")
         modes = (self.for_training, self.inputs_need_grad)
         counter = CallCounter(network.seed)
         return Setup(network, binding, objective, *modes, store, gradients, counter, of_inputs, grad_req == "null")

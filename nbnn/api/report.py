@@ -62,6 +62,8 @@ def report_on(model: Model, recipe: Recipe, step: int, output: str | None) -> Re
     names = [head.name for head in objective.heads]
     if output is not None and output not in names:
         raise ValueError(f"There is no output {output!r}. The outputs are: {names}.")
+    if not names:
+        return None
     place, inputs = 0 if output is None else names.index(output), len(model.inputs)
     head, examples = objective.heads[place], recipe.validation if len(recipe.validation) else recipe.training
     rows = examples.rows
@@ -69,7 +71,7 @@ def report_on(model: Model, recipe: Recipe, step: int, output: str | None) -> Re
         rows = np.sort(np.random.default_rng(recipe.seed).choice(rows, _MOST_TRAINING_ROWS, replace=False))
 
     def measure(batch: Sequence[Node]) -> list[Node]:
-        y = model.trace(batch[:inputs])[place]
+        y = model.trace(batch[:inputs])[head.place]
         return [head.measure(batch[inputs], y)[0], head.scores(y)]
 
     arrays, inference = [*examples.arrays[:inputs], examples.arrays[inputs + place]], model._ready_predictor().inference

@@ -23,14 +23,16 @@ from nbnn.training.objective import make_objective
 from nbnn.training.recipe import Recipe, training_examples
 from nbnn.training.scheduler import SCHEDULER
 from nbnn.training.settings import checked_count
+from nbnn.training.weighting import weighted_by, with_class_weights
 
 
 def resume(
     path: FilePath,
     x: Any,
-    y: Any,
+    y: Any = None,
     *,
-    validation_data: tuple[Any, Any] | None = None,
+    validation_data: tuple[Any, ...] | None = None,
+    sample_weight: Any = None,
     loss: Any = None,
     metrics: Any = None,
     optimizer: optimizers.Optimizer | None = None,
@@ -52,7 +54,7 @@ def resume(
     refusals = []
     for file in files:
         try:
-            run = _read(file, x, y, validation_data, loss, metrics, optimizer, callbacks, model, device)
+            run = _read(file, x, y, validation_data, sample_weight, loss, metrics, optimizer, callbacks, model, device)
         except DataError as error:
             refusals.append(error)
             continue
@@ -67,7 +69,8 @@ def _read(
     path: Path,
     x: Any,
     y: Any,
-    validation_data: tuple[Any, Any] | None,
+    validation_data: tuple[Any, ...] | None,
+    sample_weight: Any,
     loss: Any,
     metrics: Any,
     optimizer: Any,
@@ -80,6 +83,9 @@ def _read(
         has_callbacks, rule = document["has_callbacks"], saved.decoded(document["early_stopping"])
         network, named = _model(document, arrays, model)
         stored = {name: _stored(document[name]) for name in ("loss", "metrics", "optimizer")}
+        loss_weights, class_weight, scale_targets = (
+            saved.decoded(document.get(name)) for name in ("loss_weights", "class_weight", "scale_targets")
+        )
         batch_size, seed, start = (
             checked_count(name, document[name], least=name == "batch_size")
             for name in ("batch_size", "seed", "optimizer_start")
@@ -94,12 +100,16 @@ def _read(
         _argument(argument, stored[argument], value)
         for argument, value in (("loss", loss), ("metrics", metrics), ("optimizer", optimizer))
     )
-    network._last_loss, network._last_metrics = loss, metrics
-    objective = make_objective(network._as_wired(), loss, metrics)
+    network._note_objective(loss, metrics, loss_weights)
+    weighted = weighted_by(sample_weight, validation_data)
+    objective = make_objective(network._as_wired(), loss, metrics, loss_weights, weighted)
     try:
-        examples = training_examples(objective, x, y, dict(network.class_names), split, validation_data)
+        examples = training_examples(objective, x, y, dict(network.class_names), split, validation_data, sample_weight)
     except ShapeError as error:
         raise DataError(f'This is not the data that the run "{name}" had. {error}') from error
+    objective = with_class_weights(
+        objective, class_weight, examples[0].arrays[len(network.inputs) :], examples[0].rows, {}
+    )
     recipe = Recipe(objective, optimizers.get(optimizer), *examples, batch_size, seed, split, start)
     for which, found in saved.data_fingerprints(recipe).items():
         if found != document.get(which):

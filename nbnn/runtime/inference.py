@@ -65,9 +65,13 @@ class Inference:
             return [np.empty_like(arrays[0], y.dtype, shape=(0, *y.shape[1:])) for y in outputs]
         settle(self._parameters, write=False)
         with self._store.up_to_date(self._parameters, self._network.initialize):
-            size, least = self._batching(function, arrays, batch_size)
-            parts = ([x[start : start + size] for x in arrays] for start in range(0, rows, size))
-            batches = [self._padded(function, part, least) for part in parts]
+            return self.run_as_stored(function, arrays, batch_size)
+
+    def run_as_stored(self, function: Function, arrays: Sequence[Array], batch_size: int | None = None) -> list[Array]:
+        """In batches, with the values that the store holds. Its caller keeps other threads out."""
+        size, least = self._batching(function, arrays, batch_size)
+        parts = ([x[start : start + size] for x in arrays] for start in range(0, len(arrays[0]), size))
+        batches = [self._padded(function, part, least) for part in parts]
         if len(batches) == 1:
             return batches[0]
         if any(y.shape[:1] != (size,) for y in batches[0]):

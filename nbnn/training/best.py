@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from nbnn.training import losses
+from nbnn.training import losses, metrics
 from nbnn.training.callbacks import Mode
 from nbnn.training.record import Record
 
@@ -51,6 +51,8 @@ def _checked_mode(mode: Mode, name: str) -> Mode:
         return mode
     if mode != "auto":
         raise ValueError(f'mode must be "auto", "min" or "max", but got {mode!r}.')
+    if whole := metrics.ending(name):
+        return "min" if whole is metrics.rmse else "max"
     if name.endswith("accuracy"):
         return "max"
     if name.endswith(("loss", *losses.NAMES)):

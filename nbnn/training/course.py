@@ -47,7 +47,7 @@ class Past(NamedTuple):
     @classmethod
     def empty(cls, recipe: Recipe, timetable: Timetable, plan: Plan) -> Past:
         log = ChangeLog(rate_setting(recipe.optimizer.learning_rate), plan)
-        return cls(Record(recipe.objective.names, timetable), log)
+        return cls(Record(recipe.objective, timetable), log)
 
 
 def rate_setting(learning_rate: float | Schedule) -> float:
@@ -186,7 +186,12 @@ class Course:
         start, first_step = record.position, record.step
         began = time.perf_counter()
         stop = min(start + self.pace.batches, boundary)
-        rows = self._engine.play(timetable, start, stop, self.log.next_rate(first_step), flag)
+        whole, (end, training) = self._recipe.objective.whole_columns, timetable.end_of_pass(start)
+        rows = self._engine.play(
+            timetable, start, min(stop, end) if whole else stop, self.log.next_rate(first_step), flag
+        )
+        if whole and start + len(rows) == end:
+            rows[-1, whole] = self._engine.judge(training, self._compiler_lock)
         # Python's own sum keeps the GIL, which NumPy would give up.
         if not math.isfinite(sum(rows[:, 0].tolist())):
             self._find_divergence(rows)

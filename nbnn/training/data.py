@@ -15,6 +15,7 @@ from nbnn.runtime.calls import trace_inference
 from nbnn.runtime.naming import one_for_each, target_aliases
 from nbnn.training import targets
 from nbnn.training.objective import Head, Objective
+from nbnn.training.weighting import sample_weights
 
 ClassNames = dict[str, list[str]]
 """For each output with text labels, the label of each class."""
@@ -24,8 +25,10 @@ _SPLIT_STREAM, _SHUFFLE_STREAM = 1, 2
 _SAMPLED_PIECES = 64
 
 
-def checked_examples(objective: Objective, x: Any, y: Any, class_names: ClassNames, *, source: str = "") -> list[Array]:
-    """An array for each input and then each target. Text labels that are new to the model go into `class_names`."""
+def checked_examples(
+    objective: Objective, x: Any, y: Any, class_names: ClassNames, sample_weight: Any = None, *, source: str = ""
+) -> list[Array]:
+    """The arrays that the objective takes. Text labels that are new to the model go into `class_names`."""
     network, heads = objective.network, objective.heads
     inputs = input_arrays(x, network.input_nodes, source, network.label_names)
     if not len(inputs[0]):
@@ -34,8 +37,9 @@ def checked_examples(objective: Objective, x: Any, y: Any, class_names: ClassNam
     twice = len(inputs[0]) == 1 and not without_free_rows(network.input_nodes)
     nodes = batch_variables(inputs, 2) if twice else [variable(array.shape, array.dtype) for array in inputs]
     outputs = trace_inference(network.trace, nodes)
-    arrays, found = [], one_for_each(y, network.output_names, "target", target_aliases(network))
-    for head, output, given in zip(heads, outputs, found, strict=True):
+    arrays, shapes = [], []
+    for head, given in zip(heads, _by_head(objective, y), strict=True):
+        output = outputs[head.place]
         label, scores = f'the {source}targets for "{head.name}"', head.scores(output).shape
         count = max(output.shape[0] // 2, 1) if twice else output.shape[0]
         rows = as_rows(given, 1 if count > 1 else output.ndim, label)
@@ -43,7 +47,20 @@ def checked_examples(objective: Objective, x: Any, y: Any, class_names: ClassNam
             counted = f"the {source}inputs" if count == len(inputs[0]) else f'the output "{head.name}"'
             raise DataError(f"There are {count} rows in {counted}, but {len(rows)} in {label}.")
         arrays.append(checked_targets(head, scores[1:], rows, class_names, label))
-    return inputs + arrays
+        shapes.append((count, *scores[1:]))
+    weights = sample_weights(objective, sample_weight, shapes, source) if any(objective.weighted) else []
+    return inputs + arrays + weights
+
+
+def _by_head(objective: Objective, y: Any) -> list[Any]:
+    """The targets of outputs without a loss may be left out."""
+    names, wanted = objective.network.output_names, [head.name for head in objective.heads]
+    if not wanted:
+        return []
+    if len(wanted) < len(names) and isinstance(y, list | tuple) and len(y) == len(names):
+        y = dict(zip(names, y, strict=True))
+    unjudged = [name for name in names if name not in wanted]
+    return one_for_each(y, wanted, "target", target_aliases(objective.network), unjudged)
 
 
 def checked_targets(head: Head, scores: Shape, rows: Array, class_names: ClassNames, label: str) -> Array:

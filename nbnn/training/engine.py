@@ -1,6 +1,8 @@
 """A run's side of the device: its buffers, its compiled programs, and the playing of tapes."""
 
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from itertools import takewhile
 
 import numpy as np
@@ -9,11 +11,16 @@ from nbnn.backends.device import Buffer, Device, Executable, StopFlag
 from nbnn.graph.movement import stack
 from nbnn.graph.node import FLOAT, INT, Array, Node, variable
 from nbnn.graph.program import Assignment
+from nbnn.layers.tracing import STRUCTURE
+from nbnn.runtime.calls import Function
+from nbnn.runtime.inference import Inference
 from nbnn.runtime.store import DeviceParameters
 from nbnn.training.checkpoints import Checkpoint
 from nbnn.training.recipe import Recipe
 from nbnn.training.step import LOG_ROWS, Counters, StepGraph
 from nbnn.training.timetable import Batch, Timetable
+
+_JUDGED_BYTES = 2**25
 
 
 class Engine:
@@ -27,6 +34,7 @@ class Engine:
         self._executables: dict[Batch, Executable] = {}
         self.store = DeviceParameters(device)
         self.store.allocate(graph.parameters)
+        self._judges: dict[bool, Inference] = {}
 
         self._moments = [node for state in graph.optimizer_state.values() for node in state]
         working = (graph.counters, graph.learning_rate, graph.log, graph.order, *self._moments)
@@ -70,6 +78,22 @@ class Engine:
         self.store.mark_changed(self._graph.trained)
         played = self._device.run(tape, flag) if tape else 0
         return self._buffers[self._graph.log].read()[:played]
+
+    def judge(self, training: bool, compiler_lock: threading.RLock) -> list[float]:
+        """The metrics of whole sets, with the present weights, on the training or the validation rows."""
+        examples, objective = self._recipe.training if training else self._recipe.validation, self._recipe.objective
+        size = max(_JUDGED_BYTES // sum(array[:1].nbytes for array in examples.arrays), 1)
+
+        def run(function: Function) -> Iterator[list[Array]]:
+            for rows in np.split(examples.rows, range(size, len(examples), size)):
+                yield self._judges[training].run_as_stored(function, [np.asarray(x[rows]) for x in examples.arrays])
+
+        with ExitStack() as locks:
+            if training not in self._judges:  # Only the first time traces and compiles.
+                locks.enter_context(compiler_lock)
+                locks.enter_context(STRUCTURE)
+                self._judges[training] = Inference(objective.network, self.store)
+            return objective.judge(run)
 
     def probe(self, scalars: Sequence[Node], timetable: Timetable, step: int) -> Array:
         """Their values in the step that follows `step` finished ones, which is not taken."""

@@ -77,7 +77,8 @@ class Probe:
         slopes = dict(zip(trained, found, strict=True))
         self._states = {parameter: new_state(optimizer, parameter) for parameter in trained}
         rate, done = variable(()), variable((), INT)
-        step = update_program(optimizer, slopes, self._states, rate, done - recipe.optimizer_start)
+        units = objective.scaling.units_of(objective.network.all_parameters())
+        step = update_program(optimizer, slopes, self._states, rate, done - recipe.optimizer_start, units=units)
         updated = {each.target: each.value for each in step}
         self._inputs = [*inputs, rate, done, *(node for state in self._states.values() for node in state)]
 

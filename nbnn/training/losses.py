@@ -44,14 +44,14 @@ class Loss:
 
     def accuracy(self, y_true: Node, scores: Node, channels_first: bool) -> Node:
         if scores.ndim < 2 or scores.shape[1 if channels_first else -1] == 1:
-            return equal(reshape(y_true, scores.shape) > 0.5, scores > self._threshold(y_true, scores))
+            return equal(reshape(y_true, scores.shape) > 0.5, scores > self.threshold(y_true, scores))
         if channels_first:
             y_true = moveaxis(y_true, 1, -1) if y_true.shape == scores.shape else y_true
             scores = moveaxis(scores, 1, -1)
         labels = argmax(y_true.astype(FLOAT)) if y_true.shape == scores.shape else reshape(y_true, scores.shape[:-1])
         return equal(argmax(scores), labels)
 
-    def _threshold(self, y_true: Node, scores: Node) -> Operand:
+    def threshold(self, y_true: Node, scores: Node) -> Operand:
         """Above it, a single score stands for the class 1."""
         return 0.5
 
@@ -67,7 +67,7 @@ class UserLoss(Loss):
     def __call__(self, y_true: Node, scores: Node) -> Node:
         return self.formula(suited_targets(self.formula, y_true.astype(FLOAT), scores), scores)
 
-    def _threshold(self, y_true: Node, scores: Node) -> Operand:
+    def threshold(self, y_true: Node, scores: Node) -> Operand:
         """An estimate of the target 1 can overshoot, but a logit or a margin cannot. The loss tells which it takes."""
         if range_of(scores).is_unit:
             return 0.5

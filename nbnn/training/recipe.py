@@ -8,7 +8,6 @@ import numpy as np
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import INT
 from nbnn.graph.shapes import public
-from nbnn.layers.network import Network
 from nbnn.runtime.arrays import without_free_rows
 from nbnn.runtime.inference import refuse_time_major, row_use_of
 from nbnn.training.data import ClassNames, Examples, checked_examples
@@ -31,8 +30,9 @@ def steps_for(epochs: int | None, steps: int | None, steps_per_epoch: int, after
     return end
 
 
-def _require_rows(network: Network) -> None:
+def _require_rows(objective: Objective) -> None:
     """`fit` shuffles and cuts every array along its first axis."""
+    network = objective.network
     refuse_time_major(network, "fit", "Train this model with nbnn.Module, which takes arrays as they are.")
     outputs = zip(network.output_names, network.outputs, strict=True)
     for side, nodes in (("input", network.input_nodes), ("output", {name: y.node for name, y in outputs})):
@@ -44,22 +44,29 @@ def _require_rows(network: Network) -> None:
 
 
 def training_examples(
-    objective: Objective, x: Any, y: Any, class_names: ClassNames, validation_split: Any, validation_data: Any
+    objective: Objective,
+    x: Any,
+    y: Any,
+    class_names: ClassNames,
+    validation_split: Any,
+    validation_data: Any,
+    sample_weight: Any = None,
 ) -> tuple[Examples, Examples]:
     """The examples to train on, and those to validate on, which may be none."""
     share = checked_number("validation_split", 0 if validation_split is None else validation_split, below=1)
     if share and validation_data is not None:
         raise ValueError("Give validation_split or validation_data, not both.")
-    _require_rows(objective.network)
-    examples = Examples.copied_from(checked_examples(objective, x, y, class_names))
+    _require_rows(objective)
+    examples = Examples.copied_from(checked_examples(objective, x, y, class_names, sample_weight))
     if share:
         return examples.split(share, objective.network.seed)
     if validation_data is None:
         return examples, Examples([], np.empty(0, INT))
-    if not (isinstance(validation_data, list | tuple) and len(validation_data) == 2):
-        raise DataError("validation_data must be a pair: (x, y).")
-    x, y = validation_data
-    return examples, Examples.copied_from(checked_examples(objective, x, y, class_names, source="validation "))
+    if not (isinstance(validation_data, list | tuple) and len(validation_data) in (2, 3)):
+        raise DataError("validation_data must be a pair: (x, y), or else (x, y, sample_weight).")
+    x, y, *weights = validation_data
+    held_out = checked_examples(objective, x, y, class_names, *weights, source="validation ")
+    return examples, Examples.copied_from(held_out)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from nbnn.graph.node import FLOAT, Array
 from nbnn.runtime.locks import new_lock
+from nbnn.training.objective import Objective
 from nbnn.training.timetable import Pass, Timetable
 
 
@@ -17,7 +17,7 @@ class Measurements(NamedTuple):
     """The contents of a record. The earlier ones are from before a fork changed the batch size."""
 
     rows: bytes = b""
-    """For each batch, a float32 for each name."""
+    """For each batch, a float32 for each of the objective's columns."""
     earlier_losses: bytes = b""
     earlier_epochs: bytes = b""
     """For each, float64 values: its last step, then the means of training and then those of validation."""
@@ -26,15 +26,16 @@ class Measurements(NamedTuple):
 class Record:
     """One row of values for each batch played, so its length tells the run's position. Any thread may read it."""
 
-    def __init__(self, names: Sequence[str], timetable: Timetable, contents: Measurements | None = None) -> None:
-        self.names, self.timetable = list(names), timetable
+    def __init__(self, objective: Objective, timetable: Timetable, contents: Measurements | None = None) -> None:
+        self.names, self.timetable = objective.names, timetable
+        self._objective, self._width = objective, objective.width
         self.edition = 0
         """Rises whenever epochs may have been forgotten."""
         self.lock = new_lock()
         rows, self._earlier_losses, self._earlier_epochs = contents or Measurements()
         # Bytes, because NumPy gives up the GIL to copy, and a busy cell is slow to give it back.
         self._rows, self._epochs = bytearray(rows), bytearray(self._earlier_epochs)
-        self._row_bytes, self._epoch_bytes = len(names) * FLOAT.itemsize, (1 + 2 * len(names)) * 8
+        self._row_bytes, self._epoch_bytes = self._width * FLOAT.itemsize, (1 + 2 * len(self.names)) * 8
         self._start = len(self._epochs) // self._epoch_bytes * timetable.period
 
     @property
@@ -81,7 +82,7 @@ class Record:
 
     def until(self, step: int) -> Record:
         with self.lock:
-            record = Record(self.names, self.timetable, self.contents())
+            record = Record(self._objective, self.timetable, self.contents())
         record.forget_after(step)
         return record
 
@@ -89,13 +90,13 @@ class Record:
         """With as many epochs to go. The one under way begins again, and a validation under way counts as NaN."""
         with self.lock:
             old = self.timetable
-            self.append(np.full((old.position_of(self.step) - self.position, len(self.names)), np.nan, FLOAT))
+            self.append(np.full((old.position_of(self.step) - self.position, self._width), np.nan, FLOAT))
             epoch = self.position // old.period
             training = replace(old.training, size=size)
             shift = self.step - epoch * training.batches
             timetable = replace(old, training=training, steps=shift + old.epochs * training.batches, shift=shift)
             earlier = Measurements(b"", self._losses(0).tobytes(), self._epochs_from(0)[:epoch].tobytes())
-        return Record(self.names, timetable, earlier)
+        return Record(self._objective, timetable, earlier)
 
     def curves(self, start: int = 0, first_epoch: int = 0) -> dict[str, Array]:
         """The loss of each step from `start`, and the means of each finished epoch from `first_epoch`."""
@@ -106,7 +107,7 @@ class Record:
 
     def _between(self, start: int, stop: int) -> Array:
         rows = self._rows[(start - self._start) * self._row_bytes : (stop - self._start) * self._row_bytes]
-        return np.frombuffer(rows, FLOAT).reshape(-1, len(self.names))
+        return np.frombuffer(rows, FLOAT).reshape(-1, self._width)
 
     def _losses(self, start: int) -> Array:
         timetable, earlier = self.timetable, np.frombuffer(self._earlier_losses, FLOAT)
@@ -123,9 +124,17 @@ class Record:
             start, length = first * timetable.period, steps + timetable.validation.batches
             epochs = self._between(start, start + count * length).reshape(count, length, -1)
             ends = timetable.step_at(start) + steps * np.arange(1, count + 1)
-            means = [_mean(epochs[:, :steps], timetable.training), _mean(epochs[:, steps:], timetable.validation)]
+            means = [self._of(epochs[:, :steps], timetable.training), self._of(epochs[:, steps:], timetable.validation)]
             self._epochs += np.column_stack([ends, *means]).tobytes()
         return np.frombuffer(self._epochs[first_epoch * self._epoch_bytes :]).reshape(-1, self._epoch_bytes // 8)
+
+    def _of(self, batches: Array, through: Pass) -> Array:
+        """The metrics of whole sets stand in the last batch of a pass."""
+        with np.errstate(invalid="ignore"):
+            values, whole = self._objective.summary(_mean(batches, through)), self._objective.whole_columns
+        if batches.size:
+            values[:, whole] = batches[:, -1, whole]
+        return values
 
 
 def _mean(batch_means: Array, through: Pass) -> Array:

@@ -30,11 +30,14 @@ class _Variable(str):
 
 
 def fit_arguments(recipe: Recipe, name: str) -> dict[str, Any]:
+    weighted = recipe.objective.weighted
+    held_out = tuple(map(_Variable, ("x_val", "y_val", "sample_weight_val")[: 2 + weighted.validation]))
     arguments = recipe.objective.arguments | {
+        "sample_weight": _Variable("sample_weight") if weighted.training else None,
         "optimizer": recipe.optimizer,
         "batch_size": recipe.batch_size,
         "validation_split": recipe.validation_split or None,
-        "validation_data": (_Variable("x_val"), _Variable("y_val")) if recipe.has_validation_data else None,
+        "validation_data": held_out if recipe.has_validation_data else None,
         "seed": recipe.seed,
         "name": name,
     }

@@ -134,7 +134,7 @@ def read_past(document: Document, arrays: Mapping[str, Array], recipe: Recipe, k
     passes = (recipe.timetable(None, None).training, Pass(False, len(recipe.validation), size))
     timetable = Timetable(*passes, checked_count("total_steps", document["total_steps"]), int(document["shift"]))
     contents = Measurements(**{name: arrays[f"history/{name}"].tobytes() for name in _HISTORY_TYPES})
-    record, described = Record(recipe.objective.names, timetable, contents), enumerate(document["checkpoints"])
+    record, described = Record(recipe.objective, timetable, contents), enumerate(document["checkpoints"])
     checkpoints = [keys.checkpoint_from(each, arrays, f"checkpoint{place}/") for place, each in described]
     if record.step != checkpoints[-1].step or record.position > timetable.end:
         raise FormatError(f"its state is that of step {checkpoints[-1].step:,}, but its history is not.")

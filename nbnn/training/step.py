@@ -65,7 +65,7 @@ class StepGraph:
         self.counters = variable((len(Counters._fields),), INT, "counters")
         self.key = variable((), INT, "key")
         self.learning_rate = variable((), name="learning rate")
-        self.log = variable((LOG_ROWS, len(recipe.objective.names)), name="log")
+        self.log = variable((LOG_ROWS, recipe.objective.width), name="log")
         self.order = variable((max(_BLOCK_ROWS // training.rows, 1) * training.rows,), INT, "order")
         self.validation_rows = variable((max(validation.rows, 1),), INT, "validation rows")
         self.training_data = batch_variables(recipe.training.arrays, len(recipe.training.arrays[0]))
@@ -94,7 +94,8 @@ class StepGraph:
             rate = where(equal(rate, FOLLOW_SCHEDULE), schedule.rate(done), rate)
         program = [Assignment(parameter.node, value) for parameter, value in updates.items()]
         by_parameter = dict(zip(self.optimizer_state, slopes, strict=True))
-        program += update_program(self._optimizer, by_parameter, self.optimizer_state, rate, done)
+        units = self._objective.scaling.units_of(self.parameters)
+        program += update_program(self._optimizer, by_parameter, self.optimizer_state, rate, done, units=units)
         return program + self._bookkeeping(measures, Counters(log_row=1, step=1, order_place=batch.rows))
 
     def _counter(self, name: str) -> Node:

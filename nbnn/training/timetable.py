@@ -81,6 +81,12 @@ class Timetable:
         """How many epochs have ended at a position."""
         return self.epochs if position == self.end else position // self.period
 
+    def end_of_pass(self, position: int) -> tuple[int, bool]:
+        """Where the pass that a position is in ends, and whether it trains."""
+        epoch, offset = divmod(position, self.period)
+        steps = self.steps_in(epoch)
+        return position - offset + steps + self.validation.batches * (offset >= steps), offset < steps
+
     def rows_before(self, step: int) -> int:
         epoch, offset = divmod(step - self.shift, self.training.batches)
         return epoch * self.training.rows + offset * self.training.size

@@ -16,6 +16,7 @@ from nbnn.runtime.calls import allocate_variables
 from nbnn.runtime.gradients import Gradients
 from nbnn.runtime.store import DeviceParameters
 from nbnn.training.optimizers import Optimizer
+from nbnn.training.scaling import Units
 from nbnn.training.schedules import rate_of
 
 # One for each set of layers that is not frozen.
@@ -33,13 +34,19 @@ def update_program(
     rate: Node,
     done: Node,
     decays: Callable[[Parameter], bool] = lambda parameter: True,
+    units: Mapping[Parameter, Units] | None = None,
 ) -> list[Assignment]:
     """The step that follows `done` finished ones. `decays` is asked about the parameters that have no `wd_mult`."""
     program: list[Assignment] = []
     for parameter, slope in slopes.items():
         wd_mult = decays(parameter) if parameter.wd_mult is None else parameter.wd_mult
         own = replace(optimizer, weight_decay=(optimizer.weight_decay or 0) * wd_mult)
-        value, *state = own.update(parameter.node, slope, states[parameter], rate * parameter.lr_mult, done + 1)
+        weight, unit = parameter.node, (units or {}).get(parameter)
+        if unit is not None:
+            weight, slope = (weight - unit.offset) / unit.scale, slope * unit.scale
+        value, *state = own.update(weight, slope, states[parameter], rate * parameter.lr_mult, done + 1)
+        if unit is not None:
+            value = value * unit.scale + unit.offset
         if parameter.limit < math.inf:
             value = clip(value, -parameter.limit, parameter.limit)
         program += map(Assignment, [parameter.node, *states[parameter]], [value, *state])
