@@ -3,11 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from operator import mul
 
-from nbnn.compiler.kernel import BodyBuilder, Instruction, Kernel, Storage
+from nbnn.compiler.kernel import Access, BodyBuilder, Instruction, Kernel, Storage
 from nbnn.compiler.loop import Loop, Step
 from nbnn.graph.node import topological
 
@@ -105,12 +105,10 @@ def _merge(first: Step, second: Step, consumes: bool) -> Kernel | None:
         if first.factors and outer and outer[-1] != first.outer[-1] and outer[-1] % _NARROWEST_SPLIT:
             return None
         first, second = _refined(first, outer), _refined(second, outer)
-        still = (0,) * len(first.inner)
-        second = second.with_accesses(lambda access: access._replace(strides=access.strides + still))
+        if still := (0,) * len(first.inner):
+            second = second.with_accesses(lambda x: Access(x.storage, x.offset, x.strides + still))
 
-    body = BodyBuilder()
-    moved = body.extend(first.body)
-    stored = {x.access: moved[x.args[0]] for x in first.body if x.op == "store" and x.row is None}
+    stored = {x.access: x.args[0] for x in first.body if x.op == "store" and x.row is None}
     written, overwritten = set(first.written_storages), {x for x in second.written_storages if not x.is_temporary}
     if any(x.row is not None or x.access not in stored for x in _loads(second.body, written)):
         return None
@@ -119,12 +117,14 @@ def _merge(first: Step, second: Step, consumes: bool) -> Kernel | None:
         loads = _loads(first.body, {write.access and write.access.storage})
         if any(write.row is not None or x.row is not None or x.access != write.access for x in loads):
             return None
+    body = BodyBuilder(first.body)
     body.extend(second.body, lambda each: stored.get(each.access, each) if each.op == "load" else each)
-    return replace(first, body=body.finish(), origins=tuple(dict.fromkeys(first.origins + second.origins)))
+    # Its writes are put last only once, when all is merged.
+    return Kernel(first.outer, first.inner, tuple(body.places), tuple(dict.fromkeys(first.origins + second.origins)))
 
 
 def _scatters(kernel: Kernel) -> bool:
-    return any(kernel.body[place].op == "accumulate" for place in kernel.writes)
+    return kernel.body[-1].op == "accumulate"
 
 
 def _loads(body: Iterable[Instruction], storages: "set[Storage] | set[Storage | None]") -> list[Instruction]:
@@ -160,8 +160,6 @@ def _without_unread_stores(kernels: list[Step]) -> list[Step]:
         return storage in read or not (storage and storage.is_temporary)
 
     def pruned(kernel: Kernel) -> list[Step]:
-        body = BodyBuilder()
-        body.extend(kernel.body)
-        return [replace(kernel, body=kept)] if (kept := body.finish(matters)) else []
+        return [kernel.with_body(kept)] if (kept := BodyBuilder(kernel.body).finish(matters)) else []
 
     return [each for step in kernels for each in ([step] if isinstance(step, Loop) else pruned(step))]

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from nbnn.graph.node import Array, DType, Node
+
+
+_new = tuple.__new__
 
 
 @dataclass(eq=False)
@@ -64,6 +67,13 @@ class Instruction(NamedTuple):
     @property
     def writes(self) -> bool:
         return self.op in ("store", "accumulate")
+
+    def on(self, args: tuple[int, ...]) -> "Instruction":
+        """With other arguments. Compiling spends much of its time here, and `_replace` takes five times as long."""
+        return self if args == self.args else _new(Instruction, (self.op, self.dtype, args, self.access, self.number))
+
+    def at(self, access: Access) -> "Instruction":
+        return _new(Instruction, (self.op, self.dtype, self.args, access, self.number))
 
     @property
     def row(self) -> int | None:
@@ -147,14 +157,19 @@ class Kernel:
         return min(math.prod(extent for _, extent in moving), 1 + sum(step * (extent - 1) for step, extent in moving))
 
     def with_accesses(self, change: Callable[[Access], Access]) -> "Kernel":
-        return replace(self, body=tuple(x._replace(access=change(x.access)) if x.access else x for x in self.body))
+        return self.with_body(tuple([x.at(change(x.access)) if x.access else x for x in self.body]))
+
+    def with_body(self, body: tuple[Instruction, ...]) -> "Kernel":
+        return Kernel(self.outer, self.inner, body, self.origins)
 
     def with_axes(self, outer: Sequence[tuple[int, int, int]], inner: Sequence[tuple[int, int, int]]) -> "Kernel":
         """New loops, each given as (extent, old axis, steps along that axis for each turn). Extents of 1 go."""
         outer, inner = ([axis for axis in axes if axis[0] > 1] for axes in (outer, inner))
         axes = outer + inner
-        moved = self.with_accesses(lambda x: x._replace(strides=tuple(x.strides[old] * step for _, old, step in axes)))
-        body = moved.body
+        if len(outer) == len(self.outer) and axes == [(extent, axis, 1) for axis, extent in enumerate(self.extents)]:
+            return self
+        moved = {each: tuple([each[old] * step for _, old, step in axes]) for each in self._all_strides}
+        body = self.with_accesses(lambda x: _new(Access, (x.storage, x.offset, moved[x.strides]))).body
         if self.inner and not inner:
             # A fold over nothing is its one term.
             builder = BodyBuilder()
@@ -167,13 +182,16 @@ class Kernel:
         axes = [(extent if each == axis else old, each, 1) for each, old in enumerate(self.extents)]
         return self.with_axes(axes[: len(self.outer)], axes[len(self.outer) :])
 
+    @cached_property
+    def _all_strides(self) -> set[tuple[int, ...]]:
+        return {each.access.strides for each in self.body if each.access}
+
     def coalesced(self) -> "Kernel":
         """Neighbouring axes become one wherever every access runs through them evenly."""
-        all_strides = {each.access.strides for each in self.body if each.access}
         groups: tuple[list[tuple[int, int, int]], list[tuple[int, int, int]]] = ([], [])
         for axis, extent in enumerate(self.extents):
             axes = groups[axis >= len(self.outer)]
-            joins = axes and all(strides[axis - 1] == strides[axis] * extent for strides in all_strides)
+            joins = axes and all(strides[axis - 1] == strides[axis] * extent for strides in self._all_strides)
             axes.append((extent * axes.pop()[0] if joins else extent, axis, 1))
         return self.with_axes(*groups)
 
@@ -181,8 +199,9 @@ class Kernel:
 class BodyBuilder:
     """Collects instructions, each only once."""
 
-    def __init__(self) -> None:
-        self.places: dict[Instruction, int] = {}
+    def __init__(self, body: Sequence[Instruction] = ()) -> None:
+        """The instructions of `body`, which must all differ, keep their places."""
+        self.places = {each: place for place, each in enumerate(body)}
 
     def add(self, instruction: Instruction) -> int:
         return self.places.setdefault(instruction, len(self.places))
@@ -193,7 +212,7 @@ class BodyBuilder:
         """Add another body, and return where each instruction went. `rewrite` may give the place of a substitute."""
         moved: list[int] = []
         for each in body:
-            result = rewrite(each._replace(args=tuple(moved[arg] for arg in each.args)))
+            result = rewrite(each.on(tuple([moved[arg] for arg in each.args])) if each.args else each)
             moved.append(result if isinstance(result, int) else self.add(result))
         return moved
 
@@ -205,5 +224,8 @@ class BodyBuilder:
         for place in range(len(body) - 1, -1, -1):
             if place in needed:
                 needed.update(body[place].args)
-        moved = {old: new for new, old in enumerate(sorted(needed) + writes)}
-        return tuple(body[old]._replace(args=tuple(moved[arg] for arg in body[old].args)) for old in moved)
+        order = sorted(needed) + writes
+        if order == list(range(len(order))):
+            return tuple(body[: len(order)])
+        moved = {old: new for new, old in enumerate(order)}
+        return tuple([body[old].on(tuple([moved[arg] for arg in body[old].args])) for old in order])

@@ -7,11 +7,12 @@ changes no bit of the result.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import NamedTuple
 
 from nbnn.backends.cpu.packing import column_factor, packed, with_packing_outside
 from nbnn.backends.cpu.target import Target
-from nbnn.backends.cpu.tiling import best_axis, cycles, transposed_axis
+from nbnn.backends.cpu.tiling import best_axis, transposed_axis
 from nbnn.backends.cpu.winograd import with_fewer_products
 from nbnn.compiler.fusion import Dependencies
 from nbnn.compiler.kernel import Access, Kernel, Storage
@@ -74,7 +75,8 @@ Phase = list[Chain] | Repeated
 
 
 def schedule(steps: Sequence[Step], target: Target, least_shared: int = _SMALL_PROGRAM) -> list[Phase]:
-    serial = sum(_cycles(kernel, target) * runs for kernel, runs in kernels_in(steps)) < least_shared
+    so_far = accumulate(_cycles(kernel, target) * runs for kernel, runs in kernels_in(steps))
+    serial = all(cycles < least_shared for cycles in so_far)
     phases: list[Phase] = []
     pending: list[Kernel] = []
     for step in steps:
@@ -117,8 +119,7 @@ def _phases(kernels: Sequence[Kernel], target: Target, serial: bool) -> list[lis
 
 
 def _cycles(kernel: Kernel, target: Target) -> float:
-    kernel = packed(kernel.coalesced())[-1]
-    return cycles(kernel, target.lanes, best_axis(kernel, target.lanes))
+    return best_axis(packed(kernel.coalesced())[-1], target.lanes)[0]
 
 
 class _Scheduler:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import product
+from operator import itemgetter
 from typing import NamedTuple
 
 from nbnn.backends.cpu.maths import CYCLES
 from nbnn.backends.cpu.target import Target
-from nbnn.compiler.kernel import Kernel
+from nbnn.compiler.kernel import Instruction, Kernel
 from nbnn.graph.shapes import ceil_div
 
 # Cycles from one multiply-add to the next that needs its result.
@@ -42,38 +43,51 @@ def varying_axes(kernel: Kernel) -> list[frozenset[int]]:
     return result
 
 
-def cycles(kernel: Kernel, lanes: int, axis: int | None) -> float:
-    """A rough time, with `axis` in the lanes."""
+class _Costs:
+    """Rough times of one kernel, for each choice of the axis in the lanes."""
+
+    def __init__(self, kernel: Kernel, lanes: int) -> None:
+        self.kernel, self.lanes = kernel, lanes
+        self._varying = varying_axes(kernel) if any(x.access and x.row is not None for x in kernel.body) else []
+        self._summands, self._epilogue = map(self._split, (kernel.summands, kernel.epilogue))
+
+    def _split(self, places: Sequence[int]) -> tuple[float, list[Instruction]]:
+        """The cycles of arithmetic, and the instructions that touch memory."""
+        body = [self.kernel.body[place] for place in places]
+        memory = [each for each in body if each.access and each.op != "position"]
+        return sum([CYCLES.get(each.op, 0.5) for each in body if each.op != "literal"]), memory
+
+    def _of(self, part: tuple[float, list[Instruction]], axis: int | None) -> float:
+        total, memory = part
+        for each in memory if axis is not None else ():
+            assert axis is not None and each.access
+            if each.access.strides[axis] not in (0, 1) or (each.row is not None and axis in self._varying[each.row]):
+                total += 2.0 * min(self.lanes, self.kernel.extents[axis]) - 0.5
+        return total
+
+    def cycles(self, axis: int | None) -> float:
+        kernel, lanes = self.kernel, self.lanes
+        used = 1.0 if axis is None else kernel.extents[axis] / ceil_div(kernel.extents[axis], lanes)
+        points, outputs, finishing = math.prod(kernel.extents), math.prod(kernel.outer), self._of(self._epilogue, axis)
+        if not kernel.folds:
+            return points / used * finishing
+        summing = self._of(self._summands, axis) + 0.5 * len(kernel.folds)
+        if kernel.factors:
+            # A tile shares its loads, which leaves the multiply-add.
+            summing = 0.5 + (summing - 2) / 4
+        if axis is not None and axis >= len(kernel.outer):
+            finishing = self._of(self._epilogue, None) + math.log2(lanes) * len(kernel.folds)
+            return points / used * summing + outputs * finishing
+        return (points * summing + outputs * finishing) / used
+
+
+def best_axis(kernel: Kernel, lanes: int) -> tuple[float, int | None]:
+    """A rough time in cycles, and the axis to put in the lanes for that."""
     if transposed_axis(kernel, lanes) is not None:
-        return 4 * math.prod(kernel.extents) / lanes
-    used = 1.0 if axis is None else kernel.extents[axis] / ceil_div(kernel.extents[axis], lanes)
-    varying = varying_axes(kernel)
-
-    def of(place: int) -> float:
-        each = kernel.body[place]
-        if each.access is None or each.op == "position":
-            return CYCLES.get(each.op, 0 if each.op == "literal" else 0.5)
-        if axis is None:
-            return 0.5
-        rows_differ = each.row is not None and axis in varying[each.row]
-        return 2.0 * min(lanes, kernel.extents[axis]) if rows_differ or each.access.strides[axis] not in (0, 1) else 0.5
-
-    points, outputs = math.prod(kernel.extents), math.prod(kernel.outer)
-    if not kernel.folds:
-        return points / used * sum(map(of, kernel.epilogue))
-    summing = sum(map(of, kernel.summands)) + 0.5 * len(kernel.folds)
-    if kernel.factors:
-        # A tile shares its loads, which leaves the multiply-add.
-        summing = 0.5 + (summing - 2) / 4
-    finishing = sum(map(of, kernel.epilogue))
-    if axis is not None and axis >= len(kernel.outer):
-        return points / used * summing + outputs * (finishing + math.log2(lanes) * len(kernel.folds))
-    return (points * summing + outputs * finishing) / used
-
-
-def best_axis(kernel: Kernel, lanes: int) -> int | None:
-    axes = [axis for axis in range(len(kernel.extents if kernel.folds else kernel.outer)) if kernel.extents[axis] > 1]
-    return min([*axes[::-1], None], key=lambda axis: cycles(kernel, lanes, axis))
+        return 4 * math.prod(kernel.extents) / lanes, len(kernel.outer) - 1
+    costs, count = _Costs(kernel, lanes), len(kernel.extents if kernel.folds else kernel.outer)
+    axes = [axis for axis in reversed(range(count)) if kernel.extents[axis] > 1]
+    return min(((costs.cycles(axis), axis) for axis in [*axes, None]), key=itemgetter(0))
 
 
 def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
@@ -81,7 +95,7 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
     if (across := transposed_axis(kernel, target.lanes)) is not None:
         tile[across] = tile[-1] = target.lanes
         return Tiling(order[-1], target.lanes, tuple(tile), order, across)
-    axis = best_axis(kernel, target.lanes)
+    _, axis = best_axis(kernel, target.lanes)
     if axis is None:
         return Tiling(None, 1, tuple(tile), order)
     extent = kernel.extents[axis]
