@@ -188,7 +188,22 @@ for index, (size, strides, padding) in enumerate(WINDOWS):
     BUILDERS[f"windows_{index}"] = partial(slid, (7, 6, 3))
     BUILDERS[f"windows_{index}_of_any_size"] = partial(slid, (None, None, 3))
 
+
+def transposed(shape):
+    x = image(shape)
+    settings = [(3, 2, 1, 1), (3, 2, "same"), (4, 2, "same"), ((1, 2), 3), (3, 1, ((0, 1), (2, 0)))]
+    dilated = L.Conv2DTranspose(6, 3, 2, dilation_rate=(2, 3), groups=3, activation="relu")
+    return x, [dilated(x), *(L.Conv2DTranspose(2, *each)(x) for each in settings)]
+
+
+BUILDERS["transposed"] = partial(transposed, (7, 6, 3))
+BUILDERS["transposed_of_any_size"] = partial(transposed, (None, None, 3))
+
 EXPRESSIONS = {
+    "depthwise": lambda x: L.SeparableConv2D(2, 2)(L.DepthwiseConv2D(3, 2, "same", 2)(x)),
+    "resizing": lambda x: L.UpSampling2D(2, None, "bilinear")(x) + L.Resizing(14, 12, "nearest")(L.UpSampling2D(3)(x)),
+    "borders": lambda x: L.RandomCrop(4, 5)(L.RandomFlip()(L.ZeroPadding2D(1)(L.Cropping2D((1, (0, 1)))(x)))),
+    "group_normalization": lambda x: L.GroupNormalization(1)(L.SpatialDropout2D(0.5)(x)),
     "relu_layers": lambda x: L.ReLU(0.5, 0.1, 0.2)(x) + L.LeakyReLU(2)(x) + L.Dense(3, activation=L.LeakyReLU())(x),
     "function_as_activation": lambda x: L.Conv2D(2, 1, activation=lambda y: ops.elu(y, 0.5) * y)(x),
     "arithmetic": lambda x: (1 - x) / (2 + abs(x)) + 2**x - x**3 + 1 / ops.exp(-x) + abs(x) ** RAMP[-3:],

@@ -47,8 +47,8 @@ def convolution(
     return _slid(y, x, plan_windows(x.shape[1:-1], filters.shape[:-2], strides, padding, dilation), padding, slide)
 
 
-def _deconvolution(y: Node, x: Held, kernel: Held, strides: Any, cropping: Any, dilation: Any, groups: int) -> Held:
-    order = channels_first(x.ndim)
+def _deconvolution(y: Node, x: Held, kernel: Any, strides: Any, cropping: Any, dilation: Any, groups: int) -> Held:
+    order, kernel = channels_first(x.ndim), _with_holes(as_held(kernel), dilation)
     # MXNet crops both ends alike, and can give back less than a stride at the far one.
     fits = all(
         0 <= before - after < step and before >= 0 for (before, after), step in zip(cropping, strides, strict=True)
@@ -62,12 +62,22 @@ def _deconvolution(y: Node, x: Held, kernel: Held, strides: Any, cropping: Any, 
         no_bias=True,
         kernel=kernel.shape[:-2],
         stride=strides,
-        dilate=dilation,
         pad=[before * fits for before, _ in cropping],
         adj=[(before - after) * fits for before, after in cropping],
     )
     widths = [(0, 0), (0, 0), *((-before, -after) for before, after in cropping)]
     return Held(port if fits else padded(port, widths, 0), y, order)
+
+
+def _with_holes(kernel: Held, dilation: Sequence[int]) -> Held:
+    """The dilation written out as zeros, because MXNet's Deconvolution can give other numbers with `dilate`."""
+    for axis, gap in enumerate(dilation):
+        if gap > 1:
+            shape = list(kernel.shape)
+            shape[axis] *= gap
+            spaced = ops.reshape(ops.stack([kernel, *[kernel * 0] * (gap - 1)], axis + 1), shape)
+            kernel = spaced[(slice(None),) * axis + (slice(1 - gap),)]
+    return kernel
 
 
 def _filters(kernel: Held) -> Port:
