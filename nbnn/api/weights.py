@@ -1,54 +1,20 @@
 """A network's parameters in a file: saving them, trying them for fit, loading them, and taking a load back."""
 
 import weakref
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nbnn.api.assigning import Names, preview_shapes, set_arrays
+from nbnn.api.assigning import Preview as Preview
 from nbnn.errors import DataError, FormatError, ShapeError, TrainingError
 from nbnn.formats.atomic import FilePath
-from nbnn.formats.mxnet.binary import with_unpacked_shapes
-from nbnn.formats.mxnet.checkpoint import PREFIXES, bare_names, renamed_for, renames_for
+from nbnn.formats.mxnet.binary import with_signs_for_words, with_unpacked_shapes
+from nbnn.formats.mxnet.checkpoint import PREFIXES, bare_names
 from nbnn.formats.params import write_params
 from nbnn.formats.weight_files import read_arrays, read_shapes, write_safetensors
 from nbnn.graph.node import Array
-from nbnn.graph.shapes import Shape
-from nbnn.layers.matching import listed, shape_fits
 from nbnn.layers.network import Network
 from nbnn.layers.parameter import Parameter, settle
-
-
-@dataclass(frozen=True, repr=False)
-class Preview:
-    """How a file's arrays would meet a model's parameters. Each name is in one field."""
-
-    matched: list[str]
-    renamed: dict[str, str]
-    """The model's name for each of the file's."""
-    missing: list[str]
-    unused: list[str]
-    other_shape: dict[str, tuple[Shape, Shape | None]]
-    """By the model's name: the shape in the file, and the one that the model needs."""
-
-    @property
-    def fits(self) -> bool:
-        """Whether `load_params` would take the file without `partial=True`."""
-        return not (self.missing or self.unused or self.other_shape)
-
-    def groups(self) -> dict[str, list[str]]:
-        """The fields that are not empty, in words."""
-        groups = {
-            "matched": self.matched,
-            "renamed": [f"{theirs} → {mine}" for theirs, mine in self.renamed.items()],
-            "missing": self.missing,
-            "unused": self.unused,
-            "other shape": [f"{name} is {has}, not {needs}" for name, (has, needs) in self.other_shape.items()],
-        }
-        return {label: names for label, names in groups.items() if names}
-
-    def __repr__(self) -> str:
-        verdict = "The file fits the model." if self.fits else "The file does not fit the model."
-        return "\n".join([verdict, *(f"  {label}: {listed(names)}" for label, names in self.groups().items())])
 
 
 class _Load(NamedTuple):
@@ -81,27 +47,16 @@ def read_weights(path: FilePath) -> dict[str, Any]:
     return bare_names(read_arrays(path), path)
 
 
-def preview_weights(network: Network, path: FilePath) -> Preview:
-    wanted, stored = network.parameter_shapes(), with_unpacked_shapes(network, bare_names(read_shapes(path), path))
-    renames = renames_for(network, stored)
-    sources = {renames.get(theirs, theirs): theirs for theirs in stored}
-    found = {mine: sources[mine] for mine in wanted if mine in sources}
-    fitting = {mine: theirs for mine, theirs in found.items() if shape_fits(stored[theirs], wanted[mine])}
-    return Preview(
-        matched=[mine for mine, theirs in fitting.items() if mine == theirs],
-        renamed={theirs: mine for mine, theirs in fitting.items() if mine != theirs},
-        missing=[mine for mine in wanted if mine not in found],
-        unused=[theirs for mine, theirs in sources.items() if mine not in wanted],
-        other_shape={mine: (stored[theirs], wanted[mine]) for mine, theirs in found.items() if mine not in fitting},
-    )
+def preview_weights(network: Network, path: FilePath, names: Names = None) -> Preview:
+    return preview_shapes(network, with_unpacked_shapes(network, bare_names(read_shapes(path), path)), names)
 
 
-def load_weights(network: Network, path: FilePath, partial: bool) -> None:
-    arrays = renamed_for(network, read_weights(path))
+def load_weights(network: Network, path: FilePath, partial: bool, names: Names = None) -> None:
+    arrays = with_signs_for_words(network, read_weights(path))
     settle(network.all_parameters(), write=True)
     before = {parameter: parameter.value for parameter in network.all_parameters()}
     try:
-        network.set_params(arrays, partial=partial)
+        set_arrays(network, arrays, partial, names)
     except (ShapeError, DataError) as error:
         raise FormatError(f"{path}: {error}") from None
     after = {each: None if each.value is None else weakref.ref(each.value) for each in network.all_parameters()}

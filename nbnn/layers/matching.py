@@ -45,6 +45,10 @@ def shape_fits(given: Shape, wanted: Shape | None) -> bool:
 
 def _as_array(given: Any) -> Any:
     """A sparse array stays sparse until its shape is known to fit."""
+    if hasattr(given, "detach"):
+        # NumPy takes no PyTorch tensor that wants a gradient, is on a GPU, or holds bfloat16.
+        given = given.detach().cpu()
+        given = given.float() if given.is_floating_point() else given
     return given if hasattr(given, "toarray") else np.asarray(given)
 
 

@@ -79,8 +79,7 @@ def _preview(model: Model, path: Path) -> Fit:
         NameGroup(label=label, count=len(names), names=list(map(printable, names[:_MOST_NAMES])))
         for label, names in preview.groups().items()
     ]
-    in_part = (preview.matched or preview.renamed) and not preview.other_shape
-    loads: Literal["all", "part", "nothing"] = "all" if preview.fits else "part" if in_part else "nothing"
+    loads: Literal["all", "part", "nothing"] = "all" if preview.fits else "part" if preview.fits_in_part else "nothing"
     return Fit(kind="fit", path=str(path), groups=groups, loads=loads)
 
 

@@ -1,0 +1,180 @@
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+import nbnn
+from nbnn import layers as L
+from tests.api.resnets import pretrained, random_state, resnet, torch_scores
+from tests.support import assert_close
+
+IMAGES = np.random.default_rng(0).normal(size=(2, 64, 64, 3)).astype(np.float32)
+state_of = cache(random_state)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(state):
+        save_file(state, path := tmp_path / "model.safetensors")
+        return path
+
+    return save
+
+
+def narrow(depth=18, naming="dots", **settings):
+    return resnet(depth, naming, width=4, device="reference", **settings)
+
+
+def chain(*layers, shape=(4,)):
+    return nbnn.Sequential([nbnn.Input(shape), *layers], seed=0, device="reference")
+
+
+@pytest.mark.parametrize(("depth", "naming", "device"), [(18, "dots", "cpu"), (50, "automatic", "reference")])
+def test_timms_resnets_compute_what_pytorch_does(depth, naming, device, caplog):
+    model, path = resnet(depth, naming, device=device), pretrained(depth)
+    caplog.clear()
+
+    model.load_params(path)
+
+    assert_allclose(model.predict(IMAGES), torch_scores(load_file(path), IMAGES), rtol=0, atol=1e-4)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("depth", "naming"),
+    [*((18, each) for each in ("underscores", "nested", "stages", "automatic", "foreign")), (50, "nested")],
+)
+def test_layers_are_found_however_they_are_named(depth, naming, saved):
+    model, path = narrow(depth, naming), saved(state := state_of(depth))
+
+    preview = model.preview_params(path)
+    model.load_params(path)
+
+    assert preview.fits
+    assert set(preview.ignored) == {name for name in state if "num_batches" in name} == state.keys() - preview.renamed
+    assert_close(model.predict(IMAGES), torch_scores(state, IMAGES))
+
+
+@pytest.mark.parametrize("naming", ["dots", "automatic"])
+def test_a_prefix_in_the_file_and_a_wrapper_around_the_model_do_not_matter(naming, saved):
+    inner = narrow(18, naming)
+    inner.given_name = "base"
+    model = chain(inner, shape=(64, 64, 3))
+
+    model.load_params(saved({f"module.{name}": value for name, value in state_of().items()}))
+
+    assert_close(model.predict(IMAGES), torch_scores(state_of(), IMAGES))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_widened(dtype, saved):
+    state = {name: value.to(dtype) if value.ndim else value for name, value in state_of().items()}
+
+    (model := narrow()).load_params(saved(state))
+
+    assert_array_equal(model.get_params()["layer2.0.downsample.1_gamma"], state["layer2.0.downsample.1.weight"].float())
+
+
+@pytest.mark.parametrize(("naming", "head"), [("dots", "fc"), ("automatic", "dense1")])
+def test_a_head_of_another_size_stays_new_in_a_partial_load(naming, head, saved, caplog):
+    model, path = narrow(18, naming, classes=5), saved(state_of())
+    before = model.get_params()
+
+    with pytest.raises(nbnn.FormatError, match="partial=True"):
+        model.load_params(path)
+    model.load_params(path, partial=True)
+
+    assert [name for name, value in model.get_params().items() if (value == before[name]).all()] == [
+        f"{head}_weight",
+        f"{head}_bias",
+    ]
+    assert f"Not loaded: {head}_weight; {head}_bias" in caplog.text
+
+
+def test_another_size_inside_the_model_is_refused_even_in_a_partial_load(saved):
+    state = state_of() | {"layer1.0.conv1.weight": torch.zeros(5, 4, 3, 3)}
+
+    with pytest.raises(nbnn.FormatError, match=r"layer1.0.conv1_weight is \(5, 4, 3, 3\)"):
+        narrow().load_params(saved(state), partial=True)
+
+
+def test_a_head_with_a_new_name_does_not_get_the_old_weights(saved):
+    model = narrow()
+    model = nbnn.Model(model.inputs, L.Dense(1000, name="new_fc")(model["features"].output))
+
+    assert model.preview_params(saved(state_of())).missing == ["new_fc_weight", "new_fc_bias"]
+
+
+def test_a_deeper_file_is_not_spread_over_unnamed_layers(saved):
+    extra = {name.replace("1.1", "1.2"): value + 1 for name, value in state_of().items() if "layer1.1" in name}
+    model, path = narrow(18, "automatic"), saved(state_of() | extra)
+
+    with pytest.raises(nbnn.FormatError, match=r"(?s)Nothing tells.*names="):
+        model.load_params(path, partial=True)
+
+    assert not model.preview_params(path).fits_in_part
+    assert all(parameter.value is None for parameter in model.all_parameters())
+
+
+def twins():
+    x = nbnn.Input((4,))
+    return nbnn.Model(x, L.Dense(2)(L.Dense(4)(x) - L.Dense(4)(x)), device="reference")
+
+
+@pytest.mark.parametrize("names", [("key", "query"), ("branch1", "branch2")])
+def test_alike_layers_side_by_side_are_not_guessed_at(names, saved):
+    theirs = nn.ModuleDict({**{name: nn.Linear(4, 4) for name in names}, "out": nn.Linear(4, 2)})
+
+    with pytest.raises(nbnn.FormatError, match="layers: dense1; dense2"):
+        twins().load_params(saved(theirs.state_dict()), partial=True)
+
+
+def test_the_numbers_of_a_sequential_count_as_numbers_and_may_have_gaps(saved):
+    theirs = nn.Sequential(*(each for _ in range(7) for each in (nn.Linear(4, 4), nn.Tanh())))
+    model, x = chain(*(L.Dense(4, "tanh") for _ in range(7))), torch.randn(3, 4)
+
+    model.load_params(saved(theirs.state_dict()))
+
+    assert_close(model.predict(x.numpy()), theirs(x).detach())
+
+
+def test_norms_may_come_before_their_layers(saved):
+    parts = {"bn1": nn.BatchNorm1d(4), "fc1": nn.Linear(4, 4), "bn2": nn.BatchNorm1d(4), "fc2": nn.Linear(4, 4)}
+    model = chain(L.BatchNormalization(), L.Dense(4), L.BatchNormalization(), L.Dense(4))
+
+    renamed = model.preview_params(saved(nn.ModuleDict({"block": nn.ModuleDict(parts)}).state_dict())).renamed
+
+    assert [renamed[f"block.{name}.bias"] for name in parts] == ["bn1_beta", "dense1_bias", "bn2_beta", "dense2_bias"]
+
+
+def test_a_bias_that_the_file_lacks_is_named(saved):
+    path = saved(nn.Sequential(nn.Linear(4, 3, bias=False), nn.BatchNorm1d(3)).state_dict())
+
+    preview = chain(L.Dense(3), L.BatchNormalization()).preview_params(path)
+
+    assert (preview.missing, preview.unused) == (["dense1_bias"], [])
+
+
+def test_keras_defaults_that_change_the_result_are_pointed_out(saved, caplog):
+    path = saved(nn.Sequential(nn.Conv2d(3, 2, 3, 2, 1), nn.BatchNorm2d(2), nn.Conv2d(2, 2, 3, 1, 1)).state_dict())
+    same = {"padding": "same"}
+    layers = [L.Conv2D(2, 3, 2, **same), L.BatchNormalization(), L.Conv2D(2, 3, **same), L.MaxPooling2D(3, 2, **same)]
+    model = chain(*layers, L.MaxPooling2D(2, **same), shape=(8, 8, 3))
+
+    model.load_params(path)
+
+    epsilon, padding = model.preview_params(path).warnings
+    assert ("epsilon=1e-5" in epsilon, epsilon.endswith(": bn1"), padding.endswith(": conv1; pool1")) == (True,) * 3
+    assert caplog.messages[-2:] == [epsilon, padding]
+
+
+def test_tensors_that_numpy_refuses_are_taken():
+    theirs, model = nn.Linear(4, 2).bfloat16(), chain(L.Dense(2))
+
+    model.set_params({"dense1_weight": theirs.weight, "dense1_bias": theirs.bias})
+
+    assert_equal(model.get_params()["dense1_weight"], theirs.weight.detach().float().numpy())
