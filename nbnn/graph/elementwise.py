@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
+from nbnn.graph.listening import heard_as
 from nbnn.graph.movement import broadcast_to
 from nbnn.graph.node import BOOL, FLOAT, INT, DType, Node, Operand, Primitive, Scalar, constant, full, graph_dtype
 from nbnn.graph.shapes import broadcast_shapes
@@ -110,11 +111,13 @@ def divide(a: Operand, b: Operand) -> Node:
     return typed_map("divide", FLOAT, a, b)
 
 
+@heard_as("maximum")
 def maximum(a: Operand, b: Operand) -> Node:
     """The larger of the two. At a tie each gets half of the gradient."""
     return _arithmetic("maximum", a, b)
 
 
+@heard_as("minimum")
 def minimum(a: Operand, b: Operand) -> Node:
     """The smaller of the two. At a tie each gets half of the gradient."""
     return _arithmetic("minimum", a, b)
@@ -128,26 +131,32 @@ def absolute(x: Operand) -> Node:
     return _arithmetic("abs", x)
 
 
+@heard_as("exp")
 def exp(x: Operand) -> Node:
     return typed_map("exp", FLOAT, x)
 
 
+@heard_as("log")
 def log(x: Operand) -> Node:
     return typed_map("log", FLOAT, x)
 
 
+@heard_as("sqrt")
 def sqrt(x: Operand) -> Node:
     return typed_map("sqrt", FLOAT, x)
 
 
+@heard_as("tanh")
 def tanh(x: Operand) -> Node:
     return typed_map("tanh", FLOAT, x)
 
 
+@heard_as("erf")
 def erf(x: Operand) -> Node:
     return typed_map("erf", FLOAT, x)
 
 
+@heard_as("floor")
 def floor(x: Operand) -> Node:
     return typed_map("floor", FLOAT, x)
 
@@ -165,10 +174,12 @@ def less_equal(a: Operand, b: Operand) -> Node:
     return _map("less_equal", _numbers(a, b), BOOL)
 
 
+@heard_as("equal")
 def equal(a: Operand, b: Operand) -> Node:
     return _map("equal", _numbers(a, b), BOOL)
 
 
+@heard_as("not_equal")
 def not_equal(a: Operand, b: Operand) -> Node:
     return _map("not_equal", _numbers(a, b), BOOL)
 
@@ -185,6 +196,7 @@ def logical_not(x: Operand) -> Node:
     return equal(x, 0)
 
 
+@heard_as("where")
 def where(condition: Operand, a: Operand, b: Operand) -> Node:
     """`a` where the condition holds, else `b`."""
     choices = _numbers(a, b)
@@ -200,6 +212,7 @@ def square(x: Node) -> Node:
     return x * x
 
 
+@heard_as("clip")
 def clip(x: Node, low: Operand, high: Operand) -> Node:
     """Limit `x` to a range. The gradient passes at both bounds."""
     return where(x < low, low, where(x > high, high, x))

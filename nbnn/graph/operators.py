@@ -1,7 +1,12 @@
 """Python's operators, for the nodes inside a layer and for the tensors between layers."""
 
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any, Self
+
+import numpy as np
+
+Axes = int | Sequence[int] | None
 
 
 def _apply(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -12,7 +17,7 @@ def _apply(name: str, *args: Any, **kwargs: Any) -> Any:
 
 
 class Operators:
-    """Spells ops as operators and methods. `==` keeps comparing identity: use `ops.equal`."""
+    """Spells ops as operators and methods."""
 
     # Makes `array + tensor` come here, and not build an array of objects.
     __array_ufunc__ = None
@@ -52,6 +57,12 @@ class Operators:
     def __rtruediv__(self, other: Any) -> Self:
         return self._op("divide", other, self)
 
+    def __floordiv__(self, other: Any) -> Self:
+        return self._op("floor_divide", self, other)
+
+    def __mod__(self, other: Any) -> Self:
+        return self._op("mod", self, other)
+
     def __pow__(self, other: Any) -> Self:
         return self._op("power", self, other)
 
@@ -75,6 +86,14 @@ class Operators:
 
     def __ge__(self, other: Any) -> Self:
         return self._op("less_equal", other, self)
+
+    def __eq__(self, other: Any) -> Any:
+        return Comparison("equal", self, other) if isinstance(other, _COMPARABLE) else NotImplemented
+
+    def __ne__(self, other: Any) -> Any:
+        return Comparison("not_equal", self, other) if isinstance(other, _COMPARABLE) else NotImplemented
+
+    __hash__ = object.__hash__
 
     def __and__(self, other: Any) -> Self:
         return self._op("logical_and", self, other)
@@ -106,8 +125,55 @@ class Operators:
     def astype(self, dtype: Any) -> Self:
         return self._op("cast", self, dtype)
 
-    def sum(self, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Self:
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> Self:
         return self._op("sum", self, axis, keepdims)
 
-    def mean(self, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Self:
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> Self:
         return self._op("mean", self, axis, keepdims)
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> Self:
+        return self._op("max", self, axis, keepdims)
+
+    def min(self, axis: Axes = None, keepdims: bool = False) -> Self:
+        return self._op("min", self, axis, keepdims)
+
+    def var(self, axis: Axes = None, keepdims: bool = False) -> Self:
+        return self._op("var", self, axis, keepdims)
+
+    def std(self, axis: Axes = None, keepdims: bool = False) -> Self:
+        return self._op("std", self, axis, keepdims)
+
+    def reshape(self, *shape: Any) -> Self:
+        return self._op("reshape", self, shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape)
+
+
+_COMPARABLE = (Operators, np.ndarray, np.generic, Real)
+
+
+class Comparison(Operators):
+    """What `a == b` or `a != b` gives. To an op it is the elementwise test.
+
+    To Python it says whether they are the same object, since graphs keep nodes and tensors in lists and dicts.
+    """
+
+    def __init__(self, op: str, a: Operators, b: Any) -> None:
+        self._test = op, a, b
+
+    def __bool__(self) -> bool:
+        op, a, b = self._test
+        return (a is b) == (op == "equal")
+
+    def _apply_op(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return _apply(name, *args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<a comparison, which only ops take: write ops.{self._test[0]}(a, b)>"
+
+
+def as_operand(value: Any) -> Any:
+    """With each `Comparison` in it turned into its op."""
+    if isinstance(value, dict):
+        return {key: as_operand(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(as_operand, value))
+    return _apply(*value._test) if isinstance(value, Comparison) else value

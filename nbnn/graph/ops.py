@@ -4,8 +4,9 @@ Inside a layer or a loss they take and give nodes. On the tensors between layers
 """
 
 from collections.abc import Callable
+from difflib import get_close_matches
 from functools import wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,7 +25,10 @@ from nbnn.graph import (
     reductions,
 )
 from nbnn.graph import scan as scanning
+from nbnn.graph.composed import arithmetic, arranging, entropies, sampling, statistics
+from nbnn.graph.composed import einsum as einstein
 from nbnn.graph.listening import F, heard_as
+from nbnn.graph.operators import as_operand
 
 # Saved models refer to ops by these names, and to their arguments by name or position, so neither may change.
 BY_NAME: dict[str, Callable[..., Any]] = {}
@@ -38,14 +42,23 @@ def _node_op(function: F, name: str | None = None) -> F:
 
 
 def _op(function: Callable[..., node.Node], name: str | None = None) -> Callable[..., Any]:
-    on_nodes = _node_op(function, name)
+    return _for_tensors_too(_node_op(function, name), name or function.__name__)
 
-    @wraps(function)
+
+def _composed(function: Callable[..., Any], name: str | None = None) -> Callable[..., Any]:
+    """An op that traces record as the ops that it calls. Between layers it is one layer, like any other."""
+    name = name or function.__name__
+    BY_NAME[name] = function
+    return _for_tensors_too(function, name)
+
+
+def _for_tensors_too(on_nodes: Callable[..., Any], name: str) -> Callable[..., Any]:
+    @wraps(on_nodes)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         for argument in (*args, *kwargs.values()):
             for each in argument if isinstance(argument, list | tuple) else (argument,):
                 if hasattr(each, "_apply_op"):
-                    return each._apply_op(name or function.__name__, args, kwargs)
+                    return each._apply_op(name, *as_operand((args, kwargs)))
         return on_nodes(*args, **kwargs)
 
     return dispatch
@@ -74,8 +87,14 @@ def _quantizer(function: Callable[[node.Node], node.Node], values: Callable[...,
 
 constant = _node_op(node.constant)
 full = _node_op(node.full)
-arange = _node_op(node.arange)
+arange = _composed(arranging.arange)
+zeros = _composed(arranging.zeros)
+ones = _composed(arranging.ones)
+zeros_like = _composed(arranging.zeros_like)
+ones_like = _composed(arranging.ones_like)
+eye = _composed(arranging.eye)
 random_uniform = _node_op(random.uniform, "random_uniform")
+random_normal = _composed(sampling.random_normal)
 fold_in = _node_op(random.fold_in)
 custom_gradient = _node_op(autodiff.custom_gradient)
 scan = _node_op(scanning.scan)
@@ -97,7 +116,7 @@ erf = _op(elementwise.erf)
 floor = _op(elementwise.floor)
 maximum = _op(elementwise.maximum)
 minimum = _op(elementwise.minimum)
-clip = _op(elementwise.clip)
+clip = _composed(arithmetic.open_clip, "clip")
 less = _op(elementwise.less)
 less_equal = _op(elementwise.less_equal)
 equal = _op(elementwise.equal)
@@ -107,6 +126,27 @@ logical_or = _op(elementwise.logical_or)
 logical_not = _op(elementwise.logical_not)
 where = _op(elementwise.where)
 cast = _op(elementwise.cast)
+ceil = _composed(arithmetic.ceil)
+round = _composed(arithmetic.round_to_even, "round")
+floor_divide = _composed(arithmetic.floor_divide)
+mod = _composed(arithmetic.mod)
+isnan = _composed(arithmetic.isnan)
+sin = _composed(arithmetic.sin)
+cos = _composed(arithmetic.cos)
+
+
+def greater(a: Any, b: Any) -> Any:
+    return less(b, a)
+
+
+def greater_equal(a: Any, b: Any) -> Any:
+    return less_equal(b, a)
+
+
+def shape(x: Any) -> Any:
+    """The same as `x.shape`."""
+    return x.shape
+
 
 power = _op(functions.power)
 rsqrt = _op(functions.rsqrt)
@@ -125,6 +165,10 @@ softplus = _op(functions.softplus)
 softsign = _op(functions.softsign)
 softmax = _op(functions.softmax)
 log_softmax = _op(functions.log_softmax)
+log_sigmoid = _composed(entropies.log_sigmoid)
+binary_crossentropy = _composed(entropies.binary_crossentropy)
+categorical_crossentropy = _composed(entropies.categorical_crossentropy)
+sparse_categorical_crossentropy = _composed(entropies.sparse_categorical_crossentropy)
 
 det_sign = _quantizer(quantizers.det_sign, quantizers.signs)
 approx_sign = _quantizer(quantizers.approx_sign, quantizers.signs)
@@ -148,6 +192,17 @@ max = _op(reductions.reduce_max, "max")
 min = _op(reductions.reduce_min, "min")
 mean = _op(reductions.mean)
 argmax = _op(reductions.argmax)
+argmin = _composed(statistics.argmin)
+var = _composed(statistics.var)
+std = _composed(statistics.std)
+norm = _composed(statistics.norm)
+normalize = _composed(statistics.normalize)
+logsumexp = _composed(statistics.logsumexp)
+cumsum = _composed(statistics.cumsum)
+top_k = _composed(statistics.top_k)
+in_top_k = _composed(statistics.in_top_k)
+any = _composed(statistics.reduce_any, "any")
+all = _composed(statistics.reduce_all, "all")
 
 reshape = _op(movement.reshape)
 expand_dims = _op(movement.expand_dims)
@@ -160,11 +215,44 @@ flip = _op(movement.flip)
 pad = _op(movement.pad)
 concatenate = _op(movement.concatenate)
 stack = _op(movement.stack)
+swapaxes = _composed(arranging.swapaxes)
+split = _composed(arranging.split)
+tile = _composed(arranging.tile)
+repeat = _composed(arranging.repeat)
+tril = _composed(arranging.tril)
+triu = _composed(arranging.triu)
 
 take = _op(indexing.take)
+take_along_axis = _composed(arranging.take_along_axis)
 one_hot = _op(indexing.one_hot)
 matmul = _op(products.matmul)
+einsum = _composed(einstein.einsum)
 conv = _op(convolution.conv)
 conv_transpose = _op(convolution.conv_transpose)
 max_pool = _op(pooling.max_pool)
 average_pool = _op(pooling.average_pool)
+
+# What PyTorch, TensorFlow and Keras call some of them.
+_ELSEWHERE = {
+    "concatenate": "cat concat",
+    "clip": "clamp clip_by_value",
+    "expand_dims": "unsqueeze",
+    "transpose": "permute",
+    "reshape": "view flatten",
+    "split": "chunk",
+    "take_along_axis": "gather",
+    "matmul": "dot mm bmm",
+    "repeat": "repeat_interleave",
+    "stop_gradient": "detach",
+    "constant": "tensor array convert_to_tensor",
+    "random_normal": "randn randn_like normal",
+    "random_uniform": "rand rand_like uniform",
+    "silu": "swish",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        known = [ours for ours, theirs in _ELSEWHERE.items() if name in theirs.split()]
+        close = known or get_close_matches(name.removeprefix("reduce_"), BY_NAME, n=1, cutoff=0.7)
+        raise AttributeError(f"nbnn.ops has no {name!r}." + (f" Did you mean {close[0]!r}?" if close else ""))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from nbnn.graph.elementwise import typed_map, where
+from nbnn.graph.listening import heard_as
 from nbnn.graph.movement import broadcast_to, reshape
 from nbnn.graph.node import INT, Node, Operand, arange
 
@@ -23,11 +24,13 @@ def _scramble(x: Node) -> Node:
     return _xor(x, _shift_right(x, 16))
 
 
+@heard_as("fold_in")
 def fold_in(key: Node, number: Operand) -> Node:
     """A new key, for a step or a layer. A key is an int32 scalar."""
     return _scramble(_scramble(key + 0x3C6EF372) + number)
 
 
+@heard_as("random_uniform")
 def uniform(key: Node, shape: Sequence[int]) -> Node:
     """Floats in [0, 1)."""
     counter = reshape(arange(math.prod(shape)), shape)
@@ -38,5 +41,5 @@ def uniform(key: Node, shape: Sequence[int]) -> Node:
 
 def dropout(key: Node, x: Node, rate: float, noise_shape: Sequence[int]) -> Node:
     """Zero a share `rate` of the elements and scale up the rest. Axes of size 1 in `noise_shape` share the choice."""
-    kept = broadcast_to(uniform(key, noise_shape) >= rate, x.shape)
+    kept = heard_as("broadcast_to")(broadcast_to)(uniform(key, noise_shape) >= rate, x.shape)
     return where(kept, x * (1 / (1 - rate)), 0)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from nbnn.graph.autodiff import stop_gradient
 from nbnn.graph.elementwise import equal, where
+from nbnn.graph.listening import heard_as
 from nbnn.graph.movement import broadcast_to, pad, reshape, squeeze
 from nbnn.graph.node import FLOAT, INT, Node, Primitive, arange
+from nbnn.graph.operators import Axes as Axes
 from nbnn.graph.shapes import Shape, normalize_axes, normalize_axis
-
-Axes = int | Sequence[int] | None
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,18 @@ def _reduce(function: str, x: Node, axis: Axes, keepdims: bool) -> Node:
     return x if keepdims else squeeze(x, axes)
 
 
+@heard_as("sum")
 def reduce_sum(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     return _reduce("add", x, axis, keepdims)
 
 
+@heard_as("max")
 def reduce_max(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     """The largest element. Tied elements share the gradient equally."""
     return _reduce("maximum", x, axis, keepdims)
 
 
+@heard_as("min")
 def reduce_min(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     """The smallest element. Tied elements share the gradient equally."""
     return _reduce("minimum", x, axis, keepdims)
@@ -85,6 +88,7 @@ def first_position(x: Node, largest: Node, axes: Sequence[int]) -> Node:
     return reduce_min(where(x < largest, numbers.size - 1, numbers), axes, keepdims=True)
 
 
+@heard_as("argmax")
 def argmax(x: Node, axis: int = -1, keepdims: bool = False) -> Node:
     """The position of the first largest element."""
     axes = [normalize_axis(axis, x.ndim)]

@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import Any, Self
 
 from nbnn.errors import ShapeError
+from nbnn.graph.composed.sampling import random_normal
 from nbnn.graph.node import FLOAT, Array, DType, Node
+from nbnn.graph.random import uniform
 from nbnn.graph.shapes import Shape, is_known, public
 from nbnn.layers import initializers
 from nbnn.layers.arguments import is_integer
@@ -148,6 +150,14 @@ class ParameterOwner:
     def random_key(self) -> Node:
         """Inside `build`: a key for `ops.random_uniform`, which is new at each call and in each step."""
         return current_trace().next_key()
+
+    def random_normal(self, shape: Sequence[int]) -> Node:
+        """Inside `build`: floats with mean 0 and variance 1, which are new at each call and in each step."""
+        return random_normal(self.random_key(), shape)
+
+    def random_uniform(self, shape: Sequence[int]) -> Node:
+        """Inside `build`: floats in [0, 1), which are new at each call and in each step."""
+        return uniform(self.random_key(), shape)
 
     @property
     def training(self) -> bool:

@@ -85,7 +85,7 @@ def replay(trace: OpsTrace, inputs: Sequence[Any], layer: Layer | None = None) -
         if step.op == "scan":
             body, *others = step.args
             args, kwargs = map_leaves((others, step.kwargs), resolve)
-            values += ops.scan(lambda *turn, body=body: replay(body, [*values, *turn], layer), *args, **kwargs)
+            values.extend(ops.scan(lambda *turn, body=body: replay(body, [*values, *turn], layer), *args, **kwargs))
             continue
         args, kwargs = map_leaves((step.args, step.kwargs), resolve)
         function = partial(_BESIDE_OPS[step.op], layer) if step.op in _BESIDE_OPS else ops.BY_NAME[step.op]

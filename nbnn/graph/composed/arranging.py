@@ -1,0 +1,123 @@
+"""Making arrays, and cutting, repeating and picking their elements."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+from numpy.typing import DTypeLike
+
+from nbnn.errors import ShapeError
+from nbnn.graph.composed import parts
+from nbnn.graph.composed.parts import broadcast_to, expand_dims, full, take, transpose
+from nbnn.graph.elementwise import clip, equal, where
+from nbnn.graph.movement import reshape
+from nbnn.graph.node import FLOAT, INT, Node, Operand, constant
+from nbnn.graph.shapes import differing_axes, is_known, normalize_axis, public
+
+Sizes = int | Sequence[int]
+
+
+def as_shape(sizes: Sizes) -> tuple[int, ...]:
+    return tuple(sizes) if isinstance(sizes, Sequence) else (sizes,)
+
+
+def arange(size: float, stop: float | None = None, step: float = 1, dtype: DTypeLike | None = None) -> Node:
+    """As NumPy's: from 0 up to `size`, or from the first number up to `stop`."""
+    start, stop = (0, size) if stop is None else (size, stop)
+    count = -((start - stop) // step)
+    values = parts.arange(math.ceil(count) if isinstance(count, float) else count)
+    if isinstance(start + step, float) or (start, step) != (0, 1):
+        values = values * step + start
+    return values.astype(FLOAT if isinstance(stop, float) else values.dtype) if dtype is None else values.astype(dtype)
+
+
+def zeros(shape: Sizes, dtype: DTypeLike = FLOAT) -> Node:
+    return full(as_shape(shape), 0, dtype)
+
+
+def ones(shape: Sizes, dtype: DTypeLike = FLOAT) -> Node:
+    return full(as_shape(shape), 1, dtype)
+
+
+def zeros_like(x: Node, dtype: DTypeLike | None = None) -> Node:
+    return zeros(x.shape, x.dtype if dtype is None else dtype)
+
+
+def ones_like(x: Node, dtype: DTypeLike | None = None) -> Node:
+    return ones(x.shape, x.dtype if dtype is None else dtype)
+
+
+def eye(size: int, dtype: DTypeLike = FLOAT) -> Node:
+    return equal(_diagonals((size, size)), 0).astype(dtype)
+
+
+def tril(x: Node, k: int = 0) -> Node:
+    """Zeroes what lies above the `k`-th diagonal of the last two axes."""
+    return where(_diagonals(x.shape) <= k, x, 0).astype(x.dtype)
+
+
+def triu(x: Node, k: int = 0) -> Node:
+    """Zeroes what lies below the `k`-th diagonal of the last two axes."""
+    return where(_diagonals(x.shape) >= k, x, 0).astype(x.dtype)
+
+
+def _diagonals(shape: Sequence[int]) -> Node:
+    if len(shape) < 2:
+        raise ShapeError(f"needs two axes or more to have a diagonal, but got {public(shape)}.")
+    return parts.arange(shape[-1]) - parts.arange(shape[-2])[:, None]
+
+
+def swapaxes(x: Node, axis1: int, axis2: int) -> Node:
+    first, second = normalize_axis(axis1, x.ndim), normalize_axis(axis2, x.ndim)
+    return transpose(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
+
+
+def split(x: Node, indices_or_sections: Sizes, axis: int = 0) -> list[Node]:
+    """As NumPy's: into so many equal parts, or at these positions. PyTorch's takes the sizes of the parts."""
+    axis = normalize_axis(axis, x.ndim)
+    size, cuts = x.shape[axis], indices_or_sections
+    if not isinstance(cuts, Sequence):
+        if cuts < 1 or (is_known(size) and size % cuts):
+            raise ShapeError(f"cannot split axis {axis} of {public(x.shape)} into {cuts} equal parts.", axis=axis)
+        cuts = [size // cuts * part for part in range(1, cuts)]
+    return [x[(*[slice(None)] * axis, slice(start, stop))] for start, stop in pairwise([None, *cuts, None])]
+
+
+def tile(x: Operand, repeats: Sizes) -> Node:
+    """Repeat the whole of `x` so many times along each axis. Fewer counts than axes are for the last ones."""
+    x, counts = constant(x), as_shape(repeats)
+    rank = max(x.ndim, len(counts))
+    counts, sizes = ((1,) * (rank - len(each)) + each for each in (counts, x.shape))
+    pairs = list(zip(counts, sizes, strict=True))
+    spaced = reshape(x, [each for size in sizes for each in (1, size)])
+    return reshape(broadcast_to(spaced, [each for pair in pairs for each in pair]), list(map(math.prod, pairs)))
+
+
+def repeat(x: Operand, repeats: int, axis: int) -> Node:
+    """Repeat each element so many times along an axis."""
+    x = constant(x)
+    axis = normalize_axis(axis, x.ndim)
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    copies = broadcast_to(expand_dims(x, axis + 1), (*before, size, repeats, *after))
+    return reshape(copies, (*before, size * repeats, *after))
+
+
+def take_along_axis(x: Node, indices: Operand, axis: int) -> Node:
+    """The elements at `indices` along an axis, as PyTorch's `gather`. The other axes broadcast.
+
+    Negative indices count from the end, and those out of range are clipped.
+    """
+    indices, axis = constant(indices).astype(INT), normalize_axis(axis, x.ndim)
+    if indices.ndim != x.ndim or any(
+        each != axis and 1 not in (x.shape[each], indices.shape[each])
+        for each in differing_axes([x.shape, indices.shape])
+    ):
+        raise ShapeError(
+            f"cannot pick from {public(x.shape)} by indices of {public(indices.shape)}: all axes but {axis} must match."
+        )
+    size = x.shape[axis]
+    chosen, flat = clip(where(indices < 0, indices + size, indices), 0, size - 1), full((), 0, INT)
+    for each, length in enumerate(x.shape):
+        along = chosen if each == axis else reshape(parts.arange(length), (length, *[1] * (x.ndim - each - 1)))
+        flat = flat * length + along
+    return take(reshape(x, (-1,)), flat)

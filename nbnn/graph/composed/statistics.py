@@ -1,0 +1,97 @@
+"""Spreads, norms, running sums and ranks along axes."""
+
+import math
+
+from nbnn.errors import ShapeError
+from nbnn.graph.composed.arranging import take_along_axis
+from nbnn.graph.composed.parts import arange, concatenate, custom_gradient, expand_dims, full, squeeze, stop_gradient
+from nbnn.graph.elementwise import equal, exp, log, maximum, sqrt, where
+from nbnn.graph.movement import moveaxis
+from nbnn.graph.node import BOOL, FLOAT, INT, Node
+from nbnn.graph.reductions import Axes, argmax, reduce_max, reduce_min
+from nbnn.graph.scan import scan
+from nbnn.graph.shapes import normalize_axes, public
+
+
+def var(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The mean squared distance from the mean, as in NumPy and Keras. PyTorch divides by one less."""
+    centred = x - x.mean(axis, keepdims=True)
+    return (centred * centred).mean(axis, keepdims)
+
+
+def std(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The root of `var`. Where all elements are equal, the gradient is 0."""
+    return _root(var(x, axis, keepdims))
+
+
+def norm(x: Node, ord: float = 2, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The length of the vector that the elements along the axes make. `ord` is 1, 2 or inf. At 0 the gradient is 0."""
+    x = x.astype(FLOAT)
+    if ord == 2:
+        return _root((x * x).sum(axis, keepdims))
+    if ord not in (1, math.inf):
+        raise ValueError(f"A norm is of the order 1, 2 or inf, but got {ord!r}. Name an axis as in norm(x, axis=-1).")
+    return abs(x).sum(axis, keepdims) if ord == 1 else reduce_max(abs(x), axis, keepdims)
+
+
+def normalize(x: Node, axis: Axes = -1, order: float = 2, epsilon: float = 1e-7) -> Node:
+    """`x` divided by its norm, or by `epsilon` if that is larger."""
+    return x / maximum(norm(x, order, axis, keepdims=True), epsilon)
+
+
+def _root(x: Node) -> Node:
+    y = sqrt(x)
+    return custom_gradient(y, {x: lambda dy: where(equal(y, 0), 0, dy * 0.5 / y)})
+
+
+def logsumexp(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """log(sum(exp(x))), without overflow."""
+    largest = stop_gradient(reduce_max(x, axis, keepdims=True))
+    shift = where(abs(largest) < math.inf, largest, 0)
+    y = log(exp(x - shift).sum(axis, keepdims=True)) + shift
+    return y if keepdims else squeeze(y, normalize_axes(axis, x.ndim))
+
+
+def reduce_any(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return reduce_max(x.astype(BOOL), axis, keepdims) > 0
+
+
+def reduce_all(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return reduce_min(x.astype(BOOL), axis, keepdims) > 0
+
+
+def argmin(x: Node, axis: int = -1, keepdims: bool = False) -> Node:
+    """The position of the first smallest element."""
+    return argmax(-x, axis, keepdims)
+
+
+def cumsum(x: Node, axis: int) -> Node:
+    """Each element plus all that come before it."""
+    slices = moveaxis(x if x.dtype == FLOAT else x.astype(INT), axis, 0)
+    (totals,) = scan(lambda total, each: total + each, [full(slices.shape[1:], 0, slices.dtype)], [slices])
+    return moveaxis(totals, 0, axis)
+
+
+def top_k(x: Node, k: int) -> list[Node]:
+    """The `k` largest values along the last axis, largest first, and their positions. It makes `k` passes."""
+    if not (x.ndim and 0 < k <= x.shape[-1]):
+        raise ShapeError(f"cannot take the {k} largest elements along the last axis of {public(x.shape)}.")
+    places, free, found = arange(x.shape[-1]), full((), True, BOOL), []
+    for _ in range(k):
+        largest = reduce_max(where(free, x, -math.inf), -1, keepdims=True)
+        found.append(reduce_min(where(free & ~(x < largest), places, x.shape[-1]), -1, keepdims=True))
+        free = free & ~equal(places, found[-1])
+    indices = concatenate(found, -1)
+    return [take_along_axis(x, indices, -1), indices]
+
+
+def in_top_k(targets: Node, predictions: Node, k: int) -> Node:
+    """Whether fewer than `k` classes score higher than the one that each target names. Classes are on the last axis."""
+    labels = targets if targets.ndim == predictions.ndim else expand_dims(targets, -1)
+    if labels.ndim != predictions.ndim or labels.shape[-1] != 1:
+        raise ShapeError(
+            f"needs one class number for each row of {public(predictions.shape)}, but got {public(targets.shape)}.\n"
+            "Turn one-hot rows into numbers with ops.argmax."
+        )
+    scores = take_along_axis(predictions, labels, -1)
+    return ((predictions > scores).sum(-1) < k) & equal(scores, scores)[..., 0]
