@@ -32,6 +32,8 @@ from nbnn.graph.operators import as_operand
 
 # Saved models refer to ops by these names, and to their arguments by name or position, so neither may change.
 BY_NAME: dict[str, Callable[..., Any]] = {}
+COMPOSED: set[str] = set()
+"""The names that no trace holds, because it holds the ops that they call."""
 
 
 def _node_op(function: F, name: str | None = None) -> F:
@@ -49,6 +51,7 @@ def _composed(function: Callable[..., Any], name: str | None = None) -> Callable
     """An op that traces record as the ops that it calls. Between layers it is one layer, like any other."""
     name = name or function.__name__
     BY_NAME[name] = function
+    COMPOSED.add(name)
     return _for_tensors_too(function, name)
 
 
@@ -87,7 +90,8 @@ def _quantizer(function: Callable[[node.Node], node.Node], values: Callable[...,
 
 constant = _node_op(node.constant)
 full = _node_op(node.full)
-arange = _composed(arranging.arange)
+_node_op(node.arange)
+arange = arranging.arange
 zeros = _composed(arranging.zeros)
 ones = _composed(arranging.ones)
 zeros_like = _composed(arranging.zeros_like)
@@ -116,7 +120,7 @@ erf = _op(elementwise.erf)
 floor = _op(elementwise.floor)
 maximum = _op(elementwise.maximum)
 minimum = _op(elementwise.minimum)
-clip = _composed(arithmetic.open_clip, "clip")
+_clip = _op(elementwise.clip)
 less = _op(elementwise.less)
 less_equal = _op(elementwise.less_equal)
 equal = _op(elementwise.equal)
@@ -133,6 +137,11 @@ mod = _composed(arithmetic.mod)
 isnan = _composed(arithmetic.isnan)
 sin = _composed(arithmetic.sin)
 cos = _composed(arithmetic.cos)
+
+
+def clip(x: Any, low: Any, high: Any) -> Any:
+    """Limit `x` to a range, which None leaves open. The gradient passes at both bounds."""
+    return _clip(x, x if low is None else low, x if high is None else high)
 
 
 def greater(a: Any, b: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Rounding, clipping, remainders, and the sine and the cosine."""
+"""Rounding, remainders, and the sine and the cosine."""
 
 import math
 
@@ -36,11 +36,6 @@ def floor_divide(a: Operand, b: Operand) -> Node:
 def mod(a: Operand, b: Operand) -> Node:
     """`a % b`, which has the sign of `b`."""
     return a - floor_divide(a, b) * b
-
-
-def open_clip(x: Node, low: Operand | None, high: Operand | None) -> Node:
-    """Limit `x` to a range, which None leaves open. The gradient passes at both bounds."""
-    return clip(x, x if low is None else low, x if high is None else high)
 
 
 def isnan(x: Node) -> Node:

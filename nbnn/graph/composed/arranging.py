@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from numbers import Integral
+from typing import cast
 
 from numpy.typing import DTypeLike
 
@@ -11,7 +13,7 @@ from nbnn.graph.composed import parts
 from nbnn.graph.composed.parts import broadcast_to, expand_dims, full, take, transpose
 from nbnn.graph.elementwise import clip, equal, where
 from nbnn.graph.movement import reshape
-from nbnn.graph.node import FLOAT, INT, Node, Operand, constant
+from nbnn.graph.node import FLOAT, INT, Node, Operand, constant, graph_dtype
 from nbnn.graph.shapes import differing_axes, is_known, normalize_axis, public
 
 Sizes = int | Sequence[int]
@@ -24,11 +26,15 @@ def as_shape(sizes: Sizes) -> tuple[int, ...]:
 def arange(size: float, stop: float | None = None, step: float = 1, dtype: DTypeLike | None = None) -> Node:
     """As NumPy's: from 0 up to `size`, or from the first number up to `stop`."""
     start, stop = (0, size) if stop is None else (size, stop)
-    count = -((start - stop) // step)
-    values = parts.arange(math.ceil(count) if isinstance(count, float) else count)
-    if isinstance(start + step, float) or (start, step) != (0, 1):
-        values = values * step + start
-    return values.astype(FLOAT if isinstance(stop, float) else values.dtype) if dtype is None else values.astype(dtype)
+    numbers: tuple[object, ...] = start, stop, step
+    is_whole = all(isinstance(each, Integral) for each in numbers)
+    if is_whole and (start, step) == (0, 1):
+        values = parts.arange(cast(int, stop))
+    else:
+        count = cast(int, -((start - stop) // step)) if is_whole else math.ceil((stop - start) / step)
+        values = parts.arange(max(count, 0)) * step + start
+    kind = graph_dtype((INT if is_whole else FLOAT) if dtype is None else dtype)
+    return values if values.dtype == kind else values.astype(kind)
 
 
 def zeros(shape: Sizes, dtype: DTypeLike = FLOAT) -> Node:
