@@ -20,6 +20,8 @@ from nbnn.layers.torch_settings import doubtful_settings
 Names = Mapping[str, str | None] | Callable[[str], str | None] | None
 """Other names for stored arrays, or for the layers that they belong to. None leaves one out."""
 
+_PAIRING = 'Name the layers as PyTorch does, or pair them with names={"their.layer": "my_layer"}.'
+
 _log = logging.getLogger("nbnn")
 
 
@@ -83,8 +85,7 @@ def set_arrays(network: Network, arrays: Mapping[str, Any], partial: bool, names
         raise ShapeError(
             "Nothing tells which arrays are for some layers, so the model is unchanged.\n"
             f"  layers: {listed(preview.ambiguous)}\n"
-            f"  missing: {listed(preview.missing)}\n  unused: {listed(preview.unused)}\n"
-            'Name the layers as PyTorch does, or pair them with names={"their.layer": "my_layer"}.'
+            f"  missing: {listed(preview.missing)}\n  unused: {listed(preview.unused)}\n{_PAIRING}"
         )
     kept = preview.new_head if partial else []
     chosen = {mine: arrays[theirs] for theirs, mine in targets.items() if mine not in kept}
@@ -93,6 +94,8 @@ def set_arrays(network: Network, arrays: Mapping[str, Any], partial: bool, names
     except ShapeError as error:
         if preview.new_head and preview.fits_in_part:
             error.args = (f"{error}\nTo load all but the head, pass partial=True.",)
+        elif preview.missing and preview.unused and may_be_from_torch(arrays):
+            error.args = (f"{error}\n{_PAIRING}",)
         raise
     if preview.renamed and not has_torch_norms(arrays):
         _log.warning("Matched by other names: %s", listed([f"{old} -> {new}" for old, new in preview.renamed.items()]))

@@ -13,6 +13,8 @@ from nbnn.formats.nbnn_file import holds_model, is_parameter_key, is_safetensors
 from nbnn.formats.params import list_params, read_params
 from nbnn.graph.node import Array
 
+_TORCH_SAVE_STARTS = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")
+
 
 def read_arrays(path: FilePath) -> dict[str, Any] | list[Any]:
     """Under their keys as stored. Only a `.params` file can give a list."""
@@ -47,8 +49,16 @@ def write_safetensors(path: FilePath, arrays: Mapping[str, Array]) -> None:
 
 
 def _is_safetensors(path: FilePath) -> bool:
+    if isinstance(path, Mapping):
+        raise TypeError("The path of a file is needed, but got a dict. Give that to set_params.")
     with Path(path).expanduser().open("rb") as file:
-        return is_safetensors(file.read(9))
+        start = file.read(9)
+    if start.startswith(_TORCH_SAVE_STARTS):
+        raise FormatError(
+            f"{path} is a zip archive or a pickle, as torch.save writes, and reading it could run code.\n"
+            "Use its .safetensors version, or model.set_params(torch.load(path, weights_only=True))."
+        )
+    return is_safetensors(start)
 
 
 @contextmanager

@@ -102,6 +102,7 @@ def _alike(
 ) -> Choices:
     """For each module that is left, the layers that have its shapes, and no name that speaks against it."""
     vocabulary, words = set(_words(*modules)), {path: _words(path) for path in modules}
+    has_norms = has_torch_norms(stored)
 
     def ends_in_name(path: str, spot: Spot) -> bool:
         own = _words(spot.layer.given_name) if spot.layer.given_name else ()
@@ -111,9 +112,14 @@ def _alike(
         rest = iter(words[path])
         return all(word in rest for word in _words(*_known_holders(spot, vocabulary)))
 
+    def is_in_block(path: str, spot: Spot) -> bool:
+        """`layer2.0.shortcut` may be `layer2.0.downsample.0`, but no head is taken for another."""
+        first, *rest = _words(*_known_holders(spot, vocabulary), spot.name)
+        return has_norms and bool(rest and spot.later) and path.startswith(f"{first}.")
+
     # Among names that are the file's, one that is not says that the layer is new, as `new_fc` does.
     named = [spot for spot in spots if spot.layer.given_name]
-    has_own_names = has_torch_norms(stored) and not any(
+    has_own_names = has_norms and not any(
         ends_in_name(path, spot) for spot in named for path in modules.keys() - picked
     )
     by_look: dict[object, list[Spot]] = {}
@@ -123,7 +129,7 @@ def _alike(
         path: {
             spot
             for spot in by_look.get(_look(roles, stored), ())
-            if (has_own_names or ends_in_name(path, spot)) and is_inside_holders(path, spot)
+            if (has_own_names or ends_in_name(path, spot) or is_in_block(path, spot)) and is_inside_holders(path, spot)
         }
         for path, roles in modules.items()
         if path not in found

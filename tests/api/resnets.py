@@ -19,10 +19,11 @@ def pretrained(depth):
 
 
 def resnet(depth=18, naming="dots", classes=1000, size=64, width=64, epsilon=1e-5, device="auto"):
-    """`naming` is "dots", "underscores", "foreign", "automatic", or for nested models "nested" or "stages"."""
+    """`naming` is "dots", "underscores", "shortcuts", "foreign", "automatic", "nested" or "stages"."""
 
     def name(path):
         spellings = {"dots": path, "underscores": path.replace(".", "_"), "foreign": f"my_{path}_layer"}
+        spellings["shortcuts"] = path.replace("downsample.0", "skip").replace("downsample.1", "skip_norm")
         return spellings.get(naming, path.split(".", 2)[-1] if naming == "nested" else None)
 
     def unit(x, filters, kernel, stride, conv, norm):

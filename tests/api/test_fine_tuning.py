@@ -72,14 +72,12 @@ def test_frozen_layers_have_no_backward_work_and_no_optimizer_state(path, way, t
     read_again = {x for node in ancestry(each.value for each in program) if node not in ahead for x in node.inputs}
     results = {call.layer: outputs[0] for call, outputs in forward.results}
     (boundary,) = model["head" if thawed == "head" else "layer4.0.conv1"].calls[0].inputs
-    frozen = set(ancestry([results[boundary.layer]])[:-1])
-    assert named["conv1_weight"].node in frozen
-    assert not [node for node in read_again & frozen if node.inputs and node.size > 1 and _is_data(node, named)]
+    inside = {named["conv1_weight"].node}
+    for node in ancestry([results[boundary.layer]])[:-1]:
+        inside |= {node} if inside.intersection(node.inputs) else set()
+    assert results[model["layer2.0.conv1"]] in inside
+    assert read_again.isdisjoint(inside)
     assert read_again.isdisjoint(each.node for each in named.values() if each not in live)
-
-
-def _is_data(node, named):
-    return named["conv1_weight"].node in ancestry([node])
 
 
 @pytest.mark.parametrize(("way", "device"), [("extended", "cpu"), ("nested", "reference")])

@@ -46,7 +46,10 @@ def test_timms_resnets_compute_what_pytorch_does(depth, naming, device, caplog):
 
 @pytest.mark.parametrize(
     ("depth", "naming"),
-    [*((18, each) for each in ("underscores", "nested", "stages", "automatic", "foreign")), (50, "nested")],
+    [
+        *((18, each) for each in ("underscores", "nested", "stages", "automatic", "foreign", "shortcuts")),
+        (50, "nested"),
+    ],
 )
 def test_layers_are_found_however_they_are_named(depth, naming, saved):
     model, path = narrow(depth, naming), saved(state := state_of(depth))
@@ -178,3 +181,16 @@ def test_tensors_that_numpy_refuses_are_taken():
     model.set_params({"dense1_weight": theirs.weight, "dense1_bias": theirs.bias})
 
     assert_equal(model.get_params()["dense1_weight"], theirs.weight.detach().float().numpy())
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_pickle_is_refused_with_the_way_round(zipped, tmp_path):
+    torch.save(nn.Linear(4, 2).state_dict(), path := tmp_path / "a.pth", _use_new_zipfile_serialization=zipped)
+
+    with pytest.raises(nbnn.FormatError, match=r"(?s)a\.pth.*set_params\(torch\.load"):
+        chain(L.Dense(2)).load_params(path)
+
+
+def test_a_dict_is_sent_to_set_params():
+    with pytest.raises(TypeError, match="set_params"):
+        chain(L.Dense(2)).load_params(nn.Linear(4, 2).state_dict())
