@@ -1,6 +1,7 @@
 """Operations that move elements and compute nothing: views, reshapes, padding and joining."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -154,16 +155,22 @@ def broadcast_to(x: Node, shape: Sequence[int]) -> Node:
     return view(x, shape, [REPEAT] * extra + [Walk(axis, int(size > 1)) for axis, size in enumerate(x.shape)])
 
 
-def subscript(x: Node, key: Any) -> Node:
-    """`x[key]`, for integers, slices, None and an ellipsis."""
+def index_keys(key: Any, rank: int) -> list[Any]:
+    """The entries of a subscript, with whole slices for an ellipsis and for the axes that it leaves out."""
     keys = list(key) if isinstance(key, tuple) else [key]
     if wrong := [each for each in keys if not (each is None or each is ... or isinstance(each, slice | Integral))]:
         raise TypeError(f"A tensor is indexed by integers and slices, not {wrong[0]!r}. To pick rows, use ops.take.")
-    spare = x.ndim - sum(each is not None and each is not ... for each in keys)
-    if spare < 0:
-        raise ShapeError(f"has too many indices for {public(x.shape)}.")
+    spare = rank - sum(each is not None and each is not ... for each in keys)
     gap = next((position for position, each in enumerate(keys) if each is ...), len(keys))
     keys[gap : gap + 1] = [slice(None)] * spare
+    return keys
+
+
+def subscript(x: Node, key: Any) -> Node:
+    """`x[key]`, for integers, slices, None and an ellipsis."""
+    keys = index_keys(key, x.ndim)
+    if sum(each is not None for each in keys) > x.ndim:
+        raise ShapeError(f"has too many indices for {public(x.shape)}.")
     shape, walks = [], []
     starts: list[int] = []
     for each in keys:
@@ -172,7 +179,9 @@ def subscript(x: Node, key: Any) -> Node:
             shape.append(1)
             walks.append(REPEAT)
         elif isinstance(each, slice):
-            chosen = range(x.shape[axis])[each]
+            # Cut at a length that is not known yet, a table has that length. Real sizes are checked later.
+            is_open = is_known(x.shape[axis]) and each.stop is not None and each.stop > 0 and not is_known(each.stop)
+            chosen = range(each.stop if is_open and each.stop != sys.maxsize else x.shape[axis])[each]
             if not chosen:
                 raise ShapeError(f"selects nothing on axis {axis} of {public(x.shape)}.", axis=axis)
             starts.append(chosen.start)

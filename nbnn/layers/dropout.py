@@ -3,11 +3,29 @@
 from collections.abc import Sequence
 
 from nbnn.errors import ShapeError
-from nbnn.graph import random
+from nbnn.graph import ops, random
 from nbnn.graph.node import FLOAT, Node
 from nbnn.layers.arguments import integer, number
 from nbnn.layers.layer import Layer
 from nbnn.layers.tracing import current_trace
+
+
+def checked_rate(layer: Layer, name: str, rate: float) -> float:
+    if number(layer, name, rate, 0, 1) == 1:
+        raise ValueError(f"{layer.title} needs a {name} below 1: it is the share that is dropped, not the share kept.")
+    return float(rate)
+
+
+def _key(seed: int | None) -> Node:
+    return ops.fold_in(current_trace().next_key(), (seed or 0) % 2**31)
+
+
+def dropout_factors(layer: Layer, rate: float, shape: Sequence[int], seed: int | None) -> Node | None:
+    """For layers with dropout inside: what to multiply by, or None if nothing is dropped."""
+    if not (rate and layer.training):
+        return None
+    factors: Node = ops.where(ops.random_uniform(_key(seed), shape) >= rate, 1 / (1 - rate), 0.0)
+    return factors
 
 
 class Dropout(Layer):
@@ -23,9 +41,7 @@ class Dropout(Layer):
     family = "regularization"
 
     def __post_init__(self) -> None:
-        self.rate = number(self, "rate", self.rate, 0, 1)
-        if self.rate == 1:
-            raise ValueError("Dropout needs a rate below 1: it is the share that is dropped, not the share kept.")
+        self.rate = checked_rate(self, "rate", self.rate)
         if self.seed is not None:
             self.seed = integer(self, "seed", self.seed)
 
@@ -33,7 +49,6 @@ class Dropout(Layer):
         x, noise_shape = x.astype(FLOAT), self.noise_shape or x.shape
         if len(noise_shape) != x.ndim:
             raise ShapeError(f"needs one entry for each axis in noise_shape, but got {self.noise_shape}.")
-        key = random.fold_in(current_trace().next_key(), (self.seed or 0) % 2**31)
         sizes = [given or size for given, size in zip(noise_shape, x.shape, strict=True)]
-        dropped = random.dropout(key, x, self.rate, sizes)
+        dropped = random.dropout(_key(self.seed), x, self.rate, sizes)
         return dropped if self.training and self.rate else x

@@ -19,6 +19,7 @@ __all__ = [
     "Orthogonal",
     "TruncatedNormal",
     "Uniform",
+    "UnitForgetBias",
     "VarianceScaling",
     "Xavier",
     "describe",
@@ -164,10 +165,18 @@ class Orthogonal:
         return values
 
 
+@dataclass(frozen=True)
+class UnitForgetBias:
+    """For an LSTM's bias: 1 for the forget gate, which is the second of four, and 0 for the others."""
+
+    def __call__(self, shape: Shape, random: np.random.Generator) -> Array:
+        return np.repeat(np.array([0, 1, 0, 0], np.float32), math.prod(shape) // 4).reshape(shape)
+
+
 _CLASSES: dict[str, Callable[..., Initializer]] = {
     kind.__name__: kind
     for kind in (Constant, Uniform, Normal, TruncatedNormal, VarianceScaling, Xavier, MSRAPrelu, Orthogonal)
-}
+} | {"UnitForgetBias": UnitForgetBias}
 
 _BY_NAME: dict[str, Initializer] = {
     "zeros": Constant(0),

@@ -6,20 +6,20 @@ import math
 import re
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from nbnn.display import Displayable
 from nbnn.errors import Fix, ShapeError
 from nbnn.events import Signal
 from nbnn.graph.node import Node, made_by
-from nbnn.layers import layouts
+from nbnn.layers import layouts, masks
 from nbnn.layers.declaration import LayerType, parameters_of
 from nbnn.layers.owning import ParameterOwner
 from nbnn.layers.parameter import Parameter, settle
 from nbnn.layers.rollback import undone_on_error
 from nbnn.layers.tensor import SHAPELESS, Call, Layout, Tensor
-from nbnn.layers.tracing import Trace, TrainingTrial, tracing
+from nbnn.layers.tracing import Trace, TrainingTrial, current_trace, is_tracing, tracing
 from nbnn.layers.wiring import Wiring
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 DATA_FORMATS = (None, "channels_last", "channels_first")
 
 
-class Layer(ParameterOwner, Displayable, metaclass=LayerType):
+class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
     """Makes parameters and wires ops. A subclass declares its settings as typed fields, and writes `build`."""
 
     is_input: ClassVar[bool] = False
@@ -100,8 +100,14 @@ class Layer(ParameterOwner, Displayable, metaclass=LayerType):
     def named_by(self, model: Layer) -> None:
         self._namer = weakref.ref(model)
         self.held_by(model)
-        if isinstance(activation := vars(self).get("activation"), Layer):
-            activation.named_by(model)
+        for part in self.parts:
+            part.named_by(model)
+
+    @property
+    def parts(self) -> list[Layer]:
+        """The layers among its settings, such as an activation. They are in no wiring."""
+        values = (vars(self).get(each.name) for each in fields(self))
+        return [value for value in values if isinstance(value, Layer)]
 
     def held_by(self, model: Layer) -> None:
         self._holders = (*(each for each in self._holders if each() not in (None, model)), weakref.ref(model))
@@ -178,29 +184,50 @@ class Layer(ParameterOwner, Displayable, metaclass=LayerType):
 
         return [] if self.input_shape is None else [Input(self.input_shape)]
 
-    def __call__(self, *inputs: Tensor | Sequence[Tensor]) -> Any:
+    def __call__(self, *inputs: Tensor | Sequence[Tensor], **keywords: Any) -> Any:
         """Connect it to a tensor or a list of tensors, and return its output or a list of its outputs."""
         is_source = self.may_be_source and inputs in ((), ([],), ((),))
-        call = Call(self, () if is_source else as_tensors(inputs, type(self).__name__))
         with undone_on_error(self):
+            call = Call(self, () if is_source and not keywords else self.inputs_for(inputs, **keywords))
             call.outputs = tuple(Tensor(node, call, layout) for node, layout in self.infer(call))
             self.calls.append(call)
         self.changed.emit()
         return one_or_list(call.outputs)
+
+    def inputs_for(self, inputs: Sequence[Any], **keywords: Any) -> tuple[Tensor, ...]:
+        """The tensors that a call's arguments stand for. Only these are kept, so its keywords need no place in files."""
+        keywords = {name: value for name, value in keywords.items() if value is not None}
+        tensors = as_tensors(inputs, type(self).__name__) if inputs or not keywords else ()
+        for each in list(parameters_of(self.build).values())[len(tensors) :] if hasattr(self, "build") else ():
+            if each.name not in keywords or each.kind >= each.VAR_POSITIONAL:
+                break
+            tensors += as_tensors(keywords.pop(each.name), f"{each.name}=")
+        if tensors and "mask" in keywords and self.family != "activation":
+            # That layer is built on this class.
+            from nbnn.layers.sequence.masking import masked
+
+            tensors = (masked(tensors[0], keywords.pop("mask")), *tensors[1:])
+        if keywords:
+            hint = " The mode follows from fit and predict, and trainable = False freezes a layer."
+            raise TypeError(
+                f"A call of {self.title} takes no {next(iter(keywords))}=.{hint * ('training' in keywords)}"
+            )
+        return tensors
 
     def infer(self, call: Call) -> list[tuple[Node, Layout]]:
         """What each output of a call is like, as far as its inputs tell."""
         if not self.can_trace(call.inputs):
             return [(SHAPELESS, Layout())] * self.output_count
         try:
-            nodes = self._first_trace(call.inputs)
+            nodes, trace = self._first_trace(call.inputs)
         except ShapeError as error:
             if error.layer is None:
                 self.locate(error, call)
             if not call.outputs:
                 error.find_fixes = lambda: _fixes_for(call)
             raise
-        return list(zip(nodes, self.output_layouts(call.inputs, nodes), strict=True))
+        pairs = zip(nodes, self.output_layouts(call.inputs, nodes), strict=True)
+        return [(y, replace(layout, masked=y in trace.masks)) for y, layout in pairs]
 
     def locate(self, error: ShapeError, call: Call) -> None:
         """Name one of its calls in an error: as its model does, if the call is part of one."""
@@ -233,7 +260,7 @@ class Layer(ParameterOwner, Displayable, metaclass=LayerType):
         """Whether no shape has reached it yet."""
         return not any(call.outputs[0].has_shape for call in self.calls)
 
-    def _first_trace(self, inputs: Sequence[Tensor]) -> list[Node]:
+    def _first_trace(self, inputs: Sequence[Tensor]) -> tuple[list[Node], Trace]:
         self._check_build(len(inputs))
         if inputs and self.is_fresh:
             self._arriving = inputs[0].layout
@@ -241,12 +268,12 @@ class Layer(ParameterOwner, Displayable, metaclass=LayerType):
         # Training too, so that its parameters and its errors appear now. The layers of a model have been through that.
         arriving = [x.node for x in inputs]
         if not self.wiring:
-            with tracing(trial := TrainingTrial()):
+            with tracing(trial := TrainingTrial(masks=masks.trial_masks(inputs))):
                 nodes = self.trace(arriving)
             if not trial.mode_mattered:
-                return nodes
-        with tracing(Trace()):
-            return self.trace(arriving)
+                return nodes, trial
+        with tracing(Trace(masks=masks.trial_masks(inputs))) as trace:
+            return self.trace(arriving), trace
 
     def _check_build(self, count: int) -> None:
         if self.is_input:
@@ -274,12 +301,41 @@ class Layer(ParameterOwner, Displayable, metaclass=LayerType):
         return [layouts.inherited(inputs, y, keeps_features=not mixes) for y in outputs]
 
     def trace(self, inputs: Sequence[Node]) -> list[Node]:
+        if self._masked_inputs is not None:
+            inputs = masks.take_in(inputs, self._masked_inputs)
         with made_by(self):
-            result = self.build(*inputs)
-        outputs = list(result) if isinstance(result, list | tuple) else [result]
-        if not all(isinstance(y, Node) for y in outputs):
-            raise TypeError(f"{type(self).__name__}.build must return the results of nbnn.ops, but gave {result!r}.")
-        return outputs  # type: ignore[return-value]
+            result = self.build(*inputs, **self._mask_keyword(inputs))
+            outputs: list[Any] = list(result) if isinstance(result, list | tuple) else [result]
+            if not all(isinstance(y, Node) for y in outputs):
+                raise TypeError(
+                    f"{type(self).__name__}.build must return the results of nbnn.ops, but gave {result!r}."
+                )
+            self._hand_masks_on(inputs, outputs)
+        if self._masked_inputs is not None:
+            found = current_trace().masks
+            outputs += [found[y] for y in outputs if y in found]
+        return outputs
+
+    def _mask_keyword(self, inputs: Sequence[Node]) -> dict[str, Node]:
+        """As in Keras, a `build` with an argument `mask` to spare gets the mask of its first input."""
+        if not (inputs and is_tracing()) or "mask" not in list(parameters_of(self.build))[len(inputs) :]:
+            return {}
+        return {} if (mask := self.mask_of(inputs[0])) is None else {"mask": mask}
+
+    def _hand_masks_on(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
+        if not is_tracing() or (trace := current_trace()).masks.keys().isdisjoint(inputs):
+            return
+        for y in (y for y in outputs if y not in trace.masks and y not in trace.unmasked):
+            if (mask := self.inherited_mask(inputs, y)) is not None:
+                trace.masks[y] = mask
+
+    def inherited_mask(self, inputs: Sequence[Node], y: Node) -> Node | None:
+        """By default, that of the first input whose batch and steps the output still has."""
+        found = current_trace().masks
+        # With two axes, the second may as well be features that happen to be as many as the steps.
+        mixes = any(len(each.shape) > 1 for each in self.own_parameters.values())
+        alike = (x for x in inputs if x in found and (y.ndim > 2 or (x.size == y.size and not mixes)))
+        return next((found[x] for x in alike if masks.fits(found[x], y)), None)
 
     def __repr__(self) -> str:
         # Compared as text, because a setting may be an array.

@@ -9,15 +9,14 @@ from functools import reduce, wraps
 from typing import Any
 
 from nbnn.errors import ShapeError
-from nbnn.graph.elementwise import maximum, square
-from nbnn.graph.functions import rsqrt
-from nbnn.graph.movement import concatenate, expand_dims
+from nbnn.graph import ops
 from nbnn.graph.node import FLOAT, Node
 from nbnn.graph.shapes import Shape, differing_axes
+from nbnn.layers import masks
 from nbnn.layers.arguments import integer, one_of
 from nbnn.layers.declaration import with_checked_arguments
 from nbnn.layers.inputs import Input
-from nbnn.layers.layer import Layer, as_tensors
+from nbnn.layers.layer import Layer
 from nbnn.layers.layouts import joined
 from nbnn.layers.rollback import undone_on_error
 from nbnn.layers.tensor import Layout, Tensor
@@ -31,16 +30,22 @@ def _dot(parts: Sequence[Node]) -> Node:
     return (parts[0] * parts[1]).sum(1, keepdims=True)
 
 
+def inverse_norm(x: Node) -> Node:
+    """Along the last axis, which stays."""
+    inverse: Node = ops.rsqrt(ops.maximum(ops.square(x).sum(-1, keepdims=True), _LEAST_SQUARED_NORM))
+    return inverse
+
+
 def _cosine(parts: Sequence[Node]) -> Node:
-    first, second = (rsqrt(maximum(square(x).sum(1, keepdims=True), _LEAST_SQUARED_NORM)) for x in parts)
-    return expand_dims(_dot(parts) * first * second, 2)
+    cosine: Node = ops.expand_dims(_dot(parts) * inverse_norm(parts[0]) * inverse_norm(parts[1]), 2)
+    return cosine
 
 
 _OF_EQUAL_SHAPES: dict[str, Callable[[Sequence[Node]], Node]] = {
     "sum": lambda parts: reduce(operator.add, parts),
     "mul": lambda parts: reduce(operator.mul, parts),
     "ave": lambda parts: reduce(operator.add, parts) / len(parts),
-    "max": lambda parts: reduce(maximum, parts),
+    "max": lambda parts: reduce(ops.maximum, parts),
     "dot": _dot,
     "cos": _cosine,
 }
@@ -137,10 +142,10 @@ class Merge(Layer):
             raise TypeError(f"Merge needs a list of shapes, one for each input, as input_shape, but got {given!r}.")
         return [from_string(shape) if isinstance(shape, str) else tuple(shape) for shape in given]
 
-    def __call__(self, *inputs: Tensor | Sequence[Tensor]) -> Any:
+    def __call__(self, *inputs: Tensor | Sequence[Tensor], **keywords: Any) -> Any:
         if self.layers is None:
-            return super().__call__(*inputs)
-        pending = list(as_tensors(inputs, "Merge"))
+            return super().__call__(*inputs, **keywords)
+        pending = list(self.inputs_for(inputs, **keywords))
         counts = [len(branch.declared_inputs()) or 1 for branch in self.layers]
         if sum(counts) != len(pending):
             raise ShapeError(f"Merge has branches for {sum(counts)} inputs, but got {len(pending)}.")
@@ -156,10 +161,16 @@ class Merge(Layer):
     def build(self, *parts: Node) -> Node:
         self._check([x.shape for x in parts])
         if self.mode == "concat":
-            return concatenate(parts, self.concat_axis)
+            whole: Node = ops.concatenate(parts, self.concat_axis)
+            return whole
         if self.mode in ("dot", "cos") and parts[0].ndim == 1:
-            parts = tuple(expand_dims(x, 1) for x in parts)
+            parts = tuple(ops.expand_dims(x, 1) for x in parts)
         return _OF_EQUAL_SHAPES[self.mode]([x.astype(FLOAT) for x in parts])
+
+    def inherited_mask(self, inputs: Sequence[Node], y: Node) -> Node | None:
+        if self.mode == "concat":
+            return masks.concatenated(inputs, self.concat_axis, y)
+        return None if self.mode in ("dot", "cos") else masks.merged(inputs, y)
 
     def _check(self, shapes: Sequence[Shape]) -> None:
         mode, rank = f'(mode="{self.mode}")', len(shapes[0])

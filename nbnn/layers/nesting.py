@@ -37,4 +37,4 @@ def adopt_feature_order(model: Layer, inputs: Sequence[Tensor]) -> None:
             adopt_feature_order(layer, call.inputs)
         layouts = layer.output_layouts(call.inputs, [y.node for y in call.outputs])
         for y, layout in zip(call.outputs, layouts, strict=True):
-            y.layout = layout
+            y.layout = replace(layout, masked=y.layout.masked)

@@ -20,7 +20,7 @@ from nbnn.layers.matching import match_arrays
 from nbnn.layers.nesting import adopt_feature_order
 from nbnn.layers.parameter import Parameter, settle
 from nbnn.layers.tensor import Layout, Tensor
-from nbnn.layers.tracing import current_trace
+from nbnn.layers.tracing import Trace, current_trace
 from nbnn.layers.wiring import Wiring
 
 if TYPE_CHECKING:
@@ -140,11 +140,11 @@ class Network(Layer):
     def connect(self, inputs: Sequence[Tensor]) -> None:
         self.require_runnable(dict(zip(self.input_names, (x.shape for x in inputs), strict=False)))
 
-    def _first_trace(self, inputs: Sequence[Tensor]) -> list[Node]:
-        nodes = super()._first_trace(inputs)
+    def _first_trace(self, inputs: Sequence[Tensor]) -> tuple[list[Node], Trace]:
+        traced = super()._first_trace(inputs)
         if self.is_fresh:
             adopt_feature_order(self, inputs)
-        return nodes
+        return traced
 
     def build(self, *inputs: Node) -> list[Node]:
         expected = [x.node.shape[1:] for x in self.inputs]
@@ -169,6 +169,10 @@ class Network(Layer):
             for y, node in zip(call.outputs, outputs, strict=True):
                 values.setdefault(y, node)
         return [values[y] for y in self.outputs]
+
+    def inherited_mask(self, inputs: Sequence[Node], y: Node) -> Node | None:
+        """Its layers have decided."""
+        return None
 
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
         return [y.layout for y in self.outputs]

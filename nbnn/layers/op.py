@@ -8,14 +8,18 @@ import numpy as np
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
+from nbnn.graph.listening import listening
+from nbnn.graph.movement import index_keys
 from nbnn.graph.node import Node, variable
-from nbnn.graph.shapes import BATCH
-from nbnn.layers import layouts
+from nbnn.graph.shapes import BATCH, normalize_axes, unknown
+from nbnn.layers import layouts, masks
 from nbnn.layers.layer import Layer
 from nbnn.layers.tensor import Layout, Tensor
+from nbnn.layers.tracing import current_trace
 
 _BROADCASTING = {"add", "subtract", "multiply", "divide", "power", "maximum", "minimum", "clip", "where"}
 _BROADCASTING |= {"less", "less_equal", "equal", "not_equal", "logical_and", "logical_or"}
+_REARRANGING = {"sum", "max", "min", "mean", "argmax", "transpose", "moveaxis"}
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,31 @@ class Op(Layer):
         result: Node = getattr(ops, self.op)(*args, **kwargs)
         return result
 
+    def inherited_mask(self, inputs: Sequence[Node], y: Node) -> Node | None:
+        x, mask = inputs[0], current_trace().masks.get(inputs[0])
+        if self.op in _BROADCASTING:
+            return masks.merged(inputs, y)
+        if self.op == "concatenate":
+            parts = _substitute(self._argument(0, "parts"), Slot, lambda slot: inputs[slot.index])
+            return masks.concatenated(parts, self._argument(1, "axis") or 0, y)
+        if mask is None or y.ndim < 2:
+            return None
+        if self.op == "subscript":
+            return _subscripted(mask, self._argument(1, "key"), x.ndim)
+        if self.op == "flip":
+            axes = [axis for axis in normalize_axes(self._argument(1, "axis"), x.ndim) if axis < 2]
+            return ops.flip(mask, axes) if axes else mask
+        if self.op in _REARRANGING:
+            # Stand-ins tell the batch and the steps from axes that happen to be as long.
+            leading = (BATCH, unknown("steps"))
+            with listening(None):
+                stays = self.build(variable((*leading, *[2] * (x.ndim - 2)))).shape[:2] == leading
+            return mask if stays else None
+        return super().inherited_mask(inputs[:1], y)
+
+    def _argument(self, place: int, name: str) -> Any:
+        return self.args[place] if place < len(self.args) else self.kwargs.get(name)
+
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
         x, y = inputs[0], outputs[0]
         if self.op in ("reshape", "squeeze", "expand_dims"):
@@ -71,9 +100,15 @@ class Op(Layer):
             moved = self.build(variable(range(2, x.ndim + 2)))
             return [layouts.transposed(x, [size - 2 for size in moved.shape])]
         if self.op == "concatenate":
-            parts = self.args[0] if self.args else self.kwargs["parts"]
+            parts = self._argument(0, "parts")
             return [layouts.joined([inputs[each.index] for each in parts if isinstance(each, Slot)], y)]
         return super().output_layouts(inputs, outputs)
+
+
+def _subscripted(mask: Node, key: Any, rank: int) -> Node | None:
+    """Slices of the batch and the steps apply to the mask too."""
+    leading = tuple(index_keys(key, rank)[:2])
+    return mask[leading] if all(isinstance(each, slice) for each in leading) else None
 
 
 def apply_op(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:

@@ -181,10 +181,10 @@ def holders_of(layers: Iterable[Layer]) -> list[Network]:
 
 
 def _hosts(layer: Layer) -> list[Layer]:
-    """Those that have it as their activation."""
-    if layer.family != "activation":
+    """Those that have it as a setting: as their activation, or as the layer that they wrap."""
+    if layer.calls and layer.family != "activation":
         return []
-    return [each for model in layer.holders for each in model.all_layers() if vars(each).get("activation") is layer]
+    return [each for model in layer.holders for each in model.all_layers() if layer in each.parts]
 
 
 def _followers(call: Call) -> list[Call]:
@@ -202,7 +202,7 @@ def _same_form(first: Node, second: Node) -> bool:
 
 def _same_layout(first: Layout, second: Layout) -> bool:
     orders: tuple[Any, Any] = first.feature_order, second.feature_order
-    return first.channels_first == second.channels_first and np.array_equal(*orders)
+    return (first.channels_first, first.masked) == (second.channels_first, second.masked) and np.array_equal(*orders)
 
 
 def _fits(old: Parameter | None, new: Parameter) -> bool:

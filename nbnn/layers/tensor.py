@@ -32,6 +32,8 @@ class Layout:
     channels_first: bool = False
     feature_order: Array | None = None
     """For a flattened map: where along the last axis each feature lies, listed in channels-first order."""
+    masked: bool = False
+    """Whether a padding mask comes with it. Inside a nested model, this leaves out the masks that come from outside."""
 
 
 @dataclass(eq=False)

@@ -1,23 +1,22 @@
-"""The RNN operator, unrolled over the length of its input."""
+"""The RNN operator: stacked cells, whose weights lie in one flat parameter."""
 
 import math
-from collections.abc import Sequence
 from itertools import accumulate, product
 from typing import Annotated, Any, Literal
 
 from nbnn.errors import ShapeError
 from nbnn.graph import random
-from nbnn.graph.elementwise import clip, tanh
-from nbnn.graph.functions import relu, sigmoid
+from nbnn.graph.functions import relu
 from nbnn.graph.movement import broadcast_to, concatenate, reshape, stack
-from nbnn.graph.node import Node
-from nbnn.graph.shapes import Shape, differing_axes, is_known, public
+from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.shapes import Shape, differing_axes, public
 from nbnn.layers import initializers
 from nbnn.layers.mxnet.attributes import Count, Share, Within
 from nbnn.layers.mxnet.entry import Entry, Slot
+from nbnn.layers.sequence.cells import Cell, GRUCell, LSTMCell
 from nbnn.layers.tracing import current_trace
 
-_GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
+_CELLS: dict[str, type[Cell]] = {"rnn_relu": Cell, "rnn_tanh": Cell, "gru": GRUCell, "lstm": LSTMCell}
 
 
 def _rnn(
@@ -38,7 +37,7 @@ def _rnn(
 ) -> list[Node]:
     if data.ndim != 3:
         raise ShapeError("needs data of (time, batch, features).")
-    directions, width, gates = 1 + bidirectional, projection_size or state_size, _GATES[mode] * state_size
+    directions, width, gates = 1 + bidirectional, projection_size or state_size, _CELLS[mode].gates * state_size
     for state, size in zip(states, (width, state_size), strict=False):
         wanted = (num_layers * directions, data.shape[1], size)
         if state.ndim != 3 or differing_axes([state.shape, wanted]):
@@ -61,17 +60,14 @@ def _rnn(
     limits = None if lstm_state_clip_min is None else (lstm_state_clip_min, lstm_state_clip_max)
 
     def sweep(x: Node, cell: int) -> tuple[Node, list[Node]]:
-        arriving = x @ weights[cell, "input"].T + weights[cell, "input bias"]
-        state, outputs = [each[cell] for each in states], []
-        order = -1 if cell % directions else 1
-        # Until the length is known only shapes matter, and one step gives them.
-        for time in range(x.shape[0] if is_known(x.shape[0]) else 1)[::order]:
-            recurring = state[0] @ weights[cell, "hidden"].T + weights[cell, "hidden bias"]
-            state = _step(mode, arriving[time], recurring, state, limits)
-            if projection_size:
-                state[0] = state[0] @ weights[cell, "projection"].T
-            outputs.append(state[0])
-        return broadcast_to(stack(outputs[::order]), (*x.shape[:2], width)), state
+        settings: dict[str, Any] = {"activation": relu} if mode == "rnn_relu" else {}
+        if mode == "lstm":
+            settings = {"limits": limits, "projection": weights[cell, "projection"].T if projection_size else None}
+        biases = [weights[cell, "input bias"], weights[cell, "hidden bias"]]
+        made = _CELLS[mode](weights[cell, "input"].T, weights[cell, "hidden"].T, biases, **settings)
+        # A state's batch may be fixed where that of the data is not known yet.
+        initial = [broadcast_to(each[cell].astype(FLOAT), (x.shape[1], each.shape[2])) for each in states]
+        return made.sweep(x, initial, reverse=cell % directions == 1)
 
     trace, last_states = current_trace(), []
     for layer in range(num_layers):
@@ -81,23 +77,6 @@ def _rnn(
         data = concatenate([outputs for outputs, _ in sweeps], 2)
         last_states += [state for _, state in sweeps]
     return [data, *map(stack, zip(*last_states, strict=True))] if state_outputs else [data]
-
-
-def _step(mode: str, arriving: Node, recurring: Node, state: Sequence[Node], limits: Any) -> list[Node]:
-    def gates(x: Node) -> list[Node]:
-        size = x.shape[1] // _GATES[mode]
-        return [x[:, start : start + size] for start in range(0, x.shape[1], size)]
-
-    if mode == "gru":
-        (reset, keep, new), (old_reset, old_keep, old_new) = gates(arriving), gates(recurring)
-        kept, candidate = sigmoid(keep + old_keep), tanh(new + sigmoid(reset + old_reset) * old_new)
-        return [candidate + kept * (state[0] - candidate)]
-    if mode == "lstm":
-        write, keep, new, read = gates(arriving + recurring)
-        memory = sigmoid(keep) * state[1] + sigmoid(write) * tanh(new)
-        memory = memory if limits is None else clip(memory, *limits)
-        return [sigmoid(read) * tanh(memory), memory]
-    return [relu(arriving + recurring) if mode == "rnn_relu" else tanh(arriving + recurring)]
 
 
 def _states(a: Any) -> list[str]:

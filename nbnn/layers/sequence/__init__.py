@@ -1,3 +1,46 @@
-"""Layers for sequences."""
+"""Layers for sequences of (batch, steps, features)."""
 
-__all__: list[str] = []
+from nbnn.layers.sequence.attention import MultiHeadAttention
+from nbnn.layers.sequence.dot import Dot
+from nbnn.layers.sequence.embedding import Embedding, PositionEmbedding
+from nbnn.layers.sequence.layer_norm import LayerNormalization
+from nbnn.layers.sequence.masking import Masking
+from nbnn.layers.sequence.recurrent import GRU, LSTM, SimpleRNN
+from nbnn.layers.sequence.steps import Permute, RepeatVector, SpatialDropout1D
+from nbnn.layers.sequence.windows import (
+    AveragePooling1D,
+    Conv1D,
+    GlobalAveragePooling1D,
+    GlobalMaxPooling1D,
+    MaxPooling1D,
+)
+from nbnn.layers.sequence.wrappers import Bidirectional, TimeDistributed
+
+MaxPool1D, AvgPool1D = MaxPooling1D, AveragePooling1D
+GlobalMaxPool1D, GlobalAvgPool1D = GlobalMaxPooling1D, GlobalAveragePooling1D
+
+__all__ = [
+    "GRU",
+    "LSTM",
+    "AveragePooling1D",
+    "AvgPool1D",
+    "Bidirectional",
+    "Conv1D",
+    "Dot",
+    "Embedding",
+    "GlobalAveragePooling1D",
+    "GlobalAvgPool1D",
+    "GlobalMaxPool1D",
+    "GlobalMaxPooling1D",
+    "LayerNormalization",
+    "Masking",
+    "MaxPool1D",
+    "MaxPooling1D",
+    "MultiHeadAttention",
+    "Permute",
+    "PositionEmbedding",
+    "RepeatVector",
+    "SimpleRNN",
+    "SpatialDropout1D",
+    "TimeDistributed",
+]

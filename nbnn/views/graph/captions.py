@@ -16,6 +16,9 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 _COLOURS = {
     "convolution": "#0072b2",
     "dense": "#009e73",
+    "embedding": "#009e73",
+    "recurrent": "#0072b2",
+    "attention": "#0072b2",
     "pooling": "#56b4e9",
     "merge": "#d55e00",
     "activation": "#e69f00",
@@ -30,6 +33,13 @@ _MERGE_SIGNS = {"sum": "+", "mul": TIMES, "concat": "a|b", "ave": "avg", "cos": 
 _WINDOWS = ("kernel_size", "pool_size")
 _PER_AXIS = ("strides", "padding", "dilation_rate")
 _SELF_EVIDENT = ("kernel", "num_filter", "num_hidden", "act_type", "pool_type", "mode", "sample_type", "scalar")
+_SWITCHES = {
+    "return_sequences": "sequences",
+    "return_state": "state",
+    "go_backwards": "backwards",
+    "use_causal_mask": "causal",
+    "return_attention_scores": "scores",
+}
 _MOST_SETTINGS = 4
 
 
@@ -81,6 +91,8 @@ def _setting(name: str, value: Any, layer: Layer) -> str | None:
         return TIMES.join(map(str, value))
     if name.endswith("initializer") or name in ("debias", "parameter_kind", "bits", "fan_in", "channels"):
         return None
+    if name == "layer" and isinstance(value, Layer):
+        return caption(value)
     if callable(value):
         return str(getattr(value, "__name__", type(value).__name__))
     if not isinstance(value, str | int | float | tuple):
@@ -91,5 +103,7 @@ def _setting(name: str, value: Any, layer: Layer) -> str | None:
         return None
     if name in _PER_AXIS and isinstance(value, tuple) and len(set(value)) == 1:
         value = value[0]
+    if value is True and name in _SWITCHES:
+        return _SWITCHES[name]
     text = _number_text(value)
     return text if required or isinstance(value, str) else f"{name}={text}"

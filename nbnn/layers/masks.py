@@ -1,0 +1,139 @@
+"""Padding masks: booleans of (rows, steps) that travel beside tensors of (rows, steps, ...), in `Trace.masks`.
+
+Masks are no inputs of a call, so a trace of one layer by itself sees none. An exporter that walks the calls keeps a
+mask for each tensor that has one, and traces `with_masks_as_inputs(layer, ...)` in place of the layer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import copy
+from functools import reduce
+from typing import TYPE_CHECKING, TypeVar
+
+from nbnn.errors import ShapeError
+from nbnn.graph import ops
+from nbnn.graph.listening import heard_as
+from nbnn.graph.movement import Reshape
+from nbnn.graph.node import BOOL, Node, variable
+from nbnn.graph.shapes import differing_axes, normalize_axis, public
+from nbnn.layers.tensor import Tensor
+from nbnn.layers.tracing import Trace, current_trace, tracing
+
+if TYPE_CHECKING:
+    from nbnn.layers.layer import Layer
+
+L = TypeVar("L", bound="Layer")
+
+
+class MaskUser:
+    """The part of a layer that reads and gives masks."""
+
+    _masked_inputs: tuple[bool, ...] | None = None
+    """Set by `with_masks_as_inputs`."""
+    _meets_masks = False
+    """Of a user's layer. Its saved trace must then serve with and without a mask, so it always gets one."""
+
+    def mask_of(self, x: Node) -> Node | None:
+        """Inside `build`: the mask of an input, true at the real steps, or None if it has no padding."""
+        mask = current_trace().masks.get(x)
+        return mask_or_all(x) if self._is_saved_with_masks(mask) else mask
+
+    def with_mask(self, y: Node, mask: Node | None) -> Node:
+        """Inside `build`: an output with this mask, or with none, in place of the one that it would inherit."""
+        return masked_alias(y, mask) if self._is_saved_with_masks(mask) else _assign(y, mask)
+
+    def _is_saved_with_masks(self, mask: Node | None) -> bool:
+        if mask is not None and not type(self).__module__.startswith("nbnn."):
+            self._meets_masks = True
+        return self._meets_masks
+
+
+def mask_or_all(x: Node) -> Node:
+    """The step "mask_of" of a saved trace."""
+    return _look_up(x) if current_trace().masks_are_inputs else heard_as("mask_of")(_look_up)(x)
+
+
+def masked_alias(y: Node, mask: Node | None) -> Node:
+    """The step "with_mask" of a saved trace. `y` may be an input, whose own mask must stay."""
+    return _assign(y, mask) if current_trace().masks_are_inputs else _alias(y, mask)
+
+
+def _look_up(x: Node) -> Node:
+    mask = current_trace().masks.get(x)
+    return ops.full(x.shape[:2], True, BOOL) if mask is None else mask
+
+
+@heard_as("with_mask")
+def _alias(y: Node, mask: Node | None) -> Node:
+    return _assign(Node(Reshape(), (y,), y.shape, y.dtype), mask)
+
+
+def _assign(y: Node, mask: Node | None) -> Node:
+    trace = current_trace()
+    if mask is None:
+        trace.unmasked.add(y)
+    elif fits(mask, y):
+        trace.masks[y] = mask.astype(BOOL)
+    else:
+        raise ShapeError(f"needs a mask of (batch, steps) for {public(y.shape)}, but got {public(mask.shape)}.")
+    return y
+
+
+def fits(mask: Node, y: Node) -> bool:
+    return mask.ndim == 2 <= y.ndim and not differing_axes([mask.shape, y.shape[:2]])
+
+
+def spread(mask: Node, rank: int) -> Node:
+    """With axes of size 1 at its end, to broadcast against a tensor of this rank."""
+    result: Node = ops.reshape(mask, (*mask.shape, *[1] * (rank - mask.ndim)))
+    return result
+
+
+def filled(x: Node, mask: Node | None, value: float = 0) -> Node:
+    """With `value` at the padded steps."""
+    return x if mask is None else ops.where(spread(mask, x.ndim), x, value)
+
+
+def merged(parts: Sequence[Node], y: Node) -> Node | None:
+    """For tensors that are combined step by step: a step is real if it is so in any part that has a mask."""
+    masks = current_trace().masks
+    found = dict.fromkeys(masks[x] for x in parts if x in masks and x.ndim == y.ndim and fits(masks[x], y))
+    return reduce(ops.logical_or, found) if found else None
+
+
+def concatenated(parts: Sequence[Node], axis: int, y: Node) -> Node | None:
+    axis = normalize_axis(axis, y.ndim)
+    return merged(parts, y) if axis > 1 else ops.concatenate([_look_up(x) for x in parts], axis)
+
+
+def trial_masks(inputs: Sequence[Tensor]) -> dict[Node, Node]:
+    """Stand-ins, for a trace that only finds shapes."""
+    return {x.node: variable(x.node.shape[:2], BOOL) for x in inputs if x.layout.masked}
+
+
+def with_masks_as_inputs(layer: L, masked: Sequence[bool]) -> L:
+    """A copy with the same parameters, whose `trace` takes and gives masks like any other tensors.
+
+    It takes the inputs, and then a mask for each at which `masked` is true. It gives the outputs, and then a mask for
+    each at which `masked_outputs` is true.
+    """
+    twin = copy(layer)
+    twin._masked_inputs = tuple(masked)
+    return twin
+
+
+def masked_outputs(layer: Layer, inputs: Sequence[Node], masked: Sequence[bool]) -> list[bool]:
+    """Which outputs have a mask, when these inputs have one."""
+    masks = {x: variable(x.shape[:2], BOOL) for x, has_mask in zip(inputs, masked, strict=True) if has_mask}
+    with tracing(Trace(masks=masks)):
+        return [y in masks for y in layer.trace(inputs)]
+
+
+def take_in(nodes: Sequence[Node], masked: Sequence[bool]) -> Sequence[Node]:
+    """The inputs of a layer from `with_masks_as_inputs`, with their masks put where it looks for them."""
+    trace, inputs = current_trace(), nodes[: len(masked)]
+    padded = [x for x, has_mask in zip(inputs, masked, strict=True) if has_mask]
+    trace.masks.update(zip(padded, nodes[len(masked) :], strict=True))
+    trace.masks_are_inputs = True
+    return inputs

@@ -1,0 +1,180 @@
+"""Multi-head attention."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from functools import reduce
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from nbnn.errors import ShapeError
+from nbnn.graph import ops
+from nbnn.graph.node import BOOL, FLOAT, Array, Node
+from nbnn.graph.shapes import Shape, may_equal, public
+from nbnn.layers.arguments import integer, positive_integer
+from nbnn.layers.dropout import checked_rate, dropout_factors
+from nbnn.layers.initializers import Initializer
+from nbnn.layers.layer import Layer, as_tensors
+from nbnn.layers.sequence.embedding import require_sequence
+from nbnn.layers.sequence.masking import masked
+from nbnn.layers.tensor import Tensor
+
+# Finite, so that a query with nothing to attend to gives no NaN.
+_NEVER = -1e30
+_OF_CALLS = {"use_causal_mask": False, "return_attention_scores": False, "attention_mask": None}
+
+
+class MultiHeadAttention(Layer):
+    """Each step of `query` takes a weighted mean of the steps of `value`, by how well it matches those of `key`.
+
+    Its inputs are `query`, `value`, then `key` if that is not `value`, and last any boolean mask of (batch, queries,
+    keys). The last three settings may be given in the first call, as in Keras.
+    """
+
+    num_heads: int
+    key_dim: int
+    value_dim: int | None = None
+    dropout: float = 0.0
+    use_bias: bool = True
+    output_shape: int | Sequence[int] | None = None
+    _: KW_ONLY
+    kernel_initializer: str | Initializer = "glorot_uniform"
+    bias_initializer: str | Initializer = "zeros"
+    seed: int | None = None
+    use_causal_mask: bool = False
+    return_attention_scores: bool = False
+    attention_mask: Array | None = None
+    """One for all rows, of (queries, keys)."""
+
+    family = "attention"
+    prefix = "attention"
+
+    def __post_init__(self) -> None:
+        self.num_heads = positive_integer(self, "num_heads", self.num_heads)
+        self.key_dim = positive_integer(self, "key_dim", self.key_dim)
+        self.dropout = checked_rate(self, "dropout", self.dropout)
+        if self.value_dim is not None:
+            self.value_dim = positive_integer(self, "value_dim", self.value_dim)
+        if self.output_shape is not None:
+            sizes = self.output_shape if isinstance(self.output_shape, Sequence) else [self.output_shape]
+            self.output_shape = tuple(positive_integer(self, "output_shape", size) for size in sizes)
+        if self.seed is not None:
+            self.seed = integer(self, "seed", self.seed)
+        if self.attention_mask is not None:
+            self.attention_mask = np.array(self.attention_mask, BOOL)
+        self._set_by_call: tuple[str, ...] = ()
+
+    def inputs_for(self, inputs: Sequence[Any], **keywords: Any) -> tuple[Tensor, ...]:
+        given = list(as_tensors(inputs, self.title)) if inputs else []
+        allowed = [given.pop()] if len(given) > 2 and given[-1].dtype == "bool" else []
+        if isinstance(keywords.get("attention_mask"), Tensor):
+            mask = keywords.pop("attention_mask")
+            allowed = [mask if mask.dtype == "bool" else mask.astype(BOOL)]
+        self._take_settings({name: keywords.pop(name, None) for name in _OF_CALLS})
+        for place, name in enumerate(("query", "value", "key")):
+            if len(given) == place and (x := keywords.pop(name, None)) is not None:
+                given += as_tensors(x, f"{name}=")
+            if len(given) > place:
+                given[place] = masked(given[place], keywords.pop(f"{name}_mask", None))
+        if len(given) < 2:
+            raise TypeError("MultiHeadAttention takes a query and a value. For self-attention, call it on (x, x).")
+        if "mask" in keywords:
+            raise TypeError("MultiHeadAttention takes no mask=. Use attention_mask=, query_mask= or value_mask=.")
+        return super().inputs_for([*given, *allowed], **keywords)
+
+    def _take_settings(self, asked: dict[str, Any]) -> None:
+        for name, value in asked.items():
+            if value is None and name not in self._set_by_call:
+                continue
+            if value is not None:
+                value = np.array(value, BOOL) if name == "attention_mask" else bool(value)
+            value = _OF_CALLS[name] if value is None else value
+            if not self.calls:
+                setattr(self, name, value)
+                self._set_by_call += (name,)
+            elif not np.array_equal(value, getattr(self, name)):
+                raise ValueError(
+                    f'MultiHeadAttention "{self.name}" was first called with another {name}, and all of its calls '
+                    "share that setting. Pass the same in each call, or make a second layer."
+                )
+
+    def build(self, query: Node, value: Node, *others: Node) -> list[Node]:
+        keys, allowed = [x for x in others if x.dtype != BOOL], [x for x in others if x.dtype == BOOL]
+        if len(keys) > 1:
+            raise ShapeError("takes a query, a value, a key and a boolean mask, and no more.")
+        key = keys[0] if keys else value
+        for x in (query, value, key):
+            if x.ndim < 3:
+                require_sequence(x)
+        if not may_equal(math.prod(key.shape[1:-1]), math.prod(value.shape[1:-1])):
+            raise ShapeError("needs as many steps in the key as in the value.", axis=1)
+        q, k, v = self._heads([query, key, value])
+        scores = (q * self.key_dim**-0.5) @ ops.moveaxis(k, 2, 3)
+        # A mask that is a tensor has a batch axis, so with two axes it can only be one of padded keys.
+        limits = [x[:, None] if x.ndim == 2 else x for x in allowed]
+        limits += [] if self.attention_mask is None else [ops.constant(self.attention_mask)]
+        limits = [_for_scores(each, scores.shape) for each in limits]
+        steps = self.mask_of(query) if query.ndim == 3 else None
+        padding = (self.mask_of(x) for x in dict.fromkeys([value, key]) if x.ndim == 3)
+        limits += [mask[:, None, None] for mask in padding if mask is not None]
+        weights = self._weights(scores, limits)
+        factors = dropout_factors(self, self.dropout, weights.shape, self.seed)
+        mixed = ops.moveaxis((weights if factors is None else weights * factors) @ v, 1, 2)
+        y = self.with_mask(self._output(mixed, query.shape), steps)
+        if not self.return_attention_scores:
+            return [y]
+        if steps is not None:
+            weights = ops.where(steps[:, None, :, None], weights, 0)
+        shape = (*scores.shape[:2], *query.shape[1:-1], *key.shape[1:-1])
+        return [y, self.with_mask(ops.reshape(weights, shape), None)]
+
+    def _heads(self, inputs: Sequence[Node]) -> list[Node]:
+        """The projections of query, key and value, each of (batch, heads, steps, size)."""
+        sizes = [self.num_heads * size for size in (self.key_dim, self.key_dim, self.value_dim or self.key_dim)]
+        parts = [slice(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+        widths, init = [x.shape[-1] for x in inputs], self.kernel_initializer
+        # As in PyTorch, three weights of one shape are kept as one.
+        if len({*widths}) == len({*sizes}) == 1:
+            packed = self.param("in_proj_weight", (sum(sizes), widths[0]), init, order=(1, 0))
+            weights = [packed[:, part] for part in parts]
+        else:
+            shapes = zip("qkv", sizes, widths, strict=True)
+            weights = [self.param(f"{name}_proj_weight", shape, init, order=(1, 0)) for name, *shape in shapes]
+        projected = [x.astype(FLOAT) @ weight for x, weight in zip(inputs, weights, strict=True)]
+        if self.use_bias:
+            bias = self.param("in_proj_bias", sum(sizes), self.bias_initializer)
+            projected = [x + bias[part] for x, part in zip(projected, parts, strict=True)]
+        heads = self.num_heads
+        return [ops.moveaxis(ops.reshape(x, (x.shape[0], -1, heads, x.shape[-1] // heads)), 1, 2) for x in projected]
+
+    def _weights(self, scores: Node, limits: Sequence[Node]) -> Node:
+        causal = [ops.arange(scores.shape[2])[:, None] >= ops.arange(scores.shape[3])] if self.use_causal_mask else []
+        if not (limits or causal):
+            weights: Node = ops.softmax(scores)
+            return weights
+        allowed = reduce(ops.logical_and, [*limits, *causal])
+        weights = ops.softmax(ops.where(allowed, scores, _NEVER))
+        # A causal mask alone leaves each query a key.
+        return ops.where(allowed, weights, 0) if limits else weights
+
+    def _output(self, mixed: Node, query: Shape) -> Node:
+        shape = self.output_shape if isinstance(self.output_shape, Sequence) else query[-1:]
+        size, width = math.prod(shape), math.prod(mixed.shape[2:])
+        weight = self.param("out_proj_weight", (size, width), self.kernel_initializer, order=(1, 0))
+        y = ops.reshape(mixed, (*mixed.shape[:2], width)) @ weight
+        if self.use_bias:
+            y = y + self.param("out_proj_bias", size, self.bias_initializer)
+        result: Node = ops.reshape(y, (*query[:-1], *shape))
+        return result
+
+
+def _for_scores(mask: Node, scores: Shape) -> Node:
+    """From (queries, keys), (batch, queries, keys) or (batch, heads, queries, keys). Sizes of 1 broadcast."""
+    shaped = mask[:, None] if mask.ndim == 3 else mask
+    pairs = zip(shaped.shape[::-1], scores[::-1], strict=False)
+    if shaped.ndim not in (2, 4) or not all(size == 1 or may_equal(size, other) for size, other in pairs):
+        wanted = (None, *public(scores[2:]))
+        raise ShapeError(f"needs an attention_mask of {wanted}, for (batch, queries, keys), not {public(mask.shape)}.")
+    return shaped

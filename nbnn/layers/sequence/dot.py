@@ -1,0 +1,46 @@
+"""Products of two tensors, row by row."""
+
+from collections.abc import Sequence
+
+from nbnn.errors import ShapeError
+from nbnn.graph import ops
+from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.shapes import may_equal, normalize_axis
+from nbnn.layers.arguments import integer
+from nbnn.layers.layer import Layer
+from nbnn.layers.merging import inverse_norm
+
+
+class Dot(Layer):
+    """Sums products along one axis of each input: (batch, *others of the first, *others of the second), or (batch, 1).
+
+    With `normalize`, the results are cosines.
+    """
+
+    axes: int | Sequence[int]
+    normalize: bool = False
+
+    family = "merge"
+
+    def __post_init__(self) -> None:
+        axes = self.axes if isinstance(self.axes, Sequence) else (self.axes, self.axes)
+        if len(axes) != 2:
+            raise ValueError(f"Dot needs one axis, or one for each of its two inputs, but got {self.axes!r}.")
+        self.axes = tuple(integer(self, "axes", axis) for axis in axes)
+
+    def build(self, first: Node, second: Node) -> Node:
+        assert isinstance(self.axes, Sequence)
+        a, b = (self._summed_axis_last(x, axis) for x, axis in zip((first, second), self.axes, strict=True))
+        if not may_equal(a.shape[-1], b.shape[-1]):
+            raise ShapeError(f"needs equal sizes on the axes {self.axes}.")
+        left, right = (ops.reshape(x, (x.shape[0], -1, x.shape[-1])) for x in (a, b))
+        shape = (*a.shape[1:-1], *b.shape[1:-1]) or (1,)
+        y = ops.reshape(left @ ops.moveaxis(right, 1, 2), (a.shape[0], *shape))
+        keeps_steps = first.ndim > 2 and self.axes[0] % first.ndim != 1
+        return self.with_mask(y, self.mask_of(first) if keeps_steps else None)
+
+    def _summed_axis_last(self, x: Node, axis: int) -> Node:
+        if normalize_axis(axis, x.ndim) == 0:
+            raise ShapeError("cannot sum along axis 0, which is the batch.", axis=0)
+        x = ops.moveaxis(x.astype(FLOAT), axis, -1)
+        return x * inverse_norm(x) if self.normalize else x

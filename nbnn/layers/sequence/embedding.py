@@ -1,0 +1,85 @@
+"""Learned vectors for ids, and for the places in a sequence."""
+
+import math
+
+from nbnn.errors import ShapeError
+from nbnn.graph import ops
+from nbnn.graph.node import FLOAT, INT, Node
+from nbnn.graph.shapes import is_known
+from nbnn.layers import masks
+from nbnn.layers.arguments import positive_integer
+from nbnn.layers.initializers import Initializer
+from nbnn.layers.inputs import Input
+from nbnn.layers.layer import Layer
+from nbnn.layers.tensor import Tensor
+
+
+class Embedding(Layer):
+    """Ids from 0 up to `input_dim`: (batch, ...) -> (batch, ..., output_dim). With `mask_zero`, id 0 is padding.
+
+    An id that is out of range gives NaN, and never another id's vector.
+    """
+
+    input_dim: int
+    output_dim: int
+    embeddings_initializer: str | Initializer = "random_uniform"
+    mask_zero: bool = False
+    input_length: int | None = None
+
+    family = "embedding"
+
+    def __post_init__(self) -> None:
+        self.input_dim = positive_integer(self, "input_dim", self.input_dim)
+        self.output_dim = positive_integer(self, "output_dim", self.output_dim)
+        if self.input_length is not None:
+            self.input_length = positive_integer(self, "input_length", self.input_length)
+
+    def declared_inputs(self) -> list[Tensor]:
+        shape = self.input_length or self.input_shape
+        return [] if shape is None else [Input(shape, dtype="int32")]  # type: ignore[arg-type]
+
+    def build(self, ids: Node) -> Node:
+        table = self.param("weight", (self.input_dim, self.output_dim), self.embeddings_initializer)
+        ids = ids.astype(INT)
+        y = masks.filled(ops.take(table, ids), (ids >= 0) & (ids < self.input_dim), math.nan)
+        if not self.mask_zero or ids.ndim < 2:
+            return y
+        return self.with_mask(y, ops.not_equal(ids, 0).sum(range(2, ids.ndim)))
+
+
+class PositionEmbedding(Layer):
+    """A vector for each step's place, in the shape of its input, to be added to that input.
+
+    The input may have any length up to `sequence_length`. Padded steps are not counted.
+    """
+
+    sequence_length: int
+    initializer: str | Initializer = "glorot_uniform"
+
+    family = "embedding"
+
+    def __post_init__(self) -> None:
+        self.sequence_length = positive_integer(self, "sequence_length", self.sequence_length)
+
+    def build(self, x: Node) -> Node:
+        require_sequence(x)
+        steps = x.shape[1]
+        if is_known(steps) and steps > self.sequence_length:
+            raise ShapeError(
+                f"knows {self.sequence_length} places, but got {steps} steps.\n"
+                "Cut the sequences, or give it a larger sequence_length.",
+                axis=1,
+            )
+        table = self.param("weight", (self.sequence_length, x.shape[2]), self.initializer)
+        if (mask := self.mask_of(x)) is None:
+            y: Node = ops.broadcast_to(table[:steps], x.shape)
+        else:
+            places = ops.arange(steps)
+            y = ops.take(table, mask.astype(FLOAT) @ (places[:, None] < places).astype(FLOAT))
+        return y
+
+
+def require_sequence(x: Node) -> None:
+    if x.ndim != 3:
+        remedy = "Put an Embedding before ids. After a recurrent layer, give that one return_sequences=True."
+        raise ShapeError("needs (batch, steps, features).\n" + (remedy if x.ndim < 3 else "Add a Reshape."))

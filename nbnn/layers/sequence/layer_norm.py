@@ -1,0 +1,61 @@
+"""Layer normalization."""
+
+from collections.abc import Sequence
+
+from nbnn.errors import ShapeError
+from nbnn.graph import ops
+from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.shapes import normalize_axes
+from nbnn.layers.arguments import integer, number
+from nbnn.layers.initializers import Initializer
+from nbnn.layers.layer import Layer
+
+
+class LayerNormalization(Layer):
+    """Gives each step of each row a mean of 0 and a variance of 1 along `axis`, then scales and shifts it."""
+
+    axis: int | Sequence[int] = -1
+    epsilon: float = 1e-3
+    center: bool = True
+    scale: bool = True
+    beta_initializer: str | Initializer = "zeros"
+    gamma_initializer: str | Initializer = "ones"
+
+    family = "normalization"
+    prefix = "layer_norm"
+
+    def __post_init__(self) -> None:
+        self.epsilon = number(self, "epsilon", self.epsilon, 0)
+        if isinstance(self.axis, Sequence):
+            self.axis = tuple(integer(self, "axis", each) for each in self.axis)
+        else:
+            self.axis = integer(self, "axis", self.axis)
+
+    def build(self, x: Node) -> Node:
+        axes = normalize_axes(self.axis, x.ndim)
+        if not axes or 0 in axes:
+            raise ShapeError("needs axes after the batch, and cannot use the batch itself.", axis=0)
+
+        def per_element(name: str, init: str | Initializer) -> Node:
+            feature_axis = -1 if axes[-1] == x.ndim - 1 else None
+            values = self.param(name, [x.shape[axis] for axis in axes], init, feature_axis=feature_axis)
+            shaped: Node = ops.reshape(values, [size if axis in axes else 1 for axis, size in enumerate(x.shape)])
+            return shaped
+
+        y = _standardized(x.astype(FLOAT), axes, self.epsilon)
+        if self.scale:
+            y = y * per_element("gamma", self.gamma_initializer)
+        return y + per_element("beta", self.beta_initializer) if self.center else y
+
+
+def _standardized(x: Node, axes: Sequence[int], epsilon: float) -> Node:
+    centred = x - x.mean(axes, keepdims=True)
+    inverse = ops.rsqrt(ops.square(centred).mean(axes, keepdims=True) + epsilon)
+    y = centred * inverse
+
+    # Written out, the gradient needs two sums, of which neither waits for the other.
+    def gradient(dy: Node) -> Node:
+        result: Node = (dy - dy.mean(axes, keepdims=True) - y * (dy * y).mean(axes, keepdims=True)) * inverse
+        return result
+
+    return ops.custom_gradient(y, {x: gradient})
