@@ -195,7 +195,7 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         return one_or_list(call.outputs)
 
     def inputs_for(self, inputs: Sequence[Any], **keywords: Any) -> tuple[Tensor, ...]:
-        """The tensors that a call's arguments stand for. Only these are kept, so its keywords need no place in files."""
+        """The tensors that a call's arguments stand for. Only these are kept, so files hold no keywords."""
         keywords = {name: value for name, value in keywords.items() if value is not None}
         tensors = as_tensors(inputs, type(self).__name__) if inputs or not keywords else ()
         for each in list(parameters_of(self.build).values())[len(tensors) :] if hasattr(self, "build") else ():
@@ -307,9 +307,7 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
             result = self.build(*inputs, **self._mask_keyword(inputs))
             outputs: list[Any] = list(result) if isinstance(result, list | tuple) else [result]
             if not all(isinstance(y, Node) for y in outputs):
-                raise TypeError(
-                    f"{type(self).__name__}.build must return the results of nbnn.ops, but gave {result!r}."
-                )
+                raise TypeError(f"{self.title}.build must return the results of nbnn.ops, but gave {result!r}.")
             self._hand_masks_on(inputs, outputs)
         if self._masked_inputs is not None:
             found = current_trace().masks

@@ -52,13 +52,13 @@ def test_a_padded_batch_is_pytorchs_packed_one(device):
     real = np.arange(5) < np.array(lengths)[:, None]
 
     def wire(x):
-        return L.Bidirectional(L.LSTM(6, return_sequences=True), name="r")(L.Masking()(x * real[..., None]))
+        return L.Bidirectional(L.LSTM(6, return_sequences=True), name="r")(L.Masking()(x))
 
     def expected(p, x):
         packed = torch.nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True)
         return torch.nn.utils.rnn.pad_packed_sequence(pytorch("lstm", p, packed, bidirectional=True)[0], True)[0]
 
-    assert_like_torch(device, wire, expected, X)
+    assert_like_torch(device, wire, expected, X * real[..., None])
 
 
 @pytest.mark.parametrize(

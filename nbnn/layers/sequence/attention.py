@@ -117,7 +117,7 @@ class MultiHeadAttention(Layer):
         limits += [] if self.attention_mask is None else [ops.constant(self.attention_mask)]
         limits = [_for_scores(each, scores.shape) for each in limits]
         steps = self.mask_of(query) if query.ndim == 3 else None
-        padding = (self.mask_of(x) for x in dict.fromkeys([value, key]) if x.ndim == 3)
+        padding = (self.mask_of(x) for x in (value, *keys) if x.ndim == 3)
         limits += [mask[:, None, None] for mask in padding if mask is not None]
         weights = self._weights(scores, limits)
         factors = dropout_factors(self, self.dropout, weights.shape, self.seed)

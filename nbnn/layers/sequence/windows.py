@@ -10,6 +10,7 @@ from nbnn.layers import masks
 from nbnn.layers.arguments import PADDING_WORDS
 from nbnn.layers.convolution import Convolution
 from nbnn.layers.pooling import AveragePooling, GlobalAveragePooling, GlobalMaxPooling, MaxPooling
+from nbnn.layers.spatial import MapLayer
 
 
 def _mask_after(mask: Node, span: int, strides: int | Sequence[int], padding: Padding) -> Node:
@@ -31,73 +32,68 @@ def _mask_after_pooling(layer: MaxPooling | AveragePooling, mask: Node) -> Node:
     return _mask_after(mask, per_axis(layer.pool_size, 1)[0], layer.strides or layer.pool_size, layer.padding)
 
 
-class Conv1D(Convolution):
+class _AlongSteps(MapLayer):
+    rank = 1
+
+    def build(self, x: Node) -> Node:
+        mask = self.mask_of(x)
+        if mask is None or x.ndim != 3:
+            return super().build(x)
+        if self.data_format == "channels_first":
+            return self.with_mask(super().build(x), None)
+        return self.transform_padded(x.astype(FLOAT), mask)
+
+    def transform_padded(self, x: Node, mask: Node) -> Node:
+        raise NotImplementedError
+
+
+class Conv1D(_AlongSteps, Convolution):
     """(batch, steps, channels) -> (batch, new steps, filters). With "causal" padding, no output sees a later step."""
 
     strides: int | Sequence[int] = (1,)
     dilation_rate: int | Sequence[int] = (1,)
 
-    rank = 1
     padding_words = (*PADDING_WORDS, "causal")
 
-    def transform(self, x: Node) -> Node:
-        mask = self.mask_of(x)
-        y = super().transform(masks.filled(x, mask))
-        if mask is None:
-            return y
+    def transform_padded(self, x: Node, mask: Node) -> Node:
+        y = self.transform(masks.filled(x, mask))
         span = (per_axis(self.kernel_size, 1)[0] - 1) * per_axis(self.dilation_rate, 1)[0] + 1
         return self.with_mask(y, _mask_after(mask, span, self.strides, self.window_padding))
 
 
-class MaxPooling1D(MaxPooling):
+class MaxPooling1D(_AlongSteps, MaxPooling):
     """The largest element of each window, channel by channel."""
 
     pool_size: int | Sequence[int] = (2,)
 
-    rank = 1
-
-    def transform(self, x: Node) -> Node:
-        if (mask := self.mask_of(x)) is None:
-            return super().transform(x)
+    def transform_padded(self, x: Node, mask: Node) -> Node:
         kept = _mask_after_pooling(self, mask)
-        y = super().transform(masks.filled(x, mask, -math.inf))
+        y = self.transform(masks.filled(x, mask, -math.inf))
         return self.with_mask(masks.filled(y, kept), kept)
 
 
-class AveragePooling1D(AveragePooling):
+class AveragePooling1D(_AlongSteps, AveragePooling):
     """The mean of each window, channel by channel. Padding is not counted."""
 
     pool_size: int | Sequence[int] = (2,)
 
-    rank = 1
-
-    def transform(self, x: Node) -> Node:
-        if (mask := self.mask_of(x)) is None:
-            return super().transform(x)
-        share = super().transform(mask.astype(FLOAT)[:, :, None])
-        y = super().transform(masks.filled(x, mask)) / ops.where(share > 0, share, 1)
+    def transform_padded(self, x: Node, mask: Node) -> Node:
+        share = self.transform(mask.astype(FLOAT)[:, :, None])
+        y = self.transform(masks.filled(x, mask)) / ops.where(share > 0, share, 1)
         return self.with_mask(y, _mask_after_pooling(self, mask))
 
 
-class GlobalMaxPooling1D(GlobalMaxPooling):
+class GlobalMaxPooling1D(_AlongSteps, GlobalMaxPooling):
     """(batch, steps, channels) -> (batch, channels), over the real steps. A row without any gives zeros."""
 
-    rank = 1
-
-    def transform(self, x: Node) -> Node:
-        if (mask := self.mask_of(x)) is None:
-            return super().transform(x)
+    def transform_padded(self, x: Node, mask: Node) -> Node:
         y = ops.max(masks.filled(x, mask, -math.inf), 1, self.keepdims)
         return self.with_mask(masks.filled(y, mask.sum(1) > 0), None)
 
 
-class GlobalAveragePooling1D(GlobalAveragePooling):
+class GlobalAveragePooling1D(_AlongSteps, GlobalAveragePooling):
     """(batch, steps, channels) -> (batch, channels), over the real steps. A row without any gives zeros."""
 
-    rank = 1
-
-    def transform(self, x: Node) -> Node:
-        if (mask := self.mask_of(x)) is None:
-            return super().transform(x)
+    def transform_padded(self, x: Node, mask: Node) -> Node:
         total = masks.filled(x, mask).sum(1, self.keepdims)
         return self.with_mask(total / masks.spread(ops.maximum(mask.astype(FLOAT).sum(1), 1), total.ndim), None)

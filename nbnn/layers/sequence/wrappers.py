@@ -56,7 +56,10 @@ class Bidirectional(StateTaker):
     merge_mode: str | None = "concat"
     backward_layer: Recurrent | None = None
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self, layer: Recurrent, merge_mode: str | None = "concat", backward_layer: Recurrent | None = None
+    ) -> None:
+        self.layer, self.merge_mode, self.backward_layer = layer, merge_mode, backward_layer
         one_of(self, "merge_mode", self.merge_mode, list(_MERGES))
         forward, backward = self.layer, self.backward_layer or self.layer
         for each in (forward, backward):
@@ -88,7 +91,8 @@ class TimeDistributed(Layer):
 
     layer: Layer
 
-    def __post_init__(self) -> None:
+    def __init__(self, layer: Layer) -> None:
+        self.layer = layer
         if not isinstance(self.layer, Layer) or self.layer.wiring is not None:
             raise TypeError(f"TimeDistributed takes one layer, but got {self.layer!r}. Wrap each layer of a model.")
         _adopt(self, self.layer)
