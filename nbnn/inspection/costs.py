@@ -1,11 +1,12 @@
 """What each layer costs, counted from its primitives. No parameter gets a value for that."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from nbnn.graph.node import FLOAT, Node, ancestry
 from nbnn.graph.products import Contract
+from nbnn.graph.scan import Body, Scan
 from nbnn.graph.shapes import BATCH, is_known
 from nbnn.layers.layer import Layer
 from nbnn.layers.network import Network
@@ -52,9 +53,8 @@ def _uses_in(call: Call) -> list[tuple[Layer, _Use]]:
     with tracing(Trace(results=[])) as trace:
         outputs = call.layer.trace([x.node for x in call.inputs])
     work: dict[object, list[int | None]] = defaultdict(list)
-    for node in ancestry(outputs):
-        if isinstance(node.primitive, Contract):
-            work[node.origin].append(_per_example(node.primitive.count_terms(node)))
+    for node, terms in _products(outputs):
+        work[node.origin].append(_per_example(terms))
     uses, counted = [], set[Layer]()
     for layer, nodes in [*((inner.layer, nodes) for inner, nodes in trace.results or ()), (call.layer, outputs)]:
         # The nodes of all of a layer's calls have one origin.
@@ -62,6 +62,18 @@ def _uses_in(call: Call) -> list[tuple[Layer, _Use]]:
         counted.add(layer)
         uses.append((layer, _Use(_total(terms), _bytes(nodes))))
     return uses
+
+
+def _products(outputs: Sequence[Node], leaves: Sequence[Node] = ()) -> Iterator[tuple[Node, int]]:
+    """Each product with its number of terms. One in a loop counts at every turn."""
+    loops: set[Body] = set()
+    for node in ancestry(outputs, frozenset(leaves)):
+        match node.primitive:
+            case Contract() if node not in leaves:
+                yield node, node.primitive.count_terms(node)
+            case Scan(body) if node not in leaves and body not in loops:
+                loops.add(body)
+                yield from ((each, n * node.shape[0]) for each, n in _products(body.following, body.sources))
 
 
 def _bytes(nodes: Sequence[Node]) -> int | None:

@@ -301,17 +301,12 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         return [layouts.inherited(inputs, y, keeps_features=not mixes) for y in outputs]
 
     def trace(self, inputs: Sequence[Node]) -> list[Node]:
-        if self._masked_inputs is not None:
-            inputs = masks.take_in(inputs, self._masked_inputs)
         with made_by(self):
             result = self.build(*inputs, **self._mask_keyword(inputs))
             outputs: list[Any] = list(result) if isinstance(result, list | tuple) else [result]
             if not all(isinstance(y, Node) for y in outputs):
                 raise TypeError(f"{self.title}.build must return the results of nbnn.ops, but gave {result!r}.")
             self._hand_masks_on(inputs, outputs)
-        if self._masked_inputs is not None:
-            found = current_trace().masks
-            outputs += [found[y] for y in outputs if y in found]
         return outputs
 
     def _mask_keyword(self, inputs: Sequence[Node]) -> dict[str, Node]:

@@ -1,15 +1,12 @@
 """Padding masks: booleans of (rows, steps) that travel beside tensors of (rows, steps, ...), in `Trace.masks`.
 
-Masks are no inputs of a call, so a trace of one layer by itself sees none. An exporter that walks the calls keeps a
-mask for each tensor that has one, and traces `with_masks_as_inputs(layer, ...)` in place of the layer.
+Masks are no inputs of a call. An exporter that traces the whole network gets them as ordinary nodes. One that walks the
+calls puts the masks of a layer's inputs in the `Trace` before `layer.trace`, and finds those of its outputs there after.
+The saved trace of a user's layer reaches them through the steps "mask_of" and "with_mask".
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from copy import copy
 from functools import reduce
-from typing import TYPE_CHECKING, TypeVar
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
@@ -18,19 +15,12 @@ from nbnn.graph.movement import Reshape
 from nbnn.graph.node import BOOL, Node, variable
 from nbnn.graph.shapes import differing_axes, normalize_axis, public
 from nbnn.layers.tensor import Tensor
-from nbnn.layers.tracing import Trace, current_trace, tracing
-
-if TYPE_CHECKING:
-    from nbnn.layers.layer import Layer
-
-L = TypeVar("L", bound="Layer")
+from nbnn.layers.tracing import current_trace
 
 
 class MaskUser:
     """The part of a layer that reads and gives masks."""
 
-    _masked_inputs: tuple[bool, ...] | None = None
-    """Set by `with_masks_as_inputs`."""
     _meets_masks = False
     """Of a user's layer. Its saved trace must then serve with and without a mask, so it always gets one."""
 
@@ -49,23 +39,15 @@ class MaskUser:
         return self._meets_masks
 
 
+@heard_as("mask_of")
 def mask_or_all(x: Node) -> Node:
-    """The step "mask_of" of a saved trace."""
-    return _look_up(x) if current_trace().masks_are_inputs else heard_as("mask_of")(_look_up)(x)
-
-
-def masked_alias(y: Node, mask: Node | None) -> Node:
-    """The step "with_mask" of a saved trace. `y` may be an input, whose own mask must stay."""
-    return _assign(y, mask) if current_trace().masks_are_inputs else _alias(y, mask)
-
-
-def _look_up(x: Node) -> Node:
     mask = current_trace().masks.get(x)
     return ops.full(x.shape[:2], True, BOOL) if mask is None else mask
 
 
 @heard_as("with_mask")
-def _alias(y: Node, mask: Node | None) -> Node:
+def masked_alias(y: Node, mask: Node | None) -> Node:
+    """A new node, because `y` may be an input, whose own mask must stay."""
     return _assign(Node(Reshape(), (y,), y.shape, y.dtype), mask)
 
 
@@ -104,36 +86,9 @@ def merged(parts: Sequence[Node], y: Node) -> Node | None:
 
 def concatenated(parts: Sequence[Node], axis: int, y: Node) -> Node | None:
     axis = normalize_axis(axis, y.ndim)
-    return merged(parts, y) if axis > 1 else ops.concatenate([_look_up(x) for x in parts], axis)
+    return merged(parts, y) if axis > 1 else ops.concatenate([mask_or_all(x) for x in parts], axis)
 
 
 def trial_masks(inputs: Sequence[Tensor]) -> dict[Node, Node]:
     """Stand-ins, for a trace that only finds shapes."""
     return {x.node: variable(x.node.shape[:2], BOOL) for x in inputs if x.layout.masked}
-
-
-def with_masks_as_inputs(layer: L, masked: Sequence[bool]) -> L:
-    """A copy with the same parameters, whose `trace` takes and gives masks like any other tensors.
-
-    It takes the inputs, and then a mask for each at which `masked` is true. It gives the outputs, and then a mask for
-    each at which `masked_outputs` is true.
-    """
-    twin = copy(layer)
-    twin._masked_inputs = tuple(masked)
-    return twin
-
-
-def masked_outputs(layer: Layer, inputs: Sequence[Node], masked: Sequence[bool]) -> list[bool]:
-    """Which outputs have a mask, when these inputs have one."""
-    masks = {x: variable(x.shape[:2], BOOL) for x, has_mask in zip(inputs, masked, strict=True) if has_mask}
-    with tracing(Trace(masks=masks)):
-        return [y in masks for y in layer.trace(inputs)]
-
-
-def take_in(nodes: Sequence[Node], masked: Sequence[bool]) -> Sequence[Node]:
-    """The inputs of a layer from `with_masks_as_inputs`, with their masks put where it looks for them."""
-    trace, inputs = current_trace(), nodes[: len(masked)]
-    padded = [x for x, has_mask in zip(inputs, masked, strict=True) if has_mask]
-    trace.masks.update(zip(padded, nodes[len(masked) :], strict=True))
-    trace.masks_are_inputs = True
-    return inputs

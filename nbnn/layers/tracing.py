@@ -48,8 +48,6 @@ class Trace:
     """For each padded output of (rows, steps, ...), a boolean (rows, steps) that is true at the real steps."""
     unmasked: set[Node] = field(default_factory=set)
     """The outputs that a layer has said have no mask, though they might seem to inherit one."""
-    masks_are_inputs: bool = False
-    """Whether the trace is of one layer from `masks.with_masks_as_inputs`."""
     _draws: int = 0
 
     def next_key(self) -> Node:

@@ -6,14 +6,10 @@ import pytest
 import nbnn
 from nbnn import layers as L
 from nbnn import ops
-from nbnn.backends.selection import choose
-from nbnn.formats.traces.checking import ops_trace
-from nbnn.formats.traces.steps import replay
 from nbnn.graph.node import variable
-from nbnn.layers.masks import masked_outputs, with_masks_as_inputs
 from nbnn.layers.tracing import Trace, tracing
 from tests.layers.running import normal, randomize
-from tests.support import assert_close, compute
+from tests.support import assert_close
 
 ROWS = [[3, 1, 4, 1, 5, 2, 6, 5], [2, 7, 1, 8, 2], [6, 3, 3, 2]]
 AFTER = np.array([row + [0] * (8 - len(row)) for row in ROWS])
@@ -159,22 +155,3 @@ def test_a_model_of_any_length_learns_from_padded_rows():
     model.fit(ids, last, loss="cross_entropy", optimizer=nbnn.optimizers.Adam(0.02), epochs=15)
 
     assert model.predict([[4, 2, 7], [1, 1, 3]]).argmax(1).tolist() == [7, 3]
-
-
-def test_a_walk_over_single_layers_can_hand_the_masks_on():
-    model = model_of(transformer, lambda x: x[:, 1:], L.Conv1D(2, 2), L.Bidirectional(L.LSTM(2)))
-    ids = variable(AFTER.shape, "int32")
-    values, masks = {model.input: ids}, {}
-
-    for call in model.wiring.calls:
-        inputs, masked = [values[x] for x in call.inputs], [x in masks for x in call.inputs]
-        given = [*inputs, *(masks[x] for x in call.inputs if x in masks)]
-        steps = ops_trace(with_masks_as_inputs(call.layer, masked), [variable(x.shape, x.dtype) for x in given])
-        with tracing(Trace()):
-            y, *mask = replay(steps, given, call.layer)
-        assert masked_outputs(call.layer, inputs, masked) == [bool(mask)]
-        values[call.outputs[0]] = y
-        masks |= dict(zip(call.outputs, mask, strict=False))
-
-    arrays = {ids: AFTER} | {each.node: each.value for each in model.all_parameters()}
-    assert_close(compute(choose("reference").device, [y], arrays)[0], model.predict(AFTER))

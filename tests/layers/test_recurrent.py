@@ -9,6 +9,7 @@ import nbnn
 from nbnn import ShapeError
 from nbnn import layers as L
 from nbnn.backends.selection import choose
+from nbnn.inspection.costs import costs_of
 from tests.layers.running import assert_like_torch, network_of, normal, randomize, run
 from tests.support import assert_close
 
@@ -131,3 +132,9 @@ def test_mistakes_name_their_remedy():
     (used := L.Dense(2))(x)
     with pytest.raises(ValueError, match="connected already"):
         L.TimeDistributed(used)
+
+
+def test_the_work_of_every_step_is_counted():
+    network = network_of(layer := L.LSTM(6), X)
+
+    assert costs_of(network)[layer].multiply_adds == 5 * 4 * 6 * (4 + 6)
