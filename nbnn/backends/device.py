@@ -2,7 +2,7 @@
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from nbnn.compiler.loop import Step
 from nbnn.compiler.plan import plan
@@ -72,11 +72,16 @@ class Device(ABC):
         """A buffer for programs to read `values` from, in place where the device can."""
         return self.upload(values)
 
-    def compile(self, program: Program, buffers: Mapping[Node, Buffer]) -> Executable:
-        """`buffers` has an entry for each variable of the program, and may have more."""
-        return self.compile_kernels(plan(program), buffers)
+    def compile(self, program: Program, buffers: Mapping[Node, Buffer], steady: Collection[Node] = ()) -> Executable:
+        """`buffers` has an entry for each variable of the program, and may have more.
 
-    def compile_kernels(self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer]) -> Executable:
+        `steady` marks a program for inference, and names its weights: variables that seldom change between runs.
+        """
+        return self.compile_kernels(plan(program), buffers, steady)
+
+    def compile_kernels(
+        self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer], steady: Collection[Node] = ()
+    ) -> Executable:
         """A plan, or a part of one, as when kernels are timed one by one."""
         raise DeviceError(f'The device "{self.name}" runs no kernels, so it has none to time. Use "cpu" or "cuda".')
 

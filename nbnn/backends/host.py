@@ -1,6 +1,8 @@
 """Buffers in the host's memory."""
 
 import math
+from typing import Protocol
+from weakref import WeakSet
 
 import numpy as np
 
@@ -19,12 +21,28 @@ def aligned_zeros(shape: Shape, dtype: DType) -> Array:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
+class Watcher(Protocol):
+    is_stale: bool
+
+
 class HostBuffer(Buffer):
     def __init__(self, array: Array) -> None:
         self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.watchers: WeakSet[Watcher] | None = None
+        """Those who keep something that was computed from its contents."""
 
     def read(self) -> Array:
         return self.array.copy()
 
     def write(self, values: Array) -> None:
+        if self.watchers is not None:
+            self.note_change()
         self.array[...] = values
+
+    def watch(self, watcher: Watcher) -> None:
+        self.watchers = self.watchers or WeakSet()
+        self.watchers.add(watcher)
+
+    def note_change(self) -> None:
+        for watcher in self.watchers or ():
+            watcher.is_stale = True

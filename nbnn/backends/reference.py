@@ -1,7 +1,7 @@
 """Evaluates primitives one by one with NumPy. Slow and plain: the oracle for the other back ends."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -132,7 +132,7 @@ class ReferenceDevice(Device):
     def borrow(self, values: Array) -> Buffer:
         return HostBuffer(values)
 
-    def compile(self, program: Program, buffers: Mapping[Node, Buffer]) -> Executable:
+    def compile(self, program: Program, buffers: Mapping[Node, Buffer], steady: Collection[Node] = ()) -> Executable:
         return _Interpreted(program, {node: cast(HostBuffer, buffer).array for node, buffer in buffers.items()})
 
     def run(self, tape: Tape, stop: StopFlag | None = None) -> int:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from nbnn.graph.node import Array, DType, Node
 
-
 _new = tuple.__new__
 
 

@@ -2,14 +2,16 @@
 
 import ctypes
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
 from nbnn.backends.cpu import driver
 from nbnn.backends.cpu.executable import CpuExecutable
 from nbnn.backends.cpu.jit import Jit
-from nbnn.backends.cpu.schedule import schedule
+from nbnn.backends.cpu.schedule import schedule, storages_in
+from nbnn.backends.cpu.steady import Prologue
 from nbnn.backends.cpu.target import Target, host
 from nbnn.backends.cpu.team import Team, usable_cores
 from nbnn.backends.device import Buffer, Device, Executable, StopFlag, Tape
@@ -62,6 +64,7 @@ class CpuDevice(Device):
         self.description = f"CPU, {self.threads} thread{'s' * (self.threads > 1)}, {vectors}"
         self.nap = _nap()
         self._jit, self._team = Jit(self.target), Team()
+        self._prepared: WeakValueDictionary[Hashable, HostBuffer] = WeakValueDictionary()
         self._jobs: set[_Job] = set()
 
     @cached_property
@@ -77,13 +80,28 @@ class CpuDevice(Device):
     def borrow(self, values: Array) -> Buffer:
         return HostBuffer(values) if values.flags.c_contiguous and values.flags.aligned else self.upload(values)
 
-    def compile_kernels(self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer]) -> Executable:
-        return CpuExecutable(schedule(kernels, self.target), buffers, self._jit, self.threads)
+    def compile_kernels(
+        self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer], steady: Collection[Node] = ()
+    ) -> Executable:
+        prologue = Prologue(kernels, steady)
+        phases = schedule(kernels, self.target, prologue)
+        buffers = {**buffers, **prologue.keep(storages_in(phases), buffers, self._prepared)}
+        executable = CpuExecutable(phases, buffers, self._jit, self.threads)
+        if prologue.kernels:
+            executable.prologue = CpuExecutable(
+                schedule(prologue.kernels, self.target), buffers, self._jit, self.threads
+            )
+            executable.is_stale = True
+            for node in {each.variable for kernel in prologue.kernels for each in kernel.read_storages} & {*steady}:
+                cast(HostBuffer, buffers[cast(Node, node)]).watch(executable)
+        return executable
 
     def run(self, tape: Tape, stop: StopFlag | None = None) -> int:
         entries = [(cast(CpuExecutable, executable), repeats) for executable, repeats in tape if repeats > 0]
         if not entries or (stop is not None and stop.is_set()):
             return 0
+        for executable, _ in entries:
+            self._before_running(executable)
         threads = 1
         if sum(executable.cycles * repeats for executable, repeats in entries) > _CYCLES_WORTH_HELP:
             fair_share = self.threads // (len(self._jobs) + 1)
@@ -98,3 +116,11 @@ class CpuDevice(Device):
             self._jobs.discard(job)
         runs: int = job.words[driver.RUN_LIMIT]
         return runs
+
+    def _before_running(self, executable: CpuExecutable) -> None:
+        if executable.is_stale and executable.prologue:
+            self.run([(executable.prologue, 1)])
+            executable.is_stale = False
+        for buffer in executable.written:
+            if buffer.watchers is not None:
+                buffer.note_change()

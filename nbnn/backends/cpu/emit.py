@@ -1,9 +1,8 @@
 """Writes one kernel as a function of vector instructions."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial, reduce
-from itertools import product
+from itertools import count, product
 
 from nbnn.backends.cpu import maths, vectors
 from nbnn.backends.cpu.code import Code, Value, literal, vector
@@ -12,6 +11,7 @@ from nbnn.backends.cpu.tiling import Tiling, choose_tiling, stretches, varying_a
 from nbnn.compiler.kernel import Access, BodyBuilder, Instruction, Kernel, Storage
 from nbnn.compiler.layout import strides_like
 from nbnn.graph.node import BOOL, BYTE, FLOAT, INT, DType
+from nbnn.graph.shapes import contiguous_strides
 
 # `fresh` says that this call is the first to add to its partial sums, which hold nothing yet.
 PARAMETERS = "ptr %arguments, i64 %fresh"
@@ -64,14 +64,14 @@ class _Nest:
             body(bases, sizes)
             return
         axis, code = axes[0], self.code
-        for start, count, size in stretches(self.kernel.extents[axis], self.tiling.tile[axis]):
-            with code.loop(count, totals) as turn:
+        for start, turns, size in stretches(self.kernel.extents[axis], self.tiling.tile[axis]):
+            with code.loop(turns, totals) as turn:
                 scaled = cache(partial(code.binary, "mul nsw", turn))
                 moved = dict(bases)
                 for storage, base in bases.items():
                     if stride := self.strides[storage][axis]:
                         moved[storage] = _advance(
-                            code, storage, base, scaled(size * stride) if count > 1 else start * stride
+                            code, storage, base, scaled(size * stride) if turns > 1 else start * stride
                         )
                 self._loops(axes[1:], moved, (*sizes[:axis], size, *sizes[axis + 1 :]), totals, body)
 
@@ -104,40 +104,65 @@ class _Nest:
             parts.setdefault((fold, point[:rank] + (0,) * len(self.inner_axes)), []).append(total)
         results: Totals = {}
         for (fold, point), each in parts.items():
-            combine = partial(_combine, code, body[fold])
-            total = reduce(combine, each)
-            while self.tiling.vector_axis in self.inner_axes and (half := total.lanes // 2):
-                total = combine(*(code.shuffle(total, total, range(start, start + half)) for start in (0, half)))
-            results[fold, point] = total
+            results[fold, point] = reduce(partial(_combine, code, body[fold]), each)
         return results
 
-    def _finish(self, bases: Bases, sizes: Point, results: Totals) -> None:
-        code, kernel, tiling = self.code, self.kernel, self.tiling
-        if tiling.vector_axis in self.inner_axes:
-            tiling = tiling._replace(vector_axis=None, lanes=1)
-        work = sum(1 + maths.CYCLES.get(kernel.body[place].op, 0) for place in kernel.epilogue)
-        if len(results) == len(kernel.folds) or len(results) * work <= _LONGEST_UNROLLED_EPILOGUE:
-            _Tile(_Nest(code, kernel, self.target, tiling), bases, sizes, results).write()
-            return
+    def _across_lanes(self, results: Totals) -> dict[int, list[Value]]:
+        """For each fold, vectors with a lane for each point of the tile, in order."""
+        folded = {}
+        for fold in self.kernel.folds:
+            totals, lanes = [total for (each, _), total in results.items() if each == fold], self.tiling.lanes
+            combine = partial(_combine, self.code, self.kernel.body[fold])
+            groups = (totals[start : start + lanes] for start in range(0, len(totals), lanes))
+            folded[fold] = [vectors.folded(self.code, group, combine) for group in groups]
+        return folded
 
-        rank = len(kernel.outer)
-        room = [size + -size % tiling.lanes * (axis == tiling.vector_axis) for axis, size in enumerate(sizes[:rank])]
-        size = math.prod(room)
-        strides = strides_like(tuple(room), [1 if axis == tiling.vector_axis else 2 for axis in range(rank)])
+    def _finish(self, bases: Bases, sizes: Point, results: Totals) -> None:
+        code, kernel, tiling, rank = self.code, self.kernel, self.tiling, len(self.kernel.outer)
+        work = sum(1 + maths.CYCLES.get(kernel.body[place].op, 0) for place in kernel.epilogue)
+        is_single = len(results) == len(kernel.folds)
+        if tiling.vector_axis in self.inner_axes:
+            folded, lanes = self._across_lanes(results), tiling.lanes
+            if is_single:
+                results = {key: code.shuffle(*folded[key[0]] * 2, [0]) for key in results}
+                _Tile(
+                    _Nest(code, kernel, self.target, tiling._replace(vector_axis=None, lanes=1)), bases, sizes, results
+                ).write()
+            else:
+                spilled = {fold: dict(zip(count(0, lanes), each, strict=False)) for fold, each in folded.items()}
+                self._finish_from_memory(bases, sizes[:rank], contiguous_strides(sizes[:rank]), spilled, None)
+        elif is_single or len(results) * work <= _LONGEST_UNROLLED_EPILOGUE:
+            _Tile(self, bases, sizes, results).write()
+        else:
+            along = tiling.vector_axis
+            room = tuple(size + -size % tiling.lanes * (axis == along) for axis, size in enumerate(sizes[:rank]))
+            strides = strides_like(room, [1 if axis == along else 2 for axis in range(rank)])
+            spilled = {
+                fold: {_dot(point, strides): total for (each, point), total in results.items() if each == fold}
+                for fold in kernel.folds
+            }
+            tile = tuple(tiling.lanes if axis == along else 1 for axis in range(rank))
+            rolled = Tiling(along, tiling.lanes, tile, tuple(range(rank)))
+            self._finish_from_memory(bases, sizes[:rank], strides, spilled, rolled)
+
+    def _finish_from_memory(
+        self, bases: Bases, sizes: Point, strides: Point, totals: dict[int, dict[int, Value]], tiling: Tiling | None
+    ) -> None:
+        """Put each fold's totals at their places on the stack, and loop over them."""
+        code, kernel, rank = self.code, self.kernel, len(sizes)
+        size = max(place + total.lanes for each in totals.values() for place, total in each.items())
         spills = {fold: Storage(size, kernel.body[fold].dtype) for fold in kernel.folds}
         bases = bases | {spill: code.local(_IN_MEMORY[spill.dtype], size) for spill in spills.values()}
-        for (fold, point), total in results.items():
-            place = _advance(code, spills[fold], bases[spills[fold]], _dot(point, strides))
-            vectors.store(code, place, total, total.lanes)
+        for fold, spill in spills.items():
+            for place, total in totals[fold].items():
+                vectors.store(code, _advance(code, spill, bases[spill], place), total, total.lanes)
         body, pending = BodyBuilder(), iter(spills.values())
         body.extend(
             kernel.with_accesses(lambda access: access._replace(strides=access.strides[:rank])).body,
             lambda x: Instruction("load", x.dtype, (), Access(next(pending), 0, strides)) if x.op == "fold" else x,
         )
-        epilogue = Kernel(sizes[:rank], (), body.finish())
-        tile = tuple(tiling.lanes if axis == tiling.vector_axis else 1 for axis in range(rank))
-        rolled = Tiling(tiling.vector_axis, tiling.lanes, tile, tuple(range(rank)))
-        _Nest(code, epilogue, self.target, rolled).run({storage: bases[storage] for storage in epilogue.storages})
+        epilogue = Kernel(sizes, (), body.finish())
+        _Nest(code, epilogue, self.target, tiling).run({storage: bases[storage] for storage in epilogue.storages})
 
 
 def _dot(point: Point, strides: Sequence[int]) -> int:

@@ -30,6 +30,11 @@ class CpuExecutable(Executable):
         self.cycles = sum(task.cycles * count for chain, count in runs.items() for task in chain.tasks)
         stages = list(_stages(phases, []))
         self.most_pieces = max((sum(chain.pieces for chain in phase) for phase, _ in stages), default=0)
+        self.prologue: CpuExecutable | None = None
+        self.is_stale = False
+        """Whether the prologue has to run first."""
+        targets = {each.variable for chain in runs for task in chain.tasks for each in task.kernel.written_storages}
+        self.written = [cast(HostBuffer, buffers[node]) for node in targets if node is not None and node in buffers]
         self._buffers = buffers
         # The tables hold bare addresses, so whatever they point to is kept here.
         self._kept: list[object] = []
@@ -117,11 +122,12 @@ class CpuExecutable(Executable):
     def _address(self, storage: Storage) -> int:
         if storage.is_temporary:
             return self._own[storage] if storage in self._own else self._shared[storage]
-        array = storage.table if storage.variable is None else cast(HostBuffer, self._buffers[storage.variable]).array
+        buffer = None if storage.variable is None else cast(HostBuffer, self._buffers[storage.variable])
+        array = buffer.array if buffer else storage.table
         # Native code checks nothing, so a buffer of another size or type must not get past here.
         if array is None or (array.size, array.dtype) != (storage.size, storage.dtype) or not array.flags.c_contiguous:
             raise ValueError(f"The buffer for {storage.variable} does not match it.")
-        self._kept.append(array)
+        self._kept += [array, buffer]
         return array.ctypes.data
 
     def _table(self, words: list[int]) -> int:

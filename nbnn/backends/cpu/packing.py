@@ -1,9 +1,10 @@
 """Copies a factor of a product into the order in which the tiles read it."""
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from nbnn.backends.cpu.tiling import best_axis
 from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
 from nbnn.compiler.loop import Loop, Step, Window
 from nbnn.graph.node import variable
@@ -33,20 +34,51 @@ def column_factor(kernel: Kernel) -> ColumnFactor | None:
     return ColumnFactor(place, access, reuse, 4 * kernel.footprint(access))
 
 
-def packed(kernel: Kernel, panel: int | None = None, runs: int = 1) -> list[Kernel]:
-    """The kernel, after one that packs its column factor if that pays.
-
-    With `panel`, both will run on so many columns at a time, and the copy holds just those. One copy serves `runs`.
-    """
+def packed(kernel: Kernel, lanes: int, runs: int = 1) -> list[Kernel]:
+    """The kernel, after one that packs its column factor if that pays. One copy serves so many `runs`."""
     factor, last = column_factor(kernel), len(kernel.outer) - 1
     if factor is None or factor.reuse * runs < _LEAST_REUSE:
         return [kernel]
+    by_columns = [kernel] if factor.access.strides[last] == 1 else list(_with_copy(kernel, factor, last))
+    if kernel.outer[last] >= lanes or not factor.access.strides[-1]:
+        return by_columns
+
+    def cycles(kernels: Sequence[Kernel]) -> float:
+        *copying, product = (best_axis(each.coalesced(), lanes)[0] for each in kernels)
+        return product + sum(copying) / runs
+
+    # So few columns leave lanes idle. The terms of the sum may fill them.
+    by_terms = [kernel] if factor.access.strides[-1] == 1 else list(_with_copy(kernel, factor, len(kernel.extents) - 1))
+    return min(by_columns, by_terms, key=cycles)
+
+
+def panel_by_panel(kernel: Kernel, panel: int) -> list[Kernel]:
+    """As `packed`, for kernels that will run on so many columns at a time. The copy holds just those."""
+    factor = column_factor(kernel)
+    assert factor
+    return [kernel] if factor.reuse < _LEAST_REUSE else list(_with_copy(kernel, factor, len(kernel.outer) - 1, panel))
+
+
+def in_panels(kernel: Kernel, panel: int) -> tuple[Kernel, Kernel]:
+    """A kernel that packs all of the column factor, and the product with the panels as its first axis."""
+    *rows, (columns, last, _) = loops = [(extent, axis, 1) for axis, extent in enumerate(kernel.outer)]
+    inner = [(extent, axis, 1) for axis, extent in enumerate(kernel.inner, len(loops))]
+    kernel = kernel.with_axes([(columns // panel, last, panel), *rows, (panel, last, 1)], inner)
+    factor = column_factor(kernel)
+    assert factor
+    return _with_copy(kernel, factor, len(kernel.outer) - 1)
+
+
+def _with_copy(kernel: Kernel, factor: ColumnFactor, last: int, width: int | None = None) -> tuple[Kernel, Kernel]:
+    """In the copy, neighbours along the axis `last` are neighbours in memory."""
     strides = factor.access.strides
-    if strides[last] == 1 and (panel is None or panel >= kernel.outer[last]):
-        return [kernel]
-    axes = [axis for axis, stride in enumerate(strides) if stride and axis != last] + [last]
+    axes = [axis for axis, stride in enumerate(strides) if stride and axis != last]
+    if last >= len(kernel.outer):
+        # A batch stays first, so that a chain can copy a few rows at a time.
+        axes.sort(key=lambda axis: -abs(strides[axis]))
+    axes.append(last)
     extents = [kernel.extents[axis] for axis in axes]
-    size, *dense = contiguous_strides([1, *extents[:-1], panel or extents[-1]])
+    size, *dense = contiguous_strides([1, *extents[:-1], width or extents[-1]])
     load, copy = kernel.body[factor.place], Storage(size, kernel.body[factor.place].dtype)
     body = (
         load._replace(access=factor.access._replace(strides=tuple(strides[axis] for axis in axes))),
@@ -54,19 +86,17 @@ def packed(kernel: Kernel, panel: int | None = None, runs: int = 1) -> list[Kern
     )
     new = dict(zip(axes, dense, strict=True))
     load = load._replace(access=Access(copy, 0, tuple(new.get(axis, 0) for axis in range(len(strides)))))
-    return [
-        Kernel(tuple(extents), (), body, kernel.origins),
-        replace(kernel, body=(*kernel.body[: factor.place], load, *kernel.body[factor.place + 1 :])),
-    ]
+    product = kernel.with_body((*kernel.body[: factor.place], load, *kernel.body[factor.place + 1 :]))
+    return Kernel(tuple(extents), (), body, kernel.origins), product
 
 
-def with_packing_outside(loop: Loop) -> tuple[list[Kernel], Loop]:
+def with_packing_outside(loop: Loop, lanes: int) -> tuple[list[Kernel], Loop]:
     """Kernels that pack, once, the factors that are the same at each turn, and the loop that reads the copies."""
     before: list[Kernel] = []
     steps: list[Step] = []
     windows = dict(loop.windows)
     for step in loop.steps:
-        *packing, kernel = [step] if isinstance(step, Loop) else packed(step, runs=loop.turns)
+        *packing, kernel = [step] if isinstance(step, Loop) else packed(step, lanes, runs=loop.turns)
         if packing and isinstance(kernel, Kernel) and isinstance(packer := packing[0], Kernel):
             (source,), (copy,) = packer.read_storages, packer.written_storages
             if source in windows and not windows[source].step:

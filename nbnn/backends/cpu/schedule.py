@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
-from nbnn.backends.cpu.packing import column_factor, packed, with_packing_outside
+from nbnn.backends.cpu.packing import column_factor, in_panels, packed, panel_by_panel, with_packing_outside
+from nbnn.backends.cpu.rounding import Need, needs_of
+from nbnn.backends.cpu.steady import Prologue
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.tiling import best_axis, transposed_axis
 from nbnn.backends.cpu.winograd import with_fewer_products
@@ -28,6 +30,7 @@ _SMALL_KERNEL = 8_000
 _LARGE_FACTOR = 600_000
 _MOST_PARTIAL_SUMS = 16
 _MOST_PIECES = 32
+_MANY_RUNS = 1000
 
 
 @dataclass(eq=False)
@@ -74,20 +77,32 @@ class Repeated(NamedTuple):
 Phase = list[Chain] | Repeated
 
 
-def schedule(steps: Sequence[Step], target: Target, least_shared: int = _SMALL_PROGRAM) -> list[Phase]:
+def schedule(
+    steps: Sequence[Step], target: Target, prologue: Prologue | None = None, least_shared: int = _SMALL_PROGRAM
+) -> list[Phase]:
     so_far = accumulate(_cycles(kernel, target) * runs for kernel, runs in kernels_in(steps))
-    serial = all(cycles < least_shared for cycles in so_far)
+    serial, prologue = all(cycles < least_shared for cycles in so_far), prologue or Prologue()
+    needs = needs_of(steps, Need.CLOSENESS if prologue.storages else Need.TIES)
     phases: list[Phase] = []
-    pending: list[Kernel] = []
+    scheduler = _Scheduler(target, serial, prologue)
     for step in steps:
         if isinstance(step, Loop):
-            before, loop = with_packing_outside(step)
-            phases += _phases([*pending, *before], target, serial)
-            phases.append(Repeated(loop, schedule(loop.steps, target, _SMALL_PROGRAM if serial else _SMALL_TURN)))
-            pending = []
-        else:
-            pending.append(step)
-    return [*phases, *_phases(pending, target, serial)]
+            before, loop = with_packing_outside(step, target.lanes)
+            scheduler.add_all(before)
+            turn = schedule(loop.steps, target, None, _SMALL_PROGRAM if serial else _SMALL_TURN)
+            phases += [*_phases(scheduler.tasks, target), Repeated(loop, turn)]
+            scheduler = _Scheduler(target, serial, prologue)
+        elif not prologue.takes(step):
+            preparing, working = with_fewer_products(step, target.lanes, needs.get(step), prologue.storages)
+            scheduler.add_all(preparing)
+            scheduler.add_all(working, together_with=step)
+    return [*phases, *_phases(scheduler.tasks, target)]
+
+
+def storages_in(phases: Sequence[Phase]) -> set[Storage]:
+    loops = (phase.loop for phase in phases if isinstance(phase, Repeated))
+    wholes = {window.whole for loop in loops for window in loop.windows.values()}
+    return wholes.union(*(task.kernel.storages for chain, _ in chains_in(phases) for task in chain.tasks))
 
 
 def chains_in(phases: Sequence[Phase]) -> Iterator[tuple[Chain, int]]:
@@ -99,13 +114,8 @@ def chains_in(phases: Sequence[Phase]) -> Iterator[tuple[Chain, int]]:
             yield from ((chain, 1) for chain in phase)
 
 
-def _phases(kernels: Sequence[Kernel], target: Target, serial: bool) -> list[list[Chain]]:
-    scheduler = _Scheduler(target, serial)
-    for kernel in kernels:
-        preparing, working = with_fewer_products(kernel, target.lanes)
-        scheduler.add_all(preparing)
-        scheduler.add_all(working, together_with=kernel)
-    chains = list(dict.fromkeys(task.chain for task in scheduler.tasks))
+def _phases(tasks: Sequence[Task], target: Target) -> list[list[Chain]]:
+    chains = list(dict.fromkeys(task.chain for task in tasks))
     phases: list[list[Chain]] = [[] for _ in range(max((chain.phase + 1 for chain in chains), default=0))]
     for chain in sorted(chains, key=lambda chain: chain.phase):
         chain.chunk = chain.chunk or _chunk(chain, target)
@@ -118,13 +128,13 @@ def _phases(kernels: Sequence[Kernel], target: Target, serial: bool) -> list[lis
     return phases
 
 
-def _cycles(kernel: Kernel, target: Target) -> float:
-    return best_axis(packed(kernel.coalesced())[-1], target.lanes)[0]
+def _cycles(kernel: Kernel, target: Target, runs: int = 1) -> float:
+    return best_axis(packed(kernel.coalesced(), target.lanes, runs)[-1], target.lanes)[0]
 
 
 class _Scheduler:
-    def __init__(self, target: Target, serial: bool) -> None:
-        self.target, self.serial = target, serial
+    def __init__(self, target: Target, serial: bool, prologue: Prologue) -> None:
+        self.target, self.serial, self.prologue = target, serial, prologue
         self.tasks: list[Task] = []
         self.dependencies = Dependencies()
         self._also_after: set[int] = set()
@@ -136,23 +146,27 @@ class _Scheduler:
             self.add(kernel)
 
     def add(self, kernel: Kernel) -> None:
-        factor, cost = column_factor(kernel), _cycles(kernel, self.target)
-        if not self.serial and cost >= _SMALL_KERNEL and _sums_over_rows(kernel):
-            *packing, kernel = packed(kernel)
+        if self.prologue.takes(kernel):
+            return
+        factor = column_factor(kernel)
+        runs = _MANY_RUNS if factor and factor.access.storage in self.prologue.storages else 1
+        cost = _cycles(kernel, self.target, runs)
+        if not self.serial and cost >= _SMALL_KERNEL and runs == 1 and _sums_over_rows(kernel):
+            *packing, kernel = packed(kernel, self.target.lanes, runs)
             for each in packing:
                 self.add(each)
             partial, combine = split_folds(kernel, _MOST_PARTIAL_SUMS, "accumulate")
             task = self._place(partial, cost, [len(kernel.outer)])
             task.combiner = self._place_by_rows(combine, _cycles(combine, self.target))
         elif factor and factor.nbytes > _LARGE_FACTOR and not (kernel.outer[1:] and factor.access.strides[0]):
-            self._place_by_columns(kernel, cost, factor.nbytes)
+            self._place_by_columns(kernel, cost, factor.nbytes, runs)
         else:
-            *packing, kernel = packed(kernel)
+            *packing, kernel = packed(kernel, self.target.lanes, runs)
             for each in packing:
                 self.add(each)
             self._place_by_rows(kernel, cost)
 
-    def _place_by_columns(self, kernel: Kernel, cost: float, nbytes: int) -> None:
+    def _place_by_columns(self, kernel: Kernel, cost: float, nbytes: int, runs: int) -> None:
         """Each piece keeps one panel of the large factor in its cache, and runs all rows past it."""
         columns, panel = kernel.outer[-1], self.target.lanes * (4 if self.target.registers > 16 else 2)
         if panel > 2 * self.target.lanes and (nbytes * panel // columns > _LARGE_FACTOR or columns < 4 * panel):
@@ -160,9 +174,14 @@ class _Scheduler:
         if columns <= panel:
             self._place_by_rows(kernel, cost)
             return
+        if runs > 1 and columns % panel == 0:
+            packing, kernel = in_panels(kernel, panel)
+            self.add(packing)
+            self._place(kernel, cost, [0])
+            return
         before = self._before(kernel)
         chain = Chain(max((task.chain.phase + 1 for task in before), default=0), columns, chunk=panel)
-        *packing, kernel = packed(kernel, panel)
+        *packing, kernel = panel_by_panel(kernel, panel)
         for each in packing:
             chain.private.update(each.written_storages)
             self._record(Task(each, len(each.outer) - 1, 0), chain)

@@ -76,8 +76,9 @@ class _Costs:
             # A tile shares its loads, which leaves the multiply-add.
             summing = 0.5 + (summing - 2) / 4
         if axis is not None and axis >= len(kernel.outer):
-            finishing = self._of(self._epilogue, None) + math.log2(lanes) * len(kernel.folds)
-            return points / used * summing + outputs * finishing
+            shared = kernel.outer[-1] / ceil_div(kernel.outer[-1], lanes) if kernel.factors and kernel.outer else 1
+            across = 2 if kernel.factors else math.log2(lanes) * len(kernel.folds)
+            return points / used * summing + outputs * (self._of(self._epilogue, None) / shared + across)
         return (points * summing + outputs * finishing) / used
 
 
@@ -142,21 +143,27 @@ def _product_tiling(kernel: Kernel, target: Target, axis: int, lanes: int) -> Ti
             turns = math.prod([count for _, count, _ in combination])
             # The last term stands for the time to compile one more variant.
             total += turns * (max(sums / 2, reads / 2, _LATENCY) + 0.5 + 0.1 * reads) + 0.002 * math.prod(counts)
-        return total
+        # Several totals for one result have to be added up.
+        return total + (math.prod(kernel.outer) * tile[axis] / 2 if axis >= rank else 0)
 
-    fitting = (
-        tile
-        for tile in _candidate_tiles(
-            counts, [each for each in range(rank) if each != axis][-3:], axis, target.registers
-        )
-        if math.prod(tile) + min(loads(tile)) + 2 <= target.registers
-    )
+    rows = [each for each in range(rank) if each != axis][-3:]
+    if axis < rank and all(axis in each for each in moves):
+        # As in a depthwise convolution, the time goes to memory, which is quickest when read in order.
+        candidates = _runs_of_vectors(counts, rows[-1:], axis, target.registers)
+    else:
+        candidates = _candidate_tiles(counts, rows, axis, target.registers)
+    fitting = (tile for tile in candidates if math.prod(tile) + min(loads(tile)) + 2 <= target.registers)
     tile = min(fitting, key=time)
     tile[axis] *= lanes
     # The larger factor is read once, in panels, and the smaller again for each panel.
     larger = moves[kernel.footprint(accesses[1]) > kernel.footprint(accesses[0])]
     order = sorted(range(rank), key=lambda each: each not in larger)
     return Tiling(axis, lanes, tuple(tile), tuple(order))
+
+
+def _runs_of_vectors(counts: Sequence[int], rows: Sequence[int], axis: int, most: int) -> Iterator[list[int]]:
+    vectors = ceil_div(counts[axis], ceil_div(counts[axis], most // 8))
+    return (tile for tile in _candidate_tiles(counts, rows, axis, most // 2) if tile[axis] == vectors)
 
 
 def _candidate_tiles(counts: Sequence[int], rows: Sequence[int], axis: int, most: int) -> Iterator[list[int]]:

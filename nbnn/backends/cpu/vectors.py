@@ -1,6 +1,6 @@
 """Moves vectors between memory and registers. Lanes beyond `active` are never touched in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nbnn.backends.cpu.code import Code, Value, literal, vector, vector_type
 
@@ -47,3 +47,14 @@ def transposed(code: Code, rows: Sequence[Value]) -> list[Value]:
     for _ in range(lanes.bit_length() - 1):
         block = [code.shuffle(block[row], block[row + half], order) for row in range(half) for order in zips]
     return block
+
+
+def folded(code: Code, rows: Sequence[Value], combine: Callable[[Value, Value], Value]) -> Value:
+    """Lane i holds all lanes of row i, combined. Two rows share each step, so it takes about one step a row."""
+    lanes, level = rows[0].lanes, list(rows)
+    width = lanes
+    while width := width // 2:
+        lower = [lane // width * 2 * width + lane % width for lane in range(lanes)]
+        pairs = zip(level[::2], [*level[1::2], level[-1]], strict=False)
+        level = [combine(code.shuffle(a, b, lower), code.shuffle(a, b, [x + width for x in lower])) for a, b in pairs]
+    return level[0]

@@ -1,14 +1,14 @@
-"""Winograd's minimal filtering for a convolution's gradients, along one axis at a time (arXiv:1509.09308).
+"""Winograd's minimal filtering for convolutions and their gradients, along one axis at a time (arXiv:1509.09308).
 
 A stretch of m places and r taps takes m * r products, or m + r - 1 once both factors are evaluated as polynomials at
 so many points. The product that is left is again a convolution along the other axes, so the rewrite can be repeated.
 
-Forward passes stay direct. Rounding here depends on the neighbouring places, which would break exact ties and zeros,
-and ReLU and max pooling would turn that into other gradients.
+Rounding here depends on the neighbouring places, which breaks exact ties and zeros. ReLU and max pooling would turn
+that into other gradients, so a forward pass is rewritten only as far as the users of its result allow.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import permutations
@@ -17,6 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nbnn.backends.cpu.packing import packed
+from nbnn.backends.cpu.rounding import Need
+from nbnn.backends.cpu.tiling import best_axis
 from nbnn.compiler.kernel import Access, BodyBuilder, Instruction, Kernel, Storage
 from nbnn.graph.node import FLOAT, Array
 from nbnn.graph.shapes import ceil_div
@@ -25,10 +27,12 @@ from nbnn.graph.shapes import ceil_div
 _POINTS = {4: [1.0], 6: [0.6875, 1.375], 8: [0.5, 1.0, 2.0]}
 # Errors grow with the product, over the axes, of the numbers of points.
 _MOST_POINTS = 36
+# With so few on an axis, all weights are halves: small integers stay exact, and errors as low as a direct sum's.
+_EXACT_POINTS = 4
 # In cycles: to write a transformed vector and read it again, in the second-level cache and beyond it.
 _NEAR_VECTOR, _FAR_VECTOR = 3, 8
 _FAR_ELEMENTS = 120_000
-_LEAST_GAIN = 200_000
+_LEAST_GAIN, _LEAST_STEADY_GAIN = 200_000, 8_000
 # In floats.
 _CACHE_LINE, _CACHE_WAY = 16, 1024
 
@@ -41,17 +45,26 @@ class _Rewrite(NamedTuple):
     stretch: int
 
 
-def with_fewer_products(kernel: Kernel, lanes: int) -> tuple[list[Kernel], list[Kernel]]:
+def with_fewer_products(
+    kernel: Kernel, lanes: int, need: Need | None = None, steady: Container[Storage | None] = ()
+) -> tuple[list[Kernel], list[Kernel]]:
     """Kernels that prepare the weights, and kernels that then do the work. Unless it gains, that is the one given."""
-    if not any(_is_gradient(kernel, rewrite) for rewrite in _rewrites(kernel, _MOST_POINTS)):
+    options = list(_rewrites(kernel, _MOST_POINTS))
+    if any(_is_gradient(kernel, rewrite) for rewrite in options):
+        need = Need.NOTHING
+    elif need is None or need > Need.CLOSENESS or len({rewrite.taps for rewrite in options}) < 2:
+        # Along a sequence, later steps must not even round the earlier ones.
         return [], [kernel]
-    *of_weights, product = packed(kernel)
+    is_steady = any(factor.storage in steady for factor in _factors(kernel))
+    *of_weights, product = packed(kernel, lanes)
+    if best_axis(product.coalesced(), lanes)[1] not in range(len(product.coalesced().outer)):
+        return [], [kernel]
     of_maps: list[Kernel] = []
     after: list[Kernel] = []
     allowed = _MOST_POINTS
-    while options := list(_rewrites(product, allowed)):
-        gain, rewrite = max((_gain(product, each, lanes), each) for each in options)
-        if gain < _LEAST_GAIN:
+    while options := list(_rewrites(product, min(allowed, _EXACT_POINTS) if need else allowed)):
+        gain, rewrite = max((_gain(product, each, lanes, is_steady), each) for each in options)
+        if gain < (_LEAST_STEADY_GAIN if is_steady else _LEAST_GAIN):
             break
         allowed //= _points(product, rewrite)
         *transforms, smaller, finish = _apply(product, rewrite)
@@ -103,7 +116,7 @@ def _is_gradient(kernel: Kernel, rewrite: _Rewrite) -> bool:
     return other[rewrite.taps] < 0 or (rewrite.taps < rank and signal[rank] > max(signal[:rank]))
 
 
-def _gain(kernel: Kernel, rewrite: _Rewrite, lanes: int) -> float:
+def _gain(kernel: Kernel, rewrite: _Rewrite, lanes: int, is_steady: bool) -> float:
     """The cycles saved."""
     points, taps = _points(kernel, rewrite), kernel.extents[rewrite.taps]
     width = kernel.outer[-1] / ceil_div(kernel.outer[-1], lanes)
@@ -117,7 +130,10 @@ def _gain(kernel: Kernel, rewrite: _Rewrite, lanes: int) -> float:
     rows = kernel.extents[batch] if strides.count(strides[batch]) == 1 else 1
     cost = maps * (_NEAR_VECTOR if maps / rows < _FAR_ELEMENTS else _FAR_VECTOR)
     # Large weights push the rest out of the cache, and are read again for each few rows.
-    cost += weights * _FAR_VECTOR * (1 if weights < _FAR_ELEMENTS else 4)
+    if is_steady:
+        cost += (weights - by_tap) * (1 if weights < _FAR_ELEMENTS else _FAR_VECTOR)
+    else:
+        cost += weights * _FAR_VECTOR * (1 if weights < _FAR_ELEMENTS else 4)
     return saved - cost / width
 
 

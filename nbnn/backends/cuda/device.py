@@ -1,6 +1,6 @@
 """The CUDA device: buffers, and programs that are bound to them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -44,7 +44,9 @@ class CudaDevice(Device):
     def zeros(self, shape: Shape, dtype: DType) -> Buffer:
         return CudaBuffer(self._gpu, shape, dtype)
 
-    def compile_kernels(self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer]) -> Executable:
+    def compile_kernels(
+        self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer], steady: Collection[Node] = ()
+    ) -> Executable:
         steps = routines_for(kernels)
         every = flattened(steps)
         functions = dict(zip(map(id, every), self._gpu.functions(every), strict=True))

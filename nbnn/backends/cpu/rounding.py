@@ -1,0 +1,49 @@
+"""Finds the products whose rounding decides something, as when ReLU's gradient asks if a sum of zeros is above zero."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from enum import IntEnum
+
+from nbnn.compiler.kernel import Kernel, Storage
+from nbnn.compiler.loop import Step
+
+_DECIDING = {"less", "less_equal", "equal", "not_equal", "floor", "cast"}
+
+
+class Need(IntEnum):
+    """What the users of a value ask of it, before another sum blurs it."""
+
+    NOTHING = 0
+    CLOSENESS = 1
+    ZEROS = 2
+    """A sum of zeros must be 0."""
+    TIES = 3
+    """Equal terms must give equal sums."""
+
+
+def needs_of(steps: Sequence[Step], of_results: Need) -> dict[Kernel, Need]:
+    """What is asked of each product. `of_results` is what is asked of the values that variables are given."""
+    stored: defaultdict[Storage | None, Need] = defaultdict(lambda: Need.NOTHING)
+    found = {}
+    for kernel in reversed([step for step in steps if isinstance(step, Kernel)]):
+        needs = [Need.NOTHING] * len(kernel.body)
+        for place, each in reversed(list(enumerate(kernel.body))):
+            storage, need = each.access and each.access.storage, needs[place]
+            if each.op == "load":
+                stored[storage] = max(stored[storage], need)
+            elif each.writes:
+                need = stored[storage] if storage and storage.is_temporary else of_results
+            elif each.op in _DECIDING:
+                need = Need.ZEROS if any(kernel.body[arg].op == "literal" for arg in each.args) else Need.TIES
+            elif each.op == "fold" and each.number == "add":
+                found[kernel], need = need, Need.NOTHING
+            elif each.op == "subtract" and need == Need.ZEROS and _is_computed(kernel, each.args[1]):
+                need = Need.CLOSENESS  # Less the batch's mean, zeros are no longer special.
+            for arg in each.args if need else ():
+                needs[arg] = max(needs[arg], need)
+    return found
+
+
+def _is_computed(kernel: Kernel, place: int) -> bool:
+    access = kernel.body[place].access
+    return bool(access and access.storage and access.storage.is_temporary)
