@@ -40,13 +40,9 @@ def has_torch_norms(names: Collection[str]) -> bool:
 
 def match_torch_names(network: Network, stored: Shapes, chosen: Collection[str] = ()) -> TorchMatch:
     """`chosen` are the stored names that the user has picked, for which a layer's automatic name counts too."""
-    modules: dict[str, dict[str, str]] = {}
-    for name in stored:
-        path, _, role = name.rpartition(".")
-        if path:
-            modules.setdefault(path, {})[role] = name
     spots = [spot for spot in lineup(network) if not all(name in stored for name in spot.parameters.values())]
-    picked = {name.rpartition(".")[0] for name in chosen}
+    modules = _modules(stored, {role for spot in spots for role in spot.parameters})
+    picked = {path for path, roles in modules.items() if any(name in chosen for name in roles.values())}
     found = _by_name(spots, modules, picked)
     choices = _alike(spots, found, modules, network.parameter_shapes(), stored, picked)
     doubtful = _narrow(choices, found, modules) if choices else set()
@@ -59,6 +55,19 @@ def match_torch_names(network: Network, stored: Shapes, chosen: Collection[str] 
         if (theirs := modules[path].get(role) or modules[path].get(_TORCH_ROLES.get(role, role)))
     }
     return TorchMatch(names, [spot.name for spot in spots if spot in doubtful])
+
+
+def _modules(stored: Iterable[str], known_roles: set[str]) -> Modules:
+    """A child whose parameters nbnn keeps in the layer itself, as attention's `out_proj`, is no module of its own."""
+    modules: dict[str, dict[str, str]] = {}
+    for name in stored:
+        path, _, role = name.rpartition(".")
+        parent, _, child = path.rpartition(".")
+        if parent and f"{child}_{role}" in known_roles:
+            path, role = parent, f"{child}_{role}"
+        if path:
+            modules.setdefault(path, {})[role] = name
+    return modules
 
 
 def _words(*names: str) -> tuple[str, ...]:

@@ -194,3 +194,16 @@ def test_a_pickle_is_refused_with_the_way_round(zipped, tmp_path):
 def test_a_dict_is_sent_to_set_params():
     with pytest.raises(TypeError, match="set_params"):
         chain(L.Dense(2)).load_params(nn.Linear(4, 2).state_dict())
+
+
+def test_a_child_module_may_be_part_of_one_layer(saved):
+    class Projected(nbnn.Layer):
+        def build(self, x):
+            return x @ self.param("in_proj_weight", (12, 4)).T[:, :4] @ self.param("out_proj_weight", (4, 4)).T
+
+    path = saved(nn.ModuleDict({"attention": nn.MultiheadAttention(4, 1, bias=False)}).state_dict())
+
+    assert chain(Projected()).preview_params(path).renamed == {
+        "attention.in_proj_weight": "projected1_in_proj_weight",
+        "attention.out_proj.weight": "projected1_out_proj_weight",
+    }
