@@ -8,7 +8,8 @@ from nbnn.graph.node import topological
 from nbnn.layers.layer import Layer
 from nbnn.layers.network import Network
 from nbnn.layers.tensor import SHAPELESS, Call
-from nbnn.runtime.store import Values
+from nbnn.runtime.store import Values, present_values
+from nbnn.training.lineage import sample_of
 
 N = TypeVar("N", bound=Network)
 
@@ -54,6 +55,13 @@ def clone_network(network: N, values: Values) -> N:
         for layer in model.all_layers()[1:]:
             layer.named_by(model)
     return clone
+
+
+def seed_sample(network: Network) -> bytes:
+    """Of the weights that it gets from its seed."""
+    fresh = clone_network(network, {})
+    fresh.initialize()
+    return sample_of(present_values(fresh.all_parameters()).values())
 
 
 def _parts(layer: Layer) -> list[Layer]:

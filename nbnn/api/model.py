@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, NoReturn, Self, cast
 import numpy as np
 
 from nbnn import display
+from nbnn.api.classifying import Classes, Decisions
 from nbnn.api.cloning import clone_network
+from nbnn.api.fitting import adapted, is_untouched, set_first_values, target_columns
 from nbnn.api.packing import pack_model
 from nbnn.api.peeking import peek_weights
 from nbnn.api.run import Callback, Run
@@ -38,15 +40,19 @@ from nbnn.packing.flow import float_layers
 from nbnn.runtime.arrays import input_arrays, without_free_rows
 from nbnn.runtime.inference import Inference
 from nbnn.runtime.kept_types import in_type, kept_type
+from nbnn.runtime.naming import by_name
 from nbnn.runtime.store import present_values
+from nbnn.runtime.tables import encoded_inputs
 from nbnn.training import optimizers
 from nbnn.training.callbacks import checked_callbacks
 from nbnn.training.changes import Change, checked_plan
 from nbnn.training.course import Past
 from nbnn.training.data import checked_examples
+from nbnn.training.history import History
 from nbnn.training.objective import inference_trace, make_objective
 from nbnn.training.recipe import Recipe, checked_count, training_examples
 from nbnn.training.scheduler import SCHEDULER
+from nbnn.training.standardizing import standardized
 from nbnn.training.weighting import weighted_by, with_class_weights
 
 
@@ -77,8 +83,11 @@ class Model(Network):
 
     def _start(self) -> None:
         super()._start()
-        self.history: dict[str, Array] = {}
+        self.history = History()
         """In a snapshot, the history of its run up to then."""
+        self.columns: dict[str, list[str]] = {}
+        """By the name of an input or an output, the columns of the frame that `fit` was given for it."""
+        self._scaled_outputs: list[str] = []
         self._predictor: _Predictor | None = None
         self._last_loss: Any = None
         self._last_metrics: Any = None
@@ -94,12 +103,45 @@ class Model(Network):
         selection.check_name(name)
         self._device = name
 
+    @property
+    def classes(self) -> Any:
+        """The text labels in the order of their scores, or None. For several outputs, a dict of them by name."""
+        labelled = {name: Classes(labels) for name, labels in self.class_names.items()}
+        return (labelled or None) if self.outputs[1:] else next(iter(labelled.values()), None)
+
+    @classes.setter
+    def classes(self, labels: Any) -> None:
+        if labels is not None and not isinstance(labels, Mapping):
+            labels = {self.output_names[0]: labels} if len(self.outputs) == 1 else labels
+        found = {} if labels is None else by_name(labels, self.output_names, "output")
+        self.class_names = {name: list(map(str, each)) for name, each in found.items()}
+
+    def encode(self, x: Any) -> dict[str, Array]:
+        """By input name, the arrays that its graph gets for `x`: columns in their order, and text as numbers."""
+        arrays = zip(self.input_nodes.items(), self._input_arrays(x), strict=True)
+        return {name: array.astype(node.dtype) for (name, node), array in arrays}
+
     def predict(self, x: Any, batch_size: int | None = None) -> Any:
-        """The output for each row of `x`, or a list of outputs. `x` is an array, a list, or a dict by input name."""
-        predictor = self._ready_predictor()
-        arrays = input_arrays(x, predictor.inputs, labels=self.label_names if isinstance(x, Mapping) else ())
-        results = predictor.inference.run(self.trace, arrays, _checked_batch(batch_size))
+        """The output for each row of `x`, or a list of outputs. `x` is an array, a frame, a list, or a dict by name."""
+        results = self._ready_predictor().inference.run(self.trace, self._input_arrays(x), _checked_batch(batch_size))
         return one_or_list(list(map(in_type, results, map(kept_type, self.outputs))))
+
+    def predict_classes(self, x: Any, batch_size: int | None = None) -> Any:
+        """The likeliest class for each row: its text label if `classes` has them, and otherwise its number."""
+        inference, decisions = self._ready_predictor().inference, Decisions.of(self, self._last_loss)
+        numbers = inference.run(decisions, self._input_arrays(x), _checked_batch(batch_size))
+        return one_or_list(decisions.labels(numbers, self.class_names))
+
+    def _input_arrays(self, x: Any) -> list[Array]:
+        nodes = self._ready_predictor().inputs
+        return input_arrays(encoded_inputs(self, x), nodes, labels=self.label_names if isinstance(x, Mapping) else ())
+
+    def _sample(self, x: Any) -> Any:
+        """The graph view hands on a list of arrays that are encoded already."""
+        is_encoded = isinstance(x, list) and all(
+            isinstance(each, np.ndarray) and each.dtype.kind in "fiub" for each in x
+        )
+        return x if is_encoded or x is None or not self.inputs else encoded_inputs(self, x)
 
     def evaluate(
         self,
@@ -144,6 +186,7 @@ class Model(Network):
         loss_weights: Any = None,
         class_weight: Any = None,
         sample_weight: Any = None,
+        scale_targets: bool | Sequence[str] | None = None,
         callbacks: Callback | Iterable[Callback] | None = None,
         changes: Mapping[int, Mapping[str, Any]] | Sequence[Change] | None = None,
         seed: int | None = None,
@@ -153,6 +196,7 @@ class Model(Network):
 
         It lasts for `epochs` or `steps`, by default one epoch. Each callback is called with the run after each epoch.
         `changes` are settings by step, such as `{500: {"learning_rate": 1e-4}}`, which act after that many steps.
+        `scale_targets=False` trains a regression on its targets as they are, whatever their scale.
         `seed` decides the order of the rows and the dropout; by default it is drawn from the model's seed.
         """
         SCHEDULER.refuse_in_callback("call fit")
@@ -164,31 +208,35 @@ class Model(Network):
             seed = int(np.random.SeedSequence(self.seed, spawn_key=[self._runs_since_reset]).generate_state(1)[0])
         settings = (checked_count("batch_size", batch_size), checked_count("seed", seed, least=0))
 
-        as_wired = self._as_wired()
-        objective = make_objective(as_wired, loss, metrics, loss_weights, weighted_by(sample_weight, validation_data))
-        chosen, loss_weights = optimizers.get(optimizer), objective.arguments["loss_weights"]
-        as_wired._note_objective(loss, metrics, loss_weights)
-        examples = training_examples(
-            objective, x, y, as_wired.class_names, validation_split, validation_data, sample_weight
-        )
-        targets = examples[0].arrays[len(self.inputs) :]
-        objective = with_class_weights(objective, class_weight, targets, examples[0].rows, as_wired.class_names)
-        recipe = Recipe(objective, chosen, *examples, *settings, validation_split)
-        timetable = recipe.timetable(epochs, steps)
-        past = Past.empty(recipe, timetable, checked_plan(changes, 0, timetable.steps))
-        name = f"{self.name} #{self._runs_started + 1}" if name is None else str(name)
-        run = Run(self, recipe, past, name, listed)
+        chosen, from_seed = optimizers.get(optimizer), is_untouched(self)
+        with adapted(self, x, validation_split):
+            as_wired, weighted = self._as_wired(), weighted_by(sample_weight, validation_data)
+            objective = make_objective(as_wired, loss, metrics, loss_weights, weighted)
+            as_wired._note_objective(loss, metrics, objective.arguments["loss_weights"])
+            as_wired.columns = as_wired.columns | target_columns(objective, y)
+            names = as_wired.class_names
+            examples = training_examples(objective, x, y, names, validation_split, validation_data, sample_weight)
+            objective = with_class_weights(objective, class_weight, examples[0], names)
+            objective = standardized(objective, examples[0], scale_targets, self._scaled_outputs)
+            as_wired._scaled_outputs = objective.scaling.outputs
+            recipe = Recipe(objective, chosen, *examples, *settings, validation_split)
+            timetable = recipe.timetable(epochs, steps)
+            past = Past.empty(recipe, timetable, checked_plan(changes, 0, timetable.steps))
+            name = f"{self.name} #{self._runs_started + 1}" if name is None else str(name)
+            run = Run(self, recipe, past, name, listed)
 
-        self.class_names = dict(as_wired.class_names)
-        self._note_objective(loss, metrics, loss_weights)
+        self._take_fitted(as_wired)
         self._runs_started += 1
         self._runs_since_reset += 1
+        set_first_values(self, run, from_seed)
         run.launch()
         return run
 
-    def trainer(self, x: Any, y: Any) -> Any:
-        """A form that chooses the arguments of `fit`, with a Start button."""
-        return display.trainer_form(self, x, y)
+    def trainer(self, x: Any, y: Any, **arguments: Any) -> Any:
+        """A form that chooses the main arguments of `fit`, with a Start button. Others, such as `metrics`, go here."""
+        form = display.trainer_form(self, x, y)
+        form.pass_on(arguments)
+        return form
 
     def active_runs(self) -> list[Run]:
         """The queued, running and paused runs that use any of its parameters."""
@@ -246,8 +294,8 @@ class Model(Network):
     def pack(self) -> "Model":
         """An independent, frozen model that predicts the same, with one bit for each weight of its binary layers."""
         packed = pack_model(self.clone(), Model, selection.choose(self._device).device)
-        packed.device, packed.class_names = self._device, dict(self.class_names)
-        packed._note_objective(self._last_loss, self._last_metrics, self._last_loss_weights)
+        packed.device = self._device
+        packed._take_fitted(self)
         return packed
 
     def float_layers(self) -> dict[str, str]:
@@ -268,7 +316,7 @@ class Model(Network):
 
     def reset(self) -> None:
         super().reset()
-        self.class_names, self._runs_since_reset = {}, 0
+        self.class_names, self.columns, self._scaled_outputs, self._runs_since_reset = {}, {}, [], 0
 
     def configure_layers(self, settings: Mapping[str, Mapping[str, Any]]) -> editing.Edit:
         """`configure` several layers, by name, in one edit. That is how the two sides of a sum change together."""
@@ -291,7 +339,7 @@ class Model(Network):
 
     def show(self, x: Any = None) -> None:
         """Display it. With a sample `x`, the view shows each layer's activations too."""
-        display.show_model(self, x)
+        display.show_model(self, self._sample(x))
 
     def costs(self) -> dict[Layer, Cost]:
         """The parameters, arithmetic and memory of each layer, nested ones too, for one example."""
@@ -300,13 +348,13 @@ class Model(Network):
     def activations(self, x: Any) -> dict[str, Array]:
         """What each layer gives for `x` in inference, by name. All rows are computed at once."""
         predictor = self._ready_predictor()
-        return activations_of(self, predictor.inference, input_arrays(x, predictor.inputs))
+        return activations_of(self, predictor.inference, input_arrays(self._sample(x), predictor.inputs))
 
     def profile(self, x: Any = None, batch_size: int = 32) -> Profile:
         """Time inference on its device, kernel by kernel, on the first rows of `x` or else on noise."""
         self.require_runnable()
         rows, nodes = checked_count("batch_size", batch_size), self.input_nodes
-        arrays = made_up_inputs(self, rows) if x is None else input_arrays(x, nodes)
+        arrays = made_up_inputs(self, rows) if x is None else input_arrays(self._sample(x), nodes)
         batch = arrays if without_free_rows(nodes) else [array[:rows] for array in arrays]
         return profile_of(self, selection.choose(self._device).device, batch)
 
@@ -350,20 +398,29 @@ class Model(Network):
     def _note_objective(self, loss: Any, metrics: Any, loss_weights: Any) -> None:
         self._last_loss, self._last_metrics, self._last_loss_weights = loss, metrics, loss_weights
 
+    def _take_fitted(self, other: "Model") -> None:
+        self.class_names, self.columns = dict(other.class_names), dict(other.columns)
+        self._scaled_outputs = other._scaled_outputs
+        self._note_objective(other._last_loss, other._last_metrics, other._last_loss_weights)
+
     def _config_with(self, constants: dict[str, Array]) -> dict[str, Any]:
         return write_config(self, MODEL_KINDS, constants, keys_of(self))
 
     def _fitted(self) -> dict[str, Any]:
         """What `fit` has left on it. A loss or metric that is a function is code, and is left out."""
-        fitted: dict[str, Any] = {"class_names": self.class_names} if self.class_names else {}
+        left = {"class_names": self.class_names, "columns": self.columns, "scaled_outputs": self._scaled_outputs}
+        fitted: dict[str, Any] = {key: each for key, each in left.items() if each}
         if self._last_loss is not None and _without_functions(self._last_loss) == _listed(self._last_loss):
             fitted |= {"loss": self._last_loss, "metrics": _without_functions(self._last_metrics)}
             fitted |= {"loss_weights": self._last_loss_weights} if self._last_loss_weights else {}
         return fitted
 
     def _restore_fitted(self, fitted: Mapping[str, Any]) -> None:
-        for output, names in fitted.get("class_names", {}).items():
-            self.class_names[output] = [checked(name, str, "a class name") for name in checked(names, tuple, output)]
+        self.class_names, self.columns = (
+            {owner: _texts(names, what) for owner, names in fitted.get(key, {}).items()}
+            for key, what in (("class_names", "a class name"), ("columns", "a column name"))
+        )
+        self._scaled_outputs = _texts(fitted.get("scaled_outputs", ()), "an output name")
         self._note_objective(*(_listed(fitted.get(name)) for name in ("loss", "metrics", "loss_weights")))
 
     def _ready_predictor(self) -> _Predictor:
@@ -409,6 +466,10 @@ def _listed(choice: Any, keep: Callable[[Any], bool] = lambda _: True) -> Any:
     if isinstance(choice, list | tuple):
         return list(filter(keep, choice))
     return choice if keep(choice) else []
+
+
+def _texts(stored: Any, what: str) -> list[str]:
+    return [checked(each, str, what) for each in checked(stored, tuple, f"what holds {what}")]
 
 
 def _without_functions(choice: Any) -> Any:

@@ -23,6 +23,7 @@ from nbnn.training.objective import make_objective
 from nbnn.training.recipe import Recipe, training_examples
 from nbnn.training.scheduler import SCHEDULER
 from nbnn.training.settings import checked_count
+from nbnn.training.standardizing import standardized
 from nbnn.training.weighting import weighted_by, with_class_weights
 
 
@@ -101,15 +102,15 @@ def _read(
         for argument, value in (("loss", loss), ("metrics", metrics), ("optimizer", optimizer))
     )
     network._note_objective(loss, metrics, loss_weights)
+    network._scaled_outputs = list(scale_targets or ())
     weighted = weighted_by(sample_weight, validation_data)
     objective = make_objective(network._as_wired(), loss, metrics, loss_weights, weighted)
     try:
         examples = training_examples(objective, x, y, dict(network.class_names), split, validation_data, sample_weight)
     except ShapeError as error:
         raise DataError(f'This is not the data that the run "{name}" had. {error}') from error
-    objective = with_class_weights(
-        objective, class_weight, examples[0].arrays[len(network.inputs) :], examples[0].rows, {}
-    )
+    objective = with_class_weights(objective, class_weight, examples[0], {})
+    objective = standardized(objective, examples[0], scale_targets or False)
     recipe = Recipe(objective, optimizers.get(optimizer), *examples, batch_size, seed, split, start)
     for which, found in saved.data_fingerprints(recipe).items():
         if found != document.get(which):
@@ -159,6 +160,7 @@ def _model(
         raise FormatError(f"its frozen layers were {document['frozen']}, but those of the model are {frozen}.")
     model.seed = checked_count("model_seed", document["model_seed"], least=0)
     model.class_names = {output: [str(name) for name in names] for output, names in document["class_names"].items()}
+    model.columns = {name: list(map(str, each)) for name, each in document.get("columns", {}).items()}
     return model, named
 
 

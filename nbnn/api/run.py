@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from nbnn import display
 from nbnn.api import forking
-from nbnn.api.cloning import clone_network
+from nbnn.api.cloning import clone_network, seed_sample
 from nbnn.api.report import Report, report_on
 from nbnn.display import Displayable
 from nbnn.errors import TrainingError
 from nbnn.graph.node import Array
-from nbnn.runtime.store import present_values
 from nbnn.training.callbacks import Callbacks, EarlyStopping, Mode
 from nbnn.training.course import Past
 from nbnn.training.health import Health
+from nbnn.training.history import History
 from nbnn.training.job import ACTIVE, State
-from nbnn.training.lineage import sample_of
 from nbnn.training.recipe import Recipe
 from nbnn.training.repeating import code_of
 from nbnn.training.scheduler import SCHEDULER
@@ -127,7 +126,7 @@ class Run(Steering, Displayable):
         return self
 
     @property
-    def history(self) -> dict[str, Array]:
+    def history(self) -> History:
         """Waits for the run. "loss" has a value for each step, and "val_loss" and the rest one for each epoch."""
         SCHEDULER.wait(lambda job: job is self, None)
         return self.curves()
@@ -204,9 +203,7 @@ class Run(Steering, Displayable):
         """Python that repeats it bit for bit, with every change that was made by hand or by a callback."""
         with self._between_steps():
             account, is_active, step = self._account(self._state), self._state in ACTIVE, self.step
-        fresh = clone_network(self._network, {})
-        fresh.initialize()
-        drawn = sample_of(present_values(fresh.all_parameters()).values())
+        drawn = seed_sample(self._network)
         note = f"The run was at step {step:,}, so later changes are not in it." if is_active else ""
         if not self._outline.still_holds() or self._find_frozen_layers() != self._frozen_layers:
             note = "`model` must be as it was before its layers were edited, frozen or thawed."

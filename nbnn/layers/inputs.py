@@ -10,13 +10,15 @@ from numpy.typing import DTypeLike
 
 from nbnn import shapes
 from nbnn.errors import ShapeError
-from nbnn.graph.node import FLOAT, graph_dtype, variable
+from nbnn.graph.node import FLOAT, INT, graph_dtype, variable
 from nbnn.graph.shapes import BATCH, unknown
 from nbnn.layers.arguments import is_integer, one_of, positive_integer
 from nbnn.layers.layer import DATA_FORMATS, Layer
 from nbnn.layers.tensor import SHAPELESS, Call, Layout, Tensor
 
 NO_SHAPE = "?"
+TEXT = "string"
+"""The type of an input for a StringLookup. In graphs it is int32: the numbers that the lookup gives the texts."""
 
 
 class InputLayer(Layer):
@@ -32,8 +34,9 @@ class InputLayer(Layer):
     prefix = "input"
 
     def __post_init__(self) -> None:
-        graph_dtype(self.dtype or FLOAT)  # Refuses what holds no numbers.
-        self.dtype = np.dtype(self.dtype or FLOAT).name
+        if not (isinstance(self.dtype, str) and self.dtype == TEXT):
+            graph_dtype(self.dtype or FLOAT)  # Refuses what holds no numbers.
+            self.dtype = np.dtype(self.dtype or FLOAT).name
         one_of(self, "data_format", self.data_format, DATA_FORMATS)
         call = Call(self, ())
         call.outputs = (Tensor(SHAPELESS, call, Layout()),)
@@ -51,7 +54,7 @@ class InputLayer(Layer):
         rows = None if batch_size is None else positive_integer(self, "batch_size", batch_size)
         vars(self).update(shape=sizes, batch_size=rows)  # It is connected from the start, which refuses assignment.
         row = (size or unknown(f"axis {axis}") for axis, size in enumerate(sizes, start=1))
-        node = variable((self.batch_size or BATCH, *row), self.dtype)
+        node = variable((self.batch_size or BATCH, *row), INT if self.dtype == TEXT else self.dtype)
         self.output.become(node, Layout(self.data_format == "channels_first" and node.ndim > 3))
 
     @property
@@ -72,6 +75,7 @@ def Input(
     """The tensor that a model starts from. `shape` leaves out the batch, and has None for sizes that vary.
 
     It may be text, such as "28,28,1". `batch_size` is for graphs that work with one number of rows only.
+    `dtype="string"` is for the input of a `StringLookup`.
     """
     layer = InputLayer(shape, dtype, batch_size)
     layer._set_common(name)

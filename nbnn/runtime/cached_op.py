@@ -20,6 +20,7 @@ from nbnn.runtime.late_shapes import shaped_by_call
 from nbnn.runtime.locks import new_lock
 from nbnn.runtime.naming import Entries, arrays_by_name, input_aliases, needed_inputs, placeholder, require
 from nbnn.runtime.parameter_store import ParameterStore
+from nbnn.runtime.tables import low_level_inputs
 
 
 class _Inputs:
@@ -93,7 +94,7 @@ class _Caller(Closable):
 
     def _prepare(self, data: Any, store: ParameterStore | None = None) -> tuple[Inference, list[Array]]:
         with self._lock:
-            found = self._present_inputs().named(data)
+            found = self._present_inputs().named(low_level_inputs(self._model, data))
             kinds = set(map(is_on_gpu, found.values()))
             if len(kinds) > 1:
                 raise DataError("The inputs mix NumPy and CuPy arrays. Put them all on one device.")

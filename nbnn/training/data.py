@@ -10,9 +10,11 @@ import numpy as np
 from nbnn.errors import DataError
 from nbnn.graph.node import INT, Array, variable
 from nbnn.graph.shapes import Shape
+from nbnn.layers.table import frames
 from nbnn.runtime.arrays import as_rows, batch_variables, input_arrays, without_free_rows
 from nbnn.runtime.calls import trace_inference
 from nbnn.runtime.naming import one_for_each, target_aliases
+from nbnn.runtime.tables import encoded_inputs, matched, spread, tables_in
 from nbnn.training import targets
 from nbnn.training.objective import Head, Objective
 from nbnn.training.weighting import sample_weights
@@ -30,7 +32,8 @@ def checked_examples(
 ) -> list[Array]:
     """The arrays that the objective takes. Text labels that are new to the model go into `class_names`."""
     network, heads = objective.network, objective.heads
-    inputs = input_arrays(x, network.input_nodes, source, network.label_names)
+    inputs = input_arrays(encoded_inputs(network, x, source), network.input_nodes, source, network.label_names)
+    _check_order(x, y, sample_weight, source)
     if not len(inputs[0]):
         raise DataError(f"The {source}inputs have no rows.")
     # Losses drop the axes of size 1 from their scores, and the axis of rows must not be among them.
@@ -38,10 +41,12 @@ def checked_examples(
     nodes = batch_variables(inputs, 2) if twice else [variable(array.shape, array.dtype) for array in inputs]
     outputs = trace_inference(network.trace, nodes)
     arrays, shapes = [], []
-    for head, given in zip(heads, _by_head(objective, y), strict=True):
+    for head, given in zip(heads, gathered_targets(objective, y, source).values(), strict=True):
         output = outputs[head.place]
         label, scores = f'the {source}targets for "{head.name}"', head.scores(output).shape
         count = max(output.shape[0] // 2, 1) if twice else output.shape[0]
+        if frames.is_table(given):
+            given = (frames.values_of if head.classifies else frames.numbers_of)(given, label)
         rows = as_rows(given, 1 if count > 1 else output.ndim, label)
         if len(rows) != count:
             counted = f"the {source}inputs" if count == len(inputs[0]) else f'the output "{head.name}"'
@@ -52,15 +57,26 @@ def checked_examples(
     return inputs + arrays + weights
 
 
-def _by_head(objective: Objective, y: Any) -> list[Any]:
-    """The targets of outputs without a loss may be left out."""
+def _check_order(x: Any, y: Any, sample_weight: Any, source: str) -> None:
+    for first in tables_in(x)[:1]:
+        for what, given in (("inputs", x), ("targets", y), ("sample weights", sample_weight)):
+            for table in tables_in(given):
+                frames.refuse_other_order(first, table, f"the {source}{what}")
+
+
+def gathered_targets(objective: Objective, y: Any, source: str = "") -> dict[str, Any]:
+    """By the names of the heads, as the user has them. Those of outputs without a loss may be left out."""
     names, wanted = objective.network.output_names, [head.name for head in objective.heads]
     if not wanted:
-        return []
+        return {}
+    network, what = objective.network, f"{source}output"
+    if frames.is_frame(y):
+        return spread(network, y, {head.name: network.outputs[head.place] for head in objective.heads}, what)
     if len(wanted) < len(names) and isinstance(y, list | tuple) and len(y) == len(names):
         y = dict(zip(names, y, strict=True))
     unjudged = [name for name in names if name not in wanted]
-    return one_for_each(y, wanted, "target", target_aliases(objective.network), unjudged)
+    found = one_for_each(y, wanted, "target", target_aliases(network), unjudged)
+    return matched(network, dict(zip(wanted, found, strict=True)), what)
 
 
 def checked_targets(head: Head, scores: Shape, rows: Array, class_names: ClassNames, label: str) -> Array:

@@ -18,6 +18,7 @@ from nbnn.runtime.arrays import as_rows
 from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import trace_inference
 from nbnn.runtime.exchange import is_on_gpu
+from nbnn.runtime.tables import low_level_inputs
 from nbnn.training.data import ClassNames, checked_targets
 from nbnn.training.optimizers import Optimizer
 from nbnn.training.passes import Passes, Setup
@@ -78,7 +79,7 @@ class Executor:
         return {each.parameter for name, each in named if each.parameter.kind == "learned" and chosen(name)}
 
     def forward(self, data: Any, labels: Any, training: bool) -> None:
-        arrays, given = self.setup.binding.arrays(data, labels)
+        arrays, given = self.setup.binding.arrays(low_level_inputs(self.setup.network, data), labels)
         shapes = tuple((name, array.shape) for name, array in arrays.items())
         targets = self._checked_targets(arrays, shapes, given) if given else []
         settle(self._parameters, write=training and self._has_state)

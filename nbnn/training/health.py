@@ -87,11 +87,22 @@ class Probe:
         self._measures: list[tuple[Layer, str, Node]] = []
         for call, outputs in [*given, *(trace.results or ())]:
             self._measures += [(call.layer, *each) for y in outputs for each in _of_output(call, y.astype(FLOAT))]
+        scaled = (
+            network.outputs[head.place].layer for head in objective.heads if head.name in objective.scaling.outputs
+        )
+        self._in_target_units = {
+            *scaled,
+            *(each.layer for each in network.named_parameters().values() if each.parameter in units),
+        }
         self._sizes: dict[Layer, int] = defaultdict(int)
         for layer in network.wiring.names:
             for each in filter(slopes.__contains__, layer.own_parameters.values()):
                 self._sizes[layer] += each.node.size
-                parts = {"gradient": slopes[each], "weight": each.node, "update": updated[each.node] - each.node}
+                parts = {
+                    "gradient": slopes[each] * units[each].scale if each in units else slopes[each],
+                    "weight": each.node,
+                    "update": updated[each.node] - each.node,
+                }
                 self._measures += [(layer, name, (node * node).sum()) for name, node in parts.items()]
             if isinstance(layer, Quantized) and layer.bits == 1 and layer.own_parameters["weight"] in slopes:
                 weight = layer.own_parameters["weight"].node
@@ -120,7 +131,13 @@ class Probe:
         layers = {layer: _summed_up(each, self._sizes[layer], state is not None) for layer, each in found.items()}
         sizes = (each.gradient_size or 0 for each in layers.values())
         largest = max(filter(math.isfinite, sizes), default=0)
-        return Health(moment.step, {layer: replace(each, flag=_flag(each, largest)) for layer, each in layers.items()})
+        return Health(
+            moment.step,
+            {
+                layer: replace(each, flag=_flag(each, largest, layer in self._in_target_units))
+                for layer, each in layers.items()
+            },
+        )
 
 
 def _of_output(call: Call, y: Node) -> list[tuple[str, Node]]:
@@ -155,10 +172,11 @@ def _summed_up(found: Mapping[str, list[float]], size: int, knows_updates: bool)
     )
 
 
-def _flag(health: LayerHealth, largest_gradient: float) -> Flag | None:
+def _flag(health: LayerHealth, largest_gradient: float, in_target_units: bool = False) -> Flag | None:
     gradient = health.gradient_size
     # Written so that a NaN counts as too large.
-    tame = abs(health.low) < _LARGEST_ACTIVATION and abs(health.high) < _LARGEST_ACTIVATION
+    limit = math.inf if in_target_units else _LARGEST_ACTIVATION
+    tame = abs(health.low) < limit and abs(health.high) < limit
     if not (tame and (gradient is None or gradient < _LARGEST_GRADIENT)):
         return "exploding"
     if (health.dead_share or 0) >= _MOST_DEAD:

@@ -23,6 +23,7 @@ from nbnn.training.changes import OUTSIDE_WEIGHTS, Change, Plan, Settings
 from nbnn.training.course import Course, Past
 from nbnn.training.divergence import Divergence
 from nbnn.training.health import Moment
+from nbnn.training.history import History
 from nbnn.training.lineage import Account, Lineage, bequeath
 from nbnn.training.recipe import Recipe, steps_for
 from nbnn.training.repeating import fit_arguments, leg_of, plan_of
@@ -79,7 +80,7 @@ class Job(ABC):
     def total_steps(self) -> int:
         return self._record.timetable.steps
 
-    def curves(self, start: int = 0, first_epoch: int = 0) -> dict[str, Array]:
+    def curves(self, start: int = 0, first_epoch: int = 0) -> History:
         """The history so far, without waiting. "loss" begins at step `start`, and the others at `first_epoch`."""
         return self._record.curves(start, first_epoch)
 

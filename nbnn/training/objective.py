@@ -196,9 +196,9 @@ def _mask_of(trace: Trace, output: Node) -> Node | None:
     return None if mask is None else mask.astype(FLOAT)
 
 
-def inference_trace(network: Network) -> tuple[Trace, list[Node]]:
+def inference_trace(network: Network, training: bool = False) -> tuple[Trace, list[Node]]:
     """With its outputs, for inputs of any size."""
-    with tracing(Trace()) as trace:
+    with tracing(Trace(training)) as trace:
         return trace, network.trace([x.node for x in network.inputs])
 
 

@@ -43,6 +43,10 @@ def _require_rows(objective: Objective) -> None:
             )
 
 
+def validation_share(validation_split: Any) -> float:
+    return checked_number("validation_split", 0 if validation_split is None else validation_split, below=1)
+
+
 def training_examples(
     objective: Objective,
     x: Any,
@@ -53,7 +57,7 @@ def training_examples(
     sample_weight: Any = None,
 ) -> tuple[Examples, Examples]:
     """The examples to train on, and those to validate on, which may be none."""
-    share = checked_number("validation_split", 0 if validation_split is None else validation_split, below=1)
+    share = validation_share(validation_split)
     if share and validation_data is not None:
         raise ValueError("Give validation_split or validation_data, not both.")
     _require_rows(objective)

@@ -9,6 +9,7 @@ import numpy as np
 
 from nbnn.graph.node import FLOAT, Array
 from nbnn.runtime.locks import new_lock
+from nbnn.training.history import History
 from nbnn.training.objective import Objective
 from nbnn.training.timetable import Pass, Timetable
 
@@ -98,12 +99,12 @@ class Record:
             earlier = Measurements(b"", self._losses(0).tobytes(), self._epochs_from(0)[:epoch].tobytes())
         return Record(self._objective, timetable, earlier)
 
-    def curves(self, start: int = 0, first_epoch: int = 0) -> dict[str, Array]:
+    def curves(self, start: int = 0, first_epoch: int = 0) -> History:
         """The loss of each step from `start`, and the means of each finished epoch from `first_epoch`."""
         with self.lock:
             losses, epochs = self._losses(min(max(start, 0), self.step)), self._epochs_from(max(first_epoch, 0))
         curves = {"loss": losses} | {name: epochs[:, column].copy() for column, name in enumerate(self.epoch_names)}
-        return curves | {"epoch_step": curves["epoch_step"].astype(np.int64)}
+        return History(curves, epoch_step=curves["epoch_step"].astype(np.int64))
 
     def _between(self, start: int, stop: int) -> Array:
         rows = self._rows[(start - self._start) * self._row_bytes : (stop - self._start) * self._row_bytes]

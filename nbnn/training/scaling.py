@@ -29,6 +29,10 @@ class Scaling:
     output_factors: Mapping[str, Array] = field(default_factory=dict)
     total_factor: float = 1.0
 
+    @property
+    def outputs(self) -> list[str]:
+        return self.argument if isinstance(self.argument, list) else []
+
     def at_output(self, name: str, output: Node) -> Node:
         return _with_gradient_times(output, self.output_factors[name]) if name in self.output_factors else output
 

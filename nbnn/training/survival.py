@@ -72,6 +72,7 @@ class Saver:
             "graph": graph,
             "model_seed": network.seed,
             "class_names": network.class_names,
+            "columns": getattr(network, "columns", {}),
             "frozen": [name for layer, name in network.wiring.names.items() if not layer.trainable],
             **{argument: saved.encoded(value) for argument, value in arguments.items()},
             "optimizer_start": recipe.optimizer_start,

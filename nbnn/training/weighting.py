@@ -1,9 +1,11 @@
 """Checks the weights of samples and of classes."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +18,9 @@ from nbnn.training import losses
 from nbnn.training.heads import Head
 from nbnn.training.objective import Objective, Weighted, inference_trace
 from nbnn.training.settings import checked_number
+
+if TYPE_CHECKING:
+    from nbnn.training.data import Examples
 
 
 def weighted_by(sample_weight: Any, validation_data: Any) -> Weighted:
@@ -52,9 +57,9 @@ def sample_weights(objective: Objective, given: Any, scores: Sequence[Shape], so
 
 
 def with_class_weights(
-    objective: Objective, given: Any, targets: Sequence[Array], rows: Array, class_names: Mapping[str, list[str]]
+    objective: Objective, given: Any, examples: Examples, class_names: Mapping[str, list[str]]
 ) -> Objective:
-    """`rows` of `targets` are those to train on, which "balanced" counts."""
+    """`examples` are those to train on, which "balanced" counts."""
     if given is None:
         return objective
     names = [head.name for head in objective.heads if head.classifies]
@@ -67,7 +72,9 @@ def with_class_weights(
         if found.get(head.name) is not None:
             classes = head.loss.class_count(head.scores(outputs[head.place]).shape) or 0
             if isinstance(found[head.name], str) and found[head.name] == "balanced":
-                weights = _balanced(head, targets[place][rows], classes)
+                weights = _balanced(
+                    head, examples.arrays[len(objective.network.inputs) + place][examples.rows], classes
+                )
             else:
                 weights = _listed(found[head.name], classes, class_names.get(head.name, []))
             heads[place] = replace(head, class_weights=tuple(weights))

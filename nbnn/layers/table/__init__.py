@@ -1,3 +1,8 @@
 """Layers for the columns of tables."""
 
-__all__: list[str] = []
+from nbnn.layers.table.categories import CategoryEncoding
+from nbnn.layers.table.encoder import TableEncoder
+from nbnn.layers.table.lookups import IntegerLookup, StringLookup
+from nbnn.layers.table.normalization import Normalization
+
+__all__ = ["CategoryEncoding", "IntegerLookup", "Normalization", "StringLookup", "TableEncoder"]

@@ -1,5 +1,6 @@
 """The form itself, apart from its widget: from what was typed to a call of `fit`."""
 
+from inspect import signature
 from typing import Any, cast
 
 import numpy as np
@@ -9,7 +10,8 @@ from nbnn.api.run import Run
 from nbnn.display import Displayable
 from nbnn.events import Signal
 from nbnn.layers.layer import one_or_list
-from nbnn.layers.spelling import Speller
+from nbnn.layers.spelling import Speller, Unspellable
+from nbnn.layers.table import frames
 from nbnn.layers.tensor import Tensor
 from nbnn.training import losses, optimizers
 from nbnn.views.messages import FormChoices, FormFields
@@ -17,6 +19,8 @@ from nbnn.views.parsing import parsed, typed_count, typed_rate
 from nbnn.views.run.still import run_still
 from nbnn.views.still import Still
 from nbnn.views.wording import variable_name
+
+_NOT_PASSED_ON = ("self", "x", "y", "steps")
 
 
 class TrainerForm(Displayable):
@@ -26,6 +30,7 @@ class TrainerForm(Displayable):
         self.model, self._x, self._y = model, x, y
         self.run: Run | None = None
         self.code = ""
+        self._others: dict[str, Any] = {}
         self.started = Signal()
         rates = {name: cast(float, kind().learning_rate) for name, kind in optimizers.BY_NAME.items()}
         likely = _likely_losses(model, y)
@@ -40,6 +45,15 @@ class TrainerForm(Displayable):
             validation_split="0.1",
         )
 
+    def pass_on(self, arguments: dict[str, Any]) -> None:
+        """Further arguments of `fit`, for which the form has no field."""
+        allowed = [name for name in signature(Model.fit).parameters if name not in (*self.fields, *_NOT_PASSED_ON)]
+        if wrong := [name for name in arguments if name not in allowed]:
+            raise TypeError(f"trainer cannot pass {wrong[0]!r} on to fit. It takes: {', '.join(allowed)}.")
+        self._others = arguments
+        if arguments.get("validation_data") is not None:
+            self.fields["validation_split"] = "0"
+
     def start(self, fields: FormFields) -> Run:
         rate = typed_rate(fields["learning_rate"])
         optimizer = type(optimizers.get(fields["optimizer"]))(rate)
@@ -51,13 +65,14 @@ class TrainerForm(Displayable):
             ),
         }
         loss = one_or_list(fields["loss"].split(", "))
-        self.run = self.model.fit(self._x, self._y, loss=loss, optimizer=optimizer, **numbers)
+        self.run = self.model.fit(self._x, self._y, loss=loss, optimizer=optimizer, **numbers, **self._others)
         arguments = [
             _data_code(self._x, "x"),
             _data_code(self._y, "y"),
             f"loss={Speller().value(loss)}",
             f"optimizer=nbnn.optimizers.{type(optimizer).__name__}({rate})",
             *(f"{name}={value}" for name, value in numbers.items()),
+            *(f"{name}={_argument_code(value, name)}" for name, value in self._others.items()),
         ]
         self.fields, self.code = fields, f"run = {variable_name(self.model, 'model')}.fit({', '.join(arguments)})"
         self.started.emit()
@@ -79,10 +94,22 @@ def _data_code(data: Any, default: str) -> str:
     return Speller(lambda value: names.get(id(value))).value(data)
 
 
+def _argument_code(value: Any, name: str) -> str:
+    """Data and functions go by the names of their variables."""
+
+    def named(each: Any) -> str | None:
+        return variable_name(each, name) if callable(each) or getattr(each, "ndim", 0) else None
+
+    try:
+        return Speller(named).value(value)
+    except Unspellable:
+        return variable_name(value, name)
+
+
 def _likely_losses(model: Model, y: Any) -> str:
     """One name, or one for each output where they differ."""
     outputs = model.outputs
-    if isinstance(y, dict):
+    if isinstance(y, dict) or (outputs[1:] and frames.is_frame(y)):
         y = [y.get(model.wiring.names[output.layer]) for output in outputs]
     elif len(outputs) == 1:
         y = [y]

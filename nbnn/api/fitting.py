@@ -1,0 +1,70 @@
+"""Readies a model for the data of a `fit`. If the run does not come about, the model is as it was."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nbnn.api.cloning import seed_sample
+from nbnn.graph.node import Array
+from nbnn.layers.network import is_as_drawn
+from nbnn.layers.table import frames
+from nbnn.runtime.tables import gathered_inputs, tables_in
+from nbnn.training.adapting import adapt_layers
+from nbnn.training.data import Examples, gathered_targets
+from nbnn.training.objective import Objective
+from nbnn.training.recipe import validation_share
+from nbnn.training.standardizing import first_values
+
+if TYPE_CHECKING:
+    from nbnn.api.model import Model
+    from nbnn.api.run import Run
+
+
+@contextmanager
+def adapted(model: Model, x: Any, validation_split: Any) -> Iterator[None]:
+    share = validation_share(validation_split)
+
+    def training_rows(count: int) -> Array:
+        examples = Examples([np.empty((count, 0))], np.arange(count))
+        return (examples.split(share, model.seed)[0] if share else examples).rows
+
+    with ExitStack() as undo:
+        undo.callback(setattr, model, "columns", model.columns)
+        if tables_in(x):
+            model.columns = model.columns | _columns_in(gathered_inputs(model, x))
+        adapt_layers(model, x, training_rows, lambda: model._ready_predictor().inference, undo)
+        yield
+        undo.pop_all()
+
+
+def target_columns(objective: Objective, y: Any) -> dict[str, list[str]]:
+    """A single column needs no name to be told from others."""
+    found = _columns_in(gathered_targets(objective, y)) if tables_in(y) else {}
+    return {name: columns for name, columns in found.items() if columns[1:]}
+
+
+def is_untouched(model: Model) -> bool:
+    """Whether all of its weights follow from the seed."""
+    return all(map(is_as_drawn, model.all_parameters())) and not model.active_runs()
+
+
+def set_first_values(model: Model, run: Run, from_seed: bool) -> None:
+    """Put new weights into the targets' units. That and adapting follow from the seed too, as far as code goes."""
+    if model.active_runs():
+        return
+    model.initialize()
+    if from_seed and (run._recipe.objective.scaling.units or not is_untouched(model)):
+        run.lineage.drawn = seed_sample(model)
+    for parameter, value in first_values(run._recipe.objective).items():
+        parameter.value = value
+
+
+def _columns_in(found: dict[str, Any]) -> dict[str, list[str]]:
+    columns = {name: frames.names_of(each) for name, each in found.items() if frames.is_frame(each)}
+    for names in columns.values():
+        frames.refuse_repeats(names)
+    return columns

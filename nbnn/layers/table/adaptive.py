@@ -1,0 +1,52 @@
+"""The bases of the layers that learn from data before training, and of those that read text."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from nbnn.graph.node import Array, Node
+from nbnn.layers.layer import Layer
+
+_arrivals: ContextVar[tuple[Layer, list[Node]]] = ContextVar("arrivals")
+
+
+@contextmanager
+def arrivals_at(layer: Layer) -> Iterator[list[Node]]:
+    """What reaches an adaptive layer in the traces inside the block, in nested models too."""
+    token = _arrivals.set((layer, []))
+    try:
+        yield _arrivals.get()[1]
+    finally:
+        _arrivals.reset(token)
+
+
+class Adaptive(Layer):
+    """One that is not adapted when its model is first fitted adapts to the training rows."""
+
+    @property
+    def is_adapted(self) -> bool:
+        raise NotImplementedError
+
+    def adapt_to_parts(self, parts: Iterable[Array]) -> None:
+        """Each holds some rows of its input."""
+        raise NotImplementedError
+
+    @property
+    def column_names(self) -> list[str] | None:
+        """The columns of a frame that it expects, in order, if it knows them."""
+        return None
+
+    def trace(self, inputs: Sequence[Node]) -> list[Node]:
+        layer, arrivals = _arrivals.get((None, []))
+        if layer is self:
+            arrivals.extend(inputs)
+        return super().trace(inputs)
+
+
+class Reader(Adaptive):
+    """Takes an input of the model directly. Graphs hold no text, so the host first turns the data into numbers."""
+
+    def read(self, given: Any, label: str) -> Array:
+        """What its `build` gets for the user's data."""
+        raise NotImplementedError

@@ -1,0 +1,34 @@
+"""Turns numbers of categories into features."""
+
+from nbnn.graph import ops
+from nbnn.graph.node import INT, Node
+from nbnn.layers.arguments import one_of, positive_integer
+from nbnn.layers.layer import Layer
+
+MODES = ("one_hot", "multi_hot", "count")
+
+
+def encoded(indices: Node, depth: int, mode: str) -> Node:
+    """An index outside 0 to `depth - 1` sets nothing. A last axis of size 1 gives way to the categories."""
+    hot: Node = ops.one_hot(indices[..., 0] if indices.ndim > 1 and indices.shape[-1] == 1 else indices, depth)
+    if mode == "one_hot" or indices.ndim == 1 or indices.shape[-1] == 1:
+        return hot
+    folded: Node = (ops.sum if mode == "count" else ops.max)(hot, -2)
+    return folded
+
+
+class CategoryEncoding(Layer):
+    """Integers from 0 to `num_tokens - 1`, as floats: (..., n) -> (..., num_tokens).
+
+    "multi_hot" marks and "count" counts the tokens along the last axis. "one_hot" keeps that axis if it is over 1.
+    """
+
+    num_tokens: int
+    output_mode: str = "multi_hot"
+
+    def __post_init__(self) -> None:
+        self.num_tokens = positive_integer(self, "num_tokens", self.num_tokens)
+        one_of(self, "output_mode", self.output_mode, MODES)
+
+    def build(self, x: Node) -> Node:
+        return encoded(x.astype(INT), self.num_tokens, self.output_mode)

@@ -1,0 +1,147 @@
+"""One layer that turns a frame of numbers and categories into features."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbnn.errors import DataError, ShapeError
+from nbnn.graph import ops
+from nbnn.graph.node import FLOAT, INT, Array, Node
+from nbnn.layers.inputs import Input
+from nbnn.layers.table import frames
+from nbnn.layers.table.adaptive import Reader
+from nbnn.layers.table.normalization import Standardizing, deviation, parts_of
+from nbnn.layers.tensor import Tensor
+
+# Text with more different values than this, in more than half of its rows, is taken for names and not for categories.
+_FEW_VALUES = 50
+_MOST_CATEGORIES = 5000
+
+
+class TableEncoder(Standardizing, Reader):
+    """Standardizes the number columns of a frame, and one-hot encodes its text and categorical columns.
+
+    `columns` is a frame, or a dict that has None for each column of numbers and a list for each of categories.
+    The features are the numbers and then the categories. A category that it does not know sets none of them.
+    The statistics come from `adapt`, or else from the training rows of the first `fit`.
+    """
+
+    columns: Any
+
+    def __post_init__(self) -> None:
+        given = self.columns
+        if frames.is_frame(given):
+            frames.refuse_repeats(frames.names_of(given))
+            given = {name: _categories_in(column) for name, column in given.items()}
+        if not (isinstance(given, Mapping) and given):
+            raise TypeError(
+                f"TableEncoder takes a pandas frame with columns, or a dict of them, but got {given!r:.80}."
+            )
+        self.columns = {str(name): None if each is None else _checked(name, each) for name, each in given.items()}
+
+    @property
+    def column_names(self) -> list[str]:
+        return list(self.columns)
+
+    @property
+    def _numbers(self) -> list[str]:
+        return [name for name, each in self.columns.items() if each is None]
+
+    @property
+    def _categories(self) -> dict[str, tuple[Any, ...]]:
+        return {name: each for name, each in self.columns.items() if each is not None}
+
+    @property
+    def feature_names(self) -> list[str]:
+        """Of its outputs."""
+        return [*self._numbers, *(f"{name}={each}" for name, known in self._categories.items() for each in known)]
+
+    def read(self, given: Any, label: str) -> Array:
+        """The numbers, and then the place of each category in its list, or -1."""
+        if not frames.is_frame(given):
+            raise DataError(
+                f"TableEncoder needs a pandas frame for {label}, but got {type(given).__name__}.\n"
+                "Make one with pd.DataFrame(rows, columns=...). For one row of a frame, use df.iloc[[row]]."
+            )
+        frame = frames.selected(given, self.column_names, label).set_axis(self.column_names, axis=1)
+        frames.refuse_missing(frame, label)
+        parts = [frames.numbers_of(frame[self._numbers], label)] if self._numbers else []
+        for name, known in self._categories.items():
+            codes, values = frame[name].factorize()
+            if (
+                len(values)
+                and len({isinstance(each, str) for each in (values[0], known[0])}) > 1
+                and _is_uniform(known)
+            ):
+                raise DataError(
+                    f"{frames.title(frame[name], label)} has {values.tolist()[0]!r:.80}, but its categories are like "
+                    f"{known[0]!r:.80}.\nConvert it to their type."
+                )
+            places = {each: place for place, each in enumerate(known)}
+            parts.append(np.array([places.get(each, -1) for each in values.tolist()], INT)[codes])
+        return np.column_stack(parts)
+
+    def adapt(self, data: Any) -> None:
+        """Take the statistics of the number columns from a frame. The categories stay as they are."""
+        self.adapt_to_parts(parts_of(self.read(data, "the data to adapt to")))
+
+    def adapt_to_parts(self, parts: Iterable[Array]) -> None:
+        if count := len(self._numbers):
+            self._measure((part[:, :count] for part in parts), [1])
+
+    def declared_inputs(self) -> list[Tensor]:
+        return [Input((len(self.columns),))]
+
+    def connect(self, inputs: Sequence[Tensor]) -> None:
+        if not (inputs[0].layer.is_input and inputs[0].dtype == FLOAT.name):
+            raise ShapeError(f"reads a frame, so it comes first.\nCall it on nbnn.Input(({len(self.columns)},)).")
+
+    def build(self, x: Node) -> Node:
+        if x.shape[1:] != (len(self.columns),):
+            raise ShapeError(f"has {len(self.columns)} columns.\nCall it on nbnn.Input(({len(self.columns)},)).")
+        parts = []
+        if count := len(self._numbers):
+            mean, variance = self._statistics([count])
+            parts.append((x[:, :count] - mean) / deviation(variance))
+        for place, known in enumerate(self._categories.values(), start=count):
+            parts.append(ops.one_hot(x[:, place].astype(INT), len(known)))
+        features: Node = ops.concatenate(parts, -1)
+        return features
+
+
+def _is_uniform(categories: Sequence[Any]) -> bool:
+    return len({isinstance(each, str) for each in categories}) == 1
+
+
+def _categories_in(column: Any) -> list[Any] | None:
+    if column.dtype.name == "category":
+        return list(column.cat.categories)
+    present = column.dropna()
+    values = present.unique().tolist() if column.dtype.kind in "OUST" else []
+    if not any(isinstance(each, str) for each in values):
+        frames.numbers_of(present, "the frame")
+        return None
+    marks = [each for each in values if not frames.reads_as_number(str(each))]
+    if marks and len(values) > 4 * len(marks):
+        raise DataError(
+            f'The column "{column.name}" holds numbers, but also the text {marks[0]!r:.80}.\nConvert it with '
+            'pd.to_numeric(column, errors="coerce"), or with .astype("category") if these are categories.'
+        )
+    if len(values) > min(max(_FEW_VALUES, len(present) // 2), _MOST_CATEGORIES):
+        raise DataError(
+            f'The text column "{column.name}" has {len(values):,} different values in {len(present):,} rows, too many '
+            'for categories.\nDrop it, or give it a StringLookup and an Embedding. To insist, use .astype("category").'
+        )
+    return sorted(values, key=str)
+
+
+def _checked(name: Any, categories: Any) -> tuple[Any, ...]:
+    listed = tuple(each.item() if isinstance(each, np.generic) else each for each in categories)
+    is_plain = all(isinstance(each, str | int | float) for each in listed)
+    if isinstance(categories, str) or not (listed and is_plain and len(set(listed)) == len(listed)):
+        raise DataError(
+            f'The categories of "{name}" must be a list of different texts or numbers, but are {categories!r:.80}.\n'
+            "Convert the column with .astype(str)."
+        )
+    return listed

@@ -1,0 +1,61 @@
+"""Regression on targets of any scale."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.metrics import r2_score
+
+import nbnn
+from nbnn import layers as L
+from tests.api.samples import assert_same_run
+
+X = np.random.default_rng(0).normal(size=(256, 3)).astype(np.float32)
+Y = X @ [[0.8], [-0.5], [0.3]]
+
+
+def mlp(units=1, device="cpu"):
+    return nbnn.Sequential([nbnn.Input((3,)), L.Dense(16, "tanh"), L.Dense(units)], seed=0, device=device)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e6, 0), (1e-6, 0), (1, 1e5), (3e4, 2e5)])
+@pytest.mark.parametrize(("loss", "optimizer"), [("mse", "adam"), ("mse", "sgd"), ("mae", "adamw"), ("huber", "adam")])
+def test_targets_of_any_scale_are_learned_and_reported_in_their_units(scale, offset, loss, optimizer):
+    model, y = mlp(), Y * scale + offset
+    history = model.fit(
+        X, y, loss=loss, optimizer=optimizer, epochs=100, metrics=["mse"], validation_data=(X, y)
+    ).history
+    w = model.get_params()
+    by_hand = np.tanh(X @ w["dense1_weight"].T + w["dense1_bias"]) @ w["dense2_weight"].T + w["dense2_bias"]
+
+    assert r2_score(y, by_hand) > 0.98
+    assert_allclose(history["val_mse"][-1], np.mean((model.predict(X) - y.astype(np.float32)) ** 2), rtol=1e-4)
+
+
+def test_each_column_has_its_own_scale():
+    model, y = mlp(2), np.hstack([Y * 1e6, X[:, :1] * 1e-3])
+    model.fit(X, y, loss="mse", epochs=100)
+    assert r2_score(y, model.predict(X), multioutput="raw_values").min() > 0.98
+
+
+def test_a_loaded_model_goes_on_in_the_same_units(tmp_path):
+    model, y = mlp(), Y * 0.01
+    model.fit(X, y, loss="mse", epochs=100)
+    model.save(tmp_path / "m.nbnn")
+    run = nbnn.load(tmp_path / "m.nbnn").fit(X, y, loss="mse", optimizer="sgd", epochs=100)
+    assert run.history["epoch_loss"][-1] < model.evaluate(X, y)["loss"] * 0.9
+
+
+def test_code_repeats_a_scaled_run():
+    run = mlp().fit(X, Y * 1e6, loss="mse", epochs=2).wait()
+    scope = {"model": run.model.clone(), "x": X, "y": Y * 1e6}
+    exec(run.to_code(), scope)
+    assert_same_run(run, scope["run"])
+    assert not any(each.flag for each in run.inspect().layers.values())
+
+
+@pytest.mark.parametrize(("y", "settings"), [(Y * 2 + 1, {}), (Y * 100, {"scale_targets": False})])
+def test_other_targets_get_the_plain_step(y, settings):
+    model = nbnn.Sequential([nbnn.Input((3,)), L.Dense(1, use_bias=False)], seed=0, device="reference")
+    w = model.get_params()["dense1_weight"].T
+    model.fit(X, y, loss="mse", optimizer="sgd", batch_size=256, **settings)
+    assert_allclose(model.get_params()["dense1_weight"].T, w - 0.02 * X.T @ (X @ w - y) / 256, rtol=1e-5)
