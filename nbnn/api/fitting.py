@@ -17,7 +17,7 @@ from nbnn.training.adapting import adapt_layers
 from nbnn.training.data import Examples, gathered_targets
 from nbnn.training.objective import Objective
 from nbnn.training.recipe import validation_share
-from nbnn.training.standardizing import first_values
+from nbnn.training.standardizing import Weights, first_values
 
 if TYPE_CHECKING:
     from nbnn.api.model import Model
@@ -50,6 +50,10 @@ def target_columns(objective: Objective, y: Any) -> dict[str, list[str]]:
 def is_untouched(model: Model) -> bool:
     """Whether all of its weights follow from the seed."""
     return all(map(is_as_drawn, model.all_parameters())) and not model.active_runs()
+
+
+def starting_weights(model: Model) -> Weights:
+    return Weights(model._feature_sizes, bool(model.active_runs()), lambda: model._ready_predictor().inference)
 
 
 def set_first_values(model: Model, run: Run, from_seed: bool) -> None:

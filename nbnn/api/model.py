@@ -10,7 +10,7 @@ import numpy as np
 from nbnn import display
 from nbnn.api.classifying import Classes, Decisions
 from nbnn.api.cloning import clone_network
-from nbnn.api.fitting import adapted, is_untouched, set_first_values, target_columns
+from nbnn.api.fitting import adapted, is_untouched, set_first_values, starting_weights, target_columns
 from nbnn.api.packing import pack_model
 from nbnn.api.peeking import peek_weights
 from nbnn.api.run import Callback, Run
@@ -52,6 +52,7 @@ from nbnn.training.history import History
 from nbnn.training.objective import inference_trace, make_objective
 from nbnn.training.recipe import Recipe, checked_count, training_examples
 from nbnn.training.scheduler import SCHEDULER
+from nbnn.training.settings import checked_number
 from nbnn.training.standardizing import standardized
 from nbnn.training.weighting import weighted_by, with_class_weights
 
@@ -87,7 +88,7 @@ class Model(Network):
         """In a snapshot, the history of its run up to then."""
         self.columns: dict[str, list[str]] = {}
         """By the name of an input or an output, the columns of the frame that `fit` was given for it."""
-        self._scaled_outputs: list[str] = []
+        self._feature_sizes: dict[str, float] = {}
         self._predictor: _Predictor | None = None
         self._last_loss: Any = None
         self._last_metrics: Any = None
@@ -201,6 +202,8 @@ class Model(Network):
         """
         SCHEDULER.refuse_in_callback("call fit")
         self.require_runnable()
+        if loss is None and not (y is None or y is x):
+            raise TypeError('fit needs a loss to compare the outputs with y, such as loss="mse" or "cross_entropy".')
         if self.device == "cuda":
             selection.choose(self.device)
         listed = checked_callbacks(callbacks)
@@ -217,8 +220,8 @@ class Model(Network):
             names = as_wired.class_names
             examples = training_examples(objective, x, y, names, validation_split, validation_data, sample_weight)
             objective = with_class_weights(objective, class_weight, examples[0], names)
-            objective = standardized(objective, examples[0], scale_targets, self._scaled_outputs)
-            as_wired._scaled_outputs = objective.scaling.outputs
+            objective = standardized(objective, examples[0], scale_targets, starting_weights(self))
+            as_wired._feature_sizes = dict(objective.scaling.feature_sizes)
             recipe = Recipe(objective, chosen, *examples, *settings, validation_split)
             timetable = recipe.timetable(epochs, steps)
             past = Past.empty(recipe, timetable, checked_plan(changes, 0, timetable.steps))
@@ -316,7 +319,7 @@ class Model(Network):
 
     def reset(self) -> None:
         super().reset()
-        self.class_names, self.columns, self._scaled_outputs, self._runs_since_reset = {}, {}, [], 0
+        self.class_names, self.columns, self._feature_sizes, self._runs_since_reset = {}, {}, {}, 0
 
     def configure_layers(self, settings: Mapping[str, Mapping[str, Any]]) -> editing.Edit:
         """`configure` several layers, by name, in one edit. That is how the two sides of a sum change together."""
@@ -400,7 +403,7 @@ class Model(Network):
 
     def _take_fitted(self, other: "Model") -> None:
         self.class_names, self.columns = dict(other.class_names), dict(other.columns)
-        self._scaled_outputs = other._scaled_outputs
+        self._feature_sizes = other._feature_sizes
         self._note_objective(other._last_loss, other._last_metrics, other._last_loss_weights)
 
     def _config_with(self, constants: dict[str, Array]) -> dict[str, Any]:
@@ -408,7 +411,7 @@ class Model(Network):
 
     def _fitted(self) -> dict[str, Any]:
         """What `fit` has left on it. A loss or metric that is a function is code, and is left out."""
-        left = {"class_names": self.class_names, "columns": self.columns, "scaled_outputs": self._scaled_outputs}
+        left = {"class_names": self.class_names, "columns": self.columns, "feature_sizes": self._feature_sizes}
         fitted: dict[str, Any] = {key: each for key, each in left.items() if each}
         if self._last_loss is not None and _without_functions(self._last_loss) == _listed(self._last_loss):
             fitted |= {"loss": self._last_loss, "metrics": _without_functions(self._last_metrics)}
@@ -420,7 +423,8 @@ class Model(Network):
             {owner: _texts(names, what) for owner, names in fitted.get(key, {}).items()}
             for key, what in (("class_names", "a class name"), ("columns", "a column name"))
         )
-        self._scaled_outputs = _texts(fitted.get("scaled_outputs", ()), "an output name")
+        sizes = fitted.get("feature_sizes", {}).items()
+        self._feature_sizes = {name: checked_number("A feature size", size) or 1.0 for name, size in sizes}
         self._note_objective(*(_listed(fitted.get(name)) for name in ("loss", "metrics", "loss_weights")))
 
     def _ready_predictor(self) -> _Predictor:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from nbnn.api.cloning import clone_network
+from nbnn.api.fitting import starting_weights
 from nbnn.api.model import MODEL_KINDS, Model
 from nbnn.api.run import Run
 from nbnn.errors import DataError, FormatError, ShapeError
@@ -102,7 +103,6 @@ def _read(
         for argument, value in (("loss", loss), ("metrics", metrics), ("optimizer", optimizer))
     )
     network._note_objective(loss, metrics, loss_weights)
-    network._scaled_outputs = list(scale_targets or ())
     weighted = weighted_by(sample_weight, validation_data)
     objective = make_objective(network._as_wired(), loss, metrics, loss_weights, weighted)
     try:
@@ -110,7 +110,9 @@ def _read(
     except ShapeError as error:
         raise DataError(f'This is not the data that the run "{name}" had. {error}') from error
     objective = with_class_weights(objective, class_weight, examples[0], {})
-    objective = standardized(objective, examples[0], scale_targets or False)
+    objective = standardized(
+        objective, examples[0], [] if scale_targets is None else scale_targets, starting_weights(network)
+    )
     recipe = Recipe(objective, optimizers.get(optimizer), *examples, batch_size, seed, split, start)
     for which, found in saved.data_fingerprints(recipe).items():
         if found != document.get(which):
@@ -161,6 +163,7 @@ def _model(
     model.seed = checked_count("model_seed", document["model_seed"], least=0)
     model.class_names = {output: [str(name) for name in names] for output, names in document["class_names"].items()}
     model.columns = {name: list(map(str, each)) for name, each in document.get("columns", {}).items()}
+    model._feature_sizes = {name: float(size) for name, size in document.get("feature_sizes", {}).items()}
     return model, named
 
 

@@ -17,6 +17,7 @@ from nbnn.graph.shapes import public
 from nbnn.runtime.arrays import without_ones
 from nbnn.training import losses, metrics
 from nbnn.training.losses import Formula, Loss
+from nbnn.training.metrics import Whole
 
 Metric = str | Formula
 
@@ -76,7 +77,7 @@ class Head:
             raise ShapeError(f'needs targets of its own shape for the metric "{metric}".')
         return measure(y_true.astype(FLOAT), measure.scores(output, self.channels_first))
 
-    def outcome(self, metric: metrics.Whole, y_true: Node, output: Node, weights: Node | None) -> list[Node]:
+    def outcome(self, metric: Whole, y_true: Node, output: Node, weights: Node | None) -> list[Node]:
         """The fields of a `metrics.Outcome`, by row."""
         if metric in metrics.OF_CLASSES:
             true, predicted, scores, classes = self.decisions(y_true, output)

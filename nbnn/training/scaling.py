@@ -24,6 +24,8 @@ class Units(NamedTuple):
 class Scaling:
     argument: list[str] | bool | None = None
     """The `scale_targets` that gives it again."""
+    feature_sizes: Mapping[str, float] = field(default_factory=dict)
+    """By output, the size of what reaches its last layer. It is measured once, and later runs keep it."""
     units: Mapping[int, Units] = field(default_factory=dict)
     """By the parameter's place in the network, which is the same in a fork's copy."""
     output_factors: Mapping[str, Array] = field(default_factory=dict)

@@ -1,18 +1,20 @@
 """Chooses the regression outputs to train in standardized units, and finds those units in the targets."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbnn.graph.node import FLOAT, Array
+from nbnn.graph.node import FLOAT, Array, Node, ancestry
 from nbnn.layers.activation import Activation
 from nbnn.layers.dense import Dense
 from nbnn.layers.network import Network, is_as_drawn
 from nbnn.layers.parameter import Parameter
 from nbnn.layers.reshaping import Flatten, Reshape
 from nbnn.layers.tensor import Tensor
+from nbnn.layers.tracing import Trace, tracing
+from nbnn.runtime.inference import Inference
 from nbnn.training import losses
 from nbnn.training.data import Examples
 from nbnn.training.heads import Head
@@ -23,7 +25,8 @@ from nbnn.training.scaling import Scaling, Units
 _FOR_NEW_WEIGHTS, _FOR_GIVEN_WEIGHTS = (0.05, 5.0), (1e-3, 1e3)
 # More columns than this are taken for one quantity, such as the pixels of a picture.
 _MOST_QUANTITIES = 32
-_SAMPLED_ELEMENTS = 2**21
+_SAMPLED_ELEMENTS, _SAMPLED_ROWS = 2**21, 32
+_USUAL_FEATURES, _LARGE_OFFSET = (0.125, 4.0), 3
 
 
 class _Targets(NamedTuple):
@@ -32,17 +35,28 @@ class _Targets(NamedTuple):
     offset: Array
     spread: Array
 
-    def are_within(self, least: float, most: float) -> bool:
-        return bool(self.spread.min() >= least and np.hypot(self.offset, self.spread).max() <= most)
+    def are_within(self, least: float, most: float, features: float = 1) -> bool:
+        return bool(
+            self.spread.min() >= least * features and np.hypot(self.offset, self.spread).max() <= most * features
+        )
 
 
-def standardized(objective: Objective, examples: Examples, asked: Any, earlier: Collection[str] = ()) -> Objective:
-    """`asked` is fit's `scale_targets`. By default, the outputs of `earlier` stay scaled."""
+class Weights(NamedTuple):
+    """What is known of the weights that a run starts from."""
+
+    feature_sizes: Mapping[str, float]
+    """As an earlier run found them."""
+    are_in_training: bool
+    inference: Callable[[], Inference]
+
+
+def standardized(objective: Objective, examples: Examples, asked: Any, weights: Weights) -> Objective:
+    """`asked` is fit's `scale_targets`."""
     network, names = objective.network, [head.name for head in objective.heads]
     if not (asked in (None, True, False) or (isinstance(asked, list | tuple) and set(asked) <= set(names))):
         raise ValueError(f"scale_targets must be True, False, None or a list of outputs of {names}, but got {asked!r}.")
     places = {parameter: place for place, parameter in enumerate(network.all_parameters())}
-    units, sizes = {}, {}
+    units, sizes, features = {}, {}, dict(weights.feature_sizes)
     for head, array in zip(objective.heads, examples.arrays[len(network.inputs) :], strict=False):
         is_asked = not head.classifies if asked is True else head.name in (asked or ())
         if not (is_asked or (asked is None and not (head.classifies or head.has_own_loss))):
@@ -53,21 +67,30 @@ def standardized(objective: Objective, examples: Examples, asked: Any, earlier: 
                 raise ValueError(f'scale_targets needs the output "{head.name}" to end in a trainable, linear Dense.')
             continue
         targets, own = _measured(array, examples.rows, layer), layer.own_parameters
-        limits = _FOR_NEW_WEIGHTS if all(map(is_as_drawn, own.values())) else _FOR_GIVEN_WEIGHTS
-        if is_asked or head.name in earlier or not targets.are_within(*limits):
-            scale = (2 ** np.round(np.log2(targets.spread))).astype(FLOAT)
+        is_new = not weights.are_in_training and all(map(is_as_drawn, own.values()))
+        limits = _FOR_NEW_WEIGHTS if is_new or head.name in features else _FOR_GIVEN_WEIGHTS
+        if not is_asked and targets.are_within(*limits):
+            continue
+        if head.name not in features:
+            features[head.name] = _feature_size(network, layer, examples, weights.inference(), targets)
+        if is_asked or not targets.are_within(*limits, features[head.name]):
+            size = features[head.name]
+            scale = _power_of_two(targets.spread / size).astype(FLOAT)
+            # Large features are seldom centred, so they explain a moderate offset better than the bias does.
+            offset = targets.offset * ((size <= 1) | (abs(targets.offset) > _LARGE_OFFSET * targets.spread))
             for role, parameter in own.items():
-                units[places[parameter]] = Units((targets.offset * (role == "bias")).astype(FLOAT), scale)
-            sizes[head.name] = _loss_size(head, scale.astype(float))
+                units[places[parameter]] = Units((offset * (role == "bias")).astype(FLOAT), scale)
+            sizes[head.name] = _loss_size(head, targets.spread, size)
+    scaling = Scaling(list(sizes) or (False if asked is False else None), features, units)
     if not sizes:
-        return replace(objective, scaling=Scaling(False if asked is False else None))
+        return replace(objective, scaling=scaling)
     added = bool(inference_trace(network, training=True)[0].losses)
     if added or any(head.weight != 1 for head in objective.heads):
         # The user has balanced the parts of the loss, so one factor must serve them all.
         total = added + sum(head.weight * np.mean(sizes.get(head.name, 1)) for head in objective.heads)
-        return replace(objective, scaling=Scaling(list(sizes), units, total_factor=1 / float(total or 1)))
+        return replace(objective, scaling=replace(scaling, total_factor=1 / float(total or 1)))
     factors = {name: (1 / size).astype(FLOAT) for name, size in sizes.items()}
-    return replace(objective, scaling=Scaling(list(sizes), units, factors))
+    return replace(objective, scaling=replace(scaling, output_factors=factors))
 
 
 def first_values(objective: Objective) -> dict[Parameter, Array]:
@@ -106,7 +129,32 @@ def _measured(array: Array, rows: Sequence[int] | Array, layer: Dense) -> _Targe
     return _Targets(offset, spread.clip(1e-18, 1e18))
 
 
-def _loss_size(head: Head, scale: Array) -> Array:
-    """The loss of an error of `scale`, roughly. A function of the user's is taken to be linear."""
-    sizes = {losses.squared_error: scale**2, losses.huber: np.minimum(scale, scale**2)}
-    return sizes.get(head.loss.formula, scale)
+def _feature_size(network: Network, layer: Dense, examples: Examples, inference: Inference, targets: _Targets) -> float:
+    """The root mean square of what reaches the layer, or 1 if that is usual. Its weights need not supply this much."""
+
+    def features(batch: Sequence[Node]) -> list[Node]:
+        # As in training, where batch norm acts from the first step. Its updates are dropped.
+        with tracing(Trace(training=True)):
+            made = [node for node in ancestry(network.trace(batch)) if node.origin is layer]
+        own = {*made, *(each.node for each in layer.own_parameters.values())}
+        return [next(x for node in made for x in node.inputs if x not in own)]
+
+    rows = examples.rows[:: max(len(examples) // _SAMPLED_ROWS, 1)][:_SAMPLED_ROWS]
+    (values,) = inference.call(features, [np.asarray(x[rows]) for x in examples.arrays[: len(network.inputs)]])
+    size, (least, most) = np.sqrt(np.square(values, dtype=float).mean()), _USUAL_FEATURES
+    if 0 < size < least:
+        # Small features may grow, as embeddings do, so they only stand in for small targets.
+        return float(_power_of_two(np.clip(targets.spread.max(), size, 1)))
+    return float(_power_of_two(size)) if most < size < np.inf else 1.0
+
+
+def _power_of_two(sizes: Array) -> Array:
+    powers: Array = 2 ** np.round(np.log2(sizes))
+    return powers
+
+
+def _loss_size(head: Head, spread: Array, features: float) -> Array:
+    """How much larger its gradients are than in the weights' units. A function of the user's is taken to be linear."""
+    scale, formula = _power_of_two(spread / features), head.loss.formula
+    is_squared = formula is losses.squared_error or (formula is losses.huber) & (spread < 1)
+    return np.where(is_squared, scale**2, scale)

@@ -73,6 +73,7 @@ class Saver:
             "model_seed": network.seed,
             "class_names": network.class_names,
             "columns": getattr(network, "columns", {}),
+            "feature_sizes": dict(recipe.objective.scaling.feature_sizes),
             "frozen": [name for layer, name in network.wiring.names.items() if not layer.trainable],
             **{argument: saved.encoded(value) for argument, value in arguments.items()},
             "optimizer_start": recipe.optimizer_start,

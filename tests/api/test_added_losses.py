@@ -56,7 +56,9 @@ def test_added_losses_alone_train_a_model():
     model.fit(X, optimizer=SGD, validation_data=(X, None)).wait()
     assert_allclose(model.evaluate(X)["loss"], np.mean(((2 - 0.4 * np.mean(X**2)) * X) ** 2), rtol=1e-4)
     with pytest.raises(nbnn.TrainingError, match="fit needs one"):
-        line().fit(X, Y)
+        line().fit(X)
+    with pytest.raises(TypeError, match="needs a loss"):
+        model.fit(X, Y)
 
 
 @pytest.mark.parametrize("weights", [[1, 0.25], {"b": 0.25}])

@@ -59,3 +59,13 @@ def test_other_targets_get_the_plain_step(y, settings):
     w = model.get_params()["dense1_weight"].T
     model.fit(X, y, loss="mse", optimizer="sgd", batch_size=256, **settings)
     assert_allclose(model.get_params()["dense1_weight"].T, w - 0.02 * X.T @ (X @ w - y) / 256, rtol=1e-5)
+
+
+@pytest.mark.parametrize("size", [100, 0.01])
+def test_targets_as_large_as_the_inputs_are_left_alone(size):
+    x, settings = (X + 1) * size, {"loss": "mse", "epochs": 2}
+    models = [nbnn.Sequential([nbnn.Input((3,)), L.Dense(1)], seed=0, device="reference") for _ in "ab"]
+    for _ in range(2):
+        assert_same_run(
+            models[0].fit(x, x[:, 0], **settings), models[1].fit(x, x[:, 0], scale_targets=False, **settings)
+        )

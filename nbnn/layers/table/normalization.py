@@ -172,7 +172,8 @@ class Normalization(Standardizing):
         shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
         mean, variance = (ops.reshape(each, shape) if each.size > 1 else ops.reshape(each, ()) for each in statistics)
         x = x.astype(FLOAT)
-        return x * deviation(variance) + mean if self.invert else (x - mean) / deviation(variance)
+        y: Node = x * deviation(variance) + mean if self.invert else (x - mean) / deviation(variance)
+        return y
 
     def _given(self, values: Any, kept: Sequence[int]) -> Node:
         array = np.asarray(values, FLOAT)

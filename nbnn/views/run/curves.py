@@ -50,7 +50,7 @@ class Curves:
         """None if what was read before no longer holds."""
         # The last known epoch is read again: extending a run that ended in mid-epoch withdraws that epoch's values.
         again = min(self._epochs, 1)
-        arrays = self._run.curves(self._step, first_epoch=self._epochs - again)
+        arrays: dict[str, Array] = self._run.curves(self._step, first_epoch=self._epochs - again)
         if self.generation != self._run.generation or (again and self._last_epoch_step not in arrays["epoch_step"][:1]):
             return None
         arrays = {name: values if name == "loss" else values[again:] for name, values in arrays.items()}

@@ -98,7 +98,11 @@ def _argument_code(value: Any, name: str) -> str:
     """Data and functions go by the names of their variables."""
 
     def named(each: Any) -> str | None:
-        return variable_name(each, name) if callable(each) or getattr(each, "ndim", 0) else None
+        return (
+            variable_name(each, name)
+            if callable(each) or isinstance(each, np.ndarray) or frames.is_table(each)
+            else None
+        )
 
     try:
         return Speller(named).value(value)
