@@ -11,7 +11,32 @@ from nbnn import layers as L
 
 
 def _activated(module, layer):
-    return nn.Sequential(module, nn.ReLU(inplace=True)) if layer.activation == "relu" else module
+    activations = {"relu": nn.ReLU(inplace=True), "gelu": nn.GELU(), "tanh": nn.Tanh()}
+    return nn.Sequential(module, activations[layer.activation]) if layer.activation in activations else module
+
+
+class Recurrent(nn.Module):
+    def __init__(self, layer, features):
+        super().__init__()
+        self.inner = (nn.LSTM if isinstance(layer, L.LSTM) else nn.GRU)(features, layer.units, batch_first=True)
+        self.steps = slice(None) if layer.return_sequences else -1
+
+    def forward(self, x):
+        return self.inner(x)[0][:, self.steps]
+
+
+class SelfAttention(nn.Module):
+    """Quicker than nn.MultiheadAttention: one projection, and the fused kernel."""
+
+    def __init__(self, layer, width):
+        super().__init__()
+        self.layer, size = layer, layer.num_heads * layer.key_dim
+        self.inward, self.outward = nn.Linear(width, 3 * size), nn.Linear(size, width)
+
+    def forward(self, x, _):
+        heads = self.inward(x).unflatten(2, (3, self.layer.num_heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = nn.functional.scaled_dot_product_attention(*heads, is_causal=self.layer.use_causal_mask)
+        return self.outward(mixed.transpose(1, 2).flatten(2))
 
 
 def _twin_of(layer, shape):
@@ -34,6 +59,18 @@ def _twin_of(layer, shape):
             return (nn.BatchNorm2d if len(shape) == 4 else nn.BatchNorm1d)(shape[-1])
         case L.GlobalAveragePooling2D():
             return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        case L.AveragePooling2D():
+            return nn.AvgPool2d(layer.pool_size)
+        case L.GlobalAveragePooling1D():
+            return lambda x: x.mean(1)
+        case L.Embedding():
+            return nn.Embedding(layer.input_dim, layer.output_dim)
+        case L.LSTM() | L.GRU():
+            return Recurrent(layer, shape[-1])
+        case L.MultiHeadAttention():
+            return SelfAttention(layer, shape[-1])
+        case L.LayerNormalization():
+            return nn.LayerNorm(shape[-1])
         case L.ReLU():
             return nn.ReLU(inplace=True)
         case L.Dropout():

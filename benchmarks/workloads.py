@@ -1,6 +1,8 @@
 """The models that are timed: five standard ones, and others that cover further shapes."""
 
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +15,39 @@ class Workload(NamedTuple):
     shape: tuple[int, ...]
     batch: int
     wire: Callable
+    ids: int = 0
+    """If the inputs are ids: how many there are."""
+    imported: bool = False
+    """Whether nbnn gets the model from MXNet's files, and so computes on channels-first maps."""
+
+    def input(self) -> nbnn.Tensor:
+        return nbnn.Input(self.shape, dtype="int32" if self.ids else "float32")
 
     def model(self) -> nbnn.Model:
-        x = nbnn.Input(self.shape)
+        x = self.input()
         return nbnn.Model(x, self.wire(x), seed=0, device="cpu")
+
+    def ours(self, x: np.ndarray) -> tuple[nbnn.Model, np.ndarray]:
+        """The model to time in nbnn, and the inputs in its layout."""
+        if not self.imported:
+            return self.model(), x
+        maps, first = nbnn.Input((self.shape[-1], *self.shape[:-1]), name="data"), {"data_format": "channels_first"}
+        with tempfile.TemporaryDirectory() as folder:
+            files = nbnn.Model(maps, self.wire(L.MaxPooling2D(1, **first)(maps))).export_mxnet(Path(folder, "model"))
+            model = nbnn.load(*files, input_shapes={"data": (1, *maps.shape[1:])})
+        model.device = "cpu"
+        return model, np.moveaxis(x, -1, 1).copy()
 
     def data(self, batches: int = 64) -> tuple[np.ndarray, np.ndarray]:
         random, rows = np.random.default_rng(0), batches * self.batch
-        classes = self.wire(nbnn.Input(self.shape)).shape[-1]
-        return random.standard_normal((rows, *self.shape), np.float32), random.integers(classes, size=rows)
+        classes = self.wire(self.input()).shape[-1]
+        shape = (rows, *self.shape)
+        x = (
+            random.integers(self.ids, size=shape, dtype=np.int32)
+            if self.ids
+            else random.standard_normal(shape, np.float32)
+        )
+        return x, random.integers(classes, size=rows)
 
 
 def dense(x, *widths):
@@ -36,6 +62,10 @@ def stages(x, size, *filters):
     return L.Flatten()(x)
 
 
+def channels(x):
+    return x.shape[1 if x.layout.channels_first else -1]
+
+
 def normalized(x, filters, size=3, strides=1, groups=1):
     return L.BatchNormalization()(L.Conv2D(filters, size, strides, padding=size // 2, groups=groups)(x))
 
@@ -43,7 +73,7 @@ def normalized(x, filters, size=3, strides=1, groups=1):
 def residual(x, widths, depth):
     for width in widths:
         for _ in range(depth):
-            strides = 1 if width == x.shape[-1] else 2
+            strides = 1 if width == channels(x) else 2
             y = normalized(L.ReLU()(normalized(x, width, strides=strides)), width)
             x = L.ReLU()((x if strides == 1 else L.Conv2D(width, 1, strides)(x)) + y)
     return L.GlobalAveragePooling2D()(x)
@@ -53,17 +83,37 @@ def resnet20(x):
     return dense(residual(L.ReLU()(normalized(x, 16)), (16, 32, 64), 3), 10)
 
 
-def resnet10(x):
+def resnet(x, depth):
     x = L.MaxPooling2D(3, 2, padding=1)(L.ReLU()(normalized(x, 64, 7, 2)))
-    return dense(residual(x, (64, 128, 256, 512), 1), 1000)
+    return dense(residual(x, (64, 128, 256, 512), depth), 1000)
 
 
-def separable(x):
-    x = L.ReLU()(normalized(x, 24, strides=2))
-    for filters, strides in ((40, 1), (72, 2), (72, 1), (144, 2)):
-        x = L.ReLU()(normalized(x, x.shape[-1], strides=strides, groups=x.shape[-1]))
+def separable(x, stem=24, blocks=((40, 1), (72, 2), (72, 1), (144, 2)), classes=37):
+    x = L.ReLU()(normalized(x, stem, strides=2))
+    for filters, strides in blocks:
+        x = L.ReLU()(normalized(x, channels(x), strides=strides, groups=channels(x)))
         x = L.ReLU()(normalized(x, filters, 1))
-    return dense(L.GlobalAveragePooling2D()(x), 37)
+    return dense(L.GlobalAveragePooling2D()(x), classes)
+
+
+def mobilenet(x):
+    blocks = [(64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2), (1024, 1)]
+    return separable(x, 32, blocks, 1000)
+
+
+def recurrent(x, kind, units, depth, classes):
+    for level in range(depth):
+        x = kind(units, return_sequences=level < depth - 1)(x)
+    return dense(x, classes)
+
+
+def transformer(x, heads, depth, classes, causal=False):
+    width = x.shape[-1]
+    for _ in range(depth):
+        y = L.LayerNormalization()(x)
+        x = x + L.MultiHeadAttention(heads, width // heads)(y, y, use_causal_mask=causal)
+        x = x + L.Dense(width)(L.Dense(4 * width, activation="gelu")(L.LayerNormalization()(x)))
+    return dense(L.GlobalAveragePooling1D()(x), classes)
 
 
 def branches(x):
@@ -94,5 +144,10 @@ OTHERS = {
     "one-row": Workload((500,), 1, lambda x: dense(x, 500, 500, 10)),
     "large-image": Workload((192, 192, 3), 2, lambda x: dense(stages(x, 3, 32, 64, 64), 5)),
     "separable": Workload((64, 64, 3), 32, separable),
-    "resnet10": Workload((128, 128, 3), 16, resnet10),
+    "resnet10": Workload((128, 128, 3), 16, lambda x: resnet(x, 1)),
+    "lstm": Workload((50, 32), 32, lambda x: recurrent(x, L.LSTM, 128, 1, 10)),
+    "gru": Workload((100,), 64, lambda x: recurrent(L.Embedding(10_000, 64)(x), L.GRU, 64, 2, 2), ids=10_000),
+    "transformer": Workload((128,), 32, lambda x: transformer(L.Embedding(96, 128)(x), 4, 4, 96, True), ids=96),
+    "resnet18": Workload((224, 224, 3), 8, lambda x: resnet(x, 2), imported=True),
+    "mobilenet": Workload((224, 224, 3), 8, mobilenet, imported=True),
 }
