@@ -9,6 +9,8 @@ from nbnn.api.model import Model, Sequential
 from nbnn.api.module import Module
 from nbnn.api.resuming import resume
 from nbnn.api.run import Run, runs
+from nbnn.api.sweeping.starting import sweep
+from nbnn.api.sweeping.sweep import Sweep
 from nbnn.errors import DataError, DeviceError, FormatError, NbnnError, ShapeError, TrainingError
 from nbnn.formats.params import read_params, write_params
 from nbnn.graph import ops
@@ -47,6 +49,7 @@ __all__ = [
     "Run",
     "Sequential",
     "ShapeError",
+    "Sweep",
     "Tensor",
     "TrainingError",
     "callbacks",
@@ -64,5 +67,6 @@ __all__ = [
     "schedules",
     "settings",
     "shapes",
+    "sweep",
     "write_params",
 ]

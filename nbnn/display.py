@@ -2,10 +2,15 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from nbnn.errors import ShapeError
 from nbnn.exchange import FOLDER_VARIABLE
+
+_listing = ContextVar("listing", default=True)
 
 
 class Displayable:
@@ -59,10 +64,20 @@ def export_graph(model: Any, path: Any, unfold: Any) -> None:
 
 def report_run(run: Any) -> None:
     """In a kernel whose server has nbnn's extension, list a new run in JupyterLab."""
-    if FOLDER_VARIABLE in os.environ and _kernel_shell() is not None:
+    if _listing.get() and FOLDER_VARIABLE in os.environ and _kernel_shell() is not None:
         from nbnn import views
 
         views.report_run(run)
+
+
+@contextmanager
+def unlisted_runs() -> Iterator[None]:
+    """JupyterLab does not hear of the runs that this thread makes meanwhile."""
+    before = _listing.set(False)
+    try:
+        yield
+    finally:
+        _listing.reset(before)
 
 
 def draw_shape_errors() -> None:

@@ -56,9 +56,7 @@ class Comparison(Displayable):
             *self.differences.items(),
             *((name, [each.get(name) for each in latest]) for name in measures),
         ]
-        cells = [[name, *map(_cell, values)] for name, values in table]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+        return as_text([[name, *values] for name, values in table])
 
 
 def compare(*runs: Run) -> Comparison:
@@ -72,14 +70,14 @@ def compare(*runs: Run) -> Comparison:
 def _settings_of(run: Run) -> dict[str, Any]:
     recipe, lineage, log = run._recipe, run.lineage, run._course.log
     kinds = [kind for kind, _ in lineage.layers.values() if kind not in ("Input", "InputLayer")]
-    optimizer = {each.name: _plain(getattr(recipe.optimizer, each.name)) for each in fields(recipe.optimizer)}
+    optimizer = {each.name: plain(getattr(recipe.optimizer, each.name)) for each in fields(recipe.optimizer)}
     if log.first_rate >= 0:
         optimizer["learning_rate"] = log.first_rate
     steered = [each for each in log.made if "learning_rate" in each.settings]
     return {
         "model": ", ".join(kinds) if len(kinds) <= _MOST_KINDS_LISTED else f"{len(kinds)} layers, {_tag(kinds)}",
         "parameters": sum(parameter.node.size for parameter in run.used if parameter.kind != "private"),
-        **{name: _plain(each) for name, each in recipe.objective.arguments.items() if name != "metrics"},
+        **{name: plain(each) for name, each in recipe.objective.arguments.items() if name != "metrics"},
         "optimizer": type(recipe.optimizer).__name__,
         **optimizer,
         "rate_changes": {each.step: each.settings["learning_rate"] for each in steered} or None,
@@ -92,27 +90,33 @@ def _settings_of(run: Run) -> dict[str, Any]:
         "validation_split": recipe.validation_split or None,
         "validation_data": lineage.validation_data
         and f"{len(recipe.validation):,} rows, {lineage.validation_data[:6]}",
-        "early_stopping": _plain(run.early_stopping),
+        "early_stopping": plain(run.early_stopping),
         "device": run._device_name,
     }
 
 
 def _layer_settings_of(run: Run) -> dict[str, Any]:
     layers = run.lineage.layers.items()
-    return {f"{name}.{key}": _plain(value) for name, (_, settings) in layers for key, value in settings.items()}
+    return {f"{name}.{key}": plain(value) for name, (_, settings) in layers for key, value in settings.items()}
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Numbers and text, which compare by what they say."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, Mapping):
-        return {key: _plain(each) for key, each in value.items()}
+        return {key: plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return tuple(map(_plain, value))
+        return tuple(map(plain, value))
     if isinstance(value, np.ndarray | np.generic):
         return value.item() if not value.ndim else f"array {value.shape}, {_tag(value.tobytes())}"
     return getattr(value, "__name__", None) or repr(value)
+
+
+def as_text(table: list[list[Any]]) -> str:
+    cells = [list(map(_cell, row)) for row in table]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def _tag(value: object) -> str:
@@ -121,4 +125,5 @@ def _tag(value: object) -> str:
 
 def _cell(value: Any) -> str:
     text = "-" if value is None else f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
+    text = text.replace("\n", " ")
     return text if len(text) <= _LONGEST_CELL else f"{text[: _LONGEST_CELL - 1]}…"

@@ -1,4 +1,4 @@
-"""Shows layers, tensors, models, runs and forms. The rest of nbnn reaches it only through `nbnn.display`."""
+"""Shows layers, tensors, models, runs, sweeps and forms. The rest of nbnn reaches it only through `nbnn.display`."""
 
 from functools import cache
 from typing import Any
@@ -9,9 +9,11 @@ import IPython
 from nbnn.api.comparing import Comparison
 from nbnn.api.model import Model
 from nbnn.api.run import Run
+from nbnn.api.sweeping.sweep import Sweep
 from nbnn.layers.layer import Layer
 from nbnn.layers.tensor import Tensor
-from nbnn.views.comparison.view import ComparisonView, comparison_still
+from nbnn.views.comparison.overlay import Overlay
+from nbnn.views.comparison.view import ComparisonView
 from nbnn.views.graph.diagram import diagram_of
 from nbnn.views.graph.dot import to_digraph
 from nbnn.views.graph.export import export_graph
@@ -22,6 +24,8 @@ from nbnn.views.relay.reporter import own_reporter
 from nbnn.views.run.still import run_figure, run_still
 from nbnn.views.run.view import RunView
 from nbnn.views.still import MimeBundle, Still
+from nbnn.views.sweep.board import Board
+from nbnn.views.sweep.view import SweepView
 from nbnn.views.trainer.form import TrainerForm
 from nbnn.views.trainer.view import TrainerView
 from nbnn.views.view import View
@@ -72,6 +76,8 @@ def _view_of(subject: Any) -> View:
         return RunView(subject)
     if isinstance(subject, Comparison):
         return ComparisonView(subject)
+    if isinstance(subject, Sweep):
+        return SweepView(subject)
     return TrainerView(subject) if isinstance(subject, TrainerForm) else GraphView(subject)
 
 
@@ -79,7 +85,9 @@ def _still_of(subject: Any) -> Still:
     if isinstance(subject, Run):
         return run_still(subject)
     if isinstance(subject, Comparison):
-        return comparison_still(subject)
+        return Overlay(subject).still()
+    if isinstance(subject, Sweep):
+        return Board(subject).still()
     return subject.still() if isinstance(subject, TrainerForm) else graph_still(subject)
 
 

@@ -38,17 +38,17 @@ export function swatch(colour: string): HTMLElement {
 
 /** `reach` is how many steps away a pin, or the end of a curve, still counts as under the pointer. */
 export function tooltipLines(step: number, reach: number, lines: Line[], pins: Pin[], unit: Unit): HTMLElement[] {
-  const epoch = unit.name === 'epoch' ? ` · epoch ${tick(Number((step / unit.steps).toFixed(2)))}` : '';
+  const epoch = ` · epoch ${tick(Number((step / unit.steps).toFixed(2)))}`;
   const values = lines.flatMap((line) => {
     const row = rowAt(line.rows, step, reach);
-    if (!row) return [];
+    if (!row || !line.label) return [];
     const [, low = NaN, high = NaN, mean = NaN] = row;
     const spread = low < high ? element('span', 'nbnn-faint', ` ${measure(low)} to ${measure(high)}`) : '';
     return element('div', '', swatch(strokeOf(line)), `${line.label} `, element('b', '', measure(mean)), spread);
   });
   const near = pins.filter((pin) => pin.sign && Math.abs(pin.step - step) <= reach).slice(-3);
   return [
-    element('div', 'nbnn-faint', `step ${count(step)}${epoch}`),
+    element('div', 'nbnn-faint', unit.steps === 1 ? `${unit.name} ${count(step)}` : `step ${count(step)}${epoch}`),
     ...values,
     ...near.map((pin) => element('div', '', pinHead(pin), pin.text)),
   ];

@@ -89,7 +89,7 @@ export class Chart {
     const entries = lines.map((line, index) =>
       element('span', 'nbnn-faint', swatch(strokeOf(line)), `${line.label} `, this.latest[index] ?? ''),
     );
-    this.legend.replaceChildren(...entries);
+    this.legend.replaceChildren(...entries.filter((_, index) => lines[index]?.label));
     this.plot?.destroy();
     this.plot = undefined;
     if (!lines.length) return;

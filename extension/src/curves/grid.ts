@@ -64,12 +64,13 @@ export function smoothLine(lens: Lens, raw: Line, colour: string, prefix = ''): 
   return [{ label: `${prefix}smoothed over ${count(span)} steps`, colour, look: 'smooth', rows }];
 }
 
-export function lensControls(lens: Lens, signal: AbortSignal): HTMLElement {
+export function lensControls(lens: Lens, signal: AbortSignal, { smooths = true } = {}): HTMLElement {
   const reset = button('Reset zoom', () => lens.zoom(null));
   const logScale = button('Log scale', () => lens.toggleLogScale());
   logScale.title = 'Draw the loss on a logarithmic axis';
   const choices = SMOOTHINGS.map((steps) => new Option(`Smooth ${count(steps)}`, String(steps)));
   const smoothing = element('select', 'nbnn-input', new Option('No smoothing', '0'), ...choices);
+  smoothing.hidden = !smooths;
   smoothing.ariaLabel = 'Smoothing';
   smoothing.title = 'Lay the mean of so many steps over the loss';
   smoothing.addEventListener('input', () => lens.smooth(Number(smoothing.value)));

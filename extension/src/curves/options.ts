@@ -19,6 +19,7 @@ const AXIS: uPlot.Axis = {
 };
 
 export interface Line {
+  /** A line without one is background, and is in neither legend nor tooltip. */
   label: string;
   /** As #rrggbb. */
   colour: string;

@@ -14,7 +14,7 @@ from nbnn.views.still import Still
 from nbnn.views.wording import printable
 
 # The first ones stay apart for colour-blind readers, and all show on light and dark paper.
-_COLOURS = ("#2680d0", "#e07b00", "#009e73", "#b0479b", "#dc4a3d", "#38b2ce", "#a08c1c", "#7f8792")
+COLOURS = ("#2680d0", "#e07b00", "#009e73", "#b0479b", "#dc4a3d", "#38b2ce", "#a08c1c", "#7f8792")
 _LONGEST_CELL = 200
 # The loss of each step says the same, and in more detail.
 _NOT_DRAWN = "epoch_loss"
@@ -28,7 +28,7 @@ class Overlay:
         self._places: list[tuple[int, int]] = []
         self._curves: list[Curves] = []
 
-    def read(self) -> None:
+    def _read(self) -> None:
         # A queued run learns only at its turn where it starts.
         firsts = [run.first_step if run.parent in self._runs else 0 for run in self._runs]
         if (places := list(zip(firsts, self._comparison.offsets, strict=True))) != self._places:
@@ -38,6 +38,7 @@ class Overlay:
             curves.read()
 
     def message(self) -> Compared:
+        self._read()
         differences = [_row(name, values) for name, values in self._comparison.differences.items()]
         curves = _keyed(self._joined([each.rows() for each in self._curves]))
         as_bytes = {key: rows.tobytes() for key, rows in curves.items()}
@@ -47,6 +48,7 @@ class Overlay:
         return _keyed(self._joined([each.between(first, last) for each in self._curves]))
 
     def still(self) -> Still:
+        self._read()
         charts: dict[str, list[Line]] = {}
         contenders = self._contenders()
         for run, curves in zip(contenders, self._joined([each.rows() for each in self._curves]), strict=True):
@@ -105,7 +107,7 @@ def _colours(continues: dict[Run, Run | None]) -> dict[Run, str]:
     for place, first in enumerate(run for run in continues if run not in heirs.values()):
         run: Run | None = first
         while run is not None:
-            colours[run], run = _COLOURS[place % len(_COLOURS)], heirs.get(run)
+            colours[run], run = COLOURS[place % len(COLOURS)], heirs.get(run)
     return colours
 
 

@@ -1,11 +1,14 @@
-"""The comparison's widget."""
+"""The comparison's widget, and the part of it that a sweep's shares."""
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, Protocol
 
 import traitlets
 
 from nbnn.api.comparing import Comparison
+from nbnn.events import Signal
+from nbnn.graph.node import Array
 from nbnn.training.job import ACTIVE
 from nbnn.views.comparison.overlay import Overlay
 from nbnn.views.messages import Command, Outcome
@@ -18,44 +21,39 @@ from nbnn.views.view import View
 _SECONDS_BETWEEN_MESSAGES = 1.0
 
 
-def comparison_still(comparison: Comparison) -> Still:
-    (overlay := Overlay(comparison)).read()
-    return overlay.still()
+class Curved(Protocol):
+    """Many curves, as of each call."""
+
+    def message(self) -> Mapping[str, Any]: ...
+
+    def between(self, first: int, last: int) -> dict[str, Array]: ...
+
+    def still(self) -> Still: ...
 
 
-class ComparisonView(View):
-    """It follows the runs that are still active."""
+class Following(View):
+    """Sends all of its curves again after any of the signals, but not too often."""
 
-    bundle = "comparison"
     slow_commands = frozenset({"zoom"})
 
     compared = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, comparison: Comparison) -> None:
-        self._runs, self._overlay = comparison.runs, Overlay(comparison)
-        self._edition_at_rest: Hashable = None
+    def __init__(self, source: Curved, signals: Iterable[Signal]) -> None:
+        self._source = source
         self._lock = threading.RLock()
         self._throttle = Throttle(self._update, _SECONDS_BETWEEN_MESSAGES)
-        self._disconnects = [run.changed.connect(self._throttle.poke) for run in self._runs]
-        self._overlay.read()
-        super().__init__(compared=self._overlay.message())
+        self._disconnects = [signal.connect(self._throttle.poke) for signal in signals]
+        super().__init__(compared=source.message())
         self._throttle.start()
 
     def still(self) -> Still:
         with self._lock:
-            self._overlay.read()
-            return self._overlay.still()
-
-    def edition(self) -> Hashable:
-        if any(run.state in ACTIVE for run in self._runs):
-            return self._edition_at_rest
-        self._edition_at_rest = tuple((run.step, run.generation) for run in self._runs)
-        return self._edition_at_rest
+            return self._source.still()
 
     def perform(self, command: Command) -> Outcome:
         if command["kind"] != "zoom":
             return super().perform(command)
-        return as_detail(self._overlay.between(command["first"], command["last"]))
+        return as_detail(self._source.between(command["first"], command["last"]))
 
     def close(self) -> None:
         with self._lock:
@@ -68,6 +66,22 @@ class ComparisonView(View):
         with self._lock:
             if self.comm is None:
                 return
-            self._overlay.read()
-            self.compared = dict(self._overlay.message())
+            self.compared = dict(self._source.message())
         self.still_changed.emit()
+
+
+class ComparisonView(Following):
+    """It follows the runs that are still active."""
+
+    bundle = "comparison"
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._runs = comparison.runs
+        self._edition_at_rest: Hashable = None
+        super().__init__(Overlay(comparison), [run.changed for run in self._runs])
+
+    def edition(self) -> Hashable:
+        if any(run.state in ACTIVE for run in self._runs):
+            return self._edition_at_rest
+        self._edition_at_rest = tuple((run.step, run.generation) for run in self._runs)
+        return self._edition_at_rest

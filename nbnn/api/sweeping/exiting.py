@@ -1,0 +1,48 @@
+"""What becomes of sweeps when Python exits: the same as of runs."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from functools import cache
+from os import getpid
+from typing import TYPE_CHECKING
+
+from nbnn.errors import TrainingError
+from nbnn.training import console, shutdown
+
+if TYPE_CHECKING:
+    from nbnn.api.sweeping.sweep import Sweep
+
+UNSETTLED: dict[Sweep, int] = {}
+"""Those that are active, or whose failure no call has raised; each with its process."""
+
+
+def watch(sweep: Sweep) -> None:
+    UNSETTLED[sweep] = getpid()
+    _watch_exit()
+
+
+@cache
+def _watch_exit() -> None:
+    # The last to register is the first to be called: sweeps end while runs can start and executors take work.
+    shutdown.watch_exit()
+    with suppress(RuntimeError):  # The main thread has ended already.
+        threading._register_atexit(_finish_sweeps)  # type: ignore[attr-defined]
+
+
+def _finish_sweeps() -> None:
+    for sweep in [each for each, process in list(UNSETTLED.items()) if process == getpid()]:
+        try:
+            if not (
+                console.is_interactive() or hasattr(sys, "last_value") or shutdown._status == shutdown._INTERRUPTED
+            ):
+                sweep.wait()
+        except KeyboardInterrupt:
+            shutdown._status = shutdown._INTERRUPTED
+        except TrainingError as error:
+            traceback.print_exception(error)
+            shutdown._status = 1
+        sweep.stop()
