@@ -7,6 +7,7 @@ import threading
 import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -131,6 +132,22 @@ def test_a_seed_repeats_a_draw_from_a_vast_grid_or_a_distribution():
         first = drawn(grid, 0)
         assert len(first) == 3
         assert drawn(grid, 0) == first != drawn(grid, 1)
+
+
+def test_frames_adapting_layers_and_text_labels_reach_the_best_model(monkeypatch):
+    monkeypatch.setattr(bench, "_MOST_RESTING", 0)
+    x, y = data()
+    frame, labels = pd.DataFrame(x * 100 + 50, columns=list("abcd")), pd.Series(np.where(y[:, 0] > 0, "up", "down"))
+    fit = {"loss": "cross_entropy", "epochs": 2, "metrics": ["f1"], "sample_weight": abs(y[:, 0])}
+
+    def build():
+        return nbnn.Sequential([nbnn.Input((4,)), L.Normalization(), L.Dense(2)], seed=0, device="reference")
+
+    sweep = nbnn.sweep(build, {"learning_rate": [1e-5, 0.5, 1e-4]}, frame, labels, **fit, monitor="val_f1")
+
+    run = build().fit(frame, labels, **fit, optimizer=nbnn.optimizers.Adam(0.5), validation_split=0.2)
+    assert sweep.best_model.predict(frame[list("dcba")]).tolist() == run.model.predict(frame).tolist()
+    assert list(sweep.best_model.classes) == ["down", "up"]
 
 
 def test_a_rising_measure_picks_the_highest():

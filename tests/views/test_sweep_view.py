@@ -39,5 +39,5 @@ def test_the_still_names_the_settings_as_text():
 
     still, _ = views.mimebundle(sweep)
 
-    assert r"#0 tag=$\&lt;b&gt;$" in still["image/svg+xml"]
+    assert r"#0 ($\&lt;b&gt;$)" in still["image/svg+xml"]
     assert f"{sweep.best_score:.4g}" in still["text/plain"]

@@ -18,7 +18,7 @@ from nbnn.api.sweeping.halving import Halving, Result
 from nbnn.api.sweeping.notice import Notice
 from nbnn.api.sweeping.pools import Pool
 from nbnn.api.sweeping.study import Study
-from nbnn.api.sweeping.trial import UNDECIDED, Trial, ranked
+from nbnn.api.sweeping.trial import UNDECIDED, Trial, keys_of, ranked
 from nbnn.display import Displayable
 from nbnn.errors import TrainingError
 from nbnn.training import console
@@ -129,7 +129,7 @@ class Sweep(Displayable):
 
     def __repr__(self) -> str:
         trials = self.standings()
-        keys = list(dict.fromkeys(key for trial in trials for key in trial.settings))
+        keys = keys_of(trials)
         rows: list[list[Any]] = [["trial", *keys, "state", "epochs", self.monitor, ""]]
         for trial in trials[:_MOST_ROWS]:
             settings = (plain(trial.settings.get(key)) for key in keys)

@@ -30,6 +30,10 @@ class Trial:
         return len(self.history.get("loss", ()))
 
 
+def keys_of(trials: list[Trial]) -> list[str]:
+    return list(dict.fromkeys(key for trial in trials for key in trial.settings))
+
+
 def ranked(trials: list[Trial], sign: int) -> list[Trial]:
     """Those that are still in the running or came through, best first; then the dropped, and then the broken."""
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from nbnn.api.comparing import plain
 from nbnn.api.sweeping.sweep import Sweep
-from nbnn.api.sweeping.trial import Trial
+from nbnn.api.sweeping.trial import Trial, keys_of
 from nbnn.graph.node import Array
 from nbnn.views.comparison.overlay import COLOURS
 from nbnn.views.run.plotting import Line, Plot, still_of
@@ -16,7 +16,7 @@ from nbnn.views.wording import printable
 
 _LEADERS, _MOST_DRAWN, _MOST_LISTED, _MOST_BROKEN = 5, 32, 100, 20
 _MOST_POINTS, _MOST_MEASURES = 96, 4
-_LONGEST_CELL, _LONGEST_ERROR, _LONGEST_LABEL = 40, 300, 48
+_LONGEST_CELL, _LONGEST_ERROR, _LONGEST_LABEL = 40, 300, 31
 
 
 class Board:
@@ -29,7 +29,7 @@ class Board:
         # The state first: once it tells of the end, the trials are final.
         state, trials = sweep.state, sweep.standings()
         self._colour_leaders(trials)
-        keys = list(dict.fromkeys(key for trial in trials for key in trial.settings))
+        keys = keys_of(trials)
         others = (name for trial in trials for name in trial.measures if name.startswith("val_"))
         measures = list(dict.fromkeys([sweep.monitor, *others]))[:_MOST_MEASURES]
         broken = [trial for trial in trials if trial.error][:_MOST_BROKEN]
@@ -51,12 +51,16 @@ class Board:
 
     def still(self) -> Still:
         charts: dict[str, list[Line]] = {}
-        for trial, colour in zip(_with_curves(self._sweep.standings())[:_LEADERS], COLOURS, strict=False):
-            settings = ", ".join(f"{key}={_cell(value)}" for key, value in trial.settings.items())
+        leaders = _with_curves(self._sweep.standings())[:_LEADERS]
+        keys = keys_of(leaders)
+        for trial, colour in zip(leaders, COLOURS, strict=False):
+            settings = _cut(", ".join(_cell(trial.settings.get(key)) for key in keys), _LONGEST_LABEL)
             for name in self._drawn(trial):
-                words = f" {_cut(settings, _LONGEST_LABEL)}" if name == self._sweep.monitor else ""
+                title, words = name.replace("val_", "validation ", 1), ""
+                if name == self._sweep.monitor:
+                    title, words = f"{_cut(', '.join(map(str, keys)), _LONGEST_LABEL)}: {title}", f" ({settings})"
                 line = Line(f"#{trial.number}{words}:", colour, False, _rows(trial.history[name]))
-                charts.setdefault(name.replace("val_", "validation ", 1), []).append(line)
+                charts.setdefault(title, []).append(line)
         return still_of(Plot(charts, [], "epoch"), repr(self._sweep))
 
     def _colour_leaders(self, trials: list[Trial]) -> None:
