@@ -1,7 +1,7 @@
 """Padding masks: booleans of (rows, steps) that travel beside tensors of (rows, steps, ...), in `Trace.masks`.
 
 Masks are no inputs of a call. An exporter that traces the whole network gets them as ordinary nodes. One that walks the
-calls puts the masks of a layer's inputs in the `Trace` before `layer.trace`, and finds those of its outputs there after.
+calls puts the masks of a layer's inputs in the `Trace` before `layer.trace`, and then finds those of its outputs there.
 The saved trace of a user's layer reaches them through the steps "mask_of" and "with_mask".
 """
 
