@@ -34,6 +34,7 @@ from nbnn.layers.chain import Chain
 from nbnn.layers.layer import Layer, one_or_list
 from nbnn.layers.network import Network
 from nbnn.layers.parameter import settle
+from nbnn.layers.table import CategoryEncoding
 from nbnn.layers.tensor import Tensor
 from nbnn.layers.wiring import Wiring
 from nbnn.packing.flow import float_layers
@@ -42,7 +43,7 @@ from nbnn.runtime.inference import Inference
 from nbnn.runtime.kept_types import in_type, kept_type
 from nbnn.runtime.naming import by_name
 from nbnn.runtime.store import present_values
-from nbnn.runtime.tables import encoded_inputs
+from nbnn.runtime.tables import encoded_inputs, refuse_unknown_ids
 from nbnn.training import optimizers
 from nbnn.training.callbacks import checked_callbacks
 from nbnn.training.changes import Change, checked_plan
@@ -135,7 +136,10 @@ class Model(Network):
 
     def _input_arrays(self, x: Any) -> list[Array]:
         nodes = self._ready_predictor().inputs
-        return input_arrays(encoded_inputs(self, x), nodes, labels=self.label_names if isinstance(x, Mapping) else ())
+        arrays = input_arrays(encoded_inputs(self, x), nodes, labels=self.label_names if isinstance(x, Mapping) else ())
+        # An Embedding answers a wrong id with NaN, but this layer would pass over it.
+        refuse_unknown_ids(self, arrays, kind=CategoryEncoding)
+        return arrays
 
     def _sample(self, x: Any) -> Any:
         """The graph view hands on a list of arrays that are encoded already."""

@@ -19,7 +19,7 @@ from nbnn.runtime.arrays import as_rows, batch_variables, input_arrays
 from nbnn.runtime.calls import trace_inference
 from nbnn.runtime.inference import Inference
 from nbnn.runtime.naming import require
-from nbnn.runtime.tables import encoded_input, gathered_inputs, intake_of, takers_of
+from nbnn.runtime.tables import encoded_input, gathered_inputs, intake_of, takers_of, token_limit
 
 _PART_ELEMENTS = 2**20
 
@@ -82,14 +82,13 @@ def _arrivals(network: Network, layer: Adaptive, batch: Sequence[Node]) -> list[
 
 
 def _check_sizes(network: Network) -> None:
-    """A number beyond the end of a table would silently stand for another."""
+    """The layers behind a lookup were sized before its vocabulary may have been known."""
     for model in (each for each in network.all_layers() if isinstance(each, Network)):
         for call in model.wiring.calls:
             if isinstance(lookup := call.layer, Lookup) and lookup.output_mode == "int":
                 for layer in takers_of(model, call.outputs[0]):
-                    for setting in {"input_dim", "num_tokens"} & layer.settings.keys():
-                        if layer.settings[setting] < (size := lookup.vocabulary_size()):
-                            raise DataError(
-                                f'"{lookup.name}" has {size} tokens, but "{layer.name}" has {setting}='
-                                f"{layer.settings[setting]}.\nRaise that, or give the lookup max_tokens."
-                            )
+                    if (limit := token_limit(layer)) and limit[1] < (size := lookup.vocabulary_size()):
+                        raise DataError(
+                            f'"{lookup.name}" has {size} tokens, but "{layer.name}" has {limit[0]}={limit[1]}.\n'
+                            "Raise that, or give the lookup max_tokens."
+                        )

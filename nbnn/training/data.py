@@ -14,7 +14,7 @@ from nbnn.layers.table import frames
 from nbnn.runtime.arrays import as_rows, batch_variables, input_arrays, without_free_rows
 from nbnn.runtime.calls import trace_inference
 from nbnn.runtime.naming import one_for_each, target_aliases
-from nbnn.runtime.tables import encoded_inputs, matched, spread, tables_in
+from nbnn.runtime.tables import encoded_inputs, matched, refuse_unknown_ids, spread, tables_in
 from nbnn.training import targets
 from nbnn.training.objective import Head, Objective
 from nbnn.training.weighting import sample_weights
@@ -34,6 +34,7 @@ def checked_examples(
     network, heads = objective.network, objective.heads
     inputs = input_arrays(encoded_inputs(network, x, source), network.input_nodes, source, network.label_names)
     _check_order(x, y, sample_weight, source)
+    refuse_unknown_ids(network, inputs, source)
     if not len(inputs[0]):
         raise DataError(f"The {source}inputs have no rows.")
     # Losses drop the axes of size 1 from their scores, and the axis of rows must not be among them.

@@ -57,7 +57,8 @@ def standardized(objective: Objective, examples: Examples, asked: Any, weights: 
         raise ValueError(f"scale_targets must be True, False, None or a list of outputs of {names}, but got {asked!r}.")
     places = {parameter: place for place, parameter in enumerate(network.all_parameters())}
     units, sizes, features = {}, {}, dict(weights.feature_sizes)
-    for head, array in zip(objective.heads, examples.arrays[len(network.inputs) :], strict=False):
+    for place, head in enumerate(objective.heads, start=len(network.inputs)):
+        array, *counts = examples.arrays[place :: len(objective.heads)]
         is_asked = not head.classifies if asked is True else head.name in (asked or ())
         if not (is_asked or (asked is None and not (head.classifies or head.has_own_loss))):
             continue
@@ -66,7 +67,7 @@ def standardized(objective: Objective, examples: Examples, asked: Any, weights: 
             if is_asked:
                 raise ValueError(f'scale_targets needs the output "{head.name}" to end in a trainable, linear Dense.')
             continue
-        targets, own = _measured(array, examples.rows, layer), layer.own_parameters
+        targets, own = _measured(array, counts, examples.rows, layer), layer.own_parameters
         is_new = not weights.are_in_training and all(map(is_as_drawn, own.values()))
         limits = _FOR_NEW_WEIGHTS if is_new or head.name in features else _FOR_GIVEN_WEIGHTS
         if not is_asked and targets.are_within(*limits):
@@ -118,11 +119,17 @@ def _last_dense(network: Network, y: Tensor, uses: int = 0) -> Dense | None:
     return None
 
 
-def _measured(array: Array, rows: Sequence[int] | Array, layer: Dense) -> _Targets:
+def _measured(array: Array, sample_weights: Sequence[Array], rows: Array, layer: Dense) -> _Targets:
+    """Targets with a weight of 0 may be anything, so they are left out."""
     stride = max(len(rows) * array[:1].size // _SAMPLED_ELEMENTS, 1)
     values = np.asarray(array[rows[::stride]], np.float64).reshape(-1, layer.units)
-    offset = values.mean(0) * layer.use_bias
-    squares = np.square(values - offset).mean(0)
+    given = sample_weights[0][rows[::stride]].ravel() if sample_weights else np.ones(1)
+    shares = np.repeat(given.astype(float), values.size // given.size).reshape(values.shape)
+    shares /= np.maximum(shares.sum(0), np.finfo(float).tiny)
+    # Around the weightiest value, so that a constant has no spread.
+    origin = values[shares.argmax(0), range(layer.units)]
+    offset = (origin + (shares * (values - origin)).sum(0)) * layer.use_bias
+    squares = (shares * np.square(values - offset)).sum(0)
     spread = np.sqrt(squares if layer.units <= _MOST_QUANTITIES else np.full(layer.units, squares.mean()))
     # A constant has only its size to go by.
     spread = np.where(spread > 0, spread, np.where(offset != 0, abs(offset), 1))

@@ -69,3 +69,12 @@ def test_targets_as_large_as_the_inputs_are_left_alone(size):
         assert_same_run(
             models[0].fit(x, x[:, 0], **settings), models[1].fit(x, x[:, 0], scale_targets=False, **settings)
         )
+
+
+def test_targets_without_weight_do_not_set_the_scale():
+    counts = np.arange(256) % 2
+    runs = [
+        mlp(device="reference").fit(X, np.where(counts, Y[:, 0] * 100, other), loss="mse", sample_weight=counts)
+        for other in (0, 1e9)
+    ]
+    assert_same_run(*runs)

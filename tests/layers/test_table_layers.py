@@ -8,12 +8,13 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import nbnn
 from nbnn import layers as L
+from tests.layers.running import run
 
 X = np.random.default_rng(0).normal([1e4, 0, 5], [1, 1e-9, 0], (40, 3)).astype(np.float32)
 
 
-def alone(layer, shape=(1,), dtype="float32", device="reference"):
-    return nbnn.Sequential([nbnn.Input(shape, dtype=dtype), layer], device=device)
+def alone(layer, shape=(1,), dtype="float32"):
+    return nbnn.Sequential([nbnn.Input(shape, dtype=dtype), layer], device="reference")
 
 
 @pytest.mark.parametrize("connected", [False, True])
@@ -22,7 +23,9 @@ def test_normalization_equals_a_standard_scaler(connected):
     model = alone(norm, (3,)) if connected else None
     norm.adapt(X)
     model = model or nbnn.Sequential([norm])
-    assert_allclose(model.predict(X + [0, 0, 1]), StandardScaler().fit(X).transform(X + [0, 0, 1]), atol=1e-3)
+    assert_allclose(
+        model.predict(X + np.array([0, 0, 1])), StandardScaler().fit(X).transform(X + np.array([0, 0, 1])), atol=1e-3
+    )
 
 
 @pytest.mark.parametrize(("axis", "folded"), [(None, (0, 1, 2)), (1, (0, 2)), (-1, (0, 1)), ((1, 2), 0)])
@@ -69,8 +72,11 @@ def test_an_integer_lookup_finds_every_token(device):
     random = np.random.default_rng(0)
     tokens = random.choice(2**31, 300, replace=False) - 2**30
     x = np.concatenate([tokens, tokens + 1, [2**31 - 1, -(2**31)]])
-    model = alone(L.IntegerLookup(vocabulary=tokens, num_oov_indices=3), dtype="int32", device=device.name)
-    assert_array_equal(model.predict(x)[:, 0], np.concatenate([np.arange(300) + 3, x[300:] % 3]))
+    model = alone(L.IntegerLookup(vocabulary=tokens, num_oov_indices=3), dtype="int32")
+    assert_array_equal(
+        run(device, model, *model.encode(x).values()).outputs[0][:, 0],
+        np.concatenate([np.arange(300) + 3, x[300:] % 3]),
+    )
 
 
 def test_adapt_puts_frequent_tokens_first_up_to_max_tokens():
@@ -107,7 +113,8 @@ def test_a_table_encoder_equals_scikit_learn(device):
     numbers = StandardScaler().fit_transform(frame[["size", "ok"]])
     hot = OneHotEncoder(handle_unknown="ignore").fit(frame[["kind", "grade"]]).transform(later[["kind", "grade"]])
 
-    found = nbnn.Sequential([encoder], device=device.name).predict(later)
+    model = nbnn.Sequential([encoder])
+    (found,) = run(device, model, *model.encode(later).values()).outputs
 
     assert_allclose(found, np.hstack([numbers, hot.toarray()]), atol=1e-6)
     assert encoder.feature_names == ["size", "ok", "kind=a", "kind=b", "kind=c", "grade=3", "grade=5"]
@@ -124,3 +131,17 @@ def test_a_table_encoder_equals_scikit_learn(device):
 def test_a_table_encoder_names_a_column_that_is_no_category(values, problem):
     with pytest.raises(nbnn.DataError, match=f'(?s)"odd".*{problem}'):
         L.TableEncoder(pd.DataFrame({"odd": values}))
+
+
+def test_ids_out_of_range_are_refused():
+    with pytest.raises(nbnn.DataError, match=r"Row 1 .* has 3.*num_tokens=3"):
+        alone(L.CategoryEncoding(3)).predict([0, 3])
+    with pytest.raises(nbnn.DataError, match=r"Row 0 .* has -1.*input_dim=3"):
+        alone(L.Embedding(3, 1), dtype="int32").fit([-1, 2], [0, 0], loss="mse")
+
+
+def test_a_looked_up_mask_token_is_padding_for_an_embedding():
+    layers = [nbnn.Input((None,), dtype="string"), L.StringLookup(mask_token=""), L.Embedding(5, 2, mask_zero=True)]
+    model = nbnn.Sequential(layers, device="reference")
+    model.fit([["a", "b", ""]], [[0, 1, 0]], loss="cross_entropy")
+    assert model.evaluate([["a", "b", "", ""]], [[0, 1, 1, 0]]) == pytest.approx(model.evaluate([["a", "b"]], [[0, 1]]))
