@@ -74,7 +74,7 @@ def test_an_integer_lookup_finds_every_token(device):
     x = np.concatenate([tokens, tokens + 1, [2**31 - 1, -(2**31)]])
     model = alone(L.IntegerLookup(vocabulary=tokens, num_oov_indices=3), dtype="int32")
     assert_array_equal(
-        run(device, model, *model.encode(x).values()).outputs[0][:, 0],
+        run(device, model, *model.encode(x).values()).y[:, 0],
         np.concatenate([np.arange(300) + 3, x[300:] % 3]),
     )
 
@@ -114,7 +114,7 @@ def test_a_table_encoder_equals_scikit_learn(device):
     hot = OneHotEncoder(handle_unknown="ignore").fit(frame[["kind", "grade"]]).transform(later[["kind", "grade"]])
 
     model = nbnn.Sequential([encoder])
-    (found,) = run(device, model, *model.encode(later).values()).outputs
+    found = run(device, model, *model.encode(later).values()).y
 
     assert_allclose(found, np.hstack([numbers, hot.toarray()]), atol=1e-6)
     assert encoder.feature_names == ["size", "ok", "kind=a", "kind=b", "kind=c", "grade=3", "grade=5"]
