@@ -53,8 +53,8 @@ def _uses_in(call: Call) -> list[tuple[Layer, _Use]]:
     with tracing(Trace(results=[])) as trace:
         outputs = call.layer.trace([x.node for x in call.inputs])
     work: dict[object, list[int | None]] = defaultdict(list)
-    for node, terms in _products(outputs):
-        work[node.origin].append(_per_example(terms))
+    for node, count in _products(outputs):
+        work[node.origin].append(_per_example(count))
     uses, counted = [], set[Layer]()
     for layer, nodes in [*((inner.layer, nodes) for inner, nodes in trace.results or ()), (call.layer, outputs)]:
         # The nodes of all of a layer's calls have one origin.

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nbnn.backends.device import Buffer, Device, Executable
-from nbnn.compiler.kernel import Kernel, Storage
+from nbnn.compiler.kernel import Storage
+from nbnn.compiler.loop import Step
 from nbnn.compiler.plan import plan
 from nbnn.errors import ShapeError
 from nbnn.graph.node import FLOAT, Array, Node, variable
@@ -76,23 +77,23 @@ def _work(cost: Cost) -> int:
     return (cost.multiply_adds or 0) + (cost.activation_bytes or 0) // FLOAT.itemsize + 1
 
 
-def _kernels(network: Network, inputs: Sequence[Node]) -> list[Kernel]:
+def _kernels(network: Network, inputs: Sequence[Node]) -> list[Step]:
     return plan([Assignment(variable(y.shape, y.dtype), y) for y in trace_inference(network.trace, inputs)])
 
 
-def _layers_of(kernel: Kernel) -> list[Layer]:
+def _layers_of(kernel: Step) -> list[Layer]:
     return [origin for origin in kernel.origins if isinstance(origin, Layer) and origin.wiring is None]
 
 
-def _groups(network: Network, kernels: Sequence[Kernel]) -> list[tuple[Layer, ...]]:
+def _groups(network: Network, kernels: Sequence[Step]) -> list[tuple[Layer, ...]]:
     places = {layer: place for place, layer in enumerate(network.wiring.names)}
     groups = (tuple(sorted(_layers_of(kernel), key=places.__getitem__)) for kernel in kernels)
     return list(dict.fromkeys(group for group in groups if len(group) > 1))
 
 
 def _one_by_one(
-    device: Device, kernels: Sequence[Kernel], given: Mapping[Node, Buffer]
-) -> Iterator[tuple[Kernel, Executable]]:
+    device: Device, kernels: Sequence[Step], given: Mapping[Node, Buffer]
+) -> Iterator[tuple[Step, Executable]]:
     """Temporaries become variables, so that each kernel can run alone on what the earlier ones gave."""
     buffers = dict(given)
     uses_left = Counter(storage for kernel in kernels for storage in kernel.storages)

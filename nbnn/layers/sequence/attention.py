@@ -23,7 +23,7 @@ from nbnn.layers.tensor import Tensor
 
 # Finite, so that a query with nothing to attend to gives no NaN.
 _NEVER = -1e30
-_OF_CALLS = {"use_causal_mask": False, "return_attention_scores": False, "attention_mask": None}
+_OF_CALLS: dict[str, Any] = {"use_causal_mask": False, "return_attention_scores": False, "attention_mask": None}
 
 
 class MultiHeadAttention(Layer):
@@ -151,13 +151,13 @@ class MultiHeadAttention(Layer):
 
     def _weights(self, scores: Node, limits: Sequence[Node]) -> Node:
         causal = [ops.arange(scores.shape[2])[:, None] >= ops.arange(scores.shape[3])] if self.use_causal_mask else []
+        weights: Node = ops.softmax(scores)
         if not (limits or causal):
-            weights: Node = ops.softmax(scores)
             return weights
-        allowed = reduce(ops.logical_and, [*limits, *causal])
+        allowed: Node = reduce(ops.logical_and, [*limits, *causal])
         weights = ops.softmax(ops.where(allowed, scores, _NEVER))
         # A causal mask alone leaves each query a key.
-        return ops.where(allowed, weights, 0) if limits else weights
+        return weights * allowed.astype(FLOAT) if limits else weights
 
     def _output(self, mixed: Node, query: Shape) -> Node:
         shape = self.output_shape if isinstance(self.output_shape, Sequence) else query[-1:]

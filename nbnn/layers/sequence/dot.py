@@ -42,5 +42,5 @@ class Dot(Layer):
     def _summed_axis_last(self, x: Node, axis: int) -> Node:
         if normalize_axis(axis, x.ndim) == 0:
             raise ShapeError("cannot sum along axis 0, which is the batch.", axis=0)
-        x = ops.moveaxis(x.astype(FLOAT), axis, -1)
-        return x * inverse_norm(x) if self.normalize else x
+        moved: Node = ops.moveaxis(x.astype(FLOAT), axis, -1)
+        return moved * inverse_norm(moved) if self.normalize else moved

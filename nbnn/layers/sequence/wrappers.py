@@ -1,6 +1,6 @@
 """Layers that take another layer as a description of their work. The parameters are the wrapper's own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ from nbnn.layers.sequence.recurrent import Recurrent, StateTaker
 
 L = TypeVar("L", bound=Layer)
 
-_MERGES = {
+_MERGES: dict[str | None, Callable[[Node, Node], list[Node]]] = {
     "concat": lambda a, b: [ops.concatenate([a, b], -1)],
     "sum": lambda a, b: [a + b],
     "mul": lambda a, b: [a * b],
