@@ -58,7 +58,7 @@ class TorchSineNetwork(nn.Module):
     def __init__(self, features, width):
         super().__init__()
         self.hidden = nn.ModuleList(nn.Linear(size, width) for size in (features, width, width))
-        self.frequencies, self.head = nn.ParameterList(torch.ones(3, width)), nn.Linear(width, features)
+        self.frequencies, self.head = nn.ParameterList(torch.ones(width) for _ in range(3)), nn.Linear(width, features)
 
     def forward(self, x):
         y = x

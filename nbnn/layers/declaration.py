@@ -7,6 +7,7 @@ from functools import lru_cache, wraps
 from types import MethodType
 from typing import Any, dataclass_transform
 
+from nbnn.layers import holding
 from nbnn.layers.rollback import is_connecting
 from nbnn.layers.tensor import Tensor
 from nbnn.layers.tracing import is_tracing
@@ -29,6 +30,9 @@ class LayerType(type):
         is_root = not any(isinstance(base, LayerType) for base in cls.__bases__)
         if is_root:
             cls.__setattr__ = _set_unless_connected
+            cls.__call__, cls.trace = holding.also_on_nodes(cls.__call__), holding.as_owner(cls.trace)
+        if inspect.isfunction(build := vars(cls).get("build")) and "training" in _after_self(build):
+            cls.build = _told_the_mode(build)
         has_init = "__init__" in vars(cls)
         # Without fields of its own, a class keeps a written constructor that it inherits.
         if has_init or any("ClassVar" not in str(each) for each in inspect.get_annotations(cls).values()):
@@ -67,7 +71,25 @@ def _set_unless_connected(layer: Any, name: str, value: Any) -> None:
             f'{layer.title} "{layer.name}" is connected, so its {name} cannot be assigned.\n'
             f"Use configure({name}=...), which passes the new shapes on and keeps the weights that fit."
         )
+    if "_held_by" in vars(layer) and not is_tracing() and name in ("_trainable", *(x.name for x in fields(layer))):
+        holding.refuse_change_if_held(layer)
     object.__setattr__(layer, name, value)
+
+
+def _told_the_mode(build: Callable[..., Any]) -> Callable[..., Any]:
+    """As in Keras, an argument `training` gets the mode. It is no input, so the signature leaves it out."""
+    signature = inspect.signature(build)
+    shown = signature.replace(parameters=[each for each in signature.parameters.values() if each.name != "training"])
+
+    @wraps(build)
+    def told(layer: Any, *inputs: Any, training: bool | None = None, **keywords: Any) -> Any:
+        call = signature.bind_partial()
+        call.arguments.update(shown.bind(layer, *inputs, **keywords).arguments)
+        call.arguments["training"] = layer.training if training is None else training
+        return build(*call.args, **call.kwargs)
+
+    vars(told)["__signature__"] = shown
+    return told
 
 
 def parameters_of(method: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from nbnn.errors import ShapeError
 from nbnn.graph.composed.sampling import random_normal
@@ -11,6 +11,7 @@ from nbnn.graph.random import uniform
 from nbnn.graph.shapes import Shape, is_known, public
 from nbnn.layers import initializers
 from nbnn.layers.arguments import is_integer
+from nbnn.layers.holding import tell_held_layers
 from nbnn.layers.initializers import Initializer
 from nbnn.layers.parameter import Kind, Parameter
 from nbnn.layers.tensor import Layout
@@ -38,12 +39,14 @@ class ParameterOwner:
         self._arriving = Layout()
         """The layout of its first input, at its first call."""
         self._feature_axes: dict[str, int | None] = {}
+        self._identity = object()
+        """Kept by its working copies, and replaced in a clone."""
 
     def param(
         self,
         name: str,
         shape: int | Sequence[int],
-        init: str | Initializer = "glorot_uniform",
+        init: str | float | Initializer = "glorot_uniform",
         *,
         kind: Kind = "learned",
         order: Sequence[int] | None = None,
@@ -67,7 +70,8 @@ class ParameterOwner:
         if name not in self.own_parameters or name in self.awaited:
             self._feature_axes = self._feature_axes | {name: feature_axis}
             order = tuple(order or range(len(shape)))
-            made = Parameter(shape, initializers.get(init), kind, order, self._features(name), dtype=dtype)
+            start = initializers.Constant(init) if isinstance(init, int | float) else initializers.get(init)
+            made = Parameter(shape, start, kind, order, self._features(name), dtype=dtype)
             self._adopt_parameter(name, made)
         parameter = self.own_parameters[name]
         if parameter.shape != shape:
@@ -166,6 +170,7 @@ class ParameterOwner:
 
     def params_were_set(self, names: set[str]) -> None:
         """Told which of its parameters got values from outside, so that private state can follow."""
+        tell_held_layers(cast(Any, self), names)
 
     @property
     def knows_its_size(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, cast, get_args, get_origin
 from nbnn.layers.activation import ACTIVATIONS
 from nbnn.layers.arguments import is_integer
 from nbnn.layers.declaration import parameters_of
+from nbnn.layers.holding import refuse_change_if_held
 from nbnn.layers.layer import Layer
 from nbnn.layers.merging import MODES, Merge
 from nbnn.layers.mxnet.entry import PARAMETER_ROLES
@@ -37,6 +38,7 @@ def _declared(layer: Layer) -> dict[str, Any]:
 
 def changed_twin(layer: Layer, settings: Mapping[str, Any]) -> Any:
     """A new layer like this one but for `settings`. So its own constructor checks them."""
+    refuse_change_if_held(layer)
     known = current_settings(layer)
     if unknown := [name for name in settings if name not in known]:
         accepted = ", ".join([*known, "trainable"])

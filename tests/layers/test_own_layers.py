@@ -125,7 +125,7 @@ def test_a_gradient_may_be_given_by_hand(device):
         ({"call": lambda self, x: x}, TypeError, r"Mine needs a method build\(self, x\)"),
         ({"build": lambda self, input_shape: None}, TypeError, "place of Keras's build and call"),
         ({"build": lambda self, x: None}, TypeError, "Mine.build must return the results of nbnn.ops"),
-        ({"build": lambda self, x: L.Dense(2)(x)}, TypeError, "put them in a Model or a Sequential"),
+        ({"build": lambda self, x: L.Dense(2)(x)}, TypeError, r"Keep it on self, as in self\.dense = Dense"),
         ({"build": lambda self, x: x if x.sum() > 0 else -x}, TypeError, r"Use ops\.where"),
         ({"build": lambda self, x: self.param("w", x.shape)}, ShapeError, r'"mine1" needs a known size for its w'),
         ({"build": lambda self, x: self.param("w", (None, 3))}, ShapeError, "positive integers for the shape of its w"),

@@ -61,7 +61,7 @@ def _compare(layer: Layer, trace: OpsTrace, inputs: Sequence[Node], training: bo
     raise FormatError(
         f"it takes other steps, or other constants, for {' and '.join(str(public(x.shape)) for x in inputs)} than its "
         "trace does. Let build do the same at each call: use only arithmetic on sizes that vary, with no if, min or "
-        "max, and draw random numbers with ops.random_uniform."
+        "max, and draw random numbers with self.random_uniform or self.random_normal."
     )
 
 
@@ -79,6 +79,7 @@ class _Graphs:
         with tracing(Trace(self._training, self._key)) as state:
             outputs = build()
         roots = [*outputs, *state.losses, *state.updates.values(), *self._gradients([*outputs, *state.losses])]
+        roots += [state.masks[y] for y in outputs if y in state.masks]
         return tuple(state.updates), self._numbered(roots, {})
 
     def _numbered(self, roots: Sequence[Node], numbers: dict[Node, int]) -> tuple[int, ...]:

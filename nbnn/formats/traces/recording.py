@@ -9,6 +9,7 @@ import numpy as np
 from nbnn.errors import FormatError
 from nbnn.formats.traces.sizes import FreeNumber, FreeSize, SizeNotes, plain
 from nbnn.formats.traces.steps import OpsTrace, Step, Value, map_leaves
+from nbnn.graph.autodiff import CustomGradient
 from nbnn.graph.listening import heard_as, listening
 from nbnn.graph.node import Iota, Node, Scalar, Table, variable
 from nbnn.graph.shapes import is_known
@@ -81,11 +82,21 @@ class _Recorder:
     def _custom_gradient(self, function: Callable[..., Node], value: Node, rules: Any, name: str = "") -> Node:
         pairs = list(rules.items() if isinstance(rules, Mapping) else rules)
         result = function(*map_leaves((value, pairs, name), self._unwrapped))
+        twin = self._twin(result)
+        self._add_custom_gradient(twin, value, pairs, name)
+        return twin
+
+    def _add_custom_gradient(self, result: Node, value: Node, pairs: Sequence[Any], name: str) -> Value:
         traces = [(x, OpsTrace()) for x, _ in pairs]
         self._rules += [(trace, rule, result) for (_, trace), (_, rule) in zip(traces, pairs, strict=True)]
-        twin = self._twin(result)
-        self._add(twin, "custom_gradient", (value, traces, name), {})
-        return twin
+        return self._add(result, "custom_gradient", (value, traces, name), {})
+
+    def _add_unheard(self, leaf: Node | FreeNumber) -> Value:
+        """Built-in layers give gradients without `nbnn.ops`, and may be called by the layer that is recorded."""
+        if isinstance(leaf, Node) and isinstance(leaf.primitive, CustomGradient):
+            pairs = list(zip(leaf.inputs[1:], leaf.primitive.rules, strict=True))
+            return self._add_custom_gradient(leaf, leaf.inputs[0], pairs, leaf.primitive.name)
+        return self._add(leaf, *_origin_of(leaf), {})
 
     def _scan(
         self,
@@ -137,7 +148,7 @@ class _Recorder:
         if isinstance(leaf, int | float):
             leaf = self.notes.converted.get(leaf, leaf)
         if isinstance(leaf, Node | FreeNumber):
-            return self._values[id(leaf)][0] if id(leaf) in self._values else self._add(leaf, *_origin_of(leaf), {})
+            return self._values[id(leaf)][0] if id(leaf) in self._values else self._add_unheard(leaf)
         if isinstance(leaf, np.dtype | type):
             return np.dtype(leaf).name
         return leaf.copy() if isinstance(leaf, np.ndarray) else leaf

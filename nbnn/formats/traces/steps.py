@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from nbnn.graph import ops
 from nbnn.graph.node import Node
+from nbnn.layers import masks
 from nbnn.layers.layer import Layer
 from nbnn.layers.tracing import current_trace
 
@@ -37,8 +38,8 @@ class Value:
 class Step(NamedTuple):
     """A call of the op with this name in `nbnn.ops`, or one of these:
 
-    param(role), update(role, value), add_loss(value) and random_key(), as on a layer; size(tensor, axis), for a size
-    that varies; and number(name, *numbers), for `ARITHMETIC` on such sizes.
+    param(role), update(role, value), add_loss(value), mask_of(x), with_mask(y, mask) and random_key(), as on a layer;
+    size(tensor, axis), for a size that varies; and number(name, *numbers), for `ARITHMETIC` on such sizes.
     """
 
     op: str
@@ -114,6 +115,8 @@ _BESIDE_OPS: dict[str, Callable[..., Any]] = {
     "param": _param,
     "update": lambda layer, role, value: layer.update(role, value),
     "add_loss": lambda layer, value: layer.add_loss(value),
+    "mask_of": lambda layer, x: masks.mask_or_all(x),
+    "with_mask": lambda layer, y, mask: masks.masked_alias(y, mask),
     "random_key": lambda layer: current_trace().next_key(),
     "size": lambda layer, x, axis: x.shape[axis],
     "number": _number,
