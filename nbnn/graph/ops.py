@@ -56,12 +56,16 @@ def _composed(function: Callable[..., Any], name: str | None = None) -> Callable
 
 
 def _for_tensors_too(on_nodes: Callable[..., Any], name: str) -> Callable[..., Any]:
+    starts_with_node = on_nodes.__annotations__.get("x") is node.Node
+
     @wraps(on_nodes)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         for argument in (*args, *kwargs.values()):
             for each in argument if isinstance(argument, list | tuple) else (argument,):
                 if hasattr(each, "_apply_op"):
                     return each._apply_op(name, *as_operand((args, kwargs)))
+        if starts_with_node and args and isinstance(args[0], (int, float, np.ndarray)):
+            args = (node.constant(args[0]), *args[1:])
         return on_nodes(*args, **kwargs)
 
     return dispatch

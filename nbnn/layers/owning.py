@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, cast
 
+import numpy as np
+
 from nbnn.errors import ShapeError
 from nbnn.graph.composed.sampling import random_normal
 from nbnn.graph.node import FLOAT, Array, DType, Node
@@ -23,6 +25,13 @@ def initializer_for(name: str) -> Initializer:
     if name.endswith(("gamma", "_var")):
         return initializers.get("ones")
     return initializers.get("zeros" if name.endswith(("bias", "beta", "_mean")) else "glorot_uniform")
+
+
+def _initializer(init: str | float | Array | Initializer) -> Initializer:
+    if isinstance(init, np.ndarray):
+        values = init.copy()
+        return lambda shape, random: values
+    return initializers.Constant(init) if isinstance(init, int | float) else initializers.get(init)
 
 
 def form_of(parameter: Parameter) -> object:
@@ -46,7 +55,7 @@ class ParameterOwner:
         self,
         name: str,
         shape: int | Sequence[int],
-        init: str | float | Initializer = "glorot_uniform",
+        init: str | float | Array | Initializer = "glorot_uniform",
         *,
         kind: Kind = "learned",
         order: Sequence[int] | None = None,
@@ -70,8 +79,7 @@ class ParameterOwner:
         if name not in self.own_parameters or name in self.awaited:
             self._feature_axes = self._feature_axes | {name: feature_axis}
             order = tuple(order or range(len(shape)))
-            start = initializers.Constant(init) if isinstance(init, int | float) else initializers.get(init)
-            made = Parameter(shape, start, kind, order, self._features(name), dtype=dtype)
+            made = Parameter(shape, _initializer(init), kind, order, self._features(name), dtype=dtype)
             self._adopt_parameter(name, made)
         parameter = self.own_parameters[name]
         if parameter.shape != shape:

@@ -128,6 +128,16 @@ def test_losses_and_metrics_as_users_write_them():
     assert got == pytest.approx({"loss": loss, "hits": np.mean(x.argmax(1) == y), **scores}, rel=1e-5)
 
 
+def test_arrays_serve_as_first_values_and_as_operands():
+    class Weigh(nbnn.Layer):
+        def build(self, x):
+            return x * self.param("gain", 3, np.arange(3)) + ops.softmax(np.zeros(3))
+
+    model = nbnn.from_config(Sequential([Input(3), Weigh()]).to_config())
+
+    assert_close(model.predict(np.ones((1, 3))), [[1 / 3, 4 / 3, 7 / 3]])
+
+
 def test_an_added_loss_of_more_axes_is_refused():
     with pytest.raises(ShapeError, match=r"one value for each row to the loss, but not \(None, 4\)"):
         Sampling()([Input((4, 2)), Input((4, 2))])
