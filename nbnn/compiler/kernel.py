@@ -176,8 +176,11 @@ class Kernel:
             body = builder.finish()
         return Kernel(tuple(axis[0] for axis in outer), tuple(axis[0] for axis in inner), body, self.origins)
 
-    def resized(self, axis: int, extent: int) -> "Kernel":
-        """Only the first `extent` turns of one axis."""
+    def resized(self, axis: int, extent: int, start: int = 0) -> "Kernel":
+        """Only `extent` turns of one axis."""
+        if start:
+            moved = self.with_accesses(lambda x: Access(x.storage, x.offset + start * x.strides[axis], x.strides))
+            return moved.resized(axis, extent)
         axes = [(extent if each == axis else old, each, 1) for each, old in enumerate(self.extents)]
         return self.with_axes(axes[: len(self.outer)], axes[len(self.outer) :])
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from nbnn.compiler.kernel import Storage
 from nbnn.graph.movement import Assemble, Reshape, View, Walk
 from nbnn.graph.node import Node, Table, Variable
+from nbnn.graph.program import Program
 from nbnn.graph.shapes import Shape, contiguous_strides
 
 
@@ -34,10 +35,11 @@ def strides_like(shape: Shape, model: Sequence[int]) -> Shape:
 
 class Homes:
     """A node is laid out like what it is computed from, so a transpose moves no data. A node that is to be padded or
-    joined lives inside the result from the start, where that keeps its last axis contiguous.
+    joined lives inside the result from the start, where that keeps its last axis contiguous. Likewise a result lives in
+    its variable, if the program does not read that.
     """
 
-    def __init__(self, order: Sequence[Node]) -> None:
+    def __init__(self, order: Sequence[Node], program: Program) -> None:
         self.of: dict[Node, Home] = {}
         self._lodgings: dict[Node, _Lodging] = {}
         self.lodged: set[tuple[Node, int]] = set()
@@ -51,6 +53,8 @@ class Homes:
             elif isinstance(node.primitive, Assemble):
                 for index, part in enumerate(node.inputs):
                     self._offer_lodging(node, index, part)
+        self._targets = {x.value: x.target for x in program if x.row is None and x.target not in self.of}
+        self.of |= {each.target: self.of_variable(each.target) for each in program}
 
     def of_variable(self, node: Node) -> Home:
         return self.of.get(node) or Home(Storage(node.size, node.dtype, node), 0, contiguous_strides(node.shape))
@@ -88,8 +92,13 @@ class Homes:
                 self.lodged.add((whole, index))
                 self.of[node] = region._replace(strides=tuple(inside.get(axis, 0) for axis in range(node.ndim)))
                 return self.of[node]
-        self.of[node] = self.temporary(node, strides)
+        self.of[node] = self._target_home(node, strides) or self.temporary(node, strides)
         return self.of[node]
+
+    def _target_home(self, node: Node, strides: Shape) -> Home | None:
+        home = self.of[self._targets[node]] if node in self._targets else None
+        axes = zip(node.shape, strides, contiguous_strides(node.shape), strict=True)
+        return home if all(size == 1 or wished == dense for size, wished, dense in axes) else None
 
     @staticmethod
     def temporary(node: Node, strides: Shape) -> Home:
@@ -105,7 +114,8 @@ class Homes:
             pattern = (
                 None if fill is None else (whole.primitive, whole.dtype, *(x.shape for x in (whole, *whole.inputs)))
             )
-            self.of[whole] = Home(Storage(whole.size, whole.dtype, fill=fill, pattern=pattern), 0, strides)
+            own = Home(Storage(whole.size, whole.dtype, fill=fill, pattern=pattern), 0, strides)
+            self.of[whole] = (self._target_home(whole, strides) if fill is None else None) or own
         storage, _, strides = self.of[whole]
         starts, steps = whole.primitive.regions[index]
         offset = sum(start * stride for start, stride in zip(starts, strides, strict=True))

@@ -23,23 +23,22 @@ from nbnn.graph.shapes import Shape, contiguous_strides
 
 
 def lower(program: Program, plan_body: Callable[[Program], list[Step]]) -> list[Step]:
-    """Steps to run in order. Variables are written last, from temporaries, so all reads see their old values."""
+    """Steps to run in order. A variable that is read is written last, so all reads see its old value."""
     results = [source for assignment in program for source in assignment.sources]
     order = ancestry(results)
     stored = stored_nodes(order, results)
-    lowering = _Lowering(Homes(order))
+    lowering = _Lowering(Homes(order, program))
     for node in order:
         if isinstance(node.primitive, Scan):
             if node not in lowering.homes.of:
                 lowering.kernels.append(lower_scans(together(node, order), lowering, plan_body))
         elif node in stored and not isinstance(node.primitive, Variable | Table):
             lowering.store(node)
-    for assignment in program:
-        lowering.homes.of[assignment.target] = lowering.homes.of_variable(assignment.target)
     targets = {assignment.target for assignment in program}
     old_values = {node: lowering.snapshot(node) for node in results if node in targets}
     for assignment in program:
-        lowering.assign(assignment, old_values)
+        if lowering.homes.of[assignment.value] is not lowering.homes.of[assignment.target]:
+            lowering.assign(assignment, old_values)
     return lowering.kernels
 
 

@@ -83,7 +83,7 @@ class CpuDevice(Device):
     def compile_kernels(
         self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer], steady: Collection[Node] = ()
     ) -> Executable:
-        prologue = Prologue(kernels, steady)
+        prologue = Prologue.of_inference(kernels, steady)
         phases = schedule(kernels, self.target, prologue)
         buffers = {**buffers, **prologue.keep(storages_in(phases), buffers, self._prepared)}
         executable = CpuExecutable(phases, buffers, self._jit, self.threads)

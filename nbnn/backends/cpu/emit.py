@@ -7,7 +7,7 @@ from itertools import count, product
 from nbnn.backends.cpu import maths, vectors
 from nbnn.backends.cpu.code import Code, Value, literal, vector
 from nbnn.backends.cpu.target import Target
-from nbnn.backends.cpu.tiling import Tiling, choose_tiling, stretches, varying_axes
+from nbnn.backends.cpu.tiling import Tiling, choose_tiling, interleaved_lanes, stretches, varying_axes
 from nbnn.compiler.kernel import Access, BodyBuilder, Instruction, Kernel, Storage
 from nbnn.compiler.layout import strides_like
 from nbnn.graph.node import BOOL, BYTE, FLOAT, INT, DType
@@ -141,8 +141,9 @@ class _Nest:
                 fold: {_dot(point, strides): total for (each, point), total in results.items() if each == fold}
                 for fold in kernel.folds
             }
-            tile = tuple(tiling.lanes if axis == along else 1 for axis in range(rank))
-            rolled = Tiling(along, tiling.lanes, tile, tuple(range(rank)))
+            lanes = tiling.lanes if along is None else interleaved_lanes(kernel, tiling.lanes, room[along])
+            tile = tuple(lanes if axis == along else 1 for axis in range(rank))
+            rolled = Tiling(along, lanes, tile, tuple(range(rank)))
             self._finish_from_memory(bases, sizes[:rank], strides, spilled, rolled)
 
     def _finish_from_memory(

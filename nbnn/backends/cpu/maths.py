@@ -26,6 +26,7 @@ _INSTRUCTIONS = {
 }
 # Rough costs in cycles a vector, where it is not half of one.
 CYCLES = {"divide": 5, "sqrt": 8, "exp": 10, "log": 16, "tanh": 24, "erf": 28, "remainder": 40}
+POLYNOMIALS = {"exp", "log", "tanh", "erf"}
 
 
 def apply(code: Code, function: str, args: Sequence[Value], element: str) -> Value:

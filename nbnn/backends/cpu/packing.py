@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from nbnn.backends.cpu.tiling import best_axis
 from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
-from nbnn.compiler.loop import Loop, Step, Window
-from nbnn.graph.node import variable
-from nbnn.graph.shapes import contiguous_strides
+from nbnn.graph.shapes import ceil_div, contiguous_strides
 
 # With fewer uses of each element, a copy costs more than it saves.
 _LEAST_REUSE = 12
+_REUSE_WORTH_ALIGNING = 100
 
 
 class ColumnFactor(NamedTuple):
@@ -21,6 +20,11 @@ class ColumnFactor(NamedTuple):
     access: Access
     reuse: int
     nbytes: int
+    overlaps: bool
+    """Whether it is made of windows, which a copy would hold many times."""
+
+    def is_aligned(self, lanes: int) -> bool:
+        return all(each % lanes == 0 or each == 1 for each in (self.access.offset, *self.access.strides))
 
 
 def column_factor(kernel: Kernel) -> ColumnFactor | None:
@@ -31,7 +35,8 @@ def column_factor(kernel: Kernel) -> ColumnFactor | None:
         return None
     place, access = moving[0]
     reuse = math.prod(extent for extent, stride in zip(kernel.extents, access.strides, strict=True) if not stride)
-    return ColumnFactor(place, access, reuse, 4 * kernel.footprint(access))
+    footprint = kernel.footprint(access)
+    return ColumnFactor(place, access, reuse, 4 * footprint, footprint * reuse < math.prod(kernel.extents))
 
 
 def packed(kernel: Kernel, lanes: int, runs: int = 1) -> list[Kernel]:
@@ -39,7 +44,12 @@ def packed(kernel: Kernel, lanes: int, runs: int = 1) -> list[Kernel]:
     factor, last = column_factor(kernel), len(kernel.outer) - 1
     if factor is None or factor.reuse * runs < _LEAST_REUSE:
         return [kernel]
-    by_columns = [kernel] if factor.access.strides[last] == 1 else list(_with_copy(kernel, factor, last))
+    columns = kernel.outer[last]
+    # A vector that straddles two cache lines costs two loads.
+    ragged = columns > lanes and columns % lanes and factor.reuse * runs >= _REUSE_WORTH_ALIGNING
+    width = ceil_div(columns, lanes) * lanes if ragged and not factor.overlaps else columns
+    in_order = factor.access.strides[last] == 1 and (width == columns or factor.is_aligned(lanes))
+    by_columns = [kernel] if in_order else list(_with_copy(kernel, factor, last, width))
     if kernel.outer[last] >= lanes or not factor.access.strides[-1]:
         return by_columns
 
@@ -88,25 +98,3 @@ def _with_copy(kernel: Kernel, factor: ColumnFactor, last: int, width: int | Non
     load = load._replace(access=Access(copy, 0, tuple(new.get(axis, 0) for axis in range(len(strides)))))
     product = kernel.with_body((*kernel.body[: factor.place], load, *kernel.body[factor.place + 1 :]))
     return Kernel(tuple(extents), (), body, kernel.origins), product
-
-
-def with_packing_outside(loop: Loop, lanes: int) -> tuple[list[Kernel], Loop]:
-    """Kernels that pack, once, the factors that are the same at each turn, and the loop that reads the copies."""
-    before: list[Kernel] = []
-    steps: list[Step] = []
-    windows = dict(loop.windows)
-    for step in loop.steps:
-        *packing, kernel = [step] if isinstance(step, Loop) else packed(step, lanes, runs=loop.turns)
-        if packing and isinstance(kernel, Kernel) and isinstance(packer := packing[0], Kernel):
-            (source,), (copy,) = packer.read_storages, packer.written_storages
-            if source in windows and not windows[source].step:
-                seen = Storage(copy.size, copy.dtype, variable((copy.size,), copy.dtype))
-                windows[seen] = Window(copy, 0, 0)
-                before.append(_redirected(packer, source, *windows[source][:2]))
-                step = _redirected(kernel, copy, seen, 0)
-        steps.append(step)
-    return before, Loop(loop.turns, tuple(steps), windows)
-
-
-def _redirected(kernel: Kernel, old: Storage, new: Storage, offset: int) -> Kernel:
-    return kernel.with_accesses(lambda x: Access(new, x.offset + offset, x.strides) if x.storage is old else x)

@@ -32,7 +32,7 @@ def needs_of(steps: Sequence[Step], of_results: Need) -> dict[Kernel, Need]:
             if each.op == "load":
                 stored[storage] = max(stored[storage], need)
             elif each.writes:
-                need = stored[storage] if storage and storage.is_temporary else of_results
+                need = max(stored[storage], Need.NOTHING if storage and storage.is_temporary else of_results)
             elif each.op in _DECIDING:
                 need = Need.ZEROS if any(kernel.body[arg].op == "literal" for arg in each.args) else Need.TIES
             elif each.op == "fold" and each.number == "add":

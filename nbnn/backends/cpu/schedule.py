@@ -5,12 +5,12 @@ changes no bit of the result.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
-from nbnn.backends.cpu.packing import column_factor, in_panels, packed, panel_by_panel, with_packing_outside
+from nbnn.backends.cpu.packing import column_factor, in_panels, packed, panel_by_panel
 from nbnn.backends.cpu.rounding import Need, needs_of
 from nbnn.backends.cpu.steady import Prologue
 from nbnn.backends.cpu.target import Target
@@ -30,7 +30,7 @@ _SMALL_KERNEL = 8_000
 _LARGE_FACTOR = 600_000
 _MOST_PARTIAL_SUMS = 16
 _MOST_PIECES = 32
-_MANY_RUNS = 1000
+_ROWS_OF_A_TILE = 12
 
 
 @dataclass(eq=False)
@@ -77,19 +77,25 @@ class Repeated(NamedTuple):
 Phase = list[Chain] | Repeated
 
 
-def schedule(
-    steps: Sequence[Step], target: Target, prologue: Prologue | None = None, least_shared: int = _SMALL_PROGRAM
+def schedule(steps: Sequence[Step], target: Target, prologue: Prologue | None = None) -> list[Phase]:
+    prologue = prologue or Prologue()
+    needs = needs_of(steps, Need.CLOSENESS if prologue.storages else Need.TIES)
+    return _schedule(steps, target, prologue, needs, _SMALL_PROGRAM)
+
+
+def _schedule(
+    steps: Sequence[Step], target: Target, prologue: Prologue, needs: Mapping[Kernel, Need], least_shared: int
 ) -> list[Phase]:
     so_far = accumulate(_cycles(kernel, target) * runs for kernel, runs in kernels_in(steps))
-    serial, prologue = all(cycles < least_shared for cycles in so_far), prologue or Prologue()
-    needs = needs_of(steps, Need.CLOSENESS if prologue.storages else Need.TIES)
+    serial = all(cycles < least_shared for cycles in so_far)
     phases: list[Phase] = []
     scheduler = _Scheduler(target, serial, prologue)
     for step in steps:
         if isinstance(step, Loop):
-            before, loop = with_packing_outside(step, target.lanes)
+            invariant = Prologue.of_loop(step)
+            turn = _schedule(step.steps, target, invariant, {}, _SMALL_PROGRAM if serial else _SMALL_TURN)
+            before, loop = invariant.before(step)
             scheduler.add_all(before)
-            turn = schedule(loop.steps, target, None, _SMALL_PROGRAM if serial else _SMALL_TURN)
             phases += [*_phases(scheduler.tasks, target), Repeated(loop, turn)]
             scheduler = _Scheduler(target, serial, prologue)
         elif not prologue.takes(step):
@@ -149,7 +155,7 @@ class _Scheduler:
         if self.prologue.takes(kernel):
             return
         factor = column_factor(kernel)
-        runs = _MANY_RUNS if factor and factor.access.storage in self.prologue.storages else 1
+        runs = self.prologue.runs_of(factor and factor.access.storage)
         cost = _cycles(kernel, self.target, runs)
         if not self.serial and cost >= _SMALL_KERNEL and runs == 1 and _sums_over_rows(kernel):
             *packing, kernel = packed(kernel, self.target.lanes, runs)
@@ -174,10 +180,13 @@ class _Scheduler:
         if columns <= panel:
             self._place_by_rows(kernel, cost)
             return
-        if runs > 1 and columns % panel == 0:
-            packing, kernel = in_panels(kernel, panel)
+        if runs > 1 and columns >= 2 * panel:
+            last, whole = len(kernel.outer) - 1, columns - columns % panel
+            packing, panels = in_panels(kernel.resized(last, whole), panel)
             self.add(packing)
-            self._place(kernel, cost, [0])
+            self._place(panels, cost, [0])
+            if whole < columns:
+                self.add(kernel.resized(last, columns - whole, whole))
             return
         before = self._before(kernel)
         chain = Chain(max((task.chain.phase + 1 for task in before), default=0), columns, chunk=panel)
@@ -230,7 +239,10 @@ def _sums_over_rows(kernel: Kernel) -> bool:
     if not kernel.folds or any(kernel.body[fold].number != "add" for fold in kernel.folds):
         return False
     loads = [access for place in kernel.summands if (access := kernel.body[place].access)]
-    if not loads or math.prod(kernel.inner) < (1024 if kernel.factors else 64) or math.prod(kernel.outer) > 2**20:
+    if not loads or math.prod(kernel.outer) > 2**20:
+        return False
+    # Partial sums beyond the second-level cache take many terms to pay for.
+    if math.prod(kernel.inner) < (64 if not kernel.factors else 1024 if math.prod(kernel.outer) <= 2**14 else 4096):
         return False
     main, rank = loads[0] if kernel.factors else max(loads, key=kernel.footprint), len(kernel.outer)
     return all(abs(stride) < abs(main.strides[rank]) for stride in main.strides[:rank])
@@ -278,6 +290,9 @@ def _chunk(chain: Chain, target: Target) -> int:
         per_call += 100 + sum(task.kernel.footprint(x) for x in accesses if not x.strides[task.axis or 0]) / 8
     total = sum(task.cycles for task in chain.tasks)
     most = ceil_div(chain.extent, 4 if total < 2_000_000 else 8)
+    if per_call * chain.extent > total * most / 4:
+        # Each call would spend much of its time reading the weights.
+        most = max(most, min(_ROWS_OF_A_TILE, ceil_div(chain.extent, 2)))
     wanted = min(most, math.ceil(12 * per_call * chain.extent / total))
     first = chain.tasks[0]
     if first.axis in (len(first.kernel.outer) - 1, transposed_axis(first.kernel, target.lanes)):

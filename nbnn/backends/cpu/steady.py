@@ -1,24 +1,52 @@
-"""Takes out of a program the work that depends on the weights alone, to be done only when they have changed."""
+"""Takes the work that depends on weights alone out of a loop, or out of inference until the weights change."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, MutableMapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, MutableMapping, Sequence
+from dataclasses import replace
 
 from nbnn.backends.device import Buffer
 from nbnn.backends.host import HostBuffer, aligned_zeros
 from nbnn.compiler.kernel import Access, Kernel, Storage
-from nbnn.compiler.loop import Step
+from nbnn.compiler.loop import Loop, Step, Window
 from nbnn.graph.node import Node, variable
+
+_MANY_RUNS = 1000
 
 
 class Prologue:
-    def __init__(self, steps: Sequence[Step] = (), steady: Collection[Node] = ()) -> None:
+    def __init__(self, steps: Sequence[Step] = (), storages: Iterable[Storage] = (), runs: int = 1) -> None:
         self.kernels: list[Kernel] = []
-        self._writers = Counter(storage for step in steps for storage in step.written_storages) if steady else Counter()
-        read = (storage for step in steps for storage in step.read_storages if not self._writers[storage])
-        self.storages = (
-            {each for each in read if each.table is not None or each.variable in steady} if steady else set()
-        )
+        self.storages = set(storages)
         """Those that stay the same from run to run."""
+        self._runs = runs
+        self._writers = Counter(each for step in steps if self.storages for each in step.written_storages)
+
+    @classmethod
+    def of_inference(cls, steps: Sequence[Step], weights: Collection[Node]) -> "Prologue":
+        read = {each for step in steps if weights for each in step.read_storages}
+        read.difference_update(*(step.written_storages for step in steps))
+        return cls(steps, (each for each in read if each.table is not None or each.variable in weights), _MANY_RUNS)
+
+    @classmethod
+    def of_loop(cls, loop: Loop) -> "Prologue":
+        return cls(loop.steps, (each for each, window in loop.windows.items() if not window.step), loop.turns)
+
+    def runs_of(self, storage: Storage | None) -> int:
+        """How many runs a copy of the storage would serve."""
+        return self._runs if storage in self.storages else 1
+
+    def before(self, loop: Loop) -> tuple[list[Kernel], Loop]:
+        """Its kernels, to run ahead of the loop, and the loop with windows on their results."""
+        results = {each: replace(each) for kernel in self.kernels for each in kernel.written_storages}
+        windows = {**loop.windows, **{each: Window(whole, 0, 0) for each, whole in results.items()}}
+        for each in results:
+            each.variable = variable((each.size,), each.dtype)
+
+        def outside(access: Access) -> Access:
+            window = windows.get(access.storage) if access.storage else None
+            return Access(window.whole, access.offset + window.offset, access.strides) if window else access
+
+        return [kernel.with_accesses(outside) for kernel in self.kernels], replace(loop, windows=windows)
 
     def takes(self, kernel: Kernel) -> bool:
         alone = all(each.is_temporary and self._writers[each] < 2 for each in kernel.written_storages)

@@ -6,7 +6,7 @@ from itertools import product
 from operator import itemgetter
 from typing import NamedTuple
 
-from nbnn.backends.cpu.maths import CYCLES
+from nbnn.backends.cpu.maths import CYCLES, POLYNOMIALS
 from nbnn.backends.cpu.target import Target
 from nbnn.compiler.kernel import Instruction, Kernel
 from nbnn.graph.shapes import ceil_div
@@ -103,6 +103,8 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
     lanes = min(target.lanes, max(4, 1 << (extent - 1).bit_length()))
     if kernel.factors:
         return _product_tiling(kernel, target, axis, lanes)
+    if not kernel.inner:
+        lanes = interleaved_lanes(kernel, lanes, extent)
     vectors, short = ceil_div(extent, lanes), len(kernel.summands or kernel.body) <= _SHORT_BODY
     room = max(1, 4 // max(1, len(kernel.folds))) if short else 1
     tile[axis] = lanes * (min(vectors, room) if kernel.folds or vectors <= room else 1)
@@ -110,6 +112,12 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
         # Several running totals hide the latency of adding.
         tile[-1] = min(kernel.extents[-1], max(1, room * lanes // tile[axis]))
     return Tiling(axis, lanes, tuple(tile), order)
+
+
+def interleaved_lanes(kernel: Kernel, lanes: int, extent: int) -> int:
+    """A polynomial is one long chain of steps. LLVM writes a vector of twice the width as two chains in turn."""
+    is_long = any(kernel.body[place].op in POLYNOMIALS for place in kernel.epilogue)
+    return lanes * (1 + (is_long and (extent % (2 * lanes) == 0 or extent > 6 * lanes)))
 
 
 def transposed_axis(kernel: Kernel, lanes: int) -> int | None:
