@@ -1,0 +1,5 @@
+"""Writes a network's prediction as an ONNX graph. It knows primitives and a few ops, and no layer.
+
+Layers see plain integers for sizes. So the network is traced at several sample sizes, the graphs are walked side by
+side, and a number that differs between them becomes a formula of sizes that ONNX reads when it runs.
+"""

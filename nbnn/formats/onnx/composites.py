@@ -1,0 +1,148 @@
+"""Finds the groups of primitives that ONNX has one operator for. Whatever is missed here is right all the same."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from nbnn.formats.onnx import windows
+from nbnn.formats.onnx.elementwise import combined
+from nbnn.formats.onnx.graph import Graph
+from nbnn.formats.onnx.primitives import reduced
+from nbnn.formats.onnx.sampled import Sampled
+from nbnn.formats.onnx.sizes import ONE
+from nbnn.formats.onnx.steps import Step, along_last_axis, argument, number_in, numbers_in, operands_of, unrepeated
+from nbnn.formats.onnx.values import Value, held, reshaped, tensor
+from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.movement import Reshape
+from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.products import Contract
+from nbnn.graph.reductions import Reduce
+
+
+def composite(node: Sampled) -> Step | None:
+    rule = _BY_OP.get(node.calls[0].op) if node.calls else None
+    rules = (*([rule] if rule else []), _named, _with_bias, _batch_normalization, _relu, _mean)
+    return next(filter(None, (each(node) for each in rules)), None)
+
+
+def _applied(op: str, x: Sampled, *numbers: float, **attributes: Any) -> Step | None:
+    def write(graph: Graph, value: Value) -> Value:
+        return combined(graph, [value], lambda name: graph.add(op, name, *map(graph.number, numbers), **attributes))
+
+    return Step([x], write) if x.dtype == FLOAT else None
+
+
+def _activation(op: str, *numbers: float, **attributes: float | str) -> Callable[[Sampled], Step | None]:
+    """An attribute that is given as text is the op's argument of that name."""
+
+    def rule(node: Sampled) -> Step | None:
+        calls = [call.arguments for call in node.calls]
+        given = [[call[each] if isinstance(each, str) else each for each in attributes.values()] for call in calls]
+        if not isinstance(calls[0]["x"], Node) or not all(isinstance(each, int | float) for each in given[0]):
+            return None
+        settings = dict(zip(attributes, map(float, given[0]), strict=True))
+        return _applied(op, argument(node, "x"), *numbers, **settings) if given == given[:1] * len(given) else None
+
+    return rule
+
+
+def _along_axis(op: str, x: Sampled, axis: Any) -> Step | None:
+    def write(graph: Graph, value: Value) -> Value:
+        name = graph.add(op, tensor(graph, value, value.order), axis=value.order.index(axis % value.ndim))
+        return held(name, value.shape, value.order)
+
+    return Step([x], write) if isinstance(axis, int) and x.dtype == FLOAT else None
+
+
+def _softmax(op: str, node: Sampled) -> Step | None:
+    return _along_axis(op, argument(node, "x"), node.calls[0].arguments["axis"])
+
+
+def _named(node: Sampled) -> Step | None:
+    """Layers that call these two directly are not heard. The check of what they compute rules out a namesake."""
+    if isinstance(node.primitive, CustomGradient) and len(node.nodes[0].inputs) == 2:
+        if node.primitive.name == "sigmoid" and operands_of(node.inputs[0], "divide"):
+            return _applied("Sigmoid", node.inputs[1])
+        if node.primitive.name == "softmax" and operands_of(node.inputs[0], "multiply"):
+            return _along_axis("Softmax", node.inputs[1], -1)
+    return None
+
+
+def _relu(node: Sampled) -> Step | None:
+    match operands_of(node, "maximum"):
+        case [x, bound] if number_in(bound) == 0:
+            return _applied("Relu", x)
+    return None
+
+
+def _mean(node: Sampled) -> Step | None:
+    match operands_of(node, "multiply"):
+        case [total, factor]:
+            total = total.inputs[0] if isinstance(total.primitive, Reshape) else total
+            if isinstance(total.primitive, Reduce) and total.primitive.function == "add":
+                axes, (x,) = total.primitive.axes, total.inputs
+                if numbers_in(factor) == [1 / math.prod(each.shape[axis] for axis in axes) for each in x.nodes]:
+                    return Step(
+                        [x], lambda graph, x: reshaped(graph, reduced(graph, "ReduceMean", x, axes), node.shape)
+                    )
+    return None
+
+
+def _with_bias(node: Sampled) -> Step | None:
+    match operands_of(node, "add"):
+        case [y, repeated] if bias := along_last_axis(repeated):
+            if y.calls and y.calls[0].op in _CONVOLUTIONS:
+                return _CONVOLUTIONS[y.calls[0].op](y, [bias])
+            if y.primitive == Contract(("row0", "k"), ("k", "n"), ("row0", "n")):
+                return Step([*y.inputs, bias], partial(_gemm, node))
+    return None
+
+
+def _gemm(node: Sampled, graph: Graph, x: Value, weight: Value, bias: Value) -> Value:
+    return held(graph.add("Gemm", tensor(graph, x), tensor(graph, weight), tensor(graph, bias)), node.shape)
+
+
+def _batch_normalization(node: Sampled) -> Step | None:
+    """(x - mean) * (gamma * (1 / sqrt(variance + epsilon))) + beta, with one of each for every channel."""
+    try:
+        scaled, beta = operands_of(node, "add")
+        centred, scale = operands_of(scaled, "multiply")
+        x, mean = operands_of(centred, "subtract")
+        gamma, inverse = operands_of(unrepeated(scale), "multiply")
+        one, deviation = operands_of(inverse, "divide")
+        (widened,) = operands_of(deviation, "sqrt")
+        variance, small = operands_of(widened, "add")
+    except ValueError:
+        return None
+    statistics, epsilon = [gamma, unrepeated(beta), unrepeated(mean), variance], number_in(small)
+    wide = [axis for axis, size in enumerate(gamma.shape) if size != ONE]
+    if number_in(one) != 1 or epsilon is None or {each.shape for each in statistics} != {gamma.shape}:
+        return None
+    if len(wide) != 1 or wide == [0] or len(gamma.shape) != len(node.shape):
+        return None
+    order = (0, *wide, *(axis for axis in range(1, len(node.shape)) if axis not in wide))
+
+    def write(graph: Graph, x: Value, *values: Value) -> Value:
+        vectors = (tensor(graph, reshaped(graph, each, [node.shape[wide[0]]])) for each in values)
+        name = graph.add("BatchNormalization", tensor(graph, x, order), *vectors, epsilon=epsilon)
+        return held(name, node.shape, order)
+
+    return Step([x, *statistics], write)
+
+
+_CONVOLUTIONS = {"conv": windows.convolution, "conv_transpose": windows.transposed_convolution}
+_BY_OP: dict[str, Callable[[Sampled], Step | None]] = {
+    **_CONVOLUTIONS,
+    "max_pool": partial(windows.pooling, "MaxPool"),
+    "average_pool": partial(windows.pooling, "AveragePool"),
+    "softmax": partial(_softmax, "Softmax"),
+    "log_softmax": partial(_softmax, "LogSoftmax"),
+    "relu6": _activation("Clip", 0, 6),
+    "leaky_relu": _activation("LeakyRelu", alpha="negative_slope"),
+    "elu": _activation("Elu", alpha="alpha"),
+    "selu": _activation("Selu"),
+    "hard_sigmoid": _activation("HardSigmoid", alpha=1 / 6, beta=0.5),
+    "softplus": _activation("Softplus"),
+    "softsign": _activation("Softsign"),
+}

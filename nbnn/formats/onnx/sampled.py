@@ -1,0 +1,111 @@
+"""Walks the graphs of all samples side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from nbnn.formats.onnx.samples import Heard, Sample
+from nbnn.formats.onnx.sizes import NotExpressible, Size
+from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.movement import REPEAT, Assemble, Region, Reshape, View
+from nbnn.graph.node import Node, Primitive, Scalar, Table, Variable, ancestry
+from nbnn.graph.scan import Scan
+
+
+class Samples:
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self.heard = {node: call for sample in samples for node, call in sample.heard.items()}
+        self._known: dict[tuple[Node, ...], Sampled] = {}
+        self.inputs = self.across(sample.inputs for sample in samples)
+        self.outputs = self.across(sample.outputs for sample in samples)
+
+    def across(self, lists: Iterable[Sequence[Node]]) -> list[Sampled]:
+        """From one list of nodes for each sample."""
+        found = []
+        for nodes in zip(*lists, strict=True):
+            if nodes not in self._known:
+                self._known[nodes] = Sampled(_aligned(nodes), self)
+            found.append(self._known[nodes])
+        return found
+
+
+class Sampled:
+    """The node at one place of the graph, in each sample. They differ in sizes and numbers only."""
+
+    def __init__(self, nodes: Sequence[Node], samples: Samples) -> None:
+        self.nodes, self.samples = nodes, samples
+        self.primitive, self.dtype, self.origin = nodes[0].primitive, nodes[0].dtype, nodes[0].origin
+
+    @cached_property
+    def inputs(self) -> list[Sampled]:
+        return self.samples.across(node.inputs for node in self.nodes)
+
+    @cached_property
+    def shape(self) -> tuple[Size, ...]:
+        return tuple(map(Size.of, zip(*(node.shape for node in self.nodes), strict=True)))
+
+    def sizes(self, read: Callable[[Any], Sequence[int]]) -> list[Size]:
+        """The integers that `read` finds in the primitive."""
+        return list(map(Size.of, zip(*(read(node.primitive) for node in self.nodes), strict=True)))
+
+    @cached_property
+    def calls(self) -> list[Heard]:
+        """The call that gave it in each sample, or none."""
+        calls = [self.samples.heard[node] for node in self.nodes if node in self.samples.heard]
+        return calls if len(calls) == len(self.nodes) and len({call.op for call in calls}) == 1 else []
+
+
+def _aligned(nodes: Sequence[Node]) -> Sequence[Node]:
+    """Ops leave out a slice, a padding or a reshape that changes nothing. Here those are put back."""
+    if len(set(map(_form, nodes))) == 1:
+        return nodes
+    for model in sorted(nodes, key=lambda node: isinstance(node.primitive, Reshape)):
+        steps = (node if _form(node) == _form(model) else _idle_step(model, node) for node in nodes)
+        if len(restored := [node for node in steps if node is not None]) == len(nodes):
+            return restored
+    # A layer that does nothing in one sample leaves a node of the layer before it there.
+    latest = max(nodes, key=lambda node: len({x.origin for x in ancestry([node])}))
+    raise NotExpressible("takes other steps for other sizes", latest.origin)
+
+
+def _idle_step(model: Node, x: Node) -> Node | None:
+    """A step of the same form as `model` that gives `x` as it is."""
+    primitive: Primitive
+    zeros, ones = (0,) * x.ndim, (1,) * x.ndim
+    match model.primitive:
+        case _ if not (x.ndim == model.ndim and x.dtype == model.dtype):
+            return None
+        case Reshape():
+            primitive = Reshape()
+        case View(starts, walks) if len(starts) == x.ndim and all(
+            walk == (axis, 1) or (walk == REPEAT and x.shape[axis] == 1) for axis, walk in enumerate(walks)
+        ):
+            primitive = View(zeros, walks)
+        case Assemble([region], fill) if region.steps == ones:
+            primitive = Assemble((Region(zeros, ones),), fill)
+        case _:
+            return None
+    step = Node(primitive, (x,), x.shape, x.dtype)
+    step.origin = model.origin
+    return step
+
+
+def _form(node: Node) -> Hashable:
+    """All that must be the same in every sample."""
+    detail: Hashable
+    match node.primitive:
+        case View(starts, walks):
+            detail = len(starts), walks
+        case Assemble(regions, fill):
+            detail = tuple(region.steps for region in regions), repr(fill)
+        case CustomGradient(_, name):
+            detail = name
+        case Scan(body, value):
+            detail = len(body.states), len(body.slices), body.reverse, body.following.index(value)
+        case Scalar() | Table() | Variable():
+            detail = None
+        case primitive:
+            detail = primitive
+    return type(node.primitive), detail, node.ndim, node.dtype, len(node.inputs)

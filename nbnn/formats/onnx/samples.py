@@ -1,0 +1,126 @@
+"""Traces a network at several sizes that it takes."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from inspect import signature
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbnn.errors import FormatError
+from nbnn.formats.onnx.sizes import NotExpressible
+from nbnn.graph.elementwise import Map
+from nbnn.graph.listening import listening
+from nbnn.graph.node import Node, ancestry, variable
+from nbnn.graph.shapes import BATCH, Shape, is_known
+from nbnn.layers.network import Network
+from nbnn.layers.tracing import Trace, tracing
+
+_SMALLEST, _LARGEST = 2, 2000
+# Pooling, patches and heads want multiples of these.
+_MULTIPLES = (1, 1, 2, 3, 4, 5, 7, 8, 12, 14, 16, 16, 32, 32, 64)
+_TRIES_FOR_EACH = 40
+_LEAST_SAMPLES = 4
+
+
+class Heard(NamedTuple):
+    """The call of a public op that gave a node."""
+
+    op: str
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        bound = signature(self.function).bind(*self.args, **self.kwargs)
+        bound.apply_defaults()
+        return bound.arguments
+
+
+class Sample:
+    """The graph of a prediction for inputs of certain shapes."""
+
+    def __init__(self, network: Network, shapes: Sequence[Shape]) -> None:
+        self.inputs = [variable(shape, x.dtype) for shape, x in zip(shapes, network.inputs, strict=True)]
+        self.heard: dict[Node, Heard] = {}
+        with tracing(Trace()), listening(self._hear):
+            self.outputs = network.trace(self.inputs)
+        nodes = ancestry(self.outputs)
+        self.node_counts = Counter(x.origin for x in nodes)
+        self._ones = {(x.origin, *(size == 1 for size in x.shape)) for x in nodes}
+        self._functions = {(x.origin, x.primitive) for x in nodes if isinstance(x.primitive, Map)}
+
+    def _hear(self, op: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with listening(self._hear):
+            result = function(*args, **kwargs)
+        # An op that hands on what it was given did not make it.
+        if isinstance(result, Node) and not any(result is each for each in (*args, *kwargs.values())):
+            self.heard[result] = Heard(op, function, args, kwargs)
+        return result
+
+    def collapses(self, larger: "Sample") -> bool:
+        """Whether a size has shrunk to 1. Ops take short cuts then, so the graphs no longer look alike."""
+        return not self._ones <= larger._ones and self._functions == larger._functions
+
+
+def samples_of(network: Network, count: int) -> list[Sample]:
+    """Up to `count`, and always the same ones. A network without free sizes has a single one."""
+    declared = [x.node.shape for x in network.inputs]
+    if all(is_known(size) for shape in declared for size in shape):
+        return [Sample(network, declared)]
+    found: list[Sample] = []
+    problem = None
+    for shapes in _drawn_shapes(declared, count):
+        try:
+            found.append(Sample(network, shapes))
+        except ValueError as error:
+            problem = error
+            continue
+        # Larger samples of such a layer would take long, and be refused all the same.
+        for origin, nodes in found[-1].node_counts.items():
+            if nodes > 4 * found[0].node_counts[origin] + 500:
+                raise NotExpressible("repeats its steps for each place along a free axis", origin)
+        if len(found) >= count and len(_comparable(found, declared)) >= count:
+            break
+    if len(found := _comparable(found, declared)) < _LEAST_SAMPLES:
+        raise FormatError(
+            f"it takes almost none of the sizes that its inputs leave free.\n{problem}\n"
+            "Give the inputs fixed sizes, and Input(batch_size=...) if the batch is the cause."
+        )
+    return found
+
+
+def _comparable(samples: list[Sample], declared: Sequence[Shape]) -> list[Sample]:
+    def least_free_size(sample: Sample) -> int:
+        pairs = zip((x.shape for x in sample.inputs), declared, strict=True)
+        return min(size for both in pairs for size, given in zip(*both, strict=True) if not is_known(given))
+
+    largest = max(samples, key=least_free_size, default=None)
+    return [each for each in samples if largest and not each.collapses(largest)]
+
+
+def _drawn_shapes(declared: Sequence[Shape], count: int) -> Iterator[list[Shape]]:
+    """Sizes of any kind come first. Later ones are multiples, or equal between inputs, for layers that need that."""
+    random = np.random.default_rng(0)
+    only_batch = all(is_known(size) or size == BATCH for shape in declared for size in shape)
+
+    def near(scale: float, multiple: int) -> int:
+        return max(round(scale * random.uniform(1, 2) / multiple), 1) * multiple
+
+    for turn in range(count * _TRIES_FOR_EACH):
+        # Each round goes through all magnitudes, for layers that act otherwise below or above some size.
+        shares = (turn % count / (count - 1), (count - 1 - turn % count) / (count - 1))
+        scale, other_scale = (_SMALLEST * (_LARGEST / _SMALLEST) ** share for share in shares)
+        multiple = 1 if turn < count else int(random.choice(_MULTIPLES))
+        is_shared = turn >= count and random.random() < 0.5
+        shared = {size: near(scale, multiple) for shape in declared for size in shape}
+        if not only_batch:
+            shared[BATCH] = near(other_scale if turn % 2 else scale, 1)
+        yield [
+            tuple(
+                size if is_known(size) else shared[size] if is_shared or size == BATCH else near(scale, multiple)
+                for size in shape
+            )
+            for shape in declared
+        ]

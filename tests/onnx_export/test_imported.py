@@ -1,0 +1,44 @@
+"""MXNet's graphs, imported and then exported, against what MXNet computed."""
+
+import numpy as np
+import pytest
+
+import nbnn
+from nbnn.layers.mxnet.table import OPERATORS
+from tests.mxnet_import.beyond_corpus import CASES as BEYOND_CORPUS
+from tests.mxnet_import.symbols import assert_outputs, open_case
+from tests.mxnet_import.test_against_mxnet import kept  # noqa: F401
+from tests.mxnet_import.test_corpus import CASES
+from tests.mxnet_import.test_real_files import CHECKPOINTS, load
+from tests.onnx_export.checking import assert_agrees, exported, runner
+from tests.support import shared
+
+
+def assert_as_recorded(folder):
+    network, inputs, recorded = open_case(folder)
+    model = nbnn.Model(network.inputs, network.outputs, device="reference")
+    arrays = [inputs[name].astype(np.float32) for name in model.input_names]
+
+    run = runner(exported(model))
+
+    assert_outputs(run(arrays), "out", recorded)
+    assert_agrees(model, run, [array if x.shape[0] else np.concatenate([array] * 2) for x, array in zip(model.inputs, arrays, strict=True)])
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_graph_of_the_corpus(case):
+    assert_as_recorded(shared("conformance/graphs") / case)
+
+
+@pytest.mark.parametrize("case", BEYOND_CORPUS)
+def test_an_operator_beyond_the_corpus(case, kept):  # noqa: F811
+    assert_as_recorded(kept / case)
+
+
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_a_real_checkpoint(name):
+    recorded = np.load(shared("real") / name / "case.npz")
+    x = recorded["in:data"].astype(np.float32)
+    model = load(name, (1, 3, None, None) if name == "lffd-plate-small" else x.shape)
+
+    assert_outputs(runner(exported(model))([x]), "out", recorded)
