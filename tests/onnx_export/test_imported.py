@@ -22,7 +22,11 @@ def assert_as_recorded(folder):
     run = runner(exported(model))
 
     assert_outputs(run(arrays), "out", recorded)
-    assert_agrees(model, run, [array if x.shape[0] else np.concatenate([array] * 2) for x, array in zip(model.inputs, arrays, strict=True)])
+    assert_agrees(
+        model,
+        run,
+        [array if x.shape[0] else np.concatenate([array] * 2) for x, array in zip(model.inputs, arrays, strict=True)],
+    )
 
 
 @pytest.mark.parametrize("case", CASES)

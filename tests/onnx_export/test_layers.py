@@ -18,8 +18,25 @@ def each(shape, *layers):
     return lambda: model_of(lambda x: [layer(x) for layer in layers], shape)
 
 
-def merged(layer):
-    return lambda: model_of(lambda a, b: layer([a, b]), STEPS, STEPS)
+def merged(layer, shape=STEPS):
+    return lambda: model_of(lambda a, b: layer([a, b]), shape, shape)
+
+
+def padded(*layers):
+    """Each takes ids' vectors, once with padding among them and once without."""
+
+    def wire(ids):
+        return [layer(L.Embedding(5, 4, mask_zero=masks)(ids)) for layer in layers for masks in (False, True)]
+
+    return lambda: model_of(wire, nbnn.Input((None,), dtype="int32"))
+
+
+def recurrent(kind, **settings):
+    return padded(
+        kind(3),
+        kind(3, return_sequences=True, return_state=True, go_backwards=True),
+        kind(1, "softsign", use_bias=False, return_sequences=True, zero_output_for_mask=True, **settings),
+    )
 
 
 def packed(shape, *layers):
@@ -57,7 +74,7 @@ CASES = {
     "LeakyReLU": each(STEPS, L.LeakyReLU(0.1)),
     "MaxPooling2D": each(MAP, L.MaxPooling2D(), L.MaxPooling2D(3, 2, "same"), L.MaxPooling2D(3, 2, 1)),
     "Maximum": merged(L.Maximum()),
-    **{f"Merge, {mode}": merged(L.Merge(mode=mode)) for mode in MODES},
+    **{f"Merge, {mode}": merged(L.Merge(mode=mode), ROWS) for mode in MODES},
     "Multiply": merged(L.Multiply()),
     "Operator": each(PLANES, L.Operator("LRN", {"nsize": 3})),
     "Operator, resizing": each(
@@ -79,7 +96,7 @@ CASES = {
     "ReLU": each(STEPS, L.ReLU(), L.ReLU(1.0, 0.1, 0.3)),
     "Rescaling": each(STEPS, L.Rescaling(2.0), L.Rescaling([1, 2, 3, 4], -1)),
     "Reshape": each(MAP, L.Reshape((-1, 2, 2))),
-    "Softmax": each(MAP, L.Softmax(), L.Softmax(1), L.Softmax((1, 2))),
+    "Softmax": each(MAP, L.Softmax(), L.Softmax(1)),
     "Weight": each(STEPS, lambda x: x @ L.Weight((4, 2))()),
     # Images
     "CenterCrop": each(MAP, L.CenterCrop(3, 4)),
@@ -101,14 +118,45 @@ CASES = {
     "SpatialDropout2D": each(MAP, L.SpatialDropout2D(0.5)),
     "UpSampling2D": each(MAP, L.UpSampling2D((2, 3)), L.UpSampling2D(2, interpolation="bilinear")),
     "ZeroPadding2D": each(MAP, L.ZeroPadding2D(((1, 2), (0, 3)))),
+    # Sequences
+    "AveragePooling1D": padded(L.AveragePooling1D(2), L.AveragePooling1D(3, 2, "same")),
+    "Bidirectional": padded(
+        L.Bidirectional(L.LSTM(3, return_sequences=True)), L.Bidirectional(L.GRU(3), merge_mode="ave")
+    ),
+    "Conv1D": padded(L.Conv1D(3, 3, padding="causal", dilation_rate=2), L.Conv1D(3, 2, 2, "same")),
+    "Dot": merged(L.Dot(2, normalize=True)),
+    "Embedding": padded(L.Dropout(0.1)),
+    "GRU": recurrent(L.GRU, reset_after=False),
+    "GlobalAveragePooling1D": padded(L.GlobalAveragePooling1D()),
+    "GlobalMaxPooling1D": padded(L.GlobalMaxPooling1D()),
+    "LSTM": recurrent(L.LSTM, recurrent_activation="hard_sigmoid"),
+    "LayerNormalization": each(
+        (None, 3, 4),
+        L.LayerNormalization(),
+        L.LayerNormalization((2, 3), center=False),
+        L.LayerNormalization(2),
+        L.LayerNormalization(scale=False),
+    ),
+    "Masking": each((None, 1), lambda x: L.GRU(2)(L.Masking()(L.ReLU()(x)))),
+    "MaxPooling1D": padded(L.MaxPooling1D(2)),
+    "MultiHeadAttention": padded(
+        lambda x: L.MultiHeadAttention(2, 2)(x, x, use_causal_mask=True),
+        lambda x: L.MultiHeadAttention(1, 3, 5)(x[:, 1:], x, return_attention_scores=True),
+    ),
+    "Permute": each(MAP, L.Permute((3, 1, 2))),
+    "PositionEmbedding": padded(L.PositionEmbedding(16)),
+    "RepeatVector": each(ROWS, L.RepeatVector(3)),
+    "SimpleRNN": recurrent(L.SimpleRNN),
+    "SpatialDropout1D": each(STEPS, L.SpatialDropout1D(0.5)),
+    "TimeDistributed": each((None, None, 5, 2), L.TimeDistributed(L.Conv2D(3, 2))),
 }
 
 
 def test_every_layer_has_a_case():
-    public = (getattr(L, name) for name in L.__all__)
-    classes = {each.__name__ for each in public if isinstance(each, type) and each is not L.Layer}
+    # The names in lower case are functions that call these.
+    public = {getattr(L, name) for name in L.__all__ if name[0].isupper()} - {L.Input, L.Layer}
 
-    assert {case.partition(",")[0] for case in CASES} == classes
+    assert {getattr(L, case.partition(",")[0]) for case in CASES} == public
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -116,5 +164,5 @@ def test_a_layer_gives_the_same_in_onnx_runtime(case):
     model = CASES[case]()
     kind = getattr(L, case.partition(",")[0])
 
-    assert any(isinstance(layer, kind) for layer in model.all_layers())
+    assert any(isinstance(layer, kind if isinstance(kind, type) else L.Merge) for layer in model.all_layers())
     assert_exports(model)

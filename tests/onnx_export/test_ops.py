@@ -9,10 +9,11 @@ from tests.onnx_export.checking import assert_exports, model_of
 
 KERNEL = np.random.default_rng(0).normal(size=(3, 2, 3, 4)).astype(np.float32)
 ON_ANY = """stop_gradient negative abs sign square exp tanh erf floor expm1 relu relu6 leaky_relu elu selu gelu sigmoid
-hard_sigmoid silu softplus softsign softmax log_softmax det_sign approx_sign round_ste gradient_cancel"""
+hard_sigmoid silu softplus softsign softmax log_softmax det_sign approx_sign round_ste gradient_cancel
+ceil round sin cos log_sigmoid zeros_like ones_like tril triu"""
 ON_POSITIVE = "sqrt log rsqrt log1p"
-ON_PAIRS = "add subtract multiply divide maximum minimum less less_equal equal not_equal"
-ALONG_AXES = "sum max min mean flip"
+ON_PAIRS = "add subtract multiply divide maximum minimum less less_equal equal not_equal floor_divide mod"
+ALONG_AXES = "sum max min mean flip var std logsumexp"
 
 
 def key():
@@ -82,12 +83,36 @@ CASES = {
     "take": lambda x: ops.take(KERNEL, x * 3),
     "one_hot": lambda x: ops.one_hot(ops.cast(x * 2, "int32"), 3),
     "matmul": lambda x: [x @ KERNEL[0, 0], x @ KERNEL[0, 0, 0, :3], x @ ops.moveaxis(x, -1, -2)],
-    "conv": lambda x: [
-        ops.conv(x, ops.constant(KERNEL), strides, padding, dilation)
-        for strides, dilation in ((1, 1), (2, 1), (3, 1), (1, 2), (2, 2))
-        for padding in ("valid", "same", [(1, 2), (0, 1)])
-    ]
-    + [ops.conv(x, KERNEL), ops.conv(x[:, 0], ops.constant(KERNEL[:, 0, :1, :3]), groups=3)],
+    "zeros": lambda x: ops.zeros(x.shape[:2]),
+    "ones": lambda x: ops.ones((x.shape[0], x.shape[1] * 2 + 1), "int32"),
+    "eye": lambda x: ops.eye(x.shape[2]) @ x,
+    "random_normal": lambda x: ops.random_normal(key(), x.shape),
+    "isnan": lambda x: ops.isnan(ops.log(x)),
+    "binary_crossentropy": lambda x: [ops.binary_crossentropy(x > 0, ops.sigmoid(x), each) for each in (False, True)],
+    "categorical_crossentropy": lambda x: ops.categorical_crossentropy(ops.softmax(-x), x, True),
+    "sparse_categorical_crossentropy": lambda x: ops.sparse_categorical_crossentropy(ops.argmin(x), abs(x)),
+    "argmin": lambda x: ops.argmin(x, 2, keepdims=True),
+    "norm": lambda x: [ops.norm(x, order, 1) for order in (1, 2, np.inf)],
+    "normalize": lambda x: ops.normalize(x),
+    "cumsum": lambda x: [ops.cumsum(x, 1), ops.cumsum(x > 0, 2)],
+    "top_k": lambda x: ops.top_k(ops.moveaxis(x, 1, -1), 2),
+    "in_top_k": lambda x: ops.in_top_k(ops.cast(x[..., 0] > 0, "int32"), x, 2),
+    "any": lambda x: ops.any(x > 1, 1),
+    "all": lambda x: ops.all(x > -1, 2),
+    "swapaxes": lambda x: ops.swapaxes(x, 1, 2),
+    "split": lambda x: [*ops.split(x, 3, -1), *ops.split(x, [2, -1], 1)],
+    "tile": lambda x: ops.tile(x, (2, 3, 1)),
+    "repeat": lambda x: ops.repeat(x, 2, 1),
+    "take_along_axis": lambda x: ops.take_along_axis(x, ops.argmax(x, 1, keepdims=True) - 1, 1),
+    "einsum": lambda x: [ops.einsum("bhwc,bkwd->bkhdc", x, x), ops.einsum("...c,ijcd->...jd", x, KERNEL)],
+    "conv": lambda x: (
+        [
+            ops.conv(x, ops.constant(KERNEL), strides, padding, dilation)
+            for strides, dilation in ((1, 1), (2, 1), (3, 1), (1, 2), (2, 2))
+            for padding in ("valid", "same", [(1, 2), (0, 1)])
+        ]
+        + [ops.conv(x, KERNEL), ops.conv(x[:, 0], ops.constant(KERNEL[:, 0, :1, :3]), groups=3)]
+    ),
     "conv_transpose": lambda x: [
         ops.conv_transpose(x, ops.constant(KERNEL.swapaxes(2, 3)), strides, cropping, (1, 2))
         for strides in ((1, 1), (2, 3))

@@ -7,7 +7,7 @@ from typing import Any
 
 from nbnn.formats.onnx import windows
 from nbnn.formats.onnx.elementwise import combined
-from nbnn.formats.onnx.graph import Graph
+from nbnn.formats.onnx.graph import Graph, type_code
 from nbnn.formats.onnx.primitives import reduced
 from nbnn.formats.onnx.sampled import Sampled
 from nbnn.formats.onnx.sizes import ONE
@@ -15,7 +15,7 @@ from nbnn.formats.onnx.steps import Step, along_last_axis, argument, number_in, 
 from nbnn.formats.onnx.values import Value, held, reshaped, tensor
 from nbnn.graph.autodiff import CustomGradient
 from nbnn.graph.movement import Reshape
-from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.node import FLOAT, INT, Node
 from nbnn.graph.products import Contract
 from nbnn.graph.reductions import Reduce
 
@@ -57,6 +57,27 @@ def _along_axis(op: str, x: Sampled, axis: Any) -> Step | None:
 
 def _softmax(op: str, node: Sampled) -> Step | None:
     return _along_axis(op, argument(node, "x"), node.calls[0].arguments["axis"])
+
+
+def _gelu(node: Sampled) -> Step | None:
+    """In the form that runtimes fuse."""
+
+    def write(graph: Graph, x: str) -> str:
+        erf = graph.add("Erf", graph.add("Div", x, graph.number(math.sqrt(2))))
+        return graph.add("Mul", graph.add("Mul", x, graph.add("Add", erf, graph.number(1))), graph.number(0.5))
+
+    x = argument(node, "x")
+    return Step([x], lambda graph, x: combined(graph, [x], partial(write, graph))) if x.dtype == FLOAT else None
+
+
+def _argmax(node: Sampled) -> Step | None:
+    def write(graph: Graph, x: Value) -> Value:
+        name = graph.add("ArgMax", tensor(graph, x, x.order), axis=x.order.index(axis % x.ndim))
+        shape = [ONE if each == axis % x.ndim else size for each, size in enumerate(x.shape)]
+        return reshaped(graph, held(graph.add("Cast", name, to=type_code(INT)), shape, x.order), node.shape)
+
+    x, axis = argument(node, "x"), node.calls[0].arguments["axis"]
+    return Step([x], write) if x.dtype == FLOAT and isinstance(axis, int) else None
 
 
 def _named(node: Sampled) -> Step | None:
@@ -143,6 +164,10 @@ _BY_OP: dict[str, Callable[[Sampled], Step | None]] = {
     "elu": _activation("Elu", alpha="alpha"),
     "selu": _activation("Selu"),
     "hard_sigmoid": _activation("HardSigmoid", alpha=1 / 6, beta=0.5),
+    "gelu": _gelu,
+    "sin": _activation("Sin"),
+    "cos": _activation("Cos"),
+    "argmax": _argmax,
     "softplus": _activation("Softplus"),
     "softsign": _activation("Softsign"),
 }

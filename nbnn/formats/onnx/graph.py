@@ -10,7 +10,7 @@ import onnx
 from numpy.typing import DTypeLike
 from onnx import helper
 
-from nbnn.formats.onnx.sizes import Applied, AsFloat, Formula, Size, integer_formula
+from nbnn.formats.onnx.sizes import Applied, AsFloat, Formula, Listed, Size, integer_formula
 from nbnn.graph.node import FLOAT, Array
 
 _LARGEST_COMPARED = 64
@@ -117,6 +117,8 @@ class Graph:
                 return self.add("Shape", name, start=axis, end=axis + 1)
             case AsFloat(integer):
                 return self.add("Cast", self.computed(integer), to=type_code(FLOAT))
+            case Listed(values, index):
+                return self.add("Gather", self.integers(values), self.computed(index))
             case Applied(op, left, right):
                 return self.add(op, self.computed(left), self.computed(right))
         return self.stored(np.array([formula], np.int64 if isinstance(formula, int) else FLOAT))

@@ -96,10 +96,10 @@ def write_assemble(graph: Graph, node: Sampled, assemble: Assemble, parts: Seque
     for axis, step in enumerate(assemble.regions[0].steps):
         if step > 1:
             x = _spaced(graph, x, axis, step, assemble.fill, node.dtype)
-    return _padded(graph, x, node.sizes(lambda each: each.regions[0].starts), node.shape, assemble.fill, node.dtype)
+    return padded(graph, x, node.sizes(lambda each: each.regions[0].starts), node.shape, assemble.fill, node.dtype)
 
 
-def _padded(graph: Graph, x: Value, starts: Sequence[Size], shape: Sequence[Size], fill: float, dtype: DType) -> Value:
+def padded(graph: Graph, x: Value, starts: Sequence[Size], shape: Sequence[Size], fill: float, dtype: DType) -> Value:
     ends = [whole - start - size for whole, start, size in zip(shape, starts, x.shape, strict=True)]
     widths = graph.integers([side[axis] for side in (starts, ends) for axis in x.order])
     return held(graph.add("Pad", tensor(graph, x, x.order), widths, graph.number(fill, dtype)), shape, x.order)
@@ -109,5 +109,5 @@ def _spaced(graph: Graph, x: Value, axis: int, step: int, fill: float, dtype: DT
     """Each element along an axis is followed by `step - 1` of `fill`."""
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     x = reshaped(graph, x, (*before, size, ONE, *after))
-    x = _padded(graph, x, [ZERO] * x.ndim, (*before, size, ONE * step, *after), fill, dtype)
+    x = padded(graph, x, [ZERO] * x.ndim, (*before, size, ONE * step, *after), fill, dtype)
     return reshaped(graph, x, (*before, size * step, *after))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_LARGEST_DIVISOR = 64
+_LARGEST_DIVISOR, _LONGEST_LIST = 64, 8
 # Fewer values than this fit some formula by chance.
 _LEAST_VALUES = 3
 
@@ -86,7 +87,12 @@ class AsFloat(NamedTuple):
     integer: Formula
 
 
-Formula = Applied | AsFloat | Size | float
+class Listed(NamedTuple):
+    values: tuple[int, ...]
+    index: Formula
+
+
+Formula = Applied | AsFloat | Listed | Size | float
 
 
 def integer_formula(wanted: Size, known: Collection[Size]) -> Formula:
@@ -120,7 +126,7 @@ def _integer_formulas(wanted: Size, known: Collection[Size]) -> Iterator[Formula
     pairs = [(a + b, Applied("Add", a, b)) for a, b in permutations(known, 2)]
     pairs += [(a - b, Applied("Sub", a, b)) for a, b in permutations(known, 2)]
     for terms in ([(x, x) for x in known], pairs):
-        for fit in (_scaled, _limited, _periodic):
+        for fit in (_scaled, _limited, _periodic, _listed):
             for x, formula in terms:
                 if len(set(x.values)) >= _LEAST_VALUES:
                     yield from fit(wanted, x, formula)
@@ -160,10 +166,19 @@ def _periodic(wanted: Size, x: Size, formula: Formula) -> Iterator[Formula]:
     """Padding up to a multiple: (offset ± x) % period, plus a constant."""
     low = min(wanted.values)
     period = max(wanted.values) - low + 1
-    for sign in (1, -1) if period == len(set(wanted.values)) else ():
+    for sign in (1, -1) if len(set(x.values)) > 2 * _LEAST_VALUES else ():
         if (offset := ((wanted - low - x * sign) % period).fixed) is not None:
             turning = _simplified("Add", _simplified("Mul", formula, sign), offset)
             yield _simplified("Add", Applied("Mod", turning, period), low)
+
+
+def _listed(wanted: Size, x: Size, formula: Formula) -> Iterator[Formula]:
+    """Any function of x % period, once each remainder has shown in several sizes."""
+    for period in range(2, _LONGEST_LIST + 1):
+        table = sorted(set(zip((each % period for each in x.values), wanted.values, strict=True)))
+        seen = Counter(each % period for each in set(x.values))
+        if len(table) == len(seen) == period and min(seen.values()) >= 2 * _LEAST_VALUES:
+            yield Listed(tuple(value for _, value in table), Applied("Mod", formula, period))
 
 
 def _float_formulas(wanted: np.typing.NDArray[np.float64], known: Collection[Size]) -> Iterator[Formula]:

@@ -1,85 +1,140 @@
 """Convolution and pooling. Each rule gives None for what ONNX's operator lacks, which is then written in primitives."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from nbnn.formats.onnx.graph import Graph, type_code
+from nbnn.formats.onnx.movement import padded
 from nbnn.formats.onnx.sampled import Sampled
+from nbnn.formats.onnx.sizes import ONE, ZERO, Size
 from nbnn.formats.onnx.steps import Step, argument
 from nbnn.formats.onnx.values import Value, held, tensor
 from nbnn.graph.node import FLOAT, Node
 from nbnn.graph.windows import Window, per_axis, plan_windows
 
-Attributes = dict[str, Any]
+
+class _Sliding(NamedTuple):
+    """The attributes of an operator, and the padding that it cannot add itself."""
+
+    attributes: dict[str, Any]
+    before: Sequence[Size] = ()
+    after: Sequence[Size] = ()
+
+    def ready(self, graph: Graph, x: Value, fill: float) -> str:
+        if self.before:
+            lengths = (
+                size + start + end for size, start, end in zip(x.shape[1:], self.before, self.after, strict=False)
+            )
+            x = padded(graph, x, (ZERO, *self.before, ZERO), (x.shape[0], *lengths, x.shape[-1]), fill, FLOAT)
+        return tensor(graph, x, _channels_first(x.ndim))
 
 
 def convolution(node: Sampled, bias: Sequence[Sampled] = ()) -> Step | None:
-    def attributes(x: Node, kernel: Any, strides: Any, padding: Any, dilation: Any, groups: int) -> Attributes | None:
-        sliding = _sliding(node, plan_windows(x.shape[1:-1], kernel.shape[:-2], strides, padding, dilation), padding)
-        return sliding and sliding | {"group": groups}
-
-    return _on_map("Conv", node, attributes, ["x", "kernel"], bias)
+    windows = [
+        plan_windows(
+            call["x"].shape[1:-1], call["kernel"].shape[:-2], call["strides"], call["padding"], call["dilation"]
+        )
+        for call in _calls(node, "kernel")
+    ]
+    return _filtering("Conv", node, _sliding(node, windows), bias)
 
 
 def transposed_convolution(node: Sampled, bias: Sequence[Sampled] = ()) -> Step | None:
-    def attributes(x: Node, kernel: Node, strides: Any, cropping: Any, dilation: Any, groups: int) -> Attributes | None:
-        extra = [max(-after, 0) for _, after in cropping]
-        if any(width >= stride for width, stride in zip(extra, strides, strict=True)):
-            return None
-        each_axis = zip(kernel.shape[:-2], strides, cropping, dilation, strict=True)
-        windows = [Window(size, stride, before, max(after, 0), gap) for size, stride, (before, after), gap in each_axis]
-        sliding = _sliding(node, windows, cropping)
-        return sliding and sliding | {"group": groups, "output_padding": extra}
+    windows = [
+        [
+            Window(size, stride, *widths, gap)
+            for size, stride, widths, gap in zip(
+                call["kernel"].shape[:-2], call["strides"], call["cropping"], call["dilation"], strict=True
+            )
+        ]
+        for call in _calls(node, "kernel")
+    ]
+    if not _is_constant(windows) or any(each.before < 0 or -each.after >= each.stride for each in windows[0]):
+        return None
+    pads = [each.before for each in windows[0]] + [max(each.after, 0) for each in windows[0]]
+    widths = {"pads": pads, "output_padding": [max(-each.after, 0) for each in windows[0]]}
+    return _filtering("ConvTranspose", node, _Sliding(_attributes(windows[0]) | widths), bias)
 
-    return _on_map("ConvTranspose", node, attributes, ["x", "kernel"], bias)
+
+def _filtering(op: str, node: Sampled, sliding: _Sliding | None, bias: Sequence[Sampled]) -> Step | None:
+    if sliding is None or not _is_constant(groups := [call.arguments["groups"] for call in node.calls]):
+        return None
+    operands = [argument(node, "x"), argument(node, "kernel"), *bias]
+
+    def write(graph: Graph, *values: Value) -> Value:
+        x, kernel, *others = (_as_float(graph, *pair) for pair in zip(operands, values, strict=True))
+        weights = tensor(graph, kernel, (x.ndim - 1, x.ndim - 2, *range(x.ndim - 2)))
+        inputs = sliding.ready(graph, x, 0), weights, *(tensor(graph, each) for each in others)
+        return held(graph.add(op, *inputs, group=groups[0], **sliding.attributes), node.shape, _channels_first(x.ndim))
+
+    return Step(operands, write)
 
 
 def pooling(op: str, node: Sampled) -> Step | None:
-    def attributes(x: Node, size: Any, strides: Any, padding: Any) -> Attributes | None:
-        windows = plan_windows(x.shape[1:-1], per_axis(size, x.ndim - 2), size if strides is None else strides, padding)
-        sliding = _sliding(node, windows, padding)
-        if sliding is None or any(max(window.before, window.after) >= window.size for window in windows):
-            return None
-        return {name: value for name, value in sliding.items() if name != "dilations"}
-
-    return _on_map(op, node, attributes, ["x"], ())
-
-
-def _sliding(node: Sampled, windows: Sequence[Window], padding: Any) -> Attributes | None:
-    sizes, strides, before, after, gaps = map(list, zip(*windows, strict=True))
-    attributes = {"kernel_shape": sizes, "strides": strides, "dilations": gaps}
-    is_free = any(size.fixed is None for size in node.shape[1:-1])
-    if is_free and padding == "same" and any(window.stride > 1 and window.span > 1 for window in windows):
-        # Runtimes work out other widths where a window has holes, or is shorter than its stride.
-        is_plain = all(window.dilation == 1 and window.size >= window.stride for window in windows)
-        return attributes | {"auto_pad": "SAME_UPPER"} if is_plain else None
-    return attributes | {"pads": before + after} if min(before + after) >= 0 else None
-
-
-def _on_map(
-    op: str,
-    node: Sampled,
-    attributes_for: Callable[..., Attributes | None],
-    roles: Sequence[str],
-    bias: Sequence[Sampled],
-) -> Step | None:
-    rank = len(node.shape) - 2
-    calls = [call.arguments for call in node.calls]
-    if not (1 <= rank <= 3 and all(isinstance(call[role], Node) for call in calls for role in roles)):
-        return None
-    attributes, *others = (attributes_for(**call) for call in calls)
-    if attributes is None or any(each != attributes for each in others):
-        return None
-    operands = [*(argument(node, role) for role in roles), *bias]
-    channels_first = (0, rank + 1, *range(1, rank + 1))
-
-    def write(graph: Graph, *values: Value) -> Value:
-        orders = (channels_first, (rank + 1, rank, *range(rank)), (0,))
-        names = [tensor(graph, x, order) for x, order in zip(values, orders, strict=False)]
-        floats = (
-            name if x.dtype == FLOAT else graph.add("Cast", name, to=type_code(FLOAT))
-            for name, x in zip(names, operands, strict=True)
+    windows = [
+        plan_windows(
+            call["x"].shape[1:-1],
+            per_axis(call["size"], call["x"].ndim - 2),
+            call["strides"] or call["size"],
+            call["padding"],
         )
-        return held(graph.add(op, *floats, **attributes), node.shape, channels_first)
+        for call in _calls(node)
+    ]
+    if (sliding := _sliding(node, windows)) is None:
+        return None
+    attributes = {name: value for name, value in sliding.attributes.items() if name != "dilations"}
+    source = argument(node, "x")
 
-    return Step(operands, write)
+    def write(graph: Graph, x: Value) -> Value:
+        fill = -np.inf if op == "MaxPool" else 0
+        name = graph.add(op, sliding.ready(graph, _as_float(graph, source, x), fill), **attributes)
+        if op == "AveragePool" and sliding.before:
+            ones = held(np.ones((1,) * x.ndim, FLOAT), [ONE] * x.ndim).broadcast((ONE, *x.shape[1:-1], ONE))
+            name = graph.add("Div", name, graph.add(op, sliding.ready(graph, ones, 0), **attributes))
+        return held(name, node.shape, _channels_first(x.ndim))
+
+    return Step([source], write)
+
+
+def _calls(node: Sampled, *tensors: str) -> list[dict[str, Any]]:
+    """The arguments in each sample, or none if runtimes take no such map, or a tensor was given as an array."""
+    calls = [call.arguments for call in node.calls]
+    return calls if 3 <= len(node.shape) <= 5 and all(isinstance(calls[0][name], Node) for name in tensors) else []
+
+
+def _sliding(node: Sampled, windows: Sequence[Sequence[Window]]) -> _Sliding | None:
+    """`windows` are those of each sample."""
+    if not _is_constant(list(map(_attributes, windows))):
+        return None
+    first, attributes = windows[0], _attributes(windows[0])
+    is_same = node.calls[0].arguments["padding"] == "same" and any(size.fixed is None for size in node.shape[1:-1])
+    if is_same and any(each.stride > 1 and each.span > 1 for each in first):
+        # Runtimes work out other widths where a window has holes, or is shorter than its stride.
+        if all(each.dilation == 1 and each.size >= each.stride for each in first):
+            return _Sliding(attributes | {"auto_pad": "SAME_UPPER"})
+    elif _is_constant(windows) and all(0 <= width < each.span for each in first for width in (each.before, each.after)):
+        return _Sliding(attributes | {"pads": [each.before for each in first] + [each.after for each in first]})
+    by_axis = list(zip(*windows, strict=True))
+    before = [Size.of(each.before for each in along) for along in by_axis]
+    return _Sliding(attributes, before, [Size.of(each.after for each in along) for along in by_axis])
+
+
+def _attributes(windows: Sequence[Window]) -> dict[str, Any]:
+    sizes, strides, _, _, gaps = map(list, zip(*windows, strict=True))
+    return {"kernel_shape": sizes, "strides": strides, "dilations": gaps}
+
+
+def _is_constant(in_samples: Sequence[object]) -> bool:
+    return bool(in_samples) and all(each == in_samples[0] for each in in_samples)
+
+
+def _channels_first(ndim: int) -> tuple[int, ...]:
+    return 0, ndim - 1, *range(1, ndim - 1)
+
+
+def _as_float(graph: Graph, node: Sampled, x: Value) -> Value:
+    if node.dtype == FLOAT:
+        return x
+    return held(graph.add("Cast", tensor(graph, x, x.order), to=type_code(FLOAT)), x.shape, x.order)
