@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import nbnn
-from nbnn.layers.mxnet.table import OPERATORS
 from tests.mxnet_import.beyond_corpus import CASES as BEYOND_CORPUS
 from tests.mxnet_import.symbols import assert_outputs, open_case
 from tests.mxnet_import.test_against_mxnet import kept  # noqa: F401
@@ -12,6 +11,8 @@ from tests.mxnet_import.test_corpus import CASES
 from tests.mxnet_import.test_real_files import CHECKPOINTS, load
 from tests.onnx_export.checking import assert_agrees, exported, runner
 from tests.support import shared
+
+OVER_THE_BATCH = {"prod-0", "prod-2"}
 
 
 def assert_as_recorded(folder):
@@ -34,9 +35,20 @@ def test_a_graph_of_the_corpus(case):
     assert_as_recorded(shared("conformance/graphs") / case)
 
 
-@pytest.mark.parametrize("case", BEYOND_CORPUS)
+@pytest.mark.parametrize("case", sorted(BEYOND_CORPUS.keys() - OVER_THE_BATCH))
 def test_an_operator_beyond_the_corpus(case, kept):  # noqa: F811
     assert_as_recorded(kept / case)
+
+
+@pytest.mark.parametrize("case", sorted(OVER_THE_BATCH))
+def test_a_product_over_the_batch_needs_a_fixed_batch(case, kept):  # noqa: F811
+    network, inputs, recorded = open_case(kept / case)
+    model, data = nbnn.Model(network.inputs, network.outputs), inputs["data"]
+    x = nbnn.Input(data.shape[1:], batch_size=len(data))
+
+    with pytest.raises(nbnn.FormatError, match=r'(?s)cannot express prod "node".*batch_size'):
+        exported(model)
+    assert_outputs(runner(exported(nbnn.Model(x, model(x))))([data]), "out", recorded)
 
 
 @pytest.mark.parametrize("name", CHECKPOINTS)

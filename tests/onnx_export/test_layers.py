@@ -31,6 +31,10 @@ def padded(*layers):
     return lambda: model_of(wire, nbnn.Input((None,), dtype="int32"))
 
 
+def on_ids(*layers):
+    return lambda: model_of(lambda ids: [layer(ids) for layer in layers], nbnn.Input((None,), dtype="int64"))
+
+
 def recurrent(kind, **settings):
     return padded(
         kind(3),
@@ -149,12 +153,21 @@ CASES = {
     "SimpleRNN": recurrent(L.SimpleRNN),
     "SpatialDropout1D": each(STEPS, L.SpatialDropout1D(0.5)),
     "TimeDistributed": each((None, None, 5, 2), L.TimeDistributed(L.Conv2D(3, 2))),
+    # Tables
+    "CategoryEncoding": on_ids(*(L.CategoryEncoding(5, mode) for mode in ("multi_hot", "one_hot", "count"))),
+    "IntegerLookup": on_ids(
+        L.IntegerLookup(vocabulary=[3, 1, 900], mask_token=0, num_oov_indices=3),
+        L.IntegerLookup(vocabulary=[2, 4], output_mode="count"),
+    ),
+    "Normalization": each(STEPS, L.Normalization(), L.Normalization(None, 2.0, 9.0, invert=True)),
 }
 
 
 def test_every_layer_has_a_case():
     # The names in lower case are functions that call these.
     public = {getattr(L, name) for name in L.__all__ if name[0].isupper()} - {L.Input, L.Layer}
+    # test_files.py has the layers that read text.
+    public -= {L.StringLookup, L.TableEncoder}
 
     assert {getattr(L, case.partition(",")[0]) for case in CASES} == public
 

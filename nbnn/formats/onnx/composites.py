@@ -5,24 +5,22 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from nbnn.formats.onnx import windows
+from nbnn.formats.onnx import normalizing, windows
 from nbnn.formats.onnx.elementwise import combined
 from nbnn.formats.onnx.graph import Graph, type_code
-from nbnn.formats.onnx.primitives import reduced
+from nbnn.formats.onnx.recurrent import recurrent
 from nbnn.formats.onnx.sampled import Sampled
 from nbnn.formats.onnx.sizes import ONE
-from nbnn.formats.onnx.steps import Step, along_last_axis, argument, number_in, numbers_in, operands_of, unrepeated
+from nbnn.formats.onnx.steps import Step, along_last_axis, argument, number_in, operands_of
 from nbnn.formats.onnx.values import Value, held, reshaped, tensor
 from nbnn.graph.autodiff import CustomGradient
-from nbnn.graph.movement import Reshape
 from nbnn.graph.node import FLOAT, INT, Node
 from nbnn.graph.products import Contract
-from nbnn.graph.reductions import Reduce
 
 
 def composite(node: Sampled) -> Step | None:
     rule = _BY_OP.get(node.calls[0].op) if node.calls else None
-    rules = (*([rule] if rule else []), _named, _with_bias, _batch_normalization, _relu, _mean)
+    rules = (*([rule] if rule else []), _named, _with_bias, _relu, *_NORMALIZING, recurrent)
     return next(filter(None, (each(node) for each in rules)), None)
 
 
@@ -97,19 +95,6 @@ def _relu(node: Sampled) -> Step | None:
     return None
 
 
-def _mean(node: Sampled) -> Step | None:
-    match operands_of(node, "multiply"):
-        case [total, factor]:
-            total = total.inputs[0] if isinstance(total.primitive, Reshape) else total
-            if isinstance(total.primitive, Reduce) and total.primitive.function == "add":
-                axes, (x,) = total.primitive.axes, total.inputs
-                if numbers_in(factor) == [1 / math.prod(each.shape[axis] for axis in axes) for each in x.nodes]:
-                    return Step(
-                        [x], lambda graph, x: reshaped(graph, reduced(graph, "ReduceMean", x, axes), node.shape)
-                    )
-    return None
-
-
 def _with_bias(node: Sampled) -> Step | None:
     match operands_of(node, "add"):
         case [y, repeated] if bias := along_last_axis(repeated):
@@ -124,34 +109,7 @@ def _gemm(node: Sampled, graph: Graph, x: Value, weight: Value, bias: Value) -> 
     return held(graph.add("Gemm", tensor(graph, x), tensor(graph, weight), tensor(graph, bias)), node.shape)
 
 
-def _batch_normalization(node: Sampled) -> Step | None:
-    """(x - mean) * (gamma * (1 / sqrt(variance + epsilon))) + beta, with one of each for every channel."""
-    try:
-        scaled, beta = operands_of(node, "add")
-        centred, scale = operands_of(scaled, "multiply")
-        x, mean = operands_of(centred, "subtract")
-        gamma, inverse = operands_of(unrepeated(scale), "multiply")
-        one, deviation = operands_of(inverse, "divide")
-        (widened,) = operands_of(deviation, "sqrt")
-        variance, small = operands_of(widened, "add")
-    except ValueError:
-        return None
-    statistics, epsilon = [gamma, unrepeated(beta), unrepeated(mean), variance], number_in(small)
-    wide = [axis for axis, size in enumerate(gamma.shape) if size != ONE]
-    if number_in(one) != 1 or epsilon is None or {each.shape for each in statistics} != {gamma.shape}:
-        return None
-    if len(wide) != 1 or wide == [0] or len(gamma.shape) != len(node.shape):
-        return None
-    order = (0, *wide, *(axis for axis in range(1, len(node.shape)) if axis not in wide))
-
-    def write(graph: Graph, x: Value, *values: Value) -> Value:
-        vectors = (tensor(graph, reshaped(graph, each, [node.shape[wide[0]]])) for each in values)
-        name = graph.add("BatchNormalization", tensor(graph, x, order), *vectors, epsilon=epsilon)
-        return held(name, node.shape, order)
-
-    return Step([x, *statistics], write)
-
-
+_NORMALIZING = (normalizing.batch_normalization, normalizing.layer_normalization, normalizing.mean)
 _CONVOLUTIONS = {"conv": windows.convolution, "conv_transpose": windows.transposed_convolution}
 _BY_OP: dict[str, Callable[[Sampled], Step | None]] = {
     **_CONVOLUTIONS,

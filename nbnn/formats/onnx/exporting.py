@@ -1,8 +1,9 @@
 """Puts the ONNX file together."""
 
-import json
 from collections.abc import Sequence
 from importlib.metadata import version
+
+from numpy.typing import DTypeLike
 
 try:
     import onnx
@@ -15,16 +16,18 @@ from nbnn.errors import FormatError
 from nbnn.formats.atomic import FilePath, atomic_write
 from nbnn.formats.onnx.converting import Converter
 from nbnn.formats.onnx.graph import Graph, type_code
+from nbnn.formats.onnx.metadata import metadata_of
 from nbnn.formats.onnx.sampled import Samples
 from nbnn.formats.onnx.samples import samples_of
 from nbnn.formats.onnx.sizes import NoFormula, NotExpressible, Size
 from nbnn.formats.onnx.values import Value, held, tensor
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import BATCH, is_known
-from nbnn.layers.inputs import InputLayer
+from nbnn.layers.inputs import TEXT, InputLayer
 from nbnn.layers.layer import Layer
 from nbnn.layers.network import Network
 from nbnn.layers.parameter import settle
+from nbnn.layers.tensor import Tensor
 
 # Those of ONNX 1.13, from 2022.
 OPSET, IR_VERSION = 18, 8
@@ -38,6 +41,7 @@ def write_onnx(network: Network, path: FilePath) -> None:
     network.require_runnable()
     settle(network.all_parameters(), write=False)
     network.initialize()
+    metadata = metadata_of(network)
     only_batch = all(is_known(size) for x in network.inputs for size in x.node.shape[1:])
     try:
         try:
@@ -50,6 +54,7 @@ def write_onnx(network: Network, path: FilePath) -> None:
             f'ONNX cannot express {layer.title} "{network.wiring.names.get(layer, layer.name)}", which {error}.\n'
             "Give the inputs fixed sizes, and Input(batch_size=...) if the batch is the cause."
         ) from None
+    helper.set_model_props(model, metadata)
     with atomic_write(path) as file:
         file.write(model.SerializeToString())
 
@@ -70,7 +75,7 @@ def _model_of(network: Network, count: int) -> onnx.ModelProto:
     for name, x, node in zip(network.input_names, network.inputs, samples.inputs, strict=True):
         if x.node.shape[0] == BATCH:
             axis_names[node.shape[0]] = "batch"
-        code, graph.prefix = type_code(x.layer.dtype if isinstance(x.layer, InputLayer) else x.dtype), name
+        code, graph.prefix = type_code(_declared_type(x)), name
         model.graph.input.append(described(name, code, node.shape))
         given[node] = held(
             name if code == type_code(x.dtype) else graph.add("Cast", name, to=type_code(x.dtype)), node.shape
@@ -87,9 +92,12 @@ def _model_of(network: Network, count: int) -> onnx.ModelProto:
         raise FormatError(f"its weights take {size / 2**30:.2f} GiB, and an ONNX file holds less than 2 GiB.")
     model.graph.node.extend(graph.nodes)
     model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in graph.arrays.items())
-    if network.class_names:
-        model.metadata_props.add(key="class_names", value=json.dumps(network.class_names, ensure_ascii=False))
     return model
+
+
+def _declared_type(x: Tensor) -> DTypeLike:
+    """Graphs hold four types, but an int64 input is to take int64. Text arrives as numbers."""
+    return x.layer.dtype if isinstance(x.layer, InputLayer) and x.layer.dtype != TEXT else x.dtype
 
 
 def _parameters_of(network: Network) -> dict[Node, Value]:

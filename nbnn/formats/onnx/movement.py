@@ -7,7 +7,7 @@ import numpy as np
 
 from nbnn.formats.onnx.graph import Graph
 from nbnn.formats.onnx.sampled import Sampled
-from nbnn.formats.onnx.sizes import ONE, ZERO, Size
+from nbnn.formats.onnx.sizes import ONE, ZERO, Size, require_remainders
 from nbnn.formats.onnx.values import Value, held, leading_order, reshaped, source_name, tensor
 from nbnn.graph.movement import Assemble, View
 from nbnn.graph.node import DType
@@ -68,6 +68,7 @@ def _bounds(start: Size, count: Size, step: int, length: Size) -> tuple[Size, Si
     def simplest(place: Size) -> Size:
         return place - length if place.fixed is None and (place - length).fixed is not None else place
 
+    require_remainders(length, abs(step))
     following = start + count * step
     if step > 0 and min((following - length).values) >= 0:
         return simplest(start), Size((_FAR,)), step

@@ -9,7 +9,7 @@ from typing import Any
 from nbnn.formats.onnx.samples import Heard, Sample
 from nbnn.formats.onnx.sizes import NotExpressible, Size
 from nbnn.graph.autodiff import CustomGradient
-from nbnn.graph.movement import REPEAT, Assemble, Region, Reshape, View
+from nbnn.graph.movement import REPEAT, Assemble, Region, Reshape, View, Walk
 from nbnn.graph.node import Node, Primitive, Scalar, Table, Variable, ancestry
 from nbnn.graph.scan import Scan
 
@@ -62,7 +62,7 @@ def _aligned(nodes: Sequence[Node]) -> Sequence[Node]:
     if len(set(map(_form, nodes))) == 1:
         return nodes
     for model in sorted(nodes, key=lambda node: isinstance(node.primitive, Reshape)):
-        steps = (node if _form(node) == _form(model) else _idle_step(model, node) for node in nodes)
+        steps = (node if _form(node) == _form(model) else _restated(model, node) for node in nodes)
         if len(restored := [node for node in steps if node is not None]) == len(nodes):
             return restored
     # A layer that does nothing in one sample leaves a node of the layer before it there.
@@ -70,13 +70,16 @@ def _aligned(nodes: Sequence[Node]) -> Sequence[Node]:
     raise NotExpressible("takes other steps for other sizes", latest.origin)
 
 
-def _idle_step(model: Node, x: Node) -> Node | None:
-    """A step of the same form as `model` that gives `x` as it is."""
+def _restated(model: Node, x: Node) -> Node | None:
+    """A step of the same form as `model` with the value of `x`."""
     primitive: Primitive
     zeros, ones = (0,) * x.ndim, (1,) * x.ndim
+    inputs: Sequence[Node] = [x]
     match model.primitive:
         case _ if not (x.ndim == model.ndim and x.dtype == model.dtype):
             return None
+        case View(starts, walks) if isinstance(x.primitive, View) and _walks_alike(x, x.primitive, len(starts), walks):
+            primitive, inputs = View(x.primitive.starts, walks), x.inputs
         case Reshape():
             primitive = Reshape()
         case View(starts, walks) if len(starts) == x.ndim and all(
@@ -87,9 +90,15 @@ def _idle_step(model: Node, x: Node) -> Node | None:
             primitive = Assemble((Region(zeros, ones),), fill)
         case _:
             return None
-    step = Node(primitive, (x,), x.shape, x.dtype)
+    step = Node(primitive, inputs, x.shape, x.dtype)
     step.origin = model.origin
     return step
+
+
+def _walks_alike(x: Node, view: View, rank: int, walks: Sequence[Walk]) -> bool:
+    """An axis of size 1 is given no walk, and any would do."""
+    each_axis = zip(view.walks, walks, x.shape, strict=True)
+    return len(view.starts) == rank and all(mine == theirs or size == 1 for mine, theirs, size in each_axis)
 
 
 def _form(node: Node) -> Hashable:

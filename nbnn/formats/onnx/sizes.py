@@ -15,6 +15,8 @@ import numpy as np
 _LARGEST_DIVISOR, _LONGEST_LIST = 64, 8
 # Fewer values than this fit some formula by chance.
 _LEAST_VALUES = 3
+_MANY_SAMPLES = 64
+_NO_FORMULA = "uses a number that follows from a free size by no formula that could be found"
 
 
 class NotExpressible(Exception):
@@ -95,6 +97,12 @@ class Listed(NamedTuple):
 Formula = Applied | AsFloat | Listed | Size | float
 
 
+def require_remainders(size: Size, divisor: int) -> None:
+    """Ask for more samples where a rounding could hide between those at hand."""
+    if 1 < len(size.values) < _MANY_SAMPLES and len(set((size % divisor).values)) < divisor:
+        raise NoFormula(_NO_FORMULA)
+
+
 def integer_formula(wanted: Size, known: Collection[Size]) -> Formula:
     """`wanted` in terms of the `known` sizes, exactly, in every sample."""
     for formula in _integer_formulas(wanted, known):
@@ -111,9 +119,6 @@ def float_formula(values: Iterable[float], known: Collection[Size]) -> Formula:
                 root = formula if abs(power) == 1 else Applied("Pow", formula, 0.5)
                 return root if power > 0 else Applied("Div", 1.0, root)
     raise NoFormula(_NO_FORMULA)
-
-
-_NO_FORMULA = "uses a number that follows from a free size by no formula that could be found"
 
 
 def _integer_formulas(wanted: Size, known: Collection[Size]) -> Iterator[Formula]:
