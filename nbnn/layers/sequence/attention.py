@@ -151,13 +151,11 @@ class MultiHeadAttention(Layer):
 
     def _weights(self, scores: Node, limits: Sequence[Node]) -> Node:
         causal = [ops.arange(scores.shape[2])[:, None] >= ops.arange(scores.shape[3])] if self.use_causal_mask else []
-        weights: Node = ops.softmax(scores)
-        if not (limits or causal):
-            return weights
-        allowed: Node = reduce(ops.logical_and, [*limits, *causal])
-        weights = ops.softmax(ops.where(allowed, scores, _NEVER))
+        allowed = reduce(ops.logical_and, [*limits, *causal]) if limits or causal else None
+        weights = ops.softmax(scores if allowed is None else ops.where(allowed, scores, _NEVER))
         # A causal mask alone leaves each query a key.
-        return weights * allowed.astype(FLOAT) if limits else weights
+        result: Node = ops.where(allowed, weights, 0) if limits else weights
+        return result
 
     def _output(self, mixed: Node, query: Shape) -> Node:
         shape = self.output_shape if isinstance(self.output_shape, Sequence) else query[-1:]
