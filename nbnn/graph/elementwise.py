@@ -34,32 +34,6 @@ class Map(Primitive):
         return None if rule is None else rule(dy, node, *node.inputs)
 
 
-def _share_of_extreme(dy: Node, y: Node, mine: Node, other: Node) -> Node:
-    return where(equal(mine, y), where(equal(other, y), dy * 0.5, dy), 0)
-
-
-_EXTREME = (_share_of_extreme, lambda dy, y, a, b: _share_of_extreme(dy, y, b, a))
-
-# One rule for each input, taking dy, the result and the inputs.
-_DERIVATIVES: dict[str, tuple[Callable[..., Node] | None, ...]] = {
-    "add": (lambda dy, y, a, b: dy, lambda dy, y, a, b: dy),
-    "subtract": (lambda dy, y, a, b: dy, lambda dy, y, a, b: -dy),
-    "multiply": (lambda dy, y, a, b: dy * b, lambda dy, y, a, b: dy * a),
-    "divide": (lambda dy, y, a, b: dy / b, lambda dy, y, a, b: -(dy / b) * y),
-    "maximum": _EXTREME,
-    "minimum": _EXTREME,
-    "negative": (lambda dy, y, x: -dy,),
-    "abs": (lambda dy, y, x: dy * sign(x),),
-    "exp": (lambda dy, y, x: dy * y,),
-    "log": (lambda dy, y, x: dy / x,),
-    "sqrt": (lambda dy, y, x: dy * 0.5 / y,),
-    "tanh": (lambda dy, y, x: dy * (1 - y * y),),
-    "erf": (lambda dy, y, x: dy * exp(-x * x) * (2 / math.sqrt(math.pi)),),
-    "floor": (None,),
-    "where": (None, lambda dy, y, c, a, b: where(c, dy, 0), lambda dy, y, c, a, b: where(c, 0, dy)),
-}
-
-
 def _map(function: str, inputs: list[Node], dtype: DType) -> Node:
     shape = broadcast_shapes([x.shape for x in inputs])
     return Node(Map(function), [broadcast_to(x, shape) for x in inputs], shape, dtype)
@@ -216,3 +190,29 @@ def square(x: Node) -> Node:
 def clip(x: Node, low: Operand, high: Operand) -> Node:
     """Limit `x` to a range. The gradient passes at both bounds."""
     return where(x < low, low, where(x > high, high, x))
+
+
+def _share_of_extreme(dy: Node, y: Node, mine: Node, other: Node) -> Node:
+    return where(equal(mine, y), where(equal(other, y), dy * 0.5, dy), 0)
+
+
+_EXTREME = (_share_of_extreme, lambda dy, y, a, b: _share_of_extreme(dy, y, b, a))
+
+# One rule for each input, taking dy, the result and the inputs.
+_DERIVATIVES: dict[str, tuple[Callable[..., Node] | None, ...]] = {
+    "add": (lambda dy, y, a, b: dy, lambda dy, y, a, b: dy),
+    "subtract": (lambda dy, y, a, b: dy, lambda dy, y, a, b: -dy),
+    "multiply": (lambda dy, y, a, b: dy * b, lambda dy, y, a, b: dy * a),
+    "divide": (lambda dy, y, a, b: dy / b, lambda dy, y, a, b: -(dy / b) * y),
+    "maximum": _EXTREME,
+    "minimum": _EXTREME,
+    "negative": (lambda dy, y, x: -dy,),
+    "abs": (lambda dy, y, x: dy * sign(x),),
+    "exp": (lambda dy, y, x: dy * y,),
+    "log": (lambda dy, y, x: dy / x,),
+    "sqrt": (lambda dy, y, x: dy * 0.5 / y,),
+    "tanh": (lambda dy, y, x: dy * (1 - y * y),),
+    "erf": (lambda dy, y, x: dy * exp(-x * x) * (2 / math.sqrt(math.pi)),),
+    "floor": (None,),
+    "where": (None, lambda dy, y, c, a, b: where(c, dy, 0), lambda dy, y, c, a, b: where(c, 0, dy)),
+}

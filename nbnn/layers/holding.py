@@ -122,7 +122,8 @@ class _Build:
                 refuse_if_held(layer, f"this {owner.title} cannot share them", "Make a second layer.")
             if not layer.trainable and settings.get("kind", "learned") == "learned":
                 settings["kind"] = "state"
-            return owner.param(f"{name}_{role}", *args, **settings | {"feature_axis": None})
+            settings["feature_axis"] = None  # Only the owner's input has a known order of features.
+            return owner.param(f"{name}_{role}", *args, **settings)
 
         twin = copy(layer)
         vars(twin).update(
