@@ -28,6 +28,7 @@ from nbnn.graph import scan as scanning
 from nbnn.graph.composed import arithmetic, arranging, entropies, sampling, statistics
 from nbnn.graph.composed import einsum as einstein
 from nbnn.graph.listening import F, heard_as
+from nbnn.graph.looping import watched
 from nbnn.graph.operators import as_operand
 
 # Saved models refer to ops by these names, and to their arguments by name or position, so neither may change.
@@ -105,7 +106,7 @@ random_uniform = _node_op(random.uniform, "random_uniform")
 random_normal = _composed(sampling.random_normal)
 fold_in = _node_op(random.fold_in)
 custom_gradient = _node_op(autodiff.custom_gradient)
-scan = _node_op(scanning.scan)
+scan = _node_op(watched(scanning.scan))
 stop_gradient = _op(autodiff.stop_gradient)
 
 add = _op(elementwise.add)

@@ -8,6 +8,7 @@ import numpy as np
 
 from nbnn.errors import ShapeError
 from nbnn.graph.composed.sampling import random_normal
+from nbnn.graph.looping import refuse_inside_scan
 from nbnn.graph.node import FLOAT, Array, DType, Node
 from nbnn.graph.random import uniform
 from nbnn.graph.shapes import Shape, is_known, public
@@ -146,6 +147,7 @@ class ParameterOwner:
             raise ValueError(f'{type(self).__name__} can update "{name}" only if self.param made it with kind="state".')
         if value.shape != state.node.shape:
             raise ShapeError(f"cannot update its {name} of {state.node.shape} with a value of {public(value.shape)}.")
+        refuse_inside_scan("update a state", "Carry the value as a state of the scan, and update after it.")
         current_trace().updates[state] = value.astype(FLOAT)
 
     def add_loss(self, value: Node) -> None:
@@ -157,6 +159,7 @@ class ParameterOwner:
                 f"can add a scalar or one value for each row to the loss, but not {public(value.shape)}.\n"
                 "Take the sum or the mean over the other axes, as in ops.sum(value, axis=-1)."
             )
+        refuse_inside_scan("add a loss", "Carry the loss as a state of the scan, and add it after that.")
         current_trace().losses.append(value.astype(FLOAT))
 
     def random_key(self) -> Node:
@@ -165,11 +168,15 @@ class ParameterOwner:
 
     def random_normal(self, shape: Sequence[int]) -> Node:
         """Inside `build`: floats with mean 0 and variance 1, which are new at each call and in each step."""
-        return random_normal(self.random_key(), shape)
+        return random_normal(self._key_for_a_draw(), shape)
 
     def random_uniform(self, shape: Sequence[int]) -> Node:
         """Inside `build`: floats in [0, 1), which are new at each call and in each step."""
-        return uniform(self.random_key(), shape)
+        return uniform(self._key_for_a_draw(), shape)
+
+    def _key_for_a_draw(self) -> Node:
+        refuse_inside_scan("draw random numbers", "Draw those of all turns before it, and make them one of its inputs.")
+        return self.random_key()
 
     @property
     def training(self) -> bool:

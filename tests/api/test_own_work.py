@@ -138,6 +138,23 @@ def test_arrays_serve_as_first_values_and_as_operands():
     assert_close(model.predict(np.ones((1, 3))), [[1 / 3, 4 / 3, 7 / 3]])
 
 
+@pytest.mark.parametrize(
+    ("step", "text"),
+    [
+        (lambda self, row: self.add_loss(row.sum()), "add a loss"),
+        (lambda self, row: self.update("last", self.param("last", 3, kind="state") + row), "update a state"),
+        (lambda self, row: row + self.random_normal(row.shape), "draw random numbers"),
+    ],
+)
+def test_the_step_of_a_scan_may_do_nothing_on_the_side(step, text):
+    class Loop(nbnn.Layer):
+        def build(self, x):
+            return ops.scan(lambda state, row: step(self, row), [x[0]], [x])
+
+    with pytest.raises(TypeError, match=f"ops.scan cannot {text}"):
+        Loop()(Input(3))
+
+
 def test_an_added_loss_of_more_axes_is_refused():
     with pytest.raises(ShapeError, match=r"one value for each row to the loss, but not \(None, 4\)"):
         Sampling()([Input((4, 2)), Input((4, 2))])
