@@ -82,6 +82,18 @@ def test_all_trials_validate_on_the_same_rows(grid):
     assert len({trial.score for trial in sweep.trials}) == 1
 
 
+def test_a_seed_of_the_grid_decides_weights_whose_shape_waits_for_a_vocabulary():
+    def build(seed):
+        layers = [nbnn.Input((1,), dtype="string"), L.StringLookup(output_mode="one_hot"), L.Dense(1)]
+        return nbnn.Sequential(layers, seed=seed, device="reference")
+
+    words = np.array(list("abcd") * 20)
+
+    sweep = nbnn.sweep(build, {"seed": [1, 2, 3]}, words, data()[1], loss="mse", learning_rate=0)
+
+    assert len({trial.score for trial in sweep.trials}) == 3
+
+
 def test_later_changes_to_data_and_variables_do_not_reach_it():
     (x, y), units, go = data(), 1, threading.Event()
 

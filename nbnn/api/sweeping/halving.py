@@ -19,8 +19,9 @@ from nbnn.api.sweeping.pools import Pool
 from nbnn.api.sweeping.trial import UNDECIDED, Trial
 from nbnn.events import Signal
 
-MOST_BOOKMARK_BYTES = 2**30
+MOST_BOOKMARK_BYTES = 2**29
 _MOST_CUTS, _FEWEST_FINALISTS = 3, 2
+_LOST_AGAIN = "Its worker was lost again and again. The trial may need more memory than a worker has."
 _POLL_SECONDS, _SECONDS_TO_HAND_IN = 0.25, 30.0
 
 
@@ -103,13 +104,15 @@ class Halving:
                 running[pool.submit(Task(number, share, self._bookmarks.get(number), crowded, begun))] = number
             if not running:
                 self.halted.wait(_POLL_SECONDS)
-            for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
-                number = running.pop(future)
-                if not (_is_lost(future) or future.result().ending == "halted"):
-                    self._take(number, future.result(), going_on)
+            # No variable may keep a future that is done: if its worker died, Dask would compute it again.
+            ended = {
+                running.pop(each): _outcome_of(each) for each in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done
+            }
+            for number, outcome in ended.items():
+                if outcome.ending != "halted":
+                    self._take(number, outcome, going_on)
                 elif number in retried:
-                    cause = "" if future.cancelled() else future.exception() or ""
-                    self._update(number, state="failed", error=f"Its worker was lost again and again. {cause}".strip())
+                    self._take(number, replace(outcome, ending="failed", error=_LOST_AGAIN, weights=None), going_on)
                 else:
                     retried.add(number)
                     suspects.append(number)
@@ -123,8 +126,8 @@ class Halving:
         while wait(running, _POLL_SECONDS).not_done and pool.slots() and time.monotonic() < deadline:
             pass
         for future, number in running.items():
-            if not future.cancel() and not _is_lost(future):
-                self._take(number, future.result(), 0)
+            if not future.cancel():
+                self._take(number, _outcome_of(future), 0)
 
     def _take(self, number: int, outcome: Outcome, going_on: int) -> None:
         self._bookmarks.pop(number, None)
@@ -195,5 +198,7 @@ class Halving:
         self.changed.emit()
 
 
-def _is_lost(future: Future[Outcome]) -> bool:
-    return future.cancelled() or future.exception() is not None
+def _outcome_of(future: Future[Outcome]) -> Outcome:
+    if future.cancelled():
+        return Outcome("halted")
+    return future.result() if (error := future.exception()) is None else Outcome("halted", details=repr(error))

@@ -8,9 +8,11 @@ import numpy as np
 
 from nbnn import display
 from nbnn.api.cloning import clone_network
+from nbnn.api.fitting import adapted
 from nbnn.api.model import Model
 from nbnn.api.sweeping.grid import Arguments
 from nbnn.graph.node import Array
+from nbnn.layers.network import is_as_drawn
 from nbnn.layers.parameter import settle
 from nbnn.runtime.locks import new_lock
 from nbnn.runtime.store import present_values
@@ -80,9 +82,18 @@ class Study:
         if self.split_seed is None:
             self.split_seed = model.seed
         if model.seed != self.split_seed:
-            model.initialize()
-            model.seed = self.split_seed
+            self._draw_and_reseed(model, self.split_seed, self.trials[number].fit.get("validation_split"))
         return model
+
+    def _draw_and_reseed(self, model: Model, split_seed: int, validation_split: Any) -> None:
+        """Its weights come from its own seed, once vocabularies have set their shapes, and its rows from the other."""
+        own_seed, model.seed = model.seed, split_seed
+        with adapted(model, self.x, validation_split):
+            for parameter in filter(is_as_drawn, model.all_parameters()):
+                parameter.value = None
+        model.seed = own_seed
+        model.initialize()
+        model.seed = split_seed
 
     def _share_arrays(self, recipe: Recipe) -> None:
         """Each `fit` copies the data. Trials whose copies are alike keep one between them."""
