@@ -108,6 +108,19 @@ def test_later_changes_to_data_and_variables_do_not_reach_it():
     assert_same_sweep(sweep, nbnn.sweep(linear, RATES, *data(), **FIT, seed=0))
 
 
+def test_a_build_can_still_assign_to_the_variables_around_it():
+    latest = None
+
+    def build(tag):
+        nonlocal latest
+        latest = tag
+        return linear()
+
+    nbnn.sweep(build, {"tag": ["only"]}, *data(), loss="mse").wait()
+
+    assert latest == "only"
+
+
 def test_layers_from_outside_build_are_not_trained():
     base = linear(0)
     before = base.clone()

@@ -1,6 +1,8 @@
 """Copies what a sweep is given, since its trials start while later cells change variables and arrays."""
 
+import dis
 from contextlib import suppress
+from functools import partial
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -33,7 +35,9 @@ class Copier:
 
     def function(self, function: Any) -> Any:
         """One that goes on seeing the variables around it as they are now, as do its helpers from the same module."""
-        if not isinstance(function, FunctionType):
+        if type(function) is partial:
+            return partial(self.function(function.func), *function.args, **function.keywords)
+        if not isinstance(function, FunctionType) or _needs_its_own_variables(function):
             return function
         if id(function) in self._copies:
             return self._copies[id(function)][1]
@@ -55,6 +59,17 @@ class Copier:
             with suppress(ValueError):  # The variable has no value yet.
                 cell.cell_contents = seen(original.cell_contents)
         return copy
+
+
+def _needs_its_own_variables(function: FunctionType) -> bool:
+    """One that sets them or looks them up by name does. So does a library's, which workers import for themselves."""
+    code = function.__code__
+    assigns = any(
+        each.opname == "STORE_GLOBAL" or (each.opname == "STORE_DEREF" and each.argval in code.co_freevars)
+        for each in dis.get_instructions(code)
+    )
+    is_importable = function.__module__ != "__main__" and "<" not in code.co_qualname
+    return assigns or is_importable or not _names_in(code).isdisjoint({"globals", "eval", "exec"})
 
 
 def _names_in(code: CodeType) -> set[str]:
