@@ -20,6 +20,7 @@ from nbnn.runtime.locks import new_lock
 from nbnn.training import saved
 from nbnn.training.changes import ChangeLog
 from nbnn.training.course import Past
+from nbnn.training.history import History
 from nbnn.training.job import ACTIVE
 from nbnn.training.survival import Saver
 
@@ -55,7 +56,7 @@ class Outcome:
     ending: Ending
     error: str | None = None
     details: str | None = None
-    history: dict[str, Array] = field(default_factory=dict)
+    history: History = field(default_factory=History)
     weights: list[Array | None] | None = None
     """In the order of `all_parameters`."""
     weights_step: int = 0
