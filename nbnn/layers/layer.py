@@ -269,11 +269,11 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         arriving = [x.node for x in inputs]
         if not self.wiring:
             with tracing(trial := TrainingTrial(masks=masks.trial_masks(inputs))):
-                nodes = self.trace(arriving)
+                nodes = self.trace_call(arriving)
             if not trial.mode_mattered:
                 return nodes, trial
         with tracing(Trace(masks=masks.trial_masks(inputs))) as trace:
-            return self.trace(arriving), trace
+            return self.trace_call(arriving), trace
 
     def _check_build(self, count: int) -> None:
         if self.is_input:
@@ -307,6 +307,15 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
             if not all(isinstance(y, Node) for y in outputs):
                 raise TypeError(f"{self.title}.build must return the results of nbnn.ops, but gave {result!r}.")
             self._hand_masks_on(inputs, outputs)
+        return outputs
+
+    def trace_call(self, inputs: Sequence[Node]) -> list[Node]:
+        """`trace`, between layers: there a mask that arose inside `build` goes on with the outputs."""
+        trace = current_trace()
+        known, outputs = len(trace.masks), self.trace(inputs)
+        for y in outputs if len(trace.masks) > known and self.wiring is None else ():
+            if y not in trace.masks and (mask := masks.made_inside(inputs, y)) is not None:
+                trace.masks[y] = mask
         return outputs
 
     def _mask_keyword(self, inputs: Sequence[Node]) -> dict[str, Node]:

@@ -12,7 +12,7 @@ from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.listening import heard_as
 from nbnn.graph.movement import Reshape
-from nbnn.graph.node import BOOL, Node, variable
+from nbnn.graph.node import BOOL, Node, ancestry, variable
 from nbnn.graph.shapes import differing_axes, normalize_axis, public
 from nbnn.layers.tensor import Tensor
 from nbnn.layers.tracing import current_trace
@@ -87,6 +87,13 @@ def merged(parts: Sequence[Node], y: Node) -> Node | None:
 def concatenated(parts: Sequence[Node], axis: int, y: Node) -> Node | None:
     axis = normalize_axis(axis, y.ndim)
     return merged(parts, y) if axis > 1 else ops.concatenate([mask_or_all(x) for x in parts], axis)
+
+
+def made_inside(inputs: Sequence[Node], y: Node) -> Node | None:
+    """The last mask that arose on the way from a layer's inputs to `y`, as at an Embedding that its `build` calls."""
+    trace = current_trace()
+    way = reversed(ancestry([y], leaves={*inputs, *trace.unmasked})) if y.ndim > 2 else ()
+    return next((trace.masks[x] for x in way if x in trace.masks and x not in inputs and fits(trace.masks[x], y)), None)
 
 
 def trial_masks(inputs: Sequence[Tensor]) -> dict[Node, Node]:

@@ -72,6 +72,18 @@ def test_a_padded_batch_gives_what_each_row_gives_alone(name):
     assert np.isfinite(model.predict(np.zeros((1, 8)))).all()
 
 
+def test_a_mask_that_arises_inside_a_layer_comes_out_of_it(tmp_path):
+    class Scaled(L.Embedding):
+        def build(self, ids):
+            return super().build(ids) * 2
+
+    model = nbnn.Sequential([nbnn.Input((None,)), Scaled(9, 4, mask_zero=True), L.GRU(2)], device="reference")
+    model.save(tmp_path / "m.nbnn")
+
+    assert_close(model.predict(AFTER)[2:], model.predict(ROWS[2:]))
+    assert_close(nbnn.load(tmp_path / "m.nbnn").predict(BEFORE), model.predict(AFTER))
+
+
 def test_strides_and_slices_apply_to_the_mask():
     stages = [lambda x: x[:, 1:], L.Conv1D(4, 3, 2, "causal"), L.AveragePooling1D(), L.GlobalAveragePooling1D()]
     model = model_of(*stages)
