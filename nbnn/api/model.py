@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn, Self, cast
 import numpy as np
 
 from nbnn import display
+from nbnn.api.assigning import Names, set_dict
 from nbnn.api.classifying import Classes, Decisions
 from nbnn.api.cloning import clone_network
 from nbnn.api.fitting import adapted, is_untouched, set_first_values, starting_weights, target_columns
@@ -279,13 +280,24 @@ class Model(Network):
         with self._writing("was not exported"):
             write_onnx(self, path)
 
-    def load_params(self, path: FilePath, *, partial: bool = False) -> None:
-        """Set every parameter from a file of weights, or change nothing. `partial` passes over names that differ."""
-        load_weights(self, path, partial)
+    def set_params(self, params: Mapping[str, Any], *, partial: bool = False, names: Names = None) -> None:
+        """Set every parameter from a dict like that of `get_params`, or change nothing.
 
-    def preview_params(self, path: FilePath) -> Preview:
+        A PyTorch `state_dict()` is matched as `load_params` matches a file.
+        """
+        set_dict(self, params, partial, names)
+
+    def load_params(self, path: FilePath, *, partial: bool = False, names: Names = None) -> None:
+        """Set every parameter from a file of weights, or change nothing.
+
+        `partial` passes over names that differ, and over a head of another size. `names` is a dict or a function that
+        gives the model's names for the file's, or None for those to leave out.
+        """
+        load_weights(self, path, partial, names)
+
+    def preview_params(self, path: FilePath, *, names: Names = None) -> Preview:
         """What `load_params` would match, rename and refuse. It reads no values, and waits for no run."""
-        return preview_weights(self, path)
+        return preview_weights(self, path, names)
 
     def undo_load(self, *, discard_training: bool = False) -> None:
         """Bring back the weights from before the last `load_params`. If they have changed since, that raises."""
