@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, Self, cast
+from typing import Any, NoReturn, Self, cast
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from nbnn.formats.config.values import checked
 from nbnn.formats.config.writing import write_config, write_entry
 from nbnn.formats.mxnet.export.exporting import write_checkpoint
 from nbnn.formats.nbnn_file import keys_of, write_model
-from nbnn.graph.node import Array, Node
+from nbnn.graph.node import Array
 from nbnn.inspection.activations import activations_of
 from nbnn.inspection.costs import Cost, costs_of
 from nbnn.inspection.profiling import Profile, fused_layers, made_up_inputs, profile_of
@@ -35,14 +36,12 @@ from nbnn.layers.chain import Chain
 from nbnn.layers.layer import Layer, one_or_list
 from nbnn.layers.network import Network
 from nbnn.layers.parameter import settle
-from nbnn.layers.table import CategoryEncoding
 from nbnn.layers.tensor import Tensor
-from nbnn.layers.wiring import Wiring
 from nbnn.packing.flow import float_layers
 from nbnn.runtime.arrays import input_arrays, without_free_rows
 from nbnn.runtime.inference import Inference
-from nbnn.runtime.kept_types import in_type, kept_type
 from nbnn.runtime.naming import by_name
+from nbnn.runtime.predicting import Predicting
 from nbnn.runtime.store import present_values
 from nbnn.runtime.tables import encoded_inputs, refuse_unknown_ids
 from nbnn.training import optimizers
@@ -57,15 +56,6 @@ from nbnn.training.scheduler import SCHEDULER
 from nbnn.training.settings import checked_number
 from nbnn.training.standardizing import standardized
 from nbnn.training.weighting import weighted_by, with_class_weights
-
-
-class _Predictor(NamedTuple):
-    """What `predict` keeps between calls, for as long as the wiring and the device stay."""
-
-    wiring: Wiring
-    device: str
-    inputs: dict[str, Node]
-    inference: Inference
 
 
 class Model(Network):
@@ -91,7 +81,7 @@ class Model(Network):
         self.columns: dict[str, list[str]] = {}
         """By the name of an input or an output, the columns of the frame that `fit` was given for it."""
         self._feature_sizes: dict[str, float] = {}
-        self._predictor: _Predictor | None = None
+        self._predictor: Predicting | None = None
         self._last_loss: Any = None
         self._last_metrics: Any = None
         self._last_loss_weights: Any = None
@@ -104,7 +94,7 @@ class Model(Network):
     @device.setter
     def device(self, name: str) -> None:
         selection.check_name(name)
-        self._device = name
+        self._device, self._predictor = name, None
 
     @property
     def classes(self) -> Any:
@@ -126,8 +116,10 @@ class Model(Network):
 
     def predict(self, x: Any, batch_size: int | None = None) -> Any:
         """The output for each row of `x`, or a list of outputs. `x` is an array, a frame, a list, or a dict by name."""
-        results = self._ready_predictor().inference.run(self.trace, self._input_arrays(x), _checked_batch(batch_size))
-        return one_or_list(list(map(in_type, results, map(kept_type, self.outputs))))
+        predictor = self._ready_predictor()
+        if batch_size is None and (y := predictor.again(x)) is not None:
+            return y
+        return predictor.predict(x, partial(self._input_arrays, x), _checked_batch(batch_size))
 
     def predict_classes(self, x: Any, batch_size: int | None = None) -> Any:
         """The likeliest class for each row: its text label if `classes` has them, and otherwise its number."""
@@ -135,11 +127,11 @@ class Model(Network):
         numbers = inference.run(decisions, self._input_arrays(x), _checked_batch(batch_size))
         return one_or_list(decisions.labels(numbers, self.class_names))
 
-    def _input_arrays(self, x: Any) -> list[Array]:
-        nodes = self._ready_predictor().inputs
-        arrays = input_arrays(encoded_inputs(self, x), nodes, labels=self.label_names if isinstance(x, Mapping) else ())
-        # An Embedding answers a wrong id with NaN, but this layer would pass over it.
-        refuse_unknown_ids(self, arrays, kind=CategoryEncoding)
+    def _input_arrays(self, x: Any, check_values: bool = True) -> list[Array]:
+        nodes, labels = self._ready_predictor().inputs, self.label_names if isinstance(x, Mapping) else ()
+        arrays = input_arrays(encoded_inputs(self, x), nodes, labels=labels, finite=check_values)
+        if check_values:
+            refuse_unknown_ids(self, arrays)
         return arrays
 
     def _sample(self, x: Any) -> Any:
@@ -443,12 +435,11 @@ class Model(Network):
         self._feature_sizes = {name: checked_number("A feature size", size) or 1.0 for name, size in sizes}
         self._note_objective(*(_listed(fitted.get(name)) for name in ("loss", "metrics", "loss_weights")))
 
-    def _ready_predictor(self) -> _Predictor:
+    def _ready_predictor(self) -> Predicting:
         predictor = self._predictor
-        if predictor is None or predictor.wiring is not self.wiring or predictor.device != self._device:
+        if predictor is None or predictor.wiring is not self._wiring:
             self.require_runnable()
-            inference = Inference(self, selection.choose(self._device).device)
-            predictor = self._predictor = _Predictor(self.wiring, self._device, self.input_nodes, inference)
+            predictor = self._predictor = Predicting(self, Inference(self, selection.choose(self._device).device))
         return predictor
 
 

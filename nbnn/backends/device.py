@@ -11,6 +11,9 @@ from nbnn.graph.node import Array, DType, Node
 from nbnn.graph.program import Program
 from nbnn.graph.shapes import Shape
 
+# In bytes. Less is copied sooner than its address is looked up.
+LEAST_LENT = 2**15
+
 
 class Buffer(ABC):
     """A C-ordered array in a device's memory. Nobody may touch it while a program that uses it runs."""
@@ -25,6 +28,13 @@ class Buffer(ABC):
     @abstractmethod
     def write(self, values: Array) -> None:
         """Replace the contents with an array of the same shape."""
+
+    def lend(self, values: Array) -> bool:
+        """If it can, have programs read `values` in place of its contents, until the next write or `take_back`."""
+        return False
+
+    def take_back(self) -> None:  # noqa: B027
+        """End a loan."""
 
 
 class StopFlag:

@@ -1,12 +1,13 @@
 """Buffers in the host's memory."""
 
+import ctypes
 import math
 from typing import Protocol
 from weakref import WeakSet
 
 import numpy as np
 
-from nbnn.backends.device import Buffer
+from nbnn.backends.device import LEAST_LENT, Buffer
 from nbnn.graph.node import Array, DType
 from nbnn.graph.shapes import Shape
 
@@ -28,6 +29,9 @@ class Watcher(Protocol):
 class HostBuffer(Buffer):
     def __init__(self, array: Array) -> None:
         self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.displacement = ctypes.c_int64(0)
+        """What native code adds to its address."""
+        self._loan: Array | None = None
         self.watchers: WeakSet[Watcher] | None = None
         """Those who keep something that was computed from its contents."""
 
@@ -37,7 +41,13 @@ class HostBuffer(Buffer):
     def write(self, values: Array) -> None:
         if self.watchers is not None:
             self.note_change()
+        if self._loan is not None:
+            self.take_back()
         self.array[...] = values
+
+    def take_back(self) -> None:
+        self.displacement.value = 0
+        self._loan = None
 
     def watch(self, watcher: Watcher) -> None:
         self.watchers = self.watchers or WeakSet()
@@ -46,3 +56,19 @@ class HostBuffer(Buffer):
     def note_change(self) -> None:
         for watcher in self.watchers or ():
             watcher.is_stale = True
+
+
+class LendingBuffer(HostBuffer):
+    """For programs that honour `displacement`."""
+
+    def lend(self, values: Array) -> bool:
+        if values.nbytes < LEAST_LENT or not isinstance(values, np.ndarray):
+            return False
+        if (
+            fits := (values.shape, values.dtype) == (self.shape, self.dtype)
+            and values.flags.c_contiguous
+            and values.flags.aligned
+        ):
+            self._loan = values
+            self.displacement.value = values.ctypes.data - self.array.ctypes.data
+        return fits

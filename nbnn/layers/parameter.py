@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -14,6 +15,8 @@ from nbnn.layers.initializers import Initializer
 
 # Gradients change learned parameters, and layers change their own state. Private state is in no file or listing.
 Kind = Literal["learned", "state", "private"]
+
+_keeper_of = attrgetter("keeper")
 
 
 class Keeper(Protocol):
@@ -117,7 +120,7 @@ def _in_c_order(array: Array, dtype: DType) -> Array:
 
 def settle(parameters: Iterable[Parameter], *, write: bool) -> None:
     """Wait for every run that trains any of the parameters."""
-    chosen = set(parameters)
-    for keeper in {parameter.keeper for parameter in chosen}:
+    chosen = frozenset(parameters)
+    for keeper in set(map(_keeper_of, chosen)):
         if keeper is not None:
             keeper.settle(chosen, write=write)

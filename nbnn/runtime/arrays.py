@@ -44,12 +44,14 @@ def as_numbers(array: Array, dtype: DType, label: str, *, finite: bool = True) -
         array = _from_objects(array, label)
     if array.dtype == BYTE and dtype != BOOL:
         return array
-    with np.errstate(all="ignore"):
-        converted = array.astype(dtype, copy=False)
-    if dtype != FLOAT:
+    converted = array
+    if array.dtype != dtype:
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype)
+    if dtype != FLOAT and converted is not array:
         refuse_where(converted != array, array, label, f"which is not a whole number in the range of {dtype}")
     # A NaN or an infinity shows in the extremes, and finding those takes no memory.
-    elif finite and array.size and not (-np.inf < converted.min() and converted.max() < np.inf):
+    elif dtype == FLOAT and finite and array.size and not (-np.inf < converted.min() and converted.max() < np.inf):
         refuse_where(~np.isfinite(converted), array, label, "which is not a finite float32")
     return converted
 
@@ -91,13 +93,15 @@ def check_row_counts(arrays: Sequence[Array], labels: Sequence[str]) -> None:
             raise DataError(f"There are {len(arrays[0])} rows in {labels[0]}, but {len(array)} in {label}.")
 
 
-def input_arrays(given: Any, inputs: Mapping[str, Node], source: str = "", labels: Sequence[str] = ()) -> list[Array]:
+def input_arrays(
+    given: Any, inputs: Mapping[str, Node], source: str = "", labels: Sequence[str] = (), *, finite: bool = True
+) -> list[Array]:
     """One checked array for each input. They may share memory with what was given. `labels` are dropped."""
     found = one_for_each(given, list(inputs), "input", dropped=labels)
     arrays, with_rows = [], {}
     for each, (name, node) in zip(found, inputs.items(), strict=True):
         label = f'the {source}input "{name}"'
-        arrays.append(checked_array(each, node, label))
+        arrays.append(checked_array(each, node, label, finite=finite))
         if node.shape[0] == BATCH:
             with_rows[label] = arrays[-1]
     check_row_counts(list(with_rows.values()), list(with_rows))

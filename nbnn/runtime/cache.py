@@ -23,6 +23,9 @@ class BoundedCache(Generic[T]):
             self._entries.popitem(last=False)
         return entry
 
+    def find(self, key: Hashable) -> T | None:
+        return self._entries.get(key)
+
     def values(self) -> list[T]:
         return list(self._entries.values())
 

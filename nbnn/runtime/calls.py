@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nbnn.backends.device import Buffer, Device, Executable
+from nbnn.backends.device import LEAST_LENT, Buffer, Device, Executable
 from nbnn.graph.node import INT, Array, Node, Variable, ancestry, full, variable
 from nbnn.graph.program import Assignment, Program
 from nbnn.graph.random import fold_in
@@ -60,7 +60,7 @@ class CompiledCall:
         shared: Mapping[Node, Buffer] | None = None,
     ) -> None:
         updates = trace.updates if trace else {}
-        self._store, self._device, self._inputs = store, store.device, inputs
+        self._store, self._device = store, store.device
         self._outputs = [variable(y.shape, y.dtype) for y in outputs]
         self._updated = list(updates)
         forward: Program = [
@@ -71,18 +71,45 @@ class CompiledCall:
         self.buffers = {**store.buffers, **(shared or {})}
         self.buffers |= {x: self._device.zeros(x.shape, x.dtype) for x in inputs}
         allocate_variables(self._device, [*forward, *self._backward_program], self.buffers)
-        self._forward = self._device.compile(forward, self.buffers)
+        self._is_inference = trace is None and not backward
+        self._forward = self._device.compile(forward, self.buffers, set(store.buffers) if self._is_inference else ())
+        self._tape = [(self._forward, 1)]
+        self._input_buffers, self._output_buffers = (
+            [self.buffers[x] for x in each] for each in (inputs, self._outputs)
+        )
 
     @cached_property
     def _backward(self) -> Executable:
         return self._device.compile(self._backward_program, self.buffers)
 
     def forward(self, arrays: Sequence[Array]) -> None:
-        for node, array in zip(self._inputs, arrays, strict=True):
-            exchange.write(self.buffers[node], array)
-        # First, because an interrupt can arrive as soon as the program has run.
-        self._store.publish(self._updated)
-        self._device.run([(self._forward, 1)])
+        lent = [
+            buffer
+            for buffer, x in zip(self._input_buffers, arrays, strict=True)
+            if self._is_inference and buffer.lend(x)
+        ]
+        try:
+            for buffer, array in zip(self._input_buffers, arrays, strict=True):
+                if buffer not in lent:
+                    exchange.write(buffer, array)
+            # First, because an interrupt can arrive as soon as the program has run.
+            self._store.publish(self._updated)
+            self._device.run(self._tape)
+        finally:
+            for buffer in lent:
+                buffer.take_back()
+
+    def on_host(self, array: Array) -> list[Array]:
+        """The outputs of inference on one NumPy array, which may fill only the first rows of the input."""
+        buffer, rows = self._input_buffers[0], len(array)
+        if rows < buffer.shape[0]:
+            return [y[:rows] for y in self.on_host(array.take(range(buffer.shape[0]), 0, mode="clip"))]
+        if array.nbytes < LEAST_LENT:
+            buffer.write(array)
+            self._device.run(self._tape)
+        else:
+            self.forward([array])
+        return [each.read() for each in self._output_buffers]
 
     def backward(self) -> None:
         self._device.run([(self._backward, 1)])

@@ -42,7 +42,7 @@ class Inference:
         self._network, self._layers, self._parameters = network, network.all_layers(), network.all_parameters()
         self._has_state = any(parameter.kind != "learned" for parameter in self._parameters)
         self._has_rows = not without_free_rows(network.input_nodes)
-        self._store = DeviceParameters(place) if isinstance(place, Device) else place
+        self.store = DeviceParameters(place) if isinstance(place, Device) else place
         self._counter = CallCounter(network.seed)
         self._row_uses: BoundedCache[RowUse] = BoundedCache(MOST_SIGNATURES)
         self.calls: BoundedCache[CompiledCall] = BoundedCache(capacity)
@@ -50,7 +50,7 @@ class Inference:
     def call(self, function: Function, arrays: Sequence[Array], *, training: bool = False) -> list[Array]:
         """The function's results for exactly these arrays, once the runs that train the parameters have ended."""
         settle(self._parameters, write=training and self._has_state)
-        with self._store.up_to_date(self._parameters, self._network.initialize):
+        with self.store.up_to_date(self._parameters, self._network.initialize):
             return self._compute(function, arrays, training)
 
     def run(self, function: Function, arrays: Sequence[Array], batch_size: int | None = None) -> list[Array]:
@@ -64,7 +64,7 @@ class Inference:
             outputs = trace_inference(function, batch_variables(arrays, 1))
             return [np.empty_like(arrays[0], y.dtype, shape=(0, *y.shape[1:])) for y in outputs]
         settle(self._parameters, write=False)
-        with self._store.up_to_date(self._parameters, self._network.initialize):
+        with self.store.up_to_date(self._parameters, self._network.initialize):
             return self.run_as_stored(function, arrays, batch_size)
 
     def run_as_stored(self, function: Function, arrays: Sequence[Array], batch_size: int | None = None) -> list[Array]:
@@ -77,6 +77,13 @@ class Inference:
         if any(y.shape[:1] != (size,) for y in batches[0]):
             raise ShapeError("An output has no axis of rows to join batches along.\nLeave batch_size out.")
         return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+
+    def call_for(self, function: Function, array: Array) -> CompiledCall | None:
+        """The program that has just computed all rows of this one array at once, if there is one."""
+        with self.store.lock:
+            size, least = self._batching(function, [array], None) if len(array) > 1 else (1, 1)
+            shape = (max(len(array), least), *array.shape[1:])
+            return self.calls.find((function, False, (shape, array.dtype))) if len(array) <= size else None
 
     def _batching(self, function: Function, arrays: Sequence[Array], asked: int | None) -> tuple[int, int]:
         """The size of a batch, and the size that a shorter one is padded to."""
@@ -112,7 +119,7 @@ class Inference:
     def _compile(self, function: Function, arrays: Sequence[Array], training: bool) -> CompiledCall:
         inputs = [variable(array.shape, array.dtype) for array in arrays]
         if not training:
-            return CompiledCall(self._store, inputs, trace_inference(function, inputs))
+            return CompiledCall(self.store, inputs, trace_inference(function, inputs))
         with tracing(Trace(training=True, key=self._counter.key)) as trace:
             outputs = function(inputs)
-        return CompiledCall(self._store, [*inputs, self._counter.node], outputs, trace)
+        return CompiledCall(self.store, [*inputs, self._counter.node], outputs, trace)

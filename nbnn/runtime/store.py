@@ -1,7 +1,9 @@
 """Parameters in the memory of devices."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from itertools import repeat
+from operator import attrgetter, is_
 
 import numpy as np
 
@@ -11,6 +13,8 @@ from nbnn.layers.parameter import Parameter
 from nbnn.runtime.locks import new_lock
 
 Values = Mapping[Parameter, Array]
+
+_latest = attrgetter("latest")
 
 
 def present_values(parameters: Iterable[Parameter]) -> dict[Parameter, Array]:
@@ -26,7 +30,7 @@ class DeviceParameters:
         self.buffers: dict[Node, Buffer] = {}
         # Values are never changed in place, so identity tells whether a buffer still equals one.
         self._mirrors: dict[Parameter, Array] = {}
-        self._lock = new_lock()
+        self.lock = new_lock()
 
     def allocate(self, parameters: Iterable[Parameter]) -> None:
         for node in (parameter.node for parameter in parameters):
@@ -49,6 +53,9 @@ class DeviceParameters:
             values[parameter] = self._mirrors[parameter]
         return values
 
+    def is_up_to_date(self, parameters: Collection[Parameter]) -> bool:
+        return all(map(is_, map(_latest, parameters), map(self._mirrors.get, parameters, repeat(self))))
+
     def mark_changed(self, parameters: Iterable[Parameter]) -> None:
         """Note that a program has assigned to them."""
         for parameter in parameters:
@@ -59,13 +66,15 @@ class DeviceParameters:
     ) -> AbstractContextManager[object]:
         """Give the buffers the present values, and return the lock that keeps other threads from using them."""
         while True:
-            with self._lock:
+            with self.lock:
+                if self.is_up_to_date(parameters):
+                    return self.lock
                 latest = ((each, each.latest) for each in parameters)
                 stale = {each: now for each, now in latest if now is not self._mirrors.get(each, self)}
                 on_host = {each: now for each, now in stale.items() if isinstance(now, np.ndarray)}
                 if len(on_host) == len(stale):
                     self.write(on_host)
-                    return self._lock
+                    return self.lock
             # Without the lock, or two stores that each hold what the other needs would wait for ever.
             if len(present_values(stale)) < len(stale):
                 initialize()
@@ -77,6 +86,6 @@ class DeviceParameters:
             parameter.latest = self
 
     def hand_back(self, parameter: Parameter) -> None:
-        with self._lock:
+        with self.lock:
             if parameter.latest is self:
                 parameter.value = self.read([parameter])[parameter]

@@ -160,11 +160,11 @@ def token_limit(layer: Layer) -> tuple[str, int] | None:
     return ("num_tokens", layer.num_tokens) if isinstance(layer, CategoryEncoding) else None
 
 
-def refuse_unknown_ids(network: Network, arrays: Sequence[Array], source: str = "", kind: type[Layer] = Layer) -> None:
-    """In the inputs that go straight to a layer of that kind with a `token_limit`."""
+def refuse_unknown_ids(network: Network, arrays: Sequence[Array], source: str = "") -> None:
+    """In the inputs that go straight to a layer with a `token_limit`."""
     for (name, takers), array in zip(intake_of(network).takers.items(), arrays, strict=True):
         for layer in takers:
-            limit = token_limit(layer) if isinstance(layer, kind) else None
+            limit = token_limit(layer)
             if limit and array.size and not 0 <= array.min() <= array.max() < limit[1]:
                 problem = f'but "{layer.name}" has {limit[0]}={limit[1]}, so ids run from 0 to {limit[1] - 1}'
                 refuse_where((array < 0) | (array >= limit[1]), array, f'the {source}input "{name}"', problem)

@@ -15,7 +15,7 @@ from nbnn.backends.cpu.steady import Prologue
 from nbnn.backends.cpu.target import Target, host
 from nbnn.backends.cpu.team import Team, usable_cores
 from nbnn.backends.device import Buffer, Device, Executable, StopFlag, Tape
-from nbnn.backends.host import HostBuffer, aligned_zeros
+from nbnn.backends.host import HostBuffer, LendingBuffer, aligned_zeros
 from nbnn.compiler.loop import Step
 from nbnn.graph.node import Array, DType, Node
 from nbnn.graph.shapes import Shape
@@ -55,6 +55,19 @@ class _Job:
         self.device.drive(self.words, thread)
 
 
+class _Solo:
+    """One run on the caller's thread, set up once. For a small program, making a job takes longer than running it."""
+
+    def __init__(self, device: "CpuDevice", executable: CpuExecutable) -> None:
+        self._words = _Job(device, [(executable, 1)], _NEVER, 1).words
+        self._view = memoryview(self._words).cast("B")
+        self._fresh, self._drive = bytes(self._view), device.drive
+
+    def replay(self) -> None:
+        self._view[:] = self._fresh
+        self._drive(self._words, 0)
+
+
 class CpuDevice(Device):
     name = "cpu"
 
@@ -75,7 +88,7 @@ class CpuDevice(Device):
         return entry
 
     def zeros(self, shape: Shape, dtype: DType) -> Buffer:
-        return HostBuffer(aligned_zeros(shape, dtype))
+        return LendingBuffer(aligned_zeros(shape, dtype))
 
     def borrow(self, values: Array) -> Buffer:
         return HostBuffer(values) if values.flags.c_contiguous and values.flags.aligned else self.upload(values)
@@ -94,9 +107,17 @@ class CpuDevice(Device):
             executable.is_stale = True
             for node in {each.variable for kernel in prologue.kernels for each in kernel.read_storages} & {*steady}:
                 cast(HostBuffer, buffers[cast(Node, node)]).watch(executable)
+        if executable.cycles <= _CYCLES_WORTH_HELP or self.threads == 1:
+            executable.run_alone = _Solo(self, executable).replay
         return executable
 
     def run(self, tape: Tape, stop: StopFlag | None = None) -> int:
+        if stop is None and len(tape) == 1:
+            only, repeats = cast("tuple[CpuExecutable, int]", tape[0])
+            if repeats == 1 and only.run_alone:
+                self._before_running(only)
+                only.run_alone()
+                return 1
         entries = [(cast(CpuExecutable, executable), repeats) for executable, repeats in tape if repeats > 0]
         if not entries or (stop is not None and stop.is_set()):
             return 0

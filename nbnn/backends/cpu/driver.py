@@ -8,7 +8,8 @@ All tables are 64-bit words:
     tape     for each entry: program, repeats
     program  scratch, bytes of scratch a thread, number of phases; for each phase: pieces, their number, turn of a loop
     piece    calls, calls for the chain's last chunk, number of calls, first chunk, chunks, last chunk, piece number
-    call     function, number of arguments; for each: start, step a chunk, step a piece, step a turn, 1 if in scratch
+    call     function, number of arguments; for each: start, step a chunk, step a piece, step a turn, 1 if in scratch,
+             and the address of a further offset
 """
 
 from collections.abc import Iterator
@@ -101,13 +102,13 @@ def _run_piece(code: Code, piece: Value, loop_turn: Value, scratch: Value) -> No
             call = cursor["call"]
             count, records = code.field(call, 1), code.offset(call, "i64", 2)
             with code.loop(count) as index:
-                record = code.offset(records, "[5 x i64]", index)
-                value = code.field(record, 0)
+                record = code.offset(records, "[6 x i64]", index)
+                value = code.binary("add", code.field(record, 0), code.field(code.field(record, 5, "ptr"), 0))
                 for place, factor in enumerate((chunk, number, loop_turn, scratch), start=1):
                     value = code.binary("add", value, code.binary("mul", code.field(record, place), factor))
                 code.do(f"store {value}, {code.offset(arguments, 'i64', index)}")
             code.do(f"call void {code.field(call, 0, 'ptr').name}({arguments}, {fresh})")
-            cursor["call"] = code.offset(records, "[5 x i64]", count)
+            cursor["call"] = code.offset(records, "[6 x i64]", count)
 
 
 def _wait(code: Code, target: Target, end: Value) -> None:

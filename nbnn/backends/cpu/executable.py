@@ -1,6 +1,7 @@
 """A scheduled program, with its memory, written out as the tables that the driver plays."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import ctypes
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple, cast
 
@@ -16,12 +17,16 @@ from nbnn.compiler.memory import arrange
 from nbnn.graph.node import BYTE, Array, Node
 from nbnn.graph.shapes import ceil_div
 
+_NO_DISPLACEMENT = ctypes.c_int64(0)
+
 
 class _Moving(NamedTuple):
     """In bytes."""
 
     address: int
-    per_turn: int
+    per_turn: int = 0
+    displacement: int = ctypes.addressof(_NO_DISPLACEMENT)
+    """The address of a word that is added at each call."""
 
 
 class CpuExecutable(Executable):
@@ -31,6 +36,7 @@ class CpuExecutable(Executable):
         stages = list(_stages(phases, []))
         self.most_pieces = max((sum(chain.pieces for chain in phase) for phase, _ in stages), default=0)
         self.prologue: CpuExecutable | None = None
+        self.run_alone: Callable[[], None] | None = None
         self.is_stale = False
         """Whether the prologue has to run first."""
         targets = {each.variable for chain in runs for task in chain.tasks for each in task.kernel.written_storages}
@@ -82,6 +88,7 @@ class CpuExecutable(Executable):
                 each: _Moving(
                     self._place(whole, outer).address + (offset + turn * step) * whole.dtype.itemsize,
                     step * whole.dtype.itemsize * moves,
+                    self._place(whole, outer).displacement,
                 )
                 for each, (whole, offset, step) in loop.windows.items()
             }
@@ -111,24 +118,23 @@ class CpuExecutable(Executable):
     def _words(self, call: Call, windows: Mapping[Storage, _Moving]) -> list[int]:
         words = [self._functions[call.kernel], len(call.arguments)]
         for storage, *counts in call.arguments:
-            address, per_turn = self._place(storage, windows) if storage else (0, 0)
+            address, per_turn, moved = self._place(storage, windows) if storage else _Moving(0)
             start, per_chunk, per_piece = (count * (storage.dtype.itemsize if storage else 1) for count in counts)
-            words += (address + start, per_chunk, per_piece, per_turn, int(storage in self._own))
+            words += (address + start, per_chunk, per_piece, per_turn, int(storage in self._own), moved)
         return words
 
     def _place(self, storage: Storage, windows: Mapping[Storage, _Moving]) -> _Moving:
-        return windows[storage] if storage in windows else _Moving(self._address(storage), 0)
-
-    def _address(self, storage: Storage) -> int:
+        if storage in windows:
+            return windows[storage]
         if storage.is_temporary:
-            return self._own[storage] if storage in self._own else self._shared[storage]
+            return _Moving(self._own[storage] if storage in self._own else self._shared[storage])
         buffer = None if storage.variable is None else cast(HostBuffer, self._buffers[storage.variable])
         array = buffer.array if buffer else storage.table
         # Native code checks nothing, so a buffer of another size or type must not get past here.
         if array is None or (array.size, array.dtype) != (storage.size, storage.dtype) or not array.flags.c_contiguous:
             raise ValueError(f"The buffer for {storage.variable} does not match it.")
         self._kept += [array, buffer]
-        return array.ctypes.data
+        return _Moving(array.ctypes.data, 0, ctypes.addressof(buffer.displacement if buffer else _NO_DISPLACEMENT))
 
     def _table(self, words: list[int]) -> int:
         table = np.array(words, np.int64)
