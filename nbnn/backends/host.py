@@ -64,11 +64,9 @@ class LendingBuffer(HostBuffer):
     def lend(self, values: Array) -> bool:
         if values.nbytes < LEAST_LENT or not isinstance(values, np.ndarray):
             return False
-        if (
-            fits := (values.shape, values.dtype) == (self.shape, self.dtype)
-            and values.flags.c_contiguous
-            and values.flags.aligned
-        ):
+        if (values.shape, values.dtype) != (self.shape, self.dtype):
+            return False
+        if values.flags.c_contiguous and values.flags.aligned:
             self._loan = values
             self.displacement.value = values.ctypes.data - self.array.ctypes.data
-        return fits
+        return self._loan is values

@@ -20,7 +20,8 @@ from nbnn.runtime.late_shapes import shaped_by_call
 from nbnn.runtime.locks import new_lock
 from nbnn.runtime.naming import Entries, arrays_by_name, input_aliases, needed_inputs, placeholder, require
 from nbnn.runtime.parameter_store import ParameterStore
-from nbnn.runtime.tables import low_level_inputs
+from nbnn.runtime.predicting import Predicting
+from nbnn.runtime.tables import low_level_inputs, refuse_unknown_ids
 
 
 class _Inputs:
@@ -30,6 +31,7 @@ class _Inputs:
         self.wiring, self._nodes, self._needed = network.wiring, network.input_nodes, needed_inputs(network)
         self._names, self._aliases = [*self._nodes, *network.label_names], input_aliases(network)
         self.engines: dict[tuple[ParameterStore, str], Inference] = {}
+        self.predicting: dict[Inference | None, Predicting] = {}
 
     def named(self, data: Any) -> dict[str, Any]:
         """Labels are accepted and dropped: only gradients depend on them."""
@@ -37,8 +39,8 @@ class _Inputs:
         require(found, self._needed, "input")
         return {name: found[name] for name in self._needed}
 
-    def arrays(self, found: Mapping[str, Any]) -> list[Array]:
-        checked = input_arrays(found, {name: self._nodes[name] for name in found})
+    def arrays(self, found: Mapping[str, Any], finite: bool = True) -> list[Array]:
+        checked = input_arrays(found, {name: self._nodes[name] for name in found}, finite=finite)
         arrays = dict(zip(found, checked, strict=True))
         rows = max(map(len, checked), default=1) or 1
         unused = {name: placeholder(node, rows) for name, node in self._nodes.items() if name not in arrays}
@@ -92,7 +94,9 @@ class _Caller(Closable):
             self._inputs = _Inputs(self._model)
         return self._inputs
 
-    def _prepare(self, data: Any, store: ParameterStore | None = None) -> tuple[Inference, list[Array]]:
+    def _prepare(
+        self, data: Any, store: ParameterStore | None = None, finite: bool = True
+    ) -> tuple[Inference, list[Array]]:
         with self._lock:
             found = self._present_inputs().named(low_level_inputs(self._model, data))
             kinds = set(map(is_on_gpu, found.values()))
@@ -117,7 +121,7 @@ class _Caller(Closable):
                 place = store.on(selection.choose(device).device)
                 inputs.engines[store, device] = Inference(self._model, place, self._cache_size)
             engine = inputs.engines[store, device]
-        return engine, inputs.arrays(found)
+        return engine, inputs.arrays(found, finite)
 
     def _device_for(self, on_gpu: bool) -> str:
         if self._device is not None:
@@ -156,8 +160,27 @@ class Predictor(_Caller):
         """The output, or a list if there are several."""
         if not (batch_size is None or (is_integer(batch_size) and batch_size > 0)):
             raise ValueError(f"batch_size must be an integer, 1 or more, but got {batch_size!r}.")
-        engine, arrays = self._prepare(_gathered(inputs, named))
-        return one_or_list(engine.run(self._model.trace, arrays, batch_size))
+        data = _gathered(inputs, named)
+        if batch_size is None and (y := self._again(data)) is not None:
+            return y
+        engine, arrays = self._prepare(data, finite=False)
+        with self._lock:
+            known = self._present_inputs().predicting
+            predicting = known[engine] = known.get(engine) or Predicting(self._model, engine)
+        return predicting.predict(data, lambda careful: self._careful(data) if careful else arrays, batch_size)
+
+    def _again(self, data: Any) -> Any:
+        inputs, store = self._inputs, self._store
+        if inputs is None or store is None or inputs.wiring is not self._model.wiring:
+            return None
+        store.require_open()
+        engine = inputs.engines.get((store, self._device_for(False)))
+        return inputs.predicting[engine].again(data) if engine in inputs.predicting else None
+
+    def _careful(self, data: Any) -> list[Array]:
+        _, arrays = self._prepare(data)
+        refuse_unknown_ids(self._model, arrays)
+        return arrays
 
     __call__ = predict
 

@@ -8,6 +8,7 @@ from nbnn.graph.indexing import Gather
 from nbnn.graph.movement import Reshape, View
 from nbnn.graph.node import Iota, Node, Scalar, ancestry
 from nbnn.graph.products import Contract
+from nbnn.graph.scan import Scan
 from nbnn.graph.shapes import BATCH, is_known
 
 _BATCH_SIZES = tuple(2**power for power in range(9))
@@ -52,16 +53,40 @@ def row_use(inputs: Sequence[Node], outputs: Sequence[Node]) -> RowUse:
 
 
 def _keeps_rows_apart(inputs: Sequence[Node], outputs: Sequence[Node], order: Sequence[Node]) -> bool:
-    rows = {x: _Rows(0, BATCH, 1) for x in inputs}
+    return _follow({x: _Rows(0, BATCH, 1) for x in inputs}, order) and all(y.shape[:1] == (BATCH,) for y in outputs)
+
+
+def _follow(rows: dict[Node, _Rows], order: Sequence[Node]) -> bool:
+    """Note where the rows lie in each node, unless one does not keep them apart."""
     for node in order:
-        if _counts_rows(node):
+        if _counts_rows(node) or (isinstance(node.primitive, Scan) and not _follow_loop(node, node.primitive, rows)):
             return False
-        if sources := [x for x in node.inputs if x in rows]:
+        if node not in rows and (sources := [x for x in node.inputs if x in rows]):
             found = {_rows_after(node, x, rows[x]) for x in sources}
             if (place := found.pop()) is None or found:
                 return False
             rows[node] = place
-    return all(y.shape[:1] == (BATCH,) for y in outputs)
+    return True
+
+
+def _follow_loop(node: Node, scan: Scan, rows: dict[Node, _Rows]) -> bool:
+    body = scan.body
+    # A state starts from zeros, perhaps, and takes on the rows of the inputs.
+    inside = {x: _Rows(0, BATCH, 1) for x in body.states if x.shape[:1] == (BATCH,)}
+    for source, x in zip(body.sources, node.inputs, strict=True):
+        if x in rows:
+            place = rows[x]._replace(axis=rows[x].axis - (x.ndim - source.ndim))
+            if place.axis < 0 or inside.setdefault(source, place) != place:
+                return False
+    sources = set(body.sources)
+    if not _follow(inside, [x for x in ancestry([scan.value, *body.following], sources) if x not in sources]):
+        return False
+    if scan.value in inside:
+        rows[node] = inside[scan.value]._replace(axis=inside[scan.value].axis + 1)
+    return all(
+        inside.get(new, inside.get(old)) == inside.get(old)
+        for old, new in zip(body.states, body.following, strict=True)
+    )
 
 
 def _counts_rows(node: Node) -> bool:

@@ -24,9 +24,7 @@ def compiled(monkeypatch):
     """The programs that the CPU is asked to compile."""
     device, programs = choose("cpu").device, []
     original = device.compile
-    monkeypatch.setattr(
-        device, "compile", lambda program, buffers: programs.append(program) or original(program, buffers)
-    )
+    monkeypatch.setattr(device, "compile", lambda program, *rest: programs.append(program) or original(program, *rest))
     return programs
 
 

@@ -124,7 +124,7 @@ class _Nest:
         if tiling.vector_axis in self.inner_axes:
             folded, lanes = self._across_lanes(results), tiling.lanes
             if is_single:
-                results = {key: code.shuffle(*folded[key[0]] * 2, [0]) for key in results}
+                results = {key: code.shuffle(folded[key[0]][0], folded[key[0]][0], [0]) for key in results}
                 _Tile(
                     _Nest(code, kernel, self.target, tiling._replace(vector_axis=None, lanes=1)), bases, sizes, results
                 ).write()

@@ -182,8 +182,8 @@ class _Scheduler:
             return
         if runs > 1 and columns >= 2 * panel:
             last, whole = len(kernel.outer) - 1, columns - columns % panel
-            packing, panels = in_panels(kernel.resized(last, whole), panel)
-            self.add(packing)
+            packer, panels = in_panels(kernel.resized(last, whole), panel)
+            self.add(packer)
             self._place(panels, cost, [0])
             if whole < columns:
                 self.add(kernel.resized(last, columns - whole, whole))
