@@ -19,8 +19,9 @@ from nbnn.runtime.store import DeviceParameters
 Function = Callable[[Sequence[Node]], Sequence[Node]]
 
 
-def trace_inference(function: Function, inputs: Sequence[Node]) -> Sequence[Node]:
-    with tracing(Trace()):
+def trace_inference(function: Function, inputs: Sequence[Node], key: Node | None = None) -> Sequence[Node]:
+    """`key` tells the batches of one pass apart, for layers that sample outside training."""
+    with tracing(Trace() if key is None else Trace(key=key)):
         return function(inputs)
 
 
@@ -60,7 +61,7 @@ class CompiledCall:
         shared: Mapping[Node, Buffer] | None = None,
     ) -> None:
         updates = trace.updates if trace else {}
-        self._store, self._device = store, store.device
+        self._store, self._device, self.inputs = store, store.device, inputs
         self._outputs = [variable(y.shape, y.dtype) for y in outputs]
         self._updated = list(updates)
         forward: Program = [

@@ -6,7 +6,7 @@ import numpy as np
 
 from nbnn.backends.device import Device
 from nbnn.errors import ShapeError
-from nbnn.graph.node import Array, variable
+from nbnn.graph.node import INT, Array, ancestry, variable
 from nbnn.graph.shapes import BATCH
 from nbnn.layers.network import Network
 from nbnn.layers.parameter import settle
@@ -71,7 +71,7 @@ class Inference:
         """In batches, with the values that the store holds. Its caller keeps other threads out."""
         size, least = self._batching(function, arrays, batch_size)
         parts = ([x[start : start + size] for x in arrays] for start in range(0, len(arrays[0]), size))
-        batches = [self._padded(function, part, least) for part in parts]
+        batches = [self._padded(function, part, least, number) for number, part in enumerate(parts)]
         if len(batches) == 1:
             return batches[0]
         if any(y.shape[:1] != (size,) for y in batches[0]):
@@ -101,25 +101,32 @@ class Inference:
         signature = (function, *((array.shape[1:], array.dtype) for array in arrays))
         return self._row_uses.get(signature, lambda: row_use_of(function, arrays))
 
-    def _padded(self, function: Function, arrays: Sequence[Array], size: int) -> list[Array]:
+    def _padded(self, function: Function, arrays: Sequence[Array], size: int, number: int) -> list[Array]:
         rows = len(arrays[0])
         if rows >= size:
-            return self._compute(function, arrays)
+            return self._compute(function, arrays, batch_number=number)
         chosen = np.minimum(np.arange(size), rows - 1)
-        return [y[:rows] for y in self._compute(function, [array[chosen] for array in arrays])]
+        return [y[:rows] for y in self._compute(function, [array[chosen] for array in arrays], batch_number=number)]
 
-    def _compute(self, function: Function, arrays: Sequence[Array], training: bool = False) -> list[Array]:
+    def _compute(
+        self, function: Function, arrays: Sequence[Array], training: bool = False, batch_number: int = 0
+    ) -> list[Array]:
         # A frozen batch norm acts in training as it does in inference.
         mode: Hashable = training and tuple(layer.trainable for layer in self._layers)
         signature = (function, mode, *((array.shape, array.dtype) for array in arrays))
         call = self.calls.get(signature, lambda: self._compile(function, arrays, training))
-        call.forward([*arrays, self._counter.take_number()] if training else arrays)
+        if len(call.inputs) > len(arrays):
+            call.forward([*arrays, self._counter.take_number() if training else np.array(batch_number, INT)])
+        else:
+            call.forward(arrays)
         return call.outputs(on_gpu=any(map(is_on_gpu, arrays)))
 
     def _compile(self, function: Function, arrays: Sequence[Array], training: bool) -> CompiledCall:
         inputs = [variable(array.shape, array.dtype) for array in arrays]
         if not training:
-            return CompiledCall(self.store, inputs, trace_inference(function, inputs))
+            key = variable((), INT, "batch number")
+            outputs = trace_inference(function, inputs, key)
+            return CompiledCall(self.store, [*inputs, key] if key in set(ancestry(outputs)) else inputs, outputs)
         with tracing(Trace(training=True, key=self._counter.key)) as trace:
             outputs = function(inputs)
         return CompiledCall(self.store, [*inputs, self._counter.node], outputs, trace)

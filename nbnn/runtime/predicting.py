@@ -50,7 +50,7 @@ class Predicting:
 
     def _remember(self, x: Array, taken: Array) -> None:
         call = self.inference.call_for(self._function, taken)
-        if call is not None and (x.shape, x.dtype) == (taken.shape, taken.dtype):
+        if call is not None and len(call.inputs) == 1 and (x.shape, x.dtype) == (taken.shape, taken.dtype):
             if len(self._shortcuts) >= MOST_SIGNATURES:
                 self._shortcuts = {}
             self._shortcuts[x.shape, x.dtype] = _Shortcut(call, bytes(len(x)))

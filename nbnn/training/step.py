@@ -107,9 +107,9 @@ class StepGraph:
             key, share = fold_in(self.key, self._counter("step")), batch.rows / self._batch_size
             with tracing(Trace(training=True, key=key, batch_share=share, results=[])) as trace:
                 return Forward(self._objective(rows), trace.updates, trace.results or ())
-        start = remainder(self._counter("validation_batch"), self._validation.batches) * self._validation.size
-        rows = _gathered(self.validation_data, self.validation_rows, start, batch.rows)
-        return Forward(trace_inference(self._objective, rows), {})
+        number = remainder(self._counter("validation_batch"), self._validation.batches)
+        rows = _gathered(self.validation_data, self.validation_rows, number * self._validation.size, batch.rows)
+        return Forward(trace_inference(self._objective, rows, number), {})
 
     def _bookkeeping(self, measures: Sequence[Node], advance: Counters) -> list[Assignment]:
         means = reshape(stack([values.mean() for values in measures]), (1, -1))

@@ -79,10 +79,11 @@ def test_a_saved_model_predicts_and_trains_where_its_classes_are_not_defined(tmp
     np.testing.assert_equal(dict(np.load(tmp_path / "results.npz")), want)
 
 
-def test_a_layer_samples_for_each_row_in_predict():
+@pytest.mark.parametrize("batch_size", [None, 3000])
+def test_a_layer_samples_for_each_row_in_predict(batch_size):
     inputs, ones = [Input(2), Input(2)], np.ones((20_000, 2), np.float32)
 
-    drawn = Model(inputs, Sampling()(inputs)).predict([ones * 3, ones * np.log(4)])
+    drawn = Model(inputs, Sampling()(inputs)).predict([ones * 3, ones * np.log(4)], batch_size)
 
     assert np.allclose([drawn.mean(0), drawn.std(0)], [[3], [2]], atol=0.05)
     assert len(np.unique(drawn, axis=0)) == len(ones)

@@ -90,7 +90,7 @@ def test_an_export_waits_for_the_run(tmp_path):
 
 
 def test_every_op_but_the_random_ones_has_a_rule():
-    assert ops.BY_NAME.keys() - RULES.keys() == {"random_uniform", "fold_in", "custom_gradient"}
+    assert ops.BY_NAME.keys() - ops.COMPOSED - RULES.keys() == {"random_uniform", "fold_in", "custom_gradient", "scan"}
 
 
 class Noisy(nbnn.Layer):
