@@ -1,0 +1,61 @@
+"""Refuses what cannot fit in memory. Left to itself, the system would grant it, and later kill the process."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from nbnn.errors import DeviceError
+
+# Asking the system takes a fraction of a millisecond, which only large allocations can spare.
+_ALWAYS_FITS = 1 << 26
+_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# By controller, which version 2 leaves empty: the files of the limit and the use, and the entries for the file cache.
+_ACCOUNTS = {
+    "": ("memory.max", "memory.current", ("active_file", "inactive_file")),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")),
+}
+
+
+def require_room(nbytes: int, what: str) -> None:
+    """Raise DeviceError unless `nbytes` more would fit. `what` is a noun phrase: 'the parameters of "model"'."""
+    if nbytes > _ALWAYS_FITS and nbytes > (room := free_bytes()):
+        raise DeviceError(
+            f"There is not enough memory for {what}: about {_in_words(nbytes)} is needed, and {_in_words(room)} is "
+            "free.\nUse smaller layers, inputs or batches, or free some memory."
+        )
+
+
+def free_bytes() -> int:
+    """What this process can still get, swap included."""
+    import psutil
+
+    return max(0, min([int(psutil.virtual_memory().available + psutil.swap_memory().free), *_room_in_cgroups()]))
+
+
+def _room_in_cgroups() -> Iterator[int]:
+    """A limit may be set on any group above the process's own. The file cache gives way, so it counts as free."""
+    lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
+    for _, controller, name in (line.split(":", 2) for line in lines):
+        if controller not in _ACCOUNTS:
+            continue
+        limit, used, cached = _ACCOUNTS[controller]
+        own = Path(name.lstrip("/"))
+        for group in (_CGROUPS / controller / each for each in (own, *own.parents)):
+            # A group may be hidden from a container, or have "max" as its limit.
+            with suppress(OSError, ValueError):
+                room = int((group / limit).read_text()) - int((group / used).read_text())
+                yield room + _cached_bytes(group, cached)
+
+
+def _cached_bytes(group: Path, entries: tuple[str, ...]) -> int:
+    with suppress(OSError):
+        counts = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+        return sum(int(counts.get(entry, 0)) for entry in entries)
+    return 0
+
+
+def _in_words(nbytes: int) -> str:
+    if nbytes > sys.maxsize:
+        return f"2^{nbytes.bit_length() - 1} bytes"
+    return f"{nbytes / 1e6:,.0f} MB" if nbytes < 1e9 else f"{nbytes / 1e9:,.1f} GB"
