@@ -64,6 +64,18 @@ def test_a_layer_that_no_graph_stands_for_is_named_and_nothing_is_written(case, 
     assert_exports(model_of(Own(case), nbnn.Input((5, 2), batch_size=2)))
 
 
+class Trimmed(nbnn.Layer):
+    multiple: int
+
+    def build(self, x):
+        return x[:, : x.shape[1] // self.multiple * self.multiple]
+
+
+@pytest.mark.parametrize("multiple", [2, 3, 4, 5])
+def test_a_slice_that_cuts_nothing_at_some_lengths_cuts_at_the_others(multiple):
+    assert_exports(model_of(Trimmed(multiple), (None, 1)), EVERY_LENGTH[4:])
+
+
 def test_two_inputs_may_have_other_lengths():
     model = model_of(L.MultiHeadAttention(2, 2), nbnn.Input((None, 3), name="a"), nbnn.Input((None, 3), name="b"))
     written, random = exported(model), np.random.default_rng(0)

@@ -69,12 +69,13 @@ def _bounds(start: Size, count: Size, step: int, length: Size) -> tuple[Size, Si
         return place - length if place.fixed is None and (place - length).fixed is not None else place
 
     require_remainders(length, abs(step))
-    following = start + count * step
-    if step > 0 and min((following - length).values) >= 0:
-        return simplest(start), Size((_FAR,)), step
-    if step < 0 and max(following.values) < 0:
-        return simplest(start), Size((-_FAR,)), step
-    return simplest(start), simplest(following - step + (1 if step > 0 else -1)), step
+    last, following = start + (count - 1) * step, start + count * step
+    # Any end between these two will do, so one may serve for all samples.
+    if step > 0 and (margin := max(0, *(length - following).values)) < min((length - last).values):
+        return simplest(start), Size((-margin or _FAR,)), step
+    if step < 0 and (end := max(-1, *following.values)) < min(last.values):
+        return simplest(start), Size((end if end >= 0 else -_FAR,)), step
+    return simplest(start), simplest(last + (1 if step > 0 else -1)), step
 
 
 def _windows(graph: Graph, x: Value, along: int, start: Size, steps: Sequence[tuple[Size, int]]) -> Value:

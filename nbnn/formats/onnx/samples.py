@@ -1,7 +1,7 @@
 """Traces a network at several sizes that it takes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from inspect import signature
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from nbnn.formats.onnx.sizes import NotExpressible
 from nbnn.graph.elementwise import Map
 from nbnn.graph.listening import listening
 from nbnn.graph.node import Node, ancestry, variable
+from nbnn.graph.reductions import Reduce
 from nbnn.graph.shapes import BATCH, Shape, is_known
 from nbnn.layers.network import Network
 from nbnn.layers.tracing import Trace, tracing
@@ -48,7 +49,7 @@ class Sample:
             self.outputs = network.trace(self.inputs)
         nodes = ancestry(self.outputs)
         self.node_counts = Counter(x.origin for x in nodes)
-        self._ones = {(x.origin, *(size == 1 for size in x.shape)) for x in nodes}
+        self._ones = set(filter(None, map(_new_ones, nodes)))
         self._functions = {(x.origin, x.primitive) for x in nodes if isinstance(x.primitive, Map)}
 
     def _hear(self, op: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -62,6 +63,16 @@ class Sample:
     def collapses(self, larger: "Sample") -> bool:
         """Whether a size has shrunk to 1. Ops take short cuts then, so the graphs no longer look alike."""
         return not self._ones <= larger._ones and self._functions == larger._functions
+
+
+def _new_ones(node: Node) -> Hashable:
+    """Where it has axes of size 1, if it has more than its source without having summed them."""
+    if 1 not in node.shape or isinstance(node.primitive, Reduce):
+        return None
+    mine, before = (
+        tuple(size == 1 for size in shape) for shape in (node.shape, node.inputs[0].shape if node.inputs else ())
+    )
+    return (node.origin, type(node.primitive), mine, before) if sum(mine) > sum(before) else None
 
 
 def samples_of(network: Network, count: int) -> list[Sample]:

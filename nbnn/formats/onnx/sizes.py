@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -128,13 +129,17 @@ def _integer_formulas(wanted: Size, known: Collection[Size]) -> Iterator[Formula
     if wanted in known:
         yield wanted
     yield from _products(wanted, list(known))
+    # Among few samples, a formula that rounds or limits may fit by chance.
+    fits = (_scaled, _limited, _periodic, _listed) if len(wanted.values) >= _MANY_SAMPLES else (_linear,)
     pairs = [(a + b, Applied("Add", a, b)) for a, b in permutations(known, 2)]
     pairs += [(a - b, Applied("Sub", a, b)) for a, b in permutations(known, 2)]
     for terms in ([(x, x) for x in known], pairs):
-        for fit in (_scaled, _limited, _periodic, _listed):
+        for fit in fits:
             for x, formula in terms:
                 if len(set(x.values)) >= _LEAST_VALUES:
                     yield from fit(wanted, x, formula)
+    if (common := math.gcd(*wanted.values)) > 1:
+        yield from (Applied("Mul", each, common) for each in _integer_formulas(wanted // common, known))
 
 
 def _products(wanted: Size, known: list[Size]) -> Iterator[Formula]:
@@ -145,11 +150,15 @@ def _products(wanted: Size, known: list[Size]) -> Iterator[Formula]:
                 yield _simplified("Mul", x, factor)
 
 
-def _scaled(wanted: Size, x: Size, formula: Formula) -> Iterator[Formula]:
+def _linear(wanted: Size, x: Size, formula: Formula) -> Iterator[Formula]:
+    return _scaled(wanted, x, formula, largest_divisor=1)
+
+
+def _scaled(wanted: Size, x: Size, formula: Formula, largest_divisor: int = _LARGEST_DIVISOR) -> Iterator[Formula]:
     """(x * factor + offset) // divisor."""
     (low, at_low), *_, (high, at_high) = sorted(zip(x.values, wanted.values, strict=True))
     slope = Fraction(at_high - at_low, high - low)
-    for near in dict.fromkeys(slope.limit_denominator(most) for most in range(1, _LARGEST_DIVISOR + 1)):
+    for near in dict.fromkeys(slope.limit_denominator(most) for most in range(1, largest_divisor + 1)):
         factor, divisor = near.as_integer_ratio()
         gaps = (wanted * divisor - x * factor).values
         # The samples leave one offset, or else the layers only take sizes for which all offsets do the same.
@@ -158,7 +167,7 @@ def _scaled(wanted: Size, x: Size, formula: Formula) -> Iterator[Formula]:
 
 
 def _limited(wanted: Size, x: Size, formula: Formula) -> Iterator[Formula]:
-    """x + offset, held between bounds that are each met more than once."""
+    """x + offset, held between bounds."""
     low, high = min(wanted.values), max(wanted.values)
     offsets = {mine - theirs for mine, theirs in zip(wanted.values, x.values, strict=True) if low < mine < high}
     if len(offsets) == 1 and Size.of(np.clip((x + min(offsets)).values, low, high).tolist()) == wanted:
