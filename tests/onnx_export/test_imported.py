@@ -1,9 +1,12 @@
 """MXNet's graphs, imported and then exported, against what MXNet computed."""
 
+import json
+
 import numpy as np
 import pytest
 
 import nbnn
+from nbnn.layers.mxnet.table import ALIASES, OPERATORS
 from tests.mxnet_import.beyond_corpus import CASES as BEYOND_CORPUS
 from tests.mxnet_import.symbols import assert_outputs, open_case
 from tests.mxnet_import.test_against_mxnet import kept  # noqa: F401
@@ -28,6 +31,13 @@ def assert_as_recorded(folder):
         run,
         [array if x.shape[0] else np.concatenate([array] * 2) for x, array in zip(model.inputs, arrays, strict=True)],
     )
+
+
+def test_every_operator_has_a_case():
+    files = (shared("conformance/graphs") / case / "model-symbol.json" for case in CASES)
+    documents = [*(json.loads(file.read_text()) for file in files), *(each for each, _ in BEYOND_CORPUS.values())]
+
+    assert not OPERATORS.keys() - {ALIASES.get(node["op"], node["op"]) for each in documents for node in each["nodes"]}
 
 
 @pytest.mark.parametrize("case", CASES)

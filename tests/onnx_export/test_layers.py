@@ -122,6 +122,18 @@ CASES = {
     "SpatialDropout2D": each(MAP, L.SpatialDropout2D(0.5)),
     "UpSampling2D": each(MAP, L.UpSampling2D((2, 3)), L.UpSampling2D(2, interpolation="bilinear")),
     "ZeroPadding2D": each(MAP, L.ZeroPadding2D(((1, 2), (0, 3)))),
+    "ZeroPadding2D, before windows": each(
+        PLANES,
+        *(
+            nbnn.Sequential([L.Conv2D(2, 1, **FIRST), L.ZeroPadding2D(1, **FIRST), kind(*sizes, **FIRST)])
+            for kind, *sizes in (
+                (L.MaxPooling2D, 2),
+                (L.AveragePooling2D, 2),
+                (L.AveragePooling2D, 3, 1, 1),
+                (L.Conv2D, 2, 3, 2, "same"),
+            )
+        ),
+    ),
     # Sequences
     "AveragePooling1D": padded(L.AveragePooling1D(2), L.AveragePooling1D(3, 2, "same")),
     "Bidirectional": padded(

@@ -75,13 +75,13 @@ class Converter:
             values = self.values_of(following, dict(zip(sources, (*inside, *inputs[varying:]), strict=True)))
             # Each is handed to the next turn and stacked as well, and an output needs a name of its own.
             results = [graph.copy(tensor(graph, y)) for y in values * 2]
-        ends = (list(map(_described, *side)) for side in ((names, sources), (results, following * 2)))
+        taken, given = (list(map(_described, *side)) for side in ((names, sources), (results, following * 2)))
         direction = int(body.reverse)
         outputs = graph.add_several(
             "Scan",
             arriving,
             2 * states,
-            body=helper.make_graph(nodes, graph.new_name(f"{graph.prefix}/turn"), *ends),
+            body=helper.make_graph(nodes, graph.new_name(f"{graph.prefix}/turn"), taken, given),
             num_scan_inputs=len(body.slices),
             scan_input_directions=[direction] * len(body.slices),
             scan_output_directions=[direction] * states,

@@ -1,7 +1,6 @@
 """Puts the ONNX file together."""
 
 from collections.abc import Sequence
-from importlib.metadata import version
 
 from numpy.typing import DTypeLike
 
@@ -62,7 +61,7 @@ def write_onnx(network: Network, path: FilePath) -> None:
 def _model_of(network: Network, count: int) -> onnx.ModelProto:
     samples = Samples(samples_of(network, count))
     graph = Graph(network.input_names, network.output_names)
-    model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="nbnn", producer_version=version("nbnn"))
+    model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="nbnn")
     model.opset_import.add(version=OPSET)
     model.graph.name = network.name
     axis_names: dict[Size, str] = {}

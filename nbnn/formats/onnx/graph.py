@@ -117,8 +117,8 @@ class Graph:
                 return self.add("Shape", name, start=axis, end=axis + 1)
             case AsFloat(integer):
                 return self.add("Cast", self.computed(integer), to=type_code(FLOAT))
-            case Listed(values, index):
-                return self.add("Gather", self.integers(values), self.computed(index))
+            case Listed(values, place):
+                return self.add("Gather", self.integers(values), self.computed(place))
             case Applied(op, left, right):
                 return self.add(op, self.computed(left), self.computed(right))
         return self.stored(np.array([formula], np.int64 if isinstance(formula, int) else FLOAT))

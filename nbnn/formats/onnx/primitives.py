@@ -9,7 +9,7 @@ from nbnn.formats.onnx.graph import Graph
 from nbnn.formats.onnx.movement import write_assemble, write_view
 from nbnn.formats.onnx.products import write_contract
 from nbnn.formats.onnx.sampled import Sampled
-from nbnn.formats.onnx.sizes import ONE, ZERO, NotExpressible, float_formula
+from nbnn.formats.onnx.sizes import ONE, ZERO, NotExpressible, Size, float_formula
 from nbnn.formats.onnx.values import Value, held, reshaped, tensor
 from nbnn.graph.elementwise import Map
 from nbnn.graph.indexing import Gather
@@ -64,7 +64,7 @@ def _number(graph: Graph, node: Sampled) -> Value:
             return held(np.array(values[0], node.dtype), ())
     if node.dtype == FLOAT:
         return held(graph.computed(float_formula(values, graph.readable)), [ONE])
-    return held(graph.integer(*node.sizes(lambda scalar: [scalar.value]), dtype=node.dtype), ())
+    return held(graph.integer(Size.of(map(int, values)), node.dtype), ())
 
 
 def _is_same_table(first: Table, second: object) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -101,9 +101,9 @@ def _walks_alike(x: Node, view: View, rank: int, walks: Sequence[Walk]) -> bool:
     return len(view.starts) == rank and all(mine == theirs or size == 1 for mine, theirs, size in each_axis)
 
 
-def _form(node: Node) -> Hashable:
+def _form(node: Node) -> tuple[object, ...]:
     """All that must be the same in every sample."""
-    detail: Hashable
+    detail: object
     match node.primitive:
         case View(starts, walks):
             detail = len(starts), walks

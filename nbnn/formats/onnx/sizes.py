@@ -92,7 +92,7 @@ class AsFloat(NamedTuple):
 
 class Listed(NamedTuple):
     values: tuple[int, ...]
-    index: Formula
+    place: Formula
 
 
 Formula = Applied | AsFloat | Listed | Size | float

@@ -9,8 +9,11 @@ from nbnn.formats.onnx.graph import Graph, type_code
 from nbnn.formats.onnx.movement import padded
 from nbnn.formats.onnx.sampled import Sampled
 from nbnn.formats.onnx.sizes import ONE, ZERO, Size
-from nbnn.formats.onnx.steps import Step, argument
+from nbnn.formats.onnx.steps import Step, argument, first_input
 from nbnn.formats.onnx.values import Value, held, tensor
+from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.elementwise import Map
+from nbnn.graph.movement import Assemble, View
 from nbnn.graph.node import FLOAT, Node
 from nbnn.graph.windows import Window, per_axis, plan_windows
 
@@ -44,8 +47,8 @@ def convolution(node: Sampled, bias: Sequence[Sampled] = ()) -> Step | None:
 def transposed_convolution(node: Sampled, bias: Sequence[Sampled] = ()) -> Step | None:
     windows = [
         [
-            Window(size, stride, *widths, gap)
-            for size, stride, widths, gap in zip(
+            Window(size, stride, before, after, gap)
+            for size, stride, (before, after), gap in zip(
                 call["kernel"].shape[:-2], call["strides"], call["cropping"], call["dilation"], strict=True
             )
         ]
@@ -87,15 +90,27 @@ def pooling(op: str, node: Sampled) -> Step | None:
     attributes = {name: value for name, value in sliding.attributes.items() if name != "dilations"}
     source = argument(node, "x")
 
+    def pooled(graph: Graph, x: Value) -> str:
+        name = sliding.ready(graph, x, -np.inf if op == "MaxPool" else 0)
+        # ONNX Runtime 1.19 folds a Pad into the pooling after it, which changes the result. This keeps them apart.
+        if sliding.before or _is_padded(source):
+            name = graph.add("Max", name, graph.number(-np.inf))
+        return graph.add(op, name, **attributes)
+
     def write(graph: Graph, x: Value) -> Value:
-        fill = -np.inf if op == "MaxPool" else 0
-        name = graph.add(op, sliding.ready(graph, _as_float(graph, source, x), fill), **attributes)
+        name = pooled(graph, _as_float(graph, source, x))
         if op == "AveragePool" and sliding.before:
             ones = held(np.ones((1,) * x.ndim, FLOAT), [ONE] * x.ndim).broadcast((ONE, *x.shape[1:-1], ONE))
-            name = graph.add("Div", name, graph.add(op, sliding.ready(graph, ones, 0), **attributes))
+            name = graph.add("Div", name, pooled(graph, ones))
         return held(name, node.shape, _channels_first(x.ndim))
 
     return Step([source], write)
+
+
+def _is_padded(node: Sampled) -> bool:
+    while isinstance(node.primitive, View | CustomGradient) or node.primitive == Map("cast"):
+        node = first_input(node)
+    return isinstance(node.primitive, Assemble) and node.primitive.fill == 0
 
 
 def _calls(node: Sampled, *tensors: str) -> list[dict[str, Any]]:
