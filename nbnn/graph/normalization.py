@@ -5,10 +5,10 @@ from functools import cache
 from typing import NamedTuple
 
 from nbnn.graph.autodiff import custom_gradient
-from nbnn.graph.elementwise import square
+from nbnn.graph.elementwise import maximum, square
 from nbnn.graph.functions import rsqrt
-from nbnn.graph.movement import reshape
-from nbnn.graph.node import Node, Operand
+from nbnn.graph.movement import broadcast_to, reshape
+from nbnn.graph.node import FLOAT, Node, Operand
 from nbnn.graph.reductions import sum_to
 
 
@@ -38,6 +38,15 @@ def moments(x: Node, axes: Sequence[int]) -> tuple[Node, Node]:
 def normalize_by(x: Node, mean: Node, variance: Node, epsilon: float, gamma: Node, beta: Node) -> Node:
     """`normalize`, with statistics that are given."""
     return (x - mean) * (gamma * rsqrt(variance + epsilon)) + beta
+
+
+def normalize_where(x: Node, real: Node, axes: Sequence[int], epsilon: float, gamma: Node, beta: Node) -> Normalized:
+    """`normalize`, by the statistics of the elements at which `real`, which broadcasts, is true."""
+    weights = broadcast_to(real, x.shape).astype(FLOAT)
+    weights = weights / maximum(weights.sum(axes, keepdims=True), 1)
+    mean = (x * weights).sum(axes, keepdims=True)
+    variance = (square(x - mean) * weights).sum(axes, keepdims=True)
+    return Normalized(normalize_by(x, mean, variance, epsilon, gamma, beta), mean, variance)
 
 
 def blend(running: Node, batch: Node, share: Operand) -> Node:

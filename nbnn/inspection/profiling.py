@@ -17,6 +17,7 @@ from nbnn.graph.node import FLOAT, Array, Node, variable
 from nbnn.graph.program import Assignment
 from nbnn.graph.shapes import is_known
 from nbnn.inspection.costs import Cost, costs_of
+from nbnn.layers.ids import IdInput
 from nbnn.layers.layer import Layer
 from nbnn.layers.network import Network
 from nbnn.layers.parameter import settle
@@ -51,7 +52,8 @@ def made_up_inputs(network: Network, rows: int) -> list[Array]:
         if not all(map(is_known, node.shape[1:])):
             raise ShapeError(f'The input "{name}" has sizes that vary, so profile needs an example: profile(x).')
         shape = (node.shape[0] if is_known(node.shape[0]) else rows, *node.shape[1:])
-        arrays.append(random.standard_normal(shape, np.float32) if node.dtype == FLOAT else np.zeros(shape, node.dtype))
+        is_noise = node.dtype == FLOAT and not isinstance(node.primitive, IdInput)
+        arrays.append(random.standard_normal(shape, np.float32) if is_noise else np.zeros(shape, node.dtype))
     return arrays
 
 

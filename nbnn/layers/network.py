@@ -14,6 +14,7 @@ from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import FLOAT, Array, Node
 from nbnn.graph.shapes import Shape, differing_axes
 from nbnn.layers.completion import complete
+from nbnn.layers.ids import described_inputs
 from nbnn.layers.inputs import input_like
 from nbnn.layers.layer import Layer, as_tensors, one_or_list
 from nbnn.layers.matching import match_arrays
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from nbnn.layers.editing import Edit
 
 _FIRST_VALUES: weakref.WeakKeyDictionary[Parameter, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+_WITH_IDS: weakref.WeakKeyDictionary[Wiring, list[Node | None]] = weakref.WeakKeyDictionary()
 
 
 def is_as_drawn(parameter: Parameter) -> bool:
@@ -112,8 +114,11 @@ class Network(Layer):
 
     @property
     def input_nodes(self) -> dict[str, Node]:
-        """The shape and type of each input, by name."""
-        return dict(zip(self.input_names, (x.node for x in self.inputs), strict=True))
+        """The shape and type of each input, by name. One that holds ids also says what range they have."""
+        if (with_ids := _WITH_IDS.get(self.wiring)) is None:
+            with_ids = _WITH_IDS[self.wiring] = described_inputs(self.wiring)
+        pairs = zip(self.input_names, self.inputs, with_ids, strict=True)
+        return {name: x.node if node is None else node for name, x, node in pairs}
 
     @property
     def output_names(self) -> list[str]:

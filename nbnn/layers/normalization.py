@@ -7,11 +7,12 @@ import numpy as np
 from nbnn.errors import ShapeError
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import FLOAT, Node, Operand, full
-from nbnn.graph.normalization import blend, normalize, normalize_by
+from nbnn.graph.normalization import blend, normalize, normalize_by, normalize_where
 from nbnn.graph.shapes import may_equal, normalize_axis
 from nbnn.layers.arguments import integer, number
 from nbnn.layers.initializers import Initializer
 from nbnn.layers.layer import Layer
+from nbnn.layers.masks import spread
 from nbnn.layers.parameter import Kind
 from nbnn.layers.tensor import Tensor
 from nbnn.layers.tracing import current_trace
@@ -71,7 +72,11 @@ class BatchNormalization(Layer):
         if self.use_global_stats or not (self.training and self.trainable):
             return normalize_by(x, mean, variance, self.epsilon, gamma, beta)
 
-        batch = normalize(x.astype(FLOAT), [each for each in range(x.ndim) if each != axis], self.epsilon, gamma, beta)
+        others = [each for each in range(x.ndim) if each != axis]
+        if (mask := self.mask_of(x)) is None:
+            batch = normalize(x.astype(FLOAT), others, self.epsilon, gamma, beta)
+        else:
+            batch = normalize_where(x.astype(FLOAT), spread(mask, x.ndim), others, self.epsilon, gamma, beta)
         if self.momentum < 1:
             share: Operand = (1 - self.momentum) * current_trace().batch_share
             if seen is not None:

@@ -71,14 +71,14 @@ class Op(Layer):
         if self.op in _BROADCASTING:
             return masks.merged(inputs, y)
         if self.op == "concatenate":
-            parts = _substitute(self._argument(0, "parts"), Slot, lambda slot: inputs[slot.index])
-            return masks.concatenated(parts, self._argument(1, "axis") or 0, y)
+            parts = _substitute(self.argument(0, "parts"), Slot, lambda slot: inputs[slot.index])
+            return masks.concatenated(parts, self.argument(1, "axis") or 0, y)
         if mask is None or y.ndim < 2:
             return None
         if self.op == "subscript":
-            return _subscripted(mask, self._argument(1, "key"), x.ndim)
+            return _subscripted(mask, self.argument(1, "key"), x.ndim)
         if self.op == "flip":
-            axes = [axis for axis in normalize_axes(self._argument(1, "axis"), x.ndim) if axis < 2]
+            axes = [axis for axis in normalize_axes(self.argument(1, "axis"), x.ndim) if axis < 2]
             return ops.flip(mask, axes) if axes else mask
         if self.op in _REARRANGING:
             # Stand-ins tell the batch and the steps from axes that happen to be as long.
@@ -88,7 +88,7 @@ class Op(Layer):
             return mask if stays else None
         return super().inherited_mask(inputs[:1], y)
 
-    def _argument(self, place: int, name: str) -> Any:
+    def argument(self, place: int, name: str) -> Any:
         return self.args[place] if place < len(self.args) else self.kwargs.get(name)
 
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
@@ -100,7 +100,7 @@ class Op(Layer):
             moved = self.build(variable(range(2, x.ndim + 2)))
             return [layouts.transposed(x, [size - 2 for size in moved.shape])]
         if self.op == "concatenate":
-            parts = self._argument(0, "parts")
+            parts = self.argument(0, "parts")
             return [layouts.joined([inputs[each.index] for each in parts if isinstance(each, Slot)], y)]
         return super().output_layouts(inputs, outputs)
 

@@ -1,6 +1,8 @@
 """Turns what users pass as data into arrays that programs can read, or says which row is wrong."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import BOOL, BYTE, FLOAT, Array, DType, Node, variable
 from nbnn.graph.shapes import BATCH, Shape, is_known, may_equal, public
+from nbnn.layers.ids import IdInput, Lookup
 from nbnn.runtime.exchange import is_on_gpu
 from nbnn.runtime.naming import one_for_each
 
@@ -113,7 +116,21 @@ def checked_array(given: Any, node: Node, label: str, *, finite: bool = True) ->
     array = as_rows(given, node.ndim, label)
     if is_known(node.shape[0]) and not (len(array) == node.shape[0] and fitted_shape(array.shape, node.shape)):
         raise ShapeError(f"The shape of {label} is fixed at {public(node.shape)}, but got {array.shape}.")
-    return as_numbers(in_shape(array, node.shape[1:], label), node.dtype, label, finite=finite)
+    array = as_numbers(in_shape(array, node.shape[1:], label), node.dtype, label, finite=finite)
+    if isinstance(node.primitive, IdInput):
+        for lookup in node.primitive.lookups:
+            _check_ids(array, lookup, label)
+    return array
+
+
+def _check_ids(array: Array, lookup: Lookup, label: str) -> None:
+    ids = reduce(getitem, lookup.keys, array)
+    is_whole = ids.dtype.kind != "f" or not (ids % 1).any()
+    if ids.size and not (is_whole and ids.min() >= 0 and ids.max() < lookup.size):
+        wrong = np.zeros_like(array, bool)
+        reduce(getitem, lookup.keys, wrong)[...] = (ids < 0) | (ids >= lookup.size) | (ids % 1 != 0)
+        problem = f'but the Embedding "{lookup.layer_name}" takes whole numbers from 0 to {lookup.size - 1}'
+        refuse_where(wrong, array, label, f"{problem}.\nIts input_dim must be the largest id plus 1")
 
 
 def without_free_rows(nodes: Mapping[str, Node]) -> list[str]:

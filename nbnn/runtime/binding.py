@@ -78,7 +78,7 @@ class Binding:
                 f'The model needs {public(node.shape)} for the input "{name}", but the Module was given {given}.\n'
                 "Shapes include the batch axis."
             )
-        return variable((min(shape[0], node.shape[0]), *rest), node.dtype)
+        return Node(node.primitive, (), (min(shape[0], node.shape[0]), *rest), node.dtype)
 
     def input_nodes(self, nodes: Mapping[str, Node] | None = None) -> list[Node]:
         """What the network is traced with: `nodes`, by default those that are bound."""

@@ -180,3 +180,17 @@ def test_too_long_a_sequence_is_refused():
 
     with pytest.raises(ShapeError, match="knows 4 places, but got 5 steps"):
         model.predict(X)
+
+
+@pytest.mark.parametrize("wrong", [3, -1, 1.5])
+def test_an_id_out_of_range_is_refused_with_its_place(wrong):
+    pair = nbnn.Input((2,), name="pair")
+    items = nbnn.Sequential([L.Reshape((1,)), L.Embedding(3, 2, name="items"), L.Flatten()])
+    model = nbnn.Model(pair, L.Dot(1)([L.Embedding(9, 2)(pair[:, 0]), items(pair[:, 1])]))
+    x = np.array([[8, 2], [7, wrong]])
+    module = nbnn.Module(model, [(2, 2)])
+
+    assert np.isfinite(model.predict(x[:1])).all()
+    for use in (model.predict, module.forward, lambda x: model.fit(x, [0, 1], loss="mse")):
+        with pytest.raises(nbnn.DataError, match=r'Row 1 of the input "pair" has .* at \[1\].*"items".* from 0 to 2'):
+            use(x)

@@ -6,9 +6,10 @@ import pytest
 import nbnn
 from nbnn import layers as L
 from nbnn import ops
+from nbnn.backends.selection import choose
 from nbnn.graph.node import variable
 from nbnn.layers.tracing import Trace, tracing
-from tests.layers.running import normal, randomize
+from tests.layers.running import normal, randomize, run
 from tests.support import assert_close
 
 ROWS = [[3, 1, 4, 1, 5, 2, 6, 5], [2, 7, 1, 8, 2], [6, 3, 3, 2]]
@@ -167,3 +168,29 @@ def test_a_model_of_any_length_learns_from_padded_rows():
     model.fit(ids, last, loss="cross_entropy", optimizer=nbnn.optimizers.Adam(0.02), epochs=15)
 
     assert model.predict([[4, 2, 7], [1, 1, 3]]).argmax(1).tolist() == [7, 3]
+
+
+class Shifted(nbnn.Layer):
+    def build(self, x, mask=None):
+        return self.with_mask(x[:, 1:], None if mask is None else mask[:, 1:])
+
+
+def test_saved_layers_of_ones_own_still_see_and_give_masks(tmp_path):
+    model = model_of(nbnn.Sequential([Shifted(), L.GRU(3, return_sequences=True), Total()]))
+    model.save(tmp_path / "m.nbnn")
+
+    assert_close(nbnn.load(tmp_path / "m.nbnn").predict(AFTER), np.concatenate([model.predict([x]) for x in ROWS]))
+
+
+def test_batch_norm_takes_its_statistics_from_real_steps():
+    model = model_of(L.BatchNormalization(epsilon=0, scale=False, center=False))
+
+    real = run(choose("reference").device, model, AFTER.astype(np.int32), training=True).y[AFTER > 0]
+
+    assert_close(real.mean(0), np.zeros(8))
+    assert_close(real.var(0), np.ones(8))
+
+
+def test_mxnet_export_refuses_masks_by_name(tmp_path):
+    with pytest.raises(nbnn.FormatError, match='Embedding "embedding1": it has no padding masks'):
+        model_of(L.GlobalAveragePooling1D()).export_mxnet(tmp_path / "m")

@@ -39,10 +39,10 @@ class GradientCancel(Layer):
     def __post_init__(self) -> None:
         self.threshold = number(self, "threshold", self.threshold, 0)
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: Any, **keywords: Any) -> Any:
         if len(inputs) == 1 and hasattr(inputs[0], "dtype") and not isinstance(inputs[0], Tensor | Node):
             return ops.gradient_cancel(inputs[0], self.threshold)
-        return super().__call__(*inputs)
+        return super().__call__(*inputs, **keywords)
 
     def build(self, x: Node) -> Node:
         y: Node = ops.gradient_cancel(x, self.threshold)

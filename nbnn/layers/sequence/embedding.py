@@ -17,7 +17,7 @@ from nbnn.layers.tensor import Tensor
 class Embedding(Layer):
     """Ids from 0 up to `input_dim`: (batch, ...) -> (batch, ..., output_dim). With `mask_zero`, id 0 is padding.
 
-    An id that is out of range gives NaN, and never another id's vector.
+    Data with an id out of range is refused. One that the model computes gives NaN, and never another id's vector.
     """
 
     input_dim: int

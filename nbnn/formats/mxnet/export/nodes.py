@@ -43,7 +43,7 @@ def noted_shape(shape: Shape) -> Shape:
 
 def constant(values: Array) -> Port:
     values = np.atleast_1d(np.asarray(values, FLOAT))
-    if (values == values.flat[0]).all():
+    if (values == values.flat[0]).all() or np.isnan(values).all():
         return node("_full", shape=values.shape, value=float(values.flat[0]))
     if values.size > _MOST_SPELT_OUT:
         return node("BlockGrad", stored("", values, lr_mult=0, wd_mult=0))
