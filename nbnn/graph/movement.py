@@ -78,7 +78,7 @@ class Region(NamedTuple):
 
 @dataclass(frozen=True)
 class Assemble(Primitive):
-    """Holds each input in its region. Either the regions tile the result, or there is one and `fill` surrounds it."""
+    """Holds each input in its region. They do not overlap, and either tile the result or lie in `fill`."""
 
     regions: tuple[Region, ...]
     fill: float | None = None

@@ -1,4 +1,4 @@
-"""Finds the parts of a network's inputs that an Embedding takes for ids, so that data can be checked beforehand."""
+"""Finds the parts of a network's inputs that a layer takes for ids, so that data can be checked beforehand."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from nbnn.layers.layer import Layer
 from nbnn.layers.op import Op
 from nbnn.layers.reshaping import Flatten, Reshape
 from nbnn.layers.sequence.embedding import Embedding
+from nbnn.layers.table.categories import CategoryEncoding
 from nbnn.layers.tensor import Tensor
 from nbnn.layers.wiring import Wiring
 
@@ -18,8 +19,9 @@ _KEEPING_VALUES = ("reshape", "squeeze", "expand_dims", "flip", "transpose", "mo
 class Lookup(NamedTuple):
     keys: tuple[Any, ...]
     """The subscripts that lead, one after another, from the input to the ids."""
+    setting: str
     size: int
-    layer_name: str
+    taker: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,13 @@ class _Part(NamedTuple):
     """Then further subscripts no longer tell places in the input."""
 
 
+def id_limit(layer: Layer) -> tuple[str, int] | None:
+    """For a layer that takes numbers from 0 up to a limit: the name and the value of that setting."""
+    if type(layer) is Embedding:
+        return "input_dim", layer.input_dim
+    return ("num_tokens", layer.num_tokens) if type(layer) is CategoryEncoding else None
+
+
 def described_inputs(wiring: Wiring) -> list[Node | None]:
     """For each input with ids, a node like its own that says where they are, and None for the others."""
     found: dict[Tensor, list[Lookup]] = {}
@@ -45,8 +54,9 @@ def described_inputs(wiring: Wiring) -> list[Node | None]:
             if layer.wiring is not None and any(given):
                 follow(layer.wiring, given)
             elif len(given) == 1 and (part := given[0]):
-                if type(layer) is Embedding:
-                    found.setdefault(part.source, []).append(Lookup(part.keys, layer.input_dim, wiring.names[layer]))
+                if limit := id_limit(layer):
+                    taker = f'the {layer.title} "{wiring.names[layer]}"'
+                    found.setdefault(part.source, []).append(Lookup(part.keys, *limit, taker))
                 parts[call.outputs[0]] = _after(layer, part, call.outputs[0])
 
     follow(wiring, [_Part(x) for x in wiring.inputs])

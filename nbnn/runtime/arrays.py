@@ -129,8 +129,8 @@ def _check_ids(array: Array, lookup: Lookup, label: str) -> None:
     if ids.size and not (is_whole and ids.min() >= 0 and ids.max() < lookup.size):
         wrong = np.zeros_like(array, bool)
         reduce(getitem, lookup.keys, wrong)[...] = (ids < 0) | (ids >= lookup.size) | (ids % 1 != 0)
-        problem = f'but the Embedding "{lookup.layer_name}" takes whole numbers from 0 to {lookup.size - 1}'
-        refuse_where(wrong, array, label, f"{problem}.\nIts input_dim must be the largest id plus 1")
+        problem = f'but {lookup.taker} takes whole numbers from 0 to {lookup.size - 1}'
+        refuse_where(wrong, array, label, f"{problem}.\nIts {lookup.setting} must be the largest id plus 1")
 
 
 def without_free_rows(nodes: Mapping[str, Node]) -> list[str]:

@@ -21,7 +21,7 @@ from nbnn.runtime.locks import new_lock
 from nbnn.runtime.naming import Entries, arrays_by_name, input_aliases, needed_inputs, placeholder, require
 from nbnn.runtime.parameter_store import ParameterStore
 from nbnn.runtime.predicting import Predicting
-from nbnn.runtime.tables import low_level_inputs, refuse_unknown_ids
+from nbnn.runtime.tables import low_level_inputs
 
 
 class _Inputs:
@@ -167,7 +167,7 @@ class Predictor(_Caller):
         with self._lock:
             known = self._present_inputs().predicting
             predicting = known[engine] = known.get(engine) or Predicting(self._model, engine)
-        return predicting.predict(data, lambda careful: self._careful(data) if careful else arrays, batch_size)
+        return predicting.predict(data, lambda careful: self._prepare(data)[1] if careful else arrays, batch_size)
 
     def _again(self, data: Any) -> Any:
         inputs, store = self._inputs, self._store
@@ -176,11 +176,6 @@ class Predictor(_Caller):
         store.require_open()
         engine = inputs.engines.get((store, self._device_for(False)))
         return inputs.predicting[engine].again(data) if engine in inputs.predicting else None
-
-    def _careful(self, data: Any) -> list[Array]:
-        _, arrays = self._prepare(data)
-        refuse_unknown_ids(self._model, arrays)
-        return arrays
 
     __call__ = predict
 

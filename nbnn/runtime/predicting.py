@@ -9,6 +9,7 @@ import numpy as np
 from nbnn.graph.elementwise import logical_or, not_equal, where
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import FLOAT, Array, Node, full
+from nbnn.layers.ids import IdInput
 from nbnn.layers.layer import one_or_list
 from nbnn.layers.network import Network
 from nbnn.layers.parameter import settle
@@ -16,7 +17,7 @@ from nbnn.runtime.arrays import without_free_rows
 from nbnn.runtime.calls import CompiledCall
 from nbnn.runtime.inference import MOST_SIGNATURES, Inference
 from nbnn.runtime.kept_types import in_type, kept_type
-from nbnn.runtime.tables import intake_of, token_limit
+from nbnn.runtime.tables import intake_of
 
 
 class _Shortcut(NamedTuple):
@@ -31,11 +32,14 @@ class Predicting:
         self.wiring, self.inference, self.inputs = network.wiring, inference, network.input_nodes
         self._parameters, self._types = frozenset(network.all_parameters()), list(map(kept_type, network.outputs))
         intake = intake_of(network)
-        limits = [[found[1] for each in takers if (found := token_limit(each))] for takers in intake.takers.values()]
+        lookups = [x.primitive.lookups if isinstance(x.primitive, IdInput) else () for x in self.inputs.values()]
+        limits = [[each.size for each in of_input if not each.keys] for of_input in lookups]
         self._screens = not without_free_rows(self.inputs)
         self._function = _Screened(network, limits) if self._screens else network.trace
         is_plain = len(self.inputs) == 1 and not (intake.readers or intake.lookups or any(self._types))
-        self._takes_shortcuts = is_plain and self._screens
+        # Ids in part of an input, or as floats, are checked on the host alone.
+        are_screened = not any(each.keys or network.inputs[0].node.dtype == FLOAT for each in lookups[0])
+        self._takes_shortcuts = is_plain and self._screens and are_screened
         self._shortcuts: dict[tuple[Any, ...], _Shortcut] = {}
 
     def predict(self, x: Any, arrays_of: Callable[[bool], list[Array]], batch_size: int | None) -> Any:

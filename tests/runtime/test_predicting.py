@@ -67,7 +67,7 @@ def test_an_id_out_of_range_is_named(wrong):
     model = nbnn.Sequential([nbnn.Input((2,), dtype="int32"), L.Embedding(10, 4)], device="cpu")
     model.predict(np.array([[0, 9]], np.int32))
 
-    with pytest.raises(nbnn.DataError, match="ids run from 0 to 9"):
+    with pytest.raises(nbnn.DataError, match="from 0 to 9"):
         model.predict(np.array([[0, wrong]], np.int32))
 
 

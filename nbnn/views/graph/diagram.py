@@ -154,7 +154,7 @@ def _size(layers: list[Layer]) -> str:
 
 
 def _tags(layers: list[Layer], uses: int) -> tuple[str, ...]:
-    weighty = [layer for layer in layers if layer.count_params()]
+    weighty = [inner for layer in layers for inner in layer.all_layers() if inner.own_parameters]
     tags = {
         f"shared {TIMES}{uses}": uses > 1,
         "frozen": bool(weighty) and not any(layer.trainable for layer in weighty),
