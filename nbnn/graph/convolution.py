@@ -1,14 +1,18 @@
 """Convolution of any rank, as a product with sliding windows. Maps are (batch, *lengths, channels)."""
 
+import itertools
+import math
 from collections.abc import Sequence
+from functools import reduce
+from operator import add
 
 from nbnn.errors import ShapeError
 from nbnn.graph.autodiff import custom_gradient
 from nbnn.graph.listening import heard_as
 from nbnn.graph.movement import place, reshape
-from nbnn.graph.node import FLOAT, Node, Operand, constant
+from nbnn.graph.node import FLOAT, Node, Operand, constant, full
 from nbnn.graph.products import contract, labels
-from nbnn.graph.shapes import Shape, may_equal, public
+from nbnn.graph.shapes import Shape, ceil_div, is_known, may_equal, public
 from nbnn.graph.windows import (
     Coverage,
     Padding,
@@ -20,6 +24,10 @@ from nbnn.graph.windows import (
     plan_windows,
     slide,
 )
+
+# Multiplications by zero, beyond which each phase of a strided window gets a product of its own.
+_WORTH_SKIPPING = 2_000_000
+_MOST_PHASES = 9
 
 
 @heard_as("conv")
@@ -101,12 +109,38 @@ def _spread(y: Node, kernel: Node, windows: Sequence[Window], groups: int, shape
     gaps = [window.dilation if window.stride > 1 else 1 for window in windows] + [1, 1]
     with_holes = [(size - 1) * gap + 1 for size, gap in zip(kernel.shape, gaps, strict=True)]
     kernel = place(kernel, with_holes, [0] * kernel.ndim, gaps)
+    covers, taps = _grouped(covering(y, coverage), groups), _grouped(by_phase(kernel, coverage), groups)
     blocks, phases, turns = (labels(name, len(windows)) for name in ("block", "phase", "turn"))
-    product = contract(
-        _grouped(covering(y, coverage), groups),
-        ["n", *blocks, *turns, *"go"],
-        _grouped(by_phase(kernel, coverage), groups),
-        [*phases, *turns, *"igo"],
-        ["n", *interleaved(blocks, phases), *"gi"],
+    by_cover = ["n", *blocks, *turns, *"go"]
+    useful = [_turns_with_taps(each, size) for each, size in zip(coverage, with_holes, strict=False)]
+    share = math.prod(
+        sum(map(len, each)) / len(each) / cover.turns for each, cover in zip(useful, coverage, strict=True)
     )
-    return join_phases(product, coverage, shape)
+    terms = covers.size * taps.shape[-3] * math.prod(map(len, useful))
+    if not is_known(terms) or terms * (1 - share) < _WORTH_SKIPPING or math.prod(map(len, useful)) > _MOST_PHASES:
+        product = contract(
+            covers, by_cover, taps, [*phases, *turns, *"igo"], ["n", *interleaved(blocks, phases), *"gi"]
+        )
+        return join_phases(product, coverage, shape)
+
+    whole, steps = (*shape[:-1], groups, shape[-1] // groups), (1, *(each.stride for each in coverage), 1, 1)
+    parts = []
+    for phase in itertools.product(*map(range, steps[1:-2])):
+        counts = [
+            ceil_div(length - start, step) for length, start, step in zip(shape[1:-1], phase, steps[1:], strict=False)
+        ]
+        kept = [each[start] for each, start in zip(useful, phase, strict=True)]
+        if all(kept) and all(count > 0 for count in counts):
+            chosen = [slice(each.start, each.stop) for each in kept]
+            mine = covers[:, *map(slice, counts), *chosen], by_cover, taps[*phase, *chosen], [*turns, *"igo"]
+            parts.append(place(contract(*mine, ["n", *blocks, *"gi"]), whole, (0, *phase, 0, 0), steps))
+    return reshape(reduce(add, parts), shape) if parts else full(shape, 0)
+
+
+def _turns_with_taps(coverage: Coverage, span: int) -> list[range]:
+    """For each phase. In the other turns, the window has not reached the element, or has passed it."""
+    if coverage.stride == 1:
+        return [range(coverage.turns)]
+    firsts = (coverage.first_tap + phase for phase in range(coverage.stride))
+    step = coverage.stride
+    return [range(max(ceil_div(first - span + 1, step), 0), min(first // step + 1, coverage.turns)) for first in firsts]

@@ -111,9 +111,14 @@ class _Loop:
             case Contract(left, right, result, "multiply"):
                 a, b = map(self.stacked, value.inputs)
                 return contract(a, ["scan turn", *left], b, ["scan turn", *right], result)
-            case Map("add"):
+            case Map("add") if _has_product(value):
                 return self.summed(value.inputs[0]) + self.summed(value.inputs[1])
         return self.stacked(value).sum(0)
+
+
+def _has_product(total: Node) -> bool:
+    is_sum = total.primitive == Map("add")
+    return isinstance(total.primitive, Contract) or (is_sum and any(map(_has_product, total.inputs)))
 
 
 def _is_number(node: Node) -> bool:
@@ -129,7 +134,8 @@ def _gradients(body: Body, value: Node, inputs: Sequence[Node], dy: Node) -> lis
     shares = gradients(seeds, body.sources, leaves)
 
     inner = [x for x in ancestry([value, *body.following], leaves) if x not in leaves]
-    kept = [*body.states, *body.slices, *(x for x in inner if isinstance(x.primitive, Contract | Reduce | Scan))]
+    costly = (x for x in inner if isinstance(x.primitive, Reduce | Scan) or _has_product(x))
+    kept = [*body.states, *body.slices, *costly]
     needed = set(ancestry(shares, frozenset(kept)))
     slices = {arriving: dy} | {x: forward.stacked(x) for x in kept if x in needed}
     initial = {each: full(each.shape, 0) for each in carried.values()}
