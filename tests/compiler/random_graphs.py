@@ -25,9 +25,10 @@ class RandomGraph:
             y = self.pick(steps)(x)
             if y is not None and y.ndim and y.size <= MOST_ELEMENTS:
                 self.nodes.append(y)
-        results = list(dict.fromkeys([self.nodes[-1], self.pick(self.nodes)]))
+        self.results = list(dict.fromkeys([self.nodes[-1], self.pick(self.nodes)]))
         sources = list(self.values)
-        self.outputs = results + gradients([(y, self.input(y.shape)) for y in results], sources)
+        self.weights = sources[1:]
+        self.outputs = self.results + gradients([(y, self.input(y.shape)) for y in self.results], sources)
 
     def pick(self, choices):
         return choices[self.random.integers(len(choices))]
@@ -95,6 +96,14 @@ class RandomGraph:
         shape, scale = (x.shape[-1], self.pick(SIZES)), x.shape[-1] ** -0.5
         return x @ (self.input(shape, scale) if self.random.random() < 0.5 else self.input(shape[::-1], scale).T)
 
+    def step_gates(self, x):
+        half = x.shape[-1] // 2
+        return (
+            ops.sigmoid(x[..., :half]) * x[..., self.pick([slice(-half, None), slice(1, 2 * half, 2)])]
+            if half
+            else None
+        )
+
     def step_gram(self, x):
         return x @ ops.moveaxis(x, -1, -2) * (1 / x.shape[-1]) if x.ndim > 1 else None
 
@@ -116,3 +125,18 @@ class RandomGraph:
         ranks = self.random.permutation(x.size).reshape(x.shape).astype(np.float32)
         largest = ops.max_pool(ops.tanh(x) * 0.25 + ranks, *self.windows(x)) * (1 / x.size)
         return self.pick([largest, ops.average_pool(x, *self.windows(x))])
+
+
+class RandomGraphWithLoops(RandomGraph):
+    def step_scan(self, x):
+        if x.ndim < 2:
+            return None
+        width = x.shape[-1]
+        weight, first = self.input((width, 2 * width), width**-0.5 / 2), self.input(x.shape[1:])
+
+        def step(state, memory, arriving):
+            mixed = state @ weight
+            memory = memory * ops.sigmoid(mixed[..., :width]) + arriving
+            return ops.tanh(memory + mixed[..., width:]), memory
+
+        return self.pick(ops.scan(step, [first, ops.full(first.shape, 0)], [x], bool(self.random.integers(2))))

@@ -1,25 +1,70 @@
 import os
+import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
-from nbnn.backends.cpu import schedule, winograd
+from nbnn.backends.cpu import packing, schedule, winograd
+from nbnn.backends.cpu.device import CpuDevice
 from nbnn.backends.reference import evaluate
-from tests.compiler.random_graphs import RandomGraph
-from tests.support import assert_close, compute
+from nbnn.graph import convolution
+from tests.compiler.random_graphs import RandomGraphWithLoops
+from tests.cpu.guards import guard
+from tests.support import ROOT, assert_close, compute
+
+
+def as_if_large(monkeypatch, seed):
+    """Small graphs then take the paths of large ones: chains, partial sums, panels, phases and Winograd's method."""
+    for module, name, value in [
+        (schedule, "_SMALL_PROGRAM", 0),
+        (schedule, "_SMALL_TURN", 0),
+        (schedule, "_SMALL_KERNEL", seed % 3 * 100),
+        (schedule, "_LARGE_FACTOR", 1000),
+        (packing, "_REUSE_WORTH_ALIGNING", 0),
+        (winograd, "_LEAST_GAIN", -np.inf),
+        (winograd, "_LEAST_STEADY_GAIN", -np.inf),
+        (convolution, "_WORTH_SKIPPING", 1),
+    ]:
+        monkeypatch.setattr(module, name, value)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("NBNN_RANDOM_GRAPHS", "40"))))
 def test_random_graphs_match_the_reference_in_float64(device, seed, monkeypatch):
     if seed % 2:
-        # Small graphs then take the paths of large ones: chains, partial sums and panels.
-        monkeypatch.setattr(schedule, "_SMALL_PROGRAM", 0)
-        monkeypatch.setattr(schedule, "_SMALL_KERNEL", seed % 3 * 100)
-        monkeypatch.setattr(schedule, "_LARGE_FACTOR", 1000)
-        monkeypatch.setattr(winograd, "_LEAST_GAIN", -np.inf)
-    graph = RandomGraph(seed)
+        as_if_large(monkeypatch, seed)
+    if isinstance(device, CpuDevice):
+        monkeypatch.setattr(device, "threads", 1)
+        guard(monkeypatch, at_end=seed % 8 < 6)
+    graph = RandomGraphWithLoops(seed)
+    outputs, weights = (graph.results, graph.weights) if seed % 5 == 0 else (graph.outputs, ())
 
-    results = compute(device, graph.outputs, graph.values)
+    results = compute(device, outputs, graph.values, weights)
 
-    for got, want in zip(results, evaluate(graph.outputs, graph.values, np.dtype(np.float64)), strict=True):
+    for got, want in zip(results, evaluate(outputs, graph.values, np.dtype(np.float64)), strict=True):
         assert_close(got, want, 1e-3)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the guards need mprotect")
+@pytest.mark.parametrize(("at_end", "offset"), [(True, 4), (False, -4)])
+def test_a_guard_catches_an_access_that_strays_by_one_element(at_end, offset):
+    script = f"""
+import pytest
+from nbnn.backends.cpu import device, executable
+from nbnn.graph.node import variable
+from tests.cpu.guards import guard
+from tests.support import compute
+
+guard(pytest.MonkeyPatch(), {at_end})
+place = executable.CpuExecutable._place
+def strayed(self, storage, windows):
+    found = place(self, storage, windows)
+    return found._replace(address=found.address + {offset} * storage.is_temporary)
+executable.CpuExecutable._place = strayed
+x = variable((5, 5))
+compute(device.CpuDevice(threads=1), [x @ (x + 1)], {{x: [[1] * 5] * 5}})
+"""
+    ended = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True)
+
+    assert -ended.returncode in (signal.SIGSEGV, signal.SIGBUS)

@@ -1,11 +1,17 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 
 from nbnn.backends.cpu.device import CpuDevice
+from nbnn.backends.cpu.schedule import chains_in, schedule
+from nbnn.backends.cpu.steady import Prologue
+from nbnn.backends.cpu.target import host
 from nbnn.backends.cpu.winograd import with_fewer_products
 from nbnn.compiler.plan import plan
+from nbnn.graph import ops
+from nbnn.graph.autodiff import gradients
 from nbnn.graph.node import variable
 from nbnn.graph.program import Assignment
 from tests.graph.cases import convolution
@@ -31,7 +37,7 @@ def products(outputs):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: str(case.shapes))
 def test_gradients_take_fewer_products_and_match_pytorch(case):
-    y, input_gradients, values = traced(case)
+    _, input_gradients, values = traced(case)
     *inputs, dy = (torch.tensor(value, dtype=torch.float64, requires_grad=True) for value in values.values())
 
     results = compute(CpuDevice(), input_gradients, values)
@@ -40,4 +46,53 @@ def test_gradients_take_fewer_products_and_match_pytorch(case):
         assert_close(got, want.numpy(), 1e-5)
     direct, fewer = products(input_gradients)
     assert fewer < 0.7 * direct
-    assert len(set(products([y]))) == 1
+
+
+def forward_products(outputs, weights):
+    kernels = plan([Assignment(variable(y.shape, y.dtype), y) for y in outputs])
+    phases = schedule(kernels, host(), Prologue.of_inference(kernels, weights))
+    scheduled = [task.kernel for chain, _ in chains_in(phases) for task in chain.tasks]
+    return [sum(math.prod(k.extents) for k in each if k.factors) for each in (kernels, scheduled)]
+
+
+@pytest.mark.parametrize("case", CASES[:4], ids=lambda case: str(case.shapes))
+def test_inference_takes_fewer_products_and_matches_pytorch(case):
+    y, _, values = traced(case)
+    x, kernel, _ = values
+    pooled = ops.relu(y).sum(-1)
+
+    (got,) = compute(CpuDevice(), [pooled], values, [kernel])
+
+    inputs = (torch.tensor(values[each], dtype=torch.float64) for each in (x, kernel))
+    assert_close(got, case.theirs(*inputs).relu().sum(-1), 1e-5)
+    direct, fewer = forward_products([pooled], [kernel])
+    assert fewer < 0.7 * direct
+
+
+def test_a_result_of_small_integers_stays_exact():
+    case = CASES[1]
+    y, _, values = traced(case)
+    x, kernel, _ = values
+    signs = {node: np.sign(array) for node, array in values.items()}
+
+    (got,) = compute(CpuDevice(), [y], signs, [kernel])
+
+    assert (got == case.theirs(torch.tensor(signs[x]).double(), torch.tensor(signs[kernel]).double()).numpy()).all()
+
+
+@pytest.mark.parametrize("after", [ops.relu, lambda y: ops.max_pool(y, 2)], ids=["zeros", "ties"])
+def test_a_forward_pass_stays_direct_where_gradients_depend_on_exact_values(after):
+    y, _, _ = traced(CASES[1])
+    z = after(y)
+
+    direct, scheduled = forward_products(gradients([(z, variable(z.shape))], [y]), [])
+
+    assert scheduled == direct
+
+
+def test_later_steps_of_a_sequence_cannot_round_the_earlier_ones():
+    y, _, values = traced(CASES[-1])
+
+    direct, scheduled = forward_products([ops.relu(y).sum(-1)], list(values)[1:2])
+
+    assert scheduled == direct

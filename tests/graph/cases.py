@@ -148,6 +148,7 @@ def windows():
         yield convolution(shape, (3, 3), filters, padding="same")
         yield convolution(shape, (3, 2), filters, strides=2, padding="same")
     yield convolution((2, 9, 8, 3), (1, 1), 17, strides=2)
+    yield convolution((3, 25, 22, 33), (3, 3), 40, strides=2, padding=1)
     yield convolution((2, 9, 11, 3), (2, 4), 5, strides=(3, 2), padding=(3, 1))
     yield convolution((1, 9, 8, 3), (3, 3), 5, padding=1, dilation=2)
     yield convolution((2, 11, 12, 3), (3, 2), 5, strides=2, padding=2, dilation=3)

@@ -1,6 +1,7 @@
 """The CPU as a device."""
 
 import ctypes
+import math
 import sys
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
@@ -19,6 +20,7 @@ from nbnn.backends.host import HostBuffer, LendingBuffer, aligned_zeros
 from nbnn.compiler.loop import Step
 from nbnn.graph.node import Array, DType, Node
 from nbnn.graph.shapes import Shape
+from nbnn.memory import require_room
 
 # Less work than this is done before a helper has woken.
 _CYCLES_WORTH_HELP = 400_000
@@ -88,6 +90,7 @@ class CpuDevice(Device):
         return entry
 
     def zeros(self, shape: Shape, dtype: DType) -> Buffer:
+        require_room(math.prod(shape) * dtype.itemsize, "the model's arrays")
         return LendingBuffer(aligned_zeros(shape, dtype))
 
     def borrow(self, values: Array) -> Buffer:

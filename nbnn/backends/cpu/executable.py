@@ -16,6 +16,7 @@ from nbnn.compiler.kernel import Storage
 from nbnn.compiler.memory import arrange
 from nbnn.graph.node import BYTE, Array, Node
 from nbnn.graph.shapes import ceil_div
+from nbnn.memory import require_room
 
 _NO_DISPLACEMENT = ctypes.c_int64(0)
 
@@ -105,6 +106,7 @@ class CpuExecutable(Executable):
         shared = arrange([each for task in phase for each in task if each not in private] for phase in by_phase)
         own = arrange([private[each] for each in task if each in private] for phase in by_phase for task in phase)
         header = ceil_div(8 * arguments, ALIGNMENT) * ALIGNMENT
+        require_room(shared.nbytes + threads * own.nbytes, "the activations of one batch")
         memory = aligned_zeros((shared.nbytes,), BYTE)
         scratch = aligned_zeros((threads, header + own.nbytes + 2 * ALIGNMENT), BYTE)
         shared.prepare(memory)

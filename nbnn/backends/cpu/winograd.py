@@ -7,11 +7,11 @@ Rounding here depends on the neighbouring places, which breaks exact ties and ze
 that into other gradients, so a forward pass is rewritten only as far as the users of its result allow.
 """
 
+import itertools
 import math
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -50,9 +50,11 @@ def with_fewer_products(
 ) -> tuple[list[Kernel], list[Kernel]]:
     """Kernels that prepare the weights, and kernels that then do the work. Unless it gains, that is the one given."""
     options = list(_rewrites(kernel, _MOST_POINTS))
+    if not options:
+        return [], [kernel]
     if any(_is_gradient(kernel, rewrite) for rewrite in options):
         need = Need.NOTHING
-    elif need is None or need > Need.CLOSENESS or len({rewrite.taps for rewrite in options}) < 2:
+    elif need is None or need > Need.CLOSENESS or len({max(axes) for _, *axes in _windows(kernel)}) < 2:
         # Along a sequence, later steps must not even round the earlier ones.
         return [], [kernel]
     is_steady = any(factor.storage in steady for factor in _factors(kernel))
@@ -93,20 +95,24 @@ def _points(kernel: Kernel, rewrite: _Rewrite) -> int:
 
 
 def _rewrites(kernel: Kernel, most_points: int) -> Iterator[_Rewrite]:
+    for (signal, places, taps), points in itertools.product(_windows(kernel), _POINTS):
+        stretch = points + 1 - kernel.extents[taps]
+        if points <= most_points and stretch > 1 and kernel.extents[places] % stretch == 0:
+            yield _Rewrite(signal, places, taps, stretch)
+
+
+def _windows(kernel: Kernel) -> Iterator[tuple[int, int, int]]:
     factors, rank = _factors(kernel), len(kernel.outer)
     if not factors or kernel.body[kernel.folds[0]].dtype != FLOAT:
         return
     for signal, access in enumerate(factors):
         other = factors[1 - signal].strides
-        for places, taps in permutations(range(len(kernel.extents)), 2):
+        for places, taps in itertools.permutations(range(len(kernel.extents)), 2):
             one_is_summed = (
                 (places < rank) != (taps < rank) and not other[min(places, taps)] and other[max(places, taps)]
             )
             if one_is_summed and access.strides[places] == access.strides[taps] > 0 and rank - 1 not in (places, taps):
-                for points in _POINTS:
-                    stretch = points + 1 - kernel.extents[taps]
-                    if points <= most_points and stretch > 1 and kernel.extents[places] % stretch == 0:
-                        yield _Rewrite(signal, places, taps, stretch)
+                yield signal, places, taps
 
 
 def _is_gradient(kernel: Kernel, rewrite: _Rewrite) -> bool:
