@@ -37,7 +37,7 @@ def pairs() -> Iterator[tuple[str, nbnn.Model, nn.Module]]:
     x = nbnn.Input((STEPS, WIDTH))
     yield "lstm", nbnn.Model(x, L.LSTM(WIDTH, return_sequences=True)(x)), Reader(WIDTH, WIDTH, batch_first=True)
     block = nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, activation="gelu", batch_first=True)
-    yield "transformer", nbnn.Model(x, encoder_block(x)), block
+    yield "transformer", nbnn.Model(x, encoder_block(x)), nn.Sequential(block)
 
 
 def seconds_a_call(function) -> float:

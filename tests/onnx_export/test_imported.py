@@ -6,15 +6,23 @@ import numpy as np
 import pytest
 
 import nbnn
+from nbnn import layers as L
 from nbnn.layers.mxnet.table import ALIASES, OPERATORS
 from tests.mxnet_import.beyond_corpus import CASES as BEYOND_CORPUS
 from tests.mxnet_import.symbols import assert_outputs, open_case
 from tests.mxnet_import.test_against_mxnet import kept  # noqa: F401
 from tests.mxnet_import.test_corpus import CASES
 from tests.mxnet_import.test_real_files import CHECKPOINTS, load
-from tests.onnx_export.checking import assert_agrees, exported, runner
+from tests.onnx_export.checking import assert_agrees, assert_exports, exported, model_of, runner
 from tests.support import shared
 
+UNRECORDED = {
+    "_full": {"shape": (1, 4), "value": 2.5},
+    "_ones": {"shape": (1, 4)},
+    "_arange": {"start": 1, "stop": 3, "step": 0.5},
+    "amp_cast": {"dtype": "float32"},
+    **{op: {} for op in ("round_ste", "approx_sign", "det_sign", "_contrib_gradcancel")},
+}
 OVER_THE_BATCH = {"prod-0", "prod-2"}
 
 
@@ -37,7 +45,9 @@ def test_every_operator_has_a_case():
     files = (shared("conformance/graphs") / case / "model-symbol.json" for case in CASES)
     documents = [*(json.loads(file.read_text()) for file in files), *(each for each, _ in BEYOND_CORPUS.values())]
 
-    assert not OPERATORS.keys() - {ALIASES.get(node["op"], node["op"]) for each in documents for node in each["nodes"]}
+    assert OPERATORS.keys() - UNRECORDED.keys() <= {
+        ALIASES.get(node["op"], node["op"]) for each in documents for node in each["nodes"]
+    }
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -48,6 +58,13 @@ def test_a_graph_of_the_corpus(case):
 @pytest.mark.parametrize("case", sorted(BEYOND_CORPUS.keys() - OVER_THE_BATCH))
 def test_an_operator_beyond_the_corpus(case, kept):  # noqa: F811
     assert_as_recorded(kept / case)
+
+
+@pytest.mark.parametrize("op", UNRECORDED)
+def test_an_operator_without_a_recording_gives_what_predict_does(op):
+    layer = L.Operator(op, UNRECORDED[op])
+
+    assert_exports(model_of(lambda x: x * layer() if op in ("_full", "_ones", "_arange") else layer(x), (4,)))
 
 
 @pytest.mark.parametrize("case", sorted(OVER_THE_BATCH))

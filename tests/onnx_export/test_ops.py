@@ -52,7 +52,7 @@ CASES = {
     "fold_in": lambda x: ops.random_uniform(ops.fold_in(key(), 3), x.shape),
     "custom_gradient": lambda x: ops.custom_gradient(x * 2, {x: lambda dy: dy}),
     "scan": running_sums,
-    "clip": lambda x: ops.clip(x, -0.5, x[:, :1] ** 2),
+    "clip": lambda x: [ops.clip(x, -0.5, high) for high in (x[:, :1] ** 2, 1, -1)],
     "logical_and": lambda x: ops.logical_and(x > 0, x[:, :1] > 0),
     "logical_or": lambda x: ops.logical_or(x > 0, x[:, :1]),
     "logical_not": lambda x: ops.logical_not(x > 0),

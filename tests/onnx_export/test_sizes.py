@@ -92,6 +92,18 @@ def test_a_unet_that_takes_only_multiples_takes_all_of_them():
     assert_exports(model_of(lambda x: level(x, 4), (None, None, 1)), [(1, 16, 16), (2, 48, 32)])
 
 
+def test_sizes_that_need_no_padding_are_not_the_only_ones_sampled():
+    model = model_of(lambda x: L.UpSampling2D((3, 2))(L.AveragePooling2D(3, 3, "same")(x)), (None, None, 2))
+
+    assert_exports(model, [(1, 34, 41), (2, 9, 8), (1, 5, 6)])
+
+
+def test_a_crop_of_a_crop_may_have_nothing_left_to_cut():
+    model = model_of(lambda x: L.CenterCrop(3, 4)(L.Cropping2D(((2, 0), (0, 1)))(x)), (None, None, 2))
+
+    assert_exports(model, [(1, 5, 5), (2, 6, 9), (1, 11, 6)])
+
+
 def test_strided_windows_fit_every_length():
     def wire(x):
         return [L.Conv1D(2, 3, 2, "same")(L.MaxPooling1D(3, 2, "same")(x)), L.AveragePooling1D(4, 3, "same")(x)]

@@ -14,13 +14,14 @@ from nbnn.formats.onnx.sizes import ONE
 from nbnn.formats.onnx.steps import Step, along_last_axis, argument, number_in, operands_of
 from nbnn.formats.onnx.values import Value, held, reshaped, tensor
 from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.elementwise import Map
 from nbnn.graph.node import FLOAT, INT, Node
 from nbnn.graph.products import Contract
 
 
 def composite(node: Sampled) -> Step | None:
     rule = _BY_OP.get(node.calls[0].op) if node.calls else None
-    rules = (*([rule] if rule else []), _named, _with_bias, _relu, *_NORMALIZING, recurrent)
+    rules = (*([rule] if rule else []), _named, _with_bias, _relu, _clip, *_NORMALIZING, recurrent)
     return next(filter(None, (each(node) for each in rules)), None)
 
 
@@ -93,6 +94,20 @@ def _relu(node: Sampled) -> Step | None:
         case [x, bound] if number_in(bound) == 0:
             return _applied("Relu", x)
     return None
+
+
+def _clip(node: Sampled) -> Step | None:
+    """where(x < low, low, where(high < x, high, x)), for two numbers."""
+    try:
+        below, bottom, rest = operands_of(node, "where")
+        above, top, x = operands_of(rest, "where")
+        (first, floor), (ceiling, second) = (each.inputs for each in (below, above) if each.primitive == Map("less"))
+    except ValueError:
+        return None
+    low, high = number_in(floor), number_in(ceiling)
+    if low is None or high is None or (number_in(bottom), number_in(top)) != (low, high):
+        return None
+    return _applied("Clip", x, low, high) if first is second is x and low <= high else None
 
 
 def _with_bias(node: Sampled) -> Step | None:

@@ -33,7 +33,7 @@ OPSET, IR_VERSION = 18, 8
 # Protocol Buffers end at 2 GiB, and the nodes need some room.
 MOST_BYTES = 2**31 - 2**24
 # A formula that rounds shows only among many samples. Few models round the batch.
-_SAMPLES_OF_BATCH, _SAMPLES, _MOST_SAMPLES = 4, 16, 128
+_SAMPLES_OF_BATCH, _SAMPLES, _MOST_SAMPLES = 3, 16, 128
 
 
 def write_onnx(network: Network, path: FilePath) -> None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from operator import add
+from typing import Any, cast
 
 from nbnn.formats.onnx.samples import Heard, Sample
 from nbnn.formats.onnx.sizes import NotExpressible, Size
 from nbnn.graph.autodiff import CustomGradient
-from nbnn.graph.movement import REPEAT, Assemble, Region, Reshape, View, Walk
-from nbnn.graph.node import Node, Primitive, Scalar, Table, Variable, ancestry
+from nbnn.graph.movement import Assemble, Region, Reshape, View, Walk
+from nbnn.graph.node import Node, Primitive, Scalar, Table, Variable, ancestry, made_by
 from nbnn.graph.scan import Scan
 
 
@@ -59,6 +60,8 @@ class Sampled:
 
 def _aligned(nodes: Sequence[Node]) -> Sequence[Node]:
     """Ops leave out a slice, a padding or a reshape that changes nothing. Here those are put back."""
+    if all(map(_is_slice, nodes)) and len({_is_slice(node.inputs[0]) for node in nodes}) > 1:
+        nodes = list(map(_in_one_slice, nodes))
     if len(set(map(_form, nodes))) == 1:
         return nodes
     for model in sorted(nodes, key=lambda node: isinstance(node.primitive, Reshape)):
@@ -82,17 +85,33 @@ def _restated(model: Node, x: Node) -> Node | None:
             primitive, inputs = View(x.primitive.starts, walks), x.inputs
         case Reshape():
             primitive = Reshape()
-        case View(starts, walks) if len(starts) == x.ndim and all(
-            walk == (axis, 1) or (walk == REPEAT and x.shape[axis] == 1) for axis, walk in enumerate(walks)
+        case View(_, walks) if _is_slice(model) and all(
+            walk.step or x.shape[axis] == 1 for axis, walk in enumerate(walks)
         ):
             primitive = View(zeros, walks)
         case Assemble([region], fill) if region.steps == ones:
             primitive = Assemble((Region(zeros, ones),), fill)
         case _:
             return None
-    step = Node(primitive, inputs, x.shape, x.dtype)
-    step.origin = model.origin
-    return step
+    with made_by(model.origin):
+        return Node(primitive, inputs, x.shape, x.dtype)
+
+
+def _is_slice(node: Node) -> bool:
+    if not (isinstance(view := node.primitive, View) and len(view.starts) == node.ndim):
+        return False
+    return all(walk == (axis, 1) or node.shape[axis] == 1 for axis, walk in enumerate(view.walks))
+
+
+def _in_one_slice(node: Node) -> Node:
+    """Where a sample has one slice in the place of two, nothing tells which of them it lacks."""
+    while _is_slice(inner := node.inputs[0]):
+        first, second = cast(View, inner.primitive), cast(View, node.primitive)
+        with made_by(node.origin):
+            node = Node(
+                View(tuple(map(add, first.starts, second.starts)), second.walks), inner.inputs, node.shape, node.dtype
+            )
+    return node
 
 
 def _walks_alike(x: Node, view: View, rank: int, walks: Sequence[Walk]) -> bool:

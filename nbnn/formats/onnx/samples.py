@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cache
 from inspect import signature
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +23,8 @@ _SMALLEST, _LARGEST = 2, 2000
 # Pooling, patches and heads want multiples of these.
 _MULTIPLES = (1, 1, 2, 3, 4, 5, 7, 8, 12, 14, 16, 16, 32, 32, 64)
 _TRIES_FOR_EACH = 40
-_LEAST_SAMPLES = 4
+_LEAST_SAMPLES = 3
+_signature = cache(signature)
 
 
 class Heard(NamedTuple):
@@ -34,7 +37,7 @@ class Heard(NamedTuple):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        bound = signature(self.function).bind(*self.args, **self.kwargs)
+        bound = _signature(self.function).bind(*self.args, **self.kwargs)
         bound.apply_defaults()
         return bound.arguments
 
@@ -103,12 +106,14 @@ def samples_of(network: Network, count: int) -> list[Sample]:
 
 
 def _comparable(samples: list[Sample], declared: Sequence[Shape]) -> list[Sample]:
-    def least_free_size(sample: Sample) -> int:
-        pairs = zip((x.shape for x in sample.inputs), declared, strict=True)
-        return min(size for both in pairs for size, given in zip(*both, strict=True) if not is_known(given))
-
-    largest = max(samples, key=least_free_size, default=None)
-    return [each for each in samples if largest and not each.collapses(largest)]
+    """Without those that are too small. One that only looks so must stay, or what it shows would be missed."""
+    if not samples:
+        return []
+    is_free = [not is_known(size) for shape in declared for size in shape]
+    sizes = np.array([[size for x in each.inputs for size in x.shape] for each in samples])[:, is_free]
+    largest = samples[sizes.min(axis=1).argmax()]
+    is_whole = np.array([not each.collapses(largest) for each in samples])
+    return list(compress(samples, is_whole | (sizes >= sizes[is_whole].min(axis=0)).all(axis=1)))
 
 
 def _drawn_shapes(declared: Sequence[Shape], count: int) -> Iterator[list[Shape]]:

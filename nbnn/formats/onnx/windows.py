@@ -93,7 +93,7 @@ def pooling(op: str, node: Sampled) -> Step | None:
     def pooled(graph: Graph, x: Value) -> str:
         name = sliding.ready(graph, x, -np.inf if op == "MaxPool" else 0)
         # ONNX Runtime 1.19 folds a Pad into the pooling after it, which changes the result. This keeps them apart.
-        if sliding.before or _is_padded(source):
+        if (sliding.before and op == "AveragePool") or _is_padded(source):
             name = graph.add("Max", name, graph.number(-np.inf))
         return graph.add(op, name, **attributes)
 
