@@ -1,14 +1,23 @@
 """Prints the kernel launches of one training step for each standard workload. It needs neither a GPU nor CuPy."""
 
-from collections import Counter
-
 from benchmarks.workloads import STANDARD
-from nbnn.backends.cuda.routines import routines
+from nbnn.backends.cuda.launches import launches_in
+from nbnn.backends.cuda.schedule import schedule
+from nbnn.compiler.plan import plan
 from nbnn.training import optimizers
 from nbnn.training.objective import make_objective
 from nbnn.training.recipe import Recipe, training_examples
 from nbnn.training.step import StepGraph
 from nbnn.training.timetable import Batch
+
+
+def launches(program):
+    """Those of one run, in order, but with those of a loop together."""
+    return [launch for launch, count in launches_in(schedule(plan(program))) for _ in range(count)]
+
+
+def routines(program):
+    return [routine for launch in dict.fromkeys(launches(program)) for routine in launch.routines]
 
 
 def step_program(workload):
@@ -20,9 +29,8 @@ def step_program(workload):
 
 
 if __name__ == "__main__":
-    print("| workload | batch | launches | products | folds | maps | distinct kernels |\n" + "|---" * 7 + "|")
+    print("| workload | batch | kernels of the plan | launches | distinct launches |\n" + "|---" * 5 + "|")
     for name, workload in STANDARD.items():
-        launches = routines(step_program(workload))
-        forms, distinct = Counter(each.form for each in launches), {each.name for each in launches}
-        row = (name, workload.batch, len(launches), forms["product"], forms["fold"], forms["map"], len(distinct))
+        made = launches(program := step_program(workload))
+        row = (name, workload.batch, len(plan(program)), len(made), len({each.name for each in made}))
         print("|", " | ".join(map(str, row)), "|")

@@ -5,9 +5,12 @@
 #include <setjmp.h>
 #include <ucontext.h>
 
+#include <unordered_map>
+
 #include "shim.h"
 
 Index3 threadIdx, blockIdx;
+bool shim_seeks_races;
 
 namespace {
 
@@ -25,6 +28,22 @@ jmp_buf scheduler, way_out;
 const char* fault;
 void (*kernel)(const Argument*);
 const Argument* arguments;
+bool backwards;
+
+// Who touched an element in this launch, and how many barriers and shuffles had been passed by then.
+struct Touch { bool made; unsigned block, thread, barriers, shuffles; };
+struct History { Touch write, first_read, last_read; };
+std::unordered_map<const void*, History> histories;
+unsigned barriers, shuffles;
+
+unsigned in_order(unsigned turn, unsigned turns) { return backwards ? turns - 1 - turn : turn; }
+
+void check_order(const Touch& earlier) {
+  if (!earlier.made) return;
+  if (earlier.block != blockIdx.x) shim_fault("a race between blocks");
+  const bool shuffled = earlier.thread / WARP == threadIdx.x / WARP && earlier.shuffles != shuffles;
+  if (earlier.thread != threadIdx.x && earlier.barriers == barriers && !shuffled) shim_fault("a race between threads");
+}
 
 void wait_in(State state) {
   Fiber& fiber = fibers[threadIdx.x];
@@ -65,18 +84,19 @@ State agreed(State so_far, State state) {
 State run_warp(unsigned first, unsigned lanes) {
   for (;;) {
     State state = RUNNING;
-    for (unsigned lane = 0; lane < lanes; lane++) state = agreed(state, resume(first + lane));
+    for (unsigned lane = 0; lane < lanes; lane++) state = agreed(state, resume(first + in_order(lane, lanes)));
     if (state != AT_SHUFFLE) return state;
     if (lanes < WARP) shim_fault("a shuffle in part of a warp");
+    shuffles++;
   }
 }
 
 void run_fibers(unsigned threads) {
   const unsigned warps = (threads + WARP - 1) / WARP;
-  for (State state = RUNNING; state != FINISHED;) {
+  for (State state = RUNNING; state != FINISHED; barriers++) {
     state = RUNNING;
     for (unsigned turn = 0; turn < warps; turn++) {
-      const unsigned first = WARP * (blockIdx.x % 2 ? warps - 1 - turn : turn);
+      const unsigned first = WARP * in_order(blockIdx.x % 2 ? warps - 1 - turn : turn, warps);
       state = agreed(state, run_warp(first, threads - first < WARP ? threads - first : WARP));
     }
   }
@@ -95,6 +115,14 @@ unsigned shim_shuffle(unsigned bits, int distance) {
   return taken;
 }
 
+void shim_note(const void* address, bool writes) {
+  History& history = histories[address];
+  check_order(history.write);
+  if (writes) check_order(history.first_read), check_order(history.last_read);
+  const Touch now{true, blockIdx.x, threadIdx.x, barriers, shuffles};
+  (writes ? history.write : history.first_read.made ? history.last_read : history.first_read) = now;
+}
+
 void shim_fault(const char* what) {
   fault = what;
   _longjmp(way_out, 1);
@@ -104,21 +132,20 @@ void shim_fault(const char* what) {
 extern "C" void __ubsan_handle_out_of_bounds(void*, void*) { shim_fault("an access outside a shared or local array"); }
 
 // Returns what went wrong, or null.
-extern "C" const char* shim_launch(void (*entry)(const Argument*), const Argument* given, unsigned columns,
-                                   unsigned rows, unsigned threads, bool cooperates) {
+extern "C" const char* shim_launch(void (*entry)(const Argument*), const Argument* given, unsigned blocks,
+                                   unsigned threads, bool cooperates, bool runs_backwards, bool seeks_races) {
   static unsigned created;
-  kernel = entry, arguments = given;
+  kernel = entry, arguments = given, backwards = runs_backwards, shim_seeks_races = seeks_races;
+  if (!histories.empty()) histories = decltype(histories)();
   if (_setjmp(way_out)) {
     created = 0;
     return fault;
   }
   while (cooperates && created < threads) create(created++);
-  // Backwards, since nothing may rely on the order of blocks.
-  for (blockIdx.y = rows; blockIdx.y--;) {
-    for (blockIdx.x = columns; blockIdx.x--;) {
-      if (cooperates) run_fibers(threads);
-      else for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) kernel(arguments);
-    }
+  for (unsigned block = 0; block < blocks; block++) {
+    blockIdx.x = in_order(block, blocks);
+    if (cooperates) run_fibers(threads);
+    else for (unsigned turn = 0; turn < threads; turn++) threadIdx.x = in_order(turn, threads), kernel(arguments);
   }
   return nullptr;
 }

@@ -8,12 +8,16 @@ extern Index3 threadIdx, blockIdx;
 void __syncthreads();
 unsigned shim_shuffle(unsigned bits, int distance);
 void shim_fault(const char* what);
+extern bool shim_seeks_races;
+void shim_note(const void* address, bool writes);
 float fabsf(float), expf(float), logf(float), sqrtf(float), tanhf(float), erff(float), floorf(float);
 float fmaf(float, float, float);
 }
 
 #define __global__
-#define __launch_bounds__(threads)
+#define __device__ static
+#define __forceinline__
+#define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // Blocks run one at a time.
 #define __shared__ static
@@ -29,9 +33,16 @@ template <typename T> T __shfl_xor_sync(unsigned, T value, int distance) {
 template <typename T> struct Checked {
   Argument array;
 
-  T& operator[](long long index) const {
-    if (index >= 0 && index < array.size) return static_cast<T*>(array.data)[index];
-    shim_fault("an access outside an array");
-    __builtin_unreachable();
+  Checked operator+(long long offset) const {
+    if (offset < 0 || offset > array.size) shim_fault("an access outside an array");
+    return {{static_cast<T*>(array.data) + offset, array.size - offset}};
+  }
+  T operator[](long long index) const { return at(index, false); }
+  T& written(long long index) const { return at(index, true); }
+
+  __attribute__((always_inline)) T& at(long long index, bool writes) const {
+    if (index < 0 || index >= array.size) shim_fault("an access outside an array");
+    if (shim_seeks_races) shim_note(static_cast<T*>(array.data) + index, writes);
+    return static_cast<T*>(array.data)[index];
   }
 };

@@ -4,12 +4,12 @@ import ctypes
 import getpass
 import hashlib
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
 import tempfile
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -18,12 +18,19 @@ import numpy as np
 from tests.support import need
 
 HERE = Path(__file__).parent
-_KERNEL = re.compile(r"__launch_bounds__\((\d+)\) (\w+)\((.*?)\) \{\n(.*?)^\}", re.DOTALL | re.MULTILINE)
-_POINTER = re.compile(r"((?:const )?(float|int|bool|unsigned char))\* __restrict__")
+_KERNEL = re.compile(r"__launch_bounds__\((\d+)(?:, 1)?\) (\w+)\((.*?)\) \{\n(.*?)^\}", re.DOTALL | re.MULTILINE)
+_ROUTINE = re.compile(r"__forceinline__ void (\w+)(.*?)^\}", re.DOTALL | re.MULTILINE)
+_POINTER = re.compile(r"(?:const )?(float|int|bool|unsigned char)\*(?: __restrict__)?")
+_WRITE = re.compile(r"^( *s\d+)\[(.*?)\]( \+?= )", re.MULTILINE)
 _DTYPES = {"float": np.float32, "int": np.int32, "bool": np.bool_, "unsigned char": np.uint8}
 _GXX = ["g++", "-std=c++17", "-shared", "-fPIC", "-pipe", "-ffp-contract=off", "-fno-exceptions", f"-I{HERE}"]
 # The shim keeps its state in globals.
 _ONE_GRID_AT_A_TIME = threading.Lock()
+
+# The order of blocks and of threads, on which nothing may rely.
+backwards = True
+# Whether two accesses to one element that nothing orders are a fault. Looking for them is slow.
+seeks_races = bool(os.environ.get("NBNN_SHIM_RACES"))
 
 
 def need_tools():
@@ -43,7 +50,7 @@ def _nvrtc_version():
 
 
 def nvrtc_log(source, options, architecture="sm_75"):
-    """What NVRTC says as it compiles down to machine code: errors, warnings, or nothing."""
+    """What NVRTC says as it compiles: errors, warnings, or nothing."""
     from cupy.cuda import nvrtc
 
     program = nvrtc.createProgram(source, "kernels.cu", [], [])
@@ -69,12 +76,12 @@ def _library(text, flags, key=None, check=lambda: None):
     """A library enters the cache only once `check` has passed."""
     path = _cache_folder() / (hashlib.sha256(repr((text, key)).encode()).hexdigest()[:32] + ".so")
     if not path.exists():
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder, ThreadPoolExecutor(1) as pool:
+        check()
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             draft = Path(folder) / path.name
             command = [*_GXX, *flags, "-x", "c++", "-", "-o", draft]
-            building = pool.submit(subprocess.run, command, input=text, text=True, capture_output=True)
-            check()
-            assert building.result().returncode == 0, building.result().stderr
+            result = subprocess.run(command, input=text, text=True, capture_output=True)
+            assert result.returncode == 0, result.stderr
             draft.replace(path)
     return path
 
@@ -84,7 +91,7 @@ def _runtime():
     """Loaded globally, as is libm, for the kernels to find their functions in."""
     path = _library((HERE / "shim.cpp").read_text(), ["-O1", "-Wl,--no-as-needed", "-lm"])
     launch = ctypes.CDLL(path, ctypes.RTLD_GLOBAL).shim_launch
-    launch.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint, ctypes.c_uint, ctypes.c_bool]
+    launch.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_uint] * 2 + [ctypes.c_bool] * 3
     launch.restype = ctypes.c_char_p
     return launch
 
@@ -92,14 +99,16 @@ def _runtime():
 class Function:
     def __init__(self, library, threads, name, parameters, body):
         self.name, self.most_threads = name, int(threads)
-        self.dtypes = [np.dtype(_DTYPES[kind]) for _, kind in _POINTER.findall(parameters)]
+        self.dtypes = [np.dtype(_DTYPES[kind]) for kind in _POINTER.findall(parameters)]
         self._cooperates = "__syncthreads" in body or "__shfl" in body
         self._entry = getattr(library, f"enter_{name}")
 
-    def run(self, grid, threads, arrays):
+    def run(self, blocks, threads, arrays):
         table = np.array([(array.ctypes.data, array.size) for array in arrays], np.int64)
         with _ONE_GRID_AT_A_TIME:
-            fault = _runtime()(self._entry, table.ctypes.data, *grid, threads, self._cooperates)
+            fault = _runtime()(
+                self._entry, table.ctypes.data, blocks, threads, self._cooperates, backwards, seeks_races
+            )
         assert fault is None, f"{self.name} has {fault.decode()}"
 
 
@@ -107,15 +116,20 @@ def build(source, options):
     """The functions of a module, by name."""
 
     def check():
-        log = nvrtc_log(source, options)
+        # Optimizing is nine tenths of NVRTC's time. The tests of whole steps go on to machine code.
+        log = nvrtc_log(source, (*options, *["-Ofc=max"] * (_nvrtc_version() >= (12, 9))), "compute_75")
         assert not log, log
 
     kernels = _KERNEL.findall(source)
-    lines = ['#include "shim.h"', _POINTER.sub(r"Checked<\1>", source)]
+    lines = ['#include "shim.h"', _WRITE.sub(r"\1.written(\2)\3", _POINTER.sub(r"Checked<\1>", source))]
     for _, name, parameters, _ in kernels:
         arguments = ", ".join(f"{{given[{place}]}}" for place in range(parameters.count("*")))
         lines.append(f'extern "C" void enter_{name}(const Argument* given) {{ {name}({arguments}); }}')
     _runtime()
     flags = ["-O0", "-fsanitize=bounds", "-nostdlib"]
     library = ctypes.CDLL(_library("\n".join(lines), flags, (options, _nvrtc_version()), check))
-    return {kernel[1]: Function(library, *kernel) for kernel in kernels}
+    routines = dict(_ROUTINE.findall(source))
+    return {
+        name: Function(library, threads, name, parameters, re.sub(r"\w+", lambda x: routines.get(x[0], x[0]), body))
+        for threads, name, parameters, body in kernels
+    }

@@ -109,9 +109,6 @@ class DeviceArray:
     def view(self, dtype=None):
         return DeviceArray(self._cupy, self.memory.view(dtype))
 
-    def fill(self, value):
-        self._cupy.stream_for("fill").queue(partial(self.memory.fill, value))
-
     def get(self):
         self._cupy.stream_for("download").synchronize()
         return self.memory.copy()
@@ -139,20 +136,20 @@ class RawKernel:
 
     def __call__(self, grid, block, args):
         assert all(type(each) is tuple for each in (grid, block, args))
-        (columns, rows), (threads,) = grid, block
-        assert 0 < columns < 2**31 and 0 < rows < 2**16 and 0 < threads <= self._function.most_threads <= 1024
+        (blocks,), (threads,) = grid, block
+        assert 0 < blocks < 2**31 and len(args) <= 512 and 0 < threads <= self._function.most_threads <= 1024
         assert all(isinstance(each, DeviceArray) and each.memory.flags.c_contiguous for each in args)
         assert [each.memory.dtype for each in args] == self._function.dtypes
         stream = self._cupy.stream_for("kernel", capturable=True)
         assert self._loaded or stream.capture is None, "a kernel's first launch, which loads it, during a capture"
         self._loaded = True
         # Like a real launch or graph, this keeps no memory alive.
-        stream.queue(partial(self._run, grid, threads, [weakref.ref(each) for each in args]))
+        stream.queue(partial(self._run, blocks, threads, [weakref.ref(each) for each in args]))
 
-    def _run(self, grid, threads, references):
+    def _run(self, blocks, threads, references):
         arrays = [reference() for reference in references]
         assert None not in arrays, "a kernel ran on memory that had been freed"
-        self._function.run(grid, threads, [each.memory for each in arrays])
+        self._function.run(blocks, threads, [each.memory for each in arrays])
 
 
 class Event:

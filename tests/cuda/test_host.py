@@ -188,7 +188,7 @@ def test_equal_kernels_are_compiled_once(cupy):
     a, b, c = (variable((5, 5)) for _ in range(3))
     values = dict.fromkeys((a, b, c), np.eye(5))
 
-    compute(device, [a @ b @ c], values)
+    compute(device, [a @ b], values)
     compute(device, [c @ a], values)
 
     assert [module.count("__global__") for module in cupy.modules] == [1]

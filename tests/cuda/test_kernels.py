@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from nbnn.backends.cuda import source
-from nbnn.backends.cuda.routines import routines
+from nbnn.backends.cuda import chunks, source
+from nbnn.backends.cuda.launches import module_source
 from nbnn.backends.cuda.scalars import OPTIONS
 from nbnn.backends.cuda.self_check import computes_correctly, trial_program
 from nbnn.backends.reference import ReferenceDevice, evaluate
@@ -16,7 +16,14 @@ from nbnn.graph.node import BYTE, INT, made_by, variable
 from nbnn.graph.program import Assignment
 from tests.cpu.test_cpu_device import after, training_step
 from tests.cuda import shim
+from tests.cuda.count_launches import launches, routines
 from tests.support import assert_close, compute
+
+
+@pytest.fixture
+def no_chains(monkeypatch):
+    """Each kernel gets the form that it would have in a large model."""
+    monkeypatch.setattr(chunks, "MOST_WORK", 0)
 
 
 def normal(*shapes):
@@ -55,7 +62,7 @@ def assert_matches_reference(device, outputs, values):
     ],
     ids=str,
 )
-def test_a_product_and_its_epilogue(cuda, left, right, expected):
+def test_a_product_and_its_epilogue(cuda, no_chains, left, right, expected):
     a, b, bias = values = normal(left, right, right[-1:])
     outputs = [ops.relu(a @ b + bias)]
 
@@ -73,7 +80,7 @@ def test_a_product_and_its_epilogue(cuda, left, right, expected):
     ],
     ids=str,
 )
-def test_a_convolution_and_both_gradients_are_tiled_products(cuda, shape, kernel, options):
+def test_a_convolution_and_both_gradients_are_tiled_products(cuda, no_chains, shape, kernel, options):
     x, weights = values = normal(shape, kernel)
     y = ops.conv(x, weights, **options)
     outputs = [y, *gradients([(y, ops.tanh(y))], [x, weights])]
@@ -106,7 +113,7 @@ def test_an_infinity_stays_in_its_own_row_of_a_tile(cuda):
     ],
     ids=str,
 )
-def test_sums_and_extremes(cuda, shape, axis, launches, shuffles, shares):
+def test_sums_and_extremes(cuda, no_chains, shape, axis, launches, shuffles, shares):
     [x] = values = normal(shape)
     # Far from zero on either side, so that a lane without terms would show if it started from zero.
     outputs = [ops.sum(x, axis), ops.max(x - 9, axis), ops.min(ops.cast(x * 128, INT) + 900, axis)]
@@ -181,11 +188,11 @@ def test_rows_beyond_two_gigabytes_are_reached():
     arrays = {node: np.zeros(node.shape, node.dtype) for node in (table, rows, target)}
     arrays[rows][0], arrays[table][-1] = 2**21 + 2, 7
 
-    for routine in routines([Assignment(target, ops.take(table, rows))]):
-        storages = routine.kernel.storages
+    for launch in launches([Assignment(target, ops.take(table, rows))]):
+        storages = launch.storages
         arrays = {each: np.zeros(each.size, each.dtype) for each in storages if each.is_temporary} | arrays
         given = [arrays[each if each.is_temporary else each.variable] for each in storages]
-        shim.build(routine.source, OPTIONS)[routine.name].run(routine.grid, routine.threads, given)
+        shim.build(module_source([launch]), OPTIONS)[launch.name].run(launch.blocks, launch.threads, given)
 
     assert_array_equal(arrays[target], 7)
 
@@ -194,6 +201,6 @@ def test_names_never_enter_the_source():
     def sources(name):
         with made_by(name):
             x = variable((9, 9), name=name)
-            return [each.source for each in routines_for([ops.softmax(x @ x)])]
+            return module_source(launches([Assignment(x, ops.softmax(x @ x))]))
 
     assert sources("dense") == sources('*/ } "; #error')

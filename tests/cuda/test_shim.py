@@ -18,7 +18,7 @@ _REVERSE = """extern "C" __global__ void __launch_bounds__(64) reverse(float* __
 def reverse(source):
     shim.need_tools()
     values = np.arange(64, dtype=np.float32)
-    shim.build(source, OPTIONS)["reverse"].run((1, 1), 64, [values])
+    shim.build(source, OPTIONS)["reverse"].run(1, 64, [values])
     return list(values)
 
 
@@ -40,6 +40,16 @@ def test_a_faulty_kernel_is_refused_and_the_next_one_runs(old, new, complaint):
         reverse(_REVERSE.replace(old, new))
 
     assert reverse(_REVERSE)[0] == 63
+
+
+@pytest.mark.parametrize(("blocks", "barrier", "race"), [(2, "__syncthreads();", "blocks"), (1, "", "threads")])
+def test_accesses_that_nothing_orders_are_found(monkeypatch, blocks, barrier, race):
+    shim.need_tools()
+    monkeypatch.setattr(shim, "seeks_races", True)
+    source = _REVERSE.replace("= s0[threadIdx.x]", "= s0[63 - threadIdx.x]").replace("__syncthreads();", barrier)
+
+    with pytest.raises(AssertionError, match=f"race between {race}"):
+        shim.build(source, OPTIONS)["reverse"].run(blocks, 64, [np.zeros(64, np.float32)])
 
 
 def test_allocating_copying_and_waiting_are_refused_during_a_capture(cupy):

@@ -6,13 +6,14 @@ from typing import Any, cast
 import numpy as np
 
 from nbnn.backends.cuda.gpu import Gpu
-from nbnn.backends.cuda.replay import CudaExecutable, Launch, play
-from nbnn.backends.cuda.routines import Repeated, flattened, routines_for
-from nbnn.backends.cuda.source import Routine
+from nbnn.backends.cuda.launches import Launch, Repeated, Strand, launches_in
+from nbnn.backends.cuda.maps import MapLayout
+from nbnn.backends.cuda.replay import Call, CudaExecutable, play
+from nbnn.backends.cuda.schedule import schedule
 from nbnn.backends.device import Buffer, Device, Executable, StopFlag, Tape
-from nbnn.compiler.kernel import Storage
+from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
 from nbnn.compiler.loop import Step
-from nbnn.compiler.memory import arrange
+from nbnn.compiler.memory import Arena, arrange
 from nbnn.graph.node import BYTE, Array, DType, Node
 from nbnn.graph.shapes import Shape
 
@@ -47,32 +48,37 @@ class CudaDevice(Device):
     def compile_kernels(
         self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer], steady: Collection[Node] = ()
     ) -> Executable:
-        steps = routines_for(kernels)
-        every = flattened(steps)
-        functions = dict(zip(map(id, every), self._gpu.functions(every), strict=True))
+        steps = schedule(kernels)
+        arena = arrange(step.storages for step in steps)
+        # Memory comes first, so that a batch that is too large fails before any time goes into compiling for it.
+        memory = self._allocate(arena, [storage for step in steps for storage in step.storages], buffers)
+        fills = list(map(_filling, arena.fills))
+        functions = self._gpu.functions([launch for launch, _ in launches_in([*fills, *steps])])
 
-        def launches(steps: Sequence[Routine | Repeated], arrays: Mapping[Storage, Any]) -> Iterator[Launch]:
+        def calls(steps: Sequence[Launch | Repeated], arrays: Mapping[Storage, Any]) -> Iterator[Call]:
             for step in steps:
-                if not isinstance(step, Repeated):
-                    yield Launch(step, functions[id(step)], tuple(arrays[each] for each in step.kernel.storages))
+                if isinstance(step, Launch):
+                    yield Call(step, functions[step.name], tuple(arrays[each] for each in step.storages))
                     continue
                 for turn in range(step.loop.turns):
                     seen = {
                         each: arrays[whole].reshape(-1)[offset + turn * stride :][: each.size]
                         for each, (whole, offset, stride) in step.loop.windows.items()
                     }
-                    yield from launches(step.routines, {**arrays, **seen})
+                    yield from calls(step.steps, {**arrays, **seen})
 
-        return CudaExecutable(self._gpu, list(launches(steps, self._allocate(list(map(_storages, steps)), buffers))))
+        if fills:
+            self.run([(CudaExecutable(self._gpu, list(calls(fills, memory))), 1)])
+        return CudaExecutable(self._gpu, list(calls(steps, memory)))
 
-    def _allocate(self, stages: Sequence[Sequence[Storage]], buffers: Mapping[Node, Buffer]) -> dict[Storage, Any]:
-        """An array for each storage. All the temporaries lie in one arena."""
-        arena = arrange(stages)
+    def _allocate(
+        self, arena: Arena, storages: Sequence[Storage], buffers: Mapping[Node, Buffer]
+    ) -> dict[Storage, Any]:
+        """An array for each storage. All the temporaries lie in the arena."""
         with self._gpu.for_memory():
             memory = self._gpu.cupy.zeros((arena.nbytes,), BYTE)
-            arena.prepare(memory)
             arrays = {each: memory[at : at + each.nbytes].view(each.dtype) for each, at in arena.offsets.items()}
-        for storage in dict.fromkeys(storage for stage in stages for storage in stage):
+        for storage in dict.fromkeys(storages):
             if storage.variable is not None:
                 arrays[storage] = _array_of(storage.variable, buffers[storage.variable])
             elif storage.table is not None:
@@ -83,15 +89,15 @@ class CudaDevice(Device):
         return play(self._gpu, cast(Sequence[tuple[CudaExecutable, int]], tape), stop or StopFlag())
 
 
+def _filling(storage: Storage) -> Launch:
+    """CuPy's own `fill` would compile a kernel that needs CUDA's headers."""
+    value = Instruction("literal", storage.dtype, number=storage.fill or 0)
+    kernel = Kernel((storage.size,), (), (value, Instruction("store", storage.dtype, (0,), Access(storage, 0, (1,)))))
+    return Launch([Strand([MapLayout().routine(kernel)])])
+
+
 def _array_of(variable: Node, buffer: Buffer) -> Any:
     """Kernels check no bounds, and one stray access ends all CUDA work in the process."""
     if not isinstance(buffer, CudaBuffer) or (buffer.shape, buffer.dtype) != (variable.shape, variable.dtype):
         raise ValueError(f"{variable} needs a buffer of its own shape and type, on the GPU.")
     return buffer.array
-
-
-def _storages(step: Routine | Repeated) -> list[Storage]:
-    if not isinstance(step, Repeated):
-        return step.kernel.storages
-    inside, windows = (each for part in step.routines for each in _storages(part)), step.loop.windows
-    return [windows[each].whole if each in windows else each for each in inside]

@@ -1,10 +1,10 @@
 """Sums and extremes. The threads that share a point, its lanes, combine their totals in a fixed order."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nbnn.backends.cuda import scalars
-from nbnn.backends.cuda.source import BLOCK, WARP, Routine, Writer, is_nearer, power_of_two_from, threads_for
+from nbnn.backends.cuda.source import BLOCK, WARP, Routine, Writer, is_nearer, power_of_two_from
 from nbnn.compiler.kernel import Kernel
 from nbnn.graph.shapes import ceil_div
 
@@ -12,12 +12,17 @@ _THREADS_TO_FILL_A_GPU = 2**16
 _FEWEST_TERMS_OF_A_LANE = 4
 # Splitting costs a second launch, so lanes must have this many terms before it, and keep this many after.
 _TERMS_TO_SPLIT, _TERMS_AFTER_SPLIT = 64, 16
+# This many neighbouring floats are fetched together in any case.
+_SECTOR = 8
+# A lane's loop, if it is short, is written out for this many terms, whose loads are then on their way together.
+_TERMS_IN_FLIGHT, _SHORT_SUMMAND = 16, 8
 
 
 @dataclass(frozen=True)
 class FoldLayout:
     lanes: int
-    threads: int
+    share: int
+    """The points of one block."""
     lanes_adjoin: bool
     """Whether neighbouring threads take neighbouring terms, rather than neighbouring points."""
     parts: int
@@ -32,42 +37,76 @@ class FoldLayout:
             lanes *= 2
         parts = min(_THREADS_TO_FILL_A_GPU // (points * lanes), terms // (lanes * _TERMS_AFTER_SPLIT))
         splits = parts > 1 and terms > lanes * _TERMS_TO_SPLIT
-        return FoldLayout(lanes, threads_for(points * lanes), adjoin, parts if splits else 1)
+        return FoldLayout(lanes, BLOCK // lanes, adjoin, parts if splits else 1)
+
+    @staticmethod
+    def in_chunks(kernel: Kernel, chunks: int) -> "FoldLayout":
+        """With as many lanes as keep one block busy on a chunk."""
+        share, terms = math.prod(kernel.outer) // chunks, math.prod(kernel.inner)
+        adjoin = share == 1 or _terms_lie_together(
+            replace(kernel, outer=(kernel.outer[0] // chunks, *kernel.outer[1:]))
+        )
+        lanes = min(_SECTOR, power_of_two_from(terms)) if adjoin else 1
+        while 2 * lanes * power_of_two_from(share) <= BLOCK and terms >= 2 * lanes * _FEWEST_TERMS_OF_A_LANE:
+            lanes *= 2
+        return FoldLayout(lanes, share, adjoin, 1)
 
     @property
-    def points_of_block(self) -> int:
-        return self.threads // self.lanes
+    def width(self) -> int:
+        """How many points a block works on at once."""
+        return BLOCK // self.lanes
 
     @property
     def lane_gap(self) -> int:
         """How many threads lie between one lane of a point and the next."""
-        return 1 if self.lanes_adjoin else self.points_of_block
+        return 1 if self.lanes_adjoin else self.width
+
+    def waits(self, kernel: Kernel) -> float:
+        terms = math.prod(kernel.inner) / (self.lanes * self.parts)
+        return ceil_div(self.share, self.width) * (1 + terms / _TERMS_IN_FLIGHT)
 
     def routine(self, kernel: Kernel) -> Routine:
         code = Writer(kernel, self.parts)
-        width = self.points_of_block
-        slot = f"threadIdx.x / {self.lanes}" if self.lanes_adjoin else f"threadIdx.x % {width}"
-        code.counter("point", f"({code.count})blockIdx.x * {width} + {slot}")
         code.counter("lane", f"threadIdx.x / {self.lane_gap} % {self.lanes}")
-        code.stretch(self.lanes)
+        slot = f"threadIdx.x / {self.lanes}" if self.lanes_adjoin else f"threadIdx.x % {self.width}"
+        with code.rounds(self.share, self.width, slot) as has_point:
+            self._fold(code, has_point)
+            with code.block(f"if (lane == 0 && {has_point})"):
+                code.compute(kernel.epilogue, {"point": code.outer_axes})
+        return code.finish("fold", ceil_div(code.points, self.share))
+
+    def _fold(self, code: Writer, has_point: str) -> None:
+        """Threads without a point skip the work but not the exchanges, which need all of them."""
+        kernel = code.kernel
         for place in kernel.folds:
             _, dtype, _, _, function = kernel.body[place]
             code.line(f"{scalars.TYPES[dtype]} total{place} = {scalars.identity(str(function), dtype)};")
-
-        # Threads without a point skip the work but not the exchanges, which need all of them.
-        loop = f"for ({code.count} term = first + lane; term < end; term += {self.lanes})"
-        with code.block(f"if (point < {code.points})"), code.block(loop):
-            code.compute(kernel.summands, {"point": code.outer_axes, "term": code.inner_axes})
-            for place in kernel.folds:
-                _combine(code, place, f"v{kernel.body[place].args[0]}")
+        with code.block(f"if ({has_point})"):
+            self._add_terms(code)
         span = self.lanes * self.lane_gap
         if self.lane_gap < min(span, WARP):
             _combine_in_warps(code, self.lane_gap, min(span, WARP))
         if span > max(self.lane_gap, WARP):
-            _combine_warps(code, max(self.lane_gap, WARP), span, self.threads)
-        with code.block(f"if (lane == 0 && point < {code.points})"):
-            code.compute(kernel.epilogue, {"point": code.outer_axes})
-        return code.finish("fold", ceil_div(code.points, width), self.threads)
+            if self.share > self.width:
+                # The last round's totals may not have been read yet.
+                code.line("__syncthreads();")
+            _combine_warps(code, max(self.lane_gap, WARP), span)
+
+    def _add_terms(self, code: Writer) -> None:
+        kernel = code.kernel
+        # A loop whose length the compiler knows needs no code for a remainder.
+        is_even = self.parts == 1 and code.terms % self.lanes == 0
+        if not is_even:
+            code.stretch(self.lanes)
+        if len(kernel.summands) <= _SHORT_SUMMAND:
+            code.line(f"#pragma unroll {_TERMS_IN_FLIGHT}")
+        turns = f"turn = 0; turn < {code.terms}; turn" if is_even else "term = first + lane; term < end; term"
+        with code.block(f"for ({code.count} {turns} += {self.lanes})"):
+            if is_even:
+                code.line(f"[[maybe_unused]] const {code.count} term = turn + lane;")
+            code.compute(kernel.summands, {"point": code.outer_axes, "term": code.inner_axes})
+            for place in kernel.folds:
+                _combine(code, place, f"v{kernel.body[place].args[0]}")
 
 
 def _terms_lie_together(kernel: Kernel) -> bool:
@@ -90,9 +129,9 @@ def _combine_in_warps(code: Writer, gap: int, span: int) -> None:
             _combine(code, place, f"other{place}")
 
 
-def _combine_warps(code: Writer, gap: int, span: int, threads: int) -> None:
+def _combine_warps(code: Writer, gap: int, span: int) -> None:
     for place in code.kernel.folds:
-        code.line(f"__shared__ {scalars.TYPES[code.kernel.body[place].dtype]} totals{place}[{threads}];")
+        code.shared(f"totals{place}", code.kernel.body[place].dtype, BLOCK)
         code.line(f"totals{place}[threadIdx.x] = total{place};")
     code.line("__syncthreads();")
     loop = f"for (int distance = {gap}; distance < {span}; distance += {gap})"

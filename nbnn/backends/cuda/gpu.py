@@ -2,15 +2,20 @@
 
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from nbnn.backends.cpu.team import usable_cores
+from nbnn.backends.cuda.launches import Launch, module_source
 from nbnn.backends.cuda.scalars import OPTIONS
-from nbnn.backends.cuda.source import Routine
 from nbnn.errors import DeviceError
 
 # The first of those that CUDA_VISIBLE_DEVICES lists.
 ORDINAL = 0
+# Each module costs NVRTC a start of its own, which is about the time for this much source.
+_LEAST_MODULE_CHARACTERS = 8000
+_MOST_MODULES = 16
 
 
 class Gpu:
@@ -36,13 +41,20 @@ class Gpu:
                 self._of_thread.stream = self.cupy.cuda.Stream(non_blocking=True)
         return self._on(self._of_thread.stream)
 
-    def functions(self, routines: Sequence[Routine]) -> list[Any]:
-        """Those that were never seen before are compiled, together."""
-        if new := {each.name: each.source for each in routines if each.name not in self._functions}:
-            with self._selected():
-                module = self.cupy.RawModule(code="\n".join(new.values()), options=OPTIONS)
-                self._functions.update({name: module.get_function(name) for name in new})
-        return [self._functions[each.name] for each in routines]
+    def functions(self, launches: Sequence[Launch]) -> dict[str, Any]:
+        """By name. Those that were never seen before are compiled, in several threads, as NVRTC releases the GIL."""
+        modules = _in_modules(list({x.name: x for x in launches if x.name not in self._functions}.values()))
+        if len(modules) == 1:
+            self._compile(modules[0])
+        elif modules:
+            with ThreadPoolExecutor(len(modules), "nbnn-nvrtc") as pool:
+                list(pool.map(self._compile, modules))
+        return {each.name: self._functions[each.name] for each in launches}
+
+    def _compile(self, launches: Sequence[Launch]) -> None:
+        with self._selected():
+            module = self.cupy.RawModule(code=module_source(launches), options=OPTIONS)
+            self._functions.update({each.name: module.get_function(each.name) for each in launches})
 
     @contextmanager
     def _on(self, stream: Any) -> Iterator[Any]:
@@ -62,3 +74,13 @@ class Gpu:
             raise DeviceError(f'The GPU is out of memory. Try a smaller batch, or device="cpu".\n{error}') from error
         except (*self.cuda_errors, self.cupy.cuda.compiler.CompileException) as error:
             raise DeviceError(f"The GPU failed: {error}") from error
+
+
+def _in_modules(launches: Sequence[Launch]) -> list[list[Launch]]:
+    """With about as much source in each."""
+    sizes = {launch: sum(len(routine.text) for routine in launch.routines) for launch in launches}
+    count = max(1, min(usable_cores(), _MOST_MODULES, sum(sizes.values()) // _LEAST_MODULE_CHARACTERS))
+    modules: list[list[Launch]] = [[] for _ in range(min(count, len(launches)))]
+    for launch in sorted(launches, key=sizes.__getitem__, reverse=True):
+        min(modules, key=lambda module: sum(map(sizes.__getitem__, module))).append(launch)
+    return modules

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, replace
 
 from nbnn.backends.cuda import scalars
-from nbnn.backends.cuda.source import Routine, Writer, is_nearer
+from nbnn.backends.cuda.source import BLOCK, Routine, Writer, is_nearer
 from nbnn.compiler.kernel import Access, Instruction, Kernel
 from nbnn.graph.node import FLOAT
 from nbnn.graph.shapes import ceil_div
@@ -21,6 +21,10 @@ _BLOCKS_TO_FILL_A_GPU = 128
 _TERMS_TO_SPLIT, _TERMS_AFTER_SPLIT = 512, 128
 # The epilogue is written out once for each element of a patch, so a long one gets smaller patches.
 _LONG_EPILOGUE = 24
+# By the elements of a tile. Other tiles have patches of 2 by 2.
+_PATCHES = {16384: (8, 8), 8192: (8, 4), 4096: (4, 4), 2048: (4, 4)}
+# The same in a launch that is shared, where every block has all its threads. Other tiles have a thread for each element.
+_PATCHES_OF_FULL_BLOCKS = {1024: (2, 2), 512: (2, 1)}
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class ProductLayout:
     stack: tuple[int, ...]
     """The other outer axes. Each of their points is a product of its own."""
     parts: int
+    threads: int
 
     @staticmethod
     def of(kernel: Kernel) -> "ProductLayout | None":
@@ -74,13 +79,23 @@ class ProductLayout:
             else:
                 columns = replace(columns, tile=columns.tile // 2)
         parts = min(most_parts, 2 * _BLOCKS_TO_FILL_A_GPU // tiles) if tiles < _BLOCKS_TO_FILL_A_GPU else 1
-        height, width = {16384: (8, 8), 8192: (8, 4), 4096: (4, 4), 2048: (4, 4)}.get(rows.tile * columns.tile, (2, 2))
+        height, width = _PATCHES.get(rows.tile * columns.tile, (2, 2))
         rows, columns = replace(rows, name="row", patch=height), replace(columns, name="column", patch=width)
-        return ProductLayout(rows, columns, stack, parts)
+        return ProductLayout(rows, columns, stack, parts, rows.threads * columns.threads)
 
     @property
-    def threads(self) -> int:
-        return self.rows.threads * self.columns.threads
+    def needs_own_launch(self) -> bool:
+        """Large patches take many registers, which every other block of its launch would then hold too."""
+        return self.rows.patch > 2
+
+    def in_full_blocks(self) -> "ProductLayout":
+        """The same sums, in the same order, by `BLOCK` threads."""
+        height, width = _PATCHES_OF_FULL_BLOCKS.get(self.rows.tile * self.columns.tile, (1, 1))
+        rows, columns = replace(self.rows, patch=height), replace(self.columns, patch=width)
+        return replace(self, rows=rows, columns=columns, threads=BLOCK)
+
+    def waits(self, kernel: Kernel) -> float:
+        return 1 + ceil_div(math.prod(kernel.inner), self.parts * _DEPTH)
 
     def routine(self, kernel: Kernel) -> Routine:
         code = Writer(kernel, self.parts)
@@ -91,16 +106,19 @@ class ProductLayout:
         fold = kernel.body[kernel.folds[0]]
         kind = scalars.TYPES[fold.dtype]
         products = code.points // (rows.size * columns.size)
+        # Threads beyond those with a patch only help to fetch.
+        workers = rows.threads * columns.threads
+        and_has_patch = f" && threadIdx.x < {workers}" * (workers < self.threads)
 
-        code.counter("column0", f"({code.count})(blockIdx.x % {columns.tiles}) * {columns.tile}")
-        code.counter("row0", f"({code.count})(blockIdx.x / {columns.tiles} % {rows.tiles}) * {rows.tile}")
-        code.line(f"[[maybe_unused]] const {code.count} stack = blockIdx.x / {columns.tiles * rows.tiles};")
+        code.counter("column0", f"({code.count})(block % {columns.tiles}) * {columns.tile}")
+        code.counter("row0", f"({code.count})(block / {columns.tiles} % {rows.tiles}) * {rows.tile}")
+        code.line(f"[[maybe_unused]] const {code.count} stack = block / {columns.tiles * rows.tiles};")
         code.line(f"const unsigned top = threadIdx.x / {columns.threads} * {rows.patch};")
         code.line(f"const unsigned left = threadIdx.x % {columns.threads};")
         code.stretch(_DEPTH)
         for side in (rows, columns):
             # The spare elements spread the terms of one row over the banks.
-            code.line(f"__shared__ __align__(16) {kind} {side.name}_slab[{_DEPTH}][{side.tile + 4}];")
+            code.shared(f"{side.name}_slab", fold.dtype, _DEPTH, side.tile + 4)
             code.line(f"{kind} {side.name}_next[{self._share(side)}];")
         code.line(f"{kind} sums[{rows.patch}][{columns.patch}] = {{}};")
 
@@ -108,7 +126,7 @@ class ProductLayout:
         with code.block(f"for ({code.count} start = first;; start += {_DEPTH})"):
             for side, factor in factors:
                 self._fetch(code, side, factor)
-            with code.block("if (start > first)"):
+            with code.block(f"if (start > first{and_has_patch})"):
                 self._multiply(code, kernel.body[fold.args[0]])
             code.line("if (start >= end) break;")
             code.line("__syncthreads();")
@@ -121,7 +139,7 @@ class ProductLayout:
         with code.unrolled("i", rows.patch), code.unrolled("j", columns.patch):
             code.counter("row", "row0 + top + i")
             code.counter("column", f"column0 + left + j * {columns.threads}")
-            with code.block(f"if (row < {rows.size} && column < {columns.size})"):
+            with code.block(f"if (row < {rows.size} && column < {columns.size}{and_has_patch})"):
                 counters = {"stack": self.stack, "row": rows.axes, "column": columns.axes}
                 code.compute(kernel.epilogue, counters, total="sums[i][j]")
         return code.finish("product", products * rows.tiles * columns.tiles, self.threads)

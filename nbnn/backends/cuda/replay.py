@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nbnn.backends.cuda.gpu import Gpu
+from nbnn.backends.cuda.launches import Launch
 from nbnn.backends.cuda.source import Routine
 from nbnn.backends.device import Executable, StopFlag
 
@@ -18,29 +19,33 @@ _CAPTURE_ATTEMPTS = 3
 _PLAIN_RUNS_AFTER_FAILURE = 1000
 
 # Guesses for a middling card. They size the helpings, and have no bearing on results.
-_LAUNCH_SECONDS = 2e-6
+_LAUNCH_SECONDS = 1.5e-6
+_ROUTINE_SECONDS = 5e-7
 _TILED_TERM_SECONDS = 2.5e-13
 _ACCESS_SECONDS = 5e-12
 
 
-class Launch(NamedTuple):
-    routine: Routine
+class Call(NamedTuple):
+    launch: Launch
     function: Any
     arrays: tuple[Any, ...]
 
-    def guess_seconds(self) -> float:
-        kernel = self.routine.kernel
-        each = _TILED_TERM_SECONDS if self.routine.form == "product" else _ACCESS_SECONDS * len(kernel.storages)
-        return _LAUNCH_SECONDS + each * math.prod(kernel.extents)
+
+def _guess_seconds(launch: Launch) -> float:
+    def of_routine(routine: Routine) -> float:
+        each = _TILED_TERM_SECONDS if routine.form == "product" else _ACCESS_SECONDS * len(routine.kernel.storages)
+        return _ROUTINE_SECONDS + each * math.prod(routine.kernel.extents)
+
+    return _LAUNCH_SECONDS + sum(strand.turns * sum(map(of_routine, strand.routines)) for strand in launch.strands)
 
 
 class CudaExecutable(Executable):
-    """Its launches keep alive the functions and the memory that its graphs point to."""
+    """Its calls keep alive the functions and the memory that its graphs point to."""
 
-    def __init__(self, gpu: Gpu, launches: Sequence[Launch]) -> None:
-        self._gpu, self._launches = gpu, launches
-        self.seconds = max(_LAUNCH_SECONDS, sum(launch.guess_seconds() for launch in launches))
-        self._longest = max(1, min(int(_HELPING_SECONDS / self.seconds), _MOST_NODES // max(1, len(launches))))
+    def __init__(self, gpu: Gpu, calls: Sequence[Call]) -> None:
+        self._gpu, self._calls = gpu, calls
+        self.seconds = max(_LAUNCH_SECONDS, sum(_guess_seconds(call.launch) for call in calls))
+        self._longest = max(1, min(int(_HELPING_SECONDS / self.seconds), _MOST_NODES // max(1, len(calls))))
         self._graphs: dict[int, Any] = {}
         self._runs = 0
         self._next_capture = 0
@@ -63,8 +68,8 @@ class CudaExecutable(Executable):
         return runs
 
     def _launch(self) -> None:
-        for routine, function, arrays in self._launches:
-            function(routine.grid, (routine.threads,), arrays)
+        for launch, function, arrays in self._calls:
+            function((launch.blocks,), (launch.threads,), arrays)
 
     def _record(self, stream: Any, runs: int, stop: StopFlag) -> None:
         """Any thread that synchronizes the whole device breaks a capture. Nothing has run then, so nothing is lost."""

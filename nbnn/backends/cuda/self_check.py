@@ -21,9 +21,9 @@ def trial_program() -> Program:
     hidden = ops.tanh(noise @ table)
     picked = ops.take(table, ops.argmax(noise))
     [spread] = gradients([(picked, hidden)], [table])
-    # CuPy fills this border with a kernel of its own, which needs CUDA's headers.
     framed = ops.pad(hidden, [(1, 0), (0, 1)], -1)
-    results = [framed, spread, hidden.sum(0), ops.max(hidden, 1), ops.exp(hidden).sum()]
+    [turned] = ops.scan(lambda state, row: ops.tanh(state @ table[:, :19] + row), [noise], [table.T[:3]])
+    results = [framed, spread, turned, noise.T @ hidden, hidden.sum(0), ops.max(hidden, 1), ops.exp(hidden).sum()]
     updates = [Assignment(key, key + 1), Assignment(table, table + uniform(key, table.shape) * 0.1)]
     return updates + [Assignment(variable(result.shape), result) for result in results]
 

@@ -2,13 +2,14 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
 from nbnn.backends.cuda import scalars
-from nbnn.compiler.kernel import Access, Instruction, Kernel
+from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
+from nbnn.graph.node import DType
 from nbnn.graph.shapes import ceil_div
 
 WARP = 32
@@ -22,32 +23,36 @@ Counters = Mapping[str, Sequence[int]]
 
 @dataclass(frozen=True)
 class Routine:
-    """A CUDA function and the size of its launch. Its arguments are `kernel.storages`."""
+    """A device function that does one block's share of a kernel. It takes the block's number and `kernel.storages`."""
 
     kernel: Kernel
     form: str
     text: str
     """The parameters and the body."""
-    grid: tuple[int, int]
+    blocks: int
     threads: int
+    shared_bytes: int
 
     @cached_property
     def name(self) -> str:
         """Equal for equal code."""
-        return f"{self.form}_{hashlib.sha256(self.text.encode()).hexdigest()[:20]}"
+        return f"{self.form}_{digest(self.text)}"
 
     @property
     def source(self) -> str:
-        return f'extern "C" __global__ void __launch_bounds__({self.threads}) {self.name}{self.text}'
+        return f"__device__ __forceinline__ void {self.name}{self.text}"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def pointer_type(storage: Storage, written: Collection[Storage]) -> str:
+    return f"{'const ' * (storage not in written)}{scalars.TYPES[storage.dtype]}*"
 
 
 def power_of_two_from(size: int) -> int:
     return 1 << (size - 1).bit_length()
-
-
-def threads_for(size: int) -> int:
-    """A block of whole warps, no larger than the work."""
-    return min(BLOCK, max(WARP, power_of_two_from(size)))
 
 
 def is_nearer(strides: Sequence[int], axes: Sequence[int], others: Sequence[int]) -> bool:
@@ -65,7 +70,7 @@ def _reach(kernel: Kernel) -> int:
 
 
 class Writer:
-    """With several `parts`, each row of the grid folds one stretch of the terms and writes one row of results."""
+    """With several `parts`, each of that many ranges of blocks folds one stretch of the terms and writes one row of results."""
 
     def __init__(self, kernel: Kernel, parts: int = 1) -> None:
         self.kernel, self.parts = kernel, parts
@@ -74,6 +79,7 @@ class Writer:
         self.inner_axes = range(len(kernel.outer), len(kernel.extents))
         self._lines: list[str] = []
         self._depth = 1
+        self._shared_bytes = 0
         integer = "int" if _reach(kernel) < _NARROW_LIMIT else "long long"
         # Counters are unsigned, since they are divided. Addresses are signed, since strides can be negative.
         self._offset_type = integer
@@ -100,13 +106,27 @@ class Writer:
         with self.block(f"for (unsigned {name} = 0; {name} < {turns}; {name}++)"):
             yield
 
+    def shared(self, name: str, dtype: DType, *sizes: int) -> None:
+        self._shared_bytes += ceil_div(math.prod(sizes) * dtype.itemsize, 16) * 16
+        self.line(f"__shared__ __align__(16) {scalars.TYPES[dtype]} {name}{''.join(f'[{size}]' for size in sizes)};")
+
+    @contextmanager
+    def rounds(self, share: int, width: int, slot: str) -> Iterator[str]:
+        """Define `point`, as a block goes through its `share` of points, `width` at a time. Gives the test for one."""
+        self.line(f"const unsigned slot = {slot};")
+        loop = f"for (unsigned start = 0; start < {share}; start += {width})"
+        with self.block(loop) if share > width else nullcontext():
+            place = "start + slot" if share > width else "slot"
+            self.line(f"[[maybe_unused]] const {self.count} point = ({self.count})block * {share} + {place};")
+            yield f"point < {self.points}" if share == width else f"{place} < {share}"
+
     def stretch(self, multiple: int) -> None:
         """Define `first` and `end`, the terms that this block folds."""
         if self.parts == 1:
             self.counter("first", f"0, end = {self.terms}")
             return
         length = ceil_div(self.terms, self.parts * multiple) * multiple
-        self.counter("first", f"({self.count})blockIdx.y * {length}")
+        self.counter("first", f"({self.count})part * {length}")
         self.counter("end", f"first + {length} < {self.terms} ? first + {length} : {self.terms}")
 
     def address(self, access: Access, counters: Counters) -> str:
@@ -134,7 +154,7 @@ class Writer:
         if instruction.row is not None:
             address += f" + ({self._offset_type})v{instruction.row} * {instruction.number}"
         if instruction.writes and self.parts > 1:
-            address += f" + ({self._offset_type})blockIdx.y * {self.points}"
+            address += f" + ({self._offset_type})part * {self.points}"
         return f"s{self.kernel.storages.index(access.storage)}[{address}]"
 
     def compute(self, places: Iterable[int], counters: Counters, total: str = "total{}") -> None:
@@ -161,10 +181,11 @@ class Writer:
             return scalars.convert(f"v{args[0]}", self.kernel.body[args[0]].dtype, dtype)
         return scalars.call(op, dtype, *(f"v{arg}" for arg in args))
 
-    def finish(self, form: str, blocks: int, threads: int) -> Routine:
-        parameters = ", ".join(
-            f"{'const ' * (each not in self.kernel.written_storages)}{scalars.TYPES[each.dtype]}* __restrict__ s{place}"
-            for place, each in enumerate(self.kernel.storages)
-        )
-        text = "\n".join([f"({parameters}) {{", *self._lines, "}\n"])
-        return Routine(self.kernel, form, text, (blocks, self.parts), threads)
+    def finish(self, form: str, blocks: int, threads: int = BLOCK) -> Routine:
+        """`blocks` are those of one part."""
+        kernel, split = self.kernel, self.parts > 1
+        pointers = [f"{pointer_type(x, kernel.written_storages)} s{place}" for place, x in enumerate(kernel.storages)]
+        head = f"(unsigned {'number' if split else 'block'}, {', '.join(pointers)}) {{"
+        numbers = [f"  const unsigned block = number % {blocks}, part = number / {blocks};"] * split
+        text = "\n".join([head, *numbers, *self._lines, "}\n"])
+        return Routine(kernel, form, text, blocks * self.parts, threads, self._shared_bytes)
