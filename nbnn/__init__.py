@@ -4,6 +4,7 @@ import sys
 
 from nbnn import display, layers, settings, shapes
 from nbnn.api.comparing import Comparison, compare
+from nbnn.api.doctor import doctor
 from nbnn.api.loading import from_config, load
 from nbnn.api.model import Model, Sequential
 from nbnn.api.module import Module
@@ -54,6 +55,7 @@ __all__ = [
     "TrainingError",
     "callbacks",
     "compare",
+    "doctor",
     "from_config",
     "initializers",
     "layers",

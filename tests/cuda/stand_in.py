@@ -37,11 +37,11 @@ class _ThreadState(threading.local):
 class StandIn:
     """Takes the place of the module `cupy`."""
 
-    def __init__(self, memory=math.inf):
+    def __init__(self, memory=2**34):
         shim.need_tools()
         import cupy
 
-        self.free_bytes = memory
+        self.__version__, self.free_bytes = cupy.__version__, memory
         self.calls = Counter()
         self.modules = []
         self.captures_to_break = 0
@@ -51,6 +51,7 @@ class StandIn:
             Device=self._device,
             Stream=partial(Stream, self),
             Event=Event,
+            nvrtc=cupy.cuda.nvrtc,
             memory=SimpleNamespace(OutOfMemoryError=cupy.cuda.memory.OutOfMemoryError),
             compiler=SimpleNamespace(CompileException=cupy.cuda.compiler.CompileException),
             driver=SimpleNamespace(CUDADriverError=DriverError),

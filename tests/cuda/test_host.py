@@ -209,14 +209,15 @@ def test_after_running_out_of_memory_a_smaller_batch_works():
     assert total(10) == [800]
 
 
-def test_a_cuda_error_is_a_device_error(cupy):
+@pytest.mark.parametrize(("status", "message"), [(700, "failed: cudaErrorIllegalAddress"), (2, "is out of memory")])
+def test_a_cuda_error_is_a_device_error(cupy, status, message):
     device = CudaDevice(cupy)
     executable, _ = load(device, *counting())
 
     def fail(name):
         if name == "wait":
-            raise cupy.cuda.runtime.CUDARuntimeError(700)
+            raise cupy.cuda.runtime.CUDARuntimeError(status)
 
     cupy.on_call = fail
-    with pytest.raises(DeviceError, match="The GPU failed: cudaErrorIllegalAddress"):
+    with pytest.raises(DeviceError, match=f"The GPU {message}"):
         device.run([(executable, 1)])

@@ -1,11 +1,14 @@
 """What `open_gpu` finds, and what it tells users."""
 
+import platform
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+import nbnn
+from nbnn.backends import selection
 from nbnn.backends.cuda import driver, open_gpu, scalars
 from nbnn.backends.cuda.self_check import trial_program
 from nbnn.errors import DeviceError
@@ -87,6 +90,28 @@ def test_a_gpu_that_computes_wrongly_is_refused(machine, cupy, monkeypatch, wron
 
     with pytest.raises(DeviceError, match="gave wrong results"):
         open_gpu()
+
+
+@pytest.mark.parametrize(
+    ("found", "has_cupy", "expected"),
+    [
+        ({"status": 100}, False, ["finds no usable GPU (CUDA error 100). Models run on the CPU."]),
+        ({"version": 12080}, False, ["for CUDA 12.8, with a card of capability 9.0", 'pip install ".[cuda12]"']),
+        ({}, True, ["CPU shim, which passed its check", "CuPy", "NVRTC"]),
+    ],
+)
+def test_the_doctor_says_what_was_found_and_what_to_install(
+    machine, cupy, monkeypatch, capsys, found, has_cupy, expected
+):
+    machine(cupy if has_cupy else None, **found)
+    monkeypatch.setattr(selection, "_open", selection._open.__wrapped__)
+    monkeypatch.setitem(sys.modules, "onnx", None)
+
+    nbnn.doctor()
+
+    printed = capsys.readouterr().out
+    for words in [*expected, platform.python_version(), " thread", "JupyterLab", 'pip install ".[onnx]"']:
+        assert words in printed
 
 
 def test_a_missing_cuda_library_gives_a_reason_of_one_line(machine, cupy):

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from typing import NamedTuple
 
 from nbnn.errors import DeviceError
 
@@ -12,8 +13,25 @@ _MAJOR, _MINOR = 75, 76
 _OLDEST_CARD_OF_CUDA_13 = (7, 5)
 
 
+class Driver(NamedTuple):
+    version: int
+    """The latest CUDA that it serves: 12080 for 12.8."""
+    capability: tuple[int, int]
+    """That of the first card."""
+
+    def __str__(self) -> str:
+        major, minor = self.capability
+        return f"for CUDA {self.version // 1000}.{self.version % 1000 // 10}, with a card of capability {major}.{minor}"
+
+
 def suitable_extra() -> str:
     """The extra whose CuPy suits the driver and the card. Raises DeviceError if none does."""
+    version, capability = find()
+    return "cuda13" if version >= 13000 and capability >= _OLDEST_CARD_OF_CUDA_13 else "cuda12"
+
+
+def find() -> Driver:
+    """Raises DeviceError if there is none that can be used."""
     try:
         driver = ctypes.CDLL(LIBRARY)
     except OSError:
@@ -30,4 +48,4 @@ def suitable_extra() -> str:
         raise DeviceError(f"The NVIDIA driver finds no usable GPU (CUDA error {status}).")
     if version.value < 12000:
         raise DeviceError("The NVIDIA driver is too old. Update it to one for CUDA 12 or later.")
-    return "cuda13" if version.value >= 13000 and (major.value, minor.value) >= _OLDEST_CARD_OF_CUDA_13 else "cuda12"
+    return Driver(version.value, (major.value, minor.value))

@@ -14,6 +14,8 @@ _FEWEST_TERMS_OF_A_LANE = 4
 _TERMS_TO_SPLIT, _TERMS_AFTER_SPLIT = 64, 16
 # This many neighbouring floats are fetched together in any case.
 _SECTOR = 8
+# How many floats can reach a block in the time of one wait.
+_FLOATS_OF_A_WAIT = 8000
 # A lane's loop, if it is short, is written out for this many terms, whose loads are then on their way together.
 _TERMS_IN_FLIGHT, _SHORT_SUMMAND = 16, 8
 
@@ -62,8 +64,12 @@ class FoldLayout:
         return 1 if self.lanes_adjoin else self.width
 
     def waits(self, kernel: Kernel) -> float:
-        terms = math.prod(kernel.inner) / (self.lanes * self.parts)
-        return ceil_div(self.share, self.width) * (1 + terms / _TERMS_IN_FLIGHT)
+        terms = math.prod(kernel.inner) / self.parts
+        steps = [abs(each.access.strides[-1]) for each in map(kernel.body.__getitem__, kernel.summands) if each.access]
+        # Terms that lie far apart each bring a whole sector, which a block with few points mostly wastes.
+        floats = terms * sum(max(self.share, min(step, _SECTOR)) for step in steps if step)
+        in_turn = ceil_div(self.share, self.width) * (1 + terms / (self.lanes * _TERMS_IN_FLIGHT))
+        return max(in_turn, floats / _FLOATS_OF_A_WAIT)
 
     def routine(self, kernel: Kernel) -> Routine:
         code = Writer(kernel, self.parts)

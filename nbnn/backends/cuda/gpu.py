@@ -13,6 +13,8 @@ from nbnn.errors import DeviceError
 
 # The first of those that CUDA_VISIBLE_DEVICES lists.
 ORDINAL = 0
+# The status in both the runtime and the driver.
+_OUT_OF_MEMORY = 2
 # Each module costs NVRTC a start of its own, which is about the time for this much source.
 _LEAST_MODULE_CHARACTERS = 8000
 _MOST_MODULES = 16
@@ -67,12 +69,15 @@ class Gpu:
     @contextmanager
     def _selected(self) -> Iterator[None]:
         """The current device belongs to the thread, and the user's own is put back afterwards."""
+        out_of_memory = self.cupy.cuda.memory.OutOfMemoryError
         try:
             with self.cupy.cuda.Device(ORDINAL):
                 yield
-        except self.cupy.cuda.memory.OutOfMemoryError as error:
-            raise DeviceError(f'The GPU is out of memory. Try a smaller batch, or device="cpu".\n{error}') from error
-        except (*self.cuda_errors, self.cupy.cuda.compiler.CompileException) as error:
+        except (out_of_memory, *self.cuda_errors, self.cupy.cuda.compiler.CompileException) as error:
+            # Loading a module or making a stream takes memory too, and CuPy hands those errors on as they are.
+            if isinstance(error, out_of_memory) or getattr(error, "status", None) == _OUT_OF_MEMORY:
+                advice = 'Try a smaller batch, or device="cpu".'
+                raise DeviceError(f"The GPU is out of memory. {advice}\n{error}") from error
             raise DeviceError(f"The GPU failed: {error}") from error
 
 

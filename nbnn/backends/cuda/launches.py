@@ -12,7 +12,7 @@ from nbnn.compiler.loop import Loop
 # CUDA allows a kernel 4 KiB of arguments and 48 KiB of shared memory. Many routines would compile slowly.
 _MOST_ARGUMENTS, _MOST_SHARED_BYTES, _MOST_ROUTINES = 480, 40 * 1024, 32
 # So few blocks leave a GPU registers to spare, which the compiler is told to use for having more loads on their way.
-_FEW_BLOCKS = 400
+_FEW_BLOCKS = 264
 
 
 class Strand(NamedTuple):

@@ -23,7 +23,7 @@ _TERMS_TO_SPLIT, _TERMS_AFTER_SPLIT = 512, 128
 _LONG_EPILOGUE = 24
 # By the elements of a tile. Other tiles have patches of 2 by 2.
 _PATCHES = {16384: (8, 8), 8192: (8, 4), 4096: (4, 4), 2048: (4, 4)}
-# The same in a launch that is shared, where every block has all its threads. Other tiles have a thread for each element.
+# The same in a launch that is shared, where every block has all its threads. Other tiles have patches of 1.
 _PATCHES_OF_FULL_BLOCKS = {1024: (2, 2), 512: (2, 1)}
 
 

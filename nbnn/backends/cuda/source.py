@@ -70,7 +70,7 @@ def _reach(kernel: Kernel) -> int:
 
 
 class Writer:
-    """With several `parts`, each of that many ranges of blocks folds one stretch of the terms and writes one row of results."""
+    """With several `parts`, each range of blocks folds one stretch of the terms and writes one row of results."""
 
     def __init__(self, kernel: Kernel, parts: int = 1) -> None:
         self.kernel, self.parts = kernel, parts

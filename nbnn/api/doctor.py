@@ -1,0 +1,73 @@
+"""Says what nbnn finds on this machine, and what to install for the rest."""
+
+import platform
+from collections.abc import Iterator
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+from nbnn.backends import selection
+from nbnn.backends.cuda import driver
+from nbnn.errors import DeviceError
+
+_EXTENSION = "nbnn-lab"
+# The module that shows each extra to be there, and what it is for.
+_EXTRAS = {
+    "examples": ("sklearn", "the example notebooks"),
+    "onnx": ("onnx", "ONNX files"),
+    "sparse": ("scipy", "sparse arrays"),
+    "dask": ("distributed", "sweeps on a Dask cluster"),
+}
+
+
+def doctor() -> None:
+    """Print what was found: Python, the CPU, the GPU and its check, the JupyterLab extension and the extras."""
+    findings = [("Python", f"{platform.python_version()} on {platform.platform(terse=True)}"), ("CPU", _cpu())]
+    findings += [*_gpu(), ("JupyterLab", _extension())]
+    for extra, (module, purpose) in _EXTRAS.items():
+        findings.append((f"{extra} extra", "installed" if find_spec(module) else f"For {purpose}: {_install(extra)}"))
+    width = max(len(name) for name, _ in findings)
+    print("\n".join(f"{name:{width}}  {text}" for name, text in findings))
+
+
+def _install(extra: str = "") -> str:
+    return "in nbnn's folder, run pip install " + (f'".[{extra}]"' if extra else ".")
+
+
+def _cpu() -> str:
+    try:
+        return selection.choose("cpu").device.description
+    except (ImportError, OSError) as error:
+        return f"llvmlite does not load ({error}). To mend that, {_install()}"
+
+
+def _gpu() -> Iterator[tuple[str, str]]:
+    try:
+        found = driver.find()
+    except DeviceError as error:
+        yield "GPU", f"{error} Models run on the CPU."
+        return
+    yield "NVIDIA driver", str(found)
+    try:
+        cupy = import_module("cupy")
+        yield "CuPy", cupy.__version__
+        yield "NVRTC", ".".join(map(str, cupy.cuda.nvrtc.getVersion()))
+    except (ImportError, OSError, RuntimeError):
+        # The next line says what is missing, and which extra brings it.
+        pass
+    try:
+        yield "GPU", f"{selection.choose('cuda').device.description}, which passed its check"
+    except DeviceError as error:
+        yield "GPU", str(error)
+
+
+def _extension() -> str:
+    from importlib import metadata
+
+    try:
+        version, paths = metadata.version("jupyterlab"), import_module("jupyter_core.paths")
+    except ImportError:
+        return f"not installed. For the views, {_install()}"
+    if any(Path(folder, _EXTENSION, "package.json").exists() for folder in paths.jupyter_path("labextensions")):
+        return f"{version}, with nbnn's extension"
+    return f"{version}, without nbnn's extension. To add it, {_install()} and then restart JupyterLab"

@@ -1,0 +1,292 @@
+"""Runs the GPU tests and then the benchmark, within ten minutes, and writes one report as it goes.
+
+It needs CuPy, PyTorch, JAX and pytest, and no installed nbnn. Each part has processes and a time of its own, so a hang
+or a CUDA error that sticks costs one part. Time that a part does not use goes to the next.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+CORES = len(os.sched_getaffinity(0))
+CORPUS = ["tests/mxnet_import/test_corpus.py", "tests/mxnet_import/test_against_mxnet.py"]
+# The speeds to reach, as multiples of the fastest peer's and of PyTorch eager's.
+TARGETS = {"tabular": (2, 5), "mlp": (2, 5), "lenet": (2, 5), "convnet": (1.5, 5), "resnet20": (1.5, 0)}
+FIRST_STEP_SECONDS, BUSY_SHARE = 2, 0.9
+PEERS = ["torch eager", "torch reduce-overhead", "torch graph", "jax step", "jax loop"]
+SECONDS_TO_MEASURE = 15
+MOST_FAILURES_SHOWN = 8
+
+# A verdict, and lines of Markdown.
+Result = tuple[str, list[str]]
+
+
+class Process:
+    """Python, through tests/cuda/bare.py. Leaving its context ends it, and all that it has started."""
+
+    def __init__(self, *arguments: str, under: Sequence[str] = (), **variables: str) -> None:
+        self._folder = Path(tempfile.mkdtemp())
+        self.log, self._output = self._folder / "log", self._folder / "output"
+        self.log.touch()
+        with self._output.open("w") as output:
+            self._popen = subprocess.Popen(
+                [*under, sys.executable, "-m", "tests.cuda.bare", *arguments],
+                cwd=ROOT,
+                env=os.environ | {"NBNN_TEST_LOG": str(self.log)} | variables,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+
+    def __enter__(self) -> "Process":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.end()
+        shutil.rmtree(self._folder)
+
+    def end(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._popen.pid, signal.SIGKILL)
+
+    @property
+    def output(self) -> str:
+        return self._output.read_text(errors="replace")
+
+    @property
+    def status(self) -> int | None:
+        return self._popen.poll()
+
+    def wait(self, deadline: float, word: str = "") -> str | None:
+        """Until it ends or starts a line with `word`. Gives the rest of that line."""
+        while True:
+            is_over = self.status is not None or time.monotonic() > deadline
+            for line in self.output.split("\n")[:-1] if word else ():
+                if line.startswith(word):
+                    return line.removeprefix(word)
+            if is_over:
+                return None
+            time.sleep(0.05)
+
+    def times(self, deadline: float) -> dict[str, float]:
+        """Of benchmarks/gpu.py, once it is ready."""
+        with suppress(BrokenPipeError):
+            self._popen.stdin.close()
+        return json.loads(self.wait(min(deadline, time.monotonic() + SECONDS_TO_MEASURE), "times ") or "{}")
+
+    def trouble(self, name: str) -> list[str]:
+        return [f"{name} " + ("ran out of time." if self.status is None else "failed:"), *quoted(self.output)]
+
+
+def quoted(text: str, lines: int = 15) -> list[str]:
+    return ["", "```text", *(line[:300] for line in text.strip().splitlines()[-lines:]), "```", ""] * bool(text.strip())
+
+
+def machine(deadline: float) -> Result:
+    with Process("benchmarks/gpu_machine.py") as process:
+        process.wait(deadline)
+        return "passed" if process.status == 0 else "FAILED", quoted(process.output, 40)
+
+
+def run_tests(deadline: float, arguments: Sequence[str], shares: Sequence[str] = ("0/1",), under=()) -> Result:
+    options = ["-m", "gpu", "-q", "--tb=short", "--maxfail=25", "-W", "default", "-p", "no:cacheprovider"]
+    outcomes, lines = {}, []
+    with ExitStack() as stack:
+        processes = [
+            stack.enter_context(Process("pytest", *options, *arguments, under=under, NBNN_TEST_SHARE=share))
+            for share in shares
+        ]
+        for process in processes:
+            process.wait(deadline)
+            logged = process.log.read_text().split("\n")[:-1]
+            outcomes |= {test: (outcome, detail) for test, outcome, detail in map(json.loads, logged)}
+            # Status 1 stands for failed tests, which are listed, and 5 for a share without tests.
+            if process.status not in (0, 1, 5, None) or (process.status == 1 and not logged):
+                lines += process.trouble(f"A process (status {process.status})")
+    counts = Counter(outcome for outcome, _ in outcomes.values())
+    failed = [(test, detail) for test, (outcome, detail) in outcomes.items() if outcome == "failed"]
+    unfinished = counts["cut short"] or counts["not reached"] or not counts["passed"]
+    verdict = "FAILED" if failed or lines else "INCOMPLETE" if unfinished else "passed"
+    lines += [f"- {outcome}: `{test}`" for test, (outcome, _) in outcomes.items() if outcome in ("failed", "cut short")]
+    reasons = Counter(detail for outcome, detail in outcomes.values() if outcome == "skipped")
+    lines += [f"- {count} skipped (tests or whole files): {reason}" for reason, count in reasons.items()]
+    for test, detail in failed[:MOST_FAILURES_SHOWN]:
+        lines += ["", f"`{test}`", *quoted(detail)]
+    return verdict, [", ".join(f"{n} {outcome}" for outcome, n in counts.items()) or "No test ran.", "", *lines]
+
+
+def tests(*arguments: str) -> Callable[[float], Result]:
+    return lambda deadline: run_tests(deadline, arguments)
+
+
+def in_shares(deadline: float, files: Sequence[str]) -> Result:
+    """NVRTC takes most of a test's time, so each core takes a share. A rehearsal runs a sample."""
+    count = min(CORES, 12)
+    shares = ["0/20"] if "NBNN_REHEARSAL" in os.environ else [f"{place}/{count}" for place in range(count)]
+    return run_tests(deadline, ["--continue-on-collection-errors", *files], shares)
+
+
+def suite(deadline: float) -> Result:
+    """Its own folder, and the files that use the fixtures `device` and `device_name`."""
+    paths = (path for path in sorted(ROOT.glob("tests/*/test_*.py")) if "device" in path.read_text())
+    others = [path for path in paths if path.parent.name not in ("cuda", "browser", "examples", "server", "views")]
+    files = [name for path in others if (name := str(path.relative_to(ROOT))) not in CORPUS]
+    return in_shares(deadline, ["tests/cuda", "--ignore=tests/cuda/test_sharing.py", *files])
+
+
+def corpus(deadline: float) -> Result:
+    verdict, lines = in_shares(deadline, CORPUS)
+    if (ROOT.parent / "shared" / "conformance").exists():
+        return verdict, lines
+    return verdict.replace("passed", "INCOMPLETE"), ["../shared/conformance is absent, so most of it is.", "", *lines]
+
+
+def sanitizer(deadline: float) -> Result:
+    program = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path="/usr/local/cuda/bin")
+    if not program:
+        return "not run", ["compute-sanitizer was not found."]
+    verdicts, lines, tools = [], [], ["memcheck", "racecheck", "synccheck"]
+    for place, tool in enumerate(tools):
+        own_deadline = time.monotonic() + (deadline - time.monotonic()) / (len(tools) - place)
+        under = [program, "--tool", tool, "--error-exitcode", "99"]
+        verdict, found = run_tests(own_deadline, ["tests/cuda/test_schedule.py"], under=under)
+        verdicts.append(verdict)
+        lines += [f"{tool}: {found[0]}", *found[1:]]
+    return worst(verdicts), lines
+
+
+def worst(verdicts: Sequence[str]) -> str:
+    return min(verdicts, key=["FAILED", "INCOMPLETE", "MISSED", "passed"].index)
+
+
+def row(*cells: object) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def head(*titles: str) -> list[str]:
+    return [row(*titles), "|---" * len(titles) + "|"]
+
+
+def first_steps(deadline: float) -> Result:
+    verdicts, table, notes = [], head("workload", "import to first step, s"), []
+    for name in TARGETS:
+        with tempfile.TemporaryDirectory() as cache:
+            cold = {"CUPY_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
+            with Process("benchmarks/gpu.py", name, "first", **cold) as process:
+                seconds = process.times(deadline).get("first step")
+                notes += [] if seconds else process.trouble(name)
+        verdicts.append("INCOMPLETE" if not seconds else "passed" if seconds <= FIRST_STEP_SECONDS else "MISSED")
+        table.append(row(name, f"{seconds:.2f}" if seconds else "-"))
+    intro = f"In a new process with empty caches, the GPU's check included. The target is {FIRST_STEP_SECONDS} s."
+    return worst(verdicts), [intro, "", *table, "", *notes]
+
+
+def measured(names: Sequence[str], deadline: float, notes: list[str]) -> dict[str, dict[str, float]]:
+    """All contenders compile at once, and then take turns on the GPU."""
+    times: dict[str, dict[str, float]] = {name: {} for name in names}
+    with ExitStack() as stack:
+        waiting = {
+            (name, contender): stack.enter_context(Process("benchmarks/gpu.py", name, *contender.split()))
+            for name in names
+            for contender in ["nbnn", *PEERS]
+        }
+        compiled_by = max(deadline - 3 * len(waiting), (time.monotonic() + deadline) / 2)
+        for (name, contender), process in list(waiting.items()):
+            if process.wait(compiled_by, "ready") is None:
+                notes += waiting.pop((name, contender)).trouble(f"{name}, {contender},")
+                process.end()
+        for (name, contender), process in waiting.items():
+            times[name] |= (found := process.times(deadline))
+            notes += [] if found else process.trouble(f"{name}, {contender},")
+            process.end()
+    return times
+
+
+def speed(deadline: float) -> Result:
+    names, together, times, notes = list(TARGETS), max(1, CORES // 3), {}, []
+    for first in range(0, len(names), together):
+        share = min(1, together / (len(names) - first))
+        times |= measured(names[first:][:together], time.monotonic() + share * (deadline - time.monotonic()), notes)
+    steps = head("workload", "nbnn", *PEERS)
+    ratios = head(
+        "workload", "x the fastest peer", "x PyTorch eager", "kept beside a busy cell", "the same, from step 1"
+    )
+    verdicts = []
+    for name, found in times.items():
+        steps.append(row(name, *(f"{found[x] * 1e6:,.1f}" if x in found else "-" for x in ["nbnn", *PEERS])))
+        verdicts.append("passed" if found.keys() >= {"nbnn", *PEERS} else "INCOMPLETE")
+        if ours := found.get("nbnn"):
+            fastest = min((found[x] for x in PEERS if x in found), default=0)
+            figures = [fastest / ours, found.get(PEERS[0], 0) / ours]
+            figures += [ours / found["busy"], ours / found["busy from the start"]]
+            pairs = list(zip(figures, [*TARGETS[name], BUSY_SHARE, BUSY_SHARE], strict=True))
+            verdicts += ["MISSED" for figure, target in pairs if figure < target]
+            ratios.append(row(name, *(f"{x:.2f} ({target or 'none'})" if x else "-" for x, target in pairs)))
+    intro = "Microseconds for a step of cross-entropy and Adam, in float32 without TF32, with the data on the device."
+    return worst(verdicts), [intro, "", *steps, "", "With the targets in brackets:", "", *ratios, "", *notes]
+
+
+SHARING = "tests/cuda/test_sharing.py"
+# The title of each part, its share of 570 seconds, and its work.
+PARTS: dict[str, tuple[str, int, Callable[[float], Result]]] = {
+    "machine": ("The machine", 25, machine),
+    "suite": ("The suite on the GPU", 100, suite),
+    "corpus": ("The MXNet corpus", 35, corpus),
+    "sanitizer": ("compute-sanitizer", 60, sanitizer),
+    "replay": ("Graph replay against plain launches", 12, tests("tests/cuda/test_host.py", "-k", "replay or threads")),
+    "repeats": ("Runs repeat bit for bit", 15, tests("tests/cuda/test_kernels.py", SHARING, "-k", "bit_for_bit")),
+    "beside": ("A run beside the user's CuPy and PyTorch", 25, tests(SHARING, "-k", "beside")),
+    "arrays": ("CuPy and DLPack arrays go in", 20, tests(SHARING, "-k", "arrays")),
+    "memory": ("Out of memory, and a smaller batch", 18, tests(SHARING, "-k", "memory")),
+    "speed": ("Speed beside PyTorch and JAX, and beside a busy cell", 225, speed),
+    "first": ("Time to the first step", 35, first_steps),
+}
+
+
+def results(names: Sequence[str], seconds: float) -> Iterator[tuple[str, float, Result]]:
+    deadline, total = time.monotonic(), sum(PARTS[name][1] for name in names)
+    for name in names:
+        title, share, work = PARTS[name]
+        start, deadline = time.monotonic(), deadline + seconds * share / total
+        result = work(deadline)
+        yield title, time.monotonic() - start, result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, default=Path("gpu_report.md"))
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--seconds", type=float, default=570, help="the time for all parts together")
+    parser.add_argument("--rehearse", action="store_true", help="without a GPU: the CPU shim, CPU peers and tiny sizes")
+    given = parser.parse_args()
+    os.environ |= {"PYTHONPATH": str(ROOT), "NBNN_RUNS": "off", "NBNN_TEST_DEVICE": "cuda", "OMP_NUM_THREADS": "1"}
+    os.environ |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    opening = ["# GPU report", ""]
+    if given.rehearse:
+        os.environ["NBNN_REHEARSAL"] = "1"
+        opening = ["# REHEARSAL of the GPU report", "", "**No GPU was used. No figure here says anything of one.**", ""]
+    summary, sections, verdicts = head("part", "verdict", "seconds"), [], []
+    for title, seconds, (verdict, lines) in results(given.only, given.seconds):
+        verdicts.append(verdict)
+        summary.append(row(title, verdict, round(seconds)))
+        sections += ["", f"## {title}", "", "\n".join(lines).strip()]
+        given.output.write_text("\n".join([*opening, *summary, *sections, ""]))
+        print(summary[-1], flush=True)
+    print(f"The report is in {given.output}.")
+    sys.exit(not set(verdicts) <= {"passed", "not run"})
+
+
+if __name__ == "__main__":
+    main()
