@@ -1,22 +1,19 @@
 """Times packed binary networks through `predict`, beside the same networks in float32 on PyTorch and ONNX Runtime."""
 
 import argparse
-import io
 import time
-import warnings
 from functools import partial
 
 import numpy as np
-import onnxruntime
 import torch
-from timing import alternating, seconds_each
+from avx2 import use_device
+from contenders.onnx_runtime import exported, session_of
+from meters import call_timer
+from timing import alternating
 from torch import nn
 
 import nbnn
 from nbnn import layers as L
-from nbnn.backends import selection
-from nbnn.backends.cpu.device import CpuDevice
-from nbnn.backends.cpu.target import Target, host
 
 
 def vgg() -> tuple[nbnn.Model, nn.Module]:
@@ -45,29 +42,16 @@ def mlp() -> tuple[nbnn.Model, nn.Module]:
 NETWORKS = {"vgg": vgg, "mlp": mlp}
 
 
-def onnx_session(network: nn.Module, x: torch.Tensor, threads: int) -> onnxruntime.InferenceSession:
-    file, options = io.BytesIO(), onnxruntime.SessionOptions()
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(network, (x,), file, input_names=["x"], dynamo=False)
-    options.intra_op_num_threads = threads
-    return onnxruntime.InferenceSession(file.getvalue(), options, providers=["CPUExecutionProvider"])
-
-
-def contenders(packed: nbnn.Model, network: nn.Module, rows: int, threads: int) -> list[partial]:
+def calls_of(packed: nbnn.Model, network: nn.Module, rows: int, threads: int) -> list[partial]:
     """Each gets its input in the layout that it likes best."""
     x = np.random.default_rng(0).standard_normal((rows, *packed.input.shape[1:]), np.float32)
     tensor = torch.from_numpy(x).movedim(-1, 1)
-    session = onnx_session(network, tensor.contiguous(), threads)
+    session = session_of(exported(network, tensor.contiguous()), threads)
     return [
         partial(packed.predict, x),
         partial(torch.inference_mode()(network.to(memory_format=torch.channels_last)), tensor),
         partial(session.run, None, {"x": tensor.contiguous().numpy()}),
     ]
-
-
-def seconds_a_call(call: partial, clock) -> float:
-    call()
-    return seconds_each(lambda calls: [call() for _ in range(calls)], 0.2, clock)
 
 
 if __name__ == "__main__":
@@ -82,10 +66,7 @@ if __name__ == "__main__":
     )
     chosen = parser.parse_args()
 
-    target = Target(host().triple, "haswell", lanes=8, registers=16) if chosen.avx2 else None
-    device = CpuDevice(target, threads=1 if chosen.cpu_time else None)
-    # Models choose their device by name, and no name stands for this one.
-    selection.choose = lambda name: selection.Choice(device, "for the benchmark")
+    device = use_device(chosen.avx2, threads=1 if chosen.cpu_time else None)
     torch.set_num_threads(device.threads)
     clock = time.process_time if chosen.cpu_time else time.perf_counter
 
@@ -95,7 +76,7 @@ if __name__ == "__main__":
         model, network = NETWORKS[name]()
         packed = model.pack()
         for rows in chosen.rows:
-            calls = contenders(packed, network.eval(), rows, device.threads)
-            ours, *theirs = times = alternating(*(partial(seconds_a_call, call, clock) for call in calls))
+            calls = calls_of(packed, network.eval(), rows, device.threads)
+            ours, *theirs = times = alternating(*(call_timer(call, duration=0.2, clock=clock) for call in calls))
             cells = " | ".join(f"{seconds * 1e3:.4g}" for seconds in times)
             print(f"| {name} | {rows} | {cells} | {min(theirs) / ours:.1f} |", flush=True)

@@ -5,21 +5,18 @@ Each figure comes from a fresh process, with the file in the page cache. Memory 
 
 import argparse
 import os
-import resource
 import statistics
-import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+from meters import peak_bytes
+from workers import ROUNDS, in_new_process
 
 import nbnn
 from nbnn.formats.params import list_params
 
-ROUNDS = 3
 WIDTH = 1024
 
 
@@ -62,10 +59,6 @@ def prepared(job: str, folder: Path, megabytes: int):
     }[job]
 
 
-def peak_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-
 def measure(job: str, folder: Path, megabytes: int) -> tuple[float, int]:
     work = prepared(job, folder, megabytes)
     before, start = peak_bytes(), time.perf_counter()
@@ -73,11 +66,6 @@ def measure(job: str, folder: Path, megabytes: int) -> tuple[float, int]:
     seconds = time.perf_counter() - start
     del result  # Only now, so that freeing it is not timed.
     return seconds, peak_bytes() - before
-
-
-def in_fresh_process(function, *args):
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
 
 
 if __name__ == "__main__":
@@ -88,10 +76,13 @@ if __name__ == "__main__":
     baselines |= dict.fromkeys(["plain write", "save"], "plain write")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        in_fresh_process(write_files, folder, megabytes)
+        in_new_process("files", "write_files", folder, megabytes)
         size = (folder / "m.params").stat().st_size
         # They take turns, because a shared machine's speed drifts.
-        rounds = [{job: in_fresh_process(measure, job, folder, megabytes) for job in baselines} for _ in range(ROUNDS)]
+        rounds = [
+            {job: in_new_process("files", "measure", job, folder, megabytes) for job in baselines}
+            for _ in range(ROUNDS)
+        ]
     seconds = {job: statistics.median(each[job][0] for each in rounds) for job in baselines}
     print(f"| {size / 1e6:.0f} MB | ms | times plain | memory, in file sizes |\n|---|---|---|---|")
     for job, baseline in baselines.items():

@@ -3,6 +3,8 @@
 import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
+from meters import call_timer
+from report import compared, header
 from safetensors.torch import load_file
 from timing import alternating, seconds_a_step, seconds_each
 from torch import nn
@@ -56,8 +58,8 @@ def theirs(classes: int) -> nn.Module:
 def loading(path: str) -> list[float]:
     model, module = ours(1000), theirs(1000)
     return alternating(
-        lambda: seconds_each(lambda n: [model.load_params(path) for _ in range(n)], 0.2),
-        lambda: seconds_each(lambda n: [module.load_state_dict(load_file(path)) for _ in range(n)], 0.2),
+        call_timer(model.load_params, path, duration=0.2),
+        call_timer(lambda: module.load_state_dict(load_file(path)), duration=0.2),
     )
 
 
@@ -86,13 +88,9 @@ def stepping(path: str, learning: tuple[str, ...]) -> list[float]:
     return alternating(lambda: seconds_a_step(model, x, y, BATCH), lambda: seconds_each(pytorch))
 
 
-def report(job: str, times: list[float]) -> None:
-    print(f"| {job} | {times[0] * 1e3:.3g} | {times[1] * 1e3:.3g} | {times[1] / times[0]:.2f} |", flush=True)
-
-
 if __name__ == "__main__":
     file = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
-    print("| job | nbnn, ms | PyTorch, ms | ratio |\n|---|---|---|---|")
-    report("load", loading(file))
+    header("job", "nbnn, ms", "PyTorch, ms", "ratio")
+    compared("load", *loading(file))
     for label, starts in LEARNING.items():
-        report(f"step, {label}", stepping(file, starts))
+        compared(f"step, {label}", *stepping(file, starts))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from report import compared, header
 from timing import alternating, seconds_a_step, seconds_each
 from torch import nn
 from torch.nn import functional as F
@@ -136,7 +137,6 @@ def compare(side, wire, module):
 
 
 if __name__ == "__main__":
-    print("| model | nbnn, ms | PyTorch, ms | ratio |\n|---|---|---|---|")
+    header("model", "nbnn, ms", "PyTorch, ms", "ratio")
     for name, workload in MODELS.items():
-        ours, theirs = compare(*workload)
-        print(f"| {name} | {ours * 1e3:.3g} | {theirs * 1e3:.3g} | {theirs / ours:.2f} |", flush=True)
+        compared(name, *compare(*workload))

@@ -1,45 +1,41 @@
-"""Times a Module's forward, backward and update, and a Predictor on one batch, beside `fit` and PyTorch."""
+"""Times `Module`, `Predictor`, `evaluate`, validation, saving and loading at two sizes, beside PyTorch."""
 
-from functools import partial
+import tempfile
+from pathlib import Path
 
-from timing import alternating, chosen_workloads, seconds_a_step, seconds_each
-from twin import Twin
+from floor import multiply_adds
+from report import compared, header, summary
+from timing import first_workers, parser_of, workloads_in
+from workers import race
+from workloads import Workload
 
-import nbnn
-
-
-def train(module: nbnn.Module, x, y, batch: int, steps: int) -> None:
-    for step in range(steps):
-        start = step * batch % len(x)
-        module.forward(x[start : start + batch], y[start : start + batch])
-        module.backward()
-        module.update()
+# A large input has as many rows as this much arithmetic of training, or this much data, allows.
+LARGE_MULTIPLY_ADDS, LARGE_BATCHES = 5e10, 2048
 
 
-def warm_seconds(work) -> float:
-    work(1)
-    return seconds_each(work)
-
-
-def repeat(call, x, times: int) -> None:
-    for _ in range(times):
-        call(x)
+def jobs_for(workload: Workload):
+    """Each as its title, its rows, and the functions of nbnn and of PyTorch."""
+    small = workload.batch
+    large = small * max(2, workload.batches(min(LARGE_BATCHES, int(LARGE_MULTIPLY_ADDS / multiply_adds(workload)))))
+    yield from (("`Predictor`", rows, "predictor", "predict") for rows in (1, small))
+    yield from (("`evaluate`", rows, "evaluate", "evaluate") for rows in (small, large))
+    yield from (("a step and a validation", rows, "validated_epoch", "validated_epoch") for rows in (small, large))
 
 
 if __name__ == "__main__":
-    print("| workload | Module step, ms | `fit` step | PyTorch step | Predictor, ms | PyTorch inference |")
-    print("|---|---|---|---|---|---|")
-    for name, workload in chosen_workloads(__doc__).items():
-        model, (x, y), batch = workload.model(), workload.data(), workload.batch
-        # The layers' own initializers, as under `fit`.
-        model.initialize()
-        twin, module = Twin(model), nbnn.Module(model, x[:batch].shape, loss="cross_entropy")
-        module.init_optimizer("adam")
-        seconds = alternating(
-            partial(warm_seconds, partial(train, module, x, y, batch)),
-            partial(seconds_a_step, workload.model(), x, y, batch),
-            partial(warm_seconds, partial(twin.fit, x, y, batch)),
-            partial(warm_seconds, partial(repeat, nbnn.Predictor(model).predict, x[:batch])),
-            partial(warm_seconds, partial(repeat, twin.predict, x[:batch])),
-        )
-        print(f"| {name} | {' | '.join(f'{each * 1e3:.3g}' for each in seconds)} |", flush=True)
+    names = parser_of(__doc__).parse_args().names or ["tabular", "mlp", "resnet20", "wide"]
+    (ours, pytorch), ratios = first_workers(), {}
+
+    def compare(name: str, job: str, rows: object, our_call: tuple, their_call: tuple) -> None:
+        times = race({"nbnn": (ours, *our_call), "PyTorch": (pytorch, *their_call)})
+        ratios[f"{name}, {job} {rows}".strip()] = compared(f"{name} | {job} | {rows}", *times.values())
+
+    header("workload", "job", "rows", "nbnn, ms", "PyTorch, ms", "ratio")
+    for name, workload in workloads_in(names).items():
+        compare(name, "a step of a `Module`", workload.batch, ("module_step", name), ("step", name))
+        for job, rows, *functions in jobs_for(workload):
+            compare(name, job, rows, *((function, name, rows) for function in functions))
+        with tempfile.TemporaryDirectory() as folder:
+            for job in ("save", "load"):
+                compare(name, f"`{job}`", "", *((job, name, str(Path(folder, file))) for file in ("m.nbnn", "m.pt")))
+    summary(ratios)

@@ -2,15 +2,17 @@
 
 import numpy as np
 import torch
+from report import compared, header
 from timing import alternating, seconds_each
 from torch import nn
 from torch.nn import functional as F
+from twin import on_best_threads
 
 import nbnn
 from nbnn import layers as L
 from nbnn import ops
 
-ROWS, CORES = 4096, torch.get_num_threads()
+ROWS = 4096
 
 
 class Sampling(nbnn.Layer):
@@ -89,18 +91,12 @@ def compare(ours, theirs, sizes, loss, batch):
                 twin(data[rows]).backward()
                 optimizer.step()
 
-    def pytorch(threads):
-        torch.set_num_threads(threads)
-        return seconds_each(fit_twin)
-
     fit(1)
-    # Small models are quicker on one thread.
-    threads = min({1, CORES}, key=pytorch)
-    return [each * batch / ROWS for each in alternating(lambda: seconds_each(fit, 1), lambda: pytorch(threads))]
+    pytorch = on_best_threads(lambda: seconds_each(fit_twin))
+    return [each * batch / ROWS for each in alternating(lambda: seconds_each(fit, 1), pytorch)]
 
 
 if __name__ == "__main__":
-    print("| model | nbnn, ms | PyTorch, ms | ratio |\n|---|---|---|---|")
+    header("model", "nbnn, ms", "PyTorch, ms", "ratio")
     for name, workload in MODELS.items():
-        ours, theirs = compare(*workload)
-        print(f"| {name} | {ours * 1e3:.3g} | {theirs * 1e3:.3g} | {theirs / ours:.2f} |", flush=True)
+        compared(name, *compare(*workload))

@@ -1,12 +1,11 @@
 """How soon Pause acts, and what a million steps cost in memory and in reading the curves."""
 
-import resource
 import statistics
-import sys
 import tempfile
 import time
 
 import numpy as np
+from meters import peak_bytes, seconds_of
 
 import nbnn
 from nbnn import layers as L
@@ -20,12 +19,6 @@ def start(width: int, rows: int, batch: int, steps: int) -> nbnn.Run:
     layers = [nbnn.Input((width,)), L.Dense(width, "relu"), L.Dropout(0.1), L.Dense(10)]
     model = nbnn.Sequential(layers, seed=0)
     return model.fit(x, y, loss="cross_entropy", batch_size=batch, steps=steps, validation_split=0.1)
-
-
-def seconds_of(work) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
 
 
 def pause_latency(width: int, batch: int) -> None:
@@ -42,10 +35,6 @@ def pause_latency(width: int, batch: int) -> None:
     print(f"| {width} | {batch} | {step:.3g} | {statistics.median(waits):.3g} | {max(waits):.3g} |")
 
 
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-
-
 def million_steps() -> None:
     """Epochs of four steps, so that the values of epochs pile up too."""
     run = start(16, 128, 32, STEPS_A_LEG)
@@ -57,7 +46,7 @@ def million_steps() -> None:
             time.sleep(0.1)
         now = run.progress()
         reads = [seconds_of(lambda now=now: run.curves(now.step - 1000, now.epoch - 250)) for _ in range(50)]
-        print(f"| {now.step:,} | {peak_megabytes():.0f} | {statistics.median(reads) * 1e6:.0f} |")
+        print(f"| {now.step:,} | {peak_bytes() / 2**20:.0f} | {statistics.median(reads) * 1e6:.0f} |")
     print(f"\nA rewind to the middle took {seconds_of(lambda: run.rewind(run.step // 2 + 1)):.2f} s.")
     run.stop()
     run.join()

@@ -1,11 +1,12 @@
 """Times whole jobs on frames, from the frame to the test metrics, beside PyTorch with scikit-learn's preprocessing."""
 
-import time
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import torch
+from meters import seconds_of
+from report import compared, header, ms
 from sklearn import metrics
 from sklearn.compose import make_column_transformer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -60,16 +61,10 @@ def with_torch(x, y, units, batch, epochs, classifies):
     return metrics.root_mean_squared_error(y, scores), metrics.r2_score(y, scores)
 
 
-def seconds(work, *arguments):
-    start = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - start
-
-
 if __name__ == "__main__":
-    print(f"{'job':<18}{'nbnn, first':>13}{'nbnn':>10}{'PyTorch':>10}{'ratio':>8}")
+    header("job", "nbnn, first, ms", "nbnn, ms", "PyTorch, ms", "ratio")
     for name, (rows, numbers, categories, *settings) in JOBS.items():
         arguments = (*made_up(rows, numbers, categories, settings[-1]), *settings)
-        first = seconds(with_nbnn, *arguments)  # This one compiles.
-        ours, theirs = alternating(*(partial(seconds, each, *arguments) for each in (with_nbnn, with_torch)))
-        print(f"{name:<18}{first:>11.2f} s{ours:>8.2f} s{theirs:>8.2f} s{theirs / ours:>7.1f}x")
+        first = seconds_of(with_nbnn, *arguments)  # This one compiles.
+        ours, theirs = alternating(*(partial(seconds_of, each, *arguments) for each in (with_nbnn, with_torch)))
+        compared(f"{name} | {ms(first)}", ours, theirs)

@@ -1,33 +1,78 @@
-"""Times a training step through `fit`, beside PyTorch."""
+"""Times a training step through `fit`, beside the peers at their best settings.
 
-import statistics
+The five standard workloads meet every peer, and the others PyTorch eager. MXNet takes part if the variable
+NBNN_MXNET_PYTHON names an interpreter that has it.
+"""
 
-import torch
-from timing import alternating, chosen_workloads, seconds_a_step, seconds_each
-from twin import Twin
-from workloads import Workload
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from avx2 import target
+from floor import floor_seconds, peak_rate
+from report import header, ms, ratio, row, summary
+from timing import first_workers, parser_of, workloads_in
+from workers import Worker, race
+from workloads import STANDARD, Workload
+
+from nbnn.backends.cpu.team import usable_cores
+
+PEERS = {
+    "compile": ("`torch.compile`", Worker("contenders.pytorch", TORCHINDUCTOR_COMPILE_THREADS="1")),
+    "jax": ("JAX, by steps", Worker("contenders.jax_jit", JAX_PLATFORMS="cpu")),
+    # On convolutions this takes seconds a step.
+    "jax-loop": ("JAX, whole loop", Worker("contenders.jax_jit", limit=15, JAX_PLATFORMS="cpu")),
+    "keras": ("Keras", Worker("contenders.keras_fit", KERAS_BACKEND="jax", JAX_PLATFORMS="cpu")),
+}
+if python := os.environ.get("NBNN_MXNET_PYTHON"):
+    # By default, it takes half of the cores.
+    PEERS["mxnet"] = ("MXNet", Worker("contenders.mxnet_module", python, OMP_NUM_THREADS=str(usable_cores())))
 
 
-def compare(workload: Workload) -> list[float]:
-    model, (x, y), batch = workload.model(), workload.data(), workload.batch
-    twin = Twin(model)
+def for_mxnet(workload: Workload, folder: str) -> tuple:
+    """A channels-first model and its data, so that MXNet transposes nothing."""
+    x, y = workload.data()
+    model = workload.channels_first() if x.ndim == 4 else workload.model(name="data")
+    np.savez(data := Path(folder, "data.npz"), x=np.moveaxis(x, -1, 1), y=y)
+    file, _ = model.export_mxnet(Path(folder, "model"))
+    if x.ndim == 4:
+        # The pooling that only states the layout would cost MXNet time.
+        symbol = json.loads(file.read_text())
+        next(node for node in symbol["nodes"] if node["op"] == "Pooling").update(op="_copy", attrs={})
+        file.write_text(json.dumps(symbol))
+    return str(file), str(data), workload.batch, workload.parameter_count()
 
-    def pytorch(threads: int) -> float:
-        torch.set_num_threads(threads)
-        return seconds_each(lambda steps: twin.fit(x, y, batch, steps))
 
-    # Small models are quicker on one thread.
-    threads = min({1, CORES}, key=pytorch)
-    return alternating(lambda: seconds_a_step(model, x, y, batch), lambda: pytorch(threads))
+def arguments_for(peer: str, name: str, folder: str) -> tuple:
+    if peer == "mxnet":
+        return for_mxnet(STANDARD[name], folder)
+    return (name, *{"compile": [name == "tabular"], "jax": [False], "jax-loop": [True], "keras": []}[peer])
 
-
-CORES = torch.get_num_threads()
 
 if __name__ == "__main__":
-    ratios = []
-    print("| workload | nbnn, ms | PyTorch, ms | ratio |\n|---|---|---|---|")
-    for name, workload in chosen_workloads(__doc__).items():
-        ours, theirs = compare(workload)
-        ratios.append(theirs / ours)
-        print(f"| {name} | {ours * 1e3:.3g} | {theirs * 1e3:.3g} | {ratios[-1]:.2f} |", flush=True)
-    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}")
+    parser = parser_of(__doc__, avx2=True)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="besides PyTorch eager")
+    chosen = parser.parse_args()
+    workloads, (ours, pytorch) = workloads_in(chosen.names), first_workers(chosen.avx2)
+    peers = chosen.peers if workloads.keys() & STANDARD.keys() and not chosen.avx2 else []
+    rates = [peak_rate(target(chosen.avx2), cores) for cores in (1, usable_cores())]
+    print(f"Milliseconds a step. Peak: {rates[0] * 2e-9:.0f} GFLOP/s on one core, {rates[1] * 2e-9:.0f} on all.")
+
+    for group in (workloads.keys() & STANDARD.keys(), workloads.keys() - STANDARD.keys()):
+        if not group:
+            continue
+        ratios, rivals = {}, {peer: PEERS[peer] for peer in peers if group <= STANDARD.keys()}
+        titles = [title for title, _ in rivals.values()]
+        header("workload", "nbnn", "PyTorch eager", *titles, "ratio", "floor", "floor / nbnn")
+        for name in filter(group.__contains__, workloads):
+            entries = {"nbnn": (ours, "step", name), "eager": (pytorch, "step", name)}
+            with tempfile.TemporaryDirectory() as folder:
+                for peer, (_, worker) in rivals.items():
+                    entries[peer] = (worker, "compiled_step" if peer == "compile" else "step")
+                    entries[peer] += arguments_for(peer, name, folder)
+                times = list(race(entries).values())
+            ratios[name], floor = ratio(*times), floor_seconds(workloads[name], *rates)
+            row(name, *map(ms, times), f"{ratios[name]:.2f}", ms(floor), f"{floor / times[0]:.0%}")
+        summary(ratios)

@@ -1,6 +1,7 @@
 """The same model in PyTorch, at its best eager settings: channels-last memory and fused Adam."""
 
 import operator
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -8,6 +9,19 @@ from torch import nn
 
 import nbnn
 from nbnn import layers as L
+
+CORES = torch.get_num_threads()
+
+
+def on_best_threads(measure: Callable[[], float]) -> Callable[[], float]:
+    """`measure`, on the better of one thread and all. Small models are quicker on one."""
+
+    def on(threads: int) -> float:
+        torch.set_num_threads(threads)
+        return measure()
+
+    best = min({1, CORES}, key=on)
+    return lambda: on(best)
 
 
 def _activated(module, layer):
@@ -101,13 +115,19 @@ class Twin(nn.Module):
             values.append(step(*[values[source] for source in sources]))
         return values[-1]
 
+    def parameter_count(self) -> int:
+        return sum(each.numel() for each in self.parameters())
+
+    def loss(self, x, labels):
+        return nn.functional.cross_entropy(self(x), labels)
+
     def fit(self, x: np.ndarray, y: np.ndarray, batch: int, steps: int) -> None:
         self.train()
         inputs, labels, order = torch.from_numpy(x), torch.from_numpy(y), torch.randperm(len(x)).split(batch)
         for step in range(steps):
             rows = order[step % len(order)]
             self.optimizer.zero_grad()
-            nn.functional.cross_entropy(self(inputs[rows]), labels[rows]).backward()
+            self.loss(inputs.index_select(0, rows), labels[rows]).backward()
             self.optimizer.step()
 
     def predict(self, x: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The models that are timed: five standard ones, and others that cover further shapes."""
 
+import math
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +10,8 @@ import numpy as np
 
 import nbnn
 from nbnn import layers as L
+
+_MOST_DATA = 2**26
 
 
 class Workload(NamedTuple):
@@ -20,26 +23,51 @@ class Workload(NamedTuple):
     imported: bool = False
     """Whether nbnn gets the model from MXNet's files, and so computes on channels-first maps."""
 
-    def input(self) -> nbnn.Tensor:
-        return nbnn.Input(self.shape, dtype="int32" if self.ids else "float32")
+    def input(self, name: str | None = None) -> nbnn.Tensor:
+        return nbnn.Input(self.shape, dtype="int32" if self.ids else "float32", name=name)
 
-    def model(self) -> nbnn.Model:
-        x = self.input()
+    def model(self, name: str | None = None) -> nbnn.Model:
+        """`name` is that of its input."""
+        x = self.input(name)
         return nbnn.Model(x, self.wire(x), seed=0, device="cpu")
+
+    def channels_first(self) -> nbnn.Model:
+        maps = nbnn.Input((self.shape[-1], *self.shape[:-1]), name="data")
+        # Pooling single pixels changes nothing, and tells the later layers the layout.
+        return nbnn.Model(maps, self.wire(L.MaxPooling2D(1, data_format="channels_first")(maps)))
 
     def ours(self, x: np.ndarray) -> tuple[nbnn.Model, np.ndarray]:
         """The model to time in nbnn, and the inputs in its layout."""
         if not self.imported:
             return self.model(), x
-        maps, first = nbnn.Input((self.shape[-1], *self.shape[:-1]), name="data"), {"data_format": "channels_first"}
+        x = np.moveaxis(x, -1, 1).copy()
         with tempfile.TemporaryDirectory() as folder:
-            files = nbnn.Model(maps, self.wire(L.MaxPooling2D(1, **first)(maps))).export_mxnet(Path(folder, "model"))
-            model = nbnn.load(*files, input_shapes={"data": (1, *maps.shape[1:])})
+            files = self.channels_first().export_mxnet(Path(folder, "model"))
+            model = nbnn.load(*files, input_shapes={"data": (1, *x.shape[1:])})
         model.device = "cpu"
-        return model, np.moveaxis(x, -1, 1).copy()
+        return model, x
 
-    def data(self, batches: int = 64) -> tuple[np.ndarray, np.ndarray]:
-        random, rows = np.random.default_rng(0), batches * self.batch
+    def parameter_count(self) -> int:
+        """Of those that learn."""
+        return sum(math.prod(each.shape) for each in self.model().all_parameters() if each.kind == "learned")
+
+    def check_twin(self, parameters: int) -> None:
+        if parameters != (ours := self.parameter_count()):
+            raise ValueError(f"The twin has {parameters} parameters, and nbnn's model has {ours}.")
+
+    @property
+    def batch_bytes(self) -> int:
+        return 4 * self.batch * math.prod(self.shape)
+
+    def batches(self, wanted: int = 64) -> int:
+        """Fewer than wanted, if the data would be large."""
+        return min(wanted, max(2, _MOST_DATA // self.batch_bytes))
+
+    def rows(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        return self._replace(batch=count).data(batches=1)
+
+    def data(self, batches: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        random, rows = np.random.default_rng(0), (batches or self.batches()) * self.batch
         classes = self.wire(self.input()).shape[-1]
         shape = (rows, *self.shape)
         x = (
