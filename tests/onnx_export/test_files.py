@@ -45,7 +45,7 @@ def test_a_convolutional_net_is_one_operator_a_layer_with_its_names():
     written = assert_exports(model, [(2, 8, 11)])
 
     assert " ".join(operators(written)) == (
-        "Transpose Conv BatchNormalization Relu MaxPool Conv Relu ReduceMean Squeeze Gemm Softmax"
+        "Transpose Conv BatchNormalization Relu MaxPool Conv Relu GlobalAveragePool Squeeze Gemm Softmax"
     )
     assert [(x.name, declared_shape(x)) for x in (*written.graph.input, *written.graph.output)] == [
         ("image", ["batch", "image_axis1", "image_axis2", 3]),

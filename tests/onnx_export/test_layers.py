@@ -151,6 +151,7 @@ CASES = {
         L.LayerNormalization(),
         L.LayerNormalization((2, 3), center=False),
         L.LayerNormalization(2),
+        lambda x: L.LayerNormalization()(x + x * x),
         L.LayerNormalization(scale=False),
     ),
     "Masking": each((None, 1), lambda x: L.GRU(2)(L.Masking()(L.ReLU()(x)))),

@@ -19,8 +19,15 @@ from nbnn.graph.reductions import Reduce
 def mean(node: Sampled) -> Step | None:
     match _averaged(node):
         case x, axes:
-            return Step([x], lambda graph, x: reshaped(graph, reduced(graph, "ReduceMean", x, axes), node.shape))
+            return Step([x], lambda graph, x: reshaped(graph, _mean_of(graph, x, axes), node.shape))
     return None
+
+
+def _mean_of(graph: Graph, x: Value, axes: tuple[int, ...]) -> Value:
+    if x.ndim != 4 or set(axes) != set(x.order[2:]):
+        return reduced(graph, "ReduceMean", x, axes)
+    shape = [ONE if axis in axes else size for axis, size in enumerate(x.shape)]
+    return held(graph.add("GlobalAveragePool", tensor(graph, x, x.order)), shape, x.order)
 
 
 def _averaged(node: Sampled) -> tuple[Sampled, tuple[int, ...]] | None:
@@ -93,9 +100,15 @@ def layer_normalization(node: Sampled) -> Step | None:
     ):
         return None
 
+    # ONNX Runtime would fuse the two into a kernel that is ten times slower on a CPU. An added axis keeps them apart.
+    follows_sum = bool(operands_of(x, "add"))
+
     def write(graph: Graph, x: Value, *values: Value) -> Value:
         given = [tensor(graph, reshaped(graph, each, sizes)) for each in values]
         given = given or [graph.stored(np.ones([size.values[0] for size in sizes], FLOAT))]
-        return held(graph.add("LayerNormalization", tensor(graph, x), *given, axis=first, epsilon=epsilon), node.shape)
+        shape = (ONE, *node.shape) if follows_sum else node.shape
+        rows = tensor(graph, reshaped(graph, x, shape))
+        name = graph.add("LayerNormalization", rows, *given, axis=-len(sizes), epsilon=epsilon)
+        return reshaped(graph, held(name, shape), node.shape)
 
     return Step([x, *weights], write)
