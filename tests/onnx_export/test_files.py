@@ -112,6 +112,22 @@ def test_an_own_layer_and_its_loaded_trace_draw_what_predict_draws(tmp_path):
     assert_exports(loaded)
 
 
+class Block(nbnn.Layer):
+    def __post_init__(self):
+        self.reader, self.norm = L.GRU(4, return_sequences=True), L.LayerNormalization()
+
+    def build(self, x):
+        return self.norm(x + self.reader(L.ReLU()(x)))
+
+
+def test_a_layer_that_calls_layers_exports_under_a_mask(tmp_path):
+    model = model_of(lambda ids: Block()(L.Embedding(5, 4, mask_zero=True)(ids)), nbnn.Input((None,), dtype="int32"))
+    model.save(tmp_path / "m.nbnn")
+
+    assert_exports(model)
+    assert_exports(nbnn.load(tmp_path / "m.nbnn", device="reference"))
+
+
 def test_it_waits_for_training_and_keeps_the_labels_and_the_encoding_of_a_table():
     frame = pd.read_csv(shared("real/data/penguins.csv")).dropna()
     x = frame[["island", "bill_length_mm", "sex", "body_mass_g"]]

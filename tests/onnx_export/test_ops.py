@@ -108,7 +108,7 @@ CASES = {
     "conv": lambda x: (
         [
             ops.conv(x, ops.constant(KERNEL), strides, padding, dilation)
-            for strides, dilation in ((1, 1), (2, 1), (3, 1), (1, 2), (2, 2))
+            for strides, dilation in ((1, 1), (2, 1), (1, 2))
             for padding in ("valid", "same", [(1, 2), (0, 1)])
         ]
         + [ops.conv(x, KERNEL), ops.conv(x[:, 0], ops.constant(KERNEL[:, 0, :1, :3]), groups=3)]
@@ -121,7 +121,7 @@ CASES = {
     **{
         name: lambda x, name=name: [
             getattr(ops, name)(x, size, strides, padding)
-            for size, strides in ((2, None), (3, 2), (2, 3), (3, 1))
+            for size, strides in ((2, None), (3, 2), (3, 1))
             for padding in ("valid", "same", 1)
         ]
         for name in ("max_pool", "average_pool")

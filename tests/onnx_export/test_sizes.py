@@ -104,6 +104,15 @@ def test_a_crop_of_a_crop_may_have_nothing_left_to_cut():
     assert_exports(model, [(1, 5, 5), (2, 6, 9), (1, 11, 6)])
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [L.Conv1D(2, 2, 3, "same"), L.MaxPooling1D(2, 3, "same"), L.AveragePooling1D(3, 4, "same")],
+    ids=lambda layer: layer.title,
+)
+def test_windows_with_gaps_between_them_fit_every_length(layer):
+    assert_exports(model_of(layer, (None, 2)), EVERY_LENGTH)
+
+
 def test_strided_windows_fit_every_length():
     def wire(x):
         return [L.Conv1D(2, 3, 2, "same")(L.MaxPooling1D(3, 2, "same")(x)), L.AveragePooling1D(4, 3, "same")(x)]

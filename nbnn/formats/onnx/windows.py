@@ -1,6 +1,7 @@
 """Convolution and pooling. Each rule gives None for what ONNX's operator lacks, which is then written in primitives."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,10 +28,7 @@ class _Sliding(NamedTuple):
 
     def ready(self, graph: Graph, x: Value, fill: float) -> str:
         if self.before:
-            lengths = (
-                size + start + end for size, start, end in zip(x.shape[1:], self.before, self.after, strict=False)
-            )
-            x = padded(graph, x, (ZERO, *self.before, ZERO), (x.shape[0], *lengths, x.shape[-1]), fill, FLOAT)
+            x = padded(graph, x, (ZERO, *self.before, ZERO), _widened(x.shape, self.before, self.after), fill, FLOAT)
         return tensor(graph, x, _channels_first(x.ndim))
 
 
@@ -54,11 +52,22 @@ def transposed_convolution(node: Sampled, bias: Sequence[Sampled] = ()) -> Step 
         ]
         for call in _calls(node, "kernel")
     ]
-    if not _is_constant(windows) or any(each.before < 0 or -each.after >= each.stride for each in windows[0]):
+    if not _is_constant(list(map(_attributes, windows))):
         return None
-    pads = [each.before for each in windows[0]] + [max(each.after, 0) for each in windows[0]]
-    widths = {"pads": pads, "output_padding": [max(-each.after, 0) for each in windows[0]]}
-    return _filtering("ConvTranspose", node, _Sliding(_attributes(windows[0]) | widths), bias)
+    first, attributes = windows[0], _attributes(windows[0])
+    if _is_constant(windows) and all(each.before >= 0 and -each.after < each.stride for each in first):
+        pads = [each.before for each in first] + [max(each.after, 0) for each in first]
+        widths = {"pads": pads, "output_padding": [max(-each.after, 0) for each in first]}
+        return _filtering("ConvTranspose", node, _Sliding(attributes | widths), bias)
+    if bias or (whole := _filtering("ConvTranspose", node, _Sliding(attributes), ())) is None:
+        return None
+
+    def write(graph: Graph, *values: Value) -> Value:
+        before, after = _widths(windows)
+        y = replace(whole.write(graph, *values), shape=_widened(node.shape, before, after))
+        return padded(graph, y, [ZERO - width for width in (ZERO, *before, ZERO)], node.shape, 0, FLOAT)
+
+    return Step(whole.operands, write)
 
 
 def _filtering(op: str, node: Sampled, sliding: _Sliding | None, bias: Sequence[Sampled]) -> Step | None:
@@ -131,9 +140,18 @@ def _sliding(node: Sampled, windows: Sequence[Sequence[Window]]) -> _Sliding | N
             return _Sliding(attributes | {"auto_pad": "SAME_UPPER"})
     elif _is_constant(windows) and all(0 <= width < each.span for each in first for width in (each.before, each.after)):
         return _Sliding(attributes | {"pads": [each.before for each in first] + [each.after for each in first]})
+    return _Sliding(attributes, *_widths(windows))
+
+
+def _widths(windows: Sequence[Sequence[Window]]) -> tuple[list[Size], list[Size]]:
     by_axis = list(zip(*windows, strict=True))
     before = [Size.of(each.before for each in along) for along in by_axis]
-    return _Sliding(attributes, before, [Size.of(each.after for each in along) for along in by_axis])
+    return before, [Size.of(each.after for each in along) for along in by_axis]
+
+
+def _widened(shape: Sequence[Size], before: Sequence[Size], after: Sequence[Size]) -> tuple[Size, ...]:
+    lengths = (size + start + end for size, start, end in zip(shape[1:-1], before, after, strict=True))
+    return shape[0], *lengths, shape[-1]
 
 
 def _attributes(windows: Sequence[Window]) -> dict[str, Any]:
