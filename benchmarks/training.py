@@ -36,13 +36,13 @@ def for_mxnet(workload: Workload, folder: str) -> tuple:
     x, y = workload.data()
     model = workload.channels_first() if x.ndim == 4 else workload.model(name="data")
     np.savez(data := Path(folder, "data.npz"), x=np.moveaxis(x, -1, 1), y=y)
-    file, _ = model.export_mxnet(Path(folder, "model"))
+    file, _ = model.export_mxnet(prefix := Path(folder, "model"))
     if x.ndim == 4:
         # The pooling that only states the layout would cost MXNet time.
         symbol = json.loads(file.read_text())
         next(node for node in symbol["nodes"] if node["op"] == "Pooling").update(op="_copy", attrs={})
         file.write_text(json.dumps(symbol))
-    return str(file), str(data), workload.batch, workload.parameter_count()
+    return str(prefix), str(data), workload.batch, workload.parameter_count()
 
 
 def arguments_for(peer: str, name: str, folder: str) -> tuple:

@@ -10,8 +10,6 @@ from timing import workload_named
 
 import nbnn
 
-_STEPS_PER_EXECUTION = 32
-
 
 def _twin_of(layer: nbnn.Layer):
     """nbnn's layers have the names and the arguments of Keras's."""
@@ -40,10 +38,14 @@ def step(name: str):
     model, batch, (x, y) = _model_of(workload.model()), workload.batch, workload.data(workload.batches(4096))
     workload.check_twin(sum(math.prod(each.shape) for each in model.trainable_weights))
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile("adam", loss, steps_per_execution=_STEPS_PER_EXECUTION, jit_compile=True)
+    # Several steps make one loop in XLA, whose convolutions are many times slower there.
+    together = 1 if x.ndim == 4 else 32
+    model.compile("adam", loss, steps_per_execution=together, jit_compile=True)
 
     def fit(steps: int) -> None:
         for left in range(steps * batch, 0, -len(x)):
             model.fit(x[:left], y[:left], batch_size=batch, verbose=0)
 
+    # Whole groups of steps and single ones compile apart.
+    fit(together)
     return timer(fit, 2 * TURN)

@@ -7,12 +7,12 @@ import numpy as np
 from meters import timer
 
 
-def step(symbol_file: str, data_file: str, batch: int, parameters: int):
-    symbol, arrays = mx.sym.load(symbol_file), np.load(data_file)
+def step(prefix: str, data_file: str, batch: int, parameters: int):
+    (symbol, *weights), arrays = mx.model.load_checkpoint(prefix, 0), np.load(data_file)
     batches = mx.io.NDArrayIter(arrays["x"], arrays["y"].astype(np.float32), batch, shuffle=True)
     module = mx.mod.Module(mx.sym.SoftmaxOutput(symbol, name="softmax", normalization="batch"))
     module.bind(batches.provide_data, batches.provide_label)
-    module.init_params(mx.init.Xavier())
+    module.set_params(*weights)
     module.init_optimizer(optimizer="adam")
     found = sum(each.size for each in module.get_params()[0].values())
     if found != parameters:
