@@ -1,5 +1,6 @@
 """Buffers, compiling, capture, replay and stopping."""
 
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -100,6 +101,15 @@ def test_a_program_that_runs_twice_is_not_captured(cupy):
     after(CudaDevice(cupy), 2, *counting())
 
     assert cupy.calls["capture"] == 0
+
+
+def test_launches_wait_less_for_the_gil_and_leave_its_interval_as_it_was(cupy):
+    usual, seen = sys.getswitchinterval(), []
+    cupy.on_call = lambda name: name == "kernel" and seen.append(sys.getswitchinterval())
+
+    after(CudaDevice(cupy), 20, *counting())
+
+    assert max(seen) < usual == sys.getswitchinterval()
 
 
 def test_a_warm_tape_takes_few_calls(cupy):

@@ -8,6 +8,7 @@ from nbnn.backends.cuda.gpu import Gpu
 from nbnn.backends.cuda.launches import Launch
 from nbnn.backends.cuda.source import Routine
 from nbnn.backends.device import Executable, StopFlag
+from nbnn.backends.hurry import hurried
 
 # Beside a busy cell each CUDA call waits about 5 ms for the GIL, so work is queued in helpings that last longer.
 # Two are in the queue at a time, and a stop has to wait for them.
@@ -56,14 +57,16 @@ class CudaExecutable(Executable):
         # Powers of two make up any count from few graphs.
         length = (1 << most.bit_length()) // 2
         if length and length not in self._graphs and self._runs >= self._next_capture:
-            self._record(stream, length, stop)
+            with hurried():
+                self._record(stream, length, stop)
             if stop.is_set():
                 return 0
         runs = max((each for each in self._graphs if each <= wanted), default=1)
         if runs in self._graphs:
             self._graphs[runs].launch(stream)
         else:
-            self._launch()
+            with hurried():
+                self._launch()
         self._runs += runs
         return runs
 
