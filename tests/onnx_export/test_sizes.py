@@ -84,6 +84,19 @@ def test_two_inputs_may_have_other_lengths():
     assert_agrees(model, runner(written), [random.random((2, length, 3), np.float32) for length in (1, 9)])
 
 
+def test_only_the_lengths_that_must_be_equal_are_taken_for_one():
+    def wire(query, value, key, mask):
+        attended = L.MultiHeadAttention(2, 2)(query, value, key, attention_mask=mask, use_causal_mask=True)
+        return attended + ops.mean(key, 1, True)
+
+    model = model_of(wire, (None, 3), (None, 3), (None, 3), nbnn.Input((None, None), dtype="bool"))
+    written, random = exported(model), np.random.default_rng(0)
+
+    arrays = [random.random((2, length, 3), np.float32) for length in (4, 7, 7)]
+    assert_agrees(model, runner(written), [*arrays, random.random((2, 4, 7)) < 0.7])
+    assert declared_shape(written.graph.input[3]) == ["batch", "input1_axis1", "input2_axis1"]
+
+
 def test_a_unet_that_takes_only_multiples_takes_all_of_them():
     def level(x, depth):
         x = L.Conv2D(2, 3, padding="same", activation="tanh")(x)

@@ -1,8 +1,8 @@
 """Traces a network at several sizes that it takes."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, partial
 from inspect import signature
 from itertools import compress
 from typing import Any, NamedTuple
@@ -10,19 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbnn.errors import FormatError
+from nbnn.formats.onnx.drawing import drawn_shapes
 from nbnn.formats.onnx.sizes import NotExpressible
 from nbnn.graph.elementwise import Map
 from nbnn.graph.listening import listening
 from nbnn.graph.node import Node, ancestry, variable
 from nbnn.graph.reductions import Reduce
-from nbnn.graph.shapes import BATCH, Shape, is_known
+from nbnn.graph.shapes import Shape, is_known
 from nbnn.layers.network import Network
 from nbnn.layers.tracing import Trace, tracing
 
-_SMALLEST, _LARGEST = 2, 2000
-# Pooling, patches and heads want multiples of these.
-_MULTIPLES = (1, 1, 2, 3, 4, 5, 7, 8, 12, 14, 16, 16, 32, 32, 64)
-_TRIES_FOR_EACH = 40
 _LEAST_SAMPLES = 3
 _signature = cache(signature)
 
@@ -85,7 +82,7 @@ def samples_of(network: Network, count: int) -> list[Sample]:
         return [Sample(network, declared)]
     found: list[Sample] = []
     problem = None
-    for shapes in _drawn_shapes(declared, count):
+    for shapes in drawn_shapes(declared, count, partial(_takes, network)):
         try:
             found.append(Sample(network, shapes))
         except ValueError as error:
@@ -116,27 +113,9 @@ def _comparable(samples: list[Sample], declared: Sequence[Shape]) -> list[Sample
     return list(compress(samples, is_whole | (sizes >= sizes[is_whole].min(axis=0)).all(axis=1)))
 
 
-def _drawn_shapes(declared: Sequence[Shape], count: int) -> Iterator[list[Shape]]:
-    """Sizes of any kind come first. Later ones are multiples, or equal between inputs, for layers that need that."""
-    random = np.random.default_rng(0)
-    only_batch = all(is_known(size) or size == BATCH for shape in declared for size in shape)
-
-    def near(scale: float, multiple: int) -> int:
-        return max(round(scale * random.uniform(1, 2) / multiple), 1) * multiple
-
-    for turn in range(count * _TRIES_FOR_EACH):
-        # Each round goes through all magnitudes, for layers that act otherwise below or above some size.
-        shares = (turn % count / (count - 1), (count - 1 - turn % count) / (count - 1))
-        scale, other_scale = (_SMALLEST * (_LARGEST / _SMALLEST) ** share for share in shares)
-        multiple = 1 if turn < count else int(random.choice(_MULTIPLES))
-        is_shared = turn >= count and random.random() < 0.5
-        shared = {size: near(scale, multiple) for shape in declared for size in shape}
-        if not only_batch:
-            shared[BATCH] = near(other_scale if turn % 2 else scale, 1)
-        yield [
-            tuple(
-                size if is_known(size) else shared[size] if is_shared or size == BATCH else near(scale, multiple)
-                for size in shape
-            )
-            for shape in declared
-        ]
+def _takes(network: Network, shapes: Sequence[Shape]) -> bool:
+    try:
+        Sample(network, shapes)
+    except ValueError:
+        return False
+    return True
