@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 
 from nbnn.errors import DeviceError
@@ -17,8 +19,34 @@ _ACCOUNTS = {
 }
 
 
+@dataclass
+class _Ration:
+    limit: int
+    used: int = 0
+
+
+_ration: ContextVar[_Ration | None] = ContextVar("ration", default=None)
+
+
+@contextmanager
+def rationed(nbytes: int) -> Iterator[None]:
+    """While a file is read: all that `require_room` is asked for inside may add up to this much."""
+    token = _ration.set(_Ration(nbytes))
+    try:
+        yield
+    finally:
+        _ration.reset(token)
+
+
 def require_room(nbytes: int, what: str) -> None:
     """Raise DeviceError unless `nbytes` more would fit. `what` is a noun phrase: 'the parameters of "model"'."""
+    if ration := _ration.get():
+        ration.used += nbytes
+        if ration.used > ration.limit:
+            raise DeviceError(
+                f"{what} would bring the memory for its layers' tables to {_in_words(ration.used)}, and a file may "
+                f"ask for {_in_words(ration.limit)}."
+            )
     if nbytes > _ALWAYS_FITS and nbytes > (room := free_bytes()):
         raise DeviceError(
             f"There is not enough memory for {what}: about {_in_words(nbytes)} is needed, and {_in_words(room)} is "

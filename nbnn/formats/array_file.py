@@ -1,6 +1,5 @@
 """Looks into a `.params`, `.safetensors` or `.nbnn` file of any size, a piece at a time."""
 
-import json
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,21 +7,16 @@ from itertools import zip_longest
 from pathlib import Path
 
 from nbnn.errors import FormatError
+from nbnn.formats.checksum import Checksum
 from nbnn.formats.nbnn_file import holds_model, is_safetensors
 from nbnn.formats.params import read_record
-from nbnn.formats.params_layout import Block, Record, Scanner
-from nbnn.formats.safetensors_writer import Checksum
+from nbnn.formats.params_layout import Record, Scanner
+from nbnn.formats.safetensors_reader import DTYPES
 from nbnn.formats.weight_files import opened_safetensors
 from nbnn.graph.node import Array
 
 _PIECE = 1 << 20
 _MOST_SPREAD_OUT = 1 << 26
-_SAFETENSORS_DTYPES = {"BOOL": "bool", "BF16": "bfloat16"} | {
-    f"{letter}{bits}": f"{kind}{bits}"
-    for letter, kind in (("F", "float"), ("I", "int"), ("U", "uint"))
-    for bits in (8, 16, 32, 64)
-    if (letter, bits) != ("F", 8)
-}
 
 
 class ArrayFile:
@@ -38,8 +32,9 @@ class ArrayFile:
             file.seek(0)
             if is_safetensors(start) or (path.suffix in (".safetensors", ".nbnn") and start[:2] != b"\x12\x01"):
                 with opened_safetensors(path) as checked:
-                    self.metadata = checked.metadata() or {}
-                self.records = _safetensors_records(file.read(8 + int.from_bytes(start[:8], "little")))
+                    self.metadata = checked.metadata
+                for name, block in sorted(checked.blocks.items(), key=lambda item: (item[1].offset, item[1].nbytes)):
+                    self.records[name] = Record(block.shape, "dense", (block,))
             else:
                 records, names = Scanner(file, path).scan()
                 for place, (name, record) in enumerate(zip_longest(names, records)):
@@ -51,7 +46,7 @@ class ArrayFile:
 
     def read(self, record: Record) -> Array:
         """The whole array, with a sparse one spread out."""
-        if record.blocks[0].dtype not in _SAFETENSORS_DTYPES.values():
+        if record.blocks[0].dtype not in DTYPES.values():
             raise FormatError(f"nbnn cannot read values of type {record.blocks[0].dtype}.")
         if record.storage != "dense" and math.prod(record.shape) > _MOST_SPREAD_OUT:
             raise FormatError(f"A sparse array of shape {record.shape} is too large to spread out.")
@@ -82,21 +77,12 @@ class ArrayFile:
     def verify(self) -> None:
         """Only a model has a checksum."""
         if self.holds_model:
-            checksum = Checksum(self.metadata["nbnn.graph"])
-            for key in sorted(self.records):
-                if record := self.records[key]:
-                    checksum.add(key, self.read(record))
-            if str(checksum) != self.metadata.get("nbnn.checksum"):
-                raise FormatError(f"{self.path} is damaged: its contents do not match its checksum.")
-
-
-def _safetensors_records(header: bytes) -> dict[str, Record | None]:
-    """The library has checked the header, but does not tell where the arrays lie."""
-    entries = json.loads(header[8:])
-    entries.pop("__metadata__", None)
-    records: dict[str, Record | None] = {}
-    for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
-        (start, end), shape = entry["data_offsets"], tuple(entry["shape"])
-        dtype = _SAFETENSORS_DTYPES.get(entry["dtype"], entry["dtype"].lower())
-        records[name] = Record(shape, "dense", (Block(len(header) + start, shape, dtype, end - start),))
-    return records
+            with Checksum(self.metadata["nbnn.graph"]) as checksum:
+                for key in sorted(self.records):
+                    if record := self.records[key]:
+                        checksum.begin(key, record.blocks[0].dtype, record.shape)
+                        for piece in self.stored_pieces(record):
+                            checksum.wait()
+                            checksum.add(piece.data)
+                if str(checksum) != self.metadata.get("nbnn.checksum"):
+                    raise FormatError(f"{self.path} is damaged: its contents do not match its checksum.")

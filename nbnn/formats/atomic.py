@@ -1,8 +1,15 @@
 """Replaces a file in one step, so that a crash leaves the old contents or the new, never a part."""
 
+import errno
 import os
+import re
 import secrets
 import shutil
+import socket
+import stat
+import sys
+import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,32 +17,77 @@ from typing import BinaryIO
 
 FilePath = str | os.PathLike[str]
 
+_TEMPORARY = re.compile(r"\.nbnn-(?P<host>[0-9a-f]{8})-(?P<process>[0-9]{1,9})-[0-9a-f]{8}\.tmp")
+_SECONDS_UNTIL_ABANDONED = 24 * 3600
+_IS_WINDOWS = sys.platform == "win32"
+# Windows would take a colon for a hidden stream of another file, and "nul" for a device.
+_RESERVED_ON_WINDOWS = re.compile(r'[<>:"|?*\x00-\x1f]|^(con|prn|aux|nul|com[1-9]|lpt[1-9])$', re.IGNORECASE)
+_PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0)
+
 
 @contextmanager
 def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
     """Yield a binary file that takes the place of `path` if the block ends without an error."""
+    if _IS_WINDOWS and (reserved := _RESERVED_ON_WINDOWS.search(Path(path).name)):
+        raise OSError(errno.EINVAL, f"Windows does not allow {reserved[0]!r} in the name of a file", os.fspath(path))
     # Renaming onto a link would replace the link and leave the real file stale.
     target = Path(path).expanduser().resolve()
     if target.exists() and not target.is_file():
         kind = IsADirectoryError if target.is_dir() else OSError
         raise kind(f"Cannot write {path}: it exists and is not a regular file.")
-    temporary = target.with_name(f".nbnn-{secrets.token_hex(8)}.tmp")
+    _remove_abandoned(target.parent)
+    temporary = target.with_name(f".nbnn-{_host()}-{os.getpid()}-{secrets.token_hex(4)}.tmp")
     try:
         with temporary.open("xb") as file:
-            # Before any data goes in, so that a private file is never readable by others.
-            with suppress(FileNotFoundError):
+            # Before any data goes in, so that a private file is never readable by others. Some drives have no modes.
+            with suppress(OSError):
                 shutil.copymode(target, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(target)
+        _replace(temporary, target)
     except BaseException as error:
-        with suppress(OSError):
-            temporary.unlink()
-        if isinstance(error, OSError) and error.filename == str(temporary):
+        _remove(temporary)
+        # A full disk names no file.
+        if isinstance(error, OSError) and error.errno and error.filename in (None, str(temporary)):
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
     _flush_folder(target.parent)
+
+
+def _replace(temporary: Path, target: Path) -> None:
+    """Windows refuses while either file is open, as a reader or a virus scanner may have it for a moment."""
+    for pause in _PAUSES if _IS_WINDOWS else ():
+        with suppress(PermissionError):
+            temporary.replace(target)
+            return
+        time.sleep(pause)
+    temporary.replace(target)
+
+
+def _remove(temporary: Path) -> None:
+    with suppress(OSError):
+        if _IS_WINDOWS:
+            temporary.chmod(stat.S_IREAD | stat.S_IWRITE)  # It deletes no read-only file.
+        temporary.unlink()
+
+
+def _host() -> str:
+    """The same for all processes that see each other's ids. A folder may be shared by machines or containers."""
+    namespace = Path("/proc/self/ns/pid")
+    name = f"{socket.gethostname()} {namespace.stat().st_ino if namespace.exists() else ''}"
+    return f"{zlib.crc32(os.fsencode(name)):08x}"
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """A process that is killed cannot remove its temporary file, so the next write to that folder does."""
+    with suppress(OSError):
+        for found in filter(None, map(_TEMPORARY.fullmatch, os.listdir(folder))):  # noqa: PTH208
+            import psutil
+
+            has_ended = found["host"] == _host() and not psutil.pid_exists(int(found["process"]))
+            if has_ended or time.time() - (folder / found[0]).lstat().st_mtime > _SECONDS_UNTIL_ABANDONED:
+                _remove(folder / found[0])
 
 
 def _flush_folder(folder: Path) -> None:

@@ -3,26 +3,26 @@
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbnn.errors import FormatError
+from nbnn.formats import limits, safetensors_reader
 from nbnn.formats.atomic import FilePath, atomic_write
+from nbnn.formats.checksum import Checksum
 from nbnn.formats.config.catalogue import VERSION, Keys, ModelKinds
 from nbnn.formats.config.reading import Reading, check_version
 from nbnn.formats.config.values import CONSTANTS, parse
 from nbnn.formats.config.writing import write_config
-from nbnn.formats.safetensors_writer import Checksum, Stored, write_arrays
+from nbnn.formats.safetensors_writer import Stored, write_arrays
 from nbnn.graph.node import Array
 from nbnn.layers.layer import Layer
 from nbnn.layers.network import Network
-from nbnn.layers.parameter import Parameter
+from nbnn.layers.parameter import Parameter, Unshared
 
 _PRIVATE = "private/"
-# What safetensors reads, less room for its own list of the arrays.
-_LONGEST_GRAPH = 90_000_000
 
 
 class Contents(NamedTuple):
@@ -51,11 +51,11 @@ def write_model(path: FilePath, network: Network, kinds: ModelKinds) -> None:
     constants: dict[str, Array] = {}
     config = write_config(network, kinds, constants, keys) | {"written_by": _release()}
     graph = json.dumps(config, separators=(",", ":"), allow_nan=False)
-    if len(graph) > _LONGEST_GRAPH:
-        raise FormatError(f"its graph takes {len(graph):,} bytes, and a file has room for {_LONGEST_GRAPH:,}.")
+    if len(graph) > limits.GRAPH_BYTES:
+        raise FormatError(f"its graph takes {len(graph):,} bytes, and a file has room for {limits.GRAPH_BYTES:,}.")
     if set(network.all_parameters()) - set(named.values()):
         raise FormatError("its parameters have no names yet. Start the model with nbnn.Input(shape).")
-    arrays = {key: Stored(each.shape, each.dtype, partial(np.asarray, each)) for key, each in constants.items()}
+    arrays = {key: Stored.of(each) for key, each in constants.items()}
     for key, parameter in named.items():
         arrays[key] = Stored(
             parameter.shape, parameter.dtype, partial(parameter.to_public, np.asarray(parameter.value))
@@ -65,11 +65,11 @@ def write_model(path: FilePath, network: Network, kinds: ModelKinds) -> None:
 
 def write_checked(path: FilePath, metadata: dict[str, str], document: str, arrays: Mapping[str, Stored]) -> None:
     """With a checksum of the arrays and of `document`, which is one of the values of `metadata`."""
-    checksum = Checksum(document)
-    with atomic_write(path) as file:
-        write_arrays(file, arrays, checksum, lambda: metadata | {"nbnn.checksum": str(checksum)})
+    with atomic_write(path) as file, Checksum(document) as checksum:
+        write_arrays(file, arrays, metadata, checksum)
 
 
+@cache
 def _release() -> str:
     from importlib.metadata import PackageNotFoundError, version
 
@@ -87,25 +87,12 @@ def read_checked(
     path: FilePath, version_key: str, document_key: str, kind: str, check: Callable[[Any], None]
 ) -> Contents:
     """The JSON document and the arrays of a file from `write_checked`. `check` is first given its version."""
-    from safetensors import SafetensorError, safe_open
-
-    try:
-        with safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            if missing := [key for key in (version_key, document_key, "nbnn.checksum") if key not in metadata]:
-                raise FormatError(f'it is a safetensors file without "{missing[0]}", so it holds no nbnn {kind}.')
-            check(parse(metadata[version_key]))
-            arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-    except FormatError:
-        raise
-    # The others come from NumPy, for a type or a shape that it cannot hold.
-    except (SafetensorError, TypeError, AttributeError, ValueError) as error:
-        raise FormatError(f"it is damaged or cut short: {error}.") from None
-    checksum = Checksum(metadata[document_key])
-    for key in sorted(arrays):
-        checksum.add(key, arrays[key])
-    if str(checksum) != metadata["nbnn.checksum"]:
-        raise FormatError("it is damaged: its contents do not match its checksum.")
+    with safetensors_reader.opened(path) as file:
+        metadata = file.metadata
+        if missing := [key for key in (version_key, document_key, "nbnn.checksum") if key not in metadata]:
+            raise FormatError(f'it is a safetensors file without "{missing[0]}", so it holds no nbnn {kind}.')
+        check(parse(metadata[version_key]))
+        arrays = file.read_checked(document_key)
     return Contents(parse(metadata[document_key]), arrays)
 
 
@@ -129,7 +116,7 @@ def restore_values(reading: Reading, arrays: dict[str, Array]) -> None:
             raise FormatError(f'it holds "{key}", which is no parameter of its graph.')
         if (array.shape, array.dtype) != (named[key].shape, named[key].dtype):
             raise FormatError(f'its "{key}" is {array.dtype} {array.shape}, and the graph needs {named[key].shape}.')
-        named[key].value = named[key].from_public(array)
+        named[key].value = named[key].from_public(array.view(Unshared))
 
 
 def keys_of(network: Network) -> dict[Layer, dict[str, str]]:

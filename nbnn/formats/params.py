@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from nbnn.errors import FormatError
 from nbnn.formats.atomic import FilePath, atomic_write
+from nbnn.formats.blocks import BlockReader
 from nbnn.formats.params_layout import (
     FILE_MAGIC,
     MXNET_DTYPES,
     STORAGES,
     V2_MAGIC,
     V3_MAGIC,
-    Block,
     Record,
     Scanner,
     Storage,
@@ -28,9 +28,6 @@ from nbnn.formats.params_layout import (
 from nbnn.formats.sparse import RowSparseArray, csr_array
 
 _PIECE = 1 << 16  # values converted at a time, so that no conversion needs a second whole array
-_SLAB = 1 << 26  # bytes, and so the most that a smaller array keeps alive
-_LEAST_IN_SLAB = 1 << 16
-_ALIGNMENT = 16
 _FIRST_CPU = struct.pack("<ii", 1, 0)
 
 
@@ -59,10 +56,10 @@ def read_params(path: FilePath) -> dict[str, Any] | list[Any]:
     arrays = []
     with Path(path).expanduser().open("rb") as file:
         records, names = Scanner(file, path).scan()
-        memory = _Slabs(sum(block.nbytes for record in records if record for block in record.blocks))
+        reader = BlockReader(file, (block for record in records if record for block in record.blocks))
         for index, record in enumerate(records):
             try:
-                arrays.append(_read_array(file, record, memory) if record else None)
+                arrays.append(_read_array(reader, record) if record else None)
             except ValueError as error:
                 raise damaged(path, f"in array {repr(names[index]) if names else index + 1}, {error}") from None
     return dict(zip(names, arrays, strict=True)) if names else arrays
@@ -70,7 +67,7 @@ def read_params(path: FilePath) -> dict[str, Any] | list[Any]:
 
 def read_record(file: BufferedReader, record: Record) -> Any:
     """Read one array that a `Scanner` has found."""
-    return _read_array(file, record, _Slabs(0))
+    return _read_array(BlockReader(file, record.blocks), record)
 
 
 def write_params(path: FilePath, arrays: Mapping[str, Any] | Iterable[Any]) -> None:
@@ -92,60 +89,13 @@ def write_params(path: FilePath, arrays: Mapping[str, Any] | Iterable[Any]) -> N
         file.writelines(struct.pack("<Q", len(name)) + name for name in names)
 
 
-class _Slabs:
-    """Hands out memory from large allocations. Those get huge pages, and page faults are most of the time of a read."""
-
-    def __init__(self, total: int) -> None:
-        self._left, self._free = total, np.empty(0, np.uint8)
-
-    def empty(self, block: Block) -> NDArray[Any]:
-        dtype, nbytes = np.dtype(block.dtype).newbyteorder("<"), block.nbytes
-        if nbytes < _LEAST_IN_SLAB:
-            return np.empty(block.shape, dtype)
-        if nbytes > len(self._free):
-            self._free = np.empty(max(nbytes, min(self._left, _SLAB)), np.uint8)
-        taken, self._free = self._free[:nbytes], self._free[nbytes + -nbytes % _ALIGNMENT :]
-        self._left -= nbytes
-        return taken.view(dtype).reshape(block.shape)
-
-
-def _read_array(file: BufferedReader, record: Record, memory: _Slabs) -> Any:
-    values, *indices = (_read_block(file, block, memory) for block in record.blocks)
+def _read_array(reader: BlockReader, record: Record) -> Any:
+    values, *indices = map(reader.read, record.blocks)
     if record.storage == "row_sparse":
         return RowSparseArray(values, indices[0], record.shape)
     if record.storage == "csr":
         return csr_array(values, indices[0], indices[1], record.shape)
     return values
-
-
-def _read_block(file: BufferedReader, block: Block, memory: _Slabs) -> NDArray[Any]:
-    file.seek(block.offset)
-    if block.dtype == "bfloat16":
-        return _read_bfloat16(file, block.shape)
-    array = memory.empty(block)
-    raw = _fill(file, array)
-    if block.dtype == "bool":
-        np.minimum(raw, 1, out=raw)  # NumPy's logic assumes that true is exactly 1.
-    return array
-
-
-def _read_bfloat16(file: BufferedReader, shape: tuple[int, ...]) -> NDArray[np.float32]:
-    """A bfloat16 is the upper half of a float32."""
-    array = np.zeros(shape, "<f4")
-    upper_halves = array.reshape(-1).view("<u2")[1::2]
-    for start in range(0, array.size, _PIECE):
-        piece = np.empty(min(_PIECE, array.size - start), "<u2")
-        _fill(file, piece)
-        upper_halves[start : start + _PIECE] = piece
-    return array
-
-
-def _fill(file: BufferedReader, array: NDArray[Any]) -> NDArray[np.uint8]:
-    """Read straight into the array, and return its bytes."""
-    raw = array.reshape(-1).view(np.uint8)
-    if file.readinto(raw.data) != raw.size:
-        raise ValueError("the file shrank while it was being read")
-    return raw
 
 
 @dataclass(frozen=True)

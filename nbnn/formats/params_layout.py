@@ -11,7 +11,9 @@ from typing import BinaryIO, Literal
 import numpy as np
 
 from nbnn.errors import FormatError
+from nbnn.formats import limits
 from nbnn.formats.atomic import FilePath
+from nbnn.formats.blocks import Block
 
 Storage = Literal["dense", "row_sparse", "csr"]
 
@@ -24,16 +26,6 @@ DTYPES = (*MXNET_DTYPES, "int16", "uint16", "uint32", "uint64", "bfloat16")
 
 _MOST_AXES = 64  # NumPy's limit
 _SMALLEST_RECORD = 4  # a V0 record of no array
-
-
-@dataclass(frozen=True)
-class Block:
-    """A run of values in the file."""
-
-    offset: int
-    shape: tuple[int, ...]
-    dtype: str
-    nbytes: int
 
 
 @dataclass(frozen=True)
@@ -81,6 +73,8 @@ class Scanner:
             raise self._fault(f"has {reserved} in its reserved field, not 0")
         if count * _SMALLEST_RECORD > self._left():
             raise self._fault(f"counts {count} arrays, but only {self._left()} bytes follow")
+        if count > limits.ARRAYS:
+            raise self._fault(f"counts {count:,} arrays, and the limit is {limits.ARRAYS:,}")
         return count
 
     def _record(self) -> Record | None:

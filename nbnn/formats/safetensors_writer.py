@@ -1,16 +1,14 @@
 """Writes safetensors one array at a time, with a checksum. The library would hold the whole file in memory twice."""
 
-import hashlib
 import json
 import math
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from nbnn.errors import FormatError
+from nbnn.formats.checksum import Checksum
 from nbnn.graph.node import Array
 from nbnn.graph.shapes import Shape
 
@@ -22,25 +20,19 @@ class Stored(NamedTuple):
     dtype: np.dtype[Any]
     make: Callable[[], Array]
 
-
-class Checksum:
-    """Takes the arrays in order of key. See docs/files.md."""
-
-    def __init__(self, text: str) -> None:
-        self._digest = hashlib.sha256(text.encode())
-
-    def add(self, key: str, array: Array) -> None:
-        self._digest.update(f"\0{key}\0{array.dtype.name}\0{','.join(map(str, array.shape))}\0".encode())
-        self._digest.update(_little_endian(array).data)
-
-    def __str__(self) -> str:
-        return f"sha256:{self._digest.hexdigest()}"
+    @classmethod
+    def of(cls, array: Array) -> "Stored":
+        return cls(array.shape, array.dtype, lambda: array)
 
 
 def write_arrays(
-    file: BinaryIO, arrays: Mapping[str, Stored], checksum: Checksum, metadata: Callable[[], Mapping[str, str]]
+    file: BinaryIO, arrays: Mapping[str, Stored], metadata: Mapping[str, str], checksum: Checksum | None = None
 ) -> None:
-    """`metadata` may show the checksum, and must keep its length. Equal contents give equal bytes."""
+    """Equal contents give equal bytes."""
+
+    def header() -> bytes:
+        return _header(listing, {**metadata, "nbnn.checksum": str(checksum)} if checksum else metadata)
+
     listing: dict[str, Any] = {}
     end = 0
     # The widest types first, so that every array is aligned.
@@ -48,33 +40,22 @@ def write_arrays(
         shape, dtype, _ = arrays[key]
         start, end = end, end + math.prod(shape) * dtype.itemsize
         listing[key] = {"dtype": _type_name(dtype), "shape": shape, "data_offsets": (start, end)}
-    body = len(_header(listing, metadata()))
-    # Hashing takes as long as preparing and writing, and none of them needs the GIL.
-    with ThreadPoolExecutor(1) as pool:
-        hashing = _started(pool, lambda: None)
-        for key in sorted(arrays):
-            array = arrays[key].make()
-            hashing.result()
-            hashing = _started(pool, partial(checksum.add, key, array))
-            file.seek(body + listing[key]["data_offsets"][0])
-            file.write(_little_endian(array).data)
-        hashing.result()
+    body = len(header())
+    for key in sorted(arrays):
+        array = arrays[key].make()
+        raw = _little_endian(array).data
+        if checksum:
+            checksum.wait()  # Or the arrays would pile up in front of it.
+            checksum.begin(key, array.dtype.name, array.shape)
+            checksum.add(raw)
+        file.seek(body + listing[key]["data_offsets"][0])
+        file.write(raw)
     file.seek(0)
-    file.write(_header(listing, metadata()))
-
-
-def _started(pool: ThreadPoolExecutor, work: Callable[[], object]) -> Future[object]:
-    """A pool takes no work once Python has begun to exit, and a run's last save may come that late."""
-    try:
-        return pool.submit(work)
-    except RuntimeError:
-        done: Future[object] = Future()
-        done.set_result(work())
-        return done
+    file.write(header())
 
 
 def _header(listing: Mapping[str, Any], metadata: Mapping[str, str]) -> bytes:
-    text = json.dumps({"__metadata__": metadata, **listing}, separators=(",", ":")).encode()
+    text = json.dumps({"__metadata__": metadata, **listing} if metadata else listing, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     return len(text).to_bytes(8, "little") + text
 

@@ -11,22 +11,27 @@ from nbnn.errors import FormatError
 from nbnn.formats.atomic import FilePath, atomic_write
 from nbnn.formats.nbnn_file import holds_model, is_parameter_key, is_safetensors, read_contents
 from nbnn.formats.params import list_params, read_params
+from nbnn.formats.safetensors_reader import Safetensors, opened
+from nbnn.formats.safetensors_writer import Stored, write_arrays
 from nbnn.graph.node import Array
+from nbnn.layers.parameter import Unshared
 
 _TORCH_SAVE_STARTS = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")
 
 
 def read_arrays(path: FilePath) -> dict[str, Any] | list[Any]:
-    """Under their keys as stored. Only a `.params` file can give a list."""
-    if not _is_safetensors(path):
-        return read_params(path)
+    """Under their keys as stored. Only a `.params` file can give a list. Parameters take them without a copy."""
+    arrays = _read_safetensors(path) if _is_safetensors(path) else read_params(path)
+    if isinstance(arrays, list):
+        return arrays
+    return {key: each.view(Unshared) if isinstance(each, np.ndarray) else each for key, each in arrays.items()}
+
+
+def _read_safetensors(path: FilePath) -> dict[str, Any]:
     with opened_safetensors(path) as file:
-        if holds_model(file.metadata()):
-            arrays = read_contents(Path(path).expanduser()).arrays
-            return {key: array for key, array in arrays.items() if is_parameter_key(key)}
-        keys = file.keys()
-        halves = _bfloat16_arrays(path) if any(file.get_slice(key).get_dtype() == "BF16" for key in keys) else {}
-        return {key: halves[key] if key in halves else file.get_tensor(key) for key in keys}
+        if not holds_model(file.metadata):
+            return file.read()
+        return {key: array for key, array in read_contents(path).arrays.items() if is_parameter_key(key)}
 
 
 def read_shapes(path: FilePath) -> dict[str, tuple[int, ...]] | list[tuple[int, ...]]:
@@ -36,16 +41,13 @@ def read_shapes(path: FilePath) -> dict[str, tuple[int, ...]] | list[tuple[int, 
         named = {each.name: each.shape or () for each in listed if each.name is not None}
         return named or [each.shape or () for each in listed]
     with opened_safetensors(path) as file:
-        keys = file.keys()
-        wanted = filter(is_parameter_key, keys) if holds_model(file.metadata()) else keys
-        return {key: tuple(file.get_slice(key).get_shape()) for key in wanted}
+        wanted = filter(is_parameter_key, file.blocks) if holds_model(file.metadata) else file.blocks
+        return {key: file.blocks[key].shape for key in wanted}
 
 
 def write_safetensors(path: FilePath, arrays: Mapping[str, Array]) -> None:
-    from safetensors.numpy import save
-
     with atomic_write(path) as file:
-        file.write(save(dict(arrays)))
+        write_arrays(file, {key: Stored.of(array) for key, array in arrays.items()}, {})
 
 
 def _is_safetensors(path: FilePath) -> bool:
@@ -62,23 +64,9 @@ def _is_safetensors(path: FilePath) -> bool:
 
 
 @contextmanager
-def opened_safetensors(path: FilePath) -> Iterator[Any]:
-    from safetensors import SafetensorError, safe_open
-
+def opened_safetensors(path: FilePath) -> Iterator[Safetensors]:
     try:
-        with safe_open(Path(path).expanduser(), "numpy") as file:
+        with opened(path) as file:
             yield file
-    # The last three come from NumPy, for a type or a shape that it cannot hold.
-    except (FormatError, SafetensorError, TypeError, AttributeError, ValueError) as error:
+    except FormatError as error:
         raise FormatError(f"Cannot read {path}: {error}") from None
-
-
-def _bfloat16_arrays(path: FilePath) -> dict[str, Array]:
-    """As float32, of which bfloat16 is the upper half. NumPy has no such type."""
-    from safetensors import deserialize
-
-    return {
-        key: (np.frombuffer(each["data"], "<u2").astype(np.uint32) << 16).view(np.float32).reshape(each["shape"])
-        for key, each in deserialize(Path(path).expanduser().read_bytes())  # type: ignore[no-untyped-call]
-        if each["dtype"] == "BF16"
-    }

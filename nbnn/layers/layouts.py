@@ -9,6 +9,7 @@ import numpy as np
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import Shape, is_known
 from nbnn.layers.tensor import Layout, Tensor
+from nbnn.memory import require_room
 
 
 def inherited(inputs: Sequence[Tensor], y: Node, *, keeps_features: bool = True) -> Layout:
@@ -23,7 +24,9 @@ def flattened(channels_last: Shape) -> Layout:
     size = math.prod(channels_last)
     if len(channels_last) < 3 or not is_known(size) or channels_last[-1] in (1, size):
         return Layout()
-    return Layout(feature_order=np.arange(size).reshape(-1, channels_last[-1]).T.ravel())
+    require_room(8 * size, f"the order of the features of a flattened {channels_last}")
+    channels = channels_last[-1]
+    return Layout(feature_order=np.add.outer(np.arange(channels), np.arange(0, size, channels)).ravel())
 
 
 def reshaped(x: Tensor, y: Node) -> Layout:
@@ -44,6 +47,7 @@ def joined(parts: Sequence[Tensor], y: Node) -> Layout:
     widths = [x.node.shape[-1] for x in parts]
     if sum(widths) != y.shape[-1] or not is_known(y.shape[-1]) or all(x.layout.feature_order is None for x in parts):
         return inherited(parts, y)
+    require_room(16 * y.shape[-1], f"the order of {y.shape[-1]:,} joined features")
     orders = [np.arange(x.node.shape[-1]) if x.layout.feature_order is None else x.layout.feature_order for x in parts]
     starts = accumulate(widths[:-1], initial=0)
     return Layout(feature_order=np.concatenate([start + order for start, order in zip(starts, orders, strict=True)]))

@@ -1,5 +1,6 @@
 """Matches named arrays against the parameters of a network."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,8 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nbnn.errors import DataError, ShapeError
-from nbnn.graph.node import Array
+from nbnn.graph.node import FLOAT, Array
 from nbnn.graph.shapes import Shape
+from nbnn.layers.parameter import Unshared
+from nbnn.memory import require_room
 
 _MOST_LISTED = 12
 
@@ -36,6 +39,8 @@ def match_arrays(shapes: Mapping[str, Shape | None], given: Mapping[str, ArrayLi
         if arrays and not problems["of another shape"]:
             lines.append("To set only those that match, pass partial=True.")
         raise ShapeError("\n".join(["The parameters do not fit the model, which is unchanged.", *lines]))
+    copied = (array for array in arrays.values() if not isinstance(array, Unshared))
+    require_room(sum(math.prod(array.shape) * FLOAT.itemsize for array in copied), "the new values of the parameters")
     return {name: array.toarray() if hasattr(array, "toarray") else array for name, array in arrays.items()}
 
 
@@ -49,7 +54,7 @@ def _as_array(given: Any) -> Any:
         # NumPy takes no PyTorch tensor that wants a gradient, is on a GPU, or holds bfloat16.
         given = given.detach().cpu()
         given = given.float() if given.is_floating_point() else given
-    return given if hasattr(given, "toarray") else np.asarray(given)
+    return given if hasattr(given, "toarray") or isinstance(given, Unshared) else np.asarray(given)
 
 
 def listed(names: list[str]) -> str:

@@ -9,9 +9,11 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from nbnn.errors import ShapeError
+from nbnn.graph.copying import in_c_order
 from nbnn.graph.node import FLOAT, Array, DType, Node, variable
 from nbnn.graph.shapes import Shape
 from nbnn.layers.initializers import Initializer
+from nbnn.memory import require_room
 
 # Gradients change learned parameters, and layers change their own state. Private state is in no file or listing.
 Kind = Literal["learned", "state", "private"]
@@ -31,6 +33,10 @@ class Holder(Protocol):
 
     def hand_back(self, parameter: "Parameter") -> None:
         """Set the parameter's value, if it is still the holder."""
+
+
+class Unshared(np.ndarray[Any, Any]):
+    """An array that was just read from a file. Nobody else can change it, so a parameter need not copy it."""
 
 
 class _Value:
@@ -86,36 +92,35 @@ class Parameter:
 
     def to_public(self, value: Array) -> Array:
         """A new array in the layout of files."""
-        public = _in_c_order(value.transpose(np.argsort(self.order)), self.dtype)
+        public = in_c_order(value.transpose(np.argsort(self.order)), self.dtype)
         if self.features is None:
             return public
         axis, places = self.features
         return public.take(places, axis)
 
     def from_public(self, public: Array) -> Array:
-        """A new array in the type and layout of `node`."""
+        """An array of its own in the type and shape of `node`. Its axes may lie in any order in memory."""
+        is_unshared, public = isinstance(public, Unshared), np.asarray(public)
         if self.features is not None:
             axis, places = self.features
             public = public.take(np.argsort(places), axis)
-        return _in_c_order(public.transpose(self.order), self.dtype)
+        value = public.transpose(self.order)
+        # A device copies the value anyway, and can transpose it on the way.
+        return value.astype(self.dtype, copy=False) if is_unshared else in_c_order(value, self.dtype)
 
     def draw(self, random: np.random.Generator, initializer: Initializer | None = None) -> None:
         initializer = initializer or self.initializer
+        require_room_to_draw([self], f"a parameter of shape {self.shape}")
         values = np.asarray(initializer(self.shape, random))
         if values.shape not in (self.shape, ()):
             raise ShapeError(f"The initializer {initializer!r} gave {values.shape} when asked for {self.shape}.")
         self.value = self.from_public(np.broadcast_to(values, self.shape))
 
 
-def _in_c_order(array: Array, dtype: DType) -> Array:
-    """A copy. NumPy transposes a large matrix several times sooner in strips, which stay in the cache."""
-    if array.flags.c_contiguous or array.size < 2**16:
-        return array.astype(dtype, order="C")
-    copy = np.empty(array.shape, dtype)
-    width = max(16, 2**12 * array.shape[-1] // array.size)
-    for start in range(0, array.shape[-1], width):
-        copy[..., start : start + width] = array[..., start : start + width]
-    return copy
+def require_room_to_draw(parameters: Iterable[Parameter], what: str) -> None:
+    """For those that have no value yet. While one is drawn, the initializer's own array exists beside it."""
+    sizes = [math.prod(each.shape) * each.dtype.itemsize for each in set(parameters) if each.latest is None]
+    require_room(sum(sizes) + max(sizes, default=0), what)
 
 
 def settle(parameters: Iterable[Parameter], *, write: bool) -> None:

@@ -5,11 +5,12 @@ from contextlib import suppress
 from typing import Any
 
 from nbnn.errors import FormatError
+from nbnn.formats import limits
 from nbnn.formats.config.values import Codec, checked
 from nbnn.formats.traces.checking import ops_trace
 from nbnn.formats.traces.recording import working_copy
 from nbnn.formats.traces.steps import OpsTrace, Step, is_step_name
-from nbnn.formats.traces.traced import MODES, Case, TracedFunction, TracedLayer, signature_of
+from nbnn.formats.traces.traced import MODES, Case, Mode, TracedFunction, TracedLayer, signature_of
 from nbnn.graph.node import Node
 from nbnn.layers.layer import Layer
 from nbnn.layers.tensor import Call
@@ -128,14 +129,18 @@ def read_function(described: Mapping[str, Any], codec: Codec) -> TracedFunction:
 
 def _read_case(described: Mapping[str, Any], codec: Codec) -> Case:
     signature = tuple((tuple(each["shape"]), each["dtype"]) for each in described["inputs"])
-    traces = {MODES[name]: _read_trace(each, codec) for each in described["traces"] for name in each["modes"]}
+    traces: dict[Mode, OpsTrace] = {}
+    for each in described["traces"]:
+        traces |= dict.fromkeys((MODES[name] for name in each["modes"]), _read_trace(each, codec))
     if len(traces) < len(MODES):
         raise FormatError(f"a traced layer needs a trace for each of: {', '.join(MODES)}.")
     return Case(signature, traces, [codec.decode_layout(each) for each in described.get("layouts", ())] or None)
 
 
-def _read_trace(described: Mapping[str, Any], codec: Codec) -> OpsTrace:
-    steps = codec.decode(described["steps"], lambda rule: _read_trace(rule["$rule"], codec))
+def _read_trace(described: Mapping[str, Any], codec: Codec, depth: int = 0) -> OpsTrace:
+    if depth > limits.TRACE_DEPTH:
+        raise FormatError(f"loops and gradient rules are nested more than {limits.TRACE_DEPTH} deep.")
+    steps = codec.decode(described["steps"], lambda rule: _read_trace(rule["$rule"], codec, depth + 1))
     if unknown := [step["op"] for step in steps if not is_step_name(step["op"])]:
         raise FormatError(f"there is no op {unknown[0]!r:.80}. The file may be from a newer nbnn.")
     steps = [Step(step["op"], step["args"], step.get("kwargs", {})) for step in steps]

@@ -1,16 +1,18 @@
 """From a config to a network."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from nbnn import shapes
 from nbnn.errors import FormatError
+from nbnn.formats import limits
 from nbnn.formats.config import custom
 from nbnn.formats.config.catalogue import VERSION, Keys, ModelKinds, maker_of
 from nbnn.formats.config.ordering import as_entry, in_order
 from nbnn.formats.config.parameters import apply_notes, read_awaited
 from nbnn.formats.config.values import Codec, checked
+from nbnn.formats.faults import blamed_on_file
+from nbnn.formats.traces.rehearsing import rehearse
 from nbnn.graph import ops
 from nbnn.graph.node import Array
 from nbnn.layers import initializers
@@ -20,12 +22,9 @@ from nbnn.layers.nesting import feature_orders_recorded
 from nbnn.layers.network import Network
 from nbnn.layers.op import Op, Slot
 from nbnn.layers.tensor import Tensor
+from nbnn.memory import rationed
 
 Entry = Mapping[str, Any]
-
-_DEEPEST = 50
-# A few lines of nested models that each use the last twice would otherwise stand for billions of layers.
-_MOST_CALLS = 200_000
 
 _CLASS_KEYS = ("class", "class_name", "type", "layer")
 _SETTINGS_KEYS = ("settings", "config")
@@ -51,7 +50,8 @@ def read_config(
     input_shapes: Mapping[int, Sequence[int | None]] | None = None,
 ) -> Reading:
     """Raises only FormatError. `input_shapes` replaces those of inputs, by their place in `Reading.layers`."""
-    with _located(""), feature_orders_recorded(isinstance(config, Mapping) and config.get("format") == "nbnn"):
+    is_written = isinstance(config, Mapping) and config.get("format") == "nbnn"
+    with blamed_on_file(), rationed(limits.TABLE_BYTES), feature_orders_recorded(is_written):
         checked(config, Mapping, "a config")
         if "layers" not in config:
             raise FormatError(f'it has no "layers". Its keys are: {list(config)!r:.200}.')
@@ -63,7 +63,8 @@ def read_config(
         if not isinstance(network, Network):
             raise FormatError(f'its class must be "Model" or "Sequential", but is "{type(network).__name__}".')
         reader.finish()
-        network.named_parameters()
+        # JSON can spell half of a character, which could be neither printed nor saved.
+        "".join([network.name, *network.wiring.names.values(), *network.named_parameters()]).encode()
     return Reading(network, reader.layers, reader.keys)
 
 
@@ -72,15 +73,9 @@ def check_version(version: Any) -> None:
         raise FormatError(f"it has format version {version}, and this nbnn reads up to {VERSION}. Upgrade nbnn.")
 
 
-@contextmanager
-def _located(place: str) -> Iterator[None]:
-    """Layers check their own settings, with errors of all kinds. In a config, each is a fault of the config."""
-    try:
-        yield
-    except KeyError as error:
-        raise FormatError(f"{place}{error} is missing or unknown.") from error
-    except Exception as error:
-        raise FormatError(f"{place}{str(error) or type(error).__name__}") from error
+def _check_count(count: int) -> None:
+    if count > limits.LAYERS:
+        raise FormatError(f"the model has more than {limits.LAYERS:,} layers, counting each use of a nested one.")
 
 
 def _class_of(entry: Entry) -> str:
@@ -122,12 +117,13 @@ class _Reader:
             self.keys[layer] = {role: checked(key, str, "a key") for role, key in keys.items()}
             if "first_call" in entry and len(layer.calls) > 1:
                 del layer.calls[0]
+            rehearse(layer)
 
     def layer(self, entry: Entry, trainable: bool, depth: int) -> Layer:
         if "same_as" in entry:
             return self._layer_with_id(entry["same_as"])
-        if depth > _DEEPEST:
-            raise FormatError(f"models are nested more than {_DEEPEST} deep.")
+        if depth > limits.MODEL_DEPTH:
+            raise FormatError(f"models are nested more than {limits.MODEL_DEPTH} deep.")
         place, class_name = len(self.layers), _class_of(entry)
         self.layers.append(None)
         trainable = checked(entry.get("trainable", trainable), bool, '"trainable"')
@@ -189,6 +185,7 @@ class _Reader:
         if unknown := [key for key in entry if key not in _NETWORK_KEYS]:
             raise FormatError(f"a model has no {unknown[0]!r:.80}. It takes: {', '.join(sorted(_NETWORK_KEYS))}.")
         entries = in_order(entry["layers"])
+        _check_count(len(entries))
         starts = [as_entry(each) for each in checked(entry.get("input_layers", ()), list | tuple, '"input_layers"')]
         if entry.get("input_shape") is not None:
             shape = _shape(entry["input_shape"])
@@ -228,8 +225,7 @@ class _Reader:
             branches = (layer.layers or ()) if isinstance(layer, Merge) else ()
             self._call_counts[layer] = 1 + sum(self._counted(0, each) for each in branches)
         count += self._call_counts[layer]
-        if count > _MOST_CALLS:
-            raise FormatError(f"the model has more than {_MOST_CALLS:,} layers, counting each use of a nested one.")
+        _check_count(count)
         return count
 
     def _chain(self, entries: list[Entry], inputs: list[Tensor], common: Entry, trainable: bool, depth: int) -> Network:
@@ -237,7 +233,7 @@ class _Reader:
         if inputs:
             chain._extend(inputs, [])
         for index, entry in enumerate(entries):
-            with _located(f"layer {index}: "):
+            with blamed_on_file(f"layer {index}: "):
                 if "inputs" in entry:
                     raise FormatError('in a Sequential, a layer takes what the one before gives, and has no "inputs".')
                 layer = self.layer(entry, trainable, depth)
@@ -253,7 +249,7 @@ class _Reader:
         unused, count = dict.fromkeys(inputs), 1
         latest: Sequence[Tensor] = list(inputs)
         for index, entry in enumerate(entries):
-            with _located(f"layer {index}: "):
+            with blamed_on_file(f"layer {index}: "):
                 layer = self.layer(entry, trainable, depth)
                 count = self._counted(count, layer)
                 if layer.is_input:

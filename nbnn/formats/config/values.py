@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nbnn.errors import FormatError
+from nbnn.formats import limits
 from nbnn.formats.traces.steps import Value
 from nbnn.graph.node import Array
 from nbnn.layers.op import Slot
@@ -19,9 +20,14 @@ CONSTANTS = "constants/"
 
 
 def parse(text: str | bytes) -> Any:
+    # As bytes, so that the library deals with a byte-order mark and UTF-16.
+    raw = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+    if len(raw) > limits.JSON_BYTES:
+        raise FormatError(f"JSON may have up to {limits.JSON_BYTES:,} bytes.")
+    if raw.count(b"[") + raw.count(b"{") > limits.JSON_CONTAINERS:
+        raise FormatError(f"its JSON has more than {limits.JSON_CONTAINERS:,} lists and objects.")
     try:
-        # As bytes, so that the library deals with a byte-order mark.
-        return json.loads(text.encode() if isinstance(text, str) else text)
+        return json.loads(raw)
     except ValueError as error:
         raise FormatError(f"it is not valid JSON: {error}.") from None
     except RecursionError:

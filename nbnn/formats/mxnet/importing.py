@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from nbnn.errors import DataError, FormatError, ShapeError
+from nbnn.formats import limits
+from nbnn.formats.faults import blamed_on_file
 from nbnn.formats.mxnet.binary import mark_binary_layers
 from nbnn.formats.mxnet.checkpoint import bare_names, renamed_for
 from nbnn.formats.mxnet.symbol import Port, read_heads
@@ -15,6 +17,7 @@ from nbnn.formats.mxnet.wiring import Wirer
 from nbnn.layers.completion import GivenShape, checked_shapes, complete, refuse_unknown_names
 from nbnn.layers.matching import listed
 from nbnn.layers.network import Network
+from nbnn.memory import rationed
 
 _log = logging.getLogger("nbnn")
 
@@ -32,13 +35,13 @@ def network_from_symbol(
     """
     given = checked_shapes(input_shapes)
     stored = bare_names(arrays, f"The checkpoint for {source}")
-    try:
+    with blamed_on_file(f"{source}: "), rationed(limits.TABLE_BYTES):
         network, noted = _wired(document, given, stored)
-    except (FormatError, ShapeError) as error:
-        raise FormatError(f"{source}: {error}") from None
     refuse_unknown_names(given, network.input_names, network.label_names)
     try:
-        complete(network.wiring, {**noted, **given})
+        with blamed_on_file(f"{source}: ", sparing=(ShapeError,)), rationed(limits.TABLE_BYTES):
+            complete(network.wiring, {**noted, **given})
+            network.named_parameters()
     except ShapeError as error:
         if given:
             raise

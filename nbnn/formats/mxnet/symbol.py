@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from nbnn.errors import FormatError
+from nbnn.formats import limits
 from nbnn.layers.mxnet.attributes import Axes, parse
 from nbnn.layers.mxnet.constants import BATCH_ROLE
 from nbnn.layers.mxnet.entry import LABEL_ROLE, PARAMETER_ROLES, Entry
@@ -71,6 +72,8 @@ def read_heads(document: Any) -> list[Port]:
     """The graph's outputs. Variables of one name are one node."""
     if not (isinstance(document, Mapping) and all(isinstance(document.get(key), list) for key in ("nodes", "heads"))):
         raise FormatError('a symbol needs the lists "nodes" and "heads".')
+    if len(document["nodes"]) > limits.LAYERS:
+        raise FormatError(f"it has more than {limits.LAYERS:,} nodes.")
     nodes: list[SymbolNode] = []
     variables: dict[str, SymbolNode] = {}
     for described in document["nodes"]:
@@ -89,6 +92,7 @@ def _read_node(described: Any, earlier: list[SymbolNode]) -> SymbolNode:
     if not (isinstance(described, Mapping) and all(isinstance(described.get(key), str) for key in ("op", "name"))):
         raise FormatError(f'node {len(earlier)} needs the texts "op" and "name".')
     op: str = described["op"]
+    (op + described["name"]).encode()  # JSON can spell half of a character.
     node = SymbolNode(ALIASES.get(op, op), described["name"] or f"node{len(earlier)}")
     for key in _ATTRIBUTE_KEYS:
         if not isinstance(given := described.get(key, {}), Mapping):

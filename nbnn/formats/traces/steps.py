@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+from nbnn.errors import FormatError, NbnnError
+from nbnn.formats import limits
+from nbnn.formats.faults import blamed_on_file
 from nbnn.graph import ops
 from nbnn.graph.node import Node
 from nbnn.layers import masks
@@ -21,8 +24,6 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {name: getattr(operator, name) for n
     "float": float,
     "sqrt": math.sqrt,
 }
-# Far above what sizes need, and low enough that a file cannot ask for a number that fills the memory.
-_MOST_BITS = 4096
 
 
 @dataclass(frozen=True)
@@ -73,13 +74,14 @@ def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
     return change(value)
 
 
+@blamed_on_file("a stored trace cannot be played: ", sparing=(NbnnError,))
 def replay(trace: OpsTrace, inputs: Sequence[Any], layer: Layer | None = None) -> list[Any]:
     """Call the ops again, on inputs of any size that the trace leaves free. `layer` has the parameters."""
     values = list(inputs)
 
     def resolve(leaf: Any) -> Any:
         if isinstance(leaf, OpsTrace):
-            return lambda dy: replay(leaf, [*values, dy], layer)[0]
+            return lambda dy: _only(replay(leaf, [*values, dy], layer))
         return values[leaf.number] if isinstance(leaf, Value) else leaf
 
     for step in trace.steps:
@@ -94,6 +96,12 @@ def replay(trace: OpsTrace, inputs: Sequence[Any], layer: Layer | None = None) -
     return [resolve(each) for each in trace.outputs]
 
 
+def _only(outputs: Sequence[Any]) -> Node | None:
+    if len(outputs) != 1 or not isinstance(outputs[0], Node | None):
+        raise FormatError(f"a stored gradient rule must give one tensor, but gives {outputs!r:.80}.")
+    return outputs[0]
+
+
 def is_step_name(name: str) -> bool:
     return name in ops.BY_NAME or name in _BESIDE_OPS
 
@@ -104,9 +112,9 @@ def _param(layer: Layer, role: str) -> Node:
 
 def _number(layer: Layer | None, name: str, *numbers: Any) -> Any:
     bits = [each.bit_length() if isinstance(each, int) else 0 for each in numbers]
-    if any(isinstance(each, str | tuple) for each in numbers) or max(bits) > _MOST_BITS:
-        raise ValueError(f'cannot work out "{name}" of sizes: they must be numbers of up to {_MOST_BITS} bits.')
-    if name == "pow" and isinstance(numbers[1], int) and bits[0] * numbers[1] > _MOST_BITS:
+    if any(isinstance(each, str | tuple) for each in numbers) or max(bits) > limits.NUMBER_BITS:
+        raise ValueError(f'cannot work out "{name}" of sizes: they must be numbers of up to {limits.NUMBER_BITS} bits.')
+    if name == "pow" and isinstance(numbers[1], int) and bits[0] * numbers[1] > limits.NUMBER_BITS:
         raise ValueError(f"cannot raise a size to the power of {numbers[1]}.")
     return ARITHMETIC[name](*numbers)
 
