@@ -55,6 +55,21 @@ class Wide(L.Conv2D):
         super().__init__(filters, 3, padding="same")
 
 
+class Leaky(nbnn.Layer):
+    """Has a loop, layers of its own, and a loss."""
+
+    def __init__(self, width):
+        self.norm = L.LayerNormalization()
+        self.mix = Sequential([L.Dense(width, "gelu"), L.Dropout(0.25)])
+
+    def build(self, x):
+        steps = ops.moveaxis(self.mix(self.norm(x)), 1, 0)
+        keep = ops.sigmoid(self.param("keep", steps.shape[-1], "ones"))
+        (levels,) = ops.scan(lambda level, step: ops.tanh(level * keep + step), [steps[0] * 0], [steps])
+        self.add_loss((keep * keep).sum())
+        return ops.moveaxis(levels, 0, 1)
+
+
 def image_classifier():
     return Sequential(
         [
@@ -152,6 +167,36 @@ def one_own_layer_on_two_shapes():
     return Model([a, b], [noisy(a), noisy(b)])
 
 
+def table_layers():
+    sizes, kind = Input((3,), name="sizes"), Input((2,), name="kind", dtype="int32")
+    parts = [
+        L.Normalization(mean=[1, 2, 3], variance=[4, 1, 0.25])(sizes),
+        L.IntegerLookup(vocabulary=[3, 1, 5], output_mode="multi_hot")(kind),
+        L.CategoryEncoding(4, "count")(L.IntegerLookup(vocabulary=[0, 2])(kind)),
+    ]
+    return Model([sizes, kind], L.Dense(2)(L.concatenate(parts)), seed=0)
+
+
+def sequence_layers():
+    ids = Input((6,), name="ids", dtype="int32")
+    x = L.PositionEmbedding(6)(L.Embedding(20, 4, mask_zero=True)(ids))
+    x = L.LayerNormalization()(x + L.MultiHeadAttention(2, 2)(x, x))
+    x = L.TimeDistributed(L.Dense(3))(L.Bidirectional(L.LSTM(2, return_sequences=True))(x))
+    pooled = L.GlobalAveragePooling1D()(L.MaxPooling1D()(L.Conv1D(3, 2, padding="causal")(x)))
+    return Model(ids, L.concatenate([L.GRU(2)(x), L.SimpleRNN(2)(L.RepeatVector(2)(pooled))]), seed=0)
+
+
+def image_layers():
+    borders = [L.RandomFlip(), L.ZeroPadding2D(1), L.RandomCrop(6, 6), L.Resizing(5, 7), L.CenterCrop(4, 4)]
+    filters = [L.DepthwiseConv2D(2), L.SeparableConv2D(4, 2), L.GroupNormalization(2), L.Conv2DTranspose(2, 2, 2)]
+    ending = [L.UpSampling2D(interpolation="bilinear"), L.Cropping2D(2), L.SpatialDropout2D(0.25), L.Flatten()]
+    return Sequential([Input((6, 6, 2), name="image"), *borders, *filters, *ending, L.Dense(2)], seed=0)
+
+
+def own_loop():
+    return Sequential([Input((None, 3), name="series"), Leaky(4), L.GlobalAveragePooling1D()], seed=0)
+
+
 EVERY_MODEL = [
     image_classifier,
     plain_sequential,
@@ -167,6 +212,10 @@ EVERY_MODEL = [
     own_layers,
     free_sizes,
     one_own_layer_on_two_shapes,
+    table_layers,
+    sequence_layers,
+    image_layers,
+    own_loop,
 ]
 
 

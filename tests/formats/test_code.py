@@ -13,6 +13,7 @@ NEED_THEIR_CONFIG = {
     models.branches_in_a_graph,
     models.first_called_elsewhere,
     models.own_layers,
+    models.own_loop,
     models.one_own_layer_on_two_shapes,
 }
 

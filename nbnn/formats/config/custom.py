@@ -112,7 +112,7 @@ def _write_trace(trace: OpsTrace, codec: Codec) -> dict[str, Any]:
 def layer_maker(described: Mapping[str, Any], codec: Codec) -> Callable[..., Layer]:
     """Takes the arguments that all layers take."""
     kind = TracedLayer.posing_as(*(checked(described[key], str, f'"{key}"') for key in ("class", "kind", "family")))
-    declared, shown = (codec.decode(checked(described[key], Mapping, key)) for key in ("parameters", "settings"))
+    declared, shown = (checked(codec.decode(described[key]), Mapping, key) for key in ("parameters", "settings"))
     for role, each in declared.items():
         axes = list(range(len(each["shape"])))
         fits = sorted(each["order"]) == axes and each.get("feature_axis") in (None, *axes, *(~axis for axis in axes))

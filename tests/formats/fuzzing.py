@@ -1,0 +1,238 @@
+"""Feeds damaged files to every reader, under caps on memory and time, and prints each case that ends badly.
+
+python -m tests.formats.fuzzing READER FIRST_SEED COUNT
+"""
+
+import contextlib
+import io
+import json
+import logging
+import math
+import random
+import signal
+import sys
+import tempfile
+import traceback
+import warnings
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import nbnn
+from nbnn import layers as L
+from nbnn.errors import DataError, DeviceError, FormatError, NbnnError, TrainingError
+from nbnn.formats.array_file import ArrayFile
+from nbnn.formats.nbnn_file import read_contents, write_checked
+from nbnn.formats.run_file import read_run
+from nbnn.formats.safetensors_writer import Stored
+from nbnn.graph.autodiff import gradients
+from nbnn.graph.node import FLOAT, ancestry, variable
+from nbnn.layers.tracing import Trace, tracing
+from nbnn.training import survival
+from tests.formats import models
+from tests.formats.mutations import mutated, mutated_arrays, mutated_bytes, mutated_header
+from tests.mxnet_import.beyond_corpus import CASES
+
+DATA = Path(__file__).parents[1] / "data"
+MOST_BYTES, MOST_CPU_SECONDS = 2**31, 10
+MOST_COMPUTED = 10**5
+X, Y = np.linspace(-1, 1, 24, dtype=np.float32).reshape(8, 3), np.array(["a", "b"] * 4)
+
+
+class OutOfTime(BaseException):
+    """No reader catches it."""
+
+
+def use(model, shapes=None):
+    """What a user does next. A model may refuse with one of nbnn's errors."""
+    with contextlib.suppress(NbnnError), contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")):
+        model.summary()
+        model.require_runnable(shapes)
+        inputs = [variable([size or 5 for size in x.shape], x.node.dtype) for x in model.inputs]
+        for training in (True, False):
+            with tracing(Trace(training)):
+                outputs = model.trace(inputs)
+            seeds = [(y, variable(y.shape)) for y in outputs if y.dtype == FLOAT]
+            with contextlib.suppress(NotImplementedError):
+                gradients(seeds, [each.node for each in model.learned_parameters()])
+        if all(math.prod(node.shape) < MOST_COMPUTED for node in ancestry([*inputs, *outputs])):
+            model.device = "reference"
+            nbnn.CachedOp(model)(*(np.ones(x.shape, x.dtype) for x in inputs))
+            json.dumps(model.to_config())
+            model.get_params()
+
+
+@cache
+def saved_model(make, folder):
+    make().save(path := folder / f"{make.__name__}.nbnn")
+    return path
+
+
+@cache
+def config_of(make):
+    return make().to_config()
+
+
+def small_model():
+    return nbnn.Sequential([nbnn.Input((3,)), L.BatchNormalization(), L.Dense(2)], seed=0, device="reference")
+
+
+@cache
+def saved_run(folder):
+    survival.SECONDS_BETWEEN_SAVES, nbnn.settings.runs_folder = 0, folder
+    optimizer = nbnn.optimizers.SGD(nbnn.schedules.Cosine(0.1, 9), momentum=0.5)
+    arguments = {"batch_size": 3, "validation_split": 0.25, "metrics": ["accuracy"], "class_weight": "balanced"}
+    changes = {1: {"learning_rate": 0.2}, 5: {"learning_rate": 0.01}}
+    run = small_model().fit(X, Y, loss="cross_entropy", optimizer=optimizer, epochs=3, changes=changes, **arguments)
+    run.wait()
+    run.rewind(3)
+    run.stop()
+    for saver in list(survival._savers):
+        saver.join()
+    nbnn.settings.runs_folder = None
+    return run.saved_to
+
+
+def write_damaged(path, whole, contents, keys, chance):
+    """Most get a checksum that holds, or they would be refused for that alone."""
+    document, arrays = contents
+    if (way := chance.random()) < 0.2:
+        damaged, change = (mutated_bytes if way < 0.1 else mutated_header)(whole.read_bytes(), chance)
+        path.write_bytes(damaged)
+        return change
+    if way < 0.35 and arrays:
+        arrays, change = mutated_arrays(arrays, chance)
+    else:
+        document, change = mutated(document, chance)
+    text = json.dumps(document)
+    write_checked(path, {keys[0]: "1", keys[1]: text}, text, {key: Stored.of(each) for key, each in arrays.items()})
+    return change
+
+
+# Each reader writes its file and yields what it has changed. Then it reads, and yields again. The rest is use.
+
+
+def config(chance, path):
+    make = chance.choice(models.EVERY_MODEL)
+    document, change = mutated(config_of(make), chance)
+    yield f"{make.__name__}, {change}"
+    model = nbnn.from_config(json.dumps(document))
+    yield
+    use(model)
+
+
+def model(chance, path):
+    made = [saved_model(make, path.parent) for make in chance.sample(models.EVERY_MODEL, 4)]
+    whole = chance.choice([*made, chance.choice(sorted(DATA.glob("nbnn/*.nbnn")))])
+    yield f"{whole.name}, {write_damaged(path, whole, read_contents(whole), ('nbnn.version', 'nbnn.graph'), chance)}"
+    loaded = nbnn.load(path)
+    yield
+    use(loaded)
+
+
+def symbol(chance, path):
+    name, (whole, spec) = chance.choice(list(CASES.items()))
+    whole = json.loads(json.dumps(whole))
+    for node in whole["nodes"]:
+        if node["name"] in spec["shapes"]:
+            node["attrs"] = {"__shape__": str(spec["shapes"][node["name"]])}
+    # The attributes are where most of the arithmetic starts.
+    if whole["nodes"][-1]["attrs"] and chance.random() < 0.6:
+        whole["nodes"][-1]["attrs"], change = mutated(whole["nodes"][-1]["attrs"], chance)
+    else:
+        whole, change = mutated(whole, chance)
+    path.write_text(json.dumps(whole))
+    yield f"{name}, {change}"
+    loaded = nbnn.load(path)
+    yield
+    use(loaded)
+
+
+def params(chance, path):
+    whole = chance.choice(sorted(DATA.glob("params/*.params")))
+    damaged, change = mutated_bytes(whole.read_bytes(), chance)
+    path.write_bytes(damaged)
+    yield f"{whole.name}, {change}"
+    nbnn.read_params(path)
+    small_model().load_params(path, partial=True)
+
+
+def weights(chance, path):
+    target, whole = small_model(), path.with_suffix(chance.choice([".params", ".safetensors"]))
+    target.save_params(whole)
+    mutate = mutated_header if whole.suffix == ".safetensors" and chance.random() < 0.7 else mutated_bytes
+    damaged, change = mutate(whole.read_bytes(), chance)
+    path.write_bytes(damaged)
+    yield f"{whole.name}, {change}"
+    for read in (ArrayFile, target.preview_params):
+        with contextlib.suppress(FormatError):
+            read(path)
+    target.load_params(path, partial=chance.random() < 0.5)
+    yield
+    use(target)
+
+
+def run(chance, path):
+    whole = saved_run(path.parent)
+    yield write_damaged(path, whole, read_run(whole), ("nbnn.run.version", "nbnn.run"), chance)
+    # Nothing tells a changed fingerprint or split from other data.
+    with contextlib.suppress(DataError, DeviceError):
+        resumed = nbnn.resume(path, X, Y, callbacks=[])
+        yield
+        with contextlib.suppress(TrainingError):
+            resumed.stop()
+        repr(resumed), resumed.progress(), resumed.history["loss"], resumed.changes
+
+
+READERS = {each.__name__: each for each in (config, model, symbol, params, weights, run)}
+
+
+def out_of_time(*_):
+    raise OutOfTime
+
+
+def fault_of(reader, seed, path):
+    """None for a good end, which before the file has been read may be a FormatError."""
+    case = reader(random.Random(seed), path)
+    change, was_read = next(case), False
+    signal.setitimer(signal.ITIMER_PROF, MOST_CPU_SECONDS)
+    try:
+        next(case, None)
+        was_read = True
+        next(case, None)
+    except (Exception, OutOfTime) as error:
+        causes = [error]
+        while cause := causes[-1].__cause__ or causes[-1].__context__:
+            causes.append(cause)
+        # Without the cap, the allocation might have succeeded.
+        if was_read or not isinstance(error, FormatError) or isinstance(causes[-1], MemoryError):
+            frames = traceback.extract_tb(causes[-1].__traceback__)[-3:]
+            trail = " ".join(f"{Path(each.filename).name}:{each.lineno}" for each in frames)
+            return f"{reader.__name__} {seed} {'use' if was_read else 'read'}: {error!r:.150} at {trail} ({change})"
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+    return None
+
+
+def main(names, first, count):
+    import resource
+
+    logging.disable()
+    warnings.simplefilter("ignore", RuntimeWarning)  # Odd numbers overflow.
+    signal.signal(signal.SIGPROF, out_of_time)
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + MOST_BYTES,) * 2)
+    with tempfile.TemporaryDirectory() as folder:
+        for name in names.split(","):
+            for seed in range(int(first), int(first) + int(count)):
+                with contextlib.redirect_stdout(io.StringIO()):
+                    fault = fault_of(READERS[name], seed, Path(folder) / "damaged")
+                if fault:
+                    print(ascii(fault), flush=True)
+            print(f"{name}: {count} cases", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
