@@ -1,9 +1,15 @@
+import errno
 import os
 import stat
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
+from nbnn.formats import atomic
 from nbnn.formats.atomic import atomic_write
+from tests.formats.killing import WAYS, model_of, values_in
 
 
 @pytest.fixture
@@ -84,3 +90,102 @@ def test_a_missing_folder_is_reported_by_the_path_that_was_given(tmp_path):
 def test_a_folder_is_not_replaced(tmp_path):
     with pytest.raises(IsADirectoryError, match="not a regular file"):
         write(tmp_path)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_killed_save_leaves_a_whole_file_and_the_next_save_clears_up():
+    count = os.environ.get("NBNN_KILLS", "10")
+
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.formats.killing", count], cwd=Path(__file__).parents[2], capture_output=True
+    )
+
+    assert done.returncode == 0, done.stderr.decode()
+    assert done.stdout.startswith(f"{count} kills".encode())
+
+
+@pytest.mark.parametrize("name", WAYS)
+def test_a_save_that_finds_no_room_names_the_file_and_leaves_the_old_one(name, tmp_path):
+    resource = pytest.importorskip("resource")
+    (save, read), limits = WAYS[name], resource.getrlimit(resource.RLIMIT_FSIZE)
+    save(model_of(1), tmp_path / name)
+    before = set(tmp_path.iterdir())
+
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))
+    try:
+        with pytest.raises(OSError) as raised:
+            save(model_of(2), tmp_path / name)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    assert raised.value.errno == errno.EFBIG
+    assert Path(raised.value.filename) in before
+    assert set(tmp_path.iterdir()) == before
+    assert values_in(read(tmp_path / name)) == {1}
+
+
+def test_temporary_files_that_may_be_in_use_are_left(old):
+    elsewhere, ancient = (old.with_name(f".nbnn-00000000-999999999-0000000{digit}.tmp") for digit in "01")
+    elsewhere.touch()
+    ancient.touch()
+    os.utime(ancient, (0, 0))
+
+    with atomic_write(old) as file:
+        write(old.with_name("other"))
+        file.write(b"outer")
+
+    assert old.read_bytes() == b"outer"
+    assert set(old.parent.glob(".*")) == {elsewhere}
+
+
+def test_a_drive_without_modes_or_flushed_folders_can_be_written(old, monkeypatch):
+    def refuse(*args, **kwargs):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr(os, "chmod", refuse)
+    monkeypatch.setattr(os, "open", refuse)
+
+    write(old)
+
+    assert old.read_bytes() == b"new"
+
+
+@pytest.fixture
+def held_open(monkeypatch):
+    """As on Windows: a rename fails once for each item of the list."""
+    holders, replace = [], Path.replace
+
+    def replace_unless_held(source, target):
+        if holders:
+            raise PermissionError(errno.EACCES, holders.pop(), str(source))
+        return replace(source, target)
+
+    monkeypatch.setattr(atomic, "_IS_WINDOWS", True)
+    monkeypatch.setattr(atomic, "_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(Path, "replace", replace_unless_held)
+    return holders
+
+
+def test_windows_is_given_time_to_let_go_of_a_file(old, held_open):
+    held_open += ["Access is denied"] * 3
+
+    write(old)
+
+    assert old.read_bytes() == b"new"
+
+
+def test_a_file_that_stays_open_on_windows_is_named_and_left(old, held_open):
+    held_open += ["Access is denied"] * 4
+
+    with pytest.raises(PermissionError, match="weights"):
+        write(old)
+
+    assert [each.read_bytes() for each in old.parent.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize("name", ["at 12:30.nbnn", "best?.params", "NUL"])
+def test_a_name_that_windows_reserves_is_refused_there(name, tmp_path, held_open):
+    with pytest.raises(OSError, match="Windows does not allow"):
+        write(tmp_path / name)
+
+    assert not list(tmp_path.iterdir())

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -105,6 +106,55 @@ def test_saving_holds_only_a_few_arrays_at_a_time(path):
     tracemalloc.stop()
 
     assert peak < path.stat().st_size / 4
+
+
+@pytest.mark.parametrize("name", ["m.nbnn", "m.params", "m.safetensors"])
+def test_loading_holds_each_array_once_and_lets_go_of_the_file(name, tmp_path):
+    model, other = (Sequential([Input((300,)), *(L.Dense(300) for _ in range(8))], seed=seed) for seed in (0, 1))
+    (model.save if name == "m.nbnn" else model.save_params)(path := tmp_path / name)
+
+    tracemalloc.start()
+    if name == "m.nbnn":
+        other = nbnn.load(path)
+    else:
+        other.load_params(path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert peak < 1.2 * path.stat().st_size
+    assert not [each for each in psutil.Process().open_files() if each.path == str(path)]
+    path.write_bytes(b"")
+    assert_equal(other.get_params(), model.get_params())
+    assert_equal(other.predict(normal(2, 300)), model.predict(normal(2, 300)))
+
+
+def test_arrays_that_the_user_has_read_are_copied_into_a_model(tmp_path):
+    model = Sequential([Input((2,)), L.Dense(3)])
+    params = randomize(model)
+    model.save_params(tmp_path / "m.params")
+    arrays = {key[4:]: each for key, each in nbnn.read_params(tmp_path / "m.params").items()}
+
+    model.set_params(arrays)
+    arrays["dense1_weight"][:] = 0
+
+    assert_equal(model.get_params(), params)
+
+
+def test_a_change_in_a_large_array_is_found_by_the_hashing_thread(path):
+    Sequential([Input((1500,)), L.Dense(1500), L.Dense(2)]).save(path)
+    whole = bytearray(path.read_bytes())
+    with safe_open(path, "numpy") as file:
+        digest = hashlib.sha256(file.metadata()["nbnn.graph"].encode())
+        for key, array in sorted(load_file(path).items()):
+            digest.update(f"\0{key}\0float32\0{','.join(map(str, array.shape))}\0".encode() + array.tobytes())
+        assert file.metadata()["nbnn.checksum"] == f"sha256:{digest.hexdigest()}"
+    nbnn.load(path)
+
+    whole[-20_000] ^= 1
+    path.write_bytes(whole)
+
+    with pytest.raises(FormatError, match="do not match its checksum"):
+        nbnn.load(path)
 
 
 def test_save_waits_for_the_run_and_keeps_what_fit_learned(path):

@@ -5,19 +5,24 @@ from nbnn.formats.faults import blamed_on_file
 from nbnn.formats.traces.recording import working_copy
 from nbnn.formats.traces.traced import MODES, Mode, TracedFunction, TracedLayer, signature_of
 from nbnn.graph.autodiff import gradients
-from nbnn.graph.node import FLOAT, variable
+from nbnn.graph.node import FLOAT, ancestry, variable
 from nbnn.layers.layer import Layer
+from nbnn.layers.op import Op
 from nbnn.layers.tensor import Call
 from nbnn.layers.tracing import Trace, tracing
 
 
 def rehearse(layer: Layer) -> None:
     """Connecting it has tried neither its frozen modes nor its gradient rules."""
-    if not (isinstance(layer, TracedLayer) or any(isinstance(each, TracedFunction) for each in vars(layer).values())):
+    if isinstance(layer, TracedLayer) or any(isinstance(each, TracedFunction) for each in vars(layer).values()):
+        modes = MODES
+    elif isinstance(layer, Op):  # A trace of one step.
+        modes = {"training": MODES["training"]}
+    else:
         return
     shaped = (call for call in layer.calls if layer.can_trace(call.inputs))
     for call in {signature_of([x.node for x in call.inputs]): call for call in shaped}.values():
-        for name, mode in MODES.items():
+        for name, mode in modes.items():
             with blamed_on_file(f'the {name} trace of "{layer.given_name or layer.kind}": '):
                 _play(layer, call, mode)
 
@@ -27,6 +32,7 @@ def _play(layer: Layer, call: Call, mode: Mode) -> None:
     twin._set_common(trainable=mode.trainable)
     with tracing(Trace(mode.training)) as state:
         outputs = twin.trace(inputs)
+    ancestry(outputs)  # Some ops take a wrong operand unseen, and only a walk through the graph meets it.
     if [y.dtype for y in outputs] != [y.node.dtype for y in call.outputs]:
         raise FormatError(f"it gives {signature_of(outputs)}, unlike the layer's other traces.")
     seeds = [(y, variable(y.shape)) for y in (*outputs, *state.losses) if y.dtype == FLOAT]
