@@ -19,7 +19,7 @@ from nbnn.layers.inputs import input_like
 from nbnn.layers.layer import Layer, as_tensors, one_or_list
 from nbnn.layers.matching import match_arrays
 from nbnn.layers.nesting import adopt_feature_order
-from nbnn.layers.parameter import Parameter, settle
+from nbnn.layers.parameter import Parameter, require_room_to_draw, settle
 from nbnn.layers.tensor import Layout, Tensor
 from nbnn.layers.tracing import Trace, current_trace
 from nbnn.layers.wiring import Wiring
@@ -236,6 +236,7 @@ class Network(Layer):
     def initialize(self) -> None:
         """Draw the parameters that have no value yet. Each depends on the seed and on its place in the graph."""
         self._require_inputs()
+        require_room_to_draw(self.all_parameters(), f'the parameters of "{self.given_name or self.kind}"')
         for layer in self.wiring.layers:
             if isinstance(layer, Network) and layer._seed_was_given:
                 layer.initialize()

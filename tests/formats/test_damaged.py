@@ -133,6 +133,16 @@ def test_a_parameter_too_large_for_memory_is_refused_with_its_estimate(tmp_path)
         model.load_params(tmp_path / "m.params")
 
 
+def test_parameters_that_fit_only_one_by_one_are_refused_before_any_is_drawn():
+    model = Sequential([Input((10**4,)), *(L.Dense(10**4, use_bias=False) for _ in range(5))], name="wide")
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(DeviceError, match=r'of "wide": about 2\.4 GB'):
+        patch.setattr(nbnn.memory, "free_bytes", lambda: 10**9)
+        model.initialize()
+
+    assert all(each.value is None for each in model.all_parameters())
+
+
 def test_a_file_too_large_for_memory_is_refused_with_its_estimate(tmp_path, monkeypatch):
     Sequential([Input((1000,)), L.Dense(500)]).save(tmp_path / "m.nbnn")
     monkeypatch.setattr(nbnn.memory, "_ALWAYS_FITS", 0)

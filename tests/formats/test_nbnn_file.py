@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 from hypothesis import given, settings
@@ -217,6 +218,18 @@ def test_version_1_files_of_other_kinds_still_open(kind):
     assert_close(nbnn.CachedOp(model)(x)[0], y)
     assert_equal(model.get_params(), expected)
     assert model.label_names == ([] if kind == "cut" else ["softmax_label"])
+
+
+def test_a_version_1_file_with_layers_for_tables_sequences_and_images_still_opens():
+    model = nbnn.load(RELEASED / "version1.families.nbnn", device="reference")
+    expected = np.load(RELEASED / "version1.families.expected.npz")
+    x = {name: expected[name] for name in model.input_names}
+
+    outputs = model.predict(x | {"row": pd.DataFrame({"size": x["row"][:, 0], "shape": ["flat", "round", "odd"]})})
+
+    assert model.output_names == ["table", "words", "picture", "loop", "encoded", "looked_up"]
+    for name, y in zip(model.output_names, outputs, strict=True):
+        assert_close(y, expected[name])
 
 
 def test_load_takes_params_and_other_input_shapes(path, tmp_path):
