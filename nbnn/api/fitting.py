@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +16,11 @@ from nbnn.layers.table import frames
 from nbnn.runtime.tables import gathered_inputs, tables_in
 from nbnn.training.adapting import adapt_layers
 from nbnn.training.data import Examples, gathered_targets
+from nbnn.training.lazy import holds_large
 from nbnn.training.objective import Objective
+from nbnn.training.orders import all_rows
 from nbnn.training.recipe import validation_share
+from nbnn.training.sources import Source
 from nbnn.training.standardizing import Weights, first_values
 
 if TYPE_CHECKING:
@@ -24,19 +28,37 @@ if TYPE_CHECKING:
     from nbnn.api.run import Run
 
 
+_held_back = ContextVar("held_back", default=False)
+
+
 @contextmanager
-def adapted(model: Model, x: Any, validation_split: Any) -> Iterator[None]:
+def held_back() -> Iterator[None]:
+    """Inside it, `fit` checks its arguments and makes its run, but does not launch it."""
+    token = _held_back.set(True)
+    try:
+        yield
+    finally:
+        _held_back.reset(token)
+
+
+def is_held_back() -> bool:
+    return _held_back.get()
+
+
+@contextmanager
+def adapted(model: Model, x: Any, validation_split: Any, steps: int | None = None) -> Iterator[None]:
     share = validation_share(validation_split)
 
     def training_rows(count: int) -> Array:
-        examples = Examples([np.empty((count, 0))], np.arange(count))
+        examples = Examples([np.empty((count, 0))], all_rows(count) if holds_large(x) else np.arange(count))
         return (examples.split(share, model.seed)[0] if share else examples).rows
 
     with ExitStack() as undo:
         undo.callback(setattr, model, "columns", model.columns)
-        if tables_in(x):
-            model.columns = model.columns | _columns_in(gathered_inputs(model, x))
-        adapt_layers(model, x, training_rows, lambda: model._ready_predictor().inference, undo)
+        first = x.first()[0].x if isinstance(x, Source) else x
+        if tables_in(first):
+            model.columns = model.columns | _columns_in(gathered_inputs(model, first))
+        adapt_layers(model, x, training_rows, lambda: model._ready_predictor().inference, undo, steps)
         yield
         undo.pop_all()
 

@@ -33,6 +33,7 @@ def fork(parent: Run, step: int | None, settings: dict[str, Any]) -> Run:
     if unknown := [name for name in settings if name not in _SETTINGS]:
         raise TypeError(f"A fork cannot set {unknown[0]!r}. It can set: {', '.join(_SETTINGS)}.")
     given = {name: value for name, value in settings.items() if value is not None}
+    parent._require_replayable("it cannot be forked")
     parent._require_same_layers("be forked")
     with parent._between_steps():
         replay = parent._way_to(parent.step if step is None else step)

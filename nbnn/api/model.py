@@ -9,10 +9,11 @@ from typing import Any, NoReturn, Self, cast
 import numpy as np
 
 from nbnn import display
+from nbnn.api import streaming
 from nbnn.api.assigning import Names, set_dict
 from nbnn.api.classifying import Classes, Decisions
 from nbnn.api.cloning import clone_network
-from nbnn.api.fitting import adapted, is_untouched, set_first_values, starting_weights, target_columns
+from nbnn.api.fitting import adapted, is_held_back, is_untouched, set_first_values, starting_weights, target_columns
 from nbnn.api.packing import pack_model
 from nbnn.api.peeking import peek_weights
 from nbnn.api.run import Callback, Run
@@ -40,20 +41,23 @@ from nbnn.layers.tensor import Tensor
 from nbnn.packing.flow import float_layers
 from nbnn.runtime.arrays import input_arrays, without_free_rows
 from nbnn.runtime.inference import Inference
+from nbnn.runtime.kept_types import in_type, kept_type
 from nbnn.runtime.naming import by_name
 from nbnn.runtime.predicting import Predicting
 from nbnn.runtime.store import present_values
 from nbnn.runtime.tables import encoded_inputs, refuse_unknown_ids
 from nbnn.training import optimizers
+from nbnn.training.batches import is_source
 from nbnn.training.callbacks import checked_callbacks
 from nbnn.training.changes import Change, checked_plan
 from nbnn.training.course import Past
-from nbnn.training.data import checked_examples
+from nbnn.training.data import Checker, checked_examples
 from nbnn.training.history import History
+from nbnn.training.lazy import holds_large, is_lazy
 from nbnn.training.objective import inference_trace, make_objective
 from nbnn.training.recipe import Recipe, checked_count, training_examples
 from nbnn.training.scheduler import SCHEDULER
-from nbnn.training.settings import checked_number
+from nbnn.training.settings import MOST_STEPS, checked_number
 from nbnn.training.standardizing import standardized
 from nbnn.training.weighting import weighted_by, with_class_weights
 
@@ -115,17 +119,28 @@ class Model(Network):
         return {name: array.astype(node.dtype) for (name, node), array in arrays}
 
     def predict(self, x: Any, batch_size: int | None = None) -> Any:
-        """The output for each row of `x`, or a list of outputs. `x` is an array, a frame, a list, or a dict by name."""
+        """The output for each row of `x`, or a list of outputs. `x` is what `fit` takes, a source of batches too."""
         predictor = self._ready_predictor()
         if batch_size is None and (y := predictor.again(x)) is not None:
             return y
+        if self._comes_in_parts(x):
+            parts = streaming.input_parts(self, x, size := _checked_batch(batch_size))
+            results = streaming.predicted(predictor.inference, self.trace, parts, size)
+            return one_or_list(list(map(in_type, results, map(kept_type, self.outputs))))
         return predictor.predict(x, partial(self._input_arrays, x), _checked_batch(batch_size))
 
     def predict_classes(self, x: Any, batch_size: int | None = None) -> Any:
         """The likeliest class for each row: its text label if `classes` has them, and otherwise its number."""
         inference, decisions = self._ready_predictor().inference, Decisions.of(self, self._last_loss)
-        numbers = inference.run(decisions, self._input_arrays(x), _checked_batch(batch_size))
+        size = _checked_batch(batch_size)
+        if self._comes_in_parts(x):
+            numbers = streaming.predicted(inference, decisions, streaming.input_parts(self, x, size), size)
+        else:
+            numbers = inference.run(decisions, self._input_arrays(x), size)
         return one_or_list(decisions.labels(numbers, self.class_names))
+
+    def _comes_in_parts(self, x: Any) -> bool:
+        return (holds_large(x) and not without_free_rows(self.input_nodes)) or is_source(x, self)
 
     def _input_arrays(self, x: Any, check_values: bool = True) -> list[Array]:
         nodes, labels = self._ready_predictor().inputs, self.label_names if isinstance(x, Mapping) else ()
@@ -159,14 +174,18 @@ class Model(Network):
             loss_weights = self._last_loss_weights if loss_weights is None else loss_weights
         elif loss is None and (y is not None or not inference_trace(self)[0].losses):
             raise ValueError('This model has not been fitted, so evaluate needs a loss, such as loss="mse".')
+        if source := streaming.source_in(self, x, y, sample_weight, has_loss=loss is not None):
+            settle(self.all_parameters(), write=False)
+            sample_weight = source.first()[0].weights
         objective = make_objective(self, loss, metrics, loss_weights, weighted_by(sample_weight, None))
-        arrays = checked_examples(objective, x, y, dict(self.class_names), sample_weight)
-        # A user's function may refer to variables that have changed since, so its programs are not reused.
-        function = objective if objective.is_built_in else lambda batch: objective(batch)
-        values = objective.summary(np.array([row.mean(dtype=float) for row in inference.run(function, arrays, size)]))
-        if whole := objective.whole_columns:
-            values[whole] = objective.judge(lambda outcomes: [inference.run(outcomes, arrays, size)])
-        return dict(zip(objective.names, values.tolist(), strict=True))
+        names = dict(self.class_names)
+        if source:
+            streaming.learn_classes(objective, source, names, None)
+            parts = streaming.checked_batches(source, Checker(objective, "", names))
+        else:
+            arrays = checked_examples(objective, x, y, names, sample_weight)
+            parts = streaming.sliced(arrays, size) if any(map(is_lazy, arrays)) else iter([arrays])
+        return streaming.evaluated(objective, inference, parts, size)
 
     def fit(
         self,
@@ -179,7 +198,7 @@ class Model(Network):
         steps: int | None = None,
         batch_size: int = 32,
         validation_split: float | None = None,
-        validation_data: tuple[Any, ...] | None = None,
+        validation_data: Any = None,
         metrics: Any = None,
         loss_weights: Any = None,
         class_weight: Any = None,
@@ -192,6 +211,7 @@ class Model(Network):
     ) -> Run:
         """Check and copy the data, start training in the background, and return the run.
 
+        `x` and `validation_data` may be sources of batches, such as a DataLoader. Large memory maps are not copied.
         It lasts for `epochs` or `steps`, by default one epoch. Each callback is called with the run after each epoch.
         `changes` are settings by step, such as `{500: {"learning_rate": 1e-4}}`, which act after that many steps.
         `scale_targets=False` trains a regression on its targets as they are, whatever their scale.
@@ -209,19 +229,31 @@ class Model(Network):
         settings = (checked_count("batch_size", batch_size), checked_count("seed", seed, least=0))
 
         chosen, from_seed = optimizers.get(optimizer), is_untouched(self)
-        with adapted(self, x, validation_split):
+        source = streaming.source_in(self, x, y, sample_weight, has_loss=loss is not None)
+        validation_data = streaming.validation_in(self, validation_data, source)
+        streaming.check_passes(source, validation_data, validation_split, epochs)
+        if source:
+            x, (_, y, sample_weight) = source, source.first()[0]
+        with adapted(self, x, validation_split, steps):
             as_wired, weighted = self._as_wired(), weighted_by(sample_weight, validation_data)
             objective = make_objective(as_wired, loss, metrics, loss_weights, weighted)
             as_wired._note_objective(loss, metrics, objective.arguments["loss_weights"])
             as_wired.columns = as_wired.columns | target_columns(objective, y)
             names = as_wired.class_names
+            if source:
+                streaming.learn_classes(objective, source, names, steps)
             examples = training_examples(objective, x, y, names, validation_split, validation_data, sample_weight)
-            objective = with_class_weights(objective, class_weight, examples[0], names)
-            objective = standardized(objective, examples[0], scale_targets, starting_weights(self))
+            plain = with_class_weights(objective, class_weight, examples[0], names, steps)
+            objective = standardized(plain, examples[0], scale_targets, starting_weights(self))
+            if source and objective.scaling.units:
+                sample = streaming.with_larger_sample(examples[0], plain)
+                objective = standardized(plain, sample, scale_targets, starting_weights(self))
             as_wired._feature_sizes = dict(objective.scaling.feature_sizes)
             recipe = Recipe(objective, chosen, *examples, *settings, validation_split)
             timetable = recipe.timetable(epochs, steps)
-            past = Past.empty(recipe, timetable, checked_plan(changes, 0, timetable.steps))
+            past = Past.empty(
+                recipe, timetable, checked_plan(changes, 0, MOST_STEPS if timetable.wanted_epochs else timetable.steps)
+            )
             name = f"{self.name} #{self._runs_started + 1}" if name is None else str(name)
             run = Run(self, recipe, past, name, listed)
 
@@ -229,7 +261,8 @@ class Model(Network):
         self._runs_started += 1
         self._runs_since_reset += 1
         set_first_values(self, run, from_seed)
-        run.launch()
+        if not is_held_back():
+            run.launch()
         return run
 
     def trainer(self, x: Any, y: Any, **arguments: Any) -> Any:

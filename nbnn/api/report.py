@@ -11,14 +11,16 @@ import numpy as np
 from nbnn.graph.node import Array, Node
 from nbnn.layers.layer import one_or_list
 from nbnn.training import losses
+from nbnn.training.lazy import parts_of
 from nbnn.training.objective import Head
+from nbnn.training.orders import spread
 from nbnn.training.recipe import Recipe
 
 if TYPE_CHECKING:
     from nbnn.api.model import Model
 
 _MOST_TRAINING_ROWS, _MOST_WORST, _MOST_CLASSES = 2000, 24, 2048
-_ROWS_AT_A_TIME = 4096
+_MOST_ROWS_FROM_DISK = 20_000
 
 
 class Example(NamedTuple):
@@ -68,14 +70,16 @@ def report_on(model: Model, recipe: Recipe, step: int, output: str | None) -> Re
     head, examples = objective.heads[place], recipe.validation if len(recipe.validation) else recipe.training
     rows = examples.rows
     if examples is recipe.training and len(rows) > _MOST_TRAINING_ROWS:
-        rows = np.sort(np.random.default_rng(recipe.seed).choice(rows, _MOST_TRAINING_ROWS, replace=False))
+        rows = rows[np.sort(np.random.default_rng(recipe.seed).choice(len(rows), _MOST_TRAINING_ROWS, replace=False))]
+    elif examples.is_on_disk:
+        rows = spread(rows, _MOST_ROWS_FROM_DISK)
 
     def measure(batch: Sequence[Node]) -> list[Node]:
         y = model.trace(batch[:inputs])[head.place]
         return [head.measure(batch[inputs], y)[0], head.scores(y)]
 
     arrays, inference = [*examples.arrays[:inputs], examples.arrays[inputs + place]], model._ready_predictor().inference
-    parts = np.split(rows, range(_ROWS_AT_A_TIME, len(rows), _ROWS_AT_A_TIME))
+    parts = parts_of(rows, arrays)
     measured = [inference.run(measure, [np.asarray(array[part]) for array in arrays]) for part in parts]
     row_losses, scores = (np.concatenate(each) for each in zip(*measured, strict=True))
     if len(scores) != len(rows) or (judged := _judged(head, np.asarray(arrays[-1][rows]), scores)) is None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
+from nbnn.api import streaming
 from nbnn.api.cloning import clone_network
 from nbnn.api.fitting import starting_weights
 from nbnn.api.model import MODEL_KINDS, Model
@@ -33,7 +34,7 @@ def resume(
     x: Any,
     y: Any = None,
     *,
-    validation_data: tuple[Any, ...] | None = None,
+    validation_data: Any = None,
     sample_weight: Any = None,
     loss: Any = None,
     metrics: Any = None,
@@ -45,7 +46,8 @@ def resume(
     """Continue a saved run in the background, as if it had never stopped. Its model is `run.model`.
 
     `path` is its file, or a folder: then it is the latest run on this data, by preference one that was cut off.
-    The data must be what the run had. A file holds no code, so a loss, metric or callback that was a function, and an
+    The data must be what the run had; a source of batches is taken on trust, and skips those that it had given.
+    A file holds no code, so a loss, metric or callback that was a function, and an
     optimizer of your own class, must be given again. `model` is for a model that cannot be saved; it is copied.
     On another `device` than the run's own, the bits differ.
     """
@@ -71,7 +73,7 @@ def _read(
     path: Path,
     x: Any,
     y: Any,
-    validation_data: tuple[Any, ...] | None,
+    validation_data: Any,
     sample_weight: Any,
     loss: Any,
     metrics: Any,
@@ -103,23 +105,26 @@ def _read(
         for argument, value in (("loss", loss), ("metrics", metrics), ("optimizer", optimizer))
     )
     network._note_objective(loss, metrics, loss_weights)
-    weighted = weighted_by(sample_weight, validation_data)
+    source = streaming.source_in(network, x, y, sample_weight, has_loss=loss is not None)
+    x, validation_data = source or x, streaming.validation_in(network, validation_data, source)
+    weighted = weighted_by(source.first()[0].weights if source else sample_weight, validation_data)
     objective = make_objective(network._as_wired(), loss, metrics, loss_weights, weighted)
     try:
         examples = training_examples(objective, x, y, dict(network.class_names), split, validation_data, sample_weight)
     except ShapeError as error:
         raise DataError(f'This is not the data that the run "{name}" had. {error}') from error
     objective = with_class_weights(objective, class_weight, examples[0], {})
+    sample = streaming.with_larger_sample(examples[0], objective) if source and scale_targets else examples[0]
     objective = standardized(
-        objective, examples[0], [] if scale_targets is None else scale_targets, starting_weights(network)
+        objective, sample, [] if scale_targets is None else scale_targets, starting_weights(network)
     )
     recipe = Recipe(objective, optimizers.get(optimizer), *examples, batch_size, seed, split, start)
-    for which, found in saved.data_fingerprints(recipe).items():
+    for which, found in saved.data_fingerprints(recipe, document).items():
         if found != document.get(which):
             raise DataError(f'This is not the {which} that the run "{name}" had: its values or their order differ.')
 
     with _faults_of(path):
-        if split:
+        if split and saved.VALIDATION_ROWS in arrays:
             training, validation = recipe.training.holding_out(arrays[saved.VALIDATION_ROWS])
             recipe = replace(recipe, training=training, validation=validation)
         past = saved.read_past(document, arrays, recipe, saved.StateKeys(named, recipe))

@@ -75,16 +75,18 @@ class Run(Steering, Displayable):
         """Where it stands, without waiting."""
         state, record, pace, choice = self._state, self._record, self._course.pace, self._choice
         timetable, ahead = record.timetable, SCHEDULER.ahead_of(self)
+        source = self._recipe.training.source
+        is_known = not (timetable.wanted_epochs and source and record.step > source.hint)
         return Progress(
             state=state,
             step=record.step,
-            total_steps=timetable.steps,
+            total_steps=self.total_steps,
             epoch=record.epoch,
             epochs=timetable.epochs,
-            steps_per_epoch=timetable.training.batches,
+            steps_per_epoch=timetable.training.batches - (not timetable.is_counted) or 1,
             step_shift=timetable.shift,
             examples_per_second=pace.examples_per_second,
-            seconds_left=pace.seconds_for(timetable.end - record.position) if state in ACTIVE else None,
+            seconds_left=pace.seconds_for(timetable.end - record.position) if state in ACTIVE and is_known else None,
             compiling=state == "running" and (self._compiling or choice is None),
             device=choice.device.description if choice else self._device_name,
             device_reason=choice.reason if choice else "not opened yet",
@@ -184,6 +186,7 @@ class Run(Steering, Displayable):
     def retry(self, step: int, learning_rate: float) -> Self:
         """Rewind to `step`, and go on from there at another rate: the way out of a divergence."""
         rate = checked_number("learning_rate", learning_rate)
+        self._require_replayable("it cannot be rewound")
         was_running = self._state == "running"
         self.pause()
         try:
@@ -207,13 +210,15 @@ class Run(Steering, Displayable):
         note = f"The run was at step {step:,}, so later changes are not in it." if is_active else ""
         if not self._outline.still_holds() or self._find_frozen_layers() != self._frozen_layers:
             note = "`model` must be as it was before its layers were edited, frozen or thawed."
-        return code_of(account, self._network, drawn, note)
+        return code_of(account, self._network, drawn, note, self._recipe)
 
     def report(self, output: str | None = None) -> Report | None:
         """How the latest weights do on the validation rows, or else on some of the training rows.
 
         It is about one output, by default the first. None if that is neither a classifier nor a regression.
         """
+        if (self._recipe.validation if len(self._recipe.validation) else self._recipe.training).source:
+            raise TrainingError("A report needs rows to go back to. Give fit validation_data=(x, y), as arrays.")
         model = self.snapshot()
         model.initialize()
         return report_on(model, self._recipe, len(model.history["loss"]), output)

@@ -129,7 +129,7 @@ def _check_ids(array: Array, lookup: Lookup, label: str) -> None:
     if ids.size and not (is_whole and ids.min() >= 0 and ids.max() < lookup.size):
         wrong = np.zeros_like(array, bool)
         reduce(getitem, lookup.keys, wrong)[...] = (ids < 0) | (ids >= lookup.size) | (ids % 1 != 0)
-        problem = f'but {lookup.taker} takes whole numbers from 0 to {lookup.size - 1}'
+        problem = f"but {lookup.taker} takes whole numbers from 0 to {lookup.size - 1}"
         refuse_where(wrong, array, label, f"{problem}.\nIts {lookup.setting} must be the largest id plus 1")
 
 

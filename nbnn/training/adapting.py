@@ -15,32 +15,65 @@ from nbnn.layers.network import Network
 from nbnn.layers.propagation import holders_of
 from nbnn.layers.table.adaptive import Adaptive, arrivals_at
 from nbnn.layers.table.lookups import Lookup, StringLookup
+from nbnn.layers.table.normalization import Normalization
 from nbnn.runtime.arrays import as_rows, batch_variables, input_arrays
 from nbnn.runtime.calls import trace_inference
 from nbnn.runtime.inference import Inference
 from nbnn.runtime.naming import require
 from nbnn.runtime.tables import encoded_input, gathered_inputs, intake_of, takers_of, token_limit
+from nbnn.training import lazy, orders
+from nbnn.training.data import checked_inputs
+from nbnn.training.sources import Source
 
 _PART_ELEMENTS = 2**20
+_SAMPLED_BYTES, _LEAST_SAMPLED_ROWS = 2**24, 256
 
 
 def adapt_layers(
-    network: Network, x: Any, rows_among: Callable[[int], Array], inference: Callable[[], Inference], undo: ExitStack
+    network: Network,
+    x: Any,
+    rows_among: Callable[[int], Array],
+    inference: Callable[[], Inference],
+    undo: ExitStack,
+    steps: int | None = None,
 ) -> None:
-    """`rows_among` gives the training rows among so many. `undo` gets the ways back."""
+    """`rows_among` gives the training rows among so many. `undo` gets the ways back. `steps` limits a source's pass."""
     if waiting := [each for each in network.wiring.names if isinstance(each, Adaptive) and not each.is_adapted]:
-        found, readers = gathered_inputs(network, x), intake_of(network).readers
-        require(found, network.input_names, "input")
-        for layer in (each for each in waiting if isinstance(each, StringLookup)):
-            labelled = ((found[name], f'the input "{name}"') for name in readers if readers[name] is layer)
-            texts = (as_rows(layer.tokens_in(given, label), 1, label) for given, label in labelled)
-            _adapt(network, layer, (each[rows_among(len(each))] for each in texts), undo)
-        if others := [each for each in waiting if not isinstance(each, StringLookup)]:
-            encoded = {name: encoded_input(network, name, found[name]) for name in network.input_names}
-            arrays = input_arrays(encoded, network.input_nodes)
-            for each in others:
-                _adapt(network, each, _arriving(network, each, arrays, rows_among(len(arrays[0])), inference), undo)
+        for layer in sorted(waiting, key=lambda each: not isinstance(each, StringLookup)):
+            if isinstance(x, Source):
+                batches = x.survey(steps, f'Adapting "{layer.name}"', "call its adapt first")
+                parts = (part for each in batches for part in _parts(network, layer, each.x, np.arange, inference))
+            else:
+                parts = _parts(network, layer, x, rows_among, inference)
+            _adapt(network, layer, parts, undo)
     _check_sizes(network)
+
+
+def _parts(
+    network: Network, layer: Adaptive, x: Any, rows_among: Callable[[int], Array], inference: Callable[[], Inference]
+) -> Iterator[Array]:
+    """A vocabulary needs all rows of a large file, but statistics need only a sample."""
+    found, readers = gathered_inputs(network, x), intake_of(network).readers
+    require(found, network.input_names, "input")
+    if isinstance(layer, StringLookup):
+        for name in (name for name in readers if readers[name] is layer):
+            label = f'the input "{name}"'
+            texts = lazy.converted(found[name], partial(_tokens, layer, label))
+            yield from (texts[rows] for rows in lazy.parts_of(rows_among(len(texts)), [texts]))
+        return
+    if lazy.holds_large(x):
+        arrays = checked_inputs(network, x)
+    else:
+        encoded = {name: encoded_input(network, name, found[name]) for name in network.input_names}
+        arrays = input_arrays(encoded, network.input_nodes)
+    rows = rows_among(len(arrays[0]))
+    if any(map(lazy.is_lazy, arrays)) and isinstance(layer, Normalization):
+        rows = orders.spread(rows, max(_SAMPLED_BYTES // lazy.row_bytes(arrays), _LEAST_SAMPLED_ROWS))
+    yield from _arriving(network, layer, arrays, rows, inference)
+
+
+def _tokens(layer: StringLookup, label: str, given: Any) -> Array:
+    return as_rows(layer.tokens_in(given, label), 1, label)
 
 
 def _adapt(network: Network, layer: Adaptive, parts: Iterator[Array], undo: ExitStack) -> None:

@@ -27,10 +27,15 @@ class BestEpoch:
             lacks_validation = self._name.startswith("val_") and "val_loss" not in names
             hint = "\nGive fit a validation_split or validation_data." if lacks_validation else ""
             raise ValueError(f"The run measures no {monitor!r}. It has: {', '.join(names)}.{hint}")
-        self._sign = 1 if _checked_mode(mode, self._name) == "min" else -1
+        self.sign = 1 if _checked_mode(mode, self._name) == "min" else -1
+        """Times this, lower is better."""
         self._record, self._first_step, self._min_delta = record, first_step, min_delta
         self._edition, self._seen, self._lowest = record.edition, 0, math.inf
         self._best: Best | None = None
+
+    @property
+    def monitor(self) -> str:
+        return "loss" if self._name == "epoch_loss" else self._name
 
     def so_far(self) -> Best | None:
         record = self._record
@@ -41,8 +46,8 @@ class BestEpoch:
                 curves = record.curves(record.step, self._seen)
                 for step, value in zip(curves["epoch_step"].tolist(), curves[self._name].tolist(), strict=True):
                     self._seen += 1
-                    if step >= self._first_step and value * self._sign < self._lowest - self._min_delta:
-                        self._lowest, self._best = value * self._sign, Best(self._seen, step)
+                    if step >= self._first_step and value * self.sign < self._lowest - self._min_delta:
+                        self._lowest, self._best = value * self.sign, Best(self._seen, step)
             return self._best
 
 

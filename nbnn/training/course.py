@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from nbnn.backends.device import Device, StopFlag
-from nbnn.errors import NbnnError, TrainingError
-from nbnn.graph.node import Array
+from nbnn.backends.device import Buffer, Device, StopFlag
+from nbnn.errors import DeviceError, NbnnError, TrainingError
+from nbnn.graph.node import Array, Node
 from nbnn.layers.layer import Layer
 from nbnn.layers.parameter import Parameter
 from nbnn.runtime.store import Values
@@ -21,6 +21,8 @@ from nbnn.training import divergence
 from nbnn.training.changes import ChangeLog, Plan
 from nbnn.training.checkpoints import Checkpoint, Checkpoints, all_finite
 from nbnn.training.engine import Engine
+from nbnn.training.feeding import FedEngine, source_feeds
+from nbnn.training.feeds import SourceFeed
 from nbnn.training.pace import Pace
 from nbnn.training.recipe import Recipe
 from nbnn.training.record import Record
@@ -70,6 +72,9 @@ class Course:
         self._on_host: Checkpoint | None = past.checkpoints[-1] if past.checkpoints else Checkpoint(_NO_STEP, {}, None)
         """The present state, whenever the device does not have it."""
         self._checkpoint_due = 0.0
+        self._sources = source_feeds(recipe)
+        if feed := self._sources.get(True):
+            feed.taken = 0 if feed.is_one_shot else past.record.step % past.record.timetable.training.batches
 
     @property
     def is_open(self) -> bool:
@@ -81,10 +86,33 @@ class Course:
         return self._opened
 
     def open(self, device: Device) -> None:
-        self._opened = Engine(device, self._recipe, self._graph)
+        with suppress(DeviceError):
+            self._opened = self._new_engine(device, None, self._sources)
+            return
+        # The device has no room for the data. Any other fault shows again.
+        self._graph.feed_all()
+        self._opened = self._new_engine(device, None, self._sources)
+
+    def _new_engine(
+        self, device: Device, data: Mapping[Node, Buffer] | None, sources: Mapping[bool, SourceFeed]
+    ) -> Engine:
+        if self._graph.fed:
+            return FedEngine(device, self._recipe, self._graph, data, sources, self._compiler_lock)
+        return Engine(device, self._recipe, self._graph, data)
+
+    def rest(self) -> None:
+        """Stop reading ahead."""
+        for each in (*self._sources.values(), *filter(None, [self._opened])):
+            each.rest()
+
+    @property
+    def is_starved(self) -> bool:
+        """Whether the last tape failed for want of data, before its first step."""
+        return isinstance(self._opened, FedEngine) and self._opened.is_starved
 
     def close(self, values: Values) -> None:
         """Give up the device's memory. Only `go_back` makes it ready to play again."""
+        self.rest()
         self._on_host, self._opened = Checkpoint(_NO_STEP, values, None), None
 
     def shed(self) -> None:
@@ -163,14 +191,13 @@ class Course:
         """On buffers of its own, so that the run may go on meanwhile."""
         with self._compiler_lock:
             opened = self._opened
-            engine = Engine(device, self._recipe, self._graph, opened.data if opened else None)
+            engine = self._new_engine(device, opened.data if opened else None, {})
         return replay.play(engine, self._compiler_lock)
 
     def uncompiled_batch(self) -> Batch | None:
         """The next batch, if it has no program yet."""
-        position = self._record.position
-        upcoming = self._record.timetable.between(position, position + 1)
-        return next((batch for batch, _ in upcoming if not self._engine.has_compiled(batch)), None)
+        batch = self._engine.upcoming(self._record.timetable, self._record.position)
+        return None if batch is None or self._engine.has_compiled(batch) else batch
 
     def compile(self, batch: Batch) -> None:
         self._engine.compile(batch)
@@ -184,19 +211,44 @@ class Course:
             self._on_host = None
         self._keep_checkpoint_if_due()
         start, first_step = record.position, record.step
+        if timetable.is_streamed and not start % timetable.period:
+            self.keep_checkpoint()
         began = time.perf_counter()
+        if not timetable.is_counted and start == first_step < timetable.steps:
+            # The guess must not end the tape, nor the epoch.
+            timetable = timetable.with_epochs_of(start + self.pace.batches + 1, is_counted=False)
+            boundary = min(self.log.next_planned() or timetable.steps, timetable.steps)
         stop = min(start + self.pace.batches, boundary)
         whole, (end, training) = self._recipe.objective.whole_columns, timetable.end_of_pass(start)
         rows = self._engine.play(
             timetable, start, min(stop, end) if whole else stop, self.log.next_rate(first_step), flag
         )
-        if whole and start + len(rows) == end:
+        if whole and start + len(rows) == end and (timetable.is_counted if training else False not in self._sources):
             rows[-1, whole] = self._engine.judge(training, self._compiler_lock)
         # Python's own sum keeps the GIL, which NumPy would give up.
         if not math.isfinite(sum(rows[:, 0].tolist())):
+            if not timetable.is_counted:
+                record.timetable = timetable
             self._find_divergence(rows)
-        record.append(rows)
-        self.pace.note(began, len(rows), timetable.rows_before(record.step) - timetable.rows_before(first_step))
+        with record.lock:
+            record.append(rows)
+            if not timetable.is_counted and training:
+                self._count(whole)
+        examples = timetable.rows_before(timetable.step_at(start + len(rows))) - timetable.rows_before(first_step)
+        self.pace.note(began, len(rows), int(rows[:, -1].sum()) if timetable.is_streamed and training else examples)
+
+    def _count(self, whole: list[int]) -> None:
+        """In a source's first pass: keep the guess at its length ahead of the run, or settle it."""
+        record, has_ended = self._record, self._sources[True].has_ended
+        old, steps = record.timetable, record.position
+        if not steps:
+            if has_ended:
+                self._sources[True].begin_again()
+            return
+        batches = steps if has_ended else max(old.training.batches, steps + 1)
+        record.timetable = old.with_epochs_of(batches, is_counted=has_ended)
+        if whole and (has_ended or steps == record.timetable.steps):
+            record.amend(whole, self._engine.judge(True, self._compiler_lock))
 
     def check_weights(self) -> None:
         """The last step's update has no later loss to give it away."""
@@ -229,7 +281,8 @@ class Course:
         layer = None
         # The good weights matter more than the culprit, whose search compiles a program and needs memory.
         with suppress(NbnnError, MemoryError), self._compiler_lock:
-            layer = self._culprit(good, is_bad_itself=steps_back == 2 and good.step == step - 1)
+            if not self._recipe.training.source:
+                layer = self._culprit(good, is_bad_itself=steps_back == 2 and good.step == step - 1)
         name = None if layer is None else network.wiring.names[layer]
         rate = self.rate(self.log.next_rate(step), max(step - 1, self._recipe.optimizer_start))
         self.divergence = divergence.Divergence(step, layer, name, float(f"{rate / divergence.RATE_DIVISOR:.3g}"))
@@ -243,6 +296,8 @@ class Course:
         if broken := [f'"{name}"' for name, each in named.items() if not np.isfinite(values[each.parameter]).all()]:
             others = f" and {len(broken) - 1} more" if broken[1:] else ""
             return f"Before the run, {broken[0]}{others} already held NaN or infinity. Load other weights, or reset()."
+        if self._recipe.training.source:
+            return "Lower the learning rate, or scale the data, and fit again."
         return "Lower the learning rate, or scale the data. run.rewind(step) goes back, and run.resume() goes on."
 
     def _last_finite(self, step: int) -> Checkpoint:
@@ -252,7 +307,7 @@ class Course:
         good = next((each for each in reversed(later) if each.step <= step and self._is_finite(each)), first)
         # Weights that no loss depends on, such as running statistics, may have been lost long before.
         tried, bad = step, step + 1
-        while good.step < tried and self._is_finite(good):
+        while good.step < tried and self._is_finite(good) and not self._recipe.training.source:
             state = self._replay(good, tried).play(self._engine, self._compiler_lock)
             good, bad = (state, bad) if self._is_finite(state) else (good, tried)
             tried = (good.step + bad) // 2
@@ -269,7 +324,7 @@ class Course:
         after = good if is_bad_itself else self._replay(good, good.step + 1).play(engine, self._compiler_lock)
         suspect = after if self._is_finite(after) else good
         engine.write(suspect)
-        forward = self._graph.forward[timetable.batch_at(timetable.position_of(suspect.step))]
+        forward = self._graph.forward(timetable.batch_at(timetable.position_of(suspect.step)))
         layer = divergence.first_bad_output(engine, forward, timetable, suspect.step)
         if layer is None and suspect is not after:
             layer = divergence.first_bad_gradient(engine, forward, timetable, suspect.step)

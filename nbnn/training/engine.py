@@ -1,7 +1,7 @@
 """A run's side of the device: its buffers, its compiled programs, and the playing of tapes."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from itertools import takewhile
 
@@ -12,15 +12,16 @@ from nbnn.graph.movement import stack
 from nbnn.graph.node import FLOAT, INT, Array, Node, variable
 from nbnn.graph.program import Assignment
 from nbnn.layers.tracing import STRUCTURE
-from nbnn.runtime.calls import Function
+from nbnn.runtime import exchange
 from nbnn.runtime.inference import Inference
 from nbnn.runtime.store import DeviceParameters
+from nbnn.training import lazy, orders
 from nbnn.training.checkpoints import Checkpoint
 from nbnn.training.recipe import Recipe
 from nbnn.training.step import LOG_ROWS, Counters, StepGraph
 from nbnn.training.timetable import Batch, Timetable
 
-_JUDGED_BYTES = 2**25
+JUDGED_BYTES = 2**25
 
 
 class Engine:
@@ -29,20 +30,27 @@ class Engine:
     ) -> None:
         """`data` is that of another engine of the same graph, which this one then shares."""
         self._device, self._recipe, self._graph = device, recipe, graph
-        self._orders = np.zeros(graph.order.shape, INT).reshape(-1, len(recipe.training))
+        self._orders = np.zeros(0 if True in graph.fed else graph.order.shape, INT).reshape(-1, len(recipe.training))
         self._shuffled = range(0)
         self._executables: dict[Batch, Executable] = {}
         self.store = DeviceParameters(device)
         self.store.allocate(graph.parameters)
-        self._judges: dict[bool, Inference] = {}
+        self._judge: Inference | None = None
+        self._judged_forms: set[object] = set()
 
         self._moments = [node for state in graph.optimizer_state.values() for node in state]
-        working = (graph.counters, graph.learning_rate, graph.log, graph.order, *self._moments)
-        arrays = dict(zip(graph.training_data, recipe.training.arrays, strict=True))
-        if len(recipe.validation):
+        working = (
+            graph.counters,
+            graph.learning_rate,
+            graph.log,
+            *self._moments,
+            *[graph.order] * (True not in graph.fed),
+        )
+        arrays = {} if True in graph.fed else dict(zip(graph.training_data, recipe.training.arrays, strict=True))
+        if len(recipe.validation) and False not in graph.fed:
             arrays |= zip(graph.validation_data, recipe.validation.arrays, strict=True)
             arrays[graph.validation_rows] = recipe.validation.rows
-        self.data: Mapping[Node, Buffer] = data or {node: device.borrow(array) for node, array in arrays.items()}
+        self.data: Mapping[Node, Buffer] = data or {node: _placed(device, array) for node, array in arrays.items()}
         self._buffers = {**self.data, **{node: device.zeros(node.shape, node.dtype) for node in working}}
         key = np.random.SeedSequence(recipe.seed).generate_state(1).view(INT)
         self._buffers[graph.key] = device.upload(key.reshape(()))
@@ -52,6 +60,13 @@ class Engine:
 
     def compile(self, batch: Batch) -> None:
         self._executables[batch] = self._device.compile(self._graph.program(batch), self.store.buffers | self._buffers)
+
+    def upcoming(self, timetable: Timetable, position: int) -> Batch | None:
+        """The batch at that position, if it is known."""
+        return next((batch for batch, _ in timetable.between(position, position + 1)), None)
+
+    def rest(self) -> None:
+        """No tape will be played for some time."""
 
     def read(self, step: int) -> Checkpoint:
         """Its state, which is that after `step`."""
@@ -71,7 +86,8 @@ class Engine:
         It ends early where the log or the shuffled epochs run out, and before a program that is not compiled.
         """
         self._stand_at(timetable, start)
-        stretches = timetable.between(start, min(stop, start + LOG_ROWS, self._shuffled.stop * timetable.period))
+        shuffled = self._shuffled.stop * timetable.period if len(self._orders) else stop
+        stretches = timetable.between(start, min(stop, start + LOG_ROWS, shuffled))
         compiled = takewhile(lambda stretch: stretch[0] in self._executables, stretches)
         tape = [(self._executables[batch], count) for batch, count in compiled]
         self._buffers[self._graph.learning_rate].write(np.array(rate, FLOAT))
@@ -82,26 +98,32 @@ class Engine:
     def judge(self, training: bool, compiler_lock: threading.RLock) -> list[float]:
         """The metrics of whole sets, with the present weights, on the training or the validation rows."""
         examples, objective = self._recipe.training if training else self._recipe.validation, self._recipe.objective
-        size = max(_JUDGED_BYTES // sum(array[:1].nbytes for array in examples.arrays), 1)
+        rows = examples.rows
+        if training and examples.is_on_disk:
+            rows = orders.spread(rows, JUDGED_BYTES // lazy.row_bytes(examples.arrays))
+        parts = ([np.asarray(x[part]) for x in examples.arrays] for part in lazy.parts_of(rows, examples.arrays))
+        return objective.judge(lambda _: (self._outcomes(each, compiler_lock) for each in parts))
 
-        def run(function: Function) -> Iterator[list[Array]]:
-            for rows in np.split(examples.rows, range(size, len(examples), size)):
-                yield self._judges[training].run_as_stored(function, [np.asarray(x[rows]) for x in examples.arrays])
-
+    def _outcomes(self, arrays: list[Array], compiler_lock: threading.RLock) -> list[Array]:
+        objective, form = self._recipe.objective, tuple((each.shape, each.dtype) for each in arrays)
         with ExitStack() as locks:
-            if training not in self._judges:  # Only the first time traces and compiles.
+            if form not in self._judged_forms:  # Only the first time traces and compiles.
                 locks.enter_context(compiler_lock)
                 locks.enter_context(STRUCTURE)
-                self._judges[training] = Inference(objective.network, self.store)
-            return objective.judge(run)
+                self._judged_forms.add(form)
+            self._judge = self._judge or Inference(objective.network, self.store)
+            return self._judge.run_as_stored(objective.outcomes, arrays)
 
     def probe(self, scalars: Sequence[Node], timetable: Timetable, step: int) -> Array:
         """Their values in the step that follows `step` finished ones, which is not taken."""
+        self._stand_at(timetable, timetable.position_of(step))
+        return self._values_of(scalars, {})
+
+    def _values_of(self, scalars: Sequence[Node], blocks: dict[Node, Buffer]) -> Array:
         if not scalars:
             return np.empty(0, FLOAT)
         result, buffer = variable((len(scalars),)), self._device.zeros((len(scalars),), FLOAT)
-        buffers = self.store.buffers | self._buffers | {result: buffer}
-        self._stand_at(timetable, timetable.position_of(step))
+        buffers = self.store.buffers | self._buffers | blocks | {result: buffer}
         self._device.run([(self._device.compile([Assignment(result, stack(scalars))], buffers), 1)])
         return buffer.read()
 
@@ -110,15 +132,26 @@ class Engine:
         self._shuffle(epoch, timetable.epochs)
         counters = Counters(
             step=step,
-            order_place=timetable.rows_before(step) - self._shuffled.start * timetable.training.rows,
+            order_place=timetable.rows_before(step) - self._shuffled.start * timetable.training.rows
+            if len(self._orders)
+            else 0,
             validation_batch=max(offset - timetable.steps_in(epoch), 0),
         )
         self._buffers[self._graph.counters].write(np.array(counters, INT))
 
     def _shuffle(self, epoch: int, epochs: int) -> None:
-        if epoch not in self._shuffled:
+        if len(self._orders) and epoch not in self._shuffled:
             block = epoch // len(self._orders)
             first = block * len(self._orders)
             self._shuffled = range(first, min(first + len(self._orders), epochs))
             self._recipe.training.shuffle_into(self._orders[: len(self._shuffled)], self._recipe.seed, block)
             self._buffers[self._graph.order].write(self._orders.reshape(-1))
+
+
+def _placed(device: Device, array: Array) -> Buffer:
+    """An array that is on the GPU already does not cross the host."""
+    if not isinstance(array, lazy.LazyRows):
+        return device.borrow(array)
+    buffer = device.zeros(array.shape, array.dtype)
+    exchange.write(buffer, array.stored)
+    return buffer

@@ -62,7 +62,7 @@ class Head:
     def _class_weight(self, y_true: Node, table: Any) -> Node:
         if isinstance(self.loss, losses.BinaryCrossEntropy):
             return y_true.astype(FLOAT) * float(table[1] - table[0]) + float(table[0])
-        return take(table, y_true)[..., None] if y_true.dtype == INT else (y_true * table).sum(-1, keepdims=True)
+        return take(table, y_true)[..., None] if y_true.dtype != FLOAT else (y_true * table).sum(-1, keepdims=True)
 
     def _metric(self, metric: Metric, y_true: Node, output: Node, scores: Node) -> Node:
         if metric == "accuracy":

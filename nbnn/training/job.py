@@ -78,7 +78,9 @@ class Job(ABC):
 
     @property
     def total_steps(self) -> int:
-        return self._record.timetable.steps
+        """For a source without a length, it grows until the first pass has ended."""
+        timetable = self._record.timetable
+        return max(timetable.steps - (timetable.wanted_epochs or 0), 1)
 
     def curves(self, start: int = 0, first_epoch: int = 0) -> History:
         """The history so far, without waiting. "loss" begins at step `start`, and the others at `first_epoch`."""
@@ -151,12 +153,31 @@ class Job(ABC):
             if ended:
                 SCHEDULER.refuse_in_callback("restart a run")
                 self._require_same_layers("be extended")
-            per_epoch = self._record.timetable.training.batches
-            self._end_at(steps_for(epochs, steps, per_epoch, after=self.step if ended else self.total_steps))
+            timetable = self._record.timetable
+            end = steps_for(epochs, steps, timetable.training.batches, after=self.step if ended else self.total_steps)
+            wanted = None if timetable.is_counted else self._epochs_after_extending(epochs, steps, ended)
+            self._end_at(end, wanted)
             if ended:
                 self._enqueue()
             self._go_on_after_rewind()
         return self
+
+    def _epochs_after_extending(self, epochs: int | None, steps: int | None, ended: bool) -> int | None:
+        """While the length of an epoch is unknown, epochs and steps do not add up."""
+        wanted = self._record.timetable.wanted_epochs
+        if steps is None and wanted:
+            return (0 if ended else wanted) + (epochs or 1)
+        if steps is not None and (ended or not wanted):
+            return None
+        raise TrainingError(
+            f'The run "{self.name}" has not been through its source yet, so the steps of an epoch are unknown.\n'
+            f"Use extend({'epochs' if wanted else 'steps'}=...)."
+        )
+
+    def reads(self, source: object) -> bool:
+        return any(
+            each.source and each.source.given is source for each in (self._recipe.training, self._recipe.validation)
+        )
 
     def replace_previous(self) -> None:
         """Stop the run that this one is queued behind, and start from the weights that that one started from."""
@@ -242,8 +263,8 @@ class Job(ABC):
     def _set_rate(self, rate: float) -> None:
         self._note({"learning_rate": rate}, f"Learning rate {rate:.4g}")
 
-    def _end_at(self, steps: int) -> None:
-        self._record.end_at(steps)
+    def _end_at(self, steps: int, wanted_epochs: int | None = None) -> None:
+        self._record.end_at(steps, wanted_epochs)
         self._epochs_called_back = min(self._epochs_called_back, self._record.epoch)
         self._note({"total_steps": steps}, f"Extended to step {steps:,}")
 
@@ -295,6 +316,7 @@ class Job(ABC):
             self._publish()
             self._save(state)
             self._bequeath(state)
+        self._course.rest()
         self._become(state)
         SCHEDULER.remove(self)
 

@@ -11,7 +11,7 @@ from nbnn.graph.elementwise import clip, equal, exp, log, maximum, square, where
 from nbnn.graph.functions import log1p, sigmoid
 from nbnn.graph.indexing import one_hot
 from nbnn.graph.movement import moveaxis, reshape
-from nbnn.graph.node import FLOAT, INT, Array, Node, Operand, full
+from nbnn.graph.node import FLOAT, Array, Node, Operand, full
 from nbnn.graph.reductions import argmax, reduce_max
 from nbnn.graph.shapes import Shape
 from nbnn.runtime.arrays import as_numbers, fitted_shape, in_shape
@@ -118,7 +118,7 @@ class BinaryCrossEntropy(Loss):
 
 def cross_entropy(y_true: Node, logits: Node) -> Node:
     """For integer labels, or for float distributions along the last axis."""
-    labelled = y_true.dtype == INT
+    labelled = y_true.dtype != FLOAT
     wanted = one_hot(y_true, logits.shape[-1]) if labelled else y_true
     shifted = logits - reduce_max(logits, -1, keepdims=True)
     powers = exp(shifted)

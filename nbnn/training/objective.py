@@ -149,9 +149,14 @@ class Objective:
                     values[..., column] /= np.maximum(count if metric is None else mass, _LEAST_SHARE)
         return values
 
+    @property
+    def outcomes(self) -> Function:
+        """The function whose results `judge` takes."""
+        return _Outcomes(self)
+
     def judge(self, run: Callable[[Function], Iterable[Sequence[Array]]]) -> list[float]:
         """The values of `whole_columns`. `run` gives the results of a function for all rows, a part at a time."""
-        fields = (np.concatenate(each) for each in zip(*run(_Outcomes(self)), strict=True))
+        fields = (np.concatenate(each) for each in zip(*run(self.outcomes), strict=True))
         wanted, outcomes = self._whole_metrics(), {}
         for key in self._outcome_keys():
             true, predicted, weights, scores = (each.reshape(-1, each.shape[-1]) for each in islice(fields, 4))

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
+from functools import lru_cache
 from typing import Any
 
 from nbnn.graph.elementwise import clip, maximum, sign, sqrt
@@ -102,7 +103,7 @@ class Adam(Optimizer):
         return 2
 
     def step_size(self, rate: Node, number: Node) -> Node:
-        return rate * sqrt(_weight_so_far(self.beta_2, number)) / _weight_so_far(self.beta_1, number)
+        return _corrected(rate, number, self.beta_1, self.beta_2)
 
     def update(self, weight: Node, gradient: Node, state: Sequence[Node], rate: Node, number: Node) -> list[Node]:
         gradient = self._clipped(self._decayed(self._rescaled(gradient), weight))
@@ -112,6 +113,12 @@ class Adam(Optimizer):
         mean = _running_mean(state[0], gradient, self.beta_1)
         mean_square = _running_mean(state[1], gradient * gradient, self.beta_2)
         return [weight - mean * step_size / (sqrt(mean_square) + self.epsilon), mean, mean_square]
+
+
+@lru_cache(maxsize=4)
+def _corrected(rate: Node, number: Node, beta_1: float, beta_2: float) -> Node:
+    """All parameters of a program ask with the same nodes, and get the same."""
+    return rate * sqrt(_weight_so_far(beta_2, number)) / _weight_so_far(beta_1, number)
 
 
 def _running_mean(mean: Node, value: Node, keep: float) -> Node:

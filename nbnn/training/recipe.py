@@ -10,11 +10,12 @@ from nbnn.graph.node import INT
 from nbnn.graph.shapes import public
 from nbnn.runtime.arrays import without_free_rows
 from nbnn.runtime.inference import refuse_time_major, row_use_of
-from nbnn.training.data import ClassNames, Examples, checked_examples
+from nbnn.training.data import Checker, ClassNames, Examples, checked_examples
 from nbnn.training.objective import Objective
 from nbnn.training.optimizers import Optimizer
 from nbnn.training.settings import MOST_STEPS, checked_number
 from nbnn.training.settings import checked_count as checked_count
+from nbnn.training.sources import Source
 from nbnn.training.timetable import Pass, Timetable
 
 
@@ -61,13 +62,19 @@ def training_examples(
     if share and validation_data is not None:
         raise ValueError("Give validation_split or validation_data, not both.")
     _require_rows(objective)
-    examples = Examples.copied_from(checked_examples(objective, x, y, class_names, sample_weight))
+    if isinstance(x, Source):
+        examples = Examples.copied_from(Checker(objective, "", class_names)(*x.first()), x)
+    else:
+        examples = Examples.copied_from(checked_examples(objective, x, y, class_names, sample_weight))
     if share:
         return examples.split(share, objective.network.seed)
     if validation_data is None:
         return examples, Examples([], np.empty(0, INT))
+    if isinstance(validation_data, Source):
+        first = Checker(objective, "validation ", class_names)(*validation_data.first())
+        return examples, Examples.copied_from(first, validation_data)
     if not (isinstance(validation_data, list | tuple) and len(validation_data) in (2, 3)):
-        raise DataError("validation_data must be a pair: (x, y), or else (x, y, sample_weight).")
+        raise DataError("validation_data must be a pair: (x, y), or else (x, y, sample_weight) or a source of batches.")
     x, y, *weights = validation_data
     held_out = checked_examples(objective, x, y, class_names, *weights, source="validation ")
     return examples, Examples.copied_from(held_out)
@@ -90,8 +97,14 @@ class Recipe:
         return bool(len(self.validation)) and not self.validation_split
 
     def timetable(self, epochs: int | None, steps: int | None) -> Timetable:
+        validation = Pass(False, 1, 1)
+        if not self.validation.source:
+            validation = Pass(False, len(self.validation), self._validation_batch())
+        if source := self.training.source:
+            training = Pass(True, source.hint + 1, 1)
+            end, wanted = steps_for(epochs, steps, training.batches), None if steps else epochs or 1
+            return Timetable(training, validation, end, is_streamed=True, is_counted=False, wanted_epochs=wanted)
         training = Pass(True, len(self.training), min(self.batch_size, len(self.training)))
-        validation = Pass(False, len(self.validation), self._validation_batch())
         return Timetable(training, validation, steps_for(epochs, steps, training.batches))
 
     def _validation_batch(self) -> int:

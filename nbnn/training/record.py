@@ -18,7 +18,7 @@ class Measurements(NamedTuple):
     """The contents of a record. The earlier ones are from before a fork changed the batch size."""
 
     rows: bytes = b""
-    """For each batch, a float32 for each of the objective's columns."""
+    """For each batch, a float32 for each of the objective's columns, and after those of a source, its rows."""
     earlier_losses: bytes = b""
     earlier_epochs: bytes = b""
     """For each, float64 values: its last step, then the means of training and then those of validation."""
@@ -29,7 +29,7 @@ class Record:
 
     def __init__(self, objective: Objective, timetable: Timetable, contents: Measurements | None = None) -> None:
         self.names, self.timetable = objective.names, timetable
-        self._objective, self._width = objective, objective.width
+        self._objective, self._width = objective, objective.width + timetable.is_streamed
         self.edition = 0
         """Rises whenever epochs may have been forgotten."""
         self.lock = new_lock()
@@ -63,6 +63,13 @@ class Record:
         with self.lock:
             self._rows += rows.tobytes()
 
+    def amend(self, columns: list[int], values: list[float]) -> None:
+        """Put the metrics of a whole set into the last row."""
+        with self.lock:
+            row = self._between(self.position - 1, self.position)
+            row[0, columns] = values
+            self._rows[-self._row_bytes :] = row.tobytes()
+
     def forget_after(self, step: int) -> None:
         """The validation of a whole epoch that ends at that step is kept."""
         with self.lock:
@@ -71,11 +78,11 @@ class Record:
             del self._epochs[position // self.timetable.period * self._epoch_bytes :]
             self.edition += 1
 
-    def end_at(self, steps: int) -> None:
+    def end_at(self, steps: int, wanted_epochs: int | None = None) -> None:
         """Move the end to a later step than the present. A short last epoch goes on, so its validation is forgotten."""
         with self.lock:
             self.forget_after(self.step)
-            self.timetable = replace(self.timetable, steps=steps)
+            self.timetable = replace(self.timetable, steps=steps, wanted_epochs=wanted_epochs)
 
     def contents(self) -> Measurements:
         with self.lock:
@@ -130,17 +137,12 @@ class Record:
         return np.frombuffer(self._epochs[first_epoch * self._epoch_bytes :]).reshape(-1, self._epoch_bytes // 8)
 
     def _of(self, batches: Array, through: Pass) -> Array:
-        """The metrics of whole sets stand in the last batch of a pass."""
+        """From (epochs, batches, values) to (epochs, values). Metrics of whole sets stand in the last batch."""
         with np.errstate(invalid="ignore"):
-            values, whole = self._objective.summary(_mean(batches, through)), self._objective.whole_columns
+            rows = batches[..., -1] if self.timetable.is_streamed else through.sizes(0, batches.shape[1])[None]
+            # Every row counts the same, those of a short batch too.
+            means = (batches * rows[..., None].astype(float)).sum(axis=1) / rows.sum(axis=1, dtype=float)[:, None]
+            values, whole = self._objective.summary(means), self._objective.whole_columns
         if batches.size:
             values[:, whole] = batches[:, -1, whole]
         return values
-
-
-def _mean(batch_means: Array, through: Pass) -> Array:
-    """From (epochs, batches, values) to (epochs, values). Every row counts the same, those of a short batch too."""
-    rows = np.minimum(through.size, through.rows - through.size * np.arange(batch_means.shape[1], dtype=np.float64))
-    with np.errstate(invalid="ignore"):
-        means: Array = (batch_means * rows[:, None]).sum(axis=1) / rows.sum()
-    return means

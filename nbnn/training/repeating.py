@@ -15,7 +15,7 @@ from nbnn.training.lineage import Account, Leg
 from nbnn.training.recipe import Recipe
 
 _WIDTH = 100
-_OWN_NAMES = ("nbnn", "model", "x", "y", "run")
+_OWN_NAMES = ("nbnn", "model", "x", "y", "source", "run")
 
 
 def public_name(value: object) -> str | None:
@@ -32,12 +32,15 @@ class _Variable(str):
 def fit_arguments(recipe: Recipe, name: str) -> dict[str, Any]:
     weighted = recipe.objective.weighted
     held_out = tuple(map(_Variable, ("x_val", "y_val", "sample_weight_val")[: 2 + weighted.validation]))
+    is_streamed = bool(recipe.training.source)
     arguments = recipe.objective.arguments | {
-        "sample_weight": _Variable("sample_weight") if weighted.training else None,
+        "sample_weight": _Variable("sample_weight") if weighted.training and not is_streamed else None,
         "optimizer": recipe.optimizer,
         "batch_size": recipe.batch_size,
         "validation_split": recipe.validation_split or None,
-        "validation_data": held_out if recipe.has_validation_data else None,
+        "validation_data": (_Variable("validation_source") if recipe.validation.source else held_out)
+        if recipe.has_validation_data
+        else None,
         "seed": recipe.seed,
         "name": name,
     }
@@ -93,7 +96,7 @@ def _spelled(arguments: Mapping[str, Any]) -> Leg:
     return Leg(tuple(spelled), tuple(assumed.values()), None)
 
 
-def code_of(account: Account, network: Network, drawn: bytes, note: str = "") -> str:
+def code_of(account: Account, network: Network, drawn: bytes, note: str, recipe: Recipe) -> str:
     """`drawn` is a sample of the weights that the network gets from its seed."""
     chain = [account]
     while chain[-1].earlier is not None:
@@ -107,7 +110,9 @@ def code_of(account: Account, network: Network, drawn: bytes, note: str = "") ->
         if each.leg.obstacle:
             raise TrainingError(f'No code can repeat the run "{each.name}": {each.leg.obstacle}')
 
-    names = dict.fromkeys(["model", "x", "y", *(name for each in chain for name in each.leg.assumed)])
+    data = ["source"] if recipe.training.source else ["x", "y"]
+    note += " `source` must give the same batches in the same order." * bool(recipe.training.source)
+    names = dict.fromkeys(["model", *data, *(name for each in chain for name in each.leg.assumed)])
     start = "" if from_seed else f" `model` must hold the weights that {quoted(chain[0].name)} started from."
     assumed = ", ".join(f"`{name}`" for name in names)
     header = f"Repeats {quoted(account.name)} bit for bit on the same device. It assumes {assumed}.{start} {note}"
@@ -121,6 +126,6 @@ def code_of(account: Account, network: Network, drawn: bytes, note: str = "") ->
         if each.forked_at is not None:
             call, first = "run.wait().fork", [str(each.forked_at)]
         else:
-            call, first = "model.fit" if each is chain[0] else "run.model.fit", ["x", "y"]
+            call, first = "model.fit" if each is chain[0] else "run.model.fit", data
         lines += [f"run = {call}(", *(f"    {argument}," for argument in (*first, *each.leg.arguments)), ")"]
     return "\n".join(lines) + "\n"

@@ -15,6 +15,8 @@ from nbnn.training import callbacks, optimizers, schedules
 from nbnn.training.changes import Change, ChangeLog, checked_plan
 from nbnn.training.checkpoints import Checkpoint
 from nbnn.training.course import Past
+from nbnn.training.data import Examples
+from nbnn.training.losses import CrossEntropy
 from nbnn.training.recipe import Recipe
 from nbnn.training.record import Measurements, Record
 from nbnn.training.repeating import public_name
@@ -64,9 +66,16 @@ def decoded(value: Any) -> Any:
     return getattr(_MODULES[module], name)(**{key: decoded(each) for key, each in value["settings"].items()})
 
 
-def data_fingerprints(recipe: Recipe) -> Document:
-    held_out = recipe.validation.fingerprint() if recipe.has_validation_data else None
-    return {"data": recipe.training.fingerprint(), "validation_data": held_out}
+def data_fingerprints(recipe: Recipe, like: Mapping[str, Any] | None = None) -> Document:
+    """`like` is the document that they are to be compared with."""
+    heads = enumerate(recipe.objective.heads, start=len(recipe.objective.network.inputs))
+    labels = [place for place, head in heads if isinstance(head.loss, CrossEntropy)]
+
+    def identity(examples: Examples, key: str) -> str:
+        return examples.with_wide_labels(labels).identity((like or {}).get(key), is_sampled=examples.is_on_disk)
+
+    held_out = identity(recipe.validation, "validation_data") if recipe.has_validation_data else None
+    return {"data": identity(recipe.training, "data"), "validation_data": held_out}
 
 
 def stored(array: Array) -> Stored:
@@ -124,6 +133,8 @@ def write_past(past: Past, keys: StateKeys) -> tuple[Document, dict[str, Stored]
             for each in past.checkpoints
         ],
     }
+    if timetable.is_streamed:
+        document["source"] = [timetable.training.batches, timetable.is_counted, timetable.wanted_epochs]
     return document, arrays
 
 
@@ -131,8 +142,13 @@ def read_past(document: Document, arrays: Mapping[str, Array], recipe: Recipe, k
     if document["measures"] != recipe.objective.names:
         raise FormatError(f"it measured {document['measures']}, but these arguments give {recipe.objective.names}.")
     size = checked_count("validation_batch_size", document["validation_batch_size"])
-    passes = (recipe.timetable(None, None).training, Pass(False, len(recipe.validation), size))
+    usual = recipe.timetable(None, None)
+    passes = (usual.training, Pass(False, usual.validation.rows, size))
     timetable = Timetable(*passes, checked_count("total_steps", document["total_steps"]), int(document["shift"]))
+    if usual.is_streamed:
+        batches, is_counted, wanted = document["source"]
+        training, wanted = Pass(True, checked_count("source", batches), 1), wanted and checked_count("epochs", wanted)
+        timetable = Timetable(training, passes[1], timetable.steps, 0, True, bool(is_counted), wanted)
     contents = Measurements(**{name: arrays[f"history/{name}"].tobytes() for name in _HISTORY_TYPES})
     record, described = Record(recipe.objective, timetable, contents), enumerate(document["checkpoints"])
     checkpoints = [keys.checkpoint_from(each, arrays, f"checkpoint{place}/") for place, each in described]

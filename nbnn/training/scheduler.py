@@ -64,6 +64,12 @@ class Scheduler:
         active = self.active
         return active + [job for ref in self._all if (job := ref()) is not None and job not in active]
 
+    def forget(self, job: Job) -> None:
+        """Take a run that has ended out of `jobs`, with any failure of its own."""
+        with self.lock:
+            self._all = [each for each in self._all if each() is not job]
+            self.unreported = [each for each in self.unreported if each.job() is not job]
+
     def touching(self, parameters: Collection[Parameter]) -> list[Job]:
         return [job for job in self.active if not job.used.isdisjoint(parameters)]
 

@@ -40,15 +40,25 @@ def _after_all_threads() -> None:
         _exit_with(_status)
 
 
-def _finish_runs() -> None:
-    """A script that came to its end waits for its runs. One that crashed, and an interactive session, stop them."""
+def should_wait() -> bool:
+    """A script that came to its end waits for its work. One that crashed, and an interactive session, stop it."""
+    return not (console.is_interactive() or hasattr(sys, "last_value") or _status == _INTERRUPTED)
+
+
+def note_failure(*, is_interrupt: bool = False) -> None:
+    """For the status that Python exits with."""
     global _status
-    waits = not (console.is_interactive() or hasattr(sys, "last_value") or _status == _INTERRUPTED)
+    _status = _INTERRUPTED if is_interrupt else _status or 1
+
+
+def _finish_runs() -> None:
+    waits = should_wait()
     try:
         if waits:
             _wait_for_unpaused()
     except KeyboardInterrupt:
-        waits, _status = False, _INTERRUPTED
+        waits = False
+        note_failure(is_interrupt=True)
     for job in () if waits else reversed(SCHEDULER.active):
         job.stop()
     # A thread that is in native code while the interpreter is torn down would crash it.
@@ -58,12 +68,11 @@ def _finish_runs() -> None:
 
 
 def _report_failures() -> None:
-    global _status
     failed, SCHEDULER.unreported = SCHEDULER.unreported, []
     for failure in failed:
         if failure.process == os.getpid() and not console.is_interactive():
             traceback.print_exception(failure.error)
-            _status = _status or 1
+            note_failure()
 
 
 def _wait_for_unpaused() -> None:

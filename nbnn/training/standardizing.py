@@ -18,6 +18,7 @@ from nbnn.runtime.inference import Inference
 from nbnn.training import losses
 from nbnn.training.data import Examples
 from nbnn.training.heads import Head
+from nbnn.training.lazy import is_lazy
 from nbnn.training.objective import Objective, inference_trace
 from nbnn.training.scaling import Scaling, Units
 
@@ -26,6 +27,7 @@ _FOR_NEW_WEIGHTS, _FOR_GIVEN_WEIGHTS = (0.05, 5.0), (1e-3, 1e3)
 # More columns than this are taken for one quantity, such as the pixels of a picture.
 _MOST_QUANTITIES = 32
 _SAMPLED_ELEMENTS, _SAMPLED_ROWS = 2**21, 32
+_ROWS_FROM_DISK = 2048
 _USUAL_FEATURES, _LARGE_OFFSET = (0.125, 4.0), 3
 
 
@@ -122,6 +124,8 @@ def _last_dense(network: Network, y: Tensor, uses: int = 0) -> Dense | None:
 def _measured(array: Array, sample_weights: Sequence[Array], rows: Array, layer: Dense) -> _Targets:
     """Targets with a weight of 0 may be anything, so they are left out."""
     stride = max(len(rows) * array[:1].size // _SAMPLED_ELEMENTS, 1)
+    if is_lazy(array):
+        stride = max(stride, len(rows) // _ROWS_FROM_DISK)
     values = np.asarray(array[rows[::stride]], np.float64).reshape(-1, layer.units)
     given = sample_weights[0][rows[::stride]].ravel() if sample_weights else np.ones(1)
     shares = np.repeat(given.astype(float), values.size // given.size).reshape(values.shape)

@@ -1,6 +1,5 @@
 """The commands that take a run back to an earlier step, or find its best one."""
 
-from functools import cached_property
 from typing import Self
 
 from nbnn.errors import TrainingError
@@ -17,10 +16,6 @@ from nbnn.training.worker import Worker
 
 class Steering(Worker):
     """A replay holds no lock and changes nothing, so an interrupt during one leaves the run as it was."""
-
-    @cached_property
-    def _best(self) -> BestEpoch:
-        return BestEpoch(self._record, self.first_step)
 
     @property
     def early_stopping(self) -> EarlyStopping | None:
@@ -53,6 +48,7 @@ class Steering(Worker):
     def rewind(self, step: int) -> Self:
         """Go back to the state after `step` steps, and forget what followed. Only a running run then goes on."""
         SCHEDULER.refuse_in_callback("rewind a run")
+        self._require_replayable("it cannot be rewound")
         was_running = self._state == "running"
         while True:
             with self._between_steps():
@@ -65,6 +61,10 @@ class Steering(Worker):
                     self._require_rewindable()
                     self._go_back(state, goes_on=was_running and self._state == "finished")
                     return self
+
+    def _require_replayable(self, consequence: str) -> None:
+        if self._recipe.training.source:
+            raise self._cannot_replay(consequence)
 
     def _require_rewindable(self) -> None:
         if self._state == "queued" or not self._has_values:

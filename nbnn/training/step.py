@@ -15,9 +15,12 @@ from nbnn.graph.program import Assignment, Program
 from nbnn.graph.random import fold_in
 from nbnn.layers.parameter import Parameter
 from nbnn.layers.tensor import Call
-from nbnn.layers.tracing import Trace, tracing
+from nbnn.layers.tracing import STRUCTURE, Trace, tracing
 from nbnn.runtime.arrays import batch_variables
+from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import trace_inference
+from nbnn.training.feeds import batches_in_block
+from nbnn.training.lazy import row_bytes
 from nbnn.training.recipe import Recipe
 from nbnn.training.schedules import Schedule
 from nbnn.training.timetable import Batch, Timetable
@@ -29,8 +32,8 @@ LOG_ROWS = 2**15
 FOLLOW_SCHEDULE = -1.0
 """The learning rate of a run whose schedule has not been replaced by a number."""
 
-# Epochs are shuffled and uploaded in blocks of about this many rows, so that short epochs need no Python between them.
-_BLOCK_ROWS = 2**20
+MOST_KINDS = 128
+"""Of batches whose programs are kept. A source may give any number of shapes."""
 
 
 class Counters(NamedTuple):
@@ -46,6 +49,8 @@ class Forward(NamedTuple):
     measures: Sequence[Node]
     updates: dict[Parameter, Node]
     results: Sequence[tuple[Call, Sequence[Node]]] = ()
+    block: Sequence[Node] = ()
+    """The variables that hold its batches, if they are fed."""
 
 
 class StepGraph:
@@ -56,17 +61,22 @@ class StepGraph:
     """
 
     def __init__(self, recipe: Recipe, timetable: Timetable) -> None:
+        self._sides = {True: recipe.training, False: recipe.validation}
+        self.fed = {training for training, each in self._sides.items() if each.source or each.is_on_disk}
+        """Whether training, and validation, get their rows in blocks, and not from arrays on the device."""
         self._objective, self._optimizer, self._validation = recipe.objective, recipe.optimizer, timetable.validation
         network, training, validation = recipe.objective.network, timetable.training, timetable.validation
         if not (learned := network.learned_parameters()):
             raise TrainingError(f'The model "{network.name}" has nothing to train: it is frozen, or has no weights.')
         self._batch_size, self._optimizer_start = training.size, recipe.optimizer_start
+        if recipe.training.source:
+            self._batch_size = len(recipe.training)
         self.parameters = network.all_parameters()
         self.counters = variable((len(Counters._fields),), INT, "counters")
         self.key = variable((), INT, "key")
         self.learning_rate = variable((), name="learning rate")
         self.log = variable((LOG_ROWS, recipe.objective.width), name="log")
-        self.order = variable((max(_BLOCK_ROWS // training.rows, 1) * training.rows,), INT, "order")
+        self.order = variable((recipe.training.epochs_in_block * training.rows,), INT, "order")
         self.validation_rows = variable((max(validation.rows, 1),), INT, "validation rows")
         self.training_data = batch_variables(recipe.training.arrays, len(recipe.training.arrays[0]))
         held_out = recipe.validation.arrays
@@ -75,16 +85,32 @@ class StepGraph:
         else:
             self.validation_data = batch_variables(held_out, len(held_out[0])) if held_out else []
         self.optimizer_state = {parameter: new_state(recipe.optimizer, parameter) for parameter in learned}
-        kinds = training.stretches(training.batches) + validation.stretches(validation.batches)
-        self.forward = {batch: self._trace(batch) for batch, _ in kinds}
-        updated = [parameter for forward in self.forward.values() for parameter in forward.updates]
+        kinds = [batch for each in (training, validation) for batch, _ in each.stretches(each.batches)]
+        self._traced: BoundedCache[Forward] = BoundedCache(2 * MOST_KINDS)
+        updated = [parameter for batch in kinds for parameter in self.forward(self._first_of(batch)).updates]
         self.trained = list(dict.fromkeys(learned + updated))
         """The parameters that a step assigns to."""
 
+    def feed_all(self) -> None:
+        """For a device that has no room for the data."""
+        self.fed, self._traced = {True, False}, BoundedCache(2 * MOST_KINDS)
+
+    def forward(self, batch: Batch) -> Forward:
+        def traced() -> Forward:
+            with STRUCTURE:
+                return self._trace(batch)
+
+        return self._traced.get(batch, traced)
+
+    def _first_of(self, batch: Batch) -> Batch:
+        examples = self._sides[batch.training]
+        form = tuple((array.shape[1:], array.dtype) for array in examples.arrays)
+        return Batch(batch.training, len(examples), form) if examples.source else batch
+
     def program(self, batch: Batch) -> Program:
-        measures, updates, _ = self.forward[batch]
+        measures, updates, _, block = self.forward(batch)
         if not batch.training:
-            return self._bookkeeping(measures, Counters(log_row=1, validation_batch=1))
+            return self._bookkeeping(measures, Counters(1, 0, batch.rows * bool(block), 1))
         weights = [parameter.node for parameter in self.optimizer_state]
         slopes = gradients([(measures[0], full((batch.rows,), 1 / batch.rows))], weights)
         rate, done, schedule = self.learning_rate, self._counter("step"), self._optimizer.learning_rate
@@ -102,14 +128,27 @@ class StepGraph:
         return self.counters[Counters._fields.index(name)]
 
     def _trace(self, batch: Batch) -> Forward:
-        if batch.training:
+        block, number = self._block(batch), self._counter("validation_batch")
+        if block:
+            rows = [take(array, self._counter("order_place") + arange(batch.rows)) for array in block]
+        elif batch.training:
             rows = _gathered(self.training_data, self.order, self._counter("order_place"), batch.rows)
-            key, share = fold_in(self.key, self._counter("step")), batch.rows / self._batch_size
-            with tracing(Trace(training=True, key=key, batch_share=share, results=[])) as trace:
-                return Forward(self._objective(rows), trace.updates, trace.results or ())
-        number = remainder(self._counter("validation_batch"), self._validation.batches)
-        rows = _gathered(self.validation_data, self.validation_rows, number * self._validation.size, batch.rows)
-        return Forward(trace_inference(self._objective, rows, number), {})
+        else:
+            number = remainder(number, self._validation.batches)
+            rows = _gathered(self.validation_data, self.validation_rows, number * self._validation.size, batch.rows)
+        if not batch.training:
+            return Forward(trace_inference(self._objective, rows, number), {}, (), block)
+        key, share = fold_in(self.key, self._counter("step")), min(batch.rows / self._batch_size, 1.0)
+        with tracing(Trace(training=True, key=key, batch_share=share, results=[])) as trace:
+            return Forward(self._objective(rows), trace.updates, trace.results or (), block)
+
+    def _block(self, batch: Batch) -> list[Node]:
+        if batch.training not in self.fed:
+            return []
+        form = batch.form or [(array.shape[1:], array.dtype) for array in self._sides[batch.training].arrays]
+        one_row = [variable((1, *shape), dtype) for shape, dtype in form]
+        rows = batches_in_block(batch.rows, row_bytes(one_row)) * batch.rows
+        return [variable((rows, *shape), dtype) for shape, dtype in form]
 
     def _bookkeeping(self, measures: Sequence[Node], advance: Counters) -> list[Assignment]:
         means = reshape(stack([values.mean() for values in measures]), (1, -1))

@@ -17,6 +17,7 @@ from nbnn.runtime.locks import new_lock
 from nbnn.training import runs_folder, saved
 from nbnn.training.checkpoints import all_finite
 from nbnn.training.course import Past
+from nbnn.training.orders import is_computed
 from nbnn.training.recipe import Recipe
 
 SECONDS_BETWEEN_SAVES = 30.0
@@ -81,7 +82,7 @@ class Saver:
             "seed": recipe.seed,
             "validation_split": saved.encoded(recipe.validation_split),
         }
-        if recipe.validation_split:
+        if recipe.validation_split and not is_computed(recipe.validation.rows):
             self._constants[saved.VALIDATION_ROWS] = recipe.validation.rows
         self._keys = saved.StateKeys(parameters_by_key(keys_of(network)), recipe)
         _savers.add(self)

@@ -43,9 +43,13 @@ def _texts(labels: Array, label: str) -> Array:
 
 
 def class_numbers(labels: Array, classes: int, label: str) -> Array:
-    numbers = as_numbers(labels, INT, label).astype(INT, copy=False)
+    """Masks of bytes, with a class for each pixel, stay bytes."""
+    numbers = as_numbers(labels, INT, label)
+    if numbers.ndim == 1:
+        numbers = numbers.astype(INT, copy=False)
     problem = f"but the model scores {classes} classes, so labels run from 0 to {classes - 1}"
-    refuse_where((numbers < 0) | (numbers >= classes), labels, label, problem)
+    if numbers.size and not 0 <= int(numbers.min()) <= int(numbers.max()) < classes:
+        refuse_where((numbers < 0) | (numbers >= classes), labels, label, problem)
     return numbers
 
 

@@ -3,10 +3,13 @@
 An epoch is its training batches and then its validation batches. A position counts the batches of both kinds.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from nbnn.graph.shapes import ceil_div
+import numpy as np
+
+from nbnn.graph.node import Array, DType
+from nbnn.graph.shapes import Shape, ceil_div
 
 
 class Batch(NamedTuple):
@@ -14,6 +17,8 @@ class Batch(NamedTuple):
 
     training: bool
     rows: int
+    form: tuple[tuple[Shape, DType], ...] = ()
+    """For a batch from a source, the shape of a row and the type of each array."""
 
 
 Stretch = tuple[Batch, int]
@@ -21,7 +26,7 @@ Stretch = tuple[Batch, int]
 
 @dataclass(frozen=True)
 class Pass:
-    """Goes once through `rows` rows, in batches of `size`. The last may be short."""
+    """Goes once through `rows` rows, in batches of `size`. The last may be short. A source's batch is one row."""
 
     training: bool
     rows: int
@@ -30,6 +35,11 @@ class Pass:
     @property
     def batches(self) -> int:
         return ceil_div(self.rows, self.size)
+
+    def sizes(self, start: int, stop: int) -> Array:
+        """The rows of each of those batches."""
+        sizes: Array = np.minimum(self.size, self.rows - self.size * np.arange(start, stop, dtype=np.float64))
+        return sizes
 
     def stretches(self, batches: int) -> list[Stretch]:
         """Its first `batches` batches."""
@@ -47,6 +57,17 @@ class Timetable:
     steps: int
     shift: int = 0
     """After a change of the batch size: how many more steps the earlier epochs took than they would now."""
+    is_streamed: bool = False
+    """Whether it trains on a source of batches."""
+    is_counted: bool = True
+    """Until the first pass of a source has ended, the length of an epoch is a guess that stays ahead of the run."""
+    wanted_epochs: int | None = None
+    """What `steps` follows meanwhile, unless it was given itself."""
+
+    def with_epochs_of(self, batches: int, *, is_counted: bool) -> "Timetable":
+        wanted = self.wanted_epochs
+        timetable = replace(self, training=Pass(True, batches, 1), steps=batches * wanted if wanted else self.steps)
+        return replace(timetable, is_counted=True, wanted_epochs=None) if is_counted else timetable
 
     @property
     def period(self) -> int:

@@ -38,13 +38,15 @@ def update_program(
 ) -> list[Assignment]:
     """The step that follows `done` finished ones. `decays` is asked about the parameters that have no `wd_mult`."""
     program: list[Assignment] = []
+    # Shared between the parameters, so that what an optimizer derives from them can be too.
+    number, rates = done + 1, {each.lr_mult: rate * each.lr_mult for each in slopes}
     for parameter, slope in slopes.items():
         wd_mult = decays(parameter) if parameter.wd_mult is None else parameter.wd_mult
         own = replace(optimizer, weight_decay=(optimizer.weight_decay or 0) * wd_mult)
         weight, unit = parameter.node, (units or {}).get(parameter)
         if unit is not None:
             weight, slope = (weight - unit.offset) / unit.scale, slope * unit.scale
-        value, *state = own.update(weight, slope, states[parameter], rate * parameter.lr_mult, done + 1)
+        value, *state = own.update(weight, slope, states[parameter], rates[parameter.lr_mult], number)
         if unit is not None:
             value = value * unit.scale + unit.offset
         if parameter.limit < math.inf:

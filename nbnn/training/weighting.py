@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nbnn.errors import DataError, ShapeError
-from nbnn.graph.node import FLOAT, INT, Array
+from nbnn.graph.node import FLOAT, Array
 from nbnn.graph.shapes import Shape
 from nbnn.runtime.arrays import as_numbers, as_rows, refuse_where, without_ones
 from nbnn.runtime.naming import by_name
@@ -18,12 +18,15 @@ from nbnn.training import losses
 from nbnn.training.heads import Head
 from nbnn.training.objective import Objective, Weighted, inference_trace
 from nbnn.training.settings import checked_number
+from nbnn.training.sources import Source
 
 if TYPE_CHECKING:
     from nbnn.training.data import Examples
 
 
 def weighted_by(sample_weight: Any, validation_data: Any) -> Weighted:
+    if isinstance(validation_data, Source):
+        (validation_data,) = validation_data.first()
     is_triple = isinstance(validation_data, list | tuple) and len(validation_data) == 3
     return Weighted(sample_weight is not None, is_triple and validation_data[2] is not None)
 
@@ -51,15 +54,13 @@ def sample_weights(objective: Objective, given: Any, scores: Sequence[Shape], so
         weights = as_numbers(weights.reshape(rows, *steps), FLOAT, label).astype(FLOAT, copy=False)
         refuse_where(weights < 0, weights, label, "which is negative")
         arrays.append(weights)
-    if not any(each.any() for each in arrays):
-        raise DataError(f"The {source}sample weights are all 0, so there is nothing to measure.")
     return arrays
 
 
 def with_class_weights(
-    objective: Objective, given: Any, examples: Examples, class_names: Mapping[str, list[str]]
+    objective: Objective, given: Any, examples: Examples, class_names: Mapping[str, list[str]], steps: int | None = None
 ) -> Objective:
-    """`examples` are those to train on, which "balanced" counts."""
+    """`examples` are those to train on, which "balanced" counts: of a source, at most `steps` batches."""
     if given is None:
         return objective
     names = [head.name for head in objective.heads if head.classifies]
@@ -72,23 +73,24 @@ def with_class_weights(
         if found.get(head.name) is not None:
             classes = head.loss.class_count(head.scores(outputs[head.place]).shape) or 0
             if isinstance(found[head.name], str) and found[head.name] == "balanced":
-                weights = _balanced(
-                    head, examples.arrays[len(objective.network.inputs) + place][examples.rows], classes
-                )
+                parts = examples.parts_at(len(objective.network.inputs) + place, objective, steps)
+                weights = _balanced(sum((_counts(head, each, classes) for each in parts), np.zeros(classes)))
             else:
                 weights = _listed(found[head.name], classes, class_names.get(head.name, []))
             heads[place] = replace(head, class_weights=tuple(weights))
     return replace(objective, heads=tuple(heads))
 
 
-def _balanced(head: Head, targets: Array, classes: int) -> list[float]:
-    """Each class that occurs gets the same total, and the mean weight of the rows is 1."""
+def _counts(head: Head, targets: Array, classes: int) -> Array:
     if isinstance(head.loss, losses.BinaryCrossEntropy):
-        counts = np.array([targets.size - (ones := targets.sum(dtype=float)), ones])
-    elif targets.dtype == INT:
-        counts = np.bincount(targets.ravel(), minlength=classes)
-    else:
-        counts = targets.reshape(-1, classes).sum(0, dtype=float)
+        return np.array([targets.size - (ones := targets.sum(dtype=float)), ones])
+    if targets.dtype != FLOAT:
+        return np.bincount(targets.ravel(), minlength=classes)
+    return np.asarray(targets.reshape(-1, classes).sum(0, dtype=float))
+
+
+def _balanced(counts: Array) -> list[float]:
+    """Each class that occurs gets the same total, and the mean weight of the rows is 1."""
     return [float(counts.sum() / (np.count_nonzero(counts) * count)) if count else 1.0 for count in counts]
 
 

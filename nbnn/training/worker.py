@@ -3,12 +3,15 @@
 import sys
 from abc import abstractmethod
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from nbnn.backends.device import Device
 from nbnn.backends.selection import choose
+from nbnn.errors import TrainingError
 from nbnn.graph.node import Array
+from nbnn.training.best import BestEpoch
 from nbnn.training.callbacks import Callbacks, EarlyStopping
 from nbnn.training.changes import Change
 from nbnn.training.checkpoints import Checkpoint
@@ -39,6 +42,10 @@ class Worker(Job):
         """The file that `nbnn.resume` takes, once the run has lasted long enough to be saved."""
         return self._saver.saved_to
 
+    @cached_property
+    def _best(self) -> BestEpoch:
+        return BestEpoch(self._record, self.first_step)
+
     def take_turn(self) -> None:
         super().take_turn()
         self._saver.start_clock(self._record.position)
@@ -64,7 +71,16 @@ class Worker(Job):
         """Slow, so it is called without the lock."""
         if not replay.rates:
             return replay.start._replace(is_jump=False)
+        if self._recipe.training.source:
+            raise self._cannot_replay(f"its weights at step {replay.step:,} are out of reach")
         return self._course.play_apart(replay, self._device())
+
+    def _cannot_replay(self, consequence: str) -> TrainingError:
+        return TrainingError(
+            f'The run "{self.name}" trains on a source of batches, which cannot be replayed exactly, '
+            f"so {consequence}.\n"
+            "snapshot() and best() give its weights to fit again. A run on arrays or memory maps can rewind and fork."
+        )
 
     def _device(self) -> Device:
         with self.compiler_lock:
@@ -83,7 +99,7 @@ class Worker(Job):
     def _give_up(self, error: BaseException) -> None:
         with SCHEDULER.changing():
             # After any other error, the device may be further than the history.
-            is_intact = self._calling_back
+            is_intact = self._calling_back or (self._playing and self._course.is_starved)
             self._playing = self._calling_back = self._compiling = self._stop_asked = False
             if self._state in ("running", "paused"):
                 with suppress(Exception):
@@ -145,6 +161,8 @@ class Worker(Job):
             self._flag.clear()
             self._playing = True
         self._course.checkpoints.best_step = None if self._stopper is None else self._stopper.step_to_restore()
+        if self._recipe.training.source and self._course.checkpoints.best_step is None:
+            self._course.checkpoints.best_step = (best := self._best.so_far()) and best.step
         if self._course.checkpoints.best_step == self.step:
             self._course.keep_checkpoint()
         if self._record.position < (boundary := self._next_boundary()):

@@ -67,7 +67,7 @@ def test_frozen_layers_have_no_backward_work_and_no_optimizer_state(path, way, t
     assert set(graph.optimizer_state) == {parameter for parameter in live if parameter.kind == "learned"}
     assert {each.target for each in program}.isdisjoint(each.node for each in named.values() if each not in live)
     # A gradient through a layer would read its weight, or a map inside it, a second time.
-    forward = graph.forward[batch]
+    forward = graph.forward(batch)
     ahead = set(ancestry([*forward.measures, *forward.updates.values()]))
     read_again = {x for node in ancestry(each.value for each in program) if node not in ahead for x in node.inputs}
     results = {call.layer: outputs[0] for call, outputs in forward.results}

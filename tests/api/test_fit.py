@@ -10,7 +10,6 @@ from torch.nn import functional as F
 import nbnn
 from nbnn import layers as L
 from nbnn import ops
-from nbnn.training import step
 from tests.api.samples import Gate, assert_same, blobs, classifier, fit, linear, stateful_classifier
 from tests.support import assert_close
 
@@ -63,7 +62,7 @@ def test_a_convolutional_model_learns_from_bytes():
 
 
 def test_each_epoch_takes_every_row_once_in_a_new_order(monkeypatch):
-    monkeypatch.setattr(step, "_BLOCK_ROWS", 60)
+    monkeypatch.setattr("nbnn.training.data._BLOCK_ROWS", 60)
 
     epochs = rows_seen(linear(1), 20, epochs=7)["loss"].reshape(7, 20)
 

@@ -157,6 +157,20 @@ def test_bytes_are_never_turned_into_floats_all_at_once(dtype):
     assert_close(model.predict(x[:4]), model.predict(x[:4].astype(np.float32)))
 
 
+def test_masks_of_bytes_stay_bytes():
+    masks = np.random.default_rng(0).integers(3, size=(6000, 64, 64), dtype=np.uint8)
+    model = nbnn.Sequential([nbnn.Input((64, 64, 1)), L.Conv2D(3, 1)], seed=0, device="cpu")
+
+    tracemalloc.start()
+    try:
+        model.fit(masks, masks, loss="cross_entropy", steps=2).wait()
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert peak < 2.9 * masks.nbytes
+
+
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import traceback
 from contextlib import suppress
@@ -11,7 +10,7 @@ from os import getpid
 from typing import TYPE_CHECKING
 
 from nbnn.errors import TrainingError
-from nbnn.training import console, shutdown
+from nbnn.training import shutdown
 
 if TYPE_CHECKING:
     from nbnn.api.sweeping.sweep import Sweep
@@ -36,13 +35,11 @@ def _watch_exit() -> None:
 def _finish_sweeps() -> None:
     for sweep in [each for each, process in list(UNSETTLED.items()) if process == getpid()]:
         try:
-            if not (
-                console.is_interactive() or hasattr(sys, "last_value") or shutdown._status == shutdown._INTERRUPTED
-            ):
+            if shutdown.should_wait():
                 sweep.wait()
         except KeyboardInterrupt:
-            shutdown._status = shutdown._INTERRUPTED
+            shutdown.note_failure(is_interrupt=True)
         except TrainingError as error:
             traceback.print_exception(error)
-            shutdown._status = 1
+            shutdown.note_failure()
         sweep.stop()

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from nbnn import display
 from nbnn.api.run import Run
-from nbnn.api.sweeping.study import Prepared, forget
+from nbnn.api.sweeping.study import Prepared
 from nbnn.backends.device import Device
 from nbnn.backends.selection import choose
 from nbnn.errors import NbnnError
@@ -22,6 +22,7 @@ from nbnn.training.changes import ChangeLog
 from nbnn.training.course import Past
 from nbnn.training.history import History
 from nbnn.training.job import ACTIVE
+from nbnn.training.scheduler import SCHEDULER
 from nbnn.training.survival import Saver
 
 _SECONDS_BETWEEN_REPORTS = 0.5
@@ -108,7 +109,7 @@ class TrialRun(Run):
         finally:
             self.stop()
             self.join()
-            forget(self)
+            SCHEDULER.forget(self)
         outcome = self._outcome(cut)
         return replace(outcome, ending="halted") if outcome.ending == "stopped" and halted.is_set() else outcome
 

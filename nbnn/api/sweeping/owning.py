@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from nbnn.training.lazy import is_large
+
 _NUMBERS = {int, float, bool, str}
 
 
@@ -26,7 +28,7 @@ class Copier:
             copy: Any = {key: self.data(each) for key, each in value.items()}
         elif type(value) in (list, tuple):
             copy = type(value)(each if type(each) in _NUMBERS else self.data(each) for each in value)
-        elif hasattr(type(value), "__array__") and not isinstance(value, np.memmap | np.generic):
+        elif hasattr(type(value), "__array__") and not (isinstance(value, np.memmap | np.generic) or is_large(value)):
             copy = value.copy() if hasattr(value, "copy") else np.asarray(value).copy()
         else:
             return value

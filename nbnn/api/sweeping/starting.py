@@ -64,13 +64,13 @@ def sweep(
     study = Study(name, copier.function(build), trials, x, y, seed)
     first = _first_sound_trial(study)
     best = BestEpoch(first.past.record, 0, monitor, mode)
-    measure = "loss" if best._name == "epoch_loss" else best._name
+    measure = best.monitor
     if monitor is None:
         _require_one_loss(study, measure)
 
     lengths = [first.past.record.timetable.epochs, *(each.fit.get("epochs") for each in trials)]
     shares = shares_for(len(trials), max(each for each in lengths if isinstance(each, int))) if drop else [1.0]
-    halving = Halving([Trial(*each) for each in enumerate(settings)], shares, measure, best._sign)
+    halving = Halving([Trial(*each) for each in enumerate(settings)], shares, measure, best.sign)
     return Sweep(study, _pool(study, workers, client, first.model.device), halving)
 
 

@@ -8,19 +8,22 @@ import numpy as np
 
 from nbnn import display
 from nbnn.api.cloning import clone_network
-from nbnn.api.fitting import adapted
+from nbnn.api.fitting import adapted, held_back
 from nbnn.api.model import Model
+from nbnn.api.streaming import validation_in
 from nbnn.api.sweeping.grid import Arguments
 from nbnn.graph.node import Array
 from nbnn.layers.network import is_as_drawn
 from nbnn.layers.parameter import settle
 from nbnn.runtime.locks import new_lock
 from nbnn.runtime.store import present_values
+from nbnn.training.batches import is_source
 from nbnn.training.callbacks import Callbacks, checked_callbacks
 from nbnn.training.changes import checked_plan
 from nbnn.training.course import Past
+from nbnn.training.lazy import is_lazy
 from nbnn.training.recipe import Recipe
-from nbnn.training.scheduler import SCHEDULER
+from nbnn.training.sources import Source
 
 # `build` need not be safe for threads, and only one copy of the data is in the making at a time.
 _preparing = new_lock()
@@ -57,14 +60,15 @@ class Study:
         callbacks, changes = checked_callbacks(arguments.pop("callbacks", None)), arguments.pop("changes", None)
         with _preparing, display.unlisted_runs():
             model = self._model(number)
-            arguments = {"seed": self.seed} | arguments | {"changes": {0: {"stop": True}}}
-            run = model.fit(self.x, self.y, **arguments, callbacks=callbacks.early_stopping)
-            run.join()
-            forget(run)
+            held_out = validation_in(model, arguments.get("validation_data"), None)
+            if (self.y is None and is_source(self.x, model, needs_targets=True)) or isinstance(held_out, Source):
+                raise ValueError("A sweep needs arrays, frames or memory maps: it cannot pause a source of batches.")
+            arguments = {"seed": self.seed} | arguments
+            with held_back():
+                run = model.fit(self.x, self.y, **arguments, callbacks=callbacks.early_stopping)
+            model.initialize()
             recipe, timetable = run._recipe, run._record.timetable
             self._share_arrays(recipe)
-        if run.state == "failed":
-            raise ValueError(run.progress().error)
         past = Past.empty(recipe, timetable, checked_plan(changes, 0, timetable.steps))
         return Prepared(model, recipe, past, callbacks)
 
@@ -99,14 +103,7 @@ class Study:
         """Each `fit` copies the data. Trials whose copies are alike keep one between them."""
         for side, examples in enumerate((recipe.training, recipe.validation)):
             for place, array in enumerate(examples.arrays):
-                if not isinstance(array.base, np.memmap):
+                if not (is_lazy(array) or isinstance(array.base, np.memmap)):
                     kept = self._arrays.get(key := (bool(side), place), array)
                     alike = kept is array or (kept.dtype == array.dtype and np.array_equal(kept, array))
                     examples.arrays[place] = self._arrays[key] = kept if alike else array
-
-
-def forget(run: Any) -> None:
-    """Take a run that has ended out of `nbnn.runs()`. If it failed, its trial tells."""
-    with SCHEDULER.lock:
-        SCHEDULER._all = [each for each in SCHEDULER._all if each() is not run]
-        SCHEDULER.unreported = [each for each in SCHEDULER.unreported if each.job() is not run]
