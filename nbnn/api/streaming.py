@@ -16,6 +16,7 @@ from nbnn.runtime.calls import Function, trace_inference
 from nbnn.runtime.inference import Inference
 from nbnn.training import batches, targets
 from nbnn.training.data import Checker, ClassNames, checked_inputs, gathered_targets, new_class_names
+from nbnn.training.job import Job
 from nbnn.training.lazy import slices_of
 from nbnn.training.objective import Objective, inference_trace
 from nbnn.training.scheduler import SCHEDULER
@@ -62,7 +63,7 @@ def _is_pair(given: Any, model: Model) -> bool:
 
 def _free(source: Source) -> Source:
     if source.has_one_cursor:
-        SCHEDULER.wait(lambda job: job.reads(source.given), "read its source")
+        SCHEDULER.wait(lambda job: isinstance(job, Job) and job.reads(source.given), "read its source")
     return source
 
 

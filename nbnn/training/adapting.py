@@ -40,6 +40,7 @@ def adapt_layers(
     """`rows_among` gives the training rows among so many. `undo` gets the ways back. `steps` limits a source's pass."""
     if waiting := [each for each in network.wiring.names if isinstance(each, Adaptive) and not each.is_adapted]:
         for layer in sorted(waiting, key=lambda each: not isinstance(each, StringLookup)):
+            parts: Iterator[Array]
             if isinstance(x, Source):
                 batches = x.survey(steps, f'Adapting "{layer.name}"', "call its adapt first")
                 parts = (part for each in batches for part in _parts(network, layer, each.x, np.arange, inference))

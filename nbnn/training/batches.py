@@ -9,6 +9,7 @@ from nbnn.errors import DataError
 from nbnn.layers.network import Network
 from nbnn.layers.table import frames
 from nbnn.runtime.arrays import fitted_shape
+from nbnn.runtime.exchange import on_host
 
 _INPUT_KEYS = ("x", "input", "inputs", "data", "features", "image", "images")
 _TARGET_KEYS = ("y", "label", "labels", "target", "targets")
@@ -111,10 +112,8 @@ def _copied(leaf: Any) -> Any:
     if hasattr(leaf, "detach"):
         leaf = leaf.detach().cpu()
         leaf = (leaf.float() if leaf.is_floating_point() else leaf).numpy()
-    elif hasattr(leaf, "__cuda_array_interface__") and hasattr(leaf, "get"):
-        leaf = leaf.get()
     try:
-        array = np.asarray(leaf)
+        array = np.asarray(on_host(leaf))
     except ValueError as error:
         raise DataError("The rows of a batch do not all have one shape. Pad them to one length.") from error
     if not array.ndim:

@@ -102,8 +102,10 @@ class Course:
 
     def rest(self) -> None:
         """Stop reading ahead."""
-        for each in (*self._sources.values(), *filter(None, [self._opened])):
-            each.rest()
+        for feed in self._sources.values():
+            feed.rest()
+        if self._opened is not None:
+            self._opened.rest()
 
     @property
     def is_starved(self) -> bool:

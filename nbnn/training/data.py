@@ -2,10 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib import import_module
 from itertools import count as counting
 from typing import Any, cast
 
@@ -26,7 +25,7 @@ from nbnn.runtime.arrays import (
 )
 from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import trace_inference
-from nbnn.runtime.exchange import is_on_gpu
+from nbnn.runtime.exchange import as_array, is_on_gpu
 from nbnn.runtime.naming import one_for_each, require, target_aliases
 from nbnn.runtime.tables import (
     encoded_input,
@@ -52,7 +51,6 @@ _SAMPLED_PIECES = 64
 # Epochs are shuffled and uploaded in blocks of about this many rows, so that short epochs need no Python between them.
 _BLOCK_ROWS = 2**20
 _MOST_FORMS = 256
-_DLPACK_CUDA = 2
 
 SAMPLED = "sampled "
 """Begins a fingerprint that some rows stand for."""
@@ -99,7 +97,7 @@ class Checker:
 
     def __call__(self, parts: Parts) -> list[Array]:
         objective, source, (x, y, sample_weight) = self._objective, self._source, parts
-        x, y, sample_weight = map(on_gpu_as_cupy, (x, y, sample_weight))
+        x, y, sample_weight = map(_as_arrays, (x, y, sample_weight))
         inputs = checked_inputs(objective.network, x, source)
         _check_order(x, y, sample_weight, source)
         if not len(inputs[0]):
@@ -146,15 +144,17 @@ class Checker:
         return lazy.converted(rows, lambda part: checked_targets(head, scores[1:], part, names, label))
 
 
-def on_gpu_as_cupy(given: Any) -> Any:
-    """Another library's array on a GPU, through DLPack. It may be one of a dict or list."""
+def _as_arrays(given: Any) -> Any:
+    """Another library's arrays, which stay on the GPU if they are there. They may be in a dict or a list."""
     if isinstance(given, Mapping):
-        return {name: on_gpu_as_cupy(each) for name, each in given.items()}
-    if isinstance(given, list | tuple) and given and hasattr(given[0], "__dlpack_device__"):
-        return list(map(on_gpu_as_cupy, given))
-    if hasattr(given, "__dlpack_device__") and not is_on_gpu(given) and given.__dlpack_device__()[0] == _DLPACK_CUDA:
-        return import_module("cupy").from_dlpack(given)
-    return given
+        return {name: _as_arrays(each) for name, each in given.items()}
+    if isinstance(given, list | tuple) and given and _is_foreign(given[0]):
+        return list(map(_as_arrays, given))
+    return as_array(given) if _is_foreign(given) else given
+
+
+def _is_foreign(given: Any) -> bool:
+    return hasattr(type(given), "__dlpack_device__") and not isinstance(given, np.ndarray)
 
 
 def _check_order(x: Any, y: Any, sample_weight: Any, source: str) -> None:

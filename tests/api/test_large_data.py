@@ -14,7 +14,7 @@ import nbnn
 from nbnn import layers as L
 from nbnn.backends.reference import ReferenceDevice
 from nbnn.errors import DataError, DeviceError, TrainingError
-from nbnn.training import lazy, orders, survival
+from nbnn.training import lazy, orders, saved, survival
 
 X = np.random.default_rng(0).normal(size=(100, 4)).astype(np.float16).astype(np.float32)
 Y = (X[:, 0] > 0).astype(np.int64)
@@ -197,6 +197,23 @@ def test_chunks_of_a_table_give_classes_statistics_and_balance(tmp_path):
     assert_allclose(nbnn.Sequential([nbnn.Input((4,)), norm], device="reference").predict(X).mean(0), 0, atol=1e-5)
     assert str(float(50 / (X[:, 0] > 1).sum())) in run.to_code()
     assert set(model.predict_classes(chunks)) <= {"high", "low"}
+
+
+def test_each_batch_of_a_source_gets_noise_of_its_own():
+    class Noisy(nbnn.Layer):
+        def build(self, x):
+            return x + nbnn.ops.random_normal(x.shape, self.random_key())
+
+    model = nbnn.Sequential([nbnn.Input((4,)), Noisy()], device="reference")
+
+    assert len(np.unique(model.predict([np.zeros((3, 4))] * 3))) == 36
+
+
+def test_byte_masks_have_the_fingerprint_of_int32_ones():
+    model = nbnn.Sequential([nbnn.Input((4, 1)), L.Dense(2)], device="reference")
+    runs = [fit(model, X, (X > 0).astype(dtype), steps=1).wait() for dtype in (np.uint8, np.int32)]
+
+    assert saved.data_fingerprints(runs[0]._recipe) == saved.data_fingerprints(runs[1]._recipe)
 
 
 def test_an_iterator_serves_one_pass():
