@@ -76,13 +76,15 @@ class Run(Steering, Displayable):
         state, record, pace, choice = self._state, self._record, self._course.pace, self._choice
         timetable, ahead = record.timetable, SCHEDULER.ahead_of(self)
         source = self._recipe.training.source
-        is_known = not (timetable.wanted_epochs and source and record.step > source.hint)
+        hint = source.hint if source else 0
+        is_known = not (timetable.wanted_epochs and record.step >= hint)
+        is_open_ended = not (timetable.is_counted or timetable.wanted_epochs or hint)
         return Progress(
             state=state,
             step=record.step,
             total_steps=self.total_steps,
             epoch=record.epoch,
-            epochs=timetable.epochs,
+            epochs=1 if is_open_ended else timetable.epochs,
             steps_per_epoch=timetable.training.batches - (not timetable.is_counted) or 1,
             step_shift=timetable.shift,
             examples_per_second=pace.examples_per_second,

@@ -171,7 +171,7 @@ def gathered_targets(objective: Objective, y: Any, source: str = "") -> dict[str
         return {}
     network, what = objective.network, f"{source}output"
     if y is None:
-        raise DataError(f"The loss needs {source}targets. Give y, or batches of (x, y).")
+        raise DataError(f"The loss needs {source}targets, but got NoneType. Give y, or batches of (x, y).")
     if frames.is_frame(y):
         return spread(network, y, {head.name: network.outputs[head.place] for head in objective.heads}, what)
     if len(wanted) < len(names) and isinstance(y, list | tuple) and len(y) == len(names):

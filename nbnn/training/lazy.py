@@ -11,6 +11,7 @@ from nbnn.errors import DataError
 from nbnn.graph.node import Array
 from nbnn.layers.table import frames
 from nbnn.runtime.exchange import is_on_gpu
+from nbnn.training.paging import rows_of
 
 MOST_LOADED_BYTES = 2**25
 """An array on disk that is no larger is checked at once, like one in memory."""
@@ -53,8 +54,10 @@ class LazyRows:
     def __getitem__(self, rows: Any) -> Any:
         if isinstance(rows, int | np.integer):
             return self[rows : rows + 1][0]
-        if isinstance(rows, slice) or isinstance(self.stored, np.ndarray) or is_on_gpu(self.stored):
+        if isinstance(rows, slice) or is_on_gpu(self.stored):
             part = self.stored[rows]
+        elif isinstance(self.stored, np.ndarray):
+            part = rows_of(self.stored, rows)
         else:
             rising, places = np.unique(rows, return_inverse=True)
             part = np.asarray(self.stored[rising])[places]

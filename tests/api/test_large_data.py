@@ -91,6 +91,12 @@ def test_a_run_on_disk_rewinds_and_resumes_exactly(mapped, monkeypatch, tmp_path
     assert_same(resumed.extend(1).history, run.extend(1).history)
 
 
+def test_scattered_wide_rows_come_in_the_order_asked_for(mapped):
+    x = np.arange(40 * 3000.0).reshape(40, -1)
+
+    assert_array_equal(lazy.LazyRows(mapped(x)[3:], np.asarray)[np.array([36, 0, 17])], x[[39, 3, 20]])
+
+
 def test_a_computed_order_has_each_row_once():
     first, second = (orders.shuffled(np.arange(1000), [seed])[:] for seed in (0, 1))
 
@@ -202,7 +208,7 @@ def test_chunks_of_a_table_give_classes_statistics_and_balance(tmp_path):
 def test_each_batch_of_a_source_gets_noise_of_its_own():
     class Noisy(nbnn.Layer):
         def build(self, x):
-            return x + nbnn.ops.random_normal(x.shape, self.random_key())
+            return x + self.random_normal(x.shape)
 
     model = nbnn.Sequential([nbnn.Input((4,)), Noisy()], device="reference")
 
