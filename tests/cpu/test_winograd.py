@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from nbnn.backends.cpu import winograd
 from nbnn.backends.cpu.device import CpuDevice
 from nbnn.backends.cpu.schedule import chains_in, schedule
 from nbnn.backends.cpu.steady import Prologue
@@ -96,3 +97,19 @@ def test_later_steps_of_a_sequence_cannot_round_the_earlier_ones():
     direct, scheduled = forward_products([ops.relu(y).sum(-1)], list(values)[1:2])
 
     assert scheduled == direct
+
+
+@pytest.mark.parametrize(
+    "case",
+    [convolution((8, 10, 4, 70), (4, 2), 70, groups=70), convolution((1, 8, 5, 16), (3, 4), 4, padding="same")],
+    ids=lambda case: str(case.shapes),
+)
+def test_windows_nearly_as_large_as_the_map_are_transformed_in_the_right_order(case, monkeypatch):
+    monkeypatch.setattr(winograd, "_LEAST_GAIN", -np.inf)
+    _, input_gradients, values = traced(case)
+    *inputs, dy = (torch.tensor(value, dtype=torch.float64, requires_grad=True) for value in values.values())
+
+    results = compute(CpuDevice(), input_gradients, values)
+
+    for got, want in zip(results, torch.autograd.grad(case.theirs(*inputs), inputs, dy), strict=True):
+        assert_close(got, want.numpy())

@@ -71,7 +71,9 @@ def with_fewer_products(
         allowed //= _points(product, rewrite)
         *transforms, smaller, finish = _apply(product, rewrite)
         for factor, transform in zip(_factors(product), transforms, strict=True):
-            (of_maps if factor.strides[rewrite.places] else of_weights).append(transform)
+            # Places and taps may swap their roles from one axis to the next.
+            is_late = any(factor.storage in each.written_storages for each in of_maps)
+            (of_maps if is_late or factor.strides[rewrite.places] else of_weights).append(transform)
         product, after = smaller, [finish, *after]
     return (of_weights, [*of_maps, product, *after]) if after else ([], [kernel])
 
