@@ -2,19 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from nbnn.compiler.kernel import Storage
 from nbnn.graph.node import Array
 from nbnn.graph.shapes import ceil_div
 
 _ALIGNMENT = 256
-
-
-@dataclass(eq=False)
-class _Slot:
-    nbytes: int = 0
-    tenants: list[Storage] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -40,29 +34,55 @@ def arrange(stages: Iterable[Iterable[Storage]]) -> Arena:
         lives |= {each: (lives.get(each, (time,))[0], time) for each in storages if each.is_temporary}
     ending = sorted(lives, key=lambda storage: lives[storage][1], reverse=True)
 
-    slots: dict[Storage, _Slot] = {}
-    vacant: defaultdict[Hashable, list[_Slot]] = defaultdict(list)
+    heap = _Heap()
+    offsets: dict[Storage, int] = {}
+    # Memory that holds a fill passes only to a temporary of the same pattern, and lies ahead of the heap.
+    vacant: defaultdict[Hashable, list[int]] = defaultdict(list)
+    filled_bytes = 0
     for storage, (start, _) in lives.items():
         while lives[ending[-1]][1] < start:
-            ended = ending.pop()
-            # In front, so that of equal slots the one most likely in the cache is taken.
-            vacant[ended.pattern].insert(0, slots[ended])
-        choices = vacant[storage.pattern]
-        slot = min(choices, key=lambda each: _misfit(each.nbytes, storage.nbytes), default=_Slot())
-        if slot in choices:
-            choices.remove(slot)
-        slot.nbytes = max(slot.nbytes, storage.nbytes)
-        slot.tenants.append(storage)
-        slots[storage] = slot
-
-    offsets: dict[Storage, int] = {}
-    size = 0
-    for slot in dict.fromkeys(slots.values()):
-        offsets |= dict.fromkeys(slot.tenants, size)
-        # An odd number of lines keeps arrays of one size from landing on the same cache sets.
-        size += (ceil_div(slot.nbytes, _ALIGNMENT) | 1) * _ALIGNMENT
-    return Arena(size, offsets, tuple(storage for storage in lives if storage.fill))
+            if (ended := ending.pop()).pattern is None:
+                heap.free(offsets[ended], _room_for(ended))
+            else:
+                vacant[ended.pattern, ended.size].append(offsets[ended])
+        if storage.pattern is None:
+            offsets[storage] = heap.take(_room_for(storage))
+        elif choices := vacant[storage.pattern, storage.size]:
+            offsets[storage] = choices.pop()
+        else:
+            offsets[storage], filled_bytes = filled_bytes, filled_bytes + _room_for(storage)
+    offsets = {each: offset + filled_bytes * (each.pattern is None) for each, offset in offsets.items()}
+    return Arena(filled_bytes + heap.nbytes, offsets, tuple(storage for storage in lives if storage.fill))
 
 
-def _misfit(room: int, wanted: int) -> tuple[bool, int]:
-    return room < wanted, abs(room - wanted)
+def _room_for(storage: Storage) -> int:
+    """An odd number of lines keeps arrays of one size from landing on the same cache sets."""
+    return (ceil_div(storage.nbytes, _ALIGNMENT) | 1) * _ALIGNMENT
+
+
+class _Heap:
+    def __init__(self) -> None:
+        self.nbytes = 0
+        self._holes: dict[int, int] = {}
+        """Their sizes by their starts, the latest last."""
+
+    def take(self, size: int) -> int:
+        """The closest fit, and of equal ones that most likely in the cache."""
+        fitting = [start for start, room in reversed(self._holes.items()) if room >= size]
+        if fitting:
+            start = min(fitting, key=self._holes.__getitem__)
+        else:
+            start = self._hole_before(self.nbytes)
+            self.nbytes = start + size
+        if (left := self._holes.pop(start, 0) - size) > 0:
+            self._holes[start + size] = left
+        return start
+
+    def free(self, start: int, size: int) -> None:
+        end, start = start + size + self._holes.pop(start + size, 0), self._hole_before(start)
+        self._holes.pop(start, None)
+        self._holes[start] = end - start
+
+    def _hole_before(self, place: int) -> int:
+        """Where the free memory that ends at `place` starts."""
+        return next((start for start, size in self._holes.items() if start + size == place), place)

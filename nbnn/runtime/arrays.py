@@ -11,7 +11,7 @@ from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import BOOL, BYTE, FLOAT, Array, DType, Node, variable
 from nbnn.graph.shapes import BATCH, Shape, is_known, may_equal, public
 from nbnn.layers.ids import IdInput, Lookup
-from nbnn.runtime.exchange import is_on_gpu
+from nbnn.runtime.exchange import as_array, is_on_gpu
 from nbnn.runtime.naming import one_for_each
 
 
@@ -22,7 +22,7 @@ def as_rows(given: Any, rank: int, label: str) -> Array:
     if isinstance(given, np.ma.MaskedArray):
         refuse_where(np.ma.getmaskarray(given), given.data, label, "which is masked")
     try:
-        array = given if isinstance(given, np.memmap) or is_on_gpu(given) else np.asarray(given)
+        array = given if isinstance(given, np.memmap) else as_array(given)
     except ValueError as error:
         raise DataError(f"The rows of {label} do not all have one shape.") from error
     if not array.ndim:

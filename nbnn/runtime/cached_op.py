@@ -169,6 +169,8 @@ class Predictor(_Caller):
             predicting = known[engine] = known.get(engine) or Predicting(self._model, engine)
         return predicting.predict(data, lambda careful: self._prepare(data)[1] if careful else arrays, batch_size)
 
+    __call__ = predict
+
     def _again(self, data: Any) -> Any:
         inputs, store = self._inputs, self._store
         if inputs is None or store is None or inputs.wiring is not self._model.wiring:
@@ -176,8 +178,6 @@ class Predictor(_Caller):
         store.require_open()
         engine = inputs.engines.get((store, self._device_for(False)))
         return inputs.predicting[engine].again(data) if engine in inputs.predicting else None
-
-    __call__ = predict
 
     def batch_predict(self, examples: Iterable[Any]) -> list[Any]:
         """One result for each example, computed together. Neither has a batch axis."""
@@ -187,9 +187,9 @@ class Predictor(_Caller):
         for name in named[0]:
             if len(shapes := {np.shape(each[name]) for each in named}) > 1:
                 raise DataError(f'The examples need one shape for the input "{name}", but have {sorted(shapes)}.')
-        engine, arrays = self._prepare({name: np.stack([each[name] for each in named]) for name in named[0]})
         refuse_time_major(self._model, "batch_predict", "Use predict, with arrays of (time, batch, ...).")
-        outputs = engine.run(self._model.trace, arrays)
+        result = self.predict({name: np.stack([each[name] for each in named]) for name in named[0]})
+        outputs = result if isinstance(result, list) else [result]
         if any(y.shape[:1] != (len(named),) for y in outputs):
             raise DataError("An output of this model has no row for each example. Use predict.")
         return [one_or_list(rows) for rows in zip(*outputs, strict=True)]

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from nbnn.backends.cpu import packing, schedule, winograd
+from nbnn.backends.cpu import packing, recomputing, schedule, winograd
 from nbnn.backends.cpu.device import CpuDevice
 from nbnn.backends.reference import evaluate
 from nbnn.graph import convolution
@@ -23,6 +23,8 @@ def as_if_large(monkeypatch, seed):
         (schedule, "_SMALL_KERNEL", seed % 3 * 100),
         (schedule, "_LARGE_FACTOR", 1000),
         (packing, "_REUSE_WORTH_ALIGNING", 0),
+        (recomputing, "_LARGE_BYTES", 0),
+        (recomputing, "_LONG_WAIT", seed % 3),
         (winograd, "_LEAST_GAIN", -np.inf),
         (winograd, "_LEAST_STEADY_GAIN", -np.inf),
         (convolution, "_WORTH_SKIPPING", 1),
@@ -31,12 +33,9 @@ def as_if_large(monkeypatch, seed):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("NBNN_RANDOM_GRAPHS", "40"))))
-def test_random_graphs_match_the_reference_in_float64(device, seed, monkeypatch):
+def test_random_graphs_match_the_reference_in_float64_and_stay_within_their_arrays(device, seed, monkeypatch):
     if seed % 2:
         as_if_large(monkeypatch, seed)
-    if isinstance(device, CpuDevice):
-        monkeypatch.setattr(device, "threads", 1)
-        guard(monkeypatch, at_end=seed % 8 < 6)
     graph = RandomGraphWithLoops(seed)
     outputs, weights = (graph.results, graph.weights) if seed % 5 == 0 else (graph.outputs, ())
 
@@ -44,6 +43,11 @@ def test_random_graphs_match_the_reference_in_float64(device, seed, monkeypatch)
 
     for got, want in zip(results, evaluate(outputs, graph.values, np.dtype(np.float64)), strict=True):
         assert_close(got, want, 1e-3)
+    if isinstance(device, CpuDevice):
+        monkeypatch.setattr(device, "threads", 1)
+        guard(monkeypatch, at_end=seed % 8 < 6)
+        for got, want in zip(compute(device, outputs, graph.values, weights), results, strict=True):
+            np.testing.assert_array_equal(got, want)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the guards need mprotect")

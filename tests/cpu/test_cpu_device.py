@@ -2,6 +2,7 @@ import threading
 
 import numpy as np
 import pytest
+from llvmlite import binding
 from numpy.testing import assert_array_equal
 
 from nbnn.backends.cpu import driver, emit
@@ -107,6 +108,8 @@ def test_a_buffer_of_the_wrong_size_never_reaches_native_code():
     ids=lambda target: target.triple,
 )
 def test_every_op_compiles_for_other_processors_and_needs_no_library(target):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
     programs = [training_step()[0]]
     for case in CASES:
         inputs = [variable(shape) for shape in case.shapes]

@@ -41,8 +41,8 @@ def object_code(functions: Mapping[str, tuple[str, Code]], target: Target) -> by
 
 @cache
 def _machine(target: Target) -> Any:
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
     llvm_target = binding.Target.from_triple(target.triple)
     return llvm_target.create_target_machine(target.cpu, target.features, reloc="pic", codemodel="small", jit=True)
 

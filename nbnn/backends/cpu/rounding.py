@@ -21,10 +21,10 @@ class Need(IntEnum):
     """Equal terms must give equal sums."""
 
 
-def needs_of(steps: Sequence[Step], of_results: Need) -> dict[Kernel, Need]:
+def needs_of(steps: Sequence[Step], of_results: Need) -> dict[Step, Need]:
     """What is asked of each product. `of_results` is what is asked of the values that variables are given."""
     stored: defaultdict[Storage | None, Need] = defaultdict(lambda: Need.NOTHING)
-    found = {}
+    found: dict[Step, Need] = {}
     for kernel in reversed([step for step in steps if isinstance(step, Kernel)]):
         needs = [Need.NOTHING] * len(kernel.body)
         for place, each in reversed(list(enumerate(kernel.body))):

@@ -11,6 +11,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from nbnn.backends.cpu.packing import column_factor, in_panels, packed, panel_by_panel
+from nbnn.backends.cpu.recomputing import with_recomputing
 from nbnn.backends.cpu.rounding import Need, needs_of
 from nbnn.backends.cpu.steady import Prologue
 from nbnn.backends.cpu.target import Target
@@ -84,13 +85,13 @@ def schedule(steps: Sequence[Step], target: Target, prologue: Prologue | None = 
 
 
 def _schedule(
-    steps: Sequence[Step], target: Target, prologue: Prologue, needs: Mapping[Kernel, Need], least_shared: int
+    steps: Sequence[Step], target: Target, prologue: Prologue, needs: Mapping[Step, Need], least_shared: int
 ) -> list[Phase]:
     so_far = accumulate(_cycles(kernel, target) * runs for kernel, runs in kernels_in(steps))
     serial = all(cycles < least_shared for cycles in so_far)
     phases: list[Phase] = []
     scheduler = _Scheduler(target, serial, prologue)
-    for step in steps:
+    for original, (again, step) in zip(steps, with_recomputing(steps), strict=True):
         if isinstance(step, Loop):
             invariant = Prologue.of_loop(step)
             turn = _schedule(step.steps, target, invariant, {}, _SMALL_PROGRAM if serial else _SMALL_TURN)
@@ -98,10 +99,10 @@ def _schedule(
             scheduler.add_all(before)
             phases += [*_phases(scheduler.tasks, target), Repeated(loop, turn)]
             scheduler = _Scheduler(target, serial, prologue)
-        elif not prologue.takes(step):
-            preparing, working = with_fewer_products(step, target.lanes, needs.get(step), prologue.storages)
+        elif again or not prologue.takes(step):
+            preparing, working = with_fewer_products(step, target.lanes, needs.get(original), prologue.storages)
             scheduler.add_all(preparing)
-            scheduler.add_all(working, together_with=step)
+            scheduler.add_all([*again, *working], together_with=step)
     return [*phases, *_phases(scheduler.tasks, target)]
 
 
