@@ -3,6 +3,7 @@
 import multiprocessing
 import re
 import tempfile
+import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -72,19 +73,24 @@ def measure_memory(folder, dtype, features):
     rows = 10**10 // (features * np.dtype(dtype).itemsize)
     x = np.memmap(folder / "large-x", dtype, "w+", shape=(rows, features))
     y = np.memmap(folder / "large-y", np.int64, "w+", shape=rows)
+    samples = []
+
+    def sample():
+        while True:
+            samples.append(private_bytes())
+            time.sleep(0.005)
+
+    threading.Thread(target=sample, daemon=True).start()
     start = time.perf_counter()
     run = model_for(features).fit(x, y, loss="cross_entropy", batch_size=BATCH, steps=500, validation_split=1e4 / rows)
-    returned, peak = time.perf_counter() - start, private_bytes()
-    while run.state in ("queued", "running"):
-        peak = max(peak, private_bytes())
-        time.sleep(0.01)
-    row(f"{dtype} ({rows:,}, {features})", f"{returned:.2f}", run.wait().step, f"{peak / 1e6:.0f}")
+    returned = time.perf_counter() - start
+    row(f"{dtype} ({rows:,}, {features})", f"{returned:.2f}", run.wait().step, f"{max(samples) / 1e6:.0f}")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         header("10 GB of", "until fit returns, s", "steps", "peak private memory, MB")
-        for shape in (("float64", 1000), ("float16", 32)):
+        for shape in (("float64", 1000), ("float32", 600), ("float16", 32)):
             process = multiprocessing.get_context("spawn").Process(target=measure_memory, args=(Path(folder), *shape))
             process.start()
             process.join()

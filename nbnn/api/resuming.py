@@ -20,6 +20,7 @@ from nbnn.graph.node import Array
 from nbnn.layers.parameter import Parameter
 from nbnn.training import optimizers, runs_folder, saved
 from nbnn.training.callbacks import checked_callbacks
+from nbnn.training.data import SAMPLED
 from nbnn.training.lineage import sample_of
 from nbnn.training.objective import make_objective
 from nbnn.training.recipe import Recipe, training_examples
@@ -127,6 +128,9 @@ def _read(
         if split and saved.VALIDATION_ROWS in arrays:
             training, validation = recipe.training.holding_out(arrays[saved.VALIDATION_ROWS])
             recipe = replace(recipe, training=training, validation=validation)
+        elif recipe.training.is_on_disk and not document["data"].startswith(SAMPLED):
+            # It held its data in memory, or read it in place, and so shuffled a list of its rows.
+            recipe = replace(recipe, training=replace(recipe.training, rows=recipe.training.rows[:]))
         past = saved.read_past(document, arrays, recipe, saved.StateKeys(named, recipe))
     for parameter, value in past.checkpoints[-1].values.items():
         parameter.value = value

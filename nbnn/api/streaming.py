@@ -52,13 +52,15 @@ def _is_pair(given: Any, model: Model) -> bool:
     """Whether it is (x, y) or (x, y, weights), and no list of two or three batches."""
     if not (isinstance(given, list | tuple) and len(given) in (2, 3)):
         return False
-    if isinstance(given, tuple) or not all(isinstance(each, list | tuple | dict) for each in given):
+    if not all(isinstance(each, list | tuple | dict) for each in given):
         return True
     first = given[0]
     if isinstance(first, dict):
         return first.keys() != getattr(given[1], "keys", list)()
     is_batch = len(first) > len(model.inputs) or any(isinstance(each, list | tuple | dict) for each in first)
-    return not (is_batch and (isinstance(first, tuple) or batches.is_source(given, model)))
+    return not (
+        is_batch and batches.is_source(given, model, needs_targets=isinstance(first, tuple) and len(first) <= 3)
+    )
 
 
 def _free(source: Source) -> Source:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nbnn.graph.node import INT, Array
 
-MOST_LISTED_ROWS = 2**24
+MOST_LISTED_ROWS = 2**22
 _ROUNDS = 4
 
 

@@ -91,6 +91,16 @@ def test_a_run_on_disk_rewinds_and_resumes_exactly(mapped, monkeypatch, tmp_path
     assert_same(resumed.extend(1).history, run.extend(1).history)
 
 
+def test_a_run_on_arrays_in_memory_resumes_on_a_map_of_them(mapped, monkeypatch, tmp_path):
+    monkeypatch.setattr(orders, "MOST_LISTED_ROWS", 10)
+    monkeypatch.setattr(survival, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(nbnn.settings, "runs_folder", tmp_path / "runs")
+    run = fit(classifier(), X, Y).wait()
+    run.join()
+
+    assert_same(nbnn.resume(run.saved_to, mapped(X), Y).extend(1).history, run.extend(1).history)
+
+
 def test_scattered_wide_rows_come_in_the_order_asked_for(mapped):
     x = np.arange(40 * 3000.0).reshape(40, -1)
 
@@ -173,6 +183,14 @@ def test_a_source_trains_as_in_pytorch(source):
 def test_arrays_and_sources_validate_each_other():
     assert_same(*(fit(classifier(), X, Y, epochs=2, validation_data=each).history for each in (generated, (X, Y))))
     assert_same(*(fit(classifier(), generated, steps=10, validation_data=each).history for each in (BATCHES, (X, Y))))
+
+
+def test_two_batches_are_told_from_a_pair():
+    forms = [(X[:64], Y[:64]), BATCHES[:2], tuple(BATCHES[:2]), ([X[:64]], [Y[:64]]), (list(X[:64]), list(Y[:64]))]
+    first, *others = (fit(classifier(), X, Y, validation_data=each).history for each in forms)
+
+    for history in others:
+        assert_same(history, first)
 
 
 def test_batches_may_have_weights_several_inputs_and_any_length():
