@@ -9,6 +9,9 @@ from pathlib import Path
 
 from nbnn.errors import DeviceError
 
+STEP_BYTES = 1 << 13
+"""A generous guess at what one turn takes, of a loop that is written out in the graph."""
+
 # Asking the system takes a fraction of a millisecond, which only large allocations can spare.
 _ALWAYS_FITS = 1 << 26
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")

@@ -8,6 +8,7 @@ from typing import Any, cast
 from nbnn.api.model import MODEL_KINDS, Model
 from nbnn.backends import selection
 from nbnn.errors import FormatError
+from nbnn.formats import limits
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.config.reading import read_config
 from nbnn.formats.config.values import parse
@@ -21,7 +22,6 @@ from nbnn.layers.completion import GivenShape, checked_shapes, complete, refuse_
 
 InputShapes = Mapping[str, GivenShape]
 
-_LARGEST_JSON = 2**28
 _PARAMS_START = (0x112).to_bytes(8, "little")
 
 
@@ -96,8 +96,8 @@ def _read(path: Path) -> tuple[Any, dict[str, Array] | None]:
         raise FormatError("it is a .params file, which has weights and no graph. Write load(symbol_file, params=it).")
     if is_safetensors(start):
         return read_contents(path)
-    if path.stat().st_size > _LARGEST_JSON:
-        raise FormatError(f"it is no .nbnn file, and a JSON file may have up to {_LARGEST_JSON:,} bytes.")
+    if path.stat().st_size > limits.JSON_BYTES:
+        raise FormatError(f"it is no .nbnn file, and a JSON file may have up to {limits.JSON_BYTES:,} bytes.")
     return parse(path.read_bytes()), None
 
 

@@ -11,6 +11,7 @@ from nbnn.api.cloning import clone_network
 from nbnn.api.fitting import starting_weights
 from nbnn.api.model import MODEL_KINDS, Model
 from nbnn.api.run import Run
+from nbnn.backends import selection
 from nbnn.errors import DataError, FormatError, ShapeError
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.config.reading import read_config
@@ -19,11 +20,11 @@ from nbnn.formats.run_file import SUFFIX, read_run
 from nbnn.graph.node import Array
 from nbnn.layers.parameter import Parameter
 from nbnn.training import optimizers, runs_folder, saved
-from nbnn.training.callbacks import checked_callbacks
+from nbnn.training.callbacks import EarlyStopping, checked_callbacks
 from nbnn.training.data import SAMPLED
 from nbnn.training.lineage import sample_of
 from nbnn.training.objective import make_objective
-from nbnn.training.recipe import Recipe, training_examples
+from nbnn.training.recipe import Recipe, training_examples, validation_share
 from nbnn.training.scheduler import SCHEDULER
 from nbnn.training.settings import checked_count
 from nbnn.training.standardizing import standardized
@@ -96,30 +97,42 @@ def _read(
             for name in ("batch_size", "seed", "optimizer_start")
         )
         split, name, was_validated = document["validation_split"], str(document["name"]), document["validation_data"]
+        validation_share(split)
+        if not isinstance(rule, EarlyStopping | None):
+            raise FormatError(f"its rule for stopping early is {rule!r:.80}.")
+        saved_device = document.get("device", "auto")
+        if device is None and saved_device not in selection.DEVICE_NAMES:
+            raise FormatError(f"its device is {saved_device!r:.80}. Give another as device=.")
     if has_callbacks and callbacks is None:
         raise ValueError("The run had functions as callbacks. Give them again, or callbacks=[] to go on without them.")
     if bool(was_validated) != (validation_data is not None):
         raise DataError(f"The run had {'' if was_validated else 'no '}validation_data, and must be given the same.")
-    network.device = document.get("device", "auto") if device is None else device
+    network.device = saved_device if device is None else device
+    # What the user has given again may be at fault too, and then keeps its own error.
+    sparing = (DataError,) if all(each is None for each in (loss, metrics, optimizer, model)) else (Exception,)
     loss, metrics, optimizer = (
         _argument(argument, stored[argument], value)
         for argument, value in (("loss", loss), ("metrics", metrics), ("optimizer", optimizer))
     )
-    network._note_objective(loss, metrics, loss_weights)
+    with _faults_of(path, sparing):
+        network._note_objective(loss, metrics, loss_weights)
     source = streaming.source_in(network, x, y, sample_weight, has_loss=loss is not None)
     x, validation_data = source or x, streaming.validation_in(network, validation_data, source)
     weighted = weighted_by(source.first()[0].weights if source else sample_weight, validation_data)
-    objective = make_objective(network._as_wired(), loss, metrics, loss_weights, weighted)
+    with _faults_of(path, sparing):
+        objective = make_objective(network._as_wired(), loss, metrics, loss_weights, weighted)
     try:
         examples = training_examples(objective, x, y, dict(network.class_names), split, validation_data, sample_weight)
     except ShapeError as error:
         raise DataError(f'This is not the data that the run "{name}" had. {error}') from error
-    objective = with_class_weights(objective, class_weight, examples[0], {})
+    with _faults_of(path, sparing):
+        objective = with_class_weights(objective, class_weight, examples[0], {})
     sample = streaming.with_larger_sample(examples[0], objective) if source and scale_targets else examples[0]
-    objective = standardized(
-        objective, sample, [] if scale_targets is None else scale_targets, starting_weights(network)
-    )
-    recipe = Recipe(objective, optimizers.get(optimizer), *examples, batch_size, seed, split, start)
+    with _faults_of(path, sparing):
+        objective = standardized(
+            objective, sample, [] if scale_targets is None else scale_targets, starting_weights(network)
+        )
+        recipe = Recipe(objective, optimizers.get(optimizer), *examples, batch_size, seed, split, start)
     for which, found in saved.data_fingerprints(recipe, document).items():
         if found != document.get(which):
             raise DataError(f'This is not the {which} that the run "{name}" had: its values or their order differ.')
@@ -144,12 +157,14 @@ def _read(
 
 
 @contextmanager
-def _faults_of(path: FilePath) -> Iterator[None]:
+def _faults_of(path: FilePath, sparing: tuple[type[Exception], ...] = ()) -> Iterator[None]:
     try:
         yield
+    except sparing:
+        raise
     except FormatError as error:
         raise FormatError(f"Cannot resume {path}: {error}") from None
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
         raise FormatError(f"Cannot resume {path}: it is damaged ({type(error).__name__}: {error}).") from None
 
 

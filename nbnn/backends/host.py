@@ -8,6 +8,7 @@ from weakref import WeakSet
 import numpy as np
 
 from nbnn.backends.device import LEAST_LENT, Buffer
+from nbnn.graph.copying import copy_into
 from nbnn.graph.node import Array, DType
 from nbnn.graph.shapes import Shape
 
@@ -43,7 +44,7 @@ class HostBuffer(Buffer):
             self.note_change()
         if self._loan is not None:
             self.take_back()
-        self.array[...] = values
+        copy_into(self.array, values)
 
     def take_back(self) -> None:
         self.displacement.value = 0

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
+from nbnn.errors import ShapeError
 from nbnn.graph.node import FLOAT, Node, Primitive, ancestry, full, made_by
 
 Rule = Callable[[Node], Node]
@@ -52,7 +53,7 @@ def gradients(seeds: Sequence[tuple[Node, Node]], sources: Sequence[Node], leave
 
     def receive(node: Node, share: Node) -> None:
         if share.shape != node.shape:
-            raise ValueError(f"A gradient of shape {share.shape} was given for a tensor of shape {node.shape}.")
+            raise ShapeError(f"A gradient of shape {share.shape} was given for a tensor of shape {node.shape}.")
         totals[node] = totals[node] + share if node in totals else share
 
     for output, seed in seeds:

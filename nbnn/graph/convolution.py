@@ -24,6 +24,7 @@ from nbnn.graph.windows import (
     plan_windows,
     slide,
 )
+from nbnn.memory import STEP_BYTES, require_room
 
 # Multiplications by zero, beyond which each phase of a strided window gets a product of its own.
 _WORTH_SKIPPING = 2_000_000
@@ -141,6 +142,7 @@ def _turns_with_taps(coverage: Coverage, span: int) -> list[range]:
     """For each phase. In the other turns, the window has not reached the element, or has passed it."""
     if coverage.stride == 1:
         return [range(coverage.turns)]
+    require_room(coverage.stride * STEP_BYTES, f"a stride of {coverage.stride}")
     firsts = (coverage.first_tap + phase for phase in range(coverage.stride))
     step = coverage.stride
     return [range(max(ceil_div(first - span + 1, step), 0), min(first // step + 1, coverage.turns)) for first in firsts]

@@ -22,7 +22,7 @@ import psutil
 
 import nbnn
 from nbnn import layers as L
-from nbnn.errors import DataError, DeviceError, FormatError, NbnnError, TrainingError
+from nbnn.errors import DataError, FormatError, NbnnError, TrainingError
 from nbnn.formats.array_file import ArrayFile
 from nbnn.formats.nbnn_file import read_contents, write_checked
 from nbnn.formats.run_file import read_run
@@ -178,7 +178,7 @@ def run(chance, path):
     whole = saved_run(path.parent)
     yield write_damaged(path, whole, read_run(whole), ("nbnn.run.version", "nbnn.run"), chance)
     # Nothing tells a changed fingerprint or split from other data.
-    with contextlib.suppress(DataError, DeviceError):
+    with contextlib.suppress(DataError):
         resumed = nbnn.resume(path, X, Y, callbacks=[])
         yield
         with contextlib.suppress(TrainingError):

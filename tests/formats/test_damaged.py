@@ -18,7 +18,7 @@ from tests.formats import models
 from tests.formats.mutations import places
 from tests.mxnet_import.symbols import symbol
 
-READERS = ["config", "model", "symbol", "params", "weights"]
+READERS = ["config", "model", "symbol", "params", "weights", "run"]
 RELU = symbol(("relu", "é", "data", {}))
 
 
@@ -92,6 +92,19 @@ def test_a_huge_flattened_map_is_refused_before_its_order_is_worked_out():
         nbnn.from_config("20000,20000,3", [{"class": "Flatten"}])
     with pytest.raises(DeviceError, match=r"24,000\.0 GB is needed"):
         L.Flatten()(Input((10**6, 10**6, 3)))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        {"class": "Op", "op": "split", "args": [{"$input": 0}, 10**8, 1], "kwargs": {}},
+        {"class": "Op", "op": "top_k", "args": [{"$input": 0}, 10**8], "kwargs": {}},
+        {"class": "Conv2DTranspose", "filters": 1, "kernel_size": 1, "strides": 10**8},
+    ],
+)
+def test_a_number_that_stands_for_millions_of_steps_is_refused(layer):
+    with pytest.raises(FormatError, match="a file may ask for"):
+        nbnn.from_config((10**8, 2, 10**8), [layer])
 
 
 def test_the_tables_of_all_layers_count_together(monkeypatch):

@@ -15,6 +15,7 @@ from nbnn.graph.elementwise import clip, equal, where
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import FLOAT, INT, Node, Operand, constant, graph_dtype
 from nbnn.graph.shapes import differing_axes, is_known, normalize_axis, public
+from nbnn.memory import STEP_BYTES, require_room
 
 Sizes = int | Sequence[int]
 
@@ -85,6 +86,7 @@ def split(x: Node, indices_or_sections: Sizes, axis: int = 0) -> list[Node]:
     if not isinstance(cuts, Sequence):
         if cuts < 1 or (is_known(size) and size % cuts):
             raise ShapeError(f"cannot split axis {axis} of {public(x.shape)} into {cuts} equal parts.", axis=axis)
+        require_room(cuts * STEP_BYTES, f"a split into {cuts} parts")
         cuts = [size // cuts * part for part in range(1, cuts)]
     return [x[(*[slice(None)] * axis, slice(start, stop))] for start, stop in pairwise([None, *cuts, None])]
 

@@ -11,6 +11,7 @@ from nbnn.graph.node import BOOL, FLOAT, INT, Node
 from nbnn.graph.reductions import Axes, argmax, reduce_max, reduce_min
 from nbnn.graph.scan import scan
 from nbnn.graph.shapes import normalize_axes, public
+from nbnn.memory import STEP_BYTES, require_room
 
 
 def var(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
@@ -76,6 +77,7 @@ def top_k(x: Node, k: int) -> list[Node]:
     """The `k` largest values along the last axis, largest first, and their positions. It makes `k` passes."""
     if not (x.ndim and 0 < k <= x.shape[-1]):
         raise ShapeError(f"cannot take the {k} largest elements along the last axis of {public(x.shape)}.")
+    require_room(k * STEP_BYTES, f"the {k} passes of top_k")
     places, free, found = arange(x.shape[-1]), full((), True, BOOL), []
     for _ in range(k):
         largest = reduce_max(where(free, x, -math.inf), -1, keepdims=True)
