@@ -151,15 +151,15 @@ def _product_tiling(kernel: Kernel, target: Target, axis: int, lanes: int) -> Ti
             turns = math.prod([count for _, count, _ in combination])
             # The last term stands for the time to compile one more variant.
             total += turns * (max(sums / 2, reads / 2, _LATENCY) + 0.5 + 0.1 * reads) + 0.002 * math.prod(counts)
-        # Several totals for one result have to be added up.
-        return total + (math.prod(kernel.outer) * tile[axis] / 2 if axis >= rank else 0)
+        return total
 
     rows = [each for each in range(rank) if each != axis][-3:]
     if axis < rank and all(axis in each for each in moves):
         # As in a depthwise convolution, the time goes to memory, which is quickest when read in order.
         candidates = _runs_of_vectors(counts, rows[-1:], axis, target.registers)
     else:
-        candidates = _candidate_tiles(counts, rows, axis, target.registers)
+        # With one total for each result, a row gets the same bits in a batch of any size.
+        candidates = (x for x in _candidate_tiles(counts, rows, axis, target.registers) if axis < rank or x[axis] == 1)
     fitting = (tile for tile in candidates if math.prod(tile) + min(loads(tile)) + 2 <= target.registers)
     tile = min(fitting, key=time)
     tile[axis] *= lanes

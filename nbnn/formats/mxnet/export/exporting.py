@@ -16,6 +16,7 @@ from nbnn.formats.mxnet.symbol import Port, SymbolNode
 from nbnn.formats.params import write_params
 from nbnn.graph.node import Array, variable
 from nbnn.layers.arguments import is_integer
+from nbnn.layers.binary.packed import PackedConv2D, PackedDense, PackedSign
 from nbnn.layers.layer import Layer
 from nbnn.layers.network import Network
 from nbnn.layers.tracing import Trace, tracing
@@ -65,6 +66,8 @@ def _results_of(layer: Layer, inputs: Sequence[Held], variables: Variables, name
     with tracing(Trace()):
         likes = [variable(y.shape, y.dtype) for y in layer.trace([x.like for x in inputs])]
     try:
+        if isinstance(layer, PackedSign | PackedDense | PackedConv2D):
+            raise FormatError("it has no operators on packed bits. Export the model from before `pack`.")
         outputs = written(Use(layer, inputs, likes, variables))
     except FormatError as error:
         raise FormatError(f'MXNet cannot express {layer.title} "{name}": {error}') from error
