@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from nbnn.backends.cpu import packing, recomputing, schedule, winograd
+from nbnn.backends.cpu import packing, placing, recomputing, schedule, winograd
 from nbnn.backends.cpu.device import CpuDevice
 from nbnn.backends.reference import evaluate
 from nbnn.graph import convolution
@@ -20,8 +20,8 @@ def as_if_large(monkeypatch, seed):
     for module, name, value in [
         (schedule, "_SMALL_PROGRAM", 0),
         (schedule, "_SMALL_TURN", 0),
-        (schedule, "_SMALL_KERNEL", seed % 3 * 100),
-        (schedule, "_LARGE_FACTOR", 1000),
+        (placing, "_SMALL_KERNEL", seed % 3 * 100),
+        (placing, "_LARGE_FACTOR", 1000),
         (packing, "_REUSE_WORTH_ALIGNING", 0),
         (recomputing, "_LARGE_BYTES", 0),
         (recomputing, "_LONG_WAIT", seed % 3),

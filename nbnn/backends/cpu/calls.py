@@ -5,8 +5,8 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from nbnn.backends.cpu.chains import Chain, Task, row_size
 from nbnn.backends.cpu.emit import argument
-from nbnn.backends.cpu.schedule import Chain, Task, row_size
 from nbnn.compiler.kernel import Access, Kernel, Storage
 
 

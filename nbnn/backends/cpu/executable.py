@@ -8,8 +8,9 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from nbnn.backends.cpu.calls import Call, call_for, private_storages
+from nbnn.backends.cpu.chains import Chain
 from nbnn.backends.cpu.jit import Jit
-from nbnn.backends.cpu.schedule import Chain, Phase, Repeated, chains_in
+from nbnn.backends.cpu.schedule import Phase, Repeated, chains_in
 from nbnn.backends.device import Buffer, Executable
 from nbnn.backends.host import ALIGNMENT, HostBuffer, aligned_zeros
 from nbnn.compiler.kernel import Storage
