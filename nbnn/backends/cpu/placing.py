@@ -122,13 +122,11 @@ class Placer:
         phases: list[list[Chain]] = [[] for _ in range(max((chain.phase + 1 for chain in chains), default=0))]
         for chain in sorted(chains, key=lambda chain: chain.phase):
             chain.chunk = chain.chunk or chunk_for(chain, self.target)
-            for combiner in (task.combiner for task in chain.tasks if task.combiner):
-                for partial in combiner.kernel.read_storages:
-                    if any(
-                        partial in task.kernel.written_storages for task in chain.tasks if task.combiner is combiner
-                    ):
+            for task in chain.tasks:
+                if combiner := task.combiner:
+                    for partial in task.kernel.written_storages:
                         partial.size = partial.size // MOST_PARTIAL_SUMS * chain.pieces
-                combiner.kernel = combiner.kernel.resized(len(combiner.kernel.outer), chain.pieces)
+                    combiner.kernel = combiner.kernel.resized(len(combiner.kernel.outer), chain.pieces)
             phases[chain.phase].append(chain)
         return phases
 
