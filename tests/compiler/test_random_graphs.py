@@ -23,6 +23,8 @@ def as_if_large(monkeypatch, seed):
         (placing, "_SMALL_KERNEL", seed % 3 * 100),
         (placing, "_LARGE_FACTOR", 1000),
         (packing, "_REUSE_WORTH_ALIGNING", 0),
+        (packing, "_WIDE_ROW", 4),
+        (packing, "_LONG_SUM", 8),
         (recomputing, "_LARGE_BYTES", 0),
         (recomputing, "_LONG_WAIT", seed % 3),
         (winograd, "_LEAST_GAIN", -np.inf),

@@ -10,8 +10,9 @@ from nbnn.compiler.kernel import Access, Kernel, Storage
 from nbnn.graph.shapes import ceil_div
 
 MOST_PARTIAL_SUMS = 16
+_SMALL_PARTIAL_SUM = 40_000
 _MOST_PIECES = 32
-_ROWS_OF_A_TILE = 12
+_LEAST_ROWS_OF_A_TILE, _ROWS_OF_A_TILE = 4, 12
 
 
 @dataclass(eq=False)
@@ -42,11 +43,20 @@ class Chain:
 
     @property
     def pieces(self) -> int:
-        return min(self.chunks, MOST_PARTIAL_SUMS if any(task.combiner for task in self.tasks) else _MOST_PIECES)
+        return min(
+            self.chunks, _MOST_PIECES, *(_most_partial_sums(task.kernel) for task in self.tasks if task.combiner)
+        )
 
     def add(self, task: Task) -> None:
         self.tasks.append(task)
         task.chain = self
+
+
+def _most_partial_sums(kernel: Kernel) -> int:
+    """Large ones do not stay in the cache, so each has to stand for many terms."""
+    if math.prod(kernel.outer) <= _SMALL_PARTIAL_SUM:
+        return MOST_PARTIAL_SUMS
+    return max(4, min(MOST_PARTIAL_SUMS, 1 << (math.prod(kernel.inner) // 512).bit_length() - 1))
 
 
 def follows(task: Task, earlier: Task) -> bool:
@@ -88,13 +98,17 @@ def chunk_for(chain: Chain, target: Target) -> int:
     per_call = 0.0
     for task in chain.tasks:
         accesses = (each.access for each in task.kernel.body if each.access and each.access.storage)
-        per_call += 100 + sum(task.kernel.footprint(x) for x in accesses if not x.strides[task.axis or 0]) / 8
+        per_call += 100 + sum(task.kernel.footprint(x) for x in accesses if not x.strides[task.axis or 0]) / (
+            4 if task.combiner else 8
+        )
     total = sum(task.cycles for task in chain.tasks)
     most = ceil_div(chain.extent, 4 if total < 2_000_000 else 8)
     if per_call * chain.extent > total * most / 4:
         # Each call would spend much of its time reading the weights.
         most = max(most, min(_ROWS_OF_A_TILE, ceil_div(chain.extent, 2)))
     wanted = min(most, math.ceil(12 * per_call * chain.extent / total))
+    if any(task.kernel.factors and task.axis == 0 and len(task.kernel.outer) == 2 for task in chain.tasks):
+        wanted = max(wanted, min(most, _LEAST_ROWS_OF_A_TILE))
     first = chain.tasks[0]
     if first.axis in (len(first.kernel.outer) - 1, transposed_axis(first.kernel, target.lanes)):
         return min(chain.extent, ceil_div(wanted, target.lanes) * target.lanes)

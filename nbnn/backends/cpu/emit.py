@@ -194,8 +194,15 @@ class _Tile:
     def _active(self, point: Point) -> int:
         return 1 if self.axis is None else min(self.lanes, self.sizes[self.axis] - point[self.axis])
 
+    def _in_order_of_loads(self) -> list[Point]:
+        """Each value of the factor that has more is used up at once, so that only the other's wait in registers."""
+        points = list(self.nest.points(self.sizes))
+        keys = ([self._key(place, point) for point in points] for place in self.nest.kernel.factors or ())
+        streamed = max(keys, key=lambda each: len(set(each)), default=None)
+        return [point for _, point in sorted(zip(streamed, points, strict=True))] if streamed else points
+
     def fold(self, totals: Totals) -> None:
-        for point, place in product(self.nest.points(self.sizes), self.nest.kernel.folds):
+        for point, place in product(self._in_order_of_loads(), self.nest.kernel.folds):
             fold, total, active = self.body[place], totals[place, point], self._active(point)
             term = self.body[fold.args[0]]
             if fold.number == "add" and term.op == "multiply" and fold.dtype == FLOAT:

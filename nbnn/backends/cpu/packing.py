@@ -11,6 +11,8 @@ from nbnn.graph.shapes import ceil_div, contiguous_strides
 # With fewer uses of each element, a copy costs more than it saves.
 _LEAST_REUSE = 12
 _REUSE_WORTH_ALIGNING = 100
+_WIDE_ROW, _LONG_SUM = 256, 1536
+_CACHE_LINE = 16
 
 
 class ColumnFactor(NamedTuple):
@@ -33,7 +35,12 @@ def column_factor(kernel: Kernel) -> ColumnFactor | None:
     moving = [(place, access) for place, access in accesses if access and kernel.outer and access.strides[last]]
     if len(moving) != 1:
         return None
-    place, access = moving[0]
+    return _factor_at(kernel, moving[0][0])
+
+
+def _factor_at(kernel: Kernel, place: int) -> ColumnFactor:
+    access = kernel.body[place].access
+    assert access
     reuse = math.prod(extent for extent, stride in zip(kernel.extents, access.strides, strict=True) if not stride)
     footprint = kernel.footprint(access)
     return ColumnFactor(place, access, reuse, 4 * footprint, footprint * reuse < math.prod(kernel.extents))
@@ -62,6 +69,21 @@ def packed(kernel: Kernel, lanes: int, runs: int = 1) -> list[Kernel]:
     return min(by_columns, by_terms, key=cycles)
 
 
+def with_rows_in_order(kernel: Kernel) -> list[Kernel]:
+    """The kernel, after one that transposes its other factor if that is large and is read across its rows.
+
+    Each term of a weight's gradient lies a whole row on from the last, so a long sum uses few of the cache's sets.
+    """
+    factor, last = column_factor(kernel), len(kernel.extents) - 1
+    assert factor and kernel.factors
+    other = _factor_at(kernel, sum(kernel.factors) - factor.place)
+    is_across = other.access.strides[last] >= _WIDE_ROW and math.prod(kernel.inner) >= _LONG_SUM
+    pays = is_across and other.reuse >= _WIDE_ROW and not other.overlaps
+    # One line more keeps the rows of a tile apart in the cache.
+    width = kernel.extents[last] + _CACHE_LINE * (kernel.extents[last] % _WIDE_ROW == 0)
+    return list(_with_copy(kernel, other, last, width, in_order_of_loops=True)) if pays else [kernel]
+
+
 def panel_by_panel(kernel: Kernel, panel: int) -> list[Kernel]:
     """As `packed`, for kernels that will run on so many columns at a time. The copy holds just those."""
     factor = column_factor(kernel)
@@ -79,11 +101,13 @@ def in_panels(kernel: Kernel, panel: int) -> tuple[Kernel, Kernel]:
     return _with_copy(kernel, factor, len(kernel.outer) - 1)
 
 
-def _with_copy(kernel: Kernel, factor: ColumnFactor, last: int, width: int | None = None) -> tuple[Kernel, Kernel]:
+def _with_copy(
+    kernel: Kernel, factor: ColumnFactor, last: int, width: int | None = None, in_order_of_loops: bool = False
+) -> tuple[Kernel, Kernel]:
     """In the copy, neighbours along the axis `last` are neighbours in memory."""
     strides = factor.access.strides
     axes = [axis for axis, stride in enumerate(strides) if stride and axis != last]
-    if last >= len(kernel.outer):
+    if last >= len(kernel.outer) and not in_order_of_loops:
         # A batch stays first, so that a chain can copy a few rows at a time.
         axes.sort(key=lambda axis: -abs(strides[axis]))
     axes.append(last)

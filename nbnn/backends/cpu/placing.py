@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from nbnn.backends.cpu.chains import MOST_PARTIAL_SUMS, Chain, Task, chunk_for, follows
-from nbnn.backends.cpu.packing import column_factor, in_panels, packed, panel_by_panel
+from nbnn.backends.cpu.packing import column_factor, in_panels, packed, panel_by_panel, with_rows_in_order
 from nbnn.backends.cpu.steady import Prologue
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.tiling import best_axis
@@ -49,6 +49,9 @@ class Placer:
             task = self._place(partial, cost, [len(kernel.outer)])
             task.combiner = self._place_by_rows(combine, cycles_of(combine, self.target))
         elif factor and factor.nbytes > _LARGE_FACTOR and not (kernel.outer[1:] and factor.access.strides[0]):
+            *transposing, kernel = with_rows_in_order(kernel)
+            for each in transposing:
+                self.add(each)
             self._place_by_columns(kernel, cost, factor.nbytes, runs)
         else:
             *packing, kernel = packed(kernel, self.target.lanes, runs)

@@ -153,7 +153,11 @@ def _product_tiling(kernel: Kernel, target: Target, axis: int, lanes: int) -> Ti
             total += turns * (max(sums / 2, reads / 2, _LATENCY) + 0.5 + 0.1 * reads) + 0.002 * math.prod(counts)
         return total
 
-    rows = [each for each in range(rank) if each != axis][-3:]
+    rows = [each for each in range(rank) if each != axis]
+    if axis < rank and counts[axis] >= target.registers // 8 and sum(axis in each for each in moves) == 1:
+        # Further panels are no better than further vectors of one, and lie apart in memory.
+        rows = [each for each in rows if not any(axis in axes and each in axes for axes in moves)]
+    rows = rows[-3:]
     if axis < rank and all(axis in each for each in moves):
         # As in a depthwise convolution, the time goes to memory, which is quickest when read in order.
         candidates = _runs_of_vectors(counts, rows[-1:], axis, target.registers)
