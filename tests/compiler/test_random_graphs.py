@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from nbnn.backends.cpu import packing, placing, recomputing, schedule, winograd
+from nbnn.backends.cpu import chains, packing, placing, recomputing, schedule, winograd
 from nbnn.backends.cpu.device import CpuDevice
 from nbnn.backends.reference import evaluate
 from nbnn.graph import convolution
@@ -23,6 +23,7 @@ def as_if_large(monkeypatch, seed):
         (placing, "_SMALL_KERNEL", seed % 3 * 100),
         (placing, "_LARGE_FACTOR", 1000),
         (packing, "_REUSE_WORTH_ALIGNING", 0),
+        (chains, "_SMALL_PARTIAL_SUM", seed % 4 * 10),
         (packing, "_WIDE_ROW", 4),
         (packing, "_LONG_SUM", 8),
         (recomputing, "_LARGE_BYTES", 0),

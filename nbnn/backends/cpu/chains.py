@@ -56,7 +56,7 @@ def _most_partial_sums(kernel: Kernel) -> int:
     """Large ones do not stay in the cache, so each has to stand for many terms."""
     if math.prod(kernel.outer) <= _SMALL_PARTIAL_SUM:
         return MOST_PARTIAL_SUMS
-    return max(4, min(MOST_PARTIAL_SUMS, 1 << (math.prod(kernel.inner) // 512).bit_length() - 1))
+    return max(count for count in (4, 8, MOST_PARTIAL_SUMS) if count == 4 or count * 512 <= math.prod(kernel.inner))
 
 
 def follows(task: Task, earlier: Task) -> bool:
