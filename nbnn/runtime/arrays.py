@@ -12,6 +12,7 @@ from nbnn.graph.node import BOOL, BYTE, FLOAT, Array, DType, Node, variable
 from nbnn.graph.shapes import BATCH, Shape, is_known, may_equal, public
 from nbnn.layers.ids import IdInput, Lookup
 from nbnn.runtime.exchange import as_array, is_on_gpu
+from nbnn.runtime.maps import require_whole_file
 from nbnn.runtime.naming import one_for_each
 
 
@@ -19,6 +20,7 @@ def as_rows(given: Any, rank: int, label: str) -> Array:
     """A view with an axis of rows. `rank` tells a list that holds the one array from a list of rows."""
     if isinstance(given, list | tuple) and len(given) == 1 and getattr(given[0], "ndim", -1) >= rank:
         given = given[0]
+    require_whole_file(given)
     if isinstance(given, np.ma.MaskedArray):
         refuse_where(np.ma.getmaskarray(given), given.data, label, "which is masked")
     try:

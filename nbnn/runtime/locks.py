@@ -5,7 +5,9 @@ import threading
 import weakref
 from typing import Any
 
-_locks: weakref.WeakSet[Any] = weakref.WeakSet()
+from nbnn.layers.tracing import STRUCTURE
+
+_locks: weakref.WeakSet[Any] = weakref.WeakSet([STRUCTURE])
 
 
 def new_lock() -> "threading.RLock":
@@ -17,9 +19,11 @@ def new_lock() -> "threading.RLock":
 
 def _free_all() -> None:
     for lock in _locks:
-        # The forking thread goes on, and will release its own.
-        if not lock._is_owned():
-            lock._at_fork_reinit()
+        # It is free, or else the forking thread's, which goes on and will release it.
+        if lock.acquire(blocking=False):
+            lock.release()
+        else:
+            lock._at_fork_reinit()  # What `logging` does. Nothing public frees another thread's lock.
 
 
 if hasattr(os, "register_at_fork"):

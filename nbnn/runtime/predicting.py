@@ -17,6 +17,7 @@ from nbnn.runtime.arrays import without_free_rows
 from nbnn.runtime.calls import CompiledCall
 from nbnn.runtime.inference import MOST_SIGNATURES, Inference
 from nbnn.runtime.kept_types import in_type, kept_type
+from nbnn.runtime.maps import require_whole_file
 from nbnn.runtime.tables import intake_of
 
 
@@ -48,7 +49,7 @@ class Predicting:
         results = self.inference.run(self._function, arrays, batch_size)
         if self._screens and results.pop().any():
             arrays_of(True)
-        elif self._takes_shortcuts and batch_size is None and type(x) is np.ndarray:
+        elif self._takes_shortcuts and batch_size is None and type(x) is np.ndarray and len(x):
             self._remember(x, arrays[0])
         return one_or_list(list(map(in_type, results, self._types)))
 
@@ -63,6 +64,8 @@ class Predicting:
         """The prediction, if `x` is an array like an earlier one, and no weight has changed. Otherwise None."""
         if type(x) is not np.ndarray or (shortcut := self._shortcuts.get((x.shape, x.dtype))) is None:
             return None
+        if x.base is not None:
+            require_whole_file(x)
         settle(self._parameters, write=False)
         store = self.inference.store
         with store.lock:
