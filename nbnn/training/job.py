@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -33,6 +34,9 @@ from nbnn.training.settings import checked_number
 State = Literal["queued", "running", "paused", "finished", "stopped", "failed"]
 ACTIVE: tuple[State, ...] = ("queued", "running", "paused")
 
+# Jupyter kills a kernel that takes 2.5 seconds to shut down.
+_SECONDS_FOR_A_CALLBACK = 1.0
+
 
 class Job(ABC):
     """Commands come from any thread, and act between two steps. The scheduler's lock guards all of its state."""
@@ -58,6 +62,7 @@ class Job(ABC):
         self._device_name = device
         self._choice: Choice | None = None
         self._state: State = "queued"
+        self._state_since = time.monotonic()
         self._started_from: Values | None = None
         self._has_values = self._compiling = self._playing = self._calling_back = self._stop_asked = False
         self._held_by_rewind = False
@@ -228,9 +233,15 @@ class Job(ABC):
         self._become("running")
 
     def join(self) -> None:
-        """Wait for its thread, which may still be compiling after the run has ended."""
-        if (thread := self._thread) is not None:
-            thread.join()
+        """Wait for its thread, which may still be compiling after the run has ended.
+
+        A callback may never return, so only a script, which waits for all of its work, waits long for one.
+        """
+        while (thread := self._thread) is not None and thread.is_alive():
+            is_overdue = time.monotonic() - self._state_since > _SECONDS_FOR_A_CALLBACK
+            if self._calling_back and is_overdue and not shutdown.should_wait():
+                return
+            thread.join(_SECONDS_FOR_A_CALLBACK / 10)
 
     def lose_thread(self) -> None:
         """In a forked process. Unless the model has the run's weights, the next call that needs them is told."""
@@ -273,7 +284,7 @@ class Job(ABC):
         self._end("stopped")
 
     def _become(self, state: State) -> None:
-        self._state, self._held_by_rewind = state, False
+        self._state, self._state_since, self._held_by_rewind = state, time.monotonic(), False
         SCHEDULER.note_change(self)
 
     def _enqueue(self) -> None:

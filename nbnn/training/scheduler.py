@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, NamedTuple
 
+from nbnn.backends.compiling import IN_LLVM, KERNEL_CACHE
 from nbnn.errors import TrainingError
 from nbnn.graph.node import topological
 from nbnn.layers.parameter import Parameter
@@ -189,9 +190,9 @@ class Scheduler:
     def before_fork(self) -> None:
         """A child would find the compiler and its imports half way through their work, and locked."""
         self._thread.held = held = []
-        for job in self.jobs():
-            job.compiler_lock.acquire()
-            held.append(job.compiler_lock)
+        for lock in [*(job.compiler_lock for job in self.jobs()), KERNEL_CACHE, IN_LLVM]:
+            lock.acquire()
+            held.append(lock)
 
     def after_fork(self) -> None:
         for lock in self._thread.held:

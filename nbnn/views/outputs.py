@@ -1,5 +1,6 @@
 """The views that a kernel has put into cells: keeps their stills current, and closes those that are gone."""
 
+import atexit
 import threading
 import time
 import uuid
@@ -19,6 +20,10 @@ VIEW_TYPE = "application/vnd.nbnn.view+json"
 def running_cell(shell: Any) -> str | None:
     cell_id: str | None = shell.get_parent().get("metadata", {}).get("cellId")
     return cell_id
+
+
+def _is_exiting() -> bool:
+    return not threading.main_thread().is_alive()
 
 
 def live_bundle(view: View) -> MimeBundle:
@@ -45,9 +50,17 @@ class Output:
         view.still_changed.connect(self.refresh)
         view.still_changed.connect(self._keep_interim_still)
 
+    @property
+    def _is_live(self) -> bool:
+        return self.view.comm is not None and not _is_exiting()
+
+    def finish_drawing(self) -> None:
+        with self._lock:
+            pass
+
     def refresh(self) -> None:
         with self._lock:
-            if self.view.comm is not None and (edition := self.view.edition()) != self._edition:
+            if self._is_live and (edition := self.view.edition()) != self._edition:
                 self._edition = edition
                 self._publish(live_bundle(self.view), update=True)
 
@@ -65,7 +78,7 @@ class Output:
         if self._edition is None and now > self._interim_due and self.view.address is not None:
             self._interim_due = now + min(now - self._began, _LONGEST_INTERIM_SECONDS)
             with self._lock:
-                if self.view.comm is not None:
+                if self._is_live:
                     self._number_and_keep(live_bundle(self.view), update=True)
 
     def _number_and_keep(self, bundle: MimeBundle, *, update: bool) -> None:
@@ -77,7 +90,8 @@ class Output:
 
     def _publish(self, bundle: MimeBundle, *, update: bool) -> None:
         self._number_and_keep(bundle, update=update)
-        self._shell.display_pub.publish(*bundle, transient={"display_id": self._display_id}, update=update)
+        if not _is_exiting():
+            self._shell.display_pub.publish(*bundle, transient={"display_id": self._display_id}, update=update)
 
 
 class Outputs:
@@ -91,6 +105,8 @@ class Outputs:
         shell.events.register("post_run_cell", self._refresh)
         # This one follows clicks too. A new still then would rebuild the widget under the user's hands.
         shell.events.register("post_execute", self._catch_up)
+        # Python ends a daemon thread by unwinding it, which aborts the process if it is in matplotlib's C++.
+        atexit.register(self._finish_drawing)
 
     def show(self, view: View) -> None:
         self._open.append(Output(self._shell, view))
@@ -102,6 +118,10 @@ class Outputs:
         for output in [each for each in self._open if info.cell_id and each.cell_id == info.cell_id]:
             self._open.remove(output)
             output.close(leave_still=False)
+
+    def _finish_drawing(self) -> None:
+        for output in tuple(self._open):
+            output.finish_drawing()
 
     def _catch_up(self) -> None:
         for output in tuple(self._open):

@@ -1,7 +1,6 @@
 """Compiles kernels to machine code, each only once, and loads them into the process."""
 
 import itertools
-import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cache
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding
 
+from nbnn.backends.compiling import IN_LLVM, KERNEL_CACHE
 from nbnn.backends.cpu import driver, emit
 from nbnn.backends.cpu.code import Code
 from nbnn.backends.cpu.target import Target
@@ -51,9 +51,9 @@ class Jit:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._cache: OrderedDict[Hashable, Function] = OrderedDict()
-        self._lock = threading.Lock()
-        _machine(target)
-        self._engine = binding.create_lljit_compiler()
+        with IN_LLVM:
+            _machine(target)
+            self._engine = binding.create_lljit_compiler()
 
     def load_driver(self) -> Function:
         return self._load({"drive": (driver.PARAMETERS, driver.emit_driver(self.target))})[0]
@@ -61,14 +61,14 @@ class Jit:
     def functions(self, kernels: Sequence[Kernel]) -> list[Function]:
         """The kernels' accesses must all be to arguments, which makes their content a key."""
         keys = [(kernel.outer, kernel.inner, kernel.body) for kernel in kernels]
-        with self._lock:
+        with KERNEL_CACHE:
             found = {key: self._cache[key] for key in keys if key in self._cache}
         missing = {key: kernel for key, kernel in zip(keys, kernels, strict=True) if key not in found}
         if missing:
             bodies = (emit.emit(kernel, self.target) for kernel in missing.values())
             named = {f"kernel{number}": (emit.PARAMETERS, code) for number, code in enumerate(bodies)}
             found.update(zip(missing, self._load(named), strict=True))
-        with self._lock:
+        with KERNEL_CACHE:
             for key, function in found.items():
                 self._cache[key] = function
                 self._cache.move_to_end(key)
@@ -77,8 +77,9 @@ class Jit:
         return [found[key] for key in keys]
 
     def _load(self, functions: Mapping[str, tuple[str, Code]]) -> list[Function]:
-        builder = binding.JITLibraryBuilder().add_object_img(object_code(functions, self.target))
-        for name in functions:
-            builder.export_symbol(name)
-        library = builder.link(self._engine, f"nbnn{next(_library_numbers)}")
+        with IN_LLVM:
+            builder = binding.JITLibraryBuilder().add_object_img(object_code(functions, self.target))
+            for name in functions:
+                builder.export_symbol(name)
+            library = builder.link(self._engine, f"nbnn{next(_library_numbers)}")
         return [Function(library[name], (library, self._engine)) for name in functions]
