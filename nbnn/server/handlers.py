@@ -55,6 +55,7 @@ class Handler(APIHandler):
 class FileHandler(Handler):
     def initialize(self, worker: Worker) -> None:
         self._worker = worker
+        self._folders: list[Path] = []
 
     @web.authenticated
     @authorized("read", "contents")  # type: ignore[untyped-decorator]
@@ -69,8 +70,17 @@ class FileHandler(Handler):
         except (FormatError, OSError) as error:
             answer = Refused(kind="refused", message=str(error))
         if answer["kind"] == "refused":
-            answer["message"] = answer["message"].replace(str(path), path.name)
+            answer["message"] = self._without_folders(answer["message"])
+        elif answer["kind"] == "drawn" and (outcome := answer["outcome"])["kind"] == "failed":
+            outcome["message"] = self._without_folders(outcome["message"])
         await self.reply(answer)
+
+    def _without_folders(self, message: str) -> str:
+        """Where the server keeps its files is not the browser's business. An OSError spells a path as repr does."""
+        prefixes = {f"{each}{os.sep}" for folder in self._folders for each in (folder, folder.resolve())}
+        for prefix in sorted({*prefixes, *(repr(each)[1:-1] for each in prefixes)}, key=len, reverse=True):
+            message = message.replace(prefix, "")
+        return message
 
     def _look_into(self, path: Path, question: ListArrays | Measure | Compare | Verify) -> FileAnswer:
         if question["kind"] == "list":
@@ -82,10 +92,7 @@ class FileHandler(Handler):
             file.verify()
             return {"kind": "verified"}
         other = self._served(question["other"])
-        try:
-            return tables.differences(file, tables.opened(other, tables.version_of(other)), question["first"])
-        except FormatError as error:
-            raise FormatError(str(error).replace(str(other), other.name)) from None
+        return tables.differences(file, tables.opened(other, tables.version_of(other)), question["first"])
 
     def _served(self, name: str) -> Path:
         """A file that Jupyter's own contents API would give."""
@@ -96,6 +103,7 @@ class FileHandler(Handler):
         path = Path(contents._get_os_path(name.strip("/")))
         if not os.path.isfile(path) or (not contents.allow_hidden and is_hidden(path, contents.root_dir)):  # noqa: PTH113
             raise web.HTTPError(404, "There is no such file.")
+        self._folders.append(path.parent)
         return path
 
 

@@ -9,7 +9,6 @@ import pytest
 
 from nbnn import display, exchange
 from nbnn.server.mailboxes import Mailboxes
-from nbnn.views.relay import orders
 from nbnn.views.relay.mailbox import Mailbox
 from nbnn.views.relay.reporter import Reporter
 from tests.api.samples import assert_same_run, classifier, fit, full_run, paused_run, until
@@ -40,7 +39,7 @@ def relay(tmp_path, monkeypatch):
     made.reporter._steps.close()
     made.reporter._states.close()
     made.reporter._orders.listen(False)
-    until(lambda: not orders._hurrying.locked())
+    until(lambda: sys.getswitchinterval() > 0.0003)
 
 
 def test_reports_and_orders_change_no_bit_of_a_run(relay, monkeypatch):
@@ -121,7 +120,7 @@ def test_an_order_leaves_the_switch_interval_as_it_was(relay):
     try:
         relay.order("stop", "first")
         relay.wait_for("first", "stopped")
-        until(lambda: not orders._hurrying.locked())
+        until(lambda: sys.getswitchinterval() > 0.0003)
 
         assert sys.getswitchinterval() == chosen
     finally:

@@ -105,3 +105,16 @@ def test_a_script_that_inherits_the_variable_writes_no_status_files(tmp_path):
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=environment, check=True)
 
     assert list(tmp_path.iterdir()) == []
+
+
+def test_an_error_names_no_folder_of_the_server(server):
+    (server.folder / "junk-symbol.json").write_text("{")
+    (server.folder / "junk.params").write_text("junk")
+
+    answers = [
+        server.ask("junk-symbol.json", "draw", viewer="v", shapes={}, command=None),
+        server.ask("junk.params", "list"),
+    ]
+
+    assert [answer["kind"] for answer in answers] == ["refused"] * 2
+    assert not any(server.folder.parent.name in answer["message"] for answer in answers)

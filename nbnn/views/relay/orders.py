@@ -3,18 +3,18 @@
 import json
 import logging
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
+from nbnn.backends.hurry import hurried
 from nbnn.exchange import Order
 
 _SECONDS_BETWEEN_LOOKS = 0.05
-_SECONDS_OF_HURRY, _HURRIED_SWITCH_INTERVAL = 0.4, 0.0002
-_hurrying = threading.Lock()
+_SECONDS_OF_HURRY = 0.4
 
 
 class OrderReader:
@@ -53,17 +53,6 @@ class OrderReader:
 
 def _hurry() -> None:
     """For a moment, make a busy cell give up the GIL sooner: pausing a run and showing it takes dozens of turns."""
-    if not _hurrying.acquire(blocking=False):
-        return
-    # Python cuts it down to whole microseconds, so a rounding error would take one off at each click.
-    usual = sys.getswitchinterval() + 0.5e-6
-    sys.setswitchinterval(min(usual, _HURRIED_SWITCH_INTERVAL))
-    hurried = sys.getswitchinterval()
-
-    def restore() -> None:
-        # Unless the cell has set its own meanwhile.
-        if sys.getswitchinterval() == hurried:
-            sys.setswitchinterval(usual)
-        _hurrying.release()
-
-    threading.Timer(_SECONDS_OF_HURRY, restore).start()
+    moment = ExitStack()
+    moment.enter_context(hurried())
+    threading.Timer(_SECONDS_OF_HURRY, moment.close).start()
