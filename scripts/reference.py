@@ -93,7 +93,9 @@ def arguments(function):
         for each in inspect.signature(function).parameters.values()
         if each.name != "self" and not (each.name in common and each.kind == each.KEYWORD_ONLY)
     ]
-    return re.sub(r"dtype\(('\w+')\)", r"\1", str(inspect.Signature(shown))).replace("'", '"')
+    return (
+        re.sub(r"dtype\(('\w+')\)", r"\1", str(inspect.Signature(shown))).replace("'", '"').replace("<factory>", "{}")
+    )
 
 
 def row(names, thing):
