@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _GREY = "#6b737d"
 _FEW_POINTS = 24
 _MOST_CAPTIONS = 6
+_PLAIN_TICKS = 1e-3, 1e5
 _DOTS_AN_INCH = 96
 _CHART_WIDTH, _CHART_HEIGHT, _CAPTION_HEIGHT = 4.4, 2.7, 0.17
 
@@ -109,15 +110,25 @@ def _dress(axes: "Axes", title: str, unit: str) -> None:
     _as_written(axes.set_title(printable(title), loc="left", fontsize=10, fontweight="bold"))
     axes.set_xlabel(unit, fontsize=8, color=_GREY)
     axes.set_xlim(left=0)
+    _label_values(axes)
     axes.tick_params(labelsize=8, labelcolor=_GREY, length=0)
     axes.grid(color="#e9ebee")
     axes.set_axisbelow(True)
     axes.spines[:].set_visible(False)
     # Given by hand, or a name that starts with an underscore would be left out.
     labels = [str(line.get_label()) for line in axes.lines]
-    corner: Literal["upper right", "lower right"] = "upper right" if title.endswith("loss") else "lower right"
-    for text in axes.legend(axes.lines, labels, fontsize=8, edgecolor="none", loc=corner).get_texts():
+    for text in axes.legend(axes.lines, labels, fontsize=8, edgecolor="none", loc="best").get_texts():
         _as_written(text)
+
+
+def _label_values(axes: "Axes") -> None:
+    """Each tick in full, since a common factor would stand where the title is."""
+    from matplotlib.ticker import EngFormatter
+
+    if _PLAIN_TICKS[0] <= max(map(abs, axes.get_ylim())) < _PLAIN_TICKS[1]:
+        axes.ticklabel_format(axis="y", style="plain", useOffset=False)
+    else:
+        axes.yaxis.set_major_formatter(EngFormatter(sep=""))
 
 
 def _as_written(text: "Text") -> None:
