@@ -13,10 +13,11 @@ from nbnn.api.cloning import seed_sample
 from nbnn.graph.node import Array
 from nbnn.layers.network import is_as_drawn
 from nbnn.layers.table import frames
-from nbnn.runtime.tables import gathered_inputs, tables_in
+from nbnn.runtime.tables import gathered_inputs, known_columns, tables_in
 from nbnn.training.adapting import adapt_layers
-from nbnn.training.data import Examples, gathered_targets
+from nbnn.training.data import ClassNames, Examples, gathered_targets
 from nbnn.training.lazy import holds_large
+from nbnn.training.losses import CrossEntropy
 from nbnn.training.objective import Objective
 from nbnn.training.orders import all_rows
 from nbnn.training.recipe import validation_share
@@ -56,6 +57,8 @@ def adapted(model: Model, x: Any, validation_split: Any, steps: int | None = Non
     with ExitStack() as undo:
         undo.callback(setattr, model, "columns", model.columns)
         first = x.first()[0].x if isinstance(x, Source) else x
+        # A layer that was adapted to a frame knows its columns, but only the model saves them.
+        model.columns = known_columns(model) | model.columns
         if tables_in(first):
             model.columns = model.columns | _columns_in(gathered_inputs(model, first))
         adapt_layers(model, x, training_rows, lambda: model._ready_predictor().inference, undo, steps)
@@ -67,6 +70,13 @@ def target_columns(objective: Objective, y: Any) -> dict[str, list[str]]:
     """A single column needs no name to be told from others."""
     found = _columns_in(gathered_targets(objective, y)) if tables_in(y) else {}
     return {name: columns for name, columns in found.items() if columns[1:]}
+
+
+def one_hot_classes(objective: Objective, columns: dict[str, list[str]]) -> ClassNames:
+    """The columns of a one-hot frame name the classes, so that text labels later get the same numbers."""
+    heads = (head for head in objective.heads if isinstance(head.loss, CrossEntropy) and head.name in columns)
+    named = ((head.name, columns[head.name]) for head in heads if objective.network.outputs[head.place].ndim == 2)
+    return {name: labels for name, labels in named if not all(map(str.isdecimal, labels))}
 
 
 def is_untouched(model: Model) -> bool:

@@ -1,6 +1,6 @@
 """A model: a network that predicts, trains and keeps its weights in files."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -9,11 +9,20 @@ from typing import Any, NoReturn, Self, cast
 import numpy as np
 
 from nbnn import display
-from nbnn.api import streaming
+from nbnn.api import fitted, streaming
 from nbnn.api.assigning import Names, set_dict
 from nbnn.api.classifying import Classes, Decisions
 from nbnn.api.cloning import clone_network
-from nbnn.api.fitting import adapted, is_held_back, is_untouched, set_first_values, starting_weights, target_columns
+from nbnn.api.evaluating import evaluated
+from nbnn.api.fitting import (
+    adapted,
+    is_held_back,
+    is_untouched,
+    one_hot_classes,
+    set_first_values,
+    starting_weights,
+    target_columns,
+)
 from nbnn.api.packing import pack_model
 from nbnn.api.peeking import peek_weights
 from nbnn.api.run import Callback, Run
@@ -24,16 +33,16 @@ from nbnn.errors import FormatError, ShapeError
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.code import write_code
 from nbnn.formats.config.catalogue import ModelKinds
-from nbnn.formats.config.values import checked
 from nbnn.formats.config.writing import write_config, write_entry
 from nbnn.formats.mxnet.export.exporting import write_checkpoint
 from nbnn.formats.nbnn_file import keys_of, write_model
-from nbnn.graph.node import Array
+from nbnn.graph.node import INT, Array
 from nbnn.inspection.activations import activations_of
 from nbnn.inspection.costs import Cost, costs_of
 from nbnn.inspection.profiling import Profile, fused_layers, made_up_inputs, profile_of
 from nbnn.layers import editing
 from nbnn.layers.chain import Chain
+from nbnn.layers.inputs import TEXT
 from nbnn.layers.layer import Layer, one_or_list
 from nbnn.layers.network import Network
 from nbnn.layers.parameter import settle
@@ -45,21 +54,22 @@ from nbnn.runtime.kept_types import in_type, kept_type
 from nbnn.runtime.naming import by_name
 from nbnn.runtime.predicting import Predicting
 from nbnn.runtime.store import present_values
-from nbnn.runtime.tables import encoded_inputs, refuse_unknown_ids
+from nbnn.runtime.tables import encoded_inputs
 from nbnn.training import optimizers
-from nbnn.training.batches import is_source
+from nbnn.training.batches import Parts, is_source
 from nbnn.training.callbacks import checked_callbacks
 from nbnn.training.changes import Change, checked_plan
 from nbnn.training.course import Past
-from nbnn.training.data import Checker, checked_examples
 from nbnn.training.history import History
-from nbnn.training.lazy import holds_large, is_lazy
+from nbnn.training.lazy import holds_large
 from nbnn.training.objective import inference_trace, make_objective
 from nbnn.training.recipe import Recipe, checked_count, training_examples
 from nbnn.training.scheduler import SCHEDULER
-from nbnn.training.settings import MOST_STEPS, checked_number
+from nbnn.training.settings import MOST_STEPS
 from nbnn.training.standardizing import standardized
 from nbnn.training.weighting import weighted_by, with_class_weights
+
+_FEW_ELEMENTS = 2**16
 
 
 class Model(Network):
@@ -114,20 +124,21 @@ class Model(Network):
         self.class_names = {name: list(map(str, each)) for name, each in found.items()}
 
     def encode(self, x: Any) -> dict[str, Array]:
-        """By input name, the arrays that its graph gets for `x`: columns in their order, and text as numbers."""
-        arrays = zip(self.input_nodes.items(), self._input_arrays(x), strict=True)
-        return {name: array.astype(node.dtype) for (name, node), array in arrays}
+        """By input name, the arrays that an exported model takes for `x`: columns in order, and text as numbers."""
+        types = (kept_type(each) or each.dtype for each in self.inputs)
+        arrays = zip(self.input_names, self._input_arrays(x), types, strict=True)
+        return {name: array.astype(INT if dtype == TEXT else dtype) for name, array, dtype in arrays}
 
     def predict(self, x: Any, batch_size: int | None = None) -> Any:
         """The output for each row of `x`, or a list of outputs. `x` is what `fit` takes, a source of batches too."""
-        predictor = self._ready_predictor()
-        if batch_size is None and (y := predictor.again(x)) is not None:
+        predictor, narrow = self._ready_predictor(), _narrowed(x)
+        if batch_size is None and (y := predictor.again(narrow)) is not None:
             return y
         if self._comes_in_parts(x):
             parts = streaming.input_parts(self, x, size := _checked_batch(batch_size))
             results = streaming.predicted(predictor.inference, self.trace, parts, size)
             return one_or_list(list(map(in_type, results, map(kept_type, self.outputs))))
-        return predictor.predict(x, partial(self._input_arrays, x), _checked_batch(batch_size))
+        return predictor.predict(narrow, partial(self._input_arrays, x), _checked_batch(batch_size))
 
     def predict_classes(self, x: Any, batch_size: int | None = None) -> Any:
         """The likeliest class for each row: its text label if `classes` has them, and otherwise its number."""
@@ -144,10 +155,7 @@ class Model(Network):
 
     def _input_arrays(self, x: Any, check_values: bool = True) -> list[Array]:
         nodes, labels = self._ready_predictor().inputs, self.label_names if isinstance(x, Mapping) else ()
-        arrays = input_arrays(encoded_inputs(self, x), nodes, labels=labels, finite=check_values)
-        if check_values:
-            refuse_unknown_ids(self, arrays)
-        return arrays
+        return input_arrays(encoded_inputs(self, x), nodes, labels=labels, finite=check_values)
 
     def _sample(self, x: Any) -> Any:
         """The graph view hands on a list of arrays that are encoded already."""
@@ -174,18 +182,7 @@ class Model(Network):
             loss_weights = self._last_loss_weights if loss_weights is None else loss_weights
         elif loss is None and (y is not None or not inference_trace(self)[0].losses):
             raise ValueError('This model has not been fitted, so evaluate needs a loss, such as loss="mse".')
-        if source := streaming.source_in(self, x, y, sample_weight, has_loss=loss is not None):
-            settle(self.all_parameters(), write=False)
-            sample_weight = source.first()[0].weights
-        objective = make_objective(self, loss, metrics, loss_weights, weighted_by(sample_weight, None))
-        names = dict(self.class_names)
-        if source:
-            streaming.learn_classes(objective, source, names, None)
-            parts = streaming.checked_batches(source, Checker(objective, "", names))
-        else:
-            arrays = checked_examples(objective, x, y, names, sample_weight)
-            parts = streaming.sliced(arrays, size) if any(map(is_lazy, arrays)) else iter([arrays])
-        return streaming.evaluated(objective, inference, parts, size)
+        return evaluated(self, inference, Parts(x, y, sample_weight), loss, metrics, loss_weights, size)
 
     def fit(
         self,
@@ -238,16 +235,17 @@ class Model(Network):
             as_wired, weighted = self._as_wired(), weighted_by(sample_weight, validation_data)
             objective = make_objective(as_wired, loss, metrics, loss_weights, weighted)
             as_wired._note_objective(loss, metrics, objective.arguments["loss_weights"])
-            as_wired.columns = as_wired.columns | target_columns(objective, y)
-            names = as_wired.class_names
+            columns = target_columns(objective, y)
+            as_wired.columns = as_wired.columns | columns
+            names = as_wired.class_names = one_hot_classes(objective, columns) | as_wired.class_names
             if source:
                 streaming.learn_classes(objective, source, names, steps)
             examples = training_examples(objective, x, y, names, validation_split, validation_data, sample_weight)
             plain = with_class_weights(objective, class_weight, examples[0], names, steps)
-            objective = standardized(plain, examples[0], scale_targets, starting_weights(self))
+            objective = standardized(plain, examples[0], scale_targets, starting_weights(self), chosen)
             if source and objective.scaling.units:
                 sample = streaming.with_larger_sample(examples[0], plain)
-                objective = standardized(plain, sample, scale_targets, starting_weights(self))
+                objective = standardized(plain, sample, scale_targets, starting_weights(self), chosen)
             as_wired._feature_sizes = dict(objective.scaling.feature_sizes)
             recipe = Recipe(objective, chosen, *examples, *settings, validation_split)
             timetable = recipe.timetable(epochs, steps)
@@ -450,24 +448,6 @@ class Model(Network):
     def _config_with(self, constants: dict[str, Array]) -> dict[str, Any]:
         return write_config(self, MODEL_KINDS, constants, keys_of(self))
 
-    def _fitted(self) -> dict[str, Any]:
-        """What `fit` has left on it. A loss or metric that is a function is code, and is left out."""
-        left = {"class_names": self.class_names, "columns": self.columns, "feature_sizes": self._feature_sizes}
-        fitted: dict[str, Any] = {key: each for key, each in left.items() if each}
-        if self._last_loss is not None and _without_functions(self._last_loss) == _listed(self._last_loss):
-            fitted |= {"loss": self._last_loss, "metrics": _without_functions(self._last_metrics)}
-            fitted |= {"loss_weights": self._last_loss_weights} if self._last_loss_weights else {}
-        return fitted
-
-    def _restore_fitted(self, fitted: Mapping[str, Any]) -> None:
-        self.class_names, self.columns = (
-            {owner: _texts(names, what) for owner, names in fitted.get(key, {}).items()}
-            for key, what in (("class_names", "a class name"), ("columns", "a column name"))
-        )
-        sizes = fitted.get("feature_sizes", {}).items()
-        self._feature_sizes = {name: checked_number("A feature size", size) or 1.0 for name, size in sizes}
-        self._note_objective(*(_listed(fitted.get(name)) for name in ("loss", "metrics", "loss_weights")))
-
     def _ready_predictor(self) -> Predicting:
         predictor = self._predictor
         if predictor is None or predictor.wiring is not self._wiring:
@@ -499,26 +479,17 @@ class Sequential(Chain, Model):
         return twin
 
 
-MODEL_KINDS = ModelKinds(Model, Sequential, Model._fitted, Model._restore_fitted)
+MODEL_KINDS = ModelKinds(Model, Sequential, fitted.stored, fitted.restore)
 Layer.write_entry = lambda layer: write_entry(layer, MODEL_KINDS)
-
-
-def _listed(choice: Any, keep: Callable[[Any], bool] = lambda _: True) -> Any:
-    """A loss or metrics, as `fit` takes them, with lists for tuples and only the items to keep."""
-    if isinstance(choice, Mapping):
-        return {output: _listed(each, keep) for output, each in choice.items()}
-    if isinstance(choice, list | tuple):
-        return list(filter(keep, choice))
-    return choice if keep(choice) else []
-
-
-def _texts(stored: Any, what: str) -> list[str]:
-    return [checked(each, str, what) for each in checked(stored, tuple, f"what holds {what}")]
-
-
-def _without_functions(choice: Any) -> Any:
-    return _listed(choice, lambda each: not callable(each))
 
 
 def _checked_batch(size: int | None) -> int | None:
     return None if size is None else checked_count("batch_size", size)
+
+
+def _narrowed(x: Any) -> Any:
+    """A few rows of float64 as float32, so that they take the same shortcut."""
+    if type(x) is not np.ndarray or x.dtype != np.float64 or x.size > _FEW_ELEMENTS:
+        return x
+    with np.errstate(over="ignore"):
+        return x.astype(np.float32)

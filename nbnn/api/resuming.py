@@ -89,9 +89,9 @@ def _read(
         has_callbacks, rule = document["has_callbacks"], saved.decoded(document["early_stopping"])
         network, named = _model(document, arrays, model)
         stored = {name: _stored(document[name]) for name in ("loss", "metrics", "optimizer")}
-        loss_weights, class_weight, scale_targets = (
-            saved.decoded(document.get(name)) for name in ("loss_weights", "class_weight", "scale_targets")
-        )
+        loss_weights, class_weight = (saved.decoded(document.get(name)) for name in ("loss_weights", "class_weight"))
+        # A file without this entry is from before targets were scaled.
+        scale_targets = saved.decoded(document.get("scale_targets", False))
         batch_size, seed, start = (
             checked_count(name, document[name], least=name == "batch_size")
             for name in ("batch_size", "seed", "optimizer_start")
@@ -129,10 +129,9 @@ def _read(
         objective = with_class_weights(objective, class_weight, examples[0], {})
     sample = streaming.with_larger_sample(examples[0], objective) if source and scale_targets else examples[0]
     with _faults_of(path, sparing):
-        objective = standardized(
-            objective, sample, [] if scale_targets is None else scale_targets, starting_weights(network)
-        )
-        recipe = Recipe(objective, optimizers.get(optimizer), *examples, batch_size, seed, split, start)
+        asked, optimizer = [] if scale_targets is None else scale_targets, optimizers.get(optimizer)
+        objective = standardized(objective, sample, asked, starting_weights(network), optimizer)
+        recipe = Recipe(objective, optimizer, *examples, batch_size, seed, split, start)
     for which, found in saved.data_fingerprints(recipe, document).items():
         if found != document.get(which):
             raise DataError(f'This is not the {which} that the run "{name}" had: its values or their order differ.')

@@ -128,25 +128,7 @@ def sliced(arrays: Sequence[Array], batch_size: int | None) -> Iterator[list[Arr
     return ([array[rows] for array in arrays] for rows in slices_of(arrays, batch_size or 1))
 
 
-def evaluated(
-    objective: Objective, inference: Inference, parts: Iterable[list[Array]], batch_size: int | None
-) -> dict[str, float]:
-    # A user's function may refer to variables that have changed since, so its programs are not reused.
-    function = objective if objective.is_built_in else lambda batch: objective(batch)
-    measure, judge = (_PartByPart(inference, each, batch_size) for each in (function, objective.outcomes))
-    sums, rows, outcomes = np.zeros(objective.width), 0, []
-    for arrays in parts:
-        sums += np.array([row.mean(dtype=float) for row in measure(arrays)]) * len(arrays[0])
-        rows += len(arrays[0])
-        if objective.whole_columns:
-            outcomes.append(judge(arrays))
-    values = objective.summary(sums / rows)
-    if whole := objective.whole_columns:
-        values[whole] = objective.judge(lambda _: outcomes)
-    return dict(zip(objective.names, values.tolist(), strict=True))
-
-
-class _PartByPart:
+class PartByPart:
     """Runs a function on one part after another. If it draws noise, each part gets noise of its own."""
 
     def __init__(self, inference: Inference, function: Function, batch_size: int | None) -> None:
@@ -180,7 +162,7 @@ def input_parts(model: Model, x: Any, batch_size: int | None) -> Iterator[list[A
 
 
 def predicted(inference: Inference, function: Any, parts: Iterable[list[Array]], batch_size: int | None) -> list[Array]:
-    results = map(_PartByPart(inference, function, batch_size), parts)
+    results = map(PartByPart(inference, function, batch_size), parts)
     return list(map(_joined, zip(*results, strict=True)))
 
 

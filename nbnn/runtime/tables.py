@@ -1,24 +1,20 @@
 """Turns frames and text into a network's inputs, on the host: columns are matched by name, and text becomes numbers."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from nbnn.errors import DataError, ShapeError
-from nbnn.graph.node import Array
 from nbnn.graph.shapes import is_known
 from nbnn.layers.inputs import TEXT
 from nbnn.layers.layer import Layer
 from nbnn.layers.network import Network
-from nbnn.layers.sequence.embedding import Embedding
 from nbnn.layers.table import frames
 from nbnn.layers.table.adaptive import Adaptive, Reader
-from nbnn.layers.table.categories import CategoryEncoding
 from nbnn.layers.table.lookups import IntegerLookup, Lookup
 from nbnn.layers.tensor import Tensor
 from nbnn.layers.wiring import Wiring
-from nbnn.runtime.arrays import refuse_where
 from nbnn.runtime.naming import by_name, input_aliases
 
 Columns = dict[str, list[str]]
@@ -151,23 +147,6 @@ def encoded_input(network: Network, name: str, given: Any, source: str = "") -> 
             f"{frames.listed(frames.names_of(given))}.\nChoose the columns, or start with Input(({numbers.shape[1]},))."
         )
     return numbers
-
-
-def token_limit(layer: Layer) -> tuple[str, int] | None:
-    """For a layer that takes numbers from 0 up to a limit: the name and the value of that setting."""
-    if isinstance(layer, Embedding):
-        return "input_dim", layer.input_dim
-    return ("num_tokens", layer.num_tokens) if isinstance(layer, CategoryEncoding) else None
-
-
-def refuse_unknown_ids(network: Network, arrays: Sequence[Array], source: str = "") -> None:
-    """In the inputs that go straight to a layer with a `token_limit`."""
-    for (name, takers), array in zip(intake_of(network).takers.items(), arrays, strict=True):
-        for layer in takers:
-            limit = token_limit(layer)
-            if limit and array.size and not 0 <= array.min() <= array.max() < limit[1]:
-                problem = f'but "{layer.name}" has {limit[0]}={limit[1]}, so ids run from 0 to {limit[1] - 1}'
-                refuse_where((array < 0) | (array >= limit[1]), array, f'the {source}input "{name}"', problem)
 
 
 def low_level_inputs(network: Network, data: Any) -> Any:

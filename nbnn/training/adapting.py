@@ -11,6 +11,7 @@ from nbnn.errors import DataError
 from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import BATCH
 from nbnn.layers import editing
+from nbnn.layers.ids import id_limit
 from nbnn.layers.network import Network
 from nbnn.layers.propagation import holders_of
 from nbnn.layers.table.adaptive import Adaptive, arrivals_at
@@ -20,7 +21,7 @@ from nbnn.runtime.arrays import as_rows, batch_variables, input_arrays
 from nbnn.runtime.calls import trace_inference
 from nbnn.runtime.inference import Inference
 from nbnn.runtime.naming import require
-from nbnn.runtime.tables import encoded_input, gathered_inputs, intake_of, takers_of, token_limit
+from nbnn.runtime.tables import encoded_input, gathered_inputs, intake_of, takers_of
 from nbnn.training import lazy, orders
 from nbnn.training.data import checked_inputs
 from nbnn.training.sources import Source
@@ -121,7 +122,7 @@ def _check_sizes(network: Network) -> None:
         for call in model.wiring.calls:
             if isinstance(lookup := call.layer, Lookup) and lookup.output_mode == "int":
                 for layer in takers_of(model, call.outputs[0]):
-                    if (limit := token_limit(layer)) and limit[1] < (size := lookup.vocabulary_size()):
+                    if (limit := id_limit(layer)) and limit[1] < (size := lookup.vocabulary_size()):
                         raise DataError(
                             f'"{lookup.name}" has {size} tokens, but "{layer.name}" has {limit[0]}={limit[1]}.\n'
                             "Raise that, or give the lookup max_tokens."

@@ -12,9 +12,10 @@ import numpy as np
 
 from nbnn.errors import DataError
 from nbnn.graph.node import BYTE, INT, Array, variable
-from nbnn.graph.shapes import Shape
+from nbnn.graph.shapes import BATCH, Shape, is_known
 from nbnn.layers.network import Network
 from nbnn.layers.table import frames
+from nbnn.layers.tensor import Tensor
 from nbnn.runtime.arrays import (
     as_rows,
     batch_variables,
@@ -23,7 +24,6 @@ from nbnn.runtime.arrays import (
     input_arrays,
     without_free_rows,
 )
-from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import trace_inference
 from nbnn.runtime.exchange import as_array, is_on_gpu
 from nbnn.runtime.naming import one_for_each, require, target_aliases
@@ -32,13 +32,13 @@ from nbnn.runtime.tables import (
     encoded_inputs,
     gathered_inputs,
     matched,
-    refuse_unknown_ids,
     spread,
     tables_in,
 )
 from nbnn.training import lazy, orders, targets
 from nbnn.training.batches import Parts
 from nbnn.training.objective import Head, Objective
+from nbnn.training.remembering import remembered
 from nbnn.training.sources import Source
 from nbnn.training.weighting import sample_weights
 
@@ -50,7 +50,6 @@ _SPLIT_STREAM, _SHUFFLE_STREAM = 1, 2
 _SAMPLED_PIECES = 64
 # Epochs are shuffled and uploaded in blocks of about this many rows, so that short epochs need no Python between them.
 _BLOCK_ROWS = 2**20
-_MOST_FORMS = 256
 
 SAMPLED = "sampled "
 """Begins a fingerprint that some rows stand for."""
@@ -59,17 +58,13 @@ SAMPLED = "sampled "
 def checked_inputs(network: Network, x: Any, source: str = "") -> list[Array]:
     """An array for each input. Of a large one on disk, only the first row is looked at."""
     if not lazy.holds_large(x):
-        inputs = input_arrays(encoded_inputs(network, x, source), network.input_nodes, source, network.label_names)
-        refuse_unknown_ids(network, inputs, source)
-        return inputs
+        return input_arrays(encoded_inputs(network, x, source), network.input_nodes, source, network.label_names)
     found, nodes = gathered_inputs(network, x, source), network.input_nodes
     require(found, network.input_names, "input")
     labels = {name: f'the {source}input "{name}"' for name in nodes}
 
     def checked(name: str, given: Any) -> Array:
-        array = checked_array(encoded_input(network, name, given, source), nodes[name], labels[name])
-        refuse_unknown_ids(network, [array if each == name else array[:0] for each in nodes], source)
-        return array
+        return checked_array(encoded_input(network, name, given, source), nodes[name], labels[name])
 
     inputs = [lazy.converted(found[name], partial(checked, name)) for name in nodes]
     check_row_counts(inputs, list(labels.values()))
@@ -88,12 +83,12 @@ def checked_examples(
 
 
 class Checker:
-    """Makes the arrays that an objective takes. It traces the network once for each shape of inputs."""
+    """Makes the arrays that an objective takes. It traces the network at most once for each shape of inputs."""
 
     def __init__(self, objective: Objective, source: str = "", class_names: ClassNames | None = None) -> None:
         self._objective, self._source = objective, source
         self._class_names = dict(objective.network.class_names) if class_names is None else class_names
-        self._shapes: BoundedCache[list[tuple[int, Shape]]] = BoundedCache(_MOST_FORMS)
+        self._scoring = tuple((head.place, type(head.loss)) for head in objective.heads)
 
     def __call__(self, parts: Parts) -> list[Array]:
         objective, source, (x, y, sample_weight) = self._objective, self._source, parts
@@ -104,7 +99,8 @@ class Checker:
             raise DataError(f"The {source}inputs have no rows.")
         if sample_weight is not None and not any(objective.weighted):
             raise DataError("It has sample weights, but the first batch had none.")
-        traced = self._shapes.get(tuple((each.shape, each.dtype) for each in inputs), partial(self._traced, inputs))
+        form = (self._scoring, *((each.shape, each.dtype) for each in inputs))
+        traced = remembered(objective.network, form, partial(self._traced, inputs))
         found = zip(objective.heads, gathered_targets(objective, y, source).values(), traced, strict=True)
         arrays = [self._targets(head, given, *each, len(inputs[0])) for head, given, each in found]
         shapes = [scores for _, scores in traced]
@@ -117,6 +113,9 @@ class Checker:
     def _traced(self, inputs: list[Array]) -> list[tuple[int, Shape]]:
         """For each head, the rank of its output and the shape of its scores."""
         network = self._objective.network
+        if all(map(_has_fixed_rows, (*network.inputs, *network.outputs))):
+            wired = [(head, network.outputs[head.place].node) for head in self._objective.heads]
+            return [(y.ndim, (len(inputs[0]), *head.scores(y).shape[1:])) for head, y in wired]
         # Losses drop the axes of size 1 from their scores, and the axis of rows must not be among them.
         twice = len(inputs[0]) == 1 and not without_free_rows(network.input_nodes)
         nodes = batch_variables(inputs, 2) if twice else [variable(array.shape, array.dtype) for array in inputs]
@@ -142,6 +141,11 @@ class Checker:
             classes = head.loss.class_count(scores[1:]) or 0
             names[head.name] = new_class_names(np.array(sorted(texts)), classes, head.name, label)
         return lazy.converted(rows, lambda part: checked_targets(head, scores[1:], part, names, label))
+
+
+def _has_fixed_rows(x: Tensor) -> bool:
+    """Whether the number of rows is all that the wiring leaves open."""
+    return x.node.shape[:1] == (BATCH,) and all(map(is_known, x.node.shape[1:]))
 
 
 def _as_arrays(given: Any) -> Any:

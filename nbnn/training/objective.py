@@ -17,6 +17,7 @@ from nbnn.runtime.naming import by_name, one_for_each, target_aliases
 from nbnn.training import losses, metrics
 from nbnn.training.heads import Head as Head
 from nbnn.training.heads import Metric, by_row
+from nbnn.training.remembering import remembered
 from nbnn.training.scaling import Scaling
 from nbnn.training.settings import checked_number
 
@@ -207,6 +208,11 @@ def inference_trace(network: Network, training: bool = False) -> tuple[Trace, li
         return trace, network.trace([x.node for x in network.inputs])
 
 
+def _masked(network: Network) -> list[bool]:
+    trace, outputs = inference_trace(network)
+    return [trace.masks.get(y) is not None for y in outputs]
+
+
 def make_objective(
     network: Network,
     loss: Any,
@@ -219,12 +225,11 @@ def make_objective(
     if isinstance(loss, list | tuple) and len(loss) == 1:
         loss = loss[0]
     given = loss if isinstance(loss, list | tuple | Mapping) else dict.fromkeys(names, loss)
-    weights, (trace, outputs) = _loss_weights(loss_weights, network), inference_trace(network)
+    weights, masked = _loss_weights(loss_weights, network), remembered(network, "masked", lambda: _masked(network))
     heads = []
     for place, (each, y) in enumerate(zip(one_for_each(given, names, "loss", aliases), network.outputs, strict=True)):
         if each is not None:
-            channels_first, is_masked = y.layout.channels_first and y.ndim > 2, _mask_of(trace, outputs[place])
-            settings = (channels_first, place, weights.get(names[place], 1.0), is_masked is not None)
+            settings = (y.layout.channels_first and y.ndim > 2, place, weights.get(names[place], 1.0), masked[place])
             heads.append(Head(names[place], losses.get(each), (), *settings))
     if metrics and not heads:
         raise ValueError("Metrics compare an output with its targets, so they need a loss for that output.")

@@ -7,20 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbnn.graph.node import FLOAT, Array, Node, ancestry
-from nbnn.layers.activation import Activation
-from nbnn.layers.dense import Dense
 from nbnn.layers.network import Network, is_as_drawn
 from nbnn.layers.parameter import Parameter
-from nbnn.layers.reshaping import Flatten, Reshape
-from nbnn.layers.tensor import Tensor
 from nbnn.layers.tracing import Trace, tracing
 from nbnn.runtime.inference import Inference
 from nbnn.training import losses
 from nbnn.training.data import Examples
 from nbnn.training.heads import Head
+from nbnn.training.last_layers import Linear, last_layers, units_of
 from nbnn.training.lazy import is_lazy
 from nbnn.training.objective import Objective, inference_trace
+from nbnn.training.optimizers import SGD, Optimizer
 from nbnn.training.scaling import Scaling, Units
+from nbnn.training.schedules import Schedule
 
 # Targets with at least this deviation, and at most this root mean square, train well as they are.
 _FOR_NEW_WEIGHTS, _FOR_GIVEN_WEIGHTS = (0.05, 5.0), (1e-3, 1e3)
@@ -28,6 +27,7 @@ _FOR_NEW_WEIGHTS, _FOR_GIVEN_WEIGHTS = (0.05, 5.0), (1e-3, 1e3)
 _MOST_QUANTITIES = 32
 _SAMPLED_ELEMENTS, _SAMPLED_ROWS = 2**21, 32
 _ROWS_FROM_DISK = 2048
+_STABLE_SGD, _HUGE_RATE = 0.15, 0.5
 _USUAL_FEATURES, _LARGE_OFFSET = (0.125, 4.0), 3
 
 
@@ -37,10 +37,13 @@ class _Targets(NamedTuple):
     offset: Array
     spread: Array
 
+    @property
+    def size(self) -> float:
+        """The largest root mean square."""
+        return float(np.hypot(self.offset, self.spread).max())
+
     def are_within(self, least: float, most: float, features: float = 1) -> bool:
-        return bool(
-            self.spread.min() >= least * features and np.hypot(self.offset, self.spread).max() <= most * features
-        )
+        return bool(self.spread.min() >= least * features and self.size <= most * features)
 
 
 class Weights(NamedTuple):
@@ -52,39 +55,53 @@ class Weights(NamedTuple):
     inference: Callable[[], Inference]
 
 
-def standardized(objective: Objective, examples: Examples, asked: Any, weights: Weights) -> Objective:
+def standardized(
+    objective: Objective, examples: Examples, asked: Any, weights: Weights, optimizer: Optimizer
+) -> Objective:
     """`asked` is fit's `scale_targets`."""
     network, names = objective.network, [head.name for head in objective.heads]
     if not (asked in (None, True, False) or (isinstance(asked, list | tuple) and set(asked) <= set(names))):
         raise ValueError(f"scale_targets must be True, False, None or a list of outputs of {names}, but got {asked!r}.")
     places = {parameter: place for place, parameter in enumerate(network.all_parameters())}
     units, sizes, features = {}, {}, dict(weights.feature_sizes)
+    is_declined = asked is False
     for place, head in enumerate(objective.heads, start=len(network.inputs)):
         array, *counts = examples.arrays[place :: len(objective.heads)]
         is_asked = not head.classifies if asked is True else head.name in (asked or ())
         if not (is_asked or (asked is None and not (head.classifies or head.has_own_loss))):
             continue
-        layer = _last_dense(network, network.outputs[head.place])
-        if layer is None or array[:1].size % layer.units:
+        output = network.outputs[head.place]
+        layers, targets = last_layers(network, output, is_large=True), None
+        if layers and not array[:1].size % units_of(layers[0]):
+            targets = _measured(array, counts, examples.rows, layers)
+            layers = last_layers(network, output, is_large=bool(targets.offset.min() > _FOR_NEW_WEIGHTS[1]))
+        if targets is None or not layers:
             if is_asked:
-                raise ValueError(f'scale_targets needs the output "{head.name}" to end in a trainable, linear Dense.')
+                raise ValueError(
+                    f'scale_targets needs the output "{head.name}" to end in a trainable, linear Dense or convolution.'
+                )
             continue
-        targets, own = _measured(array, counts, examples.rows, layer), layer.own_parameters
-        is_new = not weights.are_in_training and all(map(is_as_drawn, own.values()))
+        own = [pair for layer in layers for pair in layer.own_parameters.items()]
+        is_new = not weights.are_in_training and all(is_as_drawn(parameter) for _, parameter in own)
         limits = _FOR_NEW_WEIGHTS if is_new or head.name in features else _FOR_GIVEN_WEIGHTS
         if not is_asked and targets.are_within(*limits):
             continue
         if head.name not in features:
-            features[head.name] = _feature_size(network, layer, examples, weights.inference(), targets)
-        if is_asked or not targets.are_within(*limits, features[head.name]):
-            size = features[head.name]
+            features[head.name] = max(
+                _feature_size(network, each, examples, weights.inference(), targets) for each in layers
+            )
+        size = features[head.name]
+        if not is_asked and _is_tuned(optimizer, head, targets.size, size):
+            is_declined = True
+        elif is_asked or not targets.are_within(*limits, size):
             scale = _power_of_two(targets.spread / size).astype(FLOAT)
             # Large features are seldom centred, so they explain a moderate offset better than the bias does.
             offset = targets.offset * ((size <= 1) | (abs(targets.offset) > _LARGE_OFFSET * targets.spread))
-            for role, parameter in own.items():
-                units[places[parameter]] = Units((offset * (role == "bias")).astype(FLOAT), scale)
+            bias = next((parameter for role, parameter in own if role == "bias"), None)
+            for _, parameter in own:
+                units[places[parameter]] = Units((offset * (parameter is bias)).astype(FLOAT), scale)
             sizes[head.name] = _loss_size(head, targets.spread, size)
-    scaling = Scaling(list(sizes) or (False if asked is False else None), features, units)
+    scaling = Scaling(list(sizes) or (False if is_declined else None), features, units)
     if not sizes:
         return replace(objective, scaling=scaling)
     added = bool(inference_trace(network, training=True)[0].losses)
@@ -103,44 +120,42 @@ def first_values(objective: Objective) -> dict[Parameter, Array]:
     return {parameter: np.asarray(parameter.value) * each.scale + each.offset for parameter, each in fresh.items()}
 
 
-def _last_dense(network: Network, y: Tensor, uses: int = 0) -> Dense | None:
-    """The layer whose weights scale the output, and nothing else."""
-    layer = y.layer
-    if y in network.inputs or sum(y in call.inputs for call in network.wiring.calls) > uses:
-        return None
-    if isinstance(layer, Network):
-        return _last_dense(layer, layer.outputs[y.call.outputs.index(y)])
-    is_linear = layer.settings.get("activation") in (None, "linear", "relu")
-    if type(layer) is Dense:
-        is_alone = sum(call.layer is layer for call in network.wiring.calls) == 1
-        return layer if is_linear and is_alone and layer.trainable else None
-    if (type(layer) is Activation and is_linear) or (
-        type(layer) in (Flatten, Reshape) and y.call.inputs[0].shape[-1] == 1
-    ):
-        return _last_dense(network, y.call.inputs[0], uses=1)
-    return None
+def _is_tuned(optimizer: Optimizer, head: Head, targets: float, features: float) -> bool:
+    """Whether the learning rate suits large targets as they are, and would not suit standardized ones."""
+    rate: Any = optimizer.learning_rate
+    while isinstance(rate, Schedule):
+        rate = getattr(rate, "learning_rate", None) or rate(0)
+    if targets <= _FOR_NEW_WEIGHTS[1] * features:
+        return False
+    if isinstance(optimizer, SGD) and head.loss.formula is losses.squared_error:
+        # The curvature of a squared error grows with the targets, so SGD is stable only up to this rate.
+        return bool(rate < SGD.learning_rate and rate * optimizer.rescale_grad * targets / features <= _STABLE_SGD)
+    return bool(rate >= _HUGE_RATE)
 
 
-def _measured(array: Array, sample_weights: Sequence[Array], rows: Array, layer: Dense) -> _Targets:
+def _measured(array: Array, sample_weights: Sequence[Array], rows: Array, layers: Sequence[Linear]) -> _Targets:
     """Targets with a weight of 0 may be anything, so they are left out."""
+    units = units_of(layers[0])
     stride = max(len(rows) * array[:1].size // _SAMPLED_ELEMENTS, 1)
     if is_lazy(array):
         stride = max(stride, len(rows) // _ROWS_FROM_DISK)
-    values = np.asarray(array[rows[::stride]], np.float64).reshape(-1, layer.units)
+    values = np.asarray(array[rows[::stride]], np.float64).reshape(-1, units)
     given = sample_weights[0][rows[::stride]].ravel() if sample_weights else np.ones(1)
     shares = np.repeat(given.astype(float), values.size // given.size).reshape(values.shape)
     shares /= np.maximum(shares.sum(0), np.finfo(float).tiny)
     # Around the weightiest value, so that a constant has no spread.
-    origin = values[shares.argmax(0), range(layer.units)]
-    offset = (origin + (shares * (values - origin)).sum(0)) * layer.use_bias
+    origin = values[shares.argmax(0), range(units)]
+    offset = (origin + (shares * (values - origin)).sum(0)) * any(layer.use_bias for layer in layers)
     squares = (shares * np.square(values - offset)).sum(0)
-    spread = np.sqrt(squares if layer.units <= _MOST_QUANTITIES else np.full(layer.units, squares.mean()))
+    spread = np.sqrt(squares if units <= _MOST_QUANTITIES else np.full(units, squares.mean()))
     # A constant has only its size to go by.
     spread = np.where(spread > 0, spread, np.where(offset != 0, abs(offset), 1))
     return _Targets(offset, spread.clip(1e-18, 1e18))
 
 
-def _feature_size(network: Network, layer: Dense, examples: Examples, inference: Inference, targets: _Targets) -> float:
+def _feature_size(
+    network: Network, layer: Linear, examples: Examples, inference: Inference, targets: _Targets
+) -> float:
     """The root mean square of what reaches the layer, or 1 if that is usual. Its weights need not supply this much."""
 
     def features(batch: Sequence[Node]) -> list[Node]:

@@ -49,6 +49,8 @@ def class_numbers(labels: Array, classes: int, label: str) -> Array:
         numbers = numbers.astype(INT, copy=False)
     problem = f"but the model scores {classes} classes, so labels run from 0 to {classes - 1}"
     if numbers.size and not 0 <= int(numbers.min()) <= int(numbers.max()) < classes:
+        if numbers.ndim == 1 and len(np.unique(numbers)) == classes:
+            problem += ".\nTo have these labels numbered, and kept in model.classes, pass y.astype(str)"
         refuse_where((numbers < 0) | (numbers >= classes), labels, label, problem)
     return numbers
 

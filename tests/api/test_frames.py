@@ -184,3 +184,47 @@ def test_red_wine_is_rated_as_by_ridge():
     model.fit(x, y, loss="mse", epochs=30, metrics=["rmse"])
 
     assert model.evaluate(x_test, y_test)["rmse"] <= min(baseline + 0.005, 0.63)
+
+
+@pytest.mark.parametrize("spelling", ["{}", "{},5", "1,0{}", "${}", "{}%", "{} kg", "2020-01-{}"])
+def test_numbers_that_were_read_as_text_are_not_taken_for_categories(spelling):
+    frame = pd.DataFrame({"price": [spelling.format(each) for each in range(10, 30)] * 5})
+    with pytest.raises(nbnn.DataError, match='"price" holds numbers or dates as text'):
+        L.TableEncoder(frame)
+    assert len(L.TableEncoder(frame.astype("category")).feature_names) == 20
+
+
+@pytest.mark.parametrize("misspelt", ["dream", "Dream ", " Dream"])
+def test_a_category_in_another_spelling_is_not_taken_for_a_new_one(misspelt):
+    other = FRAME.assign(island=[*FRAME["island"][:-1], misspelt])
+    with pytest.raises(nbnn.DataError, match="\"island\" has both 'Dream' and"):
+        L.TableEncoder(other)
+    with pytest.raises(nbnn.DataError, match="spelt 'Dream'"):
+        encoded().predict(other)
+
+
+def test_the_columns_of_one_hot_targets_name_the_classes():
+    model, one_hot = encoded(), pd.get_dummies(LABELS)[["small", "large"]]
+    model.fit(FRAME, one_hot, loss="cross_entropy")
+    assert model.classes == ["small", "large"]
+    assert model.evaluate(FRAME, LABELS) == pytest.approx(model.evaluate(FRAME, one_hot))
+
+
+def test_integer_labels_that_do_not_start_at_zero_get_a_remedy():
+    with pytest.raises(nbnn.DataError, match=r"y\.astype\(str\)"):
+        plain(3).fit(NUMBERS, FRAME["year"], loss="cross_entropy")
+
+
+def test_columns_that_only_adapt_has_seen_are_saved(tmp_path):
+    model = plain()
+    model.layers[0].adapt(NUMBERS)
+    model.fit(NUMBERS.to_numpy(), LABELS, loss="cross_entropy")
+    model.save(tmp_path / "m.nbnn")
+    assert_allclose(nbnn.load(tmp_path / "m.nbnn").predict(FRAME[["year", "mass"]]), model.predict(NUMBERS), atol=1e-5)
+
+
+def test_encode_gives_the_declared_types():
+    model = by_column()
+    model.fit(FRAME, LABELS, loss="cross_entropy")
+    types = {name: each.dtype.name for name, each in model.encode(FRAME).items()}
+    assert types == {"mass": "float32", "year": "int64", "island": "int32"}

@@ -78,3 +78,44 @@ def test_targets_without_weight_do_not_set_the_scale():
         for other in (0, 1e9)
     ]
     assert_same_run(*runs)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        lambda x, h: L.Dense(1)(h)[:, 0],
+        lambda x, h: nbnn.ops.squeeze(L.Dense(1)(h), -1),
+        lambda x, h: L.ReLU()(L.Dense(1)(h)),
+        lambda x, h: L.Dense(1, "softplus")(h),
+        lambda x, h: L.Dense(1, use_bias=False)(x) + L.Dense(1)(h),
+        lambda x, h: L.Add()([L.Dense(1)(x), L.Dense(1)(h)]),
+        lambda x, h: L.Conv1D(1, 1)(L.Reshape((1, 16))(h)),
+    ],
+    ids=["subscript", "squeeze", "relu", "softplus", "wide and deep", "add", "convolution"],
+)
+def test_other_heads_learn_large_targets_too(head):
+    x, y = nbnn.Input((3,)), Y * 500 + 4000
+    model = nbnn.Model(x, head(x, L.Dense(16, "tanh")(x)), seed=0, device="reference")
+    model.fit(X, y, loss="mse", optimizer=nbnn.optimizers.Adam(0.02), epochs=8)
+    assert r2_score(y, model.predict(X).ravel()) > 0.95
+
+
+def test_a_sum_with_an_input_or_a_softplus_near_zero_is_not_scaled():
+    x = nbnn.Input((3,))
+    for output in (x[:, :1] + L.Dense(1)(x), L.Dense(1, "softplus")(x)):
+        with pytest.raises(ValueError, match="scale_targets needs"):
+            nbnn.Model(x, output).fit(X, abs(Y) / 1000, loss="mse", scale_targets=True)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        nbnn.optimizers.SGD(1e-4, momentum=0.9),
+        nbnn.optimizers.SGD(nbnn.schedules.Cosine(1e-3, 8)),
+        nbnn.optimizers.Adam(1),
+    ],
+)
+def test_a_rate_that_was_chosen_for_large_targets_trains_on_them_as_they_are(optimizer):
+    settings = {"loss": "mse", "optimizer": optimizer}
+    runs = [mlp(device="reference").fit(X, Y * 100, scale_targets=each, **settings) for each in (None, False)]
+    assert_same_run(*runs)

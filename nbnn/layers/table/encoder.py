@@ -1,5 +1,7 @@
 """One layer that turns a frame of numbers and categories into features."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +19,9 @@ from nbnn.layers.tensor import Tensor
 # Text with more different values than this, in more than half of its rows, is taken for names and not for categories.
 _FEW_VALUES = 50
 _MOST_CATEGORIES = 5000
+# More different texts than this that are all digits, but for signs and a short unit, are taken for quantities.
+_FEW_FIGURES = 12
+_FIGURE = re.compile(r"\W*\d[\d\W]*(?:[eE][+-]?\d+|[^\W\d]{1,3}\W*)?")
 
 
 class TableEncoder(Standardizing, Reader):
@@ -64,22 +69,13 @@ class TableEncoder(Standardizing, Reader):
                 f"TableEncoder needs a pandas frame for {label}, but got {type(given).__name__}.\n"
                 "Make one with pd.DataFrame(rows, columns=...). For one row of a frame, use df.iloc[[row]]."
             )
-        frame = frames.selected(given, self.column_names, label).set_axis(self.column_names, axis=1)
+        frame = frames.selected(given, self.column_names, label)
+        places = {name: place for place, name in enumerate(self.columns)}
         frames.refuse_missing(frame, label)
-        parts = [frames.numbers_of(frame[self._numbers], label)] if self._numbers else []
+        numbers = frame.take([places[name] for name in self._numbers], axis=1)
+        parts = [frames.numbers_of(numbers, label)] if numbers.shape[1] else []
         for name, known in self._categories.items():
-            codes, values = frame[name].factorize()
-            if (
-                len(values)
-                and len({isinstance(each, str) for each in (values[0], known[0])}) > 1
-                and _is_uniform(known)
-            ):
-                raise DataError(
-                    f"{frames.title(frame[name], label)} has {values.tolist()[0]!r:.80}, but its categories are like "
-                    f"{known[0]!r:.80}.\nConvert it to their type."
-                )
-            places = {each: place for place, each in enumerate(known)}
-            parts.append(np.array([places.get(each, -1) for each in values.tolist()], INT)[codes])
+            parts.append(_places(frame.iloc[:, places[name]], known, label))
         return np.column_stack(parts)
 
     def adapt(self, data: Any) -> None:
@@ -110,8 +106,35 @@ class TableEncoder(Standardizing, Reader):
         return features
 
 
-def _is_uniform(categories: Sequence[Any]) -> bool:
-    return len({isinstance(each, str) for each in categories}) == 1
+def _places(column: Any, known: Sequence[Any], label: str) -> Array:
+    codes, values = column.array.factorize()
+    places, found = {each: place for place, each in enumerate(known)}, values.tolist()
+    if unknown := [each for each in found if each not in places]:
+        _refuse_misspelt(unknown, known, frames.title(column, label))
+    numbers: Array = np.array([places.get(each, -1) for each in found], INT)[codes]
+    return numbers
+
+
+def _refuse_misspelt(unknown: Sequence[Any], known: Sequence[Any], subject: str) -> None:
+    """A category in another type, case or spacing would pass for a new one, and quietly set no feature."""
+    kinds = {isinstance(each, str) for each in known}
+    spellings = {_spelling(each): each for each in known if isinstance(each, str)}
+    for each in unknown:
+        if isinstance(each, str) not in kinds:
+            raise DataError(
+                f"{subject} has {each!r:.80}, but its categories are like {known[0]!r:.80}.\nConvert it to their type."
+            )
+        if isinstance(each, str) and (meant := spellings.get(_spelling(each))) is not None:
+            raise DataError(
+                f"{subject} has {each!r:.80}, but the category is spelt {meant!r:.80}.\n"
+                "Spell it as in training, for example with .str.strip() or .replace(...)."
+            )
+
+
+def _spelling(text: str) -> str:
+    """Equal for texts that people take for the same. In short codes, such as "a" and "A", case counts."""
+    plain = unicodedata.normalize("NFKC", text).strip()
+    return plain.casefold() if len(plain) > 2 else plain
 
 
 def _categories_in(column: Any) -> list[Any] | None:
@@ -128,11 +151,25 @@ def _categories_in(column: Any) -> list[Any] | None:
             f'The column "{column.name}" holds numbers, but also the text {marks[0]!r:.80}.\nConvert it with '
             'pd.to_numeric(column, errors="coerce"), or with .astype("category") if these are categories.'
         )
+    figures = [each for each in values if _FIGURE.fullmatch(str(each))]
+    if len(figures) > max(_FEW_FIGURES, 0.8 * len(values)):
+        raise DataError(
+            f'The column "{column.name}" holds numbers or dates as text, such as {figures[0]!r:.80}.\nConvert it with '
+            "pd.to_numeric, or read the file with decimal=, thousands= or parse_dates=. If these are categories, use "
+            '.astype("category").'
+        )
     if len(values) > min(max(_FEW_VALUES, len(present) // 2), _MOST_CATEGORIES):
         raise DataError(
             f'The text column "{column.name}" has {len(values):,} different values in {len(present):,} rows, too many '
             'for categories.\nDrop it, or give it a StringLookup and an Embedding. To insist, use .astype("category").'
         )
+    spellings: dict[str, Any] = {}
+    for each in (each for each in values if isinstance(each, str)):
+        if (other := spellings.setdefault(_spelling(each), each)) != each:
+            raise DataError(
+                f'The column "{column.name}" has both {other!r:.80} and {each!r:.80}.\nSpell them alike, for example '
+                'with .str.strip().str.lower(). If they are two categories, use .astype("category").'
+            )
     return sorted(values, key=str)
 
 

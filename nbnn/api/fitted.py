@@ -1,0 +1,49 @@
+"""What `fit` leaves on a model beside its weights, as files hold it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from nbnn.formats.config.values import checked
+from nbnn.training.settings import checked_number
+
+if TYPE_CHECKING:
+    from nbnn.api.model import Model
+
+
+def stored(model: Model) -> dict[str, Any]:
+    """A loss or metric that is a function is code, and is left out."""
+    left = {"class_names": model.class_names, "columns": model.columns, "feature_sizes": model._feature_sizes}
+    fitted: dict[str, Any] = {key: each for key, each in left.items() if each}
+    if model._last_loss is not None and _without_functions(model._last_loss) == _listed(model._last_loss):
+        fitted |= {"loss": model._last_loss, "metrics": _without_functions(model._last_metrics)}
+        fitted |= {"loss_weights": model._last_loss_weights} if model._last_loss_weights else {}
+    return fitted
+
+
+def restore(model: Model, fitted: Mapping[str, Any]) -> None:
+    model.class_names, model.columns = (
+        {owner: _texts(names, what) for owner, names in fitted.get(key, {}).items()}
+        for key, what in (("class_names", "a class name"), ("columns", "a column name"))
+    )
+    sizes = fitted.get("feature_sizes", {}).items()
+    model._feature_sizes = {name: checked_number("A feature size", size) or 1.0 for name, size in sizes}
+    model._note_objective(*(_listed(fitted.get(name)) for name in ("loss", "metrics", "loss_weights")))
+
+
+def _listed(choice: Any, keep: Callable[[Any], bool] = lambda _: True) -> Any:
+    """A loss or metrics, as `fit` takes them, with lists for tuples and only the items to keep."""
+    if isinstance(choice, Mapping):
+        return {output: _listed(each, keep) for output, each in choice.items()}
+    if isinstance(choice, list | tuple):
+        return list(filter(keep, choice))
+    return choice if keep(choice) else []
+
+
+def _texts(stored: Any, what: str) -> list[str]:
+    return [checked(each, str, what) for each in checked(stored, tuple, f"what holds {what}")]
+
+
+def _without_functions(choice: Any) -> Any:
+    return _listed(choice, lambda each: not callable(each))
