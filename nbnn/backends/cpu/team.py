@@ -38,8 +38,8 @@ class Team:
         """Have `work` called with 1 to `helpers`, each when a helper is free. Nobody waits for that."""
         with self._lock:
             while self._size < helpers:
+                threading.Thread(target=self._serve, name=f"nbnn-cpu-{self._size + 1}", daemon=True).start()
                 self._size += 1
-                threading.Thread(target=self._serve, name=f"nbnn-cpu-{self._size}", daemon=True).start()
         for number in range(1, helpers + 1):
             self._queue.put((work, number))
 
