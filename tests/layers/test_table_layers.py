@@ -136,7 +136,7 @@ def test_a_table_encoder_names_a_column_that_is_no_category(values, problem):
 def test_ids_out_of_range_are_refused():
     with pytest.raises(nbnn.DataError, match=r"Row 1 .* has 3.*whole numbers from 0 to 2"):
         alone(L.CategoryEncoding(3)).predict([0, 3])
-    with pytest.raises(nbnn.DataError, match=r"Row 0 .* has -1.*input_dim=3"):
+    with pytest.raises(nbnn.DataError, match=r"Row 0 .* has -1.*Embedding .* from 0 to 2"):
         alone(L.Embedding(3, 1), dtype="int32").fit([-1, 2], [0, 0], loss="mse")
 
 
