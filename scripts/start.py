@@ -3,6 +3,7 @@
 import argparse
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import venv
@@ -30,10 +31,16 @@ def main() -> None:
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("--extra", action="append", default=[], help="install this extra too, such as cuda13")
     chosen, rest = parser.parse_known_args()
-    if not shutil.which("npm"):
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit(f"nbnn needs Python 3.11 or later, but this is {sys.version.split()[0]}.")
+    # An sdist, which has that file, comes with its widgets built.
+    if not (ROOT / "PKG-INFO").exists() and not shutil.which("npm"):
         sys.exit("A checkout needs Node.js 20.19 or later to build its widgets, and npm was not found.")
-    if not PROGRAMS.exists():
+    # An attempt that failed, as on Debian without python3-venv, leaves a folder without pip.
+    if not any(PROGRAMS.glob("pip*")):
         venv.create(PROGRAMS.parent, with_pip=True, symlinks=os.name != "nt")
+    # Ctrl+C reaches the child too, and JupyterLab asks before it stops. An exception here would kill it at once.
+    signal.signal(signal.SIGINT, lambda *_: None)
     extra, command = TASKS[chosen.task]
     python("pip", "install", "--editable", f".[{','.join([extra, *chosen.extra])}]")
     python(*command, *rest)

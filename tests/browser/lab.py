@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from nbformat.v4 import new_code_cell, new_notebook
 from playwright.sync_api import expect
@@ -109,6 +110,9 @@ def jupyter_lab(folder, home, python=None, app="jupyterlab", options=()):
         options = ["--ServerApp.jpserver_extensions=nbnn.server=False", *options]
         (home / "config/labconfig").mkdir()
         (home / "config/labconfig/page_config.json").write_text(json.dumps({"disabledExtensions": {"nbnn-lab": True}}))
+    else:
+        # An installed nbnn needs no Node, compiler or Graphviz of the system's.
+        environment["PATH"] = str(Path(python).parent)
     server = subprocess.Popen([python or sys.executable, "-m", app, *_OPTIONS, *options], cwd=folder, env=environment)
 
     def address():

@@ -1,6 +1,7 @@
 """An environment in which nbnn is installed from a wheel, as a user has it."""
 
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -17,11 +18,12 @@ def python_with_wheel(folder):
     build = [sys.executable, "-m", "hatchling", "build", "--target=wheel", f"--directory={folder}"]
     subprocess.run(build, cwd=ROOT, env=os.environ | {"SKIP_JUPYTER_BUILDER": "1"}, check=True, capture_output=True)
     prefix = folder / "venv"
-    venv.create(prefix, symlinks=True)
-    python = prefix / "bin/python"
+    venv.create(prefix, symlinks=os.name != "nt")
+    paths = sysconfig.get_paths("venv", {"base": prefix})
+    python = shutil.which("python", path=paths["scripts"])
     install = ["install", "--quiet", "--no-deps", "--no-index", "--no-compile", *folder.glob("*.whl")]
     subprocess.run([sys.executable, "-m", "pip", "--python", python, *install], check=True)
-    next(prefix.glob("lib/*/site-packages")).joinpath("others.pth").write_text(sysconfig.get_path("purelib"))
+    Path(paths["purelib"], "others.pth").write_text(sysconfig.get_path("purelib"))
     for part in ("share/jupyter", "etc/jupyter"):
         _link_what_is_missing(Path(sys.prefix, part), prefix / part)
     return python
