@@ -131,13 +131,17 @@ class CpuDevice(Device):
             fair_share = self.threads // (len(self._jobs) + 1)
             threads = max(1, min(fair_share, max(executable.most_pieces for executable, _ in entries)))
         job = _Job(self, entries, stop or _NEVER, threads)
-        self._jobs.add(job)
+        drive = self.drive
         try:
+            self._jobs.add(job)
             if threads > 1:
                 self._team.help(job.work, threads - 1)
-            job.work(0)
         finally:
-            self._jobs.discard(job)
+            # Even after an interrupt, or helpers would go on by themselves, in arrays that the caller has let go of.
+            try:
+                drive(job.words, 0)
+            finally:
+                self._jobs.discard(job)
         runs: int = job.words[driver.RUN_LIMIT]
         return runs
 
