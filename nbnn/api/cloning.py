@@ -15,8 +15,8 @@ N = TypeVar("N", bound=Network)
 
 # Listeners, caches and connections to other models, which a new layer starts without.
 _NOT_COPIED = ("calls", "changed", "_namer", "_holders", "_edits", "revision", "_wiring", "_predictor")
-# These may hold objects of the user's, which need not allow copying.
-_SHARED = ("_last_loss", "_last_metrics")
+# It may hold objects of the user's, which need not allow copying.
+_SHARED = ("_measures",)
 
 
 def clone_network(network: N, values: Values) -> N:

@@ -8,9 +8,9 @@ from typing import Any, cast
 import numpy as np
 
 from nbnn.api.run import Run
+from nbnn.api.text import as_text
 from nbnn.display import Displayable
 
-_LONGEST_CELL = 40
 _MOST_KINDS_LISTED = 8
 
 
@@ -113,17 +113,5 @@ def plain(value: Any) -> Any:
     return getattr(value, "__name__", None) or repr(value)
 
 
-def as_text(table: list[list[Any]]) -> str:
-    cells = [list(map(_cell, row)) for row in table]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
 def _tag(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:6]
-
-
-def _cell(value: Any) -> str:
-    text = "-" if value is None else f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
-    text = text.replace("\n", " ")
-    return text if len(text) <= _LONGEST_CELL else f"{text[: _LONGEST_CELL - 1]}…"

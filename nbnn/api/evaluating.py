@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nbnn.api import streaming
+from nbnn.api.fitted import Measures
 from nbnn.graph.node import Array
 from nbnn.layers.parameter import settle
 from nbnn.runtime.inference import Inference
@@ -22,13 +23,13 @@ if TYPE_CHECKING:
 
 
 def evaluated(
-    model: Model, inference: Inference, given: Parts, loss: Any, metrics: Any, loss_weights: Any, size: int | None
+    model: Model, inference: Inference, given: Parts, measures: Measures, size: int | None
 ) -> dict[str, float]:
     x, y, sample_weight = given
-    if source := streaming.source_in(model, x, y, sample_weight, has_loss=loss is not None):
+    if source := streaming.source_in(model, x, y, sample_weight, has_loss=measures.loss is not None):
         settle(model.all_parameters(), write=False)
         sample_weight = source.first()[0].weights
-    objective = make_objective(model, loss, metrics, loss_weights, weighted_by(sample_weight, None))
+    objective = make_objective(model, *measures, weighted_by(sample_weight, None))
     names = dict(model.class_names)
     if source:
         streaming.learn_classes(objective, source, names, None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nbnn.formats.config.values import checked
 from nbnn.training.settings import checked_number
@@ -12,13 +12,22 @@ if TYPE_CHECKING:
     from nbnn.api.model import Model
 
 
+class Measures(NamedTuple):
+    """These arguments of `fit`, which `evaluate` and `predict_classes` fall back on."""
+
+    loss: Any = None
+    metrics: Any = None
+    loss_weights: Any = None
+
+
 def stored(model: Model) -> dict[str, Any]:
     """A loss or metric that is a function is code, and is left out."""
     left = {"class_names": model.class_names, "columns": model.columns, "feature_sizes": model._feature_sizes}
     fitted: dict[str, Any] = {key: each for key, each in left.items() if each}
-    if model._last_loss is not None and _without_functions(model._last_loss) == _listed(model._last_loss):
-        fitted |= {"loss": model._last_loss, "metrics": _without_functions(model._last_metrics)}
-        fitted |= {"loss_weights": model._last_loss_weights} if model._last_loss_weights else {}
+    loss, metrics, loss_weights = model._measures
+    if loss is not None and _without_functions(loss) == _listed(loss):
+        fitted |= {"loss": loss, "metrics": _without_functions(metrics)}
+        fitted |= {"loss_weights": loss_weights} if loss_weights else {}
     return fitted
 
 
@@ -29,7 +38,7 @@ def restore(model: Model, fitted: Mapping[str, Any]) -> None:
     )
     sizes = fitted.get("feature_sizes", {}).items()
     model._feature_sizes = {name: checked_number("A feature size", size) or 1.0 for name, size in sizes}
-    model._note_objective(*(_listed(fitted.get(name)) for name in ("loss", "metrics", "loss_weights")))
+    model._measures = Measures(*(_listed(fitted.get(name)) for name in Measures._fields))
 
 
 def _listed(choice: Any, keep: Callable[[Any], bool] = lambda _: True) -> Any:

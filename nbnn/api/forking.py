@@ -43,9 +43,9 @@ def fork(parent: Run, step: int | None, settings: dict[str, Any]) -> Run:
         parent._forks += 1
         name = str(given.get("name", f"{parent.name} fork {parent._forks}"))
 
-    recipe = _recipe(parent._recipe, step, given)
-    record = _record(record, recipe, given)
-    own_log = _log(log, record, given, Change(step, {}, f'Forked from "{parent.name}"'), recipe)
+    recipe = _forked_recipe(parent._recipe, step, given)
+    record = _forked_record(record, recipe, given)
+    own_log = _forked_log(log, record, given, Change(step, {}, f'Forked from "{parent.name}"'), recipe)
     usual = Callbacks(parent._callbacks, parent.early_stopping)
     callbacks = checked_callbacks(given["callbacks"]) if "callbacks" in given else usual
 
@@ -72,7 +72,7 @@ def fork(parent: Run, step: int | None, settings: dict[str, Any]) -> Run:
     return run
 
 
-def _recipe(recipe: Recipe, step: int, given: dict[str, Any]) -> Recipe:
+def _forked_recipe(recipe: Recipe, step: int, given: dict[str, Any]) -> Recipe:
     if "optimizer" in given:
         recipe = replace(recipe, optimizer=optimizers.get(given["optimizer"]), optimizer_start=step)
     if "learning_rate" in given:
@@ -83,7 +83,7 @@ def _recipe(recipe: Recipe, step: int, given: dict[str, Any]) -> Recipe:
     return replace(recipe, batch_size=batch_size, seed=checked_count("seed", given.get("seed", recipe.seed), least=0))
 
 
-def _record(record: Record, recipe: Recipe, given: dict[str, Any]) -> Record:
+def _forked_record(record: Record, recipe: Recipe, given: dict[str, Any]) -> Record:
     if (size := min(recipe.batch_size, len(recipe.training))) != record.timetable.training.size:
         record = record.rebatched(size)
     if "epochs" in given or "steps" in given or record.step >= record.timetable.steps:
@@ -92,7 +92,7 @@ def _record(record: Record, recipe: Recipe, given: dict[str, Any]) -> Record:
     return record
 
 
-def _log(parents: ChangeLog, record: Record, given: dict[str, Any], mark: Change, recipe: Recipe) -> ChangeLog:
+def _forked_log(parents: ChangeLog, record: Record, given: dict[str, Any], mark: Change, recipe: Recipe) -> ChangeLog:
     """Unless it is given rates of its own, it goes on with its parent's, and with those that were planned."""
     step, end = record.step, record.timetable.steps
     rate, plan = parents.latest_rate, checked_plan(given.get("changes"), step, end)

@@ -1,7 +1,6 @@
 """Opens models: from a `.nbnn` file, a JSON config or an MXNet symbol file."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,17 +11,17 @@ from nbnn.formats import limits
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.config.reading import read_config
 from nbnn.formats.config.values import parse
+from nbnn.formats.faults import faults_of
 from nbnn.formats.mxnet import network_from_symbol
 from nbnn.formats.mxnet.checkpoint import bare_names, renamed_for
 from nbnn.formats.nbnn_file import is_safetensors, read_contents, restore_values
 from nbnn.formats.params import read_params
+from nbnn.formats.params_layout import FILE_START
 from nbnn.graph.node import Array
 from nbnn.layers.arguments import is_integer
 from nbnn.layers.completion import GivenShape, checked_shapes, complete, refuse_unknown_names
 
 InputShapes = Mapping[str, GivenShape]
-
-_PARAMS_START = (0x112).to_bytes(8, "little")
 
 
 def load(
@@ -36,11 +35,11 @@ def load(
     `params` is a `.params` file or a dict of arrays. `input_shapes` is by name, and includes the batch.
     """
     selection.check_name(device)
-    with _faults_of(f"Cannot load {path}"):
+    with faults_of(f"Cannot load {path}"):
         document, arrays = _read(Path(path).expanduser())
     if isinstance(document, Mapping) and "nodes" in document:
         return _from_symbol(document, str(path), params, input_shapes, device)
-    with _faults_of(f"Cannot load {path}"):
+    with faults_of(f"Cannot load {path}"):
         model = _from_config(document, arrays, checked_shapes(input_shapes))
     model.device = device
     if isinstance(params, Mapping):
@@ -67,20 +66,12 @@ def from_config(
             "from_config takes a config, as a dict or JSON text, or an input shape and layers. "
             "To open a file, use nbnn.load."
         )
-    with _faults_of("The config is not valid"):
+    with faults_of("The config is not valid"):
         document = parse(documents[0]) if isinstance(documents[0], str | bytes) else documents[0]
         changes = ({"input_shape": shapes[0]} if shapes else {}) | ({} if seed is None else {"seed": seed})
         model = _from_config({**_as_config(document), **changes}, None, {})
     model.device = device
     return model
-
-
-@contextmanager
-def _faults_of(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except FormatError as error:
-        raise FormatError(f"{subject}: {error}") from None
 
 
 def _is_shape(given: Any) -> bool:
@@ -92,7 +83,7 @@ def _is_shape(given: Any) -> bool:
 def _read(path: Path) -> tuple[Any, dict[str, Array] | None]:
     with path.open("rb") as file:
         start = file.read(9)
-    if start.startswith(_PARAMS_START):
+    if start.startswith(FILE_START):
         raise FormatError("it is a .params file, which has weights and no graph. Write load(symbol_file, params=it).")
     if is_safetensors(start):
         return read_contents(path)

@@ -9,20 +9,12 @@ from typing import Any, NoReturn, Self, cast
 import numpy as np
 
 from nbnn import display
-from nbnn.api import fitted, streaming
+from nbnn.api import fitted, fitting, streaming
 from nbnn.api.assigning import Names, set_dict
 from nbnn.api.classifying import Classes, Decisions
 from nbnn.api.cloning import clone_network
 from nbnn.api.evaluating import evaluated
-from nbnn.api.fitting import (
-    adapted,
-    is_held_back,
-    is_untouched,
-    one_hot_classes,
-    set_first_values,
-    starting_weights,
-    target_columns,
-)
+from nbnn.api.fitted import Measures
 from nbnn.api.packing import pack_model
 from nbnn.api.peeking import peek_weights
 from nbnn.api.run import Callback, Run
@@ -57,17 +49,12 @@ from nbnn.runtime.store import present_values
 from nbnn.runtime.tables import encoded_inputs
 from nbnn.training import optimizers
 from nbnn.training.batches import Parts, is_source
-from nbnn.training.callbacks import checked_callbacks
-from nbnn.training.changes import Change, checked_plan
-from nbnn.training.course import Past
+from nbnn.training.changes import Change
 from nbnn.training.history import History
 from nbnn.training.lazy import holds_large
-from nbnn.training.objective import inference_trace, make_objective
-from nbnn.training.recipe import Recipe, checked_count, training_examples
+from nbnn.training.objective import inference_trace
+from nbnn.training.recipe import checked_count
 from nbnn.training.scheduler import SCHEDULER
-from nbnn.training.settings import MOST_STEPS
-from nbnn.training.standardizing import standardized
-from nbnn.training.weighting import weighted_by, with_class_weights
 
 _FEW_ELEMENTS = 2**16
 
@@ -96,9 +83,7 @@ class Model(Network):
         """By the name of an input or an output, the columns of the frame that `fit` was given for it."""
         self._feature_sizes: dict[str, float] = {}
         self._predictor: Predicting | None = None
-        self._last_loss: Any = None
-        self._last_metrics: Any = None
-        self._last_loss_weights: Any = None
+        self._measures = Measures()
         self._runs_started = self._runs_since_reset = 0
 
     @property
@@ -142,7 +127,7 @@ class Model(Network):
 
     def predict_classes(self, x: Any, batch_size: int | None = None) -> Any:
         """The likeliest class for each row: its text label if `classes` has them, and otherwise its number."""
-        inference, decisions = self._ready_predictor().inference, Decisions.of(self, self._last_loss)
+        inference, decisions = self._ready_predictor().inference, Decisions.of(self, self._measures.loss)
         size = _checked_batch(batch_size)
         if self._comes_in_parts(x):
             numbers = streaming.predicted(inference, decisions, streaming.input_parts(self, x, size), size)
@@ -177,12 +162,12 @@ class Model(Network):
     ) -> dict[str, float]:
         """The loss and the metrics over all rows. By default they are those of the last `fit`."""
         inference, size = self._ready_predictor().inference, _checked_batch(batch_size)
-        if loss is None and self._last_loss is not None:
-            loss, metrics = self._last_loss, self._last_metrics if metrics is None else metrics
-            loss_weights = self._last_loss_weights if loss_weights is None else loss_weights
+        measures, last = Measures(loss, metrics, loss_weights), self._measures
+        if loss is None and last.loss is not None:
+            measures = Measures(*(old if new is None else new for old, new in zip(last, measures, strict=True)))
         elif loss is None and (y is not None or not inference_trace(self)[0].losses):
             raise ValueError('This model has not been fitted, so evaluate needs a loss, such as loss="mse".')
-        return evaluated(self, inference, Parts(x, y, sample_weight), loss, metrics, loss_weights, size)
+        return evaluated(self, inference, Parts(x, y, sample_weight), measures, size)
 
     def fit(
         self,
@@ -214,54 +199,10 @@ class Model(Network):
         `scale_targets=False` trains a regression on its targets as they are, whatever their scale.
         `seed` decides the order of the rows and the dropout; by default it is drawn from the model's seed.
         """
-        SCHEDULER.refuse_in_callback("call fit")
-        self.require_runnable()
-        if loss is None and not (y is None or y is x):
-            raise TypeError('fit needs a loss to compare the outputs with y, such as loss="mse" or "cross_entropy".')
-        if self.device == "cuda":
-            selection.choose(self.device)
-        listed = checked_callbacks(callbacks)
-        if seed is None:
-            seed = int(np.random.SeedSequence(self.seed, spawn_key=[self._runs_since_reset]).generate_state(1)[0])
-        settings = (checked_count("batch_size", batch_size), checked_count("seed", seed, least=0))
-
-        chosen, from_seed = optimizers.get(optimizer), is_untouched(self)
-        source = streaming.source_in(self, x, y, sample_weight, has_loss=loss is not None)
-        validation_data = streaming.validation_in(self, validation_data, source)
-        streaming.check_passes(source, validation_data, validation_split, epochs)
-        if source:
-            x, (_, y, sample_weight) = source, source.first()[0]
-        with adapted(self, x, validation_split, steps):
-            as_wired, weighted = self._as_wired(), weighted_by(sample_weight, validation_data)
-            objective = make_objective(as_wired, loss, metrics, loss_weights, weighted)
-            as_wired._note_objective(loss, metrics, objective.arguments["loss_weights"])
-            columns = target_columns(objective, y)
-            as_wired.columns = as_wired.columns | columns
-            names = as_wired.class_names = one_hot_classes(objective, columns) | as_wired.class_names
-            if source:
-                streaming.learn_classes(objective, source, names, steps)
-            examples = training_examples(objective, x, y, names, validation_split, validation_data, sample_weight)
-            plain = with_class_weights(objective, class_weight, examples[0], names, steps)
-            objective = standardized(plain, examples[0], scale_targets, starting_weights(self), chosen)
-            if source and objective.scaling.units:
-                sample = streaming.with_larger_sample(examples[0], plain)
-                objective = standardized(plain, sample, scale_targets, starting_weights(self), chosen)
-            as_wired._feature_sizes = dict(objective.scaling.feature_sizes)
-            recipe = Recipe(objective, chosen, *examples, *settings, validation_split)
-            timetable = recipe.timetable(epochs, steps)
-            past = Past.empty(
-                recipe, timetable, checked_plan(changes, 0, MOST_STEPS if timetable.wanted_epochs else timetable.steps)
-            )
-            name = f"{self.name} #{self._runs_started + 1}" if name is None else str(name)
-            run = Run(self, recipe, past, name, listed)
-
-        self._take_fitted(as_wired)
-        self._runs_started += 1
-        self._runs_since_reset += 1
-        set_first_values(self, run, from_seed)
-        if not is_held_back():
-            run.launch()
-        return run
+        data = fitting.Data(x, y, sample_weight, validation_split, validation_data)
+        goal = fitting.Goal(Measures(loss, metrics, loss_weights), class_weight, scale_targets)
+        settings = fitting.Settings(optimizer, epochs, steps, batch_size, changes, seed)
+        return fitting.fit(self, data, goal, settings, callbacks, name)
 
     def trainer(self, x: Any, y: Any, **arguments: Any) -> Any:
         """A form that chooses the main arguments of `fit`, with a Start button. Others, such as `metrics`, go here."""
@@ -437,13 +378,9 @@ class Model(Network):
         twin._predictor, twin.class_names = None, dict(self.class_names)
         return twin
 
-    def _note_objective(self, loss: Any, metrics: Any, loss_weights: Any) -> None:
-        self._last_loss, self._last_metrics, self._last_loss_weights = loss, metrics, loss_weights
-
     def _take_fitted(self, other: "Model") -> None:
         self.class_names, self.columns = dict(other.class_names), dict(other.columns)
-        self._feature_sizes = other._feature_sizes
-        self._note_objective(other._last_loss, other._last_metrics, other._last_loss_weights)
+        self._feature_sizes, self._measures = other._feature_sizes, other._measures
 
     def _config_with(self, constants: dict[str, Array]) -> dict[str, Any]:
         return write_config(self, MODEL_KINDS, constants, keys_of(self))

@@ -67,7 +67,7 @@ def report_on(model: Model, recipe: Recipe, step: int, output: str | None) -> Re
     if not names:
         return None
     place, inputs = 0 if output is None else names.index(output), len(model.inputs)
-    head, examples = objective.heads[place], recipe.validation if len(recipe.validation) else recipe.training
+    head, examples = objective.heads[place], recipe.reported_on
     rows = examples.rows
     if examples is recipe.training and len(rows) > _MOST_TRAINING_ROWS:
         rows = rows[np.sort(np.random.default_rng(recipe.seed).choice(len(rows), _MOST_TRAINING_ROWS, replace=False))]

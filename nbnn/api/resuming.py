@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from nbnn.api import streaming
 from nbnn.api.cloning import clone_network
+from nbnn.api.fitted import Measures
 from nbnn.api.fitting import starting_weights
 from nbnn.api.model import MODEL_KINDS, Model
 from nbnn.api.run import Run
@@ -21,7 +22,7 @@ from nbnn.graph.node import Array
 from nbnn.layers.parameter import Parameter
 from nbnn.training import optimizers, runs_folder, saved
 from nbnn.training.callbacks import EarlyStopping, checked_callbacks
-from nbnn.training.data import SAMPLED
+from nbnn.training.examples import SAMPLED
 from nbnn.training.lineage import sample_of
 from nbnn.training.objective import make_objective
 from nbnn.training.recipe import Recipe, training_examples, validation_share
@@ -114,13 +115,12 @@ def _read(
         _argument(argument, stored[argument], value)
         for argument, value in (("loss", loss), ("metrics", metrics), ("optimizer", optimizer))
     )
-    with _faults_of(path, sparing):
-        network._note_objective(loss, metrics, loss_weights)
+    network._measures = Measures(loss, metrics, loss_weights)
     source = streaming.source_in(network, x, y, sample_weight, has_loss=loss is not None)
     x, validation_data = source or x, streaming.validation_in(network, validation_data, source)
     weighted = weighted_by(source.first()[0].weights if source else sample_weight, validation_data)
     with _faults_of(path, sparing):
-        objective = make_objective(network._as_wired(), loss, metrics, loss_weights, weighted)
+        objective = make_objective(network._as_wired(), *network._measures, weighted)
     try:
         examples = training_examples(objective, x, y, dict(network.class_names), split, validation_data, sample_weight)
     except ShapeError as error:

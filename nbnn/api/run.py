@@ -219,7 +219,7 @@ class Run(Steering, Displayable):
 
         It is about one output, by default the first. None if that is neither a classifier nor a regression.
         """
-        if (self._recipe.validation if len(self._recipe.validation) else self._recipe.training).source:
+        if self._recipe.reported_on.source:
             raise TrainingError("A report needs rows to go back to. Give fit validation_data=(x, y), as arrays.")
         model = self.snapshot()
         model.initialize()

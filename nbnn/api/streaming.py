@@ -10,12 +10,14 @@ import numpy as np
 
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import INT, Array, Node, ancestry, variable
+from nbnn.graph.shapes import ceil_div
 from nbnn.layers.parameter import settle
 from nbnn.runtime.arrays import batch_variables
 from nbnn.runtime.calls import Function, trace_inference
 from nbnn.runtime.inference import Inference
 from nbnn.training import batches, targets
 from nbnn.training.data import Checker, ClassNames, checked_inputs, gathered_targets, new_class_names
+from nbnn.training.examples import Examples
 from nbnn.training.job import Job
 from nbnn.training.lazy import slices_of
 from nbnn.training.objective import Objective, inference_trace
@@ -99,10 +101,11 @@ def learn_classes(objective: Objective, source: Source, names: ClassNames, most:
         names[head.name] = new_class_names(np.array(sorted(found)), classes, head.name, label)
 
 
-def with_larger_sample(examples: Any, objective: Objective) -> Any:
+def with_larger_sample(examples: Examples, objective: Objective) -> Examples:
     """A source's examples, with more of its first batches, of those that are like the very first."""
+    assert examples.source is not None
     check, alike = Checker(objective), []
-    for parts in examples.source.first(-(-_SAMPLED_ROWS // len(examples)), _SAMPLING_SECONDS):
+    for parts in examples.source.first(ceil_div(_SAMPLED_ROWS, len(examples)), _SAMPLING_SECONDS):
         try:
             arrays = check(parts)
         except (DataError, ShapeError):  # The run raises it, at its step.

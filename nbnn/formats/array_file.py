@@ -10,7 +10,7 @@ from nbnn.errors import FormatError
 from nbnn.formats.checksum import Checksum
 from nbnn.formats.nbnn_file import holds_model, is_safetensors
 from nbnn.formats.params import read_record
-from nbnn.formats.params_layout import Record, Scanner
+from nbnn.formats.params_layout import FILE_START, Record, Scanner
 from nbnn.formats.safetensors_reader import DTYPES
 from nbnn.formats.weight_files import opened_safetensors
 from nbnn.graph.node import Array
@@ -30,7 +30,7 @@ class ArrayFile:
         with path.open("rb") as file:
             start = file.read(9)
             file.seek(0)
-            if is_safetensors(start) or (path.suffix in (".safetensors", ".nbnn") and start[:2] != b"\x12\x01"):
+            if is_safetensors(start) or (path.suffix in (".safetensors", ".nbnn") and start[:2] != FILE_START[:2]):
                 with opened_safetensors(path) as checked:
                     self.metadata = checked.metadata
                 for name, block in sorted(checked.blocks.items(), key=lambda item: (item[1].offset, item[1].nbytes)):

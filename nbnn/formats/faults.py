@@ -7,6 +7,15 @@ from nbnn.errors import FormatError
 
 
 @contextmanager
+def faults_of(subject: str) -> Iterator[None]:
+    """Readers say what is wrong, and leave it to their caller to name the file."""
+    try:
+        yield
+    except FormatError as error:
+        raise FormatError(f"{subject}: {error}") from None
+
+
+@contextmanager
 def blamed_on_file(place: str = "", sparing: tuple[type[Exception], ...] = ()) -> Iterator[None]:
     """Layers and ops check their own arguments, with errors of all kinds. From a file, each is a fault of the file."""
     try:

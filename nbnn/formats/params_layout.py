@@ -18,6 +18,7 @@ from nbnn.formats.blocks import Block
 Storage = Literal["dense", "row_sparse", "csr"]
 
 FILE_MAGIC = 0x112
+FILE_START = struct.pack("<Q", FILE_MAGIC)
 V1_MAGIC, V2_MAGIC, V3_MAGIC = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 # The file stores a storage kind or a dtype as its position in these.
 STORAGES: tuple[Storage, ...] = ("dense", "row_sparse", "csr")
@@ -66,7 +67,7 @@ class Scanner:
         if not self._size:
             raise damaged(self._path, "it is empty")
         magic = self._bytes(min(8, self._size))
-        if not struct.pack("<Q", FILE_MAGIC).startswith(magic):
+        if not FILE_START.startswith(magic):
             raise damaged(self._path, f"it starts with {magic!r}, not with the magic number {FILE_MAGIC:#x}")
         reserved, count = self._numbers("Q", 2)
         if reserved:

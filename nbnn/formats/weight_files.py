@@ -9,6 +9,7 @@ import numpy as np
 
 from nbnn.errors import FormatError
 from nbnn.formats.atomic import FilePath, atomic_write
+from nbnn.formats.faults import faults_of
 from nbnn.formats.nbnn_file import holds_model, is_parameter_key, is_safetensors, read_contents
 from nbnn.formats.params import list_params, read_params
 from nbnn.formats.safetensors_reader import Safetensors, opened
@@ -65,8 +66,5 @@ def _is_safetensors(path: FilePath) -> bool:
 
 @contextmanager
 def opened_safetensors(path: FilePath) -> Iterator[Safetensors]:
-    try:
-        with opened(path) as file:
-            yield file
-    except FormatError as error:
-        raise FormatError(f"Cannot read {path}: {error}") from None
+    with faults_of(f"Cannot read {path}"), opened(path) as file:
+        yield file

@@ -14,7 +14,6 @@ import numpy as np
 from nbnn.backends.device import Buffer, Device, StopFlag
 from nbnn.errors import DeviceError, NbnnError, TrainingError
 from nbnn.graph.node import Array, Node
-from nbnn.layers.layer import Layer
 from nbnn.layers.parameter import Parameter
 from nbnn.runtime.store import Values
 from nbnn.training import divergence
@@ -26,10 +25,11 @@ from nbnn.training.feeds import SourceFeed
 from nbnn.training.pace import Pace
 from nbnn.training.recipe import Recipe
 from nbnn.training.record import Record
+from nbnn.training.recovery import Recovery
 from nbnn.training.replay import Replay
 from nbnn.training.schedules import Schedule
 from nbnn.training.step import FOLLOW_SCHEDULE, StepGraph
-from nbnn.training.timetable import Batch, Timetable
+from nbnn.training.timetable import TRAINING, VALIDATION, Batch, Timetable
 
 # A checkpoint is due once a hundred times its own cost has passed, within these limits in seconds.
 _CHECKPOINT_SHARE, _SOONEST_CHECKPOINT, _LATEST_CHECKPOINT = 0.01, 2.0, 30.0
@@ -73,7 +73,7 @@ class Course:
         """The present state, whenever the device does not have it."""
         self._checkpoint_due = 0.0
         self._sources = source_feeds(recipe)
-        if feed := self._sources.get(True):
+        if feed := self._sources.get(TRAINING):
             feed.taken = 0 if feed.is_one_shot else past.record.step % past.record.timetable.training.batches
 
     @property
@@ -187,7 +187,7 @@ class Course:
             self.keep_checkpoint()
         if not (leading := self.checkpoints.leading_to(step)):
             raise TrainingError(f"Step {step:,} is out of reach: the run has no checkpoint before it.")
-        return self._replay(leading[-1], step)
+        return Replay(leading[-1], self.log.rates_between(leading[-1].step, step), self._record.timetable)
 
     def play_apart(self, replay: Replay, device: Device) -> Checkpoint:
         """On buffers of its own, so that the run may go on meanwhile."""
@@ -225,7 +225,11 @@ class Course:
         rows = self._engine.play(
             timetable, start, min(stop, end) if whole else stop, self.log.next_rate(first_step), flag
         )
-        if whole and start + len(rows) == end and (timetable.is_counted if training else False not in self._sources):
+        if (
+            whole
+            and start + len(rows) == end
+            and (timetable.is_counted if training else VALIDATION not in self._sources)
+        ):
             rows[-1, whole] = self._engine.judge(training, self._compiler_lock)
         # Python's own sum keeps the GIL, which NumPy would give up.
         if not math.isfinite(sum(rows[:, 0].tolist())):
@@ -235,22 +239,22 @@ class Course:
         with record.lock:
             record.append(rows)
             if not timetable.is_counted and training:
-                self._count(whole)
+                self._count_batches(whole)
         examples = timetable.rows_before(timetable.step_at(start + len(rows))) - timetable.rows_before(first_step)
         self.pace.note(began, len(rows), int(rows[:, -1].sum()) if timetable.is_streamed and training else examples)
 
-    def _count(self, whole: list[int]) -> None:
+    def _count_batches(self, whole: list[int]) -> None:
         """In a source's first pass: keep the guess at its length ahead of the run, or settle it."""
-        record, has_ended = self._record, self._sources[True].has_ended
+        record, has_ended = self._record, self._sources[TRAINING].has_ended
         old, steps = record.timetable, record.position
         if not steps:
             if has_ended:
-                self._sources[True].begin_again()
+                self._sources[TRAINING].begin_again()
             return
         batches = steps if has_ended else max(old.training.batches, steps + 1)
         record.timetable = old.with_epochs_of(batches, is_counted=has_ended)
         if whole and (has_ended or steps == record.timetable.steps):
-            record.amend(whole, self._engine.judge(True, self._compiler_lock))
+            record.amend(whole, self._engine.judge(TRAINING, self._compiler_lock))
 
     def check_weights(self) -> None:
         """The last step's update has no later loss to give it away."""
@@ -259,9 +263,6 @@ class Course:
 
     def _present(self) -> Checkpoint:
         return self._on_host or self._engine.read(self._record.step)
-
-    def _replay(self, start: Checkpoint, step: int) -> Replay:
-        return Replay(start, self.log.rates_between(start.step, step), self._record.timetable)
 
     def _keep_checkpoint_if_due(self) -> None:
         if (began := time.perf_counter()) >= self._checkpoint_due:
@@ -279,56 +280,17 @@ class Course:
 
     def _diverged(self, problem: str, steps_back: int) -> TrainingError:
         step, network = self._record.step, self._recipe.objective.network
-        self._on_host = good = self._last_finite(step - steps_back)
+        timetable = self._record.timetable
+        recovery = Recovery(self._recipe, self._graph, self._engine, timetable, self.log, self._compiler_lock)
+        self._on_host = good = recovery.last_finite(self.checkpoints.kept, step - steps_back)
         layer = None
         # The good weights matter more than the culprit, whose search compiles a program and needs memory.
         with suppress(NbnnError, MemoryError), self._compiler_lock:
             if not self._recipe.training.source:
-                layer = self._culprit(good, is_bad_itself=steps_back == 2 and good.step == step - 1)
+                layer = recovery.culprit(good, is_bad_itself=steps_back == 2 and good.step == step - 1)
         name = None if layer is None else network.wiring.names[layer]
         rate = self.rate(self.log.next_rate(step), max(step - 1, self._recipe.optimizer_start))
         self.divergence = divergence.Divergence(step, layer, name, float(f"{rate / divergence.RATE_DIVISOR:.3g}"))
         kept = f"after step {good.step:,}" if good.step else "that the run started from"
         culprit = "" if name is None else f' The first layer to go wrong was "{name}".'
-        return TrainingError(f"{problem}. The model has the weights {kept}.{culprit}\n{self._remedy(good)}")
-
-    def _remedy(self, good: Checkpoint) -> str:
-        """Weights that are not finite even after going back were so from the start."""
-        named, values = self._recipe.objective.network.named_parameters(), good.values
-        if broken := [f'"{name}"' for name, each in named.items() if not np.isfinite(values[each.parameter]).all()]:
-            others = f" and {len(broken) - 1} more" if broken[1:] else ""
-            return f"Before the run, {broken[0]}{others} already held NaN or infinity. Load other weights, or reset()."
-        if self._recipe.training.source:
-            return "Lower the learning rate, or scale the data, and fit again."
-        return "Lower the learning rate, or scale the data. run.rewind(step) goes back, and run.resume() goes on."
-
-    def _last_finite(self, step: int) -> Checkpoint:
-        """The latest state up to `step` with finite weights, or else the one that training last started from."""
-        kept = self.checkpoints.kept
-        first, *later = kept[max((place for place, each in enumerate(kept) if each.is_jump), default=0) :]
-        good = next((each for each in reversed(later) if each.step <= step and self._is_finite(each)), first)
-        # Weights that no loss depends on, such as running statistics, may have been lost long before.
-        tried, bad = step, step + 1
-        while good.step < tried and self._is_finite(good) and not self._recipe.training.source:
-            state = self._replay(good, tried).play(self._engine, self._compiler_lock)
-            good, bad = (state, bad) if self._is_finite(state) else (good, tried)
-            tried = (good.step + bad) // 2
-        return good
-
-    def _is_finite(self, state: Checkpoint) -> bool:
-        return all_finite({parameter: state.values[parameter] for parameter in self.trained})
-
-    def _culprit(self, good: Checkpoint, *, is_bad_itself: bool) -> Layer | None:
-        """`is_bad_itself` says that the loss of these very weights was not finite."""
-        network, timetable, engine = self._recipe.objective.network, self._record.timetable, self._engine
-        if not self._is_finite(good):
-            return divergence.with_bad_weights(network, good.values)[0]
-        after = good if is_bad_itself else self._replay(good, good.step + 1).play(engine, self._compiler_lock)
-        suspect = after if self._is_finite(after) else good
-        engine.write(suspect)
-        forward = self._graph.forward(timetable.batch_at(timetable.position_of(suspect.step)))
-        layer = divergence.first_bad_output(engine, forward, timetable, suspect.step)
-        if layer is None and suspect is not after:
-            layer = divergence.first_bad_gradient(engine, forward, timetable, suspect.step)
-            return divergence.with_bad_weights(network, after.values)[0] if layer is None else layer
-        return layer
+        return TrainingError(f"{problem}. The model has the weights {kept}.{culprit}\n{recovery.remedy(good)}")

@@ -19,7 +19,7 @@ from nbnn.training import lazy, orders
 from nbnn.training.checkpoints import Checkpoint
 from nbnn.training.recipe import Recipe
 from nbnn.training.step import LOG_ROWS, Counters, StepGraph
-from nbnn.training.timetable import Batch, Timetable
+from nbnn.training.timetable import TRAINING, VALIDATION, Batch, Timetable
 
 JUDGED_BYTES = 2**25
 
@@ -30,7 +30,9 @@ class Engine:
     ) -> None:
         """`data` is that of another engine of the same graph, which this one then shares."""
         self._device, self._recipe, self._graph = device, recipe, graph
-        self._orders = np.zeros(0 if True in graph.fed else graph.order.shape, INT).reshape(-1, len(recipe.training))
+        self._orders = np.zeros(0 if TRAINING in graph.fed else graph.order.shape, INT).reshape(
+            -1, len(recipe.training)
+        )
         self._shuffled = range(0)
         self._executables: dict[Batch, Executable] = {}
         self.store = DeviceParameters(device)
@@ -44,10 +46,10 @@ class Engine:
             graph.learning_rate,
             graph.log,
             *self._moments,
-            *[graph.order] * (True not in graph.fed),
+            *[graph.order] * (TRAINING not in graph.fed),
         )
-        arrays = {} if True in graph.fed else dict(zip(graph.training_data, recipe.training.arrays, strict=True))
-        if len(recipe.validation) and False not in graph.fed:
+        arrays = {} if TRAINING in graph.fed else dict(zip(graph.training_data, recipe.training.arrays, strict=True))
+        if len(recipe.validation) and VALIDATION not in graph.fed:
             arrays |= zip(graph.validation_data, recipe.validation.arrays, strict=True)
             arrays[graph.validation_rows] = recipe.validation.rows
         self.data: Mapping[Node, Buffer] = data or {node: _placed(device, array) for node, array in arrays.items()}

@@ -16,15 +16,15 @@ from nbnn.training.engine import JUDGED_BYTES, Engine
 from nbnn.training.feeds import Block, Feed, RowFeed, SourceFeed
 from nbnn.training.recipe import Recipe
 from nbnn.training.step import LOG_ROWS, MOST_KINDS, Counters, StepGraph
-from nbnn.training.timetable import Batch, Timetable
+from nbnn.training.timetable import TRAINING, VALIDATION, Batch, Timetable
 
 # In seconds. A wait for data looks at the stop flag this often, and a tape lasts no longer than the other.
 _GLANCE, _LONGEST_TAPE = 0.005, 0.15
 
 
 def source_feeds(recipe: Recipe) -> dict[bool, SourceFeed]:
-    """By whether they train."""
-    sides = ((True, recipe.training.source), (False, recipe.validation.source))
+    """By side."""
+    sides = ((TRAINING, recipe.training.source), (VALIDATION, recipe.validation.source))
     return {training: SourceFeed(each, recipe.objective, training=training) for training, each in sides if each}
 
 
@@ -89,7 +89,7 @@ class FedEngine(Engine):
 
     def _abandon_validation(self) -> None:
         """The weights are about to change."""
-        if (feed := self._sources.get(False)) and feed.taken and not feed.has_ended:
+        if (feed := self._sources.get(VALIDATION)) and feed.taken and not feed.has_ended:
             feed.rest()
             feed.begin_again()
         self._begin_validation()
@@ -150,9 +150,9 @@ class FedEngine(Engine):
         return self._recipe.objective.judge(lambda _: (self._outcomes(each, compiler_lock) for each in recent))
 
     def probe(self, scalars: Sequence[Node], timetable: Timetable, step: int) -> Array:
-        if True not in self._graph.fed:
+        if TRAINING not in self._graph.fed:
             return super().probe(scalars, timetable, step)
-        position, feed = timetable.position_of(step), self._feed(timetable, True)
+        position, feed = timetable.position_of(step), self._feed(timetable, TRAINING)
         while (block := feed.fetch(*_place_of(timetable, position), _GLANCE)) is None:
             pass
         blocks = self._new_block(block.batch)
@@ -189,7 +189,7 @@ class FedEngine(Engine):
 
     def _validate(self, goes_on: Callable[[], bool], flag: StopFlag | None) -> Array:
         """One row once the pass has ended, and until then none."""
-        feed, objective = self._sources[False], self._recipe.objective
+        feed, objective = self._sources[VALIDATION], self._recipe.objective
         if feed.has_ended and not self._rows:
             feed.begin_again()
         while goes_on() and not feed.has_ended:

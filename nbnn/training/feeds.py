@@ -14,7 +14,8 @@ from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import Array
 from nbnn.layers.tracing import STRUCTURE
 from nbnn.training import batches
-from nbnn.training.data import Checker, Examples
+from nbnn.training.data import Checker
+from nbnn.training.examples import Examples
 from nbnn.training.lazy import row_bytes
 from nbnn.training.objective import Objective
 from nbnn.training.prefetching import Prefetcher

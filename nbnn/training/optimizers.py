@@ -240,8 +240,7 @@ BY_NAME: dict[str, Callable[..., Optimizer]] = {
     kind.__name__.lower(): kind for kind in (Adam, SGD, AdamW, RMSprop, Adagrad, Signum)
 }
 
-# What MXNet calls the settings.
-_KERAS_NAMES = {
+_BY_MXNET_NAME = {
     "lr": "learning_rate",
     "wd": "weight_decay",
     "clip_gradient": "clipvalue",
@@ -270,7 +269,7 @@ def get(optimizer: str | Optimizer, /, **settings: Any) -> Optimizer:
     known = [each.name for each in fields(BY_NAME[name]())]
     renamed: dict[str, Any] = {}
     for given, value in settings.items():
-        key = _KERAS_NAMES.get(given, given)
+        key = _BY_MXNET_NAME.get(given, given)
         if key not in known:
             hint = " Give a schedule as the learning_rate." if key == "lr_scheduler" else ""
             raise ValueError(f'The optimizer "{name}" has no setting {given!r}. It takes: {", ".join(known)}.{hint}')

@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from nbnn.graph.node import INT, Array
+from nbnn.graph.shapes import ceil_div
 
 MOST_LISTED_ROWS = 2**22
 _ROUNDS = 4
@@ -62,4 +63,4 @@ def shuffled(rows: Array, seed: Sequence[int]) -> Array:
 
 def spread(rows: Array, most: int) -> Array:
     """At most so many of them, evenly spaced."""
-    return rows[:: -(-len(rows) // max(most, 1))]
+    return rows[:: ceil_div(len(rows), max(most, 1))]

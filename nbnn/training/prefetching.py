@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -82,7 +83,7 @@ class Prefetcher(Generic[T]):
         with queue.changed:
             if not queue.items and queue.error is not None:
                 raise queue.error
-            return [item for _, (item, _) in zip(range(most), queue.items, strict=False)]
+            return [item for item, _ in islice(queue.items, most)]
 
     def drop(self, count: int) -> None:
         queue = self._queue

@@ -10,13 +10,14 @@ from nbnn.graph.node import INT
 from nbnn.graph.shapes import public
 from nbnn.runtime.arrays import without_free_rows
 from nbnn.runtime.inference import refuse_time_major, row_use_of
-from nbnn.training.data import Checker, ClassNames, Examples, checked_examples
+from nbnn.training.data import Checker, ClassNames, checked_examples
+from nbnn.training.examples import Examples
 from nbnn.training.objective import Objective
 from nbnn.training.optimizers import Optimizer
 from nbnn.training.settings import MOST_STEPS, checked_number
 from nbnn.training.settings import checked_count as checked_count
 from nbnn.training.sources import Source
-from nbnn.training.timetable import Pass, Timetable
+from nbnn.training.timetable import TRAINING, VALIDATION, Pass, Timetable
 
 
 def steps_for(epochs: int | None, steps: int | None, steps_per_epoch: int, after: int = 0) -> int:
@@ -96,15 +97,19 @@ class Recipe:
     def has_validation_data(self) -> bool:
         return bool(len(self.validation)) and not self.validation_split
 
+    @property
+    def reported_on(self) -> Examples:
+        return self.validation if len(self.validation) else self.training
+
     def timetable(self, epochs: int | None, steps: int | None) -> Timetable:
-        validation = Pass(False, 1, 1)
+        validation = Pass(VALIDATION, 1, 1)
         if not self.validation.source:
-            validation = Pass(False, len(self.validation), self._validation_batch())
+            validation = Pass(VALIDATION, len(self.validation), self._validation_batch())
         if source := self.training.source:
-            training = Pass(True, source.hint + 1, 1)
+            training = Pass(TRAINING, source.hint + 1, 1)
             end, wanted = steps_for(epochs, steps, training.batches), None if steps else epochs or 1
             return Timetable(training, validation, end, is_streamed=True, is_counted=False, wanted_epochs=wanted)
-        training = Pass(True, len(self.training), min(self.batch_size, len(self.training)))
+        training = Pass(TRAINING, len(self.training), min(self.batch_size, len(self.training)))
         return Timetable(training, validation, steps_for(epochs, steps, training.batches))
 
     def _validation_batch(self) -> int:

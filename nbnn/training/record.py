@@ -132,11 +132,14 @@ class Record:
             start, length = first * timetable.period, steps + timetable.validation.batches
             epochs = self._between(start, start + count * length).reshape(count, length, -1)
             ends = timetable.step_at(start) + steps * np.arange(1, count + 1)
-            means = [self._of(epochs[:, :steps], timetable.training), self._of(epochs[:, steps:], timetable.validation)]
+            means = [
+                self._epoch_values(epochs[:, :steps], timetable.training),
+                self._epoch_values(epochs[:, steps:], timetable.validation),
+            ]
             self._epochs += np.column_stack([ends, *means]).tobytes()
         return np.frombuffer(self._epochs[first_epoch * self._epoch_bytes :]).reshape(-1, self._epoch_bytes // 8)
 
-    def _of(self, batches: Array, through: Pass) -> Array:
+    def _epoch_values(self, batches: Array, through: Pass) -> Array:
         """From (epochs, batches, values) to (epochs, values). Metrics of whole sets stand in the last batch."""
         with np.errstate(invalid="ignore"):
             rows = batches[..., -1] if self.timetable.is_streamed else through.sizes(0, batches.shape[1])[None]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from nbnn.training.checkpoints import Checkpoint
 from nbnn.training.engine import Engine
 from nbnn.training.pace import Pace
-from nbnn.training.timetable import Pass, Timetable
+from nbnn.training.timetable import VALIDATION, Pass, Timetable
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Replay:
 
     def play(self, engine: Engine, compiler_lock: "threading.RLock") -> Checkpoint:
         """Its tapes are short, so that an interrupt acts soon."""
-        timetable, pace = replace(self.timetable, validation=Pass(False, 0, 1)), Pace()
+        timetable, pace = replace(self.timetable, validation=Pass(VALIDATION, 0, 1)), Pace()
         engine.write(self.start)
         position = timetable.position_of(self.start.step)
         for step, rate in self.rates:

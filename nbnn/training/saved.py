@@ -15,13 +15,13 @@ from nbnn.training import callbacks, optimizers, schedules
 from nbnn.training.changes import Change, ChangeLog, checked_plan
 from nbnn.training.checkpoints import Checkpoint
 from nbnn.training.course import Past
-from nbnn.training.data import Examples
+from nbnn.training.examples import Examples
 from nbnn.training.losses import CrossEntropy
 from nbnn.training.recipe import Recipe
 from nbnn.training.record import Measurements, Record
 from nbnn.training.repeating import public_name
 from nbnn.training.settings import MOST_STEPS, checked_count
-from nbnn.training.timetable import Pass, Timetable
+from nbnn.training.timetable import TRAINING, VALIDATION, Pass, Timetable
 
 Document = dict[str, Any]
 
@@ -143,11 +143,14 @@ def read_past(document: Document, arrays: Mapping[str, Array], recipe: Recipe, k
         raise FormatError(f"it measured {document['measures']}, but these arguments give {recipe.objective.names}.")
     size = checked_count("validation_batch_size", document["validation_batch_size"])
     usual = recipe.timetable(None, None)
-    passes = (usual.training, Pass(False, usual.validation.rows, size))
+    passes = (usual.training, Pass(VALIDATION, usual.validation.rows, size))
     timetable = Timetable(*passes, checked_count("total_steps", document["total_steps"]), int(document["shift"]))
     if usual.is_streamed:
         batches, is_counted, wanted = document["source"]
-        training, wanted = Pass(True, checked_count("source", batches), 1), wanted and checked_count("epochs", wanted)
+        training, wanted = (
+            Pass(TRAINING, checked_count("source", batches), 1),
+            wanted and checked_count("epochs", wanted),
+        )
         timetable = Timetable(training, passes[1], timetable.steps, 0, True, bool(is_counted), wanted)
     contents = Measurements(**{name: arrays[f"history/{name}"].tobytes() for name in _HISTORY_TYPES})
     record, described = Record(recipe.objective, timetable, contents), enumerate(document["checkpoints"])

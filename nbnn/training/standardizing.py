@@ -12,7 +12,7 @@ from nbnn.layers.parameter import Parameter
 from nbnn.layers.tracing import Trace, tracing
 from nbnn.runtime.inference import Inference
 from nbnn.training import losses
-from nbnn.training.data import Examples
+from nbnn.training.examples import Examples
 from nbnn.training.heads import Head
 from nbnn.training.last_layers import Linear, last_layers, units_of
 from nbnn.training.lazy import is_lazy

@@ -23,7 +23,7 @@ from nbnn.training.feeds import batches_in_block
 from nbnn.training.lazy import row_bytes
 from nbnn.training.recipe import Recipe
 from nbnn.training.schedules import Schedule
-from nbnn.training.timetable import Batch, Timetable
+from nbnn.training.timetable import TRAINING, VALIDATION, Batch, Timetable
 from nbnn.training.updates import new_state, update_program
 
 LOG_ROWS = 2**15
@@ -61,9 +61,9 @@ class StepGraph:
     """
 
     def __init__(self, recipe: Recipe, timetable: Timetable) -> None:
-        self._sides = {True: recipe.training, False: recipe.validation}
+        self._sides = {TRAINING: recipe.training, VALIDATION: recipe.validation}
         self.fed = {training for training, each in self._sides.items() if each.source or each.is_on_disk}
-        """Whether training, and validation, get their rows in blocks, and not from arrays on the device."""
+        """The sides that get their rows in blocks, and not from arrays on the device."""
         self._objective, self._optimizer, self._validation = recipe.objective, recipe.optimizer, timetable.validation
         network, training, validation = recipe.objective.network, timetable.training, timetable.validation
         if not (learned := network.learned_parameters()):
@@ -93,7 +93,7 @@ class StepGraph:
 
     def feed_all(self) -> None:
         """For a device that has no room for the data."""
-        self.fed, self._traced = {True, False}, BoundedCache(2 * MOST_KINDS)
+        self.fed, self._traced = {TRAINING, VALIDATION}, BoundedCache(2 * MOST_KINDS)
 
     def forward(self, batch: Batch) -> Forward:
         def traced() -> Forward:

@@ -11,6 +11,9 @@ import numpy as np
 from nbnn.graph.node import Array, DType
 from nbnn.graph.shapes import Shape, ceil_div
 
+TRAINING, VALIDATION = True, False
+"""The two sides of a run, as the field `training` tells them apart. Feeds and data are kept by side."""
+
 
 class Batch(NamedTuple):
     """Each kind of batch has a program of its own."""
@@ -66,7 +69,7 @@ class Timetable:
 
     def with_epochs_of(self, batches: int, *, is_counted: bool) -> "Timetable":
         wanted = self.wanted_epochs
-        timetable = replace(self, training=Pass(True, batches, 1), steps=batches * wanted if wanted else self.steps)
+        timetable = replace(self, training=Pass(TRAINING, batches, 1), steps=batches * wanted if wanted else self.steps)
         return replace(timetable, is_counted=True, wanted_epochs=None) if is_counted else timetable
 
     @property

@@ -21,7 +21,7 @@ from nbnn.training.settings import checked_number
 from nbnn.training.sources import Source
 
 if TYPE_CHECKING:
-    from nbnn.training.data import Examples
+    from nbnn.training.examples import Examples
 
 
 def weighted_by(sample_weight: Any, validation_data: Any) -> Weighted:

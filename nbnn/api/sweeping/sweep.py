@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from nbnn.api.comparing import as_text, plain
+from nbnn.api.comparing import plain
 from nbnn.api.model import Model
 from nbnn.api.sweeping import exiting
 from nbnn.api.sweeping.halving import Halving, Result
@@ -19,6 +19,7 @@ from nbnn.api.sweeping.notice import Notice
 from nbnn.api.sweeping.pools import Pool
 from nbnn.api.sweeping.study import Study
 from nbnn.api.sweeping.trial import UNDECIDED, Trial, keys_of, ranked
+from nbnn.api.text import as_text
 from nbnn.display import Displayable
 from nbnn.errors import TrainingError
 from nbnn.training import console

@@ -7,6 +7,7 @@ import numpy as np
 from nbnn.api.comparing import plain
 from nbnn.api.sweeping.sweep import Sweep
 from nbnn.api.sweeping.trial import Trial, keys_of
+from nbnn.api.text import cut_to
 from nbnn.graph.node import Array
 from nbnn.views.comparison.overlay import COLOURS
 from nbnn.views.run.plotting import Line, Plot, still_of
@@ -54,11 +55,11 @@ class Board:
         leaders = _with_curves(self._sweep.standings())[:_LEADERS]
         keys = keys_of(leaders)
         for trial, colour in zip(leaders, COLOURS, strict=False):
-            settings = _cut(", ".join(_cell(trial.settings.get(key)) for key in keys), _LONGEST_LABEL)
+            settings = cut_to(", ".join(_cell(trial.settings.get(key)) for key in keys), _LONGEST_LABEL)
             for name in self._drawn(trial):
                 title, words = name.replace("val_", "validation ", 1), ""
                 if name == self._sweep.monitor:
-                    title, words = f"{_cut(', '.join(map(str, keys)), _LONGEST_LABEL)}: {title}", f" ({settings})"
+                    title, words = f"{cut_to(', '.join(map(str, keys)), _LONGEST_LABEL)}: {title}", f" ({settings})"
                 line = Line(f"#{trial.number}{words}:", colour, False, _rows(trial.history[name]))
                 charts.setdefault(title, []).append(line)
         return still_of(Plot(charts, [], "epoch"), repr(self._sweep))
@@ -84,7 +85,7 @@ class Board:
             state=trial.state,
             colour=self._colours.get(trial.number),
             cells=list(map(_cell, values)),
-            error=trial.error and _cut(printable(" ".join(trial.error.split())), _LONGEST_ERROR),
+            error=trial.error and cut_to(printable(" ".join(trial.error.split())), _LONGEST_ERROR),
         )
 
 
@@ -102,8 +103,4 @@ def _rows(values: list[float], first: int = 0, last: int | None = None) -> Array
 
 def _cell(value: Any) -> str:
     text = "\N{EN DASH}" if value is None else f"{value:.4g}" if isinstance(value, float) else str(plain(value))
-    return _cut(printable(text), _LONGEST_CELL)
-
-
-def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 1]}…"
+    return cut_to(printable(text), _LONGEST_CELL)
