@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from numbers import Integral
@@ -106,8 +106,9 @@ def place(x: Node, shape: Sequence[int], starts: Sequence[int], steps: Sequence[
 
 
 @heard_as("reshape")
-def reshape(x: Node, shape: Sequence[int]) -> Node:
+def reshape(x: Node, shape: int | Sequence[int]) -> Node:
     """The same elements in another shape. One size may be -1."""
+    shape = tuple(shape) if isinstance(shape, Iterable) else (shape,)
     sizes = list(shape)
     if sizes.count(-1) > 1 or any(size < 1 and size != -1 for size in sizes):
         raise ShapeError(f"cannot reshape to {public(shape)}: sizes must be positive, and only one may be -1.")

@@ -5,6 +5,7 @@ from nbnn.layers.activation import Activation, LeakyReLU, ReLU, Softmax
 from nbnn.layers.binary.activations import GradientCancel, QActivation
 from nbnn.layers.binary.packed import PackedConv2D, PackedDense, PackedSign
 from nbnn.layers.binary.quantized import QConv2D, QDense
+from nbnn.layers.call_arguments import CallArguments
 from nbnn.layers.convolution import Conv2D
 from nbnn.layers.dense import Dense
 from nbnn.layers.dropout import Dropout
@@ -42,6 +43,7 @@ __all__ = [
     "AveragePooling2D",
     "AvgPool2D",
     "BatchNormalization",
+    "CallArguments",
     "Concatenate",
     "Conv2D",
     "Dense",

@@ -5,8 +5,10 @@ from typing import Any, cast
 
 from nbnn.graph import functions, ops
 from nbnn.graph.node import FLOAT, Node
+from nbnn.layers import masks
 from nbnn.layers.arguments import integer, number, one_of
 from nbnn.layers.layer import Layer
+from nbnn.layers.tracing import is_tracing
 
 ActivationSpec = str | Layer | Callable[[Node], Node] | None
 
@@ -112,7 +114,7 @@ class LeakyReLU(Layer):
 
 
 class Softmax(Layer):
-    """exp(x), scaled to sum to 1 along `axis`: by default the last, or 1 on a channels-first map."""
+    """exp(x), scaled to sum to 1 along `axis`: by default the last, or 1 on a channels-first map. It skips padding."""
 
     axis: int | None = None
 
@@ -124,4 +126,7 @@ class Softmax(Layer):
 
     def build(self, x: Node) -> Node:
         channels = 1 if self._arriving.channels_first else -1
-        return functions.softmax(x, channels if self.axis is None else self.axis)
+        axis = channels if self.axis is None else self.axis
+        if axis in (1, 1 - x.ndim) and is_tracing():
+            x = masks.filled(x, self.mask_of(x), masks.NEVER)
+        return functions.softmax(x, axis)

@@ -30,7 +30,6 @@ class LayerType(type):
         is_root = not any(isinstance(base, LayerType) for base in cls.__bases__)
         if is_root:
             cls.__setattr__ = _set_unless_connected
-            cls.__call__, cls.trace = holding.also_on_nodes(cls.__call__), holding.as_owner(cls.trace)
         if inspect.isfunction(build := vars(cls).get("build")) and "training" in _after_self(build):
             cls.build = _told_the_mode(build)
         has_init = "__init__" in vars(cls)
@@ -48,7 +47,9 @@ class LayerType(type):
             cls.__init__ = with_checked_arguments(cls.__init__)
 
     def __call__(cls: Any, *args: Any, **settings: Any) -> Any:
-        layer = cls.__new__(cls)
+        layer = cls.__new__(cls, *args, **settings)
+        if not isinstance(layer, cls):
+            return layer
         common = _take_common(layer, settings)
         # A written constructor gets those that it asks for, or its defaults would replace them.
         asked = parameters_of(layer.__init__) if common else {}

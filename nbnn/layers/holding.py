@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field
-from functools import wraps
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from nbnn.errors import ShapeError
 from nbnn.graph.listening import listening
 from nbnn.graph.node import Node
-from nbnn.graph.operators import as_operand
 from nbnn.graph.shapes import differing_axes, public
 from nbnn.layers.tensor import Call, Layout, Tensor
+from nbnn.layers.tracing import called_with
 
 if TYPE_CHECKING:
     from nbnn.layers.layer import Layer
@@ -23,33 +22,31 @@ if TYPE_CHECKING:
 _building: ContextVar[_Build | None] = ContextVar("building", default=None)
 
 
-def as_owner(trace: Callable[..., Any]) -> Callable[..., Any]:
-    """For `Layer.trace`: the layer owns the parameters of those that are called meanwhile."""
+def built(layer: Layer, inputs: Sequence[Node]) -> list[Node]:
+    """Run its `build`, as the owner of the layers that this calls. Costs and faults go to the layer being traced."""
+    token = _building.set(_Build(layer, inputs))
+    try:
+        result = layer.build(*inputs, **layer._mask_keyword(inputs))
+    finally:
+        _building.reset(token)
+    outputs: list[Any] = list(result) if isinstance(result, list | tuple) else [result]
+    if not all(isinstance(y, Node) for y in outputs):
+        raise TypeError(f"{layer.title}.build must return the results of nbnn.ops, but gave {result!r}.")
+    return outputs
 
-    @wraps(trace)
-    def owning(layer: Layer, inputs: Sequence[Node]) -> Any:
-        token = _building.set(_Build(layer, inputs))
-        try:
-            return trace(layer, inputs)
-        finally:
-            _building.reset(token)
 
-    return owning
+def called_in_build(layer: Layer, inputs: Sequence[Any], keywords: dict[str, Any]) -> Node | list[Node] | None:
+    """Its outputs, if it is called on the nodes inside another layer's `build`."""
+    if (build := _building.get()) is None:
+        return None
+    if not any(isinstance(each, Node) for _, each in _leaves([inputs, keywords])):
+        return None
+    return build.call(layer, build.name_of(layer), inputs, keywords)
 
 
-def also_on_nodes(connect: Callable[..., Any]) -> Callable[..., Any]:
-    """For `Layer.__call__`."""
-
-    @wraps(connect)
-    def call(layer: Layer, *inputs: Any, **keywords: Any) -> Any:
-        if (build := _building.get()) is not None:
-            inputs, keywords = as_operand((inputs, keywords))
-            if any(isinstance(each, Node) for _, each in _leaves([inputs, keywords])):
-                return build.call(layer, build.name_of(layer), inputs, keywords)
-        refuse_if_held(layer, "it cannot be connected elsewhere too", "Make a second layer.")
-        return connect(layer, *inputs, **keywords)
-
-    return call
+def adapts(layer: Layer) -> bool:
+    """Whether it learns from the data before training, which needs a place of its own in the graph."""
+    return hasattr(layer, "adapt_to_parts")
 
 
 def refuse_if_held(layer: Layer, problem: str, remedy: str) -> None:
@@ -64,7 +61,7 @@ def refuse_change_if_held(layer: Layer) -> None:
 def tell_held_layers(owner: Layer, names: set[str]) -> None:
     """Pass `params_were_set` on."""
     for name, layer in _held_layers(owner):
-        stem = f"{name}_"
+        stem = "" if owner._is_wrapper else f"{name}_"
         if theirs := {role.removeprefix(stem) for role in names if role.startswith(stem)}:
             twin, owned = copy(layer), owner.own_parameters.items()
             twin.own_parameters = {role.removeprefix(stem): each for role, each in owned if role.startswith(stem)}
@@ -83,10 +80,14 @@ class _Build:
     def name_of(self, layer: Layer) -> str | None:
         return next((name for name, each in _held_layers(self.owner) if each is layer), layer.given_name)
 
-    def call(self, layer: Layer, name: str | None, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def call(
+        self, layer: Layer, name: str | None, inputs: Sequence[Any], keywords: dict[str, Any]
+    ) -> Node | list[Node]:
         self._check(layer)
-        if "training" in keywords and keywords["training"] == self.owner.training:
-            keywords = {key: each for key, each in keywords.items() if key != "training"}
+        if "training" in keywords:
+            keywords = dict(keywords)
+            with called_with({"training": keywords.pop("training")}):
+                return self.call(layer, name, inputs, keywords)
         if layer.wiring is None:
             twin = self._working_copy(layer, name)
             outputs = self._outputs(twin, self._connected(twin, inputs, keywords))
@@ -94,12 +95,12 @@ class _Build:
         result: Any = inputs[0] if len(inputs) == 1 else inputs
         for place, each in enumerate(_stages(layer)):
             result = self.call(each, name and f"{name}_{place}", [result], {} if place else keywords)
-        return result
+        return cast(Node, result)
 
     def _check(self, layer: Layer) -> None:
         if layer.calls or (layer.wiring is not None and layer.wiring.inputs):
             cause = "is connected already, and has parameters of its own. A Sequential in build must have no Input"
-        elif sum("trace" in vars(each) for each in type(layer).__mro__) > 1:
+        elif adapts(layer):
             cause = "adapts to the data that reaches it between layers"
         else:
             return
@@ -164,12 +165,10 @@ class _Build:
 
     def _outputs(self, twin: Layer, inputs: list[Node]) -> list[Node]:
         try:
-            # Not by `trace`, so that costs and faults stay those of the layer that the graph shows.
-            result = as_owner(lambda layer, nodes: layer.build(*nodes, **layer._mask_keyword(nodes)))(twin, inputs)
+            return built(twin, inputs)
         except ShapeError as error:
             arriving = " and ".join(str(public(x.shape)) for x in inputs)
             raise ShapeError(f"calls a {twin.title} on {arriving}, which {error}") from None
-        return list(result) if isinstance(result, list | tuple) else [result]
 
     def _with_mask(self, y: Node, mask: Node | None) -> Node:
         y = self.owner.with_mask(y, mask)

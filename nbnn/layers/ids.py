@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nbnn.graph.node import Node, Variable
+from nbnn.layers.call_arguments import CallArguments
 from nbnn.layers.layer import Layer
 from nbnn.layers.op import Op
 from nbnn.layers.reshaping import Flatten, Reshape
@@ -65,7 +66,8 @@ def described_inputs(wiring: Wiring) -> list[Node | None]:
 
 
 def _after(layer: Layer, part: _Part, y: Tensor) -> _Part | None:
-    if isinstance(layer, Op) and layer.op == "cast" and y.dtype in ("int32", "float32"):
+    is_cast = isinstance(layer, Op) and layer.op == "cast" and y.dtype in ("int32", "float32")
+    if is_cast or isinstance(layer, CallArguments):
         return part
     if isinstance(layer, Op) and layer.op == "subscript" and not part.is_rearranged:
         return part._replace(keys=(*part.keys, layer.argument(1, "key")))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -13,13 +13,14 @@ from nbnn.display import Displayable
 from nbnn.errors import Fix, ShapeError
 from nbnn.events import Signal
 from nbnn.graph.node import Node, made_by
-from nbnn.layers import layouts, masks
+from nbnn.graph.operators import Comparison, as_operand
+from nbnn.layers import holding, layouts, masks
 from nbnn.layers.declaration import LayerType, parameters_of
 from nbnn.layers.owning import ParameterOwner
 from nbnn.layers.parameter import Parameter, settle
 from nbnn.layers.rollback import undone_on_error
 from nbnn.layers.tensor import SHAPELESS, Call, Layout, Tensor
-from nbnn.layers.tracing import Trace, TrainingTrial, current_trace, is_tracing, tracing
+from nbnn.layers.tracing import Trace, TrainingTrial, called_with, current_trace, is_tracing, tracing
 from nbnn.layers.wiring import Wiring
 
 if TYPE_CHECKING:
@@ -38,6 +39,9 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
     """The sort of work it does, by which views colour it."""
     prefix: ClassVar[str] = ""
     """The stem of automatic names, where the class's own name is not used."""
+
+    _is_wrapper: ClassVar[bool] = False
+    """Whether the parameters of the layer that it holds keep their own names."""
 
     write_entry: ClassVar[Callable[[Layer], dict[str, Any]]]
     """Set by `nbnn.api`, because formats stand on layers."""
@@ -186,6 +190,10 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
 
     def __call__(self, *inputs: Tensor | Sequence[Tensor], **keywords: Any) -> Any:
         """Connect it to a tensor or a list of tensors, and return its output or a list of its outputs."""
+        inputs, keywords = as_operand((inputs, keywords))
+        if (nodes := holding.called_in_build(self, inputs, keywords)) is not None:
+            return nodes
+        holding.refuse_if_held(self, "it cannot be connected elsewhere too", "Make a second layer.")
         is_source = self.may_be_source and inputs in ((), ([],), ((),))
         with undone_on_error(self):
             call = Call(self, () if is_source and not keywords else self.inputs_for(inputs, **keywords))
@@ -207,12 +215,19 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
             from nbnn.layers.sequence.masking import masked
 
             tensors = (masked(tensors[0], keywords.pop("mask")), *tensors[1:])
+        if tensors and "training" in keywords:
+            # So is this one.
+            from nbnn.layers.call_arguments import with_arguments
+
+            tensors = (with_arguments(tensors[0], {"training": keywords.pop("training")}), *tensors[1:])
         if keywords:
-            hint = " The mode follows from fit and predict, and trainable = False freezes a layer."
-            raise TypeError(
-                f"A call of {self.title} takes no {next(iter(keywords))}=.{hint * ('training' in keywords)}"
-            )
+            raise TypeError(f"A call of {self.title} takes no {next(iter(keywords))}=.")
         return tensors
+
+    @property
+    def arguments_for_next(self) -> Mapping[str, Any]:
+        """For the call that takes its output as its first input."""
+        return {}
 
     def infer(self, call: Call) -> list[tuple[Node, Layout]]:
         """What each output of a call is like, as far as its inputs tell."""
@@ -269,11 +284,11 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         arriving = [x.node for x in inputs]
         if not self.wiring:
             with tracing(trial := TrainingTrial(masks=masks.trial_masks(inputs))):
-                nodes = self.trace_call(arriving)
+                nodes = self.trace_call(inputs, arriving)
             if not trial.mode_mattered:
                 return nodes, trial
         with tracing(Trace(masks=masks.trial_masks(inputs))) as trace:
-            return self.trace_call(arriving), trace
+            return self.trace_call(inputs, arriving), trace
 
     def _check_build(self, count: int) -> None:
         if self.is_input:
@@ -290,6 +305,8 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
             raise ShapeError(f"takes {least} inputs, but got {count}.\nCall it on a list of tensors.")
         if count > len(named) and not any(each.kind == each.VAR_POSITIONAL for each in parameters):
             remedy = "\nJoin them with a Merge first." if len(named) == 1 else ""
+            if not type(self).__module__.startswith("nbnn."):
+                remedy = "\nGive its build one argument for each input, or *inputs."
             raise ShapeError(f"takes {len(named)} input{'s' * (len(named) != 1)}, but got {count}.{remedy}")
 
     def connect(self, inputs: Sequence[Tensor]) -> None:
@@ -302,17 +319,15 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
 
     def trace(self, inputs: Sequence[Node]) -> list[Node]:
         with made_by(self):
-            result = self.build(*inputs, **self._mask_keyword(inputs))
-            outputs: list[Any] = list(result) if isinstance(result, list | tuple) else [result]
-            if not all(isinstance(y, Node) for y in outputs):
-                raise TypeError(f"{self.title}.build must return the results of nbnn.ops, but gave {result!r}.")
+            outputs = holding.built(self, inputs)
             self._hand_masks_on(inputs, outputs)
         return outputs
 
-    def trace_call(self, inputs: Sequence[Node]) -> list[Node]:
+    def trace_call(self, tensors: Sequence[Tensor], inputs: Sequence[Node]) -> list[Node]:
         """`trace`, between layers: there a mask that arose inside `build` goes on with the outputs."""
         trace = current_trace()
-        known, outputs = len(trace.masks), self.trace(inputs)
+        with called_with(tensors[0].layer.arguments_for_next if tensors else {}):
+            known, outputs = len(trace.masks), self.trace(inputs)
         for y in outputs if len(trace.masks) > known and self.wiring is None else ():
             if y not in trace.masks and (mask := masks.made_inside(inputs, y)) is not None:
                 trace.masks[y] = mask
@@ -355,6 +370,8 @@ def _fixes_for(call: Call) -> list[Fix]:
 
 def as_tensors(given: Any, receiver: str) -> tuple[Tensor, ...]:
     """A tensor, or a list that may hold lists, as a flat tuple."""
+    if isinstance(given, Comparison):
+        given = as_operand(given)
     if isinstance(given, Tensor):
         return (given,)
     if isinstance(given, list | tuple) and given:

@@ -17,6 +17,9 @@ from nbnn.graph.shapes import differing_axes, normalize_axis, public
 from nbnn.layers.tensor import Tensor
 from nbnn.layers.tracing import current_trace
 
+NEVER = -1e30
+"""A score to which a softmax gives no weight. It is finite, so that nothing but such scores gives no NaN."""
+
 
 class MaskUser:
     """The part of a layer that reads and gives masks."""

@@ -145,6 +145,7 @@ class Merge(Layer):
     def __call__(self, *inputs: Tensor | Sequence[Tensor], **keywords: Any) -> Any:
         if self.layers is None:
             return super().__call__(*inputs, **keywords)
+        training = keywords.pop("training", None)
         pending = list(self.inputs_for(inputs, **keywords))
         counts = [len(branch.declared_inputs()) or 1 for branch in self.layers]
         if sum(counts) != len(pending):
@@ -152,7 +153,8 @@ class Merge(Layer):
         shares = [[pending.pop(0) for _ in range(count)] for count in counts]
         with undone_on_error(self):
             pairs = zip(self.layers, shares, strict=True)
-            return super().__call__(*(share if branch.is_input else branch(share) for branch, share in pairs))
+            parts = [share if branch.is_input else branch(share, training=training) for branch, share in pairs]
+            return super().__call__(*parts)
 
     def connect(self, inputs: Sequence[Tensor]) -> None:
         if self.input_shape is not None and self._declared_shapes() != [x.shape[1:] for x in inputs]:

@@ -164,7 +164,7 @@ class Network(Layer):
         for call in self.wiring.calls:
             arriving = [values[x] for x in call.inputs]
             try:
-                outputs = call.layer.trace_call(arriving)
+                outputs = call.layer.trace_call(call.inputs, arriving)
             except ShapeError as error:
                 if error.layer is None:
                     self.wiring.locate(error, call, [x.shape for x in arriving])

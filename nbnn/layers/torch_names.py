@@ -10,6 +10,7 @@ from nbnn.layers.renaming import Shapes
 
 _TORCH_ROLES = {"gamma": "weight", "beta": "bias", "moving_mean": "running_mean", "moving_var": "running_var"}
 _COUNTED = re.compile(r"(.*?)([0-9]+)")
+_RECURRENT = re.compile(r"((?:weight|bias)_(?:ih|hh)_l)([0-9]+)(_reverse|)")
 
 Modules = Mapping[str, Mapping[str, str]]
 """By the path of a module, the stored name for each of its roles."""
@@ -30,7 +31,7 @@ def is_counter(name: str) -> bool:
 
 def may_be_from_torch(names: Iterable[str]) -> bool:
     """Gluon writes dotted paths too, but calls a norm's parameters gamma and beta."""
-    roles = {name.rpartition(".")[2] for name in names if "." in name}
+    roles = {name.rpartition(".")[2] for name in names if "." in name or _RECURRENT.fullmatch(name)}
     return bool(roles) and roles.isdisjoint(("gamma", "beta"))
 
 
@@ -57,11 +58,16 @@ def match_torch_names(network: Network, stored: Shapes, chosen: Collection[str] 
     return TorchMatch(names, [spot.name for spot in spots if spot in doubtful])
 
 
-def _modules(stored: Iterable[str], known_roles: set[str]) -> Modules:
-    """A child whose parameters nbnn keeps in the layer itself, as attention's `out_proj`, is no module of its own."""
+def _modules(stored: Collection[str], known_roles: set[str]) -> Modules:
+    """A child whose parameters nbnn keeps in the layer itself, as attention's `out_proj`, is no module of its own.
+
+    Each layer of a recurrent module that has several, or no name, is one: `rnn.0` and `rnn.1`.
+    """
     modules: dict[str, dict[str, str]] = {}
     for name in stored:
         path, _, role = name.rpartition(".")
+        if (level := _RECURRENT.fullmatch(role)) and (not path or f"{path}.weight_ih_l1" in stored):
+            path, role = f"{path}.{level[2]}".lstrip("."), f"{level[1]}0{level[3]}"
         parent, _, child = path.rpartition(".")
         if parent and f"{child}_{role}" in known_roles:
             path, role = parent, f"{child}_{role}"

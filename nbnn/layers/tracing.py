@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nbnn.graph.node import INT, Node, full
 from nbnn.graph.random import fold_in
@@ -48,6 +48,8 @@ class Trace:
     """For each padded output of (rows, steps, ...), a boolean (rows, steps) that is true at the real steps."""
     unmasked: set[Node] = field(default_factory=set)
     """The outputs that a layer has said have no mask, though they might seem to inherit one."""
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """Those of the call at hand that are no tensors."""
     _draws: int = 0
 
     def next_key(self) -> Node:
@@ -80,6 +82,23 @@ def tracing(trace: Trace) -> Iterator[Trace]:
         yield trace
     finally:
         _current.reset(token)
+
+
+@contextmanager
+def called_with(arguments: Mapping[str, Any]) -> Iterator[None]:
+    """Around one call of a layer. A `training` among its arguments holds for the layers inside it too."""
+    trace = current_trace()
+    changes: dict[str, Any] = {"arguments": arguments}
+    if arguments.get("training") is not None:
+        changes["training"] = bool(arguments["training"])
+        if not trace.training:
+            changes["updates"] = dict(trace.updates)  # A prediction changes no state.
+    outer = {name: getattr(trace, name) for name in changes}
+    vars(trace).update(changes)
+    try:
+        yield
+    finally:
+        vars(trace).update(outer)
 
 
 def is_tracing() -> bool:

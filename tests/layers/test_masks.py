@@ -54,6 +54,8 @@ STAGES = {
     "one score a step": lambda: [lambda x: x.sum(2)[:, :, None], L.GlobalAveragePooling1D()],
     "backwards": lambda: [L.GRU(8, return_sequences=True, go_backwards=True), L.SimpleRNN(3)],
     "both ways": lambda: [L.Bidirectional(L.GRU(4, return_sequences=True)), L.Bidirectional(L.LSTM(8), "sum")],
+    "softmax over steps": lambda: [L.Softmax(axis=1), L.GlobalAveragePooling1D()],
+    "group norm": lambda: [L.GroupNormalization(1), L.GlobalMaxPooling1D()],
     "nested": lambda: [nested, L.TimeDistributed(L.Dense(2)), L.GlobalAveragePooling1D()],
     "causal": lambda: [transformer, L.GlobalAveragePooling1D()],
     "encoder": lambda: [lambda x: transformer(x, causal=False), L.GlobalMaxPooling1D()],

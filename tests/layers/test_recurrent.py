@@ -125,8 +125,8 @@ def test_mistakes_name_their_remedy():
         L.LSTM(3)(L.LSTM(3)(x))
     with pytest.raises(ShapeError, match=r"needs 2 tensors of \(None, 3\)"):
         L.LSTM(3)(x, initial_state=nbnn.Input((3,)))
-    with pytest.raises(TypeError, match="takes no training="):
-        L.GRU(3)(x, training=True)
+    with pytest.raises(TypeError, match="takes no stateful="):
+        L.GRU(3)(x, stateful=True)
     with pytest.raises(TypeError, match="takes an LSTM"):
         L.Bidirectional(L.Dense(3))
     (used := L.Dense(2))(x)
@@ -138,3 +138,14 @@ def test_the_work_of_every_step_is_counted():
     network = network_of(layer := L.LSTM(6), X)
 
     assert costs_of(network)[layer].multiply_adds == 5 * 4 * 6 * (4 + 6)
+
+
+@pytest.mark.parametrize(("levels", "prefix"), [(1, ""), (3, ""), (1, "rnn."), (3, "rnn.")])
+def test_a_state_dict_of_stacked_layers_loads_by_its_order(levels, prefix):
+    x, theirs = normal(2, 5, 6), torch.nn.LSTM(6, 3, levels, batch_first=True, bidirectional=True)
+    stack = [L.Bidirectional(L.LSTM(3, return_sequences=True)) for _ in range(levels)]
+    model = nbnn.Sequential([nbnn.Input((5, 6)), *stack], device="reference")
+
+    model.set_params(theirs.state_dict(prefix=prefix))
+
+    assert_close(model.predict(x), theirs(torch.tensor(x))[0].detach())

@@ -165,9 +165,13 @@ CASES = {
     "RepeatVector": each(ROWS, L.RepeatVector(3)),
     "SimpleRNN": recurrent(L.SimpleRNN),
     "SpatialDropout1D": each(STEPS, L.SpatialDropout1D(0.5)),
+    "CallArguments": each((None, 4), lambda x: L.BatchNormalization()(x, training=True)),
+    "FoldSteps": each((None, 4), lambda x: L.UnfoldSteps()(L.FoldSteps()(x) * 2, x)),
+    "UnfoldSteps": each((None, 4), L.TimeDistributed(nbnn.Sequential([nbnn.Input((4,)), L.Dense(2)]))),
     "TimeDistributed": each((None, None, 5, 2), L.TimeDistributed(L.Conv2D(3, 2))),
     # Tables
-    "CategoryEncoding": on_ids(*(L.CategoryEncoding(5, mode) for mode in ("multi_hot", "one_hot", "count"))),
+    "CategoryEncoding": on_ids(*(L.CategoryEncoding(5, mode) for mode in ("multi_hot", "count"))),
+    "CategoryEncoding, one-hot": on_ids(lambda x: L.CategoryEncoding(5, "one_hot")(x[..., None])),
     "IntegerLookup": on_ids(
         L.IntegerLookup(vocabulary=[3, 1, 900], mask_token=0, num_oov_indices=3),
         L.IntegerLookup(vocabulary=[2, 4], output_mode="count"),

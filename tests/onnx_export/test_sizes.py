@@ -29,6 +29,7 @@ BUILDS = {
     "padded to pairs": halves,
     "padded to eights": lambda x: ops.pad(x, [(0, 0), (0, -x.shape[1] % 8), (0, 0)]),
     **{f"every {n}th": lambda x, n=n: ops.concatenate([x, x], 1)[:, :-1:n].mean(1) for n in (5, 11, 13)},
+    "at least one": lambda x: x * max(x.shape[1], 1),
     "limited": lambda x: x * min(x.shape[1], 20),
 }
 REFUSED = {
@@ -36,6 +37,11 @@ REFUSED = {
     "branch on long": lambda x: x if x.shape[1] < 1000 else -x,
     "branch on rows": lambda x: x if x.shape[0] > 4 else ops.tanh(x),
     "switched number": lambda x: x * (3 if x.shape[1] < 12 else 4),
+    "branch on one step": lambda x: -x if x.shape[1] == 1 else x,
+    "branch on one row": lambda x: x * (2 if x.shape[0] == 1 else 3),
+    "branch on a computed size": lambda x: -x if x.shape[1] // 3 == 111 else x,
+    "branch beyond the samples": lambda x: x * min(x.shape[1], 50_000),
+    "branch by a set": lambda x: -x if x.shape[1] in {1, 7} else x,
     "logarithm": lambda x: x * math.log(x.shape[1]),
     "loop": lambda x: sum(x[:, step] for step in range(min(x.shape[1], 5000))),
 }
@@ -62,6 +68,23 @@ def test_a_layer_that_no_graph_stands_for_is_named_and_nothing_is_written(case, 
 
     assert not list(tmp_path.iterdir())
     assert_exports(model_of(Own(case), nbnn.Input((5, 2), batch_size=2)))
+
+
+def test_unseen_branches_are_found_in_functions_wrappers_and_built_in_ops(tmp_path):
+    branch = REFUSED["branch on one step"]
+    for wire, shape, title in [
+        (L.Dense(2, branch), (None, 2), "Dense"),
+        (L.TimeDistributed(Own("branch on one step")), (3, None, 2), "TimeDistributed"),
+        (ops.squeeze, (None, 2), "Op"),
+        (L.CategoryEncoding(5, "one_hot"), (None,), "CategoryEncoding"),
+    ]:
+        with pytest.raises(nbnn.FormatError, match=f"ONNX cannot express {title}"):
+            model_of(wire, shape).export_onnx(tmp_path / "m.onnx")
+
+
+def test_a_branch_on_a_computed_size_is_not_saved_either(tmp_path):
+    with pytest.raises(nbnn.FormatError, match="other steps"):
+        model_of(Own("branch on a computed size"), (None, 2)).save(tmp_path / "m.nbnn")
 
 
 class Trimmed(nbnn.Layer):

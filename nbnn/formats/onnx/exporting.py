@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 
 from nbnn.errors import FormatError
 from nbnn.formats.atomic import FilePath, atomic_write
+from nbnn.formats.onnx.branches import refuse_unseen_branches
 from nbnn.formats.onnx.converting import Converter
 from nbnn.formats.onnx.graph import Graph, type_code
 from nbnn.formats.onnx.metadata import metadata_of
@@ -59,7 +60,7 @@ def write_onnx(network: Network, path: FilePath) -> None:
 
 
 def _model_of(network: Network, count: int) -> onnx.ModelProto:
-    samples = Samples(samples_of(network, count))
+    samples = Samples(drawn := samples_of(network, count))
     graph = Graph(network.input_names, network.output_names)
     model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="nbnn")
     model.opset_import.add(version=OPSET)
@@ -83,6 +84,7 @@ def _model_of(network: Network, count: int) -> onnx.ModelProto:
     values = Converter(graph, _parameters_of(network), dict(network.wiring.names.items())).values_of(
         samples.outputs, given
     )
+    refuse_unseen_branches(network, drawn)
     results = [tensor(graph, y) for y in values]
     for name, node in zip(graph.name_outputs(results, network.output_names), samples.outputs, strict=True):
         model.graph.output.append(described(name, type_code(node.dtype), node.shape))

@@ -18,6 +18,7 @@ from nbnn.graph.node import Node, ancestry, variable
 from nbnn.graph.reductions import Reduce
 from nbnn.graph.shapes import Shape, is_known
 from nbnn.layers.network import Network
+from nbnn.layers.tensor import Call
 from nbnn.layers.tracing import Trace, tracing
 
 _LEAST_SAMPLES = 3
@@ -45,7 +46,8 @@ class Sample:
     def __init__(self, network: Network, shapes: Sequence[Shape]) -> None:
         self.inputs = [variable(shape, x.dtype) for shape, x in zip(shapes, network.inputs, strict=True)]
         self.heard: dict[Node, Heard] = {}
-        with tracing(Trace()), listening(self._hear):
+        self.results: list[tuple[Call, Sequence[Node]]] = []
+        with tracing(Trace(results=self.results)), listening(self._hear):
             self.outputs = network.trace(self.inputs)
         nodes = ancestry(self.outputs)
         self.node_counts = Counter(x.origin for x in nodes)

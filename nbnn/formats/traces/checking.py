@@ -6,6 +6,7 @@ from itertools import count
 
 from nbnn.errors import FormatError
 from nbnn.formats.traces.recording import record, working_copy
+from nbnn.formats.traces.sizes import SizeNotes
 from nbnn.formats.traces.steps import OpsTrace, replay
 from nbnn.graph.autodiff import CustomGradient, gradients
 from nbnn.graph.node import FLOAT, INT, Node, Scalar, Table, ancestry, variable
@@ -26,7 +27,8 @@ def ops_trace(layer: Layer, inputs: Sequence[Node], *, training: bool = False, t
     twin = working_copy(layer)
     twin._set_common(trainable=trainable)
     try:
-        trace, compared_with = record(twin, inputs, training)
+        trace = record(twin, inputs, training, notes := SizeNotes())
+        compared_with = {size for test in notes.tests for size in test.turning_points()}
         # The inputs' own shapes come last: a plain difference is explained better by a size that users could pass.
         tried = [*_other_shapes([x.shape for x in inputs], compared_with), [x.shape for x in inputs]]
         for shapes in dict.fromkeys(map(tuple, tried)):

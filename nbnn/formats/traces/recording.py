@@ -17,16 +17,16 @@ from nbnn.layers.layer import Layer
 from nbnn.layers.tracing import Trace, tracing
 
 
-def record(layer: Layer, inputs: Sequence[Node], training: bool) -> tuple[OpsTrace, set[int]]:
-    """The trace of one call, and the numbers that the layer compared free sizes with. It is yet to be checked."""
-    recorder = _Recorder()
+def record(layer: Layer, inputs: Sequence[Node], training: bool, notes: SizeNotes) -> OpsTrace:
+    """The trace of one call, which is yet to be checked. `notes` gains what the layer did with free sizes."""
+    recorder = _Recorder(notes)
     spy, state = working_copy(layer), Trace(training)
     vars(spy).update({name: heard_as(name)(getattr(spy, name)) for name in ("param", "update", "add_loss")})
     vars(state).update(next_key=heard_as("random_key")(state.next_key))
     trace = OpsTrace()
     with tracing(state):
         recorder.fill(trace, lambda *nodes: spy.trace(nodes), inputs)
-    return trace, recorder.notes.compared_with
+    return trace
 
 
 def working_copy(layer: Layer) -> Layer:
@@ -39,8 +39,8 @@ def working_copy(layer: Layer) -> Layer:
 class _Recorder:
     """Hands the layer a twin of each node, whose unknown sizes are free ones. The ops themselves get the real nodes."""
 
-    def __init__(self) -> None:
-        self.notes = SizeNotes()
+    def __init__(self, notes: SizeNotes) -> None:
+        self.notes = notes
         self._real: dict[Node, Node] = {}
         # By id, because free sizes compare by value. Holding each object keeps its id from being used again.
         self._values: dict[int, tuple[Value, object]] = {}

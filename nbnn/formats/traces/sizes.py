@@ -1,20 +1,55 @@
 """Sizes that remember how they were worked out, so that a trace can leave them free."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from nbnn.formats.traces.steps import ARITHMETIC
 from nbnn.graph.shapes import is_known
+
+_MOST_SEARCHED, _MOST_TURNS = 4096, 2
+
+
+class SizeTest(NamedTuple):
+    """A comparison of a free number."""
+
+    name: str
+    left: "FreeNumber"
+    right: Any
+
+    def outcome_at(self, sizes: Mapping[int, int] | int) -> bool | None:
+        """For these sizes by stand-in, or for one size in place of all. None if it has no value there."""
+        try:
+            return bool(getattr(operator, self.name)(_value_at(self.left, sizes), _value_at(self.right, sizes)))
+        except (KeyError, ArithmeticError, ValueError):
+            return None
+
+    def turning_points(self) -> set[int]:
+        """The number that it compares with, and for a computed size the first sizes at which the outcome changes."""
+        points = {int(self.right)} if not isinstance(self.right, FreeNumber) and self.right >= 1 else set()
+        if self.left.op == "size":
+            return points
+        turns = (size for size in range(2, _MOST_SEARCHED) if self.outcome_at(size) != self.outcome_at(size - 1))
+        return points | set(islice(turns, _MOST_TURNS))
+
+
+def _value_at(number: Any, sizes: Mapping[int, int] | int) -> Any:
+    if not isinstance(number, FreeNumber):
+        return number
+    if number.op == "size":
+        return sizes if isinstance(sizes, int) else sizes[number.value]
+    name, *operands = number.args
+    return ARITHMETIC[name](*(_value_at(each, sizes) for each in operands))
 
 
 @dataclass
 class SizeNotes:
     """What a layer did with its free sizes, besides arithmetic."""
 
-    compared_with: set[int] = field(default_factory=set)
+    tests: list[SizeTest] = field(default_factory=list)
     converted: dict[float, "FreeNumber"] = field(default_factory=dict)
     """By value. A stand-in is huge and random, so the plain number that `int` gave can be recognised later."""
 
@@ -49,9 +84,11 @@ class FreeNumber:
         return float(self.value)
 
     def __bool__(self) -> bool:
-        return bool(self.value)
+        return bool(operator.ne(self, 0))
 
     def __hash__(self) -> int:
+        # A set or a dict compares it with keys that are not seen here.
+        self.notes.tests.append(SizeTest("eq", self, 0))
         return hash(self.value)
 
     def __repr__(self) -> str:
@@ -81,8 +118,9 @@ def _comparison(name: str) -> Callable[..., Any]:
     def method(self: FreeNumber, other: Any) -> Any:
         if not isinstance(other, Real):
             return NotImplemented
-        if isinstance(other, int) and 0 < other < 2**31:
-            self.notes.compared_with.add(other)
+        # Larger numbers are stand-ins, or the bound that tells them from known sizes.
+        if isinstance(other, FreeNumber) or abs(plain(other)) < 2**31:
+            self.notes.tests.append(SizeTest(name, self, other))
         return getattr(operator, name)(self.value, plain(other))
 
     return method

@@ -24,9 +24,16 @@ def as_shape(sizes: Sizes) -> tuple[int, ...]:
     return tuple(sizes) if isinstance(sizes, Sequence) else (sizes,)
 
 
-def arange(size: float, stop: float | None = None, step: float = 1, dtype: DTypeLike | None = None) -> Node:
-    """As NumPy's: from 0 up to `size`, or from the first number up to `stop`."""
-    start, stop = (0, size) if stop is None else (size, stop)
+def arange(
+    start: float = 0,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    size: int | None = None,
+) -> Node:
+    """As NumPy's: from `start` up to `stop`. One number alone, or `size`, counts from 0."""
+    start, stop = (0, start if size is None else size) if stop is None else (start, stop)
     numbers: tuple[object, ...] = start, stop, step
     is_whole = all(isinstance(each, Integral) for each in numbers)
     if is_whole and (start, step) == (0, 1):

@@ -6,6 +6,7 @@ from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import FLOAT, Node
 from nbnn.graph.shapes import is_known, normalize_axis
+from nbnn.layers import masks
 from nbnn.layers.arguments import integer, number, positive_integer
 from nbnn.layers.initializers import Initializer
 from nbnn.layers.layer import Layer
@@ -50,8 +51,9 @@ class GroupNormalization(Layer):
                 axis=axis,
             )
         y = ops.moveaxis(x.astype(FLOAT), axis, -1)
-        centred = y - _group_mean(y, groups)
-        factor = ops.rsqrt(_group_mean(ops.square(centred), groups) + self.epsilon)
+        mask = None if axis == 1 else self.mask_of(x)
+        centred = y - _group_mean(y, groups, mask)
+        factor = ops.rsqrt(_group_mean(ops.square(centred), groups, mask) + self.epsilon)
         feature_axis = 0 if axis == x.ndim - 1 else None
         if self.scale:
             factor = factor * self.param("gamma", channels, self.gamma_initializer, feature_axis=feature_axis)
@@ -62,9 +64,12 @@ class GroupNormalization(Layer):
         return result
 
 
-def _group_mean(x: Node, groups: int) -> Node:
+def _group_mean(x: Node, groups: int, mask: Node | None) -> Node:
     """The mean of each channel's group. Pixels are summed first, so that the long loops run along all channels."""
-    of_channels = x.mean(tuple(range(1, x.ndim - 1)), keepdims=True)
+    of_channels = masks.filled(x, mask).mean(tuple(range(1, x.ndim - 1)), keepdims=True)
+    if mask is not None:
+        real_steps = ops.maximum(masks.spread(mask, x.ndim).astype(FLOAT).sum(1, keepdims=True), 1)
+        of_channels = of_channels * x.shape[1] / real_steps
     grouped = ops.reshape(of_channels, (x.shape[0], groups, x.shape[-1] // groups))
     means: Node = ops.reshape(ops.broadcast_to(grouped.mean(-1, keepdims=True), grouped.shape), of_channels.shape)
     return means

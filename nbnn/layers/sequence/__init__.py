@@ -14,7 +14,7 @@ from nbnn.layers.sequence.windows import (
     GlobalMaxPooling1D,
     MaxPooling1D,
 )
-from nbnn.layers.sequence.wrappers import Bidirectional, TimeDistributed
+from nbnn.layers.sequence.wrappers import Bidirectional, FoldSteps, TimeDistributed, UnfoldSteps
 
 MaxPool1D, AvgPool1D = MaxPooling1D, AveragePooling1D
 GlobalMaxPool1D, GlobalAvgPool1D = GlobalMaxPooling1D, GlobalAveragePooling1D
@@ -28,6 +28,7 @@ __all__ = [
     "Conv1D",
     "Dot",
     "Embedding",
+    "FoldSteps",
     "GlobalAveragePooling1D",
     "GlobalAvgPool1D",
     "GlobalMaxPool1D",
@@ -43,4 +44,5 @@ __all__ = [
     "SimpleRNN",
     "SpatialDropout1D",
     "TimeDistributed",
+    "UnfoldSteps",
 ]

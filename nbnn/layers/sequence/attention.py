@@ -14,15 +14,16 @@ from nbnn.graph import ops
 from nbnn.graph.node import BOOL, FLOAT, Array, Node
 from nbnn.graph.shapes import Shape, may_equal, public
 from nbnn.layers.arguments import integer, positive_integer
+from nbnn.layers.call_arguments import checked_argument, with_arguments
 from nbnn.layers.dropout import checked_rate, dropout_factors
 from nbnn.layers.initializers import Initializer
 from nbnn.layers.layer import Layer, as_tensors
+from nbnn.layers.masks import NEVER
 from nbnn.layers.sequence.embedding import require_sequence
 from nbnn.layers.sequence.masking import masked
 from nbnn.layers.tensor import Tensor
+from nbnn.layers.tracing import current_trace
 
-# Finite, so that a query with nothing to attend to gives no NaN.
-_NEVER = -1e30
 _OF_CALLS: dict[str, Any] = {"use_causal_mask": False, "return_attention_scores": False, "attention_mask": None}
 
 
@@ -30,7 +31,7 @@ class MultiHeadAttention(Layer):
     """Each step of `query` takes a weighted mean of the steps of `value`, by how well it matches those of `key`.
 
     Its inputs are `query`, `value`, then `key` if that is not `value`, and last any boolean mask of (batch, queries,
-    keys). The last three settings may be given in the first call, as in Keras.
+    keys). The last three settings may be given in each call, as in Keras.
     """
 
     num_heads: int
@@ -72,7 +73,7 @@ class MultiHeadAttention(Layer):
         if isinstance(keywords.get("attention_mask"), Tensor):
             mask = keywords.pop("attention_mask")
             allowed = [mask if mask.dtype == "bool" else mask.astype(BOOL)]
-        self._take_settings({name: keywords.pop(name, None) for name in _OF_CALLS})
+        differing = self._take_settings({name: keywords.pop(name, None) for name in _OF_CALLS})
         for place, name in enumerate(("query", "value", "key")):
             if len(given) == place and (x := keywords.pop(name, None)) is not None:
                 given += as_tensors(x, f"{name}=")
@@ -82,23 +83,18 @@ class MultiHeadAttention(Layer):
             raise TypeError("MultiHeadAttention takes a query and a value. For self-attention, call it on (x, x).")
         if "mask" in keywords:
             raise TypeError("MultiHeadAttention takes no mask=. Use attention_mask=, query_mask= or value_mask=.")
-        return super().inputs_for([*given, *allowed], **keywords)
+        return super().inputs_for([with_arguments(given[0], differing), *given[1:], *allowed], **keywords)
 
-    def _take_settings(self, asked: dict[str, Any]) -> None:
-        for name, value in asked.items():
-            if value is None and name not in self._set_by_call:
-                continue
-            if value is not None:
-                value = np.array(value, BOOL) if name == "attention_mask" else bool(value)
-            value = _OF_CALLS[name] if value is None else value
-            if not self.calls:
-                setattr(self, name, value)
-                self._set_by_call += (name,)
-            elif not np.array_equal(value, getattr(self, name)):
-                raise ValueError(
-                    f'MultiHeadAttention "{self.name}" was first called with another {name}, and all of its calls '
-                    "share that setting. Pass the same in each call, or make a second layer."
-                )
+    def _take_settings(self, asked: dict[str, Any]) -> dict[str, Any]:
+        """The first call's become settings. Gives those in which a later call differs."""
+        given = {name: checked_argument(name, value) for name, value in asked.items() if value is not None}
+        if not self.calls:
+            vars(self).update(given, _set_by_call=tuple(given))
+        wanted = {name: _OF_CALLS[name] for name in self._set_by_call} | given
+        return {name: value for name, value in wanted.items() if not np.array_equal(value, getattr(self, name))}
+
+    def _of_this_call(self, name: str) -> Any:
+        return current_trace().arguments.get(name, getattr(self, name))
 
     def build(self, query: Node, value: Node, *others: Node) -> list[Node]:
         keys, allowed = [x for x in others if x.dtype != BOOL], [x for x in others if x.dtype == BOOL]
@@ -114,7 +110,8 @@ class MultiHeadAttention(Layer):
         scores = (q * self.key_dim**-0.5) @ ops.moveaxis(k, 2, 3)
         # A mask that is a tensor has a batch axis, so with two axes it can only be one of padded keys.
         limits = [x[:, None] if x.ndim == 2 else x for x in allowed]
-        limits += [] if self.attention_mask is None else [ops.constant(self.attention_mask)]
+        fixed = self._of_this_call("attention_mask")
+        limits += [] if fixed is None else [ops.constant(fixed)]
         limits = [_for_scores(each, scores.shape) for each in limits]
         steps = self.mask_of(query) if query.ndim == 3 else None
         padding = (self.mask_of(x) for x in (value, *keys) if x.ndim == 3)
@@ -123,7 +120,7 @@ class MultiHeadAttention(Layer):
         factors = dropout_factors(self, self.dropout, weights.shape, self.seed)
         mixed = ops.moveaxis((weights if factors is None else weights * factors) @ v, 1, 2)
         y = self.with_mask(self._output(mixed, query.shape), steps)
-        if not self.return_attention_scores:
+        if not self._of_this_call("return_attention_scores"):
             return [y]
         if steps is not None:
             weights = ops.where(steps[:, None, :, None], weights, 0)
@@ -150,9 +147,10 @@ class MultiHeadAttention(Layer):
         return [ops.moveaxis(ops.reshape(x, (x.shape[0], -1, heads, x.shape[-1] // heads)), 1, 2) for x in projected]
 
     def _weights(self, scores: Node, limits: Sequence[Node]) -> Node:
-        causal = [ops.arange(scores.shape[2])[:, None] >= ops.arange(scores.shape[3])] if self.use_causal_mask else []
+        is_causal = self._of_this_call("use_causal_mask")
+        causal = [ops.arange(scores.shape[2])[:, None] >= ops.arange(scores.shape[3])] if is_causal else []
         allowed = reduce(ops.logical_and, [*limits, *causal]) if limits or causal else None
-        weights = ops.softmax(scores if allowed is None else ops.where(allowed, scores, _NEVER))
+        weights = ops.softmax(scores if allowed is None else ops.where(allowed, scores, NEVER))
         # A causal mask alone leaves each query a key.
         result: Node = ops.where(allowed, weights, 0) if limits else weights
         return result

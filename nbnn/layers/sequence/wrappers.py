@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import Node
-from nbnn.layers import masks
+from nbnn.layers import holding, masks
 from nbnn.layers.arguments import one_of
-from nbnn.layers.layer import Layer
+from nbnn.layers.chain import Chain
+from nbnn.layers.inputs import Input
+from nbnn.layers.layer import Layer, as_tensors
+from nbnn.layers.network import Network
 from nbnn.layers.sequence.recurrent import Recurrent, StateTaker
 
 L = TypeVar("L", bound=Layer)
@@ -86,24 +89,83 @@ class Bidirectional(StateTaker):
         return [*(self.with_mask(masks.filled(y, mask), mask) for y in outputs), *states]
 
 
+class FoldSteps(Layer):
+    """(batch, steps, ...) -> (batch * steps, ...)."""
+
+    family = "shape"
+
+    def build(self, x: Node) -> Node:
+        return self.with_mask(_folded(x), None)
+
+
+class UnfoldSteps(Layer):
+    """Called on `[y, x]`, it gives `y` of (batch * steps, ...) the batch, the steps and the mask of `x`."""
+
+    family = "shape"
+
+    def build(self, y: Node, x: Node) -> Node:
+        return self.with_mask(_unfolded(y, x), self.mask_of(x))
+
+
+def _folded(x: Node) -> Node:
+    if x.ndim < 2:
+        raise ShapeError("needs (batch, steps, ...).")
+    return cast(Node, ops.reshape(x, (x.shape[0] * x.shape[1], *x.shape[2:])))
+
+
+def _unfolded(y: Node, x: Node) -> Node:
+    return cast(Node, ops.reshape(y, (*x.shape[:2], *y.shape[1:])))
+
+
+def _at_each_step(model: Network, **common: Any) -> Network:
+    """A model that has an input keeps its parameters, and is nested. The layers of any other are wrapped one by one."""
+    if not model.inputs:
+        wrap: Callable[..., Layer] = TimeDistributed
+        return _held_class(model, Chain)([wrap(each, name=each.given_name) for each in model.layers], **common)
+    inputs = [Input((None, *x.shape[1:]), dtype=x.dtype) for x in model.inputs]
+    outputs = as_tensors(model([FoldSteps()(x) for x in inputs]), "TimeDistributed")
+    return _held_class(model, Network)(inputs, [UnfoldSteps()(y, inputs[0]) for y in outputs], **common)
+
+
+def _held_class(model: Network, base: type[Network]) -> Callable[..., Network]:
+    """`Model` or `Sequential`, which layers cannot import."""
+    return next((each for each in type(model).__mro__ if base in each.__bases__ and each is not Chain), base)
+
+
 class TimeDistributed(Layer):
-    """Applies one layer to each step, as if the steps were more rows."""
+    """Applies a layer to each step, as if the steps were more rows. Of a model, it makes a model that does so."""
 
     layer: Layer
 
+    _is_wrapper = True
+
+    def __new__(cls, layer: Any = None, *args: Any, **settings: Any) -> Any:
+        if isinstance(layer, Network):
+            return _at_each_step(layer, **settings)
+        is_own = isinstance(layer, Layer) and not type(layer).__module__.startswith("nbnn.layers")
+        return super().__new__(_AroundOwnCode if is_own and cls is TimeDistributed else cls)
+
     def __init__(self, layer: Layer) -> None:
         self.layer = layer
-        if not isinstance(self.layer, Layer) or self.layer.wiring is not None:
-            raise TypeError(f"TimeDistributed takes one layer, but got {self.layer!r}. Wrap each layer of a model.")
+        if not isinstance(self.layer, Layer):
+            raise TypeError(f"TimeDistributed takes a layer or a model, but got {self.layer!r}.")
+        if holding.adapts(layer):
+            raise TypeError(f"{layer.title} adapts to its data, and acts on each step without TimeDistributed.")
         _adopt(self, self.layer)
 
     def build(self, *inputs: Node) -> Sequence[Node]:
-        if any(x.ndim < 2 for x in inputs):
-            raise ShapeError("needs (batch, steps, ...).")
-        rows, steps = inputs[0].shape[:2]
-        outputs = _working_for(self, self.layer).trace([ops.reshape(x, (rows * steps, *x.shape[2:])) for x in inputs])
-        mask = self.mask_of(inputs[0])
-        return [self.with_mask(ops.reshape(y, (rows, steps, *y.shape[1:])), mask) for y in outputs]
+        return [self.with_mask(y, self.mask_of(inputs[0])) for y in self._at_all_steps(inputs)]
 
-    def params_were_set(self, names: set[str]) -> None:
-        _working_for(self, self.layer).params_were_set(names)
+    def _at_all_steps(self, inputs: Sequence[Node]) -> list[Node]:
+        outputs = holding.built(_working_for(self, self.layer), list(map(_folded, inputs)))
+        return [_unfolded(y, inputs[0]) for y in outputs]
+
+
+class _AroundOwnCode(TimeDistributed):
+    """With a `build` of its own, files hold it as one trace, and masks pass it as they do a user's layer."""
+
+    def build(self, *inputs: Node) -> Sequence[Node]:
+        return self._at_all_steps(inputs)
+
+
+_AroundOwnCode.__name__ = TimeDistributed.__name__

@@ -61,6 +61,8 @@ def caption(layer: Layer) -> str:
         return f"Merge {layer.mode}" + (f" · axis {layer.concat_axis}" if layer.mode == "concat" else "")
     if isinstance(layer, Operator):
         return f"{layer.op} {' · '.join(_attributes(layer)[:_MOST_SETTINGS])}".strip()
+    if arguments := layer.arguments_for_next:
+        return " · ".join(f"{name}={value}" if isinstance(value, bool) else name for name, value in arguments.items())
     if layer.family == "op":
         return f"ops.{layer.kind}"
     settings = [_setting(name, value, layer) for name, value in layer.settings.items()]
