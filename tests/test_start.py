@@ -1,0 +1,35 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT
+
+# It stands in for the environment's Python, and as JupyterLab it gets a Ctrl+C, which it answers slowly.
+PYTHON = """#!/bin/sh
+echo "$2"
+if [ "$2" = jupyterlab ]; then
+    trap '' INT
+    kill -INT "$PPID"
+    /bin/sleep 0.5
+    echo "shut down"
+fi
+"""
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the stand-in is a shell script")
+def test_an_sdist_starts_without_node_and_leaves_ctrl_c_to_jupyterlab(tmp_path):
+    shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
+    programs = tmp_path / ".venv/bin"
+    programs.mkdir(parents=True)
+    for path in (tmp_path / "PKG-INFO", programs / "pip"):
+        path.touch()
+    (programs / "python").touch(0o755)
+    (programs / "python").write_text(PYTHON)
+
+    command = [sys.executable, tmp_path / "scripts/start.py", "lab"]
+    result = subprocess.run(command, env=os.environ | {"PATH": ""}, capture_output=True, text=True)
+
+    assert (result.returncode, result.stdout, result.stderr) == (0, "pip\njupyterlab\nshut down\n", "")
