@@ -10,6 +10,7 @@ from nbnn.backends.cpu.schedule import chains_in, schedule
 from nbnn.backends.cpu.steady import Prologue
 from nbnn.backends.cpu.target import host
 from nbnn.backends.cpu.winograd import with_fewer_products
+from nbnn.compiler.loop import kernels_in
 from nbnn.compiler.plan import plan
 from nbnn.graph import ops
 from nbnn.graph.autodiff import gradients
@@ -53,7 +54,8 @@ def forward_products(outputs, weights):
     kernels = plan([Assignment(variable(y.shape, y.dtype), y) for y in outputs])
     phases = schedule(kernels, host(), Prologue.of_inference(kernels, weights))
     scheduled = [task.kernel for chain, _ in chains_in(phases) for task in chain.tasks]
-    return [sum(math.prod(k.extents) for k in each if k.factors) for each in (kernels, scheduled)]
+    planned = [kernel for kernel, _ in kernels_in(kernels)]
+    return [sum(math.prod(k.extents) for k in each if k.factors) for each in (planned, scheduled)]
 
 
 @pytest.mark.parametrize("case", CASES[:4], ids=lambda case: str(case.shapes))
@@ -81,7 +83,27 @@ def test_a_result_of_small_integers_stays_exact():
     assert (got == case.theirs(torch.tensor(signs[x]).double(), torch.tensor(signs[kernel]).double()).numpy()).all()
 
 
-@pytest.mark.parametrize("after", [ops.relu, lambda y: ops.max_pool(y, 2)], ids=["zeros", "ties"])
+def test_a_binary_layer_stays_exact_where_another_sum_follows():
+    case = CASES[1]
+    _, _, values = traced(case)
+    x, kernel, _ = values
+    pooled = case.ours(ops.det_sign(x), ops.det_sign(kernel)).sum((1, 2))
+
+    (got,) = compute(CpuDevice(), [pooled], values, [kernel])
+
+    signs = (torch.tensor(np.sign(values[each])).double() for each in (x, kernel))
+    assert (got == case.theirs(*signs).sum((1, 2)).numpy()).all()
+    direct, fewer = forward_products([pooled], [kernel])
+    assert fewer < direct
+
+
+def relu_in_a_loop(y):
+    return ops.scan(lambda state, row: ops.relu(state + row), [ops.full(y.shape[1:], 0)], [y])[0]
+
+
+@pytest.mark.parametrize(
+    "after", [ops.relu, lambda y: ops.max_pool(y, 2), relu_in_a_loop], ids=["zeros", "ties", "loop"]
+)
 def test_a_forward_pass_stays_direct_where_gradients_depend_on_exact_values(after):
     y, _, _ = traced(CASES[1])
     z = after(y)
