@@ -12,6 +12,8 @@ from nbnn.compiler.loop import Loop, Step
 from nbnn.graph.node import topological
 
 _LONGEST_BODY = 200
+# On a GPU each fold takes 1 KiB of shared memory, of which a block has 48.
+_MOST_FOLDS = 32
 # A product's last axis is tiled in registers, and is split only into pieces that still fill a tile.
 _NARROWEST_SPLIT = 32
 _SIBLINGS_TRIED = 3
@@ -95,6 +97,8 @@ def _merge(first: Step, second: Step, consumes: bool) -> Kernel | None:
         return None
     if second.inner:
         if consumes or first.factors or second.factors or (first.outer, first.inner) != (second.outer, second.inner):
+            return None
+        if len(first.folds) + len(second.folds) > _MOST_FOLDS:
             return None
     elif first.inner and not consumes:
         return None

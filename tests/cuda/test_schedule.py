@@ -112,6 +112,14 @@ def test_a_wide_level_keeps_within_what_cuda_allows_a_kernel():
     assert shim.nvrtc_log(module_source(launches(sums)), OPTIONS) == ""
 
 
+def test_many_sums_of_one_array_keep_within_the_shared_memory_of_a_block():
+    x = variable((64, 4096))
+
+    found = launches([Assignment(variable(()), x[row].sum()) for row in range(64)])
+
+    assert 0 < max(sum(each.shared_bytes for each in launch.routines) for launch in found) <= 48 * 1024
+
+
 def test_modules_that_are_compiled_in_threads_work_together(cupy, monkeypatch):
     monkeypatch.setenv("NBNN_THREADS", "3")
     monkeypatch.setattr(gpu, "_LEAST_MODULE_CHARACTERS", 1)
