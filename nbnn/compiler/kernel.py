@@ -43,6 +43,11 @@ class Access(NamedTuple):
     offset: int
     strides: tuple[int, ...]
 
+    def bounds(self, extents: Sequence[int]) -> tuple[int, int]:
+        """The lowest and the highest element, over so many turns of each axis."""
+        reaches = [stride * (extent - 1) for stride, extent in zip(self.strides, extents, strict=True)]
+        return self.offset + sum(min(x, 0) for x in reaches), self.offset + sum(max(x, 0) for x in reaches)
+
 
 class Instruction(NamedTuple):
     """`args` are places of earlier instructions. `op` is one of the scalar functions of `Map`, or:

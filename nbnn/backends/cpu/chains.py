@@ -1,12 +1,12 @@
 """A chain: kernels that a thread takes a few rows through. While a row passes through, it stays in the cache."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.tiling import transposed_axis
-from nbnn.compiler.kernel import Access, Kernel, Storage
+from nbnn.compiler.kernel import Kernel, Storage
 from nbnn.graph.shapes import ceil_div
 
 MOST_PARTIAL_SUMS = 16
@@ -79,16 +79,10 @@ def row_size(storage: Storage, tasks: Sequence[Task]) -> int | None:
             if each.access and each.access.storage is storage:
                 if task.axis is None or each.row is not None:
                     return None
-                reaches = list(_reaches(task.kernel, each.access, task.axis))
-                low, high = (each.access.offset + sum(pick(x, 0) for x in reaches) for pick in (min, max))
+                one_row = [1 if axis == task.axis else extent for axis, extent in enumerate(task.kernel.extents)]
+                low, high = each.access.bounds(one_row)
                 sizes.add(size if low >= 0 and high < (size := each.access.strides[task.axis]) else None)
     return sizes.pop() if len(sizes) == 1 else None
-
-
-def _reaches(kernel: Kernel, access: Access, cut: int) -> Iterator[int]:
-    for axis, (stride, extent) in enumerate(zip(access.strides, kernel.extents, strict=True)):
-        if axis != cut:
-            yield stride * (extent - 1)
 
 
 def chunk_for(chain: Chain, target: Target) -> int:

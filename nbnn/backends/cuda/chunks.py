@@ -24,15 +24,14 @@ def stay_apart(uses: Iterable[tuple[Kernel, Storage]], chunks: int) -> bool:
     """Whether, over all these uses of one array, each element is touched by chunks of only one number."""
     if chunks == 1:
         return True
-    steps, ends = set(), []
+    steps: set[int] = set()
+    ends: list[int] = []
     for kernel, storage in uses:
         rows = kernel.outer[0] // chunks
         for each in kernel.body:
             if each.access and each.access.storage is storage:
                 if each.row is not None:
                     return False
-                _, offset, strides = each.access
-                reaches = [stride * (n - 1) for stride, n in zip(strides, (rows, *kernel.extents[1:]), strict=True)]
-                ends += [offset + sum(pick(reach, 0) for reach in reaches) for pick in (min, max)]
-                steps.add(strides[0] * rows)
+                ends += each.access.bounds((rows, *kernel.extents[1:]))
+                steps.add(each.access.strides[0] * rows)
     return len(steps) == 1 and max(ends) - min(ends) < abs(steps.pop())
