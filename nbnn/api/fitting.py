@@ -17,6 +17,7 @@ from nbnn.backends import selection
 from nbnn.graph.node import Array
 from nbnn.layers.network import is_as_drawn
 from nbnn.layers.table import frames
+from nbnn.runtime.store import assign_values
 from nbnn.runtime.tables import gathered_inputs, known_columns, tables_in
 from nbnn.training import optimizers
 from nbnn.training.adapting import adapt_layers
@@ -197,8 +198,7 @@ def _set_first_values(model: Model, run: Run, from_seed: bool) -> None:
     model.initialize()
     if from_seed and (run._recipe.objective.scaling.units or not _is_untouched(model)):
         run.lineage.drawn = seed_sample(model)
-    for parameter, value in first_values(run._recipe.objective).items():
-        parameter.value = value
+    assign_values(first_values(run._recipe.objective))
 
 
 def _columns_in(found: dict[str, Any]) -> dict[str, list[str]]:

@@ -18,7 +18,7 @@ from nbnn.formats.nbnn_file import is_safetensors, read_contents, restore_values
 from nbnn.formats.params import read_params
 from nbnn.formats.params_layout import FILE_START
 from nbnn.graph.node import Array
-from nbnn.layers.arguments import is_integer
+from nbnn.layers.arguments import is_shape
 from nbnn.layers.completion import GivenShape, checked_shapes, complete, refuse_unknown_names
 
 InputShapes = Mapping[str, GivenShape]
@@ -59,8 +59,8 @@ def from_config(
     """
     selection.check_name(device)
     given = [list(each) if isinstance(each, Iterator) else each for each in (config, layers) if each is not None]
-    shapes = [each for each in given if _is_shape(each)] + ([] if input_shape is None else [input_shape])
-    documents = [each for each in given if not _is_shape(each)]
+    shapes = [each for each in given if _is_shape_or_its_text(each)] + ([] if input_shape is None else [input_shape])
+    documents = [each for each in given if not _is_shape_or_its_text(each)]
     if len(documents) != 1 or len(shapes) > 1:
         raise FormatError(
             "from_config takes a config, as a dict or JSON text, or an input shape and layers. "
@@ -74,10 +74,10 @@ def from_config(
     return model
 
 
-def _is_shape(given: Any) -> bool:
+def _is_shape_or_its_text(given: Any) -> bool:
     if isinstance(given, str):
         return not {"{", "["} & set(given)
-    return isinstance(given, list | tuple) and bool(given) and all(each is None or is_integer(each) for each in given)
+    return is_shape(given)
 
 
 def _read(path: Path) -> tuple[Any, dict[str, Array] | None]:

@@ -44,7 +44,7 @@ from nbnn.runtime.arrays import input_arrays, without_free_rows
 from nbnn.runtime.inference import Inference
 from nbnn.runtime.kept_types import in_type, kept_type
 from nbnn.runtime.naming import by_name
-from nbnn.runtime.predicting import Predicting
+from nbnn.runtime.predicting import Predicting, narrowed
 from nbnn.runtime.store import present_values
 from nbnn.runtime.tables import encoded_inputs
 from nbnn.training import optimizers
@@ -55,8 +55,6 @@ from nbnn.training.lazy import holds_large
 from nbnn.training.objective import inference_trace
 from nbnn.training.recipe import checked_count
 from nbnn.training.scheduler import SCHEDULER
-
-_FEW_ELEMENTS = 2**16
 
 
 class Model(Network):
@@ -79,8 +77,6 @@ class Model(Network):
         super()._start()
         self.history = History()
         """In a snapshot, the history of its run up to then."""
-        self.columns: dict[str, list[str]] = {}
-        """By the name of an input or an output, the columns of the frame that `fit` was given for it."""
         self._feature_sizes: dict[str, float] = {}
         self._predictor: Predicting | None = None
         self._measures = Measures()
@@ -116,7 +112,7 @@ class Model(Network):
 
     def predict(self, x: Any, batch_size: int | None = None) -> Any:
         """The output for each row of `x`, or a list of outputs. `x` is what `fit` takes, a source of batches too."""
-        predictor, narrow = self._ready_predictor(), _narrowed(x)
+        predictor, narrow = self._ready_predictor(), narrowed(x)
         if batch_size is None and (y := predictor.again(narrow)) is not None:
             return y
         if self._comes_in_parts(x):
@@ -422,11 +418,3 @@ Layer.write_entry = lambda layer: write_entry(layer, MODEL_KINDS)
 
 def _checked_batch(size: int | None) -> int | None:
     return None if size is None else checked_count("batch_size", size)
-
-
-def _narrowed(x: Any) -> Any:
-    """A few rows of float64 as float32, so that they take the same shortcut."""
-    if type(x) is not np.ndarray or x.dtype != np.float64 or x.size > _FEW_ELEMENTS:
-        return x
-    with np.errstate(over="ignore"):
-        return x.astype(np.float32)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from nbnn.api import streaming
 from nbnn.api.cloning import clone_network
@@ -20,6 +20,7 @@ from nbnn.formats.nbnn_file import keys_of, parameters_by_key, parameters_read
 from nbnn.formats.run_file import SUFFIX, read_run
 from nbnn.graph.node import Array
 from nbnn.layers.parameter import Parameter
+from nbnn.runtime.store import assign_values
 from nbnn.training import optimizers, runs_folder, saved
 from nbnn.training.callbacks import EarlyStopping, checked_callbacks
 from nbnn.training.examples import SAMPLED
@@ -30,6 +31,40 @@ from nbnn.training.scheduler import SCHEDULER
 from nbnn.training.settings import checked_count
 from nbnn.training.standardizing import standardized
 from nbnn.training.weighting import weighted_by, with_class_weights
+
+
+class _Given(NamedTuple):
+    """The arguments of `resume`, but for the path."""
+
+    x: Any
+    y: Any
+    validation_data: Any
+    sample_weight: Any
+    loss: Any
+    metrics: Any
+    optimizer: Any
+    callbacks: Any
+    model: Model | None
+    device: str | None
+
+
+class _Saved(NamedTuple):
+    """The arguments of `fit`, as the file has them. One that was code is `saved.NeedsCode`."""
+
+    name: str
+    loss: Any
+    metrics: Any
+    optimizer: Any
+    loss_weights: Any
+    class_weight: Any
+    scale_targets: Any
+    validation_split: Any
+    had_validation_data: bool
+    had_callbacks: bool
+    early_stopping: EarlyStopping | None
+    batch_size: int
+    seed: int
+    optimizer_start: int
 
 
 def resume(
@@ -50,18 +85,18 @@ def resume(
 
     `path` is its file, or a folder: then it is the latest run on this data, by preference one that was cut off.
     The data must be what the run had; a source of batches is taken on trust, and skips those that it had given.
-    A file holds no code, so a loss, metric or callback that was a function, and an
-    optimizer of your own class, must be given again. `model` is for a model that cannot be saved; it is copied.
-    On another `device` than the run's own, the bits differ.
+    A file holds no code, so a loss, metric or callback that was a function, and an optimizer of your own class, must
+    be given again. `model` is for a model that cannot be saved; it is copied. On another `device`, the bits differ.
     """
     SCHEDULER.refuse_in_callback("resume a saved run")
     path = Path(path).expanduser()
     path.stat()  # A missing file gets Python's usual error.
     files = runs_folder.latest_files(path) if path.is_dir() else [path]
+    given = _Given(x, y, validation_data, sample_weight, loss, metrics, optimizer, callbacks, model, device)
     refusals = []
     for file in files:
         try:
-            run = _read(file, x, y, validation_data, sample_weight, loss, metrics, optimizer, callbacks, model, device)
+            run = _read(file, given)
         except DataError as error:
             refusals.append(error)
             continue
@@ -72,87 +107,92 @@ def resume(
     raise refusals[0] if refusals else FormatError(f"Cannot resume {path}: it is a folder with no {SUFFIX} file.")
 
 
-def _read(
-    path: Path,
-    x: Any,
-    y: Any,
-    validation_data: Any,
-    sample_weight: Any,
-    loss: Any,
-    metrics: Any,
-    optimizer: Any,
-    callbacks: Any,
-    model: Model | None,
-    device: str | None,
-) -> Run:
+def _read(path: Path, given: _Given) -> Run:
     with _faults_of(path):
         document, arrays = read_run(path)
-        has_callbacks, rule = document["has_callbacks"], saved.decoded(document["early_stopping"])
-        network, named = _model(document, arrays, model)
-        stored = {name: _stored(document[name]) for name in ("loss", "metrics", "optimizer")}
-        loss_weights, class_weight = (saved.decoded(document.get(name)) for name in ("loss_weights", "class_weight"))
-        # A file without this entry is from before targets were scaled.
-        scale_targets = saved.decoded(document.get("scale_targets", False))
-        batch_size, seed, start = (
-            checked_count(name, document[name], least=name == "batch_size")
-            for name in ("batch_size", "seed", "optimizer_start")
-        )
-        split, name, was_validated = document["validation_split"], str(document["name"]), document["validation_data"]
-        validation_share(split)
-        if not isinstance(rule, EarlyStopping | None):
-            raise FormatError(f"its rule for stopping early is {rule!r:.80}.")
-        saved_device = document.get("device", "auto")
-        if device is None and saved_device not in selection.DEVICE_NAMES:
+        network, named = _model(document, arrays, given.model)
+        was, saved_device = _saved_arguments(document), document.get("device", "auto")
+        if given.device is None and saved_device not in selection.DEVICE_NAMES:
             raise FormatError(f"its device is {saved_device!r:.80}. Give another as device=.")
-    if has_callbacks and callbacks is None:
+    if was.had_callbacks and given.callbacks is None:
         raise ValueError("The run had functions as callbacks. Give them again, or callbacks=[] to go on without them.")
-    if bool(was_validated) != (validation_data is not None):
-        raise DataError(f"The run had {'' if was_validated else 'no '}validation_data, and must be given the same.")
-    network.device = saved_device if device is None else device
-    # What the user has given again may be at fault too, and then keeps its own error.
-    sparing = (DataError,) if all(each is None for each in (loss, metrics, optimizer, model)) else (Exception,)
-    loss, metrics, optimizer = (
-        _argument(argument, stored[argument], value)
-        for argument, value in (("loss", loss), ("metrics", metrics), ("optimizer", optimizer))
-    )
-    network._measures = Measures(loss, metrics, loss_weights)
-    source = streaming.source_in(network, x, y, sample_weight, has_loss=loss is not None)
-    x, validation_data = source or x, streaming.validation_in(network, validation_data, source)
-    weighted = weighted_by(source.first()[0].weights if source else sample_weight, validation_data)
-    with _faults_of(path, sparing):
-        objective = make_objective(network._as_wired(), *network._measures, weighted)
-    try:
-        examples = training_examples(objective, x, y, dict(network.class_names), split, validation_data, sample_weight)
-    except ShapeError as error:
-        raise DataError(f'This is not the data that the run "{name}" had. {error}') from error
-    with _faults_of(path, sparing):
-        objective = with_class_weights(objective, class_weight, examples[0], {})
-    sample = streaming.with_larger_sample(examples[0], objective) if source and scale_targets else examples[0]
-    with _faults_of(path, sparing):
-        asked, optimizer = [] if scale_targets is None else scale_targets, optimizers.get(optimizer)
-        objective = standardized(objective, sample, asked, starting_weights(network), optimizer)
-        recipe = Recipe(objective, optimizer, *examples, batch_size, seed, split, start)
+    if was.had_validation_data != (given.validation_data is not None):
+        had = "validation_data" if was.had_validation_data else "no validation_data"
+        raise DataError(f"The run had {had}, and must be given the same.")
+    network.device = saved_device if given.device is None else given.device
+    recipe = _recipe(path, network, was, given)
     for which, found in saved.data_fingerprints(recipe, document).items():
         if found != document.get(which):
-            raise DataError(f'This is not the {which} that the run "{name}" had: its values or their order differ.')
+            raise DataError(f'This is not the {which} that the run "{was.name}" had: its values or their order differ.')
 
     with _faults_of(path):
-        if split and saved.VALIDATION_ROWS in arrays:
+        if was.validation_split and saved.VALIDATION_ROWS in arrays:
             training, validation = recipe.training.holding_out(arrays[saved.VALIDATION_ROWS])
             recipe = replace(recipe, training=training, validation=validation)
         elif recipe.training.is_on_disk and not document["data"].startswith(SAMPLED):
             # It held its data in memory, or read it in place, and so shuffled a list of its rows.
             recipe = replace(recipe, training=replace(recipe.training, rows=recipe.training.rows[:]))
         past = saved.read_past(document, arrays, recipe, saved.StateKeys(named, recipe))
-    for parameter, value in past.checkpoints[-1].values.items():
-        parameter.value = value
-    chosen = checked_callbacks(callbacks)
-    run = Run(network, recipe, past, name, chosen._replace(early_stopping=chosen.early_stopping or rule))
+    assign_values(past.checkpoints[-1].values)
+    chosen = checked_callbacks(given.callbacks)
+    callbacks = chosen._replace(early_stopping=chosen.early_stopping or was.early_stopping)
+    run = Run(network, recipe, past, was.name, callbacks)
     if document.get("is_fork"):
         run._arguments = None
     elif document.get("from_seed"):
         run.lineage.drawn = sample_of(past.checkpoints[0].values[each] for each in network.all_parameters())
     return run
+
+
+def _saved_arguments(document: Mapping[str, Any]) -> _Saved:
+    validation_share(document["validation_split"])
+    if not isinstance(rule := saved.decoded(document["early_stopping"]), EarlyStopping | None):
+        raise FormatError(f"its rule for stopping early is {rule!r:.80}.")
+    return _Saved(
+        name=str(document["name"]),
+        loss=_stored(document["loss"]),
+        metrics=_stored(document["metrics"]),
+        optimizer=_stored(document["optimizer"]),
+        loss_weights=saved.decoded(document.get("loss_weights")),
+        class_weight=saved.decoded(document.get("class_weight")),
+        # A file without this entry is from before targets were scaled.
+        scale_targets=saved.decoded(document.get("scale_targets", False)),
+        validation_split=document["validation_split"],
+        had_validation_data=bool(document["validation_data"]),
+        had_callbacks=bool(document["has_callbacks"]),
+        early_stopping=rule,
+        batch_size=checked_count("batch_size", document["batch_size"]),
+        seed=checked_count("seed", document["seed"], least=0),
+        optimizer_start=checked_count("optimizer_start", document["optimizer_start"], least=0),
+    )
+
+
+def _recipe(path: Path, network: Model, was: _Saved, given: _Given) -> Recipe:
+    # What the user has given again may be at fault too, and then keeps its own error.
+    is_all_saved = all(each is None for each in (given.loss, given.metrics, given.optimizer, given.model))
+    sparing = (DataError,) if is_all_saved else (Exception,)
+    loss, metrics = _argument("loss", was.loss, given.loss), _argument("metrics", was.metrics, given.metrics)
+    optimizer, split = _argument("optimizer", was.optimizer, given.optimizer), was.validation_split
+    network._measures = Measures(loss, metrics, was.loss_weights)
+
+    source = streaming.source_in(network, given.x, given.y, given.sample_weight, has_loss=loss is not None)
+    x, held_out = source or given.x, streaming.validation_in(network, given.validation_data, source)
+    weighted = weighted_by(source.first()[0].weights if source else given.sample_weight, held_out)
+    with _faults_of(path, sparing):
+        objective = make_objective(network._as_wired(), *network._measures, weighted)
+    try:
+        names = dict(network.class_names)
+        training, validation = training_examples(objective, x, given.y, names, split, held_out, given.sample_weight)
+    except ShapeError as error:
+        raise DataError(f'This is not the data that the run "{was.name}" had. {error}') from error
+
+    with _faults_of(path, sparing):
+        objective = with_class_weights(objective, was.class_weight, training, {})
+    sample = streaming.with_larger_sample(training, objective) if source and was.scale_targets else training
+    with _faults_of(path, sparing):
+        asked, optimizer = [] if was.scale_targets is None else was.scale_targets, optimizers.get(optimizer)
+        objective = standardized(objective, sample, asked, starting_weights(network), optimizer)
+        return Recipe(objective, optimizer, training, validation, was.batch_size, was.seed, split, was.optimizer_start)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Checks of the arguments that several layers share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,6 +10,16 @@ PADDING_WORDS = ("valid", "same")
 
 def is_integer(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def is_shape(given: Any) -> bool:
+    """One or more integers or Nones, of any value."""
+    return isinstance(given, list | tuple) and bool(given) and all(size is None or is_integer(size) for size in given)
+
+
+def are_sizes(given: Iterable[Any]) -> bool:
+    """Each is positive, or None."""
+    return all(size is None or (is_integer(size) and size > 0) for size in given)
 
 
 def integer(layer: object, name: str, value: Any) -> int:

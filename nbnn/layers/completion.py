@@ -6,7 +6,7 @@ from typing import Any
 from weakref import WeakSet
 
 from nbnn.errors import ShapeError
-from nbnn.layers.arguments import is_integer
+from nbnn.layers.arguments import are_sizes
 from nbnn.layers.inputs import InputLayer
 from nbnn.layers.layer import Layer
 from nbnn.layers.rollback import undone_on_error
@@ -87,7 +87,7 @@ def refuse_unknown_names(input_shapes: Iterable[str], inputs: Sequence[str], lab
 
 def _checked(name: str, shape: GivenShape) -> GivenShape:
     sizes = tuple(shape) if isinstance(shape, Iterable) else ()
-    if not (sizes and all(size is None or (is_integer(size) and size > 0) for size in sizes)):
+    if not (sizes and are_sizes(sizes)):
         raise ShapeError(f'The input "{name}" needs positive sizes or None, the batch included, but got {shape!r}.')
     return sizes
 

@@ -11,7 +11,7 @@ from nbnn.layers.fixes import fixes_for_edit
 from nbnn.layers.layer import Layer
 from nbnn.layers.network import Network, is_as_drawn
 from nbnn.layers.outline import Outline
-from nbnn.layers.parameter import Parameter, settle
+from nbnn.layers.parameter import settle
 from nbnn.layers.propagation import Changes, Parameters, Propagation, holders_of
 from nbnn.layers.settings import Field, changed_twin, current_settings, editable
 from nbnn.layers.tracing import STRUCTURE
@@ -176,7 +176,9 @@ def _propagated(changes: Changes, spares: Mapping[Layer, Parameters], descriptio
 def _refuse_to_lose_training(dropped: Mapping[Layer, Parameters], description: str) -> None:
     pairs = ((layer, role, each) for layer, roles in dropped.items() for role, each in roles.items())
     lost = [
-        _name(layer.name, role, each) for layer, role, each in pairs if each.kind != "private" and not is_as_drawn(each)
+        each.name_in(layer.name, role)
+        for layer, role, each in pairs
+        if each.kind != "private" and not is_as_drawn(each)
     ]
     if lost:
         raise TrainingError(
@@ -216,12 +218,8 @@ def _report(edit: Edit, done: Propagation, spares: Mapping[Layer, Parameters]) -
             if parameter.kind != "private":
                 is_spare = spares.get(layer, {}).get(role) is parameter
                 names_list = edit.kept if old.get(role) is parameter else edit.restored if is_spare else edit.reset
-                names_list.append(_name(name, role, parameter))
+                names_list.append(parameter.name_in(name, role))
     return edit
-
-
-def _name(layer_name: str, role: str, parameter: Parameter) -> str:
-    return parameter.given_name or f"{layer_name}_{role}"
 
 
 def _announce(edit: Edit) -> None:

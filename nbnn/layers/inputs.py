@@ -12,7 +12,7 @@ from nbnn import shapes
 from nbnn.errors import ShapeError
 from nbnn.graph.node import FLOAT, INT, graph_dtype, variable
 from nbnn.graph.shapes import BATCH, unknown
-from nbnn.layers.arguments import is_integer, one_of, positive_integer
+from nbnn.layers.arguments import are_sizes, one_of, positive_integer
 from nbnn.layers.layer import DATA_FORMATS, Layer
 from nbnn.layers.tensor import SHAPELESS, Call, Layout, Tensor
 
@@ -48,7 +48,7 @@ class InputLayer(Layer):
         """The layers that follow are not told: `Network.require_runnable` does that."""
         given: Any = shapes.from_string(shape) if isinstance(shape, str) else shape
         given = tuple(given) if isinstance(given, Iterable) else (given,)
-        if shape is None or not all(size is None or (is_integer(size) and size > 0) for size in given):
+        if shape is None or not are_sizes(given):
             raise ShapeError(f"Input needs positive sizes or None, without the batch, but got {shape!r}.")
         sizes = tuple(size and int(size) for size in given)
         rows = None if batch_size is None else positive_integer(self, "batch_size", batch_size)

@@ -312,10 +312,13 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
     def connect(self, inputs: Sequence[Tensor]) -> None:
         """Fix the settings that depend on what it is connected to."""
 
+    @property
+    def _mixes_features(self) -> bool:
+        return any(len(each.shape) > 1 for each in self.own_parameters.values())
+
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
         """By default a map stays a map, and features keep their order unless a matrix mixes them."""
-        mixes = any(len(each.shape) > 1 for each in self.own_parameters.values())
-        return [layouts.inherited(inputs, y, keeps_features=not mixes) for y in outputs]
+        return [layouts.inherited(inputs, y, keeps_features=not self._mixes_features) for y in outputs]
 
     def trace(self, inputs: Sequence[Node]) -> list[Node]:
         with made_by(self):
@@ -350,7 +353,7 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         """By default, that of the first input whose batch and steps the output still has."""
         found = current_trace().masks
         # With two axes, the second may as well be features that happen to be as many as the steps.
-        mixes = any(len(each.shape) > 1 for each in self.own_parameters.values())
+        mixes = self._mixes_features
         alike = (x for x in inputs if x in found and (y.ndim > 2 or (x.size == y.size and not mixes)))
         return next((found[x] for x in alike if masks.fits(found[x], y)), None)
 

@@ -11,6 +11,7 @@ from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import FLOAT, Array
 from nbnn.graph.shapes import Shape
 from nbnn.layers.parameter import Unshared
+from nbnn.layers.torch_tensors import detached
 from nbnn.memory import require_room
 
 _MOST_LISTED = 12
@@ -50,10 +51,7 @@ def shape_fits(given: Shape, wanted: Shape | None) -> bool:
 
 def _as_array(given: Any) -> Any:
     """A sparse array stays sparse until its shape is known to fit."""
-    if hasattr(given, "detach"):
-        # NumPy takes no PyTorch tensor that wants a gradient, is on a GPU, or holds bfloat16.
-        given = given.detach().cpu()
-        given = given.float() if given.is_floating_point() else given
+    given = detached(given)
     return given if hasattr(given, "toarray") or isinstance(given, Unshared) else np.asarray(given)
 
 

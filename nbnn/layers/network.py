@@ -64,6 +64,8 @@ class Network(Layer):
         super()._start()
         self.class_names: dict[str, list[str]] = {}
         """By output name, the text label of each class. `fit` fills it in, in sorted order."""
+        self.columns: dict[str, list[str]] = {}
+        """By the name of an input or an output, the columns of the frame that `fit` was given for it."""
         self._edits: list[Edit] = []
 
     def _set_seed(self, seed: int | None) -> None:
@@ -188,7 +190,7 @@ class Network(Layer):
         for layer, name in self.wiring.names.items():
             for role, parameter in layer.own_parameters.items():
                 if parameter.kind != "private":
-                    owned, key = Owned(layer, role, parameter), parameter.given_name or f"{name}_{role}"
+                    owned, key = Owned(layer, role, parameter), parameter.name_in(name, role)
                     if named.setdefault(key, owned) is not owned:
                         raise ValueError(f'Two parameters would be named "{key}". Rename one of their layers.')
         return named

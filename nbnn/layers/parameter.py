@@ -84,6 +84,10 @@ class Parameter:
         """The value, or who has it."""
         self.node = variable([self.shape[axis] for axis in self.order], self.dtype, name="parameter")
 
+    def name_in(self, layer_name: str, role: str) -> str:
+        """What files and `get_params` call it."""
+        return self.given_name or f"{layer_name}_{role}"
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "latest": self.value}
 

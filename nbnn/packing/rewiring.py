@@ -15,6 +15,7 @@ from nbnn.layers.binary.quantized import Quantized, fan_in, weight_scale
 from nbnn.layers.inputs import input_like
 from nbnn.layers.layer import Layer, as_tensors
 from nbnn.layers.network import Network
+from nbnn.layers.numbering import numbered
 from nbnn.layers.tensor import Tensor
 from nbnn.packing.flow import Flow, Step, Value, is_plain_flatten, obstacle_to_packing, takes_sign
 from nbnn.packing.thresholds import Fold, fold_behind, is_channels_first, thresholds_of
@@ -99,10 +100,7 @@ class _Rewirer:
         return y.holds_signs and (takes_sign(step.layer) or is_plain_flatten(step)) and _is_only_multiplied(y)
 
     def _free(self, name: str) -> str:
-        unique, count = name, 1
-        while unique in self._taken or (count > 1 and unique in self._names.values()):
-            count += 1
-            unique = f"{name}_{count}"
+        unique = numbered(name, self._taken, self._names.values()) if name in self._taken else name
         self._taken.add(unique)
         return unique
 

@@ -7,7 +7,7 @@ from typing import Any
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.shapes import BATCH, PublicShape, Shape, is_known, may_equal, public, unknown
-from nbnn.layers.arguments import is_integer
+from nbnn.layers.arguments import are_sizes, is_shape
 from nbnn.layers.inputs import Input
 from nbnn.layers.network import Network
 from nbnn.layers.rollback import undone_on_error
@@ -117,7 +117,7 @@ def _shapes_by_name(
 ) -> dict[str, PublicShape]:
     shapes = by_name(_entries(given), names, what, aliases or {})
     for name, shape in shapes.items():
-        if not (_is_shape(shape) and all(size is None or size > 0 for size in shape)):
+        if not (is_shape(shape) and are_sizes(shape)):
             raise ShapeError(f'The shape of "{name}" must be positive sizes or None, batch first, but got {shape!r}.')
     return {name: tuple(size and int(size) for size in shape) for name, shape in shapes.items()}
 
@@ -126,15 +126,11 @@ def _entries(given: Any) -> list[Any]:
     """From a dict, a list of shapes or of (name, shape) pairs, or one of either."""
     if isinstance(given, Mapping):
         return [(str(name), shape) for name, shape in given.items()]
-    if _is_shape(given) or is_named(given):
+    if is_shape(given) or is_named(given):
         return [given]
     if given is not None and not isinstance(given, Iterable):
         raise TypeError(f"Shapes are given as a dict by name or as a list of (name, shape), but got {given!r}.")
     return list(given or ())
-
-
-def _is_shape(given: Any) -> bool:
-    return isinstance(given, tuple | list) and bool(given) and all(size is None or is_integer(size) for size in given)
 
 
 def _label_names(network: Network, label_shapes: Any, unbound: Sequence[str]) -> list[str]:

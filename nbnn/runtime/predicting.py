@@ -20,6 +20,16 @@ from nbnn.runtime.kept_types import in_type, kept_type
 from nbnn.runtime.maps import require_whole_file
 from nbnn.runtime.tables import intake_of
 
+_FEW_ELEMENTS = 2**16
+
+
+def narrowed(x: Any) -> Any:
+    """A few rows of float64 as float32, so that they take the same shortcut."""
+    if type(x) is not np.ndarray or x.dtype != np.float64 or x.size > _FEW_ELEMENTS:
+        return x
+    with np.errstate(over="ignore"):
+        return x.astype(np.float32)
+
 
 class _Shortcut(NamedTuple):
     call: CompiledCall

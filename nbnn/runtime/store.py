@@ -22,6 +22,11 @@ def present_values(parameters: Iterable[Parameter]) -> dict[Parameter, Array]:
     return {parameter: value for parameter in parameters if (value := parameter.value) is not None}
 
 
+def assign_values(values: Values) -> None:
+    for parameter, value in values.items():
+        parameter.value = value
+
+
 class DeviceParameters:
     """One buffer for each parameter, shared by all programs. Values cross to and from the host only when stale."""
 

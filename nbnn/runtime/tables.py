@@ -67,7 +67,7 @@ def known_columns(network: Network) -> Columns:
     widths = {name: _width(x) for name, x in sides}
     takers = ((name, each) for name, layers in intake_of(network).takers.items() for each in layers)
     expected = {name: each.column_names for name, each in takers if isinstance(each, Adaptive) and each.column_names}
-    columns = expected | getattr(network, "columns", {})
+    columns = expected | network.columns
     return {name: each for name, each in columns.items() if name in widths and widths[name] in (None, len(each))}
 
 
@@ -152,5 +152,5 @@ def encoded_input(network: Network, name: str, given: Any, source: str = "") -> 
 def low_level_inputs(network: Network, data: Any) -> Any:
     """A Module and a CachedOp have their own ways with names, so only a model that knows tables changes their data."""
     intake = intake_of(network)
-    knows_tables = intake.readers or intake.lookups or getattr(network, "columns", None)
+    knows_tables = intake.readers or intake.lookups or network.columns
     return encoded_inputs(network, data) if knows_tables else data

@@ -8,6 +8,7 @@ import numpy as np
 from nbnn.errors import DataError
 from nbnn.layers.network import Network
 from nbnn.layers.table import frames
+from nbnn.layers.torch_tensors import detached
 from nbnn.runtime.arrays import fitted_shape
 from nbnn.runtime.exchange import on_host
 
@@ -109,9 +110,7 @@ def _by_keys(batch: Mapping[Any, Any], network: Network) -> Parts:
 def _copied(leaf: Any) -> Any:
     if frames.is_table(leaf):
         return leaf.copy()
-    if hasattr(leaf, "detach"):
-        leaf = leaf.detach().cpu()
-        leaf = (leaf.float() if leaf.is_floating_point() else leaf).numpy()
+    leaf = detached(leaf)
     try:
         array = np.asarray(on_host(leaf))
     except ValueError as error:

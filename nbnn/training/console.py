@@ -40,8 +40,30 @@ def mention_pause(job: Job) -> None:
         print(f'The run "{job.name}" is paused, so this uses it as it is at step {job.step:,}.', file=sys.stderr)
 
 
+class CellLine:
+    """A line among a cell's outputs, which is written over and at last left empty."""
+
+    def __init__(self) -> None:
+        self._output: Any = None
+
+    def show(self, text: str) -> None:
+        if self._output is None:
+            self._output = sys.modules["IPython.display"].display({"text/plain": text}, raw=True, display_id=True)
+        else:
+            self._output.update({"text/plain": text}, raw=True)
+
+    def clear(self) -> None:
+        if self._output is not None:
+            self.show("")
+
+
+def is_seen() -> bool:
+    """What other threads than the main one print could land in any cell."""
+    return threading.current_thread() is threading.main_thread() and sys.stderr is not None
+
+
 class Waiting:
-    """Shows nothing from other threads, whose output could land in any cell."""
+    """Shows nothing."""
 
     def show(self, job: Job) -> None:
         """Called a few times a second, with the run that holds the call up."""
@@ -52,24 +74,17 @@ class Waiting:
 
 class _CellNotice(Waiting):
     def __init__(self) -> None:
-        self._began = time.monotonic()
-        self._output: Any = None
+        self._began, self._line = time.monotonic(), CellLine()
 
     def show(self, job: Job) -> None:
-        if time.monotonic() - self._began < _NOTICE_DELAY:
-            return
-        text = (
-            f'Waiting for the run "{job.name}": {job.state}, at step {job.step:,} of {job.total_steps:,}. '
-            "Interrupting this cell does not harm the run."
-        )
-        if self._output is None:
-            self._output = sys.modules["IPython.display"].display({"text/plain": text}, raw=True, display_id=True)
-        else:
-            self._output.update({"text/plain": text}, raw=True)
+        if time.monotonic() - self._began >= _NOTICE_DELAY:
+            self._line.show(
+                f'Waiting for the run "{job.name}": {job.state}, at step {job.step:,} of {job.total_steps:,}. '
+                "Interrupting this cell does not harm the run."
+            )
 
     def close(self) -> None:
-        if self._output is not None:
-            self._output.update({"text/plain": ""}, raw=True)
+        self._line.clear()
 
 
 class _ProgressBar(Waiting):
@@ -107,6 +122,6 @@ class _ProgressBar(Waiting):
 
 
 def waiting() -> Waiting:
-    if threading.current_thread() is not threading.main_thread() or sys.stderr is None:
+    if not is_seen():
         return Waiting()
     return _CellNotice() if in_notebook() else _ProgressBar()

@@ -17,7 +17,7 @@ from nbnn.layers.parameter import Parameter, settle
 from nbnn.runtime.arrays import as_rows
 from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import trace_inference
-from nbnn.runtime.exchange import is_on_gpu
+from nbnn.runtime.exchange import is_on_gpu, on_host
 from nbnn.runtime.tables import low_level_inputs
 from nbnn.training.data import ClassNames, checked_targets
 from nbnn.training.optimizers import Optimizer
@@ -107,7 +107,7 @@ class Executor:
             heads, self._scores.get(shapes, score_shapes), given.items(), strict=True
         ):
             label = f'the label "{name}"'
-            rows = as_rows(each.get() if is_on_gpu(each) else each, len(scores), label)
+            rows = as_rows(on_host(each), len(scores), label)
             if len(rows) != scores[0]:
                 raise DataError(f'The output "{head.name}" has {scores[0]} rows, but {label} has {len(rows)}.')
             targets.append(checked_targets(head, scores[1:], rows, self._class_names, label))

@@ -9,7 +9,7 @@ from nbnn.graph.movement import Reshape
 from nbnn.graph.node import Array, Node, Variable, ancestry
 from nbnn.layers.tracing import ClassLabels
 from nbnn.runtime.calls import CompiledCall
-from nbnn.runtime.exchange import is_on_gpu
+from nbnn.runtime.exchange import on_host
 from nbnn.runtime.store import DeviceParameters
 from nbnn.training.targets import class_numbers
 
@@ -23,7 +23,7 @@ class LabelCheck:
     def __call__(self, arrays: Mapping[str, Array]) -> None:
         given, label = arrays[self._name], f'the label "{self._name}"'
         if self._call is None:
-            values = given.get() if is_on_gpu(given) else given  # type: ignore[attr-defined]
+            values = on_host(given)
         else:
             self._call.forward([given])
             values, label = self._call.output(0), f"what a loss head makes of {label}"

@@ -18,9 +18,9 @@ from nbnn.events import Signal
 from nbnn.graph.node import Array
 from nbnn.layers.outline import Outline
 from nbnn.runtime.locks import new_lock
-from nbnn.runtime.store import Values, present_values
+from nbnn.runtime.store import Values, assign_values, present_values
 from nbnn.training import shutdown
-from nbnn.training.changes import OUTSIDE_WEIGHTS, Change, Plan, Settings
+from nbnn.training.changes import OUTSIDE_WEIGHTS, STOPPED_BY_HAND, Change, Plan, Settings
 from nbnn.training.course import Course, Past
 from nbnn.training.divergence import Divergence
 from nbnn.training.health import Moment
@@ -147,7 +147,7 @@ class Job(ABC):
                 # Whoever waits for the run must not go on while its callbacks are still at work.
                 self._stop_asked = True
             elif self._state in ACTIVE:
-                self._stop("Stopped")
+                self._stop(STOPPED_BY_HAND)
 
     def extend(self, epochs: int | None = None, *, steps: int | None = None) -> Self:
         """Train on, with the same optimizer state and order of data. A run that has ended goes on from its step."""
@@ -196,7 +196,7 @@ class Job(ABC):
                 had_begun = previous._state != "queued"
                 previous._stop("Replaced by a later run")
                 if had_begun and previous._started_from is not None:
-                    _assign(previous._started_from)
+                    assign_values(previous._started_from)
 
     def launch(self) -> None:
         with SCHEDULER.changing():
@@ -315,7 +315,7 @@ class Job(ABC):
         return self._course.values(list(self.used)) if self._has_values else present_values(self.used)
 
     def _publish(self) -> None:
-        _assign(self._course.values(self._course.trained))
+        assign_values(self._course.values(self._course.trained))
 
     def _end(self, state: State) -> None:
         if self._state != "queued":
@@ -379,8 +379,3 @@ class Job(ABC):
     @abstractmethod
     def _save(self, state: State) -> None:
         """Keep its state on disk, if it has lasted long enough."""
-
-
-def _assign(values: Values) -> None:
-    for parameter, value in values.items():
-        parameter.value = value

@@ -10,7 +10,8 @@ import numpy as np
 from nbnn.errors import DataError
 from nbnn.graph.node import Array
 from nbnn.layers.table import frames
-from nbnn.runtime.exchange import is_on_gpu
+from nbnn.runtime.exchange import is_on_gpu, on_host
+from nbnn.runtime.maps import file_map_of
 from nbnn.training.paging import rows_of
 
 MOST_LOADED_BYTES = 2**25
@@ -24,9 +25,7 @@ def is_large(given: Any) -> bool:
     if isinstance(given, np.ndarray):
         if given.nbytes <= MOST_LOADED_BYTES or isinstance(given, np.ma.MaskedArray):
             return False
-        while isinstance(given, np.ndarray) and not isinstance(given, np.memmap):
-            given = given.base
-        return isinstance(given, np.memmap) and given.filename is not None
+        return (mapped := file_map_of(given)) is not None and mapped.filename is not None
     if not isinstance(getattr(given, "dtype", None), np.dtype) or frames.is_table(given) or is_on_gpu(given):
         return False
     is_in_memory = hasattr(given, "__dlpack__") or hasattr(given, "toarray") or not hasattr(given, "__getitem__")
@@ -62,7 +61,7 @@ class LazyRows:
             rising, places = np.unique(rows, return_inverse=True)
             part = np.asarray(self.stored[rising])[places]
         try:
-            return self._convert(part.get() if is_on_gpu(part) else np.asarray(part))
+            return self._convert(np.asarray(on_host(part)))
         except DataError as error:
             numbers = range(self.stored.shape[0])[rows] if isinstance(rows, slice) else rows
             raise DataError(re.sub(r"^Row (\d+)", lambda row: f"Row {numbers[int(row[1])]}", str(error))) from None

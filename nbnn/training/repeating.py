@@ -120,8 +120,8 @@ def code_of(account: Account, network: Network, drawn: bytes, note: str, recipe:
     lines += [f"model.seed = {network.seed}", *["model.reset()"] * from_seed]
     if network.class_names:
         lines.append(f"model.class_names = {Speller().value(network.class_names)}")
-    if columns := getattr(network, "columns", None):
-        lines.append(f"model.columns = {Speller().value(columns)}")
+    if network.columns:
+        lines.append(f"model.columns = {Speller().value(network.columns)}")
     for each in chain:
         if each.forked_at is not None:
             call, first = "run.wait().fork", [str(each.forked_at)]

@@ -12,7 +12,6 @@ from nbnn.formats.run_file import SUFFIX, peek_run
 MOST_FILES, MOST_BYTES = 20, 2**31
 # An unfinished run whose file is newer than this may be going on in another process.
 _SECONDS_IN_USE = 3600
-_LEFT_BY_A_CRASH = re.compile(r"\.nbnn-[0-9a-f]{16}\.tmp")
 
 
 def new_file_name(run_name: str) -> str:
@@ -41,8 +40,6 @@ def tidy(folder: Path, in_use: Collection[Path]) -> None:
         with suppress(OSError):
             status = path.lstat()
             is_old = now - status.st_mtime > _SECONDS_IN_USE
-            if is_old and _LEFT_BY_A_CRASH.fullmatch(path.name):
-                path.unlink()
             document = peek_run(path) if path.suffix == SUFFIX and path.is_file() and not path.is_symlink() else None
             if document and document.get("file_name") == path.name:
                 state = document.get("state")

@@ -78,10 +78,6 @@ def data_fingerprints(recipe: Recipe, like: Mapping[str, Any] | None = None) -> 
     return {"data": identity(recipe.training, "data"), "validation_data": held_out}
 
 
-def stored(array: Array) -> Stored:
-    return Stored(array.shape, array.dtype, lambda: array)
-
-
 class StateKeys:
     """The names that a network's weights and optimizer state have in the file."""
 
@@ -114,7 +110,9 @@ class StateKeys:
 def write_past(past: Past, keys: StateKeys) -> tuple[Document, dict[str, Stored]]:
     record, log, timetable = past.record, past.log, past.record.timetable
     contents = record.contents()._asdict()
-    arrays = {f"history/{name}": stored(np.frombuffer(contents[name], dtype)) for name, dtype in _HISTORY_TYPES.items()}
+    arrays = {
+        f"history/{name}": Stored.of(np.frombuffer(contents[name], dtype)) for name, dtype in _HISTORY_TYPES.items()
+    }
     for place, checkpoint in enumerate(past.checkpoints):
         arrays |= keys.arrays_of(checkpoint, f"checkpoint{place}/")
     document = {

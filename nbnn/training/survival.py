@@ -11,6 +11,7 @@ from typing import Any
 from nbnn import settings
 from nbnn.formats.nbnn_file import keys_of, parameters_by_key
 from nbnn.formats.run_file import write_run
+from nbnn.formats.safetensors_writer import Stored
 from nbnn.graph.node import Array
 from nbnn.layers.tracing import STRUCTURE
 from nbnn.runtime.locks import new_lock
@@ -73,7 +74,7 @@ class Saver:
             "graph": graph,
             "model_seed": network.seed,
             "class_names": network.class_names,
-            "columns": getattr(network, "columns", {}),
+            "columns": network.columns,
             "feature_sizes": dict(recipe.objective.scaling.feature_sizes),
             "frozen": [name for layer, name in network.wiring.names.items() if not layer.trainable],
             **{argument: saved.encoded(value) for argument, value in arguments.items()},
@@ -127,7 +128,7 @@ class Saver:
             self._document |= saved.data_fingerprints(self._recipe)
         began = time.monotonic()
         document, arrays = saved.write_past(past, self._keys)
-        arrays |= {key: saved.stored(array) for key, array in self._constants.items()}
+        arrays |= {key: Stored.of(array) for key, array in self._constants.items()}
         self._path.parent.mkdir(parents=True, exist_ok=True)
         write_run(self._path, self._document | particulars | document, arrays)
         self.saved_to, self._cost, self._has_complained = self._path, time.monotonic() - began, False

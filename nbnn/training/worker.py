@@ -13,7 +13,7 @@ from nbnn.errors import TrainingError
 from nbnn.graph.node import Array
 from nbnn.training.best import BestEpoch
 from nbnn.training.callbacks import Callbacks, EarlyStopping
-from nbnn.training.changes import Change
+from nbnn.training.changes import STOPPED_AS_PLANNED, Change
 from nbnn.training.checkpoints import Checkpoint
 from nbnn.training.console import in_notebook
 from nbnn.training.course import Past
@@ -186,7 +186,7 @@ class Worker(Job):
         with SCHEDULER.lock:
             record, log = self._record, self._course.log
             if (step := log.next_planned()) == record.step and record.position == record.timetable.boundary_of(step):
-                return Change(step, log.planned_at(step), "Stopped as planned")
+                return Change(step, log.planned_at(step), STOPPED_AS_PLANNED)
             return None if self._stopper is None else self._stopper.verdict(log)
 
     def _apply_change(self) -> None:

@@ -10,11 +10,19 @@ from PIL import Image
 MimeBundle = tuple[dict[str, Any], dict[str, Any]]
 
 
+def as_png(image: Image.Image) -> bytes:
+    file = io.BytesIO()
+    image.save(file, "png")
+    return file.getvalue()
+
+
+def png_in_base64(image: Image.Image) -> str:
+    return base64.b64encode(as_png(image)).decode()
+
+
 def small_png(image: Image.Image) -> bytes:
     """A diagram has few colours, so a palette costs nothing visible and saves most of the bytes."""
-    file = io.BytesIO()
-    image.convert("RGB").quantize(128).save(file, "png")
-    return file.getvalue()
+    return as_png(image.convert("RGB").quantize(128))
 
 
 @dataclass(frozen=True)

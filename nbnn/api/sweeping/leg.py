@@ -17,8 +17,9 @@ from nbnn.errors import NbnnError
 from nbnn.formats.nbnn_file import keys_of, parameters_by_key
 from nbnn.graph.node import FLOAT, INT, Array
 from nbnn.runtime.locks import new_lock
+from nbnn.runtime.store import assign_values
 from nbnn.training import saved
-from nbnn.training.changes import ChangeLog
+from nbnn.training.changes import STOPPED_AS_PLANNED, STOPPED_BY_HAND, ChangeLog
 from nbnn.training.course import Past
 from nbnn.training.history import History
 from nbnn.training.job import ACTIVE
@@ -27,7 +28,6 @@ from nbnn.training.survival import Saver
 
 _SECONDS_BETWEEN_REPORTS = 0.5
 _UNKNOWN_BYTES = 2**17
-_PLANNED_STOP = "Stopped as planned"
 # A trial that waits its turn finds in the cache the kernels that it has in common with the one before.
 _compiling = new_lock()
 
@@ -89,8 +89,7 @@ class TrialRun(Run):
         self._plan = past.log.plan
         if bookmark is not None:
             past = saved.read_past(*bookmark, recipe, self._keys)
-            for parameter, value in past.checkpoints[-1].values.items():
-                parameter.value = value
+            assign_values(past.checkpoints[-1].values)
         with display.unlisted_runs():
             super().__init__(model, recipe, past, name, callbacks)
         self._saver = _Unsaved(recipe, name, self._printed.warn)
@@ -143,9 +142,9 @@ class TrialRun(Run):
             return Outcome("diverged", f"{problem}. Lower the learning rate, or scale the data.", None, history)
         log = self._course.log
         reason = log.made[-1].description if self.state == "stopped" else None
-        at_cut = reason == _PLANNED_STOP and self.step == cut
+        at_cut = reason == STOPPED_AS_PLANNED and self.step == cut
         return Outcome(
-            "waiting" if at_cut else "stopped" if reason == "Stopped" else "finished",
+            "waiting" if at_cut else "stopped" if reason == STOPPED_BY_HAND else "finished",
             history=history,
             weights=[each.value for each in self.model.all_parameters()],
             weights_step=self._step_of_weights(),

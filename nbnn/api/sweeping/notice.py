@@ -1,12 +1,10 @@
 """Tells the user that a call waits for a sweep, in a notebook's cell or in a terminal."""
 
 import sys
-import threading
 import time
 from collections.abc import Callable
-from typing import Any
 
-from nbnn.training.console import in_notebook
+from nbnn.training.console import CellLine, in_notebook, is_seen
 
 _SECONDS_BETWEEN, _SECONDS_BETWEEN_IN_FILES = 0.5, 10.0
 
@@ -15,9 +13,9 @@ class Notice:
     """Shows nothing of a short wait, nor from other threads, whose output could land in any cell."""
 
     def __init__(self) -> None:
-        self._is_seen = threading.current_thread() is threading.main_thread() and sys.stderr is not None
+        self._is_seen = is_seen()
         self._due = time.monotonic() + _SECONDS_BETWEEN
-        self._output: Any = None
+        self._line = CellLine()
         self._width = 0
 
     def show(self, words: Callable[[], str]) -> None:
@@ -25,11 +23,7 @@ class Notice:
             return
         self._due = time.monotonic() + _SECONDS_BETWEEN
         if in_notebook():
-            bundle = {"text/plain": f"{words()} Interrupting this cell does not harm the sweep."}
-            if self._output is None:
-                self._output = sys.modules["IPython.display"].display(bundle, raw=True, display_id=True)
-            else:
-                self._output.update(bundle, raw=True)
+            self._line.show(f"{words()} Interrupting this cell does not harm the sweep.")
         elif sys.stderr.isatty():
             self._overwrite(words())
         else:
@@ -37,8 +31,7 @@ class Notice:
             print(words(), file=sys.stderr)
 
     def close(self) -> None:
-        if self._output is not None:
-            self._output.update({"text/plain": ""}, raw=True)
+        self._line.clear()
         if self._width:
             self._overwrite("")
 

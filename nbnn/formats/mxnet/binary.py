@@ -12,8 +12,8 @@ from weakref import WeakSet
 import numpy as np
 
 from nbnn.errors import FormatError
-from nbnn.formats.mxnet.symbol import Port, SymbolNode, fit_to_entry
-from nbnn.graph.node import FLOAT, Array, topological
+from nbnn.formats.mxnet.symbol import Port, SymbolNode, fit_to_entry, nodes_behind
+from nbnn.graph.node import FLOAT, Array
 from nbnn.layers import Conv2D, Dense, Layer, QConv2D, QDense
 from nbnn.layers.binary.quantized import Quantized
 from nbnn.layers.mxnet.attributes import parse
@@ -34,7 +34,7 @@ _READING_WORDS: WeakSet[Layer] = WeakSet()
 
 def mark_binary_layers(heads: Sequence[Port]) -> set[str]:
     """Rewrite the nodes in place, and give the names of the weights that are stored packed."""
-    nodes = topological([head.node for head in heads], lambda node: [port.node for port in node.inputs])
+    nodes = nodes_behind(heads)
     uses = Counter(port.node for port in [*heads, *(port for node in nodes for port in node.inputs)])
     for node in nodes:
         if node.op == "QActivation":
@@ -152,7 +152,7 @@ def with_unpacked_shapes(network: Network, stored: Mapping[str, Any]) -> dict[st
 def _reading_words(network: Network) -> dict[str, Quantized]:
     """By the name of their weight."""
     return {
-        (layer.awaited | layer.own_parameters)["weight"].given_name or f"{name}_weight": layer
+        (layer.awaited | layer.own_parameters)["weight"].name_in(name, "weight"): layer
         for layer, name in network.wiring.names.items()
         if layer in _READING_WORDS and isinstance(layer, Quantized)
     }

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from nbnn.errors import FormatError
 from nbnn.formats import limits
+from nbnn.graph.node import topological
 from nbnn.layers.mxnet.attributes import Axes, parse
 from nbnn.layers.mxnet.constants import BATCH_ROLE
 from nbnn.layers.mxnet.entry import LABEL_ROLE, PARAMETER_ROLES, Entry
@@ -66,6 +67,11 @@ class SymbolNode:
         """From `__shape__`, which has 0 or -1 for an unknown size."""
         sizes = self.note("shape", Axes | None)
         return tuple(size if size > 0 else None for size in sizes) if sizes else None
+
+
+def nodes_behind(heads: Iterable[Port]) -> list[SymbolNode]:
+    """Each comes after its inputs."""
+    return topological([head.node for head in heads], lambda node: [port.node for port in node.inputs])
 
 
 def read_heads(document: Any) -> list[Port]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from nbnn.formats.mxnet.symbol import Port, SymbolNode
+from nbnn.formats.mxnet.symbol import Port, SymbolNode, nodes_behind
 from nbnn.graph.node import topological
 from nbnn.layers.mxnet.entry import LABEL_ROLE, PARAMETER_ROLES
 from nbnn.layers.parameter import Kind
@@ -27,7 +27,7 @@ class Variables:
         self.labels: dict[SymbolNode, LabelPath] = {}
         """By loss head."""
         roots = [head.node for head in heads]
-        for node in topological(roots, lambda node: [port.node for port in node.inputs]):
+        for node in nodes_behind(heads):
             if LABEL_ROLE in node.roles and (path := _label_path(node.inputs[-1])):
                 self.labels[node] = path
         # A variable that an output depends on is an input, even if it is a label too, as in an autoencoder.

@@ -17,6 +17,7 @@ from nbnn.layers.mxnet.constants import BATCH_ROLE
 from nbnn.layers.mxnet.entry import LABEL_ROLE, PARAMETER_ROLES
 from nbnn.layers.mxnet.layer import TRANSPOSITIONS, Operator
 from nbnn.layers.mxnet.windows import is_channels_last
+from nbnn.layers.numbering import numbered
 from nbnn.layers.owning import initializer_for
 from nbnn.layers.parameter import Parameter
 from nbnn.layers.reshaping import Flatten
@@ -125,10 +126,8 @@ class Wirer:
     def _connected(
         self, layer: Layer, name: str, inputs: Sequence[Tensor], is_in_file: bool = True
     ) -> Sequence[Tensor]:
-        unique, count = name, 1
-        while unique in self._taken or (unique in self._in_file and (count > 1 or not is_in_file)):
-            count += 1
-            unique = f"{name}_{count}"
+        is_taken = name in self._taken or (name in self._in_file and not is_in_file)
+        unique = numbered(name, self._taken, self._in_file) if is_taken else name
         self._taken.add(unique)
         layer.given_name = unique
         return as_tensors(layer(inputs), name)

@@ -20,7 +20,7 @@ def metadata_of(network: Network) -> dict[str, str]:
             vocabularies[name] = layer.columns
     found = {
         "class_names": network.class_names,
-        "columns": getattr(network, "columns", {}),
+        "columns": network.columns,
         "vocabularies": vocabularies,
     }
     return {key: json.dumps(each, ensure_ascii=False) for key, each in found.items() if each}

@@ -1,7 +1,7 @@
 """Standardizes features by statistics of the data."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from nbnn.layers.parameter import settle
 from nbnn.layers.table import frames
 from nbnn.layers.table.adaptive import Adaptive
 from nbnn.layers.tensor import Tensor
+
+if TYPE_CHECKING:
+    from nbnn.layers.network import Network
 
 _PART_ELEMENTS = 2**20
 _START = {"mean": 0, "variance": 1}
@@ -140,7 +143,7 @@ class Normalization(Standardizing):
             raise ValueError("This Normalization was given its mean and variance, so it cannot adapt.")
         if frames.is_frame(data):
             # Statistics must stand in the order in which its model already takes these columns.
-            known = [each for model in self.holders for each in getattr(model, "columns", {}).values()]
+            known = [each for model in self.holders for each in cast("Network", model).columns.values()]
             names = frames.names_of(data)
             order = next((each for each in known if sorted(each) == sorted(names)), names)
             data = frames.selected(data, order, "adapt")

@@ -1,7 +1,5 @@
 """Weights and activations as histograms and as tiles. Only these summaries go to the browser."""
 
-import base64
-import io
 import math
 
 import numpy as np
@@ -10,6 +8,7 @@ from PIL import Image
 from nbnn.graph.node import Array
 from nbnn.views.graph.messages import Figure
 from nbnn.views.graph.numbers import brief
+from nbnn.views.still import png_in_base64
 
 _BINS = 40
 _MOST_COUNTED = 1_000_000
@@ -48,7 +47,9 @@ def heat_map(weight: Array) -> tuple[str | None, str]:
     cells = matrix[::down, ::across]
     colours = np.where(np.isfinite(cells)[..., None], _signed(cells), _NOT_FINITE)
     sample = f", of which {len(cells)} by {cells.shape[1]} are shown" if down * across > 1 else ""
-    return _png(Image.fromarray(colours.astype(np.uint8))), f"{len(matrix):,} by {matrix.shape[1]:,} values{sample}"
+    return png_in_base64(
+        Image.fromarray(colours.astype(np.uint8))
+    ), f"{len(matrix):,} by {matrix.shape[1]:,} values{sample}"
 
 
 def _figure(title: str, values: Array, tiles: Array | None) -> Figure:
@@ -94,10 +95,4 @@ def _sheet(tiles: Array) -> str:
         row, column = divmod(index, _TILES_IN_ROW)
         image = Image.fromarray(tile.astype(np.uint8)).resize((width, height), resampling)
         sheet.paste(image, (column * (_TILE_SIZE + _GAP), row * (height + _GAP)))
-    return _png(sheet)
-
-
-def _png(image: Image.Image) -> str:
-    file = io.BytesIO()
-    image.save(file, "png")
-    return base64.b64encode(file.getvalue()).decode()
+    return png_in_base64(sheet)

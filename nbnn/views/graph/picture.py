@@ -2,6 +2,7 @@
 
 import math
 
+from nbnn.api.text import cut_to
 from nbnn.views.graph.diagram import Arrow, Box, Diagram, Region
 from nbnn.views.graph.layout import Frame, Point, Size, lay_out
 from nbnn.views.graph.marks import Arrowhead, Curve, Group, Mark, Picture, Rectangle, Role, Text, text_width
@@ -37,7 +38,7 @@ def picture_of(diagram: Diagram) -> Picture:
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
+    return cut_to(text, _LONGEST_TEXT)
 
 
 def _caption(box: Box) -> str:

@@ -3,7 +3,6 @@
 Graphviz could draw one, but it would read the host's font settings and print its complaints into the cell.
 """
 
-import io
 import math
 
 import numpy as np
@@ -12,7 +11,7 @@ from PIL import Image, ImageColor, ImageDraw
 from nbnn.views.graph.fonts import runs_of
 from nbnn.views.graph.layout import Point
 from nbnn.views.graph.marks import Arrowhead, Curve, Group, Mark, Picture, Rectangle, Text
-from nbnn.views.still import small_png
+from nbnn.views.still import as_png, small_png
 
 _SCALE = 2
 _MOST_PIXELS_IN_STILL = 3_000_000
@@ -31,9 +30,7 @@ def to_png(picture: Picture) -> bytes | None:
 def to_png_file(picture: Picture) -> bytes:
     if _SCALE**2 * math.prod(picture.size) > _MOST_PIXELS_IN_FILE:
         raise ValueError("This graph is too large for a PNG. Fold more of it, or export it as SVG.")
-    file = io.BytesIO()
-    _image(picture).save(file, "png")
-    return file.getvalue()
+    return as_png(_image(picture))
 
 
 def _image(picture: Picture) -> Image.Image:

@@ -1,7 +1,5 @@
 """A run's report, cut down to what a view can show."""
 
-import base64
-import io
 from typing import Any
 
 import numpy as np
@@ -11,6 +9,7 @@ from nbnn.api.report import Example, Report
 from nbnn.api.run import Run
 from nbnn.graph.node import Array
 from nbnn.views.run.messages import Classification, Mistake, Regression
+from nbnn.views.still import png_in_base64
 from nbnn.views.wording import counted, printable
 
 _MOST_CLASSES, _MOST_MISTAKES, _MOST_POINTS = 20, 12, 1500
@@ -79,7 +78,6 @@ def _thumbnail(pixels: Array) -> str:
     """Stretched to the full range, since inputs may be scaled or standardised in any way."""
     shifted = pixels.astype(float) - pixels.min()
     levels = np.rint(255 * shifted / (shifted.max() or 1)).astype(np.uint8)
-    image, png = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels), io.BytesIO()
+    image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
     image.thumbnail((_LARGEST_THUMBNAIL, _LARGEST_THUMBNAIL))
-    image.save(png, "png")
-    return base64.b64encode(png.getvalue()).decode()
+    return png_in_base64(image)

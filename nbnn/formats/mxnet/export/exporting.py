@@ -10,9 +10,9 @@ from nbnn.formats.atomic import FilePath, atomic_write
 from nbnn.formats.mxnet.checkpoint import PREFIXES
 from nbnn.formats.mxnet.export.held import Held
 from nbnn.formats.mxnet.export.layers import Use, written
-from nbnn.formats.mxnet.export.nodes import Stored, document_of, make_names_unique, name_new_nodes, node, nodes_behind
+from nbnn.formats.mxnet.export.nodes import Stored, document_of, make_names_unique, name_new_nodes, node
 from nbnn.formats.mxnet.export.variables import Variables
-from nbnn.formats.mxnet.symbol import Port, SymbolNode
+from nbnn.formats.mxnet.symbol import Port, SymbolNode, nodes_behind
 from nbnn.formats.params import write_params
 from nbnn.graph.node import Array, variable
 from nbnn.layers.arguments import is_integer

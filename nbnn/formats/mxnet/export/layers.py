@@ -19,7 +19,7 @@ from nbnn.graph import ops
 from nbnn.graph.movement import moveaxis
 from nbnn.graph.node import Node
 from nbnn.layers.activation import ACTIVATIONS, ActivationSpec
-from nbnn.layers.merging import _LEAST_SQUARED_NORM
+from nbnn.layers.merging import inverse_norm
 from nbnn.layers.mxnet import weight
 from nbnn.layers.mxnet.constants import BATCH_ROLE
 from nbnn.layers.mxnet.entry import LABEL_ROLE
@@ -159,7 +159,8 @@ def _flatten(use: Use) -> Any:
 
 
 def _merge(use: Use) -> Any:
-    mode, parts = use.layer.mode, use.inputs
+    mode = use.layer.mode
+    parts: Sequence[Any] = use.inputs
     if mode == "concat":
         return ops.concatenate(parts, use.layer.concat_axis)
     if mode not in ("dot", "cos"):
@@ -169,8 +170,7 @@ def _merge(use: Use) -> Any:
     product = (a * b).sum(1, keepdims=True)
     if mode == "dot":
         return product
-    first, second = (ops.rsqrt(ops.maximum(ops.square(x).sum(1, keepdims=True), _LEAST_SQUARED_NORM)) for x in (a, b))
-    return ops.expand_dims(product * first * second, 2)
+    return ops.expand_dims(product * inverse_norm(a) * inverse_norm(b), 2)
 
 
 def _operator(use: Use) -> list[Held]:

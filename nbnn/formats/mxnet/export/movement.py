@@ -13,7 +13,7 @@ from nbnn.formats.mxnet.export.held import Held, as_held, shared_order, without_
 from nbnn.formats.mxnet.export.nodes import joined, node
 from nbnn.formats.mxnet.export.rearranging import broadcast, filled, reshaped, ruler_for, rulers_of, sliced
 from nbnn.graph import ops
-from nbnn.graph.movement import moveaxis, transpose
+from nbnn.graph.movement import index_keys, moveaxis, transpose
 from nbnn.graph.node import Node, variable
 from nbnn.graph.shapes import is_known, normalize_axes
 
@@ -70,9 +70,7 @@ def _broadcast_to(y: Node, x: Held, shape: Sequence[int]) -> Held:
 
 
 def _subscript(y: Node, x: Held, key: Any) -> Held:
-    keys = list(key) if isinstance(key, tuple) else [key]
-    gap = next((place for place, each in enumerate(keys) if each is ...), len(keys))
-    keys[gap : gap + 1] = [slice(None)] * (x.ndim - sum(each is not None and each is not ... for each in keys))
+    keys = index_keys(key, x.ndim)
     cuts = [each for each in keys if each is not None]
     cut = _cut(x, [each if isinstance(each, slice) else slice(each, each + 1 or None) for each in cuts])
     result: Held = ops.squeeze(cut, [axis for axis, each in enumerate(cuts) if not isinstance(each, slice)])

@@ -9,6 +9,7 @@ import numpy as np
 from nbnn.formats.mxnet.symbol import VARIABLE, Port, SymbolNode
 from nbnn.graph.node import FLOAT, Array, topological
 from nbnn.graph.shapes import Shape, public
+from nbnn.layers.numbering import numbered
 
 _VERSION = 10901
 # Up to here a constant is spelt out in the graph, so that the checkpoint holds parameters only.
@@ -56,14 +57,10 @@ def joined(parts: Sequence[Port], axis: int) -> Port:
 
 def name_new_nodes(results: Sequence[Port], name: str) -> None:
     """A layer's result takes its name, and the steps before that are named after it."""
-    fresh = topological([y.node for y in results], lambda each: [] if each.name else _sources(each))
+    fresh = topological([y.node for y in results], lambda each: [] if each.name else [x.node for x in each.inputs])
     for each in (each for each in fresh if not each.name):
         step = "constant" if each.is_variable else each.op.strip("_").lower()
         each.name = name if each is results[0].node else f"{name}_{step}"
-
-
-def nodes_behind(heads: Iterable[Port]) -> list[SymbolNode]:
-    return topological([head.node for head in heads], _sources)
 
 
 def make_names_unique(nodes: Sequence[SymbolNode], fixed: Iterable[SymbolNode]) -> None:
@@ -71,12 +68,9 @@ def make_names_unique(nodes: Sequence[SymbolNode], fixed: Iterable[SymbolNode]) 
     kept, wanted = set(fixed), {each.name for each in nodes}
     taken = {each.name for each in kept}
     for each in (each for each in nodes if each not in kept):
-        name, count = each.name, 1
-        while name in taken or (count > 1 and name in wanted):
-            count += 1
-            name = f"{each.name}_{count}"
-        taken.add(name)
-        each.name = name
+        if each.name in taken:
+            each.name = numbered(each.name, taken, wanted)
+        taken.add(each.name)
 
 
 def document_of(nodes: Sequence[SymbolNode], heads: Sequence[Port]) -> dict[str, Any]:
@@ -95,10 +89,6 @@ def document_of(nodes: Sequence[SymbolNode], heads: Sequence[Port]) -> dict[str,
         "heads": references(heads),
         "attrs": {"mxnet_version": ["int", _VERSION]},
     }
-
-
-def _sources(each: SymbolNode) -> list[SymbolNode]:
-    return [port.node for port in each.inputs]
 
 
 def _as_text(values: dict[str, Any]) -> dict[str, str]:
