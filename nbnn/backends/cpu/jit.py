@@ -1,6 +1,8 @@
 """Compiles kernels to machine code, each only once, and loads them into the process."""
 
+import ctypes
 import itertools
+import sys
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cache
@@ -43,8 +45,12 @@ def object_code(functions: Mapping[str, tuple[str, Code]], target: Target) -> by
 def _machine(target: Target) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    llvm_target = binding.Target.from_triple(target.triple)
-    return llvm_target.create_target_machine(target.cpu, target.features, reloc="pic", codemodel="small", jit=True)
+    triple, reloc, codemodel = target.triple, "pic", "small"
+    if "windows" in triple:
+        # Its linker may put code and constants gigabytes apart, which only ELF and whole addresses allow.
+        triple, reloc, codemodel = f"{triple}-elf", "static", "large"
+    llvm_target = binding.Target.from_triple(triple)
+    return llvm_target.create_target_machine(target.cpu, target.features, reloc=reloc, codemodel=codemodel, jit=True)
 
 
 class Jit:
@@ -53,7 +59,8 @@ class Jit:
         self._cache: OrderedDict[Hashable, Function] = OrderedDict()
         with IN_LLVM:
             _machine(target)
-            self._engine = binding.create_lljit_compiler()
+            # JITLink keeps code beside its constants, where the older linker aborts if they land far apart.
+            self._engine = binding.create_lljit_compiler(use_jit_link=sys.platform != "win32")
 
     def load_driver(self) -> Function:
         return self._load({"drive": (driver.PARAMETERS, driver.emit_driver(self.target))})[0]
@@ -81,5 +88,8 @@ class Jit:
             builder = binding.JITLibraryBuilder().add_object_img(object_code(functions, self.target))
             for name in functions:
                 builder.export_symbol(name)
+            if sys.platform == "win32":
+                # A function calls this if its frame is larger than a page.
+                builder.import_symbol("__chkstk", ctypes.cast(ctypes.windll.ntdll["__chkstk"], ctypes.c_void_p).value)
             library = builder.link(self._engine, f"nbnn{next(_library_numbers)}")
         return [Function(library[name], (library, self._engine)) for name in functions]
