@@ -9,7 +9,6 @@ The server names a private folder in the environment of its kernels. Each kernel
 
 import json
 import os
-import tempfile
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
@@ -59,18 +58,6 @@ Order = SteerRun | TellView
 class SavedStill(TypedDict):
     data: dict[str, Any]
     metadata: dict[str, Any]
-
-
-def write_private(path: Path, content: object) -> None:
-    """As JSON, in one step. It need not survive a power cut, so it is not flushed to disk."""
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=".tmp")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(json.dumps(content, allow_nan=False).encode())
-        Path(temporary).replace(path)
-    except BaseException:
-        Path(temporary).unlink(missing_ok=True)
-        raise
 
 
 def append_private(path: Path, content: object) -> None:

@@ -45,7 +45,7 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        _replace(temporary, target)
+        replace_patiently(temporary, target)
     except BaseException as error:
         _remove(temporary)
         # A full disk names no file.
@@ -55,7 +55,7 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
     _flush_folder(target.parent)
 
 
-def _replace(temporary: Path, target: Path) -> None:
+def replace_patiently(temporary: Path, target: Path) -> None:
     """Windows refuses while either file is open, as a reader or a virus scanner may have it for a moment."""
     for pause in _PAUSES if _IS_WINDOWS else ():
         with suppress(PermissionError):

@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import stat
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 
 from nbnn.formats import atomic
 from nbnn.formats.atomic import atomic_write
+from nbnn.views.relay.mailbox import Mailbox
 from tests.formats.killing import WAYS, model_of, values_in
 
 
@@ -83,7 +85,7 @@ def test_a_link_is_followed(old):
 
 
 def test_a_missing_folder_is_reported_by_the_path_that_was_given(tmp_path):
-    with pytest.raises(FileNotFoundError, match=r"absent.weights"):
+    with pytest.raises(FileNotFoundError, match=r"absent.+weights"):
         write(tmp_path / "absent" / "weights")
 
 
@@ -172,6 +174,15 @@ def test_windows_is_given_time_to_let_go_of_a_file(old, held_open):
     write(old)
 
     assert old.read_bytes() == b"new"
+
+
+def test_a_report_gets_through_while_the_server_reads_the_last_on_windows(tmp_path, held_open):
+    mailbox = Mailbox(tmp_path, "kernel")
+    held_open.append("Access is denied")
+
+    mailbox.report([{"state": "finished"}])
+
+    assert json.loads((mailbox.folder / "status.json").read_bytes())["runs"] == [{"state": "finished"}]
 
 
 def test_a_file_that_stays_open_on_windows_is_named_and_left(old, held_open):

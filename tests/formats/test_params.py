@@ -15,7 +15,7 @@ from nbnn.formats.sparse import RowSparseArray
 from tests.support import DATA, ROOT, shared
 
 CORPUS = DATA / "params"
-INDEX = json.loads((CORPUS / "index.json").read_text())
+INDEX = json.loads((CORPUS / "index.json").read_bytes())
 V2, V3 = 0xF993FAC9, 0xF993FACA
 
 

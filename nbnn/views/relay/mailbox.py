@@ -1,8 +1,10 @@
 """This process's folder among the server's status files."""
 
+import json
 import os
 import re
 import secrets
+import tempfile
 import threading
 from contextlib import suppress
 from functools import cache
@@ -10,6 +12,7 @@ from pathlib import Path
 
 from nbnn import exchange
 from nbnn.exchange import KernelReport, RunReport, SavedStill
+from nbnn.formats.atomic import replace_patiently
 from nbnn.views.still import MimeBundle
 
 _MOST_STILLS = 200
@@ -42,13 +45,13 @@ class Mailbox:
         notebook = os.environ.get("JPY_SESSION_NAME")
         report = KernelReport(kernel_id=self._kernel_id, pid=os.getpid(), notebook=notebook, runs=runs)
         with suppress(OSError):
-            exchange.write_private(self.folder / exchange.STATUS, report)
+            _write_private(self.folder / exchange.STATUS, report)
 
     def keep_still(self, view: str, edition: int, bundle: MimeBundle) -> None:
         """A notebook that was closed or reloaded misses the kernel's update, and fetches this instead."""
         path = self.folder / f"{view}.{edition}{exchange.STILL_SUFFIX}"
         with suppress(OSError):
-            exchange.write_private(path, SavedStill(data=bundle[0], metadata=bundle[1]))
+            _write_private(path, SavedStill(data=bundle[0], metadata=bundle[1]))
         with self._lock:
             self._drop(view)
             self._stills[view] = path
@@ -63,6 +66,18 @@ class Mailbox:
         if (path := self._stills.pop(view, None)) is not None:
             with suppress(OSError):
                 path.unlink()
+
+
+def _write_private(path: Path, content: object) -> None:
+    """As JSON, in one step. It need not survive a power cut, so it is not flushed to disk."""
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=".tmp")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(json.dumps(content, allow_nan=False).encode())
+        replace_patiently(Path(temporary), path)
+    except BaseException:
+        Path(temporary).unlink(missing_ok=True)
+        raise
 
 
 @cache
