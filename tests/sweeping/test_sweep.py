@@ -241,8 +241,8 @@ def test_it_raises_if_no_trial_comes_through():
 def test_a_wait_can_be_interrupted_and_a_stop_keeps_the_best_so_far():
     sweep = nbnn.sweep(linear, RATES, *data(), loss="mse", epochs=10**6, workers=2, seed=0)
     eventually(lambda: all(trial.epochs for trial in sweep.standings()[:2]))
-    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
         sweep.wait()
     assert sweep.state == "running"
 
