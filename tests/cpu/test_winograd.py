@@ -113,6 +113,21 @@ def test_a_forward_pass_stays_direct_where_gradients_depend_on_exact_values(afte
     assert scheduled == direct
 
 
+def test_a_transposed_convolution_of_blank_pixels_passes_no_gradient_through_relu():
+    x, kernel, bias = variable((16, 12, 12, 64)), variable((4, 4, 64, 64)), variable((64,))
+    y = ops.relu(ops.conv_transpose(x, kernel, (2, 2), [(1, 1)] * 2, (1, 1)) + bias)
+    random = np.random.default_rng(0)
+    values = {x: random.random(x.shape), kernel: random.random(kernel.shape), bias: np.zeros(64)}
+    values[x][:, 5:] = 0
+
+    (slope,) = compute(CpuDevice(), gradients([(y, ops.full(y.shape, 1))], [bias]), values)
+
+    # Five rows of pixels reach 11 rows of the result.
+    assert (slope == 16 * 11 * 24).all()
+    direct, for_a_later_backward_pass = forward_products([y], [])
+    assert for_a_later_backward_pass == direct
+
+
 def test_later_steps_of_a_sequence_cannot_round_the_earlier_ones():
     y, _, values = traced(CASES[-1])
 

@@ -16,9 +16,11 @@ class Need(IntEnum):
     NOTHING = 0
     CLOSENESS = 1
     """Small integers must stay exact."""
-    ZEROS = 2
+    UNKNOWN = 2
+    """It is kept for another program, which may compare it."""
+    ZEROS = 3
     """A sum of zeros must be 0."""
-    TIES = 3
+    TIES = 4
     """Equal terms must give equal sums."""
 
 
@@ -41,6 +43,8 @@ def needs_of(steps: Sequence[Step], of_results: Need) -> dict[Step, Need]:
                 need = max(stored[storage], Need.NOTHING if storage and storage.is_temporary else of_results)
             elif each.op in _DECIDING:
                 need = Need.ZEROS if any(kernel.body[arg].op == "literal" for arg in each.args) else Need.TIES
+            elif need == Need.UNKNOWN and (each.number if each.op == "fold" else each.op) in ("maximum", "minimum"):
+                need = Need.TIES  # A backward program will ask which one it was.
             elif each.op == "fold" and each.number == "add":
                 # A binary layer must give the integers that its packed form counts, whoever uses them.
                 least = Need.NOTHING if signs.isdisjoint(kernel.read_storages) else Need.CLOSENESS

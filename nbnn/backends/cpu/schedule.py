@@ -33,7 +33,7 @@ Phase = list[Chain] | Repeated
 
 def schedule(steps: Sequence[Step], target: Target, prologue: Prologue | None = None) -> list[Phase]:
     prologue = prologue or Prologue()
-    needs = needs_of(steps, Need.CLOSENESS if prologue.storages else Need.TIES)
+    needs = needs_of(steps, Need.CLOSENESS if prologue.storages else Need.UNKNOWN)
     return _schedule(steps, target, prologue, needs, _SMALL_PROGRAM)
 
 

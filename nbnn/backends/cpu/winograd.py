@@ -52,7 +52,7 @@ def with_fewer_products(
     options = list(_rewrites(kernel, _MOST_POINTS))
     if not options:
         return [], [kernel]
-    if any(_is_gradient(kernel, rewrite) for rewrite in options):
+    if any(_is_gradient(kernel, rewrite, need) for rewrite in options):
         need = Need.NOTHING
     elif need is None or need > Need.CLOSENESS or len({max(axes) for _, *axes in _windows(kernel)}) < 2:
         # Along a sequence, later steps must not even round the earlier ones.
@@ -117,11 +117,15 @@ def _windows(kernel: Kernel) -> Iterator[tuple[int, int, int]]:
                 yield signal, places, taps
 
 
-def _is_gradient(kernel: Kernel, rewrite: _Rewrite) -> bool:
-    """A kernel's gradient sums over the batch, and an input's gradient reads the kernel backwards."""
+def _is_gradient(kernel: Kernel, rewrite: _Rewrite, need: Need | None) -> bool:
+    """A kernel's gradient sums over the batch, and an input's gradient reads the kernel backwards.
+
+    So does a transposed convolution, which is told apart where its result is compared.
+    """
     signal, other = (_factors(kernel)[each].strides for each in (rewrite.signal, 1 - rewrite.signal))
     rank = len(kernel.outer)
-    return other[rewrite.taps] < 0 or (rewrite.taps < rank and signal[rank] > max(signal[:rank]))
+    is_compared = need is not None and need >= Need.ZEROS
+    return (other[rewrite.taps] < 0 and not is_compared) or (rewrite.taps < rank and signal[rank] > max(signal[:rank]))
 
 
 def _gain(kernel: Kernel, rewrite: _Rewrite, lanes: int, is_steady: bool) -> float:
