@@ -4,8 +4,6 @@ import pprint
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from nbnn.layers import initializers
 from nbnn.layers.chain import Chain
 from nbnn.layers.inputs import InputLayer
@@ -182,12 +180,7 @@ class _Writer:
 
     def _follows_from_its_calls(self, layer: Layer) -> bool:
         """Not so if it was first called in another model, on another layout, or has first values from a file."""
-        first = layer._arriving
-        arriving = [call.inputs[0].layout for call in self._calls.get(layer, ()) if call.inputs]
-        if any(each.channels_first != first.channels_first for each in arriving):
-            return False
-        orders: list[Any] = [first.feature_order, *(each.feature_order for each in arriving)]
-        if layer.own_parameters and not all(np.array_equal(orders[0], each) for each in orders):
+        if not all(layer._was_made_for(call.inputs[0].layout) for call in self._calls.get(layer, ()) if call.inputs):
             return False
         is_built_in = type(layer).__module__.startswith("nbnn.")
         given = [each for each in layer.settings.values() if callable(each)]

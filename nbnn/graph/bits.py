@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nbnn.graph.elementwise import not_equal, typed_map, where
-from nbnn.graph.movement import expand_dims, pad, reshape
-from nbnn.graph.node import INT, Node, arange
+from nbnn.graph.elementwise import where
+from nbnn.graph.movement import pad, reshape
+from nbnn.graph.node import INT, Node
 from nbnn.graph.products import contract, labels
 from nbnn.graph.shapes import ceil_div
 from nbnn.graph.windows import Padding, plan_windows, slide
@@ -27,13 +27,6 @@ def pack_bits(bits: Node) -> Node:
     words = ceil_div(count, WORD_BITS)
     whole = pad(bits, [(0, 0)] * len(lead) + [(0, words * WORD_BITS - count)])
     return where(reshape(whole, (*lead, words, WORD_BITS)), _BIT_VALUES, 0).sum(-1)
-
-
-def unpack_bits(words: Node, count: int) -> Node:
-    """(..., words) -> (..., count) booleans."""
-    shifted = typed_map("shift_right", INT, expand_dims(words, -1), arange(WORD_BITS))
-    # Doubling 31 times, in integers that wrap, leaves the lowest bit alone.
-    return reshape(not_equal(shifted * -(2**31), 0), (*words.shape[:-1], -1))[..., :count]
 
 
 def differing_dense(x: Node, weight: Node) -> Node:

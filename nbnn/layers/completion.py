@@ -10,8 +10,8 @@ from nbnn.layers.arguments import are_sizes
 from nbnn.layers.inputs import InputLayer
 from nbnn.layers.layer import Layer
 from nbnn.layers.rollback import undone_on_error
-from nbnn.layers.sequences import is_time_major
 from nbnn.layers.tensor import Call
+from nbnn.layers.time_axis import is_time_major
 from nbnn.layers.wiring import Wiring
 
 GivenShape = Sequence[int | None]

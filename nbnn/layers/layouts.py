@@ -1,12 +1,12 @@
 """How the meaning of a tensor's axes carries over to what is made from it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 import numpy as np
 
-from nbnn.graph.node import Node
+from nbnn.graph.node import Node, variable
 from nbnn.graph.shapes import Shape, is_known
 from nbnn.layers.tensor import Layout, Tensor
 from nbnn.memory import require_room
@@ -35,6 +35,12 @@ def reshaped(x: Tensor, y: Node) -> Layout:
     if x.layout.channels_first:
         return Layout(channels_first=y.ndim > 2)
     return flattened(x.node.shape[1:]) if y.ndim == 2 and y.shape[0] == x.node.shape[0] else Layout()
+
+
+def axis_order(move: Callable[[Node], Node], rank: int) -> list[int]:
+    """Which axis of its input each axis of the result of a transposition was."""
+    # Each axis of the stand-in has a size of its own.
+    return [size - 2 for size in move(variable(range(2, rank + 2))).shape]
 
 
 def transposed(x: Tensor, order: Sequence[int]) -> Layout:

@@ -96,9 +96,7 @@ class Op(Layer):
         if self.op in ("reshape", "squeeze", "expand_dims"):
             return [layouts.reshaped(x, y)]
         if self.op in ("transpose", "moveaxis"):
-            # Each size of this stand-in tells which axis it was.
-            moved = self.build(variable(range(2, x.ndim + 2)))
-            return [layouts.transposed(x, [size - 2 for size in moved.shape])]
+            return [layouts.transposed(x, layouts.axis_order(self.build, x.ndim))]
         if self.op == "concatenate":
             parts = self.argument(0, "parts")
             return [layouts.joined([inputs[each.index] for each in parts if isinstance(each, Slot)], y)]

@@ -96,6 +96,12 @@ class ParameterOwner:
         axis, places = self._feature_axes.get(role), self._arriving.feature_order
         return None if axis is None or places is None else (axis, places)
 
+    def _was_made_for(self, arriving: Layout) -> bool:
+        """Its first call fixes its layout, and that call may be in another model."""
+        orders: tuple[Any, Any] = self._arriving.feature_order, arriving.feature_order
+        has_order = not self.own_parameters or np.array_equal(*orders)
+        return has_order and arriving.channels_first == self._arriving.channels_first
+
     def rearrange_for(self, arriving: Layout) -> None:
         """Act as if its first input had had this layout. Its parameters must have no values yet."""
         self._arriving = arriving

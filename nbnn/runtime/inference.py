@@ -10,7 +10,7 @@ from nbnn.graph.node import INT, Array, ancestry, variable
 from nbnn.graph.shapes import BATCH
 from nbnn.layers.network import Network
 from nbnn.layers.parameter import settle
-from nbnn.layers.sequences import is_time_major
+from nbnn.layers.time_axis import is_time_major
 from nbnn.layers.tracing import Trace, tracing
 from nbnn.runtime.arrays import batch_variables, without_free_rows
 from nbnn.runtime.cache import BoundedCache

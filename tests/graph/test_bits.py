@@ -3,7 +3,7 @@ import pytest
 import torch
 from numpy.testing import assert_array_equal
 
-from nbnn.graph.bits import differing_conv, differing_dense, pack_bits, unpack_bits
+from nbnn.graph.bits import differing_conv, differing_dense, pack_bits
 from nbnn.graph.movement import moveaxis
 from nbnn.graph.node import BOOL, variable
 from tests.support import compute
@@ -15,14 +15,13 @@ def random_bits(*shapes):
 
 
 @pytest.mark.parametrize("count", [1, 17, 32, 50, 96])
-def test_bits_pack_as_in_numpy_and_unpack_again(device, count):
+def test_bits_pack_as_in_numpy(device, count):
     [(x, bits)] = (values := random_bits((3, 5, count))).items()
 
-    words, again = compute(device, [pack_bits(x), unpack_bits(pack_bits(x), count)], values)
+    (words,) = compute(device, [pack_bits(x)], values)
 
     padded = np.pad(bits, [(0, 0), (0, 0), (0, -count % 32)])
     assert_array_equal(words, np.packbits(padded, axis=-1, bitorder="little").view("<i4"))
-    assert_array_equal(again, bits)
 
 
 @pytest.mark.parametrize(("rows", "count", "units"), [(1, 700, 50), (33, 17, 3), (70, 1500, 130)])

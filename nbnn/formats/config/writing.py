@@ -7,8 +7,6 @@ from dataclasses import fields
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from nbnn.errors import FormatError
 from nbnn.formats.config import custom
 from nbnn.formats.config.catalogue import VERSION, Keys, ModelKinds, built_in_class
@@ -145,13 +143,8 @@ class _Writer:
             ]
 
     def _remembers_another_call(self, layer: Layer) -> bool:
-        """A layer's first call fixes its layout, and that call may be in another model."""
-        first, arriving = layer._arriving, [call.inputs[0].layout for call in self._calls[layer]]
-        return not arriving or any(
-            each.channels_first != first.channels_first
-            or (layer.own_parameters and not np.array_equal(each.feature_order, first.feature_order))  # type: ignore[arg-type]
-            for each in arriving
-        )
+        calls = self._calls[layer]
+        return not (calls and all(layer._was_made_for(call.inputs[0].layout) for call in calls))
 
     def _settings(self, layer: Layer, kind: type[Layer], calls: Sequence[Call], trainable: bool) -> Entry:
         settings: Entry = {}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbnn.errors import FormatError
-from nbnn.formats.onnx.drawing import drawn_shapes
+from nbnn.formats.onnx.sample_sizes import drawn_shapes
 from nbnn.formats.onnx.sizes import NotExpressible
 from nbnn.graph.elementwise import Map
 from nbnn.graph.listening import listening

@@ -6,7 +6,7 @@ from typing import Any
 
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.movement import reshape, transpose
-from nbnn.graph.node import FLOAT, Node, variable
+from nbnn.graph.node import FLOAT, Node
 from nbnn.graph.shapes import Shape, differing_axes, is_known, public
 from nbnn.layers import layouts
 from nbnn.layers.initializers import Initializer
@@ -125,9 +125,8 @@ class Operator(Layer):
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
         """MXNet's maps are channels-first, until a transposition or a `layout` says otherwise."""
         if self.op in TRANSPOSITIONS and inputs[0].ndim > 3:
-            # Each size of this stand-in tells which axis it was.
-            (moved,) = _apply(self.op, self.attributes, [variable(range(2, inputs[0].ndim + 2))])
-            return [layouts.transposed(inputs[0], [size - 2 for size in moved.shape])]
+            order = layouts.axis_order(lambda x: _apply(self.op, self.attributes, [x])[0], inputs[0].ndim)
+            return [layouts.transposed(inputs[0], order)]
         if self.entry and "layout" in self.entry.attributes:
             return [Layout(not is_channels_last(self.attributes.get("layout")))]
         ranks = {x.ndim for x in inputs}

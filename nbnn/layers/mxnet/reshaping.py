@@ -11,14 +11,15 @@ from nbnn.graph.shapes import is_known, normalize_axis, public
 from nbnn.layers.mxnet.attributes import Axes, Count, Sizes, Widths
 from nbnn.layers.mxnet.entry import Entry
 
-_COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
+COPY, INFER, COPY_REST, MERGE, SPLIT = 0, -1, -2, -3, -4
+"""What these stand for among the sizes of a Reshape."""
 
 
 def _reshape(
     data: Node, *, shape: Axes = (), reverse: bool = False, target_shape: Widths = (), keep_highest: bool = False
 ) -> Node:
     if not shape:
-        sizes = [size or _INFER for size in target_shape]
+        sizes = [size or INFER for size in target_shape]
         return reshape(data, [data.shape[0], *sizes[1:]] if keep_highest else sizes)
     step = -1 if reverse else 1
     try:
@@ -32,23 +33,23 @@ def _decoded(codes: Sequence[int], source: Sequence[int]) -> list[int]:
     pending, axis = list(codes), 0
     while pending:
         code = pending.pop(0)
-        if code == _COPY_REST:
+        if code == COPY_REST:
             sizes += source[axis:]
             axis = len(source)
-        elif code == _MERGE:
+        elif code == MERGE:
             sizes.append(source[axis] * source[axis + 1])
             axis += 2
-        elif code == _SPLIT:
+        elif code == SPLIT:
             first, second, whole = pending.pop(0), pending.pop(0), source[axis]
             halves = [
-                whole // max(other, 1) if one == _INFER else one for one, other in ((first, second), (second, first))
+                whole // max(other, 1) if one == INFER else one for one, other in ((first, second), (second, first))
             ]
             if is_known(whole) and math.prod(halves) != whole:
                 raise ShapeError(f"cannot split an axis of {whole} into {first} and {second}.")
             sizes += halves
             axis += 1
         else:
-            sizes.append(source[axis] if code == _COPY else code)
+            sizes.append(source[axis] if code == COPY else code)
             axis += 1
     return sizes
 

@@ -16,6 +16,7 @@ from nbnn.graph import ops
 from nbnn.graph.movement import index_keys, moveaxis, transpose
 from nbnn.graph.node import Node, variable
 from nbnn.graph.shapes import is_known, normalize_axes
+from nbnn.layers.layouts import axis_order
 
 
 def _reshape(y: Node, x: Held, shape: Sequence[int]) -> Held:
@@ -55,8 +56,7 @@ def _relabelled(move: Any) -> Rule:
     """A transposition moves nothing: it changes what the held axes are called."""
 
     def rule(y: Node, x: Held, *arguments: Any) -> Held:
-        # Each size of this stand-in tells which axis it was.
-        origins = [size - 2 for size in move(variable(range(2, x.ndim + 2)), *arguments).shape]
+        origins = axis_order(lambda stand_in: move(stand_in, *arguments), x.ndim)
         return Held(x.unshuffled, y, tuple(origins.index(axis) for axis in x.order))
 
     return rule

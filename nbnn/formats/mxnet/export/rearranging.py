@@ -10,9 +10,9 @@ from nbnn.formats.mxnet.export.nodes import constant, joined, node
 from nbnn.formats.mxnet.symbol import Port
 from nbnn.graph.node import Array
 from nbnn.graph.shapes import Shape, is_known
+from nbnn.layers.mxnet.reshaping import COPY, COPY_REST, INFER, MERGE, SPLIT
 
 NO_FREE_SHAPES = "it needs a shape that is worked out from sizes that vary. Give the Input fixed sizes."
-_COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
 
 
 class Ruler(NamedTuple):
@@ -69,10 +69,10 @@ def reshaped(port: Port, shape: Shape, target: Shape) -> Port:
     if len(target) == 2 and len(shape) > 2 and shape[0] == target[0]:
         return node("Flatten", port)
     codes = [
-        size if is_known(size) else _COPY if shape[axis : axis + 1] == (size,) else _INFER
+        size if is_known(size) else COPY if shape[axis : axis + 1] == (size,) else INFER
         for axis, size in enumerate(target)
     ]
-    if codes.count(_INFER) > 1:
+    if codes.count(INFER) > 1:
         return node("reshape_like", port, filled(target, 0, rulers_of(port, shape)))
     return node("Reshape", port, shape=codes)
 
@@ -86,13 +86,13 @@ def permuted(port: Port, axis: int, picks: Array) -> Port:
     blocks = _as_transposed_blocks(picks)
     if blocks is None:
         return node("take", port, constant(picks), axis=axis)
-    parts, kept = [], (_COPY,) * axis
+    parts, kept = [], (COPY,) * axis
     for start, rows, columns in blocks:
         part = port if len(blocks) == 1 else cut(port, axis, start, start + rows * columns)
         if columns > 1:
-            matrix = node("Reshape", part, shape=(*kept, _SPLIT, rows, columns, _COPY_REST))
+            matrix = node("Reshape", part, shape=(*kept, SPLIT, rows, columns, COPY_REST))
             swapped = node("SwapAxis", matrix, dim1=axis, dim2=axis + 1)
-            part = node("Reshape", swapped, shape=(*kept, _MERGE, _COPY_REST))
+            part = node("Reshape", swapped, shape=(*kept, MERGE, COPY_REST))
         parts.append(part)
     return joined(parts, axis)
 
