@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from nbnn.backends.cpu import winograd
+from nbnn.backends.cpu import recomputing, winograd
 from nbnn.backends.cpu.device import CpuDevice
 from nbnn.backends.cpu.schedule import chains_in, schedule
 from nbnn.backends.cpu.steady import Prologue
 from nbnn.backends.cpu.target import host
 from nbnn.backends.cpu.winograd import with_fewer_products
+from nbnn.backends.reference import evaluate
 from nbnn.compiler.loop import kernels_in
 from nbnn.compiler.plan import plan
 from nbnn.graph import ops
@@ -126,6 +127,17 @@ def test_a_transposed_convolution_of_blank_pixels_passes_no_gradient_through_rel
     assert (slope == 16 * 11 * 24).all()
     direct, for_a_later_backward_pass = forward_products([y], [])
     assert for_a_later_backward_pass == direct
+
+
+def test_weights_that_are_computed_again_for_the_gradient_are_there_before_their_transform(monkeypatch):
+    monkeypatch.setattr(recomputing, "_LARGE_BYTES", 0)
+    monkeypatch.setattr(recomputing, "_LONG_WAIT", 0)
+    _, _, values = traced(CASES[1])
+    x, kernel, _ = values
+    y = ops.tanh(CASES[1].ours(x, ops.det_sign(kernel)) / 50)
+    slopes = gradients([(y, y)], [x])
+
+    assert_close(compute(CpuDevice(), slopes, values)[0], evaluate(slopes, values)[0])
 
 
 def test_later_steps_of_a_sequence_cannot_round_the_earlier_ones():

@@ -54,8 +54,10 @@ def _schedule(
             placer = Placer(target, serial, prologue)
         elif again or not prologue.takes(step):
             preparing, working = with_fewer_products(step, target.lanes, needs.get(original), prologue.storages)
-            placer.add_all(preparing)
-            placer.add_all([*again, *working], together_with=step)
+            wanted = {storage for kernel in preparing for storage in kernel.read_storages}
+            early = [kernel for kernel in again if wanted.intersection(kernel.written_storages)]
+            placer.add_all([*early, *preparing])
+            placer.add_all([*(kernel for kernel in again if kernel not in early), *working], together_with=step)
     return [*phases, *placer.phases()]
 
 
