@@ -24,11 +24,7 @@ def require_whole_file(array: Any) -> None:
     if mapped.base.closed:
         raise DataError(f"The memory map of {mapped.filename} was closed. Open the file again.")
     if mapped.base.size() < mapped.offset + mapped.nbytes and not Path(mapped.filename or "").is_block_device():
-        raise shortened(mapped)
-
-
-def shortened(mapped: Any) -> DataError:
-    return DataError(
-        f"The file {mapped.filename} became shorter while it was mapped, as it does when it is written anew.\n"
-        "Open it again. To replace a file that is in use, write to another name and rename that."
-    )
+        raise DataError(
+            f"The file {mapped.filename} became shorter while it was mapped, as it does when it is written anew.\n"
+            "Open it again. To replace a file that is in use, write to another name and rename that."
+        )

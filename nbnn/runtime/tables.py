@@ -39,6 +39,8 @@ def takers_of(network: Network, x: Tensor) -> Iterator[Layer]:
         for place in (place for place, each in enumerate(call.inputs) if each is x):
             if isinstance(call.layer, Network):
                 yield from takers_of(call.layer, call.layer.inputs[place])
+            elif call.layer.arguments_for_next:
+                yield from takers_of(network, call.outputs[0])
             else:
                 yield call.layer
 

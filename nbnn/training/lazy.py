@@ -11,7 +11,7 @@ from nbnn.errors import DataError
 from nbnn.graph.node import Array
 from nbnn.layers.table import frames
 from nbnn.runtime.exchange import is_on_gpu, on_host
-from nbnn.runtime.maps import file_map_of
+from nbnn.runtime.maps import file_map_of, require_whole_file
 from nbnn.training.paging import rows_of
 
 MOST_LOADED_BYTES = 2**25
@@ -53,6 +53,7 @@ class LazyRows:
     def __getitem__(self, rows: Any) -> Any:
         if isinstance(rows, int | np.integer):
             return self[rows : rows + 1][0]
+        require_whole_file(self.stored)
         if isinstance(rows, slice) or is_on_gpu(self.stored):
             part = self.stored[rows]
         elif isinstance(self.stored, np.ndarray):

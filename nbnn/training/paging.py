@@ -1,6 +1,7 @@
 """Reads scattered rows of a memory map. Left alone, the system would read megabytes around each of them."""
 
 import mmap
+import sys
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,12 @@ def rows_of(array: Array, rows: Array) -> Array:
     while isinstance(memory, np.ndarray):
         memory = memory.base
     width = abs(array.strides[0])
-    is_advisable = isinstance(memory, mmap.mmap) and hasattr(mmap, "MADV_RANDOM") and len(rows) > 1
-    if not is_advisable or int(np.ptp(rows)) * width < len(rows) * max(_NEAR_BYTES, 2 * width):
+    is_advisable = isinstance(memory, mmap.mmap) and len(rows) > 1
+    if (
+        sys.platform == "win32"
+        or not is_advisable
+        or int(np.ptp(rows)) * width < len(rows) * max(_NEAR_BYTES, 2 * width)
+    ):
         return np.asarray(array[rows])
     with _advising:
         memory.madvise(mmap.MADV_RANDOM)

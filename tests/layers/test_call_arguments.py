@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 import nbnn
-from nbnn import Input, Model, Sequential, from_config, ops
+from nbnn import DataError, Input, Model, Sequential, from_config, ops
 from nbnn import layers as L
 from nbnn.backends.selection import choose
 from tests.layers.running import network_of, normal, randomize, run
@@ -149,3 +149,13 @@ def test_ops_take_the_spellings_of_keras():
             return ops.reshape(x, -1) + ops.arange(start=2, stop=2 + x.size, step=1)
 
     assert_close(run(REFERENCE, network_of(Counted(), X), X).y, X.ravel() + np.arange(2, 122))
+
+
+def test_text_and_ids_reach_a_nested_model_that_is_called_with_arguments():
+    words = Sequential([Input((1,), dtype="string"), L.StringLookup(vocabulary=["a", "b"])])
+    vectors = Sequential([Input((1,), dtype="int32"), L.Embedding(3, 2)])
+    text, ids = Input((1,), dtype="string"), Input((1,), dtype="int32")
+
+    assert Model(text, words(text, training=False)).predict(np.array([["b"], ["c"]])).tolist() == [[2], [0]]
+    with pytest.raises(DataError, match="from 0 to 2"):
+        Model(ids, vectors(ids, training=False)).predict(np.array([[3]]))

@@ -51,6 +51,8 @@ def _outputs_of(
     values = {x: held.astype(x.dtype) for x, held in zip(network.inputs, inputs, strict=True)}
     for call in network.wiring.calls:
         layer, arriving = call.layer, [values[x] for x in call.inputs]
+        if layer.arguments_for_next:
+            raise FormatError(f'MXNet cannot express {layer.title} "{names[layer]}": its calls take no arguments.')
         if isinstance(layer, Network):
             outputs = _outputs_of(layer, arriving, variables, names)
         else:
