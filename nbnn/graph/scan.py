@@ -110,7 +110,9 @@ class _Loop:
                 pass
             case Contract(left, right, result, "multiply"):
                 a, b = map(self.stacked, value.inputs)
-                return contract(a, ["scan turn", *left], b, ["scan turn", *right], result)
+                # An inner loop's product has a label for its own turns already.
+                turn = "turn " + max(left + right, key=len, default="")
+                return contract(a, [turn, *left], b, [turn, *right], result)
             case Map("add") if _has_product(value):
                 return self.summed(value.inputs[0]) + self.summed(value.inputs[1])
         return self.stacked(value).sum(0)
@@ -131,7 +133,9 @@ def _gradients(body: Body, value: Node, inputs: Sequence[Node], dy: Node) -> lis
     carried = {place: variable(x.shape) for place, x in enumerate(body.states) if x.dtype == FLOAT}
     arriving = variable(value.shape)
     seeds = [(value, arriving), *((body.following[place], each) for place, each in carried.items())]
-    shares = gradients(seeds, body.sources, leaves)
+    floats = [x for x in body.sources if x.dtype == FLOAT]
+    found = dict(zip(floats, gradients(seeds, floats, leaves), strict=True))
+    shares = [found[x] if x in found else full(x.shape, 0) for x in body.sources]
 
     inner = [x for x in ancestry([value, *body.following], leaves) if x not in leaves]
     costly = (x for x in inner if isinstance(x.primitive, Reduce | Scan) or _has_product(x))

@@ -8,9 +8,10 @@ import pytest
 
 from nbnn.backends.cpu import chains, packing, placing, recomputing, schedule, winograd
 from nbnn.backends.cpu.device import CpuDevice
-from nbnn.backends.reference import evaluate
+from nbnn.backends.reference import ReferenceDevice, evaluate
 from nbnn.graph import convolution
 from tests.compiler.random_graphs import RandomGraphWithLoops
+from tests.compiler.random_programs import RandomProgram
 from tests.cpu.guards import guard
 from tests.support import ROOT, assert_close, compute
 
@@ -53,6 +54,23 @@ def test_random_graphs_match_the_reference_in_float64_and_stay_within_their_arra
             np.testing.assert_array_equal(got, want)
 
 
+@pytest.mark.parametrize("seed", range(int(os.environ.get("NBNN_RANDOM_GRAPHS", "40")) // 5))
+def test_random_programs_match_the_reference_over_several_runs(device, seed, monkeypatch):
+    if seed % 4:
+        as_if_large(monkeypatch, seed)
+    graph = RandomProgram(seed, trains=seed % 5 < 3)
+
+    results = graph.play(device)
+
+    for got, want in zip(results, graph.play(ReferenceDevice()), strict=True):
+        assert_close(got, want, 1e-3)
+    if isinstance(device, CpuDevice):
+        monkeypatch.setattr("nbnn.backends.cpu.device._CYCLES_WORTH_HELP", 0)
+        monkeypatch.setattr(device, "threads", 3)
+        for got, want in zip(graph.play(device), results, strict=True):
+            np.testing.assert_array_equal(got, want)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="the guards need mprotect")
 @pytest.mark.parametrize(("at_end", "offset"), [(True, 4), (False, -4)])
 def test_a_guard_catches_an_access_that_strays_by_one_element(at_end, offset):
@@ -60,6 +78,7 @@ def test_a_guard_catches_an_access_that_strays_by_one_element(at_end, offset):
 import pytest
 from nbnn.backends.cpu import device, executable
 from nbnn.graph.node import variable
+from tests.compiler.random_programs import RandomProgram
 from tests.cpu.guards import guard
 from tests.support import compute
 

@@ -75,3 +75,34 @@ def test_a_loop_may_hold_another_and_count_in_integers(device):
 def test_a_step_must_keep_the_shapes_of_its_states():
     with pytest.raises(ShapeError, match=r"states like those it takes.*\(2,\).*\(5, 2\)"):
         ops.scan(lambda state, row: state + row, [variable((2,))], [variable((3, 5, 2))])
+
+
+def test_gradients_pass_beside_integer_and_boolean_slices(device):
+    table = variable((3, 2))
+    ids, kept = ops.constant(np.array([2, 0, 2, 1], np.int32)), ops.constant(np.array([True, True, True, False]))
+
+    def add_row(total, row, keep):
+        return total + ops.take(table, row) * ops.cast(keep, "float32")
+
+    (totals,) = ops.scan(add_row, [ops.full((2,), 0)], [ids, kept])
+    slopes = gradients([(totals[-1], ops.full((2,), 1))], [table])
+
+    assert compute(device, slopes, {table: np.ones((3, 2))})[0].tolist() == [[1, 1], [0, 0], [2, 2]]
+
+
+def test_a_weight_in_an_inner_loop_gets_the_gradient_of_all_turns_of_both(device):
+    x, w = variable((3, 4, 2, 5)), variable((5, 5))
+    arrays = [np.random.default_rng(0).standard_normal(each.shape, np.float32) / 2 for each in (x, w)]
+
+    def through_rows(state, rows):
+        return ops.scan(lambda h, row: ops.tanh(h @ w + row), [state], [rows])[0][-1]
+
+    (states,) = ops.scan(through_rows, [ops.full((2, 5), 0)], [x])
+    (got,) = compute(
+        device, gradients([(states[-1], ops.full((2, 5), 1))], [w]), dict(zip((x, w), arrays, strict=True))
+    )
+
+    h, weight = torch.zeros(2, 5), torch.tensor(arrays[1], requires_grad=True)
+    for row in torch.tensor(arrays[0]).flatten(0, 1):
+        h = torch.tanh(h @ weight + row)
+    assert_close(got, torch.autograd.grad(h.sum(), weight)[0])
