@@ -84,6 +84,7 @@ class Model(Network):
 
     @property
     def device(self) -> str:
+        """Where it computes: "auto", "cpu", "cuda" or "reference". It may be set."""
         return self._device
 
     @device.setter

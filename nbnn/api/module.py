@@ -142,6 +142,7 @@ class Module(Closable):
             executor.clear_input_grads()
 
     def get_outputs(self) -> list[Any]:
+        """Those of the last `forward`, as a list."""
         with self._lock:
             executor = self._open()
             return list(

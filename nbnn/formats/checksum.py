@@ -1,4 +1,4 @@
-"""The checksum of a `.nbnn` file or a saved run. See docs/files.md."""
+"""The checksum of a `.nbnn` file or a saved run. See docs/formats.md."""
 
 import hashlib
 from concurrent.futures import Future, ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""How large and how deep a file may be. Each limit is far above real models, and is listed in docs/files.md."""
+"""How large and how deep a file may be. Each limit is far above real models, and is listed in docs/limits.md."""
 
 JSON_BYTES = 2**28
 # An empty list takes three bytes of text, and twenty times that in memory.

@@ -1,4 +1,4 @@
-"""The constants of MXNet's `.params` format, and the scan that finds and checks every record. See docs/files.md."""
+"""The constants of MXNet's `.params` format, and the scan that finds and checks every record. See docs/formats.md."""
 
 import math
 import os

@@ -40,6 +40,8 @@ def _check_numbers(initializer: object, *names: str, low: float = 0) -> None:
 
 @dataclass(frozen=True)
 class Constant:
+    """Every element is `value`."""
+
     value: float = 0.0
 
     def __post_init__(self) -> None:
@@ -64,6 +66,8 @@ class Uniform:
 
 @dataclass(frozen=True)
 class Normal:
+    """Normal around 0, with the deviation `sigma`."""
+
     sigma: float = 0.01
 
     def __post_init__(self) -> None:

@@ -133,6 +133,7 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
 
     @property
     def trainable(self) -> bool:
+        """Whether training changes its parameters. On a model, setting it reaches all of its layers."""
         return self._trainable
 
     @trainable.setter
@@ -169,6 +170,7 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
 
     @property
     def input(self) -> Any:
+        """The tensor, or list of tensors, of its first call."""
         return one_or_list(self._first_call().inputs)
 
     @property

@@ -14,22 +14,27 @@ def _spelling(spelt: str, mode: str, **settings: Any) -> Merge:
 
 
 def Add(name: str | None = None) -> Merge:
+    """A `Merge` with the mode "sum"."""
     return _spelling("Add", "sum", name=name)
 
 
 def Multiply(name: str | None = None) -> Merge:
+    """A `Merge` with the mode "mul"."""
     return _spelling("Multiply", "mul", name=name)
 
 
 def Average(name: str | None = None) -> Merge:
+    """A `Merge` with the mode "ave"."""
     return _spelling("Average", "ave", name=name)
 
 
 def Maximum(name: str | None = None) -> Merge:
+    """A `Merge` with the mode "max"."""
     return _spelling("Maximum", "max", name=name)
 
 
 def Concatenate(axis: int = -1, name: str | None = None) -> Merge:
+    """A `Merge` with the mode "concat"."""
     return _spelling("Concatenate", "concat", name=name, concat_axis=axis)
 
 

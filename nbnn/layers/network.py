@@ -104,14 +104,17 @@ class Network(Layer):
 
     @property
     def input(self) -> Any:
+        """Its input tensor, or a list if it has several."""
         return one_or_list(self.inputs)
 
     @property
     def output(self) -> Any:
+        """Its output tensor, or a list if it has several."""
         return one_or_list(self.outputs)
 
     @property
     def input_names(self) -> list[str]:
+        """The keys of a dict of inputs, in order."""
         return _numbered([self.wiring.name_of(x) for x in self.inputs])
 
     @property

@@ -77,6 +77,7 @@ class Tensor(Operators, Displayable):
 
     @property
     def shape(self) -> PublicShape:
+        """With the batch axis, and None for each size that varies."""
         return public(self.node.shape) if self.has_shape else _NoShape()
 
     @property
@@ -89,6 +90,7 @@ class Tensor(Operators, Displayable):
 
     @property
     def layer(self) -> Layer:
+        """The layer that gave it."""
         return self.call.layer
 
     @property

@@ -74,6 +74,7 @@ class Job(ABC):
 
     @property
     def state(self) -> State:
+        """One of queued, running, paused, finished, stopped and failed."""
         return self._state
 
     @property
@@ -132,6 +133,7 @@ class Job(ABC):
             self._held_by_rewind = False
 
     def resume(self) -> None:
+        """Go on after a pause."""
         with SCHEDULER.changing():
             if self._state in ("stopped", "failed"):
                 ways = "extend()" if self._state == "stopped" else "rewind()"

@@ -1,4 +1,4 @@
-"""Turns a run into the document and the arrays of its file, and back. docs/steering.md describes them."""
+"""Turns a run into the document and the arrays of its file, and back. docs/formats.md describes them."""
 
 from collections.abc import Mapping
 from dataclasses import fields

@@ -19,6 +19,7 @@ class Steering(Worker):
 
     @property
     def early_stopping(self) -> EarlyStopping | None:
+        """The present rule for stopping early, or None."""
         stopper = self._stopper
         return None if stopper is None else stopper.rule
 

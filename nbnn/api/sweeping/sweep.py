@@ -52,6 +52,7 @@ class Sweep(Displayable):
 
     @property
     def state(self) -> SweepState:
+        """One of running, finished, stopped and failed."""
         return self._state
 
     def wait(self) -> Self:
@@ -85,14 +86,17 @@ class Sweep(Displayable):
 
     @property
     def best_trial(self) -> Trial:
+        """Waits. The trial that won."""
         return self._winner()[0]
 
     @property
     def best_settings(self) -> dict[str, Any]:
+        """Waits. The best trial's settings from the grid."""
         return dict(self.best_trial.settings)
 
     @property
     def best_score(self) -> float:
+        """Waits. The best trial's value of `monitor`."""
         return self.best_trial.measures[self.monitor]
 
     @property

@@ -1,1 +1,1 @@
-"""A network's structure as plain JSON. docs/files.md describes the format."""
+"""A network's structure as plain JSON. docs/formats.md describes the format."""
