@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -10,6 +11,8 @@ from tests.support import avx2_device
 
 # The variable is for the scripts and kernels that tests start.
 os.environ["NBNN_RUNS"], nbnn.settings.runs_folder = "off", None
+# A shell starts its background jobs deaf to interrupts, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # With NBNN_TEST_DEVICE=cuda, a GPU takes the place of the usual devices, and `-m gpu` selects the tests that use it.
 _ON_A_GPU = [pytest.param("cuda", marks=pytest.mark.gpu)] * (os.environ.get("NBNN_TEST_DEVICE") == "cuda")

@@ -20,12 +20,13 @@ from nbnn.runtime.kept_types import in_type, kept_type
 from nbnn.runtime.maps import require_whole_file
 from nbnn.runtime.tables import intake_of
 
+_DOUBLE = np.dtype(np.float64)
 _FEW_ELEMENTS = 2**16
 
 
 def narrowed(x: Any) -> Any:
     """A few rows of float64 as float32, so that they take the same shortcut."""
-    if type(x) is not np.ndarray or x.dtype != np.float64 or x.size > _FEW_ELEMENTS:
+    if type(x) is not np.ndarray or x.dtype is not _DOUBLE or x.size > _FEW_ELEMENTS:
         return x
     with np.errstate(over="ignore"):
         return x.astype(np.float32)
@@ -81,8 +82,10 @@ class Predicting:
         with store.lock:
             if not store.is_up_to_date(self._parameters):
                 return None
-            *results, suspects = shortcut.call.on_host(x)
-        return (results if results[1:] else results[0]) if suspects.tobytes() == shortcut.all_clear else None
+            results = shortcut.call.on_host(x)
+        if results.pop().tobytes() != shortcut.all_clear:
+            return None
+        return results if len(results) > 1 else results[0]
 
 
 class _Screened:

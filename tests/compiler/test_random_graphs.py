@@ -20,6 +20,7 @@ def as_if_large(monkeypatch, seed):
     """Small graphs then take the paths of large ones: chains, partial sums, panels, phases and Winograd's method."""
     for module, name, value in [
         (schedule, "_SMALL_PROGRAM", 0),
+        (schedule, "_SMALL_INFERENCE", 0),
         (schedule, "_SMALL_TURN", 0),
         (placing, "_SMALL_KERNEL", seed % 3 * 100),
         (placing, "_LARGE_FACTOR", 1000),

@@ -1,14 +1,15 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from llvmlite import binding
 from numpy.testing import assert_array_equal
 
-from nbnn.backends.cpu import driver, emit
+from nbnn.backends.cpu import board, emit
 from nbnn.backends.cpu.calls import call_for
 from nbnn.backends.cpu.device import CpuDevice
-from nbnn.backends.cpu.jit import object_code
+from nbnn.backends.cpu.jit import driver_functions, object_code
 from nbnn.backends.cpu.schedule import schedule
 from nbnn.backends.cpu.target import Target, host
 from nbnn.backends.device import StopFlag
@@ -115,7 +116,7 @@ def test_every_op_compiles_for_other_processors_and_needs_no_library(target):
         inputs = [variable(shape) for shape in case.shapes]
         y = case.ours(*inputs)
         programs.append([Assignment(variable(z.shape), z) for z in [y, *gradients([(y, variable(y.shape))], inputs)]])
-    functions = {"drive": (driver.PARAMETERS, driver.emit_driver(target))}
+    functions = driver_functions(target)
     for program in programs:
         for task in (task for phase in schedule(plan(program), target) for chain in phase for task in chain.tasks):
             kernel = call_for(task, task.chain.chunk, {}).kernel
@@ -125,3 +126,32 @@ def test_every_op_compiles_for_other_processors_and_needs_no_library(target):
 
     assert all(name.encode() in code for name in functions)
     assert not any(name in code for name in (b"memset", b"memcpy", b"chkstk", b"floorf", b"sqrtf", b"fmaf"))
+
+
+@pytest.mark.parametrize("threads", [2, 5])
+def test_callers_that_share_the_watching_helpers_each_get_their_own_results(threads):
+    device, x, weight = CpuDevice(threads=threads), variable((96, 64)), variable((64, 256))
+    y = variable((96, 256))
+
+    def call_often(seed):
+        random = np.random.default_rng(seed)
+        weights = random.integers(-3, 4, weight.shape).astype(np.float32)
+        for _ in range(10):
+            # A new program each time, so that a helper that stayed too long would be in freed memory.
+            buffers = {node: device.zeros(node.shape, node.dtype) for node in (x, weight, y)}
+            buffers[weight].write(weights)
+            executable = device.compile([Assignment(y, x @ weight)], buffers, [weight])
+            batches = random.integers(-3, 4, (20, *x.shape)).astype(np.float32)
+            results = []
+            for batch in batches:
+                buffers[x].write(batch)
+                device.run([(executable, 1)])
+                results.append(buffers[y].read())
+            assert_array_equal(results, batches @ weights)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(call_often, range(3)))
+    call_often(3)
+
+    assert device.team.board[board.SERIAL] >= 200
+    assert [device.team.board[each] for each in (board.OWNER, board.POSTED, board.INSIDE)] == [0, 0, 0]

@@ -181,6 +181,4 @@ class TrialRun(Run):
 @cache
 def _narrowed(cpu: Any, threads: int) -> Any:
     """The CPU with fewer threads to share out, and with the kernels that it has compiled."""
-    narrow = type(cpu)(cpu.target, min(threads, cpu.threads))
-    narrow._jit, narrow._jobs = cpu._jit, cpu._jobs
-    return narrow
+    return cpu.with_threads(min(threads, cpu.threads))

@@ -3,9 +3,10 @@
 import ctypes
 import math
 import sys
+import time
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from functools import cached_property
-from typing import Any, cast
+from functools import cached_property, partial
+from typing import Any, NamedTuple, cast
 from weakref import WeakValueDictionary
 
 from nbnn.backends.cpu import driver
@@ -24,6 +25,10 @@ from nbnn.memory import require_room
 
 # Less work than this is done before a helper has woken.
 _CYCLES_WORTH_HELP = 400_000
+# A helper that is watching the board already needs far less.
+_CYCLES_FOR_A_WATCHER = 12_000
+# A call that follows another so soon is taken to be part of a loop.
+_SECONDS_OF_A_LOOP = 1e-4
 
 _NEVER = StopFlag()
 
@@ -54,20 +59,42 @@ class _Job:
         words[driver.RUN_LIMIT] = sum(repeats for _, repeats in tape)
 
     def work(self, thread: int) -> None:
-        self.device.drive(self.words, thread)
+        self.device.native.drive(self.words, thread)
 
 
-class _Solo:
-    """One run on the caller's thread, set up once. For a small program, making a job takes longer than running it."""
+class _OneRun:
+    """A job that is set up once. For a small program, making a job takes longer than running it."""
 
     def __init__(self, device: "CpuDevice", executable: CpuExecutable) -> None:
-        self._words = _Job(device, [(executable, 1)], _NEVER, 1).words
+        threads = min(device.threads, executable.most_pieces, 1 + int(executable.cycles) // _CYCLES_FOR_A_WATCHER)
+        self._words = _Job(device, [(executable, 1)], _NEVER, max(threads, 1)).words
         self._view = memoryview(self._words).cast("B")
-        self._fresh, self._drive = bytes(self._view), device.drive
+        self._fresh, self._native, self._team, self._jobs = bytes(self._view), device.native, device.team, device.jobs
+        self._helpers, self._is_long = threads - 1, executable.cycles > _CYCLES_WORTH_HELP
+        self._last_end = 0.0
 
-    def replay(self) -> None:
+    def play(self) -> None:
         self._view[:] = self._fresh
-        self._drive(self._words, 0)
+        if self._helpers < 1 or self._jobs:
+            self._native.drive(self._words, 0)
+            return
+        team = self._team
+        # One more call for help always waits in the queue, in case a watcher is just giving up.
+        if team.has_taken_all() and (self._is_long or time.perf_counter() - self._last_end < _SECONDS_OF_A_LOOP):
+            team.help(partial(_watch, self._native, team.board), self._helpers)
+        self._native.lead(team.board, self._words)
+        self._last_end = time.perf_counter()
+
+
+class _Native(NamedTuple):
+    drive: Any
+    lead: Any
+    watch: Any
+    library: object
+
+
+def _watch(native: _Native, board: Any, _: int) -> None:
+    native.watch(board, None)
 
 
 class CpuDevice(Device):
@@ -78,16 +105,21 @@ class CpuDevice(Device):
         vectors = {16: "AVX-512", 8: "AVX2", 4: "SSE" if self.target.is_x86 else "NEON"}[self.target.lanes]
         self.description = f"CPU, {self.threads} thread{'s' * (self.threads > 1)}, {vectors}"
         self.nap = _nap()
-        self._jit, self._team = Jit(self.target), Team()
+        self._jit, self.team = Jit(self.target), Team()
         self._prepared: WeakValueDictionary[Hashable, HostBuffer] = WeakValueDictionary()
-        self._jobs: set[_Job] = set()
+        self.jobs: set[_Job] = set()
+
+    def with_threads(self, threads: int) -> "CpuDevice":
+        """A device that shares this one's compiled kernels, and counts its jobs as its own."""
+        other = CpuDevice(self.target, threads)
+        other._jit, other.jobs = self._jit, self.jobs
+        return other
 
     @cached_property
-    def drive(self) -> Any:
-        function = self._jit.load_driver()
-        entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(function.address)
-        entry.library = function.library  # type: ignore[attr-defined]
-        return entry
+    def native(self) -> _Native:
+        drive, lead, watch = self._jit.load_driver()
+        of_job, of_board = (ctypes.CFUNCTYPE(None, ctypes.c_void_p, last) for last in (ctypes.c_int64, ctypes.c_void_p))
+        return _Native(of_job(drive.address), of_board(lead.address), of_board(watch.address), drive.library)
 
     def zeros(self, shape: Shape, dtype: DType) -> Buffer:
         require_room(math.prod(shape) * dtype.itemsize, "the model's arrays")
@@ -110,16 +142,16 @@ class CpuDevice(Device):
             executable.is_stale = True
             for node in {each.variable for kernel in prologue.kernels for each in kernel.read_storages} & {*steady}:
                 cast(HostBuffer, buffers[cast(Node, node)]).watch(executable)
-        if executable.cycles <= _CYCLES_WORTH_HELP or self.threads == 1:
-            executable.run_alone = _Solo(self, executable).replay
+        executable.run_once = _OneRun(self, executable).play
         return executable
 
     def run(self, tape: Tape, stop: StopFlag | None = None) -> int:
         if stop is None and len(tape) == 1:
-            only, repeats = cast("tuple[CpuExecutable, int]", tape[0])
-            if repeats == 1 and only.run_alone:
+            only: CpuExecutable
+            only, repeats = tape[0]  # type: ignore[assignment]
+            if repeats == 1 and only.run_once and not (self.jobs and only.cycles > _CYCLES_WORTH_HELP):
                 self._before_running(only)
-                only.run_alone()
+                only.run_once()
                 return 1
         entries = [(cast(CpuExecutable, executable), repeats) for executable, repeats in tape if repeats > 0]
         if not entries or (stop is not None and stop.is_set()):
@@ -128,20 +160,20 @@ class CpuDevice(Device):
             self._before_running(executable)
         threads = 1
         if sum(executable.cycles * repeats for executable, repeats in entries) > _CYCLES_WORTH_HELP:
-            fair_share = self.threads // (len(self._jobs) + 1)
+            fair_share = self.threads // (len(self.jobs) + 1)
             threads = max(1, min(fair_share, max(executable.most_pieces for executable, _ in entries)))
         job = _Job(self, entries, stop or _NEVER, threads)
-        drive = self.drive
+        drive = self.native.drive
         try:
-            self._jobs.add(job)
+            self.jobs.add(job)
             if threads > 1:
-                self._team.help(job.work, threads - 1)
+                self.team.help(job.work, threads - 1)
         finally:
             # Even after an interrupt, or helpers would go on by themselves, in arrays that the caller has let go of.
             try:
                 drive(job.words, 0)
             finally:
-                self._jobs.discard(job)
+                self.jobs.discard(job)
         runs: int = job.words[driver.RUN_LIMIT]
         return runs
 

@@ -12,7 +12,7 @@ All tables are 64-bit words:
              and the address of a further offset
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from nbnn.backends.cpu.code import Code, Value, literal, word
@@ -23,7 +23,7 @@ PARAMETERS = "ptr %job, i64 %me"
 # The words of a job. Those that threads write lie two cache lines apart.
 LINE = 16
 TAPE, ENTRIES, THREADS, STOP_FLAG, NAP, NAP_ARGUMENT, RUN_LIMIT = range(7)
-DONE, CLAIMS = LINE, 2 * LINE
+DONE, SEATS, CLAIMS = LINE, LINE + 1, 2 * LINE
 PIECE_WORDS = 7
 
 # Yielding in place of sleeping would take a third of a busy cell's core.
@@ -49,7 +49,7 @@ def emit_driver(target: Target) -> Code:
                     end = code.binary("add", count["pieces"], code.field(phase, 1))
                     with code.when(code.binary("icmp slt", _read(code, DONE), end)):
                         _work(code, phase, scratch, end, count["runs"])
-                        _wait(code, target, end)
+                        wait_until(code, target, lambda: code.binary("icmp sge", _read(code, DONE), end))
                     count["pieces"] = end
         code.jump(leave)
         code.enter(leave)
@@ -111,14 +111,18 @@ def _run_piece(code: Code, piece: Value, loop_turn: Value, scratch: Value) -> No
             cursor["call"] = code.offset(records, "[6 x i64]", count)
 
 
-def _wait(code: Code, target: Target, end: Value) -> None:
+def pause(code: Code, target: Target) -> None:
+    if target.is_x86:
+        code.intrinsic("x86.sse2.pause", "void", 0)
+    else:
+        code.intrinsic("aarch64.isb", "void", 0, literal(15, "i32"))
+
+
+def wait_until(code: Code, target: Target, condition: Callable[[], Value]) -> None:
     over = code.label()
     with code.loop(2**62) as spins:
-        code.branch(code.binary("icmp sge", _read(code, DONE), end), over)
-        if target.is_x86:
-            code.intrinsic("x86.sse2.pause", "void", 0)
-        else:
-            code.intrinsic("aarch64.isb", "void", 0, literal(15, "i32"))
+        code.branch(condition(), over)
+        pause(code, target)
         with code.when(code.binary("icmp uge", spins, _SPINS_BEFORE_SLEEP)):
             duration = code.convert("trunc", code.field(_JOB, NAP_ARGUMENT), "i32")
             code.do(f"call void {code.field(_JOB, NAP, 'ptr').name}({duration})")

@@ -38,7 +38,7 @@ class CpuExecutable(Executable):
         stages = list(_stages(phases, []))
         self.most_pieces = max((sum(chain.pieces for chain in phase) for phase, _ in stages), default=0)
         self.prologue: CpuExecutable | None = None
-        self.run_alone: Callable[[], None] | None = None
+        self.run_once: Callable[[], None] | None = None
         self.is_stale = False
         """Whether the prologue has to run first."""
         targets = {each.variable for chain in runs for task in chain.tasks for each in task.kernel.written_storages}

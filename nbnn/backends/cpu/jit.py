@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from llvmlite import binding
 
 from nbnn.backends.compiling import IN_LLVM, KERNEL_CACHE
-from nbnn.backends.cpu import driver, emit
+from nbnn.backends.cpu import board, driver, emit
 from nbnn.backends.cpu.code import Code
 from nbnn.backends.cpu.target import Target
 from nbnn.compiler.kernel import Kernel
@@ -26,6 +26,14 @@ class Function(NamedTuple):
     address: int
     library: object
     """The code is unloaded when nothing refers to this."""
+
+
+def driver_functions(target: Target) -> dict[str, tuple[str, Code]]:
+    return {
+        "drive": (driver.PARAMETERS, driver.emit_driver(target)),
+        "lead": (board.PARAMETERS, board.emit_lead(target)),
+        "watch": (board.PARAMETERS, board.emit_watch(target)),
+    }
 
 
 def object_code(functions: Mapping[str, tuple[str, Code]], target: Target) -> bytes:
@@ -62,8 +70,8 @@ class Jit:
             # JITLink keeps code beside its constants, where the older linker aborts if they land far apart.
             self._engine = binding.create_lljit_compiler(use_jit_link=sys.platform != "win32")
 
-    def load_driver(self) -> Function:
-        return self._load({"drive": (driver.PARAMETERS, driver.emit_driver(self.target))})[0]
+    def load_driver(self) -> list[Function]:
+        return self._load(driver_functions(self.target))
 
     def functions(self, kernels: Sequence[Kernel]) -> list[Function]:
         """The kernels' accesses must all be to arguments, which makes their content a key."""

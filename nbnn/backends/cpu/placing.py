@@ -16,10 +16,13 @@ from nbnn.compiler.splitting import split_folds
 _SMALL_KERNEL = 8_000
 # A factor beyond this many bytes would not stay in the second-level cache beside the rest.
 _LARGE_FACTOR = 600_000
+_BYTES_A_CYCLE = 32
 
 
 def cycles_of(kernel: Kernel, target: Target, runs: int = 1) -> float:
-    return best_axis(packed(kernel.coalesced(), target.lanes, runs)[-1], target.lanes)[0]
+    factor = column_factor(kernel)
+    computing = best_axis(packed(kernel.coalesced(), target.lanes, runs)[-1], target.lanes)[0]
+    return max(computing, factor.nbytes / _BYTES_A_CYCLE if factor else 0)
 
 
 class Placer:

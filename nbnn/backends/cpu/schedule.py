@@ -19,6 +19,7 @@ from nbnn.compiler.loop import Loop, Step, kernels_in
 
 # In cycles. A program or a loop's turn that is shorter stays on one thread.
 _SMALL_PROGRAM = 150_000
+_SMALL_INFERENCE = 20_000
 _SMALL_TURN = 12_000
 
 
@@ -34,7 +35,11 @@ Phase = list[Chain] | Repeated
 def schedule(steps: Sequence[Step], target: Target, prologue: Prologue | None = None) -> list[Phase]:
     prologue = prologue or Prologue()
     needs = needs_of(steps, Need.CLOSENESS if prologue.storages else Need.UNKNOWN)
-    return _schedule(steps, target, prologue, needs, _SMALL_PROGRAM)
+    # Dense layers gain from two caches for their weights. One image would be cut in strips, with barriers between.
+    is_dense = all(len(kernel.inner) < 2 for kernel, _ in kernels_in(steps))
+    return _schedule(
+        steps, target, prologue, needs, _SMALL_INFERENCE if prologue.storages and is_dense else _SMALL_PROGRAM
+    )
 
 
 def _schedule(

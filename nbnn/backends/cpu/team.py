@@ -1,5 +1,6 @@
 """The threads that help with jobs, and how many there may be."""
 
+import ctypes
 import math
 import os
 import threading
@@ -7,6 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
+
+from nbnn.backends.cpu import board
 
 
 def usable_cores() -> int:
@@ -33,6 +36,8 @@ class Team:
     def _start_afresh(self) -> None:
         self._lock, self._size = threading.Lock(), 0
         self._queue: SimpleQueue[tuple[Callable[[int], None], int]] = SimpleQueue()
+        self.board = (ctypes.c_int64 * board.WORDS)()
+        self.has_taken_all = self._queue.empty
 
     def help(self, work: Callable[[int], None], helpers: int) -> None:
         """Have `work` called with 1 to `helpers`, each when a helper is free. Nobody waits for that."""
