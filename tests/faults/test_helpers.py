@@ -18,6 +18,6 @@ def test_an_interrupt_while_helpers_are_called_leaves_no_work_behind(monkeypatch
     monkeypatch.setattr(Team, "help", interrupted)
 
     with pytest.raises(KeyboardInterrupt):
-        device.run([(program, 1)])
+        device.run([(program, 2)])
 
     assert_array_equal(buffers[y].read(), 512)
