@@ -13,5 +13,5 @@ def use_device(avx2: bool, threads: int | None = None) -> CpuDevice:
     """For all models of this process."""
     device = CpuDevice(target(avx2), threads=threads)
     # Models choose their device by name, and no name stands for this one.
-    selection.choose = lambda name: selection.Choice(device, "for the benchmark")
+    selection._open = lambda name: device
     return device

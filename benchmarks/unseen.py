@@ -3,7 +3,7 @@
 import argparse
 
 from random_models import random_workloads
-from report import compared, header, summary
+from report import compared, header, row, summary
 from timing import add_avx2, first_workers
 from workers import race
 from workloads import OTHERS
@@ -20,7 +20,12 @@ if __name__ == "__main__":
     ratios = {}
     header("model", "input", "nbnn, ms", "PyTorch, ms", "ratio")
     for name, workload in workloads.items():
-        times = race({"nbnn": (ours, "step", name), "eager": (pytorch, "step", name)})
+        try:
+            times = race({"nbnn": (ours, "step", name), "eager": (pytorch, "step", name)})
+        except ChildProcessError as error:
+            # PyTorch 2.13 crashes on some of these shapes.
+            row(name, str(error), "", "", "")
+            continue
         shape = "x".join(map(str, (workload.batch, *workload.shape)))
         ratios[name] = compared(f"{name} | {shape}", *times.values())
     summary(ratios)

@@ -42,7 +42,8 @@ class Worker:
         try:
             result = pickle.load(process.stdout)
         except EOFError:
-            raise RuntimeError(f"{self._command[-1]} failed in {function}{arguments}; its error is above.") from None
+            self.close()
+            raise ChildProcessError(f"{self._command[-1]} ended in {function}{arguments}.") from None
         process.send_signal(signal.SIGSTOP)
         return result
 

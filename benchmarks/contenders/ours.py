@@ -60,7 +60,8 @@ def validated_epoch(name: str, rows: int):
     """One step, and then the validation of all rows."""
     model, x, y, batch = _prepared(name, rows)
     settings = {"loss": "cross_entropy", "metrics": ["accuracy"], "batch_size": batch, "validation_data": (x, y)}
-    return timer(lambda epochs: model.fit(x[:batch], y[:batch], epochs=epochs, **settings).wait())
+    run = model.fit(x[:batch], y[:batch], **settings).wait()
+    return timer(lambda epochs: run.extend(epochs=epochs).wait())
 
 
 def save(name: str, path: str):
