@@ -15,7 +15,7 @@ PROGRAMS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 # The extra that each task needs, and the module that it runs.
 TASKS = {
     "lab": ("examples", ["jupyterlab", "examples/01_quickstart.ipynb"]),
-    "test": ("test", ["pytest"]),
+    "test": ("test", ["pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]),
 }
 
 

@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+from contextlib import suppress
 
 import pytest
 from playwright.sync_api import expect
@@ -133,7 +134,12 @@ def test_notebook_7_lists_runs_and_steers_them_while_a_cell_is_busy(site, page):
     site.visit("notebooks/a.ipynb")
     expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
 
-    site.menu("Run", "Run All Cells")
+    # Notebook drops the command if it comes before the kernel is connected, though its indicator says idle.
+    for _ in range(10):
+        site.menu("Run", "Run All Cells")
+        with suppress(AssertionError):
+            expect(page.locator(".jp-InputPrompt").first).not_to_have_text("[ ]:", timeout=5000)
+            break
     site.menu("View", "Left Sidebar", "Show Runs")
     expect_state(site.entry("first"), "running")
     site.picture("notebook7")
