@@ -17,7 +17,7 @@ from timing import first_workers, parser_of, workloads_in
 from workers import Worker, race
 from workloads import STANDARD, Workload
 
-from nbnn.backends.cpu.team import usable_cores
+from nbnn.backends.cpu.cores import usable_cores
 
 PEERS = {
     "compile": ("`torch.compile`", Worker("contenders.pytorch", TORCHINDUCTOR_COMPILE_THREADS="1")),

@@ -8,7 +8,7 @@ from typing import Protocol
 from nbnn.api.sweeping.bench import Bench, Report, Task
 from nbnn.api.sweeping.leg import Outcome
 from nbnn.api.sweeping.study import Study
-from nbnn.backends.cpu.team import usable_cores
+from nbnn.backends.cpu.cores import usable_cores
 from nbnn.backends.selection import choose
 
 

@@ -1,27 +1,12 @@
-"""The threads that help with jobs, and how many there may be."""
+"""The threads that help with jobs."""
 
 import ctypes
-import math
 import os
 import threading
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from queue import SimpleQueue
 
 from nbnn.backends.cpu import board
-
-
-def usable_cores() -> int:
-    """The cores that this process may use, within its container's quota. NBNN_THREADS overrides it."""
-    if chosen := os.environ.get("NBNN_THREADS"):
-        return max(1, int(chosen))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # The file is absent outside Linux, and holds "max" where there is no quota.
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, math.ceil(quota / period))
-    return cores
 
 
 class Team:

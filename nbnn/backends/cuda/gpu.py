@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from nbnn.backends.cpu.team import usable_cores
+from nbnn.backends.cpu.cores import usable_cores
 from nbnn.backends.cuda.launches import Launch, module_source
 from nbnn.backends.cuda.scalars import OPTIONS
 from nbnn.errors import DeviceError
