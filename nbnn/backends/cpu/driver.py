@@ -27,7 +27,7 @@ DONE, SEATS, CLAIMS = LINE, LINE + 1, 2 * LINE
 PIECE_WORDS = 7
 
 # Yielding in place of sleeping would take a third of a busy cell's core.
-_SPINS_BEFORE_SLEEP = 2000
+_SPINS_BEFORE_SLEEP = 700
 
 _JOB, _ME = Value("ptr", 0, "%job"), Value("i64", 0, "%me")
 

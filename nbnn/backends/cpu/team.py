@@ -2,8 +2,10 @@
 
 import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from queue import SimpleQueue
 
 from nbnn.backends.cpu import board
@@ -34,6 +36,10 @@ class Team:
             self._queue.put((work, number))
 
     def _serve(self) -> None:
+        if sys.platform == "linux":
+            # Then a helper that wakes from a nap does not push a busy cell off its core.
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         while True:
             work, number = self._queue.get()
             work(number)
