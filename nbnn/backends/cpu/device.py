@@ -30,6 +30,8 @@ _CYCLES_WORTH_HELP = 400_000
 _CYCLES_FOR_A_WATCHER = 12_000
 # A call that follows another so soon is taken to be part of a loop.
 _SECONDS_OF_A_LOOP = 1e-4
+# Before a waiting thread sleeps. A nap may outlast a whole prediction, while a run has a cell to leave room for.
+_SPINS_OF_A_CALL, _SPINS_IN_THE_BACKGROUND = 4000, 800
 
 _NEVER = StopFlag()
 
@@ -57,6 +59,7 @@ class _Job:
         words[driver.ENTRIES], words[driver.THREADS] = len(tape), threads
         words[driver.STOP_FLAG] = ctypes.addressof(stop.word)
         words[driver.NAP], words[driver.NAP_ARGUMENT] = device.nap
+        words[driver.SPINS] = _SPINS_OF_A_CALL if stop is _NEVER else _SPINS_IN_THE_BACKGROUND
         words[driver.RUN_LIMIT] = sum(repeats for _, repeats in tape)
 
     def work(self, thread: int) -> None:

@@ -22,12 +22,9 @@ PARAMETERS = "ptr %job, i64 %me"
 
 # The words of a job. Those that threads write lie two cache lines apart.
 LINE = 16
-TAPE, ENTRIES, THREADS, STOP_FLAG, NAP, NAP_ARGUMENT, RUN_LIMIT = range(7)
+TAPE, ENTRIES, THREADS, STOP_FLAG, NAP, NAP_ARGUMENT, SPINS, RUN_LIMIT = range(8)
 DONE, SEATS, CLAIMS = LINE, LINE + 1, 2 * LINE
 PIECE_WORDS = 7
-
-# Yielding in place of sleeping would take a third of a busy cell's core.
-_SPINS_BEFORE_SLEEP = 700
 
 _JOB, _ME = Value("ptr", 0, "%job"), Value("i64", 0, "%me")
 
@@ -123,7 +120,8 @@ def wait_until(code: Code, target: Target, condition: Callable[[], Value]) -> No
     with code.loop(2**62) as spins:
         code.branch(condition(), over)
         pause(code, target)
-        with code.when(code.binary("icmp uge", spins, _SPINS_BEFORE_SLEEP)):
+        # Yielding in place of sleeping would take a third of a busy cell's core.
+        with code.when(code.binary("icmp uge", spins, code.field(_JOB, SPINS))):
             duration = code.convert("trunc", code.field(_JOB, NAP_ARGUMENT), "i32")
             code.do(f"call void {code.field(_JOB, NAP, 'ptr').name}({duration})")
     code.jump(over)

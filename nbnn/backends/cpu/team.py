@@ -10,6 +10,8 @@ from queue import SimpleQueue
 
 from nbnn.backends.cpu import board
 
+_NICENESS = 10
+
 
 class Team:
     """Helpers start when first needed, and use no CPU between jobs."""
@@ -37,9 +39,9 @@ class Team:
 
     def _serve(self) -> None:
         if sys.platform == "linux":
-            # Then a helper that wakes from a nap does not push a busy cell off its core.
+            # There it applies to this thread alone, which then gives way to a busy cell.
             with suppress(OSError):
-                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                os.nice(_NICENESS)
         while True:
             work, number = self._queue.get()
             work(number)
