@@ -1,6 +1,8 @@
 """Puts the ONNX file together."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from numpy.typing import DTypeLike
 
@@ -37,6 +39,18 @@ MOST_BYTES = 2**31 - 2**24
 _SAMPLES_OF_BATCH, _SAMPLES, _MOST_SAMPLES = 3, 16, 128
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The samples' nodes would grow old, and have Python look through all the objects of the process."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def write_onnx(network: Network, path: FilePath) -> None:
     network.require_runnable()
     settle(network.all_parameters(), write=False)
@@ -59,6 +73,7 @@ def write_onnx(network: Network, path: FilePath) -> None:
         file.write(model.SerializeToString())
 
 
+@_collector_paused()
 def _model_of(network: Network, count: int) -> onnx.ModelProto:
     samples = Samples(drawn := samples_of(network, count))
     graph = Graph(network.input_names, network.output_names)
