@@ -2,11 +2,11 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
+from nbnn.context import set_to
 from nbnn.errors import ShapeError
 from nbnn.exchange import FOLDER_VARIABLE
 
@@ -70,14 +70,9 @@ def report_run(run: Any) -> None:
         views.report_run(run)
 
 
-@contextmanager
-def unlisted_runs() -> Iterator[None]:
+def unlisted_runs() -> AbstractContextManager[object]:
     """JupyterLab does not hear of the runs that this thread makes meanwhile."""
-    before = _listing.set(False)
-    try:
-        yield
-    finally:
-        _listing.reset(before)
+    return set_to(_listing, False)
 
 
 def draw_shape_errors() -> None:

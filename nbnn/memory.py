@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
+from nbnn.context import set_to
 from nbnn.errors import DeviceError
 
 STEP_BYTES = 1 << 13
@@ -31,14 +32,9 @@ class _Ration:
 _ration: ContextVar[_Ration | None] = ContextVar("ration", default=None)
 
 
-@contextmanager
-def rationed(nbytes: int) -> Iterator[None]:
+def rationed(nbytes: int) -> AbstractContextManager[object]:
     """While a file is read: all that `require_room` is asked for inside may add up to this much."""
-    token = _ration.set(_Ration(nbytes))
-    try:
-        yield
-    finally:
-        _ration.reset(token)
+    return set_to(_ration, _Ration(nbytes))
 
 
 def require_room(nbytes: int, what: str) -> None:

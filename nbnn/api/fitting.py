@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +14,7 @@ from nbnn.api.cloning import seed_sample
 from nbnn.api.fitted import Measures
 from nbnn.api.run import Run
 from nbnn.backends import selection
+from nbnn.context import set_to
 from nbnn.graph.node import Array
 from nbnn.layers.network import is_as_drawn
 from nbnn.layers.table import frames
@@ -67,14 +68,9 @@ class Settings(NamedTuple):
     seed: Any
 
 
-@contextmanager
-def held_back() -> Iterator[None]:
+def held_back() -> AbstractContextManager[object]:
     """Inside it, `fit` checks its arguments and makes its run, but does not launch it."""
-    token = _held_back.set(True)
-    try:
-        yield
-    finally:
-        _held_back.reset(token)
+    return set_to(_held_back, True)
 
 
 def fit(model: Model, data: Data, goal: Goal, settings: Settings, callbacks: Any, name: str | None) -> Run:

@@ -1,10 +1,12 @@
 """Lets a listener see the public ops that a layer calls, and not the ops that those are made of."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TypeVar, cast
+
+from nbnn.context import set_to
 
 F = TypeVar("F", bound=Callable[..., Any])
 Listener = Callable[[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
@@ -13,13 +15,8 @@ Listener = Callable[[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]], 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
-@contextmanager
-def listening(listener: Listener | None) -> Iterator[None]:
-    token = _listener.set(listener)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
+def listening(listener: Listener | None) -> AbstractContextManager[object]:
+    return set_to(_listener, listener)
 
 
 def heard_as(name: str) -> Callable[[F], F]:

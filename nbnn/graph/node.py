@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from nbnn.context import set_to
 from nbnn.errors import ShapeError
 from nbnn.graph.operators import Operators
 from nbnn.graph.shapes import Shape, public
@@ -29,14 +30,9 @@ BYTE: DType = np.dtype(np.uint8)
 _origin: ContextVar[object | None] = ContextVar("origin", default=None)
 
 
-@contextmanager
-def made_by(origin: object | None) -> Iterator[None]:
+def made_by(origin: object | None) -> AbstractContextManager[object]:
     """Record `origin`, usually a layer, on every node that is made meanwhile."""
-    token = _origin.set(origin)
-    try:
-        yield
-    finally:
-        _origin.reset(token)
+    return set_to(_origin, origin)
 
 
 class Primitive:

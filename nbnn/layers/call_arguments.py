@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from nbnn.graph.movement import Reshape
 from nbnn.graph.node import BOOL, Node
 from nbnn.layers.arguments import one_of
 from nbnn.layers.layer import Layer
@@ -41,8 +40,7 @@ class CallArguments(Layer):
         return self.arguments
 
     def build(self, x: Node) -> Node:
-        # No op gives this node, so exporters that write ops call by call refuse it, and cannot lose the arguments.
-        return Node(Reshape(), (x,), x.shape, x.dtype)
+        return x
 
 
 def with_arguments(x: Tensor, arguments: Mapping[str, Any]) -> Tensor:

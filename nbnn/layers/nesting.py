@@ -1,24 +1,20 @@
 """Lets a model that was built on a flat input learn, when it is nested, that this input is a flattened map."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import replace
 
+from nbnn.context import set_to
 from nbnn.layers.layer import Layer
 from nbnn.layers.tensor import Tensor
 
 _adopting: ContextVar[bool] = ContextVar("adopting", default=True)
 
 
-@contextmanager
-def feature_orders_recorded(recorded: bool) -> Iterator[None]:
+def feature_orders_recorded(recorded: bool) -> AbstractContextManager[object]:
     """While a file is read that records the order of each input, no model adopts another."""
-    token = _adopting.set(not recorded)
-    try:
-        yield
-    finally:
-        _adopting.reset(token)
+    return set_to(_adopting, not recorded)
 
 
 def adopt_feature_order(model: Layer, inputs: Sequence[Tensor]) -> None:

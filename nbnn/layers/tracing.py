@@ -2,11 +2,12 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from nbnn.context import set_to
 from nbnn.graph.node import INT, Node, full
 from nbnn.graph.random import fold_in
 from nbnn.graph.shapes import Shape
@@ -75,13 +76,8 @@ class TrainingTrial(Trace):
 _current: ContextVar[Trace] = ContextVar("trace")
 
 
-@contextmanager
-def tracing(trace: Trace) -> Iterator[Trace]:
-    token = _current.set(trace)
-    try:
-        yield trace
-    finally:
-        _current.reset(token)
+def tracing(trace: Trace) -> AbstractContextManager[Trace]:
+    return set_to(_current, trace)
 
 
 @contextmanager
