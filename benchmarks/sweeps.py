@@ -11,7 +11,7 @@ from twin import Twin
 
 import nbnn
 from nbnn import layers as L
-from nbnn.api.sweeping.halving import shares_for
+from nbnn.sweeps.halving import shares_for
 
 GRID = {"units": [32, 128, 256], "learning_rate": [0.0003, 0.001, 0.003, 0.01]}
 EPOCHS, BATCH = 32, 32

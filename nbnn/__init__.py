@@ -3,23 +3,25 @@
 import sys
 
 from nbnn import display, layers, settings, shapes
-from nbnn.api.comparing import Comparison, compare
+from nbnn.api.comparison import Comparison, compare
 from nbnn.api.doctor import doctor
-from nbnn.api.loading import from_config, load
 from nbnn.api.model import Model, Sequential
-from nbnn.api.module import Module
-from nbnn.api.resuming import resume
+from nbnn.api.model_files import from_config, load
 from nbnn.api.run import Run, runs
-from nbnn.api.sweeping.starting import sweep
-from nbnn.api.sweeping.sweep import Sweep
+from nbnn.api.saved_runs import resume
 from nbnn.errors import DataError, DeviceError, FormatError, NbnnError, ShapeError, TrainingError
 from nbnn.formats.params import read_params, write_params
 from nbnn.graph import ops
-from nbnn.layers import Input, Layer, initializers, merge
-from nbnn.layers.tensor import Tensor
-from nbnn.runtime.cached_op import CachedOp, Predictor
-from nbnn.runtime.parameter_store import ParameterStore
-from nbnn.training import callbacks, optimizers, schedules
+from nbnn.layers import Input, Layer, merge
+from nbnn.module.cached_op import CachedOp, Predictor
+from nbnn.module.module import Module
+from nbnn.module.parameter_store import ParameterStore
+from nbnn.network import initializers
+from nbnn.network.tensor import Tensor
+from nbnn.sweeps.sweep import Sweep
+from nbnn.sweeps.sweep_setup import sweep
+from nbnn.training.optimizers import optimizers, schedules
+from nbnn.training.run import callbacks
 
 # As with os.path, this lets `import nbnn.ops` find a module that lives elsewhere.
 sys.modules.update(

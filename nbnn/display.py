@@ -8,7 +8,7 @@ from typing import Any
 
 from nbnn.context import set_to
 from nbnn.errors import ShapeError
-from nbnn.exchange import FOLDER_VARIABLE
+from nbnn.mailbox_files import FOLDER_VARIABLE
 
 _listing = ContextVar("listing", default=True)
 

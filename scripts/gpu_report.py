@@ -20,7 +20,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CORES = len(os.sched_getaffinity(0))
-CORPUS = ["tests/mxnet_import/test_corpus.py", "tests/mxnet_import/test_against_mxnet.py"]
+CORPUS = ["tests/formats/mxnet/test_corpus.py", "tests/formats/mxnet/test_against_mxnet.py"]
 # The speeds to reach, as multiples of the fastest peer's and of PyTorch eager's.
 TARGETS = {"tabular": (2, 5), "mlp": (2, 5), "lenet": (2, 5), "convnet": (1.5, 5), "resnet20": (1.5, 0)}
 FIRST_STEP_SECONDS, BUSY_SHARE = 2, 0.9
@@ -33,7 +33,7 @@ Result = tuple[str, list[str]]
 
 
 class Process:
-    """Python, through tests/cuda/bare.py. Leaving its context ends it, and all that it has started."""
+    """Python, through tests/backends/cuda/bare.py. Leaving its context ends it, and all that it has started."""
 
     def __init__(self, *arguments: str, under: Sequence[str] = (), **variables: str) -> None:
         self._folder = Path(tempfile.mkdtemp())
@@ -41,7 +41,7 @@ class Process:
         self.log.touch()
         with self._output.open("w") as output:
             self._popen = subprocess.Popen(
-                [*under, sys.executable, "-m", "tests.cuda.bare", *arguments],
+                [*under, sys.executable, "-m", "tests.backends.cuda.bare", *arguments],
                 cwd=ROOT,
                 env=os.environ | {"NBNN_TEST_LOG": str(self.log)} | variables,
                 stdin=subprocess.PIPE,
@@ -140,10 +140,10 @@ def in_shares(deadline: float, files: Sequence[str]) -> Result:
 
 def suite(deadline: float) -> Result:
     """Its own folder, and the files that use the fixtures `device` and `device_name`."""
-    paths = (path for path in sorted(ROOT.glob("tests/*/test_*.py")) if "device" in path.read_text())
+    paths = (path for path in sorted(ROOT.glob("tests/**/test_*.py")) if "device" in path.read_text())
     others = [path for path in paths if path.parent.name not in ("cuda", "browser", "examples", "server", "views")]
     files = [name for path in others if (name := str(path.relative_to(ROOT))) not in CORPUS]
-    return in_shares(deadline, ["tests/cuda", "--ignore=tests/cuda/test_sharing.py", *files])
+    return in_shares(deadline, ["tests/backends/cuda", "--ignore=tests/backends/cuda/test_sharing.py", *files])
 
 
 def corpus(deadline: float) -> Result:
@@ -161,7 +161,7 @@ def sanitizer(deadline: float) -> Result:
     for place, tool in enumerate(tools):
         own_deadline = time.monotonic() + (deadline - time.monotonic()) / (len(tools) - place)
         under = [program, "--tool", tool, "--error-exitcode", "99"]
-        verdict, found = run_tests(own_deadline, ["tests/cuda/test_schedule.py"], under=under)
+        verdict, found = run_tests(own_deadline, ["tests/backends/cuda/test_schedule.py"], under=under)
         verdicts.append(verdict)
         lines += [f"{tool}: {found[0]}", *found[1:]]
     return worst(verdicts), lines
@@ -238,15 +238,24 @@ def speed(deadline: float) -> Result:
     return worst(verdicts), [intro, "", *steps, "", "With the targets in brackets:", "", *ratios, "", *notes]
 
 
-SHARING = "tests/cuda/test_sharing.py"
+CUDA_TESTS = "tests/backends/cuda"
+SHARING = f"{CUDA_TESTS}/test_sharing.py"
 # The title of each part, its share of 570 seconds, and its work.
 PARTS: dict[str, tuple[str, int, Callable[[float], Result]]] = {
     "machine": ("The machine", 25, machine),
     "suite": ("The suite on the GPU", 100, suite),
     "corpus": ("The MXNet corpus", 35, corpus),
     "sanitizer": ("compute-sanitizer", 60, sanitizer),
-    "replay": ("Graph replay against plain launches", 12, tests("tests/cuda/test_host.py", "-k", "replay or threads")),
-    "repeats": ("Runs repeat bit for bit", 15, tests("tests/cuda/test_kernels.py", SHARING, "-k", "bit_for_bit")),
+    "replay": (
+        "Graph replay against plain launches",
+        12,
+        tests(f"{CUDA_TESTS}/test_host.py", "-k", "replay or threads"),
+    ),
+    "repeats": (
+        "Runs repeat bit for bit",
+        15,
+        tests(f"{CUDA_TESTS}/test_kernels.py", SHARING, "-k", "bit_for_bit"),
+    ),
     "beside": ("A run beside the user's CuPy and PyTorch", 25, tests(SHARING, "-k", "beside")),
     "arrays": ("CuPy and DLPack arrays go in", 20, tests(SHARING, "-k", "arrays")),
     "memory": ("Out of memory, and a smaller batch", 18, tests(SHARING, "-k", "memory")),

@@ -4,9 +4,9 @@ import signal
 import pytest
 
 import nbnn
-from nbnn.backends.selection import choose
-from nbnn.training.scheduler import SCHEDULER
-from tests.cuda.stand_in import shim_device
+from nbnn.backends import selection
+from nbnn.training.run.scheduler import SCHEDULER
+from tests.backends.cuda.stand_in import shim_device
 from tests.support import avx2_device
 
 # The variable is for the scripts and kernels that tests start.
@@ -21,7 +21,7 @@ _ON_A_GPU = [pytest.param("cuda", marks=pytest.mark.gpu)] * (os.environ.get("NBN
 @pytest.fixture(scope="session", params=_ON_A_GPU or ["reference", "cpu", "avx2", "cuda-shim"])
 def device(request):
     special = {"avx2": avx2_device, "cuda-shim": shim_device}
-    return special[request.param]() if request.param in special else choose(request.param).device
+    return special[request.param]() if request.param in special else selection.choose(request.param).device
 
 
 @pytest.fixture(params=_ON_A_GPU or ["reference", "cpu"])
@@ -36,3 +36,19 @@ def _no_run_outlives_its_test():
         run.stop()
     unreported, SCHEDULER.unreported = SCHEDULER.unreported, []
     assert not unreported
+
+
+@pytest.fixture
+def on_device(device, monkeypatch):
+    """Whatever device a model names, it gets the one under test."""
+    monkeypatch.setattr(selection, "choose", lambda name: selection.Choice(device, "under test"))
+    return device
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """The programs that the CPU is asked to compile."""
+    device, programs = selection.choose("cpu").device, []
+    original = device.compile
+    monkeypatch.setattr(device, "compile", lambda *arguments: programs.append(arguments[0]) or original(*arguments))
+    return programs

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from nbnn.formats.config.values import checked
+from nbnn.formats.native.config.values import checked
 from nbnn.training.settings import checked_number
 
 if TYPE_CHECKING:

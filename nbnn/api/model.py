@@ -9,52 +9,52 @@ from typing import Any, NoReturn, Self, cast
 import numpy as np
 
 from nbnn import display
-from nbnn.api import fitted, fitting, streaming
-from nbnn.api.assigning import Names, set_dict
-from nbnn.api.classifying import Classes, Decisions
-from nbnn.api.cloning import clone_network
-from nbnn.api.evaluating import evaluated
+from nbnn.api import batch_sources, fit_setup, fitted
+from nbnn.api.classes import Classes, Decisions
+from nbnn.api.clones import clone_network
+from nbnn.api.evaluation import evaluated
 from nbnn.api.fitted import Measures
-from nbnn.api.packing import pack_model
-from nbnn.api.peeking import peek_weights
+from nbnn.api.packed_models import pack_model
+from nbnn.api.peeks import peek_weights
 from nbnn.api.run import Callback, Run
 from nbnn.api.summary import summary_of
+from nbnn.api.weight_assignment import Names, set_dict
 from nbnn.api.weights import Preview, load_weights, preview_weights, save_weights, undo_load
 from nbnn.backends import selection
+from nbnn.data.arrays import input_arrays, without_free_rows
+from nbnn.data.batches import Parts, is_source
+from nbnn.data.entries import by_name
+from nbnn.data.kept_types import in_type, kept_type
+from nbnn.data.on_disk import holds_large
+from nbnn.data.tables import encoded_inputs
 from nbnn.errors import FormatError, ShapeError
 from nbnn.formats.atomic import FilePath
-from nbnn.formats.code import write_code
-from nbnn.formats.config.catalogue import ModelKinds
-from nbnn.formats.config.writing import write_config, write_entry
-from nbnn.formats.mxnet.export.exporting import write_checkpoint
-from nbnn.formats.nbnn_file import keys_of, write_model
+from nbnn.formats.mxnet.export.exporter import write_checkpoint
+from nbnn.formats.native.code import write_code
+from nbnn.formats.native.config.catalogue import ModelKinds
+from nbnn.formats.native.config.writer import write_config, write_entry
+from nbnn.formats.native.nbnn_file import keys_of, write_model
 from nbnn.graph.node import INT, Array
 from nbnn.inspection.activations import activations_of
 from nbnn.inspection.costs import Cost, costs_of
-from nbnn.inspection.profiling import Profile, fused_layers, made_up_inputs, profile_of
-from nbnn.layers import editing
-from nbnn.layers.chain import Chain
-from nbnn.layers.inputs import TEXT
-from nbnn.layers.layer import Layer, one_or_list
-from nbnn.layers.network import Network
-from nbnn.layers.parameter import settle
-from nbnn.layers.tensor import Tensor
+from nbnn.inspection.profiler import Profile, fused_layers, made_up_inputs, profile_of
+from nbnn.network.chain import Chain
+from nbnn.network.edits import edit
+from nbnn.network.inputs import TEXT
+from nbnn.network.layer import Layer, one_or_list
+from nbnn.network.network import Network
+from nbnn.network.parameter import settle
+from nbnn.network.tensor import Tensor
 from nbnn.packing.flow import float_layers
-from nbnn.runtime.arrays import input_arrays, without_free_rows
 from nbnn.runtime.inference import Inference
-from nbnn.runtime.kept_types import in_type, kept_type
-from nbnn.runtime.naming import by_name
-from nbnn.runtime.predicting import Predicting, narrowed
+from nbnn.runtime.prediction import Predicting, narrowed
 from nbnn.runtime.store import present_values
-from nbnn.runtime.tables import encoded_inputs
-from nbnn.training import optimizers
-from nbnn.training.batches import Parts, is_source
-from nbnn.training.changes import Change
-from nbnn.training.history import History
-from nbnn.training.lazy import holds_large
-from nbnn.training.objective import inference_trace
-from nbnn.training.recipe import checked_count
-from nbnn.training.scheduler import SCHEDULER
+from nbnn.training.objective.objective import inference_trace
+from nbnn.training.optimizers import optimizers
+from nbnn.training.run.changes import Change
+from nbnn.training.run.history import History
+from nbnn.training.run.scheduler import SCHEDULER
+from nbnn.training.step.recipe import checked_count
 
 
 class Model(Network):
@@ -117,8 +117,8 @@ class Model(Network):
         if batch_size is None and (y := predictor.again(narrow)) is not None:
             return y
         if self._comes_in_parts(x):
-            parts = streaming.input_parts(self, x, size := _checked_batch(batch_size))
-            results = streaming.predicted(predictor.inference, self.trace, parts, size)
+            parts = batch_sources.input_parts(self, x, size := _checked_batch(batch_size))
+            results = batch_sources.predicted(predictor.inference, self.trace, parts, size)
             return one_or_list(list(map(in_type, results, map(kept_type, self.outputs))))
         return predictor.predict(narrow, partial(self._input_arrays, x), _checked_batch(batch_size))
 
@@ -127,7 +127,7 @@ class Model(Network):
         inference, decisions = self._ready_predictor().inference, Decisions.of(self, self._measures.loss)
         size = _checked_batch(batch_size)
         if self._comes_in_parts(x):
-            numbers = streaming.predicted(inference, decisions, streaming.input_parts(self, x, size), size)
+            numbers = batch_sources.predicted(inference, decisions, batch_sources.input_parts(self, x, size), size)
         else:
             numbers = inference.run(decisions, self._input_arrays(x), size)
         return one_or_list(decisions.labels(numbers, self.class_names))
@@ -196,10 +196,10 @@ class Model(Network):
         `scale_targets=False` trains a regression on its targets as they are, whatever their scale.
         `seed` decides the order of the rows and the dropout; by default it is drawn from the model's seed.
         """
-        data = fitting.Data(x, y, sample_weight, validation_split, validation_data)
-        goal = fitting.Goal(Measures(loss, metrics, loss_weights), class_weight, scale_targets)
-        settings = fitting.Settings(optimizer, epochs, steps, batch_size, changes, seed)
-        return fitting.fit(self, data, goal, settings, callbacks, name)
+        data = fit_setup.Data(x, y, sample_weight, validation_split, validation_data)
+        goal = fit_setup.Goal(Measures(loss, metrics, loss_weights), class_weight, scale_targets)
+        settings = fit_setup.Settings(optimizer, epochs, steps, batch_size, changes, seed)
+        return fit_setup.fit(self, data, goal, settings, callbacks, name)
 
     def trainer(self, x: Any, y: Any, **arguments: Any) -> Any:
         """A form that chooses the main arguments of `fit`, with a Start button. Others, such as `metrics`, go here."""
@@ -236,7 +236,7 @@ class Model(Network):
     def export_onnx(self, path: FilePath) -> None:
         """Write its prediction as an ONNX file, in which the batch and other unknown sizes stay free."""
         # The onnx package is an extra.
-        from nbnn.formats.onnx.exporting import write_onnx
+        from nbnn.formats.onnx.exporter import write_onnx
 
         with self._writing("was not exported"):
             write_onnx(self, path)
@@ -298,20 +298,20 @@ class Model(Network):
         super().reset()
         self.class_names, self.columns, self._feature_sizes, self._runs_since_reset = {}, {}, {}, 0
 
-    def configure_layers(self, settings: Mapping[str, Mapping[str, Any]]) -> editing.Edit:
+    def configure_layers(self, settings: Mapping[str, Mapping[str, Any]]) -> edit.Edit:
         """`configure` several layers, by name, in one edit. That is how the two sides of a sum change together."""
         if not settings:
             raise ValueError('configure_layers needs settings by layer name, such as {"conv1": {"filters": 32}}.')
-        return editing.configure({self[name]: each for name, each in settings.items()})
+        return edit.configure({self[name]: each for name, each in settings.items()})
 
     @property
-    def edits(self) -> list[editing.Edit]:
+    def edits(self) -> list[edit.Edit]:
         """Those that `undo` can take back, oldest first."""
         return list(self._edits)
 
-    def undo(self, *, discard_training: bool = False) -> editing.Edit | None:
+    def undo(self, *, discard_training: bool = False) -> edit.Edit | None:
         """Take back the last edit, with the weights that it reset. If their successors were trained, that raises."""
-        return editing.undo(self, discard_training)
+        return edit.undo(self, discard_training)
 
     def summary(self) -> None:
         """Print its layers, with their shapes and parameter counts."""

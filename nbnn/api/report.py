@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from nbnn.data.on_disk import parts_of
+from nbnn.data.row_orders import spread
 from nbnn.graph.node import Array, Node
-from nbnn.layers.layer import one_or_list
-from nbnn.training import losses
-from nbnn.training.lazy import parts_of
-from nbnn.training.objective import Head
-from nbnn.training.orders import spread
-from nbnn.training.recipe import Recipe
+from nbnn.network.layer import one_or_list
+from nbnn.training.objective import losses
+from nbnn.training.objective.objective import Head
+from nbnn.training.step.recipe import Recipe
 
 if TYPE_CHECKING:
     from nbnn.api.model import Model

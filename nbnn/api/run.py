@@ -8,23 +8,23 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from nbnn import display
-from nbnn.api import forking
-from nbnn.api.cloning import clone_network, seed_sample
+from nbnn.api import forks
+from nbnn.api.clones import clone_network, seed_sample
 from nbnn.api.report import Report, report_on
 from nbnn.display import Displayable
 from nbnn.errors import TrainingError
 from nbnn.graph.node import Array
-from nbnn.training.callbacks import Callbacks, EarlyStopping, Mode
-from nbnn.training.course import Past
-from nbnn.training.health import Health
-from nbnn.training.history import History
-from nbnn.training.job import ACTIVE, State
-from nbnn.training.recipe import Recipe
-from nbnn.training.repeating import code_of
-from nbnn.training.scheduler import SCHEDULER
+from nbnn.training.run.callbacks import Callbacks, EarlyStopping, Mode
+from nbnn.training.run.health_watch import Watch
+from nbnn.training.run.history import History
+from nbnn.training.run.job import ACTIVE, State
+from nbnn.training.run.run_code import code_of
+from nbnn.training.run.scheduler import SCHEDULER
+from nbnn.training.run.steering import Steering
+from nbnn.training.run.training_loop import Past
 from nbnn.training.settings import checked_number
-from nbnn.training.steering import Steering
-from nbnn.training.watching import Watch
+from nbnn.training.step.health import Health
+from nbnn.training.step.recipe import Recipe
 
 if TYPE_CHECKING:
     from nbnn.api.model import Model
@@ -183,7 +183,7 @@ class Run(Steering, Displayable):
         It takes `learning_rate`, `optimizer`, `batch_size`, `seed`, `changes`, `callbacks` and `name`. `epochs` or
         `steps` count from the fork; without them it ends where this run does.
         """
-        return forking.fork(self, step, settings)
+        return forks.fork(self, step, settings)
 
     def retry(self, step: int, learning_rate: float) -> Self:
         """Rewind to `step`, and go on from there at another rate: the way out of a divergence."""

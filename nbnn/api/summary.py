@@ -2,9 +2,9 @@
 
 import math
 
-from nbnn.layers.layer import Layer
-from nbnn.layers.network import Network
-from nbnn.layers.tensor import Call
+from nbnn.network.layer import Layer
+from nbnn.network.network import Network
+from nbnn.network.tensor import Call
 
 _HEADINGS = ("layer", "type", "output shape", "parameters", "connected to")
 

@@ -4,17 +4,17 @@ import weakref
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nbnn.api.assigning import Names, preview_shapes, set_arrays
-from nbnn.api.assigning import Preview as Preview
+from nbnn.api.weight_assignment import Names, preview_shapes, set_arrays
+from nbnn.api.weight_assignment import Preview as Preview
 from nbnn.errors import DataError, FormatError, ShapeError, TrainingError
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.mxnet.binary import with_signs_for_words, with_unpacked_shapes
 from nbnn.formats.mxnet.checkpoint import PREFIXES, bare_names
 from nbnn.formats.params import write_params
-from nbnn.formats.weight_files import read_arrays, read_shapes, write_safetensors
+from nbnn.formats.weights.weight_files import read_arrays, read_shapes, write_safetensors
 from nbnn.graph.node import Array
-from nbnn.layers.network import Network
-from nbnn.layers.parameter import Parameter, settle
+from nbnn.network.network import Network
+from nbnn.network.parameter import Parameter, settle
 
 
 class _Load(NamedTuple):

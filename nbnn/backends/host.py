@@ -8,7 +8,7 @@ from weakref import WeakSet
 import numpy as np
 
 from nbnn.backends.device import LEAST_LENT, Buffer
-from nbnn.graph.copying import copy_into
+from nbnn.graph.array_copies import copy_into
 from nbnn.graph.node import Array, DType
 from nbnn.graph.shapes import Shape
 

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from nbnn.errors import FormatError
 from nbnn.formats.atomic import FilePath, atomic_write
-from nbnn.formats.blocks import BlockReader
-from nbnn.formats.params_layout import (
+from nbnn.formats.sparse import RowSparseArray, csr_array
+from nbnn.formats.weights.blocks import BlockReader
+from nbnn.formats.weights.params_layout import (
     FILE_MAGIC,
     MXNET_DTYPES,
     STORAGES,
@@ -25,7 +26,6 @@ from nbnn.formats.params_layout import (
     Storage,
     damaged,
 )
-from nbnn.formats.sparse import RowSparseArray, csr_array
 
 _PIECE = 1 << 16  # values converted at a time, so that no conversion needs a second whole array
 _FIRST_CPU = struct.pack("<ii", 1, 0)

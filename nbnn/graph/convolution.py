@@ -8,9 +8,9 @@ from operator import add
 
 from nbnn.errors import ShapeError
 from nbnn.graph.autodiff import custom_gradient
-from nbnn.graph.listening import heard_as
 from nbnn.graph.movement import place, reshape
 from nbnn.graph.node import FLOAT, Node, Operand, constant, full
+from nbnn.graph.op_listener import heard_as
 from nbnn.graph.products import contract, labels
 from nbnn.graph.shapes import Shape, ceil_div, is_known, may_equal, public
 from nbnn.graph.windows import (

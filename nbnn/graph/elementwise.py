@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
-from nbnn.graph.listening import heard_as
 from nbnn.graph.movement import broadcast_to
 from nbnn.graph.node import BOOL, FLOAT, INT, DType, Node, Operand, Primitive, Scalar, constant, full, graph_dtype
+from nbnn.graph.op_listener import heard_as
 from nbnn.graph.shapes import broadcast_shapes
 
 

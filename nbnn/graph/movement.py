@@ -9,8 +9,8 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from nbnn.errors import ShapeError
-from nbnn.graph.listening import heard_as
 from nbnn.graph.node import FLOAT, Node, Primitive
+from nbnn.graph.op_listener import heard_as
 from nbnn.graph.shapes import (
     broadcast_shapes,
     ceil_div,

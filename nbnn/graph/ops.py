@@ -25,11 +25,11 @@ from nbnn.graph import (
     reductions,
 )
 from nbnn.graph import scan as scanning
-from nbnn.graph.composed import arithmetic, arranging, entropies, sampling, statistics
+from nbnn.graph.composed import arithmetic, entropies, manipulation, sampling, statistics
 from nbnn.graph.composed import einsum as einstein
-from nbnn.graph.listening import F, heard_as
-from nbnn.graph.looping import watched
+from nbnn.graph.op_listener import F, heard_as
 from nbnn.graph.operators import as_operand
+from nbnn.graph.scan_body import watched
 
 # Saved models refer to ops by these names, and to their arguments by name or position, so neither may change.
 BY_NAME: dict[str, Callable[..., Any]] = {}
@@ -96,12 +96,12 @@ def _quantizer(function: Callable[[node.Node], node.Node], values: Callable[...,
 constant = _node_op(node.constant)
 full = _node_op(node.full)
 _node_op(node.arange)
-arange = arranging.arange
-zeros = _composed(arranging.zeros)
-ones = _composed(arranging.ones)
-zeros_like = _composed(arranging.zeros_like)
-ones_like = _composed(arranging.ones_like)
-eye = _composed(arranging.eye)
+arange = manipulation.arange
+zeros = _composed(manipulation.zeros)
+ones = _composed(manipulation.ones)
+zeros_like = _composed(manipulation.zeros_like)
+ones_like = _composed(manipulation.ones_like)
+eye = _composed(manipulation.eye)
 random_uniform = _node_op(random.uniform, "random_uniform")
 random_normal = _composed(sampling.random_normal)
 fold_in = _node_op(random.fold_in)
@@ -229,15 +229,15 @@ flip = _op(movement.flip)
 pad = _op(movement.pad)
 concatenate = _op(movement.concatenate)
 stack = _op(movement.stack)
-swapaxes = _composed(arranging.swapaxes)
-split = _composed(arranging.split)
-tile = _composed(arranging.tile)
-repeat = _composed(arranging.repeat)
-tril = _composed(arranging.tril)
-triu = _composed(arranging.triu)
+swapaxes = _composed(manipulation.swapaxes)
+split = _composed(manipulation.split)
+tile = _composed(manipulation.tile)
+repeat = _composed(manipulation.repeat)
+tril = _composed(manipulation.tril)
+triu = _composed(manipulation.triu)
 
 take = _op(indexing.take)
-take_along_axis = _composed(arranging.take_along_axis)
+take_along_axis = _composed(manipulation.take_along_axis)
 one_hot = _op(indexing.one_hot)
 matmul = _op(products.matmul)
 einsum = _composed(einstein.einsum)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from nbnn.graph.autodiff import custom_gradient
 from nbnn.graph.elementwise import equal, maximum, minimum, where
-from nbnn.graph.listening import heard_as
 from nbnn.graph.movement import reshape, squeeze
 from nbnn.graph.node import FLOAT, Node, arange, full
+from nbnn.graph.op_listener import heard_as
 from nbnn.graph.products import labels
 from nbnn.graph.reductions import first_position, reduce_max
 from nbnn.graph.shapes import Shape

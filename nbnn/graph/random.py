@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 from nbnn.graph.elementwise import typed_map, where
-from nbnn.graph.listening import heard_as
 from nbnn.graph.movement import broadcast_to, reshape
 from nbnn.graph.node import INT, Node, Operand, arange
+from nbnn.graph.op_listener import heard_as
 
 
 def _xor(a: Operand, b: Operand) -> Node:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from nbnn.graph.autodiff import stop_gradient
 from nbnn.graph.elementwise import equal, where
-from nbnn.graph.listening import heard_as
 from nbnn.graph.movement import broadcast_to, pad, reshape, squeeze
 from nbnn.graph.node import FLOAT, INT, Node, Primitive, arange
+from nbnn.graph.op_listener import heard_as
 from nbnn.graph.operators import Axes as Axes
 from nbnn.graph.shapes import Shape, normalize_axes, normalize_axis
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from nbnn.errors import ShapeError
 from nbnn.graph.autodiff import gradients
 from nbnn.graph.elementwise import Map
-from nbnn.graph.listening import heard_as
 from nbnn.graph.movement import View, broadcast_to
 from nbnn.graph.node import FLOAT, Node, Primitive, Scalar, ancestry, full, variable
+from nbnn.graph.op_listener import heard_as
 from nbnn.graph.products import Contract, contract
 from nbnn.graph.reductions import Reduce
 from nbnn.graph.shapes import may_equal, public

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nbnn.graph.node import Array, Node, variable
-from nbnn.layers.network import Network
-from nbnn.layers.tensor import Call
-from nbnn.layers.tracing import Trace, current_trace, tracing
+from nbnn.network.network import Network
+from nbnn.network.tensor import Call
+from nbnn.network.trace import Trace, current_trace, tracing
 from nbnn.runtime.inference import Inference
 
 

@@ -8,10 +8,10 @@ from nbnn.graph.node import FLOAT, Node, ancestry
 from nbnn.graph.products import Contract
 from nbnn.graph.scan import Body, Scan
 from nbnn.graph.shapes import BATCH, is_known
-from nbnn.layers.layer import Layer
-from nbnn.layers.network import Network
-from nbnn.layers.tensor import Call
-from nbnn.layers.tracing import Trace, tracing
+from nbnn.network.layer import Layer
+from nbnn.network.network import Network
+from nbnn.network.tensor import Call
+from nbnn.network.trace import Trace, tracing
 
 
 class Cost(NamedTuple):

@@ -5,14 +5,12 @@ from nbnn.layers.activation import Activation, LeakyReLU, ReLU, Softmax
 from nbnn.layers.binary.activations import GradientCancel, QActivation
 from nbnn.layers.binary.packed import PackedConv2D, PackedDense, PackedSign
 from nbnn.layers.binary.quantized import QConv2D, QDense
-from nbnn.layers.call_arguments import CallArguments
 from nbnn.layers.convolution import Conv2D
 from nbnn.layers.dense import Dense
 from nbnn.layers.dropout import Dropout
 from nbnn.layers.image import *  # noqa: F403
-from nbnn.layers.inputs import Input, InputLayer
-from nbnn.layers.layer import Layer
-from nbnn.layers.merge_spellings import (
+from nbnn.layers.merge_layer import Merge, merge
+from nbnn.layers.merge_shorthands import (
     Add,
     Average,
     Concatenate,
@@ -24,7 +22,6 @@ from nbnn.layers.merge_spellings import (
     maximum,
     multiply,
 )
-from nbnn.layers.merging import Merge, merge
 from nbnn.layers.mxnet.layer import Operator
 from nbnn.layers.mxnet.weight import Weight
 from nbnn.layers.normalization import BatchNormalization, Rescaling
@@ -32,6 +29,9 @@ from nbnn.layers.pooling import AveragePooling2D, GlobalAveragePooling2D, Global
 from nbnn.layers.reshaping import Flatten, Reshape
 from nbnn.layers.sequence import *  # noqa: F403
 from nbnn.layers.table import *  # noqa: F403
+from nbnn.network.call_arguments import CallArguments
+from nbnn.network.inputs import Input, InputLayer
+from nbnn.network.layer import Layer
 
 MaxPool2D, AvgPool2D = MaxPooling2D, AveragePooling2D
 GlobalMaxPool2D, GlobalAvgPool2D = GlobalMaxPooling2D, GlobalAveragePooling2D

@@ -5,10 +5,10 @@ from typing import Any, cast
 
 from nbnn.graph import functions, ops
 from nbnn.graph.node import FLOAT, Node
-from nbnn.layers import masks
-from nbnn.layers.arguments import integer, number, one_of
-from nbnn.layers.layer import Layer
-from nbnn.layers.tracing import is_tracing
+from nbnn.network import masks
+from nbnn.network.arguments import integer, number, one_of
+from nbnn.network.layer import Layer
+from nbnn.network.trace import is_tracing
 
 ActivationSpec = str | Layer | Callable[[Node], Node] | None
 

@@ -9,9 +9,9 @@ from nbnn.graph.node import Node
 from nbnn.graph.shapes import Shape, is_known
 from nbnn.graph.windows import Padding, per_axis
 from nbnn.layers.activation import ActivationSpec, activate, check_activation
-from nbnn.layers.arguments import PADDING_WORDS, checked_padding, positive_integer, sizes_per_axis
-from nbnn.layers.initializers import Initializer
 from nbnn.layers.spatial import MapLayer
+from nbnn.network.arguments import PADDING_WORDS, checked_padding, positive_integer, sizes_per_axis
+from nbnn.network.initializers import Initializer
 
 
 class Filtering(MapLayer):

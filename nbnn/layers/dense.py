@@ -3,9 +3,9 @@
 from nbnn.errors import ShapeError
 from nbnn.graph.node import Node
 from nbnn.layers.activation import ActivationSpec, activate, check_activation
-from nbnn.layers.arguments import positive_integer
-from nbnn.layers.initializers import Initializer
-from nbnn.layers.layer import Layer
+from nbnn.network.arguments import positive_integer
+from nbnn.network.initializers import Initializer
+from nbnn.network.layer import Layer
 
 
 class Dense(Layer):

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from nbnn.errors import ShapeError
 from nbnn.graph import ops, random
 from nbnn.graph.node import FLOAT, Node
-from nbnn.layers.arguments import integer, number
-from nbnn.layers.layer import Layer
-from nbnn.layers.tracing import current_trace
+from nbnn.network.arguments import integer, number
+from nbnn.network.layer import Layer
+from nbnn.network.trace import current_trace
 
 
 def checked_rate(layer: Layer, name: str, rate: float) -> float:

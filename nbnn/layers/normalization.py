@@ -9,13 +9,13 @@ from nbnn.graph.movement import reshape
 from nbnn.graph.node import FLOAT, Node, Operand, full
 from nbnn.graph.normalization import blend, normalize, normalize_by, normalize_where
 from nbnn.graph.shapes import may_equal, normalize_axis
-from nbnn.layers.arguments import integer, number
-from nbnn.layers.initializers import Initializer
-from nbnn.layers.layer import Layer
-from nbnn.layers.masks import spread
-from nbnn.layers.parameter import Kind
-from nbnn.layers.tensor import Tensor
-from nbnn.layers.tracing import current_trace
+from nbnn.network.arguments import integer, number
+from nbnn.network.initializers import Initializer
+from nbnn.network.layer import Layer
+from nbnn.network.masks import spread
+from nbnn.network.parameter import Kind
+from nbnn.network.tensor import Tensor
+from nbnn.network.trace import current_trace
 
 
 class BatchNormalization(Layer):

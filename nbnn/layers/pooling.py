@@ -6,8 +6,8 @@ from nbnn.graph.node import Node
 from nbnn.graph.pooling import average_pool, max_pool
 from nbnn.graph.reductions import reduce_max
 from nbnn.graph.windows import Padding
-from nbnn.layers.arguments import checked_padding, sizes_per_axis
 from nbnn.layers.spatial import MapLayer
+from nbnn.network.arguments import checked_padding, sizes_per_axis
 
 
 class _WindowPooling(MapLayer):

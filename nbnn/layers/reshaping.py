@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from nbnn.errors import ShapeError
 from nbnn.graph.movement import moveaxis, reshape
 from nbnn.graph.node import Node
-from nbnn.layers.arguments import is_integer, one_of
-from nbnn.layers.layer import DATA_FORMATS, Layer
-from nbnn.layers.layouts import flattened, reshaped
-from nbnn.layers.tensor import Layout, Tensor
+from nbnn.network.arguments import is_integer, one_of
+from nbnn.network.layer import DATA_FORMATS, Layer
+from nbnn.network.layouts import flattened, reshaped
+from nbnn.network.tensor import Layout, Tensor
 
 
 class Flatten(Layer):

@@ -6,9 +6,9 @@ from typing import ClassVar
 from nbnn.errors import ShapeError
 from nbnn.graph.movement import moveaxis
 from nbnn.graph.node import FLOAT, Node
-from nbnn.layers.arguments import one_of
-from nbnn.layers.layer import DATA_FORMATS, Layer
-from nbnn.layers.tensor import Layout, Tensor
+from nbnn.network.arguments import one_of
+from nbnn.network.layer import DATA_FORMATS, Layer
+from nbnn.network.tensor import Layout, Tensor
 
 
 class MapLayer(Layer):

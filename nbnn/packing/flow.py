@@ -9,10 +9,10 @@ from nbnn import layers as L
 from nbnn.graph import ops
 from nbnn.graph.shapes import is_known
 from nbnn.layers.binary.quantized import Quantized
-from nbnn.layers.layer import Layer
-from nbnn.layers.network import Network
-from nbnn.layers.op import Op
-from nbnn.layers.tensor import Tensor
+from nbnn.network.layer import Layer
+from nbnn.network.network import Network
+from nbnn.network.op import Op
+from nbnn.network.tensor import Tensor
 
 _SIGNS = ("det_sign", "approx_sign")
 # In inference these only choose among the elements of their inputs.

@@ -13,7 +13,7 @@ from nbnn import layers as L
 from nbnn.graph.movement import moveaxis
 from nbnn.graph.node import FLOAT, INT, Array, Node
 from nbnn.layers.binary.quantized import Quantized, fan_in, finish
-from nbnn.layers.layer import Layer
+from nbnn.network.layer import Layer
 from nbnn.packing.flow import Step, Value, is_plain_flatten, obstacle_to_packing, op_name, takes_sign
 from nbnn.runtime.inference import Inference
 

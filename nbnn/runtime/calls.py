@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from nbnn.backends import transfers
 from nbnn.backends.device import LEAST_LENT, Buffer, Device, Executable
 from nbnn.graph.node import INT, Array, Node, Variable, ancestry, full, variable
 from nbnn.graph.program import Assignment, Program
 from nbnn.graph.random import fold_in
-from nbnn.layers.tracing import Trace, tracing
-from nbnn.runtime import exchange
+from nbnn.network.trace import Trace, tracing
 from nbnn.runtime.residuals import split
 from nbnn.runtime.store import DeviceParameters
 
@@ -92,7 +92,7 @@ class CompiledCall:
         try:
             for buffer, array in zip(self._input_buffers, arrays, strict=True):
                 if buffer not in lent:
-                    exchange.write(buffer, array)
+                    transfers.write(buffer, array)
             # First, because an interrupt can arrive as soon as the program has run.
             self._store.publish(self._updated)
             self._device.run(self._tape)
@@ -117,7 +117,7 @@ class CompiledCall:
 
     def output(self, place: int, *, on_gpu: bool = False) -> Any:
         """A copy."""
-        return exchange.read(self.buffers[self._outputs[place]], on_gpu=on_gpu)
+        return transfers.read(self.buffers[self._outputs[place]], on_gpu=on_gpu)
 
     def outputs(self, *, on_gpu: bool) -> list[Any]:
         return [self.output(place, on_gpu=on_gpu) for place in range(len(self._outputs))]

@@ -8,7 +8,7 @@ import numpy as np
 from nbnn.backends.device import Buffer, Device
 from nbnn.graph.node import FLOAT, Array, Node, full, variable
 from nbnn.graph.program import Assignment
-from nbnn.layers.parameter import Parameter
+from nbnn.network.parameter import Parameter
 
 Requests = dict[str, str]
 

@@ -5,17 +5,17 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from nbnn.backends.device import Device
+from nbnn.backends.transfers import is_on_gpu
+from nbnn.data.arrays import batch_variables, without_free_rows
 from nbnn.errors import ShapeError
 from nbnn.graph.node import INT, Array, ancestry, variable
 from nbnn.graph.shapes import BATCH
-from nbnn.layers.network import Network
-from nbnn.layers.parameter import settle
-from nbnn.layers.time_axis import is_time_major
-from nbnn.layers.tracing import Trace, tracing
-from nbnn.runtime.arrays import batch_variables, without_free_rows
+from nbnn.network.network import Network
+from nbnn.network.parameter import settle
+from nbnn.network.time_axis import is_time_major
+from nbnn.network.trace import Trace, tracing
 from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import CallCounter, CompiledCall, Function, trace_inference
-from nbnn.runtime.exchange import is_on_gpu
 from nbnn.runtime.rows import RowUse, row_use
 from nbnn.runtime.store import DeviceParameters
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from nbnn.backends.device import Buffer, Device
 from nbnn.graph.node import Array, Node
-from nbnn.layers.parameter import Parameter
-from nbnn.runtime.locks import new_lock
+from nbnn.network.parameter import Parameter
+from nbnn.process.locks import new_lock
 
 Values = Mapping[Parameter, Array]
 

@@ -5,7 +5,7 @@ import json
 from functools import lru_cache
 from pathlib import Path
 
-from nbnn.api.loading import load
+from nbnn.api.model_files import load
 from nbnn.server.messages import Draw, Drawn
 from nbnn.views.graph.messages import Colouring, GraphStatus, SetShapes
 from nbnn.views.graph.view import GraphView

@@ -13,9 +13,9 @@ from jupyter_server.serverapp import ServerApp
 from jupyter_server.utils import url_path_join
 from tornado import web
 
-from nbnn import exchange
+from nbnn import mailbox_files
 from nbnn.errors import FormatError
-from nbnn.exchange import Order
+from nbnn.mailbox_files import Order
 from nbnn.server import tables
 from nbnn.server.mailboxes import Mailboxes
 from nbnn.server.messages import Compare, Dismiss, FileAnswer, FileQuestion, ListArrays, Measure, Refused, Verify
@@ -28,7 +28,7 @@ _LONGEST_MESSAGE = 1 << 16
 def add_handlers(server: ServerApp) -> None:
     mailboxes = Mailboxes(Path(server.runtime_dir), Path(server.root_dir))
     # Kernels inherit it. Without it, they write no files.
-    os.environ[exchange.FOLDER_VARIABLE] = str(mailboxes.folder)
+    os.environ[mailbox_files.FOLDER_VARIABLE] = str(mailboxes.folder)
     routes = [
         ("files/(.+)", FileHandler, {"worker": Worker()}),
         ("runs", OverviewHandler, {"mailboxes": mailboxes}),

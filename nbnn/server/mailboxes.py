@@ -1,4 +1,4 @@
-"""The server's end of `nbnn.exchange`."""
+"""The server's end of `nbnn.mailbox_files`."""
 
 import hashlib
 import json
@@ -10,8 +10,8 @@ from typing import cast
 
 import psutil
 
-from nbnn import exchange
-from nbnn.exchange import KernelReport, Order, RunReport, SavedStill
+from nbnn import mailbox_files
+from nbnn.mailbox_files import KernelReport, Order, RunReport, SavedStill
 from nbnn.server.messages import ListedRun, Overview
 
 _DISMISSED = "dismissed.jsonl"
@@ -24,8 +24,8 @@ class Mailboxes:
     def __init__(self, runtime: Path, root: Path) -> None:
         self._root = root
         self.folder = runtime / f"nbnn-{hashlib.sha256(bytes(root)).hexdigest()[:16]}"
-        self.folder.mkdir(exchange.PRIVATE_FOLDER, parents=True, exist_ok=True)
-        self.folder.chmod(exchange.PRIVATE_FOLDER)
+        self.folder.mkdir(mailbox_files.PRIVATE_FOLDER, parents=True, exist_ok=True)
+        self.folder.chmod(mailbox_files.PRIVATE_FOLDER)
 
     def overview(self) -> Overview:
         """It also deletes the mailboxes of dead kernels, once they are old or hold nothing of use."""
@@ -42,17 +42,17 @@ class Mailboxes:
         return overview
 
     def send(self, mailbox: str, order: Order) -> None:
-        exchange.append_private(self.folder / mailbox / exchange.ORDERS, order)
+        mailbox_files.append_private(self.folder / mailbox / mailbox_files.ORDERS, order)
 
     def dismiss(self, mailbox: str, key: str) -> None:
         folder = self.folder / mailbox
         for run in _report_in(folder)["runs"]:
             if run["key"] == key:
-                exchange.append_private(folder / _DISMISSED, _ending_of(run))
+                mailbox_files.append_private(folder / _DISMISSED, _ending_of(run))
 
     def still(self, mailbox: str, view: str) -> SavedStill | None:
         """None if there is none, as for an instant when it is replaced."""
-        for path in sorted((self.folder / mailbox).glob(f"{view}.*{exchange.STILL_SUFFIX}"), key=_edition)[-1:]:
+        for path in sorted((self.folder / mailbox).glob(f"{view}.*{mailbox_files.STILL_SUFFIX}"), key=_edition)[-1:]:
             with suppress(FileNotFoundError):
                 return cast(SavedStill, json.loads(path.read_bytes()))
         return None
@@ -63,7 +63,7 @@ class Mailboxes:
             dismissed = [json.loads(line) for line in (mailbox / _DISMISSED).read_bytes().splitlines()]
         lives = _lives(report)
         runs = [run for run in report["runs"] if _ending_of(run) not in dismissed and (lives or _was_cut_off(run))]
-        stills = sorted(mailbox.glob(f"*{exchange.STILL_SUFFIX}"), key=_edition)
+        stills = sorted(mailbox.glob(f"*{mailbox_files.STILL_SUFFIX}"), key=_edition)
         if not lives and (not (runs or stills) or _is_old(mailbox)):
             shutil.rmtree(mailbox)
             return
@@ -80,7 +80,7 @@ class Mailboxes:
 
 
 def _report_in(mailbox: Path) -> KernelReport:
-    return cast(KernelReport, json.loads((mailbox / exchange.STATUS).read_bytes()))
+    return cast(KernelReport, json.loads((mailbox / mailbox_files.STATUS).read_bytes()))
 
 
 def _lives(report: KernelReport) -> bool:

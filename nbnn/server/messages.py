@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, TypedDict
 
-from nbnn.exchange import RunReport
+from nbnn.mailbox_files import RunReport
 
 
 class ListArrays(TypedDict):

@@ -10,9 +10,9 @@ from typing import TypeVar
 import numpy as np
 
 from nbnn.errors import FormatError
-from nbnn.formats.array_file import ArrayFile
 from nbnn.formats.mxnet.checkpoint import bare_name
-from nbnn.formats.params_layout import Record
+from nbnn.formats.weights.array_file import ArrayFile
+from nbnn.formats.weights.params_layout import Record
 from nbnn.server.messages import ArrayRow, Difference, Differences, Listed, Measured, Spread
 
 Item = TypeVar("Item")

@@ -6,25 +6,25 @@ from typing import Any
 import graphviz
 import IPython
 
-from nbnn.api.comparing import Comparison
+from nbnn.api.comparison import Comparison
 from nbnn.api.model import Model
 from nbnn.api.run import Run
-from nbnn.api.sweeping.sweep import Sweep
-from nbnn.layers.layer import Layer
-from nbnn.layers.tensor import Tensor
+from nbnn.network.layer import Layer
+from nbnn.network.tensor import Tensor
+from nbnn.sweeps.sweep import Sweep
 from nbnn.views.comparison.overlay import Overlay
 from nbnn.views.comparison.view import ComparisonView
 from nbnn.views.graph.diagram import diagram_of
 from nbnn.views.graph.dot import to_digraph
 from nbnn.views.graph.export import export_graph
-from nbnn.views.graph.measuring import sample_rows
+from nbnn.views.graph.measurements import sample_rows
 from nbnn.views.graph.view import GraphView, graph_still
 from nbnn.views.outputs import Outputs, running_cell
 from nbnn.views.relay.reporter import own_reporter
 from nbnn.views.run.still import run_figure, run_still
 from nbnn.views.run.view import RunView
 from nbnn.views.still import MimeBundle, Still
-from nbnn.views.sweep.board import Board
+from nbnn.views.sweep.leaderboard import Board
 from nbnn.views.sweep.view import SweepView
 from nbnn.views.trainer.form import TrainerForm
 from nbnn.views.trainer.view import TrainerView

@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 import nbnn
 from nbnn import layers as L
 from nbnn.graph.node import ancestry
-from nbnn.training.step import StepGraph
+from nbnn.training.step.programs import StepGraph
 from tests.api.resnets import random_state, resnet, torch_features
 from tests.support import assert_close
 

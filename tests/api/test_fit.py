@@ -62,7 +62,7 @@ def test_a_convolutional_model_learns_from_bytes():
 
 
 def test_each_epoch_takes_every_row_once_in_a_new_order(monkeypatch):
-    monkeypatch.setattr("nbnn.training.examples._BLOCK_ROWS", 60)
+    monkeypatch.setattr("nbnn.data.examples._BLOCK_ROWS", 60)
 
     epochs = rows_seen(linear(1), 20, epochs=7)["loss"].reshape(7, 20)
 

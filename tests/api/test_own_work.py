@@ -13,7 +13,7 @@ import nbnn
 from nbnn import Input, Model, Sequential, ShapeError, ops
 from nbnn import layers as L
 from nbnn.graph.node import variable
-from nbnn.inspection.profiling import _kernels
+from nbnn.inspection.profiler import _kernels
 from tests.layers.running import normal
 from tests.support import ROOT, assert_close
 

@@ -24,7 +24,7 @@ def reader():
 model = reader()
 """,
     "endless": """
-nbnn.settings.runs_folder, nbnn.training.survival.SECONDS_BETWEEN_SAVES = "kept", 1
+nbnn.settings.runs_folder, nbnn.training.run.autosave.SECONDS_BETWEEN_SAVES = "kept", 1
 run = model.fit(x, y, epochs=1_000_000, **settings)
 run
 """,

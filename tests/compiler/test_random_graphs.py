@@ -6,13 +6,13 @@ import sys
 import numpy as np
 import pytest
 
-from nbnn.backends.cpu import chains, packing, placing, recomputing, schedule, winograd
+from nbnn.backends.cpu import chain_assignment, chains, panels, recomputation, schedule, winograd
 from nbnn.backends.cpu.device import CpuDevice
 from nbnn.backends.reference import ReferenceDevice, evaluate
 from nbnn.graph import convolution
+from tests.backends.cpu.guards import guard
 from tests.compiler.random_graphs import RandomGraphWithLoops
 from tests.compiler.random_programs import RandomProgram
-from tests.cpu.guards import guard
 from tests.support import ROOT, assert_close, compute
 
 
@@ -22,14 +22,14 @@ def as_if_large(monkeypatch, seed):
         (schedule, "_SMALL_PROGRAM", 0),
         (schedule, "_SMALL_INFERENCE", 0),
         (schedule, "_SMALL_TURN", 0),
-        (placing, "_SMALL_KERNEL", seed % 3 * 100),
-        (placing, "_LARGE_FACTOR", 1000),
-        (packing, "_REUSE_WORTH_ALIGNING", 0),
+        (chain_assignment, "_SMALL_KERNEL", seed % 3 * 100),
+        (chain_assignment, "_LARGE_FACTOR", 1000),
+        (panels, "_REUSE_WORTH_ALIGNING", 0),
         (chains, "_SMALL_PARTIAL_SUM", seed % 4 * 10),
-        (packing, "_WIDE_ROW", 4),
-        (packing, "_LONG_SUM", 8),
-        (recomputing, "_LARGE_BYTES", 0),
-        (recomputing, "_LONG_WAIT", seed % 3),
+        (panels, "_WIDE_ROW", 4),
+        (panels, "_LONG_SUM", 8),
+        (recomputation, "_LARGE_BYTES", 0),
+        (recomputation, "_LONG_WAIT", seed % 3),
         (winograd, "_LEAST_GAIN", -np.inf),
         (winograd, "_LEAST_STEADY_GAIN", -np.inf),
         (convolution, "_WORTH_SKIPPING", 1),
@@ -80,7 +80,7 @@ import pytest
 from nbnn.backends.cpu import device, executable
 from nbnn.graph.node import variable
 from tests.compiler.random_programs import RandomProgram
-from tests.cpu.guards import guard
+from tests.backends.cpu.guards import guard
 from tests.support import compute
 
 guard(pytest.MonkeyPatch(), {at_end})

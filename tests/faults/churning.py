@@ -11,8 +11,8 @@ from llvmlite.binding import ResourceTracker
 
 import nbnn
 from nbnn import layers as L
-from nbnn.layers.network import Network
-from nbnn.training.job import Job
+from nbnn.network.network import Network
+from nbnn.training.run.job import Job
 from nbnn.views.graph.view import GraphView
 from nbnn.views.run.view import RunView
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import nbnn
 from nbnn.backends.cpu.device import CpuDevice
-from nbnn.runtime.closing import ClosedError
+from nbnn.module.closable import ClosedError
 from tests.api.samples import PATIENCE
 from tests.faults.test_odd_arrays import WIDTHS, linear, numbers
 

@@ -6,9 +6,9 @@ import os
 import pytest
 
 import nbnn
-from nbnn.training import survival
+from nbnn.training.run import autosave
 from tests.api.samples import assert_same_run, classifier, fit, until
-from tests.api.test_scripts import script
+from tests.process.test_scripts import script
 
 
 def test_an_exit_with_a_status_waits_for_runs_and_keeps_the_status():
@@ -22,7 +22,7 @@ def test_a_process_forked_while_other_threads_compile_and_trace_can_train():
     result = script(
         "import os, signal\n"
         "from llvmlite.binding import ffi\n"
-        "from nbnn.layers.tracing import STRUCTURE\n"
+        "from nbnn.network.trace import STRUCTURE\n"
         "linear(2).predict([1])\n"
         "inside, forked = threading.Barrier(3), threading.Event()\n"
         "def linger():\n"
@@ -47,7 +47,7 @@ def test_a_full_disk_changes_nothing_in_a_run_and_leaves_no_file(tmp_path, monke
 
     undisturbed = fit(classifier(), epochs=3).wait()
     monkeypatch.setattr(nbnn.settings, "runs_folder", tmp_path)
-    monkeypatch.setattr(survival, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(autosave, "SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.setattr(os, "fsync", refuse)
 
     run = fit(classifier(), epochs=3, callbacks=lambda run: None).wait()

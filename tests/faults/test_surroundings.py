@@ -14,7 +14,7 @@ from nbnn import layers as L
 from nbnn import views
 from nbnn.backends import cuda, selection
 from tests.api.samples import blobs, classifier, fit
-from tests.api.test_scripts import script
+from tests.process.test_scripts import script
 
 
 def test_graphs_and_curves_are_drawn_without_other_programs_or_a_network(monkeypatch):

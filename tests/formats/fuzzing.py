@@ -23,17 +23,17 @@ import psutil
 import nbnn
 from nbnn import layers as L
 from nbnn.errors import DataError, FormatError, NbnnError, TrainingError
-from nbnn.formats.array_file import ArrayFile
-from nbnn.formats.nbnn_file import read_contents, write_checked
-from nbnn.formats.run_file import read_run
-from nbnn.formats.safetensors_writer import Stored
+from nbnn.formats.native.nbnn_file import read_contents, write_checked
+from nbnn.formats.native.run_file import read_run
+from nbnn.formats.weights.array_file import ArrayFile
+from nbnn.formats.weights.safetensors_writer import Stored
 from nbnn.graph.autodiff import gradients
 from nbnn.graph.node import FLOAT, ancestry, variable
-from nbnn.layers.tracing import Trace, tracing
-from nbnn.training import survival
+from nbnn.network.trace import Trace, tracing
+from nbnn.training.run import autosave
 from tests.formats import models
 from tests.formats.mutations import mutated, mutated_arrays, mutated_bytes, mutated_header
-from tests.mxnet_import.beyond_corpus import CASES
+from tests.formats.mxnet.beyond_corpus import CASES
 
 DATA = Path(__file__).parents[1] / "data"
 MOST_BYTES, MOST_CPU_SECONDS = 2**31, 10
@@ -81,7 +81,7 @@ def small_model():
 
 @cache
 def saved_run(folder):
-    survival.SECONDS_BETWEEN_SAVES, nbnn.settings.runs_folder = 0, folder
+    autosave.SECONDS_BETWEEN_SAVES, nbnn.settings.runs_folder = 0, folder
     optimizer = nbnn.optimizers.SGD(nbnn.schedules.Cosine(0.1, 9), momentum=0.5)
     arguments = {"batch_size": 3, "validation_split": 0.25, "metrics": ["accuracy"], "class_weight": "balanced"}
     changes = {1: {"learning_rate": 0.2}, 5: {"learning_rate": 0.01}}
@@ -89,7 +89,7 @@ def saved_run(folder):
     run.wait()
     run.rewind(3)
     run.stop()
-    for saver in list(survival._savers):
+    for saver in list(autosave._savers):
         saver.join()
     nbnn.settings.runs_folder = None
     return run.saved_to

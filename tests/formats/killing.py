@@ -15,8 +15,8 @@ import numpy as np
 
 import nbnn
 from nbnn import layers as L
-from nbnn.formats.run_file import read_run, write_run
-from nbnn.formats.safetensors_writer import Stored
+from nbnn.formats.native.run_file import read_run, write_run
+from nbnn.formats.weights.safetensors_writer import Stored
 
 
 def model_of(value):

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 import nbnn
 from nbnn import Input, Model, Sequential, ops
 from nbnn import layers as L
-from nbnn.layers import initializers
+from nbnn.network import initializers
 from tests.layers.running import normal, run
 
 

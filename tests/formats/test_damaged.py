@@ -16,7 +16,7 @@ from nbnn.formats import limits
 from nbnn.formats.sparse import RowSparseArray
 from tests.formats import models
 from tests.formats.mutations import places
-from tests.mxnet_import.symbols import symbol
+from tests.formats.mxnet.symbols import symbol
 
 READERS = ["config", "model", "symbol", "params", "weights", "run"]
 RELU = symbol(("relu", "é", "data", {}))

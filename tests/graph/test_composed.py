@@ -11,7 +11,7 @@ from nbnn import Input, Model, ShapeError, from_config, ops
 from nbnn.backends.selection import choose
 from nbnn.graph.autodiff import gradients
 from nbnn.graph.node import INT, variable
-from tests.formats.test_traces import model_of
+from tests.formats.native.test_traces import model_of
 from tests.layers.running import normal, run
 from tests.support import assert_close, compute
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from nbnn import DeviceError, Input, Model, Sequential, ShapeError
 from nbnn import layers as L
-from nbnn.inspection.profiling import made_up_inputs, profile_of
+from nbnn.inspection.profiler import made_up_inputs, profile_of
 from tests.api.samples import Gate, assert_same, blobs, classifier, fit
 
 

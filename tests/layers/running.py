@@ -8,8 +8,8 @@ import torch
 from nbnn.graph.autodiff import gradients
 from nbnn.graph.node import INT, variable
 from nbnn.layers import Input
-from nbnn.layers.network import Network
-from nbnn.layers.tracing import Trace, tracing
+from nbnn.network.network import Network
+from nbnn.network.trace import Trace, tracing
 from tests.support import assert_close, compute
 
 

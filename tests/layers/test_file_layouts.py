@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 from nbnn import layers as L
 from nbnn.graph import ops
-from nbnn.layers.chain import Chain
-from nbnn.layers.network import Network
+from nbnn.network.chain import Chain
+from nbnn.network.network import Network
 from tests.layers.running import assert_like_torch, network_of, normal, randomize, run, to_first
 from tests.support import assert_close
 

@@ -8,8 +8,8 @@ import nbnn
 from nbnn import Input
 from nbnn import layers as L
 from nbnn.errors import ShapeError
-from nbnn.layers.chain import Chain
-from nbnn.layers.network import Network
+from nbnn.network.chain import Chain
+from nbnn.network.network import Network
 from tests.layers.running import assert_like_torch, network_of, normal, randomize, run
 from tests.support import assert_close
 

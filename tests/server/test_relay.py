@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from nbnn import display, exchange
+from nbnn import display, mailbox_files
 from nbnn.server.mailboxes import Mailboxes
 from nbnn.views.relay.mailbox import Mailbox
 from nbnn.views.relay.reporter import Reporter
@@ -103,7 +103,7 @@ def test_a_mailbox_that_cannot_be_read_is_deleted_once_it_is_old(relay):
     old, new = relay.server.folder / "aa", relay.server.folder / "bb"
     for folder in (old, new):
         folder.mkdir()
-        (folder / exchange.STATUS).touch()
+        (folder / mailbox_files.STATUS).touch()
     os.utime(old, (0, 0))
 
     relay.server.overview()

@@ -7,7 +7,7 @@ import torch
 
 import nbnn
 from nbnn import layers as L
-from nbnn.formats.array_file import ArrayFile
+from nbnn.formats.weights.array_file import ArrayFile
 from nbnn.server import drawing, tables
 from tests.support import DATA
 

@@ -9,7 +9,7 @@ from PIL import Image
 import nbnn
 from nbnn import layers as L
 from nbnn import views
-from nbnn.layers.merging import MODES
+from nbnn.layers.merge_layer import MODES
 from nbnn.views.graph.view import GraphView
 from tests.views.pictures import shapes, texts
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 import nbnn
 from nbnn import layers as L
-from nbnn.views.graph.measuring import sample_rows
+from nbnn.views.graph.measurements import sample_rows
 from nbnn.views.graph.view import GraphView
 from tests.views.pictures import TIMES, drawn, key_of
 

@@ -9,7 +9,7 @@ from tests.support import ROOT
 VIEWS = ROOT / "nbnn/views"
 MODULES = sorted(path.relative_to(VIEWS).with_suffix("").as_posix() for path in VIEWS.rglob("*messages.py"))
 MIRRORS = {module: f"nbnn.views.{module.replace('/', '.')}" for module in MODULES}
-MIRRORS |= {"lab/messages": "nbnn.server.messages", "lab/exchange": "nbnn.exchange"}
+MIRRORS |= {"lab/messages": "nbnn.server.messages", "lab/exchange": "nbnn.mailbox_files"}
 
 
 @pytest.mark.parametrize("module", MIRRORS)

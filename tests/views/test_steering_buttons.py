@@ -196,7 +196,7 @@ def test_a_character_that_no_font_has_is_spelt_out_in_the_still(run):
 def test_the_view_says_where_a_run_saves_itself(model, data, connect, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(nbnn.settings, "runs_folder", "kept")
-    monkeypatch.setattr("nbnn.training.survival.SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("nbnn.training.run.autosave.SECONDS_BETWEEN_SAVES", 0)
     browser = connect(RunView, model.fit(*data, loss="cross_entropy", epochs=1_000_000))
 
     browser.wait_until(lambda: browser.status["saved_to"])

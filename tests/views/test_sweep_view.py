@@ -4,9 +4,9 @@ import numpy as np
 
 import nbnn
 from nbnn import views
-from nbnn.api.sweeping.trial import Trial
+from nbnn.sweeps.trial import Trial
 from nbnn.views.sweep.view import SweepView
-from tests.sweeping.studies import FIT, RATES, data, linear
+from tests.sweeps.studies import FIT, RATES, data, linear
 
 
 def test_it_follows_the_trials_until_stop_is_clicked(connect):

@@ -1,4 +1,4 @@
-/** What kernels write for the server, and read from it. nbnn/exchange.py mirrors it, name for name. */
+/** What kernels write for the server, and read from it. nbnn/mailbox_files.py mirrors it, name for name. */
 
 import type { Request } from '../messages';
 

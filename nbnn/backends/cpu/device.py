@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, cast
 from weakref import WeakValueDictionary
 
 from nbnn.backends.cpu import driver
+from nbnn.backends.cpu.constant_weights import Prologue
 from nbnn.backends.cpu.cores import usable_cores
 from nbnn.backends.cpu.executable import CpuExecutable
 from nbnn.backends.cpu.jit import Jit
 from nbnn.backends.cpu.schedule import schedule, storages_in
-from nbnn.backends.cpu.steady import Prologue
 from nbnn.backends.cpu.target import Target, host
 from nbnn.backends.cpu.team import Team
 from nbnn.backends.device import Buffer, Device, Executable, StopFlag, Tape

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding
 
-from nbnn.backends.compiling import IN_LLVM, KERNEL_CACHE
-from nbnn.backends.cpu import board, driver, emit
+from nbnn.backends.compiler_locks import IN_LLVM, KERNEL_CACHE
+from nbnn.backends.cpu import driver, emit, handover
 from nbnn.backends.cpu.code import Code
 from nbnn.backends.cpu.target import Target
 from nbnn.compiler.kernel import Kernel
@@ -31,8 +31,8 @@ class Function(NamedTuple):
 def driver_functions(target: Target) -> dict[str, tuple[str, Code]]:
     return {
         "drive": (driver.PARAMETERS, driver.emit_driver(target)),
-        "lead": (board.PARAMETERS, board.emit_lead(target)),
-        "watch": (board.PARAMETERS, board.emit_watch(target)),
+        "lead": (handover.PARAMETERS, handover.emit_lead(target)),
+        "watch": (handover.PARAMETERS, handover.emit_watch(target)),
     }
 
 

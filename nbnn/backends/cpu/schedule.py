@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from nbnn.backends.cpu.chain_assignment import Placer, cycles_of
 from nbnn.backends.cpu.chains import Chain
-from nbnn.backends.cpu.placing import Placer, cycles_of
-from nbnn.backends.cpu.recomputing import with_recomputing
+from nbnn.backends.cpu.constant_weights import Prologue
+from nbnn.backends.cpu.recomputation import with_recomputing
 from nbnn.backends.cpu.rounding import Need, needs_of
-from nbnn.backends.cpu.steady import Prologue
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.winograd import with_fewer_products
 from nbnn.compiler.kernel import Storage

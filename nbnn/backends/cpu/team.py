@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
-from nbnn.backends.cpu import board
+from nbnn.backends.cpu import handover
 
 _NICENESS = 10
 
@@ -25,7 +25,7 @@ class Team:
     def _start_afresh(self) -> None:
         self._lock, self._size = threading.Lock(), 0
         self._queue: SimpleQueue[tuple[Callable[[int], None], int]] = SimpleQueue()
-        self.board = (ctypes.c_int64 * board.WORDS)()
+        self.board = (ctypes.c_int64 * handover.WORDS)()
         self.has_taken_all = self._queue.empty
 
     def help(self, work: Callable[[int], None], helpers: int) -> None:

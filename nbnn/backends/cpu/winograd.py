@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbnn.backends.cpu.packing import packed
+from nbnn.backends.cpu.panels import packed
 from nbnn.backends.cpu.rounding import Need
 from nbnn.backends.cpu.tiling import best_axis
 from nbnn.compiler.kernel import Access, BodyBuilder, Instruction, Kernel, Storage

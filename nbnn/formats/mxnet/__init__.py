@@ -1,5 +1,5 @@
 """MXNet's symbol files and checkpoints."""
 
-from nbnn.formats.mxnet.importing import network_from_symbol
+from nbnn.formats.mxnet.importer import network_from_symbol
 
 __all__ = ["network_from_symbol"]

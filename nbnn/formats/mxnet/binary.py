@@ -18,7 +18,7 @@ from nbnn.layers import Conv2D, Dense, Layer, QConv2D, QDense
 from nbnn.layers.binary.quantized import Quantized
 from nbnn.layers.mxnet.attributes import parse
 from nbnn.layers.mxnet.windows import is_channels_last
-from nbnn.layers.network import Network
+from nbnn.network.network import Network
 
 _FLOAT_TWINS = {
     "QConvolution": "Convolution",

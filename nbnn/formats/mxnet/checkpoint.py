@@ -8,10 +8,10 @@ import numpy as np
 
 from nbnn.errors import FormatError
 from nbnn.formats.mxnet.binary import with_signs_for_words
-from nbnn.layers.matching import listed
-from nbnn.layers.network import Network
-from nbnn.layers.placing import Evidence
-from nbnn.layers.renaming import Shapes, match_names
+from nbnn.formats.weights.name_match import Shapes, match_names
+from nbnn.formats.weights.order_match import Evidence
+from nbnn.network.array_match import listed
+from nbnn.network.network import Network
 
 PREFIXES = {"learned": "arg:", "state": "aux:"}
 

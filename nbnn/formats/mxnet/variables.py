@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from nbnn.formats.mxnet.symbol import Port, SymbolNode, nodes_behind
 from nbnn.graph.node import topological
 from nbnn.layers.mxnet.entry import LABEL_ROLE, PARAMETER_ROLES
-from nbnn.layers.parameter import Kind
+from nbnn.network.parameter import Kind
 
 INPUT_NOTE = "nbnn_input"
 """On the inputs of nbnn's own exports: the place of each among them."""

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from nbnn.errors import FormatError
-from nbnn.formats.config.catalogue import built_in_class
+from nbnn.formats.native.config.catalogue import built_in_class
+from nbnn.formats.native.traces.recorder import record
+from nbnn.formats.native.traces.sizes import SizeNotes
+from nbnn.formats.native.traces.verification import ops_trace
 from nbnn.formats.onnx.samples import Sample
 from nbnn.formats.onnx.sizes import NotExpressible
-from nbnn.formats.traces.checking import ops_trace
-from nbnn.formats.traces.recording import record
-from nbnn.formats.traces.sizes import SizeNotes
 from nbnn.graph.shapes import BATCH, Shape, is_known
-from nbnn.layers.layer import Layer
-from nbnn.layers.network import Network
-from nbnn.layers.tensor import Call
+from nbnn.network.layer import Layer
+from nbnn.network.network import Network
+from nbnn.network.tensor import Call
 
 
 def refuse_unseen_branches(network: Network, samples: Sequence[Sample]) -> None:

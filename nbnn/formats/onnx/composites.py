@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from nbnn.formats.onnx import normalizing, windows
+from nbnn.formats.onnx import normalization, windows
 from nbnn.formats.onnx.elementwise import combined
 from nbnn.formats.onnx.graph import Graph, type_code
 from nbnn.formats.onnx.recurrent import recurrent
@@ -124,7 +124,7 @@ def _gemm(node: Sampled, graph: Graph, x: Value, weight: Value, bias: Value) -> 
     return held(graph.add("Gemm", tensor(graph, x), tensor(graph, weight), tensor(graph, bias)), node.shape)
 
 
-_NORMALIZING = (normalizing.batch_normalization, normalizing.layer_normalization, normalizing.mean)
+_NORMALIZING = (normalization.batch_normalization, normalization.layer_normalization, normalization.mean)
 _CONVOLUTIONS = {"conv": windows.convolution, "conv_transpose": windows.transposed_convolution}
 _BY_OP: dict[str, Callable[[Sampled], Step | None]] = {
     **_CONVOLUTIONS,

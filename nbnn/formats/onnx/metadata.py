@@ -3,9 +3,9 @@
 import json
 
 from nbnn.errors import FormatError
-from nbnn.layers.network import Network
 from nbnn.layers.table.encoder import TableEncoder
 from nbnn.layers.table.lookups import Lookup, StringLookup
+from nbnn.network.network import Network
 
 
 def metadata_of(network: Network) -> dict[str, str]:

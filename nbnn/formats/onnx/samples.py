@@ -13,13 +13,13 @@ from nbnn.errors import FormatError
 from nbnn.formats.onnx.sample_sizes import drawn_shapes
 from nbnn.formats.onnx.sizes import NotExpressible
 from nbnn.graph.elementwise import Map
-from nbnn.graph.listening import listening
 from nbnn.graph.node import Node, ancestry, variable
+from nbnn.graph.op_listener import listening
 from nbnn.graph.reductions import Reduce
 from nbnn.graph.shapes import Shape, is_known
-from nbnn.layers.network import Network
-from nbnn.layers.tensor import Call
-from nbnn.layers.tracing import Trace, tracing
+from nbnn.network.network import Network
+from nbnn.network.tensor import Call
+from nbnn.network.trace import Trace, tracing
 
 _LEAST_SAMPLES = 3
 _signature = cache(signature)

@@ -4,9 +4,9 @@ from nbnn.errors import ShapeError
 from nbnn.graph import functions
 from nbnn.graph.composed.parts import arange
 from nbnn.graph.elementwise import clip, equal, log, where
-from nbnn.graph.listening import heard_as
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import Node
+from nbnn.graph.op_listener import heard_as
 from nbnn.graph.shapes import differing_axes, public
 
 _EPSILON = 1e-7

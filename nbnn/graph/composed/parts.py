@@ -1,7 +1,7 @@
 """The ops that composed ones call and that are not marked where they are defined, in a form that traces record."""
 
 from nbnn.graph import autodiff, indexing, movement, node, products
-from nbnn.graph.listening import heard_as
+from nbnn.graph.op_listener import heard_as
 
 arange = heard_as("arange")(node.arange)
 full = heard_as("full")(node.full)

@@ -3,7 +3,7 @@
 import math
 
 from nbnn.errors import ShapeError
-from nbnn.graph.composed.arranging import take_along_axis
+from nbnn.graph.composed.manipulation import take_along_axis
 from nbnn.graph.composed.parts import arange, concatenate, custom_gradient, expand_dims, full, squeeze, stop_gradient
 from nbnn.graph.elementwise import equal, exp, log, maximum, sqrt, where
 from nbnn.graph.movement import moveaxis

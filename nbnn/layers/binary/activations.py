@@ -4,9 +4,9 @@ from typing import Any
 
 from nbnn.graph import ops
 from nbnn.graph.node import FLOAT, Node
-from nbnn.layers.arguments import is_integer, number, one_of
-from nbnn.layers.layer import Layer
-from nbnn.layers.tensor import Tensor
+from nbnn.network.arguments import is_integer, number, one_of
+from nbnn.network.layer import Layer
+from nbnn.network.tensor import Tensor
 
 FLOAT_BITS = 32
 # A float32 holds no more levels than this between 0 and 1.

@@ -10,10 +10,10 @@ from nbnn.graph.node import FLOAT, INT, Node
 from nbnn.graph.shapes import ceil_div, is_known
 from nbnn.graph.windows import Padding, per_axis
 from nbnn.layers.activation import ActivationSpec, activate, check_activation
-from nbnn.layers.arguments import checked_padding, one_of, positive_integer, sizes_per_axis
 from nbnn.layers.binary.quantized import matches
-from nbnn.layers.layer import DATA_FORMATS, Layer
-from nbnn.layers.tensor import Layout, Tensor
+from nbnn.network.arguments import checked_padding, one_of, positive_integer, sizes_per_axis
+from nbnn.network.layer import DATA_FORMATS, Layer
+from nbnn.network.tensor import Layout, Tensor
 
 
 class PackedSign(Layer):

@@ -7,10 +7,10 @@ from nbnn.graph import ops
 from nbnn.graph.node import Node
 from nbnn.graph.windows import plan_windows
 from nbnn.layers.activation import activate
-from nbnn.layers.arguments import number, one_of
 from nbnn.layers.binary.activations import FLOAT_BITS, checked_bits, to_levels
 from nbnn.layers.convolution import Conv2D
 from nbnn.layers.dense import Dense
+from nbnn.network.arguments import number, one_of
 
 # Keeps weights that are all 0 from giving NaN.
 _LEAST_SPREAD = 1e-12

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from nbnn.graph import ops
 from nbnn.graph.node import INT, Node
-from nbnn.layers.arguments import integer, number, one_of
 from nbnn.layers.image.borders import ToSize, centre, margins
 from nbnn.layers.spatial import MapLayer
+from nbnn.network.arguments import integer, number, one_of
 
 _FLIPPED_AXES = {"horizontal": (2,), "vertical": (1,), "horizontal_and_vertical": (1, 2)}
 

@@ -6,8 +6,8 @@ from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import Node
 from nbnn.graph.windows import as_pair
-from nbnn.layers.arguments import positive_integer, widths_per_axis
 from nbnn.layers.spatial import MapLayer
+from nbnn.network.arguments import positive_integer, widths_per_axis
 
 Widths = int | Sequence[int | tuple[int, int]]
 

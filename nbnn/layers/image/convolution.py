@@ -6,9 +6,9 @@ from nbnn.graph.convolution import conv, conv_transpose
 from nbnn.graph.node import Node
 from nbnn.graph.windows import Padding, Window, as_pair, per_axis
 from nbnn.layers.activation import ActivationSpec
-from nbnn.layers.arguments import is_integer
 from nbnn.layers.convolution import Filtering, check_groups
-from nbnn.layers.initializers import Initializer
+from nbnn.network.arguments import is_integer
+from nbnn.network.initializers import Initializer
 
 
 class Conv2DTranspose(Filtering):

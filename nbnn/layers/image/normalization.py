@@ -6,11 +6,11 @@ from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import FLOAT, Node
 from nbnn.graph.shapes import is_known, normalize_axis
-from nbnn.layers import masks
-from nbnn.layers.arguments import integer, number, positive_integer
-from nbnn.layers.initializers import Initializer
-from nbnn.layers.layer import Layer
-from nbnn.layers.tensor import Tensor
+from nbnn.network import masks
+from nbnn.network.arguments import integer, number, positive_integer
+from nbnn.network.initializers import Initializer
+from nbnn.network.layer import Layer
+from nbnn.network.tensor import Tensor
 
 
 class GroupNormalization(Layer):

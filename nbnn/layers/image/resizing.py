@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from nbnn.graph.node import Node
 from nbnn.graph.windows import per_axis
-from nbnn.layers.arguments import one_of, sizes_per_axis
 from nbnn.layers.image.borders import ToSize, centre
-from nbnn.layers.resampling import bilinear, nearest, repeated
+from nbnn.layers.image.interpolation import bilinear, nearest, repeated
 from nbnn.layers.spatial import MapLayer
+from nbnn.network.arguments import one_of, sizes_per_axis
 
 _INTERPOLATIONS = ("nearest", "bilinear")
 

@@ -14,10 +14,10 @@ from nbnn.graph.elementwise import equal, exp, floor, log, not_equal, sign, sqrt
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import Node, full
 from nbnn.graph.shapes import differing_axes, normalize_axes, public
-from nbnn.layers import initializers
 from nbnn.layers.mxnet.attributes import Axes, Count, DataType, Share
 from nbnn.layers.mxnet.entry import Entry, Slot
-from nbnn.layers.tracing import current_trace
+from nbnn.network import initializers
+from nbnn.network.trace import current_trace
 
 Binary = Callable[[Node, Node], Node]
 

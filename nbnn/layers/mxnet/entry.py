@@ -14,9 +14,9 @@ from typing import Any, Protocol
 
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import Shape
-from nbnn.layers.initializers import Initializer
 from nbnn.layers.mxnet.attributes import parse
-from nbnn.layers.parameter import Kind
+from nbnn.network.initializers import Initializer
+from nbnn.network.parameter import Kind
 
 PARAMETER_ROLES: dict[str, Kind] = {
     "weight": "learned",

@@ -14,8 +14,8 @@ from nbnn.graph.reductions import positions
 from nbnn.graph.shapes import Shape, public
 from nbnn.layers.mxnet.attributes import Share
 from nbnn.layers.mxnet.entry import Entry, Label
-from nbnn.layers.mxnet.normalizing import softmax_activation
-from nbnn.layers.tracing import ClassLabels, current_trace
+from nbnn.layers.mxnet.normalization import softmax_activation
+from nbnn.network.trace import ClassLabels, current_trace
 
 Normalization = Literal["null", "batch", "valid"]
 

@@ -8,16 +8,16 @@ from nbnn.errors import DataError, ShapeError
 from nbnn.graph.movement import reshape, transpose
 from nbnn.graph.node import FLOAT, Node
 from nbnn.graph.shapes import Shape, differing_axes, is_known, public
-from nbnn.layers import layouts
-from nbnn.layers.initializers import Initializer
-from nbnn.layers.layer import Layer
 from nbnn.layers.mxnet.entry import LABEL_ROLE, PARAMETER_ROLES, Entry
 from nbnn.layers.mxnet.table import ALIASES, OPERATORS
 from nbnn.layers.mxnet.weight import Weight
 from nbnn.layers.mxnet.windows import is_channels_last
-from nbnn.layers.owning import initializer_for
-from nbnn.layers.tensor import SHAPELESS, Call, Layout, Tensor
-from nbnn.layers.tracing import Trace, current_trace, tracing
+from nbnn.network import layouts
+from nbnn.network.initializers import Initializer
+from nbnn.network.layer import Layer
+from nbnn.network.parameter_owner import initializer_for
+from nbnn.network.tensor import SHAPELESS, Call, Layout, Tensor
+from nbnn.network.trace import Trace, current_trace, tracing
 
 TRANSPOSITIONS = ("transpose", "SwapAxis")
 

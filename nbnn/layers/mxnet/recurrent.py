@@ -10,11 +10,11 @@ from nbnn.graph.functions import relu
 from nbnn.graph.movement import broadcast_to, concatenate, reshape, stack
 from nbnn.graph.node import FLOAT, Node
 from nbnn.graph.shapes import Shape, differing_axes, public
-from nbnn.layers import initializers
 from nbnn.layers.mxnet.attributes import Count, Share, Within
 from nbnn.layers.mxnet.entry import Entry, Slot
 from nbnn.layers.sequence.cells import Cell, GRUCell, LSTMCell
-from nbnn.layers.tracing import current_trace
+from nbnn.network import initializers
+from nbnn.network.trace import current_trace
 
 _CELLS: dict[str, type[Cell]] = {"rnn_relu": Cell, "rnn_tanh": Cell, "gru": GRUCell, "lstm": LSTMCell}
 

@@ -11,11 +11,11 @@ from nbnn.graph.movement import concatenate, expand_dims, moveaxis
 from nbnn.graph.node import FLOAT, Array, Node, arange
 from nbnn.graph.products import contract
 from nbnn.graph.shapes import Shape, is_known
+from nbnn.layers.image.interpolation import bilinear, repeated
 from nbnn.layers.mxnet.attributes import Count, Sizes, Within
 from nbnn.layers.mxnet.entry import Entry
 from nbnn.layers.mxnet.reshaping import map_sizes
 from nbnn.layers.mxnet.windows import deconvolution
-from nbnn.layers.resampling import bilinear, repeated
 
 Scale = Annotated[float, Within(0, 2**20)]
 

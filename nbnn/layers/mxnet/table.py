@@ -5,7 +5,7 @@ from nbnn.layers.mxnet import (
     constants,
     elementwise,
     heads,
-    normalizing,
+    normalization,
     recurrent,
     reshaping,
     resizing,
@@ -15,7 +15,7 @@ from nbnn.layers.mxnet import (
 )
 from nbnn.layers.mxnet.entry import Entry
 
-_STOCK = (constants, elementwise, heads, normalizing, recurrent, reshaping, resizing, slicing, sums, windows)
+_STOCK = (constants, elementwise, heads, normalization, recurrent, reshaping, resizing, slicing, sums, windows)
 OPERATORS: dict[str, Entry] = {name: entry for family in (*_STOCK, binary) for name, entry in family.ENTRIES.items()}
 
 _OTHER_NAMES = {

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import Shape
-from nbnn.layers.arguments import one_of
-from nbnn.layers.layer import Layer
-from nbnn.layers.owning import initializer_for
-from nbnn.layers.parameter import Kind
-from nbnn.layers.tensor import Layout, Tensor
-from nbnn.layers.tracing import current_trace
+from nbnn.network.arguments import one_of
+from nbnn.network.layer import Layer
+from nbnn.network.parameter import Kind
+from nbnn.network.parameter_owner import initializer_for
+from nbnn.network.tensor import Layout, Tensor
+from nbnn.network.trace import current_trace
 
 ROLE = "value"
 

@@ -13,16 +13,16 @@ from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import BOOL, FLOAT, Array, Node
 from nbnn.graph.shapes import Shape, may_equal, public
-from nbnn.layers.arguments import integer, positive_integer
-from nbnn.layers.call_arguments import checked_argument, with_arguments
 from nbnn.layers.dropout import checked_rate, dropout_factors
-from nbnn.layers.initializers import Initializer
-from nbnn.layers.layer import Layer, as_tensors
-from nbnn.layers.masks import NEVER
 from nbnn.layers.sequence.embedding import require_sequence
 from nbnn.layers.sequence.masking import masked
-from nbnn.layers.tensor import Tensor
-from nbnn.layers.tracing import current_trace
+from nbnn.network.arguments import integer, positive_integer
+from nbnn.network.call_arguments import checked_argument, with_arguments
+from nbnn.network.initializers import Initializer
+from nbnn.network.layer import Layer, as_tensors
+from nbnn.network.masks import NEVER
+from nbnn.network.tensor import Tensor
+from nbnn.network.trace import current_trace
 
 _OF_CALLS: dict[str, Any] = {"use_causal_mask": False, "return_attention_scores": False, "attention_mask": None}
 

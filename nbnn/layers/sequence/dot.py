@@ -6,9 +6,9 @@ from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import FLOAT, Node
 from nbnn.graph.shapes import may_equal, normalize_axis
-from nbnn.layers.arguments import integer
-from nbnn.layers.layer import Layer
-from nbnn.layers.merging import inverse_norm
+from nbnn.layers.merge_layer import inverse_norm
+from nbnn.network.arguments import integer
+from nbnn.network.layer import Layer
 
 
 class Dot(Layer):

@@ -6,12 +6,12 @@ from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import FLOAT, INT, Node
 from nbnn.graph.shapes import is_known
-from nbnn.layers import masks
-from nbnn.layers.arguments import positive_integer
-from nbnn.layers.initializers import Initializer
-from nbnn.layers.inputs import Input
-from nbnn.layers.layer import Layer
-from nbnn.layers.tensor import Tensor
+from nbnn.network import masks
+from nbnn.network.arguments import positive_integer
+from nbnn.network.initializers import Initializer
+from nbnn.network.inputs import Input
+from nbnn.network.layer import Layer
+from nbnn.network.tensor import Tensor
 
 
 class Embedding(Layer):

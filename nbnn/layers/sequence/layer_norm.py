@@ -6,9 +6,9 @@ from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import FLOAT, Node
 from nbnn.graph.shapes import normalize_axes
-from nbnn.layers.arguments import integer, number
-from nbnn.layers.initializers import Initializer
-from nbnn.layers.layer import Layer
+from nbnn.network.arguments import integer, number
+from nbnn.network.initializers import Initializer
+from nbnn.network.layer import Layer
 
 
 class LayerNormalization(Layer):

@@ -6,10 +6,10 @@ from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import public
-from nbnn.layers import masks
-from nbnn.layers.arguments import number
-from nbnn.layers.layer import Layer, as_tensors
-from nbnn.layers.tensor import Tensor
+from nbnn.network import masks
+from nbnn.network.arguments import number
+from nbnn.network.layer import Layer, as_tensors
+from nbnn.network.tensor import Tensor
 
 
 class Masking(Layer):

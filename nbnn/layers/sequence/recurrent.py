@@ -9,15 +9,15 @@ from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import FLOAT, Node
 from nbnn.graph.shapes import differing_axes, public
-from nbnn.layers import masks
 from nbnn.layers.activation import ActivationSpec, activate, check_activation
-from nbnn.layers.arguments import integer, positive_integer
 from nbnn.layers.dropout import checked_rate, dropout_factors
-from nbnn.layers.initializers import Initializer, UnitForgetBias
-from nbnn.layers.layer import Layer, as_tensors
 from nbnn.layers.sequence.cells import Cell, GRUCell, LSTMCell
 from nbnn.layers.sequence.embedding import require_sequence
-from nbnn.layers.tensor import Tensor
+from nbnn.network import masks
+from nbnn.network.arguments import integer, positive_integer
+from nbnn.network.initializers import Initializer, UnitForgetBias
+from nbnn.network.layer import Layer, as_tensors
+from nbnn.network.tensor import Tensor
 
 
 class StateTaker(Layer):

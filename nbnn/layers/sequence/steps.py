@@ -6,12 +6,12 @@ from dataclasses import field
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import Node
-from nbnn.layers import layouts
-from nbnn.layers.arguments import is_integer, positive_integer
 from nbnn.layers.dropout import Dropout
-from nbnn.layers.layer import Layer
 from nbnn.layers.sequence.embedding import require_sequence
-from nbnn.layers.tensor import Layout, Tensor
+from nbnn.network import layouts
+from nbnn.network.arguments import is_integer, positive_integer
+from nbnn.network.layer import Layer
+from nbnn.network.tensor import Layout, Tensor
 
 
 class RepeatVector(Layer):

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from nbnn.graph import ops
 from nbnn.graph.node import FLOAT, Node
 from nbnn.graph.windows import Padding, per_axis
-from nbnn.layers import masks
-from nbnn.layers.arguments import PADDING_WORDS
 from nbnn.layers.convolution import Convolution
 from nbnn.layers.pooling import AveragePooling, GlobalAveragePooling, GlobalMaxPooling, MaxPooling
 from nbnn.layers.spatial import MapLayer
+from nbnn.network import masks
+from nbnn.network.arguments import PADDING_WORDS
 
 
 def _mask_after(mask: Node, span: int, strides: int | Sequence[int], padding: Padding) -> Node:

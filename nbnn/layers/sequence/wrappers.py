@@ -7,13 +7,13 @@ from typing import Any, TypeVar, cast
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import Node
-from nbnn.layers import holding, masks
-from nbnn.layers.arguments import one_of
-from nbnn.layers.chain import Chain
-from nbnn.layers.inputs import Input
-from nbnn.layers.layer import Layer, as_tensors
-from nbnn.layers.network import Network
 from nbnn.layers.sequence.recurrent import Recurrent, StateTaker
+from nbnn.network import masks, sublayers
+from nbnn.network.arguments import one_of
+from nbnn.network.chain import Chain
+from nbnn.network.inputs import Input
+from nbnn.network.layer import Layer, as_tensors
+from nbnn.network.network import Network
 
 L = TypeVar("L", bound=Layer)
 
@@ -142,14 +142,14 @@ class TimeDistributed(Layer):
     def __new__(cls, layer: Any = None, *args: Any, **settings: Any) -> Any:
         if isinstance(layer, Network):
             return _at_each_step(layer, **settings)
-        is_own = isinstance(layer, Layer) and not type(layer).__module__.startswith("nbnn.layers")
+        is_own = isinstance(layer, Layer) and not type(layer).__module__.startswith(("nbnn.layers", "nbnn.network"))
         return super().__new__(_AroundOwnCode if is_own and cls is TimeDistributed else cls)
 
     def __init__(self, layer: Layer) -> None:
         self.layer = layer
         if not isinstance(self.layer, Layer):
             raise TypeError(f"TimeDistributed takes a layer or a model, but got {self.layer!r}.")
-        if holding.adapts(layer):
+        if sublayers.adapts(layer):
             raise TypeError(f"{layer.title} adapts to its data, and acts on each step without TimeDistributed.")
         _adopt(self, self.layer)
 
@@ -157,7 +157,7 @@ class TimeDistributed(Layer):
         return [self.with_mask(y, self.mask_of(inputs[0])) for y in self._at_all_steps(inputs)]
 
     def _at_all_steps(self, inputs: Sequence[Node]) -> list[Node]:
-        outputs = holding.built(_working_for(self, self.layer), list(map(_folded, inputs)))
+        outputs = sublayers.built(_working_for(self, self.layer), list(map(_folded, inputs)))
         return [_unfolded(y, inputs[0]) for y in outputs]
 
 

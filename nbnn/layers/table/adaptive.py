@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from nbnn.graph.node import Array, Node
-from nbnn.layers.layer import Layer
+from nbnn.network.layer import Layer
 
 _arrivals: ContextVar[tuple[Layer, list[Node]]] = ContextVar("arrivals")
 

@@ -2,8 +2,8 @@
 
 from nbnn.graph import ops
 from nbnn.graph.node import INT, Node
-from nbnn.layers.arguments import one_of, positive_integer
-from nbnn.layers.layer import Layer
+from nbnn.network.arguments import one_of, positive_integer
+from nbnn.network.layer import Layer
 
 MODES = ("one_hot", "multi_hot", "count")
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from nbnn.data import frames
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import FLOAT, INT, Array, Node
-from nbnn.layers.inputs import Input
-from nbnn.layers.table import frames
 from nbnn.layers.table.adaptive import Reader
 from nbnn.layers.table.normalization import Standardizing, deviation, parts_of
-from nbnn.layers.tensor import Tensor
+from nbnn.network.inputs import Input
+from nbnn.network.tensor import Tensor
 
 # Text with more different values than this, in more than half of its rows, is taken for names and not for categories.
 _FEW_VALUES = 50

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from nbnn.data import frames
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import INT, Array, Node
-from nbnn.layers.arguments import integer, one_of, positive_integer
-from nbnn.layers.inputs import TEXT, Input
-from nbnn.layers.table import frames
 from nbnn.layers.table.adaptive import Adaptive, Reader
 from nbnn.layers.table.categories import MODES, encoded
-from nbnn.layers.tensor import Tensor
+from nbnn.network.arguments import integer, one_of, positive_integer
+from nbnn.network.inputs import TEXT, Input
+from nbnn.network.tensor import Tensor
 
 
 class Lookup(Adaptive):

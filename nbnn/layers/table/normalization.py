@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from nbnn.data import frames
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import FLOAT, Array, Node
 from nbnn.graph.shapes import may_equal, normalize_axis
-from nbnn.layers.arguments import integer
-from nbnn.layers.inputs import Input
-from nbnn.layers.parameter import settle
-from nbnn.layers.table import frames
 from nbnn.layers.table.adaptive import Adaptive
-from nbnn.layers.tensor import Tensor
+from nbnn.network.arguments import integer
+from nbnn.network.inputs import Input
+from nbnn.network.parameter import settle
+from nbnn.network.tensor import Tensor
 
 if TYPE_CHECKING:
-    from nbnn.layers.network import Network
+    from nbnn.network.network import Network
 
 _PART_ELEMENTS = 2**20
 _START = {"mean": 0, "variance": 1}

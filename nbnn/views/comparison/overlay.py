@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nbnn.api.comparing import Comparison
+from nbnn.api.comparison import Comparison
 from nbnn.api.run import Run
 from nbnn.graph.node import Array
 from nbnn.views.run.curves import Curves

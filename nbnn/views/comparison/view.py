@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 import traitlets
 
-from nbnn.api.comparing import Comparison
+from nbnn.api.comparison import Comparison
 from nbnn.events import Signal
 from nbnn.graph.node import Array
-from nbnn.training.job import ACTIVE
+from nbnn.training.run.job import ACTIVE
 from nbnn.views.comparison.overlay import Overlay
 from nbnn.views.messages import Command, Outcome
 from nbnn.views.run.curves import as_detail

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nbnn.layers.inputs import InputLayer
-from nbnn.layers.layer import Layer
-from nbnn.layers.merging import Merge
+from nbnn.layers.merge_layer import Merge
 from nbnn.layers.mxnet.layer import Operator
-from nbnn.layers.network import Network
+from nbnn.network.inputs import InputLayer
+from nbnn.network.layer import Layer
+from nbnn.network.network import Network
 from nbnn.views.wording import counted
 
 TIMES = "\N{MULTIPLICATION SIGN}"

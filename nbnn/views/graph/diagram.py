@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from nbnn.errors import ShapeError
-from nbnn.layers.layer import Layer
+from nbnn.network.layer import Layer
 from nbnn.views.graph.captions import TIMES, caption, colour, merge_sign
 from nbnn.views.graph.folds import Folds
 from nbnn.views.graph.outline import Outline, Subject, known_outputs, outline_of

@@ -6,10 +6,10 @@ from typing import Any
 from nbnn import shapes
 from nbnn.api.model import Model
 from nbnn.errors import ShapeError, TrainingError
-from nbnn.layers.editing import Edit, Field, editable
-from nbnn.layers.layer import Layer
-from nbnn.layers.network import Network
-from nbnn.layers.propagation import Propagation, holders_of
+from nbnn.network.edits.edit import Edit, Field, editable
+from nbnn.network.edits.propagation import Propagation, holders_of
+from nbnn.network.layer import Layer
+from nbnn.network.network import Network
 from nbnn.views.graph.messages import Note, Setting
 from nbnn.views.graph.remedies import remedies_of
 from nbnn.views.graph.watcher import lock_reason, runs_using

@@ -7,7 +7,7 @@ import math
 from collections.abc import Hashable, Sequence
 from itertools import accumulate, pairwise, takewhile
 
-from nbnn.layers.tensor import Call
+from nbnn.network.tensor import Call
 from nbnn.views.graph.captions import TIMES, caption
 from nbnn.views.graph.parts import Part, PartKind
 from nbnn.views.graph.repeats import Repeat, find_repeats

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from nbnn.api.peeking import peek_values
-from nbnn.layers.layer import Layer
-from nbnn.training.health import Health
+from nbnn.api.peeks import peek_values
+from nbnn.network.layer import Layer
+from nbnn.training.step.health import Health
 from nbnn.views.graph.diagram import box_of
 from nbnn.views.graph.figures import activation_figure, weight_figure
-from nbnn.views.graph.measuring import Measurements
+from nbnn.views.graph.measurements import Measurements
 from nbnn.views.graph.messages import Fact, Inspected
 from nbnn.views.graph.numbers import amount, brief, duration, memory
 from nbnn.views.graph.outline import Outline

@@ -7,11 +7,11 @@ from functools import cached_property
 from itertools import pairwise
 
 from nbnn.errors import ShapeError
-from nbnn.layers.layer import Layer
-from nbnn.layers.merging import Merge
-from nbnn.layers.network import Network
-from nbnn.layers.tensor import Call, Tensor
-from nbnn.layers.wiring import Wiring
+from nbnn.layers.merge_layer import Merge
+from nbnn.network.layer import Layer
+from nbnn.network.network import Network
+from nbnn.network.tensor import Call, Tensor
+from nbnn.network.wiring import Wiring
 from nbnn.views.graph.grouping import grouped
 from nbnn.views.graph.parts import Link, Part, walk
 from nbnn.views.wording import counted

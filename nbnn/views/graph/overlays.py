@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from nbnn.inspection.costs import Cost
-from nbnn.inspection.profiling import Profile
-from nbnn.layers.layer import Layer
-from nbnn.training.health import Flag, Health, LayerHealth
-from nbnn.views.graph.measuring import MOST_ROWS, Errand
+from nbnn.inspection.profiler import Profile
+from nbnn.network.layer import Layer
+from nbnn.training.step.health import Flag, Health, LayerHealth
+from nbnn.views.graph.measurements import MOST_ROWS, Errand
 from nbnn.views.graph.messages import Colouring, Overlay, Readout
 from nbnn.views.graph.numbers import amount, brief, duration
 from nbnn.views.graph.parts import Part

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from nbnn.layers.layer import Layer
-from nbnn.layers.tensor import Call, Tensor
+from nbnn.network.layer import Layer
+from nbnn.network.tensor import Call, Tensor
 
 PartKind = Literal["layer", "model", "repeat", "block", "stretch"]
 

@@ -2,7 +2,7 @@
 
 import math
 
-from nbnn.api.text import cut_to
+from nbnn.api.text_tables import cut_to
 from nbnn.views.graph.diagram import Arrow, Box, Diagram, Region
 from nbnn.views.graph.layout import Frame, Point, Size, lay_out
 from nbnn.views.graph.marks import Arrowhead, Curve, Group, Mark, Picture, Rectangle, Role, Text, text_width

@@ -10,14 +10,14 @@ import traitlets
 from nbnn.api.model import Model
 from nbnn.errors import ShapeError
 from nbnn.graph.node import Array
-from nbnn.layers.editing import Edit
+from nbnn.network.edits.edit import Edit
 from nbnn.views import files
 from nbnn.views.graph import overlays
 from nbnn.views.graph.editor import Editor, note_of, settings_of
 from nbnn.views.graph.export import WRITERS
 from nbnn.views.graph.folds import Folds
 from nbnn.views.graph.inspector import add_activations, inspected
-from nbnn.views.graph.measuring import Measurements
+from nbnn.views.graph.measurements import Measurements
 from nbnn.views.graph.messages import Code, Colouring, Exported, GraphStatus, Inspected, Overlay
 from nbnn.views.graph.outline import Subject
 from nbnn.views.graph.polling import POLLER

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from typing import cast
 
 from nbnn.api.run import Run
-from nbnn.layers.layer import Layer
-from nbnn.layers.parameter import Parameter
-from nbnn.training.health import Health
-from nbnn.training.scheduler import SCHEDULER
+from nbnn.network.layer import Layer
+from nbnn.network.parameter import Parameter
+from nbnn.training.run.scheduler import SCHEDULER
+from nbnn.training.step.health import Health
 
 
 def runs_using(parameters: Iterable[Parameter]) -> list[Run]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nbnn.layers.binary.activations import FLOAT_BITS, QActivation
 from nbnn.layers.binary.packed import Packed, PackedSign
 from nbnn.layers.binary.quantized import Quantized
-from nbnn.layers.layer import Layer
+from nbnn.network.layer import Layer
 from nbnn.views.graph.numbers import memory
 from nbnn.views.wording import counted
 

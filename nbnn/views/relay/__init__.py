@@ -1,1 +1,1 @@
-"""The kernel's end of `nbnn.exchange`: it reports runs, obeys orders while a cell is busy, and keeps stills."""
+"""The kernel's end of `nbnn.mailbox_files`: it reports runs, obeys orders while a cell is busy, and keeps stills."""

@@ -10,9 +10,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from nbnn import exchange
-from nbnn.exchange import KernelReport, RunReport, SavedStill
+from nbnn import mailbox_files
 from nbnn.formats.atomic import replace_patiently
+from nbnn.mailbox_files import KernelReport, RunReport, SavedStill
 from nbnn.views.still import MimeBundle
 
 _MOST_STILLS = 200
@@ -33,23 +33,23 @@ class Mailbox:
 
     def make_if_missing(self) -> bool:
         """Whether it was. Runtime folders get cleaned, and another host's server takes this kernel for dead."""
-        orders = self.folder / exchange.ORDERS
+        orders = self.folder / mailbox_files.ORDERS
         if orders.exists():
             return False
         for folder in (self.folder.parent, self.folder):
-            folder.mkdir(exchange.PRIVATE_FOLDER, exist_ok=True)
-        orders.touch(exchange.PRIVATE_FILE)
+            folder.mkdir(mailbox_files.PRIVATE_FOLDER, exist_ok=True)
+        orders.touch(mailbox_files.PRIVATE_FILE)
         return True
 
     def report(self, runs: list[RunReport]) -> None:
         notebook = os.environ.get("JPY_SESSION_NAME")
         report = KernelReport(kernel_id=self._kernel_id, pid=os.getpid(), notebook=notebook, runs=runs)
         with suppress(OSError):
-            _write_private(self.folder / exchange.STATUS, report)
+            _write_private(self.folder / mailbox_files.STATUS, report)
 
     def keep_still(self, view: str, edition: int, bundle: MimeBundle) -> None:
         """A notebook that was closed or reloaded misses the kernel's update, and fetches this instead."""
-        path = self.folder / f"{view}.{edition}{exchange.STILL_SUFFIX}"
+        path = self.folder / f"{view}.{edition}{mailbox_files.STILL_SUFFIX}"
         with suppress(OSError):
             _write_private(path, SavedStill(data=bundle[0], metadata=bundle[1]))
         with self._lock:
@@ -83,7 +83,7 @@ def _write_private(path: Path, content: object) -> None:
 @cache
 def own_mailbox() -> Mailbox | None:
     """None except in a kernel that was started by a server with nbnn's extension."""
-    parent = os.environ.get(exchange.FOLDER_VARIABLE)
+    parent = os.environ.get(mailbox_files.FOLDER_VARIABLE)
     if not parent:
         return None
     from ipykernel.connect import get_connection_file

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from nbnn.backends.hurry import hurried
-from nbnn.exchange import Order
+from nbnn.mailbox_files import Order
 
 _SECONDS_BETWEEN_LOOKS = 0.05
 _SECONDS_OF_HURRY = 0.4

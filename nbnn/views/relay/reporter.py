@@ -12,10 +12,10 @@ from pathlib import Path
 
 import IPython
 
-from nbnn import exchange
+from nbnn import mailbox_files
 from nbnn.api.run import Run
-from nbnn.exchange import Order, RunReport
-from nbnn.training.job import ACTIVE
+from nbnn.mailbox_files import Order, RunReport
+from nbnn.training.run.job import ACTIVE
 from nbnn.views.relay.mailbox import Mailbox, own_mailbox
 from nbnn.views.relay.orders import OrderReader
 from nbnn.views.run.curves import Curves
@@ -61,7 +61,7 @@ class Reporter:
 
     def __init__(self, mailbox: Mailbox) -> None:
         self._mailbox = mailbox
-        self._orders = OrderReader(mailbox.folder / exchange.ORDERS, self._obey)
+        self._orders = OrderReader(mailbox.folder / mailbox_files.ORDERS, self._obey)
         self._news: dict[Entry, Run] = {}
         self._reports: dict[Entry, RunReport] = {}
         self._lock = threading.Lock()

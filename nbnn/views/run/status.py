@@ -5,9 +5,9 @@ from itertools import groupby
 from pathlib import Path
 
 from nbnn.api.run import Run, runs
-from nbnn.training import optimizers
-from nbnn.training.changes import Change
-from nbnn.training.job import ACTIVE
+from nbnn.training.optimizers import optimizers
+from nbnn.training.run.changes import Change
+from nbnn.training.run.job import ACTIVE
 from nbnn.views.files.folders import shortened
 from nbnn.views.run.messages import Choices, Diverged, Mark, OtherRun, RunStatus
 from nbnn.views.run.safe_step import safe_step

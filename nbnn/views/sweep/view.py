@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Hashable
 
-from nbnn.api.sweeping.sweep import Sweep
+from nbnn.sweeps.sweep import Sweep
 from nbnn.views.comparison.view import Following
 from nbnn.views.messages import Command, Outcome
-from nbnn.views.sweep.board import Board
+from nbnn.views.sweep.leaderboard import Board
 from nbnn.views.view import DONE
 
 

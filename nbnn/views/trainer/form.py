@@ -7,13 +7,14 @@ import numpy as np
 
 from nbnn.api.model import Model
 from nbnn.api.run import Run
+from nbnn.data import frames
 from nbnn.display import Displayable
 from nbnn.events import Signal
-from nbnn.layers.layer import one_or_list
-from nbnn.layers.spelling import Speller, Unspellable
-from nbnn.layers.table import frames
-from nbnn.layers.tensor import Tensor
-from nbnn.training import losses, optimizers
+from nbnn.network.layer import one_or_list
+from nbnn.network.python_source import Speller, Unspellable
+from nbnn.network.tensor import Tensor
+from nbnn.training.objective import losses
+from nbnn.training.optimizers import optimizers
 from nbnn.views.messages import FormChoices, FormFields
 from nbnn.views.parsing import parsed, typed_count, typed_rate
 from nbnn.views.run.still import run_still

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.browser.extension.site import MODEL, endless_run
 from tests.browser.lab import Notebook, choose_theme, click, eventually, expect_state
 
-SAVING = "nbnn.training.survival.SECONDS_BETWEEN_SAVES, nbnn.settings.runs_folder = 1, 'nbnn_runs'\n"
+SAVING = "nbnn.training.run.autosave.SECONDS_BETWEEN_SAVES, nbnn.settings.runs_folder = 1, 'nbnn_runs'\n"
 BUSY = 'print("busy")\nwhile not os.path.exists("release"):\n    sum(range(10**5))'
 
 

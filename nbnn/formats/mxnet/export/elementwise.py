@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbnn.formats.mxnet.export.array_moves import broadcast, reshaped, rulers_of
 from nbnn.formats.mxnet.export.held import Held, as_held, shared_order
 from nbnn.formats.mxnet.export.nodes import constant, node
-from nbnn.formats.mxnet.export.rearranging import broadcast, reshaped, rulers_of
 from nbnn.formats.mxnet.symbol import Port
 from nbnn.graph import ops
 from nbnn.graph.node import BOOL, FLOAT, Node

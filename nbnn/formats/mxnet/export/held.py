@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from nbnn.formats.mxnet.export.array_moves import permuted, transposed
 from nbnn.formats.mxnet.export.nodes import constant, node
-from nbnn.formats.mxnet.export.rearranging import permuted, transposed
 from nbnn.formats.mxnet.symbol import Port
 from nbnn.graph.node import Array, Node
 from nbnn.graph.node import constant as constant_node

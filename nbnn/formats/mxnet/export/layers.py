@@ -19,11 +19,11 @@ from nbnn.graph import ops
 from nbnn.graph.movement import moveaxis
 from nbnn.graph.node import Node
 from nbnn.layers.activation import ACTIVATIONS, ActivationSpec
-from nbnn.layers.merging import inverse_norm
+from nbnn.layers.merge_layer import inverse_norm
 from nbnn.layers.mxnet import weight
 from nbnn.layers.mxnet.constants import BATCH_ROLE
 from nbnn.layers.mxnet.entry import LABEL_ROLE
-from nbnn.layers.op import Op
+from nbnn.network.op import Op
 
 # nbnn's own, and those of the multi-device batch norm, which is written as the plain one.
 _UNWRITTEN_ATTRIBUTES = ("batch_axis", "ndev", "key")

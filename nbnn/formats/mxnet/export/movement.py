@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from nbnn.errors import FormatError
-from nbnn.formats.mxnet.export import rearranging
+from nbnn.formats.mxnet.export import array_moves
+from nbnn.formats.mxnet.export.array_moves import broadcast, filled, reshaped, ruler_for, rulers_of, sliced
 from nbnn.formats.mxnet.export.elementwise import Rule
 from nbnn.formats.mxnet.export.held import Held, as_held, shared_order, without_axes
 from nbnn.formats.mxnet.export.nodes import joined, node
-from nbnn.formats.mxnet.export.rearranging import broadcast, filled, reshaped, ruler_for, rulers_of, sliced
 from nbnn.graph import ops
 from nbnn.graph.movement import index_keys, moveaxis, transpose
 from nbnn.graph.node import Node, variable
 from nbnn.graph.shapes import is_known, normalize_axes
-from nbnn.layers.layouts import axis_order
+from nbnn.network.layouts import axis_order
 
 
 def _reshape(y: Node, x: Held, shape: Sequence[int]) -> Held:
@@ -118,7 +118,7 @@ def _pad(y: Node, x: Held, widths: Sequence[tuple[int, int]], value: float) -> H
     if not all(is_known(width) for pair in widths for width in pair):
         raise FormatError("it pads by a size that varies. Give the Input fixed sizes.")
     fill = float(y.dtype.type(value))
-    return Held(rearranging.padded(x.unshuffled, [widths[axis] for axis in x.order], fill), y, x.order)
+    return Held(array_moves.padded(x.unshuffled, [widths[axis] for axis in x.order], fill), y, x.order)
 
 
 def _concatenate(y: Node, parts: Sequence[Held], axis: int) -> Held:

@@ -9,7 +9,7 @@ import numpy as np
 from nbnn.formats.mxnet.symbol import VARIABLE, Port, SymbolNode
 from nbnn.graph.node import FLOAT, Array, topological
 from nbnn.graph.shapes import Shape, public
-from nbnn.layers.numbering import numbered
+from nbnn.network.unique_names import numbered
 
 _VERSION = 10901
 # Up to here a constant is spelt out in the graph, so that the checkpoint holds parameters only.

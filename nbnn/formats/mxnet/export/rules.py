@@ -7,7 +7,7 @@ from typing import Any
 from nbnn.errors import FormatError
 from nbnn.formats.mxnet.export import elementwise, movement, quantizers, sums, windows
 from nbnn.formats.mxnet.export.held import Held
-from nbnn.formats.traces.steps import map_leaves
+from nbnn.formats.native.traces.steps import map_leaves
 from nbnn.graph import ops
 from nbnn.graph.node import variable
 

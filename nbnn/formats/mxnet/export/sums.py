@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from nbnn.formats.mxnet.export.array_moves import broadcast, reshaped, rulers_of
 from nbnn.formats.mxnet.export.elementwise import Rule
 from nbnn.formats.mxnet.export.held import Held, as_held, without_axes
 from nbnn.formats.mxnet.export.nodes import node
-from nbnn.formats.mxnet.export.rearranging import broadcast, reshaped, rulers_of
 from nbnn.graph import ops
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import broadcast_shapes, normalize_axes

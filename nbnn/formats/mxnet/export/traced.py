@@ -6,15 +6,15 @@ from typing import Any
 
 from nbnn.errors import FormatError
 from nbnn.formats.mxnet.export import elementwise
+from nbnn.formats.mxnet.export.array_moves import NO_FREE_SHAPES, Measured, Ruler
 from nbnn.formats.mxnet.export.held import Held
-from nbnn.formats.mxnet.export.rearranging import NO_FREE_SHAPES, Measured, Ruler
 from nbnn.formats.mxnet.export.rules import apply_op
-from nbnn.formats.traces.checking import ops_trace
-from nbnn.formats.traces.steps import ARITHMETIC, Step, Value, map_leaves
+from nbnn.formats.native.traces.steps import ARITHMETIC, Step, Value, map_leaves
+from nbnn.formats.native.traces.verification import ops_trace
 from nbnn.graph import ops
 from nbnn.graph.node import FLOAT, topological, variable
 from nbnn.graph.shapes import is_known
-from nbnn.layers.layer import Layer
+from nbnn.network.layer import Layer
 
 _ON_TENSORS: dict[str, Callable[..., Any]] = ARITHMETIC | {
     "floordiv": lambda a, b: ops.floor(a / b),

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from nbnn.errors import FormatError
+from nbnn.formats.mxnet.export.array_moves import permuted
 from nbnn.formats.mxnet.export.held import Held
 from nbnn.formats.mxnet.export.nodes import constant, node, noted_shape, stored, variable
-from nbnn.formats.mxnet.export.rearranging import permuted
 from nbnn.formats.mxnet.symbol import Port, SymbolNode
 from nbnn.formats.mxnet.variables import INPUT_NOTE
 from nbnn.graph.node import FLOAT
-from nbnn.layers.network import Network
-from nbnn.layers.parameter import Parameter
+from nbnn.network.network import Network
+from nbnn.network.parameter import Parameter
 
 
 class Variables:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from nbnn.errors import FormatError
+from nbnn.formats.mxnet.export.array_moves import Ruler, cut, padded, sliced
 from nbnn.formats.mxnet.export.elementwise import Rule
 from nbnn.formats.mxnet.export.held import Held, Order, as_held
 from nbnn.formats.mxnet.export.nodes import node
-from nbnn.formats.mxnet.export.rearranging import Ruler, cut, padded, sliced
 from nbnn.formats.mxnet.symbol import Port
 from nbnn.graph import ops
 from nbnn.graph.node import Node, variable

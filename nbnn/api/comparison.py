@@ -1,0 +1,117 @@
+"""Several runs side by side: what differs between them, and which went on from which."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, cast
+
+import numpy as np
+
+from nbnn.api.run import Run
+from nbnn.api.text_tables import as_text
+from nbnn.display import Displayable
+
+_MOST_KINDS_LISTED = 8
+
+
+class Comparison(Displayable):
+    """It never waits: all that it tells is as of now."""
+
+    def __init__(self, runs: tuple[Run, ...]) -> None:
+        self.runs = runs
+
+    @property
+    def differences(self) -> dict[str, list[Any]]:
+        """For each setting that is not the same in all runs, its value in each. None is for one that lacks it."""
+        settings = [_settings_of(run) for run in self.runs]
+        # Layer by layer only between models of one structure, or one added layer would make all the rest differ.
+        if len({each["model"] for each in settings}) == 1:
+            settings = [each | _layer_settings_of(run) for each, run in zip(settings, self.runs, strict=True)]
+        names = dict.fromkeys(name for each in settings for name in each)
+        table = {name: [each.get(name) for each in settings] for name in names}
+        return {name: values for name, values in table.items() if any(value != values[0] for value in values)}
+
+    @property
+    def offsets(self) -> list[int]:
+        """For each run, the step at which its curve starts: after those of the runs that it continued."""
+        return [run.lineage.offset for run in self.runs]
+
+    @property
+    def continues(self) -> list[Run | None]:
+        """For each run, the one whose final weights it started from, if something still refers to that."""
+        accounts = (run.lineage.continued for run in self.runs)
+        return [None if each is None else cast(Run | None, each.run()) for each in accounts]
+
+    def __repr__(self) -> str:
+        latest = [
+            {name: values[-1] for name, values in run.latest_curves().items() if len(values)} for run in self.runs
+        ]
+        measures = dict.fromkeys(name for each in latest for name in each if name not in ("loss", "epoch_step"))
+        rows: dict[str, list[Any]] = {"state": [run.state for run in self.runs], "step": [r.step for r in self.runs]}
+        if any(continued := self.continues):
+            rows["continues"] = [each and each.name for each in continued]
+        table = [
+            ("", [run.name for run in self.runs]),
+            *rows.items(),
+            *self.differences.items(),
+            *((name, [each.get(name) for each in latest]) for name in measures),
+        ]
+        return as_text([[name, *values] for name, values in table])
+
+
+def compare(*runs: Run) -> Comparison:
+    """Overlay the curves of runs, with a table of what differs between them."""
+    listed = tuple(runs[0]) if len(runs) == 1 and isinstance(runs[0], list | tuple) else runs
+    if not listed or not all(isinstance(run, Run) for run in listed):
+        raise TypeError(f"compare takes one or more runs, as fit returns them, but got {runs!r}.")
+    return Comparison(listed)
+
+
+def _settings_of(run: Run) -> dict[str, Any]:
+    recipe, lineage, log = run._recipe, run.lineage, run._course.log
+    kinds = [kind for kind, _ in lineage.layers.values() if kind not in ("Input", "InputLayer")]
+    optimizer = {each.name: plain(getattr(recipe.optimizer, each.name)) for each in fields(recipe.optimizer)}
+    if log.first_rate >= 0:
+        optimizer["learning_rate"] = log.first_rate
+    steered = [each for each in log.made if "learning_rate" in each.settings]
+    return {
+        "model": ", ".join(kinds) if len(kinds) <= _MOST_KINDS_LISTED else f"{len(kinds)} layers, {_tag(kinds)}",
+        "parameters": sum(parameter.node.size for parameter in run.used if parameter.kind != "private"),
+        **{name: plain(each) for name, each in recipe.objective.arguments.items() if name != "metrics"},
+        "optimizer": type(recipe.optimizer).__name__,
+        **optimizer,
+        "rate_changes": {each.step: each.settings["learning_rate"] for each in steered} or None,
+        "batch_size": recipe.batch_size,
+        "steps": run.total_steps,
+        "forked_at": lineage.forked_at,
+        "seed": recipe.seed,
+        "model_seed": recipe.objective.network.seed,
+        "data": f"{len(recipe.training.arrays[0]):,} rows, {lineage.data[:6]}",
+        "validation_split": recipe.validation_split or None,
+        "validation_data": lineage.validation_data
+        and f"{len(recipe.validation):,} rows, {lineage.validation_data[:6]}",
+        "early_stopping": plain(run.early_stopping),
+        "device": run._device_name,
+    }
+
+
+def _layer_settings_of(run: Run) -> dict[str, Any]:
+    layers = run.lineage.layers.items()
+    return {f"{name}.{key}": plain(value) for name, (_, settings) in layers for key, value in settings.items()}
+
+
+def plain(value: Any) -> Any:
+    """Numbers and text, which compare by what they say."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {key: plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(map(plain, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.item() if not value.ndim else f"array {value.shape}, {_tag(value.tobytes())}"
+    return getattr(value, "__name__", None) or repr(value)
+
+
+def _tag(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:6]

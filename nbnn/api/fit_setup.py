@@ -1,0 +1,204 @@
+"""Turns the arguments of `fit` into a run. If the run does not come about, the model is as it was."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from nbnn.api import batch_sources
+from nbnn.api.clones import seed_sample
+from nbnn.api.fitted import Measures
+from nbnn.api.run import Run
+from nbnn.backends import selection
+from nbnn.context import set_to
+from nbnn.data import frames
+from nbnn.data.checks import ClassNames, gathered_targets
+from nbnn.data.examples import Examples
+from nbnn.data.on_disk import holds_large
+from nbnn.data.row_orders import all_rows
+from nbnn.data.sources import Source
+from nbnn.data.tables import gathered_inputs, known_columns, tables_in
+from nbnn.graph.node import Array
+from nbnn.network.network import is_as_drawn
+from nbnn.runtime.store import assign_values
+from nbnn.training.adaptation import adapt_layers
+from nbnn.training.objective.losses import CrossEntropy
+from nbnn.training.objective.objective import Objective, make_objective
+from nbnn.training.objective.sample_weights import weighted_by, with_class_weights
+from nbnn.training.objective.target_statistics import Weights, first_values, standardized
+from nbnn.training.optimizers import optimizers
+from nbnn.training.run.callbacks import checked_callbacks
+from nbnn.training.run.changes import checked_plan
+from nbnn.training.run.scheduler import SCHEDULER
+from nbnn.training.run.training_loop import Past
+from nbnn.training.settings import MOST_STEPS
+from nbnn.training.step.recipe import Recipe, checked_count, training_examples, validation_share
+
+if TYPE_CHECKING:
+    from nbnn.api.model import Model
+
+
+_held_back = ContextVar("held_back", default=False)
+
+
+class Data(NamedTuple):
+    x: Any
+    y: Any
+    sample_weight: Any
+    validation_split: float | None
+    validation_data: Any
+
+
+class Goal(NamedTuple):
+    measures: Measures
+    class_weight: Any
+    scale_targets: bool | Sequence[str] | None
+
+
+class Settings(NamedTuple):
+    optimizer: Any
+    epochs: int | None
+    steps: int | None
+    batch_size: int
+    changes: Any
+    seed: Any
+
+
+def held_back() -> AbstractContextManager[object]:
+    """Inside it, `fit` checks its arguments and makes its run, but does not launch it."""
+    return set_to(_held_back, True)
+
+
+def fit(model: Model, data: Data, goal: Goal, settings: Settings, callbacks: Any, name: str | None) -> Run:
+    SCHEDULER.refuse_in_callback("call fit")
+    model.require_runnable()
+    has_loss = goal.measures.loss is not None
+    if not (has_loss or data.y is None or data.y is data.x):
+        raise TypeError('fit needs a loss to compare the outputs with y, such as loss="mse" or "cross_entropy".')
+    if model.device == "cuda":
+        selection.choose(model.device)
+    listed, settings, from_seed = checked_callbacks(callbacks), _checked(model, settings), _is_untouched(model)
+    data = _with_sources(model, data, settings.epochs, has_loss=has_loss)
+    with adapted(model, data.x, data.validation_split, settings.steps):
+        as_wired = model._as_wired()
+        recipe = _recipe(model, as_wired, data, goal, settings)
+        timetable = recipe.timetable(settings.epochs, settings.steps)
+        plan = checked_plan(settings.changes, 0, MOST_STEPS if timetable.wanted_epochs else timetable.steps)
+        name = f"{model.name} #{model._runs_started + 1}" if name is None else str(name)
+        run = Run(model, recipe, Past.empty(recipe, timetable, plan), name, listed)
+
+    model._take_fitted(as_wired)
+    model._runs_started += 1
+    model._runs_since_reset += 1
+    _set_first_values(model, run, from_seed)
+    if not _held_back.get():
+        run.launch()
+    return run
+
+
+def _checked(model: Model, settings: Settings) -> Settings:
+    seed = settings.seed
+    if seed is None:
+        seed = int(np.random.SeedSequence(model.seed, spawn_key=[model._runs_since_reset]).generate_state(1)[0])
+    return settings._replace(
+        batch_size=checked_count("batch_size", settings.batch_size),
+        seed=checked_count("seed", seed, least=0),
+        optimizer=optimizers.get(settings.optimizer),
+    )
+
+
+def _with_sources(model: Model, data: Data, epochs: int | None, *, has_loss: bool) -> Data:
+    """With a `Source` for each source of batches. The first batch stands for the targets and their weights."""
+    source = batch_sources.source_in(model, data.x, data.y, data.sample_weight, has_loss=has_loss)
+    data = data._replace(validation_data=batch_sources.validation_in(model, data.validation_data, source))
+    batch_sources.check_passes(source, data.validation_data, data.validation_split, epochs)
+    if source is None:
+        return data
+    (first,) = source.first()
+    return data._replace(x=source, y=first.y, sample_weight=first.weights)
+
+
+def _recipe(model: Model, as_wired: Model, data: Data, goal: Goal, settings: Settings) -> Recipe:
+    """What it learns from the data, such as the names of classes, it leaves on `as_wired`."""
+    x, y, sample_weight, validation_split, validation_data = data
+    objective = make_objective(as_wired, *goal.measures, weighted_by(sample_weight, validation_data))
+    as_wired._measures = goal.measures._replace(loss_weights=objective.arguments["loss_weights"])
+    columns = _target_columns(objective, y)
+    as_wired.columns = as_wired.columns | columns
+    names = as_wired.class_names = _one_hot_classes(objective, columns) | as_wired.class_names
+    if isinstance(x, Source):
+        batch_sources.learn_classes(objective, x, names, settings.steps)
+    training, validation = training_examples(objective, x, y, names, validation_split, validation_data, sample_weight)
+
+    unscaled = with_class_weights(objective, goal.class_weight, training, names, settings.steps)
+    objective = standardized(unscaled, training, goal.scale_targets, starting_weights(model), settings.optimizer)
+    if training.source and objective.scaling.units:
+        sample = batch_sources.with_larger_sample(training, unscaled)
+        objective = standardized(unscaled, sample, goal.scale_targets, starting_weights(model), settings.optimizer)
+    as_wired._feature_sizes = dict(objective.scaling.feature_sizes)
+    return Recipe(
+        objective, settings.optimizer, training, validation, settings.batch_size, settings.seed, validation_split
+    )
+
+
+@contextmanager
+def adapted(model: Model, x: Any, validation_split: Any, steps: int | None = None) -> Iterator[None]:
+    share = validation_share(validation_split)
+
+    def training_rows(count: int) -> Array:
+        examples = Examples([np.empty((count, 0))], all_rows(count) if holds_large(x) else np.arange(count))
+        return (examples.split(share, model.seed)[0] if share else examples).rows
+
+    with ExitStack() as undo:
+        undo.callback(setattr, model, "columns", model.columns)
+        first = x.first()[0].x if isinstance(x, Source) else x
+        # A layer that was adapted to a frame knows its columns, but only the model saves them.
+        model.columns = known_columns(model) | model.columns
+        if tables_in(first):
+            model.columns = model.columns | _columns_in(gathered_inputs(model, first))
+        adapt_layers(model, x, training_rows, lambda: model._ready_predictor().inference, undo, steps)
+        yield
+        undo.pop_all()
+
+
+def _target_columns(objective: Objective, y: Any) -> dict[str, list[str]]:
+    """A single column needs no name to be told from others."""
+    found = _columns_in(gathered_targets(objective, y)) if tables_in(y) else {}
+    return {name: columns for name, columns in found.items() if columns[1:]}
+
+
+def _one_hot_classes(objective: Objective, columns: dict[str, list[str]]) -> ClassNames:
+    """The columns of a one-hot frame name the classes, so that text labels later get the same numbers."""
+    heads = (head for head in objective.heads if isinstance(head.loss, CrossEntropy) and head.name in columns)
+    named = ((head.name, columns[head.name]) for head in heads if objective.network.outputs[head.place].ndim == 2)
+    return {name: labels for name, labels in named if not all(map(str.isdecimal, labels))}
+
+
+def _is_untouched(model: Model) -> bool:
+    """Whether all of its weights follow from the seed."""
+    return all(map(is_as_drawn, model.all_parameters())) and not model.active_runs()
+
+
+def starting_weights(model: Model) -> Weights:
+    return Weights(model._feature_sizes, bool(model.active_runs()), lambda: model._ready_predictor().inference)
+
+
+def _set_first_values(model: Model, run: Run, from_seed: bool) -> None:
+    """Put new weights into the targets' units. That and adapting follow from the seed too, as far as code goes."""
+    if model.active_runs():
+        return
+    model.initialize()
+    if from_seed and (run._recipe.objective.scaling.units or not _is_untouched(model)):
+        run.lineage.drawn = seed_sample(model)
+    assign_values(first_values(run._recipe.objective))
+
+
+def _columns_in(found: dict[str, Any]) -> dict[str, list[str]]:
+    columns = {name: frames.names_of(each) for name, each in found.items() if frames.is_frame(each)}
+    for names in columns.values():
+        frames.refuse_repeats(names)
+    return columns

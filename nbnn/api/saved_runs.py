@@ -1,0 +1,248 @@
+"""Goes on with a run from the file that it saved."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from nbnn.api import batch_sources
+from nbnn.api.clones import clone_network
+from nbnn.api.fit_setup import starting_weights
+from nbnn.api.fitted import Measures
+from nbnn.api.model import MODEL_KINDS, Model
+from nbnn.api.run import Run
+from nbnn.backends import selection
+from nbnn.data.examples import SAMPLED
+from nbnn.errors import DataError, FormatError, ShapeError
+from nbnn.formats.atomic import FilePath
+from nbnn.formats.native.config.reader import read_config
+from nbnn.formats.native.nbnn_file import keys_of, parameters_by_key, parameters_read
+from nbnn.formats.native.run_file import SUFFIX, read_run
+from nbnn.graph.node import Array
+from nbnn.network.parameter import Parameter
+from nbnn.runtime.store import assign_values
+from nbnn.training.objective.objective import make_objective
+from nbnn.training.objective.sample_weights import weighted_by, with_class_weights
+from nbnn.training.objective.target_statistics import standardized
+from nbnn.training.optimizers import optimizers
+from nbnn.training.run import runs_folder, stored_run
+from nbnn.training.run.callbacks import EarlyStopping, checked_callbacks
+from nbnn.training.run.lineage import sample_of
+from nbnn.training.run.scheduler import SCHEDULER
+from nbnn.training.settings import checked_count
+from nbnn.training.step.recipe import Recipe, training_examples, validation_share
+
+
+class _Given(NamedTuple):
+    """The arguments of `resume`, but for the path."""
+
+    x: Any
+    y: Any
+    validation_data: Any
+    sample_weight: Any
+    loss: Any
+    metrics: Any
+    optimizer: Any
+    callbacks: Any
+    model: Model | None
+    device: str | None
+
+
+class _Saved(NamedTuple):
+    """The arguments of `fit`, as the file has them. One that was code is `saved.NeedsCode`."""
+
+    name: str
+    loss: Any
+    metrics: Any
+    optimizer: Any
+    loss_weights: Any
+    class_weight: Any
+    scale_targets: Any
+    validation_split: Any
+    had_validation_data: bool
+    had_callbacks: bool
+    early_stopping: EarlyStopping | None
+    batch_size: int
+    seed: int
+    optimizer_start: int
+
+
+def resume(
+    path: FilePath,
+    x: Any,
+    y: Any = None,
+    *,
+    validation_data: Any = None,
+    sample_weight: Any = None,
+    loss: Any = None,
+    metrics: Any = None,
+    optimizer: optimizers.Optimizer | None = None,
+    callbacks: Any = None,
+    model: Model | None = None,
+    device: str | None = None,
+) -> Run:
+    """Continue a saved run in the background, as if it had never stopped. Its model is `run.model`.
+
+    `path` is its file, or a folder: then it is the latest run on this data, by preference one that was cut off.
+    The data must be what the run had; a source of batches is taken on trust, and skips those that it had given.
+    A file holds no code, so a loss, metric or callback that was a function, and an optimizer of your own class, must
+    be given again. `model` is for a model that cannot be saved; it is copied. On another `device`, the bits differ.
+    """
+    SCHEDULER.refuse_in_callback("resume a saved run")
+    path = Path(path).expanduser()
+    path.stat()  # A missing file gets Python's usual error.
+    files = runs_folder.latest_files(path) if path.is_dir() else [path]
+    given = _Given(x, y, validation_data, sample_weight, loss, metrics, optimizer, callbacks, model, device)
+    refusals = []
+    for file in files:
+        try:
+            run = _read(file, given)
+        except DataError as error:
+            refusals.append(error)
+            continue
+        if files[1:]:
+            run._printed.warn(f'The folder holds {len(files)} runs. This is "{run.name}", from {file}.\n')
+        run.launch()
+        return run
+    raise refusals[0] if refusals else FormatError(f"Cannot resume {path}: it is a folder with no {SUFFIX} file.")
+
+
+def _read(path: Path, given: _Given) -> Run:
+    with _faults_of(path):
+        document, arrays = read_run(path)
+        network, named = _model(document, arrays, given.model)
+        was, saved_device = _saved_arguments(document), document.get("device", "auto")
+        if given.device is None and saved_device not in selection.DEVICE_NAMES:
+            raise FormatError(f"its device is {saved_device!r:.80}. Give another as device=.")
+    if was.had_callbacks and given.callbacks is None:
+        raise ValueError("The run had functions as callbacks. Give them again, or callbacks=[] to go on without them.")
+    if was.had_validation_data != (given.validation_data is not None):
+        had = "validation_data" if was.had_validation_data else "no validation_data"
+        raise DataError(f"The run had {had}, and must be given the same.")
+    network.device = saved_device if given.device is None else given.device
+    recipe = _recipe(path, network, was, given)
+    for which, found in stored_run.data_fingerprints(recipe, document).items():
+        if found != document.get(which):
+            raise DataError(f'This is not the {which} that the run "{was.name}" had: its values or their order differ.')
+
+    with _faults_of(path):
+        if was.validation_split and stored_run.VALIDATION_ROWS in arrays:
+            training, validation = recipe.training.holding_out(arrays[stored_run.VALIDATION_ROWS])
+            recipe = replace(recipe, training=training, validation=validation)
+        elif recipe.training.is_on_disk and not document["data"].startswith(SAMPLED):
+            # It held its data in memory, or read it in place, and so shuffled a list of its rows.
+            recipe = replace(recipe, training=replace(recipe.training, rows=recipe.training.rows[:]))
+        past = stored_run.read_past(document, arrays, recipe, stored_run.StateKeys(named, recipe))
+    assign_values(past.checkpoints[-1].values)
+    chosen = checked_callbacks(given.callbacks)
+    callbacks = chosen._replace(early_stopping=chosen.early_stopping or was.early_stopping)
+    run = Run(network, recipe, past, was.name, callbacks)
+    if document.get("is_fork"):
+        run._arguments = None
+    elif document.get("from_seed"):
+        run.lineage.drawn = sample_of(past.checkpoints[0].values[each] for each in network.all_parameters())
+    return run
+
+
+def _saved_arguments(document: Mapping[str, Any]) -> _Saved:
+    validation_share(document["validation_split"])
+    if not isinstance(rule := stored_run.decoded(document["early_stopping"]), EarlyStopping | None):
+        raise FormatError(f"its rule for stopping early is {rule!r:.80}.")
+    return _Saved(
+        name=str(document["name"]),
+        loss=_stored(document["loss"]),
+        metrics=_stored(document["metrics"]),
+        optimizer=_stored(document["optimizer"]),
+        loss_weights=stored_run.decoded(document.get("loss_weights")),
+        class_weight=stored_run.decoded(document.get("class_weight")),
+        # A file without this entry is from before targets were scaled.
+        scale_targets=stored_run.decoded(document.get("scale_targets", False)),
+        validation_split=document["validation_split"],
+        had_validation_data=bool(document["validation_data"]),
+        had_callbacks=bool(document["has_callbacks"]),
+        early_stopping=rule,
+        batch_size=checked_count("batch_size", document["batch_size"]),
+        seed=checked_count("seed", document["seed"], least=0),
+        optimizer_start=checked_count("optimizer_start", document["optimizer_start"], least=0),
+    )
+
+
+def _recipe(path: Path, network: Model, was: _Saved, given: _Given) -> Recipe:
+    # What the user has given again may be at fault too, and then keeps its own error.
+    is_all_saved = all(each is None for each in (given.loss, given.metrics, given.optimizer, given.model))
+    sparing = (DataError,) if is_all_saved else (Exception,)
+    loss, metrics = _argument("loss", was.loss, given.loss), _argument("metrics", was.metrics, given.metrics)
+    optimizer, split = _argument("optimizer", was.optimizer, given.optimizer), was.validation_split
+    network._measures = Measures(loss, metrics, was.loss_weights)
+
+    source = batch_sources.source_in(network, given.x, given.y, given.sample_weight, has_loss=loss is not None)
+    x, held_out = source or given.x, batch_sources.validation_in(network, given.validation_data, source)
+    weighted = weighted_by(source.first()[0].weights if source else given.sample_weight, held_out)
+    with _faults_of(path, sparing):
+        objective = make_objective(network._as_wired(), *network._measures, weighted)
+    try:
+        names = dict(network.class_names)
+        training, validation = training_examples(objective, x, given.y, names, split, held_out, given.sample_weight)
+    except ShapeError as error:
+        raise DataError(f'This is not the data that the run "{was.name}" had. {error}') from error
+
+    with _faults_of(path, sparing):
+        objective = with_class_weights(objective, was.class_weight, training, {})
+    sample = batch_sources.with_larger_sample(training, objective) if source and was.scale_targets else training
+    with _faults_of(path, sparing):
+        asked, optimizer = [] if was.scale_targets is None else was.scale_targets, optimizers.get(optimizer)
+        objective = standardized(objective, sample, asked, starting_weights(network), optimizer)
+        return Recipe(objective, optimizer, training, validation, was.batch_size, was.seed, split, was.optimizer_start)
+
+
+@contextmanager
+def _faults_of(path: FilePath, sparing: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+    try:
+        yield
+    except sparing:
+        raise
+    except FormatError as error:
+        raise FormatError(f"Cannot resume {path}: {error}") from None
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise FormatError(f"Cannot resume {path}: it is damaged ({type(error).__name__}: {error}).") from None
+
+
+def _model(
+    document: Mapping[str, Any], arrays: dict[str, Array], given: Model | None
+) -> tuple[Model, dict[str, Parameter]]:
+    """With its parameters, by their keys in the file."""
+    if given is not None:
+        model = clone_network(given, {})
+        named = parameters_by_key(keys_of(model))
+    elif document["graph"] is None:
+        raise FormatError("its model could not be saved. Build that again, and give it as model=.")
+    else:
+        reading = read_config(document["graph"], MODEL_KINDS, arrays)
+        model, named = cast(Model, reading.network), parameters_read(reading)
+    model.require_runnable()
+    frozen = [name for layer, name in model.wiring.names.items() if not layer.trainable]
+    if frozen != document["frozen"]:
+        raise FormatError(f"its frozen layers were {document['frozen']}, but those of the model are {frozen}.")
+    model.seed = checked_count("model_seed", document["model_seed"], least=0)
+    model.class_names = {output: [str(name) for name in names] for output, names in document["class_names"].items()}
+    model.columns = {name: list(map(str, each)) for name, each in document.get("columns", {}).items()}
+    model._feature_sizes = {name: float(size) for name, size in document.get("feature_sizes", {}).items()}
+    return model, named
+
+
+def _stored(value: Any) -> Any:
+    try:
+        return stored_run.decoded(value)
+    except stored_run.NeedsCode:
+        return stored_run.NeedsCode
+
+
+def _argument(name: str, stored: Any, given: Any) -> Any:
+    if stored is stored_run.NeedsCode:
+        if given is None:
+            raise ValueError(f"The run had code of your own as its {name}, which no file holds. Give {name}= again.")
+        return given
+    if given is not None and given != stored:
+        raise ValueError(f"The run goes on with its own {name}, {stored!r}, so leave {name}= out. A fork may differ.")
+    return stored

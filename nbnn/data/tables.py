@@ -1,0 +1,158 @@
+"""Turns frames and text into a network's inputs, on the host: columns are matched by name, and text becomes numbers."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from nbnn.data import frames
+from nbnn.data.entries import by_name, input_aliases
+from nbnn.errors import DataError, ShapeError
+from nbnn.graph.shapes import is_known
+from nbnn.layers.table.adaptive import Adaptive, Reader
+from nbnn.layers.table.lookups import IntegerLookup, Lookup
+from nbnn.network.inputs import TEXT
+from nbnn.network.layer import Layer
+from nbnn.network.network import Network
+from nbnn.network.tensor import Tensor
+from nbnn.network.wiring import Wiring
+
+Columns = dict[str, list[str]]
+"""By the name of an input or an output, the columns of a frame that it takes."""
+
+
+class Intake(NamedTuple):
+    """How a network takes its data."""
+
+    takers: dict[str, list[Layer]]
+    """By input, the layers that are called on it."""
+    readers: dict[str, Reader]
+    lookups: list[Lookup]
+
+
+_INTAKES: WeakKeyDictionary[Wiring, Intake] = WeakKeyDictionary()
+
+
+def takers_of(network: Network, x: Tensor) -> Iterator[Layer]:
+    """The layers that get this very tensor, in nested models too."""
+    for call in network.wiring.calls:
+        for place in (place for place, each in enumerate(call.inputs) if each is x):
+            if isinstance(call.layer, Network):
+                yield from takers_of(call.layer, call.layer.inputs[place])
+            elif call.layer.arguments_for_next:
+                yield from takers_of(network, call.outputs[0])
+            else:
+                yield call.layer
+
+
+def intake_of(network: Network) -> Intake:
+    if (intake := _INTAKES.get(network.wiring)) is None:
+        intake = Intake({}, {}, [layer for layer in network.wiring.names if isinstance(layer, Lookup)])
+        for name, x in zip(network.input_names, network.inputs, strict=True):
+            takers = list(dict.fromkeys(takers_of(network, x)))
+            readers = [each for each in takers if isinstance(each, Reader)]
+            if (readers or x.layer.settings.get("dtype") == TEXT) and (len(takers) != 1 or not readers):
+                raise ShapeError(
+                    f'The input "{name}" holds text, so it must go to one StringLookup or TableEncoder and no other '
+                    "layer.\nLet the others take that layer's output."
+                )
+            intake.takers[name] = takers
+            if readers:
+                intake.readers[name] = readers[0]
+        _INTAKES[network.wiring] = intake
+    return intake
+
+
+def known_columns(network: Network) -> Columns:
+    """Those that `fit` has seen, or else that a first layer expects. An edit may have made some of them unfit."""
+    sides = zip((*network.input_names, *network.output_names), (*network.inputs, *network.outputs), strict=True)
+    widths = {name: _width(x) for name, x in sides}
+    takers = ((name, each) for name, layers in intake_of(network).takers.items() for each in layers)
+    expected = {name: each.column_names for name, each in takers if isinstance(each, Adaptive) and each.column_names}
+    columns = expected | network.columns
+    return {name: each for name, each in columns.items() if name in widths and widths[name] in (None, len(each))}
+
+
+def _width(x: Tensor) -> int | None:
+    return math.prod(x.node.shape[1:]) if all(map(is_known, x.node.shape[1:])) else None
+
+
+def tables_in(given: Any) -> list[Any]:
+    """The frames and series: it may be one, or a dict or list of them. A list of rows holds none."""
+    if isinstance(given, list | tuple):
+        return list(filter(frames.is_table, given)) if given and hasattr(given[0], "ndim") else []
+    return list(filter(frames.is_table, given.values() if isinstance(given, Mapping) else [given]))
+
+
+def spread(network: Network, frame: Any, tensors: Mapping[str, Tensor], what: str) -> dict[str, Any]:
+    """One frame for several inputs or outputs. Each takes the column of its name, and one may take all the rest."""
+    present, columns = frames.names_of(frame), known_columns(network)
+    named = {name: [name] for name, x in tensors.items() if name in present and _width(x) in (1, None)}
+    chosen = named | {name: columns[name] for name in tensors if name in columns}
+    taken = {column for each in chosen.values() for column in each}
+    left, rest = [name for name in tensors if name not in chosen], [each for each in present if each not in taken]
+    if len(tensors) == 1 and left:
+        return {left[0]: frame}
+    if len(left) == 1 and len(rest) > 1 and _width(tensors[left[0]]) == len(rest):
+        chosen[left[0]] = rest
+    return {name: frames.selected(frame, chosen.get(name, [name]), f'the {what} "{name}"') for name in tensors}
+
+
+def matched(network: Network, found: Mapping[str, Any], what: str) -> dict[str, Any]:
+    """Each frame with the columns that are known for its name."""
+    columns = known_columns(network)
+    return {
+        name: frames.selected(each, columns[name], f'the {what} "{name}"')
+        if frames.is_frame(each) and name in columns
+        else each
+        for name, each in found.items()
+    }
+
+
+def gathered_inputs(network: Network, x: Any, source: str = "") -> dict[str, Any]:
+    """The data of each input, by name, as the user has it."""
+    names, what = network.input_names, f"{source}input"
+    if frames.is_frame(x):
+        return spread(network, x, dict(zip(names, network.inputs, strict=True)), what)
+    is_list = isinstance(x, list | tuple) and (len(names) > 1 or (len(x) == 1 and getattr(x[0], "ndim", 0) > 1))
+    entries = x if is_list or isinstance(x, Mapping) else [x]
+    return matched(network, by_name(entries, [*names, *network.label_names], "input", input_aliases(network)), what)
+
+
+def encoded_inputs(network: Network, x: Any, source: str = "") -> Any:
+    """`x` as numbers. Arrays for a network that looks nothing up come back as they are."""
+    intake = intake_of(network)
+    if not (intake.readers or intake.lookups or tables_in(x)):
+        return x
+    if waiting := [layer for layer in intake.lookups if not layer.is_adapted]:
+        raise DataError(
+            f'{waiting[0].title} "{waiting[0].name}" has no vocabulary yet.\nFit the model, or call its adapt. '
+            "A file of weights holds no vocabulary, but a .nbnn file does."
+        )
+    found = gathered_inputs(network, x, source)
+    return {name: encoded_input(network, name, each, source) for name, each in found.items()}
+
+
+def encoded_input(network: Network, name: str, given: Any, source: str = "") -> Any:
+    intake, label = intake_of(network), f'the {source}input "{name}"'
+    if name in intake.readers:
+        return intake.readers[name].read(given, label)
+    for layer in intake.takers.get(name, ()):
+        if isinstance(layer, IntegerLookup) and layer.is_adapted:
+            layer.refuse_unknown(layer.tokens_in(given, label), label)
+    if not frames.is_table(given):
+        return given
+    numbers, x = frames.numbers_of(given, label), network.input_nodes.get(name)
+    if x is not None and numbers.ndim == x.ndim == 2 and is_known(x.shape[1]) and x.shape[1] != numbers.shape[1]:
+        raise ShapeError(
+            f"The model needs {x.shape[1]} columns for {label}, but the frame has {numbers.shape[1]}: "
+            f"{frames.listed(frames.names_of(given))}.\nChoose the columns, or start with Input(({numbers.shape[1]},))."
+        )
+    return numbers
+
+
+def low_level_inputs(network: Network, data: Any) -> Any:
+    """A Module and a CachedOp have their own ways with names, so only a model that knows tables changes their data."""
+    intake = intake_of(network)
+    knows_tables = intake.readers or intake.lookups or network.columns
+    return encoded_inputs(network, data) if knows_tables else data

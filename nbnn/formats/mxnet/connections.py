@@ -1,0 +1,149 @@
+"""Turns the nodes of a symbol into connected layers. No shape is needed for that."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from nbnn.errors import FormatError
+from nbnn.formats.mxnet.binary import binary_twin
+from nbnn.formats.mxnet.equivalents import equivalent_layer, output_rank
+from nbnn.formats.mxnet.symbol import Port, SymbolNode
+from nbnn.formats.mxnet.variables import Variables, is_constant
+from nbnn.graph.shapes import Shape
+from nbnn.layers.mxnet import weight
+from nbnn.layers.mxnet.attributes import NotNegative
+from nbnn.layers.mxnet.constants import BATCH_ROLE
+from nbnn.layers.mxnet.entry import LABEL_ROLE, PARAMETER_ROLES
+from nbnn.layers.mxnet.layer import TRANSPOSITIONS, Operator
+from nbnn.layers.mxnet.windows import is_channels_last
+from nbnn.layers.reshaping import Flatten
+from nbnn.network.inputs import NO_SHAPE, InputLayer
+from nbnn.network.layer import Layer, as_tensors
+from nbnn.network.parameter import Parameter
+from nbnn.network.parameter_owner import initializer_for
+from nbnn.network.tensor import Tensor
+from nbnn.network.unique_names import numbered
+
+_MOST_ELEMENTS = 2**40
+
+
+class Wirer:
+    """`ranks` has the number of axes of some inputs, and `shapes` the shapes of the stored arrays, both by name."""
+
+    def __init__(self, variables: Variables, ranks: Mapping[str, int], shapes: Mapping[str, Shape]) -> None:
+        self._variables, self._stored_shapes = variables, shapes
+        self._tensors: dict[Port, Tensor] = {}
+        self._ranks = {Port(node): ranks.get(node.name) for node in variables.inputs}
+        # Inputs are addressed by name, and so have the first claim on theirs.
+        self._taken = {node.name for node in variables.inputs}
+        self._in_file = {node.name for node in variables.nodes if not node.is_variable}
+        # A Flatten reorders the weights that follow a channels-last map, which an imported graph must not have.
+        self._all_channels_first = not any(
+            node.op in TRANSPOSITIONS or is_channels_last(node.attributes.get("layout")) for node in variables.nodes
+        )
+        self._readers = {port.node: node for node in reversed(variables.nodes) for port in node.inputs}
+        for node in variables.inputs:
+            layer = InputLayer(NO_SHAPE, data_format="channels_first")
+            layer.given_name = node.name
+            self._tensors[Port(node)] = layer.output
+        for node in variables.nodes:
+            if not (node.is_variable or self._lacks_batch(node)):
+                self._wire(node)
+
+    def tensor(self, port: Port) -> Tensor:
+        """Parameters and constants that need the batch become layers when they are first read."""
+        if port not in self._tensors:
+            if port.node.is_variable:
+                layer = weight.Weight(self._shape_of(port.node), self._variables.parameters[port.node])
+                layer.trainable = not is_constant(port.node)
+                self._expect(layer, weight.ROLE, port.node)
+                (self._tensors[port],) = self._connected(layer, port.node.name, [])
+            else:
+                self._wire_with_batch(port.node)
+        return self._tensors[port]
+
+    def _wire(self, node: SymbolNode) -> None:
+        owned = {role: port.node for role, port in node.operands if self._owns(node, role, port.node)}
+        label = self._variables.labels.get(node)
+        fed = [(role, port) for role, port in node.operands if role not in owned and not (label and role == LABEL_ROLE)]
+        inputs = [self.tensor(port) for _, port in fed]
+        rank = self._ranks.get(node.inputs[0]) if node.inputs else None
+        is_flattening = node.op in ("Flatten", "FullyConnected") and node.attributes.get("flatten", True) and rank != 2
+
+        if node.binary is not None and is_flattening and not self._all_channels_first:
+            # A binary layer has no operator to fall back on.
+            inputs = list(self._connected(Operator("Flatten"), f"{node.name}_flatten", inputs, is_in_file=False))
+            is_flattening = False
+        layer = None
+        if not any(role in PARAMETER_ROLES for role, _ in fed) and (self._all_channels_first or not is_flattening):
+            layer = equivalent_layer(node, rank)
+        if node.binary is not None:
+            layer = binary_twin(node, layer)
+        if layer is None:
+            name, steps = (label.variable.name, label.steps) if label else (None, [])
+            layer = Operator(node.op, node.attributes, list(owned), name, steps, 1 if node.entry else node.output_count)
+        elif is_flattening and node.op == "FullyConnected":
+            inputs = list(self._connected(Flatten(), f"{node.name}_flatten", inputs, is_in_file=False))
+        for role, variable in owned.items():
+            self._expect(layer, role, variable)
+        for index, y in enumerate(self._connected(layer, node.name, inputs)):
+            self._tensors[Port(node, index)] = y
+        self._ranks[Port(node)] = output_rank(node, rank)
+
+    def _owns(self, node: SymbolNode, role: str, variable: SymbolNode) -> bool:
+        """Any other parameter becomes a `Weight` layer."""
+        if variable not in self._variables.parameters or len(self._variables.uses[variable]) > 1:
+            return False
+        if is_constant(variable):  # It is frozen, and the rest of the node is not.
+            return False
+        shape = self._shape_of(variable)
+        # These two accept several shapes, and only a Weight can say that it has an unusual one.
+        if shape is not None and node.op == "LeakyReLU":
+            return role == "gamma" and len(shape) == 1 and shape != (1,)
+        if shape is not None and node.op == "GroupNorm":
+            return role in PARAMETER_ROLES and shape == (node.attributes.get("num_groups", 1),)
+        return role in PARAMETER_ROLES or node.entry is None
+
+    def _shape_of(self, variable: SymbolNode) -> Shape | None:
+        noted = variable.noted_shape or (None,)
+        known = tuple(size for size in noted if size)
+        shape = self._stored_shapes.get(variable.name, known if known == noted else None)
+        if shape is not None and not 0 < math.prod(shape) < _MOST_ELEMENTS:
+            raise FormatError(f'the parameter "{variable.name}" cannot have the shape {shape}.')
+        return shape
+
+    def _expect(self, layer: Layer, role: str, variable: SymbolNode) -> None:
+        lr_mult, wd_mult = (variable.note(name, NotNegative) for name in ("lr_mult", "wd_mult"))
+        stand_in = Parameter((), initializer_for(variable.name), self._variables.parameters[variable], ())
+        stand_in.given_name, stand_in.lr_mult, stand_in.wd_mult = (
+            variable.name,
+            1.0 if lr_mult is None else lr_mult,
+            wd_mult,
+        )
+        layer.awaited[role] = stand_in
+        if (shape := self._shape_of(variable)) is not None:
+            layer.size_awaited(role, shape)
+
+    def _connected(
+        self, layer: Layer, name: str, inputs: Sequence[Tensor], is_in_file: bool = True
+    ) -> Sequence[Tensor]:
+        is_taken = name in self._taken or (name in self._in_file and not is_in_file)
+        unique = numbered(name, self._taken, self._in_file) if is_taken else name
+        self._taken.add(unique)
+        layer.given_name = unique
+        return as_tensors(layer(inputs), name)
+
+    def _lacks_batch(self, node: SymbolNode) -> bool:
+        return node.entry is not None and BATCH_ROLE in node.entry.roles(node.attributes, 0)
+
+    def _wire_with_batch(self, node: SymbolNode) -> None:
+        """An RNN's first state has the batch of the RNN's data. Any other has that of the graph's main input."""
+        reader, inputs = self._readers.get(node), self._variables.inputs
+        if reader is not None and reader.op == "RNN" and reader.inputs[0].node is not node:
+            like, axis = reader.inputs[0], 1
+        elif inputs:
+            main = next((each for each in inputs if each.name == "data"), inputs[0])
+            like, axis = Port(main), max(main.notes.get("layout", "N").find("N"), 0)
+        else:
+            raise FormatError(f'{node.op} "{node.name}" has a size of 0, and no input to infer it from.')
+        layer = Operator(node.op, {**node.attributes, "batch_axis": axis})
+        (self._tensors[Port(node)],) = self._connected(layer, node.name, [self.tensor(like)])

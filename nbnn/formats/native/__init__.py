@@ -1,0 +1,1 @@
+"""nbnn's own files: models, configs, saved runs and generated code."""

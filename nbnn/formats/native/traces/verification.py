@@ -1,0 +1,114 @@
+"""A layer's trace, proven to build the same graph as the layer does, at other sizes too."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
+from itertools import count
+
+from nbnn.errors import FormatError
+from nbnn.formats.native.traces.recorder import record, working_copy
+from nbnn.formats.native.traces.sizes import SizeNotes
+from nbnn.formats.native.traces.steps import OpsTrace, replay
+from nbnn.graph.autodiff import CustomGradient, gradients
+from nbnn.graph.node import FLOAT, INT, Node, Scalar, Table, ancestry, variable
+from nbnn.graph.scan import Body, Scan
+from nbnn.graph.shapes import BATCH, Shape, is_known, public
+from nbnn.network.layer import Layer
+from nbnn.network.trace import Trace, tracing
+
+# The least, an even, a prime, and one that fits any usual window and divides into any usual number of parts.
+_TRIED_SIZES = (1, 2, 7, 240)
+
+
+def ops_trace(layer: Layer, inputs: Sequence[Node], *, training: bool = False, trainable: bool = True) -> OpsTrace:
+    """What `layer` computes from such inputs, in public ops. Unknown sizes stay free.
+
+    Raises FormatError if no trace does the same as the layer, in its outputs, its state, its losses and its gradients.
+    """
+    twin = working_copy(layer)
+    twin._set_common(trainable=trainable)
+    try:
+        trace = record(twin, inputs, training, notes := SizeNotes())
+        compared_with = {size for test in notes.tests for size in test.turning_points()}
+        # The inputs' own shapes come last: a plain difference is explained better by a size that users could pass.
+        tried = [*_other_shapes([x.shape for x in inputs], compared_with), [x.shape for x in inputs]]
+        for shapes in dict.fromkeys(map(tuple, tried)):
+            _compare(twin, trace, [variable(shape, x.dtype) for shape, x in zip(shapes, inputs, strict=True)], training)
+    except Exception as error:
+        cause = str(error) if isinstance(error, FormatError) else f"tracing it raised {type(error).__name__}: {error}"
+        raise FormatError(f'{layer.title} "{layer.name}" cannot be written as nbnn.ops: {cause}') from error
+    return trace
+
+
+def _other_shapes(shapes: Sequence[Shape], compared_with: set[int]) -> Iterator[list[Shape]]:
+    def filled(fill: Callable[[int], int]) -> list[Shape]:
+        return [tuple(size if is_known(size) else fill(size) for size in shape) for shape in shapes]
+
+    for size in sorted({*_TRIED_SIZES, *(each + step for each in compared_with for step in (-1, 0, 1))} - {0}):
+        yield filled(lambda _, size=size: size)  # type: ignore[misc]
+    # Two inputs may have one stand-in, and yet other lengths.
+    for sizes in (count(24, 24), count(2400, -24)):
+        yield filled(lambda old, sizes=sizes: 3 if old == BATCH else next(sizes))  # type: ignore[misc]
+    yield filled(lambda old: old * 3)
+
+
+def _compare(layer: Layer, trace: OpsTrace, inputs: Sequence[Node], training: bool) -> None:
+    graphs = _Graphs(layer, inputs, training)
+    try:
+        expected = graphs.built_by(lambda: working_copy(layer).trace(inputs))
+    except Exception:
+        return  # The layer itself does not take these sizes.
+    with suppress(ValueError):
+        if graphs.built_by(lambda: replay(trace, inputs, layer)) == expected:
+            return
+    raise FormatError(
+        f"it takes other steps, or other constants, for {' and '.join(str(public(x.shape)) for x in inputs)} than its "
+        "trace does. Let build do the same at each call: use only arithmetic on sizes that vary, with no if, min or "
+        "max, and draw random numbers with self.random_uniform or self.random_normal."
+    )
+
+
+class _Graphs:
+    """Numbers the nodes of several graphs, so that those which are computed alike get the same number."""
+
+    def __init__(self, layer: Layer, inputs: Sequence[Node], training: bool) -> None:
+        self._training, self._key = training, variable((), INT)
+        self._sources = [x for x in (*inputs, *(p.node for p in layer.own_parameters.values())) if x.dtype == FLOAT]
+        self._seeds: dict[tuple[int, Shape], Node] = {}
+        self._numbers: dict[Hashable, int] = {}
+        self._bodies: dict[Body, dict[Node, int]] = {}
+
+    def built_by(self, build: Callable[[], list[Node]]) -> Hashable:
+        with tracing(Trace(self._training, self._key)) as state:
+            outputs = build()
+        roots = [*outputs, *state.losses, *state.updates.values(), *self._gradients([*outputs, *state.losses])]
+        roots += [state.masks[y] for y in outputs if y in state.masks]
+        return tuple(state.updates), self._numbered(roots, {})
+
+    def _numbered(self, roots: Sequence[Node], numbers: dict[Node, int]) -> tuple[int, ...]:
+        """`numbers` has those of the nodes that the graph starts at, and gains the rest."""
+        for node in ancestry(roots, leaves=numbers):
+            if node not in numbers:
+                parts = (self._meaning(node), node.shape, node.dtype, *(numbers[x] for x in node.inputs))
+                numbers[node] = self._numbers.setdefault(parts, len(self._numbers))
+        return tuple(numbers[root] for root in roots)
+
+    def _meaning(self, node: Node) -> Hashable:
+        match node.primitive:
+            case Table(values):
+                return values.dtype, values.tobytes()
+            case Scalar(value):
+                return Scalar, repr(value)  # As text, NaN equals NaN.
+            case CustomGradient(_, name):
+                return CustomGradient, name  # Its rules show in the gradients.
+            case Scan(body, value):
+                numbers = self._bodies.setdefault(body, {x: ~place for place, x in enumerate(body.sources)})
+                return Scan, body.reverse, len(body.slices), self._numbered([value, *body.following], numbers)
+        return node.primitive
+
+    def _gradients(self, outputs: Sequence[Node]) -> list[Node]:
+        floats = [y for y in outputs if y.dtype == FLOAT]
+        seeds = [(y, self._seeds.setdefault((i, y.shape), variable(y.shape))) for i, y in enumerate(floats)]
+        try:
+            return gradients(seeds, self._sources)
+        except (ValueError, NotImplementedError):
+            return []  # Stand-ins that differ do not add up, and some layers are for prediction only.

@@ -1,0 +1,1 @@
+"""Files of named arrays, and the matching of their names with a network's parameters."""

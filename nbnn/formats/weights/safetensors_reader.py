@@ -1,0 +1,78 @@
+"""Reads safetensors straight into arrays. The library checks the header, but would map the file and then copy it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader
+from pathlib import Path
+
+from nbnn.errors import FormatError
+from nbnn.formats import limits
+from nbnn.formats.atomic import FilePath
+from nbnn.formats.native.checksum import Checksum
+from nbnn.formats.weights.blocks import Block, BlockReader
+from nbnn.graph.node import Array
+
+DTYPES = {"BOOL": "bool", "BF16": "bfloat16"} | {
+    f"{letter}{bits}": f"{kind}{bits}"
+    for letter, kind in (("F", "float"), ("I", "int"), ("U", "uint"))
+    for bits in (8, 16, 32, 64)
+    if (letter, bits) != ("F", 8)
+}
+
+
+class Safetensors:
+    """An open file. All comes through one handle, so a save that replaces the file meanwhile does no harm."""
+
+    def __init__(self, file: BufferedReader) -> None:
+        length = int.from_bytes(file.read(8), "little")
+        entries = json.loads(file.read(length))
+        if len(entries) > limits.ARRAYS:
+            raise FormatError(f"it has more than {limits.ARRAYS:,} arrays.")
+        self._file = file
+        self.metadata: dict[str, str] = entries.pop("__metadata__", None) or {}
+        self.blocks: dict[str, Block] = {}
+        """In order of key."""
+        for key, entry in sorted(entries.items()):
+            start, end = entry["data_offsets"]
+            dtype = DTYPES.get(entry["dtype"], entry["dtype"].lower())
+            self.blocks[key] = Block(8 + length + start, tuple(entry["shape"]), dtype, end - start)
+
+    def read(self) -> dict[str, Array]:
+        reader = self._reader()
+        return {key: reader.read(block) for key, block in self.blocks.items()}
+
+    def read_checked(self, document_key: str) -> dict[str, Array]:
+        """All arrays, once the checksum has been found to hold."""
+        reader, arrays = self._reader(), {}
+        with Checksum(self.metadata[document_key]) as checksum:
+            for key, block in self.blocks.items():
+                checksum.begin(key, block.dtype, block.shape)
+                arrays[key] = reader.read(block, checksum.add)
+            if str(checksum) != self.metadata.get("nbnn.checksum"):
+                raise FormatError("it is damaged: its contents do not match its checksum.")
+        return arrays
+
+    def _reader(self) -> BlockReader:
+        for key, block in self.blocks.items():
+            if block.dtype not in DTYPES.values():
+                raise FormatError(f'its "{key}" is of type {block.dtype}, which nbnn cannot read.')
+        return BlockReader(self._file, self.blocks.values())
+
+
+@contextmanager
+def opened(path: FilePath) -> Iterator[Safetensors]:
+    """A fault, here or in the block, is a FormatError that leaves the file for the caller to name."""
+    from safetensors import SafetensorError, safe_open
+
+    path = Path(path).expanduser()
+    try:
+        with path.open("rb") as file:
+            with safe_open(path, "numpy"):
+                contents = Safetensors(file)
+            yield contents
+    except FormatError:
+        raise
+    # The others come from a shape that NumPy cannot hold, or a header in a form that only the library takes.
+    except (SafetensorError, TypeError, ValueError, OverflowError) as error:
+        raise FormatError(f"it is damaged or cut short: {error}.") from None

@@ -1,0 +1,1 @@
+"""MXNet's low-level interface: Module, CachedOp and Predictor."""

@@ -1,0 +1,153 @@
+"""Takes a Module through its steps, and knows which of them have happened."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nbnn.backends.transfers import is_on_gpu, on_host
+from nbnn.data.arrays import as_rows
+from nbnn.data.checks import ClassNames, checked_targets
+from nbnn.data.tables import low_level_inputs
+from nbnn.errors import DataError, TrainingError
+from nbnn.graph.node import Array, variable
+from nbnn.graph.shapes import Shape
+from nbnn.layers.mxnet.layer import Operator
+from nbnn.module.passes import Passes, Setup
+from nbnn.network import initializers
+from nbnn.network.initializers import Initializer
+from nbnn.network.network import Owned
+from nbnn.network.parameter import Parameter, settle
+from nbnn.runtime.cache import BoundedCache
+from nbnn.runtime.calls import trace_inference
+from nbnn.training.optimizers.optimizers import Optimizer
+from nbnn.training.optimizers.updates import Updater
+
+# Each holds the activations of a whole batch.
+_MOST_SIGNATURES = 8
+_MXNET_DEFAULT = initializers.Uniform(0.01)
+
+
+def _has_default_draw(owned: Owned) -> bool:
+    """Whether it starts at random, and nobody chose how."""
+    initializer = owned.parameter.initializer
+    if isinstance(owned.layer, Operator):
+        return not isinstance(initializer, initializers.Constant)
+    return initializer == initializers.get("glorot_uniform")
+
+
+class Executor:
+    """Its owner lets one thread in at a time."""
+
+    def __init__(self, setup: Setup, initializer: Initializer | None, class_names: ClassNames) -> None:
+        self.setup, self._initializer, self._class_names = setup, initializer, class_names
+        self._layers, self._parameters = setup.network.all_layers(), setup.network.all_parameters()
+        self._has_state = any(each.kind != "learned" for each in self._parameters)
+        self._passes: BoundedCache[Passes] = BoundedCache(_MOST_SIGNATURES)
+        self._scores: BoundedCache[list[Shape]] = BoundedCache(_MOST_SIGNATURES)
+        self._forwarded: Passes | None = None
+        self._differentiated: Passes | None = None
+        self._updater: Updater | None = None
+        self._divides_by_batch = False
+        self._rows = self._differentiated_rows = 1
+        self.on_gpu = False
+        """Whether the last data came as CuPy arrays."""
+        self.initialize()
+
+    def initialize(self) -> None:
+        """The initializer replaces default draws, and if it was asked for, those of all weights."""
+        network = self.setup.network
+        named = network.named_parameters()
+        weights = self._learned(lambda name: _has_default_draw(named[name]))
+        if self._initializer is not None:
+            weights |= self._learned(lambda name: name.endswith("weight") or named[name].role == "weight")
+        missing = {each: place for place, each in enumerate(self._parameters) if each.latest is None}
+        try:
+            for parameter, place in missing.items():
+                if parameter in weights:
+                    parameter.draw(np.random.default_rng([network.seed, place]), self._initializer or _MXNET_DEFAULT)
+            if missing:
+                network.initialize()
+        except BaseException:
+            for parameter in missing:
+                parameter.value = None
+            raise
+
+    def _learned(self, chosen: Callable[[str], bool]) -> set[Parameter]:
+        named = self.setup.network.named_parameters().items()
+        return {each.parameter for name, each in named if each.parameter.kind == "learned" and chosen(name)}
+
+    def forward(self, data: Any, labels: Any, training: bool) -> None:
+        arrays, given = self.setup.binding.arrays(low_level_inputs(self.setup.network, data), labels)
+        shapes = tuple((name, array.shape) for name, array in arrays.items())
+        targets = self._checked_targets(arrays, shapes, given) if given else []
+        settle(self._parameters, write=training and self._has_state)
+        frozen = tuple(layer.trainable for layer in self._layers)
+        signature = (shapes, frozen, training, *((array.shape, array.dtype) for array in targets))
+        with self.setup.store.up_to_date(self._parameters, self.initialize):
+            passes = self._passes.get(
+                signature, lambda: Passes(replace(self.setup, training=training), arrays, targets)
+            )
+            passes.forward(arrays, targets)
+        self._forwarded, self._rows, self.on_gpu = passes, shapes[0][1][0], any(map(is_on_gpu, arrays.values()))
+
+    def _checked_targets(self, arrays: Mapping[str, Array], shapes: Hashable, given: Mapping[str, Any]) -> list[Array]:
+        setup = self.setup
+        assert setup.objective is not None
+        heads = setup.objective.heads
+
+        def score_shapes() -> list[Shape]:
+            nodes = {name: variable(array.shape, array.dtype) for name, array in arrays.items()}
+            outputs = trace_inference(setup.network.trace, setup.binding.input_nodes(nodes))
+            return [head.scores(y).shape for head, y in zip(heads, outputs, strict=True)]
+
+        targets = []
+        for head, scores, (name, each) in zip(
+            heads, self._scores.get(shapes, score_shapes), given.items(), strict=True
+        ):
+            label = f'the label "{name}"'
+            rows = as_rows(on_host(each), len(scores), label)
+            if len(rows) != scores[0]:
+                raise DataError(f'The output "{head.name}" has {scores[0]} rows, but {label} has {len(rows)}.')
+            targets.append(checked_targets(head, scores[1:], rows, self._class_names, label))
+        return targets
+
+    def backward(self, out_grads: Any) -> None:
+        """It computes with the parameters that `forward` saw, unless `update` has come between."""
+        passes = self.after_forward("backward")
+        passes.backward(passes.checked_out_grads(out_grads))
+        self._differentiated, self._differentiated_rows = passes, self._rows
+
+    def start_optimizer(self, optimizer: Optimizer, divides_by_batch: bool) -> None:
+        decayed = self._learned(lambda name: name.endswith(("_weight", "_gamma")))
+        self._updater = Updater(optimizer, self.setup.store, decayed)
+        self._divides_by_batch = divides_by_batch and self.setup.objective is None
+
+    def update(self) -> None:
+        if self._updater is None:
+            raise TrainingError("update needs an optimizer. Call init_optimizer first.")
+        passes = self.after_backward("update")
+        if self.setup.skips_gradients:
+            return
+        if not passes.parameters:
+            raise TrainingError('This Module has nothing to update: its parameters are frozen, or grad_req is "null".')
+        settle(self._parameters, write=True)
+        scale = 1 / self._differentiated_rows if self._divides_by_batch else 1.0
+        with self.setup.store.up_to_date(self._parameters, self.initialize):
+            self._updater.step(self.setup.gradients, passes.still_trainable(), scale)
+        self.clear_input_grads()
+
+    def clear_input_grads(self) -> None:
+        for passes in self._passes.values():
+            passes.clear_input_grads()
+
+    def after_forward(self, call: str) -> Passes:
+        if self._forwarded is None:
+            raise TrainingError(f"{call} needs a forward pass. Call forward first.")
+        return self._forwarded
+
+    def after_backward(self, call: str) -> Passes:
+        if self._differentiated is None:
+            raise TrainingError(f"{call} needs gradients. Call forward and backward first.")
+        return self._differentiated

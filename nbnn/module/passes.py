@@ -1,0 +1,170 @@
+"""A Module's forward and backward programs for arrays of one signature."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nbnn.backends import transfers
+from nbnn.data.arrays import as_numbers, without_ones
+from nbnn.data.entries import arrays_by_name
+from nbnn.errors import DataError, NbnnError, ShapeError, TrainingError
+from nbnn.graph.autodiff import gradients
+from nbnn.graph.movement import broadcast_to
+from nbnn.graph.node import FLOAT, Array, Node, ancestry, full, variable
+from nbnn.graph.program import Assignment
+from nbnn.graph.quantizers import before_cancelling, is_cancelling
+from nbnn.module.binding import Binding
+from nbnn.module.head_labels import label_check
+from nbnn.network.network import Network
+from nbnn.network.parameter import Parameter
+from nbnn.network.trace import Trace, tracing
+from nbnn.runtime.calls import CallCounter, CompiledCall
+from nbnn.runtime.gradients import Gradients, Requests
+from nbnn.runtime.store import DeviceParameters
+from nbnn.training.objective.objective import Objective
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """What all passes of one Module share."""
+
+    network: Network
+    binding: Binding
+    objective: Objective | None
+    training: bool
+    inputs_need_grad: bool
+    store: DeviceParameters
+    gradients: Gradients
+    counter: CallCounter
+    input_requests: Requests
+    """The gradient of an input that is not named stays 0."""
+    skips_gradients: bool
+    """Whether having none to compute is what was asked for."""
+
+
+class Passes:
+    """`arrays` are for the graph, by name, and `targets` for the loss, if there is one and they were given."""
+
+    def __init__(self, setup: Setup, arrays: Mapping[str, Array], targets: Sequence[Array]) -> None:
+        network, objective = setup.network, setup.objective
+        self._setup, self._output_names = setup, network.output_names
+        nodes = {name: variable(array.shape, array.dtype) for name, array in arrays.items()}
+        wanted = [variable(array.shape, array.dtype) for array in targets]
+        labels = None if objective else {name: nodes[name] for name in network.label_names if name in nodes}
+        with tracing(Trace(setup.training, setup.counter.key, labels=labels)) as trace:
+            outputs = network.trace(setup.binding.input_nodes(nodes))
+            losses = objective.measure(outputs, wanted)[:1] if objective and wanted else []
+        self.has_loss = bool(losses)
+
+        self._owners = {each.parameter: each.layer for each in network.named_parameters().values()}
+        self.parameters = tuple(each for each in network.learned_parameters() if each in setup.gradients.nodes)
+        """Those that get a gradient."""
+        asked = setup.binding.data if setup.inputs_need_grad else ()
+        self._input_grads = {nodes[name]: variable(nodes[name].shape) for name in asked if name in nodes}
+        self._requests = {nodes[name]: each for name, each in setup.input_requests.items() if name in nodes}
+        self._data = [nodes.get(name) for name in asked]
+        self._out_grads = [variable(y.shape) for y in outputs]
+        self._loss_weight = variable(())
+        self._filled: set[Node] = set()
+        self._refusal: NbnnError | None = None
+        try:
+            backward = self._backward_program(outputs, losses)
+        except NbnnError as error:
+            # A loss head without its label computes its output all the same.
+            backward, self._refusal = [], error
+        # Without a gradient to compute, labels are not read, and scripts pass anything.
+        heads = trace.class_labels if backward and labels is not None else []
+        self._label_checks = [check for head in heads if (check := label_check(head, nodes, setup.store))]
+        self._used = set(ancestry(each.value for each in backward))
+
+        inputs = [*nodes.values(), *wanted, setup.counter.node]
+        results = [*outputs, *(loss.mean() for loss in losses)]
+        self._call = CompiledCall(setup.store, inputs, results, trace, backward, setup.gradients.buffers)
+
+    def _backward_program(self, outputs: Sequence[Node], losses: Sequence[Node]) -> list[Assignment]:
+        if not (self.parameters or self._input_grads or self._setup.skips_gradients):
+            raise TrainingError(
+                "This Module has no gradient to compute: it is not for training, or its parameters are frozen.\n"
+                "For the gradients of its inputs, make it with inputs_need_grad=True."
+            )
+        pairs = list(zip(outputs, self._out_grads, strict=True))
+        seeds = [(y, dy) for y, dy in pairs if y.dtype == FLOAT]
+        seeds += [(loss, broadcast_to(self._loss_weight / loss.size, loss.shape)) for loss in losses]
+        sources = [*(each.node for each in self.parameters), *(x for x in self._input_grads if x.dtype == FLOAT)]
+        slopes = dict(zip(sources, gradients(seeds, sources), strict=True))
+        # Integers have no slope, but cancelling only hands a gradient on.
+        for x, dx in (before_cancelling(y, dy) for y, dy in pairs if y.dtype != FLOAT and is_cancelling(y)):
+            slopes[x] = slopes[x] + dx if x in slopes else dx
+        program = [self._setup.gradients.receiving(each, slopes[each.node]) for each in self.parameters]
+        for x, dx in self._input_grads.items():
+            slope = slopes[x] if x in slopes and x in self._requests else full(x.shape, 0)
+            program.append(Assignment(dx, dx + slope if self._requests.get(x) == "add" else slope))
+        return program
+
+    def clear_input_grads(self) -> None:
+        """Those that add up."""
+        for x, dx in self._input_grads.items():
+            if self._requests.get(x) == "add" and (buffer := self._call.buffers.get(dx)) is not None:
+                buffer.write(np.zeros(x.shape, FLOAT))
+
+    def still_trainable(self) -> tuple[Parameter, ...]:
+        """Of its parameters, those whose layers have not been frozen since."""
+        return tuple(each for each in self.parameters if self._owners[each].trainable)
+
+    def forward(self, arrays: Mapping[str, Array], targets: Sequence[Array]) -> None:
+        for check in self._label_checks:
+            check(arrays)
+        self._call.forward([*arrays.values(), *targets, self._setup.counter.take_number()])
+
+    def checked_out_grads(self, given: Any) -> dict[Node, Array]:
+        """What `backward` starts from. Loss heads, and outputs that pass no gradient on, need none."""
+        if self._refusal is not None:
+            raise self._refusal.with_traceback(None)
+        if given is None and self.has_loss:
+            return {self._loss_weight: np.ones((), FLOAT)}
+        if given is None and self._setup.objective:
+            raise TrainingError("The loss needs labels. Pass them to forward, or pass out_grads to backward.")
+        names = self._output_names
+        found = arrays_by_name(given, names, "output gradient", len(names))
+        # In a full list, None says that no gradient arrives at that output.
+        complete = isinstance(given, list | tuple) and len(given) == len(names)
+        seeds = {}
+        for name, node in zip(names, self._out_grads, strict=True):
+            if name in found:
+                seeds[node] = _checked_gradient(found[name], node, f'the gradient of the output "{name}"')
+            elif node in self._used and not complete:
+                raise DataError(
+                    f'backward needs a gradient of {node.shape} for the output "{name}", which is no loss.\n'
+                    "Pass out_grads, or make the Module with loss=."
+                )
+        return seeds
+
+    def backward(self, seeds: Mapping[Node, Array]) -> None:
+        filled = self._used.intersection(seeds)
+        cleared, self._filled = self._filled - filled, self._filled | filled
+        for node in filled:
+            transfers.write(self._call.buffers[node], seeds[node])
+        for node in cleared:
+            self._call.buffers[node].write(np.zeros(node.shape, FLOAT))
+        self._filled = filled
+        self._call.backward()
+
+    def outputs(self, on_gpu: bool) -> list[Any]:
+        return [self._call.output(place, on_gpu=on_gpu) for place in range(len(self._output_names))]
+
+    def loss(self) -> float:
+        return float(self._call.output(-1))
+
+    def input_grads(self, on_gpu: bool) -> list[Any]:
+        """None stands for an input that was left out."""
+        buffers = self._call.buffers
+        return [None if x is None else transfers.read(buffers[self._input_grads[x]], on_gpu=on_gpu) for x in self._data]
+
+
+def _checked_gradient(given: Any, node: Node, label: str) -> Array:
+    array = given if transfers.is_on_gpu(given) else np.asarray(given)
+    if without_ones(array.shape) != without_ones(node.shape):
+        raise ShapeError(f"The Module needs {node.shape} for {label}, but got {array.shape}.")
+    return as_numbers(array.reshape(node.shape or (1,)), FLOAT, label, finite=False).reshape(node.shape)

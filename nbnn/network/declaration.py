@@ -1,0 +1,136 @@
+"""Turns the typed fields of a layer class into its constructor."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, Field, dataclass, fields
+from functools import lru_cache, wraps
+from types import MethodType
+from typing import Any, dataclass_transform
+
+from nbnn.network import sublayers
+from nbnn.network.rollback import is_connecting
+from nbnn.network.tensor import Tensor
+from nbnn.network.trace import is_tracing
+
+_COMMON = [
+    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+    for name, default in {"name": None, "trainable": True, "input_shape": None}.items()
+]
+
+
+@dataclass_transform(eq_default=False)
+class LayerType(type):
+    """Makes each layer class a dataclass, and gives all of them the arguments `name`, `trainable` and `input_shape`."""
+
+    def __init__(cls: Any, *args: Any) -> None:
+        type.__init__(cls, *args)
+        # Set on each class, so that a user's own @dataclass leaves them alone.
+        for method in ("__eq__", "__hash__", "__repr__"):
+            setattr(cls, method, getattr(cls, method))
+        is_root = not any(isinstance(base, LayerType) for base in cls.__bases__)
+        if is_root:
+            cls.__setattr__ = _set_unless_connected
+        if inspect.isfunction(build := vars(cls).get("build")) and "training" in _after_self(build):
+            cls.build = _told_the_mode(build)
+        has_init = "__init__" in vars(cls)
+        # Without fields of its own, a class keeps a written constructor that it inherits.
+        if has_init or any("ClassVar" not in str(each) for each in inspect.get_annotations(cls).values()):
+            cls._init_is_written = has_init and not is_root
+        generate = not (has_init or cls._init_is_written)
+        declared = {name: each for name, each in vars(cls).items() if isinstance(each, Field)}
+        dataclass(cls, eq=False, repr=False, init=generate)
+        # dataclass removes these, and a user's own @dataclass would then take them for required.
+        for name, each in declared.items():
+            if each.default is MISSING:
+                setattr(cls, name, each)
+        if generate:
+            cls.__init__ = with_checked_arguments(cls.__init__)
+
+    def __call__(cls: Any, *args: Any, **settings: Any) -> Any:
+        layer = cls.__new__(cls, *args, **settings)
+        if not isinstance(layer, cls):
+            return layer
+        common = _take_common(layer, settings)
+        # A written constructor gets those that it asks for, or its defaults would replace them.
+        asked = parameters_of(layer.__init__) if common else {}
+        layer.__init__(*args, **settings, **{key: value for key, value in common.items() if key in asked})
+        return layer
+
+    @property
+    def __signature__(cls: Any) -> inspect.Signature:
+        """What a notebook's help shows."""
+        _, *own = inspect.signature(cls.__init__).parameters.values()
+        common = [each for each in _COMMON if each.name not in {mine.name for mine in own}]
+        return inspect.Signature(sorted(own + common, key=lambda each: each.kind))
+
+
+def _set_unless_connected(layer: Any, name: str, value: Any) -> None:
+    """Shapes, parameters and compiled programs follow from the settings. Only `connect` and `build` may fill one in."""
+    is_fixed = vars(layer).get("calls") and any(each.name == name for each in fields(layer))
+    if is_fixed and not (is_connecting() or is_tracing()):
+        raise AttributeError(
+            f'{layer.title} "{layer.name}" is connected, so its {name} cannot be assigned.\n'
+            f"Use configure({name}=...), which passes the new shapes on and keeps the weights that fit."
+        )
+    if "_held_by" in vars(layer) and not is_tracing() and name in ("_trainable", *(x.name for x in fields(layer))):
+        sublayers.refuse_change_if_held(layer)
+    object.__setattr__(layer, name, value)
+
+
+def _told_the_mode(build: Callable[..., Any]) -> Callable[..., Any]:
+    """As in Keras, an argument `training` gets the mode. It is no input, so the signature leaves it out."""
+    signature = inspect.signature(build)
+    shown = signature.replace(parameters=[each for each in signature.parameters.values() if each.name != "training"])
+
+    @wraps(build)
+    def told(layer: Any, *inputs: Any, training: bool | None = None, **keywords: Any) -> Any:
+        call = signature.bind_partial()
+        call.arguments.update(shown.bind(layer, *inputs, **keywords).arguments)
+        call.arguments["training"] = layer.training if training is None else training
+        return build(*call.args, **call.kwargs)
+
+    vars(told)["__signature__"] = shown
+    return told
+
+
+def parameters_of(method: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Those after `self`. They are remembered, since reading a signature costs as much as tracing a small layer."""
+    return _after_self(method.__func__) if inspect.ismethod(method) else inspect.signature(method).parameters
+
+
+@lru_cache(maxsize=256)
+def _after_self(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(MethodType(function, object)).parameters
+
+
+def refuse_tensors(receiver: str, *settings: Any) -> None:
+    """Catch `Flatten(x)`, written for `Flatten()(x)`."""
+    for setting in settings:
+        if any(isinstance(each, Tensor) for each in (setting if isinstance(setting, list | tuple) else [setting])):
+            raise TypeError(f"{receiver} got a tensor as a setting. Make the layer, then call it: {receiver}(...)(x).")
+
+
+def _take_common(layer: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    common = {each.name: settings.pop(each.name) for each in _COMMON if each.name in settings}
+    layer._set_common(**common)
+    return common
+
+
+def with_checked_arguments(init: Callable[..., None]) -> Callable[..., None]:
+    signature = inspect.signature(init)
+
+    @wraps(init)
+    def checked(layer: Any, *args: Any, **settings: Any) -> None:
+        # A subclass's own constructor may pass them up.
+        _take_common(layer, settings)
+        kind = type(layer).__name__
+        refuse_tensors(kind, *args, *settings.values())
+        try:
+            signature.bind_partial(layer, *args, **settings)  # A misspelt argument says more than a missing one.
+            signature.bind(layer, *args, **settings)
+        except TypeError as error:
+            accepted = ", ".join(dict.fromkeys([*list(signature.parameters)[1:], *(each.name for each in _COMMON)]))
+            raise TypeError(f"{kind}: {error}. It takes: {accepted}.") from None
+        init(layer, *args, **settings)
+
+    return checked

@@ -1,0 +1,231 @@
+"""Finds ways out of a ShapeError. Guesses are cheap: only those that shape inference accepts are offered."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from copy import copy
+from typing import Any, cast
+
+from nbnn.errors import Fix, ShapeError
+from nbnn.graph.node import topological
+from nbnn.graph.shapes import PublicShape
+from nbnn.layers.editing import changed_twin, current_settings
+from nbnn.layers.merge_layer import Merge
+from nbnn.layers.pooling import GlobalAveragePooling2D
+from nbnn.layers.reshaping import Flatten, Reshape
+from nbnn.network.edits.propagation import Changes, Propagation, holders_of
+from nbnn.network.layer import Layer
+from nbnn.network.python_source import Speller, Unspellable
+from nbnn.network.tensor import Call, Tensor
+from nbnn.network.trace import STRUCTURE, Trace, tracing
+from nbnn.network.wiring import Wiring
+
+_MOST_FIXES = 5
+_MOST_TRIALS = 80
+_MOST_LAYERS_BACK = 12
+_WIDTHS = ("filters", "units", "num_filter", "num_hidden")
+
+# What a wrong guess raises: a constructor refuses it, or the shapes do.
+_REFUSALS = (ValueError, TypeError, Unspellable)
+
+
+def fixes_for_call(call: Call) -> list[Fix]:
+    """For a call that failed. In the code, each tensor is a variable with the name that the error gives it."""
+    layer, inputs, names = call.layer, call.inputs, Wiring([call]).names
+    shapes, fixes = [x.shape for x in inputs], []
+    with STRUCTURE:
+        for changes in list(_earlier_changes(layer, inputs, shapes)):
+            # Each line of the code is an edit of its own, which a model might refuse without the others.
+            if len(changes) == 1 or not any(each.holders for each in changes):
+                with suppress(*_REFUSALS), _trial(changes):
+                    _outputs(layer, inputs)
+                    fixes.append(Fix(_described(changes, names), *_code(names, layer, inputs, changes=changes)))
+        for settings in _own_changes(layer, shapes) if not layer.calls else ():
+            with suppress(*_REFUSALS):
+                twin = changed_twin(layer, settings)
+                twin._set_common(layer.given_name, input_shape=layer.input_shape)
+                _outputs(twin, inputs)
+                fixes.append(Fix(f"Use {Speller().arguments(**settings)}", *_code(names, twin, inputs)))
+        for description, adapters in _adapters(inputs):
+            with suppress(*_REFUSALS):
+                _outputs(layer, [_outputs(adapters[x], [x])[0] if x in adapters else x for x in inputs])
+                adapted = ", ".join(names[x.layer] for x in adapters)
+                fixes.append(Fix(description.format(adapted), *_code(names, layer, inputs, adapters=adapters)))
+    return fixes[:_MOST_FIXES]
+
+
+def fixes_for_edit(asked: Changes) -> list[Fix]:
+    """Larger edits that include a refused one. Where a guess moves the error on, the likeliest next guess follows."""
+    fixes: list[Fix] = []
+    pending: deque[tuple[Changes, object]] = deque([(asked, None)])
+    tried = [asked]
+    with STRUCTURE:
+        for _ in range(_MOST_TRIALS):
+            if not pending or len(fixes) == _MOST_FIXES:
+                break
+            changes, failed_at = pending.popleft()
+            try:
+                with _trial(changes):
+                    fixes.append(_as_edit(asked, changes))
+            except ShapeError as error:
+                guesses = [each for each in _larger_edits(changes, error) if each not in tried]
+                tried += guesses
+                if changes is asked:
+                    pending.extend((each, error.layer) for each in guesses)
+                elif error.layer is not failed_at:
+                    pending.extend((each, error.layer) for each in guesses[:1])
+            except _REFUSALS:
+                continue
+    return fixes
+
+
+def _larger_edits(changes: Changes, error: ShapeError) -> Iterator[Changes]:
+    if not isinstance(layer := error.layer, Layer):
+        return
+    inputs = cast(Sequence[Tensor], error.inputs)
+    own = ({layer: settings} for settings in _own_changes(layer, error.shapes))
+    for more in (*_earlier_changes(layer, inputs, error.shapes), *own):
+        if not any(name in changes.get(each, ()) for each, settings in more.items() for name in settings):
+            yield {each: {**changes.get(each, {}), **more.get(each, {})} for each in (*changes, *more)}
+
+
+def _as_edit(asked: Changes, changes: Changes) -> Fix:
+    added = {
+        layer: {name: value for name, value in settings.items() if name not in asked.get(layer, ())}
+        for layer, settings in changes.items()
+    }
+    by_name = {layer.name: settings for layer, settings in changes.items()}
+    description = _described({layer: settings for layer, settings in added.items() if settings}, {})
+    models = [
+        model for model in holders_of(changes) if all(model.wiring.by_name.get(each.name) is each for each in changes)
+    ]
+    return Fix(
+        f"Also {description[:1].lower()}{description[1:]}",
+        f"model.configure_layers({Speller().value(by_name)})",
+        {"model": models[0]} if models else {},
+    )
+
+
+@contextmanager
+def _trial(changes: Changes) -> Iterator[None]:
+    propagation = Propagation(changes)
+    propagation.run()
+    try:
+        yield
+    finally:
+        propagation.revert()
+
+
+def _outputs(layer: Layer, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """What a call would give. Nothing is connected, and no layer changes."""
+    if layer.wiring is not None:
+        # Connecting a model may change the layers inside it.
+        with tracing(Trace()):
+            layer.trace([x.node for x in inputs])
+        return []
+    stand_in = copy(layer)
+    stand_in.own_parameters = dict(layer.own_parameters)
+    call = Call(stand_in, tuple(inputs))
+    return [Tensor(node, call, layout) for node, layout in stand_in.infer(call)]
+
+
+def _own_changes(layer: Layer, shapes: Sequence[PublicShape]) -> Iterator[dict[str, Any]]:
+    settings = current_settings(layer)
+    if isinstance(layer, Merge):
+        axes = range(len(shapes[0]) - 1, 0, -1) if shapes else ()
+        yield from ({"mode": "concat", "concat_axis": axis} for axis in axes)
+        if layer.mode in ("dot", "cos"):
+            yield {"mode": "mul"}
+    if settings.get("padding", "same") != "same":
+        yield {"padding": "same"}
+    if settings.get("groups", 1) != 1:
+        yield {"groups": 1}
+    if isinstance(layer, Reshape) and -1 not in (target := tuple(layer.target_shape)):
+        yield from ({"target_shape": (*target[:axis], -1, *target[axis + 1 :])} for axis in range(len(target)))
+
+
+def _earlier_changes(layer: Layer, inputs: Sequence[Tensor], shapes: Sequence[PublicShape]) -> Iterator[Changes]:
+    """Bring all inputs to the width of one, or to what the layer was built for; or stop maps from shrinking."""
+    widths = [_width(x, shape) for x, shape in zip(inputs, shapes, strict=True)]
+    built_for = layer.wiring.inputs if layer.wiring else layer.calls[0].inputs if layer.calls else ()
+    for width in dict.fromkeys([*widths, *(_width(x, x.shape) for x in built_for)]):
+        sources = [each for x, own in zip(inputs, widths, strict=True) if own != width for each in _width_sources(x)]
+        if width and sources:
+            yield {source: {name: width} for source, name in sources}
+    shrinking = [[each for each in _layers_before(x) if _shrinks(each)] for x in inputs]
+    singly = ([each] for each in dict.fromkeys(each for found in shrinking for each in found))
+    convolutions = [each for found in shrinking for each in found if each.family == "convolution"]
+    for group in (*singly, *([convolutions] if len(set(convolutions)) > 1 else [])):
+        yield {each: {"padding": "same"} for each in group}
+
+
+def _shrinks(layer: Layer) -> bool:
+    settings = current_settings(layer)
+    return bool(settings.get("padding") == "valid" and settings.get("kernel_size") != (1, 1))
+
+
+def _width(x: Tensor, shape: PublicShape) -> int | None:
+    return shape[1 if x.layout.channels_first else -1] if len(shape) > 1 else None
+
+
+def _width_sources(x: Tensor) -> list[tuple[Layer, str]]:
+    """The nearest layers before a tensor that choose a number of channels, and what they call it."""
+
+    def setting(call: Call) -> str | None:
+        return next((name for name in _WIDTHS if name in current_settings(call.layer)), None)
+
+    def before(call: Call) -> list[Call]:
+        tensors = getattr(call.layer, "outputs", call.inputs) if call.layer.wiring else call.inputs
+        return [] if setting(call) else [each.call for each in tensors]
+
+    return [(call.layer, name) for call in topological([x.call], before) if (name := setting(call))]
+
+
+def _layers_before(x: Tensor) -> list[Layer]:
+    found: list[Layer] = []
+    while len(found) < _MOST_LAYERS_BACK and len(x.call.inputs) == 1:
+        found.append(x.layer)
+        x = x.call.inputs[0]
+    return found
+
+
+def _adapters(inputs: Sequence[Tensor]) -> Iterator[tuple[str, dict[Tensor, Layer]]]:
+    """Layers to put before some of the inputs."""
+    if any(x.ndim > 2 for x in inputs):
+        yield "Flatten {} first", {x: Flatten() for x in inputs if x.ndim > 2}
+    if any(x.ndim == 4 for x in inputs):
+        yield "Pool {} globally first", {x: GlobalAveragePooling2D() for x in inputs if x.ndim == 4}
+    if len(inputs) == 1 and inputs[0].ndim == 3 and None not in (row := inputs[0].shape[1:]):
+        yield "Give {} an axis of one channel first", {inputs[0]: Reshape((*cast(Sequence[int], row), 1))}
+
+
+def _code(
+    names: Mapping[Layer, str],
+    layer: Layer,
+    inputs: Sequence[Tensor],
+    changes: Changes | None = None,
+    adapters: Mapping[Tensor, Layer] | None = None,
+) -> tuple[str, dict[str, object]]:
+    """The edits and the call, with their variables. A model, or a layer that is connected already, is one too."""
+    speller, changes, adapters = Speller(), changes or {}, adapters or {}
+    tensors = dict.fromkeys([*inputs, *(each.calls[0].outputs[0] for each in changes)])
+    variables = {x: speller.variable(names.get(x.layer) or x.name) for x in tensors}
+    lines = [
+        f"{variables[each.calls[0].outputs[0]]}.layer.configure({speller.arguments(**settings)})"
+        for each, settings in changes.items()
+    ]
+    arriving = [f"{speller.layer(adapters[x])}({variables[x]})" if x in adapters else variables[x] for x in inputs]
+    values: dict[str, object] = {name: x for x, name in variables.items()}
+    if layer.calls or layer.wiring:
+        values[callee := speller.variable(names[layer])] = layer
+    else:
+        callee = speller.layer(layer)
+    lines.append(f"{callee}({arriving[0]})" if len(arriving) == 1 else f"{callee}([{', '.join(arriving)}])")
+    return "\n".join(lines), values
+
+
+def _described(changes: Changes, names: Mapping[Layer, str]) -> str:
+    groups: dict[str, list[str]] = {}
+    for layer, settings in changes.items():
+        groups.setdefault(Speller().arguments(**settings), []).append(names.get(layer) or layer.name)
+    return "Give " + ", and ".join(f"{', '.join(listed)} {settings}" for settings, listed in groups.items())

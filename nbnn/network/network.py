@@ -1,0 +1,295 @@
+"""A network: layers wired from inputs to outputs, and their parameters. It has no way to run."""
+
+import secrets
+import weakref
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nbnn.data.id_inputs import described_inputs
+from nbnn.errors import DataError, ShapeError
+from nbnn.graph.node import FLOAT, Array, Node
+from nbnn.graph.shapes import Shape, differing_axes
+from nbnn.network.array_match import match_arrays
+from nbnn.network.feature_order import adopt_feature_order
+from nbnn.network.inputs import input_like
+from nbnn.network.late_shapes import complete
+from nbnn.network.layer import Layer, as_tensors, one_or_list
+from nbnn.network.parameter import Parameter, require_room_to_draw, settle
+from nbnn.network.tensor import Layout, Tensor
+from nbnn.network.trace import Trace, current_trace
+from nbnn.network.wiring import Wiring
+
+if TYPE_CHECKING:
+    from nbnn.network.edits.edit import Edit
+
+_FIRST_VALUES: weakref.WeakKeyDictionary[Parameter, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+_WITH_IDS: weakref.WeakKeyDictionary[Wiring, list[Node | None]] = weakref.WeakKeyDictionary()
+
+
+def is_as_drawn(parameter: Parameter) -> bool:
+    """Whether it has no value, or still the one from the seed: nothing is lost with it."""
+    drawn = _FIRST_VALUES.get(parameter)
+    return parameter.latest is None or (drawn is not None and drawn() is parameter.latest)
+
+
+class Owned(NamedTuple):
+    """A parameter, its layer, and what that layer calls it."""
+
+    layer: Layer
+    role: str
+    parameter: Parameter
+
+
+class Network(Layer):
+    """Layers own the parameters, so networks that share layers share those. A network is itself a layer."""
+
+    family = "model"
+    prefix = "model"
+
+    def __init__(
+        self, inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor], seed: int | None = None
+    ) -> None:
+        self._set_seed(seed)
+        self._set_graph(as_tensors(inputs, "Model"), as_tensors(outputs, "Model"))
+        self._check_graph()
+        if not self.trainable:
+            self.trainable = False
+
+    def _start(self) -> None:
+        super()._start()
+        self.class_names: dict[str, list[str]] = {}
+        """By output name, the text label of each class. `fit` fills it in, in sorted order."""
+        self.columns: dict[str, list[str]] = {}
+        """By the name of an input or an output, the columns of the frame that `fit` was given for it."""
+        self._edits: list[Edit] = []
+
+    def _set_seed(self, seed: int | None) -> None:
+        if not (seed is None or (isinstance(seed, Integral) and seed >= 0)):
+            raise ValueError(f"A seed must be an integer, 0 or more, but got {seed!r}.")
+        self.seed = secrets.randbits(31) if seed is None else int(seed)
+        self._seed_was_given = seed is not None
+
+    def _set_graph(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        self.inputs, self.outputs = list(inputs), list(outputs)
+        self._wiring: Wiring | None = None
+
+    def _check_graph(self) -> None:
+        if len(set(self.inputs)) < len(self.inputs):
+            raise ValueError("A model cannot take the same tensor twice as an input.")
+        names = self.wiring.names
+        if loose := [names[call.layer] for call in self.wiring.calls if call.layer.is_input]:
+            raise ValueError(f'The outputs depend on the input "{loose[0]}", which is not among the model\'s inputs.')
+        if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
+            raise ValueError(f'Two layers are named "{repeated[0]}". Give each its own name, or call one layer twice.')
+        self.named_parameters()
+        for layer in names:
+            layer.named_by(self)
+
+    @property
+    def wiring(self) -> Wiring:
+        if self._wiring is None:
+            given = set(self.inputs)
+            self._wiring = Wiring([y.call for y in self.outputs if y not in given], self.inputs)
+        return self._wiring
+
+    @property
+    def layers(self) -> list[Layer]:
+        """In graph order, input layers first. A nested model counts as one layer."""
+        return list(self.wiring.layers)
+
+    @property
+    def input(self) -> Any:
+        """Its input tensor, or a list if it has several."""
+        return one_or_list(self.inputs)
+
+    @property
+    def output(self) -> Any:
+        """Its output tensor, or a list if it has several."""
+        return one_or_list(self.outputs)
+
+    @property
+    def input_names(self) -> list[str]:
+        """The keys of a dict of inputs, in order."""
+        return _numbered([self.wiring.name_of(x) for x in self.inputs])
+
+    @property
+    def input_nodes(self) -> dict[str, Node]:
+        """The shape and type of each input, by name. One that holds ids also says what range they have."""
+        if (with_ids := _WITH_IDS.get(self.wiring)) is None:
+            with_ids = _WITH_IDS[self.wiring] = described_inputs(self.wiring)
+        pairs = zip(self.input_names, self.inputs, with_ids, strict=True)
+        return {name: x.node if node is None else node for name, x, node in pairs}
+
+    @property
+    def output_names(self) -> list[str]:
+        """The names of the last layers, numbered where one gives several outputs."""
+        return _numbered([self.wiring.name_of(y) for y in self.outputs])
+
+    def __getitem__(self, name: str) -> Layer:
+        """The layer with this name, in nested models too."""
+        by_name = self.wiring.by_name
+        if name not in by_name:
+            raise KeyError(f"There is no layer named {name!r}. The layers are: {', '.join(by_name)}.")
+        return by_name[name]
+
+    def declared_inputs(self) -> list[Tensor]:
+        inputs = [input_like(x) for x in self.inputs]
+        for mine, theirs in zip(self.inputs, inputs, strict=True):
+            theirs.layer.given_name = mine.layer.given_name if mine.layer.is_input else None
+        return inputs
+
+    @property
+    def output_count(self) -> int:
+        return len(self.outputs)
+
+    def connect(self, inputs: Sequence[Tensor]) -> None:
+        self.require_runnable(dict(zip(self.input_names, (x.shape for x in inputs), strict=False)))
+
+    def _first_trace(self, inputs: Sequence[Tensor]) -> tuple[list[Node], Trace]:
+        traced = super()._first_trace(inputs)
+        if self.is_fresh:
+            adopt_feature_order(self, inputs)
+        return traced
+
+    def build(self, *inputs: Node) -> list[Node]:
+        expected = [x.node.shape[1:] for x in self.inputs]
+        if len(inputs) != len(expected) or any(
+            x.ndim != len(shape) + 1 or differing_axes([x.shape[1:], shape])
+            for x, shape in zip(inputs, expected, strict=True)
+        ):
+            raise ShapeError(f"was built for {' and '.join(str(x.shape) for x in self.inputs)}.")
+        if any(node.dtype == FLOAT != x.node.dtype for x, node in zip(self.inputs, inputs, strict=True)):
+            raise ShapeError("was built for integers, and would cut off the fractions of the floats that it got.")
+        values = {x: node.astype(x.dtype) for x, node in zip(self.inputs, inputs, strict=True)}
+        for call in self.wiring.calls:
+            arriving = [values[x] for x in call.inputs]
+            try:
+                outputs = call.layer.trace_call(call.inputs, arriving)
+            except ShapeError as error:
+                if error.layer is None:
+                    self.wiring.locate(error, call, [x.shape for x in arriving])
+                raise
+            if (results := current_trace().results) is not None:
+                results.append((call, outputs))
+            for y, node in zip(call.outputs, outputs, strict=True):
+                values.setdefault(y, node)
+        return [values[y] for y in self.outputs]
+
+    def inherited_mask(self, inputs: Sequence[Node], y: Node) -> Node | None:
+        """Its layers have decided."""
+        return None
+
+    def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
+        return [y.layout for y in self.outputs]
+
+    def named_parameters(self) -> dict[str, Owned]:
+        """All but private state, by bare name (`dense1_weight`), in graph order."""
+        named: dict[str, Owned] = {}
+        for layer, name in self.wiring.names.items():
+            for role, parameter in layer.own_parameters.items():
+                if parameter.kind != "private":
+                    owned, key = Owned(layer, role, parameter), parameter.name_in(name, role)
+                    if named.setdefault(key, owned) is not owned:
+                        raise ValueError(f'Two parameters would be named "{key}". Rename one of their layers.')
+        return named
+
+    def _unsized_parameters(self) -> dict[str, Owned]:
+        return {
+            str(stand_in.given_name): Owned(layer, role, stand_in)
+            for layer in self.wiring.names
+            for role, stand_in in layer.awaited.items()
+            if role not in layer.own_parameters
+        }
+
+    def parameter_shapes(self) -> dict[str, Shape | None]:
+        """What `set_params` takes. None is for a parameter of an imported graph that no shape has reached yet."""
+        sized = {name: each.parameter.shape for name, each in self.named_parameters().items()}
+        return sized | dict.fromkeys(self._unsized_parameters())
+
+    def learned_parameters(self) -> list[Parameter]:
+        """Those that an optimizer changes: not frozen, and not state."""
+        owned = self.named_parameters().values()
+        return [each.parameter for each in owned if each.parameter.kind == "learned" and each.layer.trainable]
+
+    @property
+    def label_names(self) -> list[str]:
+        return list(dict.fromkeys(name for layer in self.wiring.layers for name in layer.label_names))
+
+    def require_runnable(self, input_shapes: Mapping[str, Sequence[int | None]] | None = None) -> None:
+        """Name what it lacks to run. `input_shapes`, by name and with the batch, stands in for shapes that it lacks."""
+        self._require_inputs()
+        if all(x.has_shape for x in (*self.inputs, *self.outputs)):
+            return
+        complete(self.wiring, input_shapes or {})
+        if all(x.has_shape for x in (*self.inputs, *self.outputs)):
+            return
+        lines = [f"  {obstacle}" for layer in self.wiring.names if (obstacle := layer.obstacle)]
+        if lacking := [name for name, x in zip(self.input_names, self.inputs, strict=True) if not x.has_shape]:
+            example = ", ".join(f'"{name}": (...)' for name in lacking)
+            lines.append(f"Load it with input_shapes={{{example}}}, the batch axis included.")
+        raise ShapeError("\n".join([f'"{self.name}" cannot run.', *lines]))
+
+    def _require_inputs(self) -> None:
+        if not self.inputs:
+            raise ShapeError(f'"{self.name}" does not know the shape of its input.\nStart it with nbnn.Input(shape).')
+
+    def initialize(self) -> None:
+        """Draw the parameters that have no value yet. Each depends on the seed and on its place in the graph."""
+        self._require_inputs()
+        require_room_to_draw(self.all_parameters(), f'the parameters of "{self.given_name or self.kind}"')
+        for layer in self.wiring.layers:
+            if isinstance(layer, Network) and layer._seed_was_given:
+                layer.initialize()
+        for place, parameter in enumerate(self.all_parameters()):
+            if parameter.value is None:
+                parameter.draw(np.random.default_rng([self.seed, place]))
+                _FIRST_VALUES[parameter] = weakref.ref(parameter.value)
+
+    def get_params(self) -> dict[str, Array]:
+        """Copies of the parameters by bare name, in the layouts of MXNet and PyTorch."""
+        settle(self.all_parameters(), write=False)
+        self.initialize()
+        values = ((name, each.parameter, each.parameter.value) for name, each in self.named_parameters().items())
+        return {name: parameter.to_public(value) for name, parameter, value in values if value is not None}
+
+    def set_params(self, params: Mapping[str, ArrayLike], *, partial: bool = False) -> None:
+        """Set every parameter, or change nothing and say what does not fit.
+
+        With `partial`, names that are missing or unused are passed over. Another shape is still an error.
+        """
+        arrays = match_arrays(self.parameter_shapes(), params, partial)
+        settle(self.all_parameters(), write=True)
+        for name, (layer, role, _) in self._unsized_parameters().items():
+            if name in arrays:
+                layer.size_awaited(role, arrays[name].shape)
+        named = self.named_parameters()
+        for name, array in arrays.items():
+            if named[name].parameter.dtype != FLOAT and array.dtype.kind == "f":
+                raise DataError(f'The values for "{name}" must be integers, but are of type {array.dtype}.')
+        values = {name: named[name].parameter.from_public(array) for name, array in arrays.items()}
+        roles: dict[Layer, set[str]] = {}
+        for name, value in values.items():
+            named[name].parameter.value = value
+            roles.setdefault(named[name].layer, set()).add(named[name].role)
+        for layer, names in roles.items():
+            layer.params_were_set(names)
+
+    def reset(self) -> None:
+        """Forget what was learned: the parameters are drawn from the seed again."""
+        settle(self.all_parameters(), write=True)
+        for parameter in self.all_parameters():
+            parameter.value = None
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(str(x.shape) for x in side) or "?" for side in (self.inputs, self.outputs))
+        sizes = f"{len(self.layers)} layer{'s' * (len(self.layers) != 1)}, {self.count_params():,} parameters"
+        return f'<{type(self).__name__} "{self.name}": {inputs} -> {outputs}, {sizes}>'
+
+
+def _numbered(names: list[str]) -> list[str]:
+    return [f"{name}_{names[:i].count(name)}" if names.count(name) > 1 else name for i, name in enumerate(names)]

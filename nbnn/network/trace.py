@@ -1,0 +1,108 @@
+"""The circumstances under which layers are turned into primitives."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from nbnn.context import set_to
+from nbnn.graph.node import INT, Node, full
+from nbnn.graph.random import fold_in
+from nbnn.graph.shapes import Shape
+from nbnn.network.parameter import Parameter
+from nbnn.network.tensor import Call
+
+STRUCTURE = threading.RLock()
+"""Held while an edit is made or tried out, and by whoever traces layers in the background."""
+
+
+class ClassLabels(NamedTuple):
+    """What a loss head takes for class numbers, unless it has the shape of the head's `scores`."""
+
+    label: Callable[[], Node]
+    scores: Shape
+    classes: int
+    ignored: int | None
+
+
+@dataclass
+class Trace:
+    training: bool = False
+    key: Node = field(default_factory=lambda: full((), 0, INT))
+    """The int32 scalar that all random numbers of one step derive from."""
+    updates: dict[Parameter, Node] = field(default_factory=dict)
+    """The new values that layers have given their state."""
+    losses: list[Node] = field(default_factory=list)
+    """What layers have added to the loss: a scalar, or one value for each row."""
+    labels: Mapping[str, Node] | None = None
+    """When given, MXNet's loss heads send back their built-in gradients. Otherwise they are plain activations."""
+    class_labels: list[ClassLabels] = field(default_factory=list)
+    shared: dict[Node, Parameter] = field(default_factory=dict)
+    """The parameter behind each node that a `Weight` layer has given, for the layers that update it."""
+    batch_share: float = 1.0
+    """The rows at hand, as a share of a full batch. A short last batch counts for that much in running statistics."""
+    results: list[tuple[Call, Sequence[Node]]] | None = None
+    """When given, models list each call of a layer here, with its outputs."""
+    masks: dict[Node, Node] = field(default_factory=dict)
+    """For each padded output of (rows, steps, ...), a boolean (rows, steps) that is true at the real steps."""
+    unmasked: set[Node] = field(default_factory=set)
+    """The outputs that a layer has said have no mask, though they might seem to inherit one."""
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """Those of the call at hand that are no tensors."""
+    _draws: int = 0
+
+    def next_key(self) -> Node:
+        self._draws += 1
+        return fold_in(self.key, self._draws)
+
+
+class TrainingTrial(Trace):
+    """Notes whether anything asked for the mode. If nothing did, inference has the same graph."""
+
+    mode_mattered = False
+
+    @property
+    def training(self) -> bool:
+        self.mode_mattered = True
+        return True
+
+    @training.setter
+    def training(self, _: bool) -> None:
+        """It is always for training."""
+
+
+_current: ContextVar[Trace] = ContextVar("trace")
+
+
+def tracing(trace: Trace) -> AbstractContextManager[Trace]:
+    return set_to(_current, trace)
+
+
+@contextmanager
+def called_with(arguments: Mapping[str, Any]) -> Iterator[None]:
+    """Around one call of a layer. A `training` among its arguments holds for the layers inside it too."""
+    trace = current_trace()
+    changes: dict[str, Any] = {"arguments": arguments}
+    if arguments.get("training") is not None:
+        changes["training"] = bool(arguments["training"])
+        if not trace.training:
+            changes["updates"] = dict(trace.updates)  # A prediction changes no state.
+    outer = {name: getattr(trace, name) for name in changes}
+    vars(trace).update(changes)
+    try:
+        yield
+    finally:
+        vars(trace).update(outer)
+
+
+def is_tracing() -> bool:
+    return _current.get(None) is not None
+
+
+def current_trace() -> Trace:
+    trace = _current.get(None)
+    if trace is None:
+        raise RuntimeError("A layer can use self.param, self.update and self.training only inside its build method.")
+    return trace

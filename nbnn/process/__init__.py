@@ -1,0 +1,1 @@
+"""What concerns the whole process: exit, fork, signals and stdout."""

@@ -1,0 +1,30 @@
+"""Locks that a forked process finds free, since it has none of the threads that held them."""
+
+import os
+import threading
+import weakref
+from typing import Any
+
+from nbnn.network.trace import STRUCTURE
+
+_locks: weakref.WeakSet[Any] = weakref.WeakSet([STRUCTURE])
+
+
+def new_lock() -> "threading.RLock":
+    """Name it directly in `with`: an interrupt can leak a lock that Python code takes, as a context manager's does."""
+    lock = threading.RLock()
+    _locks.add(lock)
+    return lock
+
+
+def _free_all() -> None:
+    for lock in _locks:
+        # It is free, or else the forking thread's, which goes on and will release it.
+        if lock.acquire(blocking=False):
+            lock.release()
+        else:
+            lock._at_fork_reinit()  # What `logging` does. Nothing public frees another thread's lock.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_all)

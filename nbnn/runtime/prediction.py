@@ -1,0 +1,103 @@
+"""Predicts with the least Python: the program itself looks for NaN, and a call like an earlier one skips all checks."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbnn.data.arrays import without_free_rows
+from nbnn.data.id_inputs import IdInput
+from nbnn.data.kept_types import in_type, kept_type
+from nbnn.data.memory_maps import require_whole_file
+from nbnn.data.tables import intake_of
+from nbnn.graph.elementwise import logical_or, not_equal, where
+from nbnn.graph.movement import reshape
+from nbnn.graph.node import FLOAT, Array, Node, full
+from nbnn.network.layer import one_or_list
+from nbnn.network.network import Network
+from nbnn.network.parameter import settle
+from nbnn.runtime.calls import CompiledCall
+from nbnn.runtime.inference import MOST_SIGNATURES, Inference
+
+_DOUBLE = np.dtype(np.float64)
+_FEW_ELEMENTS = 2**16
+
+
+def narrowed(x: Any) -> Any:
+    """A few rows of float64 as float32, so that they take the same shortcut."""
+    if type(x) is not np.ndarray or x.dtype is not _DOUBLE or x.size > _FEW_ELEMENTS:
+        return x
+    with np.errstate(over="ignore"):
+        return x.astype(np.float32)
+
+
+class _Shortcut(NamedTuple):
+    call: CompiledCall
+    all_clear: bytes
+
+
+class Predicting:
+    """For one network, as it is now wired."""
+
+    def __init__(self, network: Network, inference: Inference) -> None:
+        self.wiring, self.inference, self.inputs = network.wiring, inference, network.input_nodes
+        self._parameters, self._types = frozenset(network.all_parameters()), list(map(kept_type, network.outputs))
+        intake = intake_of(network)
+        lookups = [x.primitive.lookups if isinstance(x.primitive, IdInput) else () for x in self.inputs.values()]
+        limits = [[each.size for each in of_input if not each.keys] for of_input in lookups]
+        self._screens = not without_free_rows(self.inputs)
+        self._function = _Screened(network, limits) if self._screens else network.trace
+        is_plain = len(self.inputs) == 1 and not (intake.readers or intake.lookups or any(self._types))
+        # Ids in part of an input, or as floats, are checked on the host alone.
+        are_screened = not any(each.keys or network.inputs[0].node.dtype == FLOAT for each in lookups[0])
+        self._takes_shortcuts = is_plain and self._screens and are_screened
+        self._shortcuts: dict[tuple[Any, ...], _Shortcut] = {}
+
+    def predict(self, x: Any, arrays_of: Callable[[bool], list[Array]], batch_size: int | None) -> Any:
+        """`arrays_of` gives the inputs. With True, it looks at each value too, and names a wrong one."""
+        arrays = arrays_of(not self._screens)
+        results = self.inference.run(self._function, arrays, batch_size)
+        if self._screens and results.pop().any():
+            arrays_of(True)
+        elif self._takes_shortcuts and batch_size is None and type(x) is np.ndarray and len(x):
+            self._remember(x, arrays[0])
+        return one_or_list(list(map(in_type, results, self._types)))
+
+    def _remember(self, x: Array, taken: Array) -> None:
+        call = self.inference.call_for(self._function, taken)
+        if call is not None and len(call.inputs) == 1 and (x.shape, x.dtype) == (taken.shape, taken.dtype):
+            if len(self._shortcuts) >= MOST_SIGNATURES:
+                self._shortcuts = {}
+            self._shortcuts[x.shape, x.dtype] = _Shortcut(call, bytes(len(x)))
+
+    def again(self, x: Any) -> Any:
+        """The prediction, if `x` is an array like an earlier one, and no weight has changed. Otherwise None."""
+        if type(x) is not np.ndarray or (shortcut := self._shortcuts.get((x.shape, x.dtype))) is None:
+            return None
+        if x.base is not None:
+            require_whole_file(x)
+        settle(self._parameters, write=False)
+        store = self.inference.store
+        with store.lock:
+            if not store.is_up_to_date(self._parameters):
+                return None
+            results = shortcut.call.on_host(x)
+        if results.pop().tobytes() != shortcut.all_clear:
+            return None
+        return results if len(results) > 1 else results[0]
+
+
+class _Screened:
+    """The network's outputs, and last, for each row, whether an input is not finite or an id is out of range."""
+
+    def __init__(self, network: Network, limits: Sequence[Sequence[int]]) -> None:
+        self._network, self._limits = network, limits
+
+    def __call__(self, inputs: Sequence[Node]) -> list[Node]:
+        # Zero times a number is zero, unless that number is an infinity or a NaN.
+        signs = [x * 0 for x in inputs if x.dtype == FLOAT]
+        signs += [where((x < 0) | (x >= min(each)), 1, 0) for x, each in zip(inputs, self._limits, strict=True) if each]
+        by_row = (not_equal(reshape(each, (each.shape[0], -1)).sum(1), 0) for each in signs)
+        suspects = reduce(logical_or, by_row) if signs else full(inputs[0].shape[:1], False, bool)
+        return [*self._network.trace(inputs), suspects]

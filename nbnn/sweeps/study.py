@@ -1,0 +1,109 @@
+"""All that a process needs to train any trial of a sweep. A cluster's workers get it once each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbnn import display
+from nbnn.api.batch_sources import validation_in
+from nbnn.api.clones import clone_network
+from nbnn.api.fit_setup import adapted, held_back
+from nbnn.api.model import Model
+from nbnn.data.batches import is_source
+from nbnn.data.on_disk import is_lazy
+from nbnn.data.sources import Source
+from nbnn.graph.node import Array
+from nbnn.network.network import is_as_drawn
+from nbnn.network.parameter import settle
+from nbnn.process.locks import new_lock
+from nbnn.runtime.store import present_values
+from nbnn.sweeps.grid import Arguments
+from nbnn.training.run.callbacks import Callbacks, checked_callbacks
+from nbnn.training.run.changes import checked_plan
+from nbnn.training.run.training_loop import Past
+from nbnn.training.step.recipe import Recipe
+
+# `build` need not be safe for threads, and only one copy of the data is in the making at a time.
+_preparing = new_lock()
+
+
+class Prepared(NamedTuple):
+    """A trial before its first step."""
+
+    model: Model
+    recipe: Recipe
+    past: Past
+    callbacks: Callbacks
+
+
+@dataclass
+class Study:
+    name: str
+    build: Callable[..., Model]
+    trials: list[Arguments]
+    x: Any
+    y: Any
+    seed: int | None
+    """For `fit`, and for the models that `build` gives none."""
+    split_seed: int | None = None
+    """What decides the validation rows: the seed of the first model."""
+    _arrays: dict[tuple[bool, int], Array] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_arrays": {}}
+
+    def prepare(self, number: int) -> Prepared:
+        """Build the trial's model, and let `fit` check its arguments and make its recipe, but take no step."""
+        arguments = self.trials[number].of_fit()
+        callbacks, changes = checked_callbacks(arguments.pop("callbacks", None)), arguments.pop("changes", None)
+        with _preparing, display.unlisted_runs():
+            model = self._model(number)
+            held_out = validation_in(model, arguments.get("validation_data"), None)
+            if (self.y is None and is_source(self.x, model, needs_targets=True)) or isinstance(held_out, Source):
+                raise ValueError("A sweep needs arrays, frames or memory maps: it cannot pause a source of batches.")
+            arguments = {"seed": self.seed} | arguments
+            with held_back():
+                run = model.fit(self.x, self.y, **arguments, callbacks=callbacks.early_stopping)
+            model.initialize()
+            recipe, timetable = run._recipe, run._record.timetable
+            self._share_arrays(recipe)
+        past = Past.empty(recipe, timetable, checked_plan(changes, 0, timetable.steps))
+        return Prepared(model, recipe, past, callbacks)
+
+    def _model(self, number: int) -> Model:
+        built = self.build(**self.trials[number].build)
+        if not isinstance(built, Model):
+            raise TypeError(f"build must return a model, such as nbnn.Sequential([...]), but returned {built!r}.")
+        # Layers that were made outside `build` would be trained by all trials at once.
+        settle(built.all_parameters(), write=False)
+        model = clone_network(built, present_values(built.all_parameters()))
+        if not model._seed_was_given:
+            if self.split_seed is None and self.seed is None:
+                self.seed = model.seed
+            model.seed = next(seed for seed in (self.seed, self.split_seed) if seed is not None)
+        if self.split_seed is None:
+            self.split_seed = model.seed
+        if model.seed != self.split_seed:
+            self._draw_and_reseed(model, self.split_seed, self.trials[number].fit.get("validation_split"))
+        return model
+
+    def _draw_and_reseed(self, model: Model, split_seed: int, validation_split: Any) -> None:
+        """Its weights come from its own seed, once vocabularies have set their shapes, and its rows from the other."""
+        own_seed, model.seed = model.seed, split_seed
+        with adapted(model, self.x, validation_split):
+            for parameter in filter(is_as_drawn, model.all_parameters()):
+                parameter.value = None
+        model.seed = own_seed
+        model.initialize()
+        model.seed = split_seed
+
+    def _share_arrays(self, recipe: Recipe) -> None:
+        """Each `fit` copies the data. Trials whose copies are alike keep one between them."""
+        for side, examples in enumerate((recipe.training, recipe.validation)):
+            for place, array in enumerate(examples.arrays):
+                if not (is_lazy(array) or isinstance(array.base, np.memmap)):
+                    kept = self._arrays.get(key := (bool(side), place), array)
+                    alike = kept is array or (kept.dtype == array.dtype and np.array_equal(kept, array))
+                    examples.arrays[place] = self._arrays[key] = kept if alike else array

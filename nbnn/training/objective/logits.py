@@ -1,0 +1,86 @@
+"""Finds the logits behind an output, so that a model trains alike with and without its last softmax or sigmoid."""
+
+import math
+
+from nbnn.data.arrays import without_ones
+from nbnn.errors import ShapeError
+from nbnn.graph.autodiff import custom_gradient, stop_gradient
+from nbnn.graph.elementwise import Map, equal, exp, log, maximum, where
+from nbnn.graph.functions import log1p, log_softmax, softplus
+from nbnn.graph.movement import Assemble, Reshape, View, moveaxis, reshape
+from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.reductions import Reduce, argmax, positions, reduce_max
+from nbnn.training.objective.ranges import function_name, holds_probabilities, range_of, softmax_axis
+
+_LEAST_PROBABILITY = 1e-7
+
+
+def class_logits(output: Node, channels_first: bool = False) -> Node:
+    """Logits of the shape (batch, ..., classes). Other axes of size 1 are dropped."""
+    last = _before_reshapes(output)
+    axis = softmax_axis(last)
+    if axis is not None and without_ones(last.shape) == without_ones(output.shape):
+        logits = last.inputs[1]
+    elif axis == last.ndim - 1 and last.shape[-1] == output.shape[-1]:
+        logits, axis = reshape(last.inputs[1], output.shape), -1
+    else:
+        logits = _log_of(output) if holds_probabilities(output) else output.astype(FLOAT)
+        wide = [axis for axis in range(1, output.ndim) if output.shape[axis] > 1]
+        axis = 1 if channels_first else max(wide, default=-1)
+    if logits.ndim < 2 or logits.shape[axis] < 2 or axis == 0:
+        raise ShapeError('needs a score for each of two or more classes.\nFor one score, use "binary_cross_entropy".')
+    logits = moveaxis(logits, axis, -1)
+    return reshape(logits, (output.shape[0], *without_ones(logits.shape[1:])))
+
+
+def binary_logits(output: Node) -> Node:
+    """Logits of the output's shape."""
+    last = _before_reshapes(output)
+    if (axis := softmax_axis(last)) is not None and last.shape[axis] == 1:
+        raise ShapeError("ends in a softmax of one score, which is always 1.\nUse a sigmoid, or no activation.")
+    if not holds_probabilities(output):
+        return output.astype(FLOAT)
+    odds = _log_odds(output)
+    return _safe_log(output) - _safe_log(1 - output) if odds is None else odds
+
+
+def _log_of(probabilities: Node) -> Node:
+    odds = _log_odds(probabilities)
+    return _safe_log(probabilities) if odds is None else -softplus(-odds)
+
+
+def _safe_log(x: Node) -> Node:
+    # The gradient passes the floor, or a confident mistake would never be corrected.
+    return log(custom_gradient(maximum(x, _LEAST_PROBABILITY), {x: lambda dy: dy}))
+
+
+def _log_odds(p: Node) -> Node | None:
+    """log(p / (1 - p)), from the logits, for probabilities that were only picked, moved or taken from 1."""
+    if function_name(p) == "sigmoid":
+        return p.inputs[1].astype(FLOAT)
+    if (axis := softmax_axis(p)) is not None and p.shape[axis] > 1:
+        return _softmax_odds(p.inputs[1].astype(FLOAT), axis)
+    match p.primitive:
+        case Map("subtract") if range_of(p.inputs[0])[:2] == (1, 1):
+            odds = _log_odds(p.inputs[1])
+            return None if odds is None else -odds
+        case Reshape() | View() | Assemble(_, None) | Reduce("maximum" | "minimum"):
+            parts = [odds for x in p.inputs if (odds := _log_odds(x)) is not None]
+            return Node(p.primitive, parts, p.shape, FLOAT) if len(parts) == len(p.inputs) else None
+    return None
+
+
+def _softmax_odds(logits: Node, axis: int) -> Node:
+    """Only the likeliest class can be so near 1 that 1 - p is lost, so it is set against the others directly."""
+    is_top = equal(positions(logits.shape, [axis]), argmax(logits, axis, keepdims=True))
+    others = where(is_top, -math.inf, logits)
+    second = stop_gradient(reduce_max(others, axis, keepdims=True))
+    of_top = logits - second - log(exp(others - second).sum(axis, keepdims=True))
+    log_p = log_softmax(logits, axis)
+    return where(is_top, of_top, log_p - log1p(-where(is_top, 0, exp(log_p))))
+
+
+def _before_reshapes(node: Node) -> Node:
+    while isinstance(node.primitive, Reshape):
+        node = node.inputs[0]
+    return node

@@ -1,0 +1,1 @@
+"""A run: its state machine, its thread, its history and its saves."""

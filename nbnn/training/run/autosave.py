@@ -1,0 +1,145 @@
+"""Saves a long run now and then, on a thread of its own, so that it can outlive its process."""
+
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from nbnn import settings
+from nbnn.data.row_orders import is_computed
+from nbnn.formats.native.nbnn_file import keys_of, parameters_by_key
+from nbnn.formats.native.run_file import write_run
+from nbnn.formats.weights.safetensors_writer import Stored
+from nbnn.graph.node import Array
+from nbnn.network.trace import STRUCTURE
+from nbnn.process.locks import new_lock
+from nbnn.training.run import runs_folder, stored_run
+from nbnn.training.run.training_loop import Past
+from nbnn.training.step.checkpoints import all_finite
+from nbnn.training.step.recipe import Recipe
+
+SECONDS_BETWEEN_SAVES = 30.0
+# A model or a history so large that saving would take more of the time is saved less often.
+_MOST_SHARE = 0.05
+
+GraphWriter = Callable[[dict[str, Array]], Any]
+"""Gives the config of a run's model, and puts its constants into the dict."""
+
+_savers: "weakref.WeakSet[Saver]" = weakref.WeakSet()
+
+
+class Saver:
+    def __init__(self, recipe: Recipe, name: str, complain: Callable[[str], None]) -> None:
+        folder = settings.runs_folder
+        self._path = None if folder is None else _absolute(Path(folder)) / runs_folder.new_file_name(name)
+        self._recipe, self._name, self._complain = recipe, name, complain
+        self.saved_to: Path | None = None
+        self.is_active = False
+        self._keys: stored_run.StateKeys | None = None
+        self._document: stored_run.Document = {}
+        self._constants: dict[str, Array] = {}
+        self._due = self._cost = 0.0
+        self._saved_position: int | None = None
+        self._waiting: tuple[Past, stored_run.Document] | None = None
+        self._thread: threading.Thread | None = None
+        self._has_complained, self._lock = False, new_lock()
+
+    @property
+    def has_begun(self) -> bool:
+        return self._keys is not None
+
+    def start_clock(self, position: int) -> None:
+        self._due = time.monotonic() + max(SECONDS_BETWEEN_SAVES, self._cost / _MOST_SHARE)
+        self._saved_position = position
+
+    def is_due(self, position: int) -> bool:
+        return self._path is not None and position != self._saved_position and time.monotonic() >= self._due
+
+    def begin(self, write_graph: GraphWriter) -> None:
+        """Describe the model, while the run still keeps it from being edited."""
+        recipe, network = self._recipe, self._recipe.objective.network
+        try:
+            with STRUCTURE:
+                graph = write_graph(self._constants)
+        except Exception as error:  # Tracing runs the user's layers, which must not fail the run from here.
+            graph = None
+            self._complain(f"Its file will need nbnn.resume(..., model=), since the model is not part of it: {error}\n")
+        arguments = {**recipe.objective.arguments, "optimizer": recipe.optimizer}
+        self._document = {
+            "file_name": self._path and self._path.name,
+            "name": self._name,
+            "graph": graph,
+            "model_seed": network.seed,
+            "class_names": network.class_names,
+            "columns": network.columns,
+            "feature_sizes": dict(recipe.objective.scaling.feature_sizes),
+            "frozen": [name for layer, name in network.wiring.names.items() if not layer.trainable],
+            **{argument: stored_run.encoded(value) for argument, value in arguments.items()},
+            "optimizer_start": recipe.optimizer_start,
+            "batch_size": recipe.batch_size,
+            "seed": recipe.seed,
+            "validation_split": stored_run.encoded(recipe.validation_split),
+        }
+        if recipe.validation_split and not is_computed(recipe.validation.rows):
+            self._constants[stored_run.VALIDATION_ROWS] = recipe.validation.rows
+        self._keys = stored_run.StateKeys(parameters_by_key(keys_of(network)), recipe)
+        _savers.add(self)
+
+    def save(self, past: Past, particulars: stored_run.Document) -> None:
+        """Returns at once. A state that still waits for the disk gives way to this one."""
+        with self._lock:
+            self._waiting = (past, particulars)
+            # In a forked process, the thread of the parent is not alive.
+            if self._thread is not None and self._thread.is_alive():
+                return
+            # No daemon, so that Python waits for the last save.
+            self._thread = threading.Thread(target=self._work, name=f"nbnn saving {self._name}", daemon=False)
+            with suppress(RuntimeError):  # Python is shutting down.
+                self._thread.start()
+                return
+        self._work()
+
+    def join(self) -> None:
+        if (thread := self._thread) is not None and thread.is_alive():
+            thread.join()
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                waiting, self._waiting = self._waiting, None
+                if waiting is None:
+                    self._thread = None
+                    return
+            try:
+                self._write(*waiting)
+            except Exception as error:  # Whatever the disk does, the run goes on, and the next save tries again.
+                if not self._has_complained:
+                    self._complain(f"The run could not be saved: {error}\nnbnn.settings.runs_folder says where.\n")
+                self._has_complained = True
+
+    def _write(self, past: Past, particulars: stored_run.Document) -> None:
+        assert self._path is not None and self._keys is not None
+        if not all_finite(past.checkpoints[-1].values):
+            return  # The run is about to fail, and the last file is worth more.
+        if "data" not in self._document:
+            self._document |= stored_run.data_fingerprints(self._recipe)
+        began = time.monotonic()
+        document, arrays = stored_run.write_past(past, self._keys)
+        arrays |= {key: Stored.of(array) for key, array in self._constants.items()}
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        write_run(self._path, self._document | particulars | document, arrays)
+        self.saved_to, self._cost, self._has_complained = self._path, time.monotonic() - began, False
+        self.is_active = particulars["state"] in ("running", "paused")
+        in_use = [each.saved_to for each in list(_savers) if each.saved_to and (each.is_active or each is self)]
+        with suppress(OSError):
+            runs_folder.tidy(self._path.parent, in_use)
+
+
+def _absolute(folder: Path) -> Path:
+    """So that a later change of the working folder does not move it. There may be no working folder any more."""
+    with suppress(OSError, RuntimeError):
+        return folder.expanduser().absolute()
+    return folder

@@ -1,0 +1,65 @@
+"""Follows which epoch of a run is the best so far."""
+
+import math
+from typing import NamedTuple
+
+from nbnn.training.objective import losses, metrics
+from nbnn.training.run.callbacks import Mode
+from nbnn.training.run.record import Record
+
+
+class Best(NamedTuple):
+    epoch: int
+    """Counted from 1."""
+    step: int
+
+
+class BestEpoch:
+    """Reads only the epochs that are new to it. Those before `first_step` belong to a fork's parent."""
+
+    def __init__(
+        self, record: Record, first_step: int, monitor: str | None = None, mode: Mode = "auto", min_delta: float = 0
+    ) -> None:
+        names = [name for name in record.epoch_names if name != "epoch_step"]
+        monitor = monitor or ("val_loss" if "val_loss" in names else "loss")
+        self._name = "epoch_loss" if monitor == "loss" else monitor
+        if self._name not in names:
+            lacks_validation = self._name.startswith("val_") and "val_loss" not in names
+            hint = "\nGive fit a validation_split or validation_data." if lacks_validation else ""
+            raise ValueError(f"The run measures no {monitor!r}. It has: {', '.join(names)}.{hint}")
+        self.sign = 1 if _checked_mode(mode, self._name) == "min" else -1
+        """Times this, lower is better."""
+        self._record, self._first_step, self._min_delta = record, first_step, min_delta
+        self._edition, self._seen, self._lowest = record.edition, 0, math.inf
+        self._best: Best | None = None
+
+    @property
+    def monitor(self) -> str:
+        return "loss" if self._name == "epoch_loss" else self._name
+
+    def so_far(self) -> Best | None:
+        record = self._record
+        with record.lock:
+            if self._edition != record.edition:
+                self._edition, self._seen, self._lowest, self._best = record.edition, 0, math.inf, None
+            if self._seen < record.epoch:
+                curves = record.curves(record.step, self._seen)
+                for step, value in zip(curves["epoch_step"].tolist(), curves[self._name].tolist(), strict=True):
+                    self._seen += 1
+                    if step >= self._first_step and value * self.sign < self._lowest - self._min_delta:
+                        self._lowest, self._best = value * self.sign, Best(self._seen, step)
+            return self._best
+
+
+def _checked_mode(mode: Mode, name: str) -> Mode:
+    if mode in ("min", "max"):
+        return mode
+    if mode != "auto":
+        raise ValueError(f'mode must be "auto", "min" or "max", but got {mode!r}.')
+    if whole := metrics.ending(name):
+        return "min" if whole is metrics.rmse else "max"
+    if name.endswith("accuracy"):
+        return "max"
+    if name.endswith(("loss", *losses.NAMES)):
+        return "min"
+    raise ValueError(f'Nothing tells whether "{name}" should fall or rise. Give mode="min" or mode="max".')

@@ -1,0 +1,113 @@
+"""Where a run's first weights came from: from the seed, from the end of another run, or from a step of its parent."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nbnn.graph.node import Array
+from nbnn.network.network import is_as_drawn
+from nbnn.runtime.store import Values
+from nbnn.training.step.recipe import Recipe
+
+if TYPE_CHECKING:
+    from nbnn.training.run.job import Job
+
+_SAMPLED_BYTES = 2**22
+_SAMPLED_WEIGHTS = 16
+
+
+class Leg(NamedTuple):
+    """One call of `fit` or `fork`, as code."""
+
+    arguments: tuple[str, ...]
+    assumed: tuple[str, ...]
+    """The user's variables that the arguments name."""
+    obstacle: str | None
+    """Why no code can repeat it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Account:
+    """A run at one moment. It outlives the run, so it holds neither data nor weights nor the user's objects."""
+
+    run: weakref.ref[Job]
+    name: str
+    last_step: int
+    """Counted from the start of the first of the runs that led to it."""
+    leg: Leg
+    forked_at: int | None
+    earlier: Account | None
+    """A fork's parent, or else the run that it continued with the same model and data."""
+    drawn: bytes | None
+    """If it started from the weights of the seed, a sample of them."""
+    circumstances: object
+
+
+class _Legacy(NamedTuple):
+    account: Account
+    trained: list[weakref.ref[Array]]
+    used: list[weakref.ref[Array]]
+    can_be_repeated: bool
+
+
+# By the identity of one array that a run has left in its model, and for as long as that array lives.
+_LEGACIES: dict[int, _Legacy] = {}
+
+
+def sample_of(values: Iterable[Array]) -> bytes:
+    return b"".join(value.flat[:_SAMPLED_WEIGHTS].tobytes() for value in values)
+
+
+class Lineage:
+    def __init__(self, recipe: Recipe) -> None:
+        self._network = network = recipe.objective.network
+        self.data = recipe.training.fingerprint(_SAMPLED_BYTES)
+        self.validation_data = recipe.validation.fingerprint(_SAMPLED_BYTES) if recipe.has_validation_data else None
+        self.layers: Mapping[str, tuple[str, dict[str, Any]]] = {
+            name: (layer.kind, {**layer.settings, "trainable": layer.trainable})
+            for layer, name in network.wiring.names.items()
+        }
+        """The kind and the settings of each, since they may be edited later."""
+        layers = [(weakref.ref(layer), layer.revision, layer.trainable) for layer in network.wiring.names]
+        self._circumstances = (layers, network.output_names, network.seed, self.data, self.validation_data)
+        self.offset = 0
+        """How many steps other runs took before its history begins."""
+        self.continued: Account | None = None
+        self.earlier: Account | None = None
+        self.forked_at: int | None = None
+        self.drawn: bytes | None = None
+
+    def begin(self, values: Values) -> None:
+        """Find out where these come from."""
+        parameters = self._network.all_parameters()
+        if all(map(is_as_drawn, parameters)):
+            self.drawn = sample_of(values[each] for each in parameters)
+        found = (legacy for value in values.values() if (legacy := _LEGACIES.get(id(value))))
+        present = set(map(id, values.values()))
+        whole = [legacy for legacy in found if present.issuperset(id(each()) for each in legacy.trained)]
+        if whole:
+            account, _, used, can_be_repeated = max(whole, key=lambda legacy: legacy.account.last_step)
+            self.continued, self.offset = account, account.last_step
+            untouched = present == {id(each()) for each in used}
+            if can_be_repeated and untouched and account.circumstances == self._circumstances:
+                self.earlier = account
+
+    def branch_from(self, parent: Account, step: int, *, at_its_end: bool) -> None:
+        self.earlier, self.forked_at, self.offset = parent, step, parent.last_step - step
+        self.continued = parent if at_its_end else None
+
+    def account(self, job: Job, step: int, leg: Leg) -> Account:
+        run, last_step = weakref.ref(job), self.offset + step
+        return Account(run, job.name, last_step, leg, self.forked_at, self.earlier, self.drawn, self._circumstances)
+
+
+def bequeath(account: Account, trained: Values, used: Values, *, can_be_repeated: bool) -> None:
+    """Let a run that starts from these very arrays know whose they are."""
+    marker = next(iter(trained.values()))
+    if id(marker) not in _LEGACIES:
+        weakref.finalize(marker, _LEGACIES.pop, id(marker), None)
+    trained_refs, used_refs = ([weakref.ref(value) for value in values.values()] for values in (trained, used))
+    _LEGACIES[id(marker)] = _Legacy(account, trained_refs, used_refs, can_be_repeated)

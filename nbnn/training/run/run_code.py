@@ -1,0 +1,132 @@
+"""Writes the Python that repeats a run."""
+
+import keyword
+import textwrap
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from nbnn.errors import TrainingError
+from nbnn.network.network import Network
+from nbnn.network.python_source import Speller, Unspellable, quoted
+from nbnn.training.optimizers import optimizers, schedules
+from nbnn.training.run import callbacks
+from nbnn.training.run.changes import OUTSIDE_WEIGHTS, ChangeLog, Plan, merged
+from nbnn.training.run.lineage import Account, Leg
+from nbnn.training.step.recipe import Recipe
+
+_WIDTH = 100
+_OWN_NAMES = ("nbnn", "model", "x", "y", "source", "run")
+
+
+def public_name(value: object) -> str | None:
+    """The name under `nbnn` of the class of a built-in optimizer, schedule or callback."""
+    name = type(value).__name__
+    found = (each for each in (optimizers, schedules, callbacks) if getattr(each, name, None) is type(value))
+    return next((f"{module.__name__.rpartition('.')[2]}.{name}" for module in found), None)
+
+
+class _Variable(str):
+    """An argument that the user has to supply, under this name."""
+
+
+def fit_arguments(recipe: Recipe, name: str) -> dict[str, Any]:
+    weighted = recipe.objective.weighted
+    held_out = tuple(map(_Variable, ("x_val", "y_val", "sample_weight_val")[: 2 + weighted.validation]))
+    is_streamed = bool(recipe.training.source)
+    arguments = recipe.objective.arguments | {
+        "sample_weight": _Variable("sample_weight") if weighted.training and not is_streamed else None,
+        "optimizer": recipe.optimizer,
+        "batch_size": recipe.batch_size,
+        "validation_split": recipe.validation_split or None,
+        "validation_data": (_Variable("validation_source") if recipe.validation.source else held_out)
+        if recipe.has_validation_data
+        else None,
+        "seed": recipe.seed,
+        "name": name,
+    }
+    return {argument: value for argument, value in arguments.items() if value is not None}
+
+
+def plan_of(log: ChangeLog, *, goes_on: bool) -> Plan:
+    """The changes that repeat a run whose length is given from the start. Its past stops need no repeating."""
+    past = merged(log.made)
+    plan = {step: {key: past[step][key] for key in past[step] if key not in ("total_steps", "stop")} for step in past}
+    for step, settings in log.still_planned().items() if goes_on else ():
+        plan[step] = plan.get(step, {}) | settings
+    return plan
+
+
+def leg_of(arguments: Mapping[str, Any] | None, total_steps: int, first_step: int, plan: Plan) -> Leg:
+    if arguments is None:
+        return Leg((), (), "it is a fork that was resumed from a file, which does not tell how its parent was made.")
+    if outside := [step for step, settings in plan.items() if OUTSIDE_WEIGHTS in settings]:
+        return Leg((), (), f"something else set its weights after step {outside[0]:,}, before it was extended.")
+    changes = {step: settings for step, settings in sorted(plan.items()) if settings}
+    try:
+        return _spelled({**arguments, "steps": total_steps - first_step, **({"changes": changes} if changes else {})})
+    except Unspellable:
+        return Leg((), (), "one of its settings is neither a number nor text.")
+
+
+def _spelled(arguments: Mapping[str, Any]) -> Leg:
+    assumed: dict[int, str] = {}
+
+    def special(value: Any) -> str | None:
+        if name := public_name(value):
+            given = ((each, getattr(value, each.name)) for each in fields(value))
+            telling = {each.name: own for each, own in given if own != each.default or each.name == "learning_rate"}
+            return f"nbnn.{name}({speller.arguments(**telling)})"
+        if not (callable(value) or isinstance(value, _Variable | optimizers.Optimizer)):
+            return None
+        if id(value) not in assumed:
+            name = value if isinstance(value, _Variable) else getattr(value, "__name__", "")
+            usable = (
+                name.isidentifier() and not keyword.iskeyword(name) and name not in (*_OWN_NAMES, *assumed.values())
+            )
+            assumed[id(value)] = str(name) if usable else speller.variable(f"my_{argument}")
+        return assumed[id(value)]
+
+    speller, spelled = Speller(special), []
+    for argument, value in arguments.items():
+        if argument == "changes":
+            lines = "".join(f"        {step}: {speller.value(settings)},\n" for step, settings in value.items())
+            spelled.append(f"changes={{\n{lines}    }}")
+        else:
+            spelled.append(f"{argument}={speller.value(value)}")
+    return Leg(tuple(spelled), tuple(assumed.values()), None)
+
+
+def code_of(account: Account, network: Network, drawn: bytes, note: str, recipe: Recipe) -> str:
+    """`drawn` is a sample of the weights that the network gets from its seed."""
+    chain = [account]
+    while chain[-1].earlier is not None:
+        chain.append(chain[-1].earlier)
+    from_seed = chain[-1].drawn == drawn
+    if not from_seed:
+        # Nothing could take the model back to before the earlier runs, so they would train it twice.
+        chain = chain[: 1 + next(place for place, each in enumerate(chain) if each.forked_at is None)]
+    chain.reverse()
+    for each in chain:
+        if each.leg.obstacle:
+            raise TrainingError(f'No code can repeat the run "{each.name}": {each.leg.obstacle}')
+
+    data = ["source"] if recipe.training.source else ["x", "y"]
+    note += " `source` must give the same batches in the same order." * bool(recipe.training.source)
+    names = dict.fromkeys(["model", *data, *(name for each in chain for name in each.leg.assumed)])
+    start = "" if from_seed else f" `model` must hold the weights that {quoted(chain[0].name)} started from."
+    assumed = ", ".join(f"`{name}`" for name in names)
+    header = f"Repeats {quoted(account.name)} bit for bit on the same device. It assumes {assumed}.{start} {note}"
+    lines = [*textwrap.wrap(header, _WIDTH, initial_indent="# ", subsequent_indent="# "), "import nbnn", ""]
+    lines += [f"model.seed = {network.seed}", *["model.reset()"] * from_seed]
+    if network.class_names:
+        lines.append(f"model.class_names = {Speller().value(network.class_names)}")
+    if network.columns:
+        lines.append(f"model.columns = {Speller().value(network.columns)}")
+    for each in chain:
+        if each.forked_at is not None:
+            call, first = "run.wait().fork", [str(each.forked_at)]
+        else:
+            call, first = "model.fit" if each is chain[0] else "run.model.fit", data
+        lines += [f"run = {call}(", *(f"    {argument}," for argument in (*first, *each.leg.arguments)), ")"]
+    return "\n".join(lines) + "\n"

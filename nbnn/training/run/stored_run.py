@@ -1,0 +1,163 @@
+"""Turns a run into the document and the arrays of its file, and back. docs/formats.md describes them."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nbnn.data.examples import Examples
+from nbnn.errors import FormatError
+from nbnn.formats.weights.safetensors_writer import Stored
+from nbnn.graph.node import FLOAT, Array
+from nbnn.network.parameter import Parameter
+from nbnn.training.objective.losses import CrossEntropy
+from nbnn.training.optimizers import optimizers, schedules
+from nbnn.training.run import callbacks
+from nbnn.training.run.changes import Change, ChangeLog, checked_plan
+from nbnn.training.run.record import Measurements, Record
+from nbnn.training.run.run_code import public_name
+from nbnn.training.run.training_loop import Past
+from nbnn.training.settings import MOST_STEPS, checked_count
+from nbnn.training.step.checkpoints import Checkpoint
+from nbnn.training.step.recipe import Recipe
+from nbnn.training.step.timetable import TRAINING, VALIDATION, Pass, Timetable
+
+Document = dict[str, Any]
+
+CODE = {"class": None}
+"""Stands for a function, or an object of a class of the user's. Those are code, which a file never holds."""
+
+VALIDATION_ROWS = "validation_rows"
+"""Stored, since another NumPy might draw another split, and then validate on rows that were trained on."""
+
+_HISTORY_TYPES = {"rows": FLOAT, "earlier_losses": FLOAT, "earlier_epochs": np.dtype(np.float64)}
+_MODULES = {"optimizers": optimizers, "schedules": schedules, "callbacks": callbacks}
+
+
+class NeedsCode(Exception):
+    """The value cannot be made from the file alone."""
+
+
+def encoded(value: Any) -> Any:
+    """An argument of `fit`, as JSON data."""
+    if name := public_name(value):
+        return {"class": name, "settings": {each.name: encoded(getattr(value, each.name)) for each in fields(value)}}
+    if isinstance(value, Mapping):
+        return {"by_name": {key: encoded(each) for key, each in value.items()}}
+    if isinstance(value, list | tuple):
+        return [encoded(each) for each in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if value is None or isinstance(value, str | int | float) else CODE
+
+
+def decoded(value: Any) -> Any:
+    if isinstance(value, list):
+        return [decoded(each) for each in value]
+    if not isinstance(value, Mapping):
+        return value
+    if "by_name" in value:
+        return {key: decoded(each) for key, each in value["by_name"].items()}
+    if value["class"] is None:
+        raise NeedsCode
+    module, _, name = value["class"].partition(".")
+    if module not in _MODULES or name not in _MODULES[module].__all__:
+        raise FormatError(f"it names the class {value['class']!r}, which this nbnn does not have.")
+    return getattr(_MODULES[module], name)(**{key: decoded(each) for key, each in value["settings"].items()})
+
+
+def data_fingerprints(recipe: Recipe, like: Mapping[str, Any] | None = None) -> Document:
+    """`like` is the document that they are to be compared with."""
+    heads = enumerate(recipe.objective.heads, start=len(recipe.objective.network.inputs))
+    labels = [place for place, head in heads if isinstance(head.loss, CrossEntropy)]
+
+    def identity(examples: Examples, key: str) -> str:
+        return examples.with_wide_labels(labels).identity((like or {}).get(key), is_sampled=examples.is_on_disk)
+
+    held_out = identity(recipe.validation, "validation_data") if recipe.has_validation_data else None
+    return {"data": identity(recipe.training, "data"), "validation_data": held_out}
+
+
+class StateKeys:
+    """The names that a network's weights and optimizer state have in the file."""
+
+    def __init__(self, named: Mapping[str, Parameter], recipe: Recipe) -> None:
+        learned, state_count = recipe.objective.network.learned_parameters(), recipe.optimizer.state_count
+        keys = {parameter: key for key, parameter in named.items()}
+        self._weights = {f"weights/{key}": parameter for parameter, key in keys.items()}
+        self._moments = {f"optimizer{n}/{keys[each]}": each for each in learned for n in range(state_count)}
+
+    def arrays_of(self, checkpoint: Checkpoint, prefix: str) -> dict[str, Stored]:
+        weights = [(each, checkpoint.values[each[1]]) for each in self._weights.items()]
+        state = zip(self._moments.items(), checkpoint.optimizer_state or (), strict=False)
+        return {
+            prefix + key: Stored(parameter.shape, parameter.dtype, partial(parameter.to_public, array))
+            for (key, parameter), array in (*weights, *state)
+        }
+
+    def checkpoint_from(self, described: Document, arrays: Mapping[str, Array], prefix: str) -> Checkpoint:
+        def read(key: str, parameter: Parameter) -> Array:
+            array = arrays.get(prefix + key)
+            if array is None or (array.shape, array.dtype) != (parameter.shape, parameter.dtype):
+                raise FormatError(f'it has no "{prefix}{key}" of the shape {parameter.shape}, which the model needs.')
+            return parameter.from_public(array)
+
+        values = {parameter: read(key, parameter) for key, parameter in self._weights.items()}
+        state = [read(*each) for each in self._moments.items()] if described["has_optimizer_state"] else None
+        return Checkpoint(checked_count("step", described["step"], least=0), values, state, bool(described["is_jump"]))
+
+
+def write_past(past: Past, keys: StateKeys) -> tuple[Document, dict[str, Stored]]:
+    record, log, timetable = past.record, past.log, past.record.timetable
+    contents = record.contents()._asdict()
+    arrays = {
+        f"history/{name}": Stored.of(np.frombuffer(contents[name], dtype)) for name, dtype in _HISTORY_TYPES.items()
+    }
+    for place, checkpoint in enumerate(past.checkpoints):
+        arrays |= keys.arrays_of(checkpoint, f"checkpoint{place}/")
+    document = {
+        "measures": record.names,
+        "total_steps": timetable.steps,
+        "shift": timetable.shift,
+        "validation_batch_size": timetable.validation.size,
+        "first_step": past.first_step,
+        "epochs_called_back": past.epochs_called_back,
+        "first_rate": log.first_rate,
+        "plan": [(step, settings) for step, settings in log.plan.items() if settings],
+        "inherited_changes": log.inherited,
+        "changes": log.made,
+        "checkpoints": [
+            {"step": each.step, "is_jump": each.is_jump, "has_optimizer_state": each.optimizer_state is not None}
+            for each in past.checkpoints
+        ],
+    }
+    if timetable.is_streamed:
+        document["source"] = [timetable.training.batches, timetable.is_counted, timetable.wanted_epochs]
+    return document, arrays
+
+
+def read_past(document: Document, arrays: Mapping[str, Array], recipe: Recipe, keys: StateKeys) -> Past:
+    if document["measures"] != recipe.objective.names:
+        raise FormatError(f"it measured {document['measures']}, but these arguments give {recipe.objective.names}.")
+    size = checked_count("validation_batch_size", document["validation_batch_size"])
+    usual = recipe.timetable(None, None)
+    passes = (usual.training, Pass(VALIDATION, usual.validation.rows, size))
+    timetable = Timetable(*passes, checked_count("total_steps", document["total_steps"]), int(document["shift"]))
+    if usual.is_streamed:
+        batches, is_counted, wanted = document["source"]
+        training, wanted = (
+            Pass(TRAINING, checked_count("source", batches), 1),
+            wanted and checked_count("epochs", wanted),
+        )
+        timetable = Timetable(training, passes[1], timetable.steps, 0, True, bool(is_counted), wanted)
+    contents = Measurements(**{name: arrays[f"history/{name}"].tobytes() for name in _HISTORY_TYPES})
+    record, described = Record(recipe.objective, timetable, contents), enumerate(document["checkpoints"])
+    checkpoints = [keys.checkpoint_from(each, arrays, f"checkpoint{place}/") for place, each in described]
+    if record.step != checkpoints[-1].step or record.position > timetable.end:
+        raise FormatError(f"its state is that of step {checkpoints[-1].step:,}, but its history is not.")
+    first_step = checked_count("first_step", document["first_step"], least=0)
+    inherited, made = ([Change(*each) for each in document[key]] for key in ("inherited_changes", "changes"))
+    plan = {step: checked_plan({step: each}, first_step, MOST_STEPS)[step] for step, each in document["plan"]}
+    log = ChangeLog(float(document["first_rate"]), plan, inherited, made).until(record.step)
+    return Past(record, log, checkpoints, first_step, int(document["epochs_called_back"]))

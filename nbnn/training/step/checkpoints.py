@@ -1,0 +1,73 @@
+"""The few states of a run from which every other step can be replayed."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nbnn.graph.node import Array
+from nbnn.network.parameter import Parameter
+from nbnn.runtime.store import Values
+
+MOST_CHECKPOINTS, MOST_BYTES = 64, 2**29
+# Whatever they weigh: the first, the best, and the latest two, of which the later may be about to diverge.
+_FEWEST_CHECKPOINTS = 4
+
+
+class Checkpoint(NamedTuple):
+    """Dropout and the order of rows follow from the step, so this is all of a run's state."""
+
+    step: int
+    values: Values
+    optimizer_state: Sequence[Array] | None
+    """None stands for that of a new optimizer."""
+    is_jump: bool = False
+    """Whether its weights were put there after that step, so that no replay leads to them."""
+
+
+def all_finite(values: Values) -> bool:
+    return all(np.isfinite(value).all() for value in values.values())
+
+
+class Checkpoints:
+    """Bounded in count and in bytes. They thin out evenly as a run grows."""
+
+    def __init__(self, trained: Collection[Parameter]) -> None:
+        self._trained = trained
+        self.kept: list[Checkpoint] = []
+        self.best_step: int | None = None
+        """The checkpoint of this step is never thinned out."""
+
+    def add(self, checkpoint: Checkpoint) -> None:
+        # Steps only rise, and a jump comes after the state that training reached at its step.
+        place = (checkpoint.step, checkpoint.is_jump)
+        if any((each.step, each.is_jump) >= place for each in self.kept[-1:]):
+            if not checkpoint.is_jump:
+                return
+            self.kept = self.kept[:-1]
+        kept = [*self.kept, checkpoint]
+        while len(kept) > _FEWEST_CHECKPOINTS and (len(kept) > MOST_CHECKPOINTS or self._bytes(kept) > MOST_BYTES):
+            del kept[self._least_useful(kept)]
+        self.kept = kept
+
+    def leading_to(self, step: int) -> list[Checkpoint]:
+        """Those on the way to the state that training reached at `step`, the nearest last."""
+        return [each for each in self.kept if (each.step, each.is_jump) <= (step, False)]
+
+    def needed_for(self, step: int) -> list[Checkpoint]:
+        """The fewest that keep every earlier step within reach."""
+        earlier = [each for each in self.kept if each.step < step]
+        return [*earlier[:1], *filter(self._is_needed, earlier[1:])]
+
+    def _is_needed(self, checkpoint: Checkpoint) -> bool:
+        return checkpoint.is_jump or checkpoint.step == self.best_step
+
+    def _least_useful(self, kept: Sequence[Checkpoint]) -> int:
+        """The one that leaves the shortest gap. If only jumps are left, the earliest steps go out of reach."""
+        spare = [place for place in range(1, len(kept) - 2) if not self._is_needed(kept[place])]
+        return min(spare, key=lambda place: kept[place + 1].step - kept[place - 1].step, default=0)
+
+    def _bytes(self, checkpoints: Iterable[Checkpoint]) -> int:
+        """Frozen parameters are shared with the model."""
+        weights = sum(parameter.node.size * parameter.node.dtype.itemsize for parameter in self._trained)
+        return sum(weights + sum(array.nbytes for array in each.optimizer_state or ()) for each in checkpoints)

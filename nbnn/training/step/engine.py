@@ -1,0 +1,159 @@
+"""A run's side of the device: its buffers, its compiled programs, and the playing of tapes."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from itertools import takewhile
+
+import numpy as np
+
+from nbnn.backends import transfers
+from nbnn.backends.device import Buffer, Device, Executable, StopFlag
+from nbnn.data import on_disk, row_orders
+from nbnn.graph.movement import stack
+from nbnn.graph.node import FLOAT, INT, Array, Node, variable
+from nbnn.graph.program import Assignment
+from nbnn.network.trace import STRUCTURE
+from nbnn.runtime.inference import Inference
+from nbnn.runtime.store import DeviceParameters
+from nbnn.training.step.checkpoints import Checkpoint
+from nbnn.training.step.programs import LOG_ROWS, Counters, StepGraph
+from nbnn.training.step.recipe import Recipe
+from nbnn.training.step.timetable import TRAINING, VALIDATION, Batch, Timetable
+
+JUDGED_BYTES = 2**25
+
+
+class Engine:
+    def __init__(
+        self, device: Device, recipe: Recipe, graph: StepGraph, data: Mapping[Node, Buffer] | None = None
+    ) -> None:
+        """`data` is that of another engine of the same graph, which this one then shares."""
+        self._device, self._recipe, self._graph = device, recipe, graph
+        self._orders = np.zeros(0 if TRAINING in graph.fed else graph.order.shape, INT).reshape(
+            -1, len(recipe.training)
+        )
+        self._shuffled = range(0)
+        self._executables: dict[Batch, Executable] = {}
+        self.store = DeviceParameters(device)
+        self.store.allocate(graph.parameters)
+        self._judge: Inference | None = None
+        self._judged_forms: set[object] = set()
+
+        self._moments = [node for state in graph.optimizer_state.values() for node in state]
+        working = (
+            graph.counters,
+            graph.learning_rate,
+            graph.log,
+            *self._moments,
+            *[graph.order] * (TRAINING not in graph.fed),
+        )
+        arrays = {} if TRAINING in graph.fed else dict(zip(graph.training_data, recipe.training.arrays, strict=True))
+        if len(recipe.validation) and VALIDATION not in graph.fed:
+            arrays |= zip(graph.validation_data, recipe.validation.arrays, strict=True)
+            arrays[graph.validation_rows] = recipe.validation.rows
+        self.data: Mapping[Node, Buffer] = data or {node: _placed(device, array) for node, array in arrays.items()}
+        self._buffers = {**self.data, **{node: device.zeros(node.shape, node.dtype) for node in working}}
+        key = np.random.SeedSequence(recipe.seed).generate_state(1).view(INT)
+        self._buffers[graph.key] = device.upload(key.reshape(()))
+
+    def has_compiled(self, batch: Batch) -> bool:
+        return batch in self._executables
+
+    def compile(self, batch: Batch) -> None:
+        self._executables[batch] = self._device.compile(self._graph.program(batch), self.store.buffers | self._buffers)
+
+    def upcoming(self, timetable: Timetable, position: int) -> Batch | None:
+        """The batch at that position, if it is known."""
+        return next((batch for batch, _ in timetable.between(position, position + 1)), None)
+
+    def rest(self) -> None:
+        """No tape will be played for some time."""
+
+    def read(self, step: int) -> Checkpoint:
+        """Its state, which is that after `step`."""
+        return Checkpoint(
+            step, self.store.read(self._graph.parameters), [self._buffers[n].read() for n in self._moments]
+        )
+
+    def write(self, checkpoint: Checkpoint) -> None:
+        self.store.write(checkpoint.values)
+        state = checkpoint.optimizer_state
+        for place, node in enumerate(self._moments):
+            self._buffers[node].write(np.zeros(node.shape, FLOAT) if state is None else state[place])
+
+    def play(self, timetable: Timetable, start: int, stop: int, rate: float, flag: StopFlag | None = None) -> Array:
+        """Play one tape from `start` towards `stop`, and return the values that its batches logged.
+
+        It ends early where the log or the shuffled epochs run out, and before a program that is not compiled.
+        """
+        self._stand_at(timetable, start)
+        shuffled = self._shuffled.stop * timetable.period if len(self._orders) else stop
+        stretches = timetable.between(start, min(stop, start + LOG_ROWS, shuffled))
+        compiled = takewhile(lambda stretch: stretch[0] in self._executables, stretches)
+        tape = [(self._executables[batch], count) for batch, count in compiled]
+        self._buffers[self._graph.learning_rate].write(np.array(rate, FLOAT))
+        self.store.mark_changed(self._graph.trained)
+        played = self._device.run(tape, flag) if tape else 0
+        return self._buffers[self._graph.log].read()[:played]
+
+    def judge(self, training: bool, compiler_lock: threading.RLock) -> list[float]:
+        """The metrics of whole sets, with the present weights, on the training or the validation rows."""
+        examples, objective = self._recipe.training if training else self._recipe.validation, self._recipe.objective
+        rows = examples.rows
+        if training and examples.is_on_disk:
+            rows = row_orders.spread(rows, JUDGED_BYTES // on_disk.row_bytes(examples.arrays))
+        parts = ([np.asarray(x[part]) for x in examples.arrays] for part in on_disk.parts_of(rows, examples.arrays))
+        return objective.judge(lambda _: (self._outcomes(each, compiler_lock) for each in parts))
+
+    def _outcomes(self, arrays: list[Array], compiler_lock: threading.RLock) -> list[Array]:
+        objective, form = self._recipe.objective, tuple((each.shape, each.dtype) for each in arrays)
+        with ExitStack() as locks:
+            if form not in self._judged_forms:  # Only the first time traces and compiles.
+                locks.enter_context(compiler_lock)
+                locks.enter_context(STRUCTURE)
+                self._judged_forms.add(form)
+            self._judge = self._judge or Inference(objective.network, self.store)
+            return self._judge.run_as_stored(objective.outcomes, arrays)
+
+    def probe(self, scalars: Sequence[Node], timetable: Timetable, step: int) -> Array:
+        """Their values in the step that follows `step` finished ones, which is not taken."""
+        self._stand_at(timetable, timetable.position_of(step))
+        return self._values_of(scalars, {})
+
+    def _values_of(self, scalars: Sequence[Node], blocks: dict[Node, Buffer]) -> Array:
+        if not scalars:
+            return np.empty(0, FLOAT)
+        result, buffer = variable((len(scalars),)), self._device.zeros((len(scalars),), FLOAT)
+        buffers = self.store.buffers | self._buffers | blocks | {result: buffer}
+        self._device.run([(self._device.compile([Assignment(result, stack(scalars))], buffers), 1)])
+        return buffer.read()
+
+    def _stand_at(self, timetable: Timetable, position: int) -> None:
+        (epoch, offset), step = divmod(position, timetable.period), timetable.step_at(position)
+        self._shuffle(epoch, timetable.epochs)
+        counters = Counters(
+            step=step,
+            order_place=timetable.rows_before(step) - self._shuffled.start * timetable.training.rows
+            if len(self._orders)
+            else 0,
+            validation_batch=max(offset - timetable.steps_in(epoch), 0),
+        )
+        self._buffers[self._graph.counters].write(np.array(counters, INT))
+
+    def _shuffle(self, epoch: int, epochs: int) -> None:
+        if len(self._orders) and epoch not in self._shuffled:
+            block = epoch // len(self._orders)
+            first = block * len(self._orders)
+            self._shuffled = range(first, min(first + len(self._orders), epochs))
+            self._recipe.training.shuffle_into(self._orders[: len(self._shuffled)], self._recipe.seed, block)
+            self._buffers[self._graph.order].write(self._orders.reshape(-1))
+
+
+def _placed(device: Device, array: Array) -> Buffer:
+    """An array that is on the GPU already does not cross the host."""
+    if not isinstance(array, on_disk.LazyRows):
+        return device.borrow(array)
+    buffer = device.zeros(array.shape, array.dtype)
+    transfers.write(buffer, array.stored)
+    return buffer

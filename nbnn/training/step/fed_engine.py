@@ -1,0 +1,234 @@
+"""An engine for runs in which some data comes block by block."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from nbnn.backends.device import Buffer, Device, Executable, StopFlag
+from nbnn.backends.host import HostBuffer
+from nbnn.graph.node import FLOAT, INT, Array, Node
+from nbnn.runtime.cache import BoundedCache
+from nbnn.training.step.checkpoints import Checkpoint
+from nbnn.training.step.engine import JUDGED_BYTES, Engine
+from nbnn.training.step.feeds import Block, Feed, RowFeed, SourceFeed
+from nbnn.training.step.programs import LOG_ROWS, MOST_KINDS, Counters, StepGraph
+from nbnn.training.step.recipe import Recipe
+from nbnn.training.step.timetable import TRAINING, VALIDATION, Batch, Timetable
+
+# In seconds. A wait for data looks at the stop flag this often, and a tape lasts no longer than the other.
+_GLANCE, _LONGEST_TAPE = 0.005, 0.15
+
+
+def source_feeds(recipe: Recipe) -> dict[bool, SourceFeed]:
+    """By side."""
+    sides = ((TRAINING, recipe.training.source), (VALIDATION, recipe.validation.source))
+    return {training: SourceFeed(each, recipe.objective, training=training) for training, each in sides if each}
+
+
+class FedEngine(Engine):
+    """A tape ends with its pass. All of a validation from a source takes one position, so its length may vary."""
+
+    def __init__(
+        self,
+        device: Device,
+        recipe: Recipe,
+        graph: StepGraph,
+        data: Mapping[Node, Buffer] | None,
+        sources: Mapping[bool, SourceFeed],
+        compiler_lock: threading.RLock,
+    ) -> None:
+        super().__init__(device, recipe, graph, data)
+        self._feeds: dict[bool, Feed] = dict(sources)
+        self._sources, self._compiler_lock = sources, compiler_lock
+        self._programs: BoundedCache[tuple[Executable, dict[Node, Buffer]]] = BoundedCache(MOST_KINDS)
+        self._recent: deque[list[Array]] = deque()
+        """The latest batches that a source has given to train on."""
+        self._recent_bytes, self.is_starved = 0, False
+        self._begin_validation()
+
+    def has_compiled(self, batch: Batch) -> bool:
+        if batch.training not in self._graph.fed:
+            return super().has_compiled(batch)
+        return self._programs.find(batch) is not None
+
+    def compile(self, batch: Batch) -> None:
+        if batch.training not in self._graph.fed:
+            super().compile(batch)
+        else:
+            self._program(batch)
+
+    def _program(self, batch: Batch) -> tuple[Executable, dict[Node, Buffer]]:
+        """With the buffers of its block."""
+
+        def compiled() -> tuple[Executable, dict[Node, Buffer]]:
+            blocks = self._new_block(batch)
+            return self._device.compile(self._graph.program(batch), self.store.buffers | self._buffers | blocks), blocks
+
+        return self._programs.get(batch, compiled)
+
+    def _new_block(self, batch: Batch) -> dict[Node, Buffer]:
+        return {node: self._device.zeros(node.shape, node.dtype) for node in self._graph.forward(batch).block}
+
+    def upcoming(self, timetable: Timetable, position: int) -> Batch | None:
+        batch = super().upcoming(timetable, position)
+        if batch is None or batch.training not in self._sources:
+            return batch
+        block = self._sources[batch.training].block
+        return block.batch if block else None
+
+    def rest(self) -> None:
+        for feed in self._feeds.values():
+            feed.rest()
+
+    def write(self, checkpoint: Checkpoint) -> None:
+        super().write(checkpoint)
+        self._abandon_validation()
+
+    def _abandon_validation(self) -> None:
+        """The weights are about to change."""
+        if (feed := self._sources.get(VALIDATION)) and feed.taken and not feed.has_ended:
+            feed.rest()
+            feed.begin_again()
+        self._begin_validation()
+
+    def play(self, timetable: Timetable, start: int, stop: int, rate: float, flag: StopFlag | None = None) -> Array:
+        end, training = timetable.end_of_pass(start)
+        if training:
+            self._abandon_validation()
+        if training not in self._graph.fed:
+            rows = super().play(timetable, start, min(stop, end), rate, flag)
+            first, through = _place_of(timetable, start)[1], timetable.validation
+            return self._counted(rows, through.sizes(first, first + len(rows)))
+        deadline = time.perf_counter() + _LONGEST_TAPE
+
+        def goes_on() -> bool:
+            return not (flag and flag.is_set()) and time.perf_counter() < deadline
+
+        self._buffers[self._graph.learning_rate].write(np.array(rate, FLOAT))
+        if not training and training in self._sources:
+            return self._validate(goes_on, flag)
+        if training:
+            self.store.mark_changed(self._graph.trained)
+        sizes: list[int] = []
+        feed, most = self._feed(timetable, training), min(min(stop, end) - start, LOG_ROWS)
+        while len(sizes) < most and goes_on():
+            if isinstance(feed, SourceFeed) and feed.has_ended:
+                if sizes or not timetable.is_counted:
+                    break
+                feed.begin_again()
+            position = start + len(sizes)
+            try:
+                block = feed.fetch(*_place_of(timetable, position), _GLANCE)
+            except Exception:
+                # The steps so far belong in the history. The next tape meets the same error.
+                if sizes:
+                    break
+                self.is_starved = True
+                raise
+            if block is None:
+                continue
+            if not self.has_compiled(block.batch):
+                break
+            counters = Counters(len(sizes), timetable.step_at(position), 0, _place_of(timetable, position)[1])
+            played = self._play_block(block, most - len(sizes), counters, flag)
+            feed.advance(played)
+            sizes += [block.batch.rows] * played
+            if isinstance(feed, SourceFeed) and played and self._recipe.objective.whole_columns:
+                self._keep([array[: played * block.batch.rows] for array in block.arrays])
+        return self._counted(self._buffers[self._graph.log].read()[: len(sizes)], sizes)
+
+    def judge(self, training: bool, compiler_lock: threading.RLock) -> list[float]:
+        """No source is read again for it, so the latest batches of an epoch stand for all."""
+        if training not in self._sources:
+            return super().judge(training, compiler_lock)
+        recent, self._recent, self._recent_bytes = self._recent, deque(), 0
+        if not recent:
+            return [np.nan] * len(self._recipe.objective.whole_columns)
+        return self._recipe.objective.judge(lambda _: (self._outcomes(each, compiler_lock) for each in recent))
+
+    def probe(self, scalars: Sequence[Node], timetable: Timetable, step: int) -> Array:
+        if TRAINING not in self._graph.fed:
+            return super().probe(scalars, timetable, step)
+        position, feed = timetable.position_of(step), self._feed(timetable, TRAINING)
+        while (block := feed.fetch(*_place_of(timetable, position), _GLANCE)) is None:
+            pass
+        blocks = self._new_block(block.batch)
+        _fill(blocks, block, 1)
+        self._buffers[self._graph.counters].write(np.array(Counters(step=step), INT))
+        return self._values_of(scalars, blocks)
+
+    def _feed(self, timetable: Timetable, training: bool) -> Feed:
+        if training not in self._feeds:
+            recipe = self._recipe
+            side = (recipe.training, timetable.training) if training else (recipe.validation, timetable.validation)
+            self._feeds[training] = RowFeed(*side, recipe.seed)
+        return self._feeds[training]
+
+    def _play_block(self, block: Block, most: int, counters: Counters, flag: StopFlag | None) -> int:
+        executable, blocks = self._program(block.batch)
+        count = _fill(blocks, block, most)
+        self._buffers[self._graph.counters].write(np.array(counters, INT))
+        return self._device.run([(executable, count)], flag)
+
+    def _counted(self, rows: Array, sizes: Sequence[int] | Array) -> Array:
+        """With the column that a record has for the rows of a source's batches."""
+        return np.column_stack([rows, np.array(sizes, FLOAT)]) if self._recipe.training.source else rows
+
+    def _keep(self, arrays: list[Array]) -> None:
+        self._recent.append(arrays)
+        self._recent_bytes += sum(array.nbytes for array in arrays)
+        while self._recent_bytes > JUDGED_BYTES and len(self._recent) > 1:
+            self._recent_bytes -= sum(array.nbytes for array in self._recent.popleft())
+
+    def _begin_validation(self) -> None:
+        self._sums, self._rows = np.zeros(self._recipe.objective.width), 0
+        self._judged: list[list[Array]] = []
+
+    def _validate(self, goes_on: Callable[[], bool], flag: StopFlag | None) -> Array:
+        """One row once the pass has ended, and until then none."""
+        feed, objective = self._sources[VALIDATION], self._recipe.objective
+        if feed.has_ended and not self._rows:
+            feed.begin_again()
+        while goes_on() and not feed.has_ended:
+            if (block := feed.fetch(0, 0, _GLANCE)) is None:
+                continue
+            if not self.has_compiled(block.batch):
+                break
+            played = self._play_block(block, LOG_ROWS, Counters(validation_batch=feed.taken), flag)
+            feed.advance(played)
+            self._sums += self._buffers[self._graph.log].read()[:played].sum(0, dtype=float) * block.batch.rows
+            self._rows += played * block.batch.rows
+            if played and objective.whole_columns:
+                arrays = [array[: played * block.batch.rows] for array in block.arrays]
+                self._judged.append(self._outcomes(arrays, self._compiler_lock))
+        if not (feed.has_ended and self._rows):
+            return self._counted(np.empty((0, objective.width), FLOAT), [])
+        means = self._sums / self._rows
+        if objective.whole_columns:
+            means[objective.whole_columns] = objective.judge(lambda _: self._judged)
+        self._begin_validation()
+        return self._counted(means[None].astype(FLOAT), [1])
+
+
+def _place_of(timetable: Timetable, position: int) -> tuple[int, int]:
+    """The epoch, and the batch within its pass."""
+    epoch, offset = divmod(position, timetable.period)
+    steps = timetable.steps_in(epoch)
+    return epoch, offset - steps * (offset >= steps)
+
+
+def _fill(buffers: Mapping[Node, Buffer], block: Block, most: int) -> int:
+    """With as many batches as fit, whose number it returns."""
+    size = block.batch.rows
+    rows = min(next(iter(buffers)).shape[0], len(block.arrays[0]), most * size)
+    for buffer, array in zip(buffers.values(), block.arrays, strict=True):
+        if isinstance(buffer, HostBuffer):
+            buffer.array[:rows] = array[:rows]
+        else:
+            padded = np.empty(buffer.shape, buffer.dtype)
+            padded[:rows] = array[:rows]
+            buffer.write(padded)
+    return rows // size

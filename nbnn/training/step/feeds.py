@@ -1,0 +1,187 @@
+"""Hands a run its batches in blocks, where its data does not lie on the device."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import partial
+from itertools import repeat, takewhile
+from typing import NamedTuple
+
+import numpy as np
+
+from nbnn.data import batches
+from nbnn.data.checks import Checker
+from nbnn.data.examples import Examples
+from nbnn.data.on_disk import row_bytes
+from nbnn.data.read_ahead import Prefetcher
+from nbnn.data.sources import REITERABLE, Source
+from nbnn.errors import DataError, ShapeError
+from nbnn.graph.node import Array
+from nbnn.network.trace import STRUCTURE
+from nbnn.training.objective.objective import Objective
+from nbnn.training.step.timetable import Batch, Pass
+
+_BLOCK_BYTES, _MOST_BATCHES = 2**21, 256
+
+
+def batches_in_block(rows: int, bytes_a_row: int) -> int:
+    return min(max(_BLOCK_BYTES // (rows * bytes_a_row), 1), _MOST_BATCHES)
+
+
+class Block(NamedTuple):
+    """Batches of one kind, one after another."""
+
+    batch: Batch
+    arrays: list[Array]
+
+    @property
+    def batches(self) -> int:
+        return len(self.arrays[0]) // self.batch.rows
+
+    def after(self, count: int) -> Block | None:
+        rest = Block(self.batch, [array[count * self.batch.rows :] for array in self.arrays])
+        return rest if rest.batches else None
+
+
+class Feed(ABC):
+    """One thread at a time uses it."""
+
+    def __init__(self) -> None:
+        self.block: Block | None = None
+        """What comes next, if it has been fetched."""
+
+    @abstractmethod
+    def fetch(self, epoch: int, offset: int, seconds: float) -> Block | None:
+        """The batches from that one of that epoch on, unless they take longer to come."""
+
+    def advance(self, count: int) -> None:
+        assert self.block is not None
+        self.block = self.block.after(count)
+
+    @abstractmethod
+    def rest(self) -> None:
+        """Stop reading ahead, until the next `fetch`."""
+
+
+class RowFeed(Feed):
+    """Reads the rows of arrays, in the order that they would have on the device. It can go to any batch."""
+
+    def __init__(self, examples: Examples, through: Pass, seed: int) -> None:
+        super().__init__()
+        self._blocks, self._batches = partial(_blocks_from, examples, through, seed), through.batches
+        self._reader: Prefetcher[Block] | None = None
+        self._place, self._counts_epochs = 0, through.training
+
+    def fetch(self, epoch: int, offset: int, seconds: float) -> Block | None:
+        place = epoch * self._batches + offset
+        if self._reader is None or (place != self._place if self._counts_epochs else offset != self._offset):
+            self.rest()
+            self._reader, self._place = Prefetcher(partial(self._blocks, epoch, offset)), place
+        if self.block is None:
+            self._reader.wait(seconds)
+            for block in self._reader.ready():
+                self.block = block
+                self._reader.drop(1)
+        return self.block
+
+    @property
+    def _offset(self) -> int:
+        return self._place % self._batches
+
+    def advance(self, count: int) -> None:
+        super().advance(count)
+        self._place += count
+
+    def rest(self) -> None:
+        if self._reader is not None:
+            self._reader.close()
+        self._reader = self.block = None
+
+
+def _blocks_from(examples: Examples, through: Pass, seed: int, epoch: int, offset: int) -> Iterator[tuple[Block, int]]:
+    most = batches_in_block(through.size, row_bytes(examples.arrays)) * through.size
+    start, full = offset * through.size, through.rows // through.size * through.size
+    for rows in examples.orders_from(epoch, seed) if through.training else repeat(examples.rows):
+        while start < through.rows:
+            stop = min(start + most, full) if start < full else through.rows
+            chosen, batch = rows[start:stop], Batch(through.training, min(through.size, stop - start))
+            for arrays in _read(examples, chosen, batch.rows):
+                yield Block(batch, arrays), sum(array.nbytes for array in arrays)
+            start = stop
+        start = 0
+
+
+def _read(examples: Examples, rows: Array, size: int) -> Iterator[list[Array]]:
+    """The batches before a bad row are still given, so that the run fails at the step that reads it."""
+    try:
+        yield [array[rows] for array in examples.arrays]
+    except DataError:
+        for start in range(0, len(rows), size):
+            yield [array[rows[start : start + size]] for array in examples.arrays]
+
+
+class SourceFeed(Feed):
+    """Takes a source's batches as they come, and begins a pass only when its first batch is needed."""
+
+    def __init__(self, source: Source, objective: Objective, *, training: bool) -> None:
+        super().__init__()
+        self._source, self._training, self.is_one_shot = source, training, source.is_one_shot
+        self._checker = Checker(objective, "" if training else "validation ")
+        self._reader: Prefetcher[batches.Parts] | None = None
+        self.taken = 0
+        """How many batches of the present pass have been played."""
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the present pass has no more batches."""
+        return self.block is None and self._reader is not None and self._reader.is_spent
+
+    def begin_again(self) -> None:
+        if not self.taken:
+            raise self._source.emptiness()
+        if self.is_one_shot:
+            raise DataError(
+                f"The {self._source.name} is an iterator, and has given all of its {self.taken:,} batches, but the run "
+                f"needs more.\n{REITERABLE}"
+            )
+        self._reader, self.taken = None, 0
+
+    def fetch(self, epoch: int, offset: int, seconds: float) -> Block | None:
+        if self._reader is None:
+            self._reader = self._source.start(self.taken)
+        if self.block is None:
+            # A quick source fills a block meanwhile, and so spares a round trip for each batch.
+            self._reader.wait(0 if len(self._reader) else seconds, _MOST_BATCHES)
+            if ready := self._reader.ready(_MOST_BATCHES):
+                self.block = self._joined(ready)
+                self._reader.drop(self.block.batches)
+        return self.block
+
+    def _joined(self, ready: list[batches.Parts]) -> Block:
+        form = batches.form_of(ready[0])
+        alike = [ready[0], *takewhile(lambda each: batches.form_of(each) == form, ready[1:])]
+        alike = alike[: batches_in_block(1, batches.bytes_of(ready[0]) or 1)]
+        with STRUCTURE:
+            try:
+                arrays = self._checker(batches.joined(alike))
+            except (DataError, ShapeError):
+                alike = alike[:1]
+                try:
+                    arrays = self._checker(alike[0])
+                except (DataError, ShapeError) as error:
+                    raise DataError(f"In batch {self.taken} of the {self._source.name}: {error}") from None
+        form = tuple((array.shape[1:], array.dtype) for array in arrays)
+        return Block(Batch(self._training, len(arrays[0]) // len(alike), form), list(map(np.asarray, arrays)))
+
+    def advance(self, count: int) -> None:
+        super().advance(count)
+        self.taken += count
+
+    def rest(self) -> None:
+        """The next pass skips the batches that this one has given. An iterator could not give the others again."""
+        if not self.is_one_shot and not self.has_ended:
+            self._source.close()
+            if self._reader is not None:
+                self._reader.close()
+            self._reader = self.block = None

@@ -1,0 +1,50 @@
+"""Whole runs of `fit`, against the same runs on the reference."""
+
+import pytest
+
+import nbnn
+from benchmarks.workloads import OTHERS, STANDARD, Workload, dense, normalized, residual
+from nbnn.backends import selection
+from nbnn.backends.cuda.launches import module_source
+from nbnn.backends.cuda.scalars import OPTIONS
+from tests.backends.cuda import shim
+from tests.backends.cuda.count_launches import launches, step_program
+from tests.support import assert_close
+
+SMALL = {
+    "tabular": STANDARD["tabular"],
+    "mlp": STANDARD["mlp"]._replace(batch=5),
+    "lenet": STANDARD["lenet"]._replace(shape=(12, 12, 1), batch=3),
+    "convnet": STANDARD["convnet"]._replace(shape=(9, 9, 1), batch=2),
+    "resnet": Workload((8, 8, 3), 5, lambda x: dense(residual(normalized(x, 6), (6, 12), 1), 10)),
+    "branches": OTHERS["branches"]._replace(batch=3),
+}
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_fit_on_the_gpu_follows_fit_on_the_reference(cuda, monkeypatch, name):
+    workload = SMALL[name]
+    x, y = workload.data(4)
+
+    def trained(device):
+        image = nbnn.Input(workload.shape)
+        model = nbnn.Model(image, workload.wire(image), seed=0, device=device)
+        # Adam would blow up the rounding in gradients that are truly zero, as a bias's is before batch norm.
+        optimizer = nbnn.optimizers.SGD(0.01, momentum=0.9)
+        run = model.fit(x, y, loss="cross_entropy", optimizer=optimizer, epochs=2, batch_size=workload.batch)
+        return run.history["loss"], model.predict(x)
+
+    wanted = trained("reference")
+    monkeypatch.setattr(selection, "_open", lambda name: cuda)
+
+    for got, want in zip(trained("cuda"), wanted, strict=True):
+        assert_close(got, want)
+
+
+@pytest.mark.parametrize("name", STANDARD)
+def test_steps_of_full_size_compile_and_keep_to_registers(name):
+    shim.need_tools()
+    source = module_source(launches(step_program(STANDARD[name])))
+    options = (*OPTIONS, "--ptxas-options=-warn-spills", "--ptxas-options=-warn-lmem-usage")
+
+    assert shim.nvrtc_log(source, options, "sm_90") == ""

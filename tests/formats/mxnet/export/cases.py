@@ -1,0 +1,75 @@
+"""Every model that is exported in the tests, with inputs and the outputs that they must give."""
+
+import json
+import runpy
+import tarfile
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+import nbnn
+from tests.formats.mxnet import beyond_corpus, test_corpus, test_real_files
+from tests.formats.mxnet.export import models
+from tests.formats.mxnet.symbols import model_of, recorded_as
+from tests.formats.mxnet.test_against_mxnet import KEPT
+from tests.support import shared
+
+ZOO = ["resnet18_v1", "squeezenet1.1", "mobilenetv2_1.0", "densenet121"]
+
+
+class Case(NamedTuple):
+    model: nbnn.Model
+    runs: list
+    """Pairs of the inputs and labels by name, and the outputs."""
+    tolerance: float = 1e-4
+
+
+def outputs_of(model, arrays):
+    outputs = model.predict([arrays[name] for name in model.input_names])
+    return outputs if isinstance(outputs, list) else [outputs]
+
+
+def built(name, scratch):
+    model, examples = models.example(name)
+    return Case(model, [(arrays, outputs_of(model, arrays)) for arrays in examples])
+
+
+def recorded_outputs(recorded):
+    outputs = recorded_as("out", recorded)
+    return [outputs[str(index)] for index in range(len(outputs))]
+
+
+def recorded_in(folder):
+    recorded = np.load(folder / "case.npz")
+    arrays = recorded_as("in", recorded)
+    shapes = {name: array.shape for name, array in arrays.items()}
+    model = nbnn.load(folder / "model-symbol.json", folder / "model-0000.params", shapes, device="reference")
+    return Case(model, [(arrays, recorded_outputs(recorded))])
+
+
+def in_shared(relative, scratch):
+    return recorded_in(shared(relative))
+
+
+def one_operator(name, scratch):
+    with tarfile.open(KEPT) as archive:
+        archive.extractall(scratch, [each for each in archive if each.name.startswith(f"./{name}/")], filter="data")
+    return recorded_in(scratch / name)
+
+
+def zoo(name, scratch):
+    folder = shared("conformance/zoo") / name
+    data, args, aux = runpy.run_path(str(shared("conformance/zoo_weights.py")))["build"](folder)
+    model = model_of(json.loads((folder / "model-symbol.json").read_text()), args | aux, {"data": data.shape})
+    return Case(model, [({"data": data}, recorded_outputs(np.load(folder / "case.npz")))], 1e-3)
+
+
+BUILT = {f"built-{name}": partial(built, name) for name in models.BUILDERS}
+IMPORTED = {
+    **{f"corpus-{name}": partial(in_shared, f"conformance/graphs/{name}") for name in test_corpus.CASES},
+    **{f"operator-{name}": partial(one_operator, name) for name in beyond_corpus.CASES},
+    **{f"real-{name}": partial(in_shared, f"real/{name}") for name in test_real_files.CHECKPOINTS},
+    **{f"zoo-{name}": partial(zoo, name) for name in ZOO},
+}
+CASES = BUILT | IMPORTED
