@@ -13,6 +13,7 @@ from nbnn.graph.program import Assignment
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
+CORPUS = DATA / "conformance"
 EXAMPLES = ROOT / "examples"
 
 
@@ -22,10 +23,10 @@ def need(condition, reason):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
-def shared(relative):
-    """A path in the folder of public test files that lies beside the repository."""
-    path = ROOT.parent / "shared" / relative
-    need(path.exists(), f"../shared/{relative} is absent")
+def real(relative):
+    """A path in the folder of public checkpoints and data sets, which may lie beside the repository."""
+    path = ROOT.parent / "shared" / "real" / relative
+    need(path.exists(), f"../shared/real/{relative} is absent")
     return path
 
 

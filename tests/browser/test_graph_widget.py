@@ -5,7 +5,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.browser.lab import click, eventually, notebook_of
-from tests.support import shared
+from tests.support import real
 
 NAMES = ["<img src=x onerror=alert(1)>", 'a"b\\', "层 1"]
 IMPORTS = "import numpy as np\nimport nbnn\nfrom nbnn import layers as L\n"
@@ -199,8 +199,8 @@ def test_a_mistake_is_drawn_under_its_traceback_though_nothing_was_displayed_bef
 
 
 def test_an_imported_resnet_gets_its_input_shape_from_the_form_and_unfolds(open_notebook):
-    source = f"{IMPORTS}nbnn.load({str(shared('real/graphs/resnet-152-symbol.json'))!r})"
-    known = json.loads(shared("real/graphs/resnet-152-shapes.json").read_text())["nodes"]
+    source = f"{IMPORTS}nbnn.load({str(real('graphs/resnet-152-symbol.json'))!r})"
+    known = json.loads(real("graphs/resnet-152-shapes.json").read_text())["nodes"]
     notebook = open_notebook(notebook_of({"load": source}), "resnet.ipynb")
     graph = notebook.view("load", "graph")
     notebook.run("load")

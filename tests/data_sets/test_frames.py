@@ -15,7 +15,7 @@ import nbnn
 from nbnn import layers as L
 from nbnn.training.run import autosave
 from tests.api.samples import assert_same_run
-from tests.support import shared
+from tests.support import real
 
 RANDOM = np.random.default_rng(0)
 FRAME = pd.DataFrame({"mass": RANDOM.normal(4000, 500, 40), "year": RANDOM.integers(2007, 2010, 40)})
@@ -159,7 +159,7 @@ def test_the_trainer_form_passes_arguments_on():
 
 
 def test_penguins_are_told_apart_as_by_logistic_regression():
-    x = pd.read_csv(shared("real/data/penguins.csv")).dropna()
+    x = pd.read_csv(real("data/penguins.csv")).dropna()
     y = x.pop("species")
     x, x_test, y, y_test = train_test_split(x, y, test_size=0.3, random_state=0, stratify=y)
     baseline = make_pipeline(StandardScaler(), LogisticRegression()).fit(pd.get_dummies(x), y)
@@ -173,7 +173,7 @@ def test_penguins_are_told_apart_as_by_logistic_regression():
 
 
 def test_red_wine_is_rated_as_by_ridge():
-    x = pd.read_csv(shared("real/data/winequality-red.csv"), sep=";")
+    x = pd.read_csv(real("data/winequality-red.csv"), sep=";")
     y = x.pop("quality")
     x, x_test, y, y_test = train_test_split(x, y, test_size=0.2, random_state=0)
     baseline = root_mean_squared_error(y_test, make_pipeline(StandardScaler(), Ridge()).fit(x, y).predict(x_test))

@@ -151,7 +151,7 @@ def symbol(chance, path):
 
 
 def params(chance, path):
-    whole = chance.choice(sorted(DATA.glob("params/*.params")))
+    whole = chance.choice(sorted(DATA.glob("conformance/params/*.params")))
     damaged, change = mutated_bytes(whole.read_bytes(), chance)
     path.write_bytes(damaged)
     yield f"{whole.name}, {change}"

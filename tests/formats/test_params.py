@@ -12,10 +12,10 @@ from numpy.testing import assert_array_equal
 from nbnn.errors import FormatError
 from nbnn.formats.params import ArrayInfo, list_params, read_params, write_params
 from nbnn.formats.sparse import RowSparseArray
-from tests.support import DATA, ROOT, shared
+from tests.support import PARAMS, ROOT, real
 
-CORPUS = DATA / "params"
-INDEX = json.loads((CORPUS / "index.json").read_bytes())
+PARAMS = PARAMS / "params"
+INDEX = json.loads((PARAMS / "index.json").read_bytes())
 V2, V3 = 0xF993FAC9, 0xF993FACA
 
 
@@ -47,14 +47,14 @@ def peak_memory(action):
 
 @pytest.mark.parametrize("case", INDEX)
 def test_reads_what_mxnet_reads(case):
-    arrays = read_params(CORPUS / f"{case}.params")
+    arrays = read_params(PARAMS / f"{case}.params")
 
     if INDEX[case]["names"]:
         assert list(arrays) == INDEX[case]["names"]
         arrays = list(arrays.values())
     assert isinstance(arrays, list)
     assert len(arrays) == len(INDEX[case]["arrays"])
-    with np.load(CORPUS / f"{case}.expected.npz") as expected:
+    with np.load(PARAMS / f"{case}.expected.npz") as expected:
         for key, want in expected.items():
             position, _, part = key.partition(":")
             array = arrays[int(position)]
@@ -66,7 +66,7 @@ def test_reads_what_mxnet_reads(case):
 def test_lists_names_shapes_dtypes_and_storage(case):
     names = INDEX[case]["names"] or [None] * len(INDEX[case]["arrays"])
 
-    assert list_params(CORPUS / f"{case}.params") == [
+    assert list_params(PARAMS / f"{case}.params") == [
         ArrayInfo(name, tuple(array["shape"]), array["dtype"], array["stype"].replace("default", "dense"))
         for name, array in zip(names, INDEX[case]["arrays"], strict=True)
     ]
@@ -80,7 +80,7 @@ def test_lists_names_shapes_dtypes_and_storage(case):
     ],
 )
 def test_writes_the_bytes_that_mxnet_writes(case, path):
-    original = CORPUS / f"{case}.params"
+    original = PARAMS / f"{case}.params"
 
     write_params(path, read_params(original))
 
@@ -88,7 +88,7 @@ def test_writes_the_bytes_that_mxnet_writes(case, path):
 
 
 def test_reads_a_file_from_mxnets_first_years():
-    arrays = read_params(shared("real/formats/legacy_ndarray.v0"))
+    arrays = read_params(real("formats/legacy_ndarray.v0"))
 
     assert_same_bits(np.stack(arrays), np.tile(np.arange(128, dtype=np.float32), (6, 1)))
 
@@ -165,7 +165,7 @@ def test_values_are_held_in_memory_once(path):
 
 
 def test_arrays_are_writable_and_aligned():
-    arrays = read_params(CORPUS / "dtype_mixed.params").values()
+    arrays = read_params(PARAMS / "dtype_mixed.params").values()
 
     assert all(array.flags.writeable and array.flags.aligned and array.flags.owndata for array in arrays)
 
@@ -198,14 +198,14 @@ def test_scipy_is_not_imported_for_dense_files():
         "import sys; from nbnn.formats.params import *; read_params(sys.argv[1]); assert 'scipy' not in sys.modules"
     )
 
-    subprocess.run([sys.executable, "-c", script, CORPUS / "checkpoint.params"], check=True, cwd=ROOT)
+    subprocess.run([sys.executable, "-c", script, PARAMS / "checkpoint.params"], check=True, cwd=ROOT)
 
 
 def test_csr_without_scipy_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "scipy.sparse", None)
 
     with pytest.raises(ImportError, match=r"nbnn\[sparse\]"):
-        read_params(CORPUS / "sparse_csr.params")
+        read_params(PARAMS / "sparse_csr.params")
 
 
 @pytest.mark.parametrize("array", [np.ones(2, np.complex64), np.ones(2, np.uint16), np.array(["a"]), {"nested": 1}])
@@ -257,12 +257,12 @@ FAULTS = {
 
 # The format has no checksum, so a flipped value leaves a well-formed file.
 @pytest.mark.parametrize(
-    "case", sorted({path.stem for path in (DATA / "params_damaged").glob("*.params")} - {"flipped_data_bit"})
+    "case", sorted({path.stem for path in (PARAMS / "params_damaged").glob("*.params")} - {"flipped_data_bit"})
 )
 def test_a_malformed_file_is_named_with_its_fault_in_little_memory(case):
     def read():
         with pytest.raises(FormatError, match=rf"{case}\.params .*{FAULTS[case]}"):
-            read_params(DATA / "params_damaged" / f"{case}.params")
+            read_params(PARAMS / "params_damaged" / f"{case}.params")
 
     assert peak_memory(read) < 1 << 20
 

@@ -5,14 +5,14 @@ from hypothesis.extra import numpy as hnp
 
 from nbnn.errors import FormatError
 from nbnn.formats.params import list_params, read_params, write_params
-from tests.support import DATA
+from tests.support import CORPUS
 
 quick = settings(max_examples=100, derandomize=True, database=None, deadline=None)
 
 dtypes = st.sampled_from(["float16", "float32", "float64", "uint8", "int8", "int32", "int64", "bool"])
 arrays = hnp.arrays(dtypes, hnp.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=3))
 samples = st.sampled_from(["sparse_and_dense", "sparse_all_zero", "mixed_versions", "v3_shapes", "unicode_names"]).map(
-    lambda case: (DATA / "params" / f"{case}.params").read_bytes()
+    lambda case: (CORPUS / "params" / f"{case}.params").read_bytes()
 )
 
 

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 import nbnn
-from tests.support import ROOT, assert_close, shared
+from tests.support import CORPUS, assert_close
 
-INDEX = ROOT.parent / "shared" / "conformance" / "graphs" / "index.json"
-GRAPHS = json.loads(INDEX.read_text()) if INDEX.exists() else {"absent": {"train": True}}
+GRAPHS = json.loads((CORPUS / "graphs" / "index.json").read_text())
 
 
 def arrays_in(path, prefix=""):
@@ -23,7 +22,7 @@ def loaded(folder, **settings):
 
 @pytest.mark.parametrize("name", [name for name, case in GRAPHS.items() if case["train"]])
 def test_outputs_gradients_and_states_of_a_training_pass(on_device, name):
-    folder = shared(f"conformance/graphs/{name}")
+    folder = CORPUS / f"graphs/{name}"
     given, outputs, out_grads, gradients, states = (
         arrays_in(folder / "case.npz", f"{kind}:") for kind in ("in", "train_out", "outgrad", "grad", "aux_after")
     )
@@ -46,7 +45,7 @@ def test_outputs_gradients_and_states_of_a_training_pass(on_device, name):
 
 @pytest.mark.parametrize("name", ["mlp_sgd", "conv_bn_adam", "generator_out_grads"])
 def test_twenty_steps_of_training(on_device, name):
-    folder = shared(f"conformance/training/{name}")
+    folder = CORPUS / f"training/{name}"
     config = json.loads((folder / "config.json").read_text())
     batches, expected = arrays_in(folder / "batches.npz"), arrays_in(folder / "expected.npz")
     shapes = ([(key, batches[key].shape[1:]) for key in config[kind]] for kind in ("data_names", "label_names"))
@@ -69,7 +68,7 @@ def test_twenty_steps_of_training(on_device, name):
 
 @pytest.mark.parametrize("name", GRAPHS)
 def test_a_cached_op_and_a_predictor_complete_a_graph_from_their_inputs(name):
-    folder = shared(f"conformance/graphs/{name}")
+    folder = CORPUS / f"graphs/{name}"
     given, expected = arrays_in(folder / "case.npz", "in:"), arrays_in(folder / "case.npz", "out:")
 
     predicted = nbnn.Predictor(loaded(folder)).predict(given)
@@ -81,7 +80,7 @@ def test_a_cached_op_and_a_predictor_complete_a_graph_from_their_inputs(name):
 
 
 def test_a_label_may_be_left_out_until_its_gradient_is_needed():
-    folder = shared("conformance/graphs/softmax_output")
+    folder = CORPUS / "graphs/softmax_output"
     case = arrays_in(folder / "case.npz")
     data, model = case["in:data"], loaded(folder)
     op, module = nbnn.CachedOp(model), nbnn.Module(model, {"data": data.shape})
@@ -98,7 +97,7 @@ def test_a_label_may_be_left_out_until_its_gradient_is_needed():
 
 
 def test_a_symbol_without_weights_or_shapes_gets_both_from_a_module():
-    folder = shared("conformance/training/conv_bn_adam")
+    folder = CORPUS / "training/conv_bn_adam"
     data = arrays_in(folder / "batches.npz")["data"][0]
 
     params = nbnn.Module(nbnn.load(folder / "model-symbol.json"), {"data": data.shape}).get_params()

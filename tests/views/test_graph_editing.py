@@ -4,7 +4,7 @@ import pytest
 import nbnn
 from nbnn import layers as L
 from nbnn.views.graph.view import GraphView
-from tests.support import shared
+from tests.support import real
 from tests.views.pictures import drawn, key_of, names, shapes, stressed, texts
 
 
@@ -154,7 +154,7 @@ def test_a_nested_model_that_gets_the_wrong_shape_is_the_box_at_fault(connect):
 
 
 def test_a_graph_without_an_input_shape_takes_one_from_the_form(connect):
-    (path,) = shared("real/lenet-2015").glob("*-symbol.json")
+    (path,) = real("lenet-2015").glob("*-symbol.json")
     model = nbnn.load(path)
     browser = connect(GraphView, model)
     assert browser.state["status"]["shapeless"] == ["data"]

@@ -12,7 +12,7 @@ import nbnn
 from nbnn import layers as L
 from nbnn.views.graph import fonts
 from nbnn.views.graph.view import GraphView
-from tests.support import shared
+from tests.support import real
 from tests.views.pictures import TIMES, key_of, names, shapes, texts
 
 AWKWARD_NAMES = ["<img src=x onerror=alert(1)>", 'a"b\\', "层 1", "&lt;\\N\\n", "<b>"]
@@ -90,8 +90,8 @@ def test_a_wrong_suffix_or_name_writes_nothing(model, tmp_path):
 
 
 def load_real(name):
-    known = json.loads(shared(f"real/graphs/{name}-shapes.json").read_text())
-    return nbnn.load(shared(f"real/graphs/{name}-symbol.json"), input_shapes=known["inputs"]), known
+    known = json.loads(real(f"graphs/{name}-shapes.json").read_text())
+    return nbnn.load(real(f"graphs/{name}-symbol.json"), input_shapes=known["inputs"]), known
 
 
 @pytest.mark.parametrize("name", ["resnet-152", "inceptionv3_ucf101"])

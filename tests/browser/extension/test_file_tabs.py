@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 import nbnn
 from nbnn import layers as L
 from tests.browser.lab import choose_theme, click
-from tests.support import DATA
+from tests.support import CORPUS
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -31,7 +31,7 @@ def test_a_weight_file_is_searched_pictured_and_compared_without_a_kernel_or_a_d
     arrays = {f"arg:{name}": array for name, array in small_model().get_params().items()}
     nbnn.write_params(site.folder / "a.params", arrays | {MARKUP: np.float32([-2, np.nan, 3, 0])})
     nbnn.write_params(site.folder / "b.params", arrays | {MARKUP: np.float32([2, np.nan, 3, 0])})
-    shutil.copy(DATA / "params_damaged/cut_in_data.params", site.folder)
+    shutil.copy(CORPUS / "params_damaged/cut_in_data.params", site.folder)
     whole = (site.folder / "a.params").read_bytes()
     site.visit()
 

@@ -9,23 +9,23 @@ import pytest
 import nbnn
 from nbnn.formats.mxnet import network_from_symbol
 from tests.formats.mxnet.symbols import assert_as_recorded, open_case
-from tests.support import ROOT, assert_close, shared
+from tests.support import CORPUS, assert_close
 
-CASES = sorted(path.parent.name for path in (ROOT.parent / "shared/conformance/graphs").glob("*/case.npz"))
+CASES = sorted(path.parent.name for path in (CORPUS / "graphs").glob("*/case.npz"))
 
 
 def test_every_graph_of_the_corpus_is_tested():
-    assert sorted(json.loads(shared("conformance/graphs/index.json").read_text())) == CASES
+    assert sorted(json.loads((CORPUS / "graphs/index.json").read_text())) == CASES
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_graph_computes_what_mxnet_does(case, device):
-    assert_as_recorded(device, shared("conformance/graphs") / case)
+    assert_as_recorded(device, CORPUS / "graphs" / case)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_graph_keeps_mxnets_variables_and_arrays(case, tmp_path):
-    folder = shared("conformance/graphs") / case
+    folder = CORPUS / "graphs" / case
     listed = json.loads((folder.parent / "index.json").read_text())[case]
     network, _, recorded = open_case(folder)
 
@@ -44,8 +44,8 @@ def test_a_graph_keeps_mxnets_variables_and_arrays(case, tmp_path):
 
 @pytest.mark.parametrize("name", ["resnet18_v1", "squeezenet1.1", "mobilenetv2_1.0", "densenet121"])
 def test_a_full_size_gluon_export_gives_mxnets_logits(name):
-    folder = shared("conformance/zoo") / name
-    data, args, aux = runpy.run_path(str(shared("conformance/zoo_weights.py")))["build"](folder)
+    folder = CORPUS / "zoo" / name
+    data, args, aux = runpy.run_path(str(CORPUS / "zoo_weights.py"))["build"](folder)
     document = json.loads((folder / "model-symbol.json").read_text())
 
     network = network_from_symbol(document, name, args | aux, {"data": data.shape})

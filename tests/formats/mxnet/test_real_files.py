@@ -8,7 +8,7 @@ import pytest
 
 import nbnn
 from nbnn import layers as L
-from tests.support import shared
+from tests.support import real
 
 CHECKPOINTS = [
     "lenet-2015",
@@ -22,12 +22,12 @@ CHECKPOINTS = [
 
 
 def load(name, shape=None):
-    folder = shared("real") / name
+    folder = real(name)
     return nbnn.load(folder / "model-symbol.json", folder / "model-0000.params", shape and {"data": shape})
 
 
 def assert_predicts_as_recorded(model, name):
-    recorded = np.load(shared("real") / name / "case.npz")
+    recorded = np.load(real(name) / "case.npz")
     outputs = model.predict(recorded["in:data"])
     for index, y in enumerate(outputs if isinstance(outputs, list) else [outputs]):
         assert y.shape == recorded[f"out:{index}"].shape
@@ -37,7 +37,7 @@ def assert_predicts_as_recorded(model, name):
 @pytest.fixture(scope="module")
 def digits():
     images, labels = (
-        np.frombuffer(gzip.decompress(shared(f"real/data/t10k-{name}-ubyte.gz").read_bytes()), np.uint8, offset=start)
+        np.frombuffer(gzip.decompress(real(f"data/t10k-{name}-ubyte.gz").read_bytes()), np.uint8, offset=start)
         for name, start in (("images-idx3", 16), ("labels-idx1", 8))
     )
     return images.reshape(-1, 1, 28, 28) / np.float32(255), labels
@@ -45,7 +45,7 @@ def digits():
 
 @pytest.mark.parametrize("name", CHECKPOINTS)
 def test_a_checkpoint_gives_mxnets_outputs(name):
-    shape = np.load(shared("real") / name / "case.npz")["in:data"].shape
+    shape = np.load(real(name) / "case.npz")["in:data"].shape
 
     model = load(name, shape)
 
@@ -113,10 +113,10 @@ def test_packed_weights_load_without_an_input_shape():
 
 @pytest.mark.parametrize("path", ["resnet-152", "inceptionv3_ucf101"])
 def test_every_node_has_the_shape_that_mxnet_infers(path):
-    (listing,) = shared("real/graphs").glob(f"{path}*-shapes.json")
+    (listing,) = real("graphs").glob(f"{path}*-shapes.json")
     shapes = json.loads(listing.read_text())
 
-    model = nbnn.load(shared(f"real/graphs/{path}-symbol.json"), input_shapes=shapes["inputs"])
+    model = nbnn.load(real(f"graphs/{path}-symbol.json"), input_shapes=shapes["inputs"])
 
     found = {layer.name: layer.output.shape for layer in model.layers}
     assert {name: found[name] for name in shapes["nodes"]} == {
@@ -125,7 +125,7 @@ def test_every_node_has_the_shape_that_mxnet_infers(path):
 
 
 def test_a_symbol_from_version_0_8_gets_its_states_and_multipliers():
-    model = nbnn.load(shared("real/formats/save_000800.json"), input_shapes={"data": (1, 200)})
+    model = nbnn.load(real("formats/save_000800.json"), input_shapes={"data": (1, 200)})
 
     named = model.named_parameters()
     assert {"batchnorm0_moving_mean", "batchnorm0_moving_var"} < named.keys()
@@ -135,4 +135,4 @@ def test_a_symbol_from_version_0_8_gets_its_states_and_multipliers():
 
 
 def test_the_oldest_array_file_is_a_list():
-    np.testing.assert_array_equal(nbnn.read_params(shared("real/formats/legacy_ndarray.v0")), [np.arange(128)] * 6)
+    np.testing.assert_array_equal(nbnn.read_params(real("formats/legacy_ndarray.v0")), [np.arange(128)] * 6)

@@ -6,7 +6,7 @@ import nbnn
 from nbnn import Input, Model, Sequential
 from nbnn import layers as L
 from tests.formats import models
-from tests.support import shared
+from tests.support import real
 
 NEED_THEIR_CONFIG = {
     models.shared_parameters,
@@ -62,7 +62,7 @@ def test_names_stay_text():
 @pytest.mark.parametrize("shapes", [None, {"data": (1, 1, 28, 28)}])
 @pytest.mark.parametrize("params", [None, "model-0000.params"])
 def test_an_imported_graph_is_written_layer_by_layer(shapes, params):
-    folder = shared("real") / "lenet-2015"
+    folder = real("lenet-2015")
     model = nbnn.load(folder / "model-symbol.json", params and folder / params, shapes)
     assert "from_config" not in model.to_code()
     assert rebuilt(model).to_config() == model.to_config()

@@ -11,10 +11,10 @@ from nbnn import FormatError, ShapeError
 from nbnn.backends.selection import choose
 from tests.formats.models import outline
 from tests.formats.mxnet.symbols import execute, symbol
-from tests.support import ROOT, assert_close, shared
+from tests.support import CORPUS, assert_close
 
 REFERENCE = choose("reference").device
-CASES = sorted(path.parent.name for path in (ROOT.parent / "shared/conformance/graphs").glob("*/case.npz"))
+CASES = sorted(path.parent.name for path in (CORPUS / "graphs").glob("*/case.npz"))
 
 
 def saved_and_loaded(model, folder, **arguments):
@@ -30,7 +30,7 @@ def written(folder, document):
 @pytest.mark.parametrize("shapes_known", ["at first", "at last"])
 @pytest.mark.parametrize("case", CASES)
 def test_a_graph_of_the_corpus_round_trips(case, shapes_known, tmp_path):
-    folder = shared("conformance/graphs") / case
+    folder = CORPUS / "graphs" / case
     inputs = {key[3:]: array for key, array in np.load(folder / "case.npz").items() if key.startswith("in:")}
     shapes = {name: array.shape for name, array in inputs.items()}
     files = (folder / "model-symbol.json", folder / "model-0000.params")

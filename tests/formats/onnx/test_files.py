@@ -23,7 +23,7 @@ from tests.formats.onnx.checking import (
     operators,
     runner,
 )
-from tests.support import assert_close, shared
+from tests.support import assert_close, real
 
 
 def metadata(written):
@@ -129,7 +129,7 @@ def test_a_layer_that_calls_layers_exports_under_a_mask(tmp_path):
 
 
 def test_it_waits_for_training_and_keeps_the_labels_and_the_encoding_of_a_table():
-    frame = pd.read_csv(shared("real/data/penguins.csv")).dropna()
+    frame = pd.read_csv(real("data/penguins.csv")).dropna()
     x = frame[["island", "bill_length_mm", "sex", "body_mass_g"]]
     model = nbnn.Sequential([L.TableEncoder(x, name="table"), L.Dense(3, name="species")], device="reference")
 

@@ -14,7 +14,7 @@ from tests.formats.mxnet.test_against_mxnet import kept  # noqa: F401
 from tests.formats.mxnet.test_corpus import CASES
 from tests.formats.mxnet.test_real_files import CHECKPOINTS, load
 from tests.formats.onnx.checking import assert_agrees, assert_exports, exported, model_of, runner
-from tests.support import shared
+from tests.support import CORPUS, real
 
 UNRECORDED = {
     "_full": {"shape": (1, 4), "value": 2.5},
@@ -42,7 +42,7 @@ def assert_as_recorded(folder):
 
 
 def test_every_operator_has_a_case():
-    files = (shared("conformance/graphs") / case / "model-symbol.json" for case in CASES)
+    files = (CORPUS / "graphs" / case / "model-symbol.json" for case in CASES)
     documents = [*(json.loads(file.read_text()) for file in files), *(each for each, _ in BEYOND_CORPUS.values())]
 
     assert OPERATORS.keys() - UNRECORDED.keys() <= {
@@ -52,7 +52,7 @@ def test_every_operator_has_a_case():
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_graph_of_the_corpus(case):
-    assert_as_recorded(shared("conformance/graphs") / case)
+    assert_as_recorded(CORPUS / "graphs" / case)
 
 
 @pytest.mark.parametrize("case", sorted(BEYOND_CORPUS.keys() - OVER_THE_BATCH))
@@ -80,7 +80,7 @@ def test_a_product_over_the_batch_needs_a_fixed_batch(case, kept):  # noqa: F811
 
 @pytest.mark.parametrize("name", CHECKPOINTS)
 def test_a_real_checkpoint(name):
-    recorded = np.load(shared("real") / name / "case.npz")
+    recorded = np.load(real(name) / "case.npz")
     x = recorded["in:data"].astype(np.float32)
     model = load(name, (1, 3, None, None) if name == "lffd-plate-small" else x.shape)
 

@@ -12,7 +12,7 @@ from nbnn import layers as L
 from nbnn.network.edits.edit import MOST_EDITS, Field, editable
 from tests.api.samples import Gate, assert_same, blobs, classifier, fit, paused_run, stateful_classifier
 from tests.formats.models import EVERY_MODEL, Gated, inputs_for
-from tests.support import shared
+from tests.support import real
 
 X, Y = blobs()
 
@@ -243,7 +243,7 @@ def test_any_edit_is_refused_whole_or_can_be_undone(make):
 
 
 def test_imported_layers_keep_their_names_in_files():
-    folder = shared("real") / "lenet-2015"
+    folder = real("lenet-2015")
     model = nbnn.load(folder / "model-symbol.json", folder / "model-0000.params", {"data": (1, 1, 28, 28)})
     names = list(model.get_params())
     last = [layer for layer in model.layers if isinstance(layer, L.Dense)][-1]
@@ -254,7 +254,7 @@ def test_imported_layers_keep_their_names_in_files():
 
 
 def test_loaded_weights_are_not_edited_before_shapes_have_reached_them():
-    folder = shared("real") / "lenet-2015"
+    folder = real("lenet-2015")
     model = nbnn.load(folder / "model-symbol.json", folder / "model-0000.params")
     with pytest.raises(ShapeError, match="input_shapes"):
         model["convolution0"].configure(filters=3)

@@ -12,9 +12,9 @@ from nbnn.graph.node import INT, variable
 from nbnn.graph.program import Assignment
 from nbnn.training.optimizers import optimizers
 from nbnn.training.optimizers.schedules import rate_of
-from tests.support import DATA, assert_close, compute
+from tests.support import CORPUS, assert_close, compute
 
-CASES = json.loads((DATA / "optimizers" / "index.json").read_text())
+CASES = json.loads((CORPUS / "optimizers" / "index.json").read_text())
 SCHEDULES = {"FactorScheduler": Factor, "MultiFactorScheduler": MultiFactor}
 
 
@@ -26,7 +26,7 @@ def from_mxnet(case):
 
 
 def arrays_of(name):
-    with np.load(DATA / "optimizers" / f"{name}.npz") as file:
+    with np.load(CORPUS / "optimizers" / f"{name}.npz") as file:
         return dict(file)
 
 

@@ -13,7 +13,7 @@ from tests.formats.mxnet import beyond_corpus, test_corpus, test_real_files
 from tests.formats.mxnet.export import models
 from tests.formats.mxnet.symbols import model_of, recorded_as
 from tests.formats.mxnet.test_against_mxnet import KEPT
-from tests.support import shared
+from tests.support import CORPUS, real
 
 ZOO = ["resnet18_v1", "squeezenet1.1", "mobilenetv2_1.0", "densenet121"]
 
@@ -48,8 +48,12 @@ def recorded_in(folder):
     return Case(model, [(arrays, recorded_outputs(recorded))])
 
 
-def in_shared(relative, scratch):
-    return recorded_in(shared(relative))
+def corpus_graph(name, scratch):
+    return recorded_in(CORPUS / "graphs" / name)
+
+
+def real_checkpoint(name, scratch):
+    return recorded_in(real(name))
 
 
 def one_operator(name, scratch):
@@ -59,17 +63,17 @@ def one_operator(name, scratch):
 
 
 def zoo(name, scratch):
-    folder = shared("conformance/zoo") / name
-    data, args, aux = runpy.run_path(str(shared("conformance/zoo_weights.py")))["build"](folder)
+    folder = CORPUS / "zoo" / name
+    data, args, aux = runpy.run_path(str(CORPUS / "zoo_weights.py"))["build"](folder)
     model = model_of(json.loads((folder / "model-symbol.json").read_text()), args | aux, {"data": data.shape})
     return Case(model, [({"data": data}, recorded_outputs(np.load(folder / "case.npz")))], 1e-3)
 
 
 BUILT = {f"built-{name}": partial(built, name) for name in models.BUILDERS}
 IMPORTED = {
-    **{f"corpus-{name}": partial(in_shared, f"conformance/graphs/{name}") for name in test_corpus.CASES},
+    **{f"corpus-{name}": partial(corpus_graph, name) for name in test_corpus.CASES},
     **{f"operator-{name}": partial(one_operator, name) for name in beyond_corpus.CASES},
-    **{f"real-{name}": partial(in_shared, f"real/{name}") for name in test_real_files.CHECKPOINTS},
+    **{f"real-{name}": partial(real_checkpoint, name) for name in test_real_files.CHECKPOINTS},
     **{f"zoo-{name}": partial(zoo, name) for name in ZOO},
 }
 CASES = BUILT | IMPORTED

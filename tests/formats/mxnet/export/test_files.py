@@ -14,7 +14,7 @@ from nbnn.formats.mxnet.export.rules import RULES
 from tests.formats.mxnet.export.models import example
 from tests.formats.mxnet.symbols import assert_as_recorded, model_of, open_case, symbol
 from tests.formats.mxnet.test_corpus import CASES
-from tests.support import assert_close, shared
+from tests.support import CORPUS, assert_close
 
 
 def exported_nodes(model, folder):
@@ -59,7 +59,7 @@ def test_frozen_layers_stay_frozen(tmp_path):
 
 @pytest.mark.parametrize("case", CASES)
 def test_an_exported_graph_keeps_its_gradients_and_states(case, tmp_path):
-    folder = shared("conformance/graphs") / case
+    folder = CORPUS / "graphs" / case
     network, _, recorded = open_case(folder)
     np.savez(tmp_path / "case.npz", **recorded)
 
