@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nbnn.data import batches, targets
 from nbnn.data.arrays import batch_variables
-from nbnn.data.checks import Checker, ClassNames, checked_inputs, gathered_targets, new_class_names
-from nbnn.data.examples import Examples
+from nbnn.data.checks import ClassNames, checked_inputs, gathered_targets, new_class_names
 from nbnn.data.on_disk import slices_of
 from nbnn.data.sources import REITERABLE, Source
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import INT, Array, Node, ancestry, variable
-from nbnn.graph.shapes import ceil_div
 from nbnn.network.parameter import settle
 from nbnn.runtime.calls import Function, trace_inference
 from nbnn.runtime.inference import Inference
@@ -27,7 +24,6 @@ from nbnn.training.run.scheduler import SCHEDULER
 if TYPE_CHECKING:
     from nbnn.api.model import Model
 
-_SAMPLED_ROWS, _SAMPLING_SECONDS = 2048, 2.0
 _NOISY_BATCH = 256
 
 
@@ -99,21 +95,6 @@ def learn_classes(objective: Objective, source: Source, names: ClassNames, most:
                 if len(found) >= classes:
                     break
         names[head.name] = new_class_names(np.array(sorted(found)), classes, head.name, label)
-
-
-def with_larger_sample(examples: Examples, objective: Objective) -> Examples:
-    """A source's examples, with more of its first batches, of those that are like the very first."""
-    assert examples.source is not None
-    check, alike = Checker(objective), []
-    for parts in examples.source.first(ceil_div(_SAMPLED_ROWS, len(examples)), _SAMPLING_SECONDS):
-        try:
-            arrays = check(parts)
-        except (DataError, ShapeError):  # The run raises it, at its step.
-            break
-        if [each.shape[1:] for each in arrays] == [each.shape[1:] for each in examples.arrays]:
-            alike.append(arrays)
-    arrays = [np.concatenate(each) for each in zip(*alike, strict=True)]
-    return replace(examples, arrays=arrays, rows=np.arange(len(arrays[0])))
 
 
 def checked_batches(source: Source, check: Callable[[batches.Parts], list[Array]]) -> Iterator[list[Array]]:

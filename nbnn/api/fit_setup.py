@@ -24,12 +24,10 @@ from nbnn.data.sources import Source
 from nbnn.data.tables import gathered_inputs, known_columns, tables_in
 from nbnn.graph.node import Array
 from nbnn.network.network import is_as_drawn
-from nbnn.runtime.store import assign_values
 from nbnn.training.adaptation import adapt_layers
 from nbnn.training.objective.losses import CrossEntropy
 from nbnn.training.objective.objective import Objective, make_objective
 from nbnn.training.objective.sample_weights import weighted_by, with_class_weights
-from nbnn.training.objective.target_statistics import Weights, first_values, standardized
 from nbnn.training.optimizers import optimizers
 from nbnn.training.run.callbacks import checked_callbacks
 from nbnn.training.run.changes import checked_plan
@@ -94,7 +92,7 @@ def fit(model: Model, data: Data, goal: Goal, settings: Settings, callbacks: Any
     model._take_fitted(as_wired)
     model._runs_started += 1
     model._runs_since_reset += 1
-    _set_first_values(model, run, from_seed)
+    _draw_weights(model, run, from_seed)
     if not _held_back.get():
         run.launch()
     return run
@@ -134,12 +132,7 @@ def _recipe(model: Model, as_wired: Model, data: Data, goal: Goal, settings: Set
         batch_sources.learn_classes(objective, x, names, settings.steps)
     training, validation = training_examples(objective, x, y, names, validation_split, validation_data, sample_weight)
 
-    unscaled = with_class_weights(objective, goal.class_weight, training, names, settings.steps)
-    objective = standardized(unscaled, training, goal.scale_targets, starting_weights(model), settings.optimizer)
-    if training.source and objective.scaling.units:
-        sample = batch_sources.with_larger_sample(training, unscaled)
-        objective = standardized(unscaled, sample, goal.scale_targets, starting_weights(model), settings.optimizer)
-    as_wired._feature_sizes = dict(objective.scaling.feature_sizes)
+    objective = with_class_weights(objective, goal.class_weight, training, names, settings.steps)
     return Recipe(
         objective, settings.optimizer, training, validation, settings.batch_size, settings.seed, validation_split
     )
@@ -183,18 +176,13 @@ def _is_untouched(model: Model) -> bool:
     return all(map(is_as_drawn, model.all_parameters())) and not model.active_runs()
 
 
-def starting_weights(model: Model) -> Weights:
-    return Weights(model._feature_sizes, bool(model.active_runs()), lambda: model._ready_predictor().inference)
-
-
-def _set_first_values(model: Model, run: Run, from_seed: bool) -> None:
-    """Put new weights into the targets' units. That and adapting follow from the seed too, as far as code goes."""
+def _draw_weights(model: Model, run: Run, from_seed: bool) -> None:
+    """What adapting has set follows from the seed too, as far as the run's code goes."""
     if model.active_runs():
         return
     model.initialize()
-    if from_seed and (run._recipe.objective.scaling.units or not _is_untouched(model)):
+    if from_seed and not _is_untouched(model):
         run.lineage.drawn = seed_sample(model)
-    assign_values(first_values(run._recipe.objective))
 
 
 def _columns_in(found: dict[str, Any]) -> dict[str, list[str]]:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nbnn.formats.native.config.values import checked
-from nbnn.training.settings import checked_number
 
 if TYPE_CHECKING:
     from nbnn.api.model import Model
@@ -22,7 +21,7 @@ class Measures(NamedTuple):
 
 def stored(model: Model) -> dict[str, Any]:
     """A loss or metric that is a function is code, and is left out."""
-    left = {"class_names": model.class_names, "columns": model.columns, "feature_sizes": model._feature_sizes}
+    left = {"class_names": model.class_names, "columns": model.columns}
     fitted: dict[str, Any] = {key: each for key, each in left.items() if each}
     loss, metrics, loss_weights = model._measures
     if loss is not None and _without_functions(loss) == _listed(loss):
@@ -36,8 +35,6 @@ def restore(model: Model, fitted: Mapping[str, Any]) -> None:
         {owner: _texts(names, what) for owner, names in fitted.get(key, {}).items()}
         for key, what in (("class_names", "a class name"), ("columns", "a column name"))
     )
-    sizes = fitted.get("feature_sizes", {}).items()
-    model._feature_sizes = {name: checked_number("A feature size", size) or 1.0 for name, size in sizes}
     model._measures = Measures(*(_listed(fitted.get(name)) for name in Measures._fields))
 
 

@@ -77,7 +77,6 @@ class Model(Network):
         super()._start()
         self.history = History()
         """In a snapshot, the history of its run up to then."""
-        self._feature_sizes: dict[str, float] = {}
         self._predictor: Predicting | None = None
         self._measures = Measures()
         self._runs_started = self._runs_since_reset = 0
@@ -296,7 +295,7 @@ class Model(Network):
 
     def reset(self) -> None:
         super().reset()
-        self.class_names, self.columns, self._feature_sizes, self._runs_since_reset = {}, {}, {}, 0
+        self.class_names, self.columns, self._runs_since_reset = {}, {}, 0
 
     def configure_layers(self, settings: Mapping[str, Mapping[str, Any]]) -> edit.Edit:
         """`configure` several layers, by name, in one edit. That is how the two sides of a sum change together."""
@@ -377,7 +376,7 @@ class Model(Network):
 
     def _take_fitted(self, other: "Model") -> None:
         self.class_names, self.columns = dict(other.class_names), dict(other.columns)
-        self._feature_sizes, self._measures = other._feature_sizes, other._measures
+        self._measures = other._measures
 
     def _config_with(self, constants: dict[str, Array]) -> dict[str, Any]:
         return write_config(self, MODEL_KINDS, constants, keys_of(self))

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, cast
 
 from nbnn.api import batch_sources
 from nbnn.api.clones import clone_network
-from nbnn.api.fit_setup import starting_weights
 from nbnn.api.fitted import Measures
 from nbnn.api.model import MODEL_KINDS, Model
 from nbnn.api.run import Run
@@ -24,7 +23,6 @@ from nbnn.network.parameter import Parameter
 from nbnn.runtime.store import assign_values
 from nbnn.training.objective.objective import make_objective
 from nbnn.training.objective.sample_weights import weighted_by, with_class_weights
-from nbnn.training.objective.target_statistics import standardized
 from nbnn.training.optimizers import optimizers
 from nbnn.training.run import runs_folder, stored_run
 from nbnn.training.run.callbacks import EarlyStopping, checked_callbacks
@@ -58,7 +56,6 @@ class _Saved(NamedTuple):
     optimizer: Any
     loss_weights: Any
     class_weight: Any
-    scale_targets: Any
     validation_split: Any
     had_validation_data: bool
     had_callbacks: bool
@@ -156,8 +153,6 @@ def _saved_arguments(document: Mapping[str, Any]) -> _Saved:
         optimizer=_stored(document["optimizer"]),
         loss_weights=stored_run.decoded(document.get("loss_weights")),
         class_weight=stored_run.decoded(document.get("class_weight")),
-        # A file without this entry is from before targets were scaled.
-        scale_targets=stored_run.decoded(document.get("scale_targets", False)),
         validation_split=document["validation_split"],
         had_validation_data=bool(document["validation_data"]),
         had_callbacks=bool(document["has_callbacks"]),
@@ -189,10 +184,7 @@ def _recipe(path: Path, network: Model, was: _Saved, given: _Given) -> Recipe:
 
     with _faults_of(path, sparing):
         objective = with_class_weights(objective, was.class_weight, training, {})
-    sample = batch_sources.with_larger_sample(training, objective) if source and was.scale_targets else training
-    with _faults_of(path, sparing):
-        asked, optimizer = [] if was.scale_targets is None else was.scale_targets, optimizers.get(optimizer)
-        objective = standardized(objective, sample, asked, starting_weights(network), optimizer)
+        optimizer = optimizers.get(optimizer)
         return Recipe(objective, optimizer, training, validation, was.batch_size, was.seed, split, was.optimizer_start)
 
 
@@ -227,7 +219,6 @@ def _model(
     model.seed = checked_count("model_seed", document["model_seed"], least=0)
     model.class_names = {output: [str(name) for name in names] for output, names in document["class_names"].items()}
     model.columns = {name: list(map(str, each)) for name, each in document.get("columns", {}).items()}
-    model._feature_sizes = {name: float(size) for name, size in document.get("feature_sizes", {}).items()}
     return model, named
 
 

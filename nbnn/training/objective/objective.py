@@ -17,7 +17,6 @@ from nbnn.runtime.calls import Function
 from nbnn.training.objective import losses, metrics
 from nbnn.training.objective.heads import Head as Head
 from nbnn.training.objective.heads import Metric, by_row
-from nbnn.training.objective.target_scale import Scaling
 from nbnn.training.objective.trace_cache import remembered
 from nbnn.training.settings import checked_number
 
@@ -43,7 +42,6 @@ class Objective:
     network: Network
     heads: tuple[Head, ...]
     weighted: Weighted = Weighted()  # noqa: RUF009
-    scaling: Scaling = Scaling()  # noqa: RUF009
 
     @property
     def _names_outputs(self) -> bool:
@@ -92,7 +90,7 @@ class Objective:
         }
         chosen = {key: (each or None) if outputs[1:] else each.get(outputs[0]) for key, each in given.items()}
         weights = {head.name: head.weight for head in heads if head.weight != 1}
-        return chosen | {"loss_weights": weights or None, "scale_targets": self.scaling.argument}
+        return chosen | {"loss_weights": weights or None}
 
     def __call__(self, batch: Sequence[Node]) -> list[Node]:
         return self.measure(*self._traced(batch))
@@ -111,7 +109,7 @@ class Objective:
         for head, y, output, (mask, weight) in zip(
             self.heads, targets, judged, self._weights(judged, weights), strict=True
         ):
-            measured.append(head.measure(y, self.scaling.at_output(head.name, output), weight, trace.training))
+            measured.append(head.measure(y, output, weight, trace.training))
             loss = measured[-1][0]
             if loss.shape != (rows,):
                 raise ShapeError("The outputs have different numbers of rows, so their losses cannot be added by row.")
@@ -121,7 +119,7 @@ class Objective:
             parts.append(loss if head.weight == 1 else loss * head.weight)
         if trace.training and not (parts or added):
             raise TrainingError('No layer of this model adds a loss, so fit needs one, such as loss="mse".')
-        columns = [self.scaling.at_total(_total([*parts, *added], rows))]
+        columns = [_total([*parts, *added], rows)]
         columns += [value for values in measured for value in values[not self._names_outputs :]]
         return [*columns, _total(added, rows), *shares] if self._has_shares else columns
 

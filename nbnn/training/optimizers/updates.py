@@ -15,7 +15,6 @@ from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import allocate_variables
 from nbnn.runtime.gradients import Gradients
 from nbnn.runtime.store import DeviceParameters
-from nbnn.training.objective.target_scale import Units
 from nbnn.training.optimizers.optimizers import Optimizer
 from nbnn.training.optimizers.schedules import rate_of
 
@@ -34,7 +33,6 @@ def update_program(
     rate: Node,
     done: Node,
     decays: Callable[[Parameter], bool] = lambda parameter: True,
-    units: Mapping[Parameter, Units] | None = None,
 ) -> list[Assignment]:
     """The step that follows `done` finished ones. `decays` is asked about the parameters that have no `wd_mult`."""
     program: list[Assignment] = []
@@ -43,12 +41,7 @@ def update_program(
     for parameter, slope in slopes.items():
         wd_mult = decays(parameter) if parameter.wd_mult is None else parameter.wd_mult
         own = replace(optimizer, weight_decay=(optimizer.weight_decay or 0) * wd_mult)
-        weight, unit = parameter.node, (units or {}).get(parameter)
-        if unit is not None:
-            weight, slope = (weight - unit.offset) / unit.scale, slope * unit.scale
-        value, *state = own.update(weight, slope, states[parameter], rates[parameter.lr_mult], number)
-        if unit is not None:
-            value = value * unit.scale + unit.offset
+        value, *state = own.update(parameter.node, slope, states[parameter], rates[parameter.lr_mult], number)
         if parameter.limit < math.inf:
             value = clip(value, -parameter.limit, parameter.limit)
         program += map(Assignment, [parameter.node, *states[parameter]], [value, *state])

@@ -75,7 +75,6 @@ class Saver:
             "model_seed": network.seed,
             "class_names": network.class_names,
             "columns": network.columns,
-            "feature_sizes": dict(recipe.objective.scaling.feature_sizes),
             "frozen": [name for layer, name in network.wiring.names.items() if not layer.trainable],
             **{argument: stored_run.encoded(value) for argument, value in arguments.items()},
             "optimizer_start": recipe.optimizer_start,

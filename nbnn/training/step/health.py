@@ -77,8 +77,7 @@ class Probe:
         slopes = dict(zip(trained, found, strict=True))
         self._states = {parameter: new_state(optimizer, parameter) for parameter in trained}
         rate, done = variable(()), variable((), INT)
-        units = objective.scaling.units_of(objective.network.all_parameters())
-        step = update_program(optimizer, slopes, self._states, rate, done - recipe.optimizer_start, units=units)
+        step = update_program(optimizer, slopes, self._states, rate, done - recipe.optimizer_start)
         updated = {each.target: each.value for each in step}
         self._inputs = [*inputs, rate, done, *(node for state in self._states.values() for node in state)]
 
@@ -87,19 +86,13 @@ class Probe:
         self._measures: list[tuple[Layer, str, Node]] = []
         for call, outputs in [*given, *(trace.results or ())]:
             self._measures += [(call.layer, *each) for y in outputs for each in _of_output(call, y.astype(FLOAT))]
-        scaled = (
-            network.outputs[head.place].layer for head in objective.heads if head.name in objective.scaling.outputs
-        )
-        self._in_target_units = {
-            *scaled,
-            *(each.layer for each in network.named_parameters().values() if each.parameter in units),
-        }
+        self._in_target_units = {network.outputs[head.place].layer for head in objective.heads if not head.classifies}
         self._sizes: dict[Layer, int] = defaultdict(int)
         for layer in network.wiring.names:
             for each in filter(slopes.__contains__, layer.own_parameters.values()):
                 self._sizes[layer] += each.node.size
                 parts = {
-                    "gradient": slopes[each] * units[each].scale if each in units else slopes[each],
+                    "gradient": slopes[each],
                     "weight": each.node,
                     "update": updated[each.node] - each.node,
                 }

@@ -120,8 +120,7 @@ class StepGraph:
             rate = where(equal(rate, FOLLOW_SCHEDULE), schedule.rate(done), rate)
         program = [Assignment(parameter.node, value) for parameter, value in updates.items()]
         by_parameter = dict(zip(self.optimizer_state, slopes, strict=True))
-        units = self._objective.scaling.units_of(self.parameters)
-        program += update_program(self._optimizer, by_parameter, self.optimizer_state, rate, done, units=units)
+        program += update_program(self._optimizer, by_parameter, self.optimizer_state, rate, done)
         return program + self._bookkeeping(measures, Counters(log_row=1, step=1, order_place=batch.rows))
 
     def _counter(self, name: str) -> Node:
