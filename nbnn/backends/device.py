@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from nbnn.compiler.loop import Step
 from nbnn.compiler.plan import plan
 from nbnn.errors import DeviceError
-from nbnn.graph.node import Array, DType, Node
+from nbnn.graph.dtype import DType
+from nbnn.graph.node import Array, Node
 from nbnn.graph.program import Program
 from nbnn.graph.shapes import Shape
 

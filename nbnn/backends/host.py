@@ -9,7 +9,8 @@ import numpy as np
 
 from nbnn.backends.device import LEAST_LENT, Buffer
 from nbnn.graph.array_copies import copy_into
-from nbnn.graph.node import Array, DType
+from nbnn.graph.dtype import DType
+from nbnn.graph.node import Array
 from nbnn.graph.shapes import Shape
 
 # A vector that straddles two cache lines costs two loads.

@@ -11,10 +11,11 @@ from numpy.lib.stride_tricks import as_strided
 from nbnn.backends.device import Buffer, Device, Executable, StopFlag, Tape
 from nbnn.backends.host import HostBuffer
 from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.dtype import FLOAT32, INT32, DType
 from nbnn.graph.elementwise import Map
 from nbnn.graph.indexing import Gather, ScatterAdd
 from nbnn.graph.movement import Assemble, Reshape, View
-from nbnn.graph.node import FLOAT, INT, Array, DType, Iota, Node, Scalar, Table, ancestry
+from nbnn.graph.node import Array, Iota, Node, Scalar, Table, ancestry
 from nbnn.graph.products import Contract
 from nbnn.graph.program import Program
 from nbnn.graph.reductions import Reduce
@@ -31,12 +32,12 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def evaluate(outputs: Sequence[Node], variables: Mapping[Node, Array], precision: DType = FLOAT) -> list[Array]:
+def evaluate(outputs: Sequence[Node], variables: Mapping[Node, Array], precision: DType = FLOAT32) -> list[Array]:
     """The values of `outputs`, with floats computed in `precision`."""
     values: dict[Node, Array] = {}
     with np.errstate(all="ignore"):
         for node in ancestry(outputs, variables):
-            dtype = precision if node.dtype == FLOAT else node.dtype
+            dtype = precision if node.dtype == FLOAT32 else node.dtype
             if isinstance(node.primitive, Scan) and node not in variables:
                 values[node] = _scan(node.primitive, [values[x] for x in node.inputs], precision)
                 continue
@@ -66,7 +67,7 @@ def _compute(node: Node, inputs: list[Array], dtype: DType) -> Any:
             return np.arange(node.size)
         case CustomGradient():
             return inputs[0]
-        case Map("cast") if dtype == INT:
+        case Map("cast") if dtype == INT32:
             return np.clip(np.nan_to_num(inputs[0].astype(np.float64)), -(2**31), 2**31 - 1)
         case Map("cast"):
             return inputs[0]
@@ -74,7 +75,7 @@ def _compute(node: Node, inputs: list[Array], dtype: DType) -> Any:
             return (_FUNCTIONS.get(function) or getattr(np, function))(*inputs)
         case Reduce(function, axes):
             # NumPy adds along leading axes one element at a time, which float32 is too coarse for.
-            wide = np.float64 if node.dtype == FLOAT else dtype
+            wide = np.float64 if node.dtype == FLOAT32 else dtype
             return getattr(np, function).reduce(inputs[0], axes, wide, keepdims=True)
         case Contract(left, right, result, term):
             number = sorted({*left, *right}).index

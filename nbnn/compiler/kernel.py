@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from nbnn.graph.node import Array, DType, Node
+from nbnn.graph.dtype import DType
+from nbnn.graph.node import Array, Node
 
 _new = tuple.__new__
 

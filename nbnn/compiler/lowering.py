@@ -11,10 +11,11 @@ from nbnn.compiler.layout import Home, Homes, strides_like
 from nbnn.compiler.loop import Step
 from nbnn.compiler.residence import is_unrolled, stored_nodes
 from nbnn.compiler.scans import lower_scans, together
+from nbnn.graph.dtype import INT32
 from nbnn.graph.elementwise import Map
 from nbnn.graph.indexing import Gather, ScatterAdd
 from nbnn.graph.movement import Assemble, Reshape, View
-from nbnn.graph.node import INT, Iota, Node, Scalar, Table, Variable, ancestry, full
+from nbnn.graph.node import Iota, Node, Scalar, Table, Variable, ancestry, full
 from nbnn.graph.products import Contract
 from nbnn.graph.program import Assignment, Program
 from nbnn.graph.reductions import Reduce
@@ -75,7 +76,7 @@ class _Draft:
         return self.body.add(Instruction(function, node.dtype, args))
 
     def literal(self, value: int) -> int:
-        return self.body.add(Instruction("literal", INT, number=value))
+        return self.body.add(Instruction("literal", INT32, number=value))
 
     def compute(self, node: Node, index: Index) -> int:
         self.origins[node.origin] = None
@@ -83,7 +84,7 @@ class _Draft:
             case Scalar(number):
                 return self.body.add(Instruction("literal", node.dtype, number=number))
             case Iota():
-                return self.body.add(Instruction("position", INT, access=Access(None, *index[0])))
+                return self.body.add(Instruction("position", INT32, access=Access(None, *index[0])))
             case Map(function):
                 return self.apply(function, node, *[self.value(x, index) for x in node.inputs])
             case View() | Reshape():

@@ -12,7 +12,8 @@ from nbnn.data.entries import one_for_each
 from nbnn.data.id_inputs import IdInput, Lookup
 from nbnn.data.memory_maps import require_whole_file
 from nbnn.errors import DataError, ShapeError
-from nbnn.graph.node import BOOL, BYTE, FLOAT, Array, DType, Node, variable
+from nbnn.graph.dtype import BOOL, FLOAT32, UINT8, DType
+from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.shapes import BATCH, Shape, is_known, may_equal, public
 
 
@@ -47,16 +48,16 @@ def as_numbers(array: Array, dtype: DType, label: str, *, finite: bool = True) -
     """Values of `dtype`. Bytes stay bytes, which programs cast as they read them."""
     if array.dtype.kind not in "fiub":
         array = _from_objects(array, label)
-    if array.dtype == BYTE and dtype != BOOL:
+    if array.dtype == UINT8 and dtype != BOOL:
         return array
     converted = array
     if array.dtype != dtype:
         with np.errstate(all="ignore"):
             converted = array.astype(dtype)
-    if dtype != FLOAT and converted is not array:
+    if dtype != FLOAT32 and converted is not array:
         refuse_where(converted != array, array, label, f"which is not a whole number in the range of {dtype}")
     # A NaN or an infinity shows in the extremes, and finding those takes no memory.
-    elif dtype == FLOAT and finite and array.size and not (-np.inf < converted.min() and converted.max() < np.inf):
+    elif dtype == FLOAT32 and finite and array.size and not (-np.inf < converted.min() and converted.max() < np.inf):
         refuse_where(~np.isfinite(converted), array, label, "which is not a finite float32")
     return converted
 

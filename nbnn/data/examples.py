@@ -15,7 +15,8 @@ from nbnn.data import on_disk, row_orders
 from nbnn.data.checks import Checker
 from nbnn.data.sources import Source
 from nbnn.errors import DataError
-from nbnn.graph.node import BYTE, INT, Array
+from nbnn.graph.dtype import INT32, UINT8
+from nbnn.graph.node import Array
 from nbnn.training.objective.objective import Objective
 
 # Keep the streams that are drawn from one seed apart. The parameters' streams have no such third entry.
@@ -56,7 +57,7 @@ class Examples:
     @classmethod
     def copied_from(cls, arrays: list[Array], source: Source | None = None) -> "Examples":
         count = len(arrays[0])
-        rows = row_orders.all_rows(count) if any(map(_is_on_disk, arrays)) else np.arange(count, dtype=INT)
+        rows = row_orders.all_rows(count) if any(map(_is_on_disk, arrays)) else np.arange(count, dtype=INT32)
         return cls([_owned(array) for array in arrays], rows, source)
 
     def __len__(self) -> int:
@@ -80,8 +81,8 @@ class Examples:
     def with_wide_labels(self, places: Iterable[int]) -> "Examples":
         """Class numbers at those places of `arrays` as int32, though they are kept as bytes."""
         arrays = list(self.arrays)
-        for place in (each for each in places if arrays[each].dtype == BYTE):
-            arrays[place] = cast(Array, on_disk.LazyRows(arrays[place], partial(np.asarray, dtype=INT)))
+        for place in (each for each in places if arrays[each].dtype == UINT8):
+            arrays[place] = cast(Array, on_disk.LazyRows(arrays[place], partial(np.asarray, dtype=INT32)))
         return replace(self, arrays=arrays)
 
     def identity(self, stored: str | None = None, *, is_sampled: bool = False) -> str:
@@ -127,7 +128,7 @@ class Examples:
         """All other rows of the arrays, and those."""
         chosen = np.zeros(len(self.arrays[0]), bool)
         chosen[rows] = True
-        others, held_out = (Examples(self.arrays, np.flatnonzero(each).astype(INT)) for each in (~chosen, chosen))
+        others, held_out = (Examples(self.arrays, np.flatnonzero(each).astype(INT32)) for each in (~chosen, chosen))
         return others, held_out
 
     def orders_from(self, epoch: int, seed: int) -> Iterator[Array]:
@@ -136,7 +137,7 @@ class Examples:
             yield from (row_orders.shuffled(self.rows, [seed, each, _SHUFFLE_STREAM]) for each in counting(epoch))
         first, skipped = divmod(epoch, self.epochs_in_block)
         for block in counting(first):
-            listed = np.empty((self.epochs_in_block, len(self)), INT)
+            listed = np.empty((self.epochs_in_block, len(self)), INT32)
             self.shuffle_into(listed, seed, block)
             yield from listed[skipped * (block == first) :]
 

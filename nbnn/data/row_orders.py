@@ -5,7 +5,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from nbnn.graph.node import INT, Array
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import Array
 from nbnn.graph.shapes import ceil_div
 
 MOST_LISTED_ROWS = 2**22
@@ -22,11 +23,11 @@ class ComputedRows:
         return self._count
 
     def __getitem__(self, places: Any) -> Array:
-        return self._at(np.arange(*places.indices(self._count)) if isinstance(places, slice) else places).astype(INT)
+        return self._at(np.arange(*places.indices(self._count)) if isinstance(places, slice) else places).astype(INT32)
 
 
 def all_rows(count: int) -> Array:
-    return cast(Array, ComputedRows(count, np.asarray)) if count > MOST_LISTED_ROWS else np.arange(count, dtype=INT)
+    return cast(Array, ComputedRows(count, np.asarray)) if count > MOST_LISTED_ROWS else np.arange(count, dtype=INT32)
 
 
 def is_computed(rows: Any) -> bool:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from nbnn.graph.node import Array, DType
+from nbnn.graph.dtype import DType
+from nbnn.graph.node import Array
 
 
 def copy_into(target: Array, source: Array) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from nbnn.errors import ShapeError
-from nbnn.graph.node import FLOAT, Node, Primitive, ancestry, full, made_by
+from nbnn.graph.dtype import is_float
+from nbnn.graph.node import Node, Primitive, ancestry, full, made_by
 
 Rule = Callable[[Node], Node]
 
@@ -46,7 +47,7 @@ def gradients(seeds: Sequence[tuple[Node, Node]], sources: Sequence[Node], leave
     order = ancestry((output for output, _ in seeds), leaves)
     affected = set(sources)
     for node in order:
-        if node.dtype == FLOAT and any(x in affected for x in node.inputs):
+        if is_float(node.dtype) and any(x in affected for x in node.inputs):
             affected.add(node)
 
     totals: dict[Node, Node] = {}

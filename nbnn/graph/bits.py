@@ -7,16 +7,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nbnn.graph.dtype import INT32
 from nbnn.graph.elementwise import where
 from nbnn.graph.movement import pad, reshape
-from nbnn.graph.node import INT, Node
+from nbnn.graph.node import Node
 from nbnn.graph.products import contract, labels
 from nbnn.graph.shapes import ceil_div
 from nbnn.graph.windows import Padding, plan_windows, slide
 
 WORD_BITS = 32
 
-_BIT_VALUES = (np.uint32(1) << np.arange(WORD_BITS, dtype=np.uint32)).view(INT)
+_BIT_VALUES = (np.uint32(1) << np.arange(WORD_BITS, dtype=np.uint32)).view(INT32)
 
 
 def pack_bits(bits: Node) -> Node:

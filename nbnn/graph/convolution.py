@@ -8,8 +8,9 @@ from operator import add
 
 from nbnn.errors import ShapeError
 from nbnn.graph.autodiff import custom_gradient
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.movement import place, reshape
-from nbnn.graph.node import FLOAT, Node, Operand, constant, full
+from nbnn.graph.node import Node, Operand, constant, full
 from nbnn.graph.op_listener import heard_as
 from nbnn.graph.products import contract, labels
 from nbnn.graph.shapes import Shape, ceil_div, is_known, may_equal, public
@@ -41,7 +42,7 @@ def conv(
     groups: int = 1,
 ) -> Node:
     """Correlate a channels-last map with a kernel of shape (*window, channels / groups, filters)."""
-    x, weights = x.astype(FLOAT), constant(kernel)
+    x, weights = x.astype(FLOAT32), constant(kernel)
     if x.ndim != weights.ndim or not may_equal(x.shape[-1], weights.shape[-2] * groups) or weights.shape[-1] % groups:
         raise ShapeError(f"cannot convolve {public(x.shape)} with a kernel of {weights.shape} in {groups} group(s).")
     windows = plan_windows(x.shape[1:-1], weights.shape[:-2], strides, padding, dilation)

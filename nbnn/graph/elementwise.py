@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
+from nbnn.graph.dtype import BOOL, FLOAT32, INT32, DType, is_float, stored_as
 from nbnn.graph.movement import broadcast_to
-from nbnn.graph.node import BOOL, FLOAT, INT, DType, Node, Operand, Primitive, Scalar, constant, full, graph_dtype
+from nbnn.graph.node import Node, Operand, Primitive, Scalar, constant, full
 from nbnn.graph.op_listener import heard_as
 from nbnn.graph.shapes import broadcast_shapes
 
@@ -42,7 +43,7 @@ def _map(function: str, inputs: list[Node], dtype: DType) -> Node:
 def _numbers(*operands: Operand) -> list[Node]:
     """The operands in one type: float if any is, else int."""
     nodes = [constant(operand) for operand in operands]
-    dtype = FLOAT if any(node.dtype == FLOAT for node in nodes) else INT
+    dtype = FLOAT32 if any(is_float(node.dtype) for node in nodes) else INT32
     return [cast(node, dtype) for node in nodes]
 
 
@@ -58,15 +59,15 @@ def typed_map(function: str, dtype: DType, *operands: Operand) -> Node:
 
 def cast(x: Operand, dtype: DTypeLike) -> Node:
     """Convert to float32, int32, uint8 or bool."""
-    x, dtype = constant(x), graph_dtype(dtype)
+    x, dtype = constant(x), stored_as(dtype)
     if x.dtype == dtype:
         return x
     if dtype == BOOL:
         return not_equal(x, 0)
-    if dtype == FLOAT and isinstance(x.primitive, Scalar):
+    if dtype == FLOAT32 and isinstance(x.primitive, Scalar):
         return full(x.shape, x.primitive.value)
     # Bytes and booleans convert by way of int, so back ends need few conversions.
-    return _map("cast", [x if INT in (x.dtype, dtype) else cast(x, INT)], dtype)
+    return _map("cast", [x if INT32 in (x.dtype, dtype) else cast(x, INT32)], dtype)
 
 
 def add(a: Operand, b: Operand) -> Node:
@@ -82,7 +83,7 @@ def multiply(a: Operand, b: Operand) -> Node:
 
 
 def divide(a: Operand, b: Operand) -> Node:
-    return typed_map("divide", FLOAT, a, b)
+    return typed_map("divide", FLOAT32, a, b)
 
 
 @heard_as("maximum")
@@ -107,37 +108,37 @@ def absolute(x: Operand) -> Node:
 
 @heard_as("exp")
 def exp(x: Operand) -> Node:
-    return typed_map("exp", FLOAT, x)
+    return typed_map("exp", FLOAT32, x)
 
 
 @heard_as("log")
 def log(x: Operand) -> Node:
-    return typed_map("log", FLOAT, x)
+    return typed_map("log", FLOAT32, x)
 
 
 @heard_as("sqrt")
 def sqrt(x: Operand) -> Node:
-    return typed_map("sqrt", FLOAT, x)
+    return typed_map("sqrt", FLOAT32, x)
 
 
 @heard_as("tanh")
 def tanh(x: Operand) -> Node:
-    return typed_map("tanh", FLOAT, x)
+    return typed_map("tanh", FLOAT32, x)
 
 
 @heard_as("erf")
 def erf(x: Operand) -> Node:
-    return typed_map("erf", FLOAT, x)
+    return typed_map("erf", FLOAT32, x)
 
 
 @heard_as("floor")
 def floor(x: Operand) -> Node:
-    return typed_map("floor", FLOAT, x)
+    return typed_map("floor", FLOAT32, x)
 
 
 def remainder(a: Operand, b: Operand) -> Node:
     """For integers with a >= 0 and b > 0."""
-    return typed_map("remainder", INT, a, b)
+    return typed_map("remainder", INT32, a, b)
 
 
 def less(a: Operand, b: Operand) -> Node:

@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 
 from nbnn.graph.autodiff import custom_gradient, stop_gradient
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.elementwise import equal, erf, exp, floor, log, maximum, minimum, not_equal, sqrt, tanh, where
 from nbnn.graph.movement import broadcast_to
-from nbnn.graph.node import FLOAT, Node, Operand, Scalar, constant, full
+from nbnn.graph.node import Node, Operand, Scalar, constant, full
 from nbnn.graph.reductions import reduce_max
 from nbnn.graph.shapes import broadcast_shapes
 
@@ -19,7 +20,7 @@ def rsqrt(x: Node) -> Node:
 
 def power(base: Operand, exponent: Operand) -> Node:
     """`base ** exponent`. A negative base needs a whole exponent."""
-    x, p = constant(base).astype(FLOAT), constant(exponent).astype(FLOAT)
+    x, p = constant(base).astype(FLOAT32), constant(exponent).astype(FLOAT32)
     if isinstance(p.primitive, Scalar) and not p.ndim:
         value = p.primitive.value
         if value == 0.5:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.elementwise import clip, equal
 from nbnn.graph.movement import expand_dims, reshape
-from nbnn.graph.node import FLOAT, INT, Node, Operand, Primitive, arange, constant
+from nbnn.graph.node import Node, Operand, Primitive, arange, constant
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Gather(Primitive):
     def gradient(self, node: Node, dy: Node, index: int) -> Node:
         table, indices = node.inputs
         rows = reshape(dy, (indices.size, *table.shape[1:]))
-        return Node(ScatterAdd(), (rows, reshape(indices, (-1,))), table.shape, FLOAT)
+        return Node(ScatterAdd(), (rows, reshape(indices, (-1,))), table.shape, FLOAT32)
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,10 @@ class ScatterAdd(Primitive):
 def take(table: Operand, indices: Node) -> Node:
     """The rows `table[indices]`. Indices are clipped into range, so none reads outside the table."""
     table = constant(table)
-    indices = clip(indices.astype(INT), 0, min(table.shape[0], 2**31) - 1)
+    indices = clip(indices.astype(INT32), 0, min(table.shape[0], 2**31) - 1)
     return Node(Gather(), (table, indices), indices.shape + table.shape[1:], table.dtype)
 
 
 def one_hot(indices: Node, classes: int) -> Node:
     """A new last axis with 1 at each index and 0 elsewhere."""
-    return equal(expand_dims(indices, -1), arange(classes)).astype(FLOAT)
+    return equal(expand_dims(indices, -1), arange(classes)).astype(FLOAT32)

@@ -14,18 +14,13 @@ from numpy.typing import DTypeLike, NDArray
 
 from nbnn.context import set_to
 from nbnn.errors import ShapeError
+from nbnn.graph.dtype import BOOL, FLOAT32, INT32, UINT8, DType, is_float, stored_as
 from nbnn.graph.operators import Operators
 from nbnn.graph.shapes import Shape, public
 
 Array = NDArray[Any]
-DType = np.dtype[Any]
 T = TypeVar("T")
-
-FLOAT: DType = np.dtype(np.float32)
-INT: DType = np.dtype(np.int32)
-BOOL: DType = np.dtype(np.bool_)
-# Only stored and cast, never computed with.
-BYTE: DType = np.dtype(np.uint8)
+FLOAT, INT, BYTE, BOOL, graph_dtype = FLOAT32, INT32, UINT8, BOOL, stored_as
 
 _origin: ContextVar[object | None] = ContextVar("origin", default=None)
 
@@ -96,28 +91,20 @@ class Iota(Primitive):
 Operand = Node | float | Array
 
 
-def graph_dtype(dtype: DTypeLike) -> DType:
-    """The nearest of the four types that graphs hold."""
-    given = np.dtype(dtype)
-    if given.kind not in "fiub":
-        raise TypeError(f"A tensor holds numbers or booleans, not {given}.")
-    return given if given in (BOOL, BYTE) else FLOAT if given.kind == "f" else INT
+def variable(shape: Sequence[int], dtype: DTypeLike = FLOAT32, name: str = "") -> Node:
+    return Node(Variable(name), (), shape, stored_as(dtype))
 
 
-def variable(shape: Sequence[int], dtype: DTypeLike = FLOAT, name: str = "") -> Node:
-    return Node(Variable(name), (), shape, graph_dtype(dtype))
-
-
-def full(shape: Sequence[int], value: float, dtype: DTypeLike = FLOAT) -> Node:
+def full(shape: Sequence[int], value: float, dtype: DTypeLike = FLOAT32) -> Node:
     """An array with `value` in every element."""
-    kind = graph_dtype(dtype)
+    kind = stored_as(dtype)
     # Adding 0 turns -0.0 into 0.0, which the compiler takes it for, since they compare equal.
-    return Node(Scalar(float(value) + 0 if kind == FLOAT else int(value)), (), shape, kind)
+    return Node(Scalar(float(value) + 0 if is_float(kind) else int(value)), (), shape, kind)
 
 
 def arange(size: int) -> Node:
     """The integers from 0 up to `size`."""
-    return Node(Iota(), (), (size,), INT)
+    return Node(Iota(), (), (size,), INT32)
 
 
 def constant(value: Operand) -> Node:
@@ -125,11 +112,11 @@ def constant(value: Operand) -> Node:
     if isinstance(value, Node):
         return value
     if isinstance(value, int) and not isinstance(value, bool):
-        return full((), value, INT if -(2**31) <= value < 2**31 else FLOAT)
+        return full((), value, INT32 if -(2**31) <= value < 2**31 else FLOAT32)
     values = np.array(value, order="C")
     if values.ndim == 0:
         return full((), values.item(), values.dtype)
-    return Node(Table(values), (), values.shape, graph_dtype(values.dtype))
+    return Node(Table(values), (), values.shape, stored_as(values.dtype))
 
 
 def topological(roots: Iterable[T], inputs_of: Callable[[T], Iterable[T]]) -> list[T]:

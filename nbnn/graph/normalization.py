@@ -5,10 +5,11 @@ from functools import cache
 from typing import NamedTuple
 
 from nbnn.graph.autodiff import custom_gradient
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.elementwise import maximum, square
 from nbnn.graph.functions import rsqrt
 from nbnn.graph.movement import broadcast_to, reshape
-from nbnn.graph.node import FLOAT, Node, Operand
+from nbnn.graph.node import Node, Operand
 from nbnn.graph.reductions import sum_to
 
 
@@ -42,7 +43,7 @@ def normalize_by(x: Node, mean: Node, variance: Node, epsilon: float, gamma: Nod
 
 def normalize_where(x: Node, real: Node, axes: Sequence[int], epsilon: float, gamma: Node, beta: Node) -> Normalized:
     """`normalize`, by the statistics of the elements at which `real`, which broadcasts, is true."""
-    weights = broadcast_to(real, x.shape).astype(FLOAT)
+    weights = broadcast_to(real, x.shape).astype(FLOAT32)
     weights = weights / maximum(weights.sum(axes, keepdims=True), 1)
     mean = (x * weights).sum(axes, keepdims=True)
     variance = (square(x - mean) * weights).sum(axes, keepdims=True)

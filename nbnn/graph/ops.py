@@ -27,6 +27,7 @@ from nbnn.graph import (
 from nbnn.graph import scan as scanning
 from nbnn.graph.composed import arithmetic, entropies, manipulation, sampling, statistics
 from nbnn.graph.composed import einsum as einstein
+from nbnn.graph.dtype import FLOAT32, stored_as
 from nbnn.graph.op_listener import F, heard_as
 from nbnn.graph.operators import as_operand
 from nbnn.graph.scan_body import watched
@@ -85,8 +86,8 @@ def _quantizer(function: Callable[[node.Node], node.Node], values: Callable[...,
         if _is_in_graph(x):
             return in_graph(x)
         array = x if hasattr(x, "__cuda_array_interface__") else np.asarray(x)
-        node.graph_dtype(array.dtype)  # Refuses what holds no numbers.
-        floats = array if array.dtype.kind == "f" else array.astype(node.FLOAT)
+        stored_as(array.dtype)  # Refuses what holds no numbers.
+        floats = array if array.dtype.kind == "f" else array.astype(FLOAT32)
         with np.errstate(invalid="ignore"):
             return values(floats, np).astype(floats.dtype)
 
@@ -197,7 +198,7 @@ def gradient_cancel(x: Any, threshold: float = 1.0) -> Any:
     quantizers.check_threshold(threshold)
     # The arrays and sparse matrices of NumPy, SciPy and CuPy all copy themselves.
     copy = x.copy() if hasattr(x, "dtype") and hasattr(x, "copy") else np.array(x)
-    node.graph_dtype(copy.dtype)  # Refuses what holds no numbers.
+    stored_as(copy.dtype)  # Refuses what holds no numbers.
     return copy
 
 

@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 
 from nbnn.graph.autodiff import custom_gradient
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.elementwise import equal, maximum, minimum, where
 from nbnn.graph.movement import reshape, squeeze
-from nbnn.graph.node import FLOAT, Node, arange, full
+from nbnn.graph.node import Node, arange, full
 from nbnn.graph.op_listener import heard_as
 from nbnn.graph.products import labels
 from nbnn.graph.reductions import first_position, reduce_max
@@ -31,7 +32,7 @@ Sizes = int | Sequence[int]
 @heard_as("max_pool")
 def max_pool(x: Node, size: Sizes, strides: Sizes | None = None, padding: Padding = "valid") -> Node:
     """The largest element of each window. The first of several tied elements gets the gradient."""
-    x, windows = x.astype(FLOAT), _windows(x, size, strides, padding)
+    x, windows = x.astype(FLOAT32), _windows(x, size, strides, padding)
     taps = _tap_axes(windows)
     patches = slide(x, windows, -math.inf)
     largest = reduce_max(patches, taps, keepdims=True)
@@ -44,7 +45,7 @@ def max_pool(x: Node, size: Sizes, strides: Sizes | None = None, padding: Paddin
 
 def sum_pool(x: Node, size: Sizes, strides: Sizes | None = None, padding: Padding = "valid") -> Node:
     """The sum of each window."""
-    x, windows = x.astype(FLOAT), _windows(x, size, strides, padding)
+    x, windows = x.astype(FLOAT32), _windows(x, size, strides, padding)
     total = slide(x, windows).sum(_tap_axes(windows))
     return custom_gradient(total, {x: lambda dy: _hand_back(dy, windows, x.shape)})
 

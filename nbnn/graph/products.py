@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nbnn.errors import ShapeError
+from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.movement import broadcast_to, expand_dims, squeeze
-from nbnn.graph.node import FLOAT, INT, Node, Operand, Primitive, constant
+from nbnn.graph.node import Node, Operand, Primitive, constant
 from nbnn.graph.shapes import broadcast_shapes, may_equal, public
 
 Labels = tuple[str, ...]
@@ -48,7 +49,7 @@ def contract(
                 axis=mine,
             )
     primitive = Contract(tuple(left), tuple(right), tuple(result), term)
-    dtype = FLOAT if term == "multiply" else INT
+    dtype = FLOAT32 if term == "multiply" else INT32
     return Node(primitive, (a.astype(dtype), b.astype(dtype)), [sizes[label] for label in result], dtype)
 
 

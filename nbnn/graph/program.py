@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nbnn.graph.node import INT, Node, Variable
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import Node, Variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class Assignment:
             fits = value.shape == target.shape
         else:
             rows_fit = value.shape[1:] == target.shape[1:] and value.shape[0] <= target.shape[0]
-            fits = rows_fit and row.shape == () and row.dtype == INT
+            fits = rows_fit and row.shape == () and row.dtype == INT32
         if not (fits and isinstance(target.primitive, Variable) and value.dtype == target.dtype):
             raise ValueError(f"Cannot assign {value} to {target}.")
 

@@ -6,8 +6,9 @@ from typing import TypeVar, cast
 
 from nbnn.graph import elementwise
 from nbnn.graph.autodiff import CustomGradient, custom_gradient
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.elementwise import where
-from nbnn.graph.node import FLOAT, Array, Node, full
+from nbnn.graph.node import Array, Node, full
 
 Values = TypeVar("Values", Node, Array)
 
@@ -26,7 +27,7 @@ def gradient_cancel(x: Node, threshold: float = 1.0) -> Node:
     """
     check_threshold(threshold)
     # Choosing, unlike multiplying by a mask, also stops an infinite gradient.
-    return custom_gradient(x, {x: lambda dy: where(abs(x.astype(FLOAT)) <= float(threshold), dy, 0)}, _CANCELLING)
+    return custom_gradient(x, {x: lambda dy: where(abs(x.astype(FLOAT32)) <= float(threshold), dy, 0)}, _CANCELLING)
 
 
 def is_cancelling(y: Node) -> bool:
@@ -68,4 +69,4 @@ def round_away(x: Values, xp: ModuleType = elementwise) -> Values:
 
 def round_ste(x: Node) -> Node:
     """The nearest integer, with halves away from zero. The gradient passes."""
-    return custom_gradient(round_away(x.astype(FLOAT)), {x: lambda dy: dy})
+    return custom_gradient(round_away(x.astype(FLOAT32)), {x: lambda dy: dy})

@@ -3,18 +3,19 @@
 import math
 from collections.abc import Sequence
 
+from nbnn.graph.dtype import INT32
 from nbnn.graph.elementwise import typed_map, where
 from nbnn.graph.movement import broadcast_to, reshape
-from nbnn.graph.node import INT, Node, Operand, arange
+from nbnn.graph.node import Node, Operand, arange
 from nbnn.graph.op_listener import heard_as
 
 
 def _xor(a: Operand, b: Operand) -> Node:
-    return typed_map("xor", INT, a, b)
+    return typed_map("xor", INT32, a, b)
 
 
 def _shift_right(x: Node, bits: int) -> Node:
-    return typed_map("shift_right", INT, x, bits)
+    return typed_map("shift_right", INT32, x, bits)
 
 
 def _scramble(x: Node) -> Node:

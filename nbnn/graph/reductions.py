@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nbnn.graph.autodiff import stop_gradient
+from nbnn.graph.dtype import FLOAT32, INT32, is_float
 from nbnn.graph.elementwise import equal, where
 from nbnn.graph.movement import broadcast_to, pad, reshape, squeeze
-from nbnn.graph.node import FLOAT, INT, Node, Primitive, arange
+from nbnn.graph.node import Node, Primitive, arange
 from nbnn.graph.op_listener import heard_as
 from nbnn.graph.operators import Axes as Axes
 from nbnn.graph.shapes import Shape, normalize_axes, normalize_axis
@@ -30,7 +31,7 @@ class Reduce(Primitive):
 
 def _reduce(function: str, x: Node, axis: Axes, keepdims: bool) -> Node:
     axes = normalize_axes(axis, x.ndim)
-    x = x if x.dtype == FLOAT else x.astype(INT)
+    x = x if is_float(x.dtype) else x.astype(INT32)
     if folded := tuple(each for each in axes if x.shape[each] > 1):
         shape = [1 if each in folded else size for each, size in enumerate(x.shape)]
         x = Node(Reduce(function, folded), (x,), shape, x.dtype)
@@ -67,7 +68,7 @@ def reduce_prod(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
 
 def mean(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     count = math.prod(x.shape[each] for each in normalize_axes(axis, x.ndim))
-    return reduce_sum(x.astype(FLOAT), axis, keepdims) * (1 / count)
+    return reduce_sum(x.astype(FLOAT32), axis, keepdims) * (1 / count)
 
 
 def sum_to(x: Node, shape: Shape) -> Node:

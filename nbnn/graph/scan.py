@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from nbnn.errors import ShapeError
 from nbnn.graph.autodiff import gradients
+from nbnn.graph.dtype import is_float
 from nbnn.graph.elementwise import Map
 from nbnn.graph.movement import View, broadcast_to
-from nbnn.graph.node import FLOAT, Node, Primitive, Scalar, ancestry, full, variable
+from nbnn.graph.node import Node, Primitive, Scalar, ancestry, full, variable
 from nbnn.graph.op_listener import heard_as
 from nbnn.graph.products import Contract, contract
 from nbnn.graph.reductions import Reduce
@@ -130,10 +131,10 @@ def _is_number(node: Node) -> bool:
 def _gradients(body: Body, value: Node, inputs: Sequence[Node], dy: Node) -> list[Node]:
     """A loop the other way carries the states' gradients. It looks sums up, and computes the rest again."""
     forward, leaves = _Loop(body, inputs), frozenset(body.sources)
-    carried = {place: variable(x.shape) for place, x in enumerate(body.states) if x.dtype == FLOAT}
+    carried = {place: variable(x.shape) for place, x in enumerate(body.states) if is_float(x.dtype)}
     arriving = variable(value.shape)
     seeds = [(value, arriving), *((body.following[place], each) for place, each in carried.items())]
-    floats = [x for x in body.sources if x.dtype == FLOAT]
+    floats = [x for x in body.sources if is_float(x.dtype)]
     found = dict(zip(floats, gradients(seeds, floats, leaves), strict=True))
     shares = [found[x] if x in found else full(x.shape, 0) for x in body.sources]
 

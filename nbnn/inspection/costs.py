@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from nbnn.graph.node import FLOAT, Node, ancestry
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Node, ancestry
 from nbnn.graph.products import Contract
 from nbnn.graph.scan import Body, Scan
 from nbnn.graph.shapes import BATCH, is_known
@@ -40,7 +41,7 @@ def costs_of(network: Network) -> dict[Layer, Cost]:
     for layer in network.wiring.names:
         count = layer.count_params() if all(each.knows_its_size for each in layer.all_layers()) else None
         work, output = map(_total, zip(*uses[layer] or [_Use(None, None)], strict=True))
-        costs[layer] = Cost(count, work, output, None if count is None else count * FLOAT.itemsize)
+        costs[layer] = Cost(count, work, output, None if count is None else count * FLOAT32.itemsize)
     return costs
 
 

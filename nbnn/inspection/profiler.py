@@ -14,7 +14,8 @@ from nbnn.compiler.loop import Step
 from nbnn.compiler.plan import plan
 from nbnn.data.id_inputs import IdInput
 from nbnn.errors import ShapeError
-from nbnn.graph.node import FLOAT, Array, Node, variable
+from nbnn.graph.dtype import FLOAT32, is_float
+from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.program import Assignment
 from nbnn.graph.shapes import is_known
 from nbnn.inspection.costs import Cost, costs_of
@@ -52,7 +53,7 @@ def made_up_inputs(network: Network, rows: int) -> list[Array]:
         if not all(map(is_known, node.shape[1:])):
             raise ShapeError(f'The input "{name}" has sizes that vary, so profile needs an example: profile(x).')
         shape = (node.shape[0] if is_known(node.shape[0]) else rows, *node.shape[1:])
-        is_noise = node.dtype == FLOAT and not isinstance(node.primitive, IdInput)
+        is_noise = is_float(node.dtype) and not isinstance(node.primitive, IdInput)
         arrays.append(random.standard_normal(shape, np.float32) if is_noise else np.zeros(shape, node.dtype))
     return arrays
 
@@ -76,7 +77,7 @@ def profile_of(network: Network, device: Device, arrays: Sequence[Array]) -> Pro
 
 def _work(cost: Cost) -> int:
     """What divides the time of a fused kernel among its layers."""
-    return (cost.multiply_adds or 0) + (cost.activation_bytes or 0) // FLOAT.itemsize + 1
+    return (cost.multiply_adds or 0) + (cost.activation_bytes or 0) // FLOAT32.itemsize + 1
 
 
 def _kernels(network: Network, inputs: Sequence[Node]) -> list[Step]:

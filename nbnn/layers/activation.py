@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from nbnn.graph import functions, ops
-from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Node
 from nbnn.network import masks
 from nbnn.network.arguments import integer, number, one_of
 from nbnn.network.layer import Layer
@@ -65,7 +66,7 @@ class Activation(Layer):
         check_activation(self, self.activation)
 
     def build(self, x: Node) -> Node:
-        x, function = x.astype(FLOAT), self.activation
+        x, function = x.astype(FLOAT32), self.activation
         if self._arriving.channels_first:
             function = ACTIVATIONS[function] if isinstance(function, str) else function
             function = ops.softmax if isinstance(function, Softmax) and function.axis is None else function
@@ -92,7 +93,7 @@ class ReLU(Layer):
         self.threshold = number(self, "threshold", self.threshold)
 
     def build(self, x: Node) -> Node:
-        x = x.astype(FLOAT)
+        x = x.astype(FLOAT32)
         plain = not (self.negative_slope or self.threshold)
         y: Node = ops.relu(x) if plain else ops.where(x > self.threshold, x, (x - self.threshold) * self.negative_slope)
         return y if self.max_value is None else ops.where(y >= self.max_value, self.max_value, y)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops, random
-from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Node
 from nbnn.network.arguments import integer, number
 from nbnn.network.layer import Layer
 from nbnn.network.trace import current_trace
@@ -46,7 +47,7 @@ class Dropout(Layer):
             self.seed = integer(self, "seed", self.seed)
 
     def build(self, x: Node) -> Node:
-        x, noise_shape = x.astype(FLOAT), self.noise_shape or x.shape
+        x, noise_shape = x.astype(FLOAT32), self.noise_shape or x.shape
         if len(noise_shape) != x.ndim:
             raise ShapeError(f"needs one entry for each axis in noise_shape, but got {self.noise_shape}.")
         sizes = [given or size for given, size in zip(noise_shape, x.shape, strict=True)]

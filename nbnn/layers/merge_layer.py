@@ -10,7 +10,8 @@ from typing import Any
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
-from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Node
 from nbnn.graph.shapes import Shape, differing_axes
 from nbnn.network import masks
 from nbnn.network.arguments import integer, one_of
@@ -167,7 +168,7 @@ class Merge(Layer):
             return whole
         if self.mode in ("dot", "cos") and parts[0].ndim == 1:
             parts = tuple(ops.expand_dims(x, 1) for x in parts)
-        return _OF_EQUAL_SHAPES[self.mode]([x.astype(FLOAT) for x in parts])
+        return _OF_EQUAL_SHAPES[self.mode]([x.astype(FLOAT32) for x in parts])
 
     def inherited_mask(self, inputs: Sequence[Node], y: Node) -> Node | None:
         if self.mode == "concat":

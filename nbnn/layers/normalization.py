@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from nbnn.errors import ShapeError
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.movement import reshape
-from nbnn.graph.node import FLOAT, Node, Operand, full
+from nbnn.graph.node import Node, Operand, full
 from nbnn.graph.normalization import blend, normalize, normalize_by, normalize_where
 from nbnn.graph.shapes import may_equal, normalize_axis
 from nbnn.network.arguments import integer, number
@@ -74,9 +75,9 @@ class BatchNormalization(Layer):
 
         others = [each for each in range(x.ndim) if each != axis]
         if (mask := self.mask_of(x)) is None:
-            batch = normalize(x.astype(FLOAT), others, self.epsilon, gamma, beta)
+            batch = normalize(x.astype(FLOAT32), others, self.epsilon, gamma, beta)
         else:
-            batch = normalize_where(x.astype(FLOAT), spread(mask, x.ndim), others, self.epsilon, gamma, beta)
+            batch = normalize_where(x.astype(FLOAT32), spread(mask, x.ndim), others, self.epsilon, gamma, beta)
         if self.momentum < 1:
             share: Operand = (1 - self.momentum) * current_trace().batch_share
             if seen is not None:
@@ -91,7 +92,7 @@ class BatchNormalization(Layer):
         if self.debias and names & {"moving_mean", "moving_var"}:
             mean, variance = (self.own_parameters[name].value for name in ("moving_mean", "moving_var"))
             untrained = (mean is None or not mean.any()) and (variance is None or (variance == 1).all())
-            self.own_parameters["seen"].value = np.array(0 if untrained else 1, FLOAT)
+            self.own_parameters["seen"].value = np.array(0 if untrained else 1, FLOAT32)
 
 
 class Rescaling(Layer):
@@ -111,7 +112,7 @@ class Rescaling(Layer):
             setattr(self, name, values[0] if len(values) == 1 else values)
 
     def build(self, x: Node) -> Node:
-        return x.astype(FLOAT) * self._per_channel(self.scale, x) + self._per_channel(self.offset, x)
+        return x.astype(FLOAT32) * self._per_channel(self.scale, x) + self._per_channel(self.offset, x)
 
     def _per_channel(self, values: float | Sequence[float], x: Node) -> Operand:
         if not isinstance(values, Sequence):

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from nbnn.errors import ShapeError
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.movement import moveaxis
-from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.node import Node
 from nbnn.network.arguments import one_of
 from nbnn.network.layer import DATA_FORMATS, Layer
 from nbnn.network.tensor import Layout, Tensor
@@ -30,7 +31,7 @@ class MapLayer(Layer):
             lengths = ("length", "height, width", "depth, height, width")[self.rank - 1]
             axes = f"channels, {lengths}" if self.data_format == "channels_first" else f"{lengths}, channels"
             raise ShapeError(f"needs a map of (batch, {axes}).\nGive the input these axes, or add a Reshape.")
-        x = x.astype(FLOAT)
+        x = x.astype(FLOAT32)
         if self.data_format != "channels_first":
             return self.transform(x)
         try:

@@ -11,8 +11,9 @@ from nbnn.data.arrays import as_numbers, without_ones
 from nbnn.data.entries import arrays_by_name
 from nbnn.errors import DataError, NbnnError, ShapeError, TrainingError
 from nbnn.graph.autodiff import gradients
+from nbnn.graph.dtype import FLOAT32, is_float
 from nbnn.graph.movement import broadcast_to
-from nbnn.graph.node import FLOAT, Array, Node, ancestry, full, variable
+from nbnn.graph.node import Array, Node, ancestry, full, variable
 from nbnn.graph.program import Assignment
 from nbnn.graph.quantizers import before_cancelling, is_cancelling
 from nbnn.module.binding import Binding
@@ -90,12 +91,12 @@ class Passes:
                 "For the gradients of its inputs, make it with inputs_need_grad=True."
             )
         pairs = list(zip(outputs, self._out_grads, strict=True))
-        seeds = [(y, dy) for y, dy in pairs if y.dtype == FLOAT]
+        seeds = [(y, dy) for y, dy in pairs if is_float(y.dtype)]
         seeds += [(loss, broadcast_to(self._loss_weight / loss.size, loss.shape)) for loss in losses]
-        sources = [*(each.node for each in self.parameters), *(x for x in self._input_grads if x.dtype == FLOAT)]
+        sources = [*(each.node for each in self.parameters), *(x for x in self._input_grads if is_float(x.dtype))]
         slopes = dict(zip(sources, gradients(seeds, sources), strict=True))
         # Integers have no slope, but cancelling only hands a gradient on.
-        for x, dx in (before_cancelling(y, dy) for y, dy in pairs if y.dtype != FLOAT and is_cancelling(y)):
+        for x, dx in (before_cancelling(y, dy) for y, dy in pairs if not is_float(y.dtype) and is_cancelling(y)):
             slopes[x] = slopes[x] + dx if x in slopes else dx
         program = [self._setup.gradients.receiving(each, slopes[each.node]) for each in self.parameters]
         for x, dx in self._input_grads.items():
@@ -107,7 +108,7 @@ class Passes:
         """Those that add up."""
         for x, dx in self._input_grads.items():
             if self._requests.get(x) == "add" and (buffer := self._call.buffers.get(dx)) is not None:
-                buffer.write(np.zeros(x.shape, FLOAT))
+                buffer.write(np.zeros(x.shape, FLOAT32))
 
     def still_trainable(self) -> tuple[Parameter, ...]:
         """Of its parameters, those whose layers have not been frozen since."""
@@ -123,7 +124,7 @@ class Passes:
         if self._refusal is not None:
             raise self._refusal.with_traceback(None)
         if given is None and self.has_loss:
-            return {self._loss_weight: np.ones((), FLOAT)}
+            return {self._loss_weight: np.ones((), FLOAT32)}
         if given is None and self._setup.objective:
             raise TrainingError("The loss needs labels. Pass them to forward, or pass out_grads to backward.")
         names = self._output_names
@@ -147,7 +148,7 @@ class Passes:
         for node in filled:
             transfers.write(self._call.buffers[node], seeds[node])
         for node in cleared:
-            self._call.buffers[node].write(np.zeros(node.shape, FLOAT))
+            self._call.buffers[node].write(np.zeros(node.shape, FLOAT32))
         self._filled = filled
         self._call.backward()
 
@@ -167,4 +168,4 @@ def _checked_gradient(given: Any, node: Node, label: str) -> Array:
     array = given if transfers.is_on_gpu(given) else np.asarray(given)
     if without_ones(array.shape) != without_ones(node.shape):
         raise ShapeError(f"The Module needs {node.shape} for {label}, but got {array.shape}.")
-    return as_numbers(array.reshape(node.shape or (1,)), FLOAT, label, finite=False).reshape(node.shape)
+    return as_numbers(array.reshape(node.shape or (1,)), FLOAT32, label, finite=False).reshape(node.shape)

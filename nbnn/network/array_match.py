@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nbnn.errors import DataError, ShapeError
-from nbnn.graph.node import FLOAT, Array
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Array
 from nbnn.graph.shapes import Shape
 from nbnn.memory import require_room
 from nbnn.network.parameter import Unshared
@@ -41,7 +42,7 @@ def match_arrays(shapes: Mapping[str, Shape | None], given: Mapping[str, ArrayLi
             lines.append("To set only those that match, pass partial=True.")
         raise ShapeError("\n".join(["The parameters do not fit the model, which is unchanged.", *lines]))
     copied = (array for array in arrays.values() if not isinstance(array, Unshared))
-    require_room(sum(math.prod(array.shape) * FLOAT.itemsize for array in copied), "the new values of the parameters")
+    require_room(sum(math.prod(array.shape) * FLOAT32.itemsize for array in copied), "the new values of the parameters")
     return {name: array.toarray() if hasattr(array, "toarray") else array for name, array in arrays.items()}
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nbnn.graph.node import BOOL, Node
+from nbnn.graph.dtype import BOOL
+from nbnn.graph.node import Node
 from nbnn.network.arguments import one_of
 from nbnn.network.layer import Layer
 from nbnn.network.tensor import Tensor

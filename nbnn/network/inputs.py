@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike
 
 from nbnn import shapes
 from nbnn.errors import ShapeError
-from nbnn.graph.node import FLOAT, INT, graph_dtype, variable
+from nbnn.graph.dtype import FLOAT32, INT32, stored_as
+from nbnn.graph.node import variable
 from nbnn.graph.shapes import BATCH, unknown
 from nbnn.network.arguments import are_sizes, one_of, positive_integer
 from nbnn.network.layer import DATA_FORMATS, Layer
@@ -35,8 +36,8 @@ class InputLayer(Layer):
 
     def __post_init__(self) -> None:
         if not (isinstance(self.dtype, str) and self.dtype == TEXT):
-            graph_dtype(self.dtype or FLOAT)  # Refuses what holds no numbers.
-            self.dtype = np.dtype(self.dtype or FLOAT).name
+            stored_as(self.dtype or FLOAT32)  # Refuses what holds no numbers.
+            self.dtype = np.dtype(self.dtype or FLOAT32).name
         one_of(self, "data_format", self.data_format, DATA_FORMATS)
         call = Call(self, ())
         call.outputs = (Tensor(SHAPELESS, call, Layout()),)
@@ -54,7 +55,7 @@ class InputLayer(Layer):
         rows = None if batch_size is None else positive_integer(self, "batch_size", batch_size)
         vars(self).update(shape=sizes, batch_size=rows)  # It is connected from the start, which refuses assignment.
         row = (size or unknown(f"axis {axis}") for axis, size in enumerate(sizes, start=1))
-        node = variable((self.batch_size or BATCH, *row), INT if self.dtype == TEXT else self.dtype)
+        node = variable((self.batch_size or BATCH, *row), INT32 if self.dtype == TEXT else self.dtype)
         self.output.become(node, Layout(self.data_format == "channels_first" and node.ndim > 3))
 
     @property

@@ -10,8 +10,9 @@ from functools import reduce
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
+from nbnn.graph.dtype import BOOL
 from nbnn.graph.movement import Reshape
-from nbnn.graph.node import BOOL, Node, ancestry, variable
+from nbnn.graph.node import Node, ancestry, variable
 from nbnn.graph.op_listener import heard_as
 from nbnn.graph.shapes import differing_axes, normalize_axis, public
 from nbnn.network.tensor import Tensor

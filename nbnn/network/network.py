@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from nbnn.data.id_inputs import described_inputs
 from nbnn.errors import DataError, ShapeError
-from nbnn.graph.node import FLOAT, Array, Node
+from nbnn.graph.dtype import FLOAT32, is_float
+from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import Shape, differing_axes
 from nbnn.network.array_match import match_arrays
 from nbnn.network.feature_order import adopt_feature_order
@@ -163,7 +164,7 @@ class Network(Layer):
             for x, shape in zip(inputs, expected, strict=True)
         ):
             raise ShapeError(f"was built for {' and '.join(str(x.shape) for x in self.inputs)}.")
-        if any(node.dtype == FLOAT != x.node.dtype for x, node in zip(self.inputs, inputs, strict=True)):
+        if any(node.dtype == FLOAT32 != x.node.dtype for x, node in zip(self.inputs, inputs, strict=True)):
             raise ShapeError("was built for integers, and would cut off the fractions of the floats that it got.")
         values = {x: node.astype(x.dtype) for x, node in zip(self.inputs, inputs, strict=True)}
         for call in self.wiring.calls:
@@ -269,7 +270,7 @@ class Network(Layer):
                 layer.size_awaited(role, arrays[name].shape)
         named = self.named_parameters()
         for name, array in arrays.items():
-            if named[name].parameter.dtype != FLOAT and array.dtype.kind == "f":
+            if not is_float(named[name].parameter.dtype) and array.dtype.kind == "f":
                 raise DataError(f'The values for "{name}" must be integers, but are of type {array.dtype}.')
         values = {name: named[name].parameter.from_public(array) for name, array in arrays.items()}
         roles: dict[Layer, set[str]] = {}

@@ -10,7 +10,8 @@ import numpy as np
 
 from nbnn.errors import ShapeError
 from nbnn.graph.array_copies import in_c_order
-from nbnn.graph.node import FLOAT, Array, DType, Node, variable
+from nbnn.graph.dtype import FLOAT32, DType
+from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.shapes import Shape
 from nbnn.memory import require_room
 from nbnn.network.initializers import Initializer
@@ -76,7 +77,7 @@ class Parameter:
     """Factors on the learning rate and the weight decay, which an imported graph may set."""
     limit: float = math.inf
     """Each update by an optimizer ends by clipping it to this size."""
-    dtype: DType = FLOAT
+    dtype: DType = FLOAT32
     node: Node = field(init=False)
 
     def __post_init__(self) -> None:

@@ -8,7 +8,8 @@ import numpy as np
 
 from nbnn.errors import ShapeError
 from nbnn.graph.composed.sampling import random_normal
-from nbnn.graph.node import FLOAT, Array, DType, Node
+from nbnn.graph.dtype import FLOAT32, DType
+from nbnn.graph.node import Array, Node
 from nbnn.graph.random import uniform
 from nbnn.graph.scan_body import refuse_inside_scan
 from nbnn.graph.shapes import Shape, is_known, public
@@ -62,7 +63,7 @@ class ParameterOwner:
         order: Sequence[int] | None = None,
         feature_axis: int | None = None,
         limit: float | None = None,
-        dtype: DType = FLOAT,
+        dtype: DType = FLOAT32,
     ) -> Node:
         """The parameter with this name, made on first use. `shape` is what files hold.
 
@@ -154,7 +155,7 @@ class ParameterOwner:
         if value.shape != state.node.shape:
             raise ShapeError(f"cannot update its {name} of {state.node.shape} with a value of {public(value.shape)}.")
         refuse_inside_scan("update a state", "Carry the value as a state of the scan, and update after it.")
-        current_trace().updates[state] = value.astype(FLOAT)
+        current_trace().updates[state] = value.astype(FLOAT32)
 
     def add_loss(self, value: Node) -> None:
         """Inside `build`: add a scalar, or one value for each row, to the loss of `fit` and `evaluate`."""
@@ -166,7 +167,7 @@ class ParameterOwner:
                 "Take the sum or the mean over the other axes, as in ops.sum(value, axis=-1)."
             )
         refuse_inside_scan("add a loss", "Carry the loss as a state of the scan, and add it after that.")
-        current_trace().losses.append(value.astype(FLOAT))
+        current_trace().losses.append(value.astype(FLOAT32))
 
     def random_key(self) -> Node:
         """Inside `build`: a key for `ops.random_uniform`, which is new at each call and in each step."""

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from nbnn.context import set_to
-from nbnn.graph.node import INT, Node, full
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import Node, full
 from nbnn.graph.random import fold_in
 from nbnn.graph.shapes import Shape
 from nbnn.network.parameter import Parameter
@@ -30,7 +31,7 @@ class ClassLabels(NamedTuple):
 @dataclass
 class Trace:
     training: bool = False
-    key: Node = field(default_factory=lambda: full((), 0, INT))
+    key: Node = field(default_factory=lambda: full((), 0, INT32))
     """The int32 scalar that all random numbers of one step derive from."""
     updates: dict[Parameter, Node] = field(default_factory=dict)
     """The new values that layers have given their state."""

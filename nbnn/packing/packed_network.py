@@ -8,7 +8,8 @@ import numpy as np
 from nbnn import layers as L
 from nbnn.backends.device import Device
 from nbnn.graph.bits import WORD_BITS
-from nbnn.graph.node import INT, Array, Node
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import Shape
 from nbnn.layers.binary.packed import Packed
 from nbnn.layers.binary.quantized import Quantized, fan_in, weight_scale
@@ -43,7 +44,7 @@ def packed_wiring(network: Network, device: Device) -> tuple[list[Tensor], list[
 def _as_words(bits: Array) -> Array:
     """What `pack_bits` gives, on the host."""
     whole = np.pad(bits, [(0, 0)] * (bits.ndim - 1) + [(0, -bits.shape[-1] % WORD_BITS)])
-    return np.ascontiguousarray(np.packbits(whole, axis=-1, bitorder="little")).view("<i4").astype(INT)
+    return np.ascontiguousarray(np.packbits(whole, axis=-1, bitorder="little")).view("<i4").astype(INT32)
 
 
 def _is_only_multiplied(signs: Value) -> bool:

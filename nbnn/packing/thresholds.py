@@ -10,8 +10,9 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from nbnn import layers as L
+from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.movement import moveaxis
-from nbnn.graph.node import FLOAT, INT, Array, Node
+from nbnn.graph.node import Array, Node
 from nbnn.layers.binary.quantized import Quantized, fan_in, finish
 from nbnn.network.layer import Layer
 from nbnn.packing.flow import Step, Value, is_plain_flatten, obstacle_to_packing, op_name, takes_sign
@@ -106,7 +107,7 @@ def thresholds_of(fold: Fold, inference: Inference) -> Thresholds:
                 (x,) = [x] if step is pooling else step.layer.trace([x])
             return [x]
 
-        return lambda products: inference.call(function, [products.astype(FLOAT)])[0].reshape(products.shape)
+        return lambda products: inference.call(function, [products.astype(FLOAT32)])[0].reshape(products.shape)
 
     negated = np.zeros(one_place, bool)
     if pooling is not None:
@@ -122,7 +123,7 @@ def thresholds_of(fold: Fold, inference: Inference) -> Thresholds:
 
 def _bisect(bits: Callable[[Array], Array], shape: Sequence[int], most: int) -> tuple[Array, Array]:
     """The first product whose bit is not the least one's, or else `most + 1`, and the least one's bit."""
-    same, differing = np.full(shape, -most, INT), np.full(shape, most + 1, INT)
+    same, differing = np.full(shape, -most, INT32), np.full(shape, most + 1, INT32)
     least = bits(same)
     while (differing - same > 1).any():
         middle = (same + differing) // 2

@@ -8,7 +8,8 @@ import numpy as np
 
 from nbnn.backends import transfers
 from nbnn.backends.device import LEAST_LENT, Buffer, Device, Executable
-from nbnn.graph.node import INT, Array, Node, Variable, ancestry, full, variable
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import Array, Node, Variable, ancestry, full, variable
 from nbnn.graph.program import Assignment, Program
 from nbnn.graph.random import fold_in
 from nbnn.network.trace import Trace, tracing
@@ -36,13 +37,13 @@ class CallCounter:
     """Numbers the calls that train, so that each draws new random numbers and a seed repeats them all."""
 
     def __init__(self, seed: int) -> None:
-        self.node = variable((), INT, "call")
-        self.key = fold_in(full((), seed % 2**31, INT), self.node)
+        self.node = variable((), INT32, "call")
+        self.key = fold_in(full((), seed % 2**31, INT32), self.node)
         self._calls = 0
 
     def take_number(self) -> Array:
         self._calls = (self._calls + 1) % 2**31
-        return np.array(self._calls, INT)
+        return np.array(self._calls, INT32)
 
 
 class CompiledCall:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from nbnn.backends.device import Buffer, Device
-from nbnn.graph.node import FLOAT, Array, Node, full, variable
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Array, Node, full, variable
 from nbnn.graph.program import Assignment
 from nbnn.network.parameter import Parameter
 
@@ -43,7 +44,7 @@ class Gradients:
         """Its buffer is made now, so a parameter that stays frozen takes no memory."""
         node = self.nodes[parameter]
         if node not in self.buffers:
-            self.buffers[node] = self._device.zeros(node.shape, FLOAT)
+            self.buffers[node] = self._device.zeros(node.shape, FLOAT32)
         return Assignment(node, node + slope if parameter in self._added else slope)
 
     def clearing(self, parameters: Iterable[Parameter]) -> list[Assignment]:
@@ -51,7 +52,7 @@ class Gradients:
 
     def clear(self) -> None:
         for buffer in self.buffers.values():
-            buffer.write(np.zeros(buffer.shape, FLOAT))
+            buffer.write(np.zeros(buffer.shape, FLOAT32))
 
     def read(self, parameter: Parameter) -> Array:
         """A copy, in the layout of files."""

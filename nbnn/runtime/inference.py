@@ -8,7 +8,8 @@ from nbnn.backends.device import Device
 from nbnn.backends.transfers import is_on_gpu
 from nbnn.data.arrays import batch_variables, without_free_rows
 from nbnn.errors import ShapeError
-from nbnn.graph.node import INT, Array, ancestry, variable
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import Array, ancestry, variable
 from nbnn.graph.shapes import BATCH
 from nbnn.network.network import Network
 from nbnn.network.parameter import settle
@@ -116,7 +117,7 @@ class Inference:
         signature = (function, mode, *((array.shape, array.dtype) for array in arrays))
         call = self.calls.get(signature, lambda: self._compile(function, arrays, training))
         if len(call.inputs) > len(arrays):
-            call.forward([*arrays, self._counter.take_number() if training else np.array(batch_number, INT)])
+            call.forward([*arrays, self._counter.take_number() if training else np.array(batch_number, INT32)])
         else:
             call.forward(arrays)
         return call.outputs(on_gpu=any(map(is_on_gpu, arrays)))
@@ -124,7 +125,7 @@ class Inference:
     def _compile(self, function: Function, arrays: Sequence[Array], training: bool) -> CompiledCall:
         inputs = [variable(array.shape, array.dtype) for array in arrays]
         if not training:
-            key = variable((), INT, "batch number")
+            key = variable((), INT32, "batch number")
             outputs = trace_inference(function, inputs, key)
             return CompiledCall(self.store, [*inputs, key] if key in set(ancestry(outputs)) else inputs, outputs)
         with tracing(Trace(training=True, key=self._counter.key)) as trace:

@@ -11,9 +11,10 @@ from nbnn.data.id_inputs import IdInput
 from nbnn.data.kept_types import in_type, kept_type
 from nbnn.data.memory_maps import require_whole_file
 from nbnn.data.tables import intake_of
+from nbnn.graph.dtype import is_float
 from nbnn.graph.elementwise import logical_or, not_equal, where
 from nbnn.graph.movement import reshape
-from nbnn.graph.node import FLOAT, Array, Node, full
+from nbnn.graph.node import Array, Node, full
 from nbnn.network.layer import one_or_list
 from nbnn.network.network import Network
 from nbnn.network.parameter import settle
@@ -50,7 +51,7 @@ class Predicting:
         self._function = _Screened(network, limits) if self._screens else network.trace
         is_plain = len(self.inputs) == 1 and not (intake.readers or intake.lookups or any(self._types))
         # Ids in part of an input, or as floats, are checked on the host alone.
-        are_screened = not any(each.keys or network.inputs[0].node.dtype == FLOAT for each in lookups[0])
+        are_screened = not any(each.keys or is_float(network.inputs[0].node.dtype) for each in lookups[0])
         self._takes_shortcuts = is_plain and self._screens and are_screened
         self._shortcuts: dict[tuple[Any, ...], _Shortcut] = {}
 
@@ -96,7 +97,7 @@ class _Screened:
 
     def __call__(self, inputs: Sequence[Node]) -> list[Node]:
         # Zero times a number is zero, unless that number is an infinity or a NaN.
-        signs = [x * 0 for x in inputs if x.dtype == FLOAT]
+        signs = [x * 0 for x in inputs if is_float(x.dtype)]
         signs += [where((x < 0) | (x >= min(each)), 1, 0) for x, each in zip(inputs, self._limits, strict=True) if each]
         by_row = (not_equal(reshape(each, (each.shape[0], -1)).sum(1), 0) for each in signs)
         suspects = reduce(logical_or, by_row) if signs else full(inputs[0].shape[:1], False, bool)

@@ -14,7 +14,8 @@ from nbnn.backends.device import Device
 from nbnn.backends.selection import choose
 from nbnn.errors import NbnnError
 from nbnn.formats.native.nbnn_file import keys_of, parameters_by_key
-from nbnn.graph.node import FLOAT, INT, Array
+from nbnn.graph.dtype import FLOAT32, INT32
+from nbnn.graph.node import Array
 from nbnn.process.locks import new_lock
 from nbnn.runtime.store import assign_values
 from nbnn.sweeps.study import Prepared
@@ -116,9 +117,9 @@ class TrialRun(Run):
         """Roughly the bytes that it holds. Gradients, optimizer state and checkpoints multiply each part."""
         timetable, costs = self._record.timetable, self.model.costs().values()
         rows = 3 * timetable.training.size + timetable.validation.size
-        order = 3 * self._course._graph.order.size * INT.itemsize
+        order = 3 * self._course._graph.order.size * INT32.itemsize
         activations = sum(_UNKNOWN_BYTES if each.activation_bytes is None else each.activation_bytes for each in costs)
-        return 8 * FLOAT.itemsize * self.model.count_params() + rows * activations + order
+        return 8 * FLOAT32.itemsize * self.model.count_params() + rows * activations + order
 
     def _follow(self, report: EpochReport, halted: threading.Event) -> None:
         ended, told = threading.Event(), self._record.epoch

@@ -3,7 +3,8 @@
 import numpy as np
 
 from nbnn.graph import ops
-from nbnn.graph.node import FLOAT, INT, variable
+from nbnn.graph.dtype import FLOAT32, INT32
+from nbnn.graph.node import variable
 from nbnn.graph.program import Assignment
 from tests.compiler.random_graphs import RandomGraphWithLoops
 
@@ -12,7 +13,7 @@ class RandomProgram(RandomGraphWithLoops):
     def __init__(self, seed, trains):
         super().__init__(seed)
         self.steady = () if trains else self.weights
-        counter = variable((), INT)
+        counter = variable((), INT32)
         inputs, slopes = list(self.values), self.outputs[len(self.results) :]
         self.values[counter] = 0
         self.program = [Assignment(counter, counter + 1)]
@@ -43,9 +44,9 @@ class RandomProgram(RandomGraphWithLoops):
 
         def step(a, b, same, twin, count, is_odd, arriving):
             new = ops.tanh(ops.where(is_odd, b, ops.flip(twin)) * ops.tanh(scale) + arriving + same)
-            return new + ops.cast(count, FLOAT) / 99, self.pick([a, arriving, new]), same, new, count + 1, ~is_odd
+            return new + ops.cast(count, FLOAT32) / 99, self.pick([a, arriving, new]), same, new, count + 1, ~is_odd
 
-        initial = [first, x[0], first, x[-1], ops.full((), 0, INT), ops.full(x.shape[-1:], 0) > 1]
+        initial = [first, x[0], first, x[-1], ops.full((), 0, INT32), ops.full(x.shape[-1:], 0) > 1]
         return self.pick(ops.scan(step, initial, [self.pick([x, ops.flip(x)])], bool(self.random.integers(2)))[:4])
 
     def step_nested_scan(self, x):

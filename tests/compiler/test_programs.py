@@ -9,7 +9,8 @@ from nbnn.compiler.plan import plan
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.autodiff import gradients
-from nbnn.graph.node import INT, variable
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import variable
 from nbnn.graph.program import Assignment
 from tests.support import compute
 
@@ -40,7 +41,7 @@ def test_a_weight_is_updated_only_after_all_its_uses(device):
 
 
 def test_rows_are_written_where_a_counter_says_and_never_outside(device):
-    log, step = variable((5, 2)), variable((), INT)
+    log, step = variable((5, 2)), variable((), INT32)
     program = [Assignment(step, step + 1), Assignment(log, ops.full((1, 2), 10) + step, row=step)]
 
     rows, count = play(device, program, {log: np.zeros((5, 2)), step: 2}, repeats=5)

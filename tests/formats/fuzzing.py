@@ -28,7 +28,8 @@ from nbnn.formats.native.run_file import read_run
 from nbnn.formats.weights.array_file import ArrayFile
 from nbnn.formats.weights.safetensors_writer import Stored
 from nbnn.graph.autodiff import gradients
-from nbnn.graph.node import FLOAT, ancestry, variable
+from nbnn.graph.dtype import is_float
+from nbnn.graph.node import ancestry, variable
 from nbnn.network.trace import Trace, tracing
 from nbnn.training.run import autosave
 from tests.formats import models
@@ -54,7 +55,7 @@ def use(model, shapes=None):
         for training in (True, False):
             with tracing(Trace(training)):
                 outputs = model.trace(inputs)
-            seeds = [(y, variable(y.shape)) for y in outputs if y.dtype == FLOAT]
+            seeds = [(y, variable(y.shape)) for y in outputs if is_float(y.dtype)]
             with contextlib.suppress(NotImplementedError):
                 gradients(seeds, [each.node for each in model.learned_parameters()])
         if all(math.prod(node.shape) < MOST_COMPUTED for node in ancestry([*inputs, *outputs])):

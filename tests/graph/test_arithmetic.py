@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from nbnn.graph import ops, random
 from nbnn.graph.autodiff import gradients
-from nbnn.graph.node import INT, full, variable
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import full, variable
 from nbnn.graph.normalization import moments
 from tests.support import compute
 
@@ -52,7 +53,7 @@ def test_a_nan_survives_relu_pooling_and_max(device):
 def test_casting_to_int_truncates_and_saturates(device):
     x = np.array([1.9, -1.9, np.nan, np.inf, -1e20], np.float32)
 
-    assert_array_equal(apply(device, lambda x: x.astype(INT), x), [1, -1, 0, 2**31 - 1, -(2**31)])
+    assert_array_equal(apply(device, lambda x: x.astype(INT32), x), [1, -1, 0, 2**31 - 1, -(2**31)])
 
 
 def test_bytes_and_booleans_are_gathered_and_cast(device):
@@ -83,7 +84,7 @@ def test_variance_is_accurate_beside_a_large_mean(device, shape):
 
 
 def test_random_numbers_are_uniform_and_independent_between_keys(device):
-    key = variable((), INT)
+    key = variable((), INT32)
     draws = [random.uniform(random.fold_in(key, number), (100, 101)) for number in (0, 1)]
 
     first, second = (each.ravel() for each in compute(device, draws, {key: 7}))

@@ -4,8 +4,9 @@ import torch
 from numpy.testing import assert_array_equal
 
 from nbnn.graph.bits import differing_conv, differing_dense, pack_bits
+from nbnn.graph.dtype import BOOL
 from nbnn.graph.movement import moveaxis
-from nbnn.graph.node import BOOL, variable
+from nbnn.graph.node import variable
 from tests.support import compute
 
 

@@ -10,7 +10,8 @@ from scipy import stats
 from nbnn import Input, Model, ShapeError, from_config, ops
 from nbnn.backends.selection import choose
 from nbnn.graph.autodiff import gradients
-from nbnn.graph.node import INT, variable
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import variable
 from tests.formats.native.test_traces import model_of
 from tests.layers.running import normal, run
 from tests.support import assert_close, compute
@@ -138,7 +139,7 @@ def test_sin_and_cos_are_accurate_to_rounding(device):
 def test_edges(device_name):
     halves, whole = np.arange(-3, 3, 0.5, np.float32), np.arange(-600, 600, dtype=np.int32)
     masked = np.array([[-np.inf, 1, -np.inf], [-np.inf] * 3, [np.nan, 0, 0]], np.float32)
-    x, n, m, zero = variable(halves.shape), variable(whole.shape, INT), variable((3, 3)), variable((2,))
+    x, n, m, zero = variable(halves.shape), variable(whole.shape, INT32), variable((3, 3)), variable((2,))
     lengths = ops.norm(zero) + ops.std(zero) + ops.normalize(zero)[0] * 0
     outputs = [ops.round(x), n // 41, n % -7, ops.logsumexp(m[:2], 1), ops.top_k(m[:2], 3)[1], ops.isnan(m)]
     outputs += [ops.in_top_k(ops.zeros(3), m, 1), ops.take_along_axis(x, np.array([-1, 99]), 0)]
@@ -153,7 +154,7 @@ def test_edges(device_name):
 
 
 def test_normal_numbers_are_normal_independent_and_the_same_on_all_devices(device):
-    key, count = variable((), INT), 200_000
+    key, count = variable((), INT32), 200_000
     draws = [ops.random_normal(key, (count,)), ops.random_normal(key + 1, (count,))]
 
     (a, b), expected = (compute(each, draws, {key: 5}) for each in (device, REFERENCE))

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from nbnn.graph.autodiff import gradients
-from nbnn.graph.node import INT, variable
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import variable
 from nbnn.layers import Input
 from nbnn.network.network import Network
 from nbnn.network.trace import Trace, tracing
@@ -37,7 +38,7 @@ def randomize(network):
 def run(device, network, *arrays, training=False, key=0, dy=None):
     """One pass, which keeps the layers' new state. With `dy`, also the gradients, in the layouts of files."""
     network.initialize()
-    inputs, key_node = [variable(array.shape, array.dtype) for array in arrays], variable((), INT)
+    inputs, key_node = [variable(array.shape, array.dtype) for array in arrays], variable((), INT32)
     values = {**dict(zip(inputs, arrays, strict=True)), key_node: key}
     values |= {parameter.node: parameter.value for parameter in network.all_parameters()}
     with tracing(Trace(training, key_node)) as trace:

@@ -20,7 +20,8 @@ from nbnn.backends.cpu.team import Team
 from nbnn.backends.device import Buffer, Device, Executable, StopFlag, Tape
 from nbnn.backends.host import HostBuffer, LendingBuffer, aligned_zeros
 from nbnn.compiler.loop import Step
-from nbnn.graph.node import Array, DType, Node
+from nbnn.graph.dtype import DType
+from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import Shape
 from nbnn.memory import require_room
 

@@ -10,13 +10,13 @@ from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.tiling import Tiling, choose_tiling, interleaved_lanes, stretches, varying_axes
 from nbnn.compiler.kernel import Access, BodyBuilder, Instruction, Kernel, Storage
 from nbnn.compiler.layout import strides_like
-from nbnn.graph.node import BOOL, BYTE, FLOAT, INT, DType
+from nbnn.graph.dtype import BOOL, FLOAT32, INT32, UINT8, DType
 from nbnn.graph.shapes import contiguous_strides
 
 # `fresh` says that this call is the first to add to its partial sums, which hold nothing yet.
 PARAMETERS = "ptr %arguments, i64 %fresh"
 
-_IN_REGISTERS = {FLOAT: "float", INT: "i32", BOOL: "i1", BYTE: "i8"}
+_IN_REGISTERS = {FLOAT32: "float", INT32: "i32", BOOL: "i1", UINT8: "i8"}
 _IN_MEMORY = _IN_REGISTERS | {BOOL: "i8"}
 # A longer epilogue is looped over the stored tile, which compiles much sooner than a copy for each vector.
 _LONGEST_UNROLLED_EPILOGUE = 200
@@ -32,7 +32,7 @@ def argument(number: int, dtype: DType | None) -> Storage:
 
     It is an address or, without a type, the start of a position.
     """
-    return Storage(number, dtype or INT, pattern=dtype is None)
+    return Storage(number, dtype or INT32, pattern=dtype is None)
 
 
 def emit(kernel: Kernel, target: Target) -> Code:
@@ -205,7 +205,7 @@ class _Tile:
         for point, place in product(self._in_order_of_loads(), self.nest.kernel.folds):
             fold, total, active = self.body[place], totals[place, point], self._active(point)
             term = self.body[fold.args[0]]
-            if fold.number == "add" and term.op == "multiply" and fold.dtype == FLOAT:
+            if fold.number == "add" and term.op == "multiply" and fold.dtype == FLOAT32:
                 a, b = (self.value(arg, point) for arg in term.args)
                 new = self.code.math("fmuladd", a, b, total)
             else:

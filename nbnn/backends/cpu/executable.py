@@ -15,7 +15,8 @@ from nbnn.backends.device import Buffer, Executable
 from nbnn.backends.host import ALIGNMENT, HostBuffer, aligned_zeros
 from nbnn.compiler.kernel import Storage
 from nbnn.compiler.memory import arrange
-from nbnn.graph.node import BYTE, Array, Node
+from nbnn.graph.dtype import UINT8
+from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import ceil_div
 from nbnn.memory import require_room
 
@@ -108,8 +109,8 @@ class CpuExecutable(Executable):
         own = arrange([private[each] for each in task if each in private] for phase in by_phase for task in phase)
         header = ceil_div(8 * arguments, ALIGNMENT) * ALIGNMENT
         require_room(shared.nbytes + threads * own.nbytes, "the activations of one batch")
-        memory = aligned_zeros((shared.nbytes,), BYTE)
-        scratch = aligned_zeros((threads, header + own.nbytes + 2 * ALIGNMENT), BYTE)
+        memory = aligned_zeros((shared.nbytes,), UINT8)
+        scratch = aligned_zeros((threads, header + own.nbytes + 2 * ALIGNMENT), UINT8)
         shared.prepare(memory)
         for row in scratch:
             own.prepare(row[header:])

@@ -20,7 +20,8 @@ from nbnn.backends.cpu.panels import packed
 from nbnn.backends.cpu.rounding import Need
 from nbnn.backends.cpu.tiling import best_axis
 from nbnn.compiler.kernel import Access, BodyBuilder, Instruction, Kernel, Storage
-from nbnn.graph.node import FLOAT, Array
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Array
 from nbnn.graph.shapes import ceil_div
 
 # By their number: the points that are used with both signs, beside 0 and infinity. These keep rounding errors low.
@@ -105,7 +106,7 @@ def _rewrites(kernel: Kernel, most_points: int) -> Iterator[_Rewrite]:
 
 def _windows(kernel: Kernel) -> Iterator[tuple[int, int, int]]:
     factors, rank = _factors(kernel), len(kernel.outer)
-    if not factors or kernel.body[kernel.folds[0]].dtype != FLOAT:
+    if not factors or kernel.body[kernel.folds[0]].dtype != FLOAT32:
         return
     for signal, access in enumerate(factors):
         other = factors[1 - signal].strides
@@ -195,19 +196,21 @@ def _apply(kernel: Kernel, rewrite: _Rewrite) -> list[Kernel]:
     order.insert(int(places < rank), point_axis)
     size, *dense = _spaced_strides([[*extents, count][axis] for axis in order], order.index(point_axis))
     layout = dict(zip(order, dense, strict=True))
-    sums = Access(Storage(size, FLOAT), 0, tuple(layout.get(axis, 0) for axis in range(point_axis + 1)))
+    sums = Access(Storage(size, FLOAT32), 0, tuple(layout.get(axis, 0) for axis in range(point_axis + 1)))
     body = (
-        *(Instruction("load", FLOAT, (), read) for read in reads),
-        Instruction("multiply", FLOAT, (0, 1)),
-        Instruction("fold", FLOAT, (2,), number="add"),
-        Instruction("store", FLOAT, (3,), sums),
+        *(Instruction("load", FLOAT32, (), read) for read in reads),
+        Instruction("multiply", FLOAT32, (0, 1)),
+        Instruction("fold", FLOAT32, (2,), number="add"),
+        Instruction("store", FLOAT32, (3,), sums),
     )
     loops = [(extent, axis, 1) for axis, extent in enumerate([*extents, count])]
     product = replace(kernel, body=body).with_axes([loops[axis] for axis in order], loops[rank:-1])
 
     finish = BodyBuilder()
     terms = [
-        finish.add(Instruction("load", FLOAT, (), Access(sums.storage, point * layout[point_axis], sums.strides[:-1])))
+        finish.add(
+            Instruction("load", FLOAT32, (), Access(sums.storage, point * layout[point_axis], sums.strides[:-1]))
+        )
         for point in range(count)
     ]
 
@@ -234,16 +237,16 @@ def _transform(
     loops = sorted(reach, key=abs, reverse=True)
     order = [*loops[:is_map], 0, *loops[is_map:]]
     size, *dense = _spaced_strides([reach.get(stride, len(matrix)) for stride in order], order.index(0))
-    layout, result, body = dict(zip(order, dense, strict=True)), Storage(size, FLOAT), BodyBuilder()
+    layout, result, body = dict(zip(order, dense, strict=True)), Storage(size, FLOAT32), BodyBuilder()
     terms = [
-        body.add(Instruction("load", FLOAT, (), Access(access.storage, access.offset + turn * step, tuple(loops))))
+        body.add(Instruction("load", FLOAT32, (), Access(access.storage, access.offset + turn * step, tuple(loops))))
         for turn in range(matrix.shape[1])
     ]
     for point, weights in enumerate(matrix):
         # The points p and -p share their even and odd halves.
         halves = [_combination(body, weights[first::2], terms[first::2]) for first in (0, 1) if weights[first::2].any()]
         target = Access(result, point * layout[0], tuple(layout[stride] for stride in loops))
-        body.add(Instruction("store", FLOAT, (_value(body, _sum(body, halves)),), target))
+        body.add(Instruction("store", FLOAT32, (_value(body, _sum(body, halves)),), target))
     read = Access(result, 0, (*(layout.get(stride, 0) if stride else 0 for stride in strides), layout[0]))
     return Kernel(tuple(reach[stride] for stride in loops), (), body.finish()), read
 
@@ -265,8 +268,8 @@ def _combination(body: BodyBuilder, weights: Array, terms: Sequence[int]) -> _Si
     for magnitude, alike in by_magnitude.items():
         place, negative = _sum(body, alike)
         if magnitude != 1:
-            factor = body.add(Instruction("literal", FLOAT, number=magnitude))
-            place = body.add(Instruction("multiply", FLOAT, (place, factor)))
+            factor = body.add(Instruction("literal", FLOAT32, number=magnitude))
+            place = body.add(Instruction("multiply", FLOAT32, (place, factor)))
         parts.append(_Signed(place, negative))
     return _sum(body, parts)
 
@@ -274,9 +277,9 @@ def _combination(body: BodyBuilder, weights: Array, terms: Sequence[int]) -> _Si
 def _sum(body: BodyBuilder, parts: Sequence[_Signed]) -> _Signed:
     total, negative = parts[0]
     for part in parts[1:]:
-        total = body.add(Instruction("add" if part.negative == negative else "subtract", FLOAT, (total, part.place)))
+        total = body.add(Instruction("add" if part.negative == negative else "subtract", FLOAT32, (total, part.place)))
     return _Signed(total, negative)
 
 
 def _value(body: BodyBuilder, signed: _Signed) -> int:
-    return body.add(Instruction("negative", FLOAT, (signed.place,))) if signed.negative else signed.place
+    return body.add(Instruction("negative", FLOAT32, (signed.place,))) if signed.negative else signed.place

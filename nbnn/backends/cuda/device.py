@@ -14,7 +14,8 @@ from nbnn.backends.device import Buffer, Device, Executable, StopFlag, Tape
 from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
 from nbnn.compiler.loop import Step
 from nbnn.compiler.memory import Arena, arrange
-from nbnn.graph.node import BYTE, Array, DType, Node
+from nbnn.graph.dtype import UINT8, DType
+from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import Shape
 
 
@@ -76,7 +77,7 @@ class CudaDevice(Device):
     ) -> dict[Storage, Any]:
         """An array for each storage. All the temporaries lie in the arena."""
         with self._gpu.for_memory():
-            memory = self._gpu.cupy.zeros((arena.nbytes,), BYTE)
+            memory = self._gpu.cupy.zeros((arena.nbytes,), UINT8)
             arrays = {each: memory[at : at + each.nbytes].view(each.dtype) for each, at in arena.offsets.items()}
         for storage in dict.fromkeys(storages):
             if storage.variable is not None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from nbnn.backends.cuda import scalars
 from nbnn.backends.cuda.source import BLOCK, Routine, Writer, is_nearer
 from nbnn.compiler.kernel import Access, Instruction, Kernel
-from nbnn.graph.node import FLOAT
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.shapes import ceil_div
 
 _DEPTH = 16
@@ -168,7 +168,7 @@ class ProductLayout:
         rows, columns = self.rows, self.columns
         with code.unrolled("deep", _DEPTH), code.unrolled("i", rows.patch), code.unrolled("j", columns.patch):
             a, b = "row_slab[deep][top + i]", f"column_slab[deep][left + j * {columns.threads}]"
-            if term.dtype == FLOAT:
+            if term.dtype == FLOAT32:
                 code.line(f"sums[i][j] = fmaf({a}, {b}, sums[i][j]);")
             else:
                 code.line(f"sums[i][j] += {scalars.call(term.op, term.dtype, a, b)};")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from nbnn.graph.node import BOOL, BYTE, FLOAT, INT, DType
+from nbnn.graph.dtype import BOOL, FLOAT32, INT32, UINT8, DType
 
-TYPES = {FLOAT: "float", INT: "int", BOOL: "bool", BYTE: "unsigned char"}
+TYPES = {FLOAT32: "float", INT32: "int", BOOL: "bool", UINT8: "unsigned char"}
 
 # Left to itself the compiler fuses a product and a sum in one kernel and not in the next. A value that is computed
 # twice, such as an element that is compared with the maximum, must have the same bits both times.
@@ -55,24 +55,24 @@ _SATURATE = "{0} != {0} ? 0 : {0} >= 2147483648.f ? 2147483647 : {0} <= -2147483
 
 def call(function: str, dtype: DType, *names: str) -> str:
     """A scalar function of variables of that type."""
-    return (_INT_FUNCTIONS if dtype == INT else _FUNCTIONS)[function].format(*names)
+    return (_INT_FUNCTIONS if dtype == INT32 else _FUNCTIONS)[function].format(*names)
 
 
 def convert(name: str, source: DType, target: DType) -> str:
-    return _SATURATE.format(name) if (source, target) == (FLOAT, INT) else f"({TYPES[target]}){name}"
+    return _SATURATE.format(name) if (source, target) == (FLOAT32, INT32) else f"({TYPES[target]}){name}"
 
 
 def literal(number: float, dtype: DType) -> str:
-    if dtype != FLOAT:
+    if dtype != FLOAT32:
         return "-2147483647 - 1" if number == -(2**31) else str(int(number))
     with np.errstate(over="ignore"):
         value = np.float32(number)
-    if value == 0 or np.finfo(FLOAT).tiny <= abs(value) < np.inf:
+    if value == 0 or np.finfo(FLOAT32).tiny <= abs(value) < np.inf:
         return f"{value:.8e}f"
-    return f"__int_as_float({value.view(INT)})"
+    return f"__int_as_float({value.view(INT32)})"
 
 
 def identity(function: str, dtype: DType) -> str:
     """What a fold starts from."""
-    lowest, highest = (-np.inf, np.inf) if dtype == FLOAT else (-(2**31), 2**31 - 1)
+    lowest, highest = (-np.inf, np.inf) if dtype == FLOAT32 else (-(2**31), 2**31 - 1)
     return literal({"add": 0, "maximum": lowest, "minimum": highest}[function], dtype)

@@ -6,7 +6,8 @@ from nbnn.backends.device import Device
 from nbnn.backends.reference import ReferenceDevice
 from nbnn.graph import ops
 from nbnn.graph.autodiff import gradients
-from nbnn.graph.node import INT, Array, Node, variable
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.program import Assignment, Program
 from nbnn.graph.random import uniform
 
@@ -16,7 +17,7 @@ _TOLERANCE = 1e-4
 
 
 def trial_program() -> Program:
-    key, table = variable((), INT), variable((19, 21))
+    key, table = variable((), INT32), variable((19, 21))
     noise = uniform(key, (37, 19)) - 0.5
     hidden = ops.tanh(noise @ table)
     picked = ops.take(table, ops.argmax(noise))

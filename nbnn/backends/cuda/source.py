@@ -9,7 +9,7 @@ from functools import cached_property
 
 from nbnn.backends.cuda import scalars
 from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
-from nbnn.graph.node import DType
+from nbnn.graph.dtype import DType
 from nbnn.graph.shapes import ceil_div
 
 WARP = 32

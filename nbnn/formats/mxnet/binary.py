@@ -13,7 +13,8 @@ import numpy as np
 
 from nbnn.errors import FormatError
 from nbnn.formats.mxnet.symbol import Port, SymbolNode, fit_to_entry, nodes_behind
-from nbnn.graph.node import FLOAT, Array
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Array
 from nbnn.layers import Conv2D, Dense, Layer, QConv2D, QDense
 from nbnn.layers.binary.quantized import Quantized
 from nbnn.layers.mxnet.attributes import parse
@@ -168,4 +169,4 @@ def _signs(layer: Quantized, words: Array) -> Array:
     # A dense layer's words lie as (inputs / word size, units), whatever their shape says.
     by_unit = flat if window else flat.reshape(-1, units).T.copy()
     bits = np.unpackbits(by_unit.view(np.uint8), bitorder="little")
-    return np.where(bits.reshape(units, -1, *window), 1, -1).astype(FLOAT)
+    return np.where(bits.reshape(units, -1, *window), 1, -1).astype(FLOAT32)

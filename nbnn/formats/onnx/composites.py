@@ -14,8 +14,9 @@ from nbnn.formats.onnx.sizes import ONE
 from nbnn.formats.onnx.steps import Step, along_last_axis, argument, number_in, operands_of
 from nbnn.formats.onnx.values import Value, held, reshaped, tensor
 from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.elementwise import Map
-from nbnn.graph.node import FLOAT, INT, Node
+from nbnn.graph.node import Node
 from nbnn.graph.products import Contract
 
 
@@ -29,7 +30,7 @@ def _applied(op: str, x: Sampled, *numbers: float, **attributes: Any) -> Step | 
     def write(graph: Graph, value: Value) -> Value:
         return combined(graph, [value], lambda name: graph.add(op, name, *map(graph.number, numbers), **attributes))
 
-    return Step([x], write) if x.dtype == FLOAT else None
+    return Step([x], write) if x.dtype == FLOAT32 else None
 
 
 def _activation(op: str, *numbers: float, **attributes: float | str) -> Callable[[Sampled], Step | None]:
@@ -51,7 +52,7 @@ def _along_axis(op: str, x: Sampled, axis: Any) -> Step | None:
         name = graph.add(op, tensor(graph, value, value.order), axis=value.order.index(axis % value.ndim))
         return held(name, value.shape, value.order)
 
-    return Step([x], write) if isinstance(axis, int) and x.dtype == FLOAT else None
+    return Step([x], write) if isinstance(axis, int) and x.dtype == FLOAT32 else None
 
 
 def _softmax(op: str, node: Sampled) -> Step | None:
@@ -66,17 +67,17 @@ def _gelu(node: Sampled) -> Step | None:
         return graph.add("Mul", graph.add("Mul", x, graph.add("Add", erf, graph.number(1))), graph.number(0.5))
 
     x = argument(node, "x")
-    return Step([x], lambda graph, x: combined(graph, [x], partial(write, graph))) if x.dtype == FLOAT else None
+    return Step([x], lambda graph, x: combined(graph, [x], partial(write, graph))) if x.dtype == FLOAT32 else None
 
 
 def _argmax(node: Sampled) -> Step | None:
     def write(graph: Graph, x: Value) -> Value:
         name = graph.add("ArgMax", tensor(graph, x, x.order), axis=x.order.index(axis % x.ndim))
         shape = [ONE if each == axis % x.ndim else size for each, size in enumerate(x.shape)]
-        return reshaped(graph, held(graph.add("Cast", name, to=type_code(INT)), shape, x.order), node.shape)
+        return reshaped(graph, held(graph.add("Cast", name, to=type_code(INT32)), shape, x.order), node.shape)
 
     x, axis = argument(node, "x"), node.calls[0].arguments["axis"]
-    return Step([x], write) if x.dtype == FLOAT and isinstance(axis, int) else None
+    return Step([x], write) if x.dtype == FLOAT32 and isinstance(axis, int) else None
 
 
 def _named(node: Sampled) -> Step | None:

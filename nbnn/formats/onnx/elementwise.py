@@ -8,7 +8,7 @@ import numpy as np
 from nbnn.formats.onnx.graph import Graph, type_code
 from nbnn.formats.onnx.sampled import Sampled
 from nbnn.formats.onnx.values import Value, arranged, leading_order, source_name
-from nbnn.graph.node import FLOAT, INT
+from nbnn.graph.dtype import FLOAT32, INT32
 
 _RENAMED = {
     "subtract": "Sub",
@@ -45,7 +45,7 @@ def _without_leading_ones(x: Value) -> Value:
 def write_map(graph: Graph, node: Sampled, function: str, operands: Sequence[Value]) -> Value:
     def write(*names: str) -> str:
         match function:
-            case "cast" if node.dtype == INT and node.inputs[0].dtype == FLOAT:
+            case "cast" if node.dtype == INT32 and node.inputs[0].dtype == FLOAT32:
                 return _saturated(graph, *names)
             case "cast":
                 return graph.add("Cast", *names, to=type_code(node.dtype))
@@ -60,11 +60,11 @@ def write_map(graph: Graph, node: Sampled, function: str, operands: Sequence[Val
 
 def shifted_right(graph: Graph, x: str, bits: str) -> str:
     unsigned = (graph.add("Cast", each, to=type_code(np.uint32)) for each in (x, bits))
-    return graph.add("Cast", graph.add("BitShift", *unsigned, direction="RIGHT"), to=type_code(INT))
+    return graph.add("Cast", graph.add("BitShift", *unsigned, direction="RIGHT"), to=type_code(INT32))
 
 
 def _saturated(graph: Graph, x: str) -> str:
     """ONNX leaves open what a cast makes of a NaN, or of a number that is out of range."""
     x = graph.add("Where", graph.add("IsNaN", x), graph.number(0), x)
     x = graph.add("Clip", x, graph.number(-(2**31)), graph.number(_LARGEST_FLOAT_IN_INT))
-    return graph.add("Cast", x, to=type_code(INT))
+    return graph.add("Cast", x, to=type_code(INT32))

@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike
 from onnx import helper
 
 from nbnn.formats.onnx.sizes import Applied, AsFloat, Formula, Listed, Size, integer_formula
-from nbnn.graph.node import FLOAT, Array
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Array
 
 _LARGEST_COMPARED = 64
 
@@ -79,7 +80,7 @@ class Graph:
             self.arrays[self._stored[key]] = array
         return self._stored[key]
 
-    def number(self, value: float, dtype: DTypeLike = FLOAT) -> str:
+    def number(self, value: float, dtype: DTypeLike = FLOAT32) -> str:
         return self.stored(np.array(value, dtype))
 
     def integers(self, sizes: Sequence[Size | int]) -> str:
@@ -116,12 +117,12 @@ class Graph:
                 name, axis = self._readable[formula]
                 return self.add("Shape", name, start=axis, end=axis + 1)
             case AsFloat(integer):
-                return self.add("Cast", self.computed(integer), to=type_code(FLOAT))
+                return self.add("Cast", self.computed(integer), to=type_code(FLOAT32))
             case Listed(values, place):
                 return self.add("Gather", self.integers(values), self.computed(place))
             case Applied(op, left, right):
                 return self.add(op, self.computed(left), self.computed(right))
-        return self.stored(np.array([formula], np.int64 if isinstance(formula, int) else FLOAT))
+        return self.stored(np.array([formula], np.int64 if isinstance(formula, int) else FLOAT32))
 
     @contextmanager
     def inner(self) -> Iterator[list[onnx.NodeProto]]:

@@ -9,8 +9,8 @@ from nbnn.formats.onnx.graph import Graph
 from nbnn.formats.onnx.sampled import Sampled
 from nbnn.formats.onnx.sizes import ONE, ZERO, Size, require_remainders
 from nbnn.formats.onnx.values import Value, held, leading_order, reshaped, source_name, tensor
+from nbnn.graph.dtype import DType
 from nbnn.graph.movement import Assemble, View
-from nbnn.graph.node import DType
 
 _FAR = 2**63 - 1
 

@@ -11,8 +11,8 @@ from nbnn.formats.onnx.sizes import ONE
 from nbnn.formats.onnx.steps import Step, first_input, number_in, numbers_in, operands_of, unrepeated
 from nbnn.formats.onnx.values import Value, held, reshaped, tensor
 from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.movement import Reshape
-from nbnn.graph.node import FLOAT
 from nbnn.graph.reductions import Reduce
 
 
@@ -105,7 +105,7 @@ def layer_normalization(node: Sampled) -> Step | None:
 
     def write(graph: Graph, x: Value, *values: Value) -> Value:
         given = [tensor(graph, reshaped(graph, each, sizes)) for each in values]
-        given = given or [graph.stored(np.ones([size.values[0] for size in sizes], FLOAT))]
+        given = given or [graph.stored(np.ones([size.values[0] for size in sizes], FLOAT32))]
         shape = (ONE, *node.shape) if follows_sum else node.shape
         rows = tensor(graph, reshaped(graph, x, shape))
         name = graph.add("LayerNormalization", rows, *given, axis=-len(sizes), epsilon=epsilon)

@@ -11,10 +11,11 @@ from nbnn.formats.onnx.products import write_contract
 from nbnn.formats.onnx.sampled import Sampled
 from nbnn.formats.onnx.sizes import ONE, ZERO, NotExpressible, Size, float_formula
 from nbnn.formats.onnx.values import Value, held, reshaped, tensor
+from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.elementwise import Map
 from nbnn.graph.indexing import Gather
 from nbnn.graph.movement import Assemble, Reshape, View
-from nbnn.graph.node import FLOAT, INT, Iota, Scalar, Table
+from nbnn.graph.node import Iota, Scalar, Table
 from nbnn.graph.products import Contract
 from nbnn.graph.reductions import Reduce
 
@@ -30,10 +31,10 @@ def write_primitive(graph: Graph, node: Sampled, inputs: Sequence[Value]) -> Val
                 raise NotExpressible("makes a constant array from a free size")
             return held(values.astype(node.dtype, copy=False), node.shape)
         case Iota() if node.shape[0].fixed is not None:
-            return held(np.arange(node.shape[0].fixed, dtype=INT), node.shape)
+            return held(np.arange(node.shape[0].fixed, dtype=INT32), node.shape)
         case Iota():
             return held(
-                graph.add("Range", *(graph.integer(each, INT) for each in (ZERO, *node.shape, ONE))), node.shape
+                graph.add("Range", *(graph.integer(each, INT32) for each in (ZERO, *node.shape, ONE))), node.shape
             )
         case Map(function):
             return write_map(graph, node, function, inputs)
@@ -62,7 +63,7 @@ def _number(graph: Graph, node: Sampled) -> Value:
     if len(set(map(repr, values))) == 1:  # As text, NaN equals NaN.
         with np.errstate(over="ignore"):
             return held(np.array(values[0], node.dtype), ())
-    if node.dtype == FLOAT:
+    if node.dtype == FLOAT32:
         return held(graph.computed(float_formula(values, graph.readable)), [ONE])
     return held(graph.integer(Size.of(map(int, values)), node.dtype), ())
 

@@ -9,7 +9,7 @@ from nbnn.formats.onnx.graph import Graph, type_code
 from nbnn.formats.onnx.sizes import ONE, product
 from nbnn.formats.onnx.values import Value, held, reshaped, tensor
 from nbnn.graph.bits import WORD_BITS
-from nbnn.graph.node import FLOAT, INT
+from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.products import Contract
 
 
@@ -21,16 +21,16 @@ def write_contract(graph: Graph, contract: Contract, a: Value, b: Value) -> Valu
     a, b = _signs(graph, a), _signs(graph, b)
     dot = _matrix_product(graph, a, left, b, right, contract.result)
     count = product(size for label, size in zip(left, a.shape, strict=True) if label not in contract.result)
-    twice = graph.add("Sub", graph.integer(count, FLOAT), tensor(graph, dot, dot.order))
-    differing = graph.add("Cast", graph.add("Mul", twice, graph.number(0.5)), to=type_code(INT))
+    twice = graph.add("Sub", graph.integer(count, FLOAT32), tensor(graph, dot, dot.order))
+    differing = graph.add("Cast", graph.add("Mul", twice, graph.number(0.5)), to=type_code(INT32))
     return held(differing, dot.shape, dot.order)
 
 
 def _signs(graph: Graph, words: Value) -> Value:
     """A new last axis, with -1 or +1 for each bit."""
     columns = graph.add("Unsqueeze", tensor(graph, words), graph.integers([-1]))
-    shifted = shifted_right(graph, columns, graph.stored(np.arange(WORD_BITS, dtype=INT)))
-    bits = graph.add("Cast", graph.add("BitwiseAnd", shifted, graph.number(1, INT)), to=type_code(FLOAT))
+    shifted = shifted_right(graph, columns, graph.stored(np.arange(WORD_BITS, dtype=INT32)))
+    bits = graph.add("Cast", graph.add("BitwiseAnd", shifted, graph.number(1, INT32)), to=type_code(FLOAT32))
     signs = graph.add("Sub", graph.add("Add", bits, bits), graph.number(1))
     return held(signs, (*words.shape, ONE * WORD_BITS))
 

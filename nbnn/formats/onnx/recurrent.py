@@ -12,7 +12,8 @@ from nbnn.formats.onnx.sizes import ONE
 from nbnn.formats.onnx.steps import Step, along_last_axis, operands_of
 from nbnn.formats.onnx.values import Value, held, reshaped, tensor
 from nbnn.graph.autodiff import CustomGradient
-from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Node
 from nbnn.graph.products import Contract
 from nbnn.graph.scan import Body, Scan
 from nbnn.layers.sequence.cells import Cell, GRUCell, LSTMCell
@@ -51,7 +52,7 @@ def _is_cell(kind: type[Cell], body: Body) -> bool:
     shapes = [x.shape for x in (arriving, weight, *body.states)]
     if shapes != [(rows, kind.gates * units), (units, kind.gates * units), *[(rows, units)] * kind.states]:
         return False
-    if any(x.dtype != FLOAT for x in body.sources):
+    if any(x.dtype != FLOAT32 for x in body.sources):
         return False
     built = kind(weight, weight, bias * 2).step(arriving, body.states[0], body.states)
     return _are_alike(built, body.following, body)
@@ -84,7 +85,7 @@ def _write(op: str, node: Sampled, reverse: bool, graph: Graph, x: Value, *value
 
     halves = [
         *map(in_its_order, biases),
-        *(graph.stored(np.zeros((1, kind.gates * units), FLOAT)) for _ in range(2 - len(biases))),
+        *(graph.stored(np.zeros((1, kind.gates * units), FLOAT32)) for _ in range(2 - len(biases))),
     ]
     initial = [tensor(graph, reshaped(graph, each, (ONE, *each.shape))) for each in states]
     inputs = tensor(graph, x), *map(in_its_order, weights), graph.add("Concat", *halves, axis=1), "", *initial

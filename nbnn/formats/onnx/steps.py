@@ -6,9 +6,10 @@ from typing import NamedTuple
 from nbnn.formats.onnx.sampled import Sampled
 from nbnn.formats.onnx.sizes import ONE
 from nbnn.formats.onnx.values import Value
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.elementwise import Map
 from nbnn.graph.movement import Reshape, View
-from nbnn.graph.node import FLOAT, Scalar
+from nbnn.graph.node import Scalar
 
 
 class Step(NamedTuple):
@@ -20,7 +21,7 @@ class Step(NamedTuple):
 
 def operands_of(node: Sampled, function: str) -> list[Sampled]:
     """The inputs of a node that applies this scalar function to floats, or else none."""
-    return node.inputs if node.primitive == Map(function) and node.dtype == FLOAT else []
+    return node.inputs if node.primitive == Map(function) and node.dtype == FLOAT32 else []
 
 
 def numbers_in(node: Sampled) -> list[float]:

@@ -13,9 +13,10 @@ from nbnn.formats.onnx.sizes import ONE, ZERO, Size
 from nbnn.formats.onnx.steps import Step, argument, first_input
 from nbnn.formats.onnx.values import Value, held, tensor
 from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.elementwise import Map
 from nbnn.graph.movement import Assemble, View
-from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.node import Node
 from nbnn.graph.windows import Window, per_axis, plan_windows
 
 
@@ -28,7 +29,7 @@ class _Sliding(NamedTuple):
 
     def ready(self, graph: Graph, x: Value, fill: float) -> str:
         if self.before:
-            x = padded(graph, x, (ZERO, *self.before, ZERO), _widened(x.shape, self.before, self.after), fill, FLOAT)
+            x = padded(graph, x, (ZERO, *self.before, ZERO), _widened(x.shape, self.before, self.after), fill, FLOAT32)
         return tensor(graph, x, _channels_first(x.ndim))
 
 
@@ -65,7 +66,7 @@ def transposed_convolution(node: Sampled, bias: Sequence[Sampled] = ()) -> Step 
     def write(graph: Graph, *values: Value) -> Value:
         before, after = _widths(windows)
         y = replace(whole.write(graph, *values), shape=_widened(node.shape, before, after))
-        return padded(graph, y, [ZERO - width for width in (ZERO, *before, ZERO)], node.shape, 0, FLOAT)
+        return padded(graph, y, [ZERO - width for width in (ZERO, *before, ZERO)], node.shape, 0, FLOAT32)
 
     return Step(whole.operands, write)
 
@@ -109,7 +110,7 @@ def pooling(op: str, node: Sampled) -> Step | None:
     def write(graph: Graph, x: Value) -> Value:
         name = pooled(graph, _as_float(graph, source, x))
         if op == "AveragePool" and sliding.before:
-            ones = held(np.ones((1,) * x.ndim, FLOAT), [ONE] * x.ndim).broadcast((ONE, *x.shape[1:-1], ONE))
+            ones = held(np.ones((1,) * x.ndim, FLOAT32), [ONE] * x.ndim).broadcast((ONE, *x.shape[1:-1], ONE))
             name = graph.add("Div", name, pooled(graph, ones))
         return held(name, node.shape, _channels_first(x.ndim))
 
@@ -168,6 +169,6 @@ def _channels_first(ndim: int) -> tuple[int, ...]:
 
 
 def _as_float(graph: Graph, node: Sampled, x: Value) -> Value:
-    if node.dtype == FLOAT:
+    if node.dtype == FLOAT32:
         return x
-    return held(graph.add("Cast", tensor(graph, x, x.order), to=type_code(FLOAT)), x.shape, x.order)
+    return held(graph.add("Cast", tensor(graph, x, x.order), to=type_code(FLOAT32)), x.shape, x.order)

@@ -3,8 +3,9 @@
 import math
 
 from nbnn.graph.composed.parts import custom_gradient
+from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.elementwise import clip, equal, floor, not_equal, where
-from nbnn.graph.node import FLOAT, INT, Node, Operand, constant
+from nbnn.graph.node import Node, Operand, constant
 
 # They add up to pi. The first three have 8 bits each, so that their products with a count of half turns are exact.
 _PI_PARTS = (201 / 2**6, 253 / 2**18, 170 / 2**26, math.pi - 201 / 2**6 - 253 / 2**18 - 170 / 2**26)
@@ -25,10 +26,10 @@ def floor_divide(a: Operand, b: Operand) -> Node:
     """`a // b`. Integers stay integers, and are exact up to 2**24."""
     a, b = constant(a), constant(b)
     estimate = floor(a / b)
-    if FLOAT in (a.dtype, b.dtype):
+    if FLOAT32 in (a.dtype, b.dtype):
         return estimate
     # A device may multiply by the reciprocal, and then end just beside a whole number.
-    whole = estimate.astype(INT)
+    whole = estimate.astype(INT32)
     left = where(b < 0, whole * b - a, a - whole * b)
     return whole + (left >= abs(b)) - (left < 0)
 
@@ -44,13 +45,13 @@ def isnan(x: Node) -> Node:
 
 def sin(x: Operand) -> Node:
     """Accurate to float32 rounding for angles up to 100,000."""
-    angle = constant(x).astype(FLOAT)
+    angle = constant(x).astype(FLOAT32)
     return custom_gradient(_wave(angle, lead=0), {angle: lambda dy: dy * _wave(angle, lead=0.5)})
 
 
 def cos(x: Operand) -> Node:
     """Accurate to float32 rounding for angles up to 100,000."""
-    angle = constant(x).astype(FLOAT)
+    angle = constant(x).astype(FLOAT32)
     return custom_gradient(_wave(angle, lead=0.5), {angle: lambda dy: -dy * _wave(angle, lead=0)})
 
 

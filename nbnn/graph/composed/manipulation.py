@@ -11,9 +11,10 @@ from numpy.typing import DTypeLike
 from nbnn.errors import ShapeError
 from nbnn.graph.composed import parts
 from nbnn.graph.composed.parts import broadcast_to, expand_dims, full, take, transpose
+from nbnn.graph.dtype import FLOAT32, INT32, stored_as
 from nbnn.graph.elementwise import clip, equal, where
 from nbnn.graph.movement import reshape
-from nbnn.graph.node import FLOAT, INT, Node, Operand, constant, graph_dtype
+from nbnn.graph.node import Node, Operand, constant
 from nbnn.graph.shapes import differing_axes, is_known, normalize_axis, public
 from nbnn.memory import STEP_BYTES, require_room
 
@@ -41,15 +42,15 @@ def arange(
     else:
         count = cast(int, -((start - stop) // step)) if is_whole else math.ceil((stop - start) / step)
         values = parts.arange(max(count, 0)) * step + start
-    kind = graph_dtype((INT if is_whole else FLOAT) if dtype is None else dtype)
+    kind = stored_as((INT32 if is_whole else FLOAT32) if dtype is None else dtype)
     return values if values.dtype == kind else values.astype(kind)
 
 
-def zeros(shape: Sizes, dtype: DTypeLike = FLOAT) -> Node:
+def zeros(shape: Sizes, dtype: DTypeLike = FLOAT32) -> Node:
     return full(as_shape(shape), 0, dtype)
 
 
-def ones(shape: Sizes, dtype: DTypeLike = FLOAT) -> Node:
+def ones(shape: Sizes, dtype: DTypeLike = FLOAT32) -> Node:
     return full(as_shape(shape), 1, dtype)
 
 
@@ -61,7 +62,7 @@ def ones_like(x: Node, dtype: DTypeLike | None = None) -> Node:
     return ones(x.shape, x.dtype if dtype is None else dtype)
 
 
-def eye(size: int, dtype: DTypeLike = FLOAT) -> Node:
+def eye(size: int, dtype: DTypeLike = FLOAT32) -> Node:
     return equal(_diagonals((size, size)), 0).astype(dtype)
 
 
@@ -122,7 +123,7 @@ def take_along_axis(x: Node, indices: Operand, axis: int) -> Node:
 
     Negative indices count from the end, and those out of range are clipped.
     """
-    indices, axis = constant(indices).astype(INT), normalize_axis(axis, x.ndim)
+    indices, axis = constant(indices).astype(INT32), normalize_axis(axis, x.ndim)
     if indices.ndim != x.ndim or any(
         each != axis and 1 not in (x.shape[each], indices.shape[each])
         for each in differing_axes([x.shape, indices.shape])
@@ -131,7 +132,7 @@ def take_along_axis(x: Node, indices: Operand, axis: int) -> Node:
             f"cannot pick from {public(x.shape)} by indices of {public(indices.shape)}: all axes but {axis} must match."
         )
     size = x.shape[axis]
-    chosen, flat = clip(where(indices < 0, indices + size, indices), 0, size - 1), full((), 0, INT)
+    chosen, flat = clip(where(indices < 0, indices + size, indices), 0, size - 1), full((), 0, INT32)
     for each, length in enumerate(x.shape):
         along = chosen if each == axis else reshape(parts.arange(length), (length, *[1] * (x.ndim - each - 1)))
         flat = flat * length + along

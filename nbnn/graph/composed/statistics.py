@@ -5,9 +5,10 @@ import math
 from nbnn.errors import ShapeError
 from nbnn.graph.composed.manipulation import take_along_axis
 from nbnn.graph.composed.parts import arange, concatenate, custom_gradient, expand_dims, full, squeeze, stop_gradient
+from nbnn.graph.dtype import BOOL, FLOAT32, INT32, is_float
 from nbnn.graph.elementwise import equal, exp, log, maximum, sqrt, where
 from nbnn.graph.movement import moveaxis
-from nbnn.graph.node import BOOL, FLOAT, INT, Node
+from nbnn.graph.node import Node
 from nbnn.graph.reductions import Axes, argmax, reduce_max, reduce_min
 from nbnn.graph.scan import scan
 from nbnn.graph.shapes import normalize_axes, public
@@ -27,7 +28,7 @@ def std(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
 
 def norm(x: Node, ord: float = 2, axis: Axes = None, keepdims: bool = False) -> Node:
     """The length of the vector that the elements along the axes make. `ord` is 1, 2 or inf. At 0 the gradient is 0."""
-    x = x.astype(FLOAT)
+    x = x.astype(FLOAT32)
     if ord == 2:
         return _root((x * x).sum(axis, keepdims))
     if ord not in (1, math.inf):
@@ -68,7 +69,7 @@ def argmin(x: Node, axis: int = -1, keepdims: bool = False) -> Node:
 
 def cumsum(x: Node, axis: int) -> Node:
     """Each element plus all that come before it."""
-    slices = moveaxis(x if x.dtype == FLOAT else x.astype(INT), axis, 0)
+    slices = moveaxis(x if is_float(x.dtype) else x.astype(INT32), axis, 0)
     (totals,) = scan(lambda total, each: total + each, [full(slices.shape[1:], 0, slices.dtype)], [slices])
     return moveaxis(totals, 0, axis)
 

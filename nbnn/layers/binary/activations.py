@@ -3,7 +3,8 @@
 from typing import Any
 
 from nbnn.graph import ops
-from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Node
 from nbnn.network.arguments import is_integer, number, one_of
 from nbnn.network.layer import Layer
 from nbnn.network.tensor import Tensor
@@ -69,7 +70,7 @@ class QActivation(Layer):
         one_of(self, "method", self.method, ("det_sign", "approx_sign"))
 
     def build(self, x: Node) -> Node:
-        x = x.astype(FLOAT)
+        x = x.astype(FLOAT32)
         if self.threshold is not None:
             x = ops.gradient_cancel(x, self.threshold)
         if self.bits not in (1, FLOAT_BITS):

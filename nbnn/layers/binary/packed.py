@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from nbnn.errors import ShapeError
 from nbnn.graph.bits import WORD_BITS, differing_conv, differing_dense, pack_bits
+from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.elementwise import logical_not, typed_map
 from nbnn.graph.movement import moveaxis
-from nbnn.graph.node import FLOAT, INT, Node
+from nbnn.graph.node import Node
 from nbnn.graph.shapes import ceil_div, is_known
 from nbnn.graph.windows import Padding, per_axis
 from nbnn.layers.activation import ActivationSpec, activate, check_activation
@@ -36,8 +37,10 @@ class PackedSign(Layer):
             raise ShapeError("needs an axis of channels, of a known size, after the batch.")
         if not self.thresholds:
             return pack_bits(logical_not(x < 0))
-        words = pack_bits(x >= self.param("threshold", x.shape[-1:], "zeros", kind="state", dtype=INT))
-        return typed_map("xor", INT, words, self.param("invert", words.shape[-1:], "zeros", kind="state", dtype=INT))
+        words = pack_bits(x >= self.param("threshold", x.shape[-1:], "zeros", kind="state", dtype=INT32))
+        return typed_map(
+            "xor", INT32, words, self.param("invert", words.shape[-1:], "zeros", kind="state", dtype=INT32)
+        )
 
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
         # A map whose channels come first stays one if it is packed along its last axis, for a dense layer.
@@ -60,9 +63,9 @@ class PackedDense(Layer):
         _check_settings(self, "units", "fan_in")
 
     def build(self, x: Node) -> Node:
-        if x.dtype != INT or x.ndim < 2 or x.shape[-1] * WORD_BITS < self.fan_in:
+        if x.dtype != INT32 or x.ndim < 2 or x.shape[-1] * WORD_BITS < self.fan_in:
             raise ShapeError(f"needs {self.fan_in} bits in int32 words.\nPut a PackedSign before it.")
-        weight = self.param("weight", (self.units, x.shape[-1]), "zeros", kind="state", order=(1, 0), dtype=INT)
+        weight = self.param("weight", (self.units, x.shape[-1]), "zeros", kind="state", order=(1, 0), dtype=INT32)
         return _output(self, differing_dense(x, weight), self.fan_in)
 
 
@@ -93,10 +96,10 @@ class PackedConv2D(Layer):
 
     def build(self, x: Node) -> Node:
         words, (height, width) = ceil_div(self.channels, WORD_BITS), per_axis(self.kernel_size, 2)
-        if x.dtype != INT or x.ndim != 4 or x.shape[-1] != words:
+        if x.dtype != INT32 or x.ndim != 4 or x.shape[-1] != words:
             raise ShapeError(f"needs a map of {self.channels} bits in int32 words.\nPut a PackedSign before it.")
         shape = (self.filters, words, height, width)
-        kernel = self.param("weight", shape, "zeros", kind="state", order=(2, 3, 1, 0), dtype=INT)
+        kernel = self.param("weight", shape, "zeros", kind="state", order=(2, 3, 1, 0), dtype=INT32)
         differing = differing_conv(x, kernel, self.strides, self.padding, self.dilation_rate)
         y = _output(self, differing, self.channels * height * width)
         return moveaxis(y, -1, 1) if self.data_format == "channels_first" else y
@@ -115,7 +118,7 @@ def _check_settings(layer: Packed, *counts: str) -> None:
 
 
 def _output(layer: Packed, differing: Node, fan_in: int) -> Node:
-    y = (fan_in - 2 * differing).astype(FLOAT)
+    y = (fan_in - 2 * differing).astype(FLOAT32)
     if layer.count_matches:
         y = matches(y, fan_in)
     if layer.use_scale:

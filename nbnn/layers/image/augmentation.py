@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from nbnn.graph import ops
-from nbnn.graph.node import INT, Node
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import Node
 from nbnn.layers.image.borders import ToSize, centre, margins
 from nbnn.layers.spatial import MapLayer
 from nbnn.network.arguments import integer, number, one_of
@@ -58,7 +59,7 @@ class RandomCrop(_Random, ToSize):
             return centre(x, self.height, self.width)
         batch, rows, columns, channels = x.shape
         top, left = (
-            ops.floor(self._uniform((batch, 1, 1)) * (margin + 1)).astype(INT)
+            ops.floor(self._uniform((batch, 1, 1)) * (margin + 1)).astype(INT32)
             for margin in margins(x, self.height, self.width)
         )
         first_rows = ops.arange(batch)[:, None, None] * rows + top

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from nbnn.graph import ops
-from nbnn.graph.node import INT, Node
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import Node
 
 
 def repeated(x: Node, factors: Sequence[int]) -> Node:
@@ -36,5 +37,5 @@ def bilinear(x: Node, lengths: Sequence[int], align_corners: bool = False) -> No
 
 def _picked(x: Node, axis: int, places: Node) -> Node:
     """Places are rounded down, and those beyond the end count as the last."""
-    y: Node = ops.moveaxis(ops.take(ops.moveaxis(x, axis, 0), ops.floor(places).astype(INT)), 0, axis)
+    y: Node = ops.moveaxis(ops.take(ops.moveaxis(x, axis, 0), ops.floor(places).astype(INT32)), 0, axis)
     return y

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
-from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Node
 from nbnn.graph.shapes import is_known, normalize_axis
 from nbnn.network import masks
 from nbnn.network.arguments import integer, number, positive_integer
@@ -50,7 +51,7 @@ class GroupNormalization(Layer):
                 f"cannot split {channels} channels into {groups} groups.\nSet groups to a divisor of {channels}.",
                 axis=axis,
             )
-        y = ops.moveaxis(x.astype(FLOAT), axis, -1)
+        y = ops.moveaxis(x.astype(FLOAT32), axis, -1)
         mask = None if axis == 1 else self.mask_of(x)
         centred = y - _group_mean(y, groups, mask)
         factor = ops.rsqrt(_group_mean(ops.square(centred), groups, mask) + self.epsilon)
@@ -68,7 +69,7 @@ def _group_mean(x: Node, groups: int, mask: Node | None) -> Node:
     """The mean of each channel's group. Pixels are summed first, so that the long loops run along all channels."""
     of_channels = masks.filled(x, mask).mean(tuple(range(1, x.ndim - 1)), keepdims=True)
     if mask is not None:
-        real_steps = ops.maximum(masks.spread(mask, x.ndim).astype(FLOAT).sum(1, keepdims=True), 1)
+        real_steps = ops.maximum(masks.spread(mask, x.ndim).astype(FLOAT32).sum(1, keepdims=True), 1)
         of_channels = of_channels * x.shape[1] / real_steps
     grouped = ops.reshape(of_channels, (x.shape[0], groups, x.shape[-1] // groups))
     means: Node = ops.reshape(ops.broadcast_to(grouped.mean(-1, keepdims=True), grouped.shape), of_channels.shape)

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.elementwise import clip as clipped
 from nbnn.graph.movement import broadcast_to, concatenate, reshape
-from nbnn.graph.node import FLOAT, Node, arange, full
+from nbnn.graph.node import Node, arange, full
 from nbnn.graph.shapes import ceil_div, normalize_axis
 from nbnn.layers.mxnet.attributes import Count, DataType, Widths, Within
 from nbnn.layers.mxnet.elementwise import as_type
@@ -42,7 +43,7 @@ def _filled(default: float | None) -> Entry:
 
 
 def _counting(count: int, start: float, step: float, repeat: int) -> Node:
-    return repeat_each(arange(count).astype(FLOAT) * step + start, 0, repeat)
+    return repeat_each(arange(count).astype(FLOAT32) * step + start, 0, repeat)
 
 
 def _range_length(start: float, stop: float | None, step: float) -> int:
@@ -95,7 +96,7 @@ def _anchor_boxes(
     kinds = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
     halves = np.array([[size * ratio**0.5 * (height / width) / 2, size / ratio**0.5 / 2] for size, ratio in kinds])
     grid = [broadcast_to(each, (height, width, 1, 1)) for each in (x[:, None, None], y[:, None, None, None])]
-    boxes = reshape(concatenate(grid * 2, 3) + np.hstack([-halves, halves]).astype(FLOAT), (1, -1, 4))
+    boxes = reshape(concatenate(grid * 2, 3) + np.hstack([-halves, halves]).astype(FLOAT32), (1, -1, 4))
     return clipped(boxes, 0, 1) if clip else boxes
 
 

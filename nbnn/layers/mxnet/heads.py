@@ -7,9 +7,10 @@ from typing import Literal
 from nbnn.errors import ShapeError
 from nbnn.graph import functions
 from nbnn.graph.autodiff import Rule, custom_gradient
+from nbnn.graph.dtype import INT32
 from nbnn.graph.elementwise import equal, maximum, not_equal, sign, where
 from nbnn.graph.movement import broadcast_to, reshape
-from nbnn.graph.node import INT, Node, full
+from nbnn.graph.node import Node, full
 from nbnn.graph.reductions import positions
 from nbnn.graph.shapes import Shape, public
 from nbnn.layers.mxnet.attributes import Share
@@ -54,7 +55,7 @@ def _softmax_output(
         rows = data.size // data.shape[-1] if by_last_axis else data.shape[0]
         p = reshape(y, (rows, data.shape[1], -1) if multi_output else (rows, -1, 1))
         _, count, places = p.shape
-        classes = _shaped(classes, (rows, 1, places), data).astype(INT)
+        classes = _shaped(classes, (rows, 1, places), data).astype(INT32)
         alpha = 0 if multi_output else smooth_alpha
         error = p - where(equal(classes, positions(p.shape, [1])), 1 - alpha, alpha / max(count - 1, 1))
         valid = not_equal(classes, int(ignore_label))

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nbnn.errors import DataError, ShapeError
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.movement import reshape, transpose
-from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.node import Node
 from nbnn.graph.shapes import Shape, differing_axes, is_known, public
 from nbnn.layers.mxnet.entry import LABEL_ROLE, PARAMETER_ROLES, Entry
 from nbnn.layers.mxnet.table import ALIASES, OPERATORS
@@ -109,14 +110,14 @@ class Operator(Layer):
             index, x = next(arriving)
             if role in PARAMETER_ROLES:
                 return _FedSlot(self, role, x, index)
-            return (lambda: x.astype(FLOAT)) if role == LABEL_ROLE else x.astype(FLOAT)
+            return (lambda: x.astype(FLOAT32)) if role == LABEL_ROLE else x.astype(FLOAT32)
 
         return _apply(self.op, self.attributes, [*map(operand, self.entry.roles(self.attributes, len(inputs)))])
 
     def _label_from(self, labels: Mapping[str, Node]) -> Node:
         if self.label is None or self.label not in labels:
             raise DataError(f'{self.op} "{self.name}" needs the label "{self.label}" for its gradient.')
-        label = labels[self.label].astype(FLOAT)
+        label = labels[self.label].astype(FLOAT32)
         with tracing(Trace()):
             for op, attributes, index in self.label_steps:
                 label = _apply(op, attributes, [label])[index]
@@ -139,7 +140,7 @@ class Operator(Layer):
 def _apply(op: str, attributes: Mapping[str, Any], operands: Sequence[Any]) -> list[Node]:
     """MXNet's results are floats with at least one axis."""
     result = OPERATORS[op].compute(*operands, **attributes)
-    return [reshape(y, y.shape or (1,)).astype(FLOAT) for y in ([result] if isinstance(result, Node) else result)]
+    return [reshape(y, y.shape or (1,)).astype(FLOAT32) for y in ([result] if isinstance(result, Node) else result)]
 
 
 @dataclass
@@ -186,7 +187,7 @@ class _FedSlot(_OwnSlot):
         trace = current_trace()
         # An earlier node may have updated a state that they share.
         node = trace.updates.get(trace.shared[self.node], self.node) if self.node in trace.shared else self.node
-        return transpose(node.astype(FLOAT), order or range(len(shape)))
+        return transpose(node.astype(FLOAT32), order or range(len(shape)))
 
     @property
     def given_shape(self) -> Shape | None:

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal
 
 from nbnn.errors import ShapeError
 from nbnn.graph import random
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.functions import relu
 from nbnn.graph.movement import broadcast_to, concatenate, reshape, stack
-from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.node import Node
 from nbnn.graph.shapes import Shape, differing_axes, public
 from nbnn.layers.mxnet.attributes import Count, Share, Within
 from nbnn.layers.mxnet.entry import Entry, Slot
@@ -66,7 +67,7 @@ def _rnn(
         biases = [weights[cell, "input bias"], weights[cell, "hidden bias"]]
         made = _CELLS[mode](weights[cell, "input"].T, weights[cell, "hidden"].T, biases, **settings)
         # A state's batch may be fixed where that of the data is not known yet.
-        initial = [broadcast_to(each[cell].astype(FLOAT), (x.shape[1], each.shape[2])) for each in states]
+        initial = [broadcast_to(each[cell].astype(FLOAT32), (x.shape[1], each.shape[2])) for each in states]
         return made.sweep(x, initial, reverse=cell % directions == 1)
 
     trace, last_states = current_trace(), []

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from nbnn.errors import ShapeError
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.elementwise import add
 from nbnn.graph.movement import concatenate, expand_dims, moveaxis
-from nbnn.graph.node import FLOAT, Array, Node, arange
+from nbnn.graph.node import Array, Node, arange
 from nbnn.graph.products import contract
 from nbnn.graph.shapes import Shape, is_known
 from nbnn.layers.image.interpolation import bilinear, repeated
@@ -58,7 +59,7 @@ def _adaptive_average(data: Node, *, output_size: Sizes = ()) -> Node:
     def shares(cells: int, places: int) -> Node:
         cell, place = expand_dims(arange(cells), 1), arange(places)
         overlaps = ((place + 1) * cells > cell * places) & (place * cells < (cell + 1) * places)
-        return overlaps.astype(FLOAT) / overlaps.sum(1, keepdims=True)
+        return overlaps.astype(FLOAT32) / overlaps.sum(1, keepdims=True)
 
     rows, columns = map(shares, ((output_size or (1,)) * 2)[:2], map_sizes(data)[2:])
     x = contract(rows, "yh", moveaxis(data, 1, -1), "nhwc", "nywc")

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 
 from nbnn.errors import ShapeError
 from nbnn.graph import indexing, movement
+from nbnn.graph.dtype import INT32
 from nbnn.graph.elementwise import clip, equal, floor, where
 from nbnn.graph.movement import concatenate, flip, moveaxis, reshape, squeeze, transpose
-from nbnn.graph.node import INT, Node
+from nbnn.graph.node import Node
 from nbnn.graph.reductions import positions
 from nbnn.graph.shapes import is_known, normalize_axes, normalize_axis, public
 from nbnn.layers.mxnet.attributes import Axes, Count, DataType, FloatType, Widths, Within
@@ -122,7 +123,7 @@ def _border(x: Node, axis: int, width: int, mode: str) -> Node:
 
 
 def _in_range(indices: Node, size: int, mode: str) -> Node:
-    whole = indices.astype(INT)
+    whole = indices.astype(INT32)
     return whole - size * floor(whole / size) if mode == "wrap" else clip(whole, 0, size - 1)
 
 
@@ -145,7 +146,7 @@ def _one_hot(
     indices: Node, *, depth: Count, on_value: float = 1.0, off_value: float = 0.0, dtype: DataType = "float32"
 ) -> Node:
     on, off = (value if "float" in dtype else int(value) for value in (on_value, off_value))
-    return where(indexing.one_hot(indices.astype(INT), depth), on, off)
+    return where(indexing.one_hot(indices.astype(INT32), depth), on, off)
 
 
 def _embedding(

@@ -11,7 +11,8 @@ import numpy as np
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
-from nbnn.graph.node import BOOL, FLOAT, Array, Node
+from nbnn.graph.dtype import BOOL, FLOAT32
+from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import Shape, may_equal, public
 from nbnn.layers.dropout import checked_rate, dropout_factors
 from nbnn.layers.sequence.embedding import require_sequence
@@ -139,7 +140,7 @@ class MultiHeadAttention(Layer):
         else:
             shapes = zip("qkv", sizes, widths, strict=True)
             weights = [self.param(f"{name}_proj_weight", shape, init, order=(1, 0)) for name, *shape in shapes]
-        projected = [x.astype(FLOAT) @ weight for x, weight in zip(inputs, weights, strict=True)]
+        projected = [x.astype(FLOAT32) @ weight for x, weight in zip(inputs, weights, strict=True)]
         if self.use_bias:
             bias = self.param("in_proj_bias", sum(sizes), self.bias_initializer)
             projected = [x + bias[part] for x, part in zip(projected, parts, strict=True)]

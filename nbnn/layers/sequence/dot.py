@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
-from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Node
 from nbnn.graph.shapes import may_equal, normalize_axis
 from nbnn.layers.merge_layer import inverse_norm
 from nbnn.network.arguments import integer
@@ -42,5 +43,5 @@ class Dot(Layer):
     def _summed_axis_last(self, x: Node, axis: int) -> Node:
         if normalize_axis(axis, x.ndim) == 0:
             raise ShapeError("cannot sum along axis 0, which is the batch.", axis=0)
-        moved: Node = ops.moveaxis(x.astype(FLOAT), axis, -1)
+        moved: Node = ops.moveaxis(x.astype(FLOAT32), axis, -1)
         return moved * inverse_norm(moved) if self.normalize else moved

@@ -4,7 +4,8 @@ import math
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
-from nbnn.graph.node import FLOAT, INT, Node
+from nbnn.graph.dtype import FLOAT32, INT32
+from nbnn.graph.node import Node
 from nbnn.graph.shapes import is_known
 from nbnn.network import masks
 from nbnn.network.arguments import positive_integer
@@ -40,7 +41,7 @@ class Embedding(Layer):
 
     def build(self, ids: Node) -> Node:
         table = self.param("weight", (self.input_dim, self.output_dim), self.embeddings_initializer)
-        ids = ids.astype(INT)
+        ids = ids.astype(INT32)
         y = masks.filled(ops.take(table, ids), (ids >= 0) & (ids < self.input_dim), math.nan)
         if not self.mask_zero or ids.ndim < 2:
             return y
@@ -75,7 +76,7 @@ class PositionEmbedding(Layer):
             y: Node = ops.broadcast_to(table[:steps], x.shape)
         else:
             places = ops.arange(steps)
-            y = ops.take(table, mask.astype(FLOAT) @ (places[:, None] < places).astype(FLOAT))
+            y = ops.take(table, mask.astype(FLOAT32) @ (places[:, None] < places).astype(FLOAT32))
         return y
 
 

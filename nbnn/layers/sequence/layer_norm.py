@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
-from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Node
 from nbnn.graph.shapes import normalize_axes
 from nbnn.network.arguments import integer, number
 from nbnn.network.initializers import Initializer
@@ -42,7 +43,7 @@ class LayerNormalization(Layer):
             shaped: Node = ops.reshape(values, [size if axis in axes else 1 for axis, size in enumerate(x.shape)])
             return shaped
 
-        y = _standardized(x.astype(FLOAT), axes, self.epsilon)
+        y = _standardized(x.astype(FLOAT32), axes, self.epsilon)
         if self.scale:
             y = y * per_element("gamma", self.gamma_initializer)
         return y + per_element("beta", self.beta_initializer) if self.center else y

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
-from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Node
 from nbnn.graph.shapes import differing_axes, public
 from nbnn.layers.activation import ActivationSpec, activate, check_activation
 from nbnn.layers.dropout import checked_rate, dropout_factors
@@ -80,8 +81,8 @@ class Recurrent(StateTaker):
         shape, count = (rows, self.units), self.cell_class.states
         if initial and (len(initial) != count or any(h.ndim != 2 or differing_axes([h.shape, shape]) for h in initial)):
             raise ShapeError(f"needs {count} tensor{'s' * (count > 1)} of {(None, *public(shape[1:]))} as a state.")
-        initial = [h.astype(FLOAT) for h in initial] or [ops.full(shape, 0) for _ in range(count)]
-        x = ops.moveaxis(x.astype(FLOAT), 1, 0)
+        initial = [h.astype(FLOAT32) for h in initial] or [ops.full(shape, 0) for _ in range(count)]
+        x = ops.moveaxis(x.astype(FLOAT32), 1, 0)
         # Each row drops the same features at all of its steps.
         if (factors := dropout_factors(self, self.dropout, (rows, features), self.seed)) is not None:
             x = x * factors

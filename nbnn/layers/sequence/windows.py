@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from nbnn.graph import ops
-from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Node
 from nbnn.graph.windows import Padding, per_axis
 from nbnn.layers.convolution import Convolution
 from nbnn.layers.pooling import AveragePooling, GlobalAveragePooling, GlobalMaxPooling, MaxPooling
@@ -20,7 +21,7 @@ def _mask_after(mask: Node, span: int, strides: int | Sequence[int], padding: Pa
     else:
         (width,) = padding  # type: ignore[misc]
         reach = span - (sum(width) if isinstance(width, Sequence) else 2 * width)
-    real = mask.astype(FLOAT)[:, :, None]
+    real = mask.astype(FLOAT32)[:, :, None]
     if reach < 1:
         found: Node = ops.max_pool(real, 2 - reach, strides, 1 - reach)[:, :, 0] > 0
     else:
@@ -41,7 +42,7 @@ class _AlongSteps(MapLayer):
             return super().build(x)
         if self.data_format == "channels_first":
             return self.with_mask(super().build(x), None)
-        return self.transform_padded(x.astype(FLOAT), mask)
+        return self.transform_padded(x.astype(FLOAT32), mask)
 
     def transform_padded(self, x: Node, mask: Node) -> Node:
         raise NotImplementedError
@@ -78,7 +79,7 @@ class AveragePooling1D(_AlongSteps, AveragePooling):
     pool_size: int | Sequence[int] = (2,)
 
     def transform_padded(self, x: Node, mask: Node) -> Node:
-        share = self.transform(mask.astype(FLOAT)[:, :, None])
+        share = self.transform(mask.astype(FLOAT32)[:, :, None])
         y = self.transform(masks.filled(x, mask)) / ops.where(share > 0, share, 1)
         return self.with_mask(y, _mask_after_pooling(self, mask))
 
@@ -96,4 +97,4 @@ class GlobalAveragePooling1D(_AlongSteps, GlobalAveragePooling):
 
     def transform_padded(self, x: Node, mask: Node) -> Node:
         total = masks.filled(x, mask).sum(1, self.keepdims)
-        return self.with_mask(total / masks.spread(ops.maximum(mask.astype(FLOAT).sum(1), 1), total.ndim), None)
+        return self.with_mask(total / masks.spread(ops.maximum(mask.astype(FLOAT32).sum(1), 1), total.ndim), None)

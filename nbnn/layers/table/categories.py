@@ -1,7 +1,8 @@
 """Turns numbers of categories into features."""
 
 from nbnn.graph import ops
-from nbnn.graph.node import INT, Node
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import Node
 from nbnn.network.arguments import one_of, positive_integer
 from nbnn.network.layer import Layer
 
@@ -31,4 +32,4 @@ class CategoryEncoding(Layer):
         one_of(self, "output_mode", self.output_mode, MODES)
 
     def build(self, x: Node) -> Node:
-        return encoded(x.astype(INT), self.num_tokens, self.output_mode)
+        return encoded(x.astype(INT32), self.num_tokens, self.output_mode)

@@ -10,7 +10,8 @@ import numpy as np
 from nbnn.data import frames
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph import ops
-from nbnn.graph.node import FLOAT, INT, Array, Node
+from nbnn.graph.dtype import FLOAT32, INT32
+from nbnn.graph.node import Array, Node
 from nbnn.layers.table.adaptive import Reader
 from nbnn.layers.table.normalization import Standardizing, deviation, parts_of
 from nbnn.network.inputs import Input
@@ -90,7 +91,7 @@ class TableEncoder(Standardizing, Reader):
         return [Input((len(self.columns),))]
 
     def connect(self, inputs: Sequence[Tensor]) -> None:
-        if not (inputs[0].layer.is_input and inputs[0].dtype == FLOAT.name):
+        if not (inputs[0].layer.is_input and inputs[0].dtype == FLOAT32.name):
             raise ShapeError(f"reads a frame, so it comes first.\nCall it on nbnn.Input(({len(self.columns)},)).")
 
     def build(self, x: Node) -> Node:
@@ -101,7 +102,7 @@ class TableEncoder(Standardizing, Reader):
             mean, variance = self._statistics([count])
             parts.append((x[:, :count] - mean) / deviation(variance))
         for place, known in enumerate(self._categories.values(), start=count):
-            parts.append(ops.one_hot(x[:, place].astype(INT), len(known)))
+            parts.append(ops.one_hot(x[:, place].astype(INT32), len(known)))
         features: Node = ops.concatenate(parts, -1)
         return features
 
@@ -111,7 +112,7 @@ def _places(column: Any, known: Sequence[Any], label: str) -> Array:
     places, found = {each: place for place, each in enumerate(known)}, values.tolist()
     if unknown := [each for each in found if each not in places]:
         _refuse_misspelt(unknown, known, frames.title(column, label))
-    numbers: Array = np.array([places.get(each, -1) for each in found], INT)[codes]
+    numbers: Array = np.array([places.get(each, -1) for each in found], INT32)[codes]
     return numbers
 
 

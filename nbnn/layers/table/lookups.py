@@ -10,7 +10,8 @@ import numpy as np
 from nbnn.data import frames
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph import ops
-from nbnn.graph.node import INT, Array, Node
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import Array, Node
 from nbnn.layers.table.adaptive import Adaptive, Reader
 from nbnn.layers.table.categories import MODES, encoded
 from nbnn.network.arguments import integer, one_of, positive_integer
@@ -147,7 +148,7 @@ class StringLookup(Lookup, Reader):
             self._numbered = (self.vocabulary, {token: place for place, token in enumerate(self.vocabulary)})
         places, first = self._numbered[1], self._first
         numbers = (first + places[each] if each in places else self._special(each) for each in tokens.flat)
-        return np.fromiter(numbers, INT, tokens.size).reshape(tokens.shape)
+        return np.fromiter(numbers, INT32, tokens.size).reshape(tokens.shape)
 
     def _special(self, token: str) -> int:
         if token == self.mask_token:
@@ -158,7 +159,7 @@ class StringLookup(Lookup, Reader):
         return [] if self.input_shape is None else [Input(self.input_shape, dtype=TEXT)]
 
     def connect(self, inputs: Sequence[Tensor]) -> None:
-        if not (inputs[0].layer.is_input and inputs[0].dtype == INT.name):
+        if not (inputs[0].layer.is_input and inputs[0].dtype == INT32.name):
             raise ShapeError('takes text, which only an input can hold.\nCall it on nbnn.Input(shape, dtype="string").')
 
     def build(self, x: Node) -> Node:
@@ -176,28 +177,28 @@ class IntegerLookup(Lookup):
     def tokens_in(self, given: Any, label: str) -> Array:
         values = frames.numbers_of(given, label) if frames.is_table(given) else np.asarray(given)
         with np.errstate(invalid="ignore"):
-            wrong = values.astype(INT) != values if values.dtype.kind in "fiub" else np.ones(values.shape, bool)
+            wrong = values.astype(INT32) != values if values.dtype.kind in "fiub" else np.ones(values.shape, bool)
         if wrong.any():
             raise DataError(
                 f"IntegerLookup needs whole numbers in the range of int32, but {label} has "
                 f"{values[wrong].tolist()[0]!r:.80}.\nFor other values, use .astype(str) and StringLookup."
             )
-        return values.astype(INT)
+        return values.astype(INT32)
 
     def adapt_to_parts(self, parts: Iterable[Array]) -> None:
         super().adapt_to_parts(self.tokens_in(part, f'the input of "{self.name}"') for part in parts)
 
     def declared_inputs(self) -> list[Tensor]:
-        return [] if self.input_shape is None else [Input(self.input_shape, dtype=INT)]
+        return [] if self.input_shape is None else [Input(self.input_shape, dtype=INT32)]
 
     def build(self, x: Node) -> Node:
-        x, buckets = x.astype(INT), self.num_oov_indices
+        x, buckets = x.astype(INT32), self.num_oov_indices
         indices: Any = (
             self._first_unknown + _remainder(x, buckets) if buckets > 1 else self._first - 1 if buckets else -1
         )
         if self.vocabulary:
             order = np.argsort(self.vocabulary)
-            tokens, numbers = np.array(self.vocabulary, INT)[order], (order + self._first).astype(INT)
+            tokens, numbers = np.array(self.vocabulary, INT32)[order], (order + self._first).astype(INT32)
             place = _last_not_above(tokens, x)
             indices = ops.where(ops.equal(ops.take(tokens, place), x), ops.take(numbers, place), indices)
         if self.mask_token is not None:
@@ -207,7 +208,7 @@ class IntegerLookup(Lookup):
 
 def _last_not_above(ascending: Array, x: Node) -> Node:
     """A binary search. `take` clips, so a place beyond the end stands for the last."""
-    place = ops.full(x.shape, 0, INT)
+    place = ops.full(x.shape, 0, INT32)
     for power in reversed(range((len(ascending) - 1).bit_length())):
         place = ops.where(ops.take(ascending, place + 2**power) <= x, place + 2**power, place)
     return place
@@ -216,5 +217,5 @@ def _last_not_above(ascending: Array, x: Node) -> Node:
 def _remainder(x: Node, divisor: int) -> Node:
     """From 0 up. A float quotient is off for large numbers, so a second round takes up what the first left."""
     for _ in range(2):
-        x = x - ops.floor(x / divisor).astype(INT) * divisor
+        x = x - ops.floor(x / divisor).astype(INT32) * divisor
     return x

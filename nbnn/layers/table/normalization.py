@@ -8,7 +8,8 @@ import numpy as np
 from nbnn.data import frames
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph import ops
-from nbnn.graph.node import FLOAT, Array, Node
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import may_equal, normalize_axis
 from nbnn.layers.table.adaptive import Adaptive
 from nbnn.network.arguments import integer
@@ -77,7 +78,10 @@ class Standardizing(Adaptive):
             raise DataError(f"{self.title} cannot adapt to data without rows.")
         mean, square = sums / count
         with np.errstate(over="ignore", invalid="ignore"):
-            values = {"mean": (origin + mean).astype(FLOAT), "variance": np.maximum(square - mean**2, 0).astype(FLOAT)}
+            values = {
+                "mean": (origin + mean).astype(FLOAT32),
+                "variance": np.maximum(square - mean**2, 0).astype(FLOAT32),
+            }
         if not (finite := np.isfinite(values["mean"]) & np.isfinite(values["variance"])).all():
             raise DataError(
                 f"{self.title} cannot adapt to feature {finite.argmin()}: it holds NaN, infinity or numbers too large "
@@ -174,12 +178,12 @@ class Normalization(Standardizing):
             statistics = [self._given(each, kept) for each in (self.mean, self.variance)]
         shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
         mean, variance = (ops.reshape(each, shape) if each.size > 1 else ops.reshape(each, ()) for each in statistics)
-        x = x.astype(FLOAT)
+        x = x.astype(FLOAT32)
         y: Node = x * deviation(variance) + mean if self.invert else (x - mean) / deviation(variance)
         return y
 
     def _given(self, values: Any, kept: Sequence[int]) -> Node:
-        array = np.asarray(values, FLOAT)
+        array = np.asarray(values, FLOAT32)
         if array.size > 1 and not may_equal(array.size, int(np.prod(kept, dtype=object))):
             raise ShapeError(f"has statistics for {array.size} features, but its input has {tuple(kept)}.")
         return ops.constant(array)

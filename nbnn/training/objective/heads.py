@@ -9,10 +9,11 @@ import numpy as np
 
 from nbnn.data.arrays import without_ones
 from nbnn.errors import ShapeError
+from nbnn.graph.dtype import FLOAT32, INT32, is_float
 from nbnn.graph.elementwise import where
 from nbnn.graph.indexing import take
 from nbnn.graph.movement import broadcast_to, moveaxis, reshape
-from nbnn.graph.node import FLOAT, INT, Node, full
+from nbnn.graph.node import Node, full
 from nbnn.graph.reductions import argmax
 from nbnn.graph.shapes import public
 from nbnn.training.objective import losses, metrics
@@ -55,14 +56,14 @@ class Head:
         with self._named_in_errors(output):
             loss = self.loss(y_true, scores)
             if training and self.class_weights is not None:
-                loss = loss * self._class_weight(y_true, np.array(self.class_weights, FLOAT))
+                loss = loss * self._class_weight(y_true, np.array(self.class_weights, FLOAT32))
             values = [loss, *(self._metric(each, y_true, output, scores) for each in self.metrics)]
             return [by_row(value, output.shape[0], weights) for value in values]
 
     def _class_weight(self, y_true: Node, table: Any) -> Node:
         if isinstance(self.loss, losses.BinaryCrossEntropy):
-            return y_true.astype(FLOAT) * float(table[1] - table[0]) + float(table[0])
-        return take(table, y_true)[..., None] if y_true.dtype != FLOAT else (y_true * table).sum(-1, keepdims=True)
+            return y_true.astype(FLOAT32) * float(table[1] - table[0]) + float(table[0])
+        return take(table, y_true)[..., None] if not is_float(y_true.dtype) else (y_true * table).sum(-1, keepdims=True)
 
     def _metric(self, metric: Metric, y_true: Node, output: Node, scores: Node) -> Node:
         if metric == "accuracy":
@@ -75,32 +76,32 @@ class Head:
             return measure(y_true, scores)
         if isinstance(metric, str) and y_true.shape != output.shape:
             raise ShapeError(f'needs targets of its own shape for the metric "{metric}".')
-        return measure(y_true.astype(FLOAT), measure.scores(output, self.channels_first))
+        return measure(y_true.astype(FLOAT32), measure.scores(output, self.channels_first))
 
     def outcome(self, metric: Whole, y_true: Node, output: Node, weights: Node | None) -> list[Node]:
         """The fields of a `metrics.Outcome`, by row."""
         if metric in metrics.OF_CLASSES:
             true, predicted, scores, classes = self.decisions(y_true, output)
         elif y_true.shape == output.shape:
-            true, predicted, scores, classes = y_true.astype(FLOAT), output.astype(FLOAT), output, 0
+            true, predicted, scores, classes = y_true.astype(FLOAT32), output.astype(FLOAT32), output, 0
         else:
             raise ShapeError(f'needs targets of its own shape for the metric "{metric.__name__}".')
         spread = full(true.shape, 1) if weights is None else broadcast_to(_aligned(weights, true), true.shape)
         fields = [true, predicted, spread, scores if metric is metrics.auc else predicted]
-        return [*(each if each.ndim > 1 else each[:, None] for each in fields), full(true.shape[:1], classes, INT)]
+        return [*(each if each.ndim > 1 else each[:, None] for each in fields), full(true.shape[:1], classes, INT32)]
 
     def decisions(self, y_true: Node | None, output: Node) -> tuple[Node, Node, Node, int]:
         """The true and the predicted classes, the scores behind them, and how many classes there are."""
-        scores = self.scores(output).astype(FLOAT)
+        scores = self.scores(output).astype(FLOAT32)
         given = full(scores.shape, 0) if y_true is None else y_true
         if self.channels_first and not isinstance(self.loss, losses.CrossEntropy):
             given = moveaxis(given, 1, -1) if given.shape == scores.shape else given
             scores = moveaxis(scores, 1, -1)
         if isinstance(self.loss, losses.BinaryCrossEntropy) or scores.ndim < 2 or scores.shape[-1] == 1:
             cut = 0 if self.classifies else self.loss.threshold(given, scores)
-            return (reshape(given, scores.shape) > 0.5).astype(INT), (scores > cut).astype(INT), scores, 2
-        labels = argmax(given.astype(FLOAT)) if given.shape == scores.shape else reshape(given, scores.shape[:-1])
-        return labels.astype(INT)[..., None], argmax(scores)[..., None], scores, scores.shape[-1]
+            return (reshape(given, scores.shape) > 0.5).astype(INT32), (scores > cut).astype(INT32), scores, 2
+        labels = argmax(given.astype(FLOAT32)) if given.shape == scores.shape else reshape(given, scores.shape[:-1])
+        return labels.astype(INT32)[..., None], argmax(scores)[..., None], scores, scores.shape[-1]
 
     @contextmanager
     def _named_in_errors(self, output: Node) -> Iterator[None]:
@@ -117,9 +118,9 @@ def by_row(value: Any, rows: int, weights: Node | None = None) -> Node:
         raise TypeError(f"A loss or metric must return the result of nbnn.ops, but gave {value!r}.")
     if weights is not None:
         weights = _aligned(weights, value)
-        value = where(weights > 0, value.astype(FLOAT) * weights, 0)
+        value = where(weights > 0, value.astype(FLOAT32) * weights, 0)
     if value.shape[:1] == (rows,):
-        return value.mean(range(1, value.ndim)) if value.size > rows else reshape(value.astype(FLOAT), (rows,))
+        return value.mean(range(1, value.ndim)) if value.size > rows else reshape(value.astype(FLOAT32), (rows,))
     return broadcast_to(value.mean(), (rows,))
 
 

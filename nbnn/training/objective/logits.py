@@ -5,10 +5,11 @@ import math
 from nbnn.data.arrays import without_ones
 from nbnn.errors import ShapeError
 from nbnn.graph.autodiff import custom_gradient, stop_gradient
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.elementwise import Map, equal, exp, log, maximum, where
 from nbnn.graph.functions import log1p, log_softmax, softplus
 from nbnn.graph.movement import Assemble, Reshape, View, moveaxis, reshape
-from nbnn.graph.node import FLOAT, Node
+from nbnn.graph.node import Node
 from nbnn.graph.reductions import Reduce, argmax, positions, reduce_max
 from nbnn.training.objective.ranges import function_name, holds_probabilities, range_of, softmax_axis
 
@@ -24,7 +25,7 @@ def class_logits(output: Node, channels_first: bool = False) -> Node:
     elif axis == last.ndim - 1 and last.shape[-1] == output.shape[-1]:
         logits, axis = reshape(last.inputs[1], output.shape), -1
     else:
-        logits = _log_of(output) if holds_probabilities(output) else output.astype(FLOAT)
+        logits = _log_of(output) if holds_probabilities(output) else output.astype(FLOAT32)
         wide = [axis for axis in range(1, output.ndim) if output.shape[axis] > 1]
         axis = 1 if channels_first else max(wide, default=-1)
     if logits.ndim < 2 or logits.shape[axis] < 2 or axis == 0:
@@ -39,7 +40,7 @@ def binary_logits(output: Node) -> Node:
     if (axis := softmax_axis(last)) is not None and last.shape[axis] == 1:
         raise ShapeError("ends in a softmax of one score, which is always 1.\nUse a sigmoid, or no activation.")
     if not holds_probabilities(output):
-        return output.astype(FLOAT)
+        return output.astype(FLOAT32)
     odds = _log_odds(output)
     return _safe_log(output) - _safe_log(1 - output) if odds is None else odds
 
@@ -57,16 +58,16 @@ def _safe_log(x: Node) -> Node:
 def _log_odds(p: Node) -> Node | None:
     """log(p / (1 - p)), from the logits, for probabilities that were only picked, moved or taken from 1."""
     if function_name(p) == "sigmoid":
-        return p.inputs[1].astype(FLOAT)
+        return p.inputs[1].astype(FLOAT32)
     if (axis := softmax_axis(p)) is not None and p.shape[axis] > 1:
-        return _softmax_odds(p.inputs[1].astype(FLOAT), axis)
+        return _softmax_odds(p.inputs[1].astype(FLOAT32), axis)
     match p.primitive:
         case Map("subtract") if range_of(p.inputs[0])[:2] == (1, 1):
             odds = _log_odds(p.inputs[1])
             return None if odds is None else -odds
         case Reshape() | View() | Assemble(_, None) | Reduce("maximum" | "minimum"):
             parts = [odds for x in p.inputs if (odds := _log_odds(x)) is not None]
-            return Node(p.primitive, parts, p.shape, FLOAT) if len(parts) == len(p.inputs) else None
+            return Node(p.primitive, parts, p.shape, FLOAT32) if len(parts) == len(p.inputs) else None
     return None
 
 

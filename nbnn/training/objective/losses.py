@@ -9,11 +9,12 @@ from nbnn.data import targets
 from nbnn.data.arrays import as_numbers, fitted_shape, in_shape
 from nbnn.errors import ShapeError
 from nbnn.graph.autodiff import custom_gradient
+from nbnn.graph.dtype import FLOAT32, is_float
 from nbnn.graph.elementwise import clip, equal, exp, log, maximum, square, where
 from nbnn.graph.functions import log1p, sigmoid
 from nbnn.graph.indexing import one_hot
 from nbnn.graph.movement import moveaxis, reshape
-from nbnn.graph.node import FLOAT, Array, Node, Operand, full
+from nbnn.graph.node import Array, Node, Operand, full
 from nbnn.graph.reductions import argmax, reduce_max
 from nbnn.graph.shapes import Shape
 from nbnn.training.objective.logits import binary_logits, class_logits
@@ -37,10 +38,10 @@ class Loss:
         return None
 
     def checked_targets(self, given: Array, scores: Shape, channels_first: bool, label: str) -> Array:
-        return as_numbers(in_shape(given, scores, label), FLOAT, label)
+        return as_numbers(in_shape(given, scores, label), FLOAT32, label)
 
     def __call__(self, y_true: Node, scores: Node) -> Node:
-        return self.formula(y_true.astype(FLOAT), scores)
+        return self.formula(y_true.astype(FLOAT32), scores)
 
     def accuracy(self, y_true: Node, scores: Node, channels_first: bool) -> Node:
         if scores.ndim < 2 or scores.shape[1 if channels_first else -1] == 1:
@@ -48,7 +49,7 @@ class Loss:
         if channels_first:
             y_true = moveaxis(y_true, 1, -1) if y_true.shape == scores.shape else y_true
             scores = moveaxis(scores, 1, -1)
-        labels = argmax(y_true.astype(FLOAT)) if y_true.shape == scores.shape else reshape(y_true, scores.shape[:-1])
+        labels = argmax(y_true.astype(FLOAT32)) if y_true.shape == scores.shape else reshape(y_true, scores.shape[:-1])
         return equal(argmax(scores), labels)
 
     def threshold(self, y_true: Node, scores: Node) -> Operand:
@@ -62,10 +63,10 @@ class UserLoss(Loss):
     def checked_targets(self, given: Array, scores: Shape, channels_first: bool, label: str) -> Array:
         if fitted_shape(given.shape[1:], scores) is not None:
             given = in_shape(given, scores, label)
-        return as_numbers(given, FLOAT, label)
+        return as_numbers(given, FLOAT32, label)
 
     def __call__(self, y_true: Node, scores: Node) -> Node:
-        return self.formula(suited_targets(self.formula, y_true.astype(FLOAT), scores), scores)
+        return self.formula(suited_targets(self.formula, y_true.astype(FLOAT32), scores), scores)
 
     def threshold(self, y_true: Node, scores: Node) -> Operand:
         """An estimate of the target 1 can overshoot, but a logit or a margin cannot. The loss tells which it takes."""
@@ -118,7 +119,7 @@ class BinaryCrossEntropy(Loss):
 
 def cross_entropy(y_true: Node, logits: Node) -> Node:
     """For integer labels, or for float distributions along the last axis."""
-    labelled = y_true.dtype != FLOAT
+    labelled = not is_float(y_true.dtype)
     wanted = one_hot(y_true, logits.shape[-1]) if labelled else y_true
     shifted = logits - reduce_max(logits, -1, keepdims=True)
     powers = exp(shifted)

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.dtype import is_float
 from nbnn.graph.elementwise import Map
 from nbnn.graph.movement import Assemble, Reshape, View
-from nbnn.graph.node import FLOAT, Iota, Node, Scalar, Table, Variable, ancestry, topological
+from nbnn.graph.node import Iota, Node, Scalar, Table, Variable, ancestry, topological
 from nbnn.graph.reductions import Reduce
 from nbnn.layers.dropout import Dropout
 
@@ -62,7 +63,7 @@ def _sources(node: Node) -> Sequence[Node]:
         case Map("multiply") if (summed := _summed_by_padded_average(node)) is not None:
             return [summed]
         case Map() | Reduce() | View() | Reshape() | Assemble():
-            return [x for x in node.inputs if x.dtype == FLOAT]
+            return [x for x in node.inputs if is_float(x.dtype)]
     return ()
 
 

@@ -13,7 +13,8 @@ from nbnn.data.arrays import as_numbers, as_rows, refuse_where, without_ones
 from nbnn.data.entries import by_name
 from nbnn.data.sources import Source
 from nbnn.errors import DataError, ShapeError
-from nbnn.graph.node import FLOAT, Array
+from nbnn.graph.dtype import FLOAT32, is_float
+from nbnn.graph.node import Array
 from nbnn.graph.shapes import Shape
 from nbnn.training.objective import losses
 from nbnn.training.objective.heads import Head
@@ -44,14 +45,14 @@ def sample_weights(objective: Objective, given: Any, scores: Sequence[Shape], so
     arrays = []
     for head, (rows, *places) in zip(objective.heads, scores, strict=True):
         label, each = f'the {source}sample weights for "{head.name}"', found.get(head.name)
-        weights = np.ones(rows, FLOAT) if each is None else as_rows(each, 1, label)
+        weights = np.ones(rows, FLOAT32) if each is None else as_rows(each, 1, label)
         steps = without_ones(weights.shape[1:])
         if len(weights) != rows:
             raise DataError(f"There are {rows} rows of targets, but {len(weights)} in {label}.")
         most = without_ones(tuple(places[:-1] if isinstance(head.loss, losses.CrossEntropy) else places))
         if steps != most[: len(steps)]:
             raise ShapeError(f"One number for each row or step is needed for {label}, but got {weights.shape}.")
-        weights = as_numbers(weights.reshape(rows, *steps), FLOAT, label).astype(FLOAT, copy=False)
+        weights = as_numbers(weights.reshape(rows, *steps), FLOAT32, label).astype(FLOAT32, copy=False)
         refuse_where(weights < 0, weights, label, "which is negative")
         arrays.append(weights)
     return arrays
@@ -84,7 +85,7 @@ def with_class_weights(
 def _counts(head: Head, targets: Array, classes: int) -> Array:
     if isinstance(head.loss, losses.BinaryCrossEntropy):
         return np.array([targets.size - (ones := targets.sum(dtype=float)), ones])
-    if targets.dtype != FLOAT:
+    if not is_float(targets.dtype):
         return np.bincount(targets.ravel(), minlength=classes)
     return np.asarray(targets.reshape(-1, classes).sum(0, dtype=float))
 

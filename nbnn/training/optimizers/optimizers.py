@@ -7,9 +7,10 @@ from dataclasses import KW_ONLY, dataclass, fields
 from functools import lru_cache
 from typing import Any
 
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.elementwise import clip, maximum, sign, sqrt
 from nbnn.graph.functions import expm1
-from nbnn.graph.node import FLOAT, Node, full
+from nbnn.graph.node import Node, full
 from nbnn.training.optimizers.schedules import Schedule
 from nbnn.training.settings import checked_number
 
@@ -127,7 +128,7 @@ def _running_mean(mean: Node, value: Node, keep: float) -> Node:
 
 def _weight_so_far(beta: float, number: Node) -> Node:
     """1 - beta**number, without the cancellation that float32 would suffer in the first steps."""
-    return -expm1(number.astype(FLOAT) * math.log(beta)) if beta else full((), 1)
+    return -expm1(number.astype(FLOAT32) * math.log(beta)) if beta else full((), 1)
 
 
 @dataclass(frozen=True)

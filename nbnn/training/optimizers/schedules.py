@@ -9,8 +9,9 @@ from itertools import pairwise
 import numpy as np
 
 from nbnn.backends.reference import evaluate
+from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.elementwise import exp, maximum, remainder, square, where
-from nbnn.graph.node import FLOAT, INT, Node, full
+from nbnn.graph.node import Node, full
 from nbnn.training.settings import MOST_STEPS, checked_count, checked_number
 
 __all__ = ["Cosine", "Factor", "MultiFactor", "Schedule", "Warmup"]
@@ -25,7 +26,7 @@ class Schedule(ABC):
 
     def __call__(self, done: int) -> float:
         """The rate of the step that follows `done` finished ones."""
-        rate = self.rate(full((), checked_count("done", done, least=0), INT))
+        rate = self.rate(full((), checked_count("done", done, least=0), INT32))
         return float(evaluate([rate], {}, np.dtype(np.float64))[0])
 
 
@@ -132,5 +133,5 @@ class Warmup(Schedule):
 
     def rate(self, done: Node) -> Node:
         later = rate_of(self.learning_rate, maximum(done - self.steps, 0))
-        rising = (later - self.start_rate) * ((done.astype(FLOAT) + 1) / self.steps) + self.start_rate
+        rising = (later - self.start_rate) * ((done.astype(FLOAT32) + 1) / self.steps) + self.start_rate
         return where(done < self.steps, rising, later)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbnn.graph.node import FLOAT, Array
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Array
 from nbnn.process.locks import new_lock
 from nbnn.training.objective.objective import Objective
 from nbnn.training.run.history import History
@@ -36,7 +37,7 @@ class Record:
         rows, self._earlier_losses, self._earlier_epochs = contents or Measurements()
         # Bytes, because NumPy gives up the GIL to copy, and a busy cell is slow to give it back.
         self._rows, self._epochs = bytearray(rows), bytearray(self._earlier_epochs)
-        self._row_bytes, self._epoch_bytes = self._width * FLOAT.itemsize, (1 + 2 * len(self.names)) * 8
+        self._row_bytes, self._epoch_bytes = self._width * FLOAT32.itemsize, (1 + 2 * len(self.names)) * 8
         self._start = len(self._epochs) // self._epoch_bytes * timetable.period
 
     @property
@@ -98,7 +99,7 @@ class Record:
         """With as many epochs to go. The one under way begins again, and a validation under way counts as NaN."""
         with self.lock:
             old = self.timetable
-            self.append(np.full((old.position_of(self.step) - self.position, self._width), np.nan, FLOAT))
+            self.append(np.full((old.position_of(self.step) - self.position, self._width), np.nan, FLOAT32))
             epoch = self.position // old.period
             training = replace(old.training, size=size)
             shift = self.step - epoch * training.batches
@@ -115,10 +116,10 @@ class Record:
 
     def _between(self, start: int, stop: int) -> Array:
         rows = self._rows[(start - self._start) * self._row_bytes : (stop - self._start) * self._row_bytes]
-        return np.frombuffer(rows, FLOAT).reshape(-1, self._width)
+        return np.frombuffer(rows, FLOAT32).reshape(-1, self._width)
 
     def _losses(self, start: int) -> Array:
-        timetable, earlier = self.timetable, np.frombuffer(self._earlier_losses, FLOAT)
+        timetable, earlier = self.timetable, np.frombuffer(self._earlier_losses, FLOAT32)
         first_step = max(start, len(earlier))
         first, steps = timetable.position_of(first_step), np.arange(first_step, self.step) - timetable.shift
         places = steps + steps // timetable.training.batches * timetable.validation.batches - first

@@ -10,7 +10,8 @@ import numpy as np
 from nbnn.data.examples import Examples
 from nbnn.errors import FormatError
 from nbnn.formats.weights.safetensors_writer import Stored
-from nbnn.graph.node import FLOAT, Array
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Array
 from nbnn.network.parameter import Parameter
 from nbnn.training.objective.losses import CrossEntropy
 from nbnn.training.optimizers import optimizers, schedules
@@ -32,7 +33,7 @@ CODE = {"class": None}
 VALIDATION_ROWS = "validation_rows"
 """Stored, since another NumPy might draw another split, and then validate on rows that were trained on."""
 
-_HISTORY_TYPES = {"rows": FLOAT, "earlier_losses": FLOAT, "earlier_epochs": np.dtype(np.float64)}
+_HISTORY_TYPES = {"rows": FLOAT32, "earlier_losses": FLOAT32, "earlier_epochs": np.dtype(np.float64)}
 _MODULES = {"optimizers": optimizers, "schedules": schedules, "callbacks": callbacks}
 
 

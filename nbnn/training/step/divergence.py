@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nbnn.graph.autodiff import gradients
+from nbnn.graph.dtype import is_float
 from nbnn.graph.elementwise import where
-from nbnn.graph.node import FLOAT, Node, full
+from nbnn.graph.node import Node, full
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
 from nbnn.runtime.store import Values
@@ -32,7 +33,7 @@ class Divergence(NamedTuple):
 
 def first_bad_output(engine: Engine, forward: Forward, timetable: Timetable, step: int) -> Layer | None:
     """In the step that follows `step` finished ones, with the weights that the engine has."""
-    outputs = [(call.layer, y) for call, nodes in forward.results for y in nodes if y.dtype == FLOAT]
+    outputs = [(call.layer, y) for call, nodes in forward.results for y in nodes if is_float(y.dtype)]
     counts = engine.probe([_beyond(y, limit) for limit in (math.inf, _HUGE) for _, y in outputs], timetable, step)
     return next((outputs[place % len(outputs)][0] for place in np.flatnonzero(counts).tolist()), None)
 
@@ -41,7 +42,7 @@ def first_bad_gradient(engine: Engine, forward: Forward, timetable: Timetable, s
     """The last layer to pass back a gradient that is not finite, which spoils all those before it."""
     made = {y: node for call, nodes in forward.results for y, node in zip(call.outputs, nodes, strict=True)}
     taken = [(call.layer, made[x]) for call, _ in forward.results for x in call.inputs if x in made]
-    taken = [(layer, node) for layer, node in taken if node.dtype == FLOAT and layer.wiring is None]
+    taken = [(layer, node) for layer, node in taken if is_float(node.dtype) and layer.wiring is None]
     losses = forward.measures[0]
     slopes = gradients([(losses, full(losses.shape, 1 / losses.size))], [node for _, node in taken])
     counts = engine.probe([_beyond(slope, math.inf) for slope in slopes], timetable, step)

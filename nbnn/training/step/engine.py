@@ -10,8 +10,9 @@ import numpy as np
 from nbnn.backends import transfers
 from nbnn.backends.device import Buffer, Device, Executable, StopFlag
 from nbnn.data import on_disk, row_orders
+from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.movement import stack
-from nbnn.graph.node import FLOAT, INT, Array, Node, variable
+from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.program import Assignment
 from nbnn.network.trace import STRUCTURE
 from nbnn.runtime.inference import Inference
@@ -30,7 +31,7 @@ class Engine:
     ) -> None:
         """`data` is that of another engine of the same graph, which this one then shares."""
         self._device, self._recipe, self._graph = device, recipe, graph
-        self._orders = np.zeros(0 if TRAINING in graph.fed else graph.order.shape, INT).reshape(
+        self._orders = np.zeros(0 if TRAINING in graph.fed else graph.order.shape, INT32).reshape(
             -1, len(recipe.training)
         )
         self._shuffled = range(0)
@@ -54,7 +55,7 @@ class Engine:
             arrays[graph.validation_rows] = recipe.validation.rows
         self.data: Mapping[Node, Buffer] = data or {node: _placed(device, array) for node, array in arrays.items()}
         self._buffers = {**self.data, **{node: device.zeros(node.shape, node.dtype) for node in working}}
-        key = np.random.SeedSequence(recipe.seed).generate_state(1).view(INT)
+        key = np.random.SeedSequence(recipe.seed).generate_state(1).view(INT32)
         self._buffers[graph.key] = device.upload(key.reshape(()))
 
     def has_compiled(self, batch: Batch) -> bool:
@@ -80,7 +81,7 @@ class Engine:
         self.store.write(checkpoint.values)
         state = checkpoint.optimizer_state
         for place, node in enumerate(self._moments):
-            self._buffers[node].write(np.zeros(node.shape, FLOAT) if state is None else state[place])
+            self._buffers[node].write(np.zeros(node.shape, FLOAT32) if state is None else state[place])
 
     def play(self, timetable: Timetable, start: int, stop: int, rate: float, flag: StopFlag | None = None) -> Array:
         """Play one tape from `start` towards `stop`, and return the values that its batches logged.
@@ -92,7 +93,7 @@ class Engine:
         stretches = timetable.between(start, min(stop, start + LOG_ROWS, shuffled))
         compiled = takewhile(lambda stretch: stretch[0] in self._executables, stretches)
         tape = [(self._executables[batch], count) for batch, count in compiled]
-        self._buffers[self._graph.learning_rate].write(np.array(rate, FLOAT))
+        self._buffers[self._graph.learning_rate].write(np.array(rate, FLOAT32))
         self.store.mark_changed(self._graph.trained)
         played = self._device.run(tape, flag) if tape else 0
         return self._buffers[self._graph.log].read()[:played]
@@ -123,8 +124,8 @@ class Engine:
 
     def _values_of(self, scalars: Sequence[Node], blocks: dict[Node, Buffer]) -> Array:
         if not scalars:
-            return np.empty(0, FLOAT)
-        result, buffer = variable((len(scalars),)), self._device.zeros((len(scalars),), FLOAT)
+            return np.empty(0, FLOAT32)
+        result, buffer = variable((len(scalars),)), self._device.zeros((len(scalars),), FLOAT32)
         buffers = self.store.buffers | self._buffers | blocks | {result: buffer}
         self._device.run([(self._device.compile([Assignment(result, stack(scalars))], buffers), 1)])
         return buffer.read()
@@ -139,7 +140,7 @@ class Engine:
             else 0,
             validation_batch=max(offset - timetable.steps_in(epoch), 0),
         )
-        self._buffers[self._graph.counters].write(np.array(counters, INT))
+        self._buffers[self._graph.counters].write(np.array(counters, INT32))
 
     def _shuffle(self, epoch: int, epochs: int) -> None:
         if len(self._orders) and epoch not in self._shuffled:

@@ -9,7 +9,8 @@ import numpy as np
 
 from nbnn.backends.device import Buffer, Device, Executable, StopFlag
 from nbnn.backends.host import HostBuffer
-from nbnn.graph.node import FLOAT, INT, Array, Node
+from nbnn.graph.dtype import FLOAT32, INT32
+from nbnn.graph.node import Array, Node
 from nbnn.runtime.cache import BoundedCache
 from nbnn.training.step.checkpoints import Checkpoint
 from nbnn.training.step.engine import JUDGED_BYTES, Engine
@@ -107,7 +108,7 @@ class FedEngine(Engine):
         def goes_on() -> bool:
             return not (flag and flag.is_set()) and time.perf_counter() < deadline
 
-        self._buffers[self._graph.learning_rate].write(np.array(rate, FLOAT))
+        self._buffers[self._graph.learning_rate].write(np.array(rate, FLOAT32))
         if not training and training in self._sources:
             return self._validate(goes_on, flag)
         if training:
@@ -157,7 +158,7 @@ class FedEngine(Engine):
             pass
         blocks = self._new_block(block.batch)
         _fill(blocks, block, 1)
-        self._buffers[self._graph.counters].write(np.array(Counters(step=step), INT))
+        self._buffers[self._graph.counters].write(np.array(Counters(step=step), INT32))
         return self._values_of(scalars, blocks)
 
     def _feed(self, timetable: Timetable, training: bool) -> Feed:
@@ -170,12 +171,12 @@ class FedEngine(Engine):
     def _play_block(self, block: Block, most: int, counters: Counters, flag: StopFlag | None) -> int:
         executable, blocks = self._program(block.batch)
         count = _fill(blocks, block, most)
-        self._buffers[self._graph.counters].write(np.array(counters, INT))
+        self._buffers[self._graph.counters].write(np.array(counters, INT32))
         return self._device.run([(executable, count)], flag)
 
     def _counted(self, rows: Array, sizes: Sequence[int] | Array) -> Array:
         """With the column that a record has for the rows of a source's batches."""
-        return np.column_stack([rows, np.array(sizes, FLOAT)]) if self._recipe.training.source else rows
+        return np.column_stack([rows, np.array(sizes, FLOAT32)]) if self._recipe.training.source else rows
 
     def _keep(self, arrays: list[Array]) -> None:
         self._recent.append(arrays)
@@ -205,12 +206,12 @@ class FedEngine(Engine):
                 arrays = [array[: played * block.batch.rows] for array in block.arrays]
                 self._judged.append(self._outcomes(arrays, self._compiler_lock))
         if not (feed.has_ended and self._rows):
-            return self._counted(np.empty((0, objective.width), FLOAT), [])
+            return self._counted(np.empty((0, objective.width), FLOAT32), [])
         means = self._sums / self._rows
         if objective.whole_columns:
             means[objective.whole_columns] = objective.judge(lambda _: self._judged)
         self._begin_validation()
-        return self._counted(means[None].astype(FLOAT), [1])
+        return self._counted(means[None].astype(FLOAT32), [1])
 
 
 def _place_of(timetable: Timetable, position: int) -> tuple[int, int]:

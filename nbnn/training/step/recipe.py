@@ -10,7 +10,7 @@ from nbnn.data.checks import Checker, ClassNames, checked_examples
 from nbnn.data.examples import Examples
 from nbnn.data.sources import Source
 from nbnn.errors import DataError, ShapeError
-from nbnn.graph.node import INT
+from nbnn.graph.dtype import INT32
 from nbnn.graph.shapes import public
 from nbnn.runtime.inference import refuse_time_major, row_use_of
 from nbnn.training.objective.objective import Objective
@@ -70,7 +70,7 @@ def training_examples(
     if share:
         return examples.split(share, objective.network.seed)
     if validation_data is None:
-        return examples, Examples([], np.empty(0, INT))
+        return examples, Examples([], np.empty(0, INT32))
     if isinstance(validation_data, Source):
         first = Checker(objective, "validation ", class_names)(*validation_data.first())
         return examples, Examples.copied_from(first, validation_data)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbnn.graph.node import Array, DType
+from nbnn.graph.dtype import DType
+from nbnn.graph.node import Array
 from nbnn.graph.shapes import Shape, ceil_div
 
 TRAINING, VALIDATION = True, False

@@ -17,7 +17,8 @@ from nbnn.backends.reference import ReferenceDevice
 from nbnn.compiler.plan import plan
 from nbnn.graph import ops
 from nbnn.graph.autodiff import gradients
-from nbnn.graph.node import INT, full, variable
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import full, variable
 from nbnn.graph.normalization import normalize
 from nbnn.graph.program import Assignment
 from tests.graph.cases import CASES
@@ -26,7 +27,7 @@ from tests.support import assert_close
 
 def training_step(batch=37):
     """Large enough to be cut by rows, by panels and into partial sums, with a remainder in each."""
-    x, count = variable((batch, 14, 14, 3)), variable((), INT)
+    x, count = variable((batch, 14, 14, 3)), variable((), INT32)
     weights = [variable(shape) for shape in [(3, 3, 3, 17), (17,), (17,), (3, 3, 17, 24), (7 * 7 * 24, 150), (150, 5)]]
     first, gamma, beta, second, wide, last = weights
     y = ops.gelu(normalize(ops.conv(x, first, padding="same"), (0, 1, 2), 1e-3, gamma, beta).value)
@@ -35,7 +36,7 @@ def training_step(batch=37):
     steps = gradients([(loss, full((), 1))], weights)
     program = [Assignment(count, count + 1), *(Assignment(w, w - step) for w, step in zip(weights, steps, strict=True))]
     random = np.random.default_rng(0)
-    return program, {count: np.array(0, INT)} | {v: random.standard_normal(v.shape, "f") * 0.1 for v in [x, *weights]}
+    return program, {count: np.array(0, INT32)} | {v: random.standard_normal(v.shape, "f") * 0.1 for v in [x, *weights]}
 
 
 def load(device, program, values):

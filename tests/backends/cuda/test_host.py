@@ -14,7 +14,8 @@ from nbnn.backends.device import StopFlag
 from nbnn.backends.reference import ReferenceDevice
 from nbnn.errors import DeviceError
 from nbnn.graph import ops
-from nbnn.graph.node import FLOAT, INT, variable
+from nbnn.graph.dtype import FLOAT32, INT32
+from nbnn.graph.node import variable
 from nbnn.graph.program import Assignment
 from tests.backends.cpu.test_cpu_device import after, load
 from tests.backends.cuda.stand_in import StandIn
@@ -23,9 +24,9 @@ from tests.support import compute
 
 def counting():
     """A count of the runs, and a state in which any lost or repeated kernel shows."""
-    count, state = variable((), INT), variable((11,))
+    count, state = variable((), INT32), variable((11,))
     program = [Assignment(count, count + 1), Assignment(state, state - ops.tanh(state.mean() - count) * 0.1)]
-    return program, {count: np.array(0, INT), state: np.linspace(-1, 1, 11, dtype=FLOAT)}
+    return program, {count: np.array(0, INT32), state: np.linspace(-1, 1, 11, dtype=FLOAT32)}
 
 
 def assert_as_after_plain_launches(device, buffers, runs):
@@ -39,7 +40,8 @@ def assert_as_after_plain_launches(device, buffers, runs):
 
 
 @pytest.mark.parametrize(
-    "values", [np.array(3, INT), np.eye(3, dtype=bool), np.arange(6, dtype="u1").reshape(2, 3).T, np.zeros((0, 2), "f")]
+    "values",
+    [np.array(3, INT32), np.eye(3, dtype=bool), np.arange(6, dtype="u1").reshape(2, 3).T, np.zeros((0, 2), "f")],
 )
 def test_a_buffer_gives_back_what_was_written(cuda, values):
     assert_array_equal(cuda.upload(values).read(), values, strict=True)
@@ -49,7 +51,7 @@ def test_a_buffer_gives_back_what_was_written(cuda, values):
 def test_a_buffer_that_does_not_fit_never_reaches_a_kernel(cuda):
     x = variable((100,))
 
-    for wrong in (cuda.zeros((10,), FLOAT), cuda.zeros((100,), INT), ReferenceDevice().zeros((100,), FLOAT)):
+    for wrong in (cuda.zeros((10,), FLOAT32), cuda.zeros((100,), INT32), ReferenceDevice().zeros((100,), FLOAT32)):
         with pytest.raises(ValueError, match="needs a buffer"):
             cuda.compile([Assignment(x, x + 1)], {x: wrong})
 
@@ -66,7 +68,7 @@ def test_replay_sees_what_was_written_between_tapes(cuda):
     executable, (count, _) = load(cuda, *counting())
     cuda.run([(executable, 50)])
 
-    count.write(np.array(1000, INT))
+    count.write(np.array(1000, INT32))
     cuda.run([(executable, 50)])
 
     assert count.read() == 1050
@@ -214,7 +216,7 @@ def test_after_running_out_of_memory_a_smaller_batch_works():
     with pytest.raises(DeviceError, match=r"out of memory\. Try a smaller batch"):
         total(1000)
     with pytest.raises(DeviceError, match="out of memory"):
-        device.zeros((10**6,), FLOAT)
+        device.zeros((10**6,), FLOAT32)
 
     assert total(10) == [800]
 

@@ -11,8 +11,9 @@ from nbnn.backends.cuda.self_check import computes_correctly, trial_program
 from nbnn.backends.reference import ReferenceDevice, evaluate
 from nbnn.graph import ops
 from nbnn.graph.autodiff import gradients
+from nbnn.graph.dtype import INT32, UINT8
 from nbnn.graph.elementwise import typed_map
-from nbnn.graph.node import BYTE, INT, made_by, variable
+from nbnn.graph.node import made_by, variable
 from nbnn.graph.program import Assignment
 from tests.backends.cpu.test_cpu_device import after, training_step
 from tests.backends.cuda import shim
@@ -116,7 +117,7 @@ def test_an_infinity_stays_in_its_own_row_of_a_tile(cuda):
 def test_sums_and_extremes(cuda, no_chains, shape, axis, launches, shuffles, shares):
     [x] = values = normal(shape)
     # Far from zero on either side, so that a lane without terms would show if it started from zero.
-    outputs = [ops.sum(x, axis), ops.max(x - 9, axis), ops.min(ops.cast(x * 128, INT) + 900, axis)]
+    outputs = [ops.sum(x, axis), ops.max(x - 9, axis), ops.min(ops.cast(x * 128, INT32) + 900, axis)]
     first = routines_for(outputs[:1])
 
     assert (len(first), "__shfl" in first[0].text, "__shared__" in first[0].text) == (launches, shuffles, shares)
@@ -144,11 +145,11 @@ def test_a_scatter_adds_repeated_rows_in_order(cuda, row):
 
 
 def test_integers_wrap_as_in_numpy(cuda):
-    edges = np.array([-(2**31), -7, -1, 0, 1, 31, 32, 2**31 - 1], INT)
-    a, b = variable((8, 1), INT), variable((8,), INT)
+    edges = np.array([-(2**31), -7, -1, 0, 1, 31, 32, 2**31 - 1], INT32)
+    a, b = variable((8, 1), INT32), variable((8,), INT32)
     values = {a: edges[:, None], b: edges}
-    outputs = [a + b, a - b, a * b, -b, ops.abs(b), b + -(2**31), ops.cast(b, BYTE), ops.sum(ops.abs(a - b))]
-    outputs += [typed_map(function, INT, a, b) for function in ("xor", "shift_right")]
+    outputs = [a + b, a - b, a * b, -b, ops.abs(b), b + -(2**31), ops.cast(b, UINT8), ops.sum(ops.abs(a - b))]
+    outputs += [typed_map(function, INT32, a, b) for function in ("xor", "shift_right")]
 
     for got, want in zip(compute(cuda, outputs, values), evaluate(outputs, values), strict=True):
         assert_array_equal(got, want, strict=True)
@@ -182,8 +183,8 @@ def test_every_form_works_with_64_bit_addresses(cuda, monkeypatch):
 
 def test_rows_beyond_two_gigabytes_are_reached():
     shim.need_tools()
-    table, rows = variable((2**21 + 3, 1024), BYTE), variable((1,), INT)
-    target = variable((1, 1024), BYTE)
+    table, rows = variable((2**21 + 3, 1024), UINT8), variable((1,), INT32)
+    target = variable((1, 1024), UINT8)
     # Pages of zeros that nobody touches take no memory.
     arrays = {node: np.zeros(node.shape, node.dtype) for node in (table, rows, target)}
     arrays[rows][0], arrays[table][-1] = 2**21 + 2, 7

@@ -12,7 +12,8 @@ from nbnn.backends.cuda.scalars import OPTIONS
 from nbnn.backends.reference import ReferenceDevice
 from nbnn.graph import ops
 from nbnn.graph.autodiff import gradients
-from nbnn.graph.node import INT, full, variable
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import full, variable
 from nbnn.graph.normalization import normalize
 from nbnn.graph.program import Assignment
 from tests.backends.cpu.test_cpu_device import after
@@ -123,8 +124,8 @@ def test_many_sums_of_one_array_keep_within_the_shared_memory_of_a_block():
 def test_modules_that_are_compiled_in_threads_work_together(cupy, monkeypatch):
     monkeypatch.setenv("NBNN_THREADS", "3")
     monkeypatch.setattr(gpu, "_LEAST_MODULE_CHARACTERS", 1)
-    count, (program, values) = variable((), INT), normalized()
-    step = [*program, Assignment(count, count + 1)], values | {count: np.array(0, INT)}
+    count, (program, values) = variable((), INT32), normalized()
+    step = [*program, Assignment(count, count + 1)], values | {count: np.array(0, INT32)}
 
     for got, want in zip(after(CudaDevice(cupy), 2, *step), after(ReferenceDevice(), 2, *step), strict=True):
         assert_close(got, want)

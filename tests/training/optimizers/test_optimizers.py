@@ -8,7 +8,8 @@ from nbnn.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
 from nbnn.schedules import Factor, MultiFactor
 
 import nbnn
-from nbnn.graph.node import INT, variable
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import variable
 from nbnn.graph.program import Assignment
 from nbnn.training.optimizers import optimizers
 from nbnn.training.optimizers.schedules import rate_of
@@ -32,7 +33,7 @@ def arrays_of(name):
 
 def weights_after_each(device, optimizer, start, gradients):
     weight, gradient, *state = (variable(start.shape) for _ in range(2 + optimizer.state_count))
-    done = variable((), INT)
+    done = variable((), INT32)
     buffers = {node: device.zeros(node.shape, node.dtype) for node in (weight, gradient, done, *state)}
     updated = optimizer.update(weight, gradient, state, rate_of(optimizer.learning_rate, done), done + 1)
     step = device.compile(list(map(Assignment, [done, weight, *state], [done + 1, *updated])), buffers)
@@ -123,7 +124,7 @@ def test_settings_by_name_are_checked():
 @pytest.mark.parametrize("step", [1, 2, 1000, 2**31 - 1])
 @pytest.mark.parametrize("beta_1", [0, 0.9])
 def test_adams_bias_correction_is_accurate_at_every_step(device, step, beta_1):
-    rate, number = variable(()), variable((), INT)
+    rate, number = variable(()), variable((), INT32)
 
     [size] = compute(device, [Adam(beta_1=beta_1).step_size(rate, number)], {rate: 1, number: step})
 

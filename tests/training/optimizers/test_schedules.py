@@ -7,7 +7,8 @@ from nbnn.schedules import Cosine, Factor, MultiFactor, Warmup
 
 import nbnn
 from nbnn import layers as L
-from nbnn.graph.node import INT, arange, variable
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import arange, variable
 from tests.support import compute
 
 
@@ -32,7 +33,7 @@ def slope_of_one():
 
 @pytest.mark.parametrize("schedule", EXPECTED, ids=repr)
 def test_rates_follow_their_formulas(device, schedule):
-    first = variable((), INT)
+    first = variable((), INT32)
 
     [rates] = compute(device, [schedule.rate(first + arange(12))], {first: 0})
 

@@ -11,7 +11,8 @@ from nbnn.formats.mxnet.export.held import Held, as_held, shared_order
 from nbnn.formats.mxnet.export.nodes import constant, node
 from nbnn.formats.mxnet.symbol import Port
 from nbnn.graph import ops
-from nbnn.graph.node import BOOL, FLOAT, Node
+from nbnn.graph.dtype import BOOL, FLOAT32, is_float
+from nbnn.graph.node import Node
 from nbnn.graph.shapes import Shape
 
 Rule = Callable[..., Held]
@@ -84,11 +85,11 @@ def _leaky_relu(y: Node, x: Held, slope: Any) -> Held:
 
 def _cast(y: Node, operand: Any, dtype: Any) -> Held:
     x = as_held(operand)
-    if y.dtype in (FLOAT, x.like.dtype) or x.like.dtype == BOOL:
+    if y.dtype in (FLOAT32, x.like.dtype) or x.like.dtype == BOOL:
         return x
     if y.dtype == BOOL:
         return x.through("_not_equal_scalar", scalar=0)
-    whole = x.through("trunc") if x.like.dtype == FLOAT else x
+    whole = x.through("trunc") if is_float(x.like.dtype) else x
     return whole.through("_mod_scalar", scalar=256) if y.dtype == np.uint8 else whole
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from nbnn.formats.mxnet.symbol import VARIABLE, Port, SymbolNode
-from nbnn.graph.node import FLOAT, Array, topological
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Array, topological
 from nbnn.graph.shapes import Shape, public
 from nbnn.network.unique_names import numbered
 
@@ -34,7 +35,7 @@ def variable(name: str, **notes: Any) -> Port:
 
 def stored(name: str, array: Array, **notes: Any) -> Port:
     """MXNet has no arrays without axes, so a single number gets one."""
-    array = np.atleast_1d(np.asarray(array, FLOAT))
+    array = np.atleast_1d(np.asarray(array, FLOAT32))
     return Port(Stored(VARIABLE, name, notes=_as_text({"shape": array.shape, "dtype": 0, **notes}), array=array))
 
 
@@ -43,7 +44,7 @@ def noted_shape(shape: Shape) -> Shape:
 
 
 def constant(values: Array) -> Port:
-    values = np.atleast_1d(np.asarray(values, FLOAT))
+    values = np.atleast_1d(np.asarray(values, FLOAT32))
     if (values == values.flat[0]).all() or np.isnan(values).all():
         return node("_full", shape=values.shape, value=float(values.flat[0]))
     if values.size > _MOST_SPELT_OUT:

@@ -12,7 +12,8 @@ from nbnn.formats.mxnet.export.rules import apply_op
 from nbnn.formats.native.traces.steps import ARITHMETIC, Step, Value, map_leaves
 from nbnn.formats.native.traces.verification import ops_trace
 from nbnn.graph import ops
-from nbnn.graph.node import FLOAT, topological, variable
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import topological, variable
 from nbnn.graph.shapes import is_known
 from nbnn.network.layer import Layer
 
@@ -73,7 +74,7 @@ def _result(op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return apply_op(op, *map_leaves((args, kwargs), _as_tensor if is_arithmetic else _as_size))
 
 
-def _full(shape: Any, value: Any, dtype: Any = FLOAT) -> Held:
+def _full(shape: Any, value: Any, dtype: Any = FLOAT32) -> Held:
     if isinstance(value, _Free):
         return (_full(shape, 1) * value.tensor).astype(dtype)
     return apply_op("full", (map_leaves(shape, _as_size), value, dtype), {})

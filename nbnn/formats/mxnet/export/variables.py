@@ -10,7 +10,7 @@ from nbnn.formats.mxnet.export.held import Held
 from nbnn.formats.mxnet.export.nodes import constant, node, noted_shape, stored, variable
 from nbnn.formats.mxnet.symbol import Port, SymbolNode
 from nbnn.formats.mxnet.variables import INPUT_NOTE
-from nbnn.graph.node import FLOAT
+from nbnn.graph.dtype import is_float
 from nbnn.network.network import Network
 from nbnn.network.parameter import Parameter
 
@@ -23,7 +23,7 @@ class Variables:
         self.inputs = []
         for place, (name, like) in enumerate(network.input_nodes.items()):
             port = self._added(variable(name, shape=noted_shape(like.shape), **{INPUT_NOTE: place}))
-            self.inputs.append(Held(port if like.dtype == FLOAT else node("Cast", port, dtype="float32"), like))
+            self.inputs.append(Held(port if is_float(like.dtype) else node("Cast", port, dtype="float32"), like))
         self._labels = {name: self._added(variable(name)) for name in network.label_names}
 
         values, learned = network.get_params(), set(network.learned_parameters())

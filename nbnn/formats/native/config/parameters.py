@@ -9,7 +9,8 @@ import numpy as np
 
 from nbnn.errors import FormatError, NbnnError
 from nbnn.formats.native.config.values import Codec, checked
-from nbnn.graph.node import FLOAT, Array
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Array
 from nbnn.graph.shapes import Shape
 from nbnn.network import initializers
 from nbnn.network.arguments import number, one_of, positive_integer
@@ -94,7 +95,7 @@ def _first_values(twins: Mapping[Layer, Layer], rebuilt: Network) -> dict[Parame
                 other.initializer = parameter.initializer
                 drawing.setdefault(parameter, other)
             else:
-                other.value = np.zeros((), FLOAT)  # Any value, so that none is drawn.
+                other.value = np.zeros((), FLOAT32)  # Any value, so that none is drawn.
     if drawing:
         with suppress(NbnnError):
             rebuilt.initialize()
@@ -132,6 +133,6 @@ def apply_notes(layer: Layer, notes: Any, layer_with_id: Callable[[Any], Layer],
             elif key == "initializer":
                 parameter.initializer = initializers.get(value)
             elif key == "initial_values" and np.shape(value) in ((), parameter.shape):
-                parameter.initializer = _Given(np.asarray(value, FLOAT))
+                parameter.initializer = _Given(np.asarray(value, FLOAT32))
             else:
                 raise FormatError(f'the {role} of "{layer.name}" cannot have "{key}": {value!r:.80}.')

@@ -5,7 +5,8 @@ from nbnn.formats.faults import blamed_on_file
 from nbnn.formats.native.traces.recorder import working_copy
 from nbnn.formats.native.traces.traced import MODES, Mode, TracedFunction, TracedLayer, signature_of
 from nbnn.graph.autodiff import gradients
-from nbnn.graph.node import FLOAT, ancestry, variable
+from nbnn.graph.dtype import is_float
+from nbnn.graph.node import ancestry, variable
 from nbnn.network.layer import Layer
 from nbnn.network.op import Op
 from nbnn.network.tensor import Call
@@ -35,8 +36,8 @@ def _play(layer: Layer, call: Call, mode: Mode) -> None:
     ancestry(outputs)  # Some ops take a wrong operand unseen, and only a walk through the graph meets it.
     if [y.dtype for y in outputs] != [y.node.dtype for y in call.outputs]:
         raise FormatError(f"it gives {signature_of(outputs)}, unlike the layer's other traces.")
-    seeds = [(y, variable(y.shape)) for y in (*outputs, *state.losses) if y.dtype == FLOAT]
-    sources = [x for x in (*inputs, *(each.node for each in twin.own_parameters.values())) if x.dtype == FLOAT]
+    seeds = [(y, variable(y.shape)) for y in (*outputs, *state.losses) if is_float(y.dtype)]
+    sources = [x for x in (*inputs, *(each.node for each in twin.own_parameters.values())) if is_float(x.dtype)]
     try:
         gradients(seeds, sources)
     except (ValueError, NotImplementedError) as error:

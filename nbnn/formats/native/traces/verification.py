@@ -9,7 +9,8 @@ from nbnn.formats.native.traces.recorder import record, working_copy
 from nbnn.formats.native.traces.sizes import SizeNotes
 from nbnn.formats.native.traces.steps import OpsTrace, replay
 from nbnn.graph.autodiff import CustomGradient, gradients
-from nbnn.graph.node import FLOAT, INT, Node, Scalar, Table, ancestry, variable
+from nbnn.graph.dtype import INT32, is_float
+from nbnn.graph.node import Node, Scalar, Table, ancestry, variable
 from nbnn.graph.scan import Body, Scan
 from nbnn.graph.shapes import BATCH, Shape, is_known, public
 from nbnn.network.layer import Layer
@@ -71,8 +72,8 @@ class _Graphs:
     """Numbers the nodes of several graphs, so that those which are computed alike get the same number."""
 
     def __init__(self, layer: Layer, inputs: Sequence[Node], training: bool) -> None:
-        self._training, self._key = training, variable((), INT)
-        self._sources = [x for x in (*inputs, *(p.node for p in layer.own_parameters.values())) if x.dtype == FLOAT]
+        self._training, self._key = training, variable((), INT32)
+        self._sources = [x for x in (*inputs, *(p.node for p in layer.own_parameters.values())) if is_float(x.dtype)]
         self._seeds: dict[tuple[int, Shape], Node] = {}
         self._numbers: dict[Hashable, int] = {}
         self._bodies: dict[Body, dict[Node, int]] = {}
@@ -106,7 +107,7 @@ class _Graphs:
         return node.primitive
 
     def _gradients(self, outputs: Sequence[Node]) -> list[Node]:
-        floats = [y for y in outputs if y.dtype == FLOAT]
+        floats = [y for y in outputs if is_float(y.dtype)]
         seeds = [(y, self._seeds.setdefault((i, y.shape), variable(y.shape))) for i, y in enumerate(floats)]
         try:
             return gradients(seeds, self._sources)
