@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from nbnn.errors import FormatError
 from nbnn.formats.params import ArrayInfo, list_params, read_params, write_params
 from nbnn.formats.sparse import RowSparseArray
-from tests.support import PARAMS, ROOT, real
+from tests.support import CORPUS, ROOT, real
 
 PARAMS = PARAMS / "params"
 INDEX = json.loads((PARAMS / "index.json").read_bytes())
