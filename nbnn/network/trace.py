@@ -1,6 +1,5 @@
 """The circumstances under which layers are turned into primitives."""
 
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -14,8 +13,9 @@ from nbnn.graph.random import fold_in
 from nbnn.graph.shapes import Shape
 from nbnn.network.parameter import Parameter
 from nbnn.network.tensor import Call
+from nbnn.process.locks import new_lock
 
-STRUCTURE = threading.RLock()
+STRUCTURE = new_lock()
 """Held while an edit is made or tried out, and by whoever traces layers in the background."""
 
 

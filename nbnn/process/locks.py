@@ -1,13 +1,12 @@
 """Locks that a forked process finds free, since it has none of the threads that held them."""
 
-import os
 import threading
 import weakref
 from typing import Any
 
-from nbnn.network.trace import STRUCTURE
+from nbnn.process import fork
 
-_locks: weakref.WeakSet[Any] = weakref.WeakSet([STRUCTURE])
+_locks: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def new_lock() -> "threading.RLock":
@@ -26,5 +25,4 @@ def _free_all() -> None:
             lock._at_fork_reinit()  # What `logging` does. Nothing public frees another thread's lock.
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_free_all)
+fork.in_child(_free_all)

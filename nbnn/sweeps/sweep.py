@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
+from itertools import count
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from nbnn.api.comparison import plain
@@ -16,10 +17,8 @@ from nbnn.api.model import Model
 from nbnn.api.text_tables import as_text
 from nbnn.display import Displayable
 from nbnn.errors import TrainingError
-from nbnn.process import console
-from nbnn.sweeps import at_exit
+from nbnn.process import console, exit, fork
 from nbnn.sweeps.halving import Halving, Result
-from nbnn.sweeps.notice import Notice
 from nbnn.sweeps.pools import Pool
 from nbnn.sweeps.study import Study
 from nbnn.sweeps.trial import UNDECIDED, Trial, keys_of, ranked
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
 
 SweepState = Literal["running", "finished", "stopped", "failed"]
 
-_POLL_SECONDS = 0.02
+_POLL_SECONDS, _POLLS_A_REDRAW = 0.02, 12
 _MOST_ROWS, _MOST_ERRORS = 10, 3
 
 
@@ -47,7 +46,8 @@ class Sweep(Displayable):
         self._best: tuple[Trial, Model] | None = None
         self._cause: BaseException | None = None
         self._thread = threading.Thread(target=self._work, args=(study, pool), name=f"nbnn {self.name}", daemon=True)
-        at_exit.watch(self)
+        _UNSETTLED.sweeps[self] = None
+        exit.watch()
         self._thread.start()
 
     @property
@@ -58,9 +58,9 @@ class Sweep(Displayable):
     def wait(self) -> Self:
         """Return once it has ended. If no trial came through, raise TrainingError."""
         self._join()
-        at_exit.UNSETTLED.pop(self, None)
+        _UNSETTLED.sweeps.pop(self, None)
         if self._state == "failed":
-            raise TrainingError(f'The sweep "{self.name}" failed. {self.error}') from self._cause
+            raise self._failure()
         return self
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -125,7 +125,7 @@ class Sweep(Displayable):
         """Where it stands, in words and without waiting."""
         halving = self._halving
         counts = Counter(trial.state for trial in self.standings())
-        words = ", ".join(f"{count:,} {state}" for state, count in counts.items())
+        words = ", ".join(f"{number:,} {state}" for state, number in counts.items())
         if self._state != "running":
             return words
         if not halving.slots and any(state in counts for state in UNDECIDED):
@@ -157,10 +157,26 @@ class Sweep(Displayable):
         """It polls, because an interrupt can break the locks of `threading`."""
         if self._state == "running":
             SCHEDULER.refuse_in_callback("wait for a sweep")
-        with closing(Notice()) as notice:
-            while self._is_at_work():
-                notice.show(lambda: f'Waiting for the sweep "{self.name}", {self.progress()}.')
+        if not self._is_at_work():
+            return
+        with closing(console.waiting()) as display:
+            for poll in count():
+                if not self._is_at_work():
+                    break
+                if poll % _POLLS_A_REDRAW == 0:
+                    display.show(self._awaited())
                 time.sleep(_POLL_SECONDS)
+            display.show(self._awaited())
+
+    def _awaited(self) -> console.Awaited:
+        trials, words = self.standings(), self.progress()
+        ended = sum(trial.state not in UNDECIDED for trial in trials)
+        return console.Awaited("sweep", self.name, words, "trial", ended, len(trials), words)
+
+    def _failure(self) -> TrainingError:
+        error = TrainingError(f'The sweep "{self.name}" failed. {self.error}')
+        error.__cause__ = self._cause
+        return error
 
     def _work(self, study: Study, pool: Pool) -> None:
         halving = self._halving
@@ -179,8 +195,38 @@ class Sweep(Displayable):
         halving.best = None
         self._state = "failed" if self.error else "stopped" if halving.halted.is_set() else "finished"
         if not self.error or console.is_interactive():
-            at_exit.UNSETTLED.pop(self, None)
+            _UNSETTLED.sweeps.pop(self, None)
         self.changed.emit()
+
+
+class _Unsettled:
+    """The sweeps that an exit concerns: those that are active, or whose failure no call has raised."""
+
+    def __init__(self) -> None:
+        self.sweeps: dict[Sweep, None] = {}
+
+    def wait_for_all(self) -> None:
+        for sweep in list(self.sweeps):
+            sweep._join()
+
+    def stop_all(self) -> list[str]:
+        stopped = [sweep for sweep in list(self.sweeps) if sweep.state == "running"]
+        for sweep in stopped:
+            sweep.stop()
+        return [
+            f'The exit stopped the sweep "{each.name}". To let it finish, call its wait() first.' for each in stopped
+        ]
+
+    def take_failures(self) -> list[TrainingError]:
+        failed = [sweep for sweep in list(self.sweeps) if sweep.state == "failed"]
+        for sweep in failed:
+            self.sweeps.pop(sweep, None)
+        return [sweep._failure() for sweep in failed]
+
+
+_UNSETTLED = _Unsettled()
+exit.register(_UNSETTLED)
+fork.in_child(_UNSETTLED.sweeps.clear)
 
 
 def _model_of(study: Study, result: Result) -> Model:

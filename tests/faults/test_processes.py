@@ -11,12 +11,6 @@ from tests.api.samples import assert_same_run, classifier, fit, until
 from tests.process.test_scripts import script
 
 
-def test_an_exit_with_a_status_waits_for_runs_and_keeps_the_status():
-    result = script("run = fit(classifier(), epochs=50)\natexit.register(lambda: print(run.state))\nsys.exit(3)")
-
-    assert (result.returncode, result.stdout) == (3, "finished\n")
-
-
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 def test_a_process_forked_while_other_threads_compile_and_trace_can_train():
     result = script(

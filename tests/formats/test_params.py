@@ -14,7 +14,7 @@ from nbnn.formats.params import ArrayInfo, list_params, read_params, write_param
 from nbnn.formats.sparse import RowSparseArray
 from tests.support import CORPUS, ROOT, real
 
-PARAMS = PARAMS / "params"
+PARAMS = CORPUS / "params"
 INDEX = json.loads((PARAMS / "index.json").read_bytes())
 V2, V3 = 0xF993FAC9, 0xF993FACA
 
@@ -257,12 +257,12 @@ FAULTS = {
 
 # The format has no checksum, so a flipped value leaves a well-formed file.
 @pytest.mark.parametrize(
-    "case", sorted({path.stem for path in (PARAMS / "params_damaged").glob("*.params")} - {"flipped_data_bit"})
+    "case", sorted({path.stem for path in (CORPUS / "params_damaged").glob("*.params")} - {"flipped_data_bit"})
 )
 def test_a_malformed_file_is_named_with_its_fault_in_little_memory(case):
     def read():
         with pytest.raises(FormatError, match=rf"{case}\.params .*{FAULTS[case]}"):
-            read_params(PARAMS / "params_damaged" / f"{case}.params")
+            read_params(CORPUS / "params_damaged" / f"{case}.params")
 
     assert peak_memory(read) < 1 << 20
 

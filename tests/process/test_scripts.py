@@ -1,11 +1,12 @@
 """What happens when a script ends, each in a Python of its own."""
 
+import multiprocessing
 import subprocess
 import sys
 
 import pytest
 
-from tests.api.samples import PATIENCE
+from tests.api.samples import PATIENCE, classifier, fit
 from tests.support import ROOT
 
 
@@ -44,6 +45,62 @@ def test_a_script_that_crashes_does_not_wait():
 
     assert result.returncode == 1
     assert result.stderr.endswith("KeyError\n")
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("sys.exit(3)", 3),
+        ("sys.exit()", 0),
+        ("def main():\n    try: raise SystemExit('no more')\n    finally: pass\nmain()", 1),
+    ],
+)
+def test_an_exit_stops_runs_and_sweeps_says_so_and_keeps_its_status(ending, status):
+    result = script(
+        "fit(classifier(), steps=2 * 10**9, name='long')\n"
+        "nbnn.sweep(classifier, {'batch_size': [8]}, *blobs(), loss='cross_entropy', steps=2 * 10**9, name='wide')\n"
+        f"{ending}"
+    )
+
+    assert result.returncode == status
+    assert 'stopped the run "long"' in result.stderr
+    assert 'stopped the sweep "wide"' in result.stderr
+
+
+def test_an_exit_that_was_caught_stops_nothing():
+    result = script(
+        "run = fit(classifier(), epochs=50)\natexit.register(lambda: print(run.state))\n"
+        "try: sys.exit(3)\nexcept SystemExit: pass"
+    )
+
+    assert (result.returncode, result.stdout) == (0, "finished\n")
+
+
+def fail_unseen():
+    fit(classifier(), callbacks=lambda run: 1 / 0)
+
+
+def leave_early():
+    fit(classifier(), steps=2 * 10**9)
+    sys.exit(3)
+
+
+def train_unseen():
+    fit(classifier(), epochs=50, callbacks=lambda run: run.step == 200 and print("trained", flush=True))
+
+
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_a_child_process_ends_as_a_script_does(method):
+    result = script(
+        "import multiprocessing\nfrom tests.process.test_scripts import *\n"
+        "fit(classifier()).wait()\n"
+        "for target in (fail_unseen, leave_early, train_unseen):\n"
+        f"    child = multiprocessing.get_context({method!r}).Process(target=target)\n"
+        "    child.start(); child.join(); print(child.exitcode, flush=True)"
+    )
+
+    assert (result.returncode, result.stdout) == (0, "1\n3\ntrained\n0\n")
+    assert result.stderr.count("TrainingError") == 1
 
 
 def test_importing_loads_nothing_heavy_and_offers_the_public_modules():

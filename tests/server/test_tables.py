@@ -29,7 +29,7 @@ def compared(folder, mine, theirs):
     return {row.pop("name"): row for row in rows}
 
 
-@pytest.mark.parametrize("path", sorted(DATA.glob("params/*.params")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(DATA.glob("conformance/params/*.params")), ids=lambda path: path.stem)
 def test_every_kind_of_array_has_numpys_range_a_picture_and_no_difference_from_itself(path):
     arrays = nbnn.read_params(path)
     listed, spreads = tables.listed(path), spreads_of(path)

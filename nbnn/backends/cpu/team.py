@@ -9,6 +9,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from nbnn.backends.cpu import handover
+from nbnn.process import fork
 
 _NICENESS = 10
 
@@ -18,9 +19,8 @@ class Team:
 
     def __init__(self) -> None:
         self._start_afresh()
-        if hasattr(os, "register_at_fork"):
-            # A forked process has none of its parent's threads, of which one may have held the lock.
-            os.register_at_fork(after_in_child=self._start_afresh)
+        # A forked process has none of its parent's threads, of which one may have held the lock.
+        fork.in_child(self._start_afresh)
 
     def _start_afresh(self) -> None:
         self._lock, self._size = threading.Lock(), 0

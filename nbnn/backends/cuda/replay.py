@@ -8,7 +8,7 @@ from nbnn.backends.cuda.gpu import Gpu
 from nbnn.backends.cuda.launches import Launch
 from nbnn.backends.cuda.source import Routine
 from nbnn.backends.device import Executable, StopFlag
-from nbnn.backends.hurry import hurried
+from nbnn.process.switch_interval import hurried
 
 # Beside a busy cell each CUDA call waits about 5 ms for the GIL, so work is queued in helpings that last longer.
 # Two are in the queue at a time, and a stop has to wait for them.

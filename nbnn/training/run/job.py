@@ -17,7 +17,7 @@ from nbnn.errors import NbnnError, TrainingError
 from nbnn.events import Signal
 from nbnn.graph.node import Array
 from nbnn.network.outline import Outline
-from nbnn.process import shutdown
+from nbnn.process import exit
 from nbnn.process.locks import new_lock
 from nbnn.runtime.store import Values, assign_values, present_values
 from nbnn.training.run.changes import OUTSIDE_WEIGHTS, STOPPED_BY_HAND, Change, Plan, Settings
@@ -241,7 +241,7 @@ class Job(ABC):
         """
         while (thread := self._thread) is not None and thread.is_alive():
             is_overdue = time.monotonic() - self._state_since > _SECONDS_FOR_A_CALLBACK
-            if self._calling_back and is_overdue and not shutdown.should_wait():
+            if self._calling_back and is_overdue and not exit.should_wait():
                 return
             thread.join(_SECONDS_FOR_A_CALLBACK / 10)
 
@@ -291,7 +291,7 @@ class Job(ABC):
 
     def _enqueue(self) -> None:
         self._network.initialize()
-        shutdown.watch_exit()
+        exit.watch()
         if self._thread is None:
             thread = threading.Thread(target=self._work, name=f"nbnn {self.name}", daemon=True)
             thread.start()

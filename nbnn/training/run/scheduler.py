@@ -14,7 +14,7 @@ from nbnn.backends.compiler_locks import IN_LLVM, KERNEL_CACHE
 from nbnn.errors import TrainingError
 from nbnn.graph.node import topological
 from nbnn.network.parameter import Parameter
-from nbnn.process import console, interrupts
+from nbnn.process import console, exit, fork, interrupts
 from nbnn.process.locks import new_lock
 
 if TYPE_CHECKING:
@@ -161,7 +161,8 @@ class Scheduler:
             if paused and (action or any(job.state == "queued" for job in jobs)):
                 raise _held_by_pause(paused[0], action)
         for job in paused:
-            console.mention_pause(job)
+            notice = f'The run "{job.name}" is paused, so this uses it as it is at step {job.step:,}.'
+            console.say_once(notice, weakref.ref(job))
         self.wait_until_ended([job for job in jobs if job not in paused])
         if own is None:
             self.report_failure(concerns)
@@ -169,16 +170,20 @@ class Scheduler:
     def wait_until_ended(self, jobs: Collection[Job], *, through_pauses: bool = True) -> None:
         if not jobs:
             return
-        display = console.waiting()
+        display, shown = console.waiting(), None
         sleeper: SimpleQueue[None] = SimpleQueue()
         try:
             self._sleepers.add(sleeper)
             while holding := self._holding_up(jobs):
                 if holding[0].state == "paused" and not through_pauses:
                     break
-                display.show(holding[0])
+                if shown not in (None, holding[0]):
+                    display.show(_awaited(shown))
+                display.show(_awaited(shown := holding[0]))
                 with suppress(Empty):
                     sleeper.get(timeout=_REDRAW_SECONDS)
+            if shown is not None:
+                display.show(_awaited(shown))
         finally:
             self._sleepers.discard(sleeper)
             display.close()
@@ -187,20 +192,35 @@ class Scheduler:
         with self.lock:
             return self._with_those_ahead([job for job in jobs if job in self.active])
 
-    def before_fork(self) -> None:
-        """A child would find the compiler and its imports half way through their work, and locked."""
-        self._thread.held = held = []
-        for lock in [*(job.compiler_lock for job in self.jobs()), KERNEL_CACHE, IN_LLVM]:
-            lock.acquire()
-            held.append(lock)
+    def wait_for_all(self) -> None:
+        """At exit, when nobody is left to resume a paused run."""
+        while active := self.active:
+            for job in active:
+                if job.state == "paused":
+                    job.stop()
+            self.wait_until_ended(active[:1], through_pauses=False)
 
-    def after_fork(self) -> None:
-        for lock in self._thread.held:
-            lock.release()
+    def stop_all(self) -> list[str]:
+        stopped = self.active
+        for job in reversed(stopped):
+            job.stop()
+        # A thread that is in native code while the interpreter is torn down would crash it.
+        for job in self.jobs():
+            if job not in self.active:
+                job.join()
+        return [
+            f'The exit stopped the run "{job.name}" at step {job.step:,} of {job.total_steps:,}. '
+            "To let it finish, call its wait() first."
+            for job in stopped
+            if job.state == "stopped"
+        ]
+
+    def take_failures(self) -> list[TrainingError]:
+        failed, self.unreported = self.unreported, []
+        return [failure.error for failure in failed if failure.process == os.getpid()]
 
     def forget_parents_runs(self) -> None:
         """In a forked process, which has none of their threads."""
-        self.after_fork()
         for job in self.jobs():
             job.lose_thread()
         self.active, self._changed, self._sleepers = [], set(), set()
@@ -215,6 +235,15 @@ class Scheduler:
                     raise failure.error
 
 
+def _awaited(job: Job) -> console.Awaited:
+    latest = {name: values[-1] for name, values in job.latest_curves().items() if len(values)}
+    if "epoch_loss" in latest:
+        latest["loss"] = latest.pop("epoch_loss")
+        del latest["epoch_step"]
+    figures = ", ".join(f"{name}={value:.4g}" for name, value in latest.items())
+    return console.Awaited("run", job.name, job.state, "step", job.step, job.total_steps, figures)
+
+
 def _held_by_pause(job: Job, action: str | None) -> TrainingError:
     if action:
         problem = f'Cannot {action} while the run "{job.name}" is paused.'
@@ -227,7 +256,7 @@ def _held_by_pause(job: Job, action: str | None) -> TrainingError:
 
 SCHEDULER = Scheduler()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=SCHEDULER.before_fork, after_in_parent=SCHEDULER.after_fork, after_in_child=SCHEDULER.forget_parents_runs
-    )
+exit.register(SCHEDULER)
+# A child would find the compiler and its imports half way through their work, and locked.
+fork.wait_for(lambda: [*(job.compiler_lock for job in SCHEDULER.jobs()), KERNEL_CACHE, IN_LLVM])
+fork.in_child(SCHEDULER.forget_parents_runs)

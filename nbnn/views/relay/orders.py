@@ -10,8 +10,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
-from nbnn.backends.hurry import hurried
 from nbnn.mailbox_files import Order
+from nbnn.process.switch_interval import hurried
 
 _SECONDS_BETWEEN_LOOKS = 0.05
 _SECONDS_OF_HURRY = 0.4
