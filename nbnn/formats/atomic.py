@@ -28,13 +28,7 @@ _PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0)
 @contextmanager
 def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
     """Yield a binary file that takes the place of `path` if the block ends without an error."""
-    if _IS_WINDOWS and (reserved := _RESERVED_ON_WINDOWS.search(Path(path).name)):
-        raise OSError(errno.EINVAL, f"Windows does not allow {reserved[0]!r} in the name of a file", os.fspath(path))
-    # Renaming onto a link would replace the link and leave the real file stale.
-    target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
-        kind = IsADirectoryError if target.is_dir() else OSError
-        raise kind(f"Cannot write {path}: it exists and is not a regular file.")
+    target = writable_target(path)
     _remove_abandoned(target.parent)
     temporary = target.with_name(f".nbnn-{_host()}-{os.getpid()}-{secrets.token_hex(4)}.tmp")
     try:
@@ -55,6 +49,25 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
     _flush_folder(target.parent)
 
 
+def writable_target(path: FilePath) -> Path:
+    """The file that a write to `path` would replace. Raises if it may not."""
+    if _IS_WINDOWS and (reserved := _RESERVED_ON_WINDOWS.search(Path(path).name)):
+        raise OSError(errno.EINVAL, f"Windows does not allow {reserved[0]!r} in the name of a file", os.fspath(path))
+    # Renaming onto a link would replace the link and leave the real file stale.
+    target = Path(path).expanduser().resolve()
+    if target.exists() and not target.is_file():
+        kind = IsADirectoryError if target.is_dir() else OSError
+        raise kind(f"Cannot write {path}: it exists and is not a regular file.")
+    if target.exists() and is_protected(target):
+        raise PermissionError(errno.EACCES, "The file is write-protected, and was left as it is", os.fspath(path))
+    return target
+
+
+def is_protected(path: Path) -> bool:
+    """Renaming and deleting ask only the folder, and `access` lets root do anything."""
+    return not (path.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH) and os.access(path, os.W_OK))
+
+
 def replace_patiently(temporary: Path, target: Path) -> None:
     """Windows refuses while either file is open, as a reader or a virus scanner may have it for a moment."""
     for pause in _PAUSES if _IS_WINDOWS else ():
@@ -67,8 +80,6 @@ def replace_patiently(temporary: Path, target: Path) -> None:
 
 def _remove(temporary: Path) -> None:
     with suppress(OSError):
-        if _IS_WINDOWS:
-            temporary.chmod(stat.S_IREAD | stat.S_IWRITE)  # It deletes no read-only file.
         temporary.unlink()
 
 

@@ -28,6 +28,7 @@ from nbnn.runtime.gradients import Gradients, requests_by_name
 from nbnn.runtime.store import DeviceParameters
 from nbnn.training.objective.objective import make_objective
 from nbnn.training.optimizers import optimizers
+from nbnn.training.optimizers.mxnet_settings import mxnet_optimizer
 
 _log = logging.getLogger("nbnn")
 
@@ -127,7 +128,7 @@ class Module(Closable):
                 raise TrainingError("This Module was made with for_training=False, so it takes no optimizer.")
             settings = {**dict(optimizer_params or ()), **settings}
             by_batch = isinstance(optimizer, str) and "rescale_grad" not in settings
-            executor.start_optimizer(optimizers.get(optimizer, **settings), by_batch)
+            executor.start_optimizer(mxnet_optimizer(optimizer, **settings), by_batch)
 
     def update(self) -> None:
         """Take one step of the optimizer. Gradients that add up then start from zero again."""

@@ -5,6 +5,8 @@ import threading
 import time
 from typing import Any, NamedTuple
 
+from nbnn.process import fork
+
 # A shorter wait is over before the notice could be read.
 _NOTICE_DELAY = 0.5
 _BAR_INTERVAL_IN_FILES = 10.0
@@ -22,7 +24,8 @@ def in_notebook() -> bool:
 
 
 def is_interactive() -> bool:
-    return _shell() is not None or hasattr(sys, "ps1")
+    """A child that was forked from a session has its shell, but nobody at it."""
+    return (_shell() is not None or hasattr(sys, "ps1")) and not fork.is_multiprocessing_child()
 
 
 def say_once(text: str, about: object) -> None:

@@ -73,10 +73,6 @@ def _was_cut_short() -> bool:
     return not opcode.opname[_script.f_code.co_code[_script.f_lasti]].startswith("RETURN_")
 
 
-def _is_multiprocessing_child() -> bool:
-    return "multiprocessing" in sys.modules and sys.modules["multiprocessing"].parent_process() is not None
-
-
 def _other_threads() -> list[threading.Thread]:
     ours = (threading.current_thread(), threading.main_thread())
     return [thread for thread in threading.enumerate() if thread.is_alive() and not (thread.daemon or thread in ours)]
@@ -89,7 +85,7 @@ def _after_main_thread() -> None:
         _report_failures()
     # Only now, so that it comes before all other handlers.
     atexit.register(_after_all_threads)
-    if _is_multiprocessing_child():
+    if fork.is_multiprocessing_child():
         # It may call no handlers, but it does wait for threads. If none can start, it is one that calls them.
         with suppress(RuntimeError):
             threading.Thread(target=_after_threads_of_child, name="nbnn exit").start()
@@ -119,7 +115,7 @@ def _end_work() -> None:
         for sentence in kind.stop_all():
             # After a crash, its traceback should stay the last thing on the screen.
             if not (console.is_interactive() or hasattr(sys, "last_value")):
-                print(sentence, file=sys.stderr)
+                print(sentence, "To let it finish, call its wait() first.", file=sys.stderr)
 
 
 def _report_failures() -> None:
@@ -132,7 +128,7 @@ def _report_failures() -> None:
 
 def _exit_with(status: int) -> None:
     """A handler sets the status by ending the process. So it runs the others first, unless they are a parent's."""
-    if not _is_multiprocessing_child():
+    if not fork.is_multiprocessing_child():
         atexit.unregister(_after_all_threads)
         atexit._run_exitfuncs()
     for stream in (sys.stdout, sys.stderr):

@@ -1,11 +1,16 @@
 """What a fork has to wait for, and what its child has to forget: it gets none of the parent's other threads."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable
 
 # Windows cannot fork.
 _register = getattr(os, "register_at_fork", lambda **handlers: None)
+
+
+def is_multiprocessing_child() -> bool:
+    return "multiprocessing" in sys.modules and sys.modules["multiprocessing"].parent_process() is not None
 
 
 def in_child(start_afresh: Callable[[], None]) -> None:

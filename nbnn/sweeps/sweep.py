@@ -213,9 +213,7 @@ class _Unsettled:
         stopped = [sweep for sweep in list(self.sweeps) if sweep.state == "running"]
         for sweep in stopped:
             sweep.stop()
-        return [
-            f'The exit stopped the sweep "{each.name}". To let it finish, call its wait() first.' for each in stopped
-        ]
+        return [f'The exit stopped the sweep "{each.name}".' for each in stopped]
 
     def take_failures(self) -> list[TrainingError]:
         failed = [sweep for sweep in list(self.sweeps) if sweep.state == "failed"]

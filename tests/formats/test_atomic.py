@@ -58,6 +58,16 @@ def test_a_failed_flush_leaves_the_old_file_and_nothing_else(old, monkeypatch):
     assert list(old.parent.iterdir()) == [old]
 
 
+def test_a_write_protected_file_is_left_as_it_is_even_by_root(old):
+    before = old.read_bytes()
+    old.chmod(0o444)
+
+    with pytest.raises(PermissionError, match="write-protected"):
+        write(old)
+
+    assert (old.read_bytes(), list(old.parent.iterdir())) == (before, [old])
+
+
 def test_an_existing_file_keeps_its_permissions(old):
     old.chmod(0o640)
 

@@ -94,6 +94,7 @@ def test_a_child_process_ends_as_a_script_does(method):
     result = script(
         "import multiprocessing\nfrom tests.process.test_scripts import *\n"
         "fit(classifier()).wait()\n"
+        "sys.ps1 = 'as in an interactive session'\n"
         "for target in (fail_unseen, leave_early, train_unseen):\n"
         f"    child = multiprocessing.get_context({method!r}).Process(target=target)\n"
         "    child.start(); child.join(); print(child.exitcode, flush=True)"

@@ -3,9 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
-from typing import Any
 
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.elementwise import clip, maximum, sign, sqrt
@@ -19,13 +18,14 @@ __all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "Signum"]
 
 @dataclass(frozen=True)
 class Optimizer(ABC):
-    """Gradients are multiplied by `rescale_grad`, then limited to ±`clipvalue`. `weight_decay` is coupled."""
+    """Gradients are multiplied by `rescale_grad`, limited to ±`clipvalue`, and then get `weight_decay` * w added."""
 
     learning_rate: float | Schedule
     _: KW_ONLY
     weight_decay: float | None = None
     clipvalue: float | None = None
     rescale_grad: float = 1.0
+    decay_as_mxnet: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.learning_rate, Schedule):
@@ -44,19 +44,23 @@ class Optimizer(ABC):
     def update(self, weight: Node, gradient: Node, state: Sequence[Node], rate: Node, number: Node) -> list[Node]:
         """The new weight, followed by the new state. Steps are numbered from 1."""
 
-    def _rescaled(self, gradient: Node) -> Node:
-        return gradient if self.rescale_grad == 1 else gradient * self.rescale_grad
+    def _prepared(self, gradient: Node, weight: Node | None = None) -> Node:
+        """Rescaled and clipped, and with the decay of any `weight`."""
+        gradient = gradient if self.rescale_grad == 1 else gradient * self.rescale_grad
+        if self.decay_as_mxnet and isinstance(self, Adam | RMSprop):
+            return self._clipped(self._decayed(gradient, weight))
+        return self._decayed(self._clipped(gradient), weight)
 
     def _clipped(self, gradient: Node) -> Node:
         return gradient if self.clipvalue is None else clip(gradient, -self.clipvalue, self.clipvalue)
 
-    def _decayed(self, gradient: Node, weight: Node) -> Node:
-        return gradient + weight * self.weight_decay if self.weight_decay else gradient
+    def _decayed(self, gradient: Node, weight: Node | None) -> Node:
+        return gradient + weight * self.weight_decay if self.weight_decay and weight is not None else gradient
 
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """m = momentum * m - rate * (g + weight_decay * w); w += m."""
+    """m = momentum * m - rate * g; w += m."""
 
     learning_rate: float | Schedule = 0.01
     momentum: float = 0.0
@@ -71,7 +75,7 @@ class SGD(Optimizer):
         return 1 if self.momentum else 0
 
     def update(self, weight: Node, gradient: Node, state: Sequence[Node], rate: Node, number: Node) -> list[Node]:
-        gradient = self._clipped(self._rescaled(gradient))
+        gradient = self._prepared(gradient)
         descent = self._decayed(gradient, weight) * rate
         if not self.momentum:
             return [weight - descent]
@@ -79,9 +83,8 @@ class SGD(Optimizer):
         if not self.nesterov:
             velocity = carried - descent
             return [weight + velocity, velocity]
-        weight = weight + carried * self.momentum - descent * (1 + self.momentum)
-        # As in MXNet, the velocity takes its decay from the weight that is already updated.
-        return [weight, carried - self._decayed(gradient, weight) * rate]
+        updated = weight + carried * self.momentum - descent * (1 + self.momentum)
+        return [updated, carried - (self._decayed(gradient, updated) * rate if self.decay_as_mxnet else descent)]
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,7 @@ class Adam(Optimizer):
         return _corrected(rate, number, self.beta_1, self.beta_2)
 
     def update(self, weight: Node, gradient: Node, state: Sequence[Node], rate: Node, number: Node) -> list[Node]:
-        gradient = self._clipped(self._decayed(self._rescaled(gradient), weight))
+        gradient = self._prepared(gradient, weight)
         return self._descend(weight, gradient, state, self.step_size(rate, number))
 
     def _descend(self, weight: Node, gradient: Node, state: Sequence[Node], step_size: Node) -> list[Node]:
@@ -135,43 +138,43 @@ def _weight_so_far(beta: float, number: Node) -> Node:
 class AdamW(Adam):
     """Adam whose decay bypasses the running means: w -= rate * weight_decay * w, before Adam's step."""
 
+    # By position, Keras has the decay second, and PyTorch the betas.
     _: KW_ONLY
     weight_decay: float | None = 0.004
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-8
 
     def update(self, weight: Node, gradient: Node, state: Sequence[Node], rate: Node, number: Node) -> list[Node]:
         shrunk = weight - weight * (rate * self.weight_decay) if self.weight_decay else weight
-        return self._descend(shrunk, self._clipped(self._rescaled(gradient)), state, self.step_size(rate, number))
+        return self._descend(shrunk, self._prepared(gradient), state, self.step_size(rate, number))
 
 
 @dataclass(frozen=True)
 class RMSprop(Optimizer):
     """d = momentum * d - rate * g / sqrt(v + epsilon); w += d, for the running mean v of g².
 
-    `centered` takes the variance of g for v. As in MXNet, `momentum` is then 0.9 by default, and otherwise 0.
+    `centered` takes the variance of g for v.
     """
 
     learning_rate: float | Schedule = 0.001
     rho: float = 0.9
-    momentum: float | None = None
+    momentum: float = 0.0
     epsilon: float = 1e-8
     centered: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checked_number("rho", self.rho, below=1)
-        checked_number("momentum", self._momentum, below=1)
+        checked_number("momentum", self.momentum, below=1)
         checked_number("epsilon", self.epsilon)
 
     @property
-    def _momentum(self) -> float:
-        return (0.9 if self.centered else 0.0) if self.momentum is None else self.momentum
-
-    @property
     def state_count(self) -> int:
-        return 1 + bool(self.centered) + bool(self._momentum)
+        return 1 + bool(self.centered) + bool(self.momentum)
 
     def update(self, weight: Node, gradient: Node, state: Sequence[Node], rate: Node, number: Node) -> list[Node]:
-        gradient = self._clipped(self._decayed(self._rescaled(gradient), weight))
+        gradient = self._prepared(gradient, weight)
         spread = _running_mean(state[0], gradient * gradient, self.rho)
         kept = [spread]
         if self.centered:
@@ -179,15 +182,15 @@ class RMSprop(Optimizer):
             # Rounding can take the variance of a steady gradient below 0.
             spread = maximum(spread - mean * mean, 0)
         descent = gradient * rate / sqrt(spread + self.epsilon)
-        if not self._momentum:
+        if not self.momentum:
             return [weight - descent, *kept]
-        velocity = state[-1] * self._momentum - descent
+        velocity = state[-1] * self.momentum - descent
         return [weight + velocity, *kept, velocity]
 
 
 @dataclass(frozen=True)
 class Adagrad(Optimizer):
-    """w -= rate * (g / sqrt(v + epsilon) + weight_decay * w), where v is `initial_accumulator_value` plus all g²."""
+    """w -= rate * g / sqrt(v + epsilon), where v is `initial_accumulator_value` plus all g²."""
 
     learning_rate: float | Schedule = 0.01
     initial_accumulator_value: float = 0.0
@@ -203,18 +206,16 @@ class Adagrad(Optimizer):
         return 1
 
     def update(self, weight: Node, gradient: Node, state: Sequence[Node], rate: Node, number: Node) -> list[Node]:
-        gradient = self._clipped(self._rescaled(gradient))
+        inside, outside = (None, weight) if self.decay_as_mxnet else (weight, None)
+        gradient = self._prepared(gradient, inside)
         total = state[0] + gradient * gradient
         scaled = gradient / sqrt(total + (self.initial_accumulator_value + self.epsilon))
-        return [weight - self._decayed(scaled, weight) * rate, total]
+        return [weight - self._decayed(scaled, outside) * rate, total]
 
 
 @dataclass(frozen=True)
 class Signum(Optimizer):
-    """w = (1 - rate * wd_lh) * w - rate * sign(m), for the running mean m of g + weight_decay * w.
-
-    Without momentum it follows the sign of g alone, and `weight_decay` adds to `wd_lh`.
-    """
+    """w = (1 - rate * wd_lh) * w - rate * sign(m), for the running mean m of g."""
 
     learning_rate: float | Schedule = 0.01
     momentum: float = 0.9
@@ -230,52 +231,25 @@ class Signum(Optimizer):
         return 1 if self.momentum else 0
 
     def update(self, weight: Node, gradient: Node, state: Sequence[Node], rate: Node, number: Node) -> list[Node]:
-        gradient = self._clipped(self._rescaled(gradient))
-        if not self.momentum:
-            return [weight - (sign(gradient) + weight * (self.wd_lh + (self.weight_decay or 0))) * rate]
-        mean = _running_mean(state[0], self._decayed(gradient, weight), self.momentum)
-        return [weight - (sign(mean) + weight * self.wd_lh) * rate, mean]
+        if self.decay_as_mxnet and not self.momentum:
+            return [weight - (sign(self._prepared(gradient)) + weight * (self.wd_lh + (self.weight_decay or 0))) * rate]
+        gradient = self._prepared(gradient, weight)
+        mean = _running_mean(state[0], gradient, self.momentum) if self.momentum else gradient
+        return [weight - (sign(mean) + weight * self.wd_lh) * rate, mean][: 1 + self.state_count]
 
 
 BY_NAME: dict[str, Callable[..., Optimizer]] = {
     kind.__name__.lower(): kind for kind in (Adam, SGD, AdamW, RMSprop, Adagrad, Signum)
 }
 
-_BY_MXNET_NAME = {
-    "lr": "learning_rate",
-    "wd": "weight_decay",
-    "clip_gradient": "clipvalue",
-    "beta1": "beta_1",
-    "beta2": "beta_2",
-    "gamma1": "rho",
-    "gamma2": "momentum",
-    "eps": "epsilon",
-}
 
-
-def get(optimizer: str | Optimizer, /, **settings: Any) -> Optimizer:
-    """An optimizer as it is, or one by name. Names and settings may be Keras's or MXNet's."""
+def get(optimizer: str | Optimizer) -> Optimizer:
+    """An optimizer as it is, or one by name."""
     if isinstance(optimizer, Optimizer):
-        if settings:
-            raise ValueError(f"Give {', '.join(settings)} to the optimizer itself, or name the optimizer by a text.")
         return optimizer
-    name = optimizer.lower() if isinstance(optimizer, str) else None
-    if name == "nag":
-        name, settings = "sgd", {"nesterov": True, **settings}
-    if name not in BY_NAME:
+    if not isinstance(optimizer, str) or optimizer.lower() not in BY_NAME:
         raise ValueError(
             f"There is no optimizer {optimizer!r}. Choose from: {', '.join(BY_NAME)}; "
             "or pass one such as nbnn.optimizers.Adam(0.01)."
         )
-    known = [each.name for each in fields(BY_NAME[name]())]
-    renamed: dict[str, Any] = {}
-    for given, value in settings.items():
-        key = _BY_MXNET_NAME.get(given, given)
-        if key not in known:
-            hint = " Give a schedule as the learning_rate." if key == "lr_scheduler" else ""
-            raise ValueError(f'The optimizer "{name}" has no setting {given!r}. It takes: {", ".join(known)}.{hint}')
-        if key in renamed:
-            raise ValueError(f'The optimizer "{name}" got {key} twice, once under the name that MXNet gives it.')
-        is_off = given == "clip_gradient" and isinstance(value, int | float) and value < 0  # As in MXNet.
-        renamed[key] = None if is_off else value
-    return BY_NAME[name](**renamed)
+    return BY_NAME[optimizer.lower()]()

@@ -2,7 +2,6 @@
 
 import threading
 import time
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -28,8 +27,6 @@ _MOST_SHARE = 0.05
 GraphWriter = Callable[[dict[str, Array]], Any]
 """Gives the config of a run's model, and puts its constants into the dict."""
 
-_savers: "weakref.WeakSet[Saver]" = weakref.WeakSet()
-
 
 class Saver:
     def __init__(self, recipe: Recipe, name: str, complain: Callable[[str], None]) -> None:
@@ -37,7 +34,6 @@ class Saver:
         self._path = None if folder is None else _absolute(Path(folder)) / runs_folder.new_file_name(name)
         self._recipe, self._name, self._complain = recipe, name, complain
         self.saved_to: Path | None = None
-        self.is_active = False
         self._keys: stored_run.StateKeys | None = None
         self._document: stored_run.Document = {}
         self._constants: dict[str, Array] = {}
@@ -85,7 +81,6 @@ class Saver:
         if recipe.validation_split and not is_computed(recipe.validation.rows):
             self._constants[stored_run.VALIDATION_ROWS] = recipe.validation.rows
         self._keys = stored_run.StateKeys(parameters_by_key(keys_of(network)), recipe)
-        _savers.add(self)
 
     def save(self, past: Past, particulars: stored_run.Document) -> None:
         """Returns at once. A state that still waits for the disk gives way to this one."""
@@ -131,10 +126,11 @@ class Saver:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         write_run(self._path, self._document | particulars | document, arrays)
         self.saved_to, self._cost, self._has_complained = self._path, time.monotonic() - began, False
-        self.is_active = particulars["state"] in ("running", "paused")
-        in_use = [each.saved_to for each in list(_savers) if each.saved_to and (each.is_active or each is self)]
-        with suppress(OSError):
-            runs_folder.tidy(self._path.parent, in_use)
+        if deleted := runs_folder.prune(self._path):
+            names = ", ".join(path.name for path in deleted)
+            self._complain(
+                f"To make room in {self._path.parent}, the oldest saves of finished runs were deleted: {names}\n"
+            )
 
 
 def _absolute(folder: Path) -> Path:

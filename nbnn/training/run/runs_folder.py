@@ -1,17 +1,15 @@
-"""Names the files of saved runs, and keeps their folder from growing without bound."""
+"""Names the files of saved runs, and deletes old ones of runs that have finished."""
 
 import re
 import secrets
 import time
-from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from nbnn.formats.atomic import is_protected
 from nbnn.formats.native.run_file import SUFFIX, peek_run
 
 MOST_FILES, MOST_BYTES = 20, 2**31
-# An unfinished run whose file is newer than this may be going on in another process.
-_SECONDS_IN_USE = 3600
 
 
 def new_file_name(run_name: str) -> str:
@@ -30,23 +28,22 @@ def latest_files(folder: Path) -> list[Path]:
     return [path for _, path in sorted(latest.values(), key=lambda each: each[0])]
 
 
-def tidy(folder: Path, in_use: Collection[Path]) -> None:
-    """Delete the oldest files beyond the limits, those of finished runs first.
+def prune(newest: Path) -> list[Path]:
+    """Delete the oldest files of finished runs beside `newest` that are beyond the limits, and return their paths.
 
     A file counts only if it holds a run that was saved under that very name, so renaming one keeps it for good.
     """
-    saved, now = [], time.time()
-    for path in folder.iterdir():
+    finished = []
+    for path in newest.parent.glob(f"*{SUFFIX}"):
         with suppress(OSError):
-            status = path.lstat()
-            is_old = now - status.st_mtime > _SECONDS_IN_USE
-            document = peek_run(path) if path.suffix == SUFFIX and path.is_file() and not path.is_symlink() else None
-            if document and document.get("file_name") == path.name:
-                state = document.get("state")
-                may_go = path not in in_use and (is_old or state in ("finished", "stopped"))
-                saved.append((state != "finished", status.st_mtime, status.st_size, may_go, path))
-    count, size = len(saved), sum(each[2] for each in saved)
-    for _, _, length, may_go, path in sorted(saved):
-        if may_go and (count > MOST_FILES or size > MOST_BYTES):
-            path.unlink(missing_ok=True)
+            document = peek_run(path) if path.is_file() and not (path.is_symlink() or is_protected(path)) else None
+            if document and (document.get("file_name"), document.get("state")) == (path.name, "finished"):
+                finished.append((path.stat().st_mtime, path.stat().st_size, path))
+    deleted, count, size = [], len(finished), sum(each[1] for each in finished)
+    for _, length, path in sorted(finished):
+        if path != newest and (count > MOST_FILES or size > MOST_BYTES):
+            with suppress(OSError):
+                path.unlink()
+                deleted.append(path)
             count, size = count - 1, size - length
+    return deleted

@@ -209,8 +209,7 @@ class Scheduler:
             if job not in self.active:
                 job.join()
         return [
-            f'The exit stopped the run "{job.name}" at step {job.step:,} of {job.total_steps:,}. '
-            "To let it finish, call its wait() first."
+            f'The exit stopped the run "{job.name}" at step {job.step:,} of {job.total_steps:,}.'
             for job in stopped
             if job.state == "stopped"
         ]
@@ -218,6 +217,9 @@ class Scheduler:
     def take_failures(self) -> list[TrainingError]:
         failed, self.unreported = self.unreported, []
         return [failure.error for failure in failed if failure.process == os.getpid()]
+
+    def compiler_locks(self) -> list[threading.RLock]:
+        return [*(job.compiler_lock for job in self.jobs()), KERNEL_CACHE, IN_LLVM]
 
     def forget_parents_runs(self) -> None:
         """In a forked process, which has none of their threads."""
@@ -258,5 +260,5 @@ SCHEDULER = Scheduler()
 
 exit.register(SCHEDULER)
 # A child would find the compiler and its imports half way through their work, and locked.
-fork.wait_for(lambda: [*(job.compiler_lock for job in SCHEDULER.jobs()), KERNEL_CACHE, IN_LLVM])
+fork.wait_for(SCHEDULER.compiler_locks)
 fork.in_child(SCHEDULER.forget_parents_runs)

@@ -15,6 +15,7 @@ from nbnn.graph.node import Array
 from nbnn.network.parameter import Parameter
 from nbnn.training.objective.losses import CrossEntropy
 from nbnn.training.optimizers import optimizers, schedules
+from nbnn.training.optimizers.mxnet_settings import with_mxnet_defaults
 from nbnn.training.run import callbacks
 from nbnn.training.run.changes import Change, ChangeLog, checked_plan
 from nbnn.training.run.record import Measurements, Record
@@ -65,7 +66,9 @@ def decoded(value: Any) -> Any:
     module, _, name = value["class"].partition(".")
     if module not in _MODULES or name not in _MODULES[module].__all__:
         raise FormatError(f"it names the class {value['class']!r}, which this nbnn does not have.")
-    return getattr(_MODULES[module], name)(**{key: decoded(each) for key, each in value["settings"].items()})
+    settings = {key: decoded(each) for key, each in value["settings"].items()}
+    # Files of version 1 do not say whose formulas an optimizer has: they were MXNet's.
+    return getattr(_MODULES[module], name)(**with_mxnet_defaults(settings) if module == "optimizers" else settings)
 
 
 def data_fingerprints(recipe: Recipe, like: Mapping[str, Any] | None = None) -> Document:

@@ -12,7 +12,9 @@ from nbnn.graph.dtype import INT32
 from nbnn.graph.node import variable
 from nbnn.graph.program import Assignment
 from nbnn.training.optimizers import optimizers
+from nbnn.training.optimizers.mxnet_settings import mxnet_optimizer
 from nbnn.training.optimizers.schedules import rate_of
+from nbnn.training.run.stored_run import decoded, encoded
 from tests.support import CORPUS, assert_close, compute
 
 CASES = json.loads((CORPUS / "optimizers" / "index.json").read_text())
@@ -23,7 +25,7 @@ def from_mxnet(case):
     settings = dict(case["params"])
     if plan := settings.pop("lr_scheduler", None):
         settings["learning_rate"] = SCHEDULES[plan["type"]](settings["learning_rate"], plan["step"], plan["factor"])
-    return optimizers.get(case["optimizer"], **settings)
+    return mxnet_optimizer(case["optimizer"], **settings)
 
 
 def arrays_of(name):
@@ -81,17 +83,45 @@ def test_a_module_updates_as_mxnet_does(name):
         (AdamW(0.05, weight_decay=0.3), partial(torch.optim.AdamW, lr=0.05, weight_decay=0.3)),
         (RMSprop(0.02, momentum=0.5, epsilon=0), partial(torch.optim.RMSprop, lr=0.02, alpha=0.9, momentum=0.5)),
         (Adagrad(0.1, 0.5), partial(torch.optim.Adagrad, lr=0.1, initial_accumulator_value=0.5)),
+        (Adagrad(0.1, weight_decay=0.3), partial(torch.optim.Adagrad, lr=0.1, weight_decay=0.3)),
+        (RMSprop(0.02, centered=True, epsilon=0), partial(torch.optim.RMSprop, lr=0.02, alpha=0.9, centered=True)),
+        (
+            RMSprop(0.02, weight_decay=0.3, clipvalue=0.5),
+            partial(torch.optim.RMSprop, lr=0.02, alpha=0.9, weight_decay=0.3),
+        ),
+        (Adam(0.05, weight_decay=0.3, clipvalue=0.5), partial(torch.optim.Adam, lr=0.05, weight_decay=0.3)),
+        (
+            SGD(0.1, 0.9, True, weight_decay=0.3, clipvalue=0.5),
+            partial(torch.optim.SGD, lr=0.1, momentum=0.9, nesterov=True, weight_decay=0.3),
+        ),
     ],
 )
-def test_what_mxnet_lacks_matches_pytorch(device, ours, theirs):
+def test_settings_mean_what_they_do_in_pytorch(device, ours, theirs):
     start, *gradients = np.random.default_rng(0).normal(size=(11, 3, 4))
     weight = torch.tensor(start, requires_grad=True)
     reference = theirs([weight])
 
     for gradient, got in zip(gradients, weights_after_each(device, ours, start, gradients), strict=True):
         weight.grad = torch.tensor(gradient)
+        torch.nn.utils.clip_grad_value_(weight, ours.clipvalue or np.inf)
         reference.step()
         assert_close(got, weight.detach())
+
+
+def test_adamw_takes_no_second_argument_by_position_since_keras_and_pytorch_disagree_on_it():
+    with pytest.raises(TypeError, match="positional"):
+        AdamW(1e-3, 0.01)
+
+
+def test_an_optimizer_in_a_run_of_version_1_keeps_mxnets_formulas():
+    stored = encoded(RMSprop(0.1, centered=True, weight_decay=0.3, clipvalue=0.5))
+    assert decoded(stored) == RMSprop(0.1, centered=True, weight_decay=0.3, clipvalue=0.5)
+    del stored["settings"]["decay_as_mxnet"]
+    stored["settings"]["momentum"] = None
+
+    assert decoded(stored) == RMSprop(
+        0.1, momentum=0.9, centered=True, weight_decay=0.3, clipvalue=0.5, decay_as_mxnet=True
+    )
 
 
 def test_centered_rmsprop_stays_finite_under_a_steady_gradient(device):
@@ -107,18 +137,18 @@ def test_every_optimizer_lowers_the_loss_under_fit(name):
     x = np.random.default_rng(0).normal(size=(32, 3))
     model = nbnn.Sequential([nbnn.Input((3,)), nbnn.layers.Dense(1)], seed=0, device="cpu")
 
-    loss = model.fit(x, x.sum(1), loss="mse", optimizer=optimizers.get(name, learning_rate=0.1), steps=200).history
+    loss = model.fit(x, x.sum(1), loss="mse", optimizer=optimizers.BY_NAME[name](0.1), steps=200).history
 
     assert loss["loss"][-1] < loss["loss"][0] / 10
 
 
 def test_settings_by_name_are_checked():
     with pytest.raises(ValueError, match=r"no setting 'beta1'.*momentum"):
-        optimizers.get("sgd", beta1=0.9)
+        mxnet_optimizer("sgd", beta1=0.9)
     with pytest.raises(ValueError, match="weight_decay twice"):
-        optimizers.get("sgd", wd=0.1, weight_decay=0.2)
+        mxnet_optimizer("sgd", wd=0.1, weight_decay=0.2)
     with pytest.raises(ValueError, match="to the optimizer itself"):
-        optimizers.get(SGD(), momentum=0.9)
+        mxnet_optimizer(SGD(), momentum=0.9)
 
 
 @pytest.mark.parametrize("step", [1, 2, 1000, 2**31 - 1])

@@ -191,21 +191,24 @@ def test_a_folder_that_cannot_be_written_does_not_stop_a_run(folder):
     assert run.progress().log.count("could not be saved") == 1
 
 
-def test_the_folder_stays_bounded_and_only_loses_files_that_nbnn_named(folder, monkeypatch):
-    monkeypatch.setattr(runs_folder, "MOST_FILES", 3)
+def test_only_old_files_of_finished_runs_are_deleted_and_the_log_names_them(folder, monkeypatch):
+    monkeypatch.setattr(runs_folder, "MOST_FILES", 1)
     active = fit(classifier(), steps=ENDLESS)
     until(lambda: active.saved_to)
     active.pause()
-    unfinished, oldest = file_of(walk(callbacks=stop_at(2))), file_of(walk())
+    stopped, protected = file_of(walk(callbacks=stop_at(2))), file_of(walk())
+    protected.chmod(0o444)
+    oldest = file_of(walk())
     (folder / "notes.nbnn-run").write_text("mine")
     shutil.copy(oldest, folder / "keep.nbnn-run")
     for path in folder.glob("*.nbnn-run"):
         os.utime(path, (0, 0))
 
-    newest = [file_of(walk()) for _ in range(2)][-1]
+    newest = file_of(run := walk())
 
-    kept = {active.saved_to, unfinished, newest, folder / "notes.nbnn-run", folder / "keep.nbnn-run"}
+    kept = {active.saved_to, stopped, protected, newest, folder / "notes.nbnn-run", folder / "keep.nbnn-run"}
     assert set(folder.glob("*.nbnn-run")) == kept
+    assert f"deleted: {oldest.name}" in run.progress().log
 
 
 def test_a_file_of_the_first_version_still_opens():
