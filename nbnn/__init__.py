@@ -12,6 +12,7 @@ from nbnn.api.saved_runs import resume
 from nbnn.errors import DataError, DeviceError, FormatError, NbnnError, ShapeError, TrainingError
 from nbnn.formats.params import read_params, write_params
 from nbnn.graph import ops
+from nbnn.inspection import fixes as _fixes  # noqa: F401 (it provides hooks)
 from nbnn.layers import Input, Layer, merge
 from nbnn.module.cached_op import CachedOp, Predictor
 from nbnn.module.module import Module

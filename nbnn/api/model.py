@@ -38,6 +38,7 @@ from nbnn.graph.node import INT, Array
 from nbnn.inspection.activations import activations_of
 from nbnn.inspection.costs import Cost, costs_of
 from nbnn.inspection.profiler import Profile, fused_layers, made_up_inputs, profile_of
+from nbnn.network import hooks
 from nbnn.network.chain import Chain
 from nbnn.network.edits import edit
 from nbnn.network.inputs import TEXT
@@ -413,7 +414,11 @@ class Sequential(Chain, Model):
 
 
 MODEL_KINDS = ModelKinds(Model, Sequential, fitted.stored, fitted.restore)
-Layer.write_entry = lambda layer: write_entry(layer, MODEL_KINDS)
+
+
+@hooks.layer_config.provided
+def layer_config(layer: Layer) -> dict[str, Any]:
+    return write_entry(layer, MODEL_KINDS)
 
 
 def _checked_batch(size: int | None) -> int | None:

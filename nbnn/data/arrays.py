@@ -9,12 +9,12 @@ import numpy as np
 
 from nbnn.backends.transfers import as_array, is_on_gpu
 from nbnn.data.entries import one_for_each
-from nbnn.data.id_inputs import IdInput, Lookup
 from nbnn.data.memory_maps import require_whole_file
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.dtype import BOOL, FLOAT32, UINT8, DType
 from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.shapes import BATCH, Shape, is_known, may_equal, public
+from nbnn.network.id_inputs import IdInput, Lookup
 
 
 def as_rows(given: Any, rank: int, label: str) -> Array:

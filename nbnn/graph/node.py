@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from nbnn.context import set_to
 from nbnn.errors import ShapeError
+from nbnn.graph.build_context import build_context, building
 from nbnn.graph.dtype import BOOL, FLOAT32, INT32, UINT8, DType, is_float, stored_as
 from nbnn.graph.operators import Operators
 from nbnn.graph.shapes import Shape, public
@@ -22,12 +21,10 @@ Array = NDArray[Any]
 T = TypeVar("T")
 FLOAT, INT, BYTE, BOOL, graph_dtype = FLOAT32, INT32, UINT8, BOOL, stored_as
 
-_origin: ContextVar[object | None] = ContextVar("origin", default=None)
-
 
 def made_by(origin: object | None) -> AbstractContextManager[object]:
     """Record `origin`, usually a layer, on every node that is made meanwhile."""
-    return set_to(_origin, origin)
+    return building(origin=origin)
 
 
 class Primitive:
@@ -48,7 +45,7 @@ class Node(Operators):
         if 0 in self.shape:
             raise ShapeError(f"cannot work with an empty array, of {public(self.shape)}.")
         self.dtype = dtype
-        self.origin = _origin.get()
+        self.origin = build_context().origin
 
     @property
     def ndim(self) -> int:

@@ -2,21 +2,16 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from nbnn.context import set_to
+from nbnn.graph.build_context import Listener, build_context, building
 
 F = TypeVar("F", bound=Callable[..., Any])
-Listener = Callable[[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
-"""Takes an op's name, its function and its arguments. It makes the call, and returns the result."""
-
-_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 def listening(listener: Listener | None) -> AbstractContextManager[object]:
-    return set_to(_listener, listener)
+    return building(listener=listener)
 
 
 def heard_as(name: str) -> Callable[[F], F]:
@@ -29,7 +24,7 @@ def heard_as(name: str) -> Callable[[F], F]:
     def mark(function: F) -> F:
         @wraps(function)
         def heard(*args: Any, **kwargs: Any) -> Any:
-            listener = _listener.get()
+            listener = build_context().listener
             if listener is None:
                 return function(*args, **kwargs)
             with listening(None):

@@ -6,14 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from nbnn.trees import mapped
+
 Axes = int | Sequence[int] | None
 
-
-def _apply(name: str, *args: Any, **kwargs: Any) -> Any:
-    # The ops are written with these operators, so they cannot be imported first.
-    from nbnn.graph import ops
-
-    return getattr(ops, name)(*args, **kwargs)
+SPELT_OPS: dict[str, Callable[..., Any]] = {}
+"""What the operators call, by name. Ops are written with operators, so each enters itself as it is defined."""
 
 
 class Operators:
@@ -30,7 +28,7 @@ class Operators:
         raise TypeError(f"np.{function.__name__} needs values, and a tensor has none. Use the functions in nbnn.ops.")
 
     def _op(self, name: str, *args: Any, **kwargs: Any) -> Self:
-        result: Self = _apply(name, *args, **kwargs)
+        result: Self = SPELT_OPS[name](*args, **kwargs)
         return result
 
     def __add__(self, other: Any) -> Self:
@@ -164,7 +162,7 @@ class Comparison(Operators):
         return (a is b) == (op == "equal")
 
     def _apply_op(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        return _apply(name, *args, **kwargs)
+        return SPELT_OPS[name](*args, **kwargs)
 
     def __repr__(self) -> str:
         return f"<a comparison, which only ops take: write ops.{self._test[0]}(a, b)>"
@@ -172,8 +170,4 @@ class Comparison(Operators):
 
 def as_operand(value: Any) -> Any:
     """With each `Comparison` in it turned into its op."""
-    if isinstance(value, dict):
-        return {key: as_operand(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(as_operand, value))
-    return _apply(*value._test) if isinstance(value, Comparison) else value
+    return mapped(lambda x: SPELT_OPS[x._test[0]](*x._test[1:]) if isinstance(x, Comparison) else x, value)

@@ -29,7 +29,7 @@ from nbnn.graph.composed import arithmetic, entropies, manipulation, sampling, s
 from nbnn.graph.composed import einsum as einstein
 from nbnn.graph.dtype import FLOAT32, stored_as
 from nbnn.graph.op_listener import F, heard_as
-from nbnn.graph.operators import as_operand
+from nbnn.graph.operators import SPELT_OPS, as_operand
 from nbnn.graph.scan_body import watched
 
 # Saved models refer to ops by these names, and to their arguments by name or position, so neither may change.
@@ -70,6 +70,7 @@ def _for_tensors_too(on_nodes: Callable[..., Any], name: str) -> Callable[..., A
             args = (node.constant(args[0]), *args[1:])
         return on_nodes(*args, **kwargs)
 
+    SPELT_OPS[name] = dispatch
     return dispatch
 
 

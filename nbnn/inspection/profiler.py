@@ -12,13 +12,13 @@ from nbnn.backends.device import Buffer, Device, Executable
 from nbnn.compiler.kernel import Storage
 from nbnn.compiler.loop import Step
 from nbnn.compiler.plan import plan
-from nbnn.data.id_inputs import IdInput
 from nbnn.errors import ShapeError
 from nbnn.graph.dtype import FLOAT32, is_float
 from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.program import Assignment
 from nbnn.graph.shapes import is_known
 from nbnn.inspection.costs import Cost, costs_of
+from nbnn.network.id_inputs import IdInput
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
 from nbnn.network.parameter import settle

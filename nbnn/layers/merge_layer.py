@@ -122,6 +122,10 @@ class Merge(Layer):
                 self(inputs)
                 raise _TrialOver
 
+    def _configurable(self) -> dict[str, Any]:
+        """Its branches are wiring."""
+        return {name: value for name, value in super()._configurable().items() if name != "layers"}
+
     def declared_inputs(self) -> list[Tensor]:
         if self.layers is None:
             return [Input(shape) for shape in self._declared_shapes()]

@@ -21,6 +21,10 @@ class Flatten(Layer):
     def __post_init__(self) -> None:
         one_of(self, "data_format", self.data_format, DATA_FORMATS)
 
+    @property
+    def only_rearranges(self) -> bool:
+        return type(self).build is Flatten.build
+
     def build(self, x: Node) -> Node:
         if self.data_format == "channels_first" and x.ndim > 2:
             x = moveaxis(x, 1, -1)
@@ -47,6 +51,10 @@ class Reshape(Layer):
                 f"Reshape needs positive sizes without the batch, and at most one -1, but got {self.target_shape!r}."
             )
         self.target_shape = tuple(map(int, sizes))
+
+    @property
+    def only_rearranges(self) -> bool:
+        return type(self).build is Reshape.build
 
     def build(self, x: Node) -> Node:
         return reshape(x, (x.shape[0], *self.target_shape))

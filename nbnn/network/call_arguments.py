@@ -7,6 +7,7 @@ import numpy as np
 
 from nbnn.graph.dtype import BOOL
 from nbnn.graph.node import Node
+from nbnn.network import hooks
 from nbnn.network.arguments import one_of
 from nbnn.network.layer import Layer
 from nbnn.network.tensor import Tensor
@@ -44,6 +45,7 @@ class CallArguments(Layer):
         return x
 
 
+@hooks.with_arguments.provided
 def with_arguments(x: Tensor, arguments: Mapping[str, Any]) -> Tensor:
     """What such keywords become: one more layer, which files and edits treat like any other."""
     return CallArguments({**x.layer.arguments_for_next, **arguments})(x) if arguments else x

@@ -72,7 +72,7 @@ def _set_unless_connected(layer: Any, name: str, value: Any) -> None:
             f'{layer.title} "{layer.name}" is connected, so its {name} cannot be assigned.\n'
             f"Use configure({name}=...), which passes the new shapes on and keeps the weights that fit."
         )
-    if "_held_by" in vars(layer) and not is_tracing() and name in ("_trainable", *(x.name for x in fields(layer))):
+    if layer._held_by is not None and not is_tracing() and name in ("_trainable", *(x.name for x in fields(layer))):
         sublayers.refuse_change_if_held(layer)
     object.__setattr__(layer, name, value)
 

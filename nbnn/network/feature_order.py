@@ -2,24 +2,23 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from dataclasses import replace
 
-from nbnn.context import set_to
+from nbnn.graph.build_context import build_context, building
 from nbnn.network.layer import Layer
 from nbnn.network.tensor import Tensor
-
-_adopting: ContextVar[bool] = ContextVar("adopting", default=True)
 
 
 def feature_orders_recorded(recorded: bool) -> AbstractContextManager[object]:
     """While a file is read that records the order of each input, no model adopts another."""
-    return set_to(_adopting, not recorded)
+    return building(adopts_feature_order=not recorded)
 
 
 def adopt_feature_order(model: Layer, inputs: Sequence[Tensor]) -> None:
     """For its first call. Once a parameter has a value, the order is part of what that value means, and stays."""
-    if not (model.wiring and _adopting.get()) or any(each.latest is not None for each in model.all_parameters()):
+    if not (model.wiring and build_context().adopts_feature_order):
+        return
+    if any(each.latest is not None for each in model.all_parameters()):
         return
     adopted = False
     for mine, theirs in zip(model.wiring.inputs, inputs, strict=True):

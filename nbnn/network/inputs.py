@@ -13,6 +13,7 @@ from nbnn.errors import ShapeError
 from nbnn.graph.dtype import FLOAT32, INT32, stored_as
 from nbnn.graph.node import variable
 from nbnn.graph.shapes import BATCH, unknown
+from nbnn.network import hooks
 from nbnn.network.arguments import are_sizes, one_of, positive_integer
 from nbnn.network.layer import DATA_FORMATS, Layer
 from nbnn.network.tensor import SHAPELESS, Call, Layout, Tensor
@@ -66,6 +67,7 @@ class InputLayer(Layer):
         return [self.output]
 
 
+@hooks.make_input.provided
 def Input(
     shape: Sequence[int | None] | str,
     *,

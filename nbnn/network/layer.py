@@ -7,14 +7,14 @@ import re
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 from nbnn.display import Displayable
-from nbnn.errors import Fix, ShapeError
+from nbnn.errors import ShapeError
 from nbnn.events import Signal
 from nbnn.graph.node import Node, made_by
 from nbnn.graph.operators import Comparison, as_operand
-from nbnn.network import layouts, masks, sublayers
+from nbnn.network import hooks, layouts, masks, sublayers
 from nbnn.network.declaration import LayerType, parameters_of
 from nbnn.network.parameter import Parameter, settle
 from nbnn.network.parameter_owner import ParameterOwner
@@ -22,9 +22,6 @@ from nbnn.network.rollback import undone_on_error
 from nbnn.network.tensor import SHAPELESS, Call, Layout, Tensor
 from nbnn.network.trace import Trace, TrainingTrial, called_with, current_trace, is_tracing, tracing
 from nbnn.network.wiring import Wiring
-
-if TYPE_CHECKING:
-    from nbnn.network.edits.edit import Edit
 
 DATA_FORMATS = (None, "channels_last", "channels_first")
 
@@ -42,9 +39,6 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
 
     _is_wrapper: ClassVar[bool] = False
     """Whether the parameters of the layer that it holds keep their own names."""
-
-    write_entry: ClassVar[Callable[[Layer], dict[str, Any]]]
-    """Set by `nbnn.api`, because formats stand on layers."""
 
     def __new__(cls, *args: Any, **settings: Any) -> Self:
         layer = super().__new__(cls)
@@ -143,19 +137,37 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
             layer._trainable = bool(value)
             layer.changed.emit()
 
-    def configure(self, **settings: Any) -> Edit:
+    def configure(self, **settings: Any) -> Any:
         """Change its settings or `trainable`, once runs have ended. Shapes flow on, and weights that fit are kept.
 
-        An edit that would break a model raises ShapeError and changes nothing.
+        It returns the `Edit`. One that would break a model raises ShapeError and changes nothing.
         """
-        # An edit reaches into models and into particular layers, which are all built on this class.
-        from nbnn.network.edits.edit import configure
+        return hooks.configure({self: settings})
 
-        return configure({self: settings})
+    def _configurable(self) -> dict[str, Any]:
+        """All that `configure` takes but `trainable`."""
+        return self._constructor_arguments()
+
+    def _constructor_arguments(self) -> dict[str, Any]:
+        taken = parameters_of(cast(Any, self).__init__)
+        names = (each.name for each in fields(self) if each.init and each.name in taken)
+        return {name: getattr(self, name) for name in names if hasattr(self, name)}
+
+    def _remade(self, settings: Mapping[str, Any]) -> Self:
+        """A new layer like this one but for `settings`. So its own constructor checks them."""
+        sublayers.refuse_change_if_held(self)
+        known = self._configurable()
+        if unknown := [name for name in settings if name not in known]:
+            accepted = ", ".join([*known, "trainable"])
+            raise TypeError(f'{self.title} "{self.name}" has no setting {unknown[0]!r} to change. It has: {accepted}.')
+        return self._made_with(settings)
+
+    def _made_with(self, settings: Mapping[str, Any]) -> Self:
+        return type(self)(**self._constructor_arguments() | dict(settings))
 
     def to_config(self) -> dict[str, Any]:
         """Its class and settings as plain JSON data: one of the layers that `from_config` takes."""
-        return Layer.write_entry(self)
+        return cast(dict[str, Any], hooks.layer_config(self))
 
     def all_layers(self) -> list[Layer]:
         """Itself, and every layer inside it."""
@@ -185,10 +197,7 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
 
     def declared_inputs(self) -> list[Tensor]:
         """New inputs that suit it, if it says which do. With them it can start a Sequential."""
-        # The input layer is built on this class.
-        from nbnn.network.inputs import Input
-
-        return [] if self.input_shape is None else [Input(self.input_shape)]
+        return [] if self.input_shape is None else [hooks.make_input(self.input_shape)]
 
     def __call__(self, *inputs: Tensor | Sequence[Tensor], **keywords: Any) -> Any:
         """Connect it to a tensor or a list of tensors, and return its output or a list of its outputs."""
@@ -213,15 +222,9 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
                 break
             tensors += as_tensors(keywords.pop(each.name), f"{each.name}=")
         if tensors and "mask" in keywords and self.family != "activation":
-            # That layer is built on this class.
-            from nbnn.layers.sequence.masking import masked
-
-            tensors = (masked(tensors[0], keywords.pop("mask")), *tensors[1:])
+            tensors = (hooks.masked(tensors[0], keywords.pop("mask")), *tensors[1:])
         if tensors and "training" in keywords:
-            # So is this one.
-            from nbnn.network.call_arguments import with_arguments
-
-            tensors = (with_arguments(tensors[0], {"training": keywords.pop("training")}), *tensors[1:])
+            tensors = (hooks.with_arguments(tensors[0], {"training": keywords.pop("training")}), *tensors[1:])
         if keywords:
             raise TypeError(f"A call of {self.title} takes no {next(iter(keywords))}=.")
         return tensors
@@ -241,7 +244,7 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
             if error.layer is None:
                 self.locate(error, call)
             if not call.outputs:
-                error.find_fixes = lambda: _fixes_for(call)
+                error.find_fixes = lambda: hooks.fixes_for_call(call)
             raise
         pairs = zip(nodes, self.output_layouts(call.inputs, nodes), strict=True)
         return [(y, replace(layout, masked=y in trace.masks)) for y, layout in pairs]
@@ -271,6 +274,21 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
     def label_names(self) -> list[str]:
         """The labels that its loss heads take. They are not among its inputs."""
         return []
+
+    @property
+    def time_axis(self) -> int | None:
+        """The axis of its first input that it takes for time, if that may be the first."""
+        return None
+
+    @property
+    def id_limit(self) -> tuple[str, int] | None:
+        """If it takes numbers from 0 up to a limit: the name and the value of that setting."""
+        return None
+
+    @property
+    def only_rearranges(self) -> bool:
+        """Whether its output holds the very values of its input."""
+        return False
 
     @property
     def is_fresh(self) -> bool:
@@ -364,13 +382,6 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         defaults = {each.name: repr(each.default) for each in fields(self)}
         shown = [f"{key}={value!r}" for key, value in self.settings.items() if repr(value) != defaults[key]]
         return f"{type(self).__name__}({', '.join([*shown, f'name={self.name!r}'])})"
-
-
-def _fixes_for(call: Call) -> list[Fix]:
-    # Fixes are edits, or other layers.
-    from nbnn.network.edits.fixes import fixes_for_call
-
-    return fixes_for_call(call)
 
 
 def as_tensors(given: Any, receiver: str) -> tuple[Tensor, ...]:

@@ -7,6 +7,7 @@ The saved trace of a user's layer reaches them through the steps "mask_of" and "
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any, cast
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
@@ -27,14 +28,20 @@ class MaskUser:
 
     _meets_masks = False
     """Of a user's layer. Its saved trace must then serve with and without a mask, so it always gets one."""
+    _outer_scope: Any = None
+    """Of a working copy that is called inside another layer's `build`, where masks are found."""
 
     def mask_of(self, x: Node) -> Node | None:
         """Inside `build`: the mask of an input, true at the real steps, or None if it has no padding."""
+        if self._outer_scope is not None:
+            return cast(Node | None, self._outer_scope.mask_of(x))
         mask = current_trace().masks.get(x)
         return mask_or_all(x) if self._is_saved_with_masks(mask) else mask
 
     def with_mask(self, y: Node, mask: Node | None) -> Node:
         """Inside `build`: an output with this mask, or with none, in place of the one that it would inherit."""
+        if self._outer_scope is not None:
+            return cast(Node, self._outer_scope.with_mask(y, mask))
         return masked_alias(y, mask) if self._is_saved_with_masks(mask) else _assign(y, mask)
 
     def _is_saved_with_masks(self, mask: Node | None) -> bool:

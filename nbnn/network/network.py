@@ -5,18 +5,18 @@ import weakref
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nbnn.data.id_inputs import described_inputs
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.dtype import FLOAT32, is_float
 from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import Shape, differing_axes
 from nbnn.network.array_match import match_arrays
 from nbnn.network.feature_order import adopt_feature_order
+from nbnn.network.id_inputs import described_inputs
 from nbnn.network.inputs import input_like
 from nbnn.network.late_shapes import complete
 from nbnn.network.layer import Layer, as_tensors, one_or_list
@@ -24,9 +24,6 @@ from nbnn.network.parameter import Parameter, require_room_to_draw, settle
 from nbnn.network.tensor import Layout, Tensor
 from nbnn.network.trace import Trace, current_trace
 from nbnn.network.wiring import Wiring
-
-if TYPE_CHECKING:
-    from nbnn.network.edits.edit import Edit
 
 _FIRST_VALUES: weakref.WeakKeyDictionary[Parameter, weakref.ref[Any]] = weakref.WeakKeyDictionary()
 _WITH_IDS: weakref.WeakKeyDictionary[Wiring, list[Node | None]] = weakref.WeakKeyDictionary()
@@ -67,7 +64,7 @@ class Network(Layer):
         """By output name, the text label of each class. `fit` fills it in, in sorted order."""
         self.columns: dict[str, list[str]] = {}
         """By the name of an input or an output, the columns of the frame that `fit` was given for it."""
-        self._edits: list[Edit] = []
+        self._edits: list[Any] = []
 
     def _set_seed(self, seed: int | None) -> None:
         if not (seed is None or (isinstance(seed, Integral) and seed >= 0)):
@@ -136,7 +133,8 @@ class Network(Layer):
         by_name = self.wiring.by_name
         if name not in by_name:
             raise KeyError(f"There is no layer named {name!r}. The layers are: {', '.join(by_name)}.")
-        return by_name[name]
+        layer: Layer = by_name[name]
+        return layer
 
     def declared_inputs(self) -> list[Tensor]:
         inputs = [input_like(x) for x in self.inputs]

@@ -12,10 +12,11 @@ from nbnn.graph.movement import index_keys
 from nbnn.graph.node import Node, variable
 from nbnn.graph.op_listener import listening
 from nbnn.graph.shapes import BATCH, normalize_axes, unknown
-from nbnn.network import layouts, masks
+from nbnn.network import hooks, layouts, masks
 from nbnn.network.layer import Layer
 from nbnn.network.tensor import Layout, Tensor
 from nbnn.network.trace import current_trace
+from nbnn.trees import mapped
 
 _BROADCASTING = {"add", "subtract", "multiply", "divide", "power", "maximum", "minimum", "clip", "where"}
 _BROADCASTING |= {"less", "less_equal", "equal", "not_equal", "logical_and", "logical_or"}
@@ -33,12 +34,7 @@ class Slot:
 
 
 def _substitute(value: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
-    if isinstance(value, list | tuple):
-        items = [_substitute(each, kind, replace) for each in value]
-        return items if isinstance(value, list) else tuple(items)
-    if isinstance(value, dict):
-        return {key: _substitute(each, kind, replace) for key, each in value.items()}
-    return replace(value) if isinstance(value, kind) else value
+    return mapped(lambda leaf: replace(leaf) if isinstance(leaf, kind) else leaf, value)
 
 
 class Op(Layer):
@@ -109,6 +105,7 @@ def _subscripted(mask: Node, key: Any, rank: int) -> Node | None:
     return mask[leading] if all(isinstance(each, slice) for each in leading) else None
 
 
+@hooks.apply_op.provided
 def apply_op(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
     slots: dict[Tensor, Slot] = {}
     arguments = _substitute((args, kwargs), Tensor, lambda x: slots.setdefault(x, Slot(len(slots))))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from nbnn.network import initializers
 from nbnn.network.arguments import is_integer
 from nbnn.network.initializers import Initializer
 from nbnn.network.parameter import Kind, Parameter
-from nbnn.network.sublayers import tell_held_layers
+from nbnn.network.sublayers import Host, tell_held_layers
 from nbnn.network.tensor import Layout
 from nbnn.network.trace import current_trace
 
@@ -43,6 +43,12 @@ def form_of(parameter: Parameter) -> object:
 
 
 class ParameterOwner:
+    _host: Host | None = None
+    """Of a working copy that only describes work: who keeps its parameters."""
+
+    _held_by: object = None
+    """Of a layer that another calls in `build`: the identity of the one that owns its parameters."""
+
     def _start(self) -> None:
         self.own_parameters: dict[str, Parameter] = {}
         self.awaited: dict[str, Parameter] = {}
@@ -70,6 +76,9 @@ class ParameterOwner:
         The node has its axes in `order`. `feature_axis` is the axis that runs along the input's last one.
         Optimizers keep it within ±`limit`.
         """
+        if self._host is not None:
+            settings = {"kind": kind, "order": order, "feature_axis": feature_axis, "limit": limit, "dtype": dtype}
+            return self._host.param(name, shape, init, **settings)
         trace, shape = current_trace(), tuple(shape) if isinstance(shape, Iterable) else (shape,)
         if not all(is_integer(size) and size > 0 for size in shape):
             raise ShapeError(f"needs positive integers for the shape of its {name}, but got {shape}.")
@@ -149,6 +158,9 @@ class ParameterOwner:
 
     def update(self, name: str, value: Node) -> None:
         """Give one of its states a new value, at the end of the step."""
+        if self._host is not None:
+            self._host.update(name, value)
+            return
         state = self.own_parameters.get(name)
         if state is None or state.kind == "learned":
             raise ValueError(f'{type(self).__name__} can update "{name}" only if self.param made it with kind="state".')
@@ -159,6 +171,9 @@ class ParameterOwner:
 
     def add_loss(self, value: Node) -> None:
         """Inside `build`: add a scalar, or one value for each row, to the loss of `fit` and `evaluate`."""
+        if self._host is not None:
+            self._host.add_loss(value)
+            return
         if not isinstance(value, Node):
             raise TypeError(f"{type(self).__name__}.add_loss takes a result of nbnn.ops, but got {value!r:.80}.")
         if value.ndim > 1:
@@ -192,7 +207,7 @@ class ParameterOwner:
 
     def params_were_set(self, names: set[str]) -> None:
         """Told which of its parameters got values from outside, so that private state can follow."""
-        tell_held_layers(cast(Any, self), names)
+        tell_held_layers(self, names)
 
     @property
     def knows_its_size(self) -> bool:

@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from nbnn.network.layer import Layer
-
-_journal: ContextVar[list[tuple[Layer, dict[str, Any]]]] = ContextVar("journal")
+_journal: ContextVar[list[tuple[Any, dict[str, Any]]]] = ContextVar("journal")
 
 
 def is_connecting() -> bool:
@@ -18,7 +15,7 @@ def is_connecting() -> bool:
 
 
 @contextmanager
-def undone_on_error(layer: Layer) -> Iterator[None]:
+def undone_on_error(layer: Any) -> Iterator[None]:
     """On an error, restore `layer` and the layers of all such blocks inside this one, even those that succeeded."""
     journal = _journal.get([])
     token, start = _journal.set(journal), len(journal)

@@ -4,61 +4,57 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, TypeVar, cast
 
 from nbnn.errors import ShapeError
+from nbnn.graph.build_context import build_context, building
 from nbnn.graph.node import Node
 from nbnn.graph.op_listener import listening
 from nbnn.graph.shapes import differing_axes, public
-from nbnn.network.tensor import Call, Layout, Tensor
+from nbnn.network.tensor import AnyLayer, Call, Layout, Tensor
 from nbnn.network.trace import called_with
+from nbnn.trees import leaves, mapped
 
-if TYPE_CHECKING:
-    from nbnn.network.layer import Layer
-
-_building: ContextVar[_Build | None] = ContextVar("building", default=None)
+L = TypeVar("L")
 
 
-def built(layer: Layer, inputs: Sequence[Node]) -> list[Node]:
+def built(layer: AnyLayer, inputs: Sequence[Node]) -> list[Node]:
     """Run its `build`, as the owner of the layers that this calls. Costs and faults go to the layer being traced."""
-    token = _building.set(_Build(layer, inputs))
-    try:
+    with building(scope=Scope(layer, inputs)):
         result = layer.build(*inputs, **layer._mask_keyword(inputs))
-    finally:
-        _building.reset(token)
     outputs: list[Any] = list(result) if isinstance(result, list | tuple) else [result]
     if not all(isinstance(y, Node) for y in outputs):
         raise TypeError(f"{layer.title}.build must return the results of nbnn.ops, but gave {result!r}.")
     return outputs
 
 
-def called_in_build(layer: Layer, inputs: Sequence[Any], keywords: dict[str, Any]) -> Node | list[Node] | None:
+def called_in_build(layer: AnyLayer, inputs: Sequence[Any], keywords: dict[str, Any]) -> Node | list[Node] | None:
     """Its outputs, if it is called on the nodes inside another layer's `build`."""
-    if (build := _building.get()) is None:
+    scope: Scope | None = build_context().scope
+    if scope is None:
         return None
-    if not any(isinstance(each, Node) for _, each in _leaves([inputs, keywords])):
+    if not any(isinstance(each, Node) for _, each in leaves([inputs, keywords])):
         return None
-    return build.call(layer, build.name_of(layer), inputs, keywords)
+    return scope.call(layer, scope.name_of(layer), inputs, keywords)
 
 
-def adapts(layer: Layer) -> bool:
+def adapts(layer: AnyLayer) -> bool:
     """Whether it learns from the data before training, which needs a place of its own in the graph."""
     return hasattr(layer, "adapt_to_parts")
 
 
-def refuse_if_held(layer: Layer, problem: str, remedy: str) -> None:
-    if "_held_by" in vars(layer):
+def refuse_if_held(layer: AnyLayer, problem: str, remedy: str) -> None:
+    if layer._held_by is not None:
         raise TypeError(f"This {layer.title} is called inside a layer that owns its parameters, so {problem}. {remedy}")
 
 
-def refuse_change_if_held(layer: Layer) -> None:
+def refuse_change_if_held(layer: AnyLayer) -> None:
     refuse_if_held(layer, "it cannot change now", "Set it up before that call, or configure or freeze the outer layer.")
 
 
-def tell_held_layers(owner: Layer, names: set[str]) -> None:
+def tell_held_layers(owner: AnyLayer, names: set[str]) -> None:
     """Pass `params_were_set` on."""
     for name, layer in _held_layers(owner):
         stem = "" if owner._is_wrapper else f"{name}_"
@@ -69,19 +65,72 @@ def tell_held_layers(owner: Layer, names: set[str]) -> None:
 
 
 @dataclass
-class _Build:
+class Host:
+    """Keeps the parameters of a layer that only describes work, as its owner's."""
+
+    owner: AnyLayer
+    suffix: str = ""
+
+    def key(self, role: str) -> str:
+        return role + self.suffix
+
+    def param(self, role: str, *args: Any, **settings: Any) -> Node:
+        return cast(Node, self.owner.param(self.key(role), *args, **settings))
+
+    def update(self, role: str, value: Node) -> None:
+        self.owner.update(self.key(role), value)
+
+    def add_loss(self, value: Node) -> None:
+        self.owner.add_loss(value)
+
+
+@dataclass(kw_only=True)
+class _Holder(Host):
+    """For a layer that its owner calls in `build`."""
+
+    layer: AnyLayer
+    name: str | None
+
+    def key(self, role: str) -> str:
+        return f"{self.name}_{role}"
+
+    def param(self, role: str, *args: Any, **settings: Any) -> Node:
+        owner, layer = self.owner, self.layer
+        if self.name is None:
+            raise TypeError(
+                f"{owner.title}.build calls a {layer.title} that has parameters, and no name to keep them under.\n"
+                f'Keep it on self, as in self.{layer.kind} = {layer.title}(...), or give it a name="...".'
+            )
+        if layer._held_by is not owner._identity:
+            refuse_if_held(layer, f"this {owner.title} cannot share them", "Make a second layer.")
+            layer._held_by = owner._identity
+        if not layer.trainable and settings["kind"] == "learned":
+            settings["kind"] = "state"
+        settings["feature_axis"] = None  # Only the owner's input has a known order of features.
+        return super().param(role, *args, **settings)
+
+
+def working_copy(layer: L, host: Host, *, trainable: bool) -> L:
+    """One whose `build` makes and updates the parameters of the host's owner."""
+    twin: Any = copy(layer)
+    twin._held_by, twin._host, twin._trainable = None, host, trainable
+    return cast(L, twin)
+
+
+@dataclass
+class Scope:
     """One run of an owner's `build`."""
 
-    owner: Layer
+    owner: AnyLayer
     inputs: Sequence[Node]
     masks: dict[int, tuple[Node, Node | None]] = field(default_factory=dict)
     """What the inner layers gave a mask, or none. By the id of the primitive, which a recorder's twins keep."""
 
-    def name_of(self, layer: Layer) -> str | None:
+    def name_of(self, layer: AnyLayer) -> str | None:
         return next((name for name, each in _held_layers(self.owner) if each is layer), layer.given_name)
 
     def call(
-        self, layer: Layer, name: str | None, inputs: Sequence[Any], keywords: dict[str, Any]
+        self, layer: AnyLayer, name: str | None, inputs: Sequence[Any], keywords: dict[str, Any]
     ) -> Node | list[Node]:
         self._check(layer)
         if "training" in keywords:
@@ -97,7 +146,7 @@ class _Build:
             result = self.call(each, name and f"{name}_{place}", [result], {} if place else keywords)
         return cast(Node, result)
 
-    def _check(self, layer: Layer) -> None:
+    def _check(self, layer: AnyLayer) -> None:
         if layer.calls or (layer.wiring is not None and layer.wiring.inputs):
             cause = "is connected already, and has parameters of its own. A Sequential in build must have no Input"
         elif adapts(layer):
@@ -110,40 +159,17 @@ class _Build:
             f"{self.owner.title}(...)([x, y])."
         )
 
-    def _working_copy(self, layer: Layer, name: str | None) -> Layer:
-        owner = self.owner
-
-        def param(role: str, *args: Any, **settings: Any) -> Node:
-            if name is None:
-                raise TypeError(
-                    f"{owner.title}.build calls a {layer.title} that has parameters, and no name to keep them under.\n"
-                    f'Keep it on self, as in self.{layer.kind} = {layer.title}(...), or give it a name="...".'
-                )
-            if vars(layer).setdefault("_held_by", owner._identity) is not owner._identity:
-                refuse_if_held(layer, f"this {owner.title} cannot share them", "Make a second layer.")
-            if not layer.trainable and settings.get("kind", "learned") == "learned":
-                settings["kind"] = "state"
-            settings["feature_axis"] = None  # Only the owner's input has a known order of features.
-            return owner.param(f"{name}_{role}", *args, **settings)
-
-        twin = copy(layer)
-        vars(twin).update(
-            param=param,
-            update=lambda role, value: owner.update(f"{name}_{role}", value),
-            add_loss=owner.add_loss,
-            mask_of=self._mask_of,
-            with_mask=self._with_mask,
-            _trainable=owner.trainable and layer.trainable,
-        )
+    def _working_copy(self, layer: AnyLayer, name: str | None) -> AnyLayer:
+        host = _Holder(self.owner, layer=layer, name=name)
+        twin = working_copy(layer, host, trainable=self.owner.trainable and layer.trainable)
+        twin._outer_scope = self
         return twin
 
-    def _connected(self, twin: Layer, inputs: Sequence[Any], keywords: dict[str, Any]) -> list[Node]:
+    def _connected(self, twin: AnyLayer, inputs: Sequence[Any], keywords: dict[str, Any]) -> list[Node]:
         """Its inputs. It reads its arguments as it does between layers, from tensors that stand for the nodes."""
         nodes: dict[Tensor, Node] = {}
 
         def stand_in(value: Any) -> Any:
-            if isinstance(value, list | tuple):
-                return [stand_in(each) for each in value]
             if not isinstance(value, Node):
                 return value
             tensor = Tensor(value, Call(twin, ()), Layout(self.owner._arriving.channels_first and value.ndim > 3))
@@ -157,25 +183,25 @@ class _Build:
             return self._outputs(self._working_copy(x.layer, None), list(map(node_of, x.call.inputs)))[0]
 
         with listening(None):
-            tensors = twin.inputs_for(stand_in(inputs), **{key: stand_in(each) for key, each in keywords.items()})
+            tensors = twin.inputs_for(mapped(stand_in, inputs), **mapped(stand_in, keywords))
             twin._check_build(len(tensors))
             twin._arriving = tensors[0].layout
             twin.connect(tensors)
         return list(map(node_of, tensors))
 
-    def _outputs(self, twin: Layer, inputs: list[Node]) -> list[Node]:
+    def _outputs(self, twin: AnyLayer, inputs: list[Node]) -> list[Node]:
         try:
             return built(twin, inputs)
         except ShapeError as error:
             arriving = " and ".join(str(public(x.shape)) for x in inputs)
             raise ShapeError(f"calls a {twin.title} on {arriving}, which {error}") from None
 
-    def _with_mask(self, y: Node, mask: Node | None) -> Node:
-        y = self.owner.with_mask(y, mask)
-        self.masks[id(y.primitive)] = y, mask
-        return y
+    def with_mask(self, y: Node, mask: Node | None) -> Node:
+        marked: Node = self.owner.with_mask(y, mask)
+        self.masks[id(marked.primitive)] = marked, mask
+        return marked
 
-    def _mask_of(self, x: Node) -> Node | None:
+    def mask_of(self, x: Node) -> Node | None:
         """That of the nearest node that `x` is computed from step by step, as between layers."""
         inputs = {id(each.primitive): each for each in self.inputs}
         pending, seen = deque([x]), {x}
@@ -186,7 +212,7 @@ class _Build:
                     return mask
             elif id(node.primitive) in inputs:
                 if (mask := self.owner.mask_of(inputs[id(node.primitive)])) is not None:
-                    return mask
+                    return cast(Node, mask)
             else:
                 earlier = [each for each in node.inputs if each not in seen and _has_steps_of(each, x)]
                 seen.update(earlier)
@@ -198,27 +224,19 @@ def _has_steps_of(node: Node, x: Node) -> bool:
     return min(node.ndim, x.ndim) > 2 and not differing_axes([node.shape[:2], x.shape[:2]])
 
 
-def _stages(layer: Any) -> list[Layer]:
+def _stages(layer: Any) -> list[AnyLayer]:
     """Those of a Sequential that is not connected."""
     return layer.layers if layer.wiring is not None and not layer.inputs else []
 
 
-def _held_layers(owner: Layer) -> Iterator[tuple[str, Layer]]:
+def _held_layers(owner: AnyLayer) -> Iterator[tuple[str, AnyLayer]]:
     """Those among its attributes, in lists, dicts and Sequentials too, by the stem of their parameters' names."""
 
-    def expanded(name: str, layer: Layer) -> Iterator[tuple[str, Layer]]:
+    def expanded(name: str, layer: AnyLayer) -> Iterator[tuple[str, AnyLayer]]:
         yield name, layer
         for place, each in enumerate(_stages(layer)):
             yield from expanded(f"{name}_{place}", each)
 
-    for path, value in _leaves(vars(owner)):
+    for path, value in leaves(vars(owner)):
         if isinstance(type(value), type(type(owner))):
-            yield from expanded(path.lstrip("_"), value)
-
-
-def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, list | tuple | dict):
-        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(each, f"{path}_{key}")
-    else:
-        yield path, value
+            yield from expanded("_".join(map(str, path)).lstrip("_"), value)

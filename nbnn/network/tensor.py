@@ -5,15 +5,16 @@ from __future__ import annotations
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 from nbnn.display import Displayable
 from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.operators import Operators
 from nbnn.graph.shapes import PublicShape, public
+from nbnn.network import hooks
 
-if TYPE_CHECKING:
-    from nbnn.network.layer import Layer
+AnyLayer = Any
+"""A `Layer`, in the modules that that class is built on."""
 
 
 class _NoShape(tuple[None, ...]):
@@ -40,7 +41,7 @@ class Layout:
 class Call:
     """One use of a layer. A shared layer has several."""
 
-    layer: Layer
+    layer: AnyLayer
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...] = ()
 
@@ -89,19 +90,17 @@ class Tensor(Operators, Displayable):
         return self.node.dtype.name
 
     @property
-    def layer(self) -> Layer:
+    def layer(self) -> AnyLayer:
         """The layer that gave it."""
         return self.call.layer
 
     @property
     def name(self) -> str:
-        return self.layer.name
+        name: str = self.layer.name
+        return name
 
     def _apply_op(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
-        # An op between layers becomes a layer, and layers are built on tensors.
-        from nbnn.network.op import apply_op
-
-        return apply_op(name, args, kwargs)
+        return cast(Tensor, hooks.apply_op(name, args, kwargs))
 
     def __repr__(self) -> str:
         return f"<Tensor {self.name!r} {self.shape} {self.dtype}>"

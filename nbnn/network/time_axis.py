@@ -3,10 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from nbnn.graph.shapes import BATCH
-from nbnn.layers.mxnet.layer import Operator
 from nbnn.network.tensor import Call
-
-_ALONG_TIME = ("RNN", "SequenceMask", "SequenceLast", "SequenceReverse")
 
 
 def is_time_major(calls: Iterable[Call]) -> bool:
@@ -17,7 +14,7 @@ def is_time_major(calls: Iterable[Call]) -> bool:
 def _lengths(calls: Iterable[Call]) -> Iterator[int]:
     for call in (each for each in calls if each.inputs and each.outputs[0].has_shape):
         layer, shape = call.layer, call.inputs[0].node.shape
-        if isinstance(layer, Operator) and layer.op in _ALONG_TIME:
-            yield shape[layer.attributes.get("axis", 0)]
+        if layer.time_axis is not None:
+            yield shape[layer.time_axis]
         elif layer.wiring is not None and is_time_major(layer.wiring.calls):
             yield shape[0]

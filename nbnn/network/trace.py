@@ -1,12 +1,11 @@
 """The circumstances under which layers are turned into primitives."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from nbnn.context import set_to
+from nbnn.graph.build_context import build_context, building
 from nbnn.graph.dtype import INT32
 from nbnn.graph.node import Node, full
 from nbnn.graph.random import fold_in
@@ -14,6 +13,8 @@ from nbnn.graph.shapes import Shape
 from nbnn.network.parameter import Parameter
 from nbnn.network.tensor import Call
 from nbnn.process.locks import new_lock
+
+T = TypeVar("T", bound="Trace")
 
 STRUCTURE = new_lock()
 """Held while an edit is made or tried out, and by whoever traces layers in the background."""
@@ -52,6 +53,8 @@ class Trace:
     """The outputs that a layer has said have no mask, though they might seem to inherit one."""
     arguments: Mapping[str, Any] = field(default_factory=dict)
     """Those of the call at hand that are no tensors."""
+    arrivals: dict[object, list[Node]] = field(default_factory=dict)
+    """The layers that are listed here note the inputs of each of their calls."""
     _draws: int = 0
 
     def next_key(self) -> Node:
@@ -74,11 +77,10 @@ class TrainingTrial(Trace):
         """It is always for training."""
 
 
-_current: ContextVar[Trace] = ContextVar("trace")
-
-
-def tracing(trace: Trace) -> AbstractContextManager[Trace]:
-    return set_to(_current, trace)
+@contextmanager
+def tracing(trace: T) -> Iterator[T]:
+    with building(trace=trace):
+        yield trace
 
 
 @contextmanager
@@ -99,11 +101,11 @@ def called_with(arguments: Mapping[str, Any]) -> Iterator[None]:
 
 
 def is_tracing() -> bool:
-    return _current.get(None) is not None
+    return build_context().trace is not None
 
 
 def current_trace() -> Trace:
-    trace = _current.get(None)
+    trace: Trace | None = build_context().trace
     if trace is None:
         raise RuntimeError("A layer can use self.param, self.update and self.training only inside its build method.")
     return trace

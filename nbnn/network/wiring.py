@@ -5,15 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from nbnn.errors import ShapeError
 from nbnn.graph.node import topological
 from nbnn.graph.shapes import Shape, public
-from nbnn.network.tensor import Call, Tensor
-
-if TYPE_CHECKING:
-    from nbnn.network.layer import Layer
+from nbnn.network.tensor import AnyLayer, Call, Tensor
 
 
 class Wiring:
@@ -26,12 +22,12 @@ class Wiring:
         """The calls that made `inputs` are not among them."""
 
     @cached_property
-    def layers(self) -> list[Layer]:
+    def layers(self) -> list[AnyLayer]:
         """Each layer once, input layers first. A nested model counts as one layer."""
         sources = [x.layer for x in self.inputs if x.layer.is_input]
         return list(dict.fromkeys(sources + [call.layer for call in self.calls]))
 
-    def walk(self) -> Iterator[tuple[Layer, Layer | None]]:
+    def walk(self) -> Iterator[tuple[AnyLayer, AnyLayer | None]]:
         """Each layer and those nested in it, with the nested model that holds it. Shared layers may come again."""
         for layer in self.layers:
             yield layer, None
@@ -39,16 +35,16 @@ class Wiring:
                 yield from ((inner, holder or layer) for inner, holder in layer.wiring.walk() if not inner.is_input)
 
     @cached_property
-    def names(self) -> dict[Layer, str]:
+    def names(self) -> dict[AnyLayer, str]:
         """Given names stay. Other layers are numbered by kind, straight through nested models.
 
         A given name that is taken gets the name of its nested model in front.
         """
-        holders: dict[Layer, Layer | None] = dict.fromkeys(self.layers)
+        holders: dict[AnyLayer, AnyLayer | None] = dict.fromkeys(self.layers)
         for layer, holder in self.walk():
             holders.setdefault(layer, holder)
         given = Counter(layer.given_name for layer in holders)
-        names: dict[Layer, str] = {}
+        names: dict[AnyLayer, str] = {}
         counts: Counter[str] = Counter()
         for layer, _ in self.walk():
             if layer in names:
@@ -66,7 +62,7 @@ class Wiring:
         return names
 
     @cached_property
-    def by_name(self) -> dict[str, Layer]:
+    def by_name(self) -> dict[str, AnyLayer]:
         return {name: layer for layer, name in self.names.items()}
 
     def name_of(self, tensor: Tensor) -> str:

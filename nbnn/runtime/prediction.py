@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbnn.data.arrays import without_free_rows
-from nbnn.data.id_inputs import IdInput
 from nbnn.data.kept_types import in_type, kept_type
 from nbnn.data.memory_maps import require_whole_file
 from nbnn.data.tables import intake_of
@@ -15,6 +14,7 @@ from nbnn.graph.dtype import is_float
 from nbnn.graph.elementwise import logical_or, not_equal, where
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import Array, Node, full
+from nbnn.network.id_inputs import IdInput
 from nbnn.network.layer import one_or_list
 from nbnn.network.network import Network
 from nbnn.network.parameter import settle

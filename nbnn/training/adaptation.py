@@ -11,18 +11,18 @@ from nbnn.data import on_disk, row_orders
 from nbnn.data.arrays import as_rows, batch_variables, input_arrays
 from nbnn.data.checks import checked_inputs
 from nbnn.data.entries import require
-from nbnn.data.id_inputs import id_limit
 from nbnn.data.sources import Source
 from nbnn.data.tables import encoded_input, gathered_inputs, intake_of, takers_of
 from nbnn.errors import DataError
 from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import BATCH
-from nbnn.layers.table.adaptive import Adaptive, arrivals_at
+from nbnn.layers.table.adaptive import Adaptive
 from nbnn.layers.table.lookups import Lookup, StringLookup
 from nbnn.layers.table.normalization import Normalization
 from nbnn.network.edits.edit import Edit, undo
 from nbnn.network.edits.propagation import holders_of
 from nbnn.network.network import Network
+from nbnn.network.trace import current_trace
 from nbnn.runtime.calls import trace_inference
 from nbnn.runtime.inference import Inference
 
@@ -111,8 +111,8 @@ def _arriving(
 
 
 def _arrivals(network: Network, layer: Adaptive, batch: Sequence[Node]) -> list[Node]:
-    with arrivals_at(layer) as arrivals:
-        network.trace(batch)
+    arrivals = current_trace().arrivals[layer] = []
+    network.trace(batch)
     return arrivals
 
 
@@ -122,7 +122,7 @@ def _check_sizes(network: Network) -> None:
         for call in model.wiring.calls:
             if isinstance(lookup := call.layer, Lookup) and lookup.output_mode == "int":
                 for layer in takers_of(model, call.outputs[0]):
-                    if (limit := id_limit(layer)) and limit[1] < (size := lookup.vocabulary_size()):
+                    if (limit := layer.id_limit) and limit[1] < (size := lookup.vocabulary_size()):
                         raise DataError(
                             f'"{lookup.name}" has {size} tokens, but "{layer.name}" has {limit[0]}={limit[1]}.\n'
                             "Raise that, or give the lookup max_tokens."

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.dtype import FLOAT32
@@ -21,6 +21,7 @@ from nbnn.network.tensor import SHAPELESS, Call, Layout, Tensor
 from nbnn.network.trace import Trace, current_trace, tracing
 
 TRANSPOSITIONS = ("transpose", "SwapAxis")
+_ALONG_TIME = ("RNN", "SequenceMask", "SequenceLast", "SequenceReverse")
 
 
 class Operator(Layer):
@@ -74,6 +75,21 @@ class Operator(Layer):
     def label_names(self) -> list[str]:
         return [] if self.label is None else [self.label]
 
+    @property
+    def time_axis(self) -> int | None:
+        return self.attributes.get("axis", 0) if self.op in _ALONG_TIME else None
+
+    def _configurable(self) -> dict[str, Any]:
+        return vars(self.entry.with_defaults(self.attributes)) if self.entry else {}
+
+    def _made_with(self, settings: Mapping[str, Any]) -> Self:
+        twin = super()._made_with({"attributes": {**self.attributes, **settings}})
+        if twin.entry and self.owned:
+            before, after = (each.input_roles(0) for each in (self, twin))
+            gained = [role for role in after if role in PARAMETER_ROLES and role not in before]
+            twin.owned = (*(role for role in self.owned if role in twin.entry.roles(twin.attributes, 0)), *gained)
+        return twin
+
     def input_roles(self, count: int) -> list[str]:
         """The operands that arrive as its `count` inputs."""
         inside = (*self.owned, *([] if self.label is None else [LABEL_ROLE]))
@@ -90,7 +106,7 @@ class Operator(Layer):
             return super().infer(call)
         except _ShapeWanted as wanted:
             weight = call.inputs[wanted.index]
-            vars(weight.layer)["shape"] = wanted.shape
+            object.__setattr__(weight.layer, "shape", wanted.shape)
             weight.become(*weight.layer.infer(weight.call)[0])
             return self.infer(call)
 

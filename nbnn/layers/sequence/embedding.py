@@ -39,6 +39,10 @@ class Embedding(Layer):
         shape = self.input_length or self.input_shape
         return [] if shape is None else [Input(shape, dtype="int32")]  # type: ignore[arg-type]
 
+    @property
+    def id_limit(self) -> tuple[str, int] | None:
+        return ("input_dim", self.input_dim) if type(self).build is Embedding.build else None
+
     def build(self, ids: Node) -> Node:
         table = self.param("weight", (self.input_dim, self.output_dim), self.embeddings_initializer)
         ids = ids.astype(INT32)

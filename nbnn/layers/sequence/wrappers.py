@@ -1,7 +1,6 @@
 """Layers that take another layer as a description of their work. The parameters are the wrapper's own."""
 
 from collections.abc import Callable, Sequence
-from copy import copy
 from typing import Any, TypeVar, cast
 
 from nbnn.errors import ShapeError
@@ -38,14 +37,8 @@ def _adopt(wrapper: Layer, layer: Layer) -> None:
 
 def _working_for(wrapper: Layer, layer: L, suffix: str = "") -> L:
     """A copy of the layer whose `build` makes and updates the wrapper's parameters."""
-
-    def param(name: str, *args: Any, **kwargs: Any) -> Node:
-        return wrapper.param(name + suffix, *args, **kwargs)
-
-    twin = copy(layer)
-    vars(twin).update(
-        param=param, update=wrapper.update, own_parameters=wrapper.own_parameters, _trainable=wrapper.trainable
-    )
+    twin = sublayers.working_copy(layer, sublayers.Host(wrapper, suffix), trainable=wrapper.trainable)
+    twin.own_parameters = wrapper.own_parameters
     return twin
 
 

@@ -1,24 +1,11 @@
 """The bases of the layers that learn from data before training, and of those that read text."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nbnn.graph.node import Array, Node
 from nbnn.network.layer import Layer
-
-_arrivals: ContextVar[tuple[Layer, list[Node]]] = ContextVar("arrivals")
-
-
-@contextmanager
-def arrivals_at(layer: Layer) -> Iterator[list[Node]]:
-    """What reaches an adaptive layer in the traces inside the block, in nested models too."""
-    token = _arrivals.set((layer, []))
-    try:
-        yield _arrivals.get()[1]
-    finally:
-        _arrivals.reset(token)
+from nbnn.network.trace import current_trace, is_tracing
 
 
 class Adaptive(Layer):
@@ -38,9 +25,8 @@ class Adaptive(Layer):
         return None
 
     def trace(self, inputs: Sequence[Node]) -> list[Node]:
-        layer, arrivals = _arrivals.get((None, []))
-        if layer is self:
-            arrivals.extend(inputs)
+        if is_tracing():
+            current_trace().arrivals.get(self, []).extend(inputs)
         return super().trace(inputs)
 
 

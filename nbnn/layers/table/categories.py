@@ -31,5 +31,9 @@ class CategoryEncoding(Layer):
         self.num_tokens = positive_integer(self, "num_tokens", self.num_tokens)
         one_of(self, "output_mode", self.output_mode, MODES)
 
+    @property
+    def id_limit(self) -> tuple[str, int] | None:
+        return ("num_tokens", self.num_tokens) if type(self).build is CategoryEncoding.build else None
+
     def build(self, x: Node) -> Node:
         return encoded(x.astype(INT32), self.num_tokens, self.output_mode)

@@ -7,16 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nbnn.errors import ShapeError, TrainingError
-from nbnn.layers.editing import Field, changed_twin, current_settings, editable
-from nbnn.network.edits.fixes import fixes_for_edit
+from nbnn.network import hooks
 from nbnn.network.edits.propagation import Changes, Parameters, Propagation, holders_of
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network, is_as_drawn
 from nbnn.network.outline import Outline
 from nbnn.network.parameter import settle
 from nbnn.network.trace import STRUCTURE
-
-__all__ = ["Edit", "Field", "configure", "editable", "undo"]
 
 # Each keeps the weights that it reset.
 MOST_EDITS = 20
@@ -52,6 +49,7 @@ class Edit:
         return f"<Edit {'; '.join([self.description, *effects])}>"
 
 
+@hooks.configure.provided
 def configure(asked: Changes) -> Edit:
     """Change the settings of one layer, or of several at once."""
     changes = {layer: _differing(layer, settings) for layer, settings in asked.items()}
@@ -96,7 +94,7 @@ def _differing(layer: Layer, settings: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in settings.items() if name != "trainable"}
     if not given:
         return {}
-    old, new = current_settings(layer), current_settings(changed_twin(layer, given))
+    old, new = layer._configurable(), layer._remade(given)._configurable()
     return {name: new[name] for name in given if not _same(old[name], new[name])}
 
 
@@ -107,7 +105,7 @@ def _same(first: Any, second: Any) -> bool:
 
 
 def _described(layer: Layer, settings: Mapping[str, Any], trainable: bool | None) -> str:
-    old = current_settings(layer)
+    old = layer._configurable()
     parts = [f"{name} {_shown(old[name])} → {_shown(new)}" for name, new in settings.items()]
     if trainable is not None:
         parts.append("trainable" if trainable else "frozen")
@@ -126,7 +124,7 @@ def _make(
     undoing: _Before | None = None,
     discard_training: bool = True,
 ) -> Edit:
-    before = _Before({each: current_settings(each) for each in changes}, {each: each.trainable for each in trainable})
+    before = _Before({each: each._configurable() for each in changes}, {each: each.trainable for each in trainable})
     spares = undoing.parameters if undoing else {}
     _wait_for_runs([*Propagation(changes).models, *holders_of(trainable), *changes, *trainable])
     with STRUCTURE:
@@ -169,7 +167,7 @@ def _propagated(changes: Changes, spares: Mapping[Layer, Parameters], descriptio
         problem = [line for place, line in enumerate(str(error).split("\n")) if not place or line.startswith("  ")]
         advice = "" if is_undo else " The error's `fixes` lists edits that work."
         error.args = ("\n".join([*problem, f"That would follow from {description}. Nothing was changed.{advice}"]),)
-        error.find_fixes = list if is_undo else lambda: fixes_for_edit(changes)
+        error.find_fixes = list if is_undo else lambda: hooks.fixes_for_edit(changes)
         raise
 
 
@@ -192,7 +190,7 @@ def _commit(done: Propagation, before: _Before, undoing: _Before | None) -> None
         before.revisions[layer] = done.layers_before[layer]["revision"]
         if undoing:
             layer.revision = undoing.revisions.get(layer, layer.revision)
-        now = current_settings(layer)
+        now = layer._configurable()
         if any("init" in name and now[name] is not old for name, old in before.settings.get(layer, {}).items()):
             for role, made in done.made.get(layer, {}).items():
                 layer.own_parameters[role].initializer = made.initializer

@@ -7,7 +7,6 @@ import numpy as np
 
 from nbnn.errors import ShapeError
 from nbnn.graph.node import Node, topological
-from nbnn.layers.editing import changed_twin, particulars
 from nbnn.network.inputs import InputLayer
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
@@ -27,7 +26,7 @@ class Propagation:
 
     def __init__(self, changes: Changes, spares: Mapping[Layer, Parameters] | None = None) -> None:
         self._spares = spares or {}
-        self._twins = {layer: changed_twin(layer, settings) for layer, settings in changes.items()}
+        self._twins = {layer: layer._remade(settings) for layer, settings in changes.items()}
         self.edited = list(dict.fromkeys([*changes, *(host for layer in changes for host in _hosts(layer))]))
         reached = topological((call for layer in self.edited for call in layer.calls), _followers)[::-1]
         self.models = holders_of([*self.edited, *(call.layer for call in reached)])
@@ -122,7 +121,7 @@ class Propagation:
                 self._due.update(each for model in layer.holders for each in model.calls)
 
     def _infer(self, call: Call) -> list[tuple[Node, Layout]]:
-        layer = call.layer
+        layer: Layer = call.layer
         if isinstance(layer, InputLayer):
             return [self._infer_input(layer)]
         if not layer.can_trace(call.inputs):
@@ -147,7 +146,7 @@ class Propagation:
                 if len(user.calls[0].inputs) == 1:
                     self._remember(user)
                     vars(user)["input_shape"] = shape
-            twin = changed_twin(layer, {"shape": shape})
+            twin = layer._remade({"shape": shape})
             vars(layer).update(particulars(twin))
             copied = _same_layout(x.layout, self.tensors_before[outer][1])
             return twin.output.node, outer.layout if copied else Layout(x.layout.channels_first and len(shape) > 2)
@@ -156,7 +155,7 @@ class Propagation:
         return made.node, x.layout if is_alike else made.layout
 
     def _infer_with_new_parameters(self, call: Call) -> list[tuple[Node, Layout]]:
-        layer = call.layer
+        layer: Layer = call.layer
         present, spares = self.layers_before[layer]["own_parameters"], self._spares.get(layer, {})
         layer.own_parameters = {}
         if call.inputs and call.inputs[0] in self.tensors_before:
@@ -172,6 +171,12 @@ class Propagation:
             options = (old if keeps_state or new.kind != "private" else None, spares.get(role))
             layer.own_parameters[role] = next((each for each in options if each and _fits(each, new)), new)
         return results
+
+
+def particulars(layer: Layer) -> dict[str, Any]:
+    """What its constructor has set, beyond what every layer has."""
+    common = vars(type(layer).__new__(type(layer)))
+    return {name: value for name, value in vars(layer).items() if name not in common}
 
 
 def holders_of(layers: Iterable[Layer]) -> list[Network]:

@@ -6,7 +6,8 @@ from typing import Any
 from nbnn import shapes
 from nbnn.api.model import Model
 from nbnn.errors import ShapeError, TrainingError
-from nbnn.network.edits.edit import Edit, Field, editable
+from nbnn.layers.editing import Field, editable
+from nbnn.network.edits.edit import Edit
 from nbnn.network.edits.propagation import Propagation, holders_of
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network

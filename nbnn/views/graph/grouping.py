@@ -7,6 +7,7 @@ import math
 from collections.abc import Hashable, Sequence
 from itertools import accumulate, pairwise, takewhile
 
+from nbnn.network.layer import Layer
 from nbnn.network.tensor import Call
 from nbnn.views.graph.captions import TIMES, caption
 from nbnn.views.graph.parts import Part, PartKind
@@ -55,7 +56,7 @@ def _repeats_and_blocks(parts: Sequence[Part]) -> list[Part]:
 
 def _token(call: Call, distances: list[int]) -> Hashable:
     """Equal for calls that look alike and are wired alike. An input repeats nothing."""
-    layer = call.layer
+    layer: Layer = call.layer
     if layer.is_input:
         return layer
     inside = layer.count_params() if layer.wiring is not None else None

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import nbnn
 from nbnn import Input, Model, Sequential, ShapeError, TrainingError
 from nbnn import layers as L
-from nbnn.network.edits.edit import MOST_EDITS, Field, editable
+from nbnn.layers.editing import Field, editable
+from nbnn.network.edits.edit import MOST_EDITS
 from tests.api.samples import Gate, assert_same, blobs, classifier, fit, paused_run, stateful_classifier
 from tests.formats.models import EVERY_MODEL, Gated, inputs_for
 from tests.support import real

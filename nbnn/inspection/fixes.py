@@ -9,10 +9,10 @@ from typing import Any, cast
 from nbnn.errors import Fix, ShapeError
 from nbnn.graph.node import topological
 from nbnn.graph.shapes import PublicShape
-from nbnn.layers.editing import changed_twin, current_settings
 from nbnn.layers.merge_layer import Merge
 from nbnn.layers.pooling import GlobalAveragePooling2D
 from nbnn.layers.reshaping import Flatten, Reshape
+from nbnn.network import hooks
 from nbnn.network.edits.propagation import Changes, Propagation, holders_of
 from nbnn.network.layer import Layer
 from nbnn.network.python_source import Speller, Unspellable
@@ -29,6 +29,7 @@ _WIDTHS = ("filters", "units", "num_filter", "num_hidden")
 _REFUSALS = (ValueError, TypeError, Unspellable)
 
 
+@hooks.fixes_for_call.provided
 def fixes_for_call(call: Call) -> list[Fix]:
     """For a call that failed. In the code, each tensor is a variable with the name that the error gives it."""
     layer, inputs, names = call.layer, call.inputs, Wiring([call]).names
@@ -42,7 +43,7 @@ def fixes_for_call(call: Call) -> list[Fix]:
                     fixes.append(Fix(_described(changes, names), *_code(names, layer, inputs, changes=changes)))
         for settings in _own_changes(layer, shapes) if not layer.calls else ():
             with suppress(*_REFUSALS):
-                twin = changed_twin(layer, settings)
+                twin = layer._remade(settings)
                 twin._set_common(layer.given_name, input_shape=layer.input_shape)
                 _outputs(twin, inputs)
                 fixes.append(Fix(f"Use {Speller().arguments(**settings)}", *_code(names, twin, inputs)))
@@ -54,6 +55,7 @@ def fixes_for_call(call: Call) -> list[Fix]:
     return fixes[:_MOST_FIXES]
 
 
+@hooks.fixes_for_edit.provided
 def fixes_for_edit(asked: Changes) -> list[Fix]:
     """Larger edits that include a refused one. Where a guess moves the error on, the likeliest next guess follows."""
     fixes: list[Fix] = []
@@ -130,7 +132,7 @@ def _outputs(layer: Layer, inputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _own_changes(layer: Layer, shapes: Sequence[PublicShape]) -> Iterator[dict[str, Any]]:
-    settings = current_settings(layer)
+    settings = layer._configurable()
     if isinstance(layer, Merge):
         axes = range(len(shapes[0]) - 1, 0, -1) if shapes else ()
         yield from ({"mode": "concat", "concat_axis": axis} for axis in axes)
@@ -160,7 +162,7 @@ def _earlier_changes(layer: Layer, inputs: Sequence[Tensor], shapes: Sequence[Pu
 
 
 def _shrinks(layer: Layer) -> bool:
-    settings = current_settings(layer)
+    settings = layer._configurable()
     return bool(settings.get("padding") == "valid" and settings.get("kernel_size") != (1, 1))
 
 
@@ -172,7 +174,7 @@ def _width_sources(x: Tensor) -> list[tuple[Layer, str]]:
     """The nearest layers before a tensor that choose a number of channels, and what they call it."""
 
     def setting(call: Call) -> str | None:
-        return next((name for name in _WIDTHS if name in current_settings(call.layer)), None)
+        return next((name for name in _WIDTHS if name in call.layer._configurable()), None)
 
     def before(call: Call) -> list[Call]:
         tensors = getattr(call.layer, "outputs", call.inputs) if call.layer.wiring else call.inputs

@@ -5,9 +5,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nbnn.graph.node import Node, Variable
-from nbnn.layers.reshaping import Flatten, Reshape
-from nbnn.layers.sequence.embedding import Embedding
-from nbnn.layers.table.categories import CategoryEncoding
 from nbnn.network.call_arguments import CallArguments
 from nbnn.network.layer import Layer
 from nbnn.network.op import Op
@@ -37,13 +34,6 @@ class _Part(NamedTuple):
     """Then further subscripts no longer tell places in the input."""
 
 
-def id_limit(layer: Layer) -> tuple[str, int] | None:
-    """For a layer that takes numbers from 0 up to a limit: the name and the value of that setting."""
-    if type(layer) is Embedding:
-        return "input_dim", layer.input_dim
-    return ("num_tokens", layer.num_tokens) if type(layer) is CategoryEncoding else None
-
-
 def described_inputs(wiring: Wiring) -> list[Node | None]:
     """For each input with ids, a node like its own that says where they are, and None for the others."""
     found: dict[Tensor, list[Lookup]] = {}
@@ -55,9 +45,9 @@ def described_inputs(wiring: Wiring) -> list[Node | None]:
             if layer.wiring is not None and any(given):
                 follow(layer.wiring, given)
             elif len(given) == 1 and (part := given[0]):
-                if limit := id_limit(layer):
+                if limit := layer.id_limit:
                     taker = f'the {layer.title} "{wiring.names[layer]}"'
-                    found.setdefault(part.source, []).append(Lookup(part.keys, *limit, taker))
+                    found.setdefault(part.source, []).append(Lookup(part.keys, limit[0], limit[1], taker))
                 parts[call.outputs[0]] = _after(layer, part, call.outputs[0])
 
     follow(wiring, [_Part(x) for x in wiring.inputs])
@@ -71,6 +61,6 @@ def _after(layer: Layer, part: _Part, y: Tensor) -> _Part | None:
         return part
     if isinstance(layer, Op) and layer.op == "subscript" and not part.is_rearranged:
         return part._replace(keys=(*part.keys, layer.argument(1, "key")))
-    if type(layer) in (Flatten, Reshape) or (isinstance(layer, Op) and layer.op in _KEEPING_VALUES):
+    if layer.only_rearranges or (isinstance(layer, Op) and layer.op in _KEEPING_VALUES):
         return part._replace(is_rearranged=True)
     return None

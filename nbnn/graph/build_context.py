@@ -1,0 +1,34 @@
+"""What holds on this thread while Python code builds a graph."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from nbnn.context import set_to
+
+Listener = Callable[[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+"""Takes an op's name, its function and its arguments. It makes the call, and returns the result."""
+
+
+class BuildContext(NamedTuple):
+    origin: object | None = None
+    """Noted on every node that is made. Usually a layer."""
+    listener: Listener | None = None
+    in_scan: bool = False
+    trace: Any = None
+    """The `Trace` of the layers that are being turned into primitives."""
+    scope: Any = None
+    """The `Scope` of the `build` that is running."""
+    is_connecting: bool = False
+    """While layers are connected to tensors, they may fill in their settings."""
+    adopts_feature_order: bool = True
+
+
+_context = ContextVar("build", default=BuildContext())  # noqa: B039 (a tuple)
+build_context = _context.get
+
+
+def building(**changes: Any) -> AbstractContextManager[object]:
+    """The context with some fields replaced, for the length of a block."""
+    return set_to(_context, _context.get()._replace(**changes))
