@@ -14,6 +14,7 @@ from nbnn.graph.node import Node, Operand, constant, full
 from nbnn.graph.op_listener import heard_as
 from nbnn.graph.products import contract, labels
 from nbnn.graph.shapes import Shape, ceil_div, is_known, may_equal, public
+from nbnn.graph.sizes import is_empty
 from nbnn.graph.windows import (
     Coverage,
     Padding,
@@ -73,7 +74,7 @@ def conv_transpose(
     each_axis = zip(kernel.shape[:-2], strides, cropping, dilation, strict=True)
     windows = [Window(size, stride, *widths, gap) for size, stride, widths, gap in each_axis]
     lengths = [window.length(count) for window, count in zip(windows, x.shape[1:-1], strict=True)]
-    if min(lengths) < 1:
+    if any(map(is_empty, lengths)):
         raise ShapeError("crops away the whole of its result.\nUse less padding.")
     return custom_gradient(
         _spread(x, kernel, windows, groups, (x.shape[0], *lengths, kernel.shape[-2] * groups)),

@@ -10,6 +10,7 @@ from nbnn.graph.movement import broadcast_to
 from nbnn.graph.node import Node, Operand, Scalar, constant, full
 from nbnn.graph.reductions import reduce_max
 from nbnn.graph.shapes import broadcast_shapes
+from nbnn.graph.sizes import is_free
 
 _LARGEST_MULTIPLIED_POWER = 8
 
@@ -21,7 +22,7 @@ def rsqrt(x: Node) -> Node:
 def power(base: Operand, exponent: Operand) -> Node:
     """`base ** exponent`. A negative base needs a whole exponent."""
     x, p = constant(base).astype(FLOAT32), constant(exponent).astype(FLOAT32)
-    if isinstance(p.primitive, Scalar) and not p.ndim:
+    if isinstance(p.primitive, Scalar) and not p.ndim and not is_free(p.primitive.value):
         value = p.primitive.value
         if value == 0.5:
             return sqrt(x)

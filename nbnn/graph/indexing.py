@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from nbnn.graph import sizes
 from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.elementwise import clip, equal
 from nbnn.graph.movement import expand_dims, reshape
@@ -29,7 +30,7 @@ class ScatterAdd(Primitive):
 def take(table: Operand, indices: Node) -> Node:
     """The rows `table[indices]`. Indices are clipped into range, so none reads outside the table."""
     table = constant(table)
-    indices = clip(indices.astype(INT32), 0, min(table.shape[0], 2**31) - 1)
+    indices = clip(indices.astype(INT32), 0, sizes.minimum(table.shape[0], 2**31) - 1)
     return Node(Gather(), (table, indices), indices.shape + table.shape[1:], table.dtype)
 
 

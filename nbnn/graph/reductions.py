@@ -12,6 +12,7 @@ from nbnn.graph.node import Node, Primitive, arange
 from nbnn.graph.op_listener import heard_as
 from nbnn.graph.operators import Axes as Axes
 from nbnn.graph.shapes import Shape, normalize_axes, normalize_axis
+from nbnn.graph.sizes import is_free
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Reduce(Primitive):
 def _reduce(function: str, x: Node, axis: Axes, keepdims: bool) -> Node:
     axes = normalize_axes(axis, x.ndim)
     x = x if is_float(x.dtype) else x.astype(INT32)
-    if folded := tuple(each for each in axes if x.shape[each] > 1):
+    if folded := tuple(each for each in axes if x.shape[each] != 1):
         shape = [1 if each in folded else size for each, size in enumerate(x.shape)]
         x = Node(Reduce(function, folded), (x,), shape, x.dtype)
     return x if keepdims else squeeze(x, axes)
@@ -60,6 +61,8 @@ def reduce_prod(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     axes = normalize_axes(axis, x.ndim)
     for along in axes:
         before = (slice(None),) * along
+        if is_free(x.shape[along]):  # Only exports read such a graph.
+            x = _reduce("multiply", x, along, keepdims=True)
         while x.shape[along] > 1:
             x = pad(x, [(0, size % 2 if each == along else 0) for each, size in enumerate(x.shape)], 1)
             x = x[(*before, slice(0, None, 2))] * x[(*before, slice(1, None, 2))]

@@ -7,6 +7,7 @@ from nbnn.errors import ShapeError
 from nbnn.graph.movement import REPEAT, Walk, pad, reshape, view
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import Shape, ceil_div
+from nbnn.graph.sizes import is_empty, maximum
 
 Padding = str | int | Sequence[int | tuple[int, int]]
 
@@ -57,14 +58,14 @@ def plan_windows(
     for axis, (length, size, stride, width, gap) in enumerate(each_axis, start=1):
         window = Window(size, stride, dilation=gap)
         if width == "same":
-            total = max((ceil_div(length, stride) - 1) * stride + window.span - length, 0)
+            total = maximum((ceil_div(length, stride) - 1) * stride + window.span - length, 0)
             window = window._replace(before=total // 2, after=total - total // 2)
         elif not isinstance(width, str):
             before, after = as_pair(width)
             window = window._replace(before=before, after=after)
         elif width != "valid":
             raise ValueError(f'padding must be "valid", "same" or integers, but got {width!r}.')
-        if window.count(length) < 1:
+        if is_empty(window.count(length)):
             raise ShapeError(
                 f"has a window of {window.span}, which does not fit in a map of {length}. "
                 'Use a smaller window, or padding="same".',

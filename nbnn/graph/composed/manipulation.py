@@ -16,6 +16,7 @@ from nbnn.graph.elementwise import clip, equal, where
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import Node, Operand, constant
 from nbnn.graph.shapes import differing_axes, is_known, normalize_axis, public
+from nbnn.graph.sizes import is_empty
 from nbnn.memory import STEP_BYTES, require_room
 
 Sizes = int | Sequence[int]
@@ -41,7 +42,7 @@ def arange(
         values = parts.arange(cast(int, stop))
     else:
         count = cast(int, -((start - stop) // step)) if is_whole else math.ceil((stop - start) / step)
-        values = parts.arange(max(count, 0)) * step + start
+        values = parts.arange(0 if is_empty(count) else count) * step + start
     kind = stored_as((INT32 if is_whole else FLOAT32) if dtype is None else dtype)
     return values if values.dtype == kind else values.astype(kind)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import Node
+from nbnn.graph.sizes import at_least, is_empty
 from nbnn.graph.windows import as_pair
 from nbnn.layers.spatial import MapLayer
 from nbnn.network.arguments import positive_integer, widths_per_axis
@@ -46,7 +47,7 @@ class Cropping2D(MapLayer):
     def transform(self, x: Node) -> Node:
         pairs = _pairs(self.cropping)
         for axis, pair in enumerate(pairs, start=1):
-            if x.shape[axis] <= sum(pair):
+            if is_empty(x.shape[axis] - sum(pair)):
                 raise ShapeError(
                     f"would cut {sum(pair)} from an axis of {x.shape[axis]}, which leaves nothing.\nCrop less.",
                     axis=axis,
@@ -87,15 +88,17 @@ class CenterCrop(ToSize):
 def margins(x: Node, height: int, width: int) -> tuple[int, int]:
     """How many rows and columns a crop of this size leaves out."""
     for axis, length in enumerate((height, width), start=1):
-        if x.shape[axis] < length:
+        if is_empty(x.shape[axis] - length + 1):
             raise ShapeError(
                 f"cannot crop {length} from an axis of {x.shape[axis]}.\n"
                 "Crop less, or put a Resizing or a ZeroPadding2D before it.",
                 axis=axis,
             )
-    return x.shape[1] - height, x.shape[2] - width
+    return at_least(x.shape[1] - height, 0), at_least(x.shape[2] - width, 0)
 
 
 def centre(x: Node, height: int, width: int) -> Node:
     top, left = (margin // 2 for margin in margins(x, height, width))
-    return x[:, top : top + height, left : left + width]
+    # A slice of a free axis might be shorter, for all that its formula tells.
+    y: Node = ops.broadcast_to(x[:, top : top + height, left : left + width], (x.shape[0], height, width, x.shape[3]))
+    return y

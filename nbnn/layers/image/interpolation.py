@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from nbnn.graph import ops
 from nbnn.graph.dtype import INT32
 from nbnn.graph.node import Node
+from nbnn.graph.sizes import maximum
 
 
 def repeated(x: Node, factors: Sequence[int]) -> Node:
@@ -27,7 +28,9 @@ def bilinear(x: Node, lengths: Sequence[int], align_corners: bool = False) -> No
     """Each new pixel is a blend of the four around its centre. Beyond the outermost centres, the edge is repeated."""
     for axis, length in enumerate(lengths, start=1):
         old, places = x.shape[axis], ops.arange(length)
-        centres = places * ((old - 1) / max(length - 1, 1)) if align_corners else (places + 0.5) * (old / length) - 0.5
+        centres = (
+            places * ((old - 1) / maximum(length - 1, 1)) if align_corners else (places + 0.5) * (old / length) - 0.5
+        )
         centres = ops.maximum(centres, 0)
         below = ops.floor(centres)
         share = ops.reshape(centres - below, (length,) + (1,) * (x.ndim - axis - 1))

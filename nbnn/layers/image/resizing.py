@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from nbnn.graph.node import Node
+from nbnn.graph.sizes import maximum, minimum
 from nbnn.graph.windows import per_axis
 from nbnn.layers.image.borders import ToSize, centre
 from nbnn.layers.image.interpolation import bilinear, nearest, repeated
@@ -51,5 +52,5 @@ class Resizing(ToSize):
         if self.crop_to_aspect_ratio:
             _, rows, columns, _ = x.shape
             fitting_rows, fitting_columns = columns * self.height // self.width, rows * self.width // self.height
-            x = centre(x, min(rows, fitting_rows or 1), min(columns, fitting_columns or 1))
+            x = centre(x, minimum(rows, maximum(fitting_rows, 1)), minimum(columns, maximum(fitting_columns, 1)))
         return (nearest if self.interpolation == "nearest" else bilinear)(x, (self.height, self.width))

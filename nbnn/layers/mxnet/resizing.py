@@ -1,7 +1,8 @@
 """Operators that give a map another height and width."""
 
+import math
 from functools import reduce
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from nbnn.graph.movement import concatenate, expand_dims, moveaxis
 from nbnn.graph.node import Array, Node, arange
 from nbnn.graph.products import contract
 from nbnn.graph.shapes import Shape, is_known
+from nbnn.graph.sizes import as_float32, maximum
 from nbnn.layers.image.interpolation import bilinear, repeated
 from nbnn.layers.mxnet.attributes import Count, Sizes, Within
 from nbnn.layers.mxnet.entry import Entry
@@ -45,7 +47,7 @@ def _enlarged(x: Node, height: int, width: int) -> Node:
     for axis, length, wanted in zip((2, 3), map_sizes(x)[2:], (height, width), strict=True):
         if is_known(length) and wanted % length:
             raise ShapeError(f"cannot enlarge an axis of {length} to {wanted} by repeating.", axis=axis)
-        factors.append(max(wanted // length, 1))
+        factors.append(maximum(wanted // length, 1))
     return moveaxis(repeated(moveaxis(x, 1, -1), factors), -1, 1)
 
 
@@ -79,12 +81,12 @@ def _bilinear_resize(
 ) -> Node:
     def resized(length: int, size: int, scale: float | None) -> int:
         if mode.startswith("to_"):
-            return length if length % 2 == ("odd" in mode) else length + (1 if mode.endswith("up") else -1)
+            return length + (length + ("odd" in mode)) % 2 * (1 if mode.endswith("up") else -1)
         if scale is None:
             return size
         odd = length % 2 if mode == "odd_scale" else 0
         # MXNet multiplies in float32, which decides sizes such as 10 * 0.7.
-        return int(np.float32(length - odd) * np.float32(scale)) + odd if is_known(length) else length
+        return cast(int, math.floor(as_float32((length - odd) * as_float32(scale)))) + odd
 
     lengths = map(resized, map_sizes(data)[2:], (height, width), (scale_height, scale_width))
     wanted = tuple(lengths) if like is None else map_sizes(like)[2:]

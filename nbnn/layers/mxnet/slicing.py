@@ -11,6 +11,7 @@ from nbnn.graph.movement import concatenate, flip, moveaxis, reshape, squeeze, t
 from nbnn.graph.node import Node
 from nbnn.graph.reductions import positions
 from nbnn.graph.shapes import is_known, normalize_axes, normalize_axis, public
+from nbnn.graph.sizes import at_least, is_empty
 from nbnn.layers.mxnet.attributes import Axes, Count, DataType, FloatType, Widths, Within
 from nbnn.layers.mxnet.entry import Entry, Slot
 from nbnn.layers.mxnet.reshaping import map_sizes
@@ -25,9 +26,9 @@ def cut(x: Node, axis: int, start: int | None, stop: int | None, step: int | Non
 
 
 def _exactly(x: Node, axis: int, start: int, length: int) -> Node:
-    if start < 0 or (is_known(start + length) and start + length > x.shape[axis]):
+    if is_empty(start + 1) or is_empty(x.shape[axis] - start - length + 1):
         raise ShapeError(f"cannot cut {length} elements from axis {axis} of {public(x.shape)} at {start}.", axis=axis)
-    return cut(x, axis, start, start + length)
+    return movement.broadcast_to(cut(x, axis, start, start + length), (*x.shape[:axis], length, *x.shape[axis + 1 :]))
 
 
 def _slice(data: Node, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Node:
@@ -62,10 +63,7 @@ def _crop(
 ) -> Node:
     lengths = h_w if like is None else map_sizes(like)[2:]
     for axis, whole, length, start in zip((2, 3), map_sizes(data)[2:], lengths, offset, strict=True):
-        if is_known(whole) and is_known(length):
-            data = _exactly(data, axis, (whole - length) // 2 if center_crop else start, length)
-        else:  # Only the shape matters until the sizes are known.
-            data = movement.broadcast_to(cut(data, axis, 0, 1), (*data.shape[:axis], length, *data.shape[axis + 1 :]))
+        data = _exactly(data, axis, at_least((whole - length) // 2, 0) if center_crop else start, length)
     return data
 
 

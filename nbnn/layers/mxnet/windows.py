@@ -14,6 +14,8 @@ from nbnn.graph.node import Node
 from nbnn.graph.pooling import average_pool, max_pool, sum_pool
 from nbnn.graph.reductions import mean, reduce_max, reduce_sum
 from nbnn.graph.shapes import ceil_div, is_known
+from nbnn.graph.sizes import is_empty, settled
+from nbnn.graph.sizes import maximum as larger
 from nbnn.graph.windows import Window
 from nbnn.layers.mxnet.attributes import Count, Sizes, Widths
 from nbnn.layers.mxnet.elementwise import cube_root
@@ -87,8 +89,8 @@ def deconvolution(
         if not any(target_shape):
             width = pad[axis] if pad else 0
             return width, width - (adj[axis] if adj else 0)
-        whole = Window(kernel[axis], strides[axis], dilation=gaps[axis]).length(count)
-        if whole < target_shape[axis] or not is_known(whole):
+        whole = Window(kernel[axis], strides[axis], dilation=gaps[axis]).length(settled(count))
+        if not is_known(whole) or whole < target_shape[axis]:
             raise ShapeError(f"cannot reach target_shape={target_shape} from this input.")
         return ceil_div(whole - target_shape[axis], 2), (whole - target_shape[axis]) // 2
 
@@ -155,14 +157,16 @@ def _pool_windows(x: Node, windows: list[Window], kind: str, convention: str, co
         return average_pool(padded, sizes, strides, [(0, overhang) for overhang in overhangs])
     widths = [(window.before, window.after + overhang) for window, overhang in zip(windows, overhangs, strict=True)]
     y = {"max": max_pool, "avg": average_pool, "sum": sum_pool}[kind](x, sizes, strides, widths)
-    has_empty_windows = any(max(pair) >= size for pair, size in zip(widths, sizes, strict=True))
+    has_empty_windows = any(
+        not is_empty(end - size + 1) for pair, size in zip(widths, sizes, strict=True) for end in pair
+    )
     return maximum(y, _MAXIMUM_OF_NOTHING) if kind == "max" and has_empty_windows else y
 
 
 def _overhang(window: Window, length: int, convention: str) -> int:
     """How far the last window reaches beyond the padding."""
     if convention == "same":
-        return max(window.length(ceil_div(length, window.stride)) - length, 0)
+        return larger(window.length(ceil_div(length, window.stride)) - length, 0)
     return (window.length(1) - length) % window.stride if convention == "full" else 0
 
 

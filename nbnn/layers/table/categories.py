@@ -3,6 +3,7 @@
 from nbnn.graph import ops
 from nbnn.graph.dtype import INT32
 from nbnn.graph.node import Node
+from nbnn.graph.sizes import equal, holds
 from nbnn.network.arguments import one_of, positive_integer
 from nbnn.network.layer import Layer
 
@@ -11,8 +12,12 @@ MODES = ("one_hot", "multi_hot", "count")
 
 def encoded(indices: Node, depth: int, mode: str) -> Node:
     """An index outside 0 to `depth - 1` sets nothing. A last axis of size 1 gives way to the categories."""
-    hot: Node = ops.one_hot(indices[..., 0] if indices.ndim > 1 and indices.shape[-1] == 1 else indices, depth)
-    if mode == "one_hot" or indices.ndim == 1 or indices.shape[-1] == 1:
+    # Only "one_hot" gives another result for that, so only it asks a free axis.
+    is_single = indices.ndim > 1 and (
+        holds(equal(indices.shape[-1], 1)) if mode == "one_hot" else indices.shape[-1] == 1
+    )
+    hot: Node = ops.one_hot(indices[..., 0] if is_single else indices, depth)
+    if mode == "one_hot" or indices.ndim == 1 or is_single:
         return hot
     folded: Node = (ops.sum if mode == "count" else ops.max)(hot, -2)
     return folded
