@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from nbnn.errors import FormatError
 from nbnn.formats.mxnet.binary import binary_twin
 from nbnn.formats.mxnet.equivalents import equivalent_layer, output_rank
+from nbnn.formats.mxnet.open_sizes import OpenSizes
 from nbnn.formats.mxnet.symbol import Port, SymbolNode
 from nbnn.formats.mxnet.variables import Variables, is_constant
+from nbnn.graph.node import topological
 from nbnn.graph.shapes import Shape
 from nbnn.layers.mxnet import weight
 from nbnn.layers.mxnet.attributes import NotNegative
-from nbnn.layers.mxnet.constants import BATCH_ROLE
 from nbnn.layers.mxnet.entry import LABEL_ROLE, PARAMETER_ROLES
 from nbnn.layers.mxnet.layer import TRANSPOSITIONS, Operator
 from nbnn.layers.mxnet.windows import is_channels_last
@@ -40,25 +41,25 @@ class Wirer:
         self._all_channels_first = not any(
             node.op in TRANSPOSITIONS or is_channels_last(node.attributes.get("layout")) for node in variables.nodes
         )
-        self._readers = {port.node: node for node in reversed(variables.nodes) for port in node.inputs}
         for node in variables.inputs:
             layer = InputLayer(NO_SHAPE, data_format="channels_first")
             layer.given_name = node.name
             self._tensors[Port(node)] = layer.output
-        for node in variables.nodes:
-            if not (node.is_variable or self._lacks_batch(node)):
+        open_sizes = OpenSizes(variables)
+        for node in topological(variables.nodes, open_sizes.sources):
+            if like := open_sizes.likes.get(node):
+                filled = Operator(node.op, {**node.attributes, "batch_axis": like.axis})
+                (self._tensors[Port(node)],) = self._connected(filled, node.name, [self.tensor(like.port)])
+            elif not node.is_variable:
                 self._wire(node)
 
     def tensor(self, port: Port) -> Tensor:
-        """Parameters and constants that need the batch become layers when they are first read."""
+        """A parameter becomes a layer when it is first read."""
         if port not in self._tensors:
-            if port.node.is_variable:
-                layer = weight.Weight(self._shape_of(port.node), self._variables.parameters[port.node])
-                layer.trainable = not is_constant(port.node)
-                self._expect(layer, weight.ROLE, port.node)
-                (self._tensors[port],) = self._connected(layer, port.node.name, [])
-            else:
-                self._wire_with_batch(port.node)
+            layer = weight.Weight(self._shape_of(port.node), self._variables.parameters[port.node])
+            layer.trainable = not is_constant(port.node)
+            self._expect(layer, weight.ROLE, port.node)
+            (self._tensors[port],) = self._connected(layer, port.node.name, [])
         return self._tensors[port]
 
     def _wire(self, node: SymbolNode) -> None:
@@ -131,19 +132,3 @@ class Wirer:
         self._taken.add(unique)
         layer.given_name = unique
         return as_tensors(layer(inputs), name)
-
-    def _lacks_batch(self, node: SymbolNode) -> bool:
-        return node.entry is not None and BATCH_ROLE in node.entry.roles(node.attributes, 0)
-
-    def _wire_with_batch(self, node: SymbolNode) -> None:
-        """An RNN's first state has the batch of the RNN's data. Any other has that of the graph's main input."""
-        reader, inputs = self._readers.get(node), self._variables.inputs
-        if reader is not None and reader.op == "RNN" and reader.inputs[0].node is not node:
-            like, axis = reader.inputs[0], 1
-        elif inputs:
-            main = next((each for each in inputs if each.name == "data"), inputs[0])
-            like, axis = Port(main), max(main.notes.get("layout", "N").find("N"), 0)
-        else:
-            raise FormatError(f'{node.op} "{node.name}" has a size of 0, and no input to infer it from.')
-        layer = Operator(node.op, {**node.attributes, "batch_axis": axis})
-        (self._tensors[Port(node)],) = self._connected(layer, node.name, [self.tensor(like)])

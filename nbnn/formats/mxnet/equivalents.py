@@ -78,7 +78,7 @@ def _pooling(a: Any, rank: int | None) -> Layer | None:
 
 
 def _batch_norm(a: Any, rank: int | None) -> Layer | None:
-    if a.output_mean_var or a.axis == 0:
+    if a.output_mean_var or a.axis in (0, -(rank or 0)):
         return None
     return BatchNormalization(
         a.axis, a.momentum, a.eps, debias=False, fix_gamma=a.fix_gamma, use_global_stats=a.use_global_stats
@@ -98,7 +98,7 @@ def _concat(a: Any, rank: int | None) -> Layer | None:
 
 _MAKERS: dict[str, Callable[[Any, int | None], Layer | None]] = {
     "Convolution": _convolution,
-    "FullyConnected": lambda a, _: Dense(a.num_hidden, use_bias=not a.no_bias),
+    "FullyConnected": lambda a, rank: Dense(a.num_hidden, use_bias=not a.no_bias) if a.flatten or rank != 1 else None,
     "Pooling": _pooling,
     "BatchNorm": _batch_norm,
     "Activation": lambda a, _: Activation("softplus" if a.act_type == "softrelu" else a.act_type),

@@ -31,9 +31,9 @@ class Variables:
             if LABEL_ROLE in node.roles and (path := _label_path(node.inputs[-1])):
                 self.labels[node] = path
         # A variable that an output depends on is an input, even if it is a label too, as in an autoencoder.
-        needed = set(topological(roots, self._sources))
+        needed = set(topological(roots, self.sources))
         self.labels = {head: path for head, path in self.labels.items() if path.variable not in needed}
-        self.nodes = topological(roots, self._sources)
+        self.nodes = topological(roots, self.sources)
         """All but those that only prepare labels, in MXNet's order."""
 
         self.uses: dict[SymbolNode, list[str]] = {node: [] for node in self.nodes if node.is_variable}
@@ -54,7 +54,7 @@ class Variables:
         inputs = [node for node in self.uses if node not in self.parameters]
         self.inputs = sorted(inputs, key=lambda node: node.note(INPUT_NOTE, int) or 0)
 
-    def _sources(self, node: SymbolNode) -> list[SymbolNode]:
+    def sources(self, node: SymbolNode) -> list[SymbolNode]:
         return [port.node for port in (node.inputs[:-1] if node in self.labels else node.inputs)]
 
 

@@ -1,26 +1,22 @@
 """Operators whose values depend on shapes at most."""
 
 import math
-from typing import Annotated, Any
-
-import numpy as np
+from typing import Any
 
 from nbnn.graph.dtype import FLOAT32
-from nbnn.graph.elementwise import clip as clipped
-from nbnn.graph.movement import broadcast_to, concatenate, reshape
+from nbnn.graph.movement import reshape
 from nbnn.graph.node import Node, arange, full
 from nbnn.graph.shapes import ceil_div, normalize_axis
-from nbnn.layers.mxnet.attributes import Count, DataType, Widths, Within
+from nbnn.layers.mxnet.attributes import Count, DataType, Widths
 from nbnn.layers.mxnet.elementwise import as_type
 from nbnn.layers.mxnet.entry import Entry
-from nbnn.layers.mxnet.reshaping import map_sizes, repeat_each
+from nbnn.layers.mxnet.reshaping import repeat_each
 
-Positives = Annotated[tuple[float, ...], Within(1e-30)]
 BATCH_ROLE = "batch_like"
 
 
 def _filled(default: float | None) -> Entry:
-    """A size of 0 is the batch, which MXNet infers. Here it is `batch_axis` of an operand that the importer adds."""
+    """MXNet infers sizes of 0. Here they are those of an operand that the importer adds, the first on `batch_axis`."""
 
     def compute(
         batch_like: Node | None = None,
@@ -31,12 +27,12 @@ def _filled(default: float | None) -> Entry:
         ctx: str = "",
         batch_axis: int = 0,
     ) -> Node:
-        rows = 0 if batch_like is None else batch_like.shape[normalize_axis(batch_axis, batch_like.ndim)]
-        return as_type(full([size or rows for size in shape], value or 0), dtype=dtype)
+        if batch_like is not None:
+            sizes = batch_like.shape[normalize_axis(batch_axis, batch_like.ndim) :] + (0,) * len(shape)
+            shape = tuple(size or sizes[axis - shape.index(0)] for axis, size in enumerate(shape))
+        return as_type(full(shape, value or 0), dtype=dtype)
 
     def problem(a: Any) -> str | None:
-        if a.shape.count(0) > 1:
-            return f"cannot infer more than one size of shape={a.shape}"
         return 'needs the attribute "value"' if a.value is None else None
 
     return Entry(compute, operands=lambda a: [BATCH_ROLE] * (0 in a.shape), problem=problem)
@@ -78,39 +74,10 @@ def _arange_like(
     return reshape(_counting(ceil_div(size, repeat), start, step, repeat)[:size], shape)
 
 
-def _anchor_boxes(
-    data: Node,
-    *,
-    sizes: Positives = (1.0,),
-    ratios: Positives = (1.0,),
-    clip: bool = False,
-    steps: tuple[float, ...] = (-1.0, -1.0),
-    offsets: tuple[float, ...] = (0.5, 0.5),
-) -> Node:
-    """(1, boxes, 4): left, top, right and bottom of the boxes around each place of a map, as shares of its size."""
-    _, _, height, width = map_sizes(data)
-    y, x = (
-        (arange(length) + offset) * (step if min(steps) > 0 else 1 / length)
-        for length, offset, step in zip((height, width), offsets, steps, strict=True)
-    )
-    kinds = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
-    halves = np.array([[size * ratio**0.5 * (height / width) / 2, size / ratio**0.5 / 2] for size, ratio in kinds])
-    grid = [broadcast_to(each, (height, width, 1, 1)) for each in (x[:, None, None], y[:, None, None, None])]
-    boxes = reshape(concatenate(grid * 2, 3) + np.hstack([-halves, halves]).astype(FLOAT32), (1, -1, 4))
-    return clipped(boxes, 0, 1) if clip else boxes
-
-
-def _anchors_problem(a: Any) -> str | None:
-    if not (a.sizes and a.ratios):
-        return "needs sizes and ratios"
-    return None if len(a.steps) == len(a.offsets) == 2 else "needs two entries in steps and in offsets"
-
-
 ENTRIES = {
     "_zeros": _filled(0.0),
     "_ones": _filled(1.0),
     "_full": _filled(None),
     "_arange": Entry(_arange, problem=_arange_problem),
     "_contrib_arange_like": Entry(_arange_like),
-    "_contrib_MultiBoxPrior": Entry(_anchor_boxes, problem=_anchors_problem),
 }

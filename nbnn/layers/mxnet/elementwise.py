@@ -160,7 +160,8 @@ def _leaky_relu(
 
 
 def _hard_sigmoid(data: Node, *, alpha: float = 0.2, beta: float = 0.5) -> Node:
-    return maths.clip(data * alpha + beta, 0, 1)
+    y = data * alpha + beta
+    return where(y <= 0, 0, where(y >= 1, 1, y))
 
 
 def _smooth_l1(data: Node, *, scalar: float = 1.0) -> Node:
@@ -174,6 +175,9 @@ def _clip(data: Node, *, a_min: float, a_max: float) -> Node:
 
 def as_type(data: Node, *, dtype: DataType) -> Node:
     """The values that `dtype` would hold, in float32. Other floats are not rounded to their own precision."""
+    if dtype in ("int8", "uint8"):
+        lowest = -128 if dtype == "int8" else 0
+        return _modulo(_truncate(data) - lowest, full((), 256)) + lowest
     return data if "float" in dtype else not_equal(data, 0) if dtype == "bool" else _truncate(data)
 
 

@@ -8,14 +8,14 @@ from nbnn.errors import ShapeError
 from nbnn.graph import functions
 from nbnn.graph.autodiff import Rule, custom_gradient
 from nbnn.graph.dtype import INT32
-from nbnn.graph.elementwise import equal, maximum, not_equal, sign, where
+from nbnn.graph.elementwise import equal, maximum, not_equal, where
 from nbnn.graph.movement import broadcast_to, reshape
 from nbnn.graph.node import Node, full
 from nbnn.graph.reductions import positions
 from nbnn.graph.shapes import Shape, public
 from nbnn.layers.mxnet.attributes import Share
 from nbnn.layers.mxnet.entry import Entry, Label
-from nbnn.layers.mxnet.normalization import softmax_activation
+from nbnn.layers.mxnet.reshaping import as_rows
 from nbnn.network.trace import ClassLabels, current_trace
 
 Normalization = Literal["null", "batch", "valid"]
@@ -45,11 +45,10 @@ def _softmax_output(
     smooth_alpha: Share = 0.0,
 ) -> Node:
     by_last_axis = preserve_shape and not multi_output
-    y = (
-        functions.softmax(data)
-        if by_last_axis
-        else softmax_activation(data, mode="channel" if multi_output else "instance")
-    )
+    if multi_output or preserve_shape:
+        y = functions.softmax(data, 1 if multi_output else -1)
+    else:
+        y = reshape(functions.softmax(as_rows(data)), data.shape)
 
     def from_classes(classes: Node) -> Node:
         rows = data.size // data.shape[-1] if by_last_axis else data.shape[0]
@@ -80,11 +79,29 @@ def _regression(activation: Callable[[Node], Node], slope: Callable[[Node], Node
     return Entry(compute, "activation")
 
 
+def _svm_output(
+    data: Node, label: Label, *, margin: float = 1.0, regularization_coefficient: float = 1.0, use_linear: bool = False
+) -> Node:
+    """A hinge loss, or its square, for each class against the rest."""
+    scores = as_rows(data)
+
+    def gradient(dy: Node) -> Node:
+        classes = _shaped(label(), (data.shape[0], 1), data).astype(INT32)
+        side = where(equal(classes, positions(scores.shape, [1])), 1.0, -1.0)
+        slack = margin - side * scores
+        slope = where(slack > 0, 1 if use_linear else 2 * slack, 0)
+        return reshape(-side * slope * regularization_coefficient, data.shape)
+
+    current_trace().class_labels.append(ClassLabels(label, data.shape, scores.shape[1], None))
+    return _head(data, data, gradient)
+
+
 def _make_loss(
     data: Node, *, grad_scale: float = 1.0, valid_thresh: float = 0.0, normalization: Normalization = "null"
 ) -> Node:
     def gradient(dy: Node) -> Node:
-        divisor = {"null": 1, "batch": data.shape[0], "valid": maximum((data > valid_thresh).sum(), 1)}[normalization]
+        rows = math.prod(data.shape[:-1])  # To MXNet, the batch is all axes but the last.
+        divisor = {"null": 1, "batch": rows, "valid": maximum((data > valid_thresh).sum(), 1)}[normalization]
         return broadcast_to(full((), grad_scale) / divisor, data.shape)
 
     return _head(data, data, gradient)
@@ -98,7 +115,8 @@ ENTRIES = {
     ),
     "LinearRegressionOutput": _regression(lambda x: x),
     "LogisticRegressionOutput": _regression(functions.sigmoid),
-    "MAERegressionOutput": _regression(lambda x: x, sign),
+    "MAERegressionOutput": _regression(lambda x: x, lambda error: where(error > 0, 1.0, -1.0)),
+    "SVMOutput": Entry(_svm_output, "activation"),
     "MakeLoss": Entry(_make_loss, "activation"),
     "make_loss": Entry(lambda data: _make_loss(data), "activation"),
 }

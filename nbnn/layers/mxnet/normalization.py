@@ -14,7 +14,6 @@ from nbnn.graph.pooling import sum_pool
 from nbnn.graph.shapes import normalize_axis
 from nbnn.layers.mxnet.attributes import Count, FloatType, NotNegative, Share
 from nbnn.layers.mxnet.entry import Entry, Slot
-from nbnn.layers.mxnet.reshaping import as_rows
 from nbnn.network.trace import current_trace
 
 
@@ -122,8 +121,8 @@ def _softmax(function: Callable[[Node, int], Node]) -> Entry:
     return Entry(compute, "activation")
 
 
-def softmax_activation(data: Node, *, mode: Literal["instance", "channel"] = "instance") -> Node:
-    return functions.softmax(data, 1) if mode == "channel" else reshape(functions.softmax(as_rows(data)), data.shape)
+def _softmax_activation(data: Node, *, mode: Literal["instance", "channel"] = "instance") -> Node:
+    return functions.softmax(data, 1 if mode == "channel" else -1)
 
 
 def _with_statistics(a: Any) -> int:
@@ -140,5 +139,5 @@ ENTRIES = {
     "softmax": _softmax(functions.softmax),
     "softmin": _softmax(lambda x, axis: functions.softmax(-x, axis)),
     "log_softmax": _softmax(functions.log_softmax),
-    "SoftmaxActivation": Entry(softmax_activation, "activation"),
+    "SoftmaxActivation": Entry(_softmax_activation, "activation"),
 }

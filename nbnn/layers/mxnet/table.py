@@ -3,9 +3,11 @@
 from nbnn.layers.mxnet import (
     binary,
     constants,
+    detection,
     elementwise,
     heads,
     normalization,
+    order,
     recurrent,
     reshaping,
     resizing,
@@ -15,8 +17,9 @@ from nbnn.layers.mxnet import (
 )
 from nbnn.layers.mxnet.entry import Entry
 
-_STOCK = (constants, elementwise, heads, normalization, recurrent, reshaping, resizing, slicing, sums, windows)
-OPERATORS: dict[str, Entry] = {name: entry for family in (*_STOCK, binary) for name, entry in family.ENTRIES.items()}
+_ARRAYS = (constants, elementwise, order, reshaping, slicing, sums)
+_NETWORKS = (binary, detection, heads, normalization, recurrent, resizing, windows)
+OPERATORS: dict[str, Entry] = {name: entry for family in _ARRAYS + _NETWORKS for name, entry in family.ENTRIES.items()}
 
 _OTHER_NAMES = {
     "BatchNorm": ("BatchNorm_v1", "CuDNNBatchNorm", "_contrib_SyncBatchNorm"),
@@ -31,6 +34,11 @@ _OTHER_NAMES = {
     "SliceChannel": ("split",),
     "SoftmaxOutput": ("Softmax",),
     "SwapAxis": ("swapaxes",),
+    "_contrib_MultiBoxDetection": ("MultiBoxDetection",),
+    "_contrib_MultiBoxPrior": ("MultiBoxPrior",),
+    "_contrib_MultiBoxTarget": ("MultiBoxTarget",),
+    "_contrib_box_iou": ("box_iou",),
+    "_contrib_box_nms": ("box_nms", "_contrib_box_non_maximum_suppression"),
     "_copy": ("identity",),
     "add_n": ("ElementWiseSum",),
     "broadcast_add": ("broadcast_plus",),
@@ -56,6 +64,9 @@ _OTHER_NAMES = {
     "_greater_equal": ("_Greater_Equal",),
     "_lesser": ("_Lesser",),
     "_lesser_equal": ("_Lesser_Equal",),
+    "_logical_and": ("_Logical_And",),
+    "_logical_or": ("_Logical_Or",),
+    "_logical_xor": ("_Logical_Xor",),
 }
 ALIASES = {other: name for name, others in _OTHER_NAMES.items() for other in others}
 

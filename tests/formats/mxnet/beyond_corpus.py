@@ -164,3 +164,42 @@ RNN = "data node_parameters state"
 case("RNN", RNN, [STEPS], mode="rnn_relu", state_size=3, num_layers=1, bidirectional=True)
 case("RNN", RNN, [STEPS], outputs=2, mode="gru", state_size=3, num_layers=2, bidirectional=True, state_outputs=True)
 case("RNN", f"{RNN} cell", [STEPS], mode="lstm", state_size=2, num_layers=3)
+
+for shape in ((5,), (5, 3), (4, 3, 2), (2, 3, 4, 2)):
+    for normalization in ("null", "batch", "valid"):
+        case("MakeLoss", "ties", shape, normalization=normalization, grad_scale=2, valid_thresh=0.5)
+        scaled = {"normalization": normalization, "use_ignore": True, "ignore_label": 1, "grad_scale": 2}
+        if len(shape) > 1:
+            case("SoftmaxOutput", "data label", [shape, shape[:1] + shape[2:]], multi_output=True, **scaled)
+            case("SoftmaxOutput", "data label", [(*shape, 3), shape], preserve_shape=True, **scaled)
+    for op in ("LinearRegressionOutput", "LogisticRegressionOutput", "MAERegressionOutput"):
+        case(op, "ties label", [shape, shape], grad_scale=2)
+for use_linear in (True, False):
+    case("SVMOutput", "data label", [(5, 3), (5,)], use_linear=use_linear, margin=0.8, regularization_coefficient=0.3)
+# MXNet normalizes the last axis, but takes the gradient as if it had normalized all but the first.
+case("SoftmaxActivation", "data", LINE, train=False)
+case("hard_sigmoid", "ties", LINE, alpha=0.5)
+case("Cast", "data", LINE, train=False, dtype="uint8")
+case("BatchNorm", STATES, LINE, axis=-3)
+case("FullyConnected", CONV, (4,), num_hidden=3, flatten=False)
+
+case("sort", "ties", (2, 37), train=False)
+case("sort", "data", LINE, train=False, axis=1, is_ascend=False)
+case("argsort", "data", LINE, train=False, axis=1, is_ascend=False)
+case("topk", "data", (2, 101), k=3, ret_typ="value")
+case("topk", "data", LINE, train=False, outputs=2, k=2, axis=1, ret_typ="both", is_ascend=True)
+case("topk", "data", LINE, train=False, k=4, ret_typ="mask")
+NMS = "_contrib_box_nms"
+case(NMS, "boxes", (2, 203, 6), topk=12, id_index=0, valid_thresh=0.1, overlap_thresh=0.3)
+case(NMS, "boxes", (1, 30, 6), id_index=0, background_id=1, force_suppress=True)
+case(NMS, "boxes", (2, 2, 9, 5), train=False, score_index=0, coord_start=1, in_format="center")
+case(NMS, "boxes", (2, 30, 6), train=False, out_format="center", topk=400)
+for box_format in ("corner", "center"):
+    case("_contrib_box_iou", "boxes other_boxes", [(2, 3, 4), (5, 4)], format=box_format)
+    case("_contrib_box_decode", "data boxes", [(2, 5, 4), (1, 5, 4)], format=box_format, std0=0.1, std3=0.3, clip=0.4)
+ENCODED = [(2, 5), (2, 5), (2, 5, 4), (2, 3, 4), (4,), (4,)]
+case("_contrib_box_encode", "ties index boxes other_boxes means positive", ENCODED, train=False, outputs=2)
+for settings in ({}, {"nms_topk": 4, "clip": False, "force_suppress": True}, {"threshold": 0.7, "nms_threshold": 0}):
+    case("_contrib_MultiBoxDetection", "scores data boxes", [(2, 3, 40), (2, 160), (1, 40, 4)], **settings)
+for settings in ({}, {"negative_mining_ratio": 1.5, "ignore_label": -2}, {"overlap_threshold": 0}):
+    case("_contrib_MultiBoxTarget", "boxes objects data", [(1, 40, 4), (3, 4, 5), (3, 4, 40)], outputs=3, **settings)

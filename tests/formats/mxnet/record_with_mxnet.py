@@ -9,6 +9,27 @@ import mxnet as mx
 import numpy as np
 
 
+def values(name, shape, random):
+    """The end of a variable's name says what it holds."""
+    if name.endswith(("label", "index", "length")):
+        return random.randint(name.endswith("length"), 3, shape)
+    if name.endswith("ties"):
+        return random.randint(-4, 5, shape) / 2
+    if name.endswith("scores"):
+        return random.uniform(0, 1, shape)
+    if name.endswith(("boxes", "objects")):
+        # Rows end with a box. Those that are wider start with a class, and then a score.
+        rows = np.round(random.uniform(0, 1, shape), 2)
+        rows[..., 0] = random.randint(0, 3, shape[:-1])
+        rows[..., -4:-2] = random.uniform(-0.05, 0.5, (*shape[:-1], 2))
+        rows[..., -2:] = rows[..., -4:-2] + random.uniform(0.2, 0.5, (*shape[:-1], 2))
+        if name.endswith("objects"):
+            for index, each in enumerate(rows):
+                each[len(each) * index // max(len(rows) - 1, 1) :] = -1
+        return rows
+    return random.uniform(0.3 if name.endswith(("positive", "_var")) else -2, 2, shape)
+
+
 def record(folder):
     spec = json.loads((folder / "spec.json").read_text())
     random = np.random.RandomState(zlib.crc32(folder.name.encode()))
@@ -18,10 +39,7 @@ def record(folder):
     recorded, stored = {}, {}
     for prefix, arrays in (("arg", bound.arg_dict), ("aux", bound.aux_dict)):
         for name, array in arrays.items():
-            if name.endswith(("label", "index", "length")):
-                array[:] = random.randint(name.endswith("length"), 3, array.shape)
-            else:
-                array[:] = random.uniform(0.3 if name.endswith(("positive", "_var")) else -2, 2, array.shape)
+            array[:] = values(name, array.shape, random)
             if not name.startswith("node_"):
                 recorded[f"in:{name}"] = array.asnumpy()
             else:

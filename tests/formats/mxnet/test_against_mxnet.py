@@ -28,8 +28,10 @@ def record(root):
         (root / name).mkdir()
         (root / name / "model-symbol.json").write_text(json.dumps(document))
         (root / name / "spec.json").write_text(json.dumps(spec))
-    script = Path(__file__).with_name("record_with_mxnet.py")
-    subprocess.run([PYTHON, "-I", script, root], env=os.environ | PLAIN_KERNELS, check=True)
+    for script in ("build_with_mxnet.py", "record_with_mxnet.py"):
+        subprocess.run(
+            [PYTHON, "-I", Path(__file__).with_name(script), root], env=os.environ | PLAIN_KERNELS, check=True
+        )
     return root
 
 

@@ -1,0 +1,108 @@
+"""Cells and detectors, as MXNet wired and computed them in `build_with_mxnet`."""
+
+import json
+import tarfile
+
+import numpy as np
+import pytest
+
+import nbnn
+from nbnn import layers as L
+from nbnn.backends.selection import choose
+from tests.formats.mxnet.symbols import assert_as_recorded, assert_outputs, model_of, recorded_as, symbol
+from tests.formats.mxnet.test_against_mxnet import KEPT, kept  # noqa: F401
+from tests.formats.onnx.checking import exported, runner
+from tests.support import assert_close
+
+with tarfile.open(KEPT) as archive:
+    GRAPHS = sorted(each.name[2:] for each in archive if each.isdir() and each.name.startswith("./graph-"))
+
+
+@pytest.fixture
+def opened(kept):  # noqa: F811
+    def load(name, edit=str, **shapes):
+        recorded, folder = np.load(kept / name / "case.npz"), kept / name
+        arrays = recorded_as("in", recorded)
+        document = json.loads(edit((folder / "model-symbol.json").read_text()))
+        shapes = {name: array.shape for name, array in arrays.items()} | shapes
+        return model_of(document, nbnn.read_params(folder / "model-0000.params"), shapes), arrays, recorded
+
+    return load
+
+
+def as_list(outputs):
+    return outputs if isinstance(outputs, list) else [outputs]
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_a_graph_computes_what_mxnet_recorded(name, kept, device_name):  # noqa: F811
+    assert_as_recorded(choose(device_name).device, kept / name)
+
+
+@pytest.mark.parametrize("name", [name for name in GRAPHS if not name.endswith("tnc")])
+def test_the_batch_stays_free(name, opened):
+    model, arrays, recorded = opened(name)
+
+    outputs = as_list(model.predict({name: array[1:] for name, array in arrays.items()}))
+
+    assert_close(outputs[0], recorded["out:0"][1:])
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_a_graph_is_saved_and_exported_whole(name, opened, tmp_path):
+    model, arrays, recorded = opened(name)
+
+    model.save(tmp_path / "model.nbnn")
+
+    for path in ([tmp_path / "model.nbnn"], model.export_mxnet(tmp_path / "model")):
+        assert_outputs(as_list(nbnn.load(*path, device="reference").predict(arrays)), "out", recorded)
+    assert_outputs(runner(exported(model))([arrays[name] for name in model.input_names]), "out", recorded)
+
+
+def test_the_detectors_operators_open_under_their_old_names(opened):
+    model, arrays, recorded = opened("graph-ssd-train", lambda text: text.replace("_contrib_", ""))
+
+    assert_outputs(model.predict(arrays), "out", recorded)
+
+
+def test_a_detector_takes_pictures_of_any_size(opened):
+    model, arrays, recorded = opened("graph-ssd-deploy", data=(1, 2, None, None))
+
+    assert model.predict(arrays["data"][..., :4, :4]).shape == (3, 4 * (2 * 2 + 1), 6)
+    assert_close(model.predict(arrays["data"]), recorded["out:0"])
+
+
+def test_a_module_trains_a_detector_with_its_objects_as_the_label(opened):
+    model, arrays, recorded = opened("graph-ssd-train")
+    module = nbnn.Module(model, {"data": arrays["data"].shape}, {"objects": arrays["objects"].shape})
+
+    module.forward(arrays["data"], arrays["objects"])
+    module.backward()
+
+    assert len(module.param_names) == 14
+    for name, gradient in module.get_param_grads().items():
+        assert_close(gradient, recorded[f"grad:{name}"])
+
+
+@pytest.mark.parametrize(("count", "k"), [(1, 1), (2, 0), (129, 0), (5000, 7), (5000, 400)])
+def test_the_largest_are_found_in_order_and_ties_keep_theirs(count, k, device_name):
+    x = nbnn.Input((count,))
+    values = np.random.default_rng(0).integers(-50, 50, (3, count)).astype(np.float32)
+
+    places = nbnn.Model(x, L.Operator("topk", {"k": k})(x), device=device_name).predict(values)
+
+    np.testing.assert_array_equal(places, np.argsort(-values, kind="stable")[:, : k or None])
+
+
+def test_sizes_that_nothing_tells_are_refused_by_name():
+    document = symbol(("_zeros", "open", "", {"shape": (0, 0)}), ("broadcast_add", "sum", "data open", {}))
+
+    with pytest.raises(nbnn.FormatError, match='"open" has sizes of 0'):
+        model_of(document)
+
+
+def test_offsets_for_other_anchors_are_refused():
+    document = symbol(("MultiBoxDetection", "found", "data offsets anchors", {}))
+
+    with pytest.raises(nbnn.ShapeError, match=r"needs offsets of \(2, 20\), but got \(2, 24\)"):
+        model_of(document, None, {"data": (2, 3, 5), "offsets": (2, 24), "anchors": (1, 5, 4)})
