@@ -25,6 +25,8 @@ from nbnn.graph.shapes import Shape
 # The scalar functions that NumPy lacks or names differently.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "erf": np.vectorize(math.erf, otypes=[float]),
+    "remainder": np.fmod,
+    "quotient": np.true_divide,
     "xor": np.bitwise_xor,
     "shift_right": lambda x, bits: x.astype(np.uint32) >> bits.astype(np.uint32),
     "and": np.logical_and,
@@ -58,6 +60,7 @@ def _scan(scan: Scan, inputs: list[Array], precision: DType) -> Array:
 
 
 def _compute(node: Node, inputs: list[Array], dtype: DType) -> Any:
+    wide = np.float64 if node.dtype == FLOAT32 else dtype  # In float32, long sums drift.
     match node.primitive:
         case Scalar(value):
             return np.broadcast_to(np.array(value, dtype), node.shape)
@@ -74,14 +77,12 @@ def _compute(node: Node, inputs: list[Array], dtype: DType) -> Any:
         case Map(function):
             return (_FUNCTIONS.get(function) or getattr(np, function))(*inputs)
         case Reduce(function, axes):
-            # NumPy adds along leading axes one element at a time, which float32 is too coarse for.
-            wide = np.float64 if node.dtype == FLOAT32 else dtype
             return getattr(np, function).reduce(inputs[0], axes, wide, keepdims=True)
         case Contract(left, right, result, term):
             number = sorted({*left, *right}).index
             a, b, c = ([number(label) for label in labels] for labels in (left, right, result))
             if term == "multiply":
-                return np.einsum(inputs[0], a, inputs[1], b, c, optimize=True)
+                return np.einsum(inputs[0].astype(wide), a, inputs[1].astype(wide), b, c, optimize=True)
             x, y = (np.asarray(words[..., None] >> np.arange(32) & 1, np.float64) for words in inputs)
             bit = len({*left, *right})
             pairs: list[tuple[Any, Any]] = [(x, 1 - y), (1 - x, y)]
@@ -101,8 +102,8 @@ def _compute(node: Node, inputs: list[Array], dtype: DType) -> Any:
         case Gather():
             return inputs[0][inputs[1]]
         case ScatterAdd():
-            table = np.zeros(node.shape, dtype)
-            np.add.at(table, inputs[1], inputs[0])
+            table = np.zeros(node.shape, wide)
+            np.add.at(table, inputs[1], inputs[0].astype(wide))
             return table
     raise KeyError(f"No value was given for {node.primitive}.")
 

@@ -4,8 +4,24 @@ import math
 from collections.abc import Sequence
 
 from nbnn.graph.autodiff import custom_gradient, stop_gradient
-from nbnn.graph.dtype import FLOAT32
-from nbnn.graph.elementwise import equal, erf, exp, floor, log, maximum, minimum, not_equal, sqrt, tanh, where
+from nbnn.graph.dtype import FLOAT32, is_float
+from nbnn.graph.elementwise import (
+    cast,
+    equal,
+    erf,
+    exp,
+    floor,
+    in_float32,
+    log,
+    maximum,
+    minimum,
+    not_equal,
+    result_type,
+    sqrt,
+    tanh,
+    typed_map,
+    where,
+)
 from nbnn.graph.movement import broadcast_to
 from nbnn.graph.node import Node, Operand, Scalar, constant, full
 from nbnn.graph.reductions import reduce_max
@@ -20,8 +36,25 @@ def rsqrt(x: Node) -> Node:
 
 
 def power(base: Operand, exponent: Operand) -> Node:
-    """`base ** exponent`. A negative base needs a whole exponent."""
-    x, p = constant(base).astype(FLOAT32), constant(exponent).astype(FLOAT32)
+    """`base ** exponent`. A negative base needs a whole exponent.
+
+    Integers stay integers under an exponent that is a Python int from 0 up. Other powers are floats.
+    """
+    dtype = result_type(base, exponent)
+    if not is_float(dtype) and type(exponent) is int and exponent >= 0:
+        return _whole_power(constant(base).astype(dtype), exponent)
+    y = _float_power(constant(base).astype(FLOAT32), constant(exponent).astype(FLOAT32))
+    return cast(y, dtype) if is_float(dtype) else y
+
+
+def _whole_power(x: Node, exponent: int) -> Node:
+    y = full(x.shape, 1, x.dtype)
+    for bit in f"{exponent:b}":
+        y = y * y * x if bit == "1" else y * y
+    return y
+
+
+def _float_power(x: Node, p: Node) -> Node:
     if isinstance(p.primitive, Scalar) and not p.ndim and not is_free(p.primitive.value):
         value = p.primitive.value
         if value == 0.5:
@@ -42,17 +75,19 @@ def power(base: Operand, exponent: Operand) -> Node:
 
 
 def _signed_power(x: Node, p: Node) -> Node:
-    magnitude = where(equal(p, 0), 1, exp(p * log(abs(x))))
-    of_negative = where(not_equal(p, floor(p)), math.nan, where(equal(p * 0.5, floor(p * 0.5)), magnitude, -magnitude))
-    return where(x < 0, of_negative, magnitude)
+    magnitude, is_whole = typed_map("power", FLOAT32, abs(x), p), equal(p, floor(p))
+    signed = where(is_whole & not_equal(p * 0.5, floor(p * 0.5)), -magnitude, magnitude)
+    return where(x < 0, where(is_whole | (equal(x, -math.inf) & equal(p, p)), signed, math.nan), magnitude)
 
 
+@in_float32
 def log1p(x: Node) -> Node:
     """log(1 + x), accurate near 0."""
     near_zero = x * (1 - x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x * (1 / 5 - x * (1 / 6 - x * (1 / 7)))))))
     return custom_gradient(where(abs(x) < 1 / 16, near_zero, log(1 + x)), {x: lambda dy: dy / (1 + x)})
 
 
+@in_float32
 def expm1(x: Node) -> Node:
     """exp(x) - 1, accurate near 0."""
     half = tanh(x * 0.5)
@@ -85,11 +120,13 @@ def selu(x: Node) -> Node:
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
+@in_float32
 def gelu(x: Node) -> Node:
     """The exact form, with erf."""
     return x * 0.5 * (1 + erf(x * math.sqrt(0.5)))
 
 
+@in_float32
 def sigmoid(x: Node) -> Node:
     y = 1 / (1 + exp(-x))
     return custom_gradient(y, {x: lambda dy: dy * y * (1 - y)}, name="sigmoid")
@@ -103,6 +140,7 @@ def silu(x: Node) -> Node:
     return x * sigmoid(x)
 
 
+@in_float32
 def softplus(x: Node) -> Node:
     """log(1 + exp(x)), without overflow."""
     return custom_gradient(maximum(x, 0) + log1p(exp(-abs(x))), {x: lambda dy: dy * sigmoid(x)})
@@ -116,6 +154,7 @@ def _shifted(x: Node, axis: int | Sequence[int]) -> Node:
     return x - stop_gradient(reduce_max(x, axis, keepdims=True))
 
 
+@in_float32
 def softmax(x: Node, axis: int | Sequence[int] = -1) -> Node:
     powers = exp(_shifted(x, axis))
     y = powers * (1 / powers.sum(axis, keepdims=True))
@@ -123,6 +162,7 @@ def softmax(x: Node, axis: int | Sequence[int] = -1) -> Node:
     return custom_gradient(y, {x: lambda dy: y * (dy - (dy * y).sum(axis, keepdims=True))}, name)
 
 
+@in_float32
 def log_softmax(x: Node, axis: int | Sequence[int] = -1) -> Node:
     shifted = _shifted(x, axis)
     return shifted - log(exp(shifted).sum(axis, keepdims=True))

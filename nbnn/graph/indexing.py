@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 from nbnn.graph import sizes
 from nbnn.graph.dtype import FLOAT32, INT32
-from nbnn.graph.elementwise import clip, equal
+from nbnn.graph.elementwise import clip, equal, remainder, where
 from nbnn.graph.movement import expand_dims, reshape
 from nbnn.graph.node import Node, Operand, Primitive, arange, constant
+from nbnn.graph.shapes import is_known
+
+_MOST_TERMS, _TERMS_OF_A_PART = 2**15, 4096
 
 
 @dataclass(frozen=True)
@@ -15,8 +18,14 @@ class Gather(Primitive):
 
     def gradient(self, node: Node, dy: Node, index: int) -> Node:
         table, indices = node.inputs
-        rows = reshape(dy, (indices.size, *table.shape[1:]))
-        return Node(ScatterAdd(), (rows, reshape(indices, (-1,))), table.shape, FLOAT32)
+        count, (size, *rest) = indices.size, table.shape
+        rows, places = reshape(dy, (count, *rest)), reshape(indices, (-1,))
+        # One row may get all the terms, and drift. So many go to several tables, which together are no larger than dy.
+        parts = count // max(size, _TERMS_OF_A_PART) if is_known(count * size) and count > _MOST_TERMS else 1
+        if parts < 2:
+            return Node(ScatterAdd(), (rows, places), table.shape, FLOAT32)
+        places = places + remainder(arange(count), parts) * size
+        return reshape(Node(ScatterAdd(), (rows, places), (parts * size, *rest), FLOAT32), (parts, size, *rest)).sum(0)
 
 
 @dataclass(frozen=True)
@@ -24,13 +33,15 @@ class ScatterAdd(Primitive):
     """Zeros, with each row of the first input added, in order, at its index in the second."""
 
     def gradient(self, node: Node, dy: Node, index: int) -> Node:
-        return take(dy, node.inputs[1])
+        return take(dy, node.inputs[1], from_end=False)
 
 
-def take(table: Operand, indices: Node) -> Node:
-    """The rows `table[indices]`. Indices are clipped into range, so none reads outside the table."""
-    table = constant(table)
-    indices = clip(indices.astype(INT32), 0, sizes.minimum(table.shape[0], 2**31) - 1)
+def take(table: Operand, indices: Operand, from_end: bool = True) -> Node:
+    """The rows `table[indices]`. Negative indices count from the end, unless told otherwise. The rest are clipped."""
+    table, indices = constant(table), constant(indices).astype(INT32)
+    if from_end:
+        indices = where(indices < 0, indices + sizes.minimum(table.shape[0], 2**31 - 1), indices)
+    indices = clip(indices, 0, sizes.minimum(table.shape[0], 2**31) - 1)
     return Node(Gather(), (table, indices), indices.shape + table.shape[1:], table.dtype)
 
 

@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from nbnn.errors import ShapeError
-from nbnn.graph.dtype import FLOAT32, is_float
+from nbnn.graph.dtype import FLOAT32, HALVES, is_float, promoted
 from nbnn.graph.node import Node, Primitive
 from nbnn.graph.op_listener import heard_as
 from nbnn.graph.shapes import (
@@ -102,6 +102,8 @@ def place(x: Node, shape: Sequence[int], starts: Sequence[int], steps: Sequence[
     """`x` inside a larger array of `fill`."""
     if tuple(shape) == x.shape:
         return x
+    if x.dtype in HALVES:
+        return place(x.astype(FLOAT32), shape, starts, steps, fill).astype(x.dtype)
     fill = float(fill) if is_float(x.dtype) else int(fill)
     return Node(Assemble((Region(tuple(starts), tuple(steps)),), fill), (x,), shape, x.dtype)
 
@@ -223,7 +225,7 @@ def concatenate(parts: Sequence[Node], axis: int = 0) -> Node:
     if len(parts) == 1:
         return first
     if len({part.dtype for part in parts}) > 1:
-        parts = [part.astype(FLOAT32) for part in parts]
+        parts = [part.astype(promoted(each.dtype for each in parts)) for part in parts]
     *starts, total = accumulate((shape[axis] for shape in shapes), initial=0)
     shape = [total if each == axis else min(sizes) for each, sizes in enumerate(zip(*shapes, strict=True))]
     corners = [tuple(start if each == axis else 0 for each in range(first.ndim)) for start in starts]

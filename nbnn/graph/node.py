@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from nbnn.errors import ShapeError
 from nbnn.graph.build_context import build_context, building
-from nbnn.graph.dtype import BOOL, FLOAT32, INT32, UINT8, DType, is_float, stored_as
+from nbnn.graph.dtype import BOOL, FLOAT32, INT32, UINT8, DType, is_float, nearest, stored_as
 from nbnn.graph.operators import Operators
 from nbnn.graph.shapes import Shape, public
 
@@ -89,12 +89,14 @@ Operand = Node | float | Array
 
 
 def variable(shape: Sequence[int], dtype: DTypeLike = FLOAT32, name: str = "") -> Node:
-    return Node(Variable(name), (), shape, stored_as(dtype))
+    return Node(Variable(name), (), shape, nearest(dtype))
 
 
 def full(shape: Sequence[int], value: float, dtype: DTypeLike = FLOAT32) -> Node:
     """An array with `value` in every element."""
-    kind = stored_as(dtype)
+    kind = nearest(dtype)
+    if kind != stored_as(kind):  # Back ends write numbers of the other types only.
+        return full(shape, value, stored_as(kind)).astype(kind)
     # Adding 0 turns -0.0 into 0.0, which the compiler takes it for, since they compare equal.
     return Node(Scalar(float(value) + 0 if is_float(kind) else int(value)), (), shape, kind)
 
@@ -111,8 +113,10 @@ def constant(value: Operand) -> Node:
     if isinstance(value, int) and not isinstance(value, bool):
         return full((), value, INT32 if -(2**31) <= value < 2**31 else FLOAT32)
     values = np.array(value, order="C")
+    if values.dtype.kind in "iu" and values.size and not -(2**31) <= values.min() <= values.max() < 2**31:
+        values = values.astype(float)  # Like a Python int, and not wrapped.
     if values.ndim == 0:
-        return full((), values.item(), values.dtype)
+        return full((), values.item(), stored_as(values.dtype))
     return Node(Table(values), (), values.shape, stored_as(values.dtype))
 
 

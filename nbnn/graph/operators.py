@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from nbnn.errors import ShapeError
 from nbnn.trees import mapped
 
 Axes = int | Sequence[int] | None
@@ -30,6 +31,15 @@ class Operators:
     def _op(self, name: str, *args: Any, **kwargs: Any) -> Self:
         result: Self = SPELT_OPS[name](*args, **kwargs)
         return result
+
+    def _logical(self, name: str, *operands: Any) -> Self:
+        kinds = (np.dtype(getattr(x, "dtype", int if type(x) is int else bool)).kind for x in operands)
+        if all(kind in "iu" for kind in kinds):
+            raise ShapeError(
+                "cannot use &, | or ~ on integers, where NumPy would work bit by bit.\n"
+                f'For their truth, use ops.{name} or .astype("bool"). For their bits, use // and %.'
+            )
+        return self._op(name, *operands)
 
     def __add__(self, other: Any) -> Self:
         return self._op("add", self, other)
@@ -60,6 +70,12 @@ class Operators:
 
     def __mod__(self, other: Any) -> Self:
         return self._op("mod", self, other)
+
+    def __rfloordiv__(self, other: Any) -> Self:
+        return self._op("floor_divide", other, self)
+
+    def __rmod__(self, other: Any) -> Self:
+        return self._op("mod", other, self)
 
     def __pow__(self, other: Any) -> Self:
         return self._op("power", self, other)
@@ -94,13 +110,13 @@ class Operators:
     __hash__ = object.__hash__
 
     def __and__(self, other: Any) -> Self:
-        return self._op("logical_and", self, other)
+        return self._logical("logical_and", self, other)
 
     def __or__(self, other: Any) -> Self:
-        return self._op("logical_or", self, other)
+        return self._logical("logical_or", self, other)
 
     def __invert__(self) -> Self:
-        return self._op("logical_not", self)
+        return self._logical("logical_not", self)
 
     def __neg__(self) -> Self:
         return self._op("negative", self)

@@ -27,7 +27,7 @@ from nbnn.graph import (
 from nbnn.graph import scan as scanning
 from nbnn.graph.composed import arithmetic, entropies, manipulation, sampling, statistics
 from nbnn.graph.composed import einsum as einstein
-from nbnn.graph.dtype import FLOAT32, stored_as
+from nbnn.graph.dtype import FLOAT32, cast_target, stored_as
 from nbnn.graph.op_listener import F, heard_as
 from nbnn.graph.operators import SPELT_OPS, as_operand
 from nbnn.graph.scan_body import watched
@@ -136,14 +136,22 @@ logical_and = _op(elementwise.logical_and)
 logical_or = _op(elementwise.logical_or)
 logical_not = _op(elementwise.logical_not)
 where = _op(elementwise.where)
-cast = _op(elementwise.cast)
+_cast = _op(elementwise.cast)
 ceil = _composed(arithmetic.ceil)
 round = _composed(arithmetic.round_to_even, "round")
-floor_divide = _composed(arithmetic.floor_divide)
-mod = _composed(arithmetic.mod)
+floor_divide = _op(elementwise.floor_divide)
+mod = _op(elementwise.mod)
 isnan = _composed(arithmetic.isnan)
-sin = _composed(arithmetic.sin)
-cos = _composed(arithmetic.cos)
+sin = _op(elementwise.sin)
+cos = _op(elementwise.cos)
+
+
+@wraps(elementwise.cast)
+def cast(x: Any, dtype: Any) -> Any:
+    return _cast(x, cast_target(dtype).name if isinstance(dtype, type) else dtype)  # A file would call `int` "int64".
+
+
+SPELT_OPS["cast"] = cast
 
 
 def clip(x: Any, low: Any, high: Any) -> Any:
@@ -214,7 +222,7 @@ std = _composed(statistics.std)
 norm = _composed(statistics.norm)
 normalize = _composed(statistics.normalize)
 logsumexp = _composed(statistics.logsumexp)
-cumsum = _composed(statistics.cumsum)
+cumsum = _op(statistics.cumsum)
 top_k = _composed(statistics.top_k)
 in_top_k = _composed(statistics.in_top_k)
 any = _composed(statistics.reduce_any, "any")
@@ -239,7 +247,7 @@ tril = _composed(manipulation.tril)
 triu = _composed(manipulation.triu)
 
 take = _op(indexing.take)
-take_along_axis = _composed(manipulation.take_along_axis)
+take_along_axis = _op(manipulation.take_along_axis)
 one_hot = _op(indexing.one_hot)
 matmul = _op(products.matmul)
 einsum = _composed(einstein.einsum)

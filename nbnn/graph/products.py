@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nbnn.errors import ShapeError
-from nbnn.graph.dtype import FLOAT32, INT32
+from nbnn.graph.dtype import FLOAT32, DType, computed_in, promoted
 from nbnn.graph.movement import broadcast_to, expand_dims, squeeze
 from nbnn.graph.node import Node, Operand, Primitive, constant
 from nbnn.graph.shapes import broadcast_shapes, may_equal, public
@@ -17,13 +17,15 @@ Labels = tuple[str, ...]
 class Contract(Primitive):
     """An einsum of two inputs. Each label names an axis in at least two of the three arrays, and in none twice.
 
-    `term` is the scalar function whose values are summed: multiply for floats, or differing_bits for ints.
+    `term` is the scalar function whose values are summed: multiply, or differing_bits for ints. The inputs are widened
+    to `accumulator`, in which the terms are made and summed.
     """
 
     left: Labels
     right: Labels
     result: Labels
     term: str = "multiply"
+    accumulator: DType = FLOAT32
 
     def count_terms(self, node: Node) -> int:
         sizes = zip((*self.left, *self.right), (*node.inputs[0].shape, *node.inputs[1].shape), strict=True)
@@ -48,9 +50,10 @@ def contract(
                 f"axis {mine} of the first must equal axis {axis} of the second.",
                 axis=mine,
             )
-    primitive = Contract(tuple(left), tuple(right), tuple(result), term)
-    dtype = FLOAT32 if term == "multiply" else INT32
-    return Node(primitive, (a.astype(dtype), b.astype(dtype)), [sizes[label] for label in result], dtype)
+    dtype = promoted([a.dtype, b.dtype])
+    primitive = Contract(tuple(left), tuple(right), tuple(result), term, wide := computed_in(dtype))
+    total = Node(primitive, (a.astype(wide), b.astype(wide)), [sizes[label] for label in result], wide)
+    return total if dtype == wide else total.astype(dtype)
 
 
 def labels(prefix: str, count: int) -> list[str]:

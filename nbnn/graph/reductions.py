@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nbnn.graph.autodiff import stop_gradient
-from nbnn.graph.dtype import FLOAT32, INT32, is_float
-from nbnn.graph.elementwise import equal, where
+from nbnn.graph.dtype import computed_in, promoted
+from nbnn.graph.elementwise import cast, equal, in_float32, not_equal, where
 from nbnn.graph.movement import broadcast_to, pad, reshape, squeeze
 from nbnn.graph.node import Node, Primitive, arange
 from nbnn.graph.op_listener import heard_as
@@ -32,11 +32,11 @@ class Reduce(Primitive):
 
 def _reduce(function: str, x: Node, axis: Axes, keepdims: bool) -> Node:
     axes = normalize_axes(axis, x.ndim)
-    x = x if is_float(x.dtype) else x.astype(INT32)
+    dtype, x = promoted([x.dtype]), x.astype(computed_in(x.dtype))
     if folded := tuple(each for each in axes if x.shape[each] != 1):
         shape = [1 if each in folded else size for each, size in enumerate(x.shape)]
         x = Node(Reduce(function, folded), (x,), shape, x.dtype)
-    return x if keepdims else squeeze(x, axes)
+    return cast(x if keepdims else squeeze(x, axes), dtype)
 
 
 @heard_as("sum")
@@ -69,9 +69,10 @@ def reduce_prod(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     return x if keepdims else squeeze(x, axes)
 
 
+@in_float32
 def mean(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     count = math.prod(x.shape[each] for each in normalize_axes(axis, x.ndim))
-    return reduce_sum(x.astype(FLOAT32), axis, keepdims) * (1 / count)
+    return reduce_sum(x, axis, keepdims) * (1 / count)
 
 
 def sum_to(x: Node, shape: Shape) -> Node:
@@ -94,7 +95,8 @@ def first_position(x: Node, largest: Node, axes: Sequence[int]) -> Node:
 
 @heard_as("argmax")
 def argmax(x: Node, axis: int = -1, keepdims: bool = False) -> Node:
-    """The position of the first largest element."""
+    """The position of the first largest element, or of the first NaN."""
     axes = [normalize_axis(axis, x.ndim)]
-    found = first_position(x, stop_gradient(reduce_max(x, axes, keepdims=True)), axes)
+    numbers, largest = positions(x.shape, axes), stop_gradient(reduce_max(x, axes, keepdims=True))
+    found = reduce_min(where(equal(x, largest) | not_equal(x, x), numbers, numbers.size - 1), axes, keepdims=True)
     return found if keepdims else squeeze(found, axes)

@@ -56,7 +56,7 @@ class InputLayer(Layer):
         rows = None if batch_size is None else positive_integer(self, "batch_size", batch_size)
         vars(self).update(shape=sizes, batch_size=rows)  # It is connected from the start, which refuses assignment.
         row = (size or unknown(f"axis {axis}") for axis, size in enumerate(sizes, start=1))
-        node = variable((self.batch_size or BATCH, *row), INT32 if self.dtype == TEXT else self.dtype)
+        node = variable((self.batch_size or BATCH, *row), INT32 if self.dtype == TEXT else stored_as(self.dtype))
         self.output.become(node, Layout(self.data_format == "channels_first" and node.ndim > 3))
 
     @property

@@ -12,6 +12,7 @@ from nbnn.errors import ShapeError
 from nbnn.graph.build_context import build_context, building
 from nbnn.graph.node import Node
 from nbnn.graph.op_listener import listening
+from nbnn.graph.operators import as_operand
 from nbnn.graph.shapes import differing_axes, public
 from nbnn.network.tensor import AnyLayer, Call, Layout, Tensor
 from nbnn.network.trace import called_with
@@ -23,7 +24,7 @@ L = TypeVar("L")
 def built(layer: AnyLayer, inputs: Sequence[Node]) -> list[Node]:
     """Run its `build`, as the owner of the layers that this calls. Costs and faults go to the layer being traced."""
     with building(scope=Scope(layer, inputs)):
-        result = layer.build(*inputs, **layer._mask_keyword(inputs))
+        result = as_operand(layer.build(*inputs, **layer._mask_keyword(inputs)))
     outputs: list[Any] = list(result) if isinstance(result, list | tuple) else [result]
     if not all(isinstance(y, Node) for y in outputs):
         raise TypeError(f"{layer.title}.build must return the results of nbnn.ops, but gave {result!r}.")

@@ -60,7 +60,7 @@ def test_bytes_and_booleans_are_gathered_and_cast(device):
     table = np.arange(250, dtype=np.uint8).reshape(10, 25)
     rows = np.array([9, 0, -5, 100], np.int32)
 
-    assert_array_equal(apply(device, lambda t, i: ops.take(t, i) * 0.5, table, rows), table[[9, 0, 0, 9]] * 0.5)
+    assert_array_equal(apply(device, lambda t, i: ops.take(t, i) * 0.5, table, rows), table[[9, 0, -5, 9]] * 0.5)
     assert_array_equal(apply(device, lambda t: ~t, table > 99), table <= 99)
 
 

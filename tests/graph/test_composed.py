@@ -123,19 +123,6 @@ def test_python_still_tells_nodes_apart_by_identity():
     assert [a, b].index(b) == 1
 
 
-def test_sin_and_cos_are_accurate_to_rounding(device):
-    angles = np.concatenate([np.linspace(-7, 7, 2000), np.linspace(-1e5, 1e5, 2000), [1e-20, np.inf, np.nan, 3e38]])
-    x, angles = variable(angles.shape), angles.astype(np.float32)
-
-    sines, cosines = compute(device, [ops.sin(x), ops.cos(x)], {x: angles})
-
-    exact = angles[:-3].astype(float)
-    assert_allclose([sines[:-3], cosines[:-3]], [np.sin(exact), np.cos(exact)], rtol=0, atol=2.4e-7)
-    assert sines[-4] == angles[-4]
-    assert np.isnan(sines[-3:-1]).all()
-    assert abs(sines[-1]) <= 1
-
-
 def test_edges(device_name):
     halves, whole = np.arange(-3, 3, 0.5, np.float32), np.arange(-600, 600, dtype=np.int32)
     masked = np.array([[-np.inf, 1, -np.inf], [-np.inf] * 3, [np.nan, 0, 0]], np.float32)

@@ -12,6 +12,7 @@ from nbnn.graph.shapes import ceil_div
 MOST_PARTIAL_SUMS = 16
 _SMALL_PARTIAL_SUM = 40_000
 _MOST_PIECES = 32
+_MOST_SUMMED_CHUNKS = 2**14  # Each is added to a partial sum, which more would make drift.
 _LEAST_ROWS_OF_A_TILE, _ROWS_OF_A_TILE = 4, 12
 
 
@@ -103,6 +104,8 @@ def chunk_for(chain: Chain, target: Target) -> int:
     wanted = min(most, math.ceil(12 * per_call * chain.extent / total))
     if any(task.kernel.factors and task.axis == 0 and len(task.kernel.outer) == 2 for task in chain.tasks):
         wanted = max(wanted, min(most, _LEAST_ROWS_OF_A_TILE))
+    if any(task.combiner for task in chain.tasks):
+        wanted = max(wanted, chain.extent // _MOST_SUMMED_CHUNKS)
     first = chain.tasks[0]
     if first.axis in (len(first.kernel.outer) - 1, transposed_axis(first.kernel, target.lanes)):
         return min(chain.extent, ceil_div(wanted, target.lanes) * target.lanes)

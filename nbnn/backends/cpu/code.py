@@ -9,7 +9,7 @@ import numpy as np
 
 Key = TypeVar("Key", bound=Hashable)
 
-_SUFFIXES = {"float": "f32", "ptr": "p0"}
+_SUFFIXES = {"float": "f32", "double": "f64", "ptr": "p0"}
 
 
 class Value(NamedTuple):
@@ -36,9 +36,9 @@ def vector_type(element: str, lanes: int) -> str:
 
 
 def literal(number: float, element: str, lanes: int = 0) -> Value:
-    if element == "float":
+    if element in ("float", "double"):
         with np.errstate(over="ignore"):
-            text = "0x" + struct.pack(">d", np.float32(number)).hex()
+            text = "0x" + struct.pack(">d", np.float32(number) if element == "float" else number).hex()
     else:
         text = str(int(number))
     return Value(element, lanes, f"splat ({element} {text})" if lanes else text)

@@ -1,25 +1,28 @@
 """Writes one kernel as a function of vector instructions."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial, reduce
 from itertools import count, product
 
 from nbnn.backends.cpu import maths, vectors
-from nbnn.backends.cpu.code import Code, Value, literal, vector
+from nbnn.backends.cpu.code import Code, Value, literal, vector, word
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.tiling import Tiling, choose_tiling, interleaved_lanes, stretches, varying_axes
 from nbnn.compiler.kernel import Access, BodyBuilder, Instruction, Kernel, Storage
 from nbnn.compiler.layout import strides_like
-from nbnn.graph.dtype import BOOL, FLOAT32, INT32, UINT8, DType
-from nbnn.graph.shapes import contiguous_strides
+from nbnn.graph.dtype import BOOL, FLOAT32, INT32, DType
+from nbnn.graph.shapes import ceil_div, contiguous_strides
 
 # `fresh` says that this call is the first to add to its partial sums, which hold nothing yet.
 PARAMETERS = "ptr %arguments, i64 %fresh"
 
-_IN_REGISTERS = {FLOAT32: "float", INT32: "i32", BOOL: "i1", UINT8: "i8"}
-_IN_MEMORY = _IN_REGISTERS | {BOOL: "i8"}
+_IN_MEMORY = maths.IN_REGISTERS | {BOOL: "i8"}
 # A longer epilogue is looped over the stored tile, which compiles much sooner than a copy for each vector.
 _LONGEST_UNROLLED_EPILOGUE = 200
+# A float32 that takes more terms than this drifts, so a longer sum goes in blocks, whose totals are added as doubles.
+_LONGEST_SUM, _TERMS_OF_A_BLOCK = 4096, 1024
 
 Point = tuple[int, ...]
 Bases = dict[Storage, Value]
@@ -65,7 +68,7 @@ class _Nest:
             return
         axis, code = axes[0], self.code
         for start, turns, size in stretches(self.kernel.extents[axis], self.tiling.tile[axis]):
-            with code.loop(turns, totals) as turn:
+            with self._loop(turns, axes[1:], totals) as turn:
                 scaled = cache(partial(code.binary, "mul nsw", turn))
                 moved = dict(bases)
                 for storage, base in bases.items():
@@ -74,6 +77,26 @@ class _Nest:
                             code, storage, base, scaled(size * stride) if turns > 1 else start * stride
                         )
                 self._loops(axes[1:], moved, (*sizes[:axis], size, *sizes[axis + 1 :]), totals, body)
+
+    @contextmanager
+    def _loop(self, turns: int, deeper: Sequence[int], totals: Totals) -> Iterator[Value]:
+        code, body = self.code, self.kernel.body
+        sums = [key for key, total in totals.items() if total.element == "float" and body[key[0]].number == "add"]
+        terms = math.prod(ceil_div(self.kernel.extents[axis], self.tiling.tile[axis]) for axis in deeper)
+        if not sums or turns == 1 or turns * terms <= _LONGEST_SUM:
+            with code.loop(turns, totals) as turn:
+                yield turn
+            return
+        length = ceil_div(_TERMS_OF_A_BLOCK, terms)
+        totals.update({key: code.convert("fpext", totals[key], "double") for key in sums})
+        with code.loop(ceil_div(turns, length), totals) as block:
+            first, so_far = code.binary("mul", block, length), dict(totals)
+            totals.update({key: literal(0, "float", self.tiling.lanes) for key in sums})
+            with code.loop(code.math("smin", code.binary("sub", word(turns), first), word(length)), totals) as turn:
+                yield code.binary("add nuw nsw", first, turn)
+            for key in sums:
+                totals[key] = code.binary("fadd", so_far[key], code.convert("fpext", totals[key], "double"))
+        totals.update({key: code.convert("fptrunc", totals[key], "float") for key in sums})
 
     def points(self, sizes: Point) -> Iterator[Point]:
         """The first element of each vector in a tile."""
@@ -91,7 +114,9 @@ class _Nest:
         code, body, rank = self.code, self.kernel.body, len(self.kernel.outer)
         inner_sizes = map(min, self.kernel.inner, self.tiling.tile[rank:])
         totals: Totals = {
-            (fold, point): maths.neutral(str(body[fold].number), _IN_REGISTERS[body[fold].dtype], self.tiling.lanes)
+            (fold, point): maths.neutral(
+                str(body[fold].number), maths.IN_REGISTERS[body[fold].dtype], self.tiling.lanes
+            )
             for point in self.points((*sizes[:rank], *inner_sizes))
             for fold in self.kernel.folds
         }
@@ -179,7 +204,7 @@ def _advance(code: Code, storage: Storage, base: Value, count: Value | int) -> V
 
 
 def _combine(code: Code, fold: Instruction, a: Value, b: Value) -> Value:
-    return maths.apply(code, str(fold.number), (a, b), a.element)
+    return maths.apply(code, str(fold.number), (a, b))
 
 
 class _Tile:
@@ -222,7 +247,7 @@ class _Tile:
             for write, (value, address) in zip(writes, values, strict=True):
                 if write.op == "accumulate":
                     old = vectors.load(code, address, value.element, self.lanes, active)
-                    total = maths.apply(code, "add", (old, value), value.element)
+                    total = maths.apply(code, "add", (old, value))
                     fresh = code.binary("icmp ne", Value("i64", 0, "%fresh"), 0)
                     value = total if write.row is not None else code.select(fresh, value, total)
                 vectors.store(
@@ -240,13 +265,15 @@ class _Tile:
 
     def _compute(self, place: int, point: Point) -> Value:
         code, each = self.code, self.body[place]
-        element = _IN_REGISTERS[each.dtype]
+        element = maths.IN_REGISTERS[each.dtype]
         if each.op == "fold":
             return self.results[place, point]
         if each.op == "literal":
             return literal(float(each.number), element, self.lanes)
+        if each.op == "cast":
+            return maths.cast(code, self.value(each.args[0], point), self.body[each.args[0]].dtype, each.dtype)
         if each.access is None:
-            return maths.apply(code, each.op, [self.value(arg, point) for arg in each.args], element)
+            return maths.apply(code, each.op, [self.value(arg, point) for arg in each.args])
         if each.op == "position":
             first = code.splat(code.convert("trunc", self._start(each.access, point), "i32"), self.lanes)
             return code.binary("add", first, self._lane_offsets(each.access, "i32"))

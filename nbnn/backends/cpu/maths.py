@@ -8,6 +8,10 @@ import math
 from collections.abc import Callable, Sequence
 
 from nbnn.backends.cpu.code import Code, Value, literal
+from nbnn.graph.dtype import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT32, TYPES, DType
+
+IN_REGISTERS = {each: f"i{8 * each.itemsize}" for each in TYPES} | {FLOAT32: "float", BOOL: "i1"}
+"""Floats of 16 bits are held as their bits."""
 
 # The instruction for floats, and the one for integers or booleans.
 _INSTRUCTIONS = {
@@ -25,20 +29,25 @@ _INSTRUCTIONS = {
     "shift_right": ("", "lshr"),
 }
 # Rough costs in cycles a vector, where it is not half of one.
-CYCLES = {"divide": 5, "sqrt": 8, "exp": 10, "log": 16, "tanh": 24, "erf": 28, "remainder": 40}
-POLYNOMIALS = {"exp", "log", "tanh", "erf"}
+CYCLES = {"divide": 5, "sqrt": 8, "exp": 10, "log": 16, "tanh": 24, "erf": 28, "quotient": 20, "remainder": 40}
+CYCLES |= {"sin": 50, "cos": 50, "power": 60}
+POLYNOMIALS = {"exp", "log", "tanh", "erf", "sin", "cos", "power"}
+# The first 203 bits of 1 / (2 pi), in parts of 29, so that each times a float32 is exact as a double.
+_TURNS_OF_A_RADIAN = [
+    (0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F9458EA >> 224 - bits) % 2**29 / 2**bits
+    for bits in range(29, 204, 29)
+]
+# Next to this number doubles are one apart, so adding it rounds, and leaves the integer in the low bits.
+_ROUNDER = 1.5 * 2**52
 
 
-def apply(code: Code, function: str, args: Sequence[Value], element: str) -> Value:
-    """`element` is the type of the result."""
+def apply(code: Code, function: str, args: Sequence[Value]) -> Value:
     if function in _INSTRUCTIONS:
         return code.binary(_INSTRUCTIONS[function][args[0].element != "float"], *args)
     if function in ("maximum", "minimum"):
         return _extreme(code, function == "maximum", *args)
     if function in ("sqrt", "floor"):
         return code.math(function, *args)
-    if function == "cast":
-        return _cast(code, args[0], element)
     return _COMPOSED[function](code, *args)
 
 
@@ -61,10 +70,30 @@ def _extreme(code: Code, largest: bool, a: Value, b: Value) -> Value:
     return result if is_number else code.select(code.binary("fcmp uno", b, b), b, result)
 
 
-def _cast(code: Code, x: Value, element: str) -> Value:
-    if x.element == "float":
-        return code.intrinsic(f"fptosi.sat.{x._replace(element=element).suffix}.{x.suffix}", element, x.lanes, x)
-    return code.convert({"float": "sitofp", "i32": "zext", "i8": "trunc"}[element], x, element)
+def cast(code: Code, x: Value, source: DType, target: DType) -> Value:
+    if target == BFLOAT16:
+        bits = code.convert("bitcast", x, "i32")
+        to_even = code.binary("add", code.binary("and", code.binary("lshr", bits, 16), 1), 0x7FFF)
+        rounded = code.binary("lshr", code.binary("add", bits, to_even), 16)
+        return code.convert("trunc", code.select(code.binary("fcmp uno", x, x), _like(bits, 0x7FC0), rounded), "i16")
+    if source == BFLOAT16:
+        return code.convert("bitcast", code.binary("shl", code.convert("zext", x, "i32"), 16), "float")
+    if target == FLOAT16:
+        return code.convert("bitcast", code.convert("fptrunc", x, "half"), "i16")
+    if source == FLOAT16:
+        return code.convert("fpext", code.convert("bitcast", x, "half"), "float")
+    if source == FLOAT32:
+        return _truncated(code, x)
+    widening = "sext" if source.kind == "i" else "zext"
+    return code.convert({FLOAT32: "sitofp", INT32: widening}.get(target, "trunc"), x, IN_REGISTERS[target])
+
+
+def _truncated(code: Code, x: Value) -> Value:
+    return code.intrinsic(f"fptosi.sat.{x._replace(element='i32').suffix}.{x.suffix}", "i32", x.lanes, x)
+
+
+def _double(code: Code, x: Value) -> Value:
+    return code.convert("fpext" if x.element == "float" else "sitofp", x, "double")
 
 
 def _negative(code: Code, x: Value) -> Value:
@@ -75,9 +104,21 @@ def _absolute(code: Code, x: Value) -> Value:
     return code.math("fabs", x) if x.element == "float" else code.math("abs", x, literal(0, "i1"))
 
 
+def _quotient(code: Code, a: Value, b: Value) -> Value:
+    """Doubles hold it exactly, divide in vectors, and do not end the process at the 0 in a vector's unused lanes."""
+    return _truncated(code, code.binary("fdiv", _double(code, a), _double(code, b)))
+
+
 def _remainder(code: Code, a: Value, b: Value) -> Value:
-    # The unused lanes of a short vector hold 0, and dividing by it would end the process.
-    return code.binary("urem", a, code.math("smax", b, _like(b, 1)))
+    if a.element != "float":
+        return code.binary("sub", a, code.binary("mul", _quotient(code, a, b), b))
+    # Long division, 28 bits of the quotient at a time, in which doubles round nothing.
+    rest, divisor = _double(code, a), _double(code, b)
+    for bits in range(252, -1, -28):
+        part = code.binary("fmul", divisor, 2.0**bits)
+        rest = code.binary("fsub", rest, code.binary("fmul", code.math("trunc", code.binary("fdiv", rest, part)), part))
+    is_within = code.binary("fcmp olt", code.math("fabs", a), code.math("fabs", b))
+    return code.select(is_within, a, code.convert("fptrunc", rest, "float"))
 
 
 def _polynomial(code: Code, x: Value, coefficients: Sequence[float]) -> Value:
@@ -107,17 +148,46 @@ def _exp(code: Code, x: Value) -> Value:
     return result
 
 
-def _log(code: Code, x: Value) -> Value:
+def _log(code: Code, x: Value, in_doubles: bool = False) -> Value:
     """n * log(2) + 2 * atanh((m - 1) / (m + 1)), where x = 2**n * m and m is within a factor sqrt(2) of 1."""
     bits, root_of_half = code.convert("bitcast", x, "i32"), 0x3F3504F3
     n = code.binary("ashr", code.binary("sub", bits, root_of_half), 23)
     m = code.convert("bitcast", code.binary("sub", bits, code.binary("shl", n, 23)), "float")
+    m = _double(code, m) if in_doubles else m
     ratio = code.binary("fdiv", code.binary("fsub", m, 1), code.binary("fadd", m, 1))
-    series = _odd_series(code, ratio, [2 / power for power in (1, 3, 5, 7, 9)])
-    result = code.math("fmuladd", code.convert("sitofp", n, "float"), _like(x, math.log(2)), series)
+    series = _odd_series(code, ratio, [2 / power for power in range(1, 15 if in_doubles else 11, 2)])
+    result = code.math("fmuladd", code.convert("sitofp", n, m.element), _like(m, math.log(2)), series)
     for test, bound, special in (("oeq", 0, -math.inf), ("oeq", math.inf, math.inf), ("ult", 0, math.nan)):
-        result = code.select(code.binary(f"fcmp {test}", x, bound), _like(x, special), result)
+        result = code.select(code.binary(f"fcmp {test}", x, bound), _like(m, special), result)
     return result
+
+
+def _power(code: Code, x: Value, p: Value) -> Value:
+    """exp(p * log(x)) in doubles, since the exponential magnifies the logarithm's rounding."""
+    y = code.binary("fmul", _double(code, p), _log(code, x, in_doubles=True))
+    for test, bound in (("olt", -200), ("ogt", 200)):
+        y = code.select(code.binary(f"fcmp {test}", y, bound), _like(y, bound), y)
+    shifted = code.math("fmuladd", y, _like(y, 1 / math.log(2)), _like(y, _ROUNDER + 1023))
+    rest = code.math("fmuladd", code.binary("fsub", shifted, _ROUNDER + 1023), _like(y, -math.log(2)), y)
+    scale = code.convert("bitcast", code.binary("shl", code.convert("bitcast", shifted, "i64"), 52), "double")
+    result = code.binary("fmul", _polynomial(code, rest, [1 / math.factorial(power) for power in range(10)]), scale)
+    is_one = code.binary("or", code.binary("fcmp oeq", p, 0), code.binary("fcmp oeq", x, 1))
+    return code.select(is_one, _like(x, 1), code.convert("fptrunc", result, "float"))
+
+
+def _wave(code: Code, x: Value, lead: float) -> Value:
+    """sin(x + lead * 2 pi). Whole turns are dropped part by part, so the largest angle keeps its phase."""
+    angle = _double(code, x)
+    turns = _like(angle, lead)
+    for part in _TURNS_OF_A_RADIAN:
+        product = code.binary("fmul", angle, part)
+        turns = code.binary("fadd", turns, code.binary("fsub", product, code.math("rint", product)))
+    shifted = code.math("fmuladd", turns, _like(angle, 2), _like(angle, _ROUNDER))
+    central = code.math("fmuladd", turns, _like(angle, 2), code.binary("fsub", _like(angle, _ROUNDER), shifted))
+    series = [(-1) ** n * math.pi ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(7)]
+    y = code.convert("fptrunc", _odd_series(code, central, series), "float")
+    is_odd = code.convert("trunc", code.convert("bitcast", shifted, "i64"), "i1")
+    return code.select(is_odd, _negative(code, y), y)
 
 
 def _odd_series(code: Code, x: Value, coefficients: Sequence[float]) -> Value:
@@ -148,7 +218,11 @@ def _erf(code: Code, x: Value) -> Value:
 _COMPOSED: dict[str, Callable[..., Value]] = {
     "negative": _negative,
     "abs": _absolute,
+    "quotient": _quotient,
     "remainder": _remainder,
+    "power": _power,
+    "sin": lambda code, x: _wave(code, x, 0),
+    "cos": lambda code, x: _wave(code, x, 0.25),
     "differing_bits": lambda code, a, b: code.math("ctpop", code.binary("xor", a, b)),
     "where": Code.select,
     "exp": _exp,

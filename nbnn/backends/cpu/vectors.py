@@ -31,7 +31,7 @@ def store(code: Code, pointer: Value, x: Value, active: int) -> None:
 
 
 def _alignment(element: str) -> Value:
-    return literal(1 if element == "i8" else 4, "i32")
+    return literal({"i8": 1, "i16": 2}.get(element, 4), "i32")
 
 
 def broadcast(code: Code, pointer: Value, element: str, lanes: int) -> Value:

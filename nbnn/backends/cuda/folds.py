@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from nbnn.backends.cuda import scalars
-from nbnn.backends.cuda.source import BLOCK, WARP, Routine, Writer, is_nearer, power_of_two_from
+from nbnn.backends.cuda.source import BLOCK, LONGEST_SUM, WARP, Routine, Writer, is_nearer, power_of_two_from
 from nbnn.compiler.kernel import Kernel
 from nbnn.graph.shapes import ceil_div
 
@@ -39,7 +39,9 @@ class FoldLayout:
             lanes *= 2
         parts = min(_THREADS_TO_FILL_A_GPU // (points * lanes), terms // (lanes * _TERMS_AFTER_SPLIT))
         splits = parts > 1 and terms > lanes * _TERMS_TO_SPLIT
-        return FoldLayout(lanes, BLOCK // lanes, adjoin, parts if splits else 1)
+        return FoldLayout(
+            lanes, BLOCK // lanes, adjoin, max(parts if splits else 1, ceil_div(terms, lanes * LONGEST_SUM))
+        )
 
     @staticmethod
     def in_chunks(kernel: Kernel, chunks: int) -> "FoldLayout":

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, replace
 
 from nbnn.backends.cuda import scalars
-from nbnn.backends.cuda.source import BLOCK, Routine, Writer, is_nearer
+from nbnn.backends.cuda.source import BLOCK, LONGEST_SUM, Routine, Writer, is_nearer
 from nbnn.compiler.kernel import Access, Instruction, Kernel
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.shapes import ceil_div
@@ -79,6 +79,7 @@ class ProductLayout:
             else:
                 columns = replace(columns, tile=columns.tile // 2)
         parts = min(most_parts, 2 * _BLOCKS_TO_FILL_A_GPU // tiles) if tiles < _BLOCKS_TO_FILL_A_GPU else 1
+        parts = max(parts, ceil_div(terms, LONGEST_SUM))
         height, width = _PATCHES.get(rows.tile * columns.tile, (2, 2))
         rows, columns = replace(rows, name="row", patch=height), replace(columns, name="column", patch=width)
         return ProductLayout(rows, columns, stack, parts, rows.threads * columns.threads)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from nbnn.graph.dtype import BOOL, FLOAT32, INT32, UINT8, DType
+from nbnn.graph.dtype import BFLOAT16, BOOL, FLOAT16, FLOAT32, HALVES, INT8, INT16, INT32, UINT8, UINT16, DType
 
-TYPES = {FLOAT32: "float", INT32: "int", BOOL: "bool", UINT8: "unsigned char"}
+TYPES = {FLOAT32: "float", INT32: "int", BOOL: "bool", UINT8: "unsigned char", INT8: "signed char", INT16: "short"}
+TYPES |= dict.fromkeys((UINT16, *HALVES), "unsigned short")  # Floats of 16 bits are held as their bits.
 
 # Left to itself the compiler fuses a product and a sum in one kernel and not in the next. A value that is computed
 # twice, such as an element that is compared with the maximum, must have the same bits both times.
@@ -30,6 +31,10 @@ _FUNCTIONS = {
     "tanh": "tanhf({0})",
     "erf": "erff({0})",
     "floor": "floorf({0})",
+    "sin": "sinf({0})",
+    "cos": "cosf({0})",
+    "power": "powf({0}, {1})",
+    "remainder": "fmodf({0}, {1})",
     "and": "{0} && {1}",
     "or": "{0} || {1}",
     "where": "{0} ? {1} : {2}",
@@ -47,10 +52,28 @@ _INT_FUNCTIONS = _FUNCTIONS | {
     "differing_bits": "__popc({0} ^ {1})",
     "xor": "{0} ^ {1}",
     "shift_right": "(unsigned){1} < 32u ? (int)((unsigned){0} >> {1}) : 0",
-    "remainder": "{1} > 0 ? {0} % {1} : 0",
+    "remainder": "{1} > 0 || {1} < -1 ? {0} % {1} : 0",
+    "quotient": "{1} > 0 || {1} < -1 ? {0} / {1} : 0",
 }
 
-_SATURATE = "{0} != {0} ? 0 : {0} >= 2147483648.f ? 2147483647 : {0} <= -2147483648.f ? -2147483647 - 1 : (int){0}"
+_BITS, _MAGNITUDE = "(unsigned)__float_as_int({0})", "__float_as_int(fabsf({0}))"
+# By hand, since NVRTC may not find the headers of the 16-bit floats. Both round a half to even.
+_CASTS = {
+    (FLOAT32, INT32): (
+        "{0} != {0} ? 0 : {0} >= 2147483648.f ? 2147483647 : {0} <= -2147483648.f ? -2147483647 - 1 : (int){0}"
+    ),
+    (FLOAT32, BFLOAT16): f"{{0}} != {{0}} ? 0x7fc0 : ({_BITS} + 0x7fff + ({_BITS} >> 16 & 1)) >> 16",
+    (BFLOAT16, FLOAT32): "__int_as_float((int)((unsigned){0} << 16))",
+    (FLOAT32, FLOAT16): (
+        f"({_BITS} >> 16 & 0x8000) | ({{0}} != {{0}} ? 0x7e00 : fabsf({{0}}) >= 65520.f ? 0x7c00"
+        " : fabsf({0}) < 6.103515625e-5f ? __float_as_int(fabsf({0}) + 0.5f) - 0x3f000000"
+        f" : ({_MAGNITUDE} - 0x38000000 + 0xfff + ({_MAGNITUDE} >> 13 & 1)) >> 13)"
+    ),
+    (FLOAT16, FLOAT32): (
+        "__int_as_float(({0} & 0x7fff) << 13 | (({0} & 0x7c00) == 0x7c00 ? 0x7f800000 : 0))"
+        " * __int_as_float({0} & 0x8000 ? -0x08800000 : 0x77800000)"
+    ),
+}
 
 
 def call(function: str, dtype: DType, *names: str) -> str:
@@ -59,7 +82,7 @@ def call(function: str, dtype: DType, *names: str) -> str:
 
 
 def convert(name: str, source: DType, target: DType) -> str:
-    return _SATURATE.format(name) if (source, target) == (FLOAT32, INT32) else f"({TYPES[target]}){name}"
+    return _CASTS.get((source, target), f"({TYPES[target]}){{0}}").format(name)
 
 
 def literal(number: float, dtype: DType) -> str:

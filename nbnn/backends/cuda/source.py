@@ -14,6 +14,8 @@ from nbnn.graph.shapes import ceil_div
 
 WARP = 32
 BLOCK = 256
+LONGEST_SUM = 8192
+"""The terms that one thread may add up. With more, a float32 drifts."""
 # Counters run a little past their ends, so 32 bits are given up well before they are full.
 _NARROW_LIMIT = 2**30
 

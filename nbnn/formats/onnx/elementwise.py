@@ -19,7 +19,8 @@ _RENAMED = {
     "minimum": "Min",
     "less_equal": "LessOrEqual",
     "xor": "BitwiseXor",
-    "remainder": "Mod",
+    "quotient": "Div",
+    "power": "Pow",
 }
 _LARGEST_FLOAT_IN_INT = float(np.nextafter(np.float32(2**31), np.float32(0)))
 
@@ -49,6 +50,8 @@ def write_map(graph: Graph, node: Sampled, function: str, operands: Sequence[Val
                 return _saturated(graph, *names)
             case "cast":
                 return graph.add("Cast", *names, to=type_code(node.dtype))
+            case "remainder":
+                return graph.add("Mod", *names, fmod=1)
             case "not_equal":
                 return graph.add("Not", graph.add("Equal", *names))
             case "shift_right":

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from nbnn.errors import ShapeError
 from nbnn.graph.composed import parts
 from nbnn.graph.composed.parts import broadcast_to, expand_dims, full, take, transpose
-from nbnn.graph.dtype import FLOAT32, INT32, stored_as
+from nbnn.graph.dtype import FLOAT32, INT32, nearest
 from nbnn.graph.elementwise import clip, equal, where
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import Node, Operand, constant
@@ -43,7 +43,7 @@ def arange(
     else:
         count = cast(int, -((start - stop) // step)) if is_whole else math.ceil((stop - start) / step)
         values = parts.arange(0 if is_empty(count) else count) * step + start
-    kind = stored_as((INT32 if is_whole else FLOAT32) if dtype is None else dtype)
+    kind = nearest((INT32 if is_whole else FLOAT32) if dtype is None else dtype)
     return values if values.dtype == kind else values.astype(kind)
 
 
@@ -137,4 +137,4 @@ def take_along_axis(x: Node, indices: Operand, axis: int) -> Node:
     for each, length in enumerate(x.shape):
         along = chosen if each == axis else reshape(parts.arange(length), (length, *[1] * (x.ndim - each - 1)))
         flat = flat * length + along
-    return take(reshape(x, (-1,)), flat)
+    return take(reshape(x, (-1,)), flat, from_end=False)

@@ -3,16 +3,20 @@
 import math
 
 from nbnn.errors import ShapeError
-from nbnn.graph.composed.manipulation import take_along_axis
+from nbnn.graph.composed import manipulation
 from nbnn.graph.composed.parts import arange, concatenate, custom_gradient, expand_dims, full, squeeze, stop_gradient
-from nbnn.graph.dtype import BOOL, FLOAT32, INT32, is_float
-from nbnn.graph.elementwise import equal, exp, log, maximum, sqrt, where
-from nbnn.graph.movement import moveaxis
+from nbnn.graph.dtype import BOOL, FLOAT32, computed_in, is_float, promoted
+from nbnn.graph.elementwise import equal, exp, log, maximum, not_equal, sqrt, where
+from nbnn.graph.movement import moveaxis, pad, reshape
 from nbnn.graph.node import Node
+from nbnn.graph.op_listener import heard_as
 from nbnn.graph.reductions import Axes, argmax, reduce_max, reduce_min
 from nbnn.graph.scan import scan
-from nbnn.graph.shapes import normalize_axes, public
+from nbnn.graph.shapes import is_known, normalize_axes, public
 from nbnn.memory import STEP_BYTES, require_room
+
+take_along_axis = heard_as("take_along_axis")(manipulation.take_along_axis)
+_LONGEST_RUNNING_SUM, _BLOCK = 4096, 512
 
 
 def var(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
@@ -64,14 +68,25 @@ def reduce_all(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
 
 def argmin(x: Node, axis: int = -1, keepdims: bool = False) -> Node:
     """The position of the first smallest element."""
-    return argmax(-x, axis, keepdims)
+    return argmax(-x if is_float(x.dtype) else -1 - x, axis, keepdims)
 
 
 def cumsum(x: Node, axis: int) -> Node:
     """Each element plus all that come before it."""
-    slices = moveaxis(x if is_float(x.dtype) else x.astype(INT32), axis, 0)
-    (totals,) = scan(lambda total, each: total + each, [full(slices.shape[1:], 0, slices.dtype)], [slices])
-    return moveaxis(totals, 0, axis)
+    totals = _running_sum(moveaxis(x.astype(computed_in(x.dtype)), axis, 0))
+    return moveaxis(totals, 0, axis).astype(promoted([x.dtype]))
+
+
+def _running_sum(x: Node) -> Node:
+    """Along the first axis. A long one goes in blocks, so that small terms are not lost beside a large total."""
+    count, *rest = x.shape
+    if not (is_known(count) and count > _LONGEST_RUNNING_SUM):
+        return scan(lambda total, each: total + each, [full(rest, 0, x.dtype)], [x])[0]
+    others = [(0, 0)] * len(rest)
+    blocks = reshape(pad(x, [(0, -count % _BLOCK), *others]), (-1, _BLOCK, *rest))
+    within = moveaxis(_running_sum(moveaxis(blocks, 1, 0)), 0, 1)
+    before = pad(_running_sum(within[:, -1]), [(1, -1), *others])
+    return reshape(within + before[:, None], (-1, *rest))[:count]
 
 
 def top_k(x: Node, k: int) -> list[Node]:
@@ -80,9 +95,10 @@ def top_k(x: Node, k: int) -> list[Node]:
         raise ShapeError(f"cannot take the {k} largest elements along the last axis of {public(x.shape)}.")
     require_room(k * STEP_BYTES, f"the {k} passes of top_k")
     places, free, found = arange(x.shape[-1]), full((), True, BOOL), []
+    lowest, is_nan = -math.inf if is_float(x.dtype) else -(2**31), not_equal(x, x)
     for _ in range(k):
-        largest = reduce_max(where(free, x, -math.inf), -1, keepdims=True)
-        found.append(reduce_min(where(free & ~(x < largest), places, x.shape[-1]), -1, keepdims=True))
+        largest = reduce_max(where(free, x, lowest), -1, keepdims=True)
+        found.append(reduce_min(where(free & (equal(x, largest) | is_nan), places, x.shape[-1]), -1, keepdims=True))
         free = free & ~equal(places, found[-1])
     indices = concatenate(found, -1)
     return [take_along_axis(x, indices, -1), indices]

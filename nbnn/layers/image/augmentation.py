@@ -64,7 +64,7 @@ class RandomCrop(_Random, ToSize):
         )
         first_rows = ops.arange(batch)[:, None, None] * rows + top
         pixels = (first_rows + ops.arange(self.height)[:, None]) * columns + left + ops.arange(self.width)
-        y: Node = ops.take(ops.reshape(x, (batch * rows * columns, channels)), pixels)
+        y: Node = ops.take(ops.reshape(x, (batch * rows * columns, channels)), pixels, from_end=False)
         return y
 
 

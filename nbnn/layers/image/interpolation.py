@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from nbnn.graph import ops
-from nbnn.graph.dtype import INT32
 from nbnn.graph.node import Node
 from nbnn.graph.sizes import maximum
 
@@ -40,5 +39,5 @@ def bilinear(x: Node, lengths: Sequence[int], align_corners: bool = False) -> No
 
 def _picked(x: Node, axis: int, places: Node) -> Node:
     """Places are rounded down, and those beyond the end count as the last."""
-    y: Node = ops.moveaxis(ops.take(ops.moveaxis(x, axis, 0), ops.floor(places).astype(INT32)), 0, axis)
+    y: Node = ops.moveaxis(ops.take(ops.moveaxis(x, axis, 0), ops.floor(places), from_end=False), 0, axis)
     return y

@@ -127,7 +127,7 @@ def _in_range(indices: Node, size: int, mode: str) -> Node:
 
 def _take(a: Node, indices: Node, *, axis: int = 0, mode: Literal["clip", "wrap"] = "clip") -> Node:
     axis = normalize_axis(axis, a.ndim)
-    rows = indexing.take(moveaxis(a, axis, 0), _in_range(indices, a.shape[axis], mode))
+    rows = indexing.take(moveaxis(a, axis, 0), _in_range(indices, a.shape[axis], mode), from_end=False)
     chosen = indices.ndim
     return transpose(rows, [*range(chosen, chosen + axis), *range(chosen), *range(chosen + axis, rows.ndim)])
 
@@ -156,7 +156,7 @@ def _embedding(
     dtype: FloatType = "float32",
     sparse_grad: bool = False,
 ) -> Node:
-    return indexing.take(weight((input_dim, output_dim)), data)
+    return indexing.take(weight((input_dim, output_dim)), data, from_end=False)
 
 
 def _steps_and_lengths(data: Node, lengths: Node, axis: int) -> tuple[Node, Node]:
@@ -197,7 +197,7 @@ def _sequence_reverse(
         return flip(data, 0)
     steps, ends = _steps_and_lengths(data, lengths, 0)
     rows = where(steps < ends, ends - 1 - steps, steps) * data.shape[1] + positions(data.shape, [1])
-    return indexing.take(reshape(data, (-1, *data.shape[2:])), reshape(rows, data.shape[:2]))
+    return indexing.take(reshape(data, (-1, *data.shape[2:])), reshape(rows, data.shape[:2]), from_end=False)
 
 
 def _with_lengths(a: Any) -> list[str]:

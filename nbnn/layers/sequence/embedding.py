@@ -46,7 +46,7 @@ class Embedding(Layer):
     def build(self, ids: Node) -> Node:
         table = self.param("weight", (self.input_dim, self.output_dim), self.embeddings_initializer)
         ids = ids.astype(INT32)
-        y = masks.filled(ops.take(table, ids), (ids >= 0) & (ids < self.input_dim), math.nan)
+        y = masks.filled(ops.take(table, ids, from_end=False), (ids >= 0) & (ids < self.input_dim), math.nan)
         if not self.mask_zero or ids.ndim < 2:
             return y
         return self.with_mask(y, ops.not_equal(ids, 0).sum(range(2, ids.ndim)))

@@ -193,9 +193,7 @@ class IntegerLookup(Lookup):
 
     def build(self, x: Node) -> Node:
         x, buckets = x.astype(INT32), self.num_oov_indices
-        indices: Any = (
-            self._first_unknown + _remainder(x, buckets) if buckets > 1 else self._first - 1 if buckets else -1
-        )
+        indices: Any = self._first_unknown + x % buckets if buckets > 1 else self._first - 1 if buckets else -1
         if self.vocabulary:
             order = np.argsort(self.vocabulary)
             tokens, numbers = np.array(self.vocabulary, INT32)[order], (order + self._first).astype(INT32)
@@ -212,10 +210,3 @@ def _last_not_above(ascending: Array, x: Node) -> Node:
     for power in reversed(range((len(ascending) - 1).bit_length())):
         place = ops.where(ops.take(ascending, place + 2**power) <= x, place + 2**power, place)
     return place
-
-
-def _remainder(x: Node, divisor: int) -> Node:
-    """From 0 up. A float quotient is off for large numbers, so a second round takes up what the first left."""
-    for _ in range(2):
-        x = x - ops.floor(x / divisor).astype(INT32) * divisor
-    return x

@@ -10,7 +10,7 @@ import numpy as np
 
 from nbnn.backends.reference import evaluate
 from nbnn.graph.dtype import FLOAT32, INT32
-from nbnn.graph.elementwise import exp, maximum, remainder, square, where
+from nbnn.graph.elementwise import exp, maximum, sin, square, where
 from nbnn.graph.node import Node, full
 from nbnn.training.settings import MOST_STEPS, checked_count, checked_number
 
@@ -60,7 +60,7 @@ class Factor(Schedule):
         _check_factor(self.factor)
 
     def rate(self, done: Node) -> Node:
-        drops = (done - remainder(done, self.step)) / self.step
+        drops = done // self.step
         lowered = exp(drops * math.log(self.factor)) * self.learning_rate
         return maximum(lowered, min(self.final_rate, self.learning_rate))
 
@@ -105,16 +105,8 @@ class Cosine(Schedule):
 
     def rate(self, done: Node) -> Node:
         # (1 + cos(pi * t)) / 2 as a squared sine, which stays accurate where the rate is nearly 0.
-        share = square(_sine(maximum(self.steps - done, 0) * (math.pi / 2 / self.steps)))
+        share = square(sin(maximum(self.steps - done, 0) * (math.pi / 2 / self.steps)))
         return share * (self.learning_rate - self.final_rate) + self.final_rate
-
-
-def _sine(x: Node) -> Node:
-    """Taylor's series, which is within 1e-9 from 0 to pi / 2. No back end has a sine."""
-    series = full((), 1)
-    for power in range(13, 1, -2):
-        series = 1 - series * square(x) / (power * (power - 1))
-    return x * series
 
 
 @dataclass(frozen=True)

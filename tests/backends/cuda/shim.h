@@ -11,7 +11,7 @@ void shim_fault(const char* what);
 extern bool shim_seeks_races;
 void shim_note(const void* address, bool writes);
 float fabsf(float), expf(float), logf(float), sqrtf(float), tanhf(float), erff(float), floorf(float);
-float fmaf(float, float, float);
+float sinf(float), cosf(float), powf(float, float), fmodf(float, float), fmaf(float, float, float);
 }
 
 #define __global__
@@ -23,6 +23,7 @@ float fmaf(float, float, float);
 #define __shared__ static
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 template <typename T> T __shfl_xor_sync(unsigned, T value, int distance) {

@@ -20,9 +20,10 @@ from tests.support import need
 HERE = Path(__file__).parent
 _KERNEL = re.compile(r"__launch_bounds__\((\d+)(?:, 1)?\) (\w+)\((.*?)\) \{\n(.*?)^\}", re.DOTALL | re.MULTILINE)
 _ROUTINE = re.compile(r"__forceinline__ void (\w+)(.*?)^\}", re.DOTALL | re.MULTILINE)
-_POINTER = re.compile(r"(?:const )?(float|int|bool|unsigned char)\*(?: __restrict__)?")
+_POINTER = re.compile(r"(?:const )?(float|int|bool|(?:un)?signed char|(?:unsigned )?short)\*(?: __restrict__)?")
 _WRITE = re.compile(r"^( *s\d+)\[(.*?)\]( \+?= )", re.MULTILINE)
 _DTYPES = {"float": np.float32, "int": np.int32, "bool": np.bool_, "unsigned char": np.uint8}
+_DTYPES |= {"signed char": np.int8, "short": np.int16, "unsigned short": np.uint16}
 _GXX = ["g++", "-std=c++17", "-shared", "-fPIC", "-pipe", "-ffp-contract=off", "-fno-exceptions", f"-I{HERE}"]
 # The shim keeps its state in globals.
 _ONE_GRID_AT_A_TIME = threading.Lock()

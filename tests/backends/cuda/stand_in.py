@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from nbnn.backends.cuda.device import CudaDevice
+from nbnn.graph.dtype import HALVES
 from tests.backends.cuda import shim
 
 _CAPTURE_INVALIDATED = 901
@@ -140,7 +141,8 @@ class RawKernel:
         (blocks,), (threads,) = grid, block
         assert 0 < blocks < 2**31 and len(args) <= 512 and 0 < threads <= self._function.most_threads <= 1024
         assert all(isinstance(each, DeviceArray) and each.memory.flags.c_contiguous for each in args)
-        assert [each.memory.dtype for each in args] == self._function.dtypes
+        dtypes = [each.memory.dtype for each in args]
+        assert [np.uint16 if each in HALVES else each for each in dtypes] == self._function.dtypes
         stream = self._cupy.stream_for("kernel", capturable=True)
         assert self._loaded or stream.capture is None, "a kernel's first launch, which loads it, during a capture"
         self._loaded = True

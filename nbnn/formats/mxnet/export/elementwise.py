@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbnn.errors import FormatError
 from nbnn.formats.mxnet.export.array_moves import broadcast, reshaped, rulers_of
 from nbnn.formats.mxnet.export.held import Held, as_held, shared_order
 from nbnn.formats.mxnet.export.nodes import constant, node
 from nbnn.formats.mxnet.symbol import Port
 from nbnn.graph import ops
-from nbnn.graph.dtype import BOOL, FLOAT32, is_float
+from nbnn.graph.dtype import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT32, is_float
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import Shape
 
@@ -71,7 +72,8 @@ def _clip(y: Node, x: Any, low: Any, high: Any) -> Held:
     if isinstance(low, Real) and isinstance(high, Real) and float(low) <= float(high):
         return as_held(x).through("clip", a_min=float(low), a_max=float(high))
     x = as_held(x)
-    clipped: Held = ops.where(x < low, low, ops.where(x > high, high, x))
+    raised = ops.where(x < low, low, x)
+    clipped: Held = ops.where(raised > high, high, raised)
     return clipped
 
 
@@ -87,10 +89,22 @@ def _cast(y: Node, operand: Any, dtype: Any) -> Held:
     x = as_held(operand)
     if y.dtype in (FLOAT32, x.like.dtype) or x.like.dtype == BOOL:
         return x
+    if y.dtype == BFLOAT16:
+        raise FormatError("it casts to bfloat16, which MXNet's Cast lacks.")
+    if y.dtype == FLOAT16:
+        return x.through("Cast", dtype="float16").through("Cast", dtype="float32")
     if y.dtype == BOOL:
         return x.through("_not_equal_scalar", scalar=0)
     whole = x.through("trunc") if is_float(x.like.dtype) else x
-    return whole.through("_mod_scalar", scalar=256) if y.dtype == np.uint8 else whole
+    if y.dtype == INT32:
+        return whole
+    least, count = np.iinfo(y.dtype).min, 2 ** (8 * y.dtype.itemsize)
+    return (whole - least) % count + least if least else whole % count
+
+
+def _floor_divide(y: Node, a: Any, b: Any) -> Held:
+    quotient: Held = ops.floor((as_held(a) - as_held(a) % b) / b + 0.5)
+    return quotient
 
 
 def _unary(op: str, **attributes: Any) -> Rule:
@@ -100,7 +114,7 @@ def _unary(op: str, **attributes: Any) -> Rule:
 _SAME_NAME = ("negative", "abs", "sign", "square", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "erf", "floor")
 
 RULES: dict[str, Rule] = {
-    **{name: _unary(name) for name in (*_SAME_NAME, "logical_not")},
+    **{name: _unary(name) for name in (*_SAME_NAME, "sin", "cos", "logical_not")},
     **{name: _unary("Activation", act_type=name) for name in ("relu", "sigmoid", "tanh", "softsign")},
     **{name: _unary("LeakyReLU", act_type=name) for name in ("selu", "gelu")},
     **{name: _named_alike(name) for name in ("maximum", "minimum", "equal", "not_equal", "logical_and", "logical_or")},
@@ -109,6 +123,8 @@ RULES: dict[str, Rule] = {
     "multiply": _binary("elemwise_mul", "mul", "mul", "mul"),
     "divide": _binary("elemwise_div", "div", "div", "rdiv"),
     "power": _named_alike("power", "rpower"),
+    "mod": _named_alike("mod", "rmod"),
+    "floor_divide": _floor_divide,
     "less": _named_alike("lesser", "greater"),
     "less_equal": _named_alike("lesser_equal", "greater_equal"),
     "stop_gradient": _unary("BlockGrad"),

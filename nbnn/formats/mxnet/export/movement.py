@@ -8,7 +8,7 @@ import numpy as np
 
 from nbnn.errors import FormatError
 from nbnn.formats.mxnet.export import array_moves
-from nbnn.formats.mxnet.export.array_moves import broadcast, filled, reshaped, ruler_for, rulers_of, sliced
+from nbnn.formats.mxnet.export.array_moves import Ruler, broadcast, filled, reshaped, ruler_for, rulers_of, sliced
 from nbnn.formats.mxnet.export.elementwise import Rule
 from nbnn.formats.mxnet.export.held import Held, as_held, shared_order, without_axes
 from nbnn.formats.mxnet.export.nodes import joined, node
@@ -131,10 +131,29 @@ def _concatenate(y: Node, parts: Sequence[Held], axis: int) -> Held:
     return Held(joined([x.arranged(order, x.features) for x in parts], order.index(axis)), y, order, features)
 
 
-def _take(y: Node, table: Any, indices: Held) -> Held:
-    rows = as_held(table)
+def _take(y: Node, table: Any, chosen: Any, from_end: bool) -> Held:
+    rows, indices = as_held(table), as_held(chosen).astype(int)
+    if from_end:
+        indices = ops.where(indices < 0, indices + _length(rows, 0), indices)
     port = node("take", rows.arranged(), node("BlockGrad", indices.arranged()))
     return Held(port if indices.ndim else reshaped(port, (1, *y.shape), y.shape), y)
+
+
+def _take_along_axis(y: Node, x: Held, chosen: Any, axis: int) -> Held:
+    indices, last = as_held(chosen).astype(int), _length(x, axis) - 1
+    flat: Any = 0
+    for each, size in enumerate(x.shape):
+        if each == axis % x.ndim:
+            along = ops.clip(ops.where(indices < 0, indices + last + 1, indices), 0, last)
+        else:
+            port = _arange(y, size).port if is_known(size) else Ruler(x.port, x.held_axis(each)).positions()
+            along = Held(port, ops.arange(size))[(slice(None), *[None] * (x.ndim - each - 1))]
+        flat = along + flat * _length(x, each)
+    return _take(y, ops.reshape(x, (-1,)), flat, from_end=False)
+
+
+def _length(x: Held, axis: int) -> Any:
+    return x.shape[axis] if is_known(x.shape[axis]) else Held(Ruler(x.port, x.held_axis(axis)).length(), variable(()))
 
 
 def _arange(y: Node, count: int) -> Held:
@@ -161,6 +180,7 @@ RULES: dict[str, Rule] = {
     "concatenate": _concatenate,
     "stack": lambda y, parts, axis: ops.concatenate([ops.expand_dims(x, axis) for x in parts], axis),
     "take": _take,
+    "take_along_axis": _take_along_axis,
     "one_hot": lambda y, indices, classes: ops.equal(
         ops.expand_dims(indices, -1), _arange(ops.arange(classes), classes)
     ),
