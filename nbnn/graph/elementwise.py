@@ -305,11 +305,11 @@ def square(x: Node) -> Node:
 
 @heard_as("clip")
 def clip(x: Node, low: Operand, high: Operand) -> Node:
-    """Limit `x` to a range. The gradient passes at both bounds."""
+    """Limit `x` to a range. The gradient passes at both bounds. `x` as a bound leaves that side open."""
     if {type(low), type(high)} <= {int, float} and low <= high:
         return where(x < low, low, where(x > high, high, x))
     raised = where((x < low) | not_equal(low, low), low, x)
-    return where((raised > high) | not_equal(high, high), high, raised)
+    return raised if high is x else where((raised > high) | not_equal(high, high), high, raised)
 
 
 def _share_of_extreme(dy: Node, y: Node, mine: Node, other: Node) -> Node:

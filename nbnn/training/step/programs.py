@@ -129,7 +129,7 @@ class StepGraph:
     def _trace(self, batch: Batch) -> Forward:
         block, number = self._block(batch), self._counter("validation_batch")
         if block:
-            rows = [take(array, self._counter("order_place") + arange(batch.rows)) for array in block]
+            rows = [take(array, self._counter("order_place") + arange(batch.rows), from_end=False) for array in block]
         elif batch.training:
             rows = _gathered(self.training_data, self.order, self._counter("order_place"), batch.rows)
         else:
@@ -158,5 +158,5 @@ class StepGraph:
 
 
 def _gathered(data: Sequence[Node], order: Node, start: Node, rows: int) -> list[Node]:
-    chosen = take(order, start + arange(rows))
-    return [take(array, chosen) for array in data]
+    chosen = take(order, start + arange(rows), from_end=False)
+    return [take(array, chosen, from_end=False) for array in data]

@@ -71,9 +71,8 @@ def _where(y: Node, condition: Any, a: Any, b: Any) -> Held:
 def _clip(y: Node, x: Any, low: Any, high: Any) -> Held:
     if isinstance(low, Real) and isinstance(high, Real) and float(low) <= float(high):
         return as_held(x).through("clip", a_min=float(low), a_max=float(high))
-    x = as_held(x)
-    raised = ops.where(x < low, low, x)
-    clipped: Held = ops.where(raised > high, high, raised)
+    raised = ops.where(as_held(x) < low, low, x)
+    clipped: Held = raised if high is x else ops.where(raised > high, high, raised)
     return clipped
 
 

@@ -89,8 +89,10 @@ def test_an_export_waits_for_the_run(tmp_path):
     np.testing.assert_array_equal(nbnn.read_params(params)["arg:dense1_weight"], model.get_params()["dense1_weight"])
 
 
-def test_every_op_but_the_random_ones_has_a_rule():
-    assert ops.BY_NAME.keys() - ops.COMPOSED - RULES.keys() == {"random_uniform", "fold_in", "custom_gradient", "scan"}
+def test_every_op_but_the_random_ones_and_loops_has_a_rule():
+    without = {"random_uniform", "fold_in", "custom_gradient", "scan", "cumsum"}
+
+    assert ops.BY_NAME.keys() - ops.COMPOSED - RULES.keys() == without
 
 
 class Noisy(nbnn.Layer):
