@@ -9,11 +9,10 @@ from typing import Any, NoReturn, Self, cast
 import numpy as np
 
 from nbnn import display
-from nbnn.api import batch_sources, fit_setup, fitted
+from nbnn.api import batch_sources, fit_setup
 from nbnn.api.classes import Classes, Decisions
 from nbnn.api.clones import clone_network
 from nbnn.api.evaluation import evaluated
-from nbnn.api.fitted import Measures
 from nbnn.api.packed_models import pack_model
 from nbnn.api.peeks import peek_weights
 from nbnn.api.run import Callback, Run
@@ -32,17 +31,19 @@ from nbnn.formats.atomic import FilePath
 from nbnn.formats.mxnet.export.exporter import write_checkpoint
 from nbnn.formats.native.code import write_code
 from nbnn.formats.native.config.catalogue import ModelKinds
-from nbnn.formats.native.config.writer import write_config, write_entry
+from nbnn.formats.native.config.writer import write_config
 from nbnn.formats.native.nbnn_file import keys_of, write_model
+from nbnn.formats.weights.data_note import note_of
+from nbnn.formats.weights.noted_arrays import with_note
 from nbnn.graph.node import INT, Array
 from nbnn.inspection.activations import activations_of
 from nbnn.inspection.costs import Cost, costs_of
 from nbnn.inspection.profiler import Profile, fused_layers, made_up_inputs, profile_of
-from nbnn.network import hooks
 from nbnn.network.chain import Chain
 from nbnn.network.edits import edit
 from nbnn.network.inputs import TEXT
 from nbnn.network.layer import Layer, one_or_list
+from nbnn.network.measures import Measures
 from nbnn.network.network import Network
 from nbnn.network.parameter import settle
 from nbnn.network.tensor import Tensor
@@ -79,7 +80,6 @@ class Model(Network):
         self.history = History()
         """In a snapshot, the history of its run up to then."""
         self._predictor: Predicting | None = None
-        self._measures = Measures()
         self._runs_started = self._runs_since_reset = 0
 
     @property
@@ -241,6 +241,13 @@ class Model(Network):
         with self._writing("was not exported"):
             write_onnx(self, path)
 
+    def get_params(self) -> dict[str, Array]:
+        """Copies of the parameters by bare name, in the layouts of MXNet and PyTorch.
+
+        The dict carries the vocabularies, columns and classes along, and `set_params` restores them.
+        """
+        return with_note(super().get_params(), note_of(self).encoded())
+
     def set_params(self, params: Mapping[str, Any], *, partial: bool = False, names: Names = None) -> None:
         """Set every parameter from a dict like that of `get_params`, or change nothing.
 
@@ -249,7 +256,7 @@ class Model(Network):
         set_dict(self, params, partial, names)
 
     def load_params(self, path: FilePath, *, partial: bool = False, names: Names = None) -> None:
-        """Set every parameter from a file of weights, or change nothing.
+        """Set every parameter from a file of weights, with its vocabularies, columns and classes, or change nothing.
 
         `partial` passes over names that differ, and over a head of another size. `names` is a dict or a function that
         gives the model's names for the file's, or None for those to leave out.
@@ -296,7 +303,7 @@ class Model(Network):
 
     def reset(self) -> None:
         super().reset()
-        self.class_names, self.columns, self._runs_since_reset = {}, {}, 0
+        self._runs_since_reset = 0
 
     def configure_layers(self, settings: Mapping[str, Mapping[str, Any]]) -> edit.Edit:
         """`configure` several layers, by name, in one edit. That is how the two sides of a sum change together."""
@@ -344,7 +351,7 @@ class Model(Network):
 
     def peek_params(self) -> dict[str, Array]:
         """As `get_params`, but at once: a run gives its latest step, and parameters without a value are left out."""
-        return peek_weights(self)
+        return with_note(peek_weights(self), note_of(self).encoded())
 
     def to_code(self) -> str:
         """Python that builds it again, as the variable `model`. The weights are not part of it."""
@@ -372,11 +379,11 @@ class Model(Network):
         """For a run or a Module, which must not see layers that are added to a Sequential later, nor follow edits."""
         twin = type(self).__new__(type(self))
         vars(twin).update(vars(self))
-        twin._predictor, twin.class_names = None, dict(self.class_names)
+        twin._predictor, twin._filled_in = None, {}
         return twin
 
     def _take_fitted(self, other: "Model") -> None:
-        self.class_names, self.columns = dict(other.class_names), dict(other.columns)
+        self.class_names, self.columns = other.class_names | vars(other).pop("_filled_in", {}), other.columns
         self._measures = other._measures
 
     def _config_with(self, constants: dict[str, Array]) -> dict[str, Any]:
@@ -397,28 +404,13 @@ class Sequential(Chain, Model):
         self.device = device
         super().__init__(layers, seed)
 
-    def add(self, layer: Layer | Tensor) -> None:
-        """Append a layer. The first may be an `Input`. After an error, nothing has changed."""
-        before = dict(zip(self.output_names, self.outputs, strict=True)) if self.class_names else {}
-        super().add(layer)
-        # A layer that only passes the scores on, as a Softmax does, leaves the classes as they were.
-        if before and not self._added[-1].all_parameters():
-            pairs = zip(before.items(), self.output_names, self.outputs, strict=False)
-            kept = {new: old for (old, x), new, y in pairs if old in self.class_names and x.node.size == y.node.size}
-            self.class_names = {new: self.class_names[old] for new, old in kept.items()}
-
     def _as_wired(self) -> Self:
         twin = super()._as_wired()
         twin._added, twin._given_names = list(self._added), dict(self._given_names)
         return twin
 
 
-MODEL_KINDS = ModelKinds(Model, Sequential, fitted.stored, fitted.restore)
-
-
-@hooks.layer_config.provided
-def layer_config(layer: Layer) -> dict[str, Any]:
-    return write_entry(layer, MODEL_KINDS)
+MODEL_KINDS = ModelKinds(Model, Sequential)
 
 
 def _checked_batch(size: int | None) -> int | None:

@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any, cast
 
 from nbnn.api.model import MODEL_KINDS, Model
+from nbnn.api.weight_assignment import set_arrays
 from nbnn.backends import selection
 from nbnn.errors import FormatError
 from nbnn.formats import limits
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.faults import faults_of
 from nbnn.formats.mxnet import network_from_symbol
-from nbnn.formats.mxnet.checkpoint import bare_names, renamed_for
+from nbnn.formats.mxnet.binary import with_signs_for_words
+from nbnn.formats.mxnet.checkpoint import bare_names
 from nbnn.formats.native.config.reader import read_config
 from nbnn.formats.native.config.values import parse
 from nbnn.formats.native.nbnn_file import is_safetensors, read_contents, restore_values
@@ -43,7 +45,9 @@ def load(
         model = _from_config(document, arrays, checked_shapes(input_shapes))
     model.device = device
     if isinstance(params, Mapping):
-        model.set_params(renamed_for(model, bare_names(params, "params")))
+        arrays = bare_names(params, "params")
+        arrays.update(with_signs_for_words(model, arrays))
+        set_arrays(model, arrays, partial=False, names=None)
     elif params is not None:
         model.load_params(params)
     return model

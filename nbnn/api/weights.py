@@ -4,22 +4,30 @@ import weakref
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nbnn.api.weight_assignment import Names, preview_shapes, set_arrays
+from nbnn.api.weight_assignment import Names, Settings, configure_unlisted, preview_shapes, set_arrays
 from nbnn.api.weight_assignment import Preview as Preview
 from nbnn.errors import DataError, FormatError, ShapeError, TrainingError
 from nbnn.formats.atomic import FilePath
+from nbnn.formats.faults import faults_of
 from nbnn.formats.mxnet.binary import with_signs_for_words, with_unpacked_shapes
 from nbnn.formats.mxnet.checkpoint import PREFIXES, bare_names
 from nbnn.formats.params import write_params
+from nbnn.formats.weights.noted_arrays import note_in, with_note
 from nbnn.formats.weights.weight_files import read_arrays, read_shapes, write_safetensors
 from nbnn.graph.node import Array
+from nbnn.network.data_names import layers_with_names
+from nbnn.network.layer import Layer
 from nbnn.network.network import Network
 from nbnn.network.parameter import Parameter, settle
 
 
 class _Load(NamedTuple):
-    before: dict[Parameter, Array | None]
+    before: dict[tuple[Layer, str], Array | None]
+    """By layer and role, since another vocabulary may have replaced the parameter itself."""
     after: dict[Parameter, weakref.ref[Array] | None]
+    settings: Settings
+    data_names: weakref.WeakKeyDictionary[Layer, Any]
+    """The network is among these layers, and must not be kept alive."""
 
 
 # Kept beside the networks, so that no clone or snapshot carries a second set of weights.
@@ -40,7 +48,7 @@ def save_weights(network: Network, path: FilePath) -> None:
         for name, value in values.items()
         if named[name].parameter.kind == kind
     }
-    write_params(path, stored)
+    write_params(path, with_note(stored, note_in(values)))
 
 
 def read_weights(path: FilePath) -> dict[str, Any]:
@@ -48,19 +56,28 @@ def read_weights(path: FilePath) -> dict[str, Any]:
 
 
 def preview_weights(network: Network, path: FilePath, names: Names = None) -> Preview:
-    return preview_shapes(network, with_unpacked_shapes(network, bare_names(read_shapes(path), path)), names)
+    shapes = bare_names(read_shapes(path), path)
+    shapes.update(with_unpacked_shapes(network, shapes))
+    with faults_of(str(path)):
+        return preview_shapes(network, shapes, names)
 
 
 def load_weights(network: Network, path: FilePath, partial: bool, names: Names = None) -> None:
-    arrays = with_signs_for_words(network, read_weights(path))
+    arrays = read_weights(path)
+    arrays.update(with_signs_for_words(network, arrays))
     settle(network.all_parameters(), write=True)
-    before = {parameter: parameter.value for parameter in network.all_parameters()}
+    before = {key: parameter.value for key, parameter in _by_role(network).items()}
+    data_names = weakref.WeakKeyDictionary({layer: layer.data_names for layer in layers_with_names(network)})
     try:
-        set_arrays(network, arrays, partial, names)
-    except (ShapeError, DataError) as error:
+        settings = set_arrays(network, arrays, partial, names, from_file=True)
+    except (ShapeError, DataError, FormatError) as error:
         raise FormatError(f"{path}: {error}") from None
     after = {each: None if each.value is None else weakref.ref(each.value) for each in network.all_parameters()}
-    _LAST_LOADS[network] = _Load(before, after)
+    _LAST_LOADS[network] = _Load(before, after, settings, data_names)
+
+
+def _by_role(network: Network) -> dict[tuple[Layer, str], Parameter]:
+    return {(layer, role): each for layer in network.all_layers() for role, each in layer.own_parameters.items()}
 
 
 def can_undo_load(network: Network) -> bool:
@@ -85,6 +102,9 @@ def undo_load(network: Network, discard_training: bool) -> None:
             f'The weights of "{network.name}" have changed since the load.\n'
             "To go back all the same, pass discard_training=True."
         )
-    for parameter in load.after:
-        parameter.value = load.before.get(parameter)
+    configure_unlisted(load.settings)
+    for key, parameter in _by_role(network).items():
+        parameter.value = load.before.get(key)
+    for layer, names in load.data_names.items():
+        layer.data_names = names
     del _LAST_LOADS[network]

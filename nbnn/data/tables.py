@@ -154,5 +154,5 @@ def encoded_input(network: Network, name: str, given: Any, source: str = "") -> 
 def low_level_inputs(network: Network, data: Any) -> Any:
     """A Module and a CachedOp have their own ways with names, so only a model that knows tables changes their data."""
     intake = intake_of(network)
-    knows_tables = intake.readers or intake.lookups or network.columns
+    knows_tables = intake.readers or intake.lookups or (tables_in(data) and network.columns)
     return encoded_inputs(network, data) if knows_tables else data

@@ -1,5 +1,6 @@
 """Reads, lists and writes MXNet's `.params` files."""
 
+import json
 import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -13,11 +14,15 @@ from numpy.typing import NDArray
 
 from nbnn.errors import FormatError
 from nbnn.formats.atomic import FilePath, atomic_write
+from nbnn.formats.faults import faults_of
+from nbnn.formats.native.config.values import parse
 from nbnn.formats.sparse import RowSparseArray, csr_array
 from nbnn.formats.weights.blocks import BlockReader
+from nbnn.formats.weights.noted_arrays import note_in, with_note
 from nbnn.formats.weights.params_layout import (
     FILE_MAGIC,
     MXNET_DTYPES,
+    NOTE_START,
     STORAGES,
     V2_MAGIC,
     V3_MAGIC,
@@ -55,14 +60,27 @@ def read_params(path: FilePath) -> dict[str, Any] | list[Any]:
     """Read a file's arrays: a dict with the keys as stored, or a list if it has no names."""
     arrays = []
     with Path(path).expanduser().open("rb") as file:
-        records, names = Scanner(file, path).scan()
+        records, names = (scanner := Scanner(file, path)).scan()
         reader = BlockReader(file, (block for record in records if record for block in record.blocks))
         for index, record in enumerate(records):
             try:
                 arrays.append(_read_array(reader, record) if record else None)
             except ValueError as error:
                 raise damaged(path, f"in array {repr(names[index]) if names else index + 1}, {error}") from None
-    return dict(zip(names, arrays, strict=True)) if names else arrays
+    return with_note(dict(zip(names, arrays, strict=True)), _parsed(scanner.note, path)) if names else arrays
+
+
+def read_shapes(path: FilePath) -> dict[str, tuple[int, ...]] | list[tuple[int, ...]]:
+    """What `read_params` would give, with shapes for arrays."""
+    with Path(path).expanduser().open("rb") as file:
+        records, names = (scanner := Scanner(file, path)).scan()
+    shapes = [record.shape if record else () for record in records]
+    return with_note(dict(zip(names, shapes, strict=True)), _parsed(scanner.note, path)) if names else shapes
+
+
+def _parsed(note: bytes | None, path: FilePath) -> Any:
+    with faults_of(f"Cannot read the note of {path}"):
+        return None if note is None else parse(note)
 
 
 def read_record(file: BufferedReader, record: Record) -> Any:
@@ -81,12 +99,14 @@ def write_params(path: FilePath, arrays: Mapping[str, Any] | Iterable[Any]) -> N
     # Only V3 can hold a scalar or an empty array. MXNet reads it in a mode of its own, so all dense records go along.
     shapes = [content.shape for content in contents if content and content.storage == "dense"]
     magic = V3_MAGIC if any(not shape or 0 in shape for shape in shapes) else V2_MAGIC
+    note = b"" if note_in(arrays) is None else NOTE_START + json.dumps(note_in(arrays)).encode()
     with atomic_write(path) as file:
-        file.write(struct.pack("<QQQ", FILE_MAGIC, 0, len(contents)))
+        file.write(struct.pack("<QQQ", FILE_MAGIC, len(note), len(contents)))
         for content in contents:
             _write_record(file, content, magic)
         file.write(struct.pack("<Q", len(names)))
         file.writelines(struct.pack("<Q", len(name)) + name for name in names)
+        file.write(note)
 
 
 def _read_array(reader: BlockReader, record: Record) -> Any:

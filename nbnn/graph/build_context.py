@@ -22,7 +22,6 @@ class BuildContext(NamedTuple):
     """The `Scope` of the `build` that is running."""
     is_connecting: bool = False
     """While layers are connected to tensors, they may fill in their settings."""
-    adopts_feature_order: bool = True
 
 
 _context = ContextVar("build", default=BuildContext())  # noqa: B039 (a tuple)

@@ -8,8 +8,9 @@ import numpy as np
 
 from nbnn.backends.transfers import is_on_gpu, on_host
 from nbnn.data.arrays import as_rows
-from nbnn.data.checks import ClassNames, checked_targets
+from nbnn.data.checks import checked_targets
 from nbnn.data.tables import low_level_inputs
+from nbnn.data.targets import is_text
 from nbnn.errors import DataError, TrainingError
 from nbnn.graph.node import Array, variable
 from nbnn.graph.shapes import Shape
@@ -40,8 +41,8 @@ def _has_default_draw(owned: Owned) -> bool:
 class Executor:
     """Its owner lets one thread in at a time."""
 
-    def __init__(self, setup: Setup, initializer: Initializer | None, class_names: ClassNames) -> None:
-        self.setup, self._initializer, self._class_names = setup, initializer, class_names
+    def __init__(self, setup: Setup, initializer: Initializer | None) -> None:
+        self.setup, self._initializer = setup, initializer
         self._layers, self._parameters = setup.network.all_layers(), setup.network.all_parameters()
         self._has_state = any(each.kind != "learned" for each in self._parameters)
         self._passes: BoundedCache[Passes] = BoundedCache(_MOST_SIGNATURES)
@@ -110,7 +111,11 @@ class Executor:
             rows = as_rows(on_host(each), len(scores), label)
             if len(rows) != scores[0]:
                 raise DataError(f'The output "{head.name}" has {scores[0]} rows, but {label} has {len(rows)}.')
-            targets.append(checked_targets(head, scores[1:], rows, self._class_names, label))
+            names = setup.network.class_names if is_text(rows) else {}
+            was_known = head.name in names
+            targets.append(checked_targets(head, scores[1:], rows, names, label))
+            if names and not was_known:
+                setup.network.class_names = names
         return targets
 
     def backward(self, out_grads: Any) -> None:

@@ -8,12 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from nbnn.api.model import Model
+from nbnn.api.weight_assignment import set_paired
 from nbnn.api.weights import read_weights, save_weights
 from nbnn.backends import selection
 from nbnn.data.kept_types import handed_on, in_type, kept_type
 from nbnn.errors import DataError, FormatError, ShapeError, TrainingError
 from nbnn.formats.atomic import FilePath
-from nbnn.formats.mxnet.checkpoint import bare_names, renamed_for
+from nbnn.formats.mxnet.binary import with_signs_for_words
+from nbnn.formats.mxnet.checkpoint import bare_names, targets_in
+from nbnn.formats.weights.noted_arrays import note_in, with_note
 from nbnn.graph.node import Array
 from nbnn.graph.shapes import PublicShape, public
 from nbnn.module.binding import Binding, bound
@@ -66,7 +69,7 @@ class Module(Closable):
         self._lock = new_lock()
         with bound(model, data_shapes, label_shapes, has_loss=loss is not None) as binding:
             setup = self._setup(binding, store, grad_req, loss)
-            self._executor: Executor | None = Executor(setup, draw, model.class_names)
+            self._executor: Executor | None = Executor(setup, draw)
         self._outline = Outline(self._network)
 
     def _setup(self, binding: Binding, store: DeviceParameters, grad_req: Any, loss: Any) -> Setup:
@@ -192,13 +195,18 @@ class Module(Closable):
             self._open()
             if not (isinstance(params, Mapping) and isinstance(aux_params or {}, Mapping)):
                 raise TypeError("Parameters are set from a dict by name, like that of get_params.")
-            bare = bare_names({str(name): each for name, each in {**params, **(aux_params or {})}.items()}, "The dict")
-            # Its names are the user's own, so one that only resembles a parameter's is another parameter.
-            given, known = renamed_for(self._network, bare, by_spelling_only=True), {*self.param_names, *self.aux_names}
-            chosen = {name: each for name, each in given.items() if name in known}
-            self._network.set_params(chosen, partial=allow_missing)
-            if unknown := [str(name) for name in given if name not in known]:
-                _log.warning("The Module has no parameters of these names, and left them out: %s", ", ".join(unknown))
+            joined = {str(name): each for name, each in {**params, **(aux_params or {})}.items()}
+            self._set(bare_names(with_note(joined, note_in(params)), "The dict"), allow_missing, from_file=False)
+
+    def _set(self, arrays: dict[str, Any], allow_missing: bool, *, from_file: bool) -> None:
+        network, known = self._network, {*self.param_names, *self.aux_names}
+        arrays.update(with_signs_for_words(network, arrays))
+        # Its names are the user's own, so one that only resembles a parameter's is another parameter.
+        targets = targets_in(network, arrays, by_spelling_only=True)
+        chosen = {theirs: mine for theirs, mine in targets.items() if mine in known}
+        set_paired(network, arrays, chosen, allow_missing, from_file=from_file, is_bound=True)
+        if unknown := [name for name in targets.values() if name not in known]:
+            _log.warning("The Module has no parameters of these names, and left them out: %s", ", ".join(unknown))
 
     def save_params(self, path: FilePath) -> None:
         """Write an MXNet checkpoint, with `arg:` and `aux:` before the names."""
@@ -211,7 +219,7 @@ class Module(Closable):
         with self._lock:
             self._open()
             try:
-                self.set_params(read_weights(path))
+                self._set(read_weights(path), True, from_file=True)
             except (ShapeError, DataError) as error:
                 raise FormatError(f"{path}: {error}") from None
 

@@ -32,4 +32,4 @@ configure = Hook()
 fixes_for_call, fixes_for_edit = Hook(), Hook()
 """In `inspection.fixes`, for `ShapeError.fixes`."""
 layer_config = Hook()
-"""`api.model.layer_config`, for `Layer.to_config`."""
+"""`formats.native.config.writer.write_entry`, for `Layer.to_config`."""

@@ -37,6 +37,9 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
     prefix: ClassVar[str] = ""
     """The stem of automatic names, where the class's own name is not used."""
 
+    data_settings: ClassVar[tuple[str, ...]] = ()
+    """The settings that come from data and give later weights their meaning. Files of weights hold them too."""
+
     _is_wrapper: ClassVar[bool] = False
     """Whether the parameters of the layer that it holds keep their own names."""
 
@@ -56,6 +59,8 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         self._holders: tuple[weakref.ref[Layer], ...] = ()
         self.revision: object = None
         """Replaced by each edit of its settings."""
+        self.data_names: Mapping[tuple[str, int], tuple[str, ...]] = {}
+        """The columns and classes that it was fitted on, by subject and place. Replaced, never changed in place."""
 
     def __init__(self, name: str | None = None, trainable: bool | None = None, input_shape: Any = None) -> None:
         self._set_common(name, trainable, input_shape)
@@ -333,12 +338,12 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         """Fix the settings that depend on what it is connected to."""
 
     @property
-    def _mixes_features(self) -> bool:
+    def mixes_features(self) -> bool:
         return any(len(each.shape) > 1 for each in self.own_parameters.values())
 
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
         """By default a map stays a map, and features keep their order unless a matrix mixes them."""
-        return [layouts.inherited(inputs, y, keeps_features=not self._mixes_features) for y in outputs]
+        return [layouts.inherited(inputs, y, keeps_features=not self.mixes_features) for y in outputs]
 
     def trace(self, inputs: Sequence[Node]) -> list[Node]:
         with made_by(self):
@@ -373,7 +378,7 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         """By default, that of the first input whose batch and steps the output still has."""
         found = current_trace().masks
         # With two axes, the second may as well be features that happen to be as many as the steps.
-        mixes = self._mixes_features
+        mixes = self.mixes_features
         alike = (x for x in inputs if x in found and (y.ndim > 2 or (x.size == y.size and not mixes)))
         return next((found[x] for x in alike if masks.fits(found[x], y)), None)
 

@@ -15,14 +15,15 @@ from nbnn.graph.dtype import FLOAT32, is_float
 from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import Shape, differing_axes
 from nbnn.network.array_match import match_arrays
-from nbnn.network.feature_order import adopt_feature_order
+from nbnn.network.data_names import Subject, agreed, are_unrelated, layers_with_names, names_found, set_names
 from nbnn.network.id_inputs import described_inputs
 from nbnn.network.inputs import input_like
 from nbnn.network.late_shapes import complete
 from nbnn.network.layer import Layer, as_tensors, one_or_list
+from nbnn.network.measures import Measures
 from nbnn.network.parameter import Parameter, require_room_to_draw, settle
 from nbnn.network.tensor import Layout, Tensor
-from nbnn.network.trace import Trace, current_trace
+from nbnn.network.trace import current_trace
 from nbnn.network.wiring import Wiring
 
 _FIRST_VALUES: weakref.WeakKeyDictionary[Parameter, weakref.ref[Any]] = weakref.WeakKeyDictionary()
@@ -60,10 +61,7 @@ class Network(Layer):
 
     def _start(self) -> None:
         super()._start()
-        self.class_names: dict[str, list[str]] = {}
-        """By output name, the text label of each class. `fit` fills it in, in sorted order."""
-        self.columns: dict[str, list[str]] = {}
-        """By the name of an input or an output, the columns of the frame that `fit` was given for it."""
+        self._measures = Measures()
         self._edits: list[Any] = []
 
     def _set_seed(self, seed: int | None) -> None:
@@ -128,6 +126,43 @@ class Network(Layer):
         """The names of the last layers, numbered where one gives several outputs."""
         return _numbered([self.wiring.name_of(y) for y in self.outputs])
 
+    @property
+    def class_names(self) -> dict[str, list[str]]:
+        """By output name, the text label of each class. `fit` fills it in, in sorted order. It may be assigned."""
+        return self._names_of("classes", self.output_names)
+
+    @class_names.setter
+    def class_names(self, labels: Mapping[str, Sequence[str]]) -> None:
+        _check_names(labels, self.output_names, "output")
+        self._set_names("classes", self.output_names, labels)
+        if "_filled_in" in vars(self):
+            vars(self)["_filled_in"] = labels
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        """By the name of an input or an output, the columns of the frame that `fit` had for it. It may be assigned."""
+        return self._names_of("targets", self.output_names) | self._names_of("columns", self.input_names)
+
+    @columns.setter
+    def columns(self, columns: Mapping[str, Sequence[str]]) -> None:
+        inputs, outputs = self.input_names, self.output_names
+        _check_names(columns, [*inputs, *outputs], "input or output")
+        self._set_names("columns", inputs, columns)
+        self._set_names("targets", outputs, {name: each for name, each in columns.items() if name not in inputs})
+
+    def _names_of(self, subject: Subject, owners: Sequence[str]) -> dict[str, list[str]]:
+        found = zip(owners, names_found(self, subject), strict=True)
+        return {owner: list(names) for owner, each in found if (names := agreed(each, subject, owner))}
+
+    def _set_names(self, subject: Subject, owners: Sequence[str], given: Mapping[str, Sequence[str]]) -> None:
+        changed = {}
+        for place, (owner, found) in enumerate(zip(owners, names_found(self, subject), strict=True)):
+            names = tuple(map(str, given[owner])) if owner in given else None
+            # The parts of a sum of different quantities keep their own names.
+            if names or (found and not (subject == "targets" and are_unrelated(found))):
+                changed[place] = names
+        set_names(self, subject, changed)
+
     def __getitem__(self, name: str) -> Layer:
         """The layer with this name, in nested models too."""
         by_name = self.wiring.by_name
@@ -148,12 +183,6 @@ class Network(Layer):
 
     def connect(self, inputs: Sequence[Tensor]) -> None:
         self.require_runnable(dict(zip(self.input_names, (x.shape for x in inputs), strict=False)))
-
-    def _first_trace(self, inputs: Sequence[Tensor]) -> tuple[list[Node], Trace]:
-        traced = super()._first_trace(inputs)
-        if self.is_fresh:
-            adopt_feature_order(self, inputs)
-        return traced
 
     def build(self, *inputs: Node) -> list[Node]:
         expected = [x.node.shape[1:] for x in self.inputs]
@@ -279,15 +308,25 @@ class Network(Layer):
             layer.params_were_set(names)
 
     def reset(self) -> None:
-        """Forget what was learned: the parameters are drawn from the seed again."""
+        """Forget what was learned: the parameters are drawn from the seed again, and columns and classes go."""
         settle(self.all_parameters(), write=True)
         for parameter in self.all_parameters():
             parameter.value = None
+        for layer in layers_with_names(self):
+            layer.data_names = {}
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(str(x.shape) for x in side) or "?" for side in (self.inputs, self.outputs))
         sizes = f"{len(self.layers)} layer{'s' * (len(self.layers) != 1)}, {self.count_params():,} parameters"
         return f'<{type(self).__name__} "{self.name}": {inputs} -> {outputs}, {sizes}>'
+
+
+def _check_names(given: Mapping[str, Sequence[str]], owners: Sequence[str], what: str) -> None:
+    for owner, names in given.items():
+        if owner not in owners:
+            raise DataError(f"The model has no {what} named {owner!r}. It has: {', '.join(owners)}.")
+        if isinstance(names, str) or len(set(map(str, names))) < len(names):
+            raise DataError(f'The names for "{owner}" must be a list of different texts, but are {names!r:.200}.')
 
 
 def _numbered(names: list[str]) -> list[str]:

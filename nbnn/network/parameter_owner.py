@@ -55,7 +55,6 @@ class ParameterOwner:
         """Stand-ins for the parameters that a file has named and `build` has yet to ask for."""
         self._arriving = Layout()
         """The layout of its first input, at its first call."""
-        self._feature_axes: dict[str, int | None] = {}
         self._identity = object()
         """Kept by its working copies, and replaced in a clone."""
 
@@ -88,9 +87,10 @@ class ParameterOwner:
                 "Give the Input fixed sizes, or remove the unknown axes with a global pooling layer."
             )
         if name not in self.own_parameters or name in self.awaited:
-            self._feature_axes = self._feature_axes | {name: feature_axis}
+            places = self._arriving.feature_order
+            features = None if feature_axis is None or places is None else (feature_axis, places)
             order = tuple(order or range(len(shape)))
-            made = Parameter(shape, _initializer(init), kind, order, self._features(name), dtype=dtype)
+            made = Parameter(shape, _initializer(init), kind, order, features, dtype=dtype)
             self._adopt_parameter(name, made)
         parameter = self.own_parameters[name]
         if parameter.shape != shape:
@@ -102,21 +102,11 @@ class ParameterOwner:
             parameter.limit = limit
         return trace.updates.get(parameter, parameter.node)
 
-    def _features(self, role: str) -> tuple[int, Array] | None:
-        axis, places = self._feature_axes.get(role), self._arriving.feature_order
-        return None if axis is None or places is None else (axis, places)
-
     def _was_made_for(self, arriving: Layout) -> bool:
         """Its first call fixes its layout, and that call may be in another model."""
         orders: tuple[Any, Any] = self._arriving.feature_order, arriving.feature_order
         has_order = not self.own_parameters or np.array_equal(*orders)
         return has_order and arriving.channels_first == self._arriving.channels_first
-
-    def rearrange_for(self, arriving: Layout) -> None:
-        """Act as if its first input had had this layout. Its parameters must have no values yet."""
-        self._arriving = arriving
-        for role, parameter in self.own_parameters.items():
-            parameter.features = self._features(role)
 
     def _adopt_parameter(self, role: str, made: Parameter) -> None:
         if (stand_in := self.awaited.get(role)) is not None:

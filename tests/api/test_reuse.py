@@ -25,10 +25,18 @@ def on_flattened_map(head):
 
 
 @pytest.mark.parametrize("wrap", [lambda head: head, lambda head: nbnn.Sequential([nbnn.Input((12,)), head])])
-def test_a_nested_head_keeps_its_weights_in_the_order_of_pytorch(wrap):
-    model = on_flattened_map(wrap(flat_head()))
+@pytest.mark.parametrize("has_values", [False, True])
+def test_a_nested_head_takes_its_features_as_they_arrive_whenever_it_is_loaded(wrap, has_values):
+    weights = {"out_weight": np.arange(24.0).reshape(2, 12), "out_bias": np.zeros(2)}
+    head = wrap(flat_head())
+    if has_values:
+        head.set_params(weights)
+    model = on_flattened_map(head)
+    if not has_values:
+        head.set_params(weights)
 
-    assert_close(model.predict(MAPS), MAPS.transpose(0, 3, 1, 2).reshape(5, 12) @ model.get_params()["out_weight"].T)
+    assert_close(model.predict(MAPS), MAPS.reshape(5, 12) @ weights["out_weight"].T)
+    assert_same(model.get_params(), weights)
 
 
 @pytest.mark.parametrize("has_values", [False, True])

@@ -9,6 +9,7 @@ import numpy as np
 from nbnn.errors import FormatError
 from nbnn.formats.mxnet.binary import with_signs_for_words
 from nbnn.formats.weights.name_match import Shapes, match_names
+from nbnn.formats.weights.noted_arrays import note_in, with_note
 from nbnn.formats.weights.order_match import Evidence
 from nbnn.network.array_match import listed
 from nbnn.network.network import Network
@@ -32,7 +33,7 @@ def bare_names(stored: Any, source: object) -> dict[str, Any]:
         if name in arrays:
             raise FormatError(f'{source} holds "{name}" twice, under different prefixes. The model is unchanged.')
         arrays[name] = array
-    return arrays
+    return with_note(arrays, note_in(stored))
 
 
 def renames_for(network: Network, stored: Shapes, *, by_spelling_only: bool = False) -> dict[str, str]:
@@ -45,11 +46,16 @@ def renames_for(network: Network, stored: Shapes, *, by_spelling_only: bool = Fa
     return match_names(network.parameter_shapes(), stored, evidence, by_spelling_only=by_spelling_only)
 
 
-def renamed_for(network: Network, arrays: Mapping[str, Any], *, by_spelling_only: bool = False) -> dict[str, Any]:
-    """The arrays under the network's names, where a block prefix or a dotted path hides those. Words become signs."""
-    arrays = with_signs_for_words(network, arrays)
+def targets_in(network: Network, arrays: Mapping[str, Any], *, by_spelling_only: bool = False) -> dict[str, str]:
+    """The network's name for each array, where a block prefix or a dotted path hides it, and else the array's own."""
     stored = {name: np.shape(array) for name, array in arrays.items()}
     matches = renames_for(network, stored, by_spelling_only=by_spelling_only)
     if matches:
         _log.warning("Matched by other names: %s", listed([f"{theirs} -> {mine}" for theirs, mine in matches.items()]))
-    return {matches.get(name, name): array for name, array in arrays.items()}
+    return {name: matches.get(name, name) for name in arrays}
+
+
+def renamed_for(network: Network, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """The arrays under the network's names. Words become signs."""
+    arrays = with_signs_for_words(network, arrays)
+    return {mine: arrays[theirs] for theirs, mine in targets_in(network, arrays).items()}

@@ -4,6 +4,7 @@ import pprint
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from nbnn.errors import DataError
 from nbnn.layers.merge_layer import Merge
 from nbnn.network import initializers
 from nbnn.network.chain import Chain
@@ -47,6 +48,7 @@ class _Writer:
             raise Unspellable  # Two layers have one parameter.
         self._define(self._root)
         self._freeze()
+        self._name_data()
         speller = self._speller
         lines = ["import nbnn", *(line for module, line in _IMPORTS.items() if module in speller.modules)]
         lines.sort(key=lambda line: line != _IMPORTS["np"])
@@ -186,6 +188,13 @@ class _Writer:
         given = [each for each in layer.settings.values() if callable(each)]
         makers = (each.initializer for each in layer.own_parameters.values())
         return not is_built_in or all(initializers.describe(each) or each in given for each in makers)
+
+    def _name_data(self) -> None:
+        try:
+            known = {"columns": self._root.columns, "class_names": self._root.class_names}
+        except DataError:  # Its parts disagree.
+            raise Unspellable from None
+        self._lines += [f"model.{key} = {self._speller.value(names)}" for key, names in known.items() if names]
 
     def _freeze(self) -> None:
         """Models come before their layers, since setting one sets them all."""

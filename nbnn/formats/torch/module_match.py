@@ -35,6 +35,12 @@ def may_be_from_torch(names: Iterable[str]) -> bool:
     return bool(roles) and roles.isdisjoint(("gamma", "beta"))
 
 
+def is_module_path(name: str, role: str) -> bool:
+    """Whether PyTorch or Gluon would call an array with this role so. nbnn's own names end in `_weight` and so on."""
+    last = name.rpartition(".")[2]
+    return last in (role, _TORCH_ROLES.get(role)) or role.endswith(f"_{last}") or bool(_RECURRENT.fullmatch(last))
+
+
 def has_torch_norms(names: Collection[str]) -> bool:
     return may_be_from_torch(names) and any(name.endswith(".running_mean") for name in names)
 

@@ -19,6 +19,7 @@ Storage = Literal["dense", "row_sparse", "csr"]
 
 FILE_MAGIC = 0x112
 FILE_START = struct.pack("<Q", FILE_MAGIC)
+NOTE_START = b"nbnn.note"
 V1_MAGIC, V2_MAGIC, V3_MAGIC = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 # The file stores a storage kind or a dtype as its position in these.
 STORAGES: tuple[Storage, ...] = ("dense", "row_sparse", "csr")
@@ -50,6 +51,8 @@ class Scanner:
         self._path = path
         self._size = os.fstat(file.fileno()).st_size
         self._place = "the header"
+        self.note: bytes | None = None
+        """The JSON that follows the names, where MXNet has stopped reading."""
 
     def scan(self) -> tuple[list[Record | None], list[str]]:
         """Return the records, with None for each that holds no array, and the names, which a list lacks."""
@@ -71,12 +74,23 @@ class Scanner:
             raise damaged(self._path, f"it starts with {magic!r}, not with the magic number {FILE_MAGIC:#x}")
         reserved, count = self._numbers("Q", 2)
         if reserved:
-            raise self._fault(f"has {reserved} in its reserved field, not 0")
+            self._read_note(reserved)
         if count * _SMALLEST_RECORD > self._left():
             raise self._fault(f"counts {count} arrays, but only {self._left()} bytes follow")
         if count > limits.ARRAYS:
             raise self._fault(f"counts {count:,} arrays, and the limit is {limits.ARRAYS:,}")
         return count
+
+    def _read_note(self, length: int) -> None:
+        """The reserved field has its length, so that a file which is cut just before it does not pass for whole."""
+        place, ending = self._file.tell(), b""
+        if length <= min(self._left(), limits.JSON_BYTES):
+            self._file.seek(self._size - length)
+            ending = self._file.read(length)
+        if not ending.startswith(NOTE_START):
+            raise self._fault(f"has {length} in its reserved field, not 0, and the file ends in no note of that length")
+        self.note, self._size = ending[len(NOTE_START) :], self._size - length
+        self._file.seek(place)
 
     def _record(self) -> Record | None:
         magic = self._number("I")

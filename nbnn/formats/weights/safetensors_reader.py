@@ -1,7 +1,7 @@
 """Reads safetensors straight into arrays. The library checks the header, but would map the file and then copy it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
@@ -38,13 +38,15 @@ class Safetensors:
             dtype = DTYPES.get(entry["dtype"], entry["dtype"].lower())
             self.blocks[key] = Block(8 + length + start, tuple(entry["shape"]), dtype, end - start)
 
-    def read(self) -> dict[str, Array]:
-        reader = self._reader()
-        return {key: reader.read(block) for key, block in self.blocks.items()}
+    def read(self, keys: Iterable[str] | None = None) -> dict[str, Array]:
+        """By default, all arrays."""
+        blocks = self.blocks if keys is None else {key: self.blocks[key] for key in keys}
+        reader = self._reader(blocks)
+        return {key: reader.read(block) for key, block in blocks.items()}
 
     def read_checked(self, document_key: str) -> dict[str, Array]:
         """All arrays, once the checksum has been found to hold."""
-        reader, arrays = self._reader(), {}
+        reader, arrays = self._reader(self.blocks), {}
         with Checksum(self.metadata[document_key]) as checksum:
             for key, block in self.blocks.items():
                 checksum.begin(key, block.dtype, block.shape)
@@ -53,11 +55,11 @@ class Safetensors:
                 raise FormatError("it is damaged: its contents do not match its checksum.")
         return arrays
 
-    def _reader(self) -> BlockReader:
-        for key, block in self.blocks.items():
+    def _reader(self, blocks: dict[str, Block]) -> BlockReader:
+        for key, block in blocks.items():
             if block.dtype not in DTYPES.values():
                 raise FormatError(f'its "{key}" is of type {block.dtype}, which nbnn cannot read.')
-        return BlockReader(self._file, self.blocks.values())
+        return BlockReader(self._file, blocks.values())
 
 
 @contextmanager

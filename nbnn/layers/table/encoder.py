@@ -35,6 +35,8 @@ class TableEncoder(Standardizing, Reader):
 
     columns: Any
 
+    data_settings = ("columns",)
+
     def __post_init__(self) -> None:
         given = self.columns
         if frames.is_frame(given):

@@ -1,7 +1,7 @@
 """Standardizes features by statistics of the data."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from nbnn.network.arguments import integer
 from nbnn.network.inputs import Input
 from nbnn.network.parameter import settle
 from nbnn.network.tensor import Tensor
-
-if TYPE_CHECKING:
-    from nbnn.network.network import Network
 
 _PART_ELEMENTS = 2**20
 _START = {"mean": 0, "variance": 1}
@@ -109,10 +106,6 @@ class Normalization(Standardizing):
     variance: Any = None
     invert: bool = False
 
-    def _start(self) -> None:
-        super()._start()
-        self._columns: list[str] | None = None
-
     def __post_init__(self) -> None:
         if isinstance(self.axis, Sequence):
             self.axis = tuple(integer(self, "axis", each) for each in self.axis)
@@ -133,10 +126,6 @@ class Normalization(Standardizing):
         return () if self.axis is None else (self.axis,) if isinstance(self.axis, int) else tuple(self.axis)
 
     @property
-    def column_names(self) -> list[str] | None:
-        return self._columns
-
-    @property
     def is_adapted(self) -> bool:
         # What it would invert are the statistics of other data than that which reaches it.
         return self.mean is not None or self.invert or super().is_adapted
@@ -145,12 +134,10 @@ class Normalization(Standardizing):
         """Take the statistics from an array or a frame. Numbers in a flat list count as one feature."""
         if self.mean is not None:
             raise ValueError("This Normalization was given its mean and variance, so it cannot adapt.")
-        if frames.is_frame(data):
+        known = self.data_names.get(("columns", 0), ())
+        if frames.is_frame(data) and known and set(known) <= set(frames.names_of(data)):
             # Statistics must stand in the order in which its model already takes these columns.
-            known = [each for model in self.holders for each in cast("Network", model).columns.values()]
-            names = frames.names_of(data)
-            order = next((each for each in known if sorted(each) == sorted(names)), names)
-            data = frames.selected(data, order, "adapt")
+            data = frames.selected(data, known, "adapt")
         array = frames.numbers_of(data, "the data to adapt to") if frames.is_table(data) else np.asarray(data)
         if array.dtype.kind not in "fiub" or not array.ndim:
             raise DataError(f"Normalization adapts to an array or a frame of numbers, but got {data!r:.80}.")
@@ -158,7 +145,8 @@ class Normalization(Standardizing):
             self.adapt_to_parts(parts_of(array if array.ndim > 1 else array[:, None]))
         except ShapeError as error:
             raise ShapeError(f'Normalization "{self.name}" {error}') from None
-        self._columns = frames.names_of(data) if frames.is_frame(data) else None
+        if frames.is_frame(data):
+            self.data_names = {**self.data_names, ("columns", 0): tuple(frames.names_of(data))}
 
     def adapt_to_parts(self, parts: Iterable[Array]) -> None:
         self._measure(parts, self._axes)

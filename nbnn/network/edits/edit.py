@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nbnn.errors import ShapeError, TrainingError
+from nbnn.graph.node import Node
+from nbnn.graph.shapes import Shape
 from nbnn.network import hooks
 from nbnn.network.edits.propagation import Changes, Parameters, Propagation, holders_of
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network, is_as_drawn
 from nbnn.network.outline import Outline
 from nbnn.network.parameter import settle
+from nbnn.network.tensor import Tensor
 from nbnn.network.trace import STRUCTURE
 
 # Each keeps the weights that it reset.
@@ -27,7 +30,7 @@ class _Before:
     trainable: dict[Layer, bool]
     revisions: dict[Layer, object] = field(default_factory=dict)
     parameters: dict[Layer, Parameters] = field(default_factory=dict)
-    class_names: dict[Layer, dict[str, list[str]]] = field(default_factory=dict)
+    data_names: dict[Layer, Mapping[tuple[str, int], tuple[str, ...]]] = field(default_factory=dict)
 
 
 @dataclass(eq=False, repr=False)
@@ -194,15 +197,18 @@ def _commit(done: Propagation, before: _Before, undoing: _Before | None) -> None
         if any("init" in name and now[name] is not old for name, old in before.settings.get(layer, {}).items()):
             for role, made in done.made.get(layer, {}).items():
                 layer.own_parameters[role].initializer = made.initializer
+    for layer in {y.layer for y, (node, _) in done.tensors_before.items() if _width(node, y) != _width(y.node, y)}:
+        before.data_names[layer] = layer.data_names
+        inputs_only = {key: names for key, names in layer.data_names.items() if key[0] == "columns"}
+        layer.data_names = undoing.data_names.get(layer, inputs_only) if undoing else inputs_only
     for model in holders_of(done.layers_before):
-        outputs = zip(model.output_names, model.outputs, strict=True)
-        resized = {name for name, y in outputs if done.tensors_before.get(y, (y.node,))[0].shape != y.node.shape}
-        before.class_names[model] = {name: each for name, each in model.class_names.items() if name in resized}
-        kept = {name: each for name, each in model.class_names.items() if name not in resized}
-        model.class_names = kept | (undoing.class_names.get(model, {}) if undoing else {})
         # Whatever keeps compiled calls tells by the wiring whether they still hold.
         model._set_graph(model.inputs, model.outputs)
     Outline.edits_made += 1
+
+
+def _width(node: Node, y: Tensor) -> Shape:
+    return node.shape[1:2] if y.layout.channels_first else node.shape[-1:]
 
 
 def _report(edit: Edit, done: Propagation, spares: Mapping[Layer, Parameters]) -> Edit:

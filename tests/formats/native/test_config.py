@@ -50,7 +50,7 @@ def test_a_config_is_short_and_draws_no_weights():
 
     assert {**config, "layers": config["layers"][:1]} == {
         "format": "nbnn",
-        "version": 1,
+        "version": 2,
         "class": "Sequential",
         "seed": 7,
         "input_shape": [4],
@@ -166,7 +166,7 @@ def doubling(levels):
         ("4", [{"class": "Op", "op": "wraps", "args": [], "kwargs": {}}], "there is no op 'wraps'"),
         ("4", [nested(60)], "nested more than 50 deep"),
         (None, doubling(18), "more than 200,000 layers"),
-        (None, {"version": 2, "layers": []}, "version 2, and this nbnn reads up to 1"),
+        (None, {"version": 3, "layers": []}, "version 3, and this nbnn reads up to 2"),
         (None, "[" * 100_000, "nested too deeply"),
         (None, "model.json", "use nbnn.load"),
     ],

@@ -71,7 +71,7 @@ def test_the_checksum_is_as_documented(path):
     assert metadata["nbnn.checksum"] == f"sha256:{hashlib.sha256(hashed).hexdigest()}"
     config = model.to_config() | {"written_by": f"nbnn {version('nbnn')}"}
     config["layers"][0]["keys"] = {"weight": "dense1_weight"}
-    assert (metadata["nbnn.version"], json.loads(metadata["nbnn.graph"])) == ("1", config)
+    assert (metadata["nbnn.version"], json.loads(metadata["nbnn.graph"])) == ("2", config)
 
 
 def test_a_file_opens_after_automatic_names_have_changed(path, monkeypatch):
@@ -269,7 +269,7 @@ def test_files_of_other_kinds_are_explained(path):
     with pytest.raises(FormatError, match="holds no nbnn model"):
         nbnn.load(path)
 
-    save_file({}, path, {"nbnn.version": "2", "nbnn.graph": "", "nbnn.checksum": ""})
+    save_file({}, path, {"nbnn.version": "3", "nbnn.graph": "", "nbnn.checksum": ""})
     with pytest.raises(FormatError, match="Upgrade nbnn"):
         nbnn.load(path)
 

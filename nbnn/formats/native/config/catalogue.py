@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nbnn import layers
 from nbnn.errors import FormatError
@@ -14,19 +14,17 @@ from nbnn.network.layer import Layer
 from nbnn.network.network import Network
 from nbnn.network.op import Op
 
-VERSION = 1
+VERSION = 2
 
 Keys = Mapping[Layer, Mapping[str, str]]
 """By layer and role, the key of each parameter's array in a `.nbnn` file."""
 
 
 class ModelKinds(NamedTuple):
-    """The classes that users hold, which formats do not import, and the way to what `fit` leaves on them."""
+    """The classes that users hold, which formats do not import."""
 
     model: type[Network]
     sequential: type[Chain]
-    fitted: Callable[[Any], dict[str, Any]]
-    restore_fitted: Callable[[Any, Mapping[str, Any]], None]
 
 
 @cache

@@ -9,6 +9,8 @@ from nbnn.formats import limits
 from nbnn.formats.faults import blamed_on_file
 from nbnn.formats.native.config import custom
 from nbnn.formats.native.config.catalogue import VERSION, Keys, ModelKinds, maker_of
+from nbnn.formats.native.config.data_names import read_data_names, read_version1_names
+from nbnn.formats.native.config.fitted import read_measures
 from nbnn.formats.native.config.layer_order import as_entry, in_order
 from nbnn.formats.native.config.parameters import apply_notes, read_awaited
 from nbnn.formats.native.config.values import Codec, checked
@@ -18,7 +20,6 @@ from nbnn.graph.node import Array
 from nbnn.layers.merge_layer import Merge
 from nbnn.memory import rationed
 from nbnn.network import initializers
-from nbnn.network.feature_order import feature_orders_recorded
 from nbnn.network.layer import Layer, as_tensors
 from nbnn.network.network import Network
 from nbnn.network.op import Op, Slot
@@ -30,7 +31,7 @@ _CLASS_KEYS = ("class", "class_name", "type", "layer")
 _SETTINGS_KEYS = ("settings", "config")
 _COMMON_KEYS = {*_CLASS_KEYS, "index", "id", "name", "trainable", "kind", "inputs", "after_branches", "input_shape"}
 # "extra" is for what later releases and other tools add, and a reader may pass over.
-_COMMON_KEYS |= {"extra", "keys"}
+_COMMON_KEYS |= {"extra", "keys", "data_names"}
 _LAYER_KEYS = {*_COMMON_KEYS, *_SETTINGS_KEYS, "traced", "parameters", "awaited", "first_call", "layout", "cut"}
 _NETWORK_KEYS = {*_COMMON_KEYS, "format", "version", "seed", "seed_was_drawn", "fitted"}
 _NETWORK_KEYS |= {"input_layers", "layers", "outputs", "written_by"}
@@ -50,15 +51,14 @@ def read_config(
     input_shapes: Mapping[int, Sequence[int | None]] | None = None,
 ) -> Reading:
     """Raises only FormatError. `input_shapes` replaces those of inputs, by their place in `Reading.layers`."""
-    is_written = isinstance(config, Mapping) and config.get("format") == "nbnn"
-    with blamed_on_file(), rationed(limits.TABLE_BYTES), feature_orders_recorded(is_written):
+    with blamed_on_file(), rationed(limits.TABLE_BYTES):
         checked(config, Mapping, "a config")
         if "layers" not in config:
             raise FormatError(f'it has no "layers". Its keys are: {list(config)!r:.200}.')
         if config.get("format", "nbnn") != "nbnn":
             raise FormatError(f"its format is {config['format']!r:.80}, not 'nbnn'.")
-        check_version(config.get("version", VERSION))
-        reader = _Reader(kinds, Codec(constants), input_shapes or {})
+        check_version(version := config.get("version", VERSION))
+        reader = _Reader(version, kinds, Codec(constants), input_shapes or {})
         network = reader.layer(config, trainable=True, depth=0)
         if not isinstance(network, Network):
             raise FormatError(f'its class must be "Model" or "Sequential", but is "{type(network).__name__}".')
@@ -98,7 +98,10 @@ def _shape(given: Any) -> Any:
 
 
 class _Reader:
-    def __init__(self, kinds: ModelKinds, codec: Codec, input_shapes: Mapping[int, Sequence[int | None]]) -> None:
+    def __init__(
+        self, version: int, kinds: ModelKinds, codec: Codec, input_shapes: Mapping[int, Sequence[int | None]]
+    ) -> None:
+        self.version = version
         self._kinds, self._codec, self._input_shapes = kinds, codec, input_shapes
         self.layers: list[Any] = []
         self.keys: dict[Layer, dict[str, str]] = {}
@@ -132,6 +135,8 @@ class _Reader:
         else:
             layer = self._plain_layer(entry, class_name, trainable, depth + 1, self._input_shapes.get(place))
             trainable = trainable and layer.trainable  # Keras has it among the settings.
+        if "data_names" in entry:
+            layer.data_names = read_data_names(entry["data_names"])
         if "kind" in entry:
             vars(layer)["prefix"] = checked(entry["kind"], str, '"kind"')
         if "id" in entry and self._ids.setdefault(checked(entry["id"], str, '"id"'), layer) is not layer:
@@ -206,7 +211,10 @@ class _Reader:
         if entry.get("seed_was_drawn"):
             network._seed_was_given = False
         if "fitted" in entry:
-            self._kinds.restore_fitted(network, self._codec.decode(checked(entry["fitted"], Mapping, '"fitted"')))
+            fitted = self._codec.decode(checked(entry["fitted"], Mapping, '"fitted"'))
+            network._measures = read_measures(fitted)
+            if self.version == 1:
+                read_version1_names(network, fitted)
         return network
 
     def _input(self, entry: Entry, layer: Layer) -> Tensor:

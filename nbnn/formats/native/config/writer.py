@@ -10,6 +10,8 @@ from typing import Any
 from nbnn.errors import FormatError
 from nbnn.formats.native.config import custom
 from nbnn.formats.native.config.catalogue import VERSION, Keys, ModelKinds, built_in_class
+from nbnn.formats.native.config.data_names import write_data_names
+from nbnn.formats.native.config.fitted import write_measures
 from nbnn.formats.native.config.parameters import parameter_notes, write_awaited
 from nbnn.formats.native.config.reader import read_config
 from nbnn.formats.native.config.values import Codec
@@ -17,7 +19,7 @@ from nbnn.graph import ops
 from nbnn.graph.node import Array
 from nbnn.layers.activation import Activation
 from nbnn.layers.merge_layer import Merge
-from nbnn.network import initializers
+from nbnn.network import hooks, initializers
 from nbnn.network.chain import Chain
 from nbnn.network.inputs import NO_SHAPE
 from nbnn.network.layer import Layer
@@ -33,7 +35,7 @@ def write_config(
     network: Network, kinds: ModelKinds, constants: dict[str, Array] | None = None, keys: Keys | None = None
 ) -> Entry:
     """The config, which has been read back once to prove that it gives the same network."""
-    writer = _Writer(network, kinds, Codec(constants))
+    writer = _Writer(network, Codec(constants))
     config = writer.define(network, {"format": "nbnn", "version": VERSION}, trainable=True)
     writer.shorten_plain_inputs()
     try:
@@ -50,9 +52,10 @@ def write_config(
     return config
 
 
-def write_entry(layer: Layer, kinds: ModelKinds) -> Entry:
+@hooks.layer_config.provided
+def write_entry(layer: Layer) -> Entry:
     """One layer by itself, without what it owes to its connections."""
-    entry = _Writer(layer, kinds, Codec()).define(layer, {}, trainable=True)
+    entry = _Writer(layer, Codec()).define(layer, {}, trainable=True)
     entry.pop("first_call", None)
     draws = {role: initializers.describe(each.initializer) for role, each in layer.own_parameters.items()}
     if None in draws.values():
@@ -80,8 +83,8 @@ def _outline(network: Network) -> object:
 
 
 class _Writer:
-    def __init__(self, root: Layer, kinds: ModelKinds, codec: Codec) -> None:
-        self.codec, self.kinds = codec, kinds
+    def __init__(self, root: Layer, codec: Codec) -> None:
+        self.codec = codec
         self.entries: dict[Layer, Entry] = {}
         self.order: list[Layer | None] = []
         """The layers, in the order in which a reader meets them. None is an input that stands for a tensor."""
@@ -112,6 +115,8 @@ class _Writer:
             entry["name"] = layer.given_name
         if layer.trainable != trainable:
             entry["trainable"] = layer.trainable
+        if layer.data_names:
+            entry["data_names"] = write_data_names(layer.data_names)
         if isinstance(layer, Network):
             self._define_network(layer, entry)
         else:
@@ -187,7 +192,7 @@ class _Writer:
         entry["seed"] = network.seed
         if not network._seed_was_given:
             entry["seed_was_drawn"] = True
-        if fitted := self.kinds.fitted(network):
+        if fitted := write_measures(network._measures):
             entry["fitted"] = self.codec.encode(fitted)
         if base is Chain:
             self._define_chain(network, entry)
