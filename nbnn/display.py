@@ -2,15 +2,10 @@
 
 import os
 import sys
-from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from typing import Any
 
-from nbnn.context import set_to
 from nbnn.errors import ShapeError
 from nbnn.mailbox_files import FOLDER_VARIABLE
-
-_listing = ContextVar("listing", default=True)
 
 
 class Displayable:
@@ -64,15 +59,10 @@ def export_graph(model: Any, path: Any, unfold: Any) -> None:
 
 def report_run(run: Any) -> None:
     """In a kernel whose server has nbnn's extension, list a new run in JupyterLab."""
-    if _listing.get() and FOLDER_VARIABLE in os.environ and _kernel_shell() is not None:
+    if FOLDER_VARIABLE in os.environ and _kernel_shell() is not None:
         from nbnn import views
 
         views.report_run(run)
-
-
-def unlisted_runs() -> AbstractContextManager[object]:
-    """JupyterLab does not hear of the runs that this thread makes meanwhile."""
-    return set_to(_listing, False)
 
 
 def draw_shape_errors() -> None:

@@ -50,3 +50,11 @@ class DeviceError(NbnnError, RuntimeError):
 
 class TrainingError(NbnnError, RuntimeError):
     """A run failed, or was asked for something that it cannot do in its present state."""
+
+
+class DivergenceError(TrainingError):
+    """The loss or the weights of a run stopped being finite."""
+
+    def __init__(self, problem: str, advice: str) -> None:
+        super().__init__(f"{problem}. {advice}")
+        self.problem = problem

@@ -51,10 +51,9 @@ CLASSES = {
     ),
     "Tensor": ("What flows between layers. It takes Python's operators and slices.", "become uses has_shape"),
     "Run": (
-        "`fit`, `fork` and `resume` give one. It has the attributes `model`, `name`, `seed`, `optimizer`, `parent`, "
-        "`forks`, `first_step` and `generation`. See [training](training.md#the-run) and [steering](steering.md).",
-        "take_turn join shed_memory latest_curves reads launch require_unedited latest_values moment conflicts_with "
-        "lose_thread",
+        "`fit`, `fork` and `resume` give one. It has the attributes `model`, `parent` and `forks`. "
+        "See [training](training.md#the-run) and [steering](steering.md).",
+        "launch join latest_curves",
     ),
     "Comparison": ("`nbnn.compare` gives one. See [comparing](steering.md#comparing-and-reporting).", ""),
     "Sweep": (

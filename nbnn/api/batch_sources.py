@@ -18,7 +18,7 @@ from nbnn.network.parameter import settle
 from nbnn.runtime.calls import Function, trace_inference
 from nbnn.runtime.inference import Inference
 from nbnn.training.objective.objective import Objective, inference_trace
-from nbnn.training.run.job import Job
+from nbnn.training.run.controller import Controller
 from nbnn.training.run.scheduler import SCHEDULER
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def _is_pair(given: Any, model: Model) -> bool:
 
 def _free(source: Source) -> Source:
     if source.has_one_cursor:
-        SCHEDULER.wait(lambda job: isinstance(job, Job) and job.reads(source.given), "read its source")
+        SCHEDULER.wait(lambda run: isinstance(run, Controller) and run.reads(source.given), "read its source")
     return source
 
 

@@ -34,12 +34,12 @@ class Comparison(Displayable):
     @property
     def offsets(self) -> list[int]:
         """For each run, the step at which its curve starts: after those of the runs that it continued."""
-        return [run.lineage.offset for run in self.runs]
+        return [run._controller.lineage.offset for run in self.runs]
 
     @property
     def continues(self) -> list[Run | None]:
         """For each run, the one whose final weights it started from, if something still refers to that."""
-        accounts = (run.lineage.continued for run in self.runs)
+        accounts = (run._controller.lineage.continued for run in self.runs)
         return [None if each is None else cast(Run | None, each.run()) for each in accounts]
 
     def __repr__(self) -> str:
@@ -68,7 +68,7 @@ def compare(*runs: Run) -> Comparison:
 
 
 def _settings_of(run: Run) -> dict[str, Any]:
-    recipe, lineage, log = run._recipe, run.lineage, run._course.log
+    recipe, lineage, log = run._loop.recipe, run._controller.lineage, run._loop.log
     kinds = [kind for kind, _ in lineage.layers.values() if kind not in ("Input", "InputLayer")]
     optimizer = {each.name: plain(getattr(recipe.optimizer, each.name)) for each in fields(recipe.optimizer)}
     if log.first_rate >= 0:
@@ -76,7 +76,7 @@ def _settings_of(run: Run) -> dict[str, Any]:
     steered = [each for each in log.made if "learning_rate" in each.settings]
     return {
         "model": ", ".join(kinds) if len(kinds) <= _MOST_KINDS_LISTED else f"{len(kinds)} layers, {_tag(kinds)}",
-        "parameters": sum(parameter.node.size for parameter in run.used if parameter.kind != "private"),
+        "parameters": sum(parameter.node.size for parameter in run._controller.used if parameter.kind != "private"),
         **{name: plain(each) for name, each in recipe.objective.arguments.items() if name != "metrics"},
         "optimizer": type(recipe.optimizer).__name__,
         **optimizer,
@@ -91,12 +91,12 @@ def _settings_of(run: Run) -> dict[str, Any]:
         "validation_data": lineage.validation_data
         and f"{len(recipe.validation):,} rows, {lineage.validation_data[:6]}",
         "early_stopping": plain(run.early_stopping),
-        "device": run._device_name,
+        "device": run._loop.placement.name,
     }
 
 
 def _layer_settings_of(run: Run) -> dict[str, Any]:
-    layers = run.lineage.layers.items()
+    layers = run._controller.lineage.layers.items()
     return {f"{name}.{key}": plain(value) for name, (_, settings) in layers for key, value in settings.items()}
 
 

@@ -1,10 +1,9 @@
-"""Turns the arguments of `fit` into a run. If the run does not come about, the model is as it was."""
+"""Turns the arguments of `fit` into a prepared run. If the run does not come about, the model is as it was."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,9 +11,7 @@ import numpy as np
 from nbnn.api import batch_sources
 from nbnn.api.clones import seed_sample
 from nbnn.api.fitted import Measures
-from nbnn.api.run import Run
 from nbnn.backends import selection
-from nbnn.context import set_to
 from nbnn.data import frames
 from nbnn.data.checks import ClassNames, gathered_targets
 from nbnn.data.examples import Examples
@@ -31,16 +28,13 @@ from nbnn.training.objective.sample_weights import weighted_by, with_class_weigh
 from nbnn.training.optimizers import optimizers
 from nbnn.training.run.callbacks import checked_callbacks
 from nbnn.training.run.changes import checked_plan
+from nbnn.training.run.prepared_run import Past, PreparedRun
 from nbnn.training.run.scheduler import SCHEDULER
-from nbnn.training.run.training_loop import Past
 from nbnn.training.settings import MOST_STEPS
 from nbnn.training.step.recipe import Recipe, checked_count, training_examples, validation_share
 
 if TYPE_CHECKING:
     from nbnn.api.model import Model
-
-
-_held_back = ContextVar("held_back", default=False)
 
 
 class Data(NamedTuple):
@@ -66,12 +60,14 @@ class Settings(NamedTuple):
     seed: Any
 
 
-def held_back() -> AbstractContextManager[object]:
-    """Inside it, `fit` checks its arguments and makes its run, but does not launch it."""
-    return set_to(_held_back, True)
+def prepare(model: Model, given: Mapping[str, Any]) -> PreparedRun:
+    """`given` has all arguments of `fit`, by name."""
 
+    def picked(kind: Any) -> Any:
+        return kind(*(given[name] for name in kind._fields))
 
-def fit(model: Model, data: Data, goal: Goal, settings: Settings, callbacks: Any, name: str | None) -> Run:
+    data, settings, callbacks, name = picked(Data), picked(Settings), given["callbacks"], given["name"]
+    goal = Goal(picked(Measures), given["class_weight"], given["scale_targets"])
     SCHEDULER.refuse_in_callback("call fit")
     model.require_runnable()
     has_loss = goal.measures.loss is not None
@@ -87,14 +83,12 @@ def fit(model: Model, data: Data, goal: Goal, settings: Settings, callbacks: Any
         timetable = recipe.timetable(settings.epochs, settings.steps)
         plan = checked_plan(settings.changes, 0, MOST_STEPS if timetable.wanted_epochs else timetable.steps)
         name = f"{model.name} #{model._runs_started + 1}" if name is None else str(name)
-        run = Run(model, recipe, Past.empty(recipe, timetable, plan), name, listed)
+        run = PreparedRun.of(name, recipe, Past.empty(recipe, timetable, plan), listed)
 
     model._take_fitted(as_wired)
     model._runs_started += 1
     model._runs_since_reset += 1
     _draw_weights(model, run, from_seed)
-    if not _held_back.get():
-        run.launch()
     return run
 
 
@@ -176,7 +170,7 @@ def _is_untouched(model: Model) -> bool:
     return all(map(is_as_drawn, model.all_parameters())) and not model.active_runs()
 
 
-def _draw_weights(model: Model, run: Run, from_seed: bool) -> None:
+def _draw_weights(model: Model, run: PreparedRun, from_seed: bool) -> None:
     """What adapting has set follows from the seed too, as far as the run's code goes."""
     if model.active_runs():
         return

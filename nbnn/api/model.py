@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn, Self, cast
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from nbnn.api.clones import clone_network
 from nbnn.api.evaluation import evaluated
 from nbnn.api.packed_models import pack_model
 from nbnn.api.peeks import peek_weights
-from nbnn.api.run import Callback, Run
+from nbnn.api.run import Callback, Run, runs_using
 from nbnn.api.summary import summary_of
 from nbnn.api.weight_assignment import Names, set_dict
 from nbnn.api.weights import Preview, load_weights, preview_weights, save_weights, undo_load
@@ -55,7 +55,6 @@ from nbnn.training.objective.objective import inference_trace
 from nbnn.training.optimizers import optimizers
 from nbnn.training.run.changes import Change
 from nbnn.training.run.history import History
-from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.step.recipe import checked_count
 
 
@@ -196,10 +195,7 @@ class Model(Network):
         `scale_targets=False` trains a regression on its targets as they are, whatever their scale.
         `seed` decides the order of the rows and the dropout; by default it is drawn from the model's seed.
         """
-        data = fit_setup.Data(x, y, sample_weight, validation_split, validation_data)
-        goal = fit_setup.Goal(Measures(loss, metrics, loss_weights), class_weight, scale_targets)
-        settings = fit_setup.Settings(optimizer, epochs, steps, batch_size, changes, seed)
-        return fit_setup.fit(self, data, goal, settings, callbacks, name)
+        return Run(self, fit_setup.prepare(self, locals())).launch()
 
     def trainer(self, x: Any, y: Any, **arguments: Any) -> Any:
         """A form that chooses the main arguments of `fit`, with a Start button. Others, such as `metrics`, go here."""
@@ -209,7 +205,7 @@ class Model(Network):
 
     def active_runs(self) -> list[Run]:
         """The queued, running and paused runs that use any of its parameters."""
-        return cast(list[Run], SCHEDULER.touching(self.all_parameters()))
+        return runs_using(self.all_parameters())
 
     def to_config(self) -> dict[str, Any]:
         """Its structure and settings as plain JSON data, for `from_config`. The weights are not part of it."""

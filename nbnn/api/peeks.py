@@ -11,9 +11,10 @@ from nbnn.training.run.scheduler import SCHEDULER
 
 def peek_values(parameters: Collection[Parameter]) -> dict[Parameter, Array]:
     values = present_values(parameters)
-    for job in SCHEDULER.touching(parameters):
-        if job.state == "running":
-            values |= job.latest_values()
+    for run in SCHEDULER.touching(parameters):
+        if run.state == "running":
+            with run.thread.between_steps():
+                values |= run.loop.latest_values()
     return values
 
 

@@ -2,29 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from nbnn import display
-from nbnn.api import forks
 from nbnn.api.clones import clone_network, seed_sample
+from nbnn.api.forks import prepare_fork
 from nbnn.api.report import Report, report_on
 from nbnn.display import Displayable
 from nbnn.errors import TrainingError
 from nbnn.graph.node import Array
-from nbnn.training.run.callbacks import Callbacks, EarlyStopping, Mode
+from nbnn.network.parameter import Parameter
+from nbnn.runtime.store import Values
+from nbnn.training.optimizers.optimizers import Optimizer
+from nbnn.training.run import steering, worker
+from nbnn.training.run.callbacks import EarlyStopping, Mode
+from nbnn.training.run.changes import Change
+from nbnn.training.run.controller import Controller
+from nbnn.training.run.early_stopping import stopper_for
 from nbnn.training.run.health_watch import Watch
 from nbnn.training.run.history import History
-from nbnn.training.run.job import ACTIVE, State
+from nbnn.training.run.placement import Placement
+from nbnn.training.run.prepared_run import PreparedRun
 from nbnn.training.run.run_code import code_of
 from nbnn.training.run.scheduler import SCHEDULER
-from nbnn.training.run.steering import Steering
-from nbnn.training.run.training_loop import Past
+from nbnn.training.run.states import ACTIVE, State
 from nbnn.training.settings import checked_number
+from nbnn.training.step.divergence import Divergence
 from nbnn.training.step.health import Health
-from nbnn.training.step.recipe import Recipe
 
 if TYPE_CHECKING:
     from nbnn.api.model import Model
@@ -57,25 +65,97 @@ class Progress:
     """What its callbacks have printed."""
 
 
-class Run(Steering, Displayable):
-    """What `fit` returns."""
+class Run(Displayable):
+    """What `fit` returns. Its commands may come from any thread, and act between two steps."""
 
-    def __init__(self, model: Model, recipe: Recipe, past: Past, name: str, callbacks: Callbacks) -> None:
-        super().__init__(recipe, past, model.device, name, callbacks)
+    def __init__(self, model: Model, prepared: PreparedRun, placement: Placement | None = None, *, saves: bool = True):
         self.model = model
         self.parent: Run | None = None
         """For a fork, the run that it branched from."""
         self.forks: list[Run] = []
         """Those that branched from it, oldest first."""
-        self._forks = 0
-        self._watch = Watch(recipe)
+        self._as_wired = cast("Model", prepared.recipe.objective.network)
+        write_graph = self._as_wired._config_with if saves else None
+        self._controller = Controller(self, prepared, placement or Placement(model.device), write_graph)
+        self._loop, self._watch = self._controller.loop, Watch(prepared.recipe)
+        self.changed = self._controller.changed
+
+    def launch(self) -> Self:
         display.report_run(self)
+        with SCHEDULER.changing():
+            worker.launch(self._controller)
+        return self
+
+    @property
+    def name(self) -> str:
+        """What views and errors call it."""
+        return self._controller.name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._controller.states.name = str(name)
+
+    @property
+    def seed(self) -> int:
+        """It decides the order of the rows and the dropout."""
+        return self._loop.recipe.seed
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """With the settings that it was given."""
+        return self._loop.recipe.optimizer
+
+    @property
+    def state(self) -> State:
+        """One of queued, running, paused, finished, stopped and failed."""
+        return self._controller.state
+
+    @property
+    def step(self) -> int:
+        """How many steps it has taken."""
+        return self._loop.record.step
+
+    @property
+    def first_step(self) -> int:
+        """For a fork, the step at which it left its parent."""
+        return self._loop.first_step
+
+    @property
+    def total_steps(self) -> int:
+        """For a source without a length, it grows until the first pass has ended."""
+        return self._loop.record.total_steps
+
+    @property
+    def best_step(self) -> int | None:
+        """The end of the epoch with the lowest val_loss so far, or else with the lowest loss. It does not wait."""
+        return self._loop.best.step
+
+    @property
+    def generation(self) -> int:
+        """Rises with each rewind, after which the history has to be read anew."""
+        return self._loop.generation
+
+    @property
+    def changes(self) -> list[Change]:
+        """The commands that have affected its result, in order. It does not wait."""
+        log = self._loop.log
+        return [*log.inherited, *log.made]
+
+    @property
+    def divergence(self) -> Divergence | None:
+        """Where it stopped being finite, if that is why it failed."""
+        return self._loop.divergence
+
+    @property
+    def saved_to(self) -> Path | None:
+        """The file that `nbnn.resume` takes, once the run has lasted long enough to be saved."""
+        return self._controller.saver.saved_to
 
     def progress(self) -> Progress:
         """Where it stands, without waiting."""
-        state, record, pace, choice = self._state, self._record, self._course.pace, self._choice
-        timetable, ahead = record.timetable, SCHEDULER.ahead_of(self)
-        source = self._recipe.training.source
+        controller, record, pace, placement = self._controller, self._loop.record, self._loop.pace, self._loop.placement
+        state, choice, timetable, ahead = self.state, placement.choice, record.timetable, SCHEDULER.ahead_of(controller)
+        source = self._loop.recipe.training.source
         hint = source.hint if source else 0
         is_known = not (timetable.wanted_epochs and record.step >= hint)
         is_open_ended = not (timetable.is_counted or timetable.wanted_epochs or hint)
@@ -89,20 +169,87 @@ class Run(Steering, Displayable):
             step_shift=timetable.shift,
             examples_per_second=pace.examples_per_second,
             seconds_left=pace.seconds_for(timetable.end - record.position) if state in ACTIVE and is_known else None,
-            compiling=state == "running" and (self._compiling or choice is None),
-            device=choice.device.description if choice else self._device_name,
+            compiling=state == "running" and (controller.thread.activity == "compiling" or choice is None),
+            device=choice.device.description if choice else placement.name,
             device_reason=choice.reason if choice else "not opened yet",
-            error=self._error,
-            behind=cast(Run, ahead[-1]) if ahead else None,
-            log=self._printed.text,
+            error=controller.states.error,
+            behind=ahead[-1].handle() if ahead else None,
+            log=controller.output.text,
         )
+
+    def curves(self, start: int = 0, first_epoch: int = 0) -> History:
+        """The history so far, without waiting. "loss" begins at step `start`, and the others at `first_epoch`."""
+        return self._loop.record.curves(start, first_epoch)
+
+    def latest_curves(self) -> dict[str, Array]:
+        return self._loop.record.latest_curves()
+
+    @property
+    def learning_rate(self) -> float:
+        """That of the next step. Setting it takes effect from that step, and ends a schedule."""
+        return self._loop.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, value: float) -> None:
+        steering.set_rate(self._controller, checked_number("learning_rate", value))
+
+    def pause(self) -> None:
+        """Hold after the present step. The model then has that step's weights."""
+        self._controller.pause()
+
+    def resume(self) -> None:
+        """Go on after a pause."""
+        self._controller.resume()
+
+    def stop(self) -> None:
+        """End after the present step, keeping the weights."""
+        self._controller.stop()
+
+    def extend(self, epochs: int | None = None, *, steps: int | None = None) -> Self:
+        """Train on, with the same optimizer state and order of data. A run that has ended goes on from its step."""
+        steering.extend(self._controller, epochs, steps)
+        return self
+
+    def replace_previous(self) -> None:
+        """Stop the run that this one is queued behind, and start from the weights that that one started from."""
+        steering.replace_previous(self._controller)
+
+    @property
+    def early_stopping(self) -> EarlyStopping | None:
+        """The present rule for stopping early, or None."""
+        stopper = self._controller.stopper
+        return None if stopper is None else stopper.rule
+
+    def stop_early(
+        self,
+        monitor: str | None = "val_loss",
+        patience: int = 3,
+        *,
+        min_delta: float = 0.0,
+        mode: Mode = "auto",
+        restore_best_weights: bool = True,
+    ) -> Self:
+        """Stop once `monitor` has not improved for `patience` epochs, those so far included. None drops the rule."""
+        rule = None if monitor is None else EarlyStopping(monitor, min_delta, patience, mode, restore_best_weights)
+        stopper = stopper_for(rule, self._loop.record, self.first_step)
+        with self._controller.thread.between_steps():
+            self._controller.stopper = stopper
+            self._controller.announce()
+        return self
 
     def wait(self) -> Self:
         """Return once it has ended. If it failed and no call has said so yet, raise TrainingError."""
         SCHEDULER.refuse_in_callback("wait for a run")
-        self._go_on_after_rewind()
-        SCHEDULER.wait(lambda job: job is self, "wait for the end")
+        steering.go_on_after_rewind(self._controller)
+        SCHEDULER.wait(self._is_own, "wait for the end")
         return self
+
+    def join(self) -> None:
+        """Wait for its threads, which may still be compiling or saving after it has ended."""
+        self._controller.join()
+
+    def _is_own(self, controller: object) -> bool:
+        return controller is self._controller
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self._ended().__await__()
@@ -111,7 +258,7 @@ class Run(Steering, Displayable):
         import asyncio
 
         SCHEDULER.refuse_in_callback("wait for a run")
-        self._go_on_after_rewind()
+        steering.go_on_after_rewind(self._controller)
         loop, changed = asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:
@@ -121,61 +268,52 @@ class Run(Steering, Displayable):
 
         disconnect = self.changed.connect(wake)
         try:
-            while self._state in ACTIVE:
+            while self.state in ACTIVE:
                 await changed.wait()
                 changed.clear()
         finally:
             disconnect()
-        SCHEDULER.report_failure(lambda job: job is self)
+        SCHEDULER.report_failure(self._is_own)
         return self
 
     @property
     def history(self) -> History:
         """Waits for the run. "loss" has a value for each step, and "val_loss" and the rest one for each epoch."""
-        SCHEDULER.wait(lambda job: job is self, None)
+        SCHEDULER.wait(self._is_own, None)
         return self.curves()
 
     def snapshot(self) -> Model:
         """An independent model with the weights of the latest step, and the history so far as its `history`."""
-        self.require_unedited("give a snapshot")
-        with self._between_steps():
-            values, history = self._values(), self.curves()
-        model = clone_network(cast("Model", self._network), values)
-        model.history = history
-        return model
+        self._controller.guard.require_unedited(self.name, "give a snapshot")
+        with self._controller.thread.between_steps():
+            values, history = self._loop.latest_values(), self.curves()
+        return self._model_with(values, history)
 
     def best(self, monitor: str | None = None, *, mode: Mode = "auto") -> Model:
         """An independent model with the weights of the best epoch so far: by default by val_loss, or else by loss."""
-        self.require_unedited("give its best weights")
-        step, values = self._best_values(monitor, mode)
-        model = clone_network(cast("Model", self._network), values)
-        model.history = self._record.until(step).curves()
+        self._controller.guard.require_unedited(self.name, "give its best weights")
+        state = steering.best_state(self._controller, monitor, mode)
+        return self._model_with(state.values, self._loop.record.until(state.step).curves())
+
+    def _model_with(self, values: Values, history: History) -> Model:
+        model = clone_network(self._as_wired, values)
+        model.history = history
         return model
 
     def restore_best(self) -> Self:
         """Stop, and give the model the weights of `best_step`. Unlike a rewind, it keeps the history."""
-        SCHEDULER.refuse_in_callback("restore the best weights")
-        while True:
-            with self._between_steps():
-                self._require_restorable()
-                generation = self.generation
-            step, values = self._best_values(None, "auto")
-            with self._between_steps():
-                if (generation, step) == (self.generation, self.best_step) and self._state not in ACTIVE:
-                    self._require_restorable()
-                    if not self._course.has(values):
-                        self._course.jump_to(values)
-                        self._note({"weights_of_step": step}, f"Restored the weights of step {step:,}")
-                        self._publish()
-                        self._bequeath(self._state)
-                    return self
-            # Only now, so that a run without a best epoch goes on. A better one may have ended meanwhile.
-            self.stop()
+        steering.restore_best(self._controller)
+        return self
 
-    def _require_restorable(self) -> None:
-        if self._state == "failed":
-            raise TrainingError(f'The run "{self.name}" failed. rewind(run.best_step) goes back to its best weights.')
-        self._require_rewindable()
+    def rewind(self, step: int) -> Self:
+        """Go back to the state after `step` steps, and forget what followed. Only a running run then goes on."""
+        steering.rewind(self._controller, step)
+        return self
+
+    def retry(self, step: int, learning_rate: float) -> Self:
+        """Rewind to `step`, and go on from there at another rate: the way out of a divergence."""
+        steering.retry(self._controller, step, checked_number("learning_rate", learning_rate))
+        return self
 
     def fork(self, step: int | None = None, **settings: Any) -> Run:
         """Start a run from the state after `step` steps, by default the latest. It trains its own copy of the model.
@@ -183,58 +321,47 @@ class Run(Steering, Displayable):
         It takes `learning_rate`, `optimizer`, `batch_size`, `seed`, `changes`, `callbacks` and `name`. `epochs` or
         `steps` count from the fork; without them it ends where this run does.
         """
-        return forks.fork(self, step, settings)
-
-    def retry(self, step: int, learning_rate: float) -> Self:
-        """Rewind to `step`, and go on from there at another rate: the way out of a divergence."""
-        rate = checked_number("learning_rate", learning_rate)
-        self._require_replayable("it cannot be rewound")
-        was_running = self._state == "running"
-        self.pause()
-        try:
-            self.rewind(step)
-        except BaseException:
-            if was_running and self._state == "paused":
-                self.resume()
-            raise
-        with self._between_steps():
-            # One of them may be what made it diverge.
-            self._course.log.drop_rates_planned_after(step)
-        self.learning_rate = rate
-        self.resume()
-        return self
+        fork = Run(*prepare_fork(self._controller, self._as_wired, step, settings))
+        fork.parent = self
+        fork.launch()
+        with SCHEDULER.changing():
+            # The parent keeps them all, so a loop over settings would pile up their checkpoints.
+            for earlier in self.forks:
+                if earlier.state in ("finished", "stopped") and not earlier._controller.thread.is_started:
+                    earlier._loop.shed()
+            self.forks.append(fork)
+            self._controller.announce()
+        return fork
 
     def to_code(self) -> str:
         """Python that repeats it bit for bit, with every change that was made by hand or by a callback."""
-        with self._between_steps():
-            account, is_active, step = self._account(self._state), self._state in ACTIVE, self.step
-        drawn = seed_sample(self._network)
+        controller = self._controller
+        with controller.thread.between_steps():
+            account, is_active, step = controller.account(self.state), self.state in ACTIVE, self.step
+        drawn = seed_sample(self._as_wired)
         note = f"The run was at step {step:,}, so later changes are not in it." if is_active else ""
-        if not self._outline.still_holds() or self._find_frozen_layers() != self._frozen_layers:
+        if not controller.guard.has_same_layers():
             note = "`model` must be as it was before its layers were edited, frozen or thawed."
-        return code_of(account, self._network, drawn, note, self._recipe)
+        return code_of(account, self._as_wired, drawn, note, self._loop.recipe)
 
     def report(self, output: str | None = None) -> Report | None:
         """How the latest weights do on the validation rows, or else on some of the training rows.
 
         It is about one output, by default the first. None if that is neither a classifier nor a regression.
         """
-        if self._recipe.reported_on.source:
+        if self._loop.recipe.reported_on.source:
             raise TrainingError("A report needs rows to go back to. Give fit validation_data=(x, y), as arrays.")
         model = self.snapshot()
         model.initialize()
-        return report_on(model, self._recipe, len(model.history["loss"]), output)
+        return report_on(model, self._loop.recipe, len(model.history["loss"]), output)
 
     def plot(self) -> Any:
         """Its curves so far, as a matplotlib figure."""
         return display.plot_run(self)
 
-    def _write_graph(self, constants: dict[str, Array]) -> Any:
-        return cast("Model", self._network)._config_with(constants)
-
     def watch(self) -> Callable[[], None]:
         """Sample its health now and then, until each function that `watch` has returned has been called."""
-        return self._watch.start(self)
+        return self._watch.start(self._controller)
 
     def health(self) -> Health | None:
         """The latest sample, without waiting."""
@@ -242,7 +369,7 @@ class Run(Steering, Displayable):
 
     def inspect(self) -> Health:
         """Take a sample of its health now, with the weights of the latest step."""
-        return self._watch.sample(self)
+        return self._watch.sample(self._controller)
 
     def __repr__(self) -> str:
         now = self.progress()
@@ -258,4 +385,13 @@ class Run(Steering, Displayable):
 
 def runs() -> list[Run]:
     """The queued, running and paused runs, oldest first; then the ended ones that something still refers to."""
-    return cast(list[Run], SCHEDULER.jobs())
+    return _handles(SCHEDULER.runs())
+
+
+def runs_using(parameters: Iterable[Parameter]) -> list[Run]:
+    """The active ones."""
+    return _handles(SCHEDULER.touching(set(parameters)))
+
+
+def _handles(controllers: Iterable[Controller]) -> list[Run]:
+    return [run for each in controllers if (run := each.handle()) is not None]

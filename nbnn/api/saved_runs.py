@@ -27,6 +27,7 @@ from nbnn.training.optimizers import optimizers
 from nbnn.training.run import runs_folder, stored_run
 from nbnn.training.run.callbacks import EarlyStopping, checked_callbacks
 from nbnn.training.run.lineage import sample_of
+from nbnn.training.run.prepared_run import PreparedRun
 from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.settings import checked_count
 from nbnn.training.step.recipe import Recipe, training_examples, validation_share
@@ -99,9 +100,8 @@ def resume(
             refusals.append(error)
             continue
         if files[1:]:
-            run._printed.warn(f'The folder holds {len(files)} runs. This is "{run.name}", from {file}.\n')
-        run.launch()
-        return run
+            run._controller.output.warn(f'The folder holds {len(files)} runs. This is "{run.name}", from {file}.\n')
+        return run.launch()
     raise refusals[0] if refusals else FormatError(f"Cannot resume {path}: it is a folder with no {SUFFIX} file.")
 
 
@@ -134,12 +134,12 @@ def _read(path: Path, given: _Given) -> Run:
     assign_values(past.checkpoints[-1].values)
     chosen = checked_callbacks(given.callbacks)
     callbacks = chosen._replace(early_stopping=chosen.early_stopping or was.early_stopping)
-    run = Run(network, recipe, past, was.name, callbacks)
+    run = PreparedRun.of(was.name, recipe, past, callbacks)
     if document.get("is_fork"):
-        run._arguments = None
+        run.lineage.arguments = None
     elif document.get("from_seed"):
         run.lineage.drawn = sample_of(past.checkpoints[0].values[each] for each in network.all_parameters())
-    return run
+    return Run(network, run)
 
 
 def _saved_arguments(document: Mapping[str, Any]) -> _Saved:

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbnn import display
 from nbnn.api.batch_sources import validation_in
 from nbnn.api.clones import clone_network
-from nbnn.api.fit_setup import adapted, held_back
+from nbnn.api.fit_setup import adapted, prepare
 from nbnn.api.model import Model
 from nbnn.data.batches import is_source
 from nbnn.data.on_disk import is_lazy
@@ -20,9 +19,7 @@ from nbnn.network.parameter import settle
 from nbnn.process.locks import new_lock
 from nbnn.runtime.store import present_values
 from nbnn.sweeps.grid import Arguments
-from nbnn.training.run.callbacks import Callbacks, checked_callbacks
-from nbnn.training.run.changes import checked_plan
-from nbnn.training.run.training_loop import Past
+from nbnn.training.run.prepared_run import PreparedRun
 from nbnn.training.step.recipe import Recipe
 
 # `build` need not be safe for threads, and only one copy of the data is in the making at a time.
@@ -33,9 +30,7 @@ class Prepared(NamedTuple):
     """A trial before its first step."""
 
     model: Model
-    recipe: Recipe
-    past: Past
-    callbacks: Callbacks
+    run: PreparedRun
 
 
 @dataclass
@@ -55,27 +50,25 @@ class Study:
         return vars(self) | {"_arrays": {}}
 
     def prepare(self, number: int) -> Prepared:
-        """Build the trial's model, and let `fit` check its arguments and make its recipe, but take no step."""
+        """Build the trial's model, and check the arguments of its `fit`."""
         arguments = self.trials[number].of_fit()
-        callbacks, changes = checked_callbacks(arguments.pop("callbacks", None)), arguments.pop("changes", None)
-        with _preparing, display.unlisted_runs():
+        with _preparing:
             model = self._model(number)
             held_out = validation_in(model, arguments.get("validation_data"), None)
             if (self.y is None and is_source(self.x, model, needs_targets=True)) or isinstance(held_out, Source):
                 raise ValueError("A sweep needs arrays, frames or memory maps: it cannot pause a source of batches.")
-            arguments = {"seed": self.seed} | arguments
-            with held_back():
-                run = model.fit(self.x, self.y, **arguments, callbacks=callbacks.early_stopping)
+            own = {"x": self.x, "y": self.y, "seed": self.seed, "name": f"{self.name}, trial {number}"}
+            run = prepare(model, (Model.fit.__kwdefaults__ or {}) | own | arguments)
             model.initialize()
-            recipe, timetable = run._recipe, run._record.timetable
-            self._share_arrays(recipe)
-        past = Past.empty(recipe, timetable, checked_plan(changes, 0, timetable.steps))
-        return Prepared(model, recipe, past, callbacks)
+            self._share_arrays(run.recipe)
+        return Prepared(model, run)
 
     def _model(self, number: int) -> Model:
         built = self.build(**self.trials[number].build)
         if not isinstance(built, Model):
             raise TypeError(f"build must return a model, such as nbnn.Sequential([...]), but returned {built!r}.")
+        if type(built).fit is not Model.fit:
+            raise TypeError(f"A sweep would not call the fit of {type(built).__name__}. Build a plain nbnn.Model.")
         # Layers that were made outside `build` would be trained by all trials at once.
         settle(built.all_parameters(), write=False)
         model = clone_network(built, present_values(built.all_parameters()))

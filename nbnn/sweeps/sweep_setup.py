@@ -63,12 +63,12 @@ def sweep(
     name = f"sweep #{next(_numbers)}" if name is None else str(name)
     study = Study(name, copier.function(build), trials, x, y, seed)
     first = _first_sound_trial(study)
-    best = BestEpoch(first.past.record, 0, monitor, mode)
+    best = BestEpoch(first.run.past.record, 0, monitor, mode)
     measure = best.monitor
     if monitor is None:
         _require_one_loss(study, measure)
 
-    lengths = [first.past.record.timetable.epochs, *(each.fit.get("epochs") for each in trials)]
+    lengths = [first.run.past.record.timetable.epochs, *(each.fit.get("epochs") for each in trials)]
     shares = shares_for(len(trials), max(each for each in lengths if isinstance(each, int))) if drop else [1.0]
     halving = Halving([Trial(*each) for each in enumerate(settings)], shares, measure, best.sign)
     return Sweep(study, _pool(study, workers, client, first.model.device), halving)

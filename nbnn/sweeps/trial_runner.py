@@ -28,7 +28,7 @@ class Task:
 
 
 class Bench:
-    """Small trials rest here between their legs, since compiling them again would take longer than training them."""
+    """Small trials rest here between their rungs, since compiling them again would take longer than training them."""
 
     def __init__(self, study: Study, cores: int | None, report: Report, halted: threading.Event) -> None:
         """`cores` are those of this process, if it has only a share of the machine."""
@@ -55,7 +55,7 @@ class Bench:
         study, threads = self._study, 1 if task.crowded else self._cores
         if run and task.bookmark and (run.step, run.threads) == (task.bookmark.step, threads):
             return run
-        return TrialRun(study.prepare(task.number), task.bookmark, f"{study.name}, trial {task.number}", threads)
+        return TrialRun(study.prepare(task.number), task.bookmark, threads)
 
     def _rest(self, number: int, run: TrialRun) -> None:
         size = run.footprint()

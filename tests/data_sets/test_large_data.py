@@ -238,7 +238,7 @@ def test_byte_masks_have_the_fingerprint_of_int32_ones():
     model = nbnn.Sequential([nbnn.Input((4, 1)), L.Dense(2)], device="reference")
     runs = [fit(model, X, (X > 0).astype(dtype), steps=1).wait() for dtype in (np.uint8, np.int32)]
 
-    assert stored_run.data_fingerprints(runs[0]._recipe) == stored_run.data_fingerprints(runs[1]._recipe)
+    assert stored_run.data_fingerprints(runs[0]._loop.recipe) == stored_run.data_fingerprints(runs[1]._loop.recipe)
 
 
 def test_an_iterator_serves_one_pass():

@@ -12,7 +12,7 @@ from llvmlite.binding import ResourceTracker
 import nbnn
 from nbnn import layers as L
 from nbnn.network.network import Network
-from nbnn.training.run.job import Job
+from nbnn.training.run.controller import Controller
 from nbnn.views.graph.view import GraphView
 from nbnn.views.run.view import RunView
 
@@ -43,7 +43,7 @@ def held():
     gc.collect()
     kinds, process = [type(each) for each in gc.get_objects()], psutil.Process()
     return {
-        "models and runs": sum(issubclass(each, Network | Job) for each in kinds),
+        "models and runs": sum(issubclass(each, Network | Controller) for each in kinds),
         "libraries": kinds.count(ResourceTracker),
         "objects": len(kinds),
         "threads": threading.active_count(),

@@ -267,7 +267,7 @@ def test_trials_share_their_data_and_leave_no_runs_and_no_files(tmp_path, monkey
 
     def look(run):
         runs.add(run)
-        inputs.append(weakref.ref(run._recipe.training.arrays[0]))
+        inputs.append(weakref.ref(run._loop.recipe.training.arrays[0]))
 
     nbnn.sweep(linear, RATES, *data(), loss="mse", callbacks=look).wait()
 

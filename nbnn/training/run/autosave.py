@@ -16,7 +16,7 @@ from nbnn.graph.node import Array
 from nbnn.network.trace import STRUCTURE
 from nbnn.process.locks import new_lock
 from nbnn.training.run import runs_folder, stored_run
-from nbnn.training.run.training_loop import Past
+from nbnn.training.run.prepared_run import Past
 from nbnn.training.step.checkpoints import all_finite
 from nbnn.training.step.recipe import Recipe
 
@@ -29,8 +29,9 @@ GraphWriter = Callable[[dict[str, Array]], Any]
 
 
 class Saver:
-    def __init__(self, recipe: Recipe, name: str, complain: Callable[[str], None]) -> None:
-        folder = settings.runs_folder
+    def __init__(self, recipe: Recipe, name: str, write_graph: GraphWriter | None, complain: Callable[[str], None]):
+        """Without `write_graph`, no save is ever due."""
+        folder, self._write_graph = settings.runs_folder if write_graph else None, write_graph
         self._path = None if folder is None else _absolute(Path(folder)) / runs_folder.new_file_name(name)
         self._recipe, self._name, self._complain = recipe, name, complain
         self.saved_to: Path | None = None
@@ -54,12 +55,12 @@ class Saver:
     def is_due(self, position: int) -> bool:
         return self._path is not None and position != self._saved_position and time.monotonic() >= self._due
 
-    def begin(self, write_graph: GraphWriter) -> None:
+    def begin(self) -> None:
         """Describe the model, while the run still keeps it from being edited."""
         recipe, network = self._recipe, self._recipe.objective.network
         try:
             with STRUCTURE:
-                graph = write_graph(self._constants)
+                graph = self._write_graph and self._write_graph(self._constants)
         except Exception as error:  # Tracing runs the user's layers, which must not fail the run from here.
             graph = None
             self._complain(f"Its file will need nbnn.resume(..., model=), since the model is not part of it: {error}\n")

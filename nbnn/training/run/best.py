@@ -37,6 +37,11 @@ class BestEpoch:
     def monitor(self) -> str:
         return "loss" if self._name == "epoch_loss" else self._name
 
+    @property
+    def step(self) -> int | None:
+        best = self.so_far()
+        return None if best is None else best.step
+
     def so_far(self) -> Best | None:
         record = self._record
         with record.lock:

@@ -15,8 +15,6 @@ SETTINGS = ("learning_rate", "total_steps", "weights_of_step", "stop")
 OUTSIDE_WEIGHTS = "outside_weights"
 """Marks weights that were set between the end of a run and its extension, which no plan can repeat."""
 
-STOPPED_BY_HAND, STOPPED_AS_PLANNED = "Stopped", "Stopped as planned"
-"""Descriptions by which a sweep tells why a trial has stopped."""
 _UNDONE_BY_REWIND = frozenset({"weights_of_step", "stop", OUTSIDE_WEIGHTS})
 
 

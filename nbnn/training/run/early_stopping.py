@@ -12,8 +12,7 @@ class Stopper:
         self._best = BestEpoch(record, first_step, rule.monitor, rule.mode, rule.min_delta)
 
     def step_to_restore(self) -> int | None:
-        best = self._best.so_far() if self.rule.restore_best_weights else None
-        return None if best is None else best.step
+        return self._best.step if self.rule.restore_best_weights else None
 
     def verdict(self, log: ChangeLog) -> Change | None:
         """What is to be done at the present position."""
@@ -32,3 +31,7 @@ class Stopper:
             settings["stop"] = True
         reason = f"Stopped early: {self.rule.monitor} had not improved for {waited} epoch{'s' * (waited != 1)}"
         return Change(step, settings, reason) if settings else None
+
+
+def stopper_for(rule: EarlyStopping | None, record: Record, first_step: int) -> Stopper | None:
+    return None if rule is None else Stopper(rule, record, first_step)

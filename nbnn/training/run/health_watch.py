@@ -9,11 +9,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from nbnn.backends.selection import choose
 from nbnn.errors import TrainingError
 from nbnn.network.trace import STRUCTURE
 from nbnn.process.locks import new_lock
-from nbnn.training.run.job import Job
+from nbnn.training.run.controller import Controller
 from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.step.health import Health, Probe
 from nbnn.training.step.recipe import Recipe
@@ -52,9 +51,9 @@ class Watch:
         self._pacer, self._lock = Pacer(), new_lock()
         self.latest: Health | None = None
 
-    def start(self, job: Job) -> Callable[[], None]:
-        """Each watcher listens for the ends of tapes. The first to hear one takes the sample, if it is due."""
-        listening = [job.changed.connect(lambda: self._sample_if_due(job))]
+    def start(self, run: Controller) -> Callable[[], None]:
+        """Each watcher listens for the ends of step ranges. The first to hear one takes the sample, if it is due."""
+        listening = [run.changed.connect(lambda: self._sample_if_due(run))]
 
         def stop() -> None:
             while listening:
@@ -62,46 +61,47 @@ class Watch:
 
         return stop
 
-    def _sample_if_due(self, job: Job) -> None:
-        has_news = job.step not in (0, self.latest and self.latest.step)
-        # On the run's own thread the sample delays the next tape by just the time that is measured.
-        if has_news and SCHEDULER.inside is job and job.state == "running" and time.monotonic() >= self._pacer.due:
+    def _sample_if_due(self, run: Controller) -> None:
+        has_news = run.step not in (0, self.latest and self.latest.step)
+        # On the run's own thread the sample delays the next steps by just the time that is measured.
+        if has_news and SCHEDULER.inside is run and run.state == "running" and time.monotonic() >= self._pacer.due:
             self._pacer.due = math.inf  # It stays so after an error, which is then logged only once.
             if self._probe is not None:
-                self.sample(job)
+                self.sample(run)
                 return
             # No daemon: a thread that is compiling while the interpreter is torn down would crash it.
             with suppress(RuntimeError):  # Python is shutting down.
-                threading.Thread(target=self._sample_apart, args=[job], name="nbnn watching", daemon=False).start()
+                threading.Thread(target=self._sample_apart, args=[run], name="nbnn watching", daemon=False).start()
 
-    def _sample_apart(self, job: Job) -> None:
+    def _sample_apart(self, run: Controller) -> None:
         """The first sample has to compile, and the run goes on meanwhile."""
         try:
             with suppress(TrainingError):  # The run has ended, and its model was edited.
-                self.sample(job)
+                self.sample(run)
         except Exception:
-            _log.exception('The run "%s" cannot be watched.', job.name)
+            _log.exception('The run "%s" cannot be watched.', run.name)
 
-    def sample(self, job: Job) -> Health:
-        job.require_unedited("be inspected")
+    def sample(self, run: Controller) -> Health:
+        run.guard.require_unedited(run.name, "be inspected")
         asked = time.monotonic()
         with self._lock:
-            probe = self._probe = self._probe or self._compile(job)
+            probe = self._probe = self._probe or self._compile(run)
         began = time.monotonic()
         # Outside its own lock, for which the run's thread may be waiting.
-        moment = job.moment()
+        with run.thread.between_steps():
+            moment = run.loop.moment()
         with self._lock:
             health = probe.measure(moment)
             now = time.monotonic()
             self._pacer.note(now, now - began, began - asked)
-            if self.latest is None or job.step < self.latest.step or self.latest.step <= health.step:
+            if self.latest is None or run.step < self.latest.step or self.latest.step <= health.step:
                 self.latest = health
         return health
 
-    def _compile(self, job: Job) -> Probe:
-        with job.compiler_lock:
+    def _compile(self, run: Controller) -> Probe:
+        with run.placement.compiler_lock:
             with STRUCTURE:
-                job.require_unedited("be inspected")
+                run.guard.require_unedited(run.name, "be inspected")
                 probe = Probe(self._recipe, self._batch, self._trained)
-            probe.open(choose(job._device_name).device, list(job.used))
+            probe.open(run.placement.device(), list(run.used))
         return probe

@@ -5,21 +5,18 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from nbnn.graph.node import Array
 from nbnn.network.network import is_as_drawn
 from nbnn.runtime.store import Values
 from nbnn.training.step.recipe import Recipe
 
-if TYPE_CHECKING:
-    from nbnn.training.run.job import Job
-
 _SAMPLED_BYTES = 2**22
 _SAMPLED_WEIGHTS = 16
 
 
-class Leg(NamedTuple):
+class CallCode(NamedTuple):
     """One call of `fit` or `fork`, as code."""
 
     arguments: tuple[str, ...]
@@ -33,11 +30,11 @@ class Leg(NamedTuple):
 class Account:
     """A run at one moment. It outlives the run, so it holds neither data nor weights nor the user's objects."""
 
-    run: weakref.ref[Job]
+    run: weakref.ref[Any]
     name: str
     last_step: int
     """Counted from the start of the first of the runs that led to it."""
-    leg: Leg
+    call: CallCode
     forked_at: int | None
     earlier: Account | None
     """A fork's parent, or else the run that it continued with the same model and data."""
@@ -62,7 +59,9 @@ def sample_of(values: Iterable[Array]) -> bytes:
 
 
 class Lineage:
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, arguments: dict[str, Any] | None) -> None:
+        self.arguments = arguments
+        """Those of the call that made the run, but for its length and its changes. None if they are not known."""
         self._network = network = recipe.objective.network
         self.data = recipe.training.fingerprint(_SAMPLED_BYTES)
         self.validation_data = recipe.validation.fingerprint(_SAMPLED_BYTES) if recipe.has_validation_data else None
@@ -78,6 +77,8 @@ class Lineage:
         self.continued: Account | None = None
         self.earlier: Account | None = None
         self.forked_at: int | None = None
+        self.forks = 0
+        """How many runs have branched from this one."""
         self.drawn: bytes | None = None
 
     def begin(self, values: Values) -> None:
@@ -99,9 +100,10 @@ class Lineage:
         self.earlier, self.forked_at, self.offset = parent, step, parent.last_step - step
         self.continued = parent if at_its_end else None
 
-    def account(self, job: Job, step: int, leg: Leg) -> Account:
-        run, last_step = weakref.ref(job), self.offset + step
-        return Account(run, job.name, last_step, leg, self.forked_at, self.earlier, self.drawn, self._circumstances)
+    def account(self, run: weakref.ref[Any], name: str, step: int, call: CallCode) -> Account:
+        return Account(
+            run, name, self.offset + step, call, self.forked_at, self.earlier, self.drawn, self._circumstances
+        )
 
 
 def bequeath(account: Account, trained: Values, used: Values, *, can_be_repeated: bool) -> None:

@@ -55,6 +55,12 @@ class Record:
             return self.timetable.epochs_at(self.position)
 
     @property
+    def total_steps(self) -> int:
+        """For a source without a length, it grows until the first pass has ended."""
+        timetable = self.timetable
+        return max(timetable.steps - (timetable.wanted_epochs or 0), 1)
+
+    @property
     def epoch_names(self) -> list[str]:
         """Of the curves that have a value for each epoch."""
         validated = [f"val_{name}" for name in self.names] if self.timetable.validation.rows else []
@@ -113,6 +119,11 @@ class Record:
             losses, epochs = self._losses(min(max(start, 0), self.step)), self._epochs_from(max(first_epoch, 0))
         curves = {"loss": losses} | {name: epochs[:, column].copy() for column, name in enumerate(self.epoch_names)}
         return History(curves, epoch_step=curves["epoch_step"].astype(np.int64))
+
+    def latest_curves(self) -> History:
+        """The last value of each, if it has any."""
+        with self.lock:
+            return self.curves(self.step - 1, self.epoch - 1)
 
     def _between(self, start: int, stop: int) -> Array:
         rows = self._rows[(start - self._start) * self._row_bytes : (stop - self._start) * self._row_bytes]

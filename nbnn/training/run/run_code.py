@@ -12,7 +12,7 @@ from nbnn.network.python_source import Speller, Unspellable, quoted
 from nbnn.training.optimizers import optimizers, schedules
 from nbnn.training.run import callbacks
 from nbnn.training.run.changes import OUTSIDE_WEIGHTS, ChangeLog, Plan, merged
-from nbnn.training.run.lineage import Account, Leg
+from nbnn.training.run.lineage import Account, CallCode
 from nbnn.training.step.recipe import Recipe
 
 _WIDTH = 100
@@ -57,19 +57,21 @@ def plan_of(log: ChangeLog, *, goes_on: bool) -> Plan:
     return plan
 
 
-def leg_of(arguments: Mapping[str, Any] | None, total_steps: int, first_step: int, plan: Plan) -> Leg:
+def call_code(arguments: Mapping[str, Any] | None, total_steps: int, first_step: int, plan: Plan) -> CallCode:
     if arguments is None:
-        return Leg((), (), "it is a fork that was resumed from a file, which does not tell how its parent was made.")
+        return CallCode(
+            (), (), "it is a fork that was resumed from a file, which does not tell how its parent was made."
+        )
     if outside := [step for step, settings in plan.items() if OUTSIDE_WEIGHTS in settings]:
-        return Leg((), (), f"something else set its weights after step {outside[0]:,}, before it was extended.")
+        return CallCode((), (), f"something else set its weights after step {outside[0]:,}, before it was extended.")
     changes = {step: settings for step, settings in sorted(plan.items()) if settings}
     try:
         return _spelled({**arguments, "steps": total_steps - first_step, **({"changes": changes} if changes else {})})
     except Unspellable:
-        return Leg((), (), "one of its settings is neither a number nor text.")
+        return CallCode((), (), "one of its settings is neither a number nor text.")
 
 
-def _spelled(arguments: Mapping[str, Any]) -> Leg:
+def _spelled(arguments: Mapping[str, Any]) -> CallCode:
     assumed: dict[int, str] = {}
 
     def special(value: Any) -> str | None:
@@ -94,7 +96,7 @@ def _spelled(arguments: Mapping[str, Any]) -> Leg:
             spelled.append(f"changes={{\n{lines}    }}")
         else:
             spelled.append(f"{argument}={speller.value(value)}")
-    return Leg(tuple(spelled), tuple(assumed.values()), None)
+    return CallCode(tuple(spelled), tuple(assumed.values()), None)
 
 
 def code_of(account: Account, network: Network, drawn: bytes, note: str, recipe: Recipe) -> str:
@@ -108,12 +110,12 @@ def code_of(account: Account, network: Network, drawn: bytes, note: str, recipe:
         chain = chain[: 1 + next(place for place, each in enumerate(chain) if each.forked_at is None)]
     chain.reverse()
     for each in chain:
-        if each.leg.obstacle:
-            raise TrainingError(f'No code can repeat the run "{each.name}": {each.leg.obstacle}')
+        if each.call.obstacle:
+            raise TrainingError(f'No code can repeat the run "{each.name}": {each.call.obstacle}')
 
     data = ["source"] if recipe.training.source else ["x", "y"]
     note += " `source` must give the same batches in the same order." * bool(recipe.training.source)
-    names = dict.fromkeys(["model", *data, *(name for each in chain for name in each.leg.assumed)])
+    names = dict.fromkeys(["model", *data, *(name for each in chain for name in each.call.assumed)])
     start = "" if from_seed else f" `model` must hold the weights that {quoted(chain[0].name)} started from."
     assumed = ", ".join(f"`{name}`" for name in names)
     header = f"Repeats {quoted(account.name)} bit for bit on the same device. It assumes {assumed}.{start} {note}"
@@ -128,5 +130,5 @@ def code_of(account: Account, network: Network, drawn: bytes, note: str, recipe:
             call, first = "run.wait().fork", [str(each.forked_at)]
         else:
             call, first = "model.fit" if each is chain[0] else "run.model.fit", data
-        lines += [f"run = {call}(", *(f"    {argument}," for argument in (*first, *each.leg.arguments)), ")"]
+        lines += [f"run = {call}(", *(f"    {argument}," for argument in (*first, *each.call.arguments)), ")"]
     return "\n".join(lines) + "\n"

@@ -1,124 +1,186 @@
-"""The commands that take a run back to an earlier step, or find its best one."""
+"""The commands that change a run's length, take it back to an earlier step, or find its best one.
 
-from typing import Self
+A replay holds no lock and changes nothing, so an interrupt during one leaves the run as it was.
+"""
 
 from nbnn.errors import TrainingError
-from nbnn.runtime.store import Values, present_values
+from nbnn.runtime.store import assign_values, present_values
 from nbnn.training.run.best import BestEpoch
-from nbnn.training.run.callbacks import EarlyStopping, Mode
-from nbnn.training.run.job import ACTIVE
+from nbnn.training.run.callbacks import Mode
+from nbnn.training.run.controller import Controller
 from nbnn.training.run.scheduler import SCHEDULER
-from nbnn.training.run.worker import Worker
+from nbnn.training.run.worker import launch
 from nbnn.training.settings import checked_count
 from nbnn.training.step.checkpoints import Checkpoint, all_finite
+from nbnn.training.step.recipe import steps_for
 from nbnn.training.step.replay import Replay
 
 
-class Steering(Worker):
-    """A replay holds no lock and changes nothing, so an interrupt during one leaves the run as it was."""
+def set_rate(run: Controller, rate: float) -> None:
+    with run.thread.between_steps():
+        if rate != run.loop.log.next_rate(run.step):
+            run.loop.set_rate(rate)
+            run.announce()
 
-    @property
-    def early_stopping(self) -> EarlyStopping | None:
-        """The present rule for stopping early, or None."""
-        stopper = self._stopper
-        return None if stopper is None else stopper.rule
 
-    def stop_early(
-        self,
-        monitor: str | None = "val_loss",
-        patience: int = 3,
-        *,
-        min_delta: float = 0.0,
-        mode: Mode = "auto",
-        restore_best_weights: bool = True,
-    ) -> Self:
-        """Stop once `monitor` has not improved for `patience` epochs, those so far included. None drops the rule."""
-        rule = None if monitor is None else EarlyStopping(monitor, min_delta, patience, mode, restore_best_weights)
-        stopper = self._stopper_for(rule)
-        with self._between_steps():
-            self._stopper = stopper
-            SCHEDULER.note_change(self)
-        return self
+def extend(run: Controller, epochs: int | None, steps: int | None) -> None:
+    with run.thread.between_steps():
+        run.states.require_not_failed(", and cannot be extended. Rewind it, or fit() again.")
+        if ended := not run.states.is_active:
+            SCHEDULER.refuse_in_callback("restart a run")
+            run.guard.require_same_layers(run.name, "be extended")
+        timetable = run.loop.record.timetable
+        end = steps_for(epochs, steps, timetable.training.batches, after=run.step if ended else run.total_steps)
+        run.loop.end_at(end, None if timetable.is_counted else _epochs_after_extending(run, epochs, steps, ended))
+        run.announce()
+        if ended:
+            launch(run)
+        go_on_after_rewind(run)
 
-    @property
-    def best_step(self) -> int | None:
-        """The end of the epoch with the lowest val_loss so far, or else with the lowest loss. It does not wait."""
-        best = self._best.so_far()
-        return None if best is None else best.step
 
-    def rewind(self, step: int) -> Self:
-        """Go back to the state after `step` steps, and forget what followed. Only a running run then goes on."""
-        SCHEDULER.refuse_in_callback("rewind a run")
-        self._require_replayable("it cannot be rewound")
-        was_running = self._state == "running"
-        while True:
-            with self._between_steps():
-                self._require_rewindable()
-                generation, replay = self.generation, self._way_to(step)
-            state = self._finite_state(replay)
-            with self._between_steps():
-                # After another rewind, the same step may have other weights.
-                if generation == self.generation:
-                    self._require_rewindable()
-                    self._go_back(state, goes_on=was_running and self._state == "finished")
-                    return self
+def _epochs_after_extending(run: Controller, epochs: int | None, steps: int | None, ended: bool) -> int | None:
+    """While the length of an epoch is unknown, epochs and steps do not add up."""
+    wanted = run.loop.record.timetable.wanted_epochs
+    if steps is None and wanted:
+        return (0 if ended else wanted) + (epochs or 1)
+    if steps is not None and (ended or not wanted):
+        return None
+    raise TrainingError(
+        f'The run "{run.name}" has not been through its source yet, so the steps of an epoch are unknown.\n'
+        f"Use extend({'epochs' if wanted else 'steps'}=...)."
+    )
 
-    def _require_replayable(self, consequence: str) -> None:
-        if self._recipe.training.source:
-            raise self._cannot_replay(consequence)
 
-    def _require_rewindable(self) -> None:
-        if self._state == "queued" or not self._has_values:
-            raise TrainingError(f'The run "{self.name}" is {self._state}, and has no step to go back to now.')
-        if self._state in ACTIVE:
-            return
-        self._require_same_layers("be rewound")
-        others = [job for job in SCHEDULER.active if job.conflicts_with(self)]
-        if others or not self._course.has(present_values(self.used)):
-            what = f'The run "{others[0].name}" is using' if others else "Something else has changed"
-            raise TrainingError(
-                f'{what} the weights since the run "{self.name}" ended, so it cannot be rewound.\n'
-                "fork(step) goes on from any of its steps, with a copy of the model."
-            )
+def go_on_after_rewind(run: Controller) -> None:
+    with SCHEDULER.changing():
+        if run.states.is_held_by_rewind:
+            run.resume()
 
-    def _go_back(self, state: Checkpoint, *, goes_on: bool) -> None:
-        left_at, made = self.step, self._course.log.made
-        with self._record.lock:
-            self._course.go_back(state)
-            self.generation += 1
-        self._epochs_called_back = min(self._epochs_called_back, self._record.epoch)
-        # The run keeps its length, so an extension that is forgotten has to be told again.
-        extended = any("total_steps" in each.settings for each in made if each.step > state.step)
-        self._note({"total_steps": self.total_steps} if extended else {}, f"Rewound from step {left_at:,}")
-        self._publish()
-        if self._state not in ACTIVE:
-            SCHEDULER.unreported = [each for each in SCHEDULER.unreported if each.job() is not self]
-            self._enqueue()
-            self._saver.start_clock(self._record.position)
-            self._become("running" if goes_on else "paused")
-            self._held_by_rewind = not goes_on
 
-    def _way_to(self, step: int) -> Replay:
-        if not self.first_step <= checked_count("step", step, least=0) <= self.step:
-            before = " Earlier ones belong to its parent." if step < self.first_step else ""
-            raise ValueError(
-                f'The run "{self.name}" has the steps {self.first_step:,} to {self.step:,}, but got {step:,}.{before}'
-            )
-        if not self._course.checkpoints.kept:
-            raise TrainingError(f'The run "{self.name}" has not begun, so it has no weights of its own yet.')
-        return self._course.way_to(int(step))
+def replace_previous(run: Controller) -> None:
+    if not (ahead := SCHEDULER.ahead_of(run)):
+        raise TrainingError(f'The run "{run.name}" is {run.state}, and no longer queued behind another.')
+    previous = ahead[-1]
+    with previous.thread.between_steps():
+        if run.state != "queued":
+            raise TrainingError(f'The run "{previous.name}" has ended meanwhile, and its weights were kept.')
+        if previous.states.is_active:
+            had_begun = previous.state != "queued"
+            previous.stop_for("another run", "Replaced by a later run")
+            if had_begun:
+                assign_values(previous.loop.first_values)
 
-    def _finite_state(self, replay: Replay) -> Checkpoint:
-        state = self._reach(replay)
-        if not all_finite({parameter: state.values[parameter] for parameter in self.trained}):
-            raise TrainingError(f"The weights were no longer finite after step {state.step:,}. Choose an earlier one.")
-        return state
 
-    def _best_values(self, monitor: str | None, mode: Mode) -> tuple[int, Values]:
-        usual = monitor is None and mode == "auto"
-        follower = self._best if usual else BestEpoch(self._record, self.first_step, monitor, mode)
-        with self._between_steps():
-            if (best := follower.so_far()) is None:
-                raise TrainingError(f'The run "{self.name}" has no best epoch yet. snapshot() gives its latest step.')
-            replay = self._way_to(best.step)
-        return best.step, self._finite_state(replay).values
+def rewind(run: Controller, step: int) -> None:
+    SCHEDULER.refuse_in_callback("rewind a run")
+    run.loop.require_replayable(run.name, "it cannot be rewound")
+    was_running = run.state == "running"
+    while True:
+        with run.thread.between_steps():
+            _require_rewindable(run)
+            generation, replay = run.loop.generation, way_to(run, step)
+        state = finite_state(run, replay)
+        with run.thread.between_steps():
+            # After another rewind, the same step may have other weights.
+            if generation == run.loop.generation:
+                _require_rewindable(run)
+                _go_back(run, state, goes_on=was_running and run.state == "finished")
+                return
+
+
+def retry(run: Controller, step: int, rate: float) -> None:
+    run.loop.require_replayable(run.name, "it cannot be rewound")
+    was_running = run.state == "running"
+    run.pause()
+    try:
+        rewind(run, step)
+    except BaseException:
+        if was_running and run.state == "paused":
+            run.resume()
+        raise
+    with run.thread.between_steps():
+        # One of them may be what made it diverge.
+        run.loop.log.drop_rates_planned_after(step)
+    set_rate(run, rate)
+    run.resume()
+
+
+def best_state(run: Controller, monitor: str | None, mode: Mode) -> Checkpoint:
+    loop, usual = run.loop, monitor is None and mode == "auto"
+    follower = loop.best if usual else BestEpoch(loop.record, loop.first_step, monitor, mode)
+    with run.thread.between_steps():
+        if (step := follower.step) is None:
+            raise TrainingError(f'The run "{run.name}" has no best epoch yet. snapshot() gives its latest step.')
+        replay = way_to(run, step)
+    return finite_state(run, replay)
+
+
+def restore_best(run: Controller) -> None:
+    SCHEDULER.refuse_in_callback("restore the best weights")
+    loop = run.loop
+    while True:
+        with run.thread.between_steps():
+            _require_restorable(run)
+            generation = loop.generation
+        best = best_state(run, None, "auto")
+        with run.thread.between_steps():
+            if (generation, best.step) == (loop.generation, loop.best.step) and not run.states.is_active:
+                _require_restorable(run)
+                if not loop.has(best.values):
+                    loop.restore(best)
+                    loop.publish()
+                    run.bequeath(run.state)
+                    run.announce()
+                return
+        # Only now, so that a run without a best epoch goes on. A better one may have ended meanwhile.
+        run.stop()
+
+
+def way_to(run: Controller, step: int) -> Replay:
+    first = run.loop.first_step
+    if not first <= checked_count("step", step, least=0) <= run.step:
+        before = " Earlier ones belong to its parent." if step < first else ""
+        raise ValueError(f'The run "{run.name}" has the steps {first:,} to {run.step:,}, but got {step:,}.{before}')
+    if not run.loop.checkpoints.kept:
+        raise TrainingError(f'The run "{run.name}" has not begun, so it has no weights of its own yet.')
+    return run.loop.way_to(int(step))
+
+
+def finite_state(run: Controller, replay: Replay) -> Checkpoint:
+    state = run.loop.reach(replay, run.name)
+    if not all_finite({parameter: state.values[parameter] for parameter in run.trained}):
+        raise TrainingError(f"The weights were no longer finite after step {state.step:,}. Choose an earlier one.")
+    return state
+
+
+def _require_restorable(run: Controller) -> None:
+    run.states.require_not_failed(". rewind(run.best_step) goes back to its best weights.")
+    _require_rewindable(run)
+
+
+def _require_rewindable(run: Controller) -> None:
+    if run.state == "queued" or not run.loop.has_values:
+        raise TrainingError(f'The run "{run.name}" is {run.state}, and has no step to go back to now.')
+    if run.states.is_active:
+        return
+    run.guard.require_same_layers(run.name, "be rewound")
+    others = SCHEDULER.in_conflict_with(run)
+    if others or not run.loop.has(present_values(run.used)):
+        what = f'The run "{others[0].name}" is using' if others else "Something else has changed"
+        raise TrainingError(
+            f'{what} the weights since the run "{run.name}" ended, so it cannot be rewound.\n'
+            "fork(step) goes on from any of its steps, with a copy of the model."
+        )
+
+
+def _go_back(run: Controller, state: Checkpoint, *, goes_on: bool) -> None:
+    run.loop.go_back(state)
+    run.loop.publish()
+    run.announce()
+    if not run.states.is_active:
+        SCHEDULER.take_failure(run)
+        launch(run)
+        run.saver.start_clock(run.loop.record.position)
+        run.states.start()
+        if not goes_on:
+            run.states.pause(by_rewind=True)

@@ -18,9 +18,9 @@ from nbnn.training.optimizers import optimizers, schedules
 from nbnn.training.optimizers.mxnet_settings import with_mxnet_defaults
 from nbnn.training.run import callbacks
 from nbnn.training.run.changes import Change, ChangeLog, checked_plan
+from nbnn.training.run.prepared_run import Past
 from nbnn.training.run.record import Measurements, Record
 from nbnn.training.run.run_code import public_name
-from nbnn.training.run.training_loop import Past
 from nbnn.training.settings import MOST_STEPS, checked_count
 from nbnn.training.step.checkpoints import Checkpoint
 from nbnn.training.step.recipe import Recipe

@@ -1,71 +1,57 @@
-"""Takes a recipe through its timetable, one tape at a time, and brings the weights back if it diverges."""
+"""Takes a recipe through its timetable, a range of steps at a time, and brings the weights back if it diverges."""
 
 from __future__ import annotations
 
 import math
-import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 
 from nbnn.backends.device import Buffer, Device, StopFlag
-from nbnn.errors import DeviceError, NbnnError, TrainingError
+from nbnn.errors import DeviceError, DivergenceError, NbnnError, TrainingError
 from nbnn.graph.node import Array, Node
 from nbnn.network.parameter import Parameter
-from nbnn.runtime.store import Values
+from nbnn.runtime.store import Values, assign_values, present_values
 from nbnn.training.optimizers.schedules import Schedule
-from nbnn.training.run.changes import ChangeLog, Plan
-from nbnn.training.run.record import Record
+from nbnn.training.run.best import BestEpoch
+from nbnn.training.run.changes import Change, Settings
+from nbnn.training.run.placement import Placement
+from nbnn.training.run.prepared_run import Past
 from nbnn.training.run.recovery import Recovery
 from nbnn.training.step import divergence
 from nbnn.training.step.checkpoints import Checkpoint, Checkpoints, all_finite
 from nbnn.training.step.engine import Engine
 from nbnn.training.step.fed_engine import FedEngine, source_feeds
 from nbnn.training.step.feeds import SourceFeed
+from nbnn.training.step.health import Moment
 from nbnn.training.step.pace import Pace
 from nbnn.training.step.programs import FOLLOW_SCHEDULE, StepGraph
 from nbnn.training.step.recipe import Recipe
 from nbnn.training.step.replay import Replay
-from nbnn.training.step.timetable import TRAINING, VALIDATION, Batch, Timetable
+from nbnn.training.step.timetable import TRAINING, VALIDATION, Batch
 
 # A checkpoint is due once a hundred times its own cost has passed, within these limits in seconds.
 _CHECKPOINT_SHARE, _SOONEST_CHECKPOINT, _LATEST_CHECKPOINT = 0.01, 2.0, 30.0
 _NO_STEP = -1
 
 
-class Past(NamedTuple):
-    """What a run starts with. Only a fork and a resumed run have been anywhere yet."""
+class TrainingLoop:
+    """Its caller lets one thread in at a time. Only `compile_next` and `reach` may overlap with the rest."""
 
-    record: Record
-    log: ChangeLog
-    checkpoints: Sequence[Checkpoint] = ()
-    """The last is the present state."""
-    first_step: int = 0
-    epochs_called_back: int = 0
-
-    @classmethod
-    def empty(cls, recipe: Recipe, timetable: Timetable, plan: Plan) -> Past:
-        log = ChangeLog(rate_setting(recipe.optimizer.learning_rate), plan)
-        return cls(Record(recipe.objective, timetable), log)
-
-
-def rate_setting(learning_rate: float | Schedule) -> float:
-    """What the device is given."""
-    return FOLLOW_SCHEDULE if isinstance(learning_rate, Schedule) else float(learning_rate)
-
-
-class Course:
-    """Its caller lets one thread in at a time. Only `open`, `compile` and `play_apart` may overlap with the rest."""
-
-    def __init__(self, recipe: Recipe, past: Past, compiler_lock: threading.RLock) -> None:
-        self.pace, self.log = Pace(), past.log
+    def __init__(self, recipe: Recipe, graph: StepGraph, past: Past, placement: Placement) -> None:
+        self.recipe, self._graph, self.placement, self.pace = recipe, graph, placement, Pace()
+        self.record, self.log = past.record, past.log
+        self.first_step, self.epochs_called_back = past.first_step, past.epochs_called_back
+        self.best = BestEpoch(past.record, past.first_step)
+        self.generation = 0
+        """Rises with each rewind."""
         self.divergence: divergence.Divergence | None = None
-        self._recipe, self._record, self._compiler_lock = recipe, past.record, compiler_lock
-        self._graph = StepGraph(recipe, past.record.timetable)
-        self.trained = self._graph.trained
+        self.has_values = False
+        """Whether it has had its turn, before which it has only what the model holds."""
+        self.first_values: Values = {}
+        """Of the trained parameters, when its first turn came."""
         self.checkpoints = Checkpoints(self.trained)
         self.checkpoints.kept = list(past.checkpoints)
         self._opened: Engine | None = None
@@ -77,6 +63,10 @@ class Course:
             feed.taken = 0 if feed.is_one_shot else past.record.step % past.record.timetable.training.batches
 
     @property
+    def trained(self) -> Sequence[Parameter]:
+        return self._graph.trained
+
+    @property
     def is_open(self) -> bool:
         return self._opened is not None
 
@@ -85,7 +75,7 @@ class Course:
         assert self._opened is not None
         return self._opened
 
-    def open(self, device: Device) -> None:
+    def _open(self, device: Device) -> None:
         with suppress(DeviceError):
             self._opened = self._new_engine(device, None, self._sources)
             return
@@ -97,8 +87,8 @@ class Course:
         self, device: Device, data: Mapping[Node, Buffer] | None, sources: Mapping[bool, SourceFeed]
     ) -> Engine:
         if self._graph.fed:
-            return FedEngine(device, self._recipe, self._graph, data, sources, self._compiler_lock)
-        return Engine(device, self._recipe, self._graph, data)
+            return FedEngine(device, self.recipe, self._graph, data, sources, self.placement.compiler_lock)
+        return Engine(device, self.recipe, self._graph, data)
 
     def rest(self) -> None:
         """Stop reading ahead."""
@@ -109,7 +99,7 @@ class Course:
 
     @property
     def is_starved(self) -> bool:
-        """Whether the last tape failed for want of data, before its first step."""
+        """Whether the last range of steps failed for want of data, before its first step."""
         return isinstance(self._opened, FedEngine) and self._opened.is_starved
 
     def close(self, values: Values) -> None:
@@ -120,94 +110,166 @@ class Course:
     def shed(self) -> None:
         """Give up the device's memory, and the checkpoints that a replay can do without."""
         self.keep_checkpoint()
-        step, kept = self._record.step, self.checkpoints
+        step, kept = self.record.step, self.checkpoints
         kept.kept = [*kept.needed_for(step), *(each for each in kept.kept if each.step == step)]
         self._on_host, self._opened = self._present(), None
 
     def start_from(self, values: Values) -> bool:
         """Return whether these are other weights than those at which it had stopped."""
         self.pace.rest()
+        self.has_values = True
+        self.first_values = self.first_values or {each: values[each] for each in self.trained}
         if not self.checkpoints.kept:
             self._on_host = Checkpoint(0, values, None)
             self.checkpoints.add(self._on_host)
         elif not self.has(values):
-            self.jump_to(values)
+            self._jump_to(values)
             return True
         return False
 
     def has(self, values: Values) -> bool:
         """Whether these are its present weights."""
-        own = self.values(self._graph.parameters)
+        own = self._values(self._graph.parameters)
         return own.keys() == values.keys() and all(
             value is values[parameter] or value.tobytes() == values[parameter].tobytes()
             for parameter, value in own.items()
         )
 
-    def jump_to(self, values: Values) -> None:
+    def _jump_to(self, values: Values) -> None:
         """Go on from other weights, with the optimizer's state as it is."""
         self.keep_checkpoint()
         self._on_host = self._present()._replace(values=values, is_jump=True)
         self.checkpoints.add(self._on_host)
 
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Go on from the weights of an earlier step."""
+        self._jump_to(checkpoint.values)
+        self.note({"weights_of_step": checkpoint.step}, f"Restored the weights of step {checkpoint.step:,}")
+
     def go_back(self, checkpoint: Checkpoint) -> None:
         """Forget all that came after it."""
-        self._on_host, self.divergence, self.log = checkpoint, None, self.log.until(checkpoint.step)
-        self._record.forget_after(checkpoint.step)
-        self.checkpoints.kept = self.checkpoints.leading_to(checkpoint.step)
+        left_at, step, record = self.record.step, checkpoint.step, self.record
+        # The run keeps its length, so an extension that is forgotten has to be told again.
+        extended = any("total_steps" in each.settings for each in self.log.made if each.step > step)
+        with record.lock:
+            self._on_host, self.divergence, self.log = checkpoint, None, self.log.until(step)
+            record.forget_after(step)
+            self.generation += 1
+        self.checkpoints.kept = self.checkpoints.leading_to(step)
         self.checkpoints.add(checkpoint)
         self.pace.rest()
+        self.epochs_called_back = min(self.epochs_called_back, record.epoch)
+        self.note({"total_steps": record.total_steps} if extended else {}, f"Rewound from step {left_at:,}")
 
-    def values(self, parameters: Sequence[Parameter]) -> Values:
+    def note(self, settings: Settings, description: str) -> None:
+        self.log.note(Change(self.record.step, settings, description))
+
+    def set_rate(self, rate: float) -> None:
+        self.note({"learning_rate": rate}, f"Learning rate {rate:.4g}")
+
+    def end_at(self, steps: int, wanted_epochs: int | None = None) -> None:
+        self.record.end_at(steps, wanted_epochs)
+        self.epochs_called_back = min(self.epochs_called_back, self.record.epoch)
+        self.note({"total_steps": steps}, f"Extended to step {steps:,}")
+
+    def publish(self) -> None:
+        """Give the model the present weights."""
+        assign_values(self._values(self.trained))
+
+    def latest_values(self) -> Values:
+        return self._values(self._graph.parameters) if self.has_values else present_values(self._graph.parameters)
+
+    def _values(self, parameters: Sequence[Parameter]) -> Values:
         if self._on_host is None:
             return self._engine.store.read(parameters)
         return {each: self._on_host.values[each] for each in parameters if each in self._on_host.values}
 
-    def optimizer_state(self) -> dict[Parameter, list[Array]] | None:
+    def moment(self) -> Moment:
+        return Moment(self.record.step, self.latest_values(), self._optimizer_state(), self.learning_rate)
+
+    @property
+    def learning_rate(self) -> float:
+        step = self.record.step
+        return self._rate(self.log.next_rate(step), step)
+
+    def _optimizer_state(self) -> dict[Parameter, list[Array]] | None:
         """None before the first step, and after a failure."""
         if (state := self._present().optimizer_state) is None:
             return None
         arrays = iter(state)
         return {parameter: [next(arrays) for _ in nodes] for parameter, nodes in self._graph.optimizer_state.items()}
 
-    def rate(self, setting: float, step: int) -> float:
+    def _rate(self, setting: float, step: int) -> float:
         """That of the step after `step`."""
-        schedule = self._recipe.optimizer.learning_rate
+        schedule = self.recipe.optimizer.learning_rate
         if isinstance(schedule, Schedule) and setting == FOLLOW_SCHEDULE:
-            return schedule(step - self._recipe.optimizer_start)
+            return schedule(step - self.recipe.optimizer_start)
         return setting
 
     def keep_checkpoint(self) -> None:
         kept = self.checkpoints.kept
-        if kept and kept[-1].step < self._record.step and self._on_host is None:
+        if kept and kept[-1].step < self.record.step and self._on_host is None:
             self.checkpoints.add(self._present())
+
+    def protect_best(self, step_to_restore: int | None) -> None:
+        """Keep that step's checkpoint. A source cannot be replayed, so its best epoch's is kept in any case."""
+        keeps_best = step_to_restore is None and self.recipe.training.source
+        self.checkpoints.best_step = self.best.step if keeps_best else step_to_restore
+        if self.checkpoints.best_step == self.record.step:
+            self.keep_checkpoint()
 
     def way_to(self, step: int) -> Replay:
         """To the state that training reached at that step."""
-        if step == self._record.step:
+        if step == self.record.step:
             self.keep_checkpoint()
         if not (leading := self.checkpoints.leading_to(step)):
             raise TrainingError(f"Step {step:,} is out of reach: the run has no checkpoint before it.")
-        return Replay(leading[-1], self.log.rates_between(leading[-1].step, step), self._record.timetable)
+        return Replay(leading[-1], self.log.rates_between(leading[-1].step, step), self.record.timetable)
 
-    def play_apart(self, replay: Replay, device: Device) -> Checkpoint:
+    def reach(self, replay: Replay, name: str) -> Checkpoint:
         """On buffers of its own, so that the run may go on meanwhile."""
-        with self._compiler_lock:
+        if not replay.rates:
+            return replay.start._replace(is_jump=False)
+        self.require_replayable(name, f"its weights at step {replay.step:,} are out of reach")
+        with self.placement.compiler_lock:
             opened = self._opened
-            engine = self._new_engine(device, opened.data if opened else None, {})
-        return replay.play(engine, self._compiler_lock)
+            engine = self._new_engine(self.placement.device(), opened.data if opened else None, {})
+        return replay.play(engine, self.placement.compiler_lock)
+
+    def require_replayable(self, name: str, consequence: str) -> None:
+        if self.recipe.training.source:
+            raise TrainingError(
+                f'The run "{name}" trains on a source of batches, which cannot be replayed exactly, so {consequence}.\n'
+                "snapshot() and best() give its weights to fit again. "
+                "A run on arrays or memory maps can rewind and fork."
+            )
+
+    def past(self) -> Past | None:
+        """All that it takes to go on from the present step. None if other weights have just taken that step's place."""
+        step = self.record.step
+        if (replay := self.way_to(step)).rates:
+            return None
+        checkpoints = [*self.checkpoints.needed_for(step), replay.start]
+        return Past(
+            self.record.until(step), self.log.until(step), checkpoints, self.first_step, self.epochs_called_back
+        )
 
     def uncompiled_batch(self) -> Batch | None:
         """The next batch, if it has no program yet."""
-        batch = self._engine.upcoming(self._record.timetable, self._record.position)
+        batch = self._engine.upcoming(self.record.timetable, self.record.position)
         return None if batch is None or self._engine.has_compiled(batch) else batch
 
-    def compile(self, batch: Batch) -> None:
-        self._engine.compile(batch)
-        self.pace.rest()
+    def compile_next(self) -> None:
+        with self.placement.compiler_lock:
+            if not self.is_open:
+                self._open(self.placement.device())
+            if batch := self.uncompiled_batch():
+                self._engine.compile(batch)
+                self.pace.rest()
 
     def play(self, flag: StopFlag, boundary: int) -> None:
-        """Play one tape, up to a position at most. If it diverges, restore good weights and raise TrainingError."""
-        record, timetable = self._record, self._record.timetable
+        """Play one range of steps, up to a position at most. If it diverges, restore good weights and raise."""
+        record, timetable = self.record, self.record.timetable
         if self._on_host is not None:
             self._engine.write(self._on_host)
             self._on_host = None
@@ -217,11 +279,11 @@ class Course:
             self.keep_checkpoint()
         began = time.perf_counter()
         if not timetable.is_counted and start == first_step < timetable.steps:
-            # The guess must not end the tape, nor the epoch.
+            # The guess must not end the range, nor the epoch.
             timetable = timetable.with_epochs_of(start + self.pace.batches + 1, is_counted=False)
             boundary = min(self.log.next_planned() or timetable.steps, timetable.steps)
         stop = min(start + self.pace.batches, boundary)
-        whole, (end, training) = self._recipe.objective.whole_columns, timetable.end_of_pass(start)
+        whole, (end, training) = self.recipe.objective.whole_columns, timetable.end_of_pass(start)
         rows = self._engine.play(
             timetable, start, min(stop, end) if whole else stop, self.log.next_rate(first_step), flag
         )
@@ -230,7 +292,7 @@ class Course:
             and start + len(rows) == end
             and (timetable.is_counted if training else VALIDATION not in self._sources)
         ):
-            rows[-1, whole] = self._engine.judge(training, self._compiler_lock)
+            rows[-1, whole] = self._engine.judge(training, self.placement.compiler_lock)
         # Python's own sum keeps the GIL, which NumPy would give up.
         if not math.isfinite(sum(rows[:, 0].tolist())):
             if not timetable.is_counted:
@@ -245,7 +307,7 @@ class Course:
 
     def _count_batches(self, whole: list[int]) -> None:
         """In a source's first pass: keep the guess at its length ahead of the run, or settle it."""
-        record, has_ended = self._record, self._sources[TRAINING].has_ended
+        record, has_ended = self.record, self._sources[TRAINING].has_ended
         old, steps = record.timetable, record.position
         if not steps:
             if has_ended:
@@ -254,15 +316,15 @@ class Course:
         batches = steps if has_ended else max(old.training.batches, steps + 1)
         record.timetable = old.with_epochs_of(batches, is_counted=has_ended)
         if whole and (has_ended or steps == record.timetable.steps):
-            record.amend(whole, self._engine.judge(TRAINING, self._compiler_lock))
+            record.amend(whole, self._engine.judge(TRAINING, self.placement.compiler_lock))
 
     def check_weights(self) -> None:
         """The last step's update has no later loss to give it away."""
-        if self._on_host is None and not all_finite(self.values(self.trained)):
-            raise self._diverged(f"The weights were no longer finite after step {self._record.step:,}", 1)
+        if self._on_host is None and not all_finite(self._values(self.trained)):
+            raise self._diverged(f"The weights were no longer finite after step {self.record.step:,}", 1)
 
     def _present(self) -> Checkpoint:
-        return self._on_host or self._engine.read(self._record.step)
+        return self._on_host or self._engine.read(self.record.step)
 
     def _keep_checkpoint_if_due(self) -> None:
         if (began := time.perf_counter()) >= self._checkpoint_due:
@@ -272,25 +334,25 @@ class Course:
 
     def _find_divergence(self, rows: Array) -> None:
         """Only a training loss ends a run: a validation loss may overflow while training goes well."""
-        timetable, start = self._record.timetable, self._record.position
+        timetable, start = self.record.timetable, self.record.position
         for place in np.flatnonzero(~np.isfinite(rows[:, 0])).tolist():
             if timetable.step_at(start + place + 1) > timetable.step_at(start + place):
-                self._record.append(rows[: place + 1])
-                raise self._diverged(f"The loss became {rows[place, 0]} at step {self._record.step:,}", 2)
+                self.record.append(rows[: place + 1])
+                raise self._diverged(f"The loss became {rows[place, 0]} at step {self.record.step:,}", 2)
 
-    def _diverged(self, problem: str, steps_back: int) -> TrainingError:
-        step, network = self._record.step, self._recipe.objective.network
-        timetable = self._record.timetable
-        recovery = Recovery(self._recipe, self._graph, self._engine, timetable, self.log, self._compiler_lock)
+    def _diverged(self, problem: str, steps_back: int) -> DivergenceError:
+        step, network = self.record.step, self.recipe.objective.network
+        timetable = self.record.timetable
+        recovery = Recovery(self.recipe, self._graph, self._engine, timetable, self.log, self.placement.compiler_lock)
         self._on_host = good = recovery.last_finite(self.checkpoints.kept, step - steps_back)
         layer = None
         # The good weights matter more than the culprit, whose search compiles a program and needs memory.
-        with suppress(NbnnError, MemoryError), self._compiler_lock:
-            if not self._recipe.training.source:
+        with suppress(NbnnError, MemoryError), self.placement.compiler_lock:
+            if not self.recipe.training.source:
                 layer = recovery.culprit(good, is_bad_itself=steps_back == 2 and good.step == step - 1)
         name = None if layer is None else network.wiring.names[layer]
-        rate = self.rate(self.log.next_rate(step), max(step - 1, self._recipe.optimizer_start))
+        rate = self._rate(self.log.next_rate(step), max(step - 1, self.recipe.optimizer_start))
         self.divergence = divergence.Divergence(step, layer, name, float(f"{rate / divergence.RATE_DIVISOR:.3g}"))
         kept = f"after step {good.step:,}" if good.step else "that the run started from"
         culprit = "" if name is None else f' The first layer to go wrong was "{name}".'
-        return TrainingError(f"{problem}. The model has the weights {kept}.{culprit}\n{recovery.remedy(good)}")
+        return DivergenceError(problem, f"The model has the weights {kept}.{culprit}\n{recovery.remedy(good)}")

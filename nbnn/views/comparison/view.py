@@ -9,7 +9,7 @@ import traitlets
 from nbnn.api.comparison import Comparison
 from nbnn.events import Signal
 from nbnn.graph.node import Array
-from nbnn.training.run.job import ACTIVE
+from nbnn.training.run.states import ACTIVE
 from nbnn.views.comparison.overlay import Overlay
 from nbnn.views.messages import Command, Outcome
 from nbnn.views.run.curves import as_detail

@@ -5,6 +5,7 @@ from typing import Any
 
 from nbnn import shapes
 from nbnn.api.model import Model
+from nbnn.api.run import runs_using
 from nbnn.errors import ShapeError, TrainingError
 from nbnn.layers.editing import Field, editable
 from nbnn.network.edits.edit import Edit
@@ -13,7 +14,7 @@ from nbnn.network.layer import Layer
 from nbnn.network.network import Network
 from nbnn.views.graph.messages import Note, Setting
 from nbnn.views.graph.remedies import remedies_of
-from nbnn.views.graph.watcher import lock_reason, runs_using
+from nbnn.views.graph.watcher import lock_reason
 
 _MOST_NAMED = 8
 _WANTED = {"int": "an integer", "ints": "integers, such as 3, 3", "float": "a number"}

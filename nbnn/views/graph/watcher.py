@@ -1,17 +1,12 @@
 """Follows the runs that use a view's layers."""
 
 from collections.abc import Callable, Iterable
-from typing import cast
 
-from nbnn.api.run import Run
+from nbnn.api.run import Run, runs_using
 from nbnn.network.layer import Layer
 from nbnn.network.parameter import Parameter
 from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.step.health import Health
-
-
-def runs_using(parameters: Iterable[Parameter]) -> list[Run]:
-    return cast(list[Run], SCHEDULER.touching(set(parameters)))
 
 
 def lock_reason(runs: list[Run]) -> str | None:

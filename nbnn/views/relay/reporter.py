@@ -15,7 +15,7 @@ import IPython
 from nbnn import mailbox_files
 from nbnn.api.run import Run
 from nbnn.mailbox_files import Order, RunReport
-from nbnn.training.run.job import ACTIVE
+from nbnn.training.run.states import ACTIVE
 from nbnn.views.relay.mailbox import Mailbox, own_mailbox
 from nbnn.views.relay.orders import OrderReader
 from nbnn.views.run.curves import Curves

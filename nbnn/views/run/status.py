@@ -7,7 +7,7 @@ from pathlib import Path
 from nbnn.api.run import Run, runs
 from nbnn.training.optimizers import optimizers
 from nbnn.training.run.changes import Change
-from nbnn.training.run.job import ACTIVE
+from nbnn.training.run.states import ACTIVE
 from nbnn.views.files.folders import shortened
 from nbnn.views.run.messages import Choices, Diverged, Mark, OtherRun, RunStatus
 from nbnn.views.run.safe_step import safe_step
@@ -67,7 +67,7 @@ def choices_of(run: Run) -> Choices:
     """The measures that a run can stop early on, with those of the validation first."""
     names = ["loss" if name == "epoch_loss" else name for name in run.latest_curves() if name != "epoch_step"]
     monitors = sorted(dict.fromkeys(names), key=lambda name: not name.startswith("val_"))
-    outputs = [head.name for head in run._recipe.objective.heads]
+    outputs = [head.name for head in run._loop.recipe.objective.heads]
     return Choices(monitors=monitors, optimizers=list(optimizers.BY_NAME), outputs=outputs)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 import traitlets
 
 from nbnn.api.run import Run
-from nbnn.training.run.job import ACTIVE
+from nbnn.training.run.states import ACTIVE
 from nbnn.views.messages import Command, Outcome
 from nbnn.views.run import commands
 from nbnn.views.run.curves import Curves, as_detail

@@ -232,7 +232,7 @@ COMMANDS = {
 
 
 def assert_possible(run):
-    with run._between_steps():
+    with run._controller.thread.between_steps():
         now, curves, changes = run.progress(), run.curves(), run.changes
         assert now.state in ("running", "paused", "finished", "stopped")
         assert (now.state in ("running", "paused")) == (run in run.model.active_runs())

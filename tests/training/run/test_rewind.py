@@ -134,7 +134,7 @@ def test_checkpoints_are_bounded_and_spread_over_the_run(monkeypatch, limit, val
 
     run = walk(1000, epochs=200).wait()
 
-    steps = [each.step for each in run._course.checkpoints.kept]
+    steps = [each.step for each in run._loop.checkpoints.kept]
     assert len(steps) == most
     assert max(np.diff(steps)) <= 100
     assert weight_of(run.rewind(77).snapshot()) == 923
@@ -249,11 +249,11 @@ def test_forks_that_have_ended_give_up_memory_and_can_still_be_steered():
     parent = full_run().wait()
     first = parent.fork(5, steps=10).wait()
     first.join()
-    assert len(first._course.checkpoints.kept) > 2
+    assert len(first._loop.checkpoints.kept) > 2
 
     parent.fork(5, steps=1).wait()
 
-    assert ([each.step for each in first._course.checkpoints.kept], first._course.is_open) == ([5, 15], False)
+    assert ([each.step for each in first._loop.checkpoints.kept], first._loop.is_open) == ([5, 15], False)
     assert_same_run(first.fork(9, steps=21), parent)
     assert_same_run(first.extend(steps=15), parent)
 

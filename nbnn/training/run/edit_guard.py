@@ -1,0 +1,29 @@
+"""Tells whether a model still has the layers that its run was made for."""
+
+from nbnn.errors import TrainingError
+from nbnn.network.network import Network
+from nbnn.network.outline import Outline
+
+
+class EditGuard:
+    def __init__(self, network: Network) -> None:
+        self._network, self._outline = network, Outline(network)
+        self._frozen = self._frozen_now()
+
+    def has_same_layers(self) -> bool:
+        return self._outline.still_holds() and self._frozen_now() == self._frozen
+
+    def require_unedited(self, run: str, action: str) -> None:
+        if not self._outline.still_holds():
+            raise TrainingError(
+                f'The model was edited after the run "{run}", so the run cannot {action}.\n'
+                "Call fit() again, or undo() the edits."
+            )
+
+    def require_same_layers(self, run: str, action: str) -> None:
+        self.require_unedited(run, action)
+        if self._frozen_now() != self._frozen:
+            raise TrainingError(f'Layers were frozen or thawed since the run "{run}". Call fit() again.')
+
+    def _frozen_now(self) -> list[object]:
+        return [layer for layer in self._network.all_layers() if not layer.trainable]
