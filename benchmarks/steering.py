@@ -42,7 +42,7 @@ def million_steps() -> None:
         if leg:
             run.extend(steps=STEPS_A_LEG)
         while run.state == "running":
-            run.latest_curves()
+            repr(run)
             time.sleep(0.1)
         now = run.progress()
         reads = [seconds_of(lambda now=now: run.curves(now.step - 1000, now.epoch - 250)) for _ in range(50)]

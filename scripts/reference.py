@@ -53,7 +53,7 @@ CLASSES = {
     "Run": (
         "`fit`, `fork` and `resume` give one. It has the attributes `model`, `parent` and `forks`. "
         "See [training](training.md#the-run) and [steering](steering.md).",
-        "launch join latest_curves",
+        "launch join",
     ),
     "Comparison": ("`nbnn.compare` gives one. See [comparing](steering.md#comparing-and-reporting).", ""),
     "Sweep": (

@@ -43,10 +43,8 @@ class Comparison(Displayable):
         return [None if each is None else cast(Run | None, each.run()) for each in accounts]
 
     def __repr__(self) -> str:
-        latest = [
-            {name: values[-1] for name, values in run.latest_curves().items() if len(values)} for run in self.runs
-        ]
-        measures = dict.fromkeys(name for each in latest for name in each if name not in ("loss", "epoch_step"))
+        latest = [run._loop.record.latest() for run in self.runs]
+        measures = dict.fromkeys(name for each in latest for name in each)
         rows: dict[str, list[Any]] = {"state": [run.state for run in self.runs], "step": [r.step for r in self.runs]}
         if any(continued := self.continues):
             rows["continues"] = [each and each.name for each in continued]

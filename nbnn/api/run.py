@@ -14,7 +14,6 @@ from nbnn.api.forks import prepare_fork
 from nbnn.api.report import Report, report_on
 from nbnn.display import Displayable
 from nbnn.errors import TrainingError
-from nbnn.graph.node import Array
 from nbnn.network.parameter import Parameter
 from nbnn.runtime.store import Values
 from nbnn.training.optimizers.optimizers import Optimizer
@@ -178,11 +177,8 @@ class Run(Displayable):
         )
 
     def curves(self, start: int = 0, first_epoch: int = 0) -> History:
-        """The history so far, without waiting. "loss" begins at step `start`, and the others at `first_epoch`."""
-        return self._loop.record.curves(start, first_epoch)
-
-    def latest_curves(self) -> dict[str, Array]:
-        return self._loop.record.latest_curves()
+        """The history so far, without waiting. Steps begin at `start`, and epochs at `first_epoch`."""
+        return self._loop.curves(start, first_epoch)
 
     @property
     def learning_rate(self) -> float:
@@ -278,7 +274,7 @@ class Run(Displayable):
 
     @property
     def history(self) -> History:
-        """Waits for the run. "loss" has a value for each step, and "val_loss" and the rest one for each epoch."""
+        """Waits for the run. "loss", "val_loss" and the metrics are by epoch, and "step_loss" is by step."""
         SCHEDULER.wait(self._is_own, None)
         return self.curves()
 
@@ -293,7 +289,7 @@ class Run(Displayable):
         """An independent model with the weights of the best epoch so far: by default by val_loss, or else by loss."""
         self._controller.guard.require_unedited(self.name, "give its best weights")
         state = steering.best_state(self._controller, monitor, mode)
-        return self._model_with(state.values, self._loop.record.until(state.step).curves())
+        return self._model_with(state.values, self._loop.curves(until=state.step))
 
     def _model_with(self, values: Values, history: History) -> Model:
         model = clone_network(self._as_wired, values)
@@ -353,7 +349,7 @@ class Run(Displayable):
             raise TrainingError("A report needs rows to go back to. Give fit validation_data=(x, y), as arrays.")
         model = self.snapshot()
         model.initialize()
-        return report_on(model, self._loop.recipe, len(model.history["loss"]), output)
+        return report_on(model, self._loop.recipe, len(model.history["step_loss"]), output)
 
     def plot(self) -> Any:
         """Its curves so far, as a matplotlib figure."""
@@ -374,8 +370,7 @@ class Run(Displayable):
     def __repr__(self) -> str:
         now = self.progress()
         parts = [f"step {now.step:,} of {now.total_steps:,}", f"epoch {now.epoch} of {now.epochs}"]
-        curves = self.latest_curves()
-        parts += [f"{name} {curves[name][-1]:.4g}" for name in curves if len(curves[name]) and "epoch_" not in name]
+        parts += [f"{name} {value:.4g}" for name, value in self._loop.record.latest().items()]
         if now.behind is not None:
             parts.append(f'behind "{now.behind.name}"')
         if now.error:

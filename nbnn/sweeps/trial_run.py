@@ -64,10 +64,8 @@ def failure(error: BaseException) -> Outcome:
     return Outcome("failed", text, "".join(traceback.format_exception(error)))
 
 
-def by_epoch(history: dict[str, Array]) -> dict[str, list[float]]:
-    """Here "loss" is the mean of an epoch."""
-    epochs = {name: values.tolist() for name, values in history.items() if name not in ("loss", "epoch_step")}
-    return {"loss": epochs.pop("epoch_loss"), **epochs} if epochs else {}
+def by_epoch(history: History) -> dict[str, list[float]]:
+    return {name: values.tolist() for name, values in history.items()}
 
 
 class TrialRun:

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import nbnn
 from nbnn import layers as L
+from nbnn.training.run.history import History
 
 ENDLESS = 10**7
 PATIENCE = 60
@@ -70,7 +71,7 @@ class Gate:
 
 def assert_same(first, second):
     assert list(first) == list(second)
-    for name in first:
+    for name in [*first, *["step_loss", "epoch_step"] * isinstance(first, History)]:
         assert_array_equal(first[name], second[name], err_msg=name)
 
 

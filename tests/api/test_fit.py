@@ -43,7 +43,7 @@ def test_training_follows_pytorch(device_name, ours, theirs):
 
     run = model.fit(x, y, loss="cross_entropy", optimizer=ours, epochs=10, batch_size=1000)
 
-    assert_close(run.history["loss"], expected)
+    assert_close(run.history["step_loss"], expected)
     for name, value in model.get_params().items():
         assert_close(value, weights[name].detach().numpy())
 
@@ -64,7 +64,7 @@ def test_a_convolutional_model_learns_from_bytes():
 def test_each_epoch_takes_every_row_once_in_a_new_order(monkeypatch):
     monkeypatch.setattr("nbnn.data.examples._BLOCK_ROWS", 60)
 
-    epochs = rows_seen(linear(1), 20, epochs=7)["loss"].reshape(7, 20)
+    epochs = rows_seen(linear(1), 20, epochs=7)["step_loss"].reshape(7, 20)
 
     assert_array_equal(np.sort(epochs), np.tile(np.arange(20), (7, 1)))
     assert len(np.unique(epochs, axis=0)) == 7
@@ -73,7 +73,7 @@ def test_each_epoch_takes_every_row_once_in_a_new_order(monkeypatch):
 def test_a_short_last_batch_counts_by_its_rows():
     history = rows_seen(linear(1), 10, batch_size=4, epochs=2)
 
-    assert_allclose(history["loss"].reshape(2, 3) @ [4, 4, 2], [45, 45])
+    assert_allclose(history["step_loss"].reshape(2, 3) @ [4, 4, 2], [45, 45])
     assert_allclose(history["epoch_loss"], [4.5, 4.5])
     assert_array_equal(history["epoch_step"], [3, 6])
 
@@ -83,10 +83,10 @@ def test_a_second_fit_validates_on_the_same_rows_and_trains_on_none_of_them():
 
     first, second = (rows_seen(model, 20, validation_split=0.25, seed=seed) for seed in (1, 2))
 
-    held_out = set(range(20)) - set(first["loss"])
+    held_out = set(range(20)) - set(first["step_loss"])
     assert len(held_out) == 5
     assert held_out != set(range(15, 20))
-    assert set(second["loss"]) == set(first["loss"])
+    assert set(second["step_loss"]) == set(first["step_loss"])
     assert_allclose([first["val_loss"], second["val_loss"]], np.mean(list(held_out)), rtol=1e-6)
 
 
@@ -104,10 +104,10 @@ def test_validation_measures_the_weights_at_each_epochs_end_without_dropout():
 def test_steps_may_end_within_an_epoch_which_is_then_validated():
     history = fit(classifier(), steps=6, validation_data=blobs(9)).history
 
-    assert len(history["loss"]) == 6
+    assert len(history["step_loss"]) == 6
     assert_array_equal(history["epoch_step"], [4, 6])
     assert len(history["val_loss"]) == 2
-    assert history["epoch_loss"][1] == pytest.approx(history["loss"][4:].mean())
+    assert history["epoch_loss"][1] == pytest.approx(history["step_loss"][4:].mean())
 
 
 def test_the_seeds_decide_the_bits():
@@ -132,7 +132,7 @@ def test_a_drawn_seed_is_recorded():
 def test_dropout_differs_from_step_to_step():
     model = nbnn.Sequential([nbnn.Input((64,)), L.Dropout(0.5), L.Dense(1)], seed=0, device="cpu")
 
-    losses = model.fit(np.ones((1, 64)), [0], loss="mse", optimizer=STILL, steps=8).history["loss"]
+    losses = model.fit(np.ones((1, 64)), [0], loss="mse", optimizer=STILL, steps=8).history["step_loss"]
 
     assert len(set(losses)) == 8
 
@@ -155,7 +155,7 @@ def test_a_memory_map_is_read_in_place(tmp_path):
 
     x[:] = 3
 
-    assert_array_equal(run.extend(1).history["loss"], [1, 3])
+    assert_array_equal(run.extend(1).history["step_loss"], [1, 3])
 
 
 def test_a_loss_function_uses_the_values_that_its_variables_had_at_the_call():
@@ -164,7 +164,7 @@ def test_a_loss_function_uses_the_values_that_its_variables_had_at_the_call():
     for scale in (1, 2, 3):  # noqa: B007
         runs.append(model.fit(np.ones(3), np.zeros(3), loss=loss, optimizer=STILL, batch_size=2))
 
-    assert [run.history["loss"].tolist() for run in runs] == [[1, 1], [2, 2], [3, 3]]
+    assert [run.history["step_loss"].tolist() for run in runs] == [[1, 1], [2, 2], [3, 3]]
     for scale in (4, 5):
         assert model.evaluate([1], [0]) == {"loss": scale}
 
@@ -184,7 +184,7 @@ def test_integer_one_hot_and_text_labels_train_alike():
     first, *others = (classifier().fit(x, form, loss="cross_entropy", epochs=2).history for form in forms)
 
     for history in others:
-        assert_close(history["loss"], first["loss"])
+        assert_close(history["step_loss"], first["step_loss"])
         assert_array_equal(history["accuracy"], first["accuracy"])
 
 

@@ -94,13 +94,13 @@ def test_each_step_draws_again_and_a_rewind_draws_the_same():
     layers = [L.RandomFlip(), L.RandomCrop(3, 3), L.Flatten(), L.Dense(1)]
     model = nbnn.Sequential([nbnn.Input((9, 9, 1)), *layers], seed=0, device="cpu")
     run = model.fit(normal(1, 9, 9, 1), [[0]], loss="mse", optimizer=nbnn.optimizers.SGD(1e-9), steps=20, seed=1)
-    losses, weights = run.history["loss"].copy(), model.get_params()
+    losses, weights = run.history["step_loss"].copy(), model.get_params()
 
     run.rewind(7)
     run.resume()
 
     assert len(set(losses.round(4))) > 15
-    assert_array_equal(run.history["loss"], losses)
+    assert_array_equal(run.history["step_loss"], losses)
     assert_array_equal(model.get_params()["dense1_weight"], weights["dense1_weight"])
 
 
@@ -113,7 +113,7 @@ def test_cross_entropy_takes_a_class_for_each_pixel(activation, mask_shape):
     logits = torch.tensor(nbnn.Model(model.inputs, model["logits"].output, device="reference").predict(x))
 
     result = model.evaluate(x, masks.reshape(mask_shape), loss="cross_entropy", metrics=["accuracy"])
-    first_step = model.fit(x, masks.reshape(mask_shape), loss="cross_entropy", steps=1).history["loss"][0]
+    first_step = model.fit(x, masks.reshape(mask_shape), loss="cross_entropy", steps=1).history["step_loss"][0]
 
     expected = F.cross_entropy(logits.movedim(-1, 1), torch.tensor(masks).long())
     assert_close([result["loss"], first_step], [expected] * 2)

@@ -146,7 +146,7 @@ def test_a_history_converts_by_epoch_and_by_step():
     history = plain().fit(NUMBERS, LABELS, loss="cross_entropy", epochs=2, batch_size=20, metrics=[]).history
     by_epoch = {"step": [2, 4], "loss": history["epoch_loss"]}
     gaps = np.insert(history["epoch_loss"], [0, 1], np.nan)
-    by_step = {"epoch": [1, 1, 2, 2], "loss": history["loss"], "epoch_loss": gaps}
+    by_step = {"epoch": [1, 1, 2, 2], "loss": history["step_loss"], "epoch_loss": gaps}
 
     assert_frame_equal(history.to_frame(), pd.DataFrame(by_epoch, pd.RangeIndex(1, 3, name="epoch")))
     assert_frame_equal(history.to_frame("step"), pd.DataFrame(by_step, pd.RangeIndex(1, 5, name="step")))

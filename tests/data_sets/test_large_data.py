@@ -84,9 +84,9 @@ def test_a_run_on_disk_rewinds_and_resumes_exactly(mapped, monkeypatch, tmp_path
     monkeypatch.setattr(nbnn.settings, "runs_folder", tmp_path / "runs")
     x = mapped(X)
     run = fit(classifier(), x, Y, epochs=3, validation_split=0.2)
-    losses = run.history["loss"]
+    losses = run.history["step_loss"]
 
-    assert_array_equal(run.rewind(4).wait().history["loss"], losses)
+    assert_array_equal(run.rewind(4).wait().history["step_loss"], losses)
     run.join()
     resumed = nbnn.resume(run.saved_to, x, Y).wait()
     assert_same(resumed.extend(1).history, run.extend(1).history)
@@ -168,7 +168,7 @@ def test_a_source_trains_as_in_pytorch(source):
 
     history = fit(model, source, epochs=3, validation_data=source, metrics=["f1"]).history
 
-    assert_allclose(history["loss"], losses, rtol=1e-4)
+    assert_allclose(history["step_loss"], losses, rtol=1e-4)
     assert_allclose(history["epoch_loss"], np.reshape(losses, (3, 4)) @ [0.32, 0.32, 0.32, 0.04], rtol=1e-4)
     assert_allclose(model.predict(source), scores, atol=1e-5)
     expected = {
@@ -204,7 +204,7 @@ def test_batches_may_have_weights_several_inputs_and_any_length():
 
     run = model.fit(source, loss="mse", optimizer=nbnn.optimizers.SGD(0), scale_targets=False)
 
-    assert_allclose(run.history["loss"], error * np.arange(3), rtol=1e-4)
+    assert_allclose(run.history["step_loss"], error * np.arange(3), rtol=1e-4)
 
 
 def test_chunks_of_a_table_give_classes_statistics_and_balance(tmp_path):

@@ -85,7 +85,7 @@ def test_any_layout_or_type_trains_like_a_plain_copy(form):
     ]
 
     for run in runs[:2]:
-        assert_allclose(run.curves()["loss"], runs[2].curves()["loss"], rtol=1e-5)
+        assert_allclose(run.curves()["step_loss"], runs[2].curves()["step_loss"], rtol=1e-5)
 
 
 def test_no_rows_give_no_rows_however_often():

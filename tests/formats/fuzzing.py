@@ -184,7 +184,7 @@ def run(chance, path):
         yield
         with contextlib.suppress(TrainingError):
             resumed.stop()
-        repr(resumed), resumed.progress(), resumed.history["loss"], resumed.changes
+        repr(resumed), resumed.progress(), resumed.history["step_loss"], resumed.changes
 
 
 READERS = {each.__name__: each for each in (config, model, symbol, params, weights, run)}

@@ -8,7 +8,6 @@ from itertools import count
 import pytest
 
 from nbnn import Module
-from nbnn.training.run.scheduler import SCHEDULER
 from tests.api.samples import ENDLESS, PATIENCE, blobs, classifier, fit, until
 
 _WATCHED = ("threading.py", "contextlib.py", "scheduler.py", "job.py", "steering.py", "interrupts.py", "store.py")
@@ -69,7 +68,7 @@ def test_an_interrupt_while_the_progress_bar_is_built_stays_an_interrupt(monkeyp
     with pytest.raises(KeyboardInterrupt):
         run.wait()
 
-    assert run in SCHEDULER.active
+    assert run in run.model.active_runs()
     run.stop()
 
 

@@ -61,7 +61,7 @@ def test_reports_and_orders_change_no_bit_of_a_run(relay, monkeypatch):
     monkeypatch.setattr(display, "report_run", lambda run: None)
 
     assert_same_run(watched, full_run())
-    assert relay.reports()["watched"]["curve"] == watched.history["loss"].tolist()
+    assert relay.reports()["watched"]["curve"] == watched.history["step_loss"].tolist()
 
 
 def test_the_end_of_a_long_run_is_reported_after_many_shorter_ones(relay):

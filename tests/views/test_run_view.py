@@ -19,9 +19,9 @@ def test_a_finished_run_has_delivered_every_curve_to_its_last_point(model, data,
     browser.wait_for_state("finished")
 
     history = run.history
-    assert browser.curves.keys() == history.keys() - {"epoch_step"}
+    assert browser.curves.keys() == {*history, "epoch_loss"}
     for name, rows in browser.curves.items():
-        assert_allclose(rows[:, 3], history[name], rtol=1e-6)
+        assert_allclose(rows[:, 3], history["step_loss" if name == "loss" else name], rtol=1e-6)
         assert_array_equal(rows[:, 0], range(1, 16) if name == "loss" else [3, 6, 9, 12, 15])
 
 
@@ -36,7 +36,7 @@ def test_deltas_are_numbered_and_add_up_to_the_curve(model, data, connect):
     assert [update["seq"] for update in browser.updates] == list(range(1, len(browser.updates) + 1))
     for update in browser.updates:
         if (rows := update["curves"].get("loss")) is not None:
-            losses = run.history["loss"][: int(rows[-1, 0])]
+            losses = run.history["step_loss"][: int(rows[-1, 0])]
             assert (rows[:, 1].min(), rows[:, 2].max(), rows[-1, 3]) == (losses.min(), losses.max(), losses[-1])
 
 

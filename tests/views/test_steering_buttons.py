@@ -33,7 +33,7 @@ def test_a_rewind_cuts_the_curves_and_changes_are_marked_at_their_steps(run, con
     browser.ask("resume")
 
     browser.wait_until(lambda: browser.status["state"] == "finished" and last_step(browser) == 18)
-    assert_array_equal(browser.curves["loss"][:, 3], run.history["loss"])
+    assert_array_equal(browser.curves["loss"][:, 3], run.history["step_loss"])
     ((step, text),) = [(mark["step"], mark["text"]) for mark in browser.status["changes"]]
     assert (step, "0.05" in text, browser.status["learning_rate"]) == (7, True, "0.05")
     assert "0.05" in browser.ask("run_code")["code"]
@@ -86,7 +86,7 @@ def test_a_zoomed_range_comes_with_every_step_of_it(model, data, connect):
 
     rows = np.frombuffer(detail["data"], "<f4").reshape(-1, 4)[: detail["lengths"]["loss"]]
     assert_array_equal(rows[:, 0], range(999, 1102))
-    assert_array_equal(rows[:, 3], run.history["loss"][998:1101])
+    assert_array_equal(rows[:, 3], run.history["step_loss"][998:1101])
 
 
 def test_a_callback_that_steers_in_every_epoch_does_not_swell_the_messages(model, data, connect):
@@ -111,7 +111,7 @@ def test_a_divergence_is_marked_and_retried_from_before_the_blow_up(model, data,
     browser.ask("retry", step=50, learning_rate="0.1")
 
     browser.wait_until(lambda: browser.status["state"] == "finished" and browser.state["fault"] is None)
-    assert run.history["loss"][-1] < run.history["loss"][50]
+    assert run.history["step_loss"][-1] < run.history["step_loss"][50]
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_plot_gives_a_figure_with_the_curves_and_the_changes(run):
 
     loss, accuracy = figure.axes
     assert [axes.get_title("left") for axes in figure.axes] == ["loss", "accuracy"]
-    assert_array_equal(loss.lines[0].get_ydata(), run.history["loss"])
+    assert_array_equal(loss.lines[0].get_ydata(), run.history["step_loss"])
     assert list(accuracy.lines[-1].get_xdata()) == [5, 5]
     assert figure._repr_png_().startswith(b"\x89PNG")
 

@@ -20,22 +20,18 @@ class BestEpoch:
     def __init__(
         self, record: Record, first_step: int, monitor: str | None = None, mode: Mode = "auto", min_delta: float = 0
     ) -> None:
-        names = [name for name in record.epoch_names if name != "epoch_step"]
+        names = record.epoch_names
         monitor = monitor or ("val_loss" if "val_loss" in names else "loss")
-        self._name = "epoch_loss" if monitor == "loss" else monitor
-        if self._name not in names:
-            lacks_validation = self._name.startswith("val_") and "val_loss" not in names
+        self.monitor = monitor if monitor in names else monitor.removeprefix("epoch_")
+        if self.monitor not in names:
+            lacks_validation = self.monitor.startswith("val_") and "val_loss" not in names
             hint = "\nGive fit a validation_split or validation_data." if lacks_validation else ""
             raise ValueError(f"The run measures no {monitor!r}. It has: {', '.join(names)}.{hint}")
-        self.sign = 1 if _checked_mode(mode, self._name) == "min" else -1
+        self.sign = 1 if _checked_mode(mode, self.monitor) == "min" else -1
         """Times this, lower is better."""
         self._record, self._first_step, self._min_delta = record, first_step, min_delta
         self._edition, self._seen, self._lowest = record.edition, 0, math.inf
         self._best: Best | None = None
-
-    @property
-    def monitor(self) -> str:
-        return "loss" if self._name == "epoch_loss" else self._name
 
     @property
     def step(self) -> int | None:
@@ -49,7 +45,7 @@ class BestEpoch:
                 self._edition, self._seen, self._lowest, self._best = record.edition, 0, math.inf, None
             if self._seen < record.epoch:
                 curves = record.curves(record.step, self._seen)
-                for step, value in zip(curves["epoch_step"].tolist(), curves[self._name].tolist(), strict=True):
+                for step, value in zip(curves["epoch_step"].tolist(), curves[self.monitor].tolist(), strict=True):
                     self._seen += 1
                     if step >= self._first_step and value * self.sign < self._lowest - self._min_delta:
                         self._lowest, self._best = value * self.sign, Best(self._seen, step)

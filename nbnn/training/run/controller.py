@@ -68,11 +68,7 @@ class Controller:
         return self.loop.placement
 
     def awaited(self) -> Awaited:
-        latest = {name: values[-1] for name, values in self.loop.record.latest_curves().items() if len(values)}
-        if "epoch_loss" in latest:
-            latest["loss"] = latest.pop("epoch_loss")
-            del latest["epoch_step"]
-        figures = ", ".join(f"{name}={value:.4g}" for name, value in latest.items())
+        figures = ", ".join(f"{name}={value:.4g}" for name, value in self.loop.record.latest().items())
         return Awaited("run", self.name, self.state, "step", self.step, self.total_steps, figures)
 
     def reads(self, source: object) -> bool:

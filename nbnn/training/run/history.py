@@ -1,14 +1,40 @@
 """A run's curves, as users get them."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
 
 from nbnn.graph.node import Array
 
+_NO_LOSSES, _NO_STEPS = np.empty(0, np.float32), np.empty(0, np.int64)
+
 
 class History(dict[str, Array]):
-    """The curve "loss" has a value for each step, and the others one for each epoch."""
+    """A table: "loss", the metrics and their "val_" twins each have a value for each epoch.
+
+    An iterator has no epochs, so unless it is validated, a run on one has a value for each step instead.
+    Further names say their unit, and are not among the keys: "step_loss", "epoch_loss" and the like for each measure,
+    and "epoch_step", the step at which each epoch ended.
+    """
+
+    def __init__(
+        self,
+        by_epoch: Mapping[str, Array] | None = None,
+        epoch_step: Array = _NO_STEPS,
+        step_loss: Array = _NO_LOSSES,
+        by_step: Mapping[str, Array] | None = None,
+    ) -> None:
+        self.by_epoch = dict(by_epoch or {})
+        super().__init__(by_step or self.by_epoch)
+        named = {f"epoch_{name}": values for name, values in self.by_epoch.items()}
+        self._with_unit = named | {"epoch_step": epoch_step, "step_loss": step_loss}
+
+    def __missing__(self, name: str) -> Array:
+        return self._with_unit[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(name, self._with_unit.get(name, default))
 
     def to_frame(self, by: Literal["epoch", "step"] = "epoch") -> Any:
         """A pandas frame with a row for each epoch, in which "loss" is its mean, or with a row for each step.
@@ -19,10 +45,10 @@ class History(dict[str, Array]):
 
         if by not in ("epoch", "step"):
             raise ValueError(f'A history converts by "epoch" or by "step", but got {by!r}.')
-        epochs = pd.DataFrame({name: values for name, values in self.items() if name != "loss"})
-        epochs.index = pd.RangeIndex(1, len(epochs) + 1, name="epoch")
-        if by == "epoch" or not self:
-            return epochs.rename(columns={"epoch_step": "step", "epoch_loss": "loss"})
-        steps = pd.DataFrame({"loss": self["loss"]}, pd.RangeIndex(1, len(self["loss"]) + 1, name="step"))
-        steps.insert(0, "epoch", np.searchsorted(self["epoch_step"], steps.index) + 1)
-        return steps.join(epochs.set_index("epoch_step"))
+        ends, losses = self["epoch_step"], self["step_loss"]
+        epochs = pd.DataFrame({"step": ends, **self.by_epoch}, pd.RangeIndex(1, len(ends) + 1, name="epoch"))
+        if by == "epoch":
+            return epochs
+        steps = pd.DataFrame({"loss": losses}, pd.RangeIndex(1, len(losses) + 1, name="step"))
+        steps.insert(0, "epoch", np.searchsorted(ends, steps.index) + 1)
+        return steps.join(epochs.set_index("step").rename(columns={"loss": "epoch_loss"}))

@@ -64,7 +64,7 @@ class Record:
     def epoch_names(self) -> list[str]:
         """Of the curves that have a value for each epoch."""
         validated = [f"val_{name}" for name in self.names] if self.timetable.validation.rows else []
-        return ["epoch_step", "epoch_loss", *self.names[1:], *validated]
+        return [*self.names, *validated]
 
     def append(self, rows: Array) -> None:
         with self.lock:
@@ -113,17 +113,27 @@ class Record:
             earlier = Measurements(b"", self._losses(0).tobytes(), self._epochs_from(0)[:epoch].tobytes())
         return Record(self._objective, timetable, earlier)
 
-    def curves(self, start: int = 0, first_epoch: int = 0) -> History:
-        """The loss of each step from `start`, and the means of each finished epoch from `first_epoch`."""
+    def curves(self, start: int = 0, first_epoch: int = 0, *, by_step: bool = False) -> History:
+        """The steps from `start`, and the finished epochs from `first_epoch`."""
         with self.lock:
-            losses, epochs = self._losses(min(max(start, 0), self.step)), self._epochs_from(max(first_epoch, 0))
-        curves = {"loss": losses} | {name: epochs[:, column].copy() for column, name in enumerate(self.epoch_names)}
-        return History(curves, epoch_step=curves["epoch_step"].astype(np.int64))
+            start = min(max(start, 0), self.step)
+            losses, epochs = self._losses(start), self._epochs_from(max(first_epoch, 0))
+            steps = self._measures_by_step(start) if by_step else None
+        by_epoch = {name: epochs[:, column].copy() for column, name in enumerate(self.epoch_names, start=1)}
+        return History(by_epoch, epochs[:, 0].astype(np.int64), losses, steps and steps | {"loss": losses})
 
-    def latest_curves(self) -> History:
-        """The last value of each, if it has any."""
+    def latest(self) -> dict[str, float]:
+        """The measures of the last epoch. Until one has ended, the loss of the last step."""
         with self.lock:
-            return self.curves(self.step - 1, self.epoch - 1)
+            curves = self.curves(self.step - 1, self.epoch - 1)
+        last = curves if len(curves["epoch_step"]) else {"loss": curves["step_loss"]}
+        return {name: float(values[-1]) for name, values in last.items() if len(values)}
+
+    def _measures_by_step(self, start: int) -> dict[str, Array]:
+        """For a run of one pass and no validation. A metric of the whole set is NaN until the last step."""
+        values = self._epoch_values(self._between(start, self.position)[:, None], self.timetable.training)
+        values[: len(values) - bool(self.epoch), self._objective.whole_columns] = np.nan
+        return dict(zip(self.names, values.T.copy(), strict=True))
 
     def _between(self, start: int, stop: int) -> Array:
         rows = self._rows[(start - self._start) * self._row_bytes : (stop - self._start) * self._row_bytes]

@@ -17,6 +17,7 @@ from nbnn.runtime.store import Values, assign_values, present_values
 from nbnn.training.optimizers.schedules import Schedule
 from nbnn.training.run.best import BestEpoch
 from nbnn.training.run.changes import Change, Settings
+from nbnn.training.run.history import History
 from nbnn.training.run.placement import Placement
 from nbnn.training.run.prepared_run import Past
 from nbnn.training.run.recovery import Recovery
@@ -171,6 +172,11 @@ class TrainingLoop:
         self.record.end_at(steps, wanted_epochs)
         self.epochs_called_back = min(self.epochs_called_back, self.record.epoch)
         self.note({"total_steps": steps}, f"Extended to step {steps:,}")
+
+    def curves(self, start: int = 0, first_epoch: int = 0, *, until: int | None = None) -> History:
+        feed, record = self._sources.get(TRAINING), self.record if until is None else self.record.until(until)
+        by_step = feed is not None and feed.is_one_shot and not record.timetable.validation.rows
+        return record.curves(start, first_epoch, by_step=by_step)
 
     def publish(self) -> None:
         """Give the model the present weights."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from nbnn.api.run import Run
 from nbnn.graph.node import Array
+from nbnn.training.run.history import History
 from nbnn.views.run.messages import Detail
 from nbnn.views.run.thinning import ThinCurve
 
@@ -35,7 +36,7 @@ class Curves:
         first, last = first - self._offset, last - self._offset
         start = max(first - 2, self._first_step - 1, 0)
         rows = {}
-        for name, (steps, values) in self._points(self._run.curves(start), start).items():
+        for name, (steps, values) in self._points(_drawn(self._run.curves(start)), start).items():
             inside = slice(max(int(np.searchsorted(steps, first)) - 1, 0), np.searchsorted(steps, last, "right") + 1)
             (curve := ThinCurve()).extend(steps[inside] + self._offset, values[inside])
             rows[name] = curve.rows()
@@ -50,7 +51,7 @@ class Curves:
         """None if what was read before no longer holds."""
         # The last known epoch is read again: extending a run that ended in mid-epoch withdraws that epoch's values.
         again = min(self._epochs, 1)
-        arrays: dict[str, Array] = self._run.curves(self._step, first_epoch=self._epochs - again)
+        arrays = _drawn(self._run.curves(self._step, first_epoch=self._epochs - again))
         if self.generation != self._run.generation or (again and self._last_epoch_step not in arrays["epoch_step"][:1]):
             return None
         arrays = {name: values if name == "loss" else values[again:] for name, values in arrays.items()}
@@ -67,6 +68,12 @@ class Curves:
         points = {"loss": (np.arange(start, start + len(losses)) + 1, losses)}
         points |= {name: (epoch_steps[own], arrays[name][own]) for name in arrays if name not in ("loss", "epoch_step")}
         return {name: each for name, each in points.items() if len(each[0])}
+
+
+def _drawn(history: History) -> dict[str, Array]:
+    """A chart's axis is in steps, so there "loss" is that of each step."""
+    epochs = {"epoch_loss" if name == "loss" else name: values for name, values in history.by_epoch.items()}
+    return {"loss": history["step_loss"], "epoch_step": history["epoch_step"], **epochs}
 
 
 def as_detail(curves: Mapping[str, Array]) -> Detail:

@@ -65,8 +65,7 @@ def status_of(run: Run, others: list[Run]) -> RunStatus:
 
 def choices_of(run: Run) -> Choices:
     """The measures that a run can stop early on, with those of the validation first."""
-    names = ["loss" if name == "epoch_loss" else name for name in run.latest_curves() if name != "epoch_step"]
-    monitors = sorted(dict.fromkeys(names), key=lambda name: not name.startswith("val_"))
+    monitors = sorted(run._loop.record.epoch_names, key=lambda name: not name.startswith("val_"))
     outputs = [head.name for head in run._loop.recipe.objective.heads]
     return Choices(monitors=monitors, optimizers=list(optimizers.BY_NAME), outputs=outputs)
 
@@ -81,5 +80,5 @@ def _stopping_rule(run: Run) -> str | None:
 def _diverged(run: Run) -> Diverged | None:
     if (divergence := run.divergence) is None or run.state != "failed":
         return None
-    safe = max(safe_step(run.curves()["loss"][: divergence.step]), run.first_step)
+    safe = max(safe_step(run.curves()["step_loss"][: divergence.step]), run.first_step)
     return Diverged(step=divergence.step, safe_step=safe, suggested_rate=f"{divergence.suggested_rate:.3g}")

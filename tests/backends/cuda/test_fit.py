@@ -32,7 +32,7 @@ def test_fit_on_the_gpu_follows_fit_on_the_reference(cuda, monkeypatch, name):
         # Adam would blow up the rounding in gradients that are truly zero, as a bias's is before batch norm.
         optimizer = nbnn.optimizers.SGD(0.01, momentum=0.9)
         run = model.fit(x, y, loss="cross_entropy", optimizer=optimizer, epochs=2, batch_size=workload.batch)
-        return run.history["loss"], model.predict(x)
+        return run.history["step_loss"], model.predict(x)
 
     wanted = trained("reference")
     monkeypatch.setattr(selection, "_open", lambda name: cuda)

@@ -52,7 +52,7 @@ def trained(model, x=X, y=Y, **options):
 
 
 def test_a_whole_run_repeats_bit_for_bit(new_model):
-    first, second = (trained(new_model(9, 3), steps=60).history["loss"] for _ in range(2))
+    first, second = (trained(new_model(9, 3), steps=60).history["step_loss"] for _ in range(2))
 
     assert_array_equal(first, second)
 
@@ -61,7 +61,7 @@ def test_a_whole_run_repeats_bit_for_bit(new_model):
 @with_each_library
 def test_a_run_goes_on_beside_the_users_code(new_model, library):
     to_gpu, synchronize = library
-    alone = trained(new_model(9, 3), steps=20_000).history["loss"]
+    alone = trained(new_model(9, 3), steps=20_000).history["step_loss"]
 
     run = trained(new_model(9, 3), steps=20_000)
     while run.state in ("queued", "running"):
@@ -69,7 +69,7 @@ def test_a_run_goes_on_beside_the_users_code(new_model, library):
         # This breaks any capture that is under way.
         synchronize()
 
-    assert_array_equal(run.history["loss"], alone)
+    assert_array_equal(run.history["step_loss"], alone)
 
 
 @on_hardware
@@ -90,7 +90,7 @@ def test_arrays_on_the_gpu_are_predicted_there(new_model, library):
 def test_arrays_on_the_gpu_are_trained_on(new_model, library):
     run = trained(new_model(9, 3), *map(library[0], (X, Y)), steps=8)
 
-    assert_array_equal(run.history["loss"], trained(new_model(9, 3), steps=8).history["loss"])
+    assert_array_equal(run.history["step_loss"], trained(new_model(9, 3), steps=8).history["step_loss"])
 
 
 def fail_for_memory(model):
@@ -107,7 +107,7 @@ def test_after_running_out_of_memory_a_smaller_batch_trains(new_model):
     error = fail_for_memory(model)
 
     assert isinstance(error.__cause__, nbnn.DeviceError)
-    assert np.isfinite(trained(model, steps=1).history["loss"]).all()
+    assert np.isfinite(trained(model, steps=1).history["step_loss"]).all()
 
 
 def test_a_run_that_ran_out_of_memory_keeps_none(monkeypatch):

@@ -62,7 +62,7 @@ def test_fit_takes_a_loss_head_for_its_activation():
     headed.set_params(plain.get_params())
 
     losses = [
-        each.fit(x, y, loss="cross_entropy", optimizer="sgd", epochs=3, seed=0).history["loss"]
+        each.fit(x, y, loss="cross_entropy", optimizer="sgd", epochs=3, seed=0).history["step_loss"]
         for each in (plain, headed)
     ]
 

@@ -139,7 +139,7 @@ def test_every_optimizer_lowers_the_loss_under_fit(name):
 
     loss = model.fit(x, x.sum(1), loss="mse", optimizer=optimizers.BY_NAME[name](0.1), steps=200).history
 
-    assert loss["loss"][-1] < loss["loss"][0] / 10
+    assert loss["step_loss"][-1] < loss["step_loss"][0] / 10
 
 
 def test_settings_by_name_are_checked():

@@ -47,7 +47,7 @@ def test_fit_follows_a_schedule_through_extend(schedule):
 
     run = model.fit(**problem, optimizer=SGD(schedule), steps=5).wait()
     assert run.learning_rate == pytest.approx(EXPECTED[schedule][5])
-    weights = run.extend(steps=8).history["loss"]
+    weights = run.extend(steps=8).history["step_loss"]
 
     assert -np.diff(weights) == pytest.approx(EXPECTED[schedule], abs=1e-5)
 
@@ -58,7 +58,7 @@ def test_setting_the_rate_of_a_run_ends_its_schedule():
 
     run.learning_rate = 2
 
-    assert -np.diff(run.extend(steps=3).history["loss"]) == pytest.approx([1, 0.5, 2, 2])
+    assert -np.diff(run.extend(steps=3).history["step_loss"]) == pytest.approx([1, 0.5, 2, 2])
     assert run.learning_rate == 2
 
 

@@ -221,7 +221,7 @@ def test_a_file_of_the_first_version_still_opens():
 
     run = nbnn.resume(ROOT / "tests/data/runs/version1.nbnn-run", np.ones(3), np.zeros(3), callbacks=[])
 
-    assert_allclose(run.history["loss"], losses, rtol=1e-6)
+    assert_allclose(run.history["step_loss"], losses, rtol=1e-6)
     assert len(run.history["val_loss"]) == 8
     assert weight_of(run.model) == pytest.approx(weight)
     assert weight_of(run.fork(1, steps=1).model) == 3.5

@@ -43,7 +43,7 @@ def test_planned_changes_act_at_their_steps():
 
     run = walk(20, epochs=2, changes=plan | {6: {"stop": True}})
 
-    assert_array_equal(run.history["loss"], [20, 18, 16, 15.5, 18, 17.5])
+    assert_array_equal(run.history["step_loss"], [20, 18, 16, 15.5, 18, 17.5])
     assert (run.state, [change.step for change in run.changes]) == ("stopped", [0, 2, 2, 4, 6])
 
 
@@ -161,7 +161,7 @@ def test_a_live_run_can_be_told_to_stop_early_and_has_its_patience_again_when_ex
 
     assert (run.wait().step, weight_of(run.model)) == (5, 5)
     assert [change.settings for change in run.changes] == [{"weights_of_step": 3}, {"stop": True}]
-    assert_array_equal(run.extend(9).history["loss"], [8, 7, 6, 5, 4, 5, 4])
+    assert_array_equal(run.extend(9).history["step_loss"], [8, 7, 6, 5, 4, 5, 4])
 
 
 def test_code_repeats_an_early_stop_and_what_followed():
@@ -183,7 +183,7 @@ def test_best_gives_the_weights_of_the_best_epoch_and_leaves_the_run_alone():
     run = walk().wait()
 
     assert (run.best_step, weight_of(run.best()), weight_of(run.best("loss")), weight_of(run.model)) == (3, 5, 1, 1)
-    assert len(run.best().history["loss"]) == 3
+    assert len(run.best().history["step_loss"]) == 3
     assert run.rewind(2).best_step == 2
     assert run.rewind(0).best_step is None
     with pytest.raises(TrainingError, match="no best epoch"):
@@ -206,7 +206,8 @@ def test_curves_can_begin_at_an_epoch():
 
     whole, late = run.history, run.curves(7, first_epoch=2)
 
-    assert_same(late, {name: values[7 if name == "loss" else 2 :] for name, values in whole.items()})
+    assert_same(dict(late), {name: values[2:] for name, values in whole.items()})
+    assert_array_equal(late["step_loss"], whole["step_loss"][7:])
 
 
 def test_extending_a_short_epoch_forgets_its_means_without_validation_too():
@@ -236,7 +237,7 @@ def assert_possible(run):
         now, curves, changes = run.progress(), run.curves(), run.changes
         assert now.state in ("running", "paused", "finished", "stopped")
         assert (now.state in ("running", "paused")) == (run in run.model.active_runs())
-    assert len(curves["loss"]) == now.step <= now.total_steps
+    assert len(curves["step_loss"]) == now.step <= now.total_steps
     assert now.state != "finished" or now.step == now.total_steps
     assert len(curves["val_loss"]) == now.epoch
     steps = [change.step for change in changes]

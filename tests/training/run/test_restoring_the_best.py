@@ -28,7 +28,7 @@ def test_the_model_gets_the_best_weights_and_the_run_keeps_its_history():
     run.restore_best().restore_best()
 
     assert_equal(run.model.get_params(), line().fit(X, Y, epochs=2, **WORSENING).model.get_params())
-    assert (run.state, len(run.history["loss"])) == ("finished", 16)
+    assert (run.state, len(run.history["step_loss"])) == ("finished", 16)
     assert [each.description for each in run.changes].count("Restored the weights of step 8") == 1
 
 

@@ -43,7 +43,7 @@ def test_rewinding_and_going_on_ends_in_the_same_bits(step):
 
     run.rewind(step)
 
-    assert (run.state, run.step, run.generation, len(run.curves()["loss"])) == ("paused", step, 1, step)
+    assert (run.state, run.step, run.generation, len(run.curves()["step_loss"])) == ("paused", step, 1, step)
     if step:
         shorter = full_run(steps=step, changes={at: plan[at] for at in plan if at <= step})
         assert_same(run.snapshot().get_params(), shorter.model.get_params())
@@ -165,7 +165,7 @@ def test_a_forks_new_optimizer_and_schedule_count_from_the_fork():
     fork = walk(100, epochs=20).wait().fork(10, optimizer=optimizer, epochs=4)
 
     # With a steady gradient, Adam moves by just its rate.
-    assert_allclose(fork.history["loss"][9:], [91, 90, 89.5, 89, 88.75], rtol=1e-6)
+    assert_allclose(fork.history["step_loss"][9:], [91, 90, 89.5, 89, 88.75], rtol=1e-6)
     assert fork.learning_rate == pytest.approx(0.25)
 
 
@@ -175,9 +175,9 @@ def test_a_fork_with_another_batch_size_begins_the_epoch_again():
     fork = parent.fork(7, batch_size=8)
 
     assert_array_equal(fork.history["epoch_step"], [3, 6, 12, 17])
-    assert_array_equal(fork.history["loss"][:7], parent.history["loss"][:7])
+    assert_array_equal(fork.history["step_loss"][:7], parent.history["step_loss"][:7])
     assert_array_equal(fork.history["val_loss"][:2], parent.history["val_loss"][:2])
-    assert fork.history["epoch_loss"][2] == pytest.approx(fork.history["loss"][7:12].mean())
+    assert fork.history["epoch_loss"][2] == pytest.approx(fork.history["step_loss"][7:12].mean())
     assert_same_run(fork.fork(13), fork)
     with pytest.raises(ValueError, match="belong to its parent"):
         fork.rewind(6)

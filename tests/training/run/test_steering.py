@@ -72,7 +72,7 @@ def test_extending_starts_from_weights_that_were_set_since():
 
     run.model.set_params({"line_weight": [[8]]})
 
-    assert_array_equal(run.extend(2).history["loss"], [1, 8, 7.75])
+    assert_array_equal(run.extend(2).history["step_loss"], [1, 8, 7.75])
 
 
 def test_a_run_cannot_be_extended_after_layers_were_frozen():
@@ -92,8 +92,8 @@ def test_a_snapshot_has_the_weights_and_history_of_one_step():
     assert run.state == "running"
     assert snapshot.active_runs() == []
     run.stop()
-    plain = fit(stateful_classifier(), steps=len(snapshot.history["loss"]))
-    assert_array_equal(snapshot.history["loss"], plain.history["loss"])
+    plain = fit(stateful_classifier(), steps=len(snapshot.history["step_loss"]))
+    assert_array_equal(snapshot.history["step_loss"], plain.history["step_loss"])
     assert_same(snapshot.get_params(), plain.model.get_params())
 
 
@@ -115,7 +115,7 @@ def test_a_new_learning_rate_acts_from_the_next_step():
 
     run = linear(8).fit([1], [0], loss="mae", optimizer=SGD(2), epochs=4, callbacks=[halve])
 
-    assert_allclose(run.history["loss"], [8, 6, 5, 4.5])
+    assert_allclose(run.history["step_loss"], [8, 6, 5, 4.5])
     with pytest.raises(ValueError, match="learning_rate"):
         run.learning_rate = np.nan
 
@@ -124,7 +124,7 @@ def test_a_callback_reads_its_own_epoch_and_may_stop_the_run():
     model, seen = linear(8), []
 
     def stop_below_six(run):
-        if run.history["loss"][-1] < 7:
+        if run.history["step_loss"][-1] < 7:
             run.stop()
 
     def note(run):
@@ -166,10 +166,10 @@ def test_progress_and_curves_tell_of_a_run_under_way():
     assert now.examples_per_second > 0
     assert now.seconds_left > 0
     assert repr(run).startswith('<Run "trial" paused: step 4 of 12, epoch 1 of 3, loss ')
-    assert list(curves) == ["loss", "epoch_step", "epoch_loss", "accuracy", "val_loss", "val_accuracy"]
+    assert list(curves) == ["loss", "accuracy", "val_loss", "val_accuracy"]
     run.resume()
-    assert_array_equal(curves["loss"], run.history["loss"][3:4])
-    assert_array_equal(run.curves(5)["loss"], run.history["loss"][5:])
+    assert_array_equal(curves["step_loss"], run.history["step_loss"][3:4])
+    assert_array_equal(run.curves(5)["step_loss"], run.history["step_loss"][5:])
 
 
 def test_listeners_hear_of_the_end_and_cannot_harm_the_run():

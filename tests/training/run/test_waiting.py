@@ -105,7 +105,7 @@ def test_a_read_during_a_pause_uses_the_present_weights_and_says_so_once(capsys)
     weights, history = run.model.get_params(), run.history
 
     assert capsys.readouterr().err.count('"trial" is paused') == 1
-    assert len(history["loss"]) == 4
+    assert len(history["step_loss"]) == 4
     assert_same(weights, fit(classifier()).model.get_params())
 
 
@@ -205,7 +205,7 @@ def test_a_diverging_run_names_the_step_and_leaves_the_last_good_weights(monkeyp
     with pytest.raises(TrainingError, match=r"loss became inf at step 65\. The model has the weights after step 63"):
         run.wait()
     assert (run.state, run.step) == ("failed", 65)
-    assert_array_equal(run.history["loss"], [*(4.0 ** np.arange(64)), np.inf])
+    assert_array_equal(run.history["step_loss"], [*(4.0 ** np.arange(64)), np.inf])
     assert model.get_params()["line_weight"].item() == (-2.0) ** 63
 
 
