@@ -10,7 +10,6 @@ import numpy as np
 
 from nbnn.api import batch_sources
 from nbnn.api.clones import seed_sample
-from nbnn.api.fitted import Measures
 from nbnn.backends import selection
 from nbnn.data import frames
 from nbnn.data.checks import ClassNames, gathered_targets
@@ -20,6 +19,8 @@ from nbnn.data.row_orders import all_rows
 from nbnn.data.sources import Source
 from nbnn.data.tables import gathered_inputs, known_columns, tables_in
 from nbnn.graph.node import Array
+from nbnn.network.data_names import names_kept_on_error
+from nbnn.network.measures import Measures
 from nbnn.network.network import is_as_drawn
 from nbnn.training.adaptation import adapt_layers
 from nbnn.training.objective.losses import CrossEntropy
@@ -121,10 +122,11 @@ def _recipe(model: Model, as_wired: Model, data: Data, goal: Goal, settings: Set
     as_wired._measures = goal.measures._replace(loss_weights=objective.arguments["loss_weights"])
     columns = _target_columns(objective, y)
     as_wired.columns = as_wired.columns | columns
-    names = as_wired.class_names = _one_hot_classes(objective, columns) | as_wired.class_names
+    names = _one_hot_classes(objective, columns) | as_wired.class_names
     if isinstance(x, Source):
         batch_sources.learn_classes(objective, x, names, settings.steps)
     training, validation = training_examples(objective, x, y, names, validation_split, validation_data, sample_weight)
+    as_wired.class_names = names
 
     objective = with_class_weights(objective, goal.class_weight, training, names, settings.steps)
     return Recipe(
@@ -140,10 +142,8 @@ def adapted(model: Model, x: Any, validation_split: Any, steps: int | None = Non
         examples = Examples([np.empty((count, 0))], all_rows(count) if holds_large(x) else np.arange(count))
         return (examples.split(share, model.seed)[0] if share else examples).rows
 
-    with ExitStack() as undo:
-        undo.callback(setattr, model, "columns", model.columns)
+    with names_kept_on_error(model), ExitStack() as undo:
         first = x.first()[0].x if isinstance(x, Source) else x
-        # A layer that was adapted to a frame knows its columns, but only the model saves them.
         model.columns = known_columns(model) | model.columns
         if tables_in(first):
             model.columns = model.columns | _columns_in(gathered_inputs(model, first))

@@ -375,11 +375,11 @@ class Model(Network):
         """For a run or a Module, which must not see layers that are added to a Sequential later, nor follow edits."""
         twin = type(self).__new__(type(self))
         vars(twin).update(vars(self))
-        twin._predictor, twin._filled_in = None, {}
+        twin._predictor = None
         return twin
 
     def _take_fitted(self, other: "Model") -> None:
-        self.class_names, self.columns = other.class_names | vars(other).pop("_filled_in", {}), other.columns
+        self.class_names, self.columns = other.class_names, other.columns
         self._measures = other._measures
 
     def _config_with(self, constants: dict[str, Array]) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, cast
 
 from nbnn.api import batch_sources
 from nbnn.api.clones import clone_network
-from nbnn.api.fitted import Measures
 from nbnn.api.model import MODEL_KINDS, Model
 from nbnn.api.run import Run
 from nbnn.backends import selection
@@ -19,6 +18,7 @@ from nbnn.formats.native.config.reader import read_config
 from nbnn.formats.native.nbnn_file import keys_of, parameters_by_key, parameters_read
 from nbnn.formats.native.run_file import SUFFIX, read_run
 from nbnn.graph.node import Array
+from nbnn.network.measures import Measures
 from nbnn.network.parameter import Parameter
 from nbnn.runtime.store import assign_values
 from nbnn.training.objective.objective import make_objective

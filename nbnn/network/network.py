@@ -135,8 +135,6 @@ class Network(Layer):
     def class_names(self, labels: Mapping[str, Sequence[str]]) -> None:
         _check_names(labels, self.output_names, "output")
         self._set_names("classes", self.output_names, labels)
-        if "_filled_in" in vars(self):
-            vars(self)["_filled_in"] = labels
 
     @property
     def columns(self) -> dict[str, list[str]]:

@@ -30,6 +30,8 @@ class Lookup(Adaptive):
     output_mode: str = "int"
     pad_to_max_tokens: bool = False
 
+    data_settings = ("vocabulary", "num_oov_indices", "mask_token")
+
     def __post_init__(self) -> None:
         one_of(self, "output_mode", self.output_mode, ("int", *MODES))
         self.num_oov_indices = integer(self, "num_oov_indices", self.num_oov_indices)
