@@ -91,7 +91,7 @@ class _Graph:
             elif node in self._tensors:
                 votes.update(self._votes_of_input(node))
             else:
-                return [x for x in operands(node) if _crosses(x, node, votes)]
+                return [*(x for x in operands(node) if _crosses(x, node, votes)), *_past_groups(node, operands)]
             return ()
 
         topological([start], earlier)
@@ -105,11 +105,15 @@ class _Graph:
             if node in self._stated:
                 votes.update(_AS_IT_IS)
                 return ()
-            return [y for y in self._users.get(node, ()) if _crosses(node, y, votes)]
+            users = self._users_of
+            return [*(y for y in users(node) if _crosses(node, y, votes)), *_past_groups(node, users)]
 
         reached = topological([start], later)
         is_unread = not votes and start not in self._tensors and not set(reached).isdisjoint(self._outputs)
         return _FIRST | _AS_IT_IS if is_unread and len(_long_axes(start)) > 3 else votes
+
+    def _users_of(self, node: Node) -> Sequence[Node]:
+        return self._users.get(node, ())
 
     def _votes_of_input(self, node: Node) -> Votes:
         """Pictures are channels-last here and channels-first there, and sequences have their steps first in both."""
@@ -141,9 +145,10 @@ def _crosses(x: Node, y: Node, votes: Votes) -> bool:
     if isinstance(layer, MapLayer) or isinstance(y.primitive, _Windows):
         votes |= _AS_IT_IS if getattr(layer, "data_format", None) == "channels_first" else _FIRST
         return False
-    if isinstance(layer, BatchNormalization | GroupNormalization) and layer.axis != 1:
+    enters = x.origin is not layer and x.shape == y.shape
+    if enters and isinstance(layer, BatchNormalization | GroupNormalization) and layer.axis != 1:
         votes |= _FIRST
-    elif isinstance(layer, LayerNormalization):
+    elif enters and isinstance(layer, LayerNormalization):
         votes |= _AS_IT_IS
     if isinstance(y.primitive, View):
         if y.size > x.size:  # It broadcasts.
@@ -163,6 +168,23 @@ def _crosses(x: Node, y: Node, votes: Votes) -> bool:
         return True
     votes |= _AS_IT_IS
     return False
+
+
+def _past_groups(start: Node, neighbours: Callable[[Node], Sequence[Node]]) -> list[Node]:
+    """The same map, beyond steps that only work on groups of its channels, as a group norm or a shuffle does."""
+
+    def onward(node: Node) -> list[Node]:
+        alike = (each for each in neighbours(node) if each.size == start.size and _ends_in(each, start.shape[-1]))
+        if node is start:
+            return [each for each in alike if each.shape[-1] != start.shape[-1]]
+        return [] if node.shape == start.shape else list(alike)
+
+    return [each for each in topological([start], onward) if each.shape == start.shape] if start.ndim else []
+
+
+def _ends_in(node: Node, channels: int) -> bool:
+    """Whether its last axes make up so many channels."""
+    return any(math.prod(node.shape[axis:]) == channels for axis in range(node.ndim))
 
 
 def _long_axes(node: Node) -> list[Axis]:
@@ -206,7 +228,7 @@ class _Orders:
                 return
             case View(_, walks):
                 mine = [axis for axis in mine if walks[axis.number].step]
-            case Reshape() if isinstance(node.origin, Layer) and mine:
+            case Reshape() if isinstance(node.origin, Layer) and mine and theirs:
                 (x,) = node.inputs
                 merges = self._reshapes_map(x, theirs, mine, graph.votes_before, node.origin)
                 if self._reshapes_map(node, mine, theirs, graph.votes_after, node.origin) or merges:
@@ -222,7 +244,9 @@ class _Orders:
         self, side: Node, lost: list[Axis], flat: list[Axis], votes_on: Callable[[Node], Votes], cause: Layer
     ) -> bool:
         """Whether one side of a reshape is a map whose channels get mixed with other axes. `lost` are those axes."""
-        if len(lost) < 2 or lost[-1].number < side.ndim - 1 or "first" not in (votes := votes_on(side)):
+        if len(lost) < 2 or lost[-1].number < side.ndim - 1 or _ends_in(flat[0].node, side.shape[-1]):
+            return False
+        if "first" not in (votes := votes_on(side)):
             return False
         is_whole = len(flat) == 1 and flat[0].node.shape[flat[0].number] == math.prod(side.shape[1:])
         is_certain = is_whole and votes == _FIRST and all(map(is_known, side.shape[1:]))

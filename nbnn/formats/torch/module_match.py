@@ -38,7 +38,8 @@ def may_be_from_torch(names: Iterable[str]) -> bool:
 def is_module_path(name: str, role: str) -> bool:
     """Whether PyTorch or Gluon would call an array with this role so. nbnn's own names end in `_weight` and so on."""
     last = name.rpartition(".")[2]
-    return last in (role, _TORCH_ROLES.get(role)) or role.endswith(f"_{last}") or bool(_RECURRENT.fullmatch(last))
+    spellings = [last, *(mine for mine, theirs in _TORCH_ROLES.items() if theirs == last)]
+    return any(f"_{role}".endswith(f"_{each}") for each in spellings) or bool(_RECURRENT.fullmatch(last))
 
 
 def has_torch_norms(names: Collection[str]) -> bool:

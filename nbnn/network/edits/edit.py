@@ -102,6 +102,8 @@ def _differing(layer: Layer, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, dict) and isinstance(second, dict) and list(first) != list(second):
+        return False  # The order of a table's columns counts.
     with suppress(ValueError):  # They hold arrays.
         return first is second or bool(first == second)
     return False

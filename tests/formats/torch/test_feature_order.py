@@ -27,10 +27,14 @@ class Twin(nn.ModuleDict):
 
 class Block(nbnn.Layer):
     def __init__(self):
-        self.conv, self.fc = L.Conv2D(6, 2, groups=3), L.Dense(2)
+        self.conv, self.gn, self.fc = (
+            L.Conv2D(6, 2, groups=3),
+            L.GroupNormalization(2, epsilon=1e-5, center=False, scale=False),
+            L.Dense(2),
+        )
 
     def build(self, x):
-        return self.fc(ops.reshape(self.conv(x), (x.shape[0], -1)))
+        return self.fc(ops.reshape(self.gn(self.conv(x)), (x.shape[0], -1)))
 
 
 def conv1(x):
@@ -141,6 +145,13 @@ CASES = {
         lambda x: fc(flat(L.GroupNormalization(2, epsilon=1e-5, name="gn")(conv2(x)))),
         lambda: Twin(
             lambda m, x: m.fc(m.gn(m.conv(first(x))).flatten(1)), conv=c2(), gn=nn.GroupNorm(2, 4), fc=nn.Linear(48, 2)
+        ),
+    ),
+    "shuffled channels": (
+        STEPS,
+        lambda x: fc(flat(L.Reshape((5, 4))(L.Permute((1, 3, 2))(L.Reshape((5, 2, 2))(conv1(x)))))),
+        lambda: Twin(
+            lambda m, x: m.fc(nn.ChannelShuffle(2)(m.conv(first(x))).flatten(1)), conv=c1(), fc=nn.Linear(20, 2)
         ),
     ),
     "concatenation": (
@@ -254,8 +265,10 @@ CASES = {
         PICTURE,
         Block(name="block"),
         lambda: Twin(
-            lambda m, x: flattening(m.block, x),
-            block=nn.ModuleDict({"conv": nn.Conv2d(3, 6, 2, groups=3), "fc": nn.Linear(72, 2)}),
+            lambda m, x: m.block.fc(m.block.gn(m.block.conv(first(x))).flatten(1)),
+            block=nn.ModuleDict(
+                {"conv": nn.Conv2d(3, 6, 2, groups=3), "gn": nn.GroupNorm(2, 6, affine=False), "fc": nn.Linear(72, 2)}
+            ),
         ),
     ),
 }
