@@ -1,10 +1,8 @@
 """Takes a Module through its steps, and knows which of them have happened."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from nbnn.backends.transfers import is_on_gpu, on_host
 from nbnn.data.arrays import as_rows
@@ -14,12 +12,10 @@ from nbnn.data.targets import is_text
 from nbnn.errors import DataError, TrainingError
 from nbnn.graph.node import Array, variable
 from nbnn.graph.shapes import Shape
-from nbnn.layers.mxnet.layer import Operator
+from nbnn.module.parameter_rules import decayed_parameters, initialize
 from nbnn.module.passes import Passes, Setup
-from nbnn.network import initializers
 from nbnn.network.initializers import Initializer
-from nbnn.network.network import Owned
-from nbnn.network.parameter import Parameter, settle
+from nbnn.network.parameter import settle
 from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import trace_inference
 from nbnn.training.optimizers.optimizers import Optimizer
@@ -27,15 +23,6 @@ from nbnn.training.optimizers.updates import Updater
 
 # Each holds the activations of a whole batch.
 _MOST_SIGNATURES = 8
-_MXNET_DEFAULT = initializers.Uniform(0.01)
-
-
-def _has_default_draw(owned: Owned) -> bool:
-    """Whether it starts at random, and nobody chose how."""
-    initializer = owned.parameter.initializer
-    if isinstance(owned.layer, Operator):
-        return not isinstance(initializer, initializers.Constant)
-    return initializer == initializers.get("glorot_uniform")
 
 
 class Executor:
@@ -57,27 +44,7 @@ class Executor:
         self.initialize()
 
     def initialize(self) -> None:
-        """The initializer replaces default draws, and if it was asked for, those of all weights."""
-        network = self.setup.network
-        named = network.named_parameters()
-        weights = self._learned(lambda name: _has_default_draw(named[name]))
-        if self._initializer is not None:
-            weights |= self._learned(lambda name: name.endswith("weight") or named[name].role == "weight")
-        missing = {each: place for place, each in enumerate(self._parameters) if each.latest is None}
-        try:
-            for parameter, place in missing.items():
-                if parameter in weights:
-                    parameter.draw(np.random.default_rng([network.seed, place]), self._initializer or _MXNET_DEFAULT)
-            if missing:
-                network.initialize()
-        except BaseException:
-            for parameter in missing:
-                parameter.value = None
-            raise
-
-    def _learned(self, chosen: Callable[[str], bool]) -> set[Parameter]:
-        named = self.setup.network.named_parameters().items()
-        return {each.parameter for name, each in named if each.parameter.kind == "learned" and chosen(name)}
+        initialize(self.setup.network, self._initializer)
 
     def forward(self, data: Any, labels: Any, training: bool) -> None:
         arrays, given = self.setup.binding.arrays(low_level_inputs(self.setup.network, data), labels)
@@ -125,8 +92,7 @@ class Executor:
         self._differentiated, self._differentiated_rows = passes, self._rows
 
     def start_optimizer(self, optimizer: Optimizer, divides_by_batch: bool) -> None:
-        decayed = self._learned(lambda name: name.endswith(("_weight", "_gamma")))
-        self._updater = Updater(optimizer, self.setup.store, decayed)
+        self._updater = Updater(optimizer, self.setup.store, decayed_parameters(self.setup.network))
         self._divides_by_batch = divides_by_batch and self.setup.objective is None
 
     def update(self) -> None:

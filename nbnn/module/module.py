@@ -45,7 +45,7 @@ class Module(Closable):
     """Runs `forward`, `backward` and `update` on the model's own parameters. Getters return copies.
 
     Shapes include the batch axis, and come as a dict by name or a list of pairs. None stands for a size that varies.
-    Weights without a value come from `initializer`. By default, those whose layers chose none are uniform in ±0.01.
+    Weights without a value come from `initializer`. By default they start as their layers or their symbol say.
     `grad_req` is "write", "add" or "null", or a dict of those by name. `loss` is what `fit` takes.
     """
 

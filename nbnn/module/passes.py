@@ -16,6 +16,7 @@ from nbnn.graph.movement import broadcast_to
 from nbnn.graph.node import Array, Node, ancestry, full, variable
 from nbnn.graph.program import Assignment
 from nbnn.graph.quantizers import before_cancelling, is_cancelling
+from nbnn.layers.table.adaptive import Adaptive
 from nbnn.module.binding import Binding
 from nbnn.module.head_labels import label_check
 from nbnn.network.network import Network
@@ -51,13 +52,15 @@ class Passes:
     def __init__(self, setup: Setup, arrays: Mapping[str, Array], targets: Sequence[Array]) -> None:
         network, objective = setup.network, setup.objective
         self._setup, self._output_names = setup, network.output_names
+        if setup.training:
+            _require_adapted(network)
         nodes = {name: variable(array.shape, array.dtype) for name, array in arrays.items()}
         wanted = [variable(array.shape, array.dtype) for array in targets]
         labels = None if objective else {name: nodes[name] for name in network.label_names if name in nodes}
         with tracing(Trace(setup.training, setup.counter.key, labels=labels)) as trace:
             outputs = network.trace(setup.binding.input_nodes(nodes))
             losses = objective.measure(outputs, wanted)[:1] if objective and wanted else []
-        self.has_loss = bool(losses)
+        self.has_loss, self._has_added_losses = bool(losses), bool(trace.losses)
 
         self._owners = {each.parameter: each.layer for each in network.named_parameters().values()}
         self.parameters = tuple(each for each in network.learned_parameters() if each in setup.gradients.nodes)
@@ -127,6 +130,11 @@ class Passes:
             return {self._loss_weight: np.ones((), FLOAT32)}
         if given is None and self._setup.objective:
             raise TrainingError("The loss needs labels. Pass them to forward, or pass out_grads to backward.")
+        if given is None and self._has_added_losses:
+            raise TrainingError(
+                "A layer adds to the loss, and the gradients of loss heads have no place for that.\n"
+                "Make the Module with loss=."
+            )
         names = self._output_names
         found = arrays_by_name(given, names, "output gradient", len(names))
         # In a full list, None says that no gradient arrives at that output.
@@ -162,6 +170,13 @@ class Passes:
         """None stands for an input that was left out."""
         buffers = self._call.buffers
         return [None if x is None else transfers.read(buffers[self._input_grads[x]], on_gpu=on_gpu) for x in self._data]
+
+
+def _require_adapted(network: Network) -> None:
+    """`fit` adapts layers to all its rows. A Module never sees them all."""
+    for layer in network.all_layers():
+        if isinstance(layer, Adaptive) and not layer.is_adapted:
+            raise TrainingError(f'{layer.title} "{layer.name}" has not seen the data yet. Call its adapt(x) first.')
 
 
 def _checked_gradient(given: Any, node: Node, label: str) -> Array:

@@ -75,6 +75,8 @@ class Parameter:
     lr_mult: float = 1.0
     wd_mult: float | None = None
     """Factors on the learning rate and the weight decay, which an imported graph may set."""
+    symbol_names_initializer: bool | None = None
+    """None unless it is a variable of an MXNet symbol."""
     limit: float = math.inf
     """Each update by an optimizer ends by clipping it to this size."""
     dtype: DType = FLOAT32

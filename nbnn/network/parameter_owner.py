@@ -111,6 +111,9 @@ class ParameterOwner:
     def _adopt_parameter(self, role: str, made: Parameter) -> None:
         if (stand_in := self.awaited.get(role)) is not None:
             made.given_name, made.lr_mult, made.wd_mult = stand_in.given_name, stand_in.lr_mult, stand_in.wd_mult
+            made.symbol_names_initializer = stand_in.symbol_names_initializer
+            if stand_in.symbol_names_initializer:
+                made.initializer = stand_in.initializer
             if made.given_name == f"{vars(self).get('given_name')}_{role}":
                 made.given_name = None  # It follows from the layer's name, so configs and code need not say it.
             if stand_in.value is not None:

@@ -125,17 +125,3 @@ def test_a_first_call_that_fails_fixes_no_size(fail):
         fail(model)
 
     assert CachedOp(model)(X)[0].shape == (4, 3)
-
-
-def test_the_default_initializer_leaves_chosen_ones_alone():
-    prelu = model_of(symbol(("LeakyReLU", "act", "data slope", {"act_type": "prelu"})))
-    layers = [nbnn.layers.Dense(2, kernel_initializer="ones", name="ones"), nbnn.layers.Dense(2, name="plain")]
-    model = nbnn.Sequential([nbnn.Input((2,)), *layers])
-
-    params = Module(prelu, DATA).get_params() | Module(model, DATA).get_params()
-
-    assert_array_equal(params["slope"], [0.25] * 2)
-    assert_array_equal(params["ones_weight"], np.ones((2, 2)))
-    assert abs(params["plain_weight"]).max() <= 0.01
-    model.reset()
-    assert not Module(model, DATA, initializer="zeros").get_params()["ones_weight"].any()

@@ -219,7 +219,7 @@ def test_the_initializer_fills_only_weights_that_have_no_value():
 
     params = Module(model, X.shape).get_params()
 
-    assert 0.009 < abs(params.pop("wide_weight")).max() <= 0.01
+    assert 0.3 < abs(params.pop("wide_weight")).max() <= (6 / (4 + 50)) ** 0.5
     expected = {"fc_weight": 7, "bn_gamma": 1, "bn_moving_var": 1}
     assert all((value == expected.get(name, 0)).all() for name, value in params.items())
     filled = Module(dense(), X.shape, initializer=nbnn.initializers.Constant(3)).get_params()
@@ -389,3 +389,30 @@ def test_wrong_data_is_refused_and_leaves_the_last_pass(data, labels, message):
         module.forward(data, labels)
 
     assert_array_equal(module.get_outputs(), before)
+
+
+def test_training_waits_until_the_layers_are_adapted():
+    model = nbnn.Sequential([nbnn.Input((4,)), L.Normalization(name="scaled")], device="reference")
+    module = Module(model, X.shape)
+
+    with pytest.raises(nbnn.TrainingError, match=r'"scaled".*adapt'):
+        module.forward(X)
+    model["scaled"].adapt(X)
+    module.forward(X)
+
+    assert_close(module.get_outputs()[0], (X - X.mean(0)) / X.std(0))
+
+
+def test_a_loss_that_a_layer_adds_is_not_dropped_beside_a_loss_head():
+    class Penalized(L.Layer):
+        def build(self, x):
+            factors = self.param("factors", x.shape[1:], "ones")
+            self.add_loss((factors * factors).sum())
+            return x * factors
+
+    head = L.Operator("LinearRegressionOutput", label="target")
+    module = Module(nbnn.Sequential([nbnn.Input((4,)), Penalized(), head], device="reference"), X.shape)
+    module.forward(X, X)
+
+    with pytest.raises(nbnn.TrainingError, match="adds to the loss"):
+        module.backward()

@@ -1,11 +1,13 @@
 """Turns the nodes of a symbol into connected layers. No shape is needed for that."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 
 from nbnn.errors import FormatError
 from nbnn.formats.mxnet.binary import binary_twin
 from nbnn.formats.mxnet.equivalents import equivalent_layer, output_rank
+from nbnn.formats.mxnet.initializers import named_initializer
 from nbnn.formats.mxnet.open_sizes import OpenSizes
 from nbnn.formats.mxnet.symbol import Port, SymbolNode
 from nbnn.formats.mxnet.variables import Variables, is_constant
@@ -17,6 +19,7 @@ from nbnn.layers.mxnet.entry import LABEL_ROLE, PARAMETER_ROLES
 from nbnn.layers.mxnet.layer import TRANSPOSITIONS, Operator
 from nbnn.layers.mxnet.windows import is_channels_last
 from nbnn.layers.reshaping import Flatten
+from nbnn.network.initializers import Initializer, describe
 from nbnn.network.inputs import NO_SHAPE, InputLayer
 from nbnn.network.layer import Layer, as_tensors
 from nbnn.network.parameter import Parameter
@@ -24,6 +27,7 @@ from nbnn.network.parameter_owner import initializer_for
 from nbnn.network.tensor import Tensor
 from nbnn.network.unique_names import numbered
 
+_log = logging.getLogger("nbnn")
 _MOST_ELEMENTS = 2**40
 
 
@@ -114,15 +118,28 @@ class Wirer:
 
     def _expect(self, layer: Layer, role: str, variable: SymbolNode) -> None:
         lr_mult, wd_mult = (variable.note(name, NotNegative) for name in ("lr_mult", "wd_mult"))
-        stand_in = Parameter((), initializer_for(variable.name), self._variables.parameters[variable], ())
-        stand_in.given_name, stand_in.lr_mult, stand_in.wd_mult = (
-            variable.name,
-            1.0 if lr_mult is None else lr_mult,
-            wd_mult,
+        named = self._named_initializer(variable)
+        layer.awaited[role] = Parameter(
+            (),
+            named or initializer_for(variable.name),
+            self._variables.parameters[variable],
+            (),
+            given_name=variable.name,
+            lr_mult=1.0 if lr_mult is None else lr_mult,
+            wd_mult=wd_mult,
+            symbol_names_initializer=named is not None,
         )
-        layer.awaited[role] = stand_in
         if (shape := self._shape_of(variable)) is not None:
             layer.size_awaited(role, shape)
+
+    def _named_initializer(self, variable: SymbolNode) -> Initializer | None:
+        named = named_initializer(note := variable.notes.get("init", ""))
+        if variable.name in self._stored_shapes:
+            # A saved model holds the draws of any that is a function, which would double this parameter for nothing.
+            return named if describe(named) else None
+        if note and named is None and not is_constant(variable):
+            _log.warning('"%s" starts from the initializer %.80s, which nbnn does not know.', variable.name, note)
+        return named
 
     def _connected(
         self, layer: Layer, name: str, inputs: Sequence[Tensor], is_in_file: bool = True

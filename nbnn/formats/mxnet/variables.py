@@ -74,6 +74,8 @@ def _is_parameter(node: SymbolNode, roles: Sequence[str], stored: Collection[str
     # The name decides only if the checkpoint cannot: rows are often weighted by an input such as `sample_weight`.
     if node.name.endswith(_PARAMETER_ENDINGS) and not stored and node.name != "sample_weight":
         return True
+    if "init" in node.notes and not stored and None not in (node.noted_shape or [None]):
+        return True
     # Gluon writes these notes on every parameter. Some converters store the input's last value as an array.
     return node.name != "data" and (node.name in stored or {"lr_mult", "wd_mult", "shape"} <= node.notes.keys())
 

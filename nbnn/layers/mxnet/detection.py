@@ -72,7 +72,7 @@ def _survivors(boxes: Node, classes: Node | None, valid: Node, threshold: float)
 
     def suppress(turn: Node, alive: Node) -> list[Node]:
         def of_turn(x: Node) -> Node:
-            return take(moveaxis(x, 1, 0), turn)[:, None]
+            return take(moveaxis(x, 1, 0), turn, from_end=False)[:, None]
 
         beaten = of_turn(alive) & (arange(count) > turn) & (_overlap(of_turn(boxes), boxes) > threshold)
         return [alive & ~(beaten if classes is None else beaten & equal(classes, of_turn(classes)))]

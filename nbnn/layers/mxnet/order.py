@@ -41,7 +41,7 @@ def last_states(step: Callable[..., Sequence[Node]], initial: Sequence[Node], tu
 def picked(x: Node, places: Node) -> Node:
     """`x[row, places[row]]` for each row: (rows, n, ...) and (rows, k) give (rows, k, ...)."""
     rows, count, *rest = x.shape
-    return take(reshape(x, (rows * count, *rest)), places + positions(places.shape, [0]) * count)
+    return take(reshape(x, (rows * count, *rest)), places + positions(places.shape, [0]) * count, from_end=False)
 
 
 def largest(keys: Node, most: int | None = None) -> Node:
@@ -73,8 +73,8 @@ def _sorted(keys: Node, places: Node) -> Node:
     here = arange(count)
 
     def exchange(turn: Node, keys: Node, places: Node) -> list[Node]:
-        there = typed_map("xor", INT32, here, take(np.array(masks, INT32), turn))
-        other_keys, other_places = take(keys, there), take(places, there)
+        there = typed_map("xor", INT32, here, take(np.array(masks, INT32), turn, from_end=False))
+        other_keys, other_places = (take(each, there, from_end=False) for each in (keys, places))
         is_ahead = (other_keys > keys) | (equal(other_keys, keys) & (other_places < places))
         swaps = (there < count)[:, None] & equal(is_ahead, (here < there)[:, None])
         return [where(swaps, other_keys, keys), where(swaps, other_places, places)]

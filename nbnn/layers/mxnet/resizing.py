@@ -35,7 +35,7 @@ def _upsampling(
     if sample_type == "bilinear":
         data, weight = parts
         size = 2 * scale - scale % 2
-        weight((channels, 1, size, size), _bilinear_kernel, (2, 3, 1, 0))
+        weight((channels, 1, size, size), bilinear_kernel, (2, 3, 1, 0))
         window = {"kernel": (size, size), "stride": (scale, scale), "pad": (scale // 2, scale // 2)}
         return deconvolution(data, weight, num_filter=channels, num_group=channels, **window)  # type: ignore[arg-type]
     enlarged = [_enlarged(x, height * scale, width * scale) for x in parts]
@@ -51,10 +51,10 @@ def _enlarged(x: Node, height: int, width: int) -> Node:
     return moveaxis(repeated(moveaxis(x, 1, -1), factors), -1, 1)
 
 
-def _bilinear_kernel(shape: Shape, random: np.random.Generator) -> Array:
-    size = shape[-1]
-    taps = 1 - abs(np.arange(size) - (size - 1) / 2) / ((size + 1) // 2)
-    return np.broadcast_to(np.outer(taps, taps), shape)
+def bilinear_kernel(shape: Shape, random: np.random.Generator) -> Array:
+    scale = (shape[-1] + 1) // 2
+    rows, columns = (1 - abs(np.arange(size) - (2 * scale - 1 - scale % 2) / 2) / scale for size in shape[-2:])
+    return np.broadcast_to(np.outer(rows, columns), shape)
 
 
 def _adaptive_average(data: Node, *, output_size: Sizes = ()) -> Node:
@@ -88,8 +88,11 @@ def _bilinear_resize(
         # MXNet multiplies in float32, which decides sizes such as 10 * 0.7.
         return cast(int, math.floor(as_float32((length - odd) * as_float32(scale)))) + odd
 
-    lengths = map(resized, map_sizes(data)[2:], (height, width), (scale_height, scale_width))
+    # MXNet reads scale_width only if there is a scale_height.
+    lengths = map(resized, map_sizes(data)[2:], (height, width), (scale_height, scale_height and scale_width))
     wanted = tuple(lengths) if like is None else map_sizes(like)[2:]
+    # MXNet takes the first place, not the middle, for a size of 1.
+    data = data[(..., *(slice(1 if is_known(size) and size == 1 else None) for size in wanted))]
     return moveaxis(bilinear(moveaxis(data, 1, -1), wanted, align_corners), -1, 1)
 
 

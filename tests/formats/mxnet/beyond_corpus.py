@@ -203,3 +203,4 @@ for settings in ({}, {"nms_topk": 4, "clip": False, "force_suppress": True}, {"t
     case("_contrib_MultiBoxDetection", "scores data boxes", [(2, 3, 40), (2, 160), (1, 40, 4)], **settings)
 for settings in ({}, {"negative_mining_ratio": 1.5, "ignore_label": -2}, {"overlap_threshold": 0}):
     case("_contrib_MultiBoxTarget", "boxes objects data", [(1, 40, 4), (3, 4, 5), (3, 4, 40)], outputs=3, **settings)
+case(RESIZE, "data", MAP, height=1, width=7, scale_width=2, align_corners=False)
