@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
 from functools import lru_cache, partial
-from itertools import pairwise
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -101,28 +100,30 @@ class Capture:
         return value
 
     def _function(self, function: FunctionType) -> FunctionType:
-        code, around, uses = function.__code__, function.__globals__, _uses_in(function.__code__)
+        code, around, uses = function.__code__, function.__globals__, variables_read_by(function.__code__)
         is_frozen = _is_users_file(code.co_filename) and not uses.needs_its_globals
         namespace = _Globals(around) if is_frozen else around
         old = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        new = {name: cell if name in uses.written else CellType() for name, cell in old.items()}
+        new = {name: cell if name in uses.assigned else CellType() for name, cell in old.items()}
         twin = FunctionType(code, namespace, function.__name__, None, tuple(new.values()))
         self._note(function, twin)
         self.names |= uses.names
         twin.__defaults__, twin.__kwdefaults__ = self(function.__defaults__), self(function.__kwdefaults__)
         twin.__qualname__, twin.__module__ = function.__qualname__, function.__module__
         vars(twin).update(vars(function), _captured_from=original_of(function))
-        for name in (uses.globals - uses.written) & around.keys() if is_frozen else ():
-            namespace[name] = self._variable(around[name], uses)
-        for name in old.keys() - uses.written:
+        for name in uses.globals & around.keys() if is_frozen else ():
+            namespace[name] = self._variable(name, around[name], uses)
+        for name in old.keys() - uses.assigned:
             try:
-                new[name].cell_contents = self._variable(old[name].cell_contents, uses)
+                new[name].cell_contents = self._variable(name, old[name].cell_contents, uses)
             except ValueError:  # The variable has no value yet.
                 continue
         return twin
 
-    def _variable(self, value: Any, uses: "_Uses") -> Any:
+    def _variable(self, name: str, value: Any, uses: "_Uses") -> Any:
         """Of a module of the user's, such as one of settings, only what the function mentions."""
+        if name in uses.filled and not isinstance(value, ModuleType):
+            return value
         if not (isinstance(value, ModuleType) and _is_users_file(getattr(value, "__file__", None))):
             return self(value)
         twin = ModuleType(value.__name__)
@@ -140,7 +141,7 @@ class Capture:
             for each, found in members.items():
                 for name, member in vars(each).items():
                     is_data = not (hasattr(member, "__get__") or name.startswith("_abc"))
-                    if not name.startswith("__") and (is_data or name in wanted or name in self.names):
+                    if name in wanted or (not name.startswith("__") and (is_data or name in self.names)):
                         found[name] = self(member)
         twins: dict[type, type] = {}
         for each in reversed(own):
@@ -171,30 +172,38 @@ class _Globals(dict[str, Any]):
 class _Uses(NamedTuple):
     names: frozenset[str]
     globals: frozenset[str]
-    written: frozenset[str]
-    """The variables that it assigns or fills, which others may be reading."""
+    assigned: frozenset[str]
+    filled: frozenset[str]
+    """The variables whose objects it writes to, which others may be reading."""
     needs_its_globals: bool
 
 
 @lru_cache(maxsize=1024)
-def _uses_in(code: CodeType) -> _Uses:
+def variables_read_by(code: CodeType) -> _Uses:
     steps = list(dis.get_instructions(code))
-    inner = [_uses_in(each) for each in code.co_consts if isinstance(each, CodeType)]
+    inner = [variables_read_by(each) for each in code.co_consts if isinstance(each, CodeType)]
     loaded = {each.argval for each in steps if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    written = {each.argval for each in steps if each.opname == "STORE_DEREF"}
-    written |= {
-        load.argval
-        for load, method in pairwise(steps)
-        if load.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and method.opname in ("LOAD_METHOD", "LOAD_ATTR")
-        if method.argval in _FILLING
+    assigned = {each.argval for each in steps if each.opname in ("STORE_DEREF", "STORE_GLOBAL")}
+    # In `log.append(x)`, `counts[0] += 1` and `state.seen = x`, the write begins where the variable's name does.
+    writes = {
+        _start_of(each)
+        for each in steps
+        if each.opname in ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR")
+        or (each.opname in ("LOAD_METHOD", "LOAD_ATTR") and each.argval in _FILLING)
     }
+    filled = {x.argval for x in steps if x.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and _start_of(x) in writes}
     assigns = "globals" in loaded or any(each.opname == "STORE_GLOBAL" for each in steps)
     return _Uses(
         frozenset(code.co_names).union(*(each.names for each in inner)),
         frozenset(loaded).union(*(each.globals for each in inner)),
-        frozenset(written).union(*(each.written for each in inner)),
+        frozenset(assigned).union(*(each.assigned for each in inner)),
+        frozenset(filled).union(*(each.filled for each in inner)),
         assigns or any(each.needs_its_globals for each in inner),
     )
+
+
+def _start_of(step: dis.Instruction) -> object:
+    return step.positions and (step.positions.lineno, step.positions.col_offset)
 
 
 def is_nbnns(thing: Any) -> bool:

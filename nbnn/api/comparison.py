@@ -85,7 +85,8 @@ def _settings_of(run: Run) -> dict[str, Any]:
         "seed": recipe.seed,
         "model_seed": recipe.objective.network.seed,
         "data": f"{len(recipe.training.arrays[0]):,} rows, {lineage.data[:6]}",
-        "validation_split": recipe.validation_split or None,
+        "validation_split": recipe.split and recipe.split.share,
+        "shuffle": None if recipe.shuffle else False,
         "validation_data": lineage.validation_data
         and f"{len(recipe.validation):,} rows, {lineage.validation_data[:6]}",
         "early_stopping": plain(run.early_stopping),

@@ -2,89 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping
+from contextlib import ExitStack
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nbnn.api import batch_sources
 from nbnn.api.clones import seed_sample
+from nbnn.api.run_data import RunData
 from nbnn.backends import selection
 from nbnn.data import frames
-from nbnn.data.checks import ClassNames, gathered_targets
-from nbnn.data.examples import Examples
-from nbnn.data.on_disk import holds_large
-from nbnn.data.row_orders import all_rows
-from nbnn.data.sources import Source
+from nbnn.data.batches import Parts
+from nbnn.data.sources import RunLength
 from nbnn.data.tables import gathered_inputs, known_columns, tables_in
-from nbnn.graph.node import Array
 from nbnn.network.data_names import names_kept_on_error
 from nbnn.network.measures import Measures
 from nbnn.network.network import is_as_drawn
 from nbnn.training.adaptation import adapt_layers
+from nbnn.training.objective.batch_checks import ClassNames, gathered_targets
 from nbnn.training.objective.losses import CrossEntropy
 from nbnn.training.objective.objective import Objective, make_objective
-from nbnn.training.objective.sample_weights import weighted_by, with_class_weights
+from nbnn.training.objective.sample_weights import with_class_weights
 from nbnn.training.optimizers import optimizers
 from nbnn.training.run.callbacks import checked_callbacks
 from nbnn.training.run.changes import checked_plan
 from nbnn.training.run.prepared_run import Past, PreparedRun
 from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.settings import MOST_STEPS
-from nbnn.training.step.recipe import Recipe, checked_count, training_examples, validation_share
+from nbnn.training.step.recipe import Recipe, checked_count
 
 if TYPE_CHECKING:
     from nbnn.api.model import Model
 
 
-class Data(NamedTuple):
-    x: Any
-    y: Any
-    sample_weight: Any
-    validation_split: float | None
-    validation_data: Any
-
-
-class Goal(NamedTuple):
-    measures: Measures
-    class_weight: Any
-    scale_targets: bool | Sequence[str] | None
-
-
-class Settings(NamedTuple):
-    optimizer: Any
-    epochs: int | None
-    steps: int | None
-    batch_size: int
-    changes: Any
-    seed: Any
-
-
-def prepare(model: Model, given: Mapping[str, Any]) -> PreparedRun:
-    """`given` has all arguments of `fit`, by name."""
-
-    def picked(kind: Any) -> Any:
-        return kind(*(given[name] for name in kind._fields))
-
-    data, settings, callbacks, name = picked(Data), picked(Settings), given["callbacks"], given["name"]
-    goal = Goal(picked(Measures), given["class_weight"], given["scale_targets"])
+def prepare(model: Model, arguments: Mapping[str, Any]) -> PreparedRun:
+    """`arguments` are all those of `fit`, by name."""
+    given = SimpleNamespace(**arguments)
     SCHEDULER.refuse_in_callback("call fit")
     model.require_runnable()
-    has_loss = goal.measures.loss is not None
-    if not (has_loss or data.y is None or data.y is data.x):
+    if not (given.loss is not None or given.y is None or given.y is given.x):
         raise TypeError('fit needs a loss to compare the outputs with y, such as loss="mse" or "cross_entropy".')
     if model.device == "cuda":
         selection.choose(model.device)
-    listed, settings, from_seed = checked_callbacks(callbacks), _checked(model, settings), _is_untouched(model)
-    data = _with_sources(model, data, settings.epochs, has_loss=has_loss)
-    with adapted(model, data.x, data.validation_split, settings.steps):
+    callbacks, from_seed = checked_callbacks(given.callbacks), _is_untouched(model)
+    _check_settings(model, given)
+    parts, length = Parts(given.x, given.y, given.sample_weight), RunLength(given.epochs, given.steps)
+    data = RunData.open(model, parts, given.validation_data, length, has_loss=given.loss is not None)
+    data = data.with_split(given.validation_split, given.shuffle)
+
+    with names_kept_on_error(model), ExitStack() as undo:
+        # A layer that was adapted to a frame knows its columns, but only the model saves them.
+        model.columns = known_columns(model) | model.columns | _input_columns(model, data.data.first.x)
+        adapt_layers(model, data.training, lambda: model._ready_predictor().inference, undo)
         as_wired = model._as_wired()
-        recipe = _recipe(model, as_wired, data, goal, settings)
-        timetable = recipe.timetable(settings.epochs, settings.steps)
-        plan = checked_plan(settings.changes, 0, MOST_STEPS if timetable.wanted_epochs else timetable.steps)
-        name = f"{model.name} #{model._runs_started + 1}" if name is None else str(name)
-        run = PreparedRun.of(name, recipe, Past.empty(recipe, timetable, plan), listed)
+        recipe = _recipe(as_wired, data, given)
+        timetable = recipe.timetable(*length)
+        plan = checked_plan(given.changes, 0, MOST_STEPS if timetable.wanted_epochs else timetable.steps)
+        name = f"{model.name} #{model._runs_started + 1}" if given.name is None else str(given.name)
+        run = PreparedRun.of(name, recipe, Past.empty(recipe, timetable, plan), callbacks)
+        undo.pop_all()
 
     model._take_fitted(as_wired)
     model._runs_started += 1
@@ -93,63 +70,36 @@ def prepare(model: Model, given: Mapping[str, Any]) -> PreparedRun:
     return run
 
 
-def _checked(model: Model, settings: Settings) -> Settings:
-    seed = settings.seed
-    if seed is None:
-        seed = int(np.random.SeedSequence(model.seed, spawn_key=[model._runs_since_reset]).generate_state(1)[0])
-    return settings._replace(
-        batch_size=checked_count("batch_size", settings.batch_size),
-        seed=checked_count("seed", seed, least=0),
-        optimizer=optimizers.get(settings.optimizer),
+def _check_settings(model: Model, given: SimpleNamespace) -> None:
+    if given.seed is None:
+        given.seed = int(np.random.SeedSequence(model.seed, spawn_key=[model._runs_since_reset]).generate_state(1)[0])
+    given.seed, given.batch_size = (
+        checked_count("seed", given.seed, least=0),
+        checked_count("batch_size", given.batch_size),
     )
+    given.optimizer = optimizers.get(given.optimizer)
+    if given.shuffle not in (True, False):
+        raise ValueError(f"shuffle must be True or False, but got {given.shuffle!r}.")
+    given.shuffle = bool(given.shuffle)
 
 
-def _with_sources(model: Model, data: Data, epochs: int | None, *, has_loss: bool) -> Data:
-    """With a `Source` for each source of batches. The first batch stands for the targets and their weights."""
-    source = batch_sources.source_in(model, data.x, data.y, data.sample_weight, has_loss=has_loss)
-    data = data._replace(validation_data=batch_sources.validation_in(model, data.validation_data, source))
-    batch_sources.check_passes(source, data.validation_data, data.validation_split, epochs)
-    if source is None:
-        return data
-    (first,) = source.first()
-    return data._replace(x=source, y=first.y, sample_weight=first.weights)
-
-
-def _recipe(model: Model, as_wired: Model, data: Data, goal: Goal, settings: Settings) -> Recipe:
+def _recipe(as_wired: Model, data: RunData, given: SimpleNamespace) -> Recipe:
     """What it learns from the data, such as the names of classes, it leaves on `as_wired`."""
-    x, y, sample_weight, validation_split, validation_data = data
-    objective = make_objective(as_wired, *goal.measures, weighted_by(sample_weight, validation_data))
-    as_wired._measures = goal.measures._replace(loss_weights=objective.arguments["loss_weights"])
-    columns = _target_columns(objective, y)
+    measures = Measures(*(getattr(given, name) for name in Measures._fields))
+    objective = make_objective(as_wired, *measures, data.weighted)
+    as_wired._measures = measures._replace(loss_weights=objective.arguments["loss_weights"])
+    columns = _target_columns(objective, data.data.first.y)
     as_wired.columns = as_wired.columns | columns
     names = _one_hot_classes(objective, columns) | as_wired.class_names
-    if isinstance(x, Source):
-        batch_sources.learn_classes(objective, x, names, settings.steps)
-    training, validation = training_examples(objective, x, y, names, validation_split, validation_data, sample_weight)
+    training, validation = data.checked(objective, names)
     as_wired.class_names = names
-
-    objective = with_class_weights(objective, goal.class_weight, training, names, settings.steps)
-    return Recipe(
-        objective, settings.optimizer, training, validation, settings.batch_size, settings.seed, validation_split
-    )
+    objective = with_class_weights(objective, given.class_weight, training, names)
+    settings = (given.batch_size, given.seed, data.split, given.shuffle)
+    return Recipe(objective, given.optimizer, training, validation, *settings)
 
 
-@contextmanager
-def adapted(model: Model, x: Any, validation_split: Any, steps: int | None = None) -> Iterator[None]:
-    share = validation_share(validation_split)
-
-    def training_rows(count: int) -> Array:
-        examples = Examples([np.empty((count, 0))], all_rows(count) if holds_large(x) else np.arange(count))
-        return (examples.split(share, model.seed)[0] if share else examples).rows
-
-    with names_kept_on_error(model), ExitStack() as undo:
-        first = x.first()[0].x if isinstance(x, Source) else x
-        model.columns = known_columns(model) | model.columns
-        if tables_in(first):
-            model.columns = model.columns | _columns_in(gathered_inputs(model, first))
-        adapt_layers(model, x, training_rows, lambda: model._ready_predictor().inference, undo, steps)
-        yield
-        undo.pop_all()
+def _input_columns(model: Model, x: Any) -> dict[str, list[str]]:
+    return _columns_in(gathered_inputs(model, x)) if tables_in(x) else {}
 
 
 def _target_columns(objective: Objective, y: Any) -> dict[str, list[str]]:

@@ -9,22 +9,23 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from nbnn import display
-from nbnn.api import batch_sources, fit_setup
+from nbnn.api import fit_setup
 from nbnn.api.classes import Classes, Decisions
 from nbnn.api.clones import clone_network
 from nbnn.api.evaluation import evaluated
 from nbnn.api.packed_models import pack_model
 from nbnn.api.peeks import peek_weights
 from nbnn.api.run import Callback, Run, runs_using
+from nbnn.api.run_data import opened
 from nbnn.api.summary import summary_of
 from nbnn.api.weight_assignment import Names, set_dict
 from nbnn.api.weights import Preview, load_weights, preview_weights, save_weights, undo_load
 from nbnn.backends import selection
 from nbnn.data.arrays import input_arrays, without_free_rows
-from nbnn.data.batches import Parts, is_source
+from nbnn.data.batches import Parts
+from nbnn.data.checks import checked_inputs
+from nbnn.data.dataset import Dataset
 from nbnn.data.entries import by_name
-from nbnn.data.kept_types import in_type, kept_type
-from nbnn.data.on_disk import holds_large
 from nbnn.data.tables import encoded_inputs
 from nbnn.errors import FormatError, ShapeError
 from nbnn.formats.atomic import FilePath
@@ -49,6 +50,8 @@ from nbnn.network.parameter import settle
 from nbnn.network.tensor import Tensor
 from nbnn.packing.flow import float_layers
 from nbnn.runtime.inference import Inference
+from nbnn.runtime.kept_types import in_type, kept_type
+from nbnn.runtime.parts import joined, predicted
 from nbnn.runtime.prediction import Predicting, narrowed
 from nbnn.runtime.store import present_values
 from nbnn.training.objective.objective import inference_trace
@@ -61,7 +64,7 @@ from nbnn.training.step.recipe import checked_count
 class Model(Network):
     """The layers between some inputs and some outputs.
 
-    `seed` decides the first weights and the validation split. `device` is "auto", "cpu", "cuda" or "reference".
+    `seed` decides the first weights. `device` is "auto", "cpu", "cuda" or "reference".
     """
 
     def __init__(
@@ -107,7 +110,7 @@ class Model(Network):
     def encode(self, x: Any) -> dict[str, Array]:
         """By input name, the arrays that an exported model takes for `x`: columns in order, and text as numbers."""
         types = (kept_type(each) or each.dtype for each in self.inputs)
-        arrays = zip(self.input_names, self._input_arrays(x), types, strict=True)
+        arrays = zip(self.input_names, joined(self._input_parts(opened(self, Parts(x)), None)), types, strict=True)
         return {name: array.astype(INT if dtype == TEXT else dtype) for name, array, dtype in arrays}
 
     def predict(self, x: Any, batch_size: int | None = None) -> Any:
@@ -115,28 +118,25 @@ class Model(Network):
         predictor, narrow = self._ready_predictor(), narrowed(x)
         if batch_size is None and (y := predictor.again(narrow)) is not None:
             return y
-        if self._comes_in_parts(x):
-            parts = batch_sources.input_parts(self, x, size := _checked_batch(batch_size))
-            results = batch_sources.predicted(predictor.inference, self.trace, parts, size)
-            return one_or_list(list(map(in_type, results, map(kept_type, self.outputs))))
-        return predictor.predict(narrow, partial(self._input_arrays, x), _checked_batch(batch_size))
+        data, size = opened(self, Parts(x)), _checked_batch(batch_size)
+        if data.is_resident:
+            return predictor.predict(narrow, partial(self._input_arrays, x), size)
+        results = predicted(predictor.inference, self.trace, self._input_parts(data, size), size)
+        return one_or_list(list(map(in_type, results, map(kept_type, self.outputs))))
 
     def predict_classes(self, x: Any, batch_size: int | None = None) -> Any:
         """The likeliest class for each row: its text label if `classes` has them, and otherwise its number."""
         inference, decisions = self._ready_predictor().inference, Decisions.of(self, self._measures.loss)
         size = _checked_batch(batch_size)
-        if self._comes_in_parts(x):
-            numbers = batch_sources.predicted(inference, decisions, batch_sources.input_parts(self, x, size), size)
-        else:
-            numbers = inference.run(decisions, self._input_arrays(x), size)
+        numbers = predicted(inference, decisions, self._input_parts(opened(self, Parts(x)), size), size)
         return one_or_list(decisions.labels(numbers, self.class_names))
 
-    def _comes_in_parts(self, x: Any) -> bool:
-        return (holds_large(x) and not without_free_rows(self.input_nodes)) or is_source(x, self)
+    def _input_parts(self, data: Dataset, batch_size: int | None) -> Iterator[list[Array]]:
+        """A source's targets are ignored."""
+        return data.checked(lambda parts: self._input_arrays(parts.x)).parts(batch_size)
 
     def _input_arrays(self, x: Any, check_values: bool = True) -> list[Array]:
-        nodes, labels = self._ready_predictor().inputs, self.label_names if isinstance(x, Mapping) else ()
-        return input_arrays(encoded_inputs(self, x), nodes, labels=labels, finite=check_values)
+        return checked_inputs(self, x, finite=check_values, nodes=self._ready_predictor().inputs)
 
     def _sample(self, x: Any) -> Any:
         """The graph view hands on a list of arrays that are encoded already."""
@@ -177,6 +177,7 @@ class Model(Network):
         batch_size: int = 32,
         validation_split: float | None = None,
         validation_data: Any = None,
+        shuffle: bool = True,
         metrics: Any = None,
         loss_weights: Any = None,
         class_weight: Any = None,
@@ -190,6 +191,8 @@ class Model(Network):
         """Check and copy the data, start training in the background, and return the run.
 
         `x` and `validation_data` may be sources of batches, such as a DataLoader. Large memory maps are not copied.
+        `validation_split` holds out rows chosen by the data alone: see `run.split`. `shuffle=False` keeps the order
+        of the rows, and validates on the last ones.
         It lasts for `epochs` or `steps`, by default one epoch. Each callback is called with the run after each epoch.
         `changes` are settings by step, such as `{500: {"learning_rate": 1e-4}}`, which act after that many steps.
         `scale_targets=False` trains a regression on its targets as they are, whatever their scale.

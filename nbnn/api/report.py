@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from nbnn.data.on_disk import parts_of
+from nbnn.data.lazy_rows import parts_of
 from nbnn.data.row_orders import spread
 from nbnn.graph.node import Array, Node
 from nbnn.network.layer import one_or_list
@@ -71,7 +71,7 @@ def report_on(model: Model, recipe: Recipe, step: int, output: str | None) -> Re
     rows = examples.rows
     if examples is recipe.training and len(rows) > _MOST_TRAINING_ROWS:
         rows = rows[np.sort(np.random.default_rng(recipe.seed).choice(len(rows), _MOST_TRAINING_ROWS, replace=False))]
-    elif examples.is_on_disk:
+    elif not examples.is_resident:
         rows = spread(rows, _MOST_ROWS_FROM_DISK)
 
     def measure(batch: Sequence[Node]) -> list[Node]:

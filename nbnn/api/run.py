@@ -12,6 +12,7 @@ from nbnn import display
 from nbnn.api.clones import clone_network, seed_sample
 from nbnn.api.forks import prepare_fork
 from nbnn.api.report import Report, report_on
+from nbnn.data.splits import Split
 from nbnn.display import Displayable
 from nbnn.errors import TrainingError
 from nbnn.network.parameter import Parameter
@@ -150,12 +151,16 @@ class Run(Displayable):
         """The file that `nbnn.resume` takes, once the run has lasted long enough to be saved."""
         return self._controller.saver.saved_to
 
+    @property
+    def split(self) -> Split | None:
+        """How `validation_split` chose: `kind`, `training_rows`, `validation_rows` and `gap`. None without one."""
+        return self._loop.recipe.split
+
     def progress(self) -> Progress:
         """Where it stands, without waiting."""
         controller, record, pace, placement = self._controller, self._loop.record, self._loop.pace, self._loop.placement
         state, choice, timetable, ahead = self.state, placement.choice, record.timetable, SCHEDULER.ahead_of(controller)
-        source = self._loop.recipe.training.source
-        hint = source.hint if source else 0
+        hint = self._loop.recipe.training.batches_hint
         is_known = not (timetable.wanted_epochs and record.step >= hint)
         is_open_ended = not (timetable.is_counted or timetable.wanted_epochs or hint)
         return Progress(
@@ -345,7 +350,7 @@ class Run(Displayable):
 
         It is about one output, by default the first. None if that is neither a classifier nor a regression.
         """
-        if self._loop.recipe.reported_on.source:
+        if not self._loop.recipe.reported_on.is_replayable:
             raise TrainingError("A report needs rows to go back to. Give fit validation_data=(x, y), as arrays.")
         model = self.snapshot()
         model.initialize()
@@ -371,6 +376,7 @@ class Run(Displayable):
         now = self.progress()
         parts = [f"step {now.step:,} of {now.total_steps:,}", f"epoch {now.epoch} of {now.epochs}"]
         parts += [f"{name} {value:.4g}" for name, value in self._loop.record.latest().items()]
+        parts += [str(self.split)] if self.split else []
         if now.behind is not None:
             parts.append(f'behind "{now.behind.name}"')
         if now.error:

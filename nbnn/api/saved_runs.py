@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from nbnn.api import batch_sources
 from nbnn.api.clones import clone_network
 from nbnn.api.model import MODEL_KINDS, Model
 from nbnn.api.run import Run
+from nbnn.api.run_data import RunData, validation_share
 from nbnn.backends import selection
-from nbnn.data.examples import SAMPLED
+from nbnn.data.batches import Parts
+from nbnn.data.sources import RunLength
 from nbnn.errors import DataError, FormatError, ShapeError
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.native.config.reader import read_config
@@ -22,15 +22,15 @@ from nbnn.network.measures import Measures
 from nbnn.network.parameter import Parameter
 from nbnn.runtime.store import assign_values
 from nbnn.training.objective.objective import make_objective
-from nbnn.training.objective.sample_weights import weighted_by, with_class_weights
+from nbnn.training.objective.sample_weights import with_class_weights
 from nbnn.training.optimizers import optimizers
-from nbnn.training.run import runs_folder, stored_run
+from nbnn.training.run import runs_folder, stored_data, stored_run
 from nbnn.training.run.callbacks import EarlyStopping, checked_callbacks
 from nbnn.training.run.lineage import sample_of
 from nbnn.training.run.prepared_run import PreparedRun
 from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.settings import checked_count
-from nbnn.training.step.recipe import Recipe, training_examples, validation_share
+from nbnn.training.step.recipe import Recipe
 
 
 class _Given(NamedTuple):
@@ -57,7 +57,6 @@ class _Saved(NamedTuple):
     optimizer: Any
     loss_weights: Any
     class_weight: Any
-    validation_split: Any
     had_validation_data: bool
     had_callbacks: bool
     early_stopping: EarlyStopping | None
@@ -119,17 +118,12 @@ def _read(path: Path, given: _Given) -> Run:
         raise DataError(f"The run had {had}, and must be given the same.")
     network.device = saved_device if given.device is None else given.device
     recipe = _recipe(path, network, was, given)
-    for which, found in stored_run.data_fingerprints(recipe, document).items():
+    for which, found in stored_data.fingerprints(recipe, document).items():
         if found != document.get(which):
             raise DataError(f'This is not the {which} that the run "{was.name}" had: its values or their order differ.')
 
     with _faults_of(path):
-        if was.validation_split and stored_run.VALIDATION_ROWS in arrays:
-            training, validation = recipe.training.holding_out(arrays[stored_run.VALIDATION_ROWS])
-            recipe = replace(recipe, training=training, validation=validation)
-        elif recipe.training.is_on_disk and not document["data"].startswith(SAMPLED):
-            # It held its data in memory, or read it in place, and so shuffled a list of its rows.
-            recipe = replace(recipe, training=replace(recipe.training, rows=recipe.training.rows[:]))
+        recipe = stored_data.with_stored_rows(recipe, document, arrays)
         past = stored_run.read_past(document, arrays, recipe, stored_run.StateKeys(named, recipe))
     assign_values(past.checkpoints[-1].values)
     chosen = checked_callbacks(given.callbacks)
@@ -153,7 +147,6 @@ def _saved_arguments(document: Mapping[str, Any]) -> _Saved:
         optimizer=_stored(document["optimizer"]),
         loss_weights=stored_run.decoded(document.get("loss_weights")),
         class_weight=stored_run.decoded(document.get("class_weight")),
-        validation_split=document["validation_split"],
         had_validation_data=bool(document["validation_data"]),
         had_callbacks=bool(document["has_callbacks"]),
         early_stopping=rule,
@@ -168,24 +161,24 @@ def _recipe(path: Path, network: Model, was: _Saved, given: _Given) -> Recipe:
     is_all_saved = all(each is None for each in (given.loss, given.metrics, given.optimizer, given.model))
     sparing = (DataError,) if is_all_saved else (Exception,)
     loss, metrics = _argument("loss", was.loss, given.loss), _argument("metrics", was.metrics, given.metrics)
-    optimizer, split = _argument("optimizer", was.optimizer, given.optimizer), was.validation_split
+    optimizer = _argument("optimizer", was.optimizer, given.optimizer)
     network._measures = Measures(loss, metrics, was.loss_weights)
 
-    source = batch_sources.source_in(network, given.x, given.y, given.sample_weight, has_loss=loss is not None)
-    x, held_out = source or given.x, batch_sources.validation_in(network, given.validation_data, source)
-    weighted = weighted_by(source.first()[0].weights if source else given.sample_weight, held_out)
+    parts = Parts(given.x, given.y, given.sample_weight)
+    data = RunData.open(network, parts, given.validation_data, RunLength(), has_loss=loss is not None)
     with _faults_of(path, sparing):
-        objective = make_objective(network._as_wired(), *network._measures, weighted)
+        objective = make_objective(network._as_wired(), *network._measures, data.weighted)
     try:
-        names = dict(network.class_names)
-        training, validation = training_examples(objective, x, given.y, names, split, held_out, given.sample_weight)
+        training, validation = data.checked(objective, dict(network.class_names))
     except ShapeError as error:
         raise DataError(f'This is not the data that the run "{was.name}" had. {error}') from error
 
     with _faults_of(path, sparing):
         objective = with_class_weights(objective, was.class_weight, training, {})
         optimizer = optimizers.get(optimizer)
-        return Recipe(objective, optimizer, training, validation, was.batch_size, was.seed, split, was.optimizer_start)
+        return Recipe(
+            objective, optimizer, training, validation, was.batch_size, was.seed, optimizer_start=was.optimizer_start
+        )
 
 
 @contextmanager

@@ -8,26 +8,57 @@ from typing import Any
 import numpy as np
 
 from nbnn.backends.transfers import as_array, is_on_gpu
+from nbnn.data import frames
 from nbnn.data.entries import one_for_each
-from nbnn.data.memory_maps import require_whole_file
+from nbnn.data.memory_maps import unmapped
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.dtype import BOOL, FLOAT32, UINT8, DType
 from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.shapes import BATCH, Shape, is_known, may_equal, public
 from nbnn.network.id_inputs import IdInput, Lookup
+from nbnn.network.torch_tensors import detached
+
+
+def as_given(given: Any) -> Array:
+    """An array that hides nothing: a mask stays, a NaN among texts is not spelt out, and a map is read."""
+    if isinstance(given, np.ma.MaskedArray):
+        return np.ma.MaskedArray(unmapped(given.data), np.ma.getmask(given))
+    if not isinstance(given, list | tuple):
+        is_tensor = hasattr(given, "detach") and not getattr(given, "is_cuda", False)
+        return unmapped(as_array(detached(given) if is_tensor and _needs_detaching(given) else given))
+    if _holds_arrays(given):
+        rows = list(map(as_given, given))
+        return (np.ma.stack if any(map(np.ma.is_masked, rows)) else np.asarray)(rows)
+    array = np.asarray(given)
+    return np.array(given, object) if array.dtype.kind == "U" else array
+
+
+def _needs_detaching(tensor: Any) -> bool:
+    return bool(getattr(tensor, "requires_grad", False)) or "bfloat16" in str(tensor.dtype)
+
+
+def _holds_arrays(given: Any) -> bool:
+    """Whether a nested list holds arrays that are more than their values."""
+    kinds = set(map(type, given))
+    if any(issubclass(kind, np.ma.MaskedArray | np.memmap) or hasattr(kind, "detach") for kind in kinds):
+        return True
+    is_deep = bool(kinds) and kinds <= {list, tuple} and np.ndim(given[0][:1]) > 1
+    return is_deep and any(map(_holds_arrays, given))
 
 
 def as_rows(given: Any, rank: int, label: str) -> Array:
-    """A view with an axis of rows. `rank` tells a list that holds the one array from a list of rows."""
-    if isinstance(given, list | tuple) and len(given) == 1 and getattr(given[0], "ndim", -1) >= rank:
+    """A view with an axis of rows. All data passes here. `rank` tells a list of the one array from a list of rows."""
+    if isinstance(given, list | tuple) and len(given) == 1 and frames.rank_of(given[0]) >= rank:
         given = given[0]
-    require_whole_file(given)
-    if isinstance(given, np.ma.MaskedArray):
-        refuse_where(np.ma.getmaskarray(given), given.data, label, "which is masked")
     try:
-        array = given if isinstance(given, np.memmap) else as_array(given)
+        array = frames.values_of(given, label) if frames.is_table(given) else as_given(given)
+    except DataError:
+        raise
     except ValueError as error:
         raise DataError(f"The rows of {label} do not all have one shape.") from error
+    if isinstance(array, np.ma.MaskedArray) and array.ndim:
+        refuse_where(np.ma.getmaskarray(array), array.data, label, "which is masked")
+        array = array.data
     if not array.ndim:
         raise DataError(
             f"An array with one row for each example is needed for {label}, but got {type(given).__name__}."
@@ -40,6 +71,7 @@ def refuse_where(wrong: Array, values: Array, label: str, problem: str) -> None:
     if wrong.any():
         row, *within = place = tuple(map(int, np.unravel_index(int(wrong.argmax()), wrong.shape)))
         value = values[place].item() if is_on_gpu(values) else np.asarray(values[place]).tolist()
+        value = str(values[place]) if values.dtype.kind in "mM" else value
         position = f" at {within}" if wrong[row].size > 1 else ""
         raise DataError(f"Row {row} of {label} has {value!r}{position}, {problem}.")
 
@@ -64,8 +96,8 @@ def as_numbers(array: Array, dtype: DType, label: str, *, finite: bool = True) -
 
 def _from_objects(array: Array, label: str) -> Array:
     """Tables with columns of several types arrive as arrays of objects."""
-    is_number = np.vectorize(lambda value: isinstance(value, int | float | np.integer | np.floating | np.bool_), "?")
-    refuse_where(~is_number(array), array, label, "which is not a real number")
+    is_number = np.vectorize(frames.is_real, "?")(array) if array.dtype == object else np.zeros(array.shape, bool)
+    refuse_where(~is_number, array, label, "which is not a real number")
     return array.astype(np.float64)
 
 

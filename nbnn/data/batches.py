@@ -7,10 +7,10 @@ import numpy as np
 
 from nbnn.backends.transfers import on_host
 from nbnn.data import frames
-from nbnn.data.arrays import fitted_shape
+from nbnn.data.arrays import as_given, fitted_shape, without_free_rows
 from nbnn.errors import DataError
+from nbnn.graph.shapes import Shape
 from nbnn.network.network import Network
-from nbnn.network.torch_tensors import detached
 
 _INPUT_KEYS = ("x", "input", "inputs", "data", "features", "image", "images")
 _TARGET_KEYS = ("y", "label", "labels", "target", "targets")
@@ -25,14 +25,31 @@ class Parts(NamedTuple):
     weights: Any = None
 
 
-def is_source(given: Any, network: Network, *, needs_targets: bool = False) -> bool:
+class Signature(NamedTuple):
+    """What it takes to tell the parts of some data apart. The default is for a layer that adapts by itself."""
+
+    inputs: Sequence[str] = ("x",)
+    outputs: Sequence[str] = ()
+    first_shape: Shape | None = None
+    has_rows: bool = True
+
+    @classmethod
+    def of(cls, network: Network) -> "Signature":
+        nodes = {name: x.node for name, x in zip(network.input_names, network.inputs, strict=True)}
+        first = next((node.shape for node in nodes.values()), None)
+        return cls(list(nodes), network.output_names, first, not without_free_rows(nodes))
+
+
+def is_source(given: Any, signature: Signature, *, needs_targets: bool = False) -> bool:
     """`needs_targets` says that it would be no use as inputs alone."""
     if isinstance(given, list | tuple):
-        return bool(given and network.inputs) and _lists_batches(given, network, needs_targets)
+        return bool(given) and _lists_batches(given, signature, needs_targets)
     if isinstance(given, Mapping | str | bytes | range) or hasattr(given, "shape") or hasattr(given, "__array__"):
         return False
+    if frames.is_frame(given):
+        return False
     if isinstance(given, Sequence):
-        return is_source([given[0]], network, needs_targets=needs_targets) if len(given) else False
+        return is_source([given[0]], signature, needs_targets=needs_targets) if len(given) else False
     return callable(given) or isinstance(given, Iterable) or is_indexed(given)
 
 
@@ -40,28 +57,31 @@ def is_indexed(given: Any) -> bool:
     return hasattr(given, "__len__") and hasattr(given, "__getitem__")
 
 
-def _lists_batches(given: Sequence[Any], network: Network, needs_targets: bool) -> bool:
+def _lists_batches(given: Sequence[Any], signature: Signature, needs_targets: bool) -> bool:
     """A list may also hold rows, or an array for each input."""
-    leaf, node = given[0], network.inputs[0].node
+    if (shape := signature.first_shape) is None:
+        return frames.is_frame(given[0])
+    leaf = given[0]
     while isinstance(leaf, list | tuple | Mapping) and leaf:
         leaf = next(iter(leaf.values() if isinstance(leaf, Mapping) else leaf))
-    rank = getattr(leaf, "ndim", 0)
+    rank = frames.rank_of(leaf)
     if leaf is not given[0]:
-        return bool(rank) and (needs_targets or rank >= node.ndim or frames.is_table(leaf))
-    if not rank or len(network.inputs) > 1 or len(given) == 1:
+        return bool(rank) and (needs_targets or rank >= len(shape) or frames.is_table(leaf))
+    if not rank or len(signature.inputs) > 1 or len(given) == 1:
         return False
-    is_row = fitted_shape(tuple(leaf.shape), node.shape[1:]) is not None
-    return not is_row and (rank == node.ndim or frames.is_frame(leaf))
+    if frames.is_frame(leaf):
+        return len(shape) < 3 or fitted_shape(frames.opened(leaf).shape, shape[1:]) is None
+    return rank == len(shape) and fitted_shape(np.shape(leaf), shape[1:]) is None
 
 
-def parts_of_batch(batch: Any, network: Network) -> Parts:
+def parts_of_batch(batch: Any, signature: Signature) -> Parts:
     """Copies, since a source may fill the same memory again."""
     if isinstance(batch, Mapping):
-        parts = _by_keys(batch, network)
+        parts = _by_keys(batch, signature)
     elif not isinstance(batch, list | tuple):
-        parts = _by_columns(batch, network) if frames.is_frame(batch) else Parts(batch)
+        parts = _by_columns(batch, signature) if frames.is_frame(batch) else Parts(batch)
     else:
-        items, inputs, outputs = list(batch), len(network.inputs), len(network.outputs)
+        items, inputs, outputs = list(batch), len(signature.inputs), len(signature.outputs)
         if items and inputs > 1 and not _holds_several(items[0]):
             items[:inputs] = [items[:inputs]]
         if outputs > 1 and len(items) > outputs and not _holds_several(items[1]):
@@ -78,16 +98,20 @@ def _holds_several(item: Any) -> bool:
 
 def _is_nested(item: Any) -> bool:
     if isinstance(item, list | tuple):
-        return any(getattr(each, "ndim", 0) for each in item[:2])
+        return any(frames.rank_of(each) for each in item[:2])
     return isinstance(item, Mapping)
 
 
-def _by_columns(frame: Any, network: Network) -> Parts:
-    names = [name for name in network.output_names if name in frame.columns and name not in network.input_names]
-    return Parts(frame.drop(columns=names), {name: frame[name] for name in names}) if names else Parts(frame)
+def _by_columns(frame: Any, signature: Signature) -> Parts:
+    frame = frames.opened(frames.copied(frame))
+    present = frames.names_of(frame)
+    if not (names := [name for name in signature.outputs if name in present and name not in signature.inputs]):
+        return Parts(frame)
+    x = frames.selected(frame, [name for name in present if name not in names], "the inputs")
+    return Parts(x, {name: frames.selected(frame, [name], "the targets") for name in names})
 
 
-def _by_keys(batch: Mapping[Any, Any], network: Network) -> Parts:
+def _by_keys(batch: Mapping[Any, Any], signature: Signature) -> Parts:
     left = dict(batch)
 
     def taken(names: Sequence[str], usual: Sequence[str]) -> Any:
@@ -95,24 +119,23 @@ def _by_keys(batch: Mapping[Any, Any], network: Network) -> Parts:
             return named
         return next((left.pop(key) for key in usual if key in left), None)
 
-    x, y = taken(network.input_names, _INPUT_KEYS), taken(network.output_names, _TARGET_KEYS)
+    x, y = taken(signature.inputs, _INPUT_KEYS), taken(signature.outputs, _TARGET_KEYS)
     weights = taken((), _WEIGHT_KEYS)
     if x is None and len(left) == 1:
         (x,) = left.values()
     if x is None:
         raise DataError(
-            f"A batch has the keys {list(batch)}, but the model's inputs are {network.input_names} and its outputs "
-            f"{network.output_names}.\nUse those names, or give batches of (x, y)."
+            f"A batch has the keys {list(batch)}, but the model's inputs are {signature.inputs} and its outputs "
+            f"{signature.outputs}.\nUse those names, or give batches of (x, y)."
         )
     return Parts(x, y, weights)
 
 
 def _copied(leaf: Any) -> Any:
     if frames.is_table(leaf):
-        return leaf.copy()
-    leaf = detached(leaf)
+        return frames.copied(leaf)
     try:
-        array = np.asarray(on_host(leaf))
+        array = on_host(as_given(leaf))
     except ValueError as error:
         raise DataError("The rows of a batch do not all have one shape. Pad them to one length.") from error
     if not array.ndim:
@@ -140,16 +163,20 @@ def leaves_of(parts: Parts) -> list[Any]:
 
 
 def bytes_of(parts: Parts) -> int:
-    sizes = (np.sum(x.memory_usage(deep=True)) if frames.is_table(x) else x.nbytes for x in leaves_of(parts))
+    sizes = (frames.bytes_of(x) if frames.is_table(x) else x.nbytes for x in leaves_of(parts))
     return int(sum(sizes))
 
 
 def form_of(parts: Parts) -> Any:
     """Equal for batches that can be joined. Frames are not joined."""
-    return [mapped(lambda x: object() if frames.is_table(x) else (x.shape, x.dtype), each) for each in parts]
+    return [mapped(lambda x: object() if frames.is_table(x) else (type(x), x.shape, x.dtype), each) for each in parts]
+
+
+def _concatenated(*arrays: Any) -> Any:
+    return (np.ma if isinstance(arrays[0], np.ma.MaskedArray) else np).concatenate(arrays)
 
 
 def joined(batches: Sequence[Parts]) -> Parts:
     if len(batches) == 1:
         return batches[0]
-    return Parts(*(mapped(lambda *arrays: np.concatenate(arrays), *each) for each in zip(*batches, strict=True)))
+    return Parts(*(mapped(_concatenated, *each) for each in zip(*batches, strict=True)))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
+from nbnn.data import frames
 from nbnn.errors import DataError
 from nbnn.graph.node import Node, variable
 from nbnn.graph.shapes import BATCH, is_known
@@ -57,7 +58,7 @@ def arrays_by_name(
         return {}
     if isinstance(given, list | tuple) and needed <= 1 and not isinstance(given, Entries):
         arrays = [each[1] if is_named(each) else each for each in given]
-        given = given if all(each is None or getattr(each, "ndim", 0) for each in arrays) else [given]
+        given = given if all(each is None or frames.rank_of(each) for each in arrays) else [given]
     found = by_name(given if isinstance(given, Mapping | list | tuple) else [given], names, what, aliases)
     return {name: value for name, value in found.items() if value is not None}
 

@@ -1,92 +1,28 @@
-"""Arrays that stay where they are, on disk or on a GPU. Their rows are converted and checked as they are read."""
+"""Data of which some arrays stay on disk: large memory maps, and data sets that are read by slicing."""
 
 import math
-import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, cast
+from collections.abc import Iterator
 
-import numpy as np
-
-from nbnn.backends.transfers import is_on_gpu, on_host
-from nbnn.data import frames
-from nbnn.data.memory_maps import file_map_of, require_whole_file
-from nbnn.data.page_reads import rows_of
-from nbnn.errors import DataError
+from nbnn.data import lazy_rows, row_orders
+from nbnn.data.batches import Parts, Signature
+from nbnn.data.in_memory import InMemory
 from nbnn.graph.node import Array
 
-MOST_LOADED_BYTES = 2**25
-"""An array on disk that is no larger is checked at once, like one in memory."""
-
-PART_BYTES = 2**24
+_LEAST_SAMPLED_ROWS = 256
 
 
-def is_large(given: Any) -> bool:
-    """Whether it is a large memory map, or a large data set that is read by slicing, as those of h5py and zarr are."""
-    if isinstance(given, np.ndarray):
-        if given.nbytes <= MOST_LOADED_BYTES or isinstance(given, np.ma.MaskedArray):
-            return False
-        return (mapped := file_map_of(given)) is not None and mapped.filename is not None
-    if not isinstance(getattr(given, "dtype", None), np.dtype) or frames.is_table(given) or is_on_gpu(given):
-        return False
-    is_in_memory = hasattr(given, "__dlpack__") or hasattr(given, "toarray") or not hasattr(given, "__getitem__")
-    return not is_in_memory and bool(math.prod(given.shape) * given.dtype.itemsize > MOST_LOADED_BYTES)
+class OnDisk(InMemory):
+    """Its large arrays are `LazyRows`, so all that takes rows by number is as in memory."""
 
+    is_resident = False
 
-def holds_large(given: Any) -> bool:
-    """It may be one array, or a dict or list of them. A list of rows holds none."""
-    if isinstance(given, list | tuple):
-        return bool(given) and hasattr(given[0], "shape") and any(map(is_large, given))
-    return any(map(is_large, given.values() if isinstance(given, Mapping) else [given]))
+    @staticmethod
+    def takes(given: Parts, signature: Signature) -> bool:
+        return signature.has_rows and (lazy_rows.holds_large(given.x) or lazy_rows.holds_large(given.y))
 
+    def parts(self, batch_size: int | None = None) -> Iterator[list[Array]]:
+        return ([each[rows] for each in self.arrays] for rows in lazy_rows.slices_of(self.arrays, batch_size or 1))
 
-class LazyRows:
-    """Indexed like the array that `convert` would make of the whole. Any thread may read it."""
-
-    def __init__(self, stored: Any, convert: Callable[[Array], Array]) -> None:
-        self.stored, self._convert = stored, convert
-        first = self[:1]
-        self.shape, self.dtype, self.ndim = (stored.shape[0], *first.shape[1:]), first.dtype, first.ndim
-
-    def __len__(self) -> int:
-        return int(self.shape[0])
-
-    def __getitem__(self, rows: Any) -> Any:
-        if isinstance(rows, int | np.integer):
-            return self[rows : rows + 1][0]
-        require_whole_file(self.stored)
-        if isinstance(rows, slice) or is_on_gpu(self.stored):
-            part = self.stored[rows]
-        elif isinstance(self.stored, np.ndarray):
-            part = rows_of(self.stored, rows)
-        else:
-            rising, places = np.unique(rows, return_inverse=True)
-            part = np.asarray(self.stored[rising])[places]
-        try:
-            return self._convert(np.asarray(on_host(part)))
-        except DataError as error:
-            numbers = range(self.stored.shape[0])[rows] if isinstance(rows, slice) else rows
-            raise DataError(re.sub(r"^Row (\d+)", lambda row: f"Row {numbers[int(row[1])]}", str(error))) from None
-
-
-def converted(given: Any, convert: Callable[[Any], Array]) -> Array:
-    """Now, or if it is large, as its rows are read."""
-    return cast(Array, LazyRows(given, convert)) if is_large(given) else convert(given)
-
-
-def is_lazy(array: Any) -> bool:
-    return isinstance(array, LazyRows)
-
-
-def row_bytes(arrays: Any) -> int:
-    return sum(math.prod(each.shape[1:]) * each.dtype.itemsize for each in arrays) or 1
-
-
-def parts_of(rows: Any, arrays: Any) -> Iterator[Array]:
-    """`rows` in pieces, for each of which the arrays hold a bounded number of bytes."""
-    size = max(PART_BYTES // row_bytes(arrays), 1)
-    return (rows[start : start + size] for start in range(0, len(rows), size))
-
-
-def slices_of(arrays: Any, multiple: int = 1) -> Iterator[slice]:
-    size = max(PART_BYTES // row_bytes(arrays) // multiple, 1) * multiple
-    return (slice(start, start + size) for start in range(0, arrays[0].shape[0], size))
+    def survey(self, purpose: str = "", remedy: str = "", most_bytes: float = math.inf) -> Iterator[list[Array]]:
+        most = max(most_bytes / lazy_rows.row_bytes(self.arrays), _LEAST_SAMPLED_ROWS)
+        return self.read(self.rows if most >= len(self) else row_orders.spread(self.rows, int(most)))

@@ -1,5 +1,6 @@
 """Reads ahead on a thread of its own, up to a number of bytes."""
 
+import math
 import threading
 import weakref
 from collections import deque
@@ -12,63 +13,101 @@ T = TypeVar("T")
 MOST_BYTES, _MOST_ITEMS = 2**26, 1024
 
 
-class _Queue(Generic[T]):
+class Backlog(Generic[T]):
+    """What has been read, and not taken yet. One reader after another may add to it."""
+
     def __init__(self) -> None:
         self.items: deque[tuple[T, int]] = deque()
         self.changed, self.bytes = threading.Condition(), 0
-        self.has_ended = self.is_closed = False
+        self.has_ended, self.allowed = False, math.inf
         self.wanted = 1
         """Fewer items wake nobody."""
         self.error: BaseException | None = None
+        self.thread: threading.Thread | None = None
+        self.is_closed = False
 
     @property
     def is_full(self) -> bool:
-        return self.bytes >= MOST_BYTES or len(self.items) >= _MOST_ITEMS
+        return self.bytes >= MOST_BYTES or len(self.items) >= min(_MOST_ITEMS, self.allowed)
 
-    def close(self) -> None:
+    def close(self, thread: threading.Thread) -> None:
         with self.changed:
-            self.is_closed = True
+            self.is_closed |= thread is self.thread
             self.changed.notify_all()
 
     def fill(self, make: Callable[[], Iterable[tuple[T, int]]], after: threading.Thread | None) -> None:
+        error = None
         try:
             if after is not None:
                 after.join()
+            if not self._has_room():
+                return
             for item in make():
                 with self.changed:
                     self.items.append(item)
                     self.bytes += item[1]
                     if len(self.items) >= self.wanted or self.is_full:
                         self.changed.notify_all()
-                    self.changed.wait_for(lambda: self.is_closed or not self.is_full)
-                    if self.is_closed:
-                        return
-        except BaseException as error:
-            self.error = error
-        finally:
-            with self.changed:
-                self.has_ended = True
-                self.changed.notify_all()
+                if not self._has_room():
+                    return
+        except BaseException as raised:
+            error = raised
+        with self.changed:
+            self.has_ended, self.error = True, error
+            self.changed.notify_all()
+
+    def _has_room(self) -> bool:
+        """Waits for it, unless this thread is to end."""
+
+        def is_over() -> bool:
+            return self.is_closed or self.has_ended or self.thread is not threading.current_thread()
+
+        with self.changed:
+            self.changed.wait_for(lambda: is_over() or not self.is_full)
+            return not is_over()
 
 
 class Prefetcher(Generic[T]):
     """`make` gives items, each with its bytes. It begins once the thread `after` has ended. One thread takes them."""
 
-    def __init__(self, make: Callable[[], Iterable[tuple[T, int]]], after: threading.Thread | None = None) -> None:
-        self._queue: _Queue[T] = _Queue()
+    def __init__(
+        self,
+        make: Callable[[], Iterable[tuple[T, int]]],
+        after: threading.Thread | None = None,
+        backlog: Backlog[T] | None = None,
+        allowed: float = math.inf,
+    ) -> None:
+        self._queue = queue = Backlog[T]() if backlog is None else backlog
         # A daemon, so that a source that blocks cannot keep Python from exiting.
-        self.thread = threading.Thread(target=self._queue.fill, args=(make, after), name="nbnn reading", daemon=True)
+        arguments = (make, queue.thread or after)
+        self.thread = threading.Thread(target=queue.fill, args=arguments, name="nbnn reading", daemon=True)
+        with queue.changed:
+            queue.thread, queue.is_closed, queue.allowed = self.thread, False, allowed
+            if not queue.items:
+                queue.has_ended, queue.error = False, None
+            queue.changed.notify_all()
         self.thread.start()
-        self.close = weakref.finalize(self, self._queue.close)
+        self.close = weakref.finalize(self, queue.close, self.thread)
 
     def __len__(self) -> int:
         return len(self._queue.items)
+
+    @property
+    def is_relieved(self) -> bool:
+        """Whether another reader has taken over its backlog."""
+        return self._queue.thread is not self.thread
 
     @property
     def is_spent(self) -> bool:
         """Whether all items have been taken, and no error is left to raise."""
         queue = self._queue
         return queue.has_ended and not queue.items and queue.error is None
+
+    def allow(self, count: float) -> None:
+        """From now on no more items are read than make up so many, with those that wait."""
+        with self._queue.changed:
+            self._queue.allowed = count
+            self._queue.changed.notify_all()
 
     def wait(self, seconds: float | None, count: int = 1) -> None:
         """Until so many items are ready, or no more can be."""
@@ -89,6 +128,7 @@ class Prefetcher(Generic[T]):
         queue = self._queue
         with queue.changed:
             queue.bytes -= sum(queue.items.popleft()[1] for _ in range(count))
+            queue.allowed -= count
             queue.changed.notify_all()
 
     def __iter__(self) -> Iterator[T]:

@@ -1,7 +1,9 @@
-"""Lists of rows that are too long to store, so each entry is computed when it is asked for."""
+"""Orders of rows. In one that is too long to store, each entry is computed when it is asked for."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count as counting
+from itertools import islice, repeat
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -11,6 +13,10 @@ from nbnn.graph.shapes import ceil_div
 
 MOST_LISTED_ROWS = 2**22
 _ROUNDS = 4
+# Keeps this stream apart from the others that are drawn from one seed.
+_SHUFFLE_STREAM = 2
+# Epochs are shuffled and uploaded in blocks of about this many rows, so that short epochs need no Python between them.
+_BLOCK_ROWS = 2**20
 
 
 class ComputedRows:
@@ -25,6 +31,9 @@ class ComputedRows:
     def __getitem__(self, places: Any) -> Array:
         return self._at(np.arange(*places.indices(self._count)) if isinstance(places, slice) else places).astype(INT32)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[:], dtype)
+
 
 def all_rows(count: int) -> Array:
     return cast(Array, ComputedRows(count, np.asarray)) if count > MOST_LISTED_ROWS else np.arange(count, dtype=INT32)
@@ -35,6 +44,8 @@ def is_computed(rows: Any) -> bool:
 
 
 def stretch_of(rows: Array, start: int, stop: int) -> Array:
+    if not is_computed(rows):
+        return rows[start:stop]
     return cast(Array, ComputedRows(stop - start, lambda places: rows[places + start]))
 
 
@@ -65,3 +76,33 @@ def shuffled(rows: Array, seed: Sequence[int]) -> Array:
 def spread(rows: Array, most: int) -> Array:
     """At most so many of them, evenly spaced."""
     return rows[:: ceil_div(len(rows), max(most, 1))]
+
+
+class EpochOrders(NamedTuple):
+    """The order of a run's training rows in each epoch."""
+
+    rows: Array
+    seed: int
+    shuffle: bool
+
+    @property
+    def epochs_in_block(self) -> int:
+        return max(_BLOCK_ROWS // len(self.rows), 1)
+
+    def starting_at(self, epoch: int) -> Iterator[Array]:
+        if not self.shuffle:
+            yield from repeat(self.rows)
+        if is_computed(self.rows):
+            yield from (shuffled(self.rows, [self.seed, each, _SHUFFLE_STREAM]) for each in counting(epoch))
+        first, skipped = divmod(epoch, self.epochs_in_block)
+        for block in counting(first):
+            self.fill(listed := np.empty((self.epochs_in_block, len(self.rows)), INT32), block)
+            yield from listed[skipped * (block == first) :]
+
+    def fill(self, listed: Array, block: int) -> None:
+        """Each row of `listed` gets one epoch's order. Further rows would not change those before them."""
+        listed[...] = self.rows
+        if self.shuffle and is_computed(self.rows):
+            listed[...] = [each[:] for each in islice(self.starting_at(block * self.epochs_in_block), len(listed))]
+        elif self.shuffle:
+            np.random.default_rng([self.seed, block, _SHUFFLE_STREAM]).permuted(listed, axis=1, out=listed)

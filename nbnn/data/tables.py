@@ -80,7 +80,7 @@ def _width(x: Tensor) -> int | None:
 def tables_in(given: Any) -> list[Any]:
     """The frames and series: it may be one, or a dict or list of them. A list of rows holds none."""
     if isinstance(given, list | tuple):
-        return list(filter(frames.is_table, given)) if given and hasattr(given[0], "ndim") else []
+        return list(filter(frames.is_table, given)) if given and frames.rank_of(given[0]) else []
     return list(filter(frames.is_table, given.values() if isinstance(given, Mapping) else [given]))
 
 
@@ -114,7 +114,7 @@ def gathered_inputs(network: Network, x: Any, source: str = "") -> dict[str, Any
     names, what = network.input_names, f"{source}input"
     if frames.is_frame(x):
         return spread(network, x, dict(zip(names, network.inputs, strict=True)), what)
-    is_list = isinstance(x, list | tuple) and (len(names) > 1 or (len(x) == 1 and getattr(x[0], "ndim", 0) > 1))
+    is_list = isinstance(x, list | tuple) and (len(names) > 1 or (len(x) == 1 and frames.rank_of(x[0]) > 1))
     entries = x if is_list or isinstance(x, Mapping) else [x]
     return matched(network, by_name(entries, [*names, *network.label_names], "input", input_aliases(network)), what)
 

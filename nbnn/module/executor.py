@@ -6,7 +6,6 @@ from typing import Any
 
 from nbnn.backends.transfers import is_on_gpu, on_host
 from nbnn.data.arrays import as_rows
-from nbnn.data.checks import checked_targets
 from nbnn.data.tables import low_level_inputs
 from nbnn.data.targets import is_text
 from nbnn.errors import DataError, TrainingError
@@ -18,6 +17,7 @@ from nbnn.network.initializers import Initializer
 from nbnn.network.parameter import settle
 from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import trace_inference
+from nbnn.training.objective.batch_checks import checked_targets
 from nbnn.training.optimizers.optimizers import Optimizer
 from nbnn.training.optimizers.updates import Updater
 

@@ -11,7 +11,6 @@ from nbnn.api.model import Model
 from nbnn.api.weight_assignment import set_paired
 from nbnn.api.weights import read_weights, save_weights
 from nbnn.backends import selection
-from nbnn.data.kept_types import handed_on, in_type, kept_type
 from nbnn.errors import DataError, FormatError, ShapeError, TrainingError
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.mxnet.binary import with_signs_for_words
@@ -28,6 +27,7 @@ from nbnn.network.outline import Outline
 from nbnn.process.locks import new_lock
 from nbnn.runtime.calls import CallCounter, trace_inference
 from nbnn.runtime.gradients import Gradients, requests_by_name
+from nbnn.runtime.kept_types import handed_on, in_type, kept_type
 from nbnn.runtime.store import DeviceParameters
 from nbnn.training.objective.objective import make_objective
 from nbnn.training.optimizers import optimizers

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbnn.data.arrays import without_free_rows
-from nbnn.data.kept_types import in_type, kept_type
 from nbnn.data.memory_maps import require_whole_file
 from nbnn.data.tables import intake_of
 from nbnn.graph.dtype import is_float
@@ -20,6 +19,7 @@ from nbnn.network.network import Network
 from nbnn.network.parameter import settle
 from nbnn.runtime.calls import CompiledCall
 from nbnn.runtime.inference import MOST_SIGNATURES, Inference
+from nbnn.runtime.kept_types import in_type, kept_type
 
 _DOUBLE = np.dtype(np.float64)
 _FEW_ELEMENTS = 2**16

@@ -6,15 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbnn.api.batch_sources import validation_in
 from nbnn.api.clones import clone_network
-from nbnn.api.fit_setup import adapted, prepare
+from nbnn.api.fit_setup import prepare
 from nbnn.api.model import Model
-from nbnn.data.batches import is_source
-from nbnn.data.on_disk import is_lazy
-from nbnn.data.sources import Source
+from nbnn.data.batches import Parts, Signature, is_source
+from nbnn.data.kinds import validation_parts
+from nbnn.data.lazy_rows import is_lazy
 from nbnn.graph.node import Array
-from nbnn.network.network import is_as_drawn
 from nbnn.network.parameter import settle
 from nbnn.process.locks import new_lock
 from nbnn.runtime.store import present_values
@@ -42,8 +40,6 @@ class Study:
     y: Any
     seed: int | None
     """For `fit`, and for the models that `build` gives none."""
-    split_seed: int | None = None
-    """What decides the validation rows: the seed of the first model."""
     _arrays: dict[tuple[bool, int], Array] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -54,9 +50,7 @@ class Study:
         arguments = self.trials[number].of_fit()
         with _preparing:
             model = self._model(number)
-            held_out = validation_in(model, arguments.get("validation_data"), None)
-            if (self.y is None and is_source(self.x, model, needs_targets=True)) or isinstance(held_out, Source):
-                raise ValueError("A sweep needs arrays, frames or memory maps: it cannot pause a source of batches.")
+            self._refuse_sources(Signature.of(model), arguments.get("validation_data"))
             own = {"x": self.x, "y": self.y, "seed": self.seed, "name": f"{self.name}, trial {number}"}
             run = prepare(model, (Model.fit.__kwdefaults__ or {}) | own | arguments)
             model.initialize()
@@ -73,30 +67,22 @@ class Study:
         settle(built.all_parameters(), write=False)
         model = clone_network(built, present_values(built.all_parameters()))
         if not model._seed_was_given:
-            if self.split_seed is None and self.seed is None:
-                self.seed = model.seed
-            model.seed = next(seed for seed in (self.seed, self.split_seed) if seed is not None)
-        if self.split_seed is None:
-            self.split_seed = model.seed
-        if model.seed != self.split_seed:
-            self._draw_and_reseed(model, self.split_seed, self.trials[number].fit.get("validation_split"))
+            model.seed = self.seed = model.seed if self.seed is None else self.seed
         return model
 
-    def _draw_and_reseed(self, model: Model, split_seed: int, validation_split: Any) -> None:
-        """Its weights come from its own seed, once vocabularies have set their shapes, and its rows from the other."""
-        own_seed, model.seed = model.seed, split_seed
-        with adapted(model, self.x, validation_split):
-            for parameter in filter(is_as_drawn, model.all_parameters()):
-                parameter.value = None
-        model.seed = own_seed
-        model.initialize()
-        model.seed = split_seed
+    def _refuse_sources(self, signature: Signature, validation_data: Any) -> None:
+        sides = [
+            Parts(self.x, self.y),
+            *([] if validation_data is None else [validation_parts(validation_data, signature)]),
+        ]
+        if any(each.y is None and is_source(each.x, signature, needs_targets=True) for each in sides):
+            raise ValueError("A sweep needs arrays, frames or memory maps: it cannot pause a source of batches.")
 
     def _share_arrays(self, recipe: Recipe) -> None:
         """Each `fit` copies the data. Trials whose copies are alike keep one between them."""
         for side, examples in enumerate((recipe.training, recipe.validation)):
             for place, array in enumerate(examples.arrays):
-                if not (is_lazy(array) or isinstance(array.base, np.memmap)):
+                if not is_lazy(array):
                     kept = self._arrays.get(key := (bool(side), place), array)
                     alike = kept is array or (kept.dtype == array.dtype and np.array_equal(kept, array))
                     examples.arrays[place] = self._arrays[key] = kept if alike else array

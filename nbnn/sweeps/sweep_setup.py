@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nbnn.api.model import Model
-from nbnn.sweeps.argument_copies import Copier
+from nbnn.data.snapshots import Snapshot
 from nbnn.sweeps.grid import routed, settings_in
 from nbnn.sweeps.halving import Halving, shares_for
 from nbnn.sweeps.pools import Pool, Threads
@@ -57,11 +57,13 @@ def sweep(
     if fit_arguments.get("validation_split") is None and fit_arguments.get("validation_data") is None:
         fit_arguments["validation_split"] = _VALIDATION_SPLIT
 
-    copier = Copier()
-    x, y, common, settings = copier.data([x, y, fit_arguments, settings_in(grid, max_trials, seed or 0)])
-    trials = routed(build, settings, common)
+    # Callbacks stay the user's own, since they are there to leave something behind.
+    callbacks = {key: fit_arguments.pop(key) for key in ["callbacks"] if key in fit_arguments}
+    snapshot = Snapshot()
+    x, y, common, settings = snapshot([x, y, fit_arguments, settings_in(grid, max_trials, seed or 0)])
+    trials = routed(build, settings, common | callbacks)
     name = f"sweep #{next(_numbers)}" if name is None else str(name)
-    study = Study(name, copier.function(build), trials, x, y, seed)
+    study = Study(name, snapshot(build), trials, x, y, seed)
     first = _first_sound_trial(study)
     best = BestEpoch(first.run.past.record, 0, monitor, mode)
     measure = best.monitor

@@ -1,24 +1,22 @@
 """Adapts the layers that have not been adapted yet to the rows that a run is about to train on."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
-import numpy as np
-
-from nbnn.data import on_disk, row_orders
-from nbnn.data.arrays import as_rows, batch_variables, input_arrays
-from nbnn.data.checks import checked_inputs
+from nbnn.data.arrays import batch_variables
+from nbnn.data.batches import Parts
+from nbnn.data.checks import checked_by_name
+from nbnn.data.dataset import Dataset
 from nbnn.data.entries import require
-from nbnn.data.sources import Source
-from nbnn.data.tables import encoded_input, gathered_inputs, intake_of, takers_of
+from nbnn.data.lazy_rows import converted
+from nbnn.data.tables import gathered_inputs, intake_of, takers_of
 from nbnn.errors import DataError
 from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import BATCH
 from nbnn.layers.table.adaptive import Adaptive
 from nbnn.layers.table.lookups import Lookup, StringLookup
-from nbnn.layers.table.normalization import Normalization
 from nbnn.network.edits.edit import Edit, undo
 from nbnn.network.edits.propagation import holders_of
 from nbnn.network.network import Network
@@ -26,56 +24,43 @@ from nbnn.network.trace import current_trace
 from nbnn.runtime.calls import trace_inference
 from nbnn.runtime.inference import Inference
 
-_PART_ELEMENTS = 2**20
-_SAMPLED_BYTES, _LEAST_SAMPLED_ROWS = 2**24, 256
+_SAMPLED_BYTES = 2**24
 
 
-def adapt_layers(
-    network: Network,
-    x: Any,
-    rows_among: Callable[[int], Array],
-    inference: Callable[[], Inference],
-    undo: ExitStack,
-    steps: int | None = None,
-) -> None:
-    """`rows_among` gives the training rows among so many. `undo` gets the ways back. `steps` limits a source's pass."""
-    if waiting := [each for each in network.wiring.names if isinstance(each, Adaptive) and not each.is_adapted]:
-        for layer in sorted(waiting, key=lambda each: not isinstance(each, StringLookup)):
-            parts: Iterator[Array]
-            if isinstance(x, Source):
-                batches = x.survey(steps, f'Adapting "{layer.name}"', "call its adapt first")
-                parts = (part for each in batches for part in _parts(network, layer, each.x, np.arange, inference))
-            else:
-                parts = _parts(network, layer, x, rows_among, inference)
-            _adapt(network, layer, parts, undo)
+def adapt_layers(network: Network, data: Dataset, inference: Callable[[], Inference], undo: ExitStack) -> None:
+    """`data` has the training rows alone. `undo` gets the ways back."""
+    waiting = [each for each in network.wiring.names if isinstance(each, Adaptive) and not each.is_adapted]
+    for layer in sorted(waiting, key=lambda each: not isinstance(each, StringLookup)):
+        _adapt(network, layer, _parts(network, layer, data, inference), undo)
     _check_sizes(network)
 
 
-def _parts(
-    network: Network, layer: Adaptive, x: Any, rows_among: Callable[[int], Array], inference: Callable[[], Inference]
-) -> Iterator[Array]:
-    """A vocabulary needs all rows of a large file, but statistics need only a sample."""
-    found, readers = gathered_inputs(network, x), intake_of(network).readers
-    require(found, network.input_names, "input")
+def _parts(network: Network, layer: Adaptive, data: Dataset, inference: Callable[[], Inference]) -> Iterator[Array]:
+    """What reaches the layer. A vocabulary needs all rows of a large file, but statistics need only a sample."""
+    why = (f'Adapting "{layer.name}"', "call its adapt first")
     if isinstance(layer, StringLookup):
-        for name in (name for name in readers if readers[name] is layer):
-            label = f'the input "{name}"'
-            texts = on_disk.converted(found[name], partial(_tokens, layer, label))
-            yield from (texts[rows] for rows in on_disk.parts_of(rows_among(len(texts)), [texts]))
+        for texts in data.checked(partial(_texts, network, layer)).survey(*why):
+            yield from texts
         return
-    if on_disk.holds_large(x):
-        arrays = checked_inputs(network, x)
-    else:
-        encoded = {name: encoded_input(network, name, found[name]) for name in network.input_names}
-        arrays = input_arrays(encoded, network.input_nodes)
-    rows = rows_among(len(arrays[0]))
-    if any(map(on_disk.is_lazy, arrays)) and isinstance(layer, Normalization):
-        rows = row_orders.spread(rows, max(_SAMPLED_BYTES // on_disk.row_bytes(arrays), _LEAST_SAMPLED_ROWS))
-    yield from _arriving(network, layer, arrays, rows, inference)
+    function, most = partial(_arrivals, network, layer), math.inf if isinstance(layer, Lookup) else _SAMPLED_BYTES
+    for arrays in data.checked(partial(_inputs, network)).survey(*why, most):
+        arrivals = trace_inference(function, nodes := batch_variables(arrays, BATCH))
+        if set(arrivals) <= set(nodes):
+            yield from (arrays[nodes.index(each)] for each in arrivals)
+        else:
+            yield from inference().run(function, arrays)
 
 
-def _tokens(layer: StringLookup, label: str, given: Any) -> Array:
-    return as_rows(layer.tokens_in(given, label), 1, label)
+def _texts(network: Network, layer: StringLookup, parts: Parts) -> list[Array]:
+    require(found := gathered_inputs(network, parts.x), network.input_names, "input")
+    labels = {name: f'the input "{name}"' for name, each in intake_of(network).readers.items() if each is layer}
+    return [converted(found[name], partial(layer.tokens_in, label=label)) for name, label in labels.items()]
+
+
+def _inputs(network: Network, parts: Parts) -> list[Array]:
+    """Lookups further on may still lack their vocabularies."""
+    require(found := gathered_inputs(network, parts.x), network.input_names, "input")
+    return checked_by_name(network, found)
 
 
 def _adapt(network: Network, layer: Adaptive, parts: Iterator[Array], undo: ExitStack) -> None:
@@ -93,21 +78,6 @@ def _adapt(network: Network, layer: Adaptive, parts: Iterator[Array], undo: Exit
 def _take_back(network: Network, edit: Edit) -> None:
     network._edits = [*network._edits, edit]
     undo(network, discard_training=True)
-
-
-def _arriving(
-    network: Network, layer: Adaptive, arrays: Sequence[Array], rows: Array, inference: Callable[[], Inference]
-) -> Iterator[Array]:
-    """The layer's inputs for those rows, a part at a time."""
-    function, nodes = partial(_arrivals, network, layer), batch_variables(arrays, BATCH)
-    arrivals = trace_inference(function, nodes)
-    size = max(_PART_ELEMENTS // sum(array[:1].size or 1 for array in arrays), 1)
-    for start in range(0, len(rows), size):
-        part = [np.asarray(array[rows[start : start + size]]) for array in arrays]
-        if set(arrivals) <= set(nodes):
-            yield from (part[nodes.index(each)] for each in arrivals)
-        else:
-            yield from inference().run(function, part)
 
 
 def _arrivals(network: Network, layer: Adaptive, batch: Sequence[Node]) -> list[Node]:

@@ -62,7 +62,7 @@ def test_a_convolutional_model_learns_from_bytes():
 
 
 def test_each_epoch_takes_every_row_once_in_a_new_order(monkeypatch):
-    monkeypatch.setattr("nbnn.data.examples._BLOCK_ROWS", 60)
+    monkeypatch.setattr("nbnn.data.row_orders._BLOCK_ROWS", 60)
 
     epochs = rows_seen(linear(1), 20, epochs=7)["step_loss"].reshape(7, 20)
 
@@ -148,14 +148,14 @@ def test_the_run_owns_its_data():
     assert_same(run.history, fit(classifier(), epochs=3, validation_data=blobs()).history)
 
 
-def test_a_memory_map_is_read_in_place(tmp_path):
+def test_a_small_memory_map_is_copied(tmp_path):
     np.save(tmp_path / "x.npy", np.ones((4, 1), np.float32))
     x = np.load(tmp_path / "x.npy", mmap_mode="r+")
     run = linear(1).fit(x, np.zeros(4), loss="mae", optimizer=STILL).wait()
 
     x[:] = 3
 
-    assert_array_equal(run.extend(1).history["step_loss"], [1, 3])
+    assert_array_equal(run.extend(1).history["step_loss"], [1, 1])
 
 
 def test_a_loss_function_uses_the_values_that_its_variables_had_at_the_call():

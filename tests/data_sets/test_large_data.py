@@ -13,9 +13,9 @@ from torch.utils.data import DataLoader, TensorDataset
 import nbnn
 from nbnn import layers as L
 from nbnn.backends.reference import ReferenceDevice
-from nbnn.data import on_disk, row_orders
+from nbnn.data import lazy_rows, row_orders
 from nbnn.errors import DataError, DeviceError, TrainingError
-from nbnn.training.run import autosave, stored_run
+from nbnn.training.run import autosave, stored_data
 
 X = np.random.default_rng(0).normal(size=(100, 4)).astype(np.float16).astype(np.float32)
 Y = (X[:, 0] > 0).astype(np.int64)
@@ -42,8 +42,8 @@ def assert_same(history, expected):
 
 @pytest.fixture
 def mapped(tmp_path, monkeypatch):
-    monkeypatch.setattr(on_disk, "MOST_LOADED_BYTES", 0)
-    monkeypatch.setattr(on_disk, "PART_BYTES", 700)
+    monkeypatch.setattr(lazy_rows, "MOST_LOADED_BYTES", 0)
+    monkeypatch.setattr(lazy_rows, "PART_BYTES", 700)
 
     def written(array):
         np.save(path := tmp_path / f"{len(list(tmp_path.iterdir()))}.npy", array)
@@ -105,7 +105,7 @@ def test_a_run_on_arrays_in_memory_resumes_on_a_map_of_them(mapped, monkeypatch,
 def test_scattered_wide_rows_come_in_the_order_asked_for(mapped):
     x = np.arange(40 * 3000.0).reshape(40, -1)
 
-    assert_array_equal(on_disk.LazyRows(mapped(x)[3:], np.asarray)[np.array([36, 0, 17])], x[[39, 3, 20]])
+    assert_array_equal(lazy_rows.LazyRows(mapped(x)[3:], np.asarray)[np.array([36, 0, 17])], x[[39, 3, 20]])
 
 
 def test_a_computed_order_has_each_row_once():
@@ -238,7 +238,7 @@ def test_byte_masks_have_the_fingerprint_of_int32_ones():
     model = nbnn.Sequential([nbnn.Input((4, 1)), L.Dense(2)], device="reference")
     runs = [fit(model, X, (X > 0).astype(dtype), steps=1).wait() for dtype in (np.uint8, np.int32)]
 
-    assert stored_run.data_fingerprints(runs[0]._loop.recipe) == stored_run.data_fingerprints(runs[1]._loop.recipe)
+    assert stored_data.fingerprints(runs[0]._loop.recipe) == stored_data.fingerprints(runs[1]._loop.recipe)
 
 
 def test_an_iterator_serves_one_pass():

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import nbnn
-from nbnn.data import on_disk
+from nbnn.data import lazy_rows
 from tests.api.samples import blobs, classifier
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows does not let a mapped file change")
 def test_a_run_fails_if_its_file_has_become_shorter(tmp_path, monkeypatch):
-    monkeypatch.setattr(on_disk, "MOST_LOADED_BYTES", 0)
+    monkeypatch.setattr(lazy_rows, "MOST_LOADED_BYTES", 0)
     x, y = blobs(5000)
     np.save(tmp_path / "x.npy", x)
     run = classifier().fit(np.load(tmp_path / "x.npy", mmap_mode="r"), y, loss="cross_entropy").wait()

@@ -178,7 +178,9 @@ def test_frames_adapting_layers_and_text_labels_reach_the_best_model(monkeypatch
 def test_a_rising_measure_picks_the_highest():
     x, y = data()
 
-    sweep = nbnn.sweep(linear, RATES, x, y > 0, loss="binary_cross_entropy", epochs=3, monitor="val_accuracy", seed=0)
+    sweep = nbnn.sweep(
+        linear, RATES, x, y > np.quantile(y, 0.9), loss="binary_cross_entropy", epochs=3, monitor="val_accuracy", seed=0
+    )
 
     assert sweep.best_score == max(trial.score for trial in sweep.trials) > sweep.trials[0].score
 

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -41,11 +42,9 @@ class TableEncoder(Standardizing, Reader):
         given = self.columns
         if frames.is_frame(given):
             frames.refuse_repeats(frames.names_of(given))
-            given = {name: _categories_in(column) for name, column in given.items()}
+            given = {column.name: _categories_in(column) for column in frames.columns_of(given)}
         if not (isinstance(given, Mapping) and given):
-            raise TypeError(
-                f"TableEncoder takes a pandas frame with columns, or a dict of them, but got {given!r:.80}."
-            )
+            raise TypeError(f"TableEncoder takes a frame with columns, or a dict of them, but got {given!r:.80}.")
         self.columns = {str(name): None if each is None else _checked(name, each) for name, each in given.items()}
 
     @property
@@ -69,16 +68,13 @@ class TableEncoder(Standardizing, Reader):
         """The numbers, and then the place of each category in its list, or -1."""
         if not frames.is_frame(given):
             raise DataError(
-                f"TableEncoder needs a pandas frame for {label}, but got {type(given).__name__}.\n"
+                f"TableEncoder needs a frame for {label}, but got {type(given).__name__}.\n"
                 "Make one with pd.DataFrame(rows, columns=...). For one row of a frame, use df.iloc[[row]]."
             )
-        frame = frames.selected(given, self.column_names, label)
-        places = {name: place for place, name in enumerate(self.columns)}
-        frames.refuse_missing(frame, label)
-        numbers = frame.take([places[name] for name in self._numbers], axis=1)
-        parts = [frames.numbers_of(numbers, label)] if numbers.shape[1] else []
-        for name, known in self._categories.items():
-            parts.append(_places(frame.iloc[:, places[name]], known, label))
+        found = frames.whole_columns(frames.selected(given, self.column_names, label), label)
+        columns = dict(zip(self.columns, found, strict=True))
+        parts = [frames.numbers_in(columns[name], label) for name in self._numbers]
+        parts += [_places(columns[name], known, label) for name, known in self._categories.items()]
         return np.column_stack(parts)
 
     def adapt(self, data: Any) -> None:
@@ -109,13 +105,11 @@ class TableEncoder(Standardizing, Reader):
         return features
 
 
-def _places(column: Any, known: Sequence[Any], label: str) -> Array:
-    codes, values = column.array.factorize()
-    places, found = {each: place for place, each in enumerate(known)}, values.tolist()
-    if unknown := [each for each in found if each not in places]:
+def _places(column: frames.Column, known: Sequence[Any], label: str) -> Array:
+    places, values = {each: place for place, each in enumerate(known)}, column.values.tolist()
+    if unknown := [each for each in dict.fromkeys(values) if each not in places]:
         _refuse_misspelt(unknown, known, frames.title(column, label))
-    numbers: Array = np.array([places.get(each, -1) for each in found], INT32)[codes]
-    return numbers
+    return np.fromiter(map(places.get, values, repeat(-1)), INT32, len(values))
 
 
 def _refuse_misspelt(unknown: Sequence[Any], known: Sequence[Any], subject: str) -> None:
@@ -140,13 +134,13 @@ def _spelling(text: str) -> str:
     return plain.casefold() if len(plain) > 2 else plain
 
 
-def _categories_in(column: Any) -> list[Any] | None:
-    if column.dtype.name == "category":
-        return list(column.cat.categories)
-    present = column.dropna()
-    values = present.unique().tolist() if column.dtype.kind in "OUST" else []
+def _categories_in(column: frames.Column) -> list[Any] | None:
+    if column.categories:
+        return column.categories()
+    present = column.values[~column.missing]
+    values = list(dict.fromkeys(present.tolist())) if present.dtype.kind in "OUST" else []
     if not any(isinstance(each, str) for each in values):
-        frames.numbers_of(present, "the frame")
+        frames.numbers_in(column._replace(values=present), "the frame")
         return None
     marks = [each for each in values if not frames.reads_as_number(str(each))]
     if marks and len(values) > 4 * len(marks):

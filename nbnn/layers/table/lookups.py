@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nbnn.data import frames
+from nbnn.data.arrays import as_rows
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph import ops
 from nbnn.graph.dtype import INT32
@@ -123,9 +124,9 @@ class StringLookup(Lookup, Reader):
 
     def tokens_in(self, given: Any, label: str) -> Array:
         if frames.is_table(given):
-            for column in frames.columns_of(given):
-                self._texts(frames.values_of(column, label), frames.title(column, label))
-        return self._texts(np.asarray(given, object), label[0].upper() + label[1:])
+            for column in frames.whole_columns(given, label):
+                self._texts(column.values, frames.title(column, label))
+        return self._texts(as_rows(given, 2, label).astype(object, copy=False), label[0].upper() + label[1:])
 
     def _texts(self, values: Array, subject: str) -> Array:
         kinds = set(map(type, values.flat))
@@ -177,7 +178,7 @@ class IntegerLookup(Lookup):
     oov_token: Any = -1
 
     def tokens_in(self, given: Any, label: str) -> Array:
-        values = frames.numbers_of(given, label) if frames.is_table(given) else np.asarray(given)
+        values = frames.numbers_of(given, label) if frames.is_table(given) else as_rows(given, 2, label)
         with np.errstate(invalid="ignore"):
             wrong = values.astype(INT32) != values if values.dtype.kind in "fiub" else np.ones(values.shape, bool)
         if wrong.any():

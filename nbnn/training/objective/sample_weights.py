@@ -1,42 +1,31 @@
 """Checks the weights of samples and of classes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from nbnn.data import frames
 from nbnn.data.arrays import as_numbers, as_rows, refuse_where, without_ones
+from nbnn.data.dataset import Dataset
 from nbnn.data.entries import by_name
-from nbnn.data.sources import Source
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.dtype import FLOAT32, is_float
 from nbnn.graph.node import Array
 from nbnn.graph.shapes import Shape
 from nbnn.training.objective import losses
 from nbnn.training.objective.heads import Head
-from nbnn.training.objective.objective import Objective, Weighted, inference_trace
+from nbnn.training.objective.objective import Objective, inference_trace
 from nbnn.training.settings import checked_number
-
-if TYPE_CHECKING:
-    from nbnn.data.examples import Examples
-
-
-def weighted_by(sample_weight: Any, validation_data: Any) -> Weighted:
-    if isinstance(validation_data, Source):
-        (validation_data,) = validation_data.first()
-    is_triple = isinstance(validation_data, list | tuple) and len(validation_data) == 3
-    return Weighted(sample_weight is not None, is_triple and validation_data[2] is not None)
 
 
 def sample_weights(objective: Objective, given: Any, scores: Sequence[Shape], source: str) -> list[Array]:
     """An array for each head, with a weight for each row or for each step. `scores` has the shapes of the heads'."""
     names = objective.network.output_names
     is_list = isinstance(given, list | tuple) and len(given) == len(names)
-    if isinstance(given, Mapping) or (is_list and all(each is None or getattr(each, "ndim", 0) for each in given)):
+    if isinstance(given, Mapping) or (is_list and all(each is None or frames.rank_of(each) for each in given)):
         found = by_name(given, names, "sample weight")
     else:
         found = dict.fromkeys(names, given)
@@ -59,9 +48,9 @@ def sample_weights(objective: Objective, given: Any, scores: Sequence[Shape], so
 
 
 def with_class_weights(
-    objective: Objective, given: Any, examples: Examples, class_names: Mapping[str, list[str]], steps: int | None = None
+    objective: Objective, given: Any, data: Dataset, class_names: Mapping[str, list[str]]
 ) -> Objective:
-    """`examples` are those to train on, which "balanced" counts: of a source, at most `steps` batches."""
+    """`data` is that to train on, which "balanced" counts."""
     if given is None:
         return objective
     names = [head.name for head in objective.heads if head.classifies]
@@ -74,7 +63,8 @@ def with_class_weights(
         if found.get(head.name) is not None:
             classes = head.loss.class_count(head.scores(outputs[head.place]).shape) or 0
             if isinstance(found[head.name], str) and found[head.name] == "balanced":
-                parts = examples.parts_at(len(objective.network.inputs) + place, objective, steps)
+                why = ('class_weight="balanced"', "give the weight of each class")
+                parts = data.survey_of(len(objective.network.inputs) + place, *why)
                 weights = _balanced(sum((_counts(head, each, classes) for each in parts), np.zeros(classes)))
             else:
                 weights = _listed(found[head.name], classes, class_names.get(head.name, []))

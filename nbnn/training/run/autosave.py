@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from nbnn import settings
-from nbnn.data.row_orders import is_computed
 from nbnn.formats.native.nbnn_file import keys_of, parameters_by_key
 from nbnn.formats.native.run_file import write_run
 from nbnn.formats.weights.safetensors_writer import Stored
 from nbnn.graph.node import Array
 from nbnn.network.trace import STRUCTURE
 from nbnn.process.locks import new_lock
-from nbnn.training.run import runs_folder, stored_run
+from nbnn.training.run import runs_folder, stored_data, stored_run
 from nbnn.training.run.prepared_run import Past
 from nbnn.training.step.checkpoints import all_finite
 from nbnn.training.step.recipe import Recipe
@@ -77,10 +76,9 @@ class Saver:
             "optimizer_start": recipe.optimizer_start,
             "batch_size": recipe.batch_size,
             "seed": recipe.seed,
-            "validation_split": stored_run.encoded(recipe.validation_split),
         }
-        if recipe.validation_split and not is_computed(recipe.validation.rows):
-            self._constants[stored_run.VALIDATION_ROWS] = recipe.validation.rows
+        rows, arrays = stored_data.write_rows(recipe)
+        self._document, self._constants = self._document | rows, self._constants | arrays
         self._keys = stored_run.StateKeys(parameters_by_key(keys_of(network)), recipe)
 
     def save(self, past: Past, particulars: stored_run.Document) -> None:
@@ -120,7 +118,7 @@ class Saver:
         if not all_finite(past.checkpoints[-1].values):
             return  # The run is about to fail, and the last file is worth more.
         if "data" not in self._document:
-            self._document |= stored_run.data_fingerprints(self._recipe)
+            self._document |= stored_data.fingerprints(self._recipe)
         began = time.monotonic()
         document, arrays = stored_run.write_past(past, self._keys)
         arrays |= {key: Stored.of(array) for key, array in self._constants.items()}

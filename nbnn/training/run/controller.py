@@ -73,7 +73,7 @@ class Controller:
 
     def reads(self, source: object) -> bool:
         recipe = self.loop.recipe
-        return any(each.source and each.source.given is source for each in (recipe.training, recipe.validation))
+        return recipe.training.reads(source) or recipe.validation.reads(source)
 
     def announce(self) -> None:
         """Its listeners hear of it once the lock is free."""

@@ -34,7 +34,7 @@ class Recovery:
         good = next((each for each in reversed(later) if each.step <= step and self._is_finite(each)), first)
         # Weights that no loss depends on, such as running statistics, may have been lost long before.
         tried, bad = step, step + 1
-        while good.step < tried and self._is_finite(good) and not self.recipe.training.source:
+        while good.step < tried and self._is_finite(good) and self.recipe.training.is_replayable:
             state = self._replayed(good, tried)
             good, bad = (state, bad) if self._is_finite(state) else (good, tried)
             tried = (good.step + bad) // 2
@@ -61,7 +61,7 @@ class Recovery:
         if broken := [f'"{name}"' for name, each in named.items() if not np.isfinite(values[each.parameter]).all()]:
             others = f" and {len(broken) - 1} more" if broken[1:] else ""
             return f"Before the run, {broken[0]}{others} already held NaN or infinity. Load other weights, or reset()."
-        if self.recipe.training.source:
+        if not self.recipe.training.is_replayable:
             return "Lower the learning rate, or scale the data, and fit again."
         return "Lower the learning rate, or scale the data. run.rewind(step) goes back, and run.resume() goes on."
 

@@ -33,13 +33,14 @@ class _Variable(str):
 def fit_arguments(recipe: Recipe, name: str) -> dict[str, Any]:
     weighted = recipe.objective.weighted
     held_out = tuple(map(_Variable, ("x_val", "y_val", "sample_weight_val")[: 2 + weighted.validation]))
-    is_streamed = bool(recipe.training.source)
+    is_streamed = not recipe.training.is_replayable
     arguments = recipe.objective.arguments | {
         "sample_weight": _Variable("sample_weight") if weighted.training and not is_streamed else None,
         "optimizer": recipe.optimizer,
         "batch_size": recipe.batch_size,
-        "validation_split": recipe.validation_split or None,
-        "validation_data": (_Variable("validation_source") if recipe.validation.source else held_out)
+        "validation_split": recipe.split and recipe.split.share,
+        "shuffle": None if recipe.shuffle else False,
+        "validation_data": (held_out if recipe.validation.is_replayable else _Variable("validation_source"))
         if recipe.has_validation_data
         else None,
         "seed": recipe.seed,
@@ -113,8 +114,8 @@ def code_of(account: Account, network: Network, drawn: bytes, note: str, recipe:
         if each.call.obstacle:
             raise TrainingError(f'No code can repeat the run "{each.name}": {each.call.obstacle}')
 
-    data = ["source"] if recipe.training.source else ["x", "y"]
-    note += " `source` must give the same batches in the same order." * bool(recipe.training.source)
+    data = ["x", "y"] if recipe.training.is_replayable else ["source"]
+    note += " `source` must give the same batches in the same order." * ("source" in data)
     names = dict.fromkeys(["model", *data, *(name for each in chain for name in each.call.assumed)])
     start = "" if from_seed else f" `model` must hold the weights that {quoted(chain[0].name)} started from."
     assumed = ", ".join(f"`{name}`" for name in names)

@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from nbnn.data.examples import Examples
 from nbnn.errors import FormatError
 from nbnn.formats.weights.safetensors_writer import Stored
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.node import Array
 from nbnn.network.parameter import Parameter
-from nbnn.training.objective.losses import CrossEntropy
 from nbnn.training.optimizers import optimizers, schedules
 from nbnn.training.optimizers.mxnet_settings import with_mxnet_defaults
 from nbnn.training.run import callbacks
@@ -30,9 +28,6 @@ Document = dict[str, Any]
 
 CODE = {"class": None}
 """Stands for a function, or an object of a class of the user's. Those are code, which a file never holds."""
-
-VALIDATION_ROWS = "validation_rows"
-"""Stored, since another NumPy might draw another split, and then validate on rows that were trained on."""
 
 _HISTORY_TYPES = {"rows": FLOAT32, "earlier_losses": FLOAT32, "earlier_epochs": np.dtype(np.float64)}
 _MODULES = {"optimizers": optimizers, "schedules": schedules, "callbacks": callbacks}
@@ -69,18 +64,6 @@ def decoded(value: Any) -> Any:
     settings = {key: decoded(each) for key, each in value["settings"].items()}
     # Files of version 1 do not say whose formulas an optimizer has: they were MXNet's.
     return getattr(_MODULES[module], name)(**with_mxnet_defaults(settings) if module == "optimizers" else settings)
-
-
-def data_fingerprints(recipe: Recipe, like: Mapping[str, Any] | None = None) -> Document:
-    """`like` is the document that they are to be compared with."""
-    heads = enumerate(recipe.objective.heads, start=len(recipe.objective.network.inputs))
-    labels = [place for place, head in heads if isinstance(head.loss, CrossEntropy)]
-
-    def identity(examples: Examples, key: str) -> str:
-        return examples.with_wide_labels(labels).identity((like or {}).get(key), is_sampled=examples.is_on_disk)
-
-    held_out = identity(recipe.validation, "validation_data") if recipe.has_validation_data else None
-    return {"data": identity(recipe.training, "data"), "validation_data": held_out}
 
 
 class StateKeys:

@@ -61,7 +61,7 @@ class TrainingLoop:
         self._checkpoint_due = 0.0
         self._sources = source_feeds(recipe)
         if feed := self._sources.get(TRAINING):
-            feed.taken = 0 if feed.is_one_shot else past.record.step % past.record.timetable.training.batches
+            feed.skip(past.record.step % past.record.timetable.training.batches)
 
     @property
     def trained(self) -> Sequence[Parameter]:
@@ -219,7 +219,7 @@ class TrainingLoop:
 
     def protect_best(self, step_to_restore: int | None) -> None:
         """Keep that step's checkpoint. A source cannot be replayed, so its best epoch's is kept in any case."""
-        keeps_best = step_to_restore is None and self.recipe.training.source
+        keeps_best = step_to_restore is None and not self.recipe.training.is_replayable
         self.checkpoints.best_step = self.best.step if keeps_best else step_to_restore
         if self.checkpoints.best_step == self.record.step:
             self.keep_checkpoint()
@@ -243,7 +243,7 @@ class TrainingLoop:
         return replay.play(engine, self.placement.compiler_lock)
 
     def require_replayable(self, name: str, consequence: str) -> None:
-        if self.recipe.training.source:
+        if not self.recipe.training.is_replayable:
             raise TrainingError(
                 f'The run "{name}" trains on a source of batches, which cannot be replayed exactly, so {consequence}.\n'
                 "snapshot() and best() give its weights to fit again. "
@@ -354,7 +354,7 @@ class TrainingLoop:
         layer = None
         # The good weights matter more than the culprit, whose search compiles a program and needs memory.
         with suppress(NbnnError, MemoryError), self.placement.compiler_lock:
-            if not self.recipe.training.source:
+            if self.recipe.training.is_replayable:
                 layer = recovery.culprit(good, is_bad_itself=steps_back == 2 and good.step == step - 1)
         name = None if layer is None else network.wiring.names[layer]
         rate = self._rate(self.log.next_rate(step), max(step - 1, self.recipe.optimizer_start))

@@ -9,7 +9,7 @@ import numpy as np
 
 from nbnn.backends import transfers
 from nbnn.backends.device import Buffer, Device, Executable, StopFlag
-from nbnn.data import on_disk, row_orders
+from nbnn.data import lazy_rows, row_orders
 from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.movement import stack
 from nbnn.graph.node import Array, Node, variable
@@ -102,9 +102,9 @@ class Engine:
         """The metrics of whole sets, with the present weights, on the training or the validation rows."""
         examples, objective = self._recipe.training if training else self._recipe.validation, self._recipe.objective
         rows = examples.rows
-        if training and examples.is_on_disk:
-            rows = row_orders.spread(rows, JUDGED_BYTES // on_disk.row_bytes(examples.arrays))
-        parts = ([np.asarray(x[part]) for x in examples.arrays] for part in on_disk.parts_of(rows, examples.arrays))
+        if training and not examples.is_resident:
+            rows = row_orders.spread(rows, JUDGED_BYTES // lazy_rows.row_bytes(examples.arrays))
+        parts = examples.read(rows)
         return objective.judge(lambda _: (self._outcomes(each, compiler_lock) for each in parts))
 
     def _outcomes(self, arrays: list[Array], compiler_lock: threading.RLock) -> list[Array]:
@@ -147,13 +147,13 @@ class Engine:
             block = epoch // len(self._orders)
             first = block * len(self._orders)
             self._shuffled = range(first, min(first + len(self._orders), epochs))
-            self._recipe.training.shuffle_into(self._orders[: len(self._shuffled)], self._recipe.seed, block)
+            self._recipe.orders.fill(self._orders[: len(self._shuffled)], block)
             self._buffers[self._graph.order].write(self._orders.reshape(-1))
 
 
 def _placed(device: Device, array: Array) -> Buffer:
     """An array that is on the GPU already does not cross the host."""
-    if not isinstance(array, on_disk.LazyRows):
+    if not isinstance(array, lazy_rows.LazyRows):
         return device.borrow(array)
     buffer = device.zeros(array.shape, array.dtype)
     transfers.write(buffer, array.stored)

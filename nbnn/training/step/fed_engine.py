@@ -1,5 +1,6 @@
 """An engine for runs in which some data comes block by block."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -9,6 +10,8 @@ import numpy as np
 
 from nbnn.backends.device import Buffer, Device, Executable, StopFlag
 from nbnn.backends.host import HostBuffer
+from nbnn.data.row_orders import EpochOrders
+from nbnn.data.sources import Source
 from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.node import Array, Node
 from nbnn.runtime.cache import BoundedCache
@@ -25,8 +28,8 @@ _GLANCE, _LONGEST_TAPE = 0.005, 0.15
 
 def source_feeds(recipe: Recipe) -> dict[bool, SourceFeed]:
     """By side."""
-    sides = ((TRAINING, recipe.training.source), (VALIDATION, recipe.validation.source))
-    return {training: SourceFeed(each, recipe.objective, training=training) for training, each in sides if each}
+    sides = ((TRAINING, recipe.training), (VALIDATION, recipe.validation))
+    return {side: SourceFeed(each, recipe.objective, training=side) for side, each in sides if isinstance(each, Source)}
 
 
 class FedEngine(Engine):
@@ -115,6 +118,8 @@ class FedEngine(Engine):
             self.store.mark_changed(self._graph.trained)
         sizes: list[int] = []
         feed, most = self._feed(timetable, training), min(min(stop, end) - start, LOG_ROWS)
+        if isinstance(feed, SourceFeed):
+            feed.wanted = math.inf if timetable.wanted_epochs else timetable.steps - timetable.step_at(start)
         while len(sizes) < most and goes_on():
             if isinstance(feed, SourceFeed) and feed.has_ended:
                 if sizes or not timetable.is_counted:
@@ -165,7 +170,7 @@ class FedEngine(Engine):
         if training not in self._feeds:
             recipe = self._recipe
             side = (recipe.training, timetable.training) if training else (recipe.validation, timetable.validation)
-            self._feeds[training] = RowFeed(*side, recipe.seed)
+            self._feeds[training] = RowFeed(*side, EpochOrders(side[0].rows, recipe.seed, training and recipe.shuffle))
         return self._feeds[training]
 
     def _play_block(self, block: Block, most: int, counters: Counters, flag: StopFlag | None) -> int:
@@ -176,7 +181,7 @@ class FedEngine(Engine):
 
     def _counted(self, rows: Array, sizes: Sequence[int] | Array) -> Array:
         """With the column that a record has for the rows of a source's batches."""
-        return np.column_stack([rows, np.array(sizes, FLOAT32)]) if self._recipe.training.source else rows
+        return rows if self._recipe.training.is_replayable else np.column_stack([rows, np.array(sizes, FLOAT32)])
 
     def _keep(self, arrays: list[Array]) -> None:
         self._recent.append(arrays)

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import partial
-from itertools import repeat, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from nbnn.data import batches
-from nbnn.data.checks import Checker
-from nbnn.data.examples import Examples
-from nbnn.data.on_disk import row_bytes
+from nbnn.data.dataset import Dataset
+from nbnn.data.lazy_rows import row_bytes
 from nbnn.data.read_ahead import Prefetcher
+from nbnn.data.row_orders import EpochOrders
 from nbnn.data.sources import REITERABLE, Source
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import Array
 from nbnn.network.trace import STRUCTURE
+from nbnn.training.objective.batch_checks import Checker
 from nbnn.training.objective.objective import Objective
 from nbnn.training.step.timetable import Batch, Pass
 
@@ -67,9 +69,9 @@ class Feed(ABC):
 class RowFeed(Feed):
     """Reads the rows of arrays, in the order that they would have on the device. It can go to any batch."""
 
-    def __init__(self, examples: Examples, through: Pass, seed: int) -> None:
+    def __init__(self, data: Dataset, through: Pass, orders: EpochOrders) -> None:
         super().__init__()
-        self._blocks, self._batches = partial(_blocks_from, examples, through, seed), through.batches
+        self._blocks, self._batches = partial(_blocks_from, data, through, orders), through.batches
         self._reader: Prefetcher[Block] | None = None
         self._place, self._counts_epochs = 0, through.training
 
@@ -99,26 +101,28 @@ class RowFeed(Feed):
         self._reader = self.block = None
 
 
-def _blocks_from(examples: Examples, through: Pass, seed: int, epoch: int, offset: int) -> Iterator[tuple[Block, int]]:
-    most = batches_in_block(through.size, row_bytes(examples.arrays)) * through.size
+def _blocks_from(
+    data: Dataset, through: Pass, orders: EpochOrders, epoch: int, offset: int
+) -> Iterator[tuple[Block, int]]:
+    most = batches_in_block(through.size, row_bytes(data.arrays)) * through.size
     start, full = offset * through.size, through.rows // through.size * through.size
-    for rows in examples.orders_from(epoch, seed) if through.training else repeat(examples.rows):
+    for rows in orders.starting_at(epoch):
         while start < through.rows:
             stop = min(start + most, full) if start < full else through.rows
             chosen, batch = rows[start:stop], Batch(through.training, min(through.size, stop - start))
-            for arrays in _read(examples, chosen, batch.rows):
+            for arrays in _read(data, chosen, batch.rows):
                 yield Block(batch, arrays), sum(array.nbytes for array in arrays)
             start = stop
         start = 0
 
 
-def _read(examples: Examples, rows: Array, size: int) -> Iterator[list[Array]]:
+def _read(data: Dataset, rows: Array, size: int) -> Iterator[list[Array]]:
     """The batches before a bad row are still given, so that the run fails at the step that reads it."""
     try:
-        yield [array[rows] for array in examples.arrays]
+        yield [array[rows] for array in data.arrays]
     except DataError:
         for start in range(0, len(rows), size):
-            yield [array[rows[start : start + size]] for array in examples.arrays]
+            yield [array[rows[start : start + size]] for array in data.arrays]
 
 
 class SourceFeed(Feed):
@@ -126,36 +130,44 @@ class SourceFeed(Feed):
 
     def __init__(self, source: Source, objective: Objective, *, training: bool) -> None:
         super().__init__()
-        self._source, self._training, self.is_one_shot = source, training, source.is_one_shot
+        self._passes, self._name, self._training = source.passes, source.name, training
+        self.is_one_shot = source.passes.is_one_shot
         self._checker = Checker(objective, "" if training else "validation ")
         self._reader: Prefetcher[batches.Parts] | None = None
         self.taken = 0
         """How many batches of the present pass have been played."""
+        self.wanted = math.inf
+        """How many more the run can take. An iterator is read no further, since others may want its batches."""
 
     @property
     def has_ended(self) -> bool:
         """Whether the present pass has no more batches."""
         return self.block is None and self._reader is not None and self._reader.is_spent
 
+    def skip(self, count: int) -> None:
+        """Those that a resumed run had taken of its pass. An iterator stands where the user has put it."""
+        self.taken = 0 if self._passes.goes_on else count
+
     def begin_again(self) -> None:
         if not self.taken:
-            raise self._source.emptiness()
+            raise self._passes.emptiness()
         if self.is_one_shot:
             raise DataError(
-                f"The {self._source.name} is an iterator, and has given all of its {self.taken:,} batches, but the run "
+                f"The {self._name} is an iterator, and has given all of its {self.taken:,} batches, but the run "
                 f"needs more.\n{REITERABLE}"
             )
         self._reader, self.taken = None, 0
 
     def fetch(self, epoch: int, offset: int, seconds: float) -> Block | None:
-        if self._reader is None:
-            self._reader = self._source.start(self.taken)
+        if self._reader is None or self._reader.is_relieved:
+            self._reader, self.block = self._passes.start(self.taken), None
+        if self._passes.goes_on:
+            self._reader.allow(self.wanted)
         if self.block is None:
             # A quick source fills a block meanwhile, and so spares a round trip for each batch.
             self._reader.wait(0 if len(self._reader) else seconds, _MOST_BATCHES)
             if ready := self._reader.ready(_MOST_BATCHES):
                 self.block = self._joined(ready)
-                self._reader.drop(self.block.batches)
         return self.block
 
     def _joined(self, ready: list[batches.Parts]) -> Block:
@@ -170,18 +182,22 @@ class SourceFeed(Feed):
                 try:
                     arrays = self._checker(alike[0])
                 except (DataError, ShapeError) as error:
-                    raise DataError(f"In batch {self.taken} of the {self._source.name}: {error}") from None
+                    raise DataError(f"In batch {self.taken} of the {self._name}: {error}") from None
         form = tuple((array.shape[1:], array.dtype) for array in arrays)
         return Block(Batch(self._training, len(arrays[0]) // len(alike), form), list(map(np.asarray, arrays)))
 
     def advance(self, count: int) -> None:
         super().advance(count)
-        self.taken += count
+        assert self._reader is not None
+        self._reader.drop(count)
+        self.taken, self.wanted = self.taken + count, self.wanted - count
 
     def rest(self) -> None:
         """The next pass skips the batches that this one has given. An iterator could not give the others again."""
-        if not self.is_one_shot and not self.has_ended:
-            self._source.close()
+        if self._passes.goes_on:
+            self.block = None
+        elif not self.has_ended:
+            self._passes.close()
             if self._reader is not None:
                 self._reader.close()
             self._reader = self.block = None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbnn.data.arrays import batch_variables
-from nbnn.data.on_disk import row_bytes
+from nbnn.data.lazy_rows import row_bytes
 from nbnn.errors import TrainingError
 from nbnn.graph.autodiff import gradients
 from nbnn.graph.elementwise import equal, remainder, where
@@ -62,21 +62,21 @@ class StepGraph:
 
     def __init__(self, recipe: Recipe, timetable: Timetable) -> None:
         self._sides = {TRAINING: recipe.training, VALIDATION: recipe.validation}
-        self.fed = {training for training, each in self._sides.items() if each.source or each.is_on_disk}
+        self.fed = {training for training, each in self._sides.items() if not each.is_resident}
         """The sides that get their rows in blocks, and not from arrays on the device."""
         self._objective, self._optimizer, self._validation = recipe.objective, recipe.optimizer, timetable.validation
         network, training, validation = recipe.objective.network, timetable.training, timetable.validation
         if not (learned := network.learned_parameters()):
             raise TrainingError(f'The model "{network.name}" has nothing to train: it is frozen, or has no weights.')
         self._batch_size, self._optimizer_start = training.size, recipe.optimizer_start
-        if recipe.training.source:
+        if not recipe.training.is_replayable:
             self._batch_size = len(recipe.training)
         self.parameters = network.all_parameters()
         self.counters = variable((len(Counters._fields),), INT, "counters")
         self.key = variable((), INT, "key")
         self.learning_rate = variable((), name="learning rate")
         self.log = variable((LOG_ROWS, recipe.objective.width), name="log")
-        self.order = variable((recipe.training.epochs_in_block * training.rows,), INT, "order")
+        self.order = variable((recipe.orders.epochs_in_block * training.rows,), INT, "order")
         self.validation_rows = variable((max(validation.rows, 1),), INT, "validation rows")
         self.training_data = batch_variables(recipe.training.arrays, len(recipe.training.arrays[0]))
         held_out = recipe.validation.arrays
@@ -105,7 +105,7 @@ class StepGraph:
     def _first_of(self, batch: Batch) -> Batch:
         examples = self._sides[batch.training]
         form = tuple((array.shape[1:], array.dtype) for array in examples.arrays)
-        return Batch(batch.training, len(examples), form) if examples.source else batch
+        return batch if examples.is_replayable else Batch(batch.training, len(examples), form)
 
     def program(self, batch: Batch) -> Program:
         measures, updates, _, block = self.forward(batch)

@@ -49,7 +49,7 @@ def test_pauses_snapshots_and_stops_change_no_bits():
 
 
 def test_tapes_of_any_length_give_the_same_bits(monkeypatch):
-    monkeypatch.setattr("nbnn.data.examples._BLOCK_ROWS", 150)
+    monkeypatch.setattr("nbnn.data.row_orders._BLOCK_ROWS", 150)
     with monkeypatch.context() as short_tapes:
         short_tapes.setattr(pace, "_FASTEST_GROWTH", 1)
         run = fit(stateful_classifier(), epochs=10, **VALIDATED).wait()

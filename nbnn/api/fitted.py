@@ -1,3 +1,0 @@
-"""Moved to network/measures.py."""
-
-from nbnn.network.measures import Measures as Measures

@@ -1,0 +1,106 @@
+"""Arrays that stay where they are, on disk or on a GPU. Their rows are converted and checked as they are read."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from nbnn.backends.transfers import is_on_gpu, on_host
+from nbnn.data import frames
+from nbnn.data.memory_maps import MappedFile, is_mapped
+from nbnn.errors import DataError
+from nbnn.graph.node import Array
+
+MOST_LOADED_BYTES = 2**25
+"""An array on disk that is no larger is copied and checked at once, like one in memory."""
+
+PART_BYTES = 2**24
+_WITNESS_ROWS = 4
+
+
+def is_large(given: Any) -> bool:
+    """Whether it is a large memory map, or a large data set that is read by slicing, as those of h5py and zarr are."""
+    if not isinstance(getattr(given, "dtype", None), np.dtype) or frames.is_table(given) or is_on_gpu(given):
+        return False
+    if isinstance(given, np.ndarray):
+        return given.nbytes > MOST_LOADED_BYTES and is_mapped(given) and not isinstance(given, np.ma.MaskedArray)
+    is_in_memory = hasattr(given, "__dlpack__") or hasattr(given, "toarray") or not hasattr(given, "__getitem__")
+    return not is_in_memory and bool(math.prod(given.shape) * given.dtype.itemsize > MOST_LOADED_BYTES)
+
+
+def holds_large(given: Any) -> bool:
+    """It may be one array, or a dict or list of them. A list of rows holds none."""
+    if isinstance(given, list | tuple):
+        return bool(given) and hasattr(given[0], "shape") and any(map(is_large, given))
+    return any(map(is_large, given.values() if isinstance(given, Mapping) else [given]))
+
+
+class LazyRows:
+    """Indexed like the array that `convert` would make of the whole. Any thread may read it."""
+
+    def __init__(self, stored: Any, convert: Callable[[Array], Array]) -> None:
+        self.stored, self._convert = stored, convert
+        self._file = MappedFile(stored) if is_mapped(stored) else None
+        # Where no file's time would tell of a change, a few rows do.
+        is_watched = stored.flags.writeable if self._file else is_large(stored)
+        self._witnesses = np.unique(np.linspace(0, stored.shape[0] - 1, _WITNESS_ROWS * is_watched).astype(int))
+        self._seen = self._witnessed()
+        first = self[:1]
+        self.shape, self.dtype, self.ndim = (stored.shape[0], *first.shape[1:]), first.dtype, first.ndim
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, int | np.integer):
+            return self[rows : rows + 1][0]
+        part = self._read(rows)
+        if self._witnessed() != self._seen:
+            raise DataError(
+                "The data on disk was changed while it was in use.\nLeave it alone until the run ends, or pass a copy."
+            )
+        try:
+            return self._convert(part)
+        except DataError as error:
+            numbers = range(self.stored.shape[0])[rows] if isinstance(rows, slice) else rows
+            raise DataError(re.sub(r"^Row (\d+)", lambda row: f"Row {numbers[int(row[1])]}", str(error))) from None
+
+    def _read(self, rows: Any) -> Any:
+        if self._file:
+            return self._file.read(rows)
+        if isinstance(rows, slice) or isinstance(self.stored, np.ndarray) or is_on_gpu(self.stored):
+            return np.asanyarray(on_host(self.stored[rows]))
+        rising, places = np.unique(rows, return_inverse=True)
+        return np.asanyarray(self.stored[rising])[places]
+
+    def _witnessed(self) -> Any:
+        if not len(self._witnesses):
+            return None
+        rows = self._read(self._witnesses)
+        return repr(rows.tolist()) if rows.dtype.hasobject else rows.tobytes()
+
+
+def converted(given: Any, convert: Callable[[Any], Array]) -> Array:
+    """Now, or if it is large, as its rows are read."""
+    return cast(Array, LazyRows(given, convert)) if is_large(given) else convert(given)
+
+
+def is_lazy(array: Any) -> bool:
+    return isinstance(array, LazyRows)
+
+
+def row_bytes(arrays: Any) -> int:
+    return sum(math.prod(each.shape[1:]) * each.dtype.itemsize for each in arrays) or 1
+
+
+def parts_of(rows: Any, arrays: Any) -> Iterator[Array]:
+    """`rows` in pieces, for each of which the arrays hold a bounded number of bytes."""
+    size = max(PART_BYTES // row_bytes(arrays), 1)
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def slices_of(arrays: Any, multiple: int = 1) -> Iterator[slice]:
+    size = max(PART_BYTES // row_bytes(arrays) // multiple, 1) * multiple
+    return (slice(start, start + size) for start in range(0, arrays[0].shape[0], size))
