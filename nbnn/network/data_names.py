@@ -65,6 +65,8 @@ def names_found(network: Wired, subject: Subject) -> list[list[Names]]:
         found = (_layer(network, each).data_names.get((subject, each.place)) for each in ports)
         return list(dict.fromkeys(filter(None, found)))
 
+    if network.wiring not in _ROUTES and not any(each.data_names for each in layers_with_names(network)):
+        return [[] for _ in (network.inputs if subject == "columns" else network.outputs)]
     return [held(each.ends) or held(each.holders or each.passers) for each in _routes(network, subject)]
 
 
@@ -94,20 +96,22 @@ def agreed(found: Sequence[Names], subject: Subject, name: str) -> Names | None:
 
 def set_names(network: Wired, subject: Subject, given: Mapping[int, Names | None]) -> None:
     """By the place of an input or an output. The others keep theirs."""
-    routes, found = _routes(network, subject), names_found(network, subject)
-    wanted = [given.get(place, each[0] if each else None) for place, each in enumerate(found)]
+    if not given:
+        return
+    routes = _routes(network, subject)
+    wanted = {place: each[0] for place, each in enumerate(names_found(network, subject)) if each} | dict(given)
     claims: dict[Port, set[Names | None]] = {}
-    for route, names in zip(routes, wanted, strict=True):
-        for port in (*route.holders, *route.passers):
+    for place, names in wanted.items():
+        for port in (*routes[place].holders, *routes[place].passers):
             claims.setdefault(port, set()).add(names)
     own: dict[Port, Names | None] = {}
-    for place, (route, names) in enumerate(zip(routes, wanted, strict=True)):
-        ports = [*route.holders, *route.passers]
+    for place, names in wanted.items():
+        ends, ports = routes[place].ends, [*routes[place].holders, *routes[place].passers]
         is_shared = any(len(claims[port]) > 1 for port in ports)
         if place in given or is_shared:
-            for port in (*route.ends, *ports):
+            for port in (*ends, *ports):
                 _write(_layer(network, port), (subject, port.place), names if len(claims.get(port, ())) == 1 else None)
-            own[route.ends[0]] = names if is_shared or not ports else None
+            own[ends[0]] = names if is_shared or not ports else None
     for port, names in own.items():
         _write(_layer(network, port), (subject, port.place), names)
 

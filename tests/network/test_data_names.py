@@ -1,8 +1,10 @@
 """Columns and classes go wherever the layers that were fitted on them go."""
 
 import copy
+import json
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
@@ -59,6 +61,8 @@ REUSES = {
     "calibrated": lambda m: nbnn.Sequential([m, Temperature()]),
     "averaged": lambda m: applied(lambda x: L.Average()([m(x), m.clone()(x)])),
     "stacked": lambda m: applied(lambda x: ops.mean(ops.stack([m(x), m.clone()(x)], 1), 1)),
+    "merged": lambda m: applied(lambda x: L.Merge([m, m.clone()], mode="ave")([x, x])),
+    "called with arguments": lambda m: applied(lambda x: 0.5 * m(x, training=False)),
     "copied": copy.copy,
     "cloned": lambda m: nbnn.Model(m.inputs, m.outputs).clone(),
 }
@@ -133,6 +137,32 @@ def test_a_new_head_is_fitted_on_other_labels_and_leaves_the_old_one_alone():
 
     assert (tuned.classes, model.classes) == (["ANT", "BEE", "CAT"], CLASSES)
     assert tuned.columns == {"input1": list("abcd")}
+
+
+def test_two_outputs_of_the_same_scores_have_the_same_classes():
+    model = applied(lambda x: [scores := L.Dense(3, name="scores")(x), L.Softmax(name="chances")(scores)])
+
+    model.fit(X, LABELS, loss=["cross_entropy", None], steps=1).wait()
+
+    assert nbnn.Model(model.inputs, model.outputs[1]).classes == CLASSES
+
+
+def test_a_packed_model_keeps_the_names():
+    model = nbnn.Sequential([nbnn.Input((4,)), L.Dense(32), L.QActivation(), L.QDense(3)], device="reference")
+    model.fit(X, LABELS, loss="cross_entropy", steps=1).wait()
+
+    packed = nbnn.Sequential([nbnn.Model(model.inputs, model.outputs, device="reference").pack()], device="reference")
+
+    assert_array_equal(packed.predict_classes(SHUFFLED), np.array(CLASSES)[model.predict(X.to_numpy()).argmax(1)])
+
+
+def test_an_onnx_export_of_a_wrapped_model_names_its_own_inputs_and_outputs(tmp_path):
+    x = nbnn.Input((4,), name="row")
+
+    nbnn.Model(x, L.Softmax(name="chances")(fitted()(x))).export_onnx(tmp_path / "m.onnx")
+
+    metadata = {each.key: json.loads(each.value) for each in onnx.load(tmp_path / "m.onnx").metadata_props}
+    assert metadata == {"columns": {"row": list("abcd")}, "class_names": {"chances": CLASSES}}
 
 
 def test_the_two_classes_of_one_unit_pass_a_sigmoid_and_a_squeeze():
