@@ -106,7 +106,8 @@ def _free_sizes(given: Mapping[InputLayer, GivenShape], calls: Sequence[Call], a
     if main is None:
         return
     shapes = _freed(given, calls, 0, given[main][0], [1])
-    if len(given[main]) > 1 and is_time_major(calls):
+    # Cells that are unrolled along the first axis fix its size.
+    if len(given[main]) > 1 and (shapes[main][0] is not None or is_time_major(calls)):
         shapes = _freed(shapes, calls, 1, given[main][1], [1])
     if all_axes:
         for axis, size in dict.fromkeys(each for shape in shapes.values() for each in enumerate(shape)):

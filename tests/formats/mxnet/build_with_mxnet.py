@@ -55,6 +55,21 @@ def ssd(train):
     return sym.Group([probabilities, loss, *watched]), {"shapes": shapes, "train": True}
 
 
+def yolo():
+    """A grid that is cut to the size of the map, and a row for each box and class."""
+    y = sym.Convolution(sym.var("data"), kernel=(3, 3), stride=(2, 2), pad=(1, 1), num_filter=2 * 8, name="node_head")
+    cells = sym.slice_like(sym.var("node_grid", shape=(1, 1, 9, 9, 2)), y, axes=(2, 3)).reshape((1, -1, 1, 2))
+    raw = (y / 8).reshape((0, 0, -1)).transpose((0, 2, 1)).reshape((0, -1, 2, 8))
+    centre, size, presence, classes = (raw.slice_axis(-1, *ends) for ends in ((0, 2), (2, 4), (4, 5), (5, None)))
+    centre, size = sym.broadcast_add(centre.sigmoid(), cells), size.exp()
+    boxes = sym.tile(sym.concat(centre - size, centre + size, dim=-1), reps=(3, 1, 1, 1, 1))
+    scores = sym.broadcast_mul(classes.sigmoid(), presence.sigmoid()).transpose((3, 0, 1, 2)).expand_dims(-1)
+    ids = sym.broadcast_add(scores * 0, sym.arange(3).reshape((0, 1, 1, 1, 1)))
+    rows = sym.concat(ids, scores, boxes, dim=-1).transpose((1, 0, 2, 3, 4)).reshape((0, -1, 6))
+    found = sym.contrib.box_nms(rows, overlap_thresh=0.45, valid_thresh=0.01, topk=12, id_index=0)
+    return found.slice_axis(1, 0, 10), {"shapes": {"data": (3, 2, 12, 10)}}
+
+
 def graphs():
     for layout in ("NTC", "TNC"):
         yield f"cells-{layout}", unrolled(stacked(rnn, rnn.LSTMCell), layout)
@@ -63,6 +78,7 @@ def graphs():
         yield f"fused-{layout}", unrolled(rnn.FusedRNNCell(3, 2, get_next_state=True, prefix="node_"), layout)
     yield "variational", unrolled(contrib.VariationalDropoutCell(gluon.RNNCell(3, prefix="node_"), 0.1, 0.1), "NTC")
     yield "convolutional", unrolled(contrib.Conv1DLSTMCell((2, 4), 3, 3, 3, prefix="node_"), "NTC", (2, 4))
+    yield "yolo", yolo()
     yield "ssd-deploy", ssd(train=False)
     yield "ssd-train", ssd(train=True)
 

@@ -9,7 +9,15 @@ import pytest
 import nbnn
 from nbnn import layers as L
 from nbnn.backends.selection import choose
-from tests.formats.mxnet.symbols import assert_as_recorded, assert_outputs, model_of, recorded_as, symbol
+from tests.formats.mxnet.symbols import (
+    assert_as_recorded,
+    assert_outputs,
+    execute,
+    model_of,
+    open_case,
+    recorded_as,
+    symbol,
+)
 from tests.formats.mxnet.test_against_mxnet import KEPT, kept  # noqa: F401
 from tests.formats.onnx.checking import exported, runner
 from tests.support import assert_close
@@ -39,13 +47,24 @@ def test_a_graph_computes_what_mxnet_recorded(name, kept, device_name):  # noqa:
     assert_as_recorded(choose(device_name).device, kept / name)
 
 
-@pytest.mark.parametrize("name", [name for name in GRAPHS if not name.endswith("tnc")])
+@pytest.mark.parametrize("name", ["graph-yolo", "graph-ssd-train"])
+def test_a_detector_runs_on_every_device(name, kept, device):  # noqa: F811
+    network, inputs, recorded = open_case(kept / name)
+
+    assert_outputs(execute(device, network, inputs).outputs, "out", recorded)
+
+
+@pytest.mark.parametrize("name", GRAPHS)
 def test_the_batch_stays_free(name, opened):
-    model, arrays, recorded = opened(name)
+    # With the batch on another axis in each input, the user says which sizes are free.
+    model, arrays, recorded = opened(
+        name, **({"data": (3, None, 4), "length": (None,)} if "lengths-tnc" in name else {})
+    )
+    later_rows = np.s_[:, 1:] if name.endswith("tnc") else np.s_[1:]
 
-    outputs = as_list(model.predict({name: array[1:] for name, array in arrays.items()}))
+    outputs = as_list(model.predict({key: x[later_rows] if key == "data" else x[1:] for key, x in arrays.items()}))
 
-    assert_close(outputs[0], recorded["out:0"][1:])
+    assert_close(outputs[0], recorded["out:0"][later_rows])
 
 
 @pytest.mark.parametrize("name", GRAPHS)
