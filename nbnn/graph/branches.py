@@ -18,6 +18,10 @@ from nbnn.graph.sizes import LARGEST_KNOWN, Number, Size
 T = TypeVar("T")
 
 _MOST_PATHS, _MOST_NESTED, _MOST_LISTED = 64, 8, 16
+LOST_SIZE = (
+    "it computes with a plain number that int, float or a function of math has made of a free size. "
+    "Compute with the size itself, as in n // 2, n ** 0.5 or math.ceil(n / 3), or with nbnn.ops."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +35,7 @@ class Branch(Generic[T]):
         return 1 + max(each.depth if isinstance(each, Branch) else 0 for each in (self.then, self.otherwise))
 
 
-def leaves_of(tree: T | Branch[T]) -> Iterator[T]:
+def leaves_of(tree: Any) -> Iterator[Any]:
     if isinstance(tree, Branch):
         yield from leaves_of(tree.then)
         yield from leaves_of(tree.otherwise)
@@ -40,7 +44,7 @@ def leaves_of(tree: T | Branch[T]) -> Iterator[T]:
 
 
 class Unfollowable(FormatError):
-    """What the code does at some sizes cannot be found out. The text goes on from the name of a layer."""
+    """What the code does at some sizes cannot be found out."""
 
 
 @dataclass
@@ -95,7 +99,7 @@ class _Path:
             return low
         value = sizes.stand_in(size)
         if kind is int and not low <= value <= high:
-            raise Unfollowable(f"needs {size} as a plain int, as a loop does, where that is at most {high}")
+            raise Unfollowable(f"it needs the free size {size} as a plain int, as a Python loop does. Use ops.scan.")
         self.has_converted = True
         self.notes.conversions.add(kind)
         self.notes.landmarks.update(_numbers_in_caller())
@@ -137,8 +141,9 @@ def explored(
     def walk(given: Mapping[Size, bool]) -> Any:
         nonlocal count
         if (count := count + 1) > _MOST_PATHS:
-            raise Unfollowable(f"compares free sizes with more than {_MOST_PATHS} outcomes")
-        path, result = _Path(given, found), None
+            raise Unfollowable(f"its comparisons of free sizes have more than {_MOST_PATHS} outcomes. Use ops.where.")
+        path = _Path(given, found)
+        result: Any
         try:
             with building(size_observer=path):
                 result = function()
@@ -160,7 +165,7 @@ def explored(
         if not isinstance(then, Branch) and not isinstance(otherwise, Branch) and are_same(then, otherwise):
             return then
         if (branch := Branch(test, then, otherwise)).depth > _MOST_NESTED:
-            raise Unfollowable(f"nests more than {_MOST_NESTED} comparisons of free sizes")
+            raise Unfollowable(f"it nests more than {_MOST_NESTED} comparisons of free sizes. Use ops.where.")
         return branch
 
     if isinstance(tree := walk({}), Exception):

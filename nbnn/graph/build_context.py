@@ -15,6 +15,8 @@ class BuildContext(NamedTuple):
     origin: object | None = None
     """Noted on every node that is made. Usually a layer."""
     listener: Listener | None = None
+    size_observer: Any = None
+    """Answers comparisons and conversions of free sizes, while `branches.explored` runs."""
     in_scan: bool = False
     trace: Any = None
     """The `Trace` of the layers that are being turned into primitives."""

@@ -1,7 +1,6 @@
 """Operations that move elements and compute nothing: views, reshapes, padding and joining."""
 
 import math
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -13,6 +12,7 @@ from nbnn.graph.dtype import FLOAT32, HALVES, is_float, promoted
 from nbnn.graph.node import Node, Primitive
 from nbnn.graph.op_listener import heard_as
 from nbnn.graph.shapes import (
+    BATCH,
     broadcast_shapes,
     ceil_div,
     differing_axes,
@@ -21,7 +21,9 @@ from nbnn.graph.shapes import (
     normalize_axes,
     normalize_axis,
     public,
+    surest,
 )
+from nbnn.graph.sizes import as_size, at_most, equal, holds, is_empty, is_free, maximum, minimum, where, within
 
 
 class Walk(NamedTuple):
@@ -32,6 +34,8 @@ class Walk(NamedTuple):
 
 
 REPEAT = Walk(0, 0)
+# Larger ints are made from the stand-ins of free sizes.
+_FAR = 2**64
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class View(Primitive):
 
     def gradient(self, node: Node, dy: Node, index: int) -> Node:
         source = node.inputs[0]
-        moving = [axis for axis, walk in enumerate(self.walks) if walk.step and node.shape[axis] > 1]
+        moving = [axis for axis, walk in enumerate(self.walks) if walk.step and node.shape[axis] != 1]
         if len({self.walks[axis].axis for axis in moving}) < len(moving):
             raise NotImplementedError("Sliding windows take their gradient from the operation that uses them.")
         dy = dy.sum([axis for axis in range(node.ndim) if axis not in moving], keepdims=True)
@@ -70,6 +74,17 @@ class Reshape(Primitive):
         return reshape(dy, node.inputs[0].shape)
 
 
+@dataclass(frozen=True)
+class Stretch(Primitive):
+    """Broadcasts axes of which the old or the new size is free, so that it is open whether they grow from 1.
+
+    No graph of known sizes has one. Its gradient gives a shape, and is never computed.
+    """
+
+    def gradient(self, node: Node, dy: Node, index: int) -> Node:
+        return Node(self, (dy,), node.inputs[0].shape, dy.dtype)
+
+
 class Region(NamedTuple):
     """Where a part lies: its first element, and the distance between its elements along each axis."""
 
@@ -91,7 +106,7 @@ class Assemble(Primitive):
 
 def view(x: Node, shape: Sequence[int], walks: Sequence[Walk], starts: Sequence[int] | None = None) -> Node:
     starts = tuple(starts or (0,) * x.ndim)
-    walks = tuple(walk if size > 1 and walk.step else REPEAT for walk, size in zip(walks, shape, strict=True))
+    walks = tuple(walk if size != 1 and walk.step else REPEAT for walk, size in zip(walks, shape, strict=True))
     in_place = all(size == 1 or walks[axis] == (axis, 1) for axis, size in enumerate(shape))
     if in_place and tuple(shape) == x.shape and not any(starts):
         return x
@@ -112,13 +127,19 @@ def place(x: Node, shape: Sequence[int], starts: Sequence[int], steps: Sequence[
 def reshape(x: Node, shape: int | Sequence[int]) -> Node:
     """The same elements in another shape. One size may be -1."""
     shape = tuple(shape) if isinstance(shape, Iterable) else (shape,)
-    sizes = list(shape)
-    if sizes.count(-1) > 1 or any(size < 1 and size != -1 for size in sizes):
+    sizes = [size if is_known(size) else as_size(size) for size in shape]
+    if sizes.count(-1) > 1 or any(is_empty(size) and size != -1 for size in sizes):
         raise ShapeError(f"cannot reshape to {public(shape)}: sizes must be positive, and only one may be -1.")
+    # Free sizes that both shapes have cancel.
+    before, after = list(x.shape), list(sizes)
+    for size in filter(is_free, sizes):
+        if size in before:
+            before.remove(size)
+            after.remove(size)
     if -1 in sizes:
-        sizes[sizes.index(-1)] = max(x.size // -math.prod(sizes), 1)
-    shared = math.prod(size for size in set(sizes) & set(x.shape) if not is_known(size))
-    if not may_equal(x.size // shared, math.prod(sizes) // shared):
+        rest = math.prod(before) // -math.prod(after)
+        sizes[sizes.index(-1)] = after[after.index(-1)] = rest or 1
+    if not may_equal(math.prod(before), math.prod(after)):
         raise ShapeError(f"cannot reshape {public(x.shape)} to {public(shape)}: the numbers of elements differ.")
     return x if tuple(sizes) == x.shape else Node(Reshape(), (x,), sizes, x.dtype)
 
@@ -131,7 +152,9 @@ def expand_dims(x: Node, axis: int) -> Node:
 
 def squeeze(x: Node, axis: int | Sequence[int] | None = None) -> Node:
     """Remove axes of size 1: the given ones, or all."""
-    axes = [a for a in normalize_axes(axis, x.ndim) if axis is not None or x.shape[a] == 1]
+    axes = normalize_axes(axis, x.ndim)
+    if axis is None:  # A layer that is traced for any number of rows keeps them.
+        axes = tuple(a for a in axes if x.shape[a] != BATCH and holds(equal(x.shape[a], 1)))
     return reshape(x, [size for a, size in enumerate(x.shape) if a not in axes])
 
 
@@ -156,7 +179,12 @@ def broadcast_to(x: Node, shape: Sequence[int]) -> Node:
     extra = len(shape) - x.ndim
     if extra < 0 or differing_axes([broadcast_shapes([x.shape, tuple(shape)]), tuple(shape)]):
         raise ShapeError(f"cannot broadcast {public(x.shape)} to {public(shape)}.")
-    return view(x, shape, [REPEAT] * extra + [Walk(axis, int(size > 1)) for axis, size in enumerate(x.shape)])
+    for size, wanted in zip(x.shape, shape[extra:], strict=True):
+        if size != wanted and size != 1 and not (is_known(size) and is_known(wanted)):
+            sizes = [1 if old == 1 else new for old, new in zip(x.shape, shape[extra:], strict=True)]
+            x = Node(Stretch(), (x,), sizes, x.dtype)
+            break
+    return view(x, shape, [REPEAT] * extra + [Walk(axis, int(size != 1)) for axis, size in enumerate(x.shape)])
 
 
 def index_keys(key: Any, rank: int) -> list[Any]:
@@ -183,19 +211,45 @@ def subscript(x: Node, key: Any) -> Node:
             shape.append(1)
             walks.append(REPEAT)
         elif isinstance(each, slice):
-            # Cut at a length that is not known yet, a table has that length. Real sizes are checked later.
-            is_open = is_known(x.shape[axis]) and each.stop is not None and each.stop > 0 and not is_known(each.stop)
-            chosen = range(each.stop if is_open and each.stop != sys.maxsize else x.shape[axis])[each]
-            if not chosen:
+            start, count, step = chosen_by(each, x.shape[axis])
+            if is_empty(count):
                 raise ShapeError(f"selects nothing on axis {axis} of {public(x.shape)}.", axis=axis)
-            starts.append(chosen.start)
-            shape.append(ceil_div(chosen.stop - chosen.start, chosen.step))
-            walks.append(Walk(axis, chosen.step))
-        elif -x.shape[axis] <= each < x.shape[axis]:
-            starts.append(range(x.shape[axis])[each])
+            starts.append(start)
+            shape.append(count)
+            walks.append(Walk(axis, step))
         else:
-            raise ShapeError(f"has no index {each} on axis {axis} of {public(x.shape)}.", axis=axis)
+            starts.append(_from_start(as_size(each), x.shape[axis]))
+            if is_empty(starts[-1] + 1) or is_empty(x.shape[axis] - starts[-1]):
+                raise ShapeError(f"has no index {each} on axis {axis} of {public(x.shape)}.", axis=axis)
     return view(x, shape, walks, starts)
+
+
+def chosen_by(key: slice, length: int) -> tuple[int, int, int]:
+    """The first place, the count and the step of a slice, by Python's rules. They hold wherever it selects anything."""
+    given = key.start, key.stop, key.step
+    if type(length) is int and all(each is None or (not is_free(each) and abs(each) < _FAR) for each in given):
+        start, stop, step = key.indices(length)
+        return start, ceil_div(stop - start, step), step
+    # A bound such as sys.maxsize stands for an open end.
+    first, last, by = (
+        each if is_free(each) else None if each is None or 2**31 <= abs(each) < _FAR else as_size(each)
+        for each in given
+    )
+    if (step := 1 if by is None else by) == 0:
+        raise ValueError("slice step cannot be zero")
+    if holds(at_most(0, step)):
+        start = 0 if first is None else maximum(_from_start(first, length), 0)
+        limited = within if is_known(length) and is_free(last) else minimum
+        stop = length if last is None else where(at_most(0, last), limited(last, length), length + last)
+    else:
+        start = length - 1 if first is None else minimum(_from_start(first, length), length - 1)
+        stop = -1 if last is None else maximum(_from_start(last, length), -1)
+    return start, ceil_div(stop - start, step), step
+
+
+def _from_start(place: int, length: int) -> int:
+    result: int = where(at_most(0, place), place, length + place)
+    return result
 
 
 def flip(x: Node, axis: int | Sequence[int] | None = None) -> Node:
@@ -208,9 +262,16 @@ def pad(x: Node, widths: Sequence[tuple[int, int]], value: float = 0) -> Node:
     """Add `(before, after)` elements of `value` on each axis. A negative width crops."""
     if len(widths) != x.ndim:
         raise ShapeError(f"needs one pair of widths for each axis of {public(x.shape)}, but got {len(widths)}.")
-    x = subscript(x, tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in widths))
-    starts = [max(before, 0) for before, _ in widths]
-    shape = [start + size + max(after, 0) for start, size, (_, after) in zip(starts, x.shape, widths, strict=True)]
+    starts, firsts, kept, shape = [], [], [], []
+    for axis, (size, pair) in enumerate(zip(x.shape, widths, strict=True)):
+        before, after = map(as_size, pair)
+        starts.append(maximum(before, 0))
+        firsts.append(starts[-1] - before)
+        kept.append(size - firsts[-1] + minimum(after, 0))
+        shape.append(before + size + after)
+        if is_empty(kept[-1]):
+            raise ShapeError(f"selects nothing on axis {axis} of {public(x.shape)}.", axis=axis)
+    x = view(x, kept, [Walk(axis, 1) for axis in range(x.ndim)], firsts)
     return place(x, shape, starts, [1] * x.ndim, value)
 
 
@@ -227,7 +288,7 @@ def concatenate(parts: Sequence[Node], axis: int = 0) -> Node:
     if len({part.dtype for part in parts}) > 1:
         parts = [part.astype(promoted(each.dtype for each in parts)) for part in parts]
     *starts, total = accumulate((shape[axis] for shape in shapes), initial=0)
-    shape = [total if each == axis else min(sizes) for each, sizes in enumerate(zip(*shapes, strict=True))]
+    shape = [total if each == axis else surest(sizes) for each, sizes in enumerate(zip(*shapes, strict=True))]
     corners = [tuple(start if each == axis else 0 for each in range(first.ndim)) for start in starts]
     return Node(Assemble(tuple(Region(corner, (1,) * first.ndim) for corner in corners)), parts, shape, parts[0].dtype)
 

@@ -16,6 +16,7 @@ from nbnn.graph.build_context import build_context, building
 from nbnn.graph.dtype import BOOL, FLOAT32, INT32, UINT8, DType, is_float, nearest, stored_as
 from nbnn.graph.operators import Operators
 from nbnn.graph.shapes import Shape, public
+from nbnn.graph.sizes import LARGEST_KNOWN, as_number, as_size, at_least, is_empty, is_free
 
 Array = NDArray[Any]
 T = TypeVar("T")
@@ -41,9 +42,11 @@ class Node(Operators):
     def __init__(self, primitive: Primitive, inputs: Sequence[Node], shape: Sequence[int], dtype: DType) -> None:
         self.primitive = primitive
         self.inputs = tuple(inputs)
-        self.shape: Shape = tuple(map(int, shape))
-        if 0 in self.shape:
-            raise ShapeError(f"cannot work with an empty array, of {public(self.shape)}.")
+        self.shape: Shape = tuple(shape)
+        for size in self.shape:
+            if type(size) is not int or not 0 < size <= LARGEST_KNOWN:
+                self.shape = _checked(self.shape)
+                break
         self.dtype = dtype
         self.origin = build_context().origin
 
@@ -59,6 +62,13 @@ class Node(Operators):
         return f"<{type(self.primitive).__name__} {public(self.shape)} {self.dtype}>"
 
 
+def _checked(shape: Shape) -> Shape:
+    sizes = tuple(as_size(size if is_free(size) else int(size)) for size in shape)
+    if any(map(is_empty, sizes)):
+        raise ShapeError(f"cannot work with an empty array, of {public(sizes)}.")
+    return tuple(at_least(size, 1) for size in sizes)
+
+
 @dataclass(frozen=True, eq=False)
 class Variable(Primitive):
     """A buffer that is bound when the program is compiled: an input, a parameter, a state or an output."""
@@ -68,7 +78,7 @@ class Variable(Primitive):
 
 @dataclass(frozen=True)
 class Scalar(Primitive):
-    """One number, in every element."""
+    """One number, in every element. It is a `Size` if it follows from free sizes."""
 
     value: float
 
@@ -97,6 +107,8 @@ def full(shape: Sequence[int], value: float, dtype: DTypeLike = FLOAT32) -> Node
     kind = nearest(dtype)
     if kind != stored_as(kind):  # Back ends write numbers of the other types only.
         return full(shape, value, stored_as(kind)).astype(kind)
+    if is_free(value := as_number(value)):
+        return Node(Scalar(value if is_float(kind) else math.trunc(value)), (), shape, kind)
     # Adding 0 turns -0.0 into 0.0, which the compiler takes it for, since they compare equal.
     return Node(Scalar(float(value) + 0 if is_float(kind) else int(value)), (), shape, kind)
 
@@ -110,6 +122,8 @@ def constant(value: Operand) -> Node:
     """A number or an array as a node. A node comes back as it is."""
     if isinstance(value, Node):
         return value
+    if is_free(value := as_number(value)):
+        return full((), value, INT32 if isinstance(value, int) else FLOAT32)
     if isinstance(value, int) and not isinstance(value, bool):
         return full((), value, INT32 if -(2**31) <= value < 2**31 else FLOAT32)
     values = np.array(value, order="C")

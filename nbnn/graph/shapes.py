@@ -1,35 +1,53 @@
-"""Shapes, and the stand-ins for sizes that are unknown until data arrives.
+"""Shapes, in which a size is an int or a free `Size`. Both are annotated as int, since they compute alike."""
 
-An unknown size is a huge integer drawn from its name. Shape rules are then plain arithmetic: whatever is computed
-from a stand-in stays huge, and a stand-in that cancels leaves the true size.
-"""
-
-import hashlib
 from collections.abc import Iterable, Sequence
+from functools import reduce
 
 from nbnn.errors import ShapeError
+from nbnn.graph.sizes import LARGEST_KNOWN, Number, Size, as_size, free_axis, maximum, settled
 
 Shape = tuple[int, ...]
 PublicShape = tuple[int | None, ...]
 
-_LARGEST_KNOWN = 2**56
+BATCH = free_axis("batch")
+_LABELS = {2: "t", 3: "t", 4: "hw", 5: "dhw"}
 
 
-def unknown(name: str) -> int:
-    """The stand-in for the size with this name."""
-    return 2**120 + int.from_bytes(hashlib.sha256(name.encode()).digest()[:15])
+def is_known(size: Number) -> bool:
+    return type(size) is not Size and bool(-LARGEST_KNOWN <= size <= LARGEST_KNOWN)
 
 
-BATCH = unknown("batch")
+def free_shape(shape: PublicShape, channels_first: bool = False) -> Shape:
+    """That of an input. For each None it has the batch, or a size that all inputs have on that axis."""
+    labels = dict(enumerate(_LABELS.get(len(shape), ""), start=1 + channels_first))
+    free = (free_axis(f"axis {axis}", labels.get(axis, f"n{axis}")) if axis else BATCH for axis in range(len(shape)))
+    return tuple(size or other for size, other in zip(shape, free, strict=True))
 
 
-def is_known(size: int) -> bool:
-    return abs(size) <= _LARGEST_KNOWN
+def unrelated(shapes: Sequence[Shape]) -> list[Shape]:
+    """With a size of its own on each free axis but the batch, since the data of two inputs may differ there."""
+    return [
+        tuple(
+            size if is_known(size) or size == BATCH else free_axis(f"input {place}, axis {axis}", str(size))
+            for axis, size in enumerate(shape)
+        )
+        for place, shape in enumerate(shapes)
+    ]
+
+
+def settled_shape(shape: Iterable[int]) -> Shape:
+    """As it is for long inputs, where `x[:, :10]` has 10 steps."""
+    return tuple(map(settled, shape))
 
 
 def public(shape: Iterable[int]) -> PublicShape:
-    """The shape as users see it, with None for unknown sizes."""
-    return tuple(size if is_known(size) else None for size in shape)
+    """The shape as users see it, with None for free sizes."""
+    return tuple(size if is_known(size) else None for size in settled_shape(shape))
+
+
+def surest(sizes: Iterable[int]) -> int:
+    """Of sizes that must be equal, a known one if there is any."""
+    return max(sizes, key=is_known)
 
 
 def may_equal(first: int, second: int) -> bool:
@@ -42,17 +60,17 @@ def differing_axes(shapes: Sequence[Shape]) -> list[int]:
 
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
-    """NumPy's rule. A known size wins over an unknown one."""
+    """NumPy's rule. A known size wins over a free one. Of two free ones, either may turn out to be 1."""
     if len(distinct := set(shapes) - {()}) < 2:
         return next(iter(distinct), ())
     rank = max(map(len, shapes))
     result = []
     for axis, sizes in enumerate(zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)):
-        wide = set(sizes) - {1}
-        if len(set(filter(is_known, wide))) > 1:
+        wide = [size for size in sizes if size != 1]
+        if len(known := set(filter(is_known, wide))) > 1:
             listed = " and ".join(str(public(shape)) for shape in shapes)
             raise ShapeError(f"cannot broadcast {listed}: axis {axis} differs.", axis=axis)
-        result.append(min(wide, default=1))
+        result.append(known.pop() if known else reduce(maximum, map(as_size, wide), 1))
     return tuple(result)
 
 

@@ -197,7 +197,12 @@ _SIGNS |= {"floordiv": ("/", 2), "truediv": ("/", 2)}
 
 def _is_asked_by_nbnn() -> bool:
     """Its own code asks `a == b` to skip needless work, so there it means "for all sizes". Other code may branch."""
-    return bool(sys._getframe(2).f_globals.get("__name__", "").startswith("nbnn."))
+    frame: Any = sys._getframe(2)
+    while (
+        package := frame.f_globals.get("__name__", "").partition(".")[0]
+    ) in sys.stdlib_module_names and frame.f_back:
+        frame = frame.f_back
+    return bool(package == "nbnn")
 
 
 def is_free(number: object) -> bool:
@@ -335,11 +340,11 @@ def at_least(size: Number, least: int) -> Number:
 
 
 def _terms(number: Number) -> Terms:
-    return cast(Terms, number.terms) if type(number) is Size else {(): number} if number else {}
+    return number.terms if type(number) is Size else {(): number} if number else {}
 
 
 def _rough(number: Number) -> Bounds:
-    return cast(Bounds, number.bounds) if type(number) is Size else (number, number)
+    return number.bounds if type(number) is Size else (number, number)
 
 
 def _are_whole(*numbers: Number) -> bool:
@@ -518,7 +523,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": _for_sizes_too(abs, lambda x: maximum(x, -x)),
     "floor": _for_sizes_too(math.floor, lambda x: _rounded("floor", x)),
     "ceil": _for_sizes_too(math.ceil, lambda x: _rounded("ceil", x)),
-    "round": _for_sizes_too(round, lambda x: _rounded("round", x)),
+    "round": round,
     "float": _for_sizes_too(float, lambda x: _real("float", x) if x.is_whole else x),
     "float32": as_float32,
     "sqrt": _for_sizes_too(math.sqrt, lambda x: _real("sqrt", x)),

@@ -9,6 +9,7 @@ from nbnn.graph.node import Node, ancestry
 from nbnn.graph.products import Contract
 from nbnn.graph.scan import Body, Scan
 from nbnn.graph.shapes import BATCH, is_known
+from nbnn.graph.sizes import settled
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
 from nbnn.network.tensor import Call
@@ -82,7 +83,7 @@ def _bytes(nodes: Sequence[Node]) -> int | None:
 
 
 def _per_example(count: int) -> int | None:
-    count = count // BATCH if count % BATCH == 0 else count
+    count = settled(count // BATCH if count % BATCH == 0 else count)
     return count if is_known(count) else None
 
 

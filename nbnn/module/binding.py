@@ -18,7 +18,7 @@ from nbnn.data.entries import (
 )
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import Array, Node, variable
-from nbnn.graph.shapes import BATCH, PublicShape, Shape, is_known, may_equal, public, unknown
+from nbnn.graph.shapes import PublicShape, free_shape, is_known, may_equal, public, surest
 from nbnn.network.arguments import are_sizes, is_shape
 from nbnn.network.inputs import Input
 from nbnn.network.network import Network
@@ -69,7 +69,7 @@ class Binding:
         """For each output, the label that the loss compares it with."""
 
     def _node(self, name: str, given: PublicShape) -> Node:
-        shape: Shape = tuple(size or (unknown(f"axis {axis}") if axis else BATCH) for axis, size in enumerate(given))
+        shape = free_shape(given)
         if (node := self.inputs.get(name)) is None:
             return variable(shape)
         rest = fitted_shape(shape[1:], node.shape[1:])
@@ -78,7 +78,7 @@ class Binding:
                 f'The model needs {public(node.shape)} for the input "{name}", but the Module was given {given}.\n'
                 "Shapes include the batch axis."
             )
-        return Node(node.primitive, (), (min(shape[0], node.shape[0]), *rest), node.dtype)
+        return Node(node.primitive, (), (surest((shape[0], node.shape[0])), *rest), node.dtype)
 
     def input_nodes(self, nodes: Mapping[str, Node] | None = None) -> list[Node]:
         """What the network is traced with: `nodes`, by default those that are bound."""

@@ -12,7 +12,7 @@ from nbnn import shapes
 from nbnn.errors import ShapeError
 from nbnn.graph.dtype import FLOAT32, INT32, stored_as
 from nbnn.graph.node import variable
-from nbnn.graph.shapes import BATCH, unknown
+from nbnn.graph.shapes import free_shape
 from nbnn.network import hooks
 from nbnn.network.arguments import are_sizes, one_of, positive_integer
 from nbnn.network.layer import DATA_FORMATS, Layer
@@ -55,8 +55,8 @@ class InputLayer(Layer):
         sizes = tuple(size and int(size) for size in given)
         rows = None if batch_size is None else positive_integer(self, "batch_size", batch_size)
         vars(self).update(shape=sizes, batch_size=rows)  # It is connected from the start, which refuses assignment.
-        row = (size or unknown(f"axis {axis}") for axis, size in enumerate(sizes, start=1))
-        node = variable((self.batch_size or BATCH, *row), INT32 if self.dtype == TEXT else stored_as(self.dtype))
+        whole = free_shape((rows, *sizes), self.data_format == "channels_first")
+        node = variable(whole, INT32 if self.dtype == TEXT else stored_as(self.dtype))
         self.output.become(node, Layout(self.data_format == "channels_first" and node.ndim > 3))
 
     @property

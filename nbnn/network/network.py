@@ -195,7 +195,7 @@ class Network(Layer):
         for call in self.wiring.calls:
             arriving = [values[x] for x in call.inputs]
             try:
-                outputs = call.layer.trace_call(call.inputs, arriving)
+                outputs = current_trace().outputs_of(call, arriving)
             except ShapeError as error:
                 if error.layer is None:
                     self.wiring.locate(error, call, [x.shape for x in arriving])

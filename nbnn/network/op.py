@@ -11,7 +11,8 @@ from nbnn.graph import ops
 from nbnn.graph.movement import index_keys
 from nbnn.graph.node import Node, variable
 from nbnn.graph.op_listener import listening
-from nbnn.graph.shapes import BATCH, normalize_axes, unknown
+from nbnn.graph.shapes import BATCH, normalize_axes
+from nbnn.graph.sizes import free_axis
 from nbnn.network import hooks, layouts, masks
 from nbnn.network.layer import Layer
 from nbnn.network.tensor import Layout, Tensor
@@ -77,8 +78,8 @@ class Op(Layer):
             axes = [axis for axis in normalize_axes(self.argument(1, "axis"), x.ndim) if axis < 2]
             return ops.flip(mask, axes) if axes else mask
         if self.op in _REARRANGING:
-            # Stand-ins tell the batch and the steps from axes that happen to be as long.
-            leading = (BATCH, unknown("steps"))
+            # Free sizes tell the batch and the steps from axes that happen to be as long.
+            leading = (BATCH, free_axis("steps"))
             with listening(None):
                 stays = self.build(variable((*leading, *[2] * (x.ndim - 2)))).shape[:2] == leading
             return mask if stays else None

@@ -12,7 +12,7 @@ from nbnn.graph.dtype import FLOAT32, DType
 from nbnn.graph.node import Array, Node
 from nbnn.graph.random import uniform
 from nbnn.graph.scan_body import refuse_inside_scan
-from nbnn.graph.shapes import Shape, is_known, public
+from nbnn.graph.shapes import Shape, is_known, public, settled_shape
 from nbnn.network import initializers
 from nbnn.network.arguments import is_integer
 from nbnn.network.initializers import Initializer
@@ -78,7 +78,7 @@ class ParameterOwner:
         if self._host is not None:
             settings = {"kind": kind, "order": order, "feature_axis": feature_axis, "limit": limit, "dtype": dtype}
             return self._host.param(name, shape, init, **settings)
-        trace, shape = current_trace(), tuple(shape) if isinstance(shape, Iterable) else (shape,)
+        trace, shape = current_trace(), settled_shape(shape if isinstance(shape, Iterable) else (shape,))
         if not all(is_integer(size) and size > 0 for size in shape):
             raise ShapeError(f"needs positive integers for the shape of its {name}, but got {shape}.")
         if not all(map(is_known, shape)):

@@ -10,7 +10,7 @@ from typing import Any, cast
 from nbnn.display import Displayable
 from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.operators import Operators
-from nbnn.graph.shapes import PublicShape, public
+from nbnn.graph.shapes import PublicShape, public, settled_shape
 from nbnn.network import hooks
 
 AnyLayer = Any
@@ -62,7 +62,7 @@ class Tensor(Operators, Displayable):
         self.become(like, layout)
 
     def become(self, like: Node, layout: Layout) -> None:
-        self.node = like if like is SHAPELESS else variable(like.shape, like.dtype)
+        self.node = like if like is SHAPELESS else variable(settled_shape(like.shape), like.dtype)
         self.layout = layout
 
     @property

@@ -57,6 +57,11 @@ class Trace:
     """The layers that are listed here note the inputs of each of their calls."""
     _draws: int = 0
 
+    def outputs_of(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
+        """Networks trace each of their calls through this."""
+        outputs: list[Node] = call.layer.trace_call(call.inputs, inputs)
+        return outputs
+
     def next_key(self) -> Node:
         self._draws += 1
         return fold_in(self.key, self._draws)

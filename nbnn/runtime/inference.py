@@ -26,7 +26,7 @@ _FEW_BATCHES = 4
 
 def row_use_of(function: Function, arrays: Sequence[Array]) -> RowUse:
     inputs = batch_variables(arrays, BATCH)
-    return row_use(inputs, trace_inference(function, inputs))
+    return row_use(inputs, lambda: trace_inference(function, inputs))
 
 
 def refuse_time_major(network: Network, action: str, remedy: str) -> None:

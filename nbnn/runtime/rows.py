@@ -1,15 +1,17 @@
 """Finds out how a graph treats the rows of a batch, and from that how many to compute at a time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from nbnn.graph.branches import Branch, Notes, Unfollowable, explored, leaves_of
 from nbnn.graph.indexing import Gather
 from nbnn.graph.movement import Reshape, View
 from nbnn.graph.node import Iota, Node, Scalar, ancestry
 from nbnn.graph.products import Contract
 from nbnn.graph.scan import Scan
 from nbnn.graph.shapes import BATCH, is_known
+from nbnn.graph.sizes import is_free
 
 _BATCH_SIZES = tuple(2**power for power in range(9))
 # With fewer multiply-adds a row, padding costs less than compiling, and every other size will do.
@@ -40,16 +42,27 @@ class _Rows(NamedTuple):
     step: int
 
 
-def row_use(inputs: Sequence[Node], outputs: Sequence[Node]) -> RowUse:
-    """For inputs whose first axis is `BATCH`."""
+def row_use(inputs: Sequence[Node], trace: Callable[[], Sequence[Node]]) -> RowUse:
+    """For inputs whose first axis is `BATCH`. `trace` gives the outputs."""
+    try:
+        tree = explored(trace, notes := Notes())
+    except Unfollowable:
+        return RowUse(False, (1,))
+    # Code that branches on the number of rows, or makes a float of it, would see the padding.
+    outputs, is_blind = next(leaves_of(tree)), not isinstance(tree, Branch) and float not in notes.conversions
     order = ancestry(outputs)
-    given = sum(x.size for x in inputs) // BATCH
-    sizes = (node.size // BATCH for node in order if not isinstance(node.primitive, View | Reshape))
-    stored = max(filter(is_known, sizes), default=0)
-    work = sum(node.primitive.count_terms(node) for node in order if isinstance(node.primitive, Contract)) // BATCH
+    given = sum(math.prod(x.shape[1:]) for x in inputs)
+    sizes = (_per_row(node.size) for node in order if not isinstance(node.primitive, View | Reshape))
+    stored = max(sizes, default=0)
+    work = sum(_per_row(node.primitive.count_terms(node)) for node in order if isinstance(node.primitive, Contract))
     choices = _BATCH_SIZES if work >= _COSTLY_ROW else _BATCH_SIZES[::2]
     fitting = (n for n in choices if n * given <= _MOST_INPUT_ELEMENTS and n * stored <= _MOST_STORED_ELEMENTS)
-    return RowUse(_keeps_rows_apart(inputs, outputs, order), tuple(fitting) or (1,))
+    return RowUse(is_blind and _keeps_rows_apart(inputs, outputs, order), tuple(fitting) or (1,))
+
+
+def _per_row(count: int) -> int:
+    """0 for what does not grow in step with the rows."""
+    return share if is_free(count) and is_known(share := count // BATCH) else 0
 
 
 def _keeps_rows_apart(inputs: Sequence[Node], outputs: Sequence[Node], order: Sequence[Node]) -> bool:
@@ -92,7 +105,7 @@ def _follow_loop(node: Node, scan: Scan, rows: dict[Node, _Rows]) -> bool:
 def _counts_rows(node: Node) -> bool:
     """Whether its value is made from the number of rows, or from their places."""
     if isinstance(node.primitive, Scalar):
-        return any(0.5 < abs(each) / BATCH < 2 for each in (node.primitive.value, node.primitive.value * BATCH**2))
+        return is_free(node.primitive.value)
     return isinstance(node.primitive, Iota) and not is_known(node.size)
 
 

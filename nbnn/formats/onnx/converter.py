@@ -1,72 +1,90 @@
-"""Writes the nodes behind some outputs, in order, and loops as subgraphs."""
+"""Writes the nodes behind some outputs, in order, and loops and branches as subgraphs."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
-from typing import cast
+from typing import Any
 
 import onnx
 from onnx import helper
 
 from nbnn.formats.onnx.composites import composite
 from nbnn.formats.onnx.graph import Graph, type_code
+from nbnn.formats.onnx.prediction import Choice, Heard, blamed_on
 from nbnn.formats.onnx.primitives import write_primitive
-from nbnn.formats.onnx.sampled import Sampled
-from nbnn.formats.onnx.sizes import NotExpressible
-from nbnn.formats.onnx.steps import Step, first_input
+from nbnn.formats.onnx.steps import Step
 from nbnn.formats.onnx.values import Value, held, tensor
 from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.branches import Branch
 from nbnn.graph.node import Node, topological
 from nbnn.graph.scan import Body, Scan
+from nbnn.graph.shapes import is_known
 
 
 class Converter:
-    def __init__(self, graph: Graph, parameters: Mapping[Node, Value], names: Mapping[object, str]) -> None:
-        self._graph, self._parameters, self._names = graph, parameters, names
+    def __init__(
+        self, graph: Graph, parameters: Mapping[Node, Value], names: Mapping[object, str], heard: Mapping[Node, Heard]
+    ) -> None:
+        self._graph, self._parameters, self._names, self._heard = graph, parameters, names, heard
         self._step = cache(self._choose_step)
-        self._loops: dict[tuple[Body, ...], list[Value]] = {}
+        self._known: Mapping[Node, Value] = {}
+        self._results: dict[Body | Branch[list[Node]], list[str]] = {}
+        """Of the loops and branches that the graph at hand has."""
 
-    def values_of(self, outputs: Sequence[Sampled], given: Mapping[Sampled, Value]) -> list[Value]:
-        values = dict(given)
-        for x in values.values():
+    def values_of(self, outputs: Sequence[Node], given: Mapping[Node, Value]) -> list[Value]:
+        outer, values = (self._known, self._results), {**self._known, **given}
+        self._known, self._results = values, dict(self._results)
+        for x in given.values():
             self._offer(x)
-        for node in topological(outputs, lambda node: () if node in given else self._step(node).operands):
-            if node not in given:
+        for node in topological(outputs, lambda node: () if node in values else self._step(node).operands):
+            if node not in values:
                 operands, write = self._step(node)
                 self._graph.prefix = self._names.get(node.origin, self._graph.prefix)
-                try:
+                with blamed_on(node.origin):
                     values[node] = write(self._graph, *(values[x] for x in operands))
-                except NotExpressible as error:
-                    error.origin = error.origin or node.origin
-                    raise
                 self._offer(values[node])
+        self._known, self._results = outer
         return [values[y] for y in outputs]
 
     def _offer(self, x: Value) -> None:
         if isinstance(x.source, str):
             self._graph.offer(x.source, x.held_shape)
 
-    def _choose_step(self, node: Sampled) -> Step:
-        if node.nodes[0] in self._parameters and len(set(node.nodes)) == 1:
-            return Step([], lambda graph: self._parameters[node.nodes[0]])
-        if step := composite(node):
+    def _choose_step(self, node: Node) -> Step:
+        if node in self._parameters:
+            return Step([], lambda graph: self._parameters[node])
+        if step := composite(node, self._heard):
             return step
-        if isinstance(node.primitive, CustomGradient):
-            return Step([first_input(node)], lambda graph, x: x)
-        if isinstance(node.primitive, Scan):
-            return Step(node.inputs, partial(self._scanned, node))
+        match node.primitive:
+            case CustomGradient():
+                return Step(node.inputs[:1], lambda graph, x: x)
+            case Scan(body, value):
+                return Step(node.inputs, partial(self._result, node, body, body.following.index(value)))
+            case Choice(branch, place):
+                return Step(node.inputs, partial(self._result, node, branch, place))
         return Step(node.inputs, lambda graph, *inputs: write_primitive(graph, node, inputs))
 
-    def _scanned(self, node: Sampled, graph: Graph, *inputs: Value) -> Value:
-        bodies = tuple(cast(Scan, each.primitive).body for each in node.nodes)
-        if bodies not in self._loops:
-            self._loops[bodies] = self._loop(node, bodies, inputs)
-        return self._loops[bodies][bodies[0].following.index(cast(Scan, node.primitive).value)]
+    def _result(self, node: Node, part: Body | Branch[list[Node]], place: int, graph: Graph, *inputs: Value) -> Value:
+        if part not in self._results:
+            self._results[part] = self._loop(part, inputs) if isinstance(part, Body) else self._branch(part)[0]
+        return held(self._results[part][place], node.shape)
 
-    def _loop(self, node: Sampled, bodies: Sequence[Body], inputs: Sequence[Value]) -> list[Value]:
+    def _branch(self, tree: list[Node] | Branch[list[Node]]) -> tuple[list[str], list[Node]]:
+        """The tensors that it gives, and nodes of their ranks and types."""
+        graph = self._graph
+        if not isinstance(tree, Branch):
+            return [tensor(graph, y) for y in self.values_of(tree, {})], tree
+        sides: dict[str, Any] = {}
+        for side, each in (("then_branch", tree.then), ("else_branch", tree.otherwise)):
+            with graph.inner() as nodes:
+                names, likes = self._branch(each)
+                names = list(map(graph.copy, names))
+            given = [_described(name, y, [None] * y.ndim) for name, y in zip(names, likes, strict=True)]
+            sides[side] = helper.make_graph(nodes, graph.new_name(f"{graph.prefix}/{side}"), [], given)
+        return graph.add_several("If", [graph.test(tree.test)], len(likes), **sides), likes
+
+    def _loop(self, body: Body, inputs: Sequence[Value]) -> list[str]:
         """Each state after every turn."""
-        graph, body = self._graph, bodies[0]
-        sources = node.samples.across(each.sources for each in bodies)
-        following = node.samples.across(each.following for each in bodies)
+        graph, sources, following = self._graph, body.sources, body.following
         states, varying = len(body.states), len(body.states) + len(body.slices)
         arriving = [tensor(graph, x) for x in inputs[:varying]]
         names = [graph.new_name(f"{graph.prefix}/{'state' if place < states else 'slice'}") for place in range(varying)]
@@ -86,8 +104,9 @@ class Converter:
             scan_input_directions=[direction] * len(body.slices),
             scan_output_directions=[direction] * states,
         )
-        return [held(name, (node.shape[0], *y.shape)) for name, y in zip(outputs[states:], following, strict=True)]
+        return outputs[states:]
 
 
-def _described(name: str, node: Sampled) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, type_code(node.dtype), [size.fixed for size in node.shape])
+def _described(name: str, node: Node, shape: Sequence[int | None] | None = None) -> onnx.ValueInfoProto:
+    sizes = shape or [size if is_known(size) else None for size in node.shape]
+    return helper.make_tensor_value_info(name, type_code(node.dtype), sizes)

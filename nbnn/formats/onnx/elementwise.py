@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from nbnn.formats.onnx.graph import Graph, type_code
-from nbnn.formats.onnx.sampled import Sampled
 from nbnn.formats.onnx.values import Value, arranged, leading_order, source_name
 from nbnn.graph.dtype import FLOAT32, INT32
+from nbnn.graph.node import Node
 
 _RENAMED = {
     "subtract": "Sub",
@@ -43,7 +43,7 @@ def _without_leading_ones(x: Value) -> Value:
     return replace(x, source=x.source.reshape(x.source.shape[first:]))
 
 
-def write_map(graph: Graph, node: Sampled, function: str, operands: Sequence[Value]) -> Value:
+def write_map(graph: Graph, node: Node, function: str, operands: Sequence[Value]) -> Value:
     def write(*names: str) -> str:
         match function:
             case "cast" if node.dtype == INT32 and node.inputs[0].dtype == FLOAT32:

@@ -1,8 +1,6 @@
 """Puts the ONNX file together."""
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
@@ -15,13 +13,10 @@ from onnx import helper, numpy_helper
 
 from nbnn.errors import FormatError
 from nbnn.formats.atomic import FilePath, atomic_write
-from nbnn.formats.onnx.branches import refuse_unseen_branches
 from nbnn.formats.onnx.converter import Converter
 from nbnn.formats.onnx.graph import Graph, type_code
 from nbnn.formats.onnx.metadata import metadata_of
-from nbnn.formats.onnx.sampled import Samples
-from nbnn.formats.onnx.samples import samples_of
-from nbnn.formats.onnx.sizes import NoFormula, NotExpressible, Size
+from nbnn.formats.onnx.prediction import NotExpressible, Prediction
 from nbnn.formats.onnx.values import Value, held, tensor
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import BATCH, is_known
@@ -35,20 +30,6 @@ from nbnn.network.tensor import Tensor
 OPSET, IR_VERSION = 18, 8
 # Protocol Buffers end at 2 GiB, and the nodes need some room.
 MOST_BYTES = 2**31 - 2**24
-# A formula that rounds shows only among many samples. Few models round the batch.
-_SAMPLES_OF_BATCH, _SAMPLES, _MOST_SAMPLES = 3, 16, 128
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """The samples' nodes would grow old, and have Python look through all the objects of the process."""
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def write_onnx(network: Network, path: FilePath) -> None:
@@ -56,52 +37,46 @@ def write_onnx(network: Network, path: FilePath) -> None:
     settle(network.all_parameters(), write=False)
     network.initialize()
     metadata = metadata_of(network)
-    only_batch = all(is_known(size) for x in network.inputs for size in x.node.shape[1:])
     try:
-        try:
-            model = _model_of(network, _SAMPLES_OF_BATCH if only_batch else _SAMPLES)
-        except NoFormula:
-            model = _model_of(network, _MOST_SAMPLES)
+        model = _model_of(network)
     except NotExpressible as error:
         layer = error.origin if isinstance(error.origin, Layer) else network
         raise FormatError(
-            f'ONNX cannot express {layer.title} "{network.wiring.names.get(layer, layer.name)}", which {error}.\n'
-            "Give the inputs fixed sizes, and Input(batch_size=...) if the batch is the cause."
+            f'ONNX cannot express {layer.title} "{network.wiring.names.get(layer, layer.name)}": {error}\n'
+            "Or give the inputs fixed sizes, and Input(batch_size=...) if the batch is the cause."
         ) from None
     helper.set_model_props(model, metadata)
     with atomic_write(path) as file:
         file.write(model.SerializeToString())
 
 
-@_collector_paused()
-def _model_of(network: Network, count: int) -> onnx.ModelProto:
-    samples = Samples(drawn := samples_of(network, count))
+def _model_of(network: Network) -> onnx.ModelProto:
+    prediction = Prediction(network)
     graph = Graph(network.input_names, network.output_names)
     model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="nbnn")
     model.opset_import.add(version=OPSET)
     model.graph.name = network.name
-    axis_names: dict[Size, str] = {}
+    axis_names = {BATCH: "batch"}
 
-    def described(name: str, code: int, shape: Sequence[Size]) -> onnx.ValueInfoProto:
-        sizes = [size.fixed or axis_names.setdefault(size, f"{name}_axis{axis}") for axis, size in enumerate(shape)]
+    def described(name: str, code: int, shape: Sequence[int]) -> onnx.ValueInfoProto:
+        sizes = [
+            size if is_known(size) else axis_names.setdefault(size, f"{name}_axis{axis}")
+            for axis, size in enumerate(shape)
+        ]
         return helper.make_tensor_value_info(name, code, sizes)
 
     given = {}
-    for name, x, node in zip(network.input_names, network.inputs, samples.inputs, strict=True):
-        if x.node.shape[0] == BATCH:
-            axis_names[node.shape[0]] = "batch"
+    for name, x, node in zip(network.input_names, network.inputs, prediction.inputs, strict=True):
         code, graph.prefix = type_code(_declared_type(x)), name
         model.graph.input.append(described(name, code, node.shape))
         given[node] = held(
             name if code == type_code(x.dtype) else graph.add("Cast", name, to=type_code(x.dtype)), node.shape
         )
 
-    values = Converter(graph, _parameters_of(network), dict(network.wiring.names.items())).values_of(
-        samples.outputs, given
-    )
-    refuse_unseen_branches(network, drawn)
+    converter = Converter(graph, _parameters_of(network), dict(network.wiring.names.items()), prediction.heard)
+    values = converter.values_of(prediction.outputs, given)
     results = [tensor(graph, y) for y in values]
-    for name, node in zip(graph.name_outputs(results, network.output_names), samples.outputs, strict=True):
+    for name, node in zip(graph.name_outputs(results, network.output_names), prediction.outputs, strict=True):
         model.graph.output.append(described(name, type_code(node.dtype), node.shape))
 
     if (size := sum(array.nbytes for array in graph.arrays.values())) > MOST_BYTES:
@@ -119,7 +94,7 @@ def _declared_type(x: Tensor) -> DTypeLike:
 def _parameters_of(network: Network) -> dict[Node, Value]:
     names = {owned.parameter: name for name, owned in network.named_parameters().items()}
     return {
-        each.node: held(each.value, [Size((size,)) for size in each.node.shape], label=names.get(each, ""))
+        each.node: held(each.value, each.node.shape, label=names.get(each, ""))
         for each in network.all_parameters()
         if each.value is not None
     }

@@ -10,11 +10,16 @@ import onnx
 from numpy.typing import DTypeLike
 from onnx import helper
 
-from nbnn.formats.onnx.sizes import Applied, AsFloat, Formula, Listed, Size, integer_formula
+from nbnn.errors import FormatError
+from nbnn.graph.branches import LOST_SIZE
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.node import Array
+from nbnn.graph.shapes import is_known
+from nbnn.graph.sizes import Number, bounds, is_free
 
 _LARGEST_COMPARED = 64
+_OF_SIZES = {"floordiv": "Div", "truediv": "Div", "within": "Min", "le": "LessOrEqual", "eq": "Equal"}
+_CAST_TO_WHOLE = ("le", "eq", "floor", "ceil", "round")
 
 
 def type_code(dtype: DTypeLike) -> int:
@@ -33,7 +38,7 @@ class Graph:
         self._taken = dict.fromkeys([*inputs, *outputs], 0)
         self._stored: dict[Hashable, str] = {}
         self._made: ChainMap[Hashable, list[str]] = ChainMap()
-        self._readable: ChainMap[Size, tuple[str, int]] = ChainMap()
+        self.readable: ChainMap[int, tuple[str, int]] = ChainMap()
 
     def new_name(self, stem: str) -> str:
         name = stem
@@ -81,56 +86,66 @@ class Graph:
         return self._stored[key]
 
     def number(self, value: float, dtype: DTypeLike = FLOAT32) -> str:
-        return self.stored(np.array(value, dtype))
+        """A scalar."""
+        if is_free(value):
+            return self.add("Cast", self.add("Squeeze", self._computed(value)), to=type_code(dtype))
+        with np.errstate(over="ignore"):
+            return self.stored(np.array(value, dtype))
 
-    def integers(self, sizes: Sequence[Size | int]) -> str:
+    def integers(self, sizes: Sequence[int]) -> str:
         """An int64 vector, as operators take shapes, axes and bounds."""
-        formulas = [size if isinstance(size, int) else self.formula_for(size) for size in sizes]
-        if all(isinstance(each, int) for each in formulas):
-            return self.stored(np.array(formulas, np.int64))
-        parts = [self.computed(each) for each in formulas]
+        if all(map(is_known, sizes)):
+            return self.stored(np.array(sizes, np.int64))
+        parts = [self._computed(each) for each in sizes]
         return parts[0] if len(parts) == 1 else self.add("Concat", *parts, axis=0)
 
-    def integer(self, size: Size, dtype: DTypeLike) -> str:
-        """A scalar."""
-        if size.fixed is not None:
-            return self.number(size.fixed, dtype)
-        return self.add("Cast", self.add("Squeeze", self.integers([size])), to=type_code(dtype))
-
-    def offer(self, name: str, shape: Sequence[Size]) -> None:
+    def offer(self, name: str, shape: Sequence[int]) -> None:
         """Let formulas read the sizes of a tensor."""
         for axis, size in enumerate(shape):
-            if size.fixed is None:
-                self._readable.setdefault(size, (name, axis))
+            if is_free(size):
+                self.readable.setdefault(size, (name, axis))
 
-    @property
-    def readable(self) -> list[Size]:
-        return list(self._readable)
+    def test(self, test: Number) -> str:
+        return self.add("Cast", self._computed(test), to=type_code(bool))
 
-    def formula_for(self, size: Size) -> Formula:
-        return integer_formula(size, self.readable)
+    def _computed(self, size: Number, as_float: bool = False) -> str:
+        """A vector with one element, in int64 or in float64, which round as Python does."""
+        if not is_free(size):
+            return self.stored(np.array([size], np.float64 if as_float else np.int64))
+        if as_float and size.is_whole:
+            return self.add("Cast", self._computed(size), to=type_code(np.float64))
+        if size in self.readable:
+            name, axis = self.readable[size]
+            return self.add("Shape", name, start=axis, end=axis + 1)
+        if size not in self._made:
+            self._made[size] = [self._applied(size, *size.parts)]
+        return self._made[size][0]
 
-    def computed(self, formula: Formula) -> str:
-        """A vector with one element."""
-        match formula:
-            case Size():
-                name, axis = self._readable[formula]
-                return self.add("Shape", name, start=axis, end=axis + 1)
-            case AsFloat(integer):
-                return self.add("Cast", self.computed(integer), to=type_code(FLOAT32))
-            case Listed(values, place):
-                return self.add("Gather", self.integers(values), self.computed(place))
-            case Applied(op, left, right):
-                return self.add(op, self.computed(left), self.computed(right))
-        return self.stored(np.array([formula], np.int64 if isinstance(formula, int) else FLOAT32))
+    def _applied(self, size: Number, op: str, operands: Sequence[Number]) -> str:
+        if op == "axis":
+            raise FormatError(LOST_SIZE)
+        if op == "where":
+            choices = (self._computed(each, not size.is_whole) for each in operands[1:])
+            return self.add("Where", self.test(operands[0]), *choices)
+        in_floats = not size.is_whole or any(isinstance(each, float) for each in operands)
+        names = [self._computed(each, in_floats) for each in operands]
+        first = names[0]
+        if op == "floordiv" and min(bounds(each)[0] for each in operands) < 0:
+            # Div rounds towards 0, and Mod has the sign of the divisor.
+            names[0] = self.add("Sub", first, self.add("Mod", *names))
+        if op in ("float", "float32"):
+            narrow = self.add("Cast", first, to=type_code(FLOAT32)) if op == "float32" else first
+            return self.add("Cast", narrow, to=type_code(np.float64))
+        result = self.add(_OF_SIZES.get(op, op.capitalize()), *names)
+        return self.add("Cast", result, to=type_code(np.int64)) if op in _CAST_TO_WHOLE else result
 
     @contextmanager
     def inner(self) -> Iterator[list[onnx.NodeProto]]:
         """Collects the nodes of a subgraph. They may use the tensors around them, but not the other way round."""
-        outer = self.nodes, self._made, self._readable
-        self.nodes, self._made, self._readable = [], self._made.new_child(), self._readable.new_child()
+        outer = self.nodes, self._made, self.readable
+        self.nodes, self._made, self.readable = [], self._made.new_child(), self.readable.new_child()
         yield self.nodes
-        self.nodes, self._made, self._readable = outer
+        self.nodes, self._made, self.readable = outer
 
 
 def _inputs_of(nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:

@@ -9,8 +9,8 @@ from itertools import accumulate, pairwise
 from operator import mul
 
 from nbnn.formats.onnx.graph import Graph
-from nbnn.formats.onnx.sizes import ONE, Size
 from nbnn.graph.node import Array
+from nbnn.graph.shapes import is_known
 
 Order = tuple[int, ...]
 
@@ -19,7 +19,7 @@ Order = tuple[int, ...]
 class Value:
     source: str | Array
     """A tensor of the graph, or an array that is yet to be stored."""
-    shape: tuple[Size, ...]
+    shape: tuple[int, ...]
     order: Order
     """Which axis of `shape` each axis of the source is."""
     repeated: frozenset[int] = frozenset()
@@ -32,20 +32,20 @@ class Value:
         return len(self.shape)
 
     @property
-    def held_shape(self) -> list[Size]:
+    def held_shape(self) -> list[int]:
         """That of the source."""
-        return [ONE if axis in self.repeated else self.shape[axis] for axis in self.order]
+        return [1 if axis in self.repeated else self.shape[axis] for axis in self.order]
 
     def transposed(self, axes: Sequence[int]) -> "Value":
         order, repeated = tuple(map(axes.index, self.order)), frozenset(map(axes.index, self.repeated))
         return replace(self, shape=tuple(self.shape[axis] for axis in axes), order=order, repeated=repeated)
 
-    def broadcast(self, shape: Sequence[Size]) -> "Value":
+    def broadcast(self, shape: Sequence[int]) -> "Value":
         grown = {axis for axis, size in enumerate(shape) if size != self.shape[axis]}
         return replace(self, shape=tuple(shape), repeated=self.repeated | grown)
 
 
-def held(source: str | Array, shape: Sequence[Size], order: Sequence[int] | None = None, label: str = "") -> Value:
+def held(source: str | Array, shape: Sequence[int], order: Sequence[int] | None = None, label: str = "") -> Value:
     return Value(source, tuple(shape), tuple(range(len(shape)) if order is None else order), label=label)
 
 
@@ -82,13 +82,13 @@ def leading_order(values: Sequence[Value]) -> Order:
     ).order
 
 
-def reshaped(graph: Graph, x: Value, shape: Sequence[Size]) -> Value:
+def reshaped(graph: Graph, x: Value, shape: Sequence[int]) -> Value:
     if tuple(shape) == x.shape:
         return x
     blocks = _blocks(x.shape, shape)
     # Where axes are merged, they must lie side by side, and be either all repeated or none.
-    merged = [[axis for axis in before if x.shape[axis] != ONE] for before, _ in blocks]
-    wide = [axis for axis in x.order if x.shape[axis] != ONE]
+    merged = [[axis for axis in before if x.shape[axis] != 1] for before, _ in blocks]
+    wide = [axis for axis in x.order if x.shape[axis] != 1]
     if any(wide.index(second) != wide.index(first) + 1 for axes in merged for first, second in pairwise(axes)):
         x = arranged(graph, x, range(x.ndim))
     if any(0 < len(x.repeated.intersection(axes)) < len(axes) for axes in merged):
@@ -100,33 +100,35 @@ def reshaped(graph: Graph, x: Value, shape: Sequence[Size]) -> Value:
         axis for _, (_, after) in sorted(zip(places, blocks, strict=True), key=lambda pair: pair[0]) for axis in after
     )
     repeated = {axis for before, after in blocks if x.repeated.intersection(before) for axis in after}
-    y = Value(x.source, tuple(shape), order, frozenset(axis for axis in repeated if shape[axis] != ONE), x.label)
-    if isinstance(x.source, str):
-        return replace(y, source=_reshaped_tensor(graph, x.source, x.held_shape, y.held_shape))
-    return replace(y, source=x.source.reshape([size.values[0] for size in y.held_shape]))
+    y = Value(x.source, tuple(shape), order, frozenset(axis for axis in repeated if shape[axis] != 1), x.label)
+    if isinstance(x.source, str) or not all(map(is_known, y.held_shape)):
+        return replace(y, source=_reshaped_tensor(graph, source_name(graph, x), x.held_shape, y.held_shape))
+    return replace(y, source=x.source.reshape(y.held_shape))
 
 
-def _blocks(before: Sequence[Size], after: Sequence[Size]) -> list[tuple[range, range]]:
+def _blocks(before: Sequence[int], after: Sequence[int]) -> list[tuple[range, range]]:
     """The runs of axes that hold the same elements in both shapes. An axis of size 1 goes with the one before it."""
-    ends = [{count: end for end, count in enumerate(accumulate(shape, mul, initial=ONE))} for shape in (before, after)]
+    ends = [{count: end for end, count in enumerate(accumulate(shape, mul, initial=1))} for shape in (before, after)]
     cuts = [(0, 0), *((end, ends[1][count]) for count, end in ends[0].items() if count in ends[1])]
+    # The two may spell their total in other formulas.
+    cuts.append((len(before), len(after)))
     return [(range(a, c), range(b, d)) for (a, b), (c, d) in pairwise(cuts) if (a, b) != (c, d)]
 
 
-def _reshaped_tensor(graph: Graph, name: str, before: list[Size], after: list[Size]) -> str:
+def _reshaped_tensor(graph: Graph, name: str, before: list[int], after: list[int]) -> str:
     if before == after:
         return name
     for op, short, long in (("Unsqueeze", before, after), ("Squeeze", after, before)):
         if (axes := _added_axes(short, long)) is not None:
             return graph.add(op, name, graph.integers(axes))
     # 0 copies a size, and -1 takes what is left.
-    sizes = [0 if size.fixed is None and before[axis : axis + 1] == [size] else size for axis, size in enumerate(after)]
-    if free := [axis for axis, size in enumerate(sizes) if isinstance(size, Size) and size.fixed is None]:
+    sizes = [0 if not is_known(size) and before[axis : axis + 1] == [size] else size for axis, size in enumerate(after)]
+    if free := [axis for axis, size in enumerate(sizes) if not is_known(size)]:
         sizes[min(free, key=lambda axis: after[axis] in graph.readable)] = -1
     return graph.add("Reshape", name, graph.integers(sizes))
 
 
-def _added_axes(short: list[Size], long: list[Size]) -> list[int] | None:
+def _added_axes(short: list[int], long: list[int]) -> list[int] | None:
     """Where `long` has axes of size 1 that `short` lacks, if it differs in nothing else."""
     rest, added = list(short), []
     for axis, size in enumerate(long):
@@ -134,4 +136,4 @@ def _added_axes(short: list[Size], long: list[Size]) -> list[int] | None:
             del rest[0]
         else:
             added.append(axis)
-    return added if not rest and all(long[axis] == ONE for axis in added) else None
+    return added if not rest and all(long[axis] == 1 for axis in added) else None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -166,7 +166,7 @@ def _pool_windows(x: Node, windows: list[Window], kind: str, convention: str, co
 def _overhang(window: Window, length: int, convention: str) -> int:
     """How far the last window reaches beyond the padding."""
     if convention == "same":
-        return larger(window.length(ceil_div(length, window.stride)) - length, 0)
+        return cast(int, larger(window.length(ceil_div(length, window.stride)) - length, 0))
     return (window.length(1) - length) % window.stride if convention == "full" else 0
 
 

@@ -47,6 +47,8 @@ def test_a_trace_holds_public_ops_and_not_what_they_are_made_of():
         lambda n, t: 1 / math.sqrt(t),
         lambda n, t: -(t % 3) + n * t // 2,
         lambda n, t: math.prod((n, t)),
+        lambda n, t: min(t, 10) + (n == 1),
+        lambda n, t: int(n) * int(t) + 1,
     ],
 )
 def test_arithmetic_on_sizes_stays_free(scale):
@@ -112,9 +114,9 @@ def test_a_subclass_may_build_on_a_built_in_layer(base, settings, shape):
 @pytest.mark.parametrize(
     ("build", "text"),
     [
-        (lambda self, x: x * min(x.shape[1], 10), "other steps"),
-        (lambda self, x: -x if x.shape[0] == 1 else x, r"for \(1, 1, 4\)"),
-        (lambda self, x: -x if x.shape[1] == 77 else x, r"for \(77, 77, 4\)"),
+        (lambda self, x: -x if int(x.shape[1]) == 77 else x, r"for \(77, 77, 4\)"),
+        (lambda self, x: x[:, : int(x.shape[1]) // 2], "Compute with the size itself"),
+        (lambda self, x: x * np.random.default_rng().random(), "other constants"),
         (lambda self, x: x * math.log(x.shape[1]), "other constants"),
         (lambda self, x: ops.custom_gradient(x, {x: lambda dy: dy * math.log(dy.shape[0])}), "other constants"),
         (lambda self, x: ops.scan(lambda s, row: s + row * math.log(x.shape[1]), [x[0]], [x]), "other constants"),

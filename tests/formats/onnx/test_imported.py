@@ -68,14 +68,11 @@ def test_an_operator_without_a_recording_gives_what_predict_does(op):
 
 
 @pytest.mark.parametrize("case", sorted(OVER_THE_BATCH))
-def test_a_product_over_the_batch_needs_a_fixed_batch(case, kept):  # noqa: F811
+def test_a_product_over_the_batch_takes_any_number_of_rows(case, kept):  # noqa: F811
     network, inputs, recorded = open_case(kept / case)
-    model, data = nbnn.Model(network.inputs, network.outputs), inputs["data"]
-    x = nbnn.Input(data.shape[1:], batch_size=len(data))
+    run = runner(exported(nbnn.Model(network.inputs, network.outputs)))
 
-    with pytest.raises(nbnn.FormatError, match=r'(?s)cannot express prod "node".*batch_size'):
-        exported(model)
-    assert_outputs(runner(exported(nbnn.Model(x, model(x))))([data]), "out", recorded)
+    assert_outputs(run([inputs["data"]]), "out", recorded)
 
 
 @pytest.mark.parametrize("name", CHECKPOINTS)

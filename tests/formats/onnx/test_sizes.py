@@ -8,7 +8,15 @@ import pytest
 import nbnn
 from nbnn import layers as L
 from nbnn import ops
-from tests.formats.onnx.checking import assert_agrees, assert_exports, declared_shape, exported, model_of, runner
+from tests.formats.onnx.checking import (
+    assert_agrees,
+    assert_exports,
+    declared_shape,
+    exported,
+    made_up,
+    model_of,
+    runner,
+)
 
 TABLE = np.random.default_rng(0).normal(size=(40, 2))
 EVERY_LENGTH = [(1 + length % 3, length) for length in range(1, 41)]
@@ -31,17 +39,25 @@ BUILDS = {
     **{f"every {n}th": lambda x, n=n: ops.concatenate([x, x], 1)[:, :-1:n].mean(1) for n in (5, 11, 13)},
     "at least one": lambda x: x * max(x.shape[1], 1),
     "limited": lambda x: x * min(x.shape[1], 20),
-}
-REFUSED = {
+    "twice a root": lambda x: x * (2 / math.sqrt(x.shape[1])),
+    "through int and float": lambda x: ops.reshape(x, (-1, int(x.shape[1]) * 2)) / float(x.shape[1]),
+    "seven tenths": lambda x: x[:, : int(x.shape[1] * 0.7 + 1)],
+    "rounded half": lambda x: x * round(x.shape[1] / 2) + (7 - x.shape[1]) // 3,
     "branch on short": lambda x: x * 2 if x.shape[1] < 12 else x + 2,
-    "branch on long": lambda x: x if x.shape[1] < 1000 else -x,
-    "branch on rows": lambda x: x if x.shape[0] > 4 else ops.tanh(x),
+    "branch on rows": lambda x: x if x.shape[0] > 2 else ops.tanh(x),
     "switched number": lambda x: x * (3 if x.shape[1] < 12 else 4),
     "branch on one step": lambda x: -x if x.shape[1] == 1 else x,
     "branch on one row": lambda x: x * (2 if x.shape[0] == 1 else 3),
-    "branch on a computed size": lambda x: -x if x.shape[1] // 3 == 111 else x,
-    "branch beyond the samples": lambda x: x * min(x.shape[1], 50_000),
-    "branch by a set": lambda x: -x if x.shape[1] in {1, 7} else x,
+    "branch on a computed size": lambda x: -x if x.shape[1] // 3 == 11 else x,
+    "padded if odd": lambda x: ops.pad(x, [(0, 0), (0, 1), (0, 0)]) if x.shape[1] % 2 else x,
+    "picked by a remainder": lambda x: x * (2, 5, 7)[x.shape[1] % 3],
+    "three ranges": lambda x: x[:, :4] if x.shape[1] > 30 else x[:, -2:] if x.shape[1] > 9 else x.sum(1, True),
+    "short loop": lambda x: sum(x[:, step] for step in range(min(x.shape[1], 3))),
+}
+REFUSED = {
+    "branch on a plain int": lambda x: -x if int(x.shape[1]) == 77 else x,
+    "half of a plain int": lambda x: x[:, : (int(x.shape[1]) + 1) // 2],
+    "branch by a set": lambda x: -x if x.shape[1] in {33, 55} else x,
     "logarithm": lambda x: x * math.log(x.shape[1]),
     "loop": lambda x: sum(x[:, step] for step in range(min(x.shape[1], 5000))),
 }
@@ -59,6 +75,19 @@ def test_arithmetic_on_a_length_holds_for_every_length(case):
     assert_exports(model_of(Own(case), (None, 2)), EVERY_LENGTH)
 
 
+@pytest.mark.parametrize("case", BUILDS)
+def test_a_saved_layer_holds_for_every_length_and_exports(case, tmp_path):
+    model = model_of(Own(case), (None, 2))
+    model.save(tmp_path / "m.nbnn")
+    loaded = nbnn.load(tmp_path / "m.nbnn", device="reference")
+    run = runner(exported(loaded))
+
+    for sizes in EVERY_LENGTH:
+        arrays = made_up(model, *sizes)
+        np.testing.assert_array_equal(loaded.predict(arrays), model.predict(arrays))
+        assert_agrees(model, run, arrays)
+
+
 @pytest.mark.parametrize("case", REFUSED)
 def test_a_layer_that_no_graph_stands_for_is_named_and_nothing_is_written(case, tmp_path):
     model = model_of(lambda x: L.Dense(2)(Own(case, name="odd")(L.Dense(2)(x))), (None, 2))
@@ -70,21 +99,18 @@ def test_a_layer_that_no_graph_stands_for_is_named_and_nothing_is_written(case, 
     assert_exports(model_of(Own(case), nbnn.Input((5, 2), batch_size=2)))
 
 
-def test_unseen_branches_are_found_in_functions_wrappers_and_built_in_ops(tmp_path):
-    branch = REFUSED["branch on one step"]
-    for wire, shape, title in [
-        (L.Dense(2, branch), (None, 2), "Dense"),
-        (L.TimeDistributed(Own("branch on one step")), (3, None, 2), "TimeDistributed"),
-        (ops.squeeze, (None, 2), "Op"),
-        (L.CategoryEncoding(5, "one_hot"), (None,), "CategoryEncoding"),
-    ]:
-        with pytest.raises(nbnn.FormatError, match=f"ONNX cannot express {title}"):
-            model_of(wire, shape).export_onnx(tmp_path / "m.onnx")
+def test_branches_are_followed_in_functions_and_wrappers():
+    assert_exports(model_of(L.Dense(2, BUILDS["branch on one step"]), (None, 2)), EVERY_LENGTH[:3])
+    assert_exports(model_of(L.TimeDistributed(Own("branch on one step")), (3, None, 2)), EVERY_LENGTH[:3])
 
 
-def test_a_branch_on_a_computed_size_is_not_saved_either(tmp_path):
-    with pytest.raises(nbnn.FormatError, match="other steps"):
-        model_of(Own("branch on a computed size"), (None, 2)).save(tmp_path / "m.nbnn")
+@pytest.mark.parametrize(
+    ("wire", "shape", "title"),
+    [(ops.squeeze, (None, 2), "Op"), (L.CategoryEncoding(5, "one_hot"), (None,), "CategoryEncoding")],
+)
+def test_an_output_whose_rank_depends_on_a_size_is_refused(wire, shape, title, tmp_path):
+    with pytest.raises(nbnn.FormatError, match=f"ONNX cannot express {title}.*by whether t == 1"):
+        model_of(wire, shape).export_onnx(tmp_path / "m.onnx")
 
 
 class Trimmed(nbnn.Layer):
@@ -107,7 +133,7 @@ def test_two_inputs_may_have_other_lengths():
     assert_agrees(model, runner(written), [random.random((2, length, 3), np.float32) for length in (1, 9)])
 
 
-def test_only_the_lengths_that_must_be_equal_are_taken_for_one():
+def test_a_mask_of_two_free_lengths_fits_or_broadcasts():
     def wire(query, value, key, mask):
         attended = L.MultiHeadAttention(2, 2)(query, value, key, attention_mask=mask, use_causal_mask=True)
         return attended + ops.mean(key, 1, True)
@@ -117,7 +143,7 @@ def test_only_the_lengths_that_must_be_equal_are_taken_for_one():
 
     arrays = [random.random((2, length, 3), np.float32) for length in (4, 7, 7)]
     assert_agrees(model, runner(written), [*arrays, random.random((2, 4, 7)) < 0.7])
-    assert declared_shape(written.graph.input[3]) == ["batch", "input1_axis1", "input2_axis1"]
+    assert_agrees(model, runner(written), [*arrays, random.random((2, 1, 7)) < 0.7])
 
 
 def test_a_unet_that_takes_only_multiples_takes_all_of_them():
@@ -128,7 +154,7 @@ def test_a_unet_that_takes_only_multiples_takes_all_of_them():
     assert_exports(model_of(lambda x: level(x, 4), (None, None, 1)), [(1, 16, 16), (2, 48, 32)])
 
 
-def test_sizes_that_need_no_padding_are_not_the_only_ones_sampled():
+def test_padding_that_some_sizes_do_not_need_is_kept_for_the_others():
     model = model_of(lambda x: L.UpSampling2D((3, 2))(L.AveragePooling2D(3, 3, "same")(x)), (None, None, 2))
 
     assert_exports(model, [(1, 34, 41), (2, 9, 8), (1, 5, 6)])

@@ -1,7 +1,8 @@
 """Moves the elements of MXNet's arrays. Axes and shapes are those of the arrays as held, and sizes may be free."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from nbnn.formats.mxnet.export.nodes import constant, joined, node
 from nbnn.formats.mxnet.symbol import Port
 from nbnn.graph.node import Array
 from nbnn.graph.shapes import Shape, is_known
+from nbnn.graph.sizes import Number, is_free
 from nbnn.layers.mxnet.reshaping import COPY, COPY_REST, INFER, MERGE, SPLIT
+from nbnn.network.trace import Trace, current_trace
 
 NO_FREE_SHAPES = "it needs a shape that is worked out from sizes that vary. Give the Input fixed sizes."
 
@@ -28,38 +31,41 @@ class Ruler(NamedTuple):
         return node("sum", node("ones_like", self.positions()))
 
 
-class Measured(int):
-    """The stand-in for a free size that a layer has read from a tensor."""
+@dataclass
+class Rulers(Trace):
+    """The trace of an export, which knows the first array that had each free size."""
 
-    ruler: Ruler
-
-
-def rulers_of(port: Port, shape: Shape) -> dict[int, Ruler]:
-    return {size: Ruler(port, axis) for axis, size in enumerate(shape) if not is_known(size)}
+    by_size: dict[int, Ruler] = field(default_factory=dict)
 
 
-def ruler_for(size: int, rulers: Mapping[int, Ruler]) -> Ruler:
-    if isinstance(size, Measured):
-        return size.ruler
-    if size not in rulers:
+def offer(port: Port, shape: Shape) -> None:
+    for axis, size in enumerate(shape):
+        if is_free(size):
+            cast(Rulers, current_trace()).by_size.setdefault(size, Ruler(port, axis))
+
+
+def ruler_for(size: Number) -> Ruler:
+    if (ruler := cast(Rulers, current_trace()).by_size.get(size)) is not None:
+        return ruler
+    if not is_free(size) or size.parts[0] != "max":
         raise FormatError(NO_FREE_SHAPES)
-    return rulers[size]
+    # Two free sizes that broadcast.
+    return Ruler(node("broadcast_add", *(ruler_for(each).positions() for each in size.parts[1])), 0)
 
 
-def broadcast(port: Port, shape: Shape, target: Shape, rulers: Mapping[int, Ruler]) -> Port:
+def broadcast(port: Port, shape: Shape, target: Shape) -> Port:
     """The shapes have one rank."""
-    grown = [axis for axis, size in enumerate(shape) if size == 1 != target[axis]]
-    if fixed := [axis for axis in grown if is_known(target[axis])]:
+    if fixed := [axis for axis, size in enumerate(target) if is_known(size) and shape[axis] == 1 != size]:
         port = node("broadcast_axis", port, axis=fixed, size=[target[axis] for axis in fixed])
-    for axis in (axis for axis in grown if axis not in fixed):
-        ruler = ruler_for(target[axis], rulers)
+    for axis in (axis for axis, size in enumerate(target) if is_free(size) and size != shape[axis]):
+        ruler = ruler_for(target[axis])
         port = node("broadcast_like", port, ruler.port, lhs_axes=[axis], rhs_axes=[ruler.axis])
     return port
 
 
-def filled(shape: Shape, value: float, rulers: Mapping[int, Ruler]) -> Port:
+def filled(shape: Shape, value: float) -> Port:
     ones = (1,) * len(shape)
-    return broadcast(constant(np.full(ones, value)), ones, shape, rulers)
+    return broadcast(constant(np.full(ones, value)), ones, shape)
 
 
 def reshaped(port: Port, shape: Shape, target: Shape) -> Port:
@@ -73,7 +79,7 @@ def reshaped(port: Port, shape: Shape, target: Shape) -> Port:
         for axis, size in enumerate(target)
     ]
     if codes.count(INFER) > 1:
-        return node("reshape_like", port, filled(target, 0, rulers_of(port, shape)))
+        return node("reshape_like", port, filled(target, 0))
     return node("Reshape", port, shape=codes)
 
 

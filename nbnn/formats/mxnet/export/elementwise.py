@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbnn.errors import FormatError
-from nbnn.formats.mxnet.export.array_moves import broadcast, reshaped, rulers_of
+from nbnn.formats.mxnet.export.array_moves import broadcast, reshaped
 from nbnn.formats.mxnet.export.held import Held, as_held, shared_order
 from nbnn.formats.mxnet.export.nodes import constant, node
 from nbnn.formats.mxnet.symbol import Port
@@ -63,9 +63,10 @@ def _named_alike(name: str, scalar_first: str | None = None) -> Rule:
 def _where(y: Node, condition: Any, a: Any, b: Any) -> Held:
     """MXNet's `where` does not broadcast."""
     operands, result = _aligned(y, [condition, a, b])
-    target = result(operands[0].port).held_shape
-    rulers = {size: ruler for each in operands for size, ruler in rulers_of(*each).items()}
-    return result(node("where", *(broadcast(*each, target, rulers) for each in operands)))
+    target = tuple(
+        y.shape[axis] for axis in shared_order([x for x in (condition, a, b) if isinstance(x, Held)], y.ndim)
+    )
+    return result(node("where", *(broadcast(*each, target) for each in operands)))
 
 
 def _clip(y: Node, x: Any, low: Any, high: Any) -> Held:

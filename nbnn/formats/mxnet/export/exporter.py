@@ -8,6 +8,7 @@ from pathlib import Path
 from nbnn.errors import FormatError
 from nbnn.formats.atomic import FilePath, atomic_write
 from nbnn.formats.mxnet.checkpoint import PREFIXES
+from nbnn.formats.mxnet.export.array_moves import Rulers
 from nbnn.formats.mxnet.export.held import Held
 from nbnn.formats.mxnet.export.layers import Use, written
 from nbnn.formats.mxnet.export.nodes import Stored, document_of, make_names_unique, name_new_nodes, node
@@ -27,9 +28,10 @@ def write_checkpoint(network: Network, prefix: FilePath, epoch: int) -> tuple[Pa
     if not (is_integer(epoch) and epoch >= 0):
         raise ValueError(f"epoch must be an integer, 0 or more, but got {epoch!r}.")
     network.require_runnable()
-    variables = Variables(network)
-    outputs = _outputs_of(network, variables.inputs, variables, network.wiring.names)
-    heads = list(map(_head, outputs, network.output_names))
+    with tracing(Rulers()):
+        variables = Variables(network)
+        outputs = _outputs_of(network, variables.inputs, variables, network.wiring.names)
+        heads = list(map(_head, outputs, network.output_names))
     nodes = nodes_behind(heads)
     make_names_unique(nodes, fixed=variables.nodes)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nbnn.formats.mxnet.export.array_moves import permuted, transposed
+from nbnn.formats.mxnet.export.array_moves import offer, permuted, transposed
 from nbnn.formats.mxnet.export.nodes import constant, node
 from nbnn.formats.mxnet.symbol import Port
 from nbnn.graph.node import Array, Node
@@ -38,6 +38,7 @@ class Held(Operators):
 
     def __post_init__(self) -> None:
         self.order = self.order or tuple(range(self.ndim))
+        offer(self.port, self.held_shape)
 
     @property
     def shape(self) -> Shape:

@@ -8,15 +8,19 @@ import numpy as np
 
 from nbnn.errors import FormatError
 from nbnn.formats.mxnet.export import array_moves
-from nbnn.formats.mxnet.export.array_moves import Ruler, broadcast, filled, reshaped, ruler_for, rulers_of, sliced
+from nbnn.formats.mxnet.export.array_moves import broadcast, cut, filled, reshaped, ruler_for, sliced
 from nbnn.formats.mxnet.export.elementwise import Rule
 from nbnn.formats.mxnet.export.held import Held, as_held, shared_order, without_axes
 from nbnn.formats.mxnet.export.nodes import joined, node
+from nbnn.formats.mxnet.symbol import Port
 from nbnn.graph import ops
-from nbnn.graph.movement import index_keys, moveaxis, transpose
+from nbnn.graph.movement import chosen_by, index_keys, moveaxis, transpose
 from nbnn.graph.node import Node, variable
 from nbnn.graph.shapes import is_known, normalize_axes
+from nbnn.graph.sizes import bounds, is_free
 from nbnn.network.layouts import axis_order
+
+_FREE_PLACE = "it slices at a place that is worked out from sizes that vary. Give the Input fixed sizes."
 
 
 def _reshape(y: Node, x: Held, shape: Sequence[int]) -> Held:
@@ -26,9 +30,7 @@ def _reshape(y: Node, x: Held, shape: Sequence[int]) -> Held:
         # The weights that follow a flattened map expect channels-first order, so it is flattened as it is held.
         features = np.arange(y.shape[1]).reshape((1, *x.shape[1:])).transpose(x.order).ravel()
         return Held(node("Flatten", x.unshuffled), y, features=None if x.is_in_order else features)
-    # The given sizes may know which tensor they were read from.
-    target = tuple(size if given == -1 else given for given, size in zip(shape, y.shape, strict=True))
-    return Held(reshaped(x.arranged(), x.shape, target), y)
+    return Held(reshaped(x.arranged(), x.shape, y.shape), y)
 
 
 def _expand_dims(y: Node, x: Held, axis: int) -> Held:
@@ -65,15 +67,15 @@ def _relabelled(move: Any) -> Rule:
 def _broadcast_to(y: Node, x: Held, shape: Sequence[int]) -> Held:
     while x.ndim < y.ndim:
         x = ops.expand_dims(x, 0)
-    target = tuple(shape[axis] for axis in x.order)
-    return Held(broadcast(x.unshuffled, x.held_shape, target, rulers_of(x.port, x.held_shape)), y, x.order)
+    target = tuple(y.shape[axis] for axis in x.order)
+    return Held(broadcast(x.unshuffled, x.held_shape, target), y, x.order)
 
 
 def _subscript(y: Node, x: Held, key: Any) -> Held:
     keys = index_keys(key, x.ndim)
     cuts = [each for each in keys if each is not None]
-    cut = _cut(x, [each if isinstance(each, slice) else slice(each, each + 1 or None) for each in cuts])
-    result: Held = ops.squeeze(cut, [axis for axis, each in enumerate(cuts) if not isinstance(each, slice)])
+    part = _cut(x, [each if isinstance(each, slice) else slice(each, each + 1 or None) for each in cuts])
+    result: Held = ops.squeeze(part, [axis for axis, each in enumerate(cuts) if not isinstance(each, slice)])
     for axis, each in enumerate(each for each in keys if each is None or isinstance(each, slice)):
         if each is None:
             result = _expand_dims(ops.expand_dims(result.like, axis), result, axis)
@@ -81,32 +83,55 @@ def _subscript(y: Node, x: Held, key: Any) -> Held:
 
 
 def _cut(x: Held, slices: Sequence[slice]) -> Held:
-    port, sizes, fixed = x.unshuffled, list(x.shape), []
+    port, fixed = x.unshuffled, []
     for place, axis in enumerate(x.order):
         each, size = slices[axis], x.shape[axis]
-        if each.stop is not None and not is_known(each.stop) and not is_known(each.stop - size):
-            if (each.step or 1) < 0 or (each.start or 0) < 0:
-                raise FormatError("it slices backwards from a size that varies. Give the Input fixed sizes.")
-            port = node("take", port, ruler_for(each.stop, {}).positions(), axis=place)
-            each, sizes[axis] = slice(each.start, None, each.step), each.stop
-        fixed.append(_fixed_slice(each, sizes[axis]))
-    return Held(sliced(port, fixed), ops.subscript(variable(sizes, x.like.dtype), tuple(slices)), x.order)
+        if any(map(is_free, (size, each.start, each.stop, each.step))):
+            port, each = _cut_freely(port, place, each, size)
+        else:
+            # MXNet has no bounds before the start.
+            start, stop, step = each.indices(size)
+            each = slice(start, None if stop < 0 else stop, step)
+        fixed.append(slice(None) if chosen_by(each, size) == (0, size, 1) else each)
+    return Held(sliced(port, fixed), ops.subscript(x.like, tuple(slices)), x.order)
 
 
-def _fixed_slice(given: slice, size: int) -> slice:
-    """With no bound beyond the ends, which MXNet refuses, and none that depends on a free size."""
-    chosen = range(size)[given]
-    if chosen == range(size):
-        return slice(None)
+def _cut_freely(port: Port, axis: int, given: slice, size: int) -> tuple[Port, slice]:
+    """Does what MXNet's `slice` cannot, and leaves it the rest. That stops at an axis's end, but not at its start."""
+    start, stop, step = map(_bound, (given.start, given.stop, given.step or 1))
+    if is_free(step) or (step < 0 and any(is_free(each) and bounds(each)[0] < 0 for each in (start, stop))):
+        raise FormatError(_FREE_PLACE)
+    if is_free(stop) and is_free(stop - size):
+        if is_free(start) or min(start or 0, step) < 0:
+            raise FormatError(_FREE_PLACE)
+        places = ruler_for(stop).positions()
+        places = (
+            node("slice_like", ruler_for(size).positions(), places) if is_free(size) else sliced(places, [slice(size)])
+        )
+        return node("take", port, places, axis=axis), slice(start, None, step)
+    is_computed = is_free(start)
+    start, stop = (_from_end(each, size) for each in (start, stop))
+    if step > 0 and start is not None and start < -bounds(size)[0]:
+        if (stop or -1) > 0:
+            raise FormatError(_FREE_PLACE)
+        if is_computed:  # Where `size - 5` is negative, Python counts from the end again. Here MXNet refuses that.
+            return cut(port, axis, start, None), slice(None, stop, step)
+        backwards = sliced(node("reverse", port, axis=axis), [*[slice(None)] * axis, slice(-start)])
+        return node("reverse", backwards, axis=axis), slice(None, stop, step)
+    return port, slice(start, stop, step)
 
-    def bound(place: int) -> int | None:
-        if place in (-1, size):
-            return None
-        if not (is_known(place) or is_known(place - size)):
-            raise FormatError("it slices at a place that is worked out from a size that varies. Fix that size.")
-        return place if is_known(place) else place - size
 
-    return slice(bound(chosen.start), bound(chosen.stop), chosen.step)
+def _bound(place: Any) -> Any:
+    """MXNet takes 32 bits, and one such as sys.maxsize stands for an open end."""
+    return place if place is None or is_free(place) or abs(place) < 2**31 else None
+
+
+def _from_end(place: int | None, size: int) -> int | None:
+    if place is None or not is_free(place):
+        return place
+    if is_free(place - size):
+        raise FormatError(_FREE_PLACE)
+    return place - size if place - size < 0 else None
 
 
 def _flip(y: Node, x: Held, axis: Any) -> Held:
@@ -115,8 +140,6 @@ def _flip(y: Node, x: Held, axis: Any) -> Held:
 
 
 def _pad(y: Node, x: Held, widths: Sequence[tuple[int, int]], value: float) -> Held:
-    if not all(is_known(width) for pair in widths for width in pair):
-        raise FormatError("it pads by a size that varies. Give the Input fixed sizes.")
     fill = float(y.dtype.type(value))
     return Held(array_moves.padded(x.unshuffled, [widths[axis] for axis in x.order], fill), y, x.order)
 
@@ -146,22 +169,21 @@ def _take_along_axis(y: Node, x: Held, chosen: Any, axis: int) -> Held:
         if each == axis % x.ndim:
             along = ops.clip(ops.where(indices < 0, indices + last + 1, indices), 0, last)
         else:
-            port = _arange(y, size).port if is_known(size) else Ruler(x.port, x.held_axis(each)).positions()
-            along = Held(port, ops.arange(size))[(slice(None), *[None] * (x.ndim - each - 1))]
+            along = _arange(ops.arange(size), size)[(slice(None), *[None] * (x.ndim - each - 1))]
         flat = along + flat * _length(x, each)
     return _take(y, ops.reshape(x, (-1,)), flat, from_end=False)
 
 
 def _length(x: Held, axis: int) -> Any:
-    return x.shape[axis] if is_known(x.shape[axis]) else Held(Ruler(x.port, x.held_axis(axis)).length(), variable(()))
+    return x.shape[axis] if is_known(x.shape[axis]) else Held(ruler_for(x.shape[axis]).length(), variable(()))
 
 
 def _arange(y: Node, count: int) -> Held:
-    return Held(node("_arange", start=0, stop=count) if is_known(count) else ruler_for(count, {}).positions(), y)
+    return Held(node("_arange", start=0, stop=count) if is_known(count) else ruler_for(count).positions(), y)
 
 
 def _full(y: Node, shape: Sequence[int], value: float, dtype: Any) -> Held:
-    return Held(filled(tuple(shape), float(y.dtype.type(value)), {}), y)
+    return Held(filled(y.shape, float(y.dtype.type(value))), y)
 
 
 RULES: dict[str, Rule] = {

@@ -9,7 +9,6 @@ from nbnn.formats.mxnet.export import elementwise, movement, quantizers, sums, w
 from nbnn.formats.mxnet.export.held import Held
 from nbnn.formats.native.traces.steps import map_leaves
 from nbnn.graph import ops
-from nbnn.graph.node import variable
 
 _FAMILIES = (elementwise, movement, quantizers, sums, windows)
 RULES = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}
@@ -23,5 +22,4 @@ def apply_op(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Held:
     call.apply_defaults()
     like = function(*map_leaves(call.args, lambda leaf: leaf.like if isinstance(leaf, Held) else leaf))
     result: Held = RULES[name](like, *call.args)
-    # The rule's shape stands: it knows when a slice of a fixed axis has a length that varies.
-    return result.seen_as(variable(result.shape, like.dtype))
+    return result.seen_as(like)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nbnn.formats.mxnet.export.array_moves import broadcast, reshaped, rulers_of
+from nbnn.formats.mxnet.export.array_moves import broadcast, reshaped
 from nbnn.formats.mxnet.export.elementwise import Rule
 from nbnn.formats.mxnet.export.held import Held, as_held, without_axes
 from nbnn.formats.mxnet.export.nodes import node
@@ -42,11 +42,8 @@ def _matmul(y: Node, left: Any, right: Any) -> Held:
     if b.ndim == 2:
         return Held(node("dot", a.arranged(), b.arranged()), y)
     stacks = broadcast_shapes([a.shape[:-2], b.shape[:-2]])
-    rulers = rulers_of(a.port, a.held_shape) | rulers_of(b.port, b.held_shape)
     raised = [x[(None,) * (y.ndim - x.ndim)] for x in (a, b)]
-    return Held(
-        node("batch_dot", *(broadcast(x.arranged(), x.shape, stacks + x.shape[-2:], rulers) for x in raised)), y
-    )
+    return Held(node("batch_dot", *(broadcast(x.arranged(), x.shape, stacks + x.shape[-2:]) for x in raised)), y)
 
 
 RULES: dict[str, Rule] = {

@@ -11,6 +11,8 @@ from nbnn.formats.mxnet.export.nodes import constant, node, noted_shape, stored,
 from nbnn.formats.mxnet.symbol import Port, SymbolNode
 from nbnn.formats.mxnet.variables import INPUT_NOTE
 from nbnn.graph.dtype import is_float
+from nbnn.graph.node import Node
+from nbnn.graph.shapes import unrelated
 from nbnn.network.network import Network
 from nbnn.network.parameter import Parameter
 
@@ -21,7 +23,9 @@ class Variables:
     def __init__(self, network: Network) -> None:
         self._by_name: dict[str, Port] = {}
         self.inputs = []
-        for place, (name, like) in enumerate(network.input_nodes.items()):
+        shapes = unrelated([x.shape for x in network.input_nodes.values()])
+        for place, (name, x) in enumerate(network.input_nodes.items()):
+            like = Node(x.primitive, (), shapes[place], x.dtype)
             port = self._added(variable(name, shape=noted_shape(like.shape), **{INPUT_NOTE: place}))
             self.inputs.append(Held(port if is_float(like.dtype) else node("Cast", port, dtype="float32"), like))
         self._labels = {name: self._added(variable(name)) for name in network.label_names}

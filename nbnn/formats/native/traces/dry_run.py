@@ -1,10 +1,13 @@
 """Plays the traces of a loaded layer once, so that a damaged one is found before the model is used."""
 
+from functools import partial
+
 from nbnn.errors import FormatError
 from nbnn.formats.faults import blamed_on_file
 from nbnn.formats.native.traces.recorder import working_copy
 from nbnn.formats.native.traces.traced import MODES, Mode, TracedFunction, TracedLayer, signature_of
 from nbnn.graph.autodiff import gradients
+from nbnn.graph.branches import explored
 from nbnn.graph.dtype import is_float
 from nbnn.graph.node import ancestry, variable
 from nbnn.network.layer import Layer
@@ -25,7 +28,7 @@ def rehearse(layer: Layer) -> None:
     for call in {signature_of([x.node for x in call.inputs]): call for call in shaped}.values():
         for name, mode in modes.items():
             with blamed_on_file(f'the {name} trace of "{layer.given_name or layer.kind}": '):
-                _play(layer, call, mode)
+                explored(partial(_play, layer, call, mode))
 
 
 def _play(layer: Layer, call: Call, mode: Mode) -> None:
@@ -41,6 +44,6 @@ def _play(layer: Layer, call: Call, mode: Mode) -> None:
     try:
         gradients(seeds, sources)
     except (ValueError, NotImplementedError) as error:
-        # The others may be the original's own: stand-ins need not add up, and some layers are for prediction only.
+        # The others may be the original's own: free sizes need not add up, and some layers are for prediction only.
         if isinstance(error, FormatError):
             raise

@@ -7,19 +7,41 @@ from typing import Any
 import numpy as np
 
 from nbnn.errors import FormatError
-from nbnn.formats.native.traces.sizes import FreeNumber, FreeSize, SizeNotes, plain
 from nbnn.formats.native.traces.steps import OpsTrace, Step, Value, map_leaves
 from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.branches import LOST_SIZE, Branch, Notes, explored
 from nbnn.graph.node import Iota, Node, Scalar, Table, variable
 from nbnn.graph.op_listener import heard_as, listening
-from nbnn.graph.shapes import is_known
+from nbnn.graph.sizes import Size, as_number, is_free
 from nbnn.network.layer import Layer
 from nbnn.network.trace import Trace, tracing
 
 
-def record(layer: Layer, inputs: Sequence[Node], training: bool, notes: SizeNotes) -> OpsTrace:
+def record(layer: Layer, inputs: Sequence[Node], training: bool, notes: Notes) -> OpsTrace:
     """The trace of one call, which is yet to be checked. `notes` gains what the layer did with free sizes."""
-    recorder = _Recorder(notes)
+    tree = explored(lambda: _recorded(layer, inputs, training), notes, lambda a, b: _contents(a) == _contents(b))
+    return _joined(tree, inputs)
+
+
+def _contents(leaf: Any) -> Any:
+    if isinstance(leaf, OpsTrace):
+        return map_leaves((leaf.steps, leaf.outputs), _contents)
+    return (leaf.dtype, leaf.shape, leaf.tobytes()) if isinstance(leaf, np.ndarray) else repr(leaf)
+
+
+def _joined(tree: OpsTrace | Branch[OpsTrace], inputs: Sequence[Node]) -> OpsTrace:
+    if isinstance(tree, OpsTrace):
+        return tree
+    then, otherwise = _joined(tree.then, inputs), _joined(tree.otherwise, inputs)
+    if len(then.outputs) != len(otherwise.outputs):
+        raise FormatError(f"its number of outputs depends on whether {tree.test}.")
+    recorder, trace = _Recorder(), OpsTrace()
+    recorder.fill(trace, lambda *given: recorder.branch(tree.test, then, otherwise, given), inputs)
+    return trace
+
+
+def _recorded(layer: Layer, inputs: Sequence[Node], training: bool) -> OpsTrace:
+    recorder = _Recorder()
     spy, state = working_copy(layer), Trace(training)
     vars(spy).update({name: heard_as(name)(getattr(spy, name)) for name in ("param", "update", "add_loss")})
     vars(state).update(next_key=heard_as("random_key")(state.next_key))
@@ -37,66 +59,79 @@ def working_copy(layer: Layer) -> Layer:
 
 
 class _Recorder:
-    """Hands the layer a twin of each node, whose unknown sizes are free ones. The ops themselves get the real nodes."""
-
-    def __init__(self, notes: SizeNotes) -> None:
-        self.notes = notes
-        self._real: dict[Node, Node] = {}
-        # By id, because free sizes compare by value. Holding each object keeps its id from being used again.
-        self._values: dict[int, tuple[Value, object]] = {}
+    def __init__(self) -> None:
+        self._values: dict[Node | Size, Value] = {}
         self._count = 0
         self._steps: list[Step] = []
         self._rules: list[tuple[OpsTrace, Callable[[Node], Any], Node]] = []
 
-    def fill(self, trace: OpsTrace, function: Callable[..., Sequence[Any]], inputs: Sequence[Node]) -> list[Any]:
-        """Gives the real nodes of the outputs."""
+    def fill(self, trace: OpsTrace, function: Callable[..., Sequence[Any]], inputs: Sequence[Node]) -> Sequence[Any]:
         outer = self._values, self._count, self._steps, self._rules
         self._values, self._steps, self._rules = dict(self._values), trace.steps, []
-        twins = [self._twin(x) for x in inputs]
-        for twin in twins:
-            self._number(twin)
+        for x in inputs:
+            self._number(x)
         with listening(self._hear):
-            outputs = function(*twins)
+            outputs = function(*inputs)
         trace.outputs = tuple(map(self._argument, outputs))
         # Last, because a rule may use nodes that are made after it, such as its own result.
         for inner, rule, result in self._rules:
             self.fill(inner, lambda dy, rule=rule: [rule(dy)], [variable(result.shape, result.dtype)])
         self._values, self._count, self._steps, self._rules = outer
-        return [self._unwrapped(y) for y in outputs]
+        return outputs
+
+    def branch(self, test: Size, then: OpsTrace, otherwise: OpsTrace, inputs: Sequence[Node]) -> list[Value]:
+        self._steps.append(Step("if", map_leaves((test, then, otherwise, inputs), self._argument), {}))
+        return [self._number(None) for _ in then.outputs]
 
     def _hear(self, op: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if op == "custom_gradient":
             return self._custom_gradient(function, *args, **kwargs)
         if op == "scan":
             return self._scan(function, *args, **kwargs)
-        real_args, real_kwargs = map_leaves((args, kwargs), self._unwrapped)
-        result = function(*real_args, **real_kwargs)
+        result = function(*args, **kwargs)
         if op == "param":
             args, kwargs = args[:1] or (kwargs["name"],), {}
         elif op in ("update", "add_loss"):
             args, kwargs = (*args, *(kwargs[key] for key in ("name", "value") if key in kwargs)), {}
-        twin = None if result is None else self._twin(result)
-        self._add(twin, op, args, kwargs)
-        return twin
+        self._add(result, op, args, kwargs)
+        return result
 
     def _custom_gradient(self, function: Callable[..., Node], value: Node, rules: Any, name: str = "") -> Node:
         pairs = list(rules.items() if isinstance(rules, Mapping) else rules)
-        result = function(*map_leaves((value, pairs, name), self._unwrapped))
-        twin = self._twin(result)
-        self._add_custom_gradient(twin, value, pairs, name)
-        return twin
+        result = function(value, pairs, name)
+        self._add_custom_gradient(result, value, pairs, name)
+        return result
 
     def _add_custom_gradient(self, result: Node, value: Node, pairs: Sequence[Any], name: str) -> Value:
         traces = [(x, OpsTrace()) for x, _ in pairs]
         self._rules += [(trace, rule, result) for (_, trace), (_, rule) in zip(traces, pairs, strict=True)]
         return self._add(result, "custom_gradient", (value, traces, name), {})
 
-    def _add_unheard(self, leaf: Node | FreeNumber) -> Value:
-        """Built-in layers give gradients without `nbnn.ops`, and may be called by the layer that is recorded."""
-        if isinstance(leaf, Node) and isinstance(leaf.primitive, CustomGradient):
-            pairs = list(zip(leaf.inputs[1:], leaf.primitive.rules, strict=True))
-            return self._add_custom_gradient(leaf, leaf.inputs[0], pairs, leaf.primitive.name)
-        return self._add(leaf, *_origin_of(leaf), {})
+    def _add_unheard(self, x: Node) -> Value:
+        """Built-in layers give gradients without `nbnn.ops`, and a constant may have been made beforehand."""
+        match x.primitive:
+            case CustomGradient(rules, name):
+                return self._add_custom_gradient(x, x.inputs[0], list(zip(x.inputs[1:], rules, strict=True)), name)
+            case Table(values):
+                return self._add(x, "constant", [values], {})
+            case Scalar(value):
+                return self._add(x, "full", [x.shape, value, x.dtype], {})
+            case Iota():
+                return self._add(x, "arange", x.shape, {})
+        raise FormatError(
+            f"it uses {x!r}, which does not come from its inputs, its own parameters and nbnn.ops. "
+            "Compute it inside build, with nbnn.ops."
+        )
+
+    def _add_size(self, size: Size) -> Value:
+        """It is read from the first tensor that has it, or else worked out."""
+        for x in self._values:
+            if isinstance(x, Node) and size in x.shape:
+                return self._add(size, "size", (x, x.shape.index(size)), {})
+        name, operands = size.parts
+        if name == "axis":
+            raise FormatError(LOST_SIZE)
+        return self._add(size, "number", (name, *operands), {})
 
     def _scan(
         self,
@@ -113,59 +148,31 @@ class _Recorder:
             result = step(*nodes)
             return [result] if isinstance(result, Node) else result
 
-        real = map_leaves((initial, inputs), self._unwrapped)
-        twins = [self._twin(y) for y in function(lambda *nodes: self.fill(body, turn, nodes), *real, reverse)]
+        results = function(lambda *nodes: self.fill(body, turn, nodes), initial, inputs, reverse)
         self._steps.append(Step("scan", (body, *arguments), {"reverse": bool(reverse)}))
-        for twin in twins:
-            self._number(twin)
-        return twins
+        for y in results:
+            self._number(y)
+        return results
 
-    def _twin(self, real: Node) -> Node:
-        twin = copy(real)
-        sizes: list[Any] = [
-            size if is_known(size) else FreeSize(size, "size", (twin, axis), self.notes)
-            for axis, size in enumerate(real.shape)
-        ]
-        twin.shape, self._real[twin] = tuple(sizes), real
-        return twin
-
-    def _unwrapped(self, leaf: Any) -> Any:
-        return self._real.get(leaf, leaf) if isinstance(leaf, Node) else plain(leaf)
-
-    def _number(self, result: object) -> Value:
-        value = Value(self._count)
-        self._values[id(result)] = value, result
-        self._count += 1
+    def _number(self, result: Node | Size | None) -> Value:
+        """An op that hands on what it was given leaves that its first number."""
+        value, self._count = Value(self._count), self._count + 1
+        if result is not None:
+            self._values.setdefault(result, value)
         return value
 
-    def _add(self, result: object, op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
+    def _add(self, result: Node | Size | None, op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
         self._steps.append(Step(op, *map_leaves((args, kwargs), self._argument)))
         return self._number(result)
 
     def _argument(self, leaf: Any) -> Any:
-        if isinstance(leaf, np.generic):
-            leaf = leaf.item()
-        if isinstance(leaf, int | float):
-            leaf = self.notes.converted.get(leaf, leaf)
-        if isinstance(leaf, Node | FreeNumber):
-            return self._values[id(leaf)][0] if id(leaf) in self._values else self._add_unheard(leaf)
+        leaf = as_number(leaf.item() if isinstance(leaf, np.generic) else leaf)
+        if isinstance(leaf, Node):
+            return self._values.get(leaf) or self._add_unheard(leaf)
+        if is_free(leaf):
+            return self._values.get(leaf) or self._add_size(leaf)
         if isinstance(leaf, np.dtype | type):
             return np.dtype(leaf).name
-        return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
-
-
-def _origin_of(unheard: Node | FreeNumber) -> tuple[str, Sequence[Any]]:
-    """The step for a size, or for a constant that was made beforehand."""
-    if isinstance(unheard, FreeNumber):
-        return unheard.op, unheard.args
-    match unheard.primitive:
-        case Table(values):
-            return "constant", [values]
-        case Scalar(value):
-            return "full", [unheard.shape, value, unheard.dtype]
-        case Iota():
-            return "arange", unheard.shape
-    raise FormatError(
-        f"it uses {unheard!r}, which does not come from its inputs, its own parameters and nbnn.ops. "
-        "Compute it inside build, with nbnn.ops."
-    )
+        if isinstance(leaf, np.ndarray):
+            return map_leaves(leaf.tolist(), self._argument) if leaf.dtype == object else leaf.copy()
+        return leaf

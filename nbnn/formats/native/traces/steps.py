@@ -1,7 +1,5 @@
 """A trace of public ops, and how it is played back."""
 
-import math
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,27 +8,18 @@ from typing import Any, NamedTuple
 from nbnn.errors import FormatError, NbnnError
 from nbnn.formats import limits
 from nbnn.formats.faults import blamed_on_file
-from nbnn.graph import ops
+from nbnn.graph import ops, sizes
 from nbnn.graph.node import Node
 from nbnn.network import masks
 from nbnn.network.layer import Layer
 from nbnn.network.trace import current_trace
-
-_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "neg", "abs")
-ARITHMETIC: dict[str, Callable[..., Any]] = {name: getattr(operator, name) for name in _OPERATORS} | {
-    "ceil": math.ceil,
-    "floor": math.floor,
-    "round": round,
-    "float": float,
-    "sqrt": math.sqrt,
-}
 
 
 @dataclass(frozen=True)
 class Value:
     """Refers to a value of the trace. Its inputs are numbered first, and then the results of each step.
 
-    A step has one result, but for `scan`, which has one for each state.
+    A step has one result, but for `scan`, which has one for each state, and `if`, which has those of its traces.
     """
 
     number: int
@@ -40,7 +29,8 @@ class Step(NamedTuple):
     """A call of the op with this name in `nbnn.ops`, or one of these:
 
     param(role), update(role, value), add_loss(value), mask_of(x), with_mask(y, mask) and random_key(), as on a layer;
-    size(tensor, axis), for a size that varies; and number(name, *numbers), for `ARITHMETIC` on such sizes.
+    size(tensor, axis), for a size that varies; number(name, *numbers), for `sizes.FUNCTIONS` of such sizes; and
+    if(test, then, otherwise, inputs), which plays one of two traces, each with numbers of its own.
     """
 
     op: str
@@ -90,6 +80,10 @@ def replay(trace: OpsTrace, inputs: Sequence[Any], layer: Layer | None = None) -
             args, kwargs = map_leaves((others, step.kwargs), resolve)
             values.extend(ops.scan(lambda *turn, body=body: replay(body, [*values, *turn], layer), *args, **kwargs))
             continue
+        if step.op == "if":
+            test, then, otherwise, given = step.args
+            values.extend(replay(then if sizes.holds(resolve(test)) else otherwise, list(map(resolve, given)), layer))
+            continue
         args, kwargs = map_leaves((step.args, step.kwargs), resolve)
         function = partial(_BESIDE_OPS[step.op], layer) if step.op in _BESIDE_OPS else ops.BY_NAME[step.op]
         values.append(function(*args, **kwargs))
@@ -103,7 +97,7 @@ def _only(outputs: Sequence[Any]) -> Node | None:
 
 
 def is_step_name(name: str) -> bool:
-    return name in ops.BY_NAME or name in _BESIDE_OPS
+    return name in ops.BY_NAME or name in _BESIDE_OPS or name == "if"
 
 
 def _param(layer: Layer, role: str) -> Node:
@@ -111,12 +105,13 @@ def _param(layer: Layer, role: str) -> Node:
 
 
 def _number(layer: Layer | None, name: str, *numbers: Any) -> Any:
-    bits = [each.bit_length() if isinstance(each, int) else 0 for each in numbers]
+    values = list(map(sizes.stand_in, numbers))
+    bits = [each.bit_length() if isinstance(each, int) else 0 for each in values]
     if any(isinstance(each, str | tuple) for each in numbers) or max(bits) > limits.NUMBER_BITS:
         raise ValueError(f'cannot work out "{name}" of sizes: they must be numbers of up to {limits.NUMBER_BITS} bits.')
-    if name == "pow" and isinstance(numbers[1], int) and bits[0] * numbers[1] > limits.NUMBER_BITS:
+    if name == "pow" and isinstance(values[1], int) and bits[0] * values[1] > limits.NUMBER_BITS:
         raise ValueError(f"cannot raise a size to the power of {numbers[1]}.")
-    return ARITHMETIC[name](*numbers)
+    return sizes.FUNCTIONS[name](*numbers)
 
 
 _BESIDE_OPS: dict[str, Callable[..., Any]] = {

@@ -1,18 +1,21 @@
-"""A layer's trace, proven to build the same graph as the layer does, at other sizes too."""
+"""A layer's trace, checked to build the same graph as the layer does, at other sizes too."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
 
+import numpy as np
+
 from nbnn.errors import FormatError
 from nbnn.formats.native.traces.recorder import record, working_copy
-from nbnn.formats.native.traces.sizes import SizeNotes
 from nbnn.formats.native.traces.steps import OpsTrace, replay
 from nbnn.graph.autodiff import CustomGradient, gradients
+from nbnn.graph.branches import LOST_SIZE, Notes
 from nbnn.graph.dtype import INT32, is_float
 from nbnn.graph.node import Node, Scalar, Table, ancestry, variable
 from nbnn.graph.scan import Body, Scan
-from nbnn.graph.shapes import BATCH, Shape, is_known, public
+from nbnn.graph.shapes import BATCH, Shape, is_known, public, unrelated
+from nbnn.graph.sizes import free_axis
 from nbnn.network.layer import Layer
 from nbnn.network.trace import Trace, tracing
 
@@ -21,50 +24,67 @@ _TRIED_SIZES = (1, 2, 7, 240)
 
 
 def ops_trace(layer: Layer, inputs: Sequence[Node], *, training: bool = False, trainable: bool = True) -> OpsTrace:
-    """What `layer` computes from such inputs, in public ops. Unknown sizes stay free.
+    """What `layer` computes from such inputs, in public ops. Free sizes stay free.
 
     Raises FormatError if no trace does the same as the layer, in its outputs, its state, its losses and its gradients.
     """
     twin = working_copy(layer)
     twin._set_common(trainable=trainable)
     try:
-        trace = record(twin, inputs, training, notes := SizeNotes())
-        compared_with = {size for test in notes.tests for size in test.turning_points()}
-        # The inputs' own shapes come last: a plain difference is explained better by a size that users could pass.
-        tried = [*_other_shapes([x.shape for x in inputs], compared_with), [x.shape for x in inputs]]
-        for shapes in dict.fromkeys(map(tuple, tried)):
-            _compare(twin, trace, [variable(shape, x.dtype) for shape, x in zip(shapes, inputs, strict=True)], training)
+        try:
+            trace = record(twin, _apart(inputs), training, notes := Notes())
+        except (AssertionError, ValueError):
+            # It may insist, in plain ints, that its inputs have sizes in common.
+            trace = record(twin, [variable(x.shape, x.dtype) for x in inputs], training, notes := Notes())
+        landmarks = {size for size in notes.landmarks if 0 < size < 2**31} if notes.conversions else set()
+        tried = dict.fromkeys(map(tuple, _known_shapes([x.shape for x in inputs], landmarks)))
+        taken = [_compare(twin, trace, inputs, shapes, training, notes) for shapes in tried]
+        if notes.conversions and not any(taken):
+            raise FormatError(LOST_SIZE)
     except Exception as error:
         cause = str(error) if isinstance(error, FormatError) else f"tracing it raised {type(error).__name__}: {error}"
         raise FormatError(f'{layer.title} "{layer.name}" cannot be written as nbnn.ops: {cause}') from error
     return trace
 
 
-def _other_shapes(shapes: Sequence[Shape], compared_with: set[int]) -> Iterator[list[Shape]]:
+def _apart(inputs: Sequence[Node]) -> list[Node]:
+    """A loaded layer may be called on tensors that have no free size in common, not even the batch."""
+    shapes = unrelated([x.shape for x in inputs])
+    batches = iter([BATCH, *(free_axis(f"batch {place}", "batch") for place in range(sum(map(len, shapes))))])
+    return [
+        variable([next(batches) if size == BATCH else size for size in shape], x.dtype)
+        for shape, x in zip(shapes, inputs, strict=True)
+    ]
+
+
+def _known_shapes(shapes: Sequence[Shape], landmarks: set[int]) -> Iterator[list[Shape]]:
     def filled(fill: Callable[[int], int]) -> list[Shape]:
         return [tuple(size if is_known(size) else fill(size) for size in shape) for shape in shapes]
 
-    for size in sorted({*_TRIED_SIZES, *(each + step for each in compared_with for step in (-1, 0, 1))} - {0}):
+    for size in sorted({*_TRIED_SIZES, *(each + step for each in landmarks for step in (-1, 0, 1))} - {0}):
         yield filled(lambda _, size=size: size)  # type: ignore[misc]
-    # Two inputs may have one stand-in, and yet other lengths.
+    # Two inputs may have one free size, and yet other lengths.
     for sizes in (count(24, 24), count(2400, -24)):
         yield filled(lambda old, sizes=sizes: 3 if old == BATCH else next(sizes))  # type: ignore[misc]
-    yield filled(lambda old: old * 3)
 
 
-def _compare(layer: Layer, trace: OpsTrace, inputs: Sequence[Node], training: bool) -> None:
+def _compare(
+    layer: Layer, trace: OpsTrace, likes: Sequence[Node], shapes: Sequence[Shape], training: bool, notes: Notes
+) -> bool:
+    """Whether the layer takes such inputs."""
+    inputs = [variable(shape, x.dtype) for shape, x in zip(shapes, likes, strict=True)]
     graphs = _Graphs(layer, inputs, training)
     try:
         expected = graphs.built_by(lambda: working_copy(layer).trace(inputs))
     except Exception:
-        return  # The layer itself does not take these sizes.
+        return False
     with suppress(ValueError):
         if graphs.built_by(lambda: replay(trace, inputs, layer)) == expected:
-            return
+            return True
     raise FormatError(
         f"it takes other steps, or other constants, for {' and '.join(str(public(x.shape)) for x in inputs)} than its "
-        "trace does. Let build do the same at each call: use only arithmetic on sizes that vary, with no if, min or "
-        "max, and draw random numbers with self.random_uniform or self.random_normal."
+        f"trace does{f', since {LOST_SIZE}' if notes.conversions else '.'} Let build do the same at each call, and "
+        "draw random numbers with self.random_uniform or self.random_normal."
     )
 
 
@@ -98,7 +118,8 @@ class _Graphs:
             case Table(values):
                 return values.dtype, values.tobytes()
             case Scalar(value):
-                return Scalar, repr(value)  # As text, NaN equals NaN.
+                with np.errstate(over="ignore"):  # As text, NaN equals NaN.
+                    return Scalar, repr(np.float32(value) if is_float(node.dtype) else value)
             case CustomGradient(_, name):
                 return CustomGradient, name  # Its rules show in the gradients.
             case Scan(body, value):
@@ -112,4 +133,4 @@ class _Graphs:
         try:
             return gradients(seeds, self._sources)
         except (ValueError, NotImplementedError):
-            return []  # Stand-ins that differ do not add up, and some layers are for prediction only.
+            return []  # Some layers are for prediction only.
