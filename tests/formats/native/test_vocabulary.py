@@ -8,8 +8,8 @@ import json
 from dataclasses import is_dataclass
 
 from nbnn import layers
-from nbnn.formats.native.traces.steps import ARITHMETIC
 from nbnn.graph import ops
+from nbnn.graph.sizes import FUNCTIONS
 from nbnn.layers.activation import ACTIVATIONS
 from nbnn.layers.mxnet.table import OPERATORS
 from nbnn.network import initializers
@@ -32,7 +32,7 @@ def vocabulary():
     words = {name: described(inspect.signature(each).parameters.values()) for name, each in functions.items()}
     words |= {f"operator {name}": described(entry.attributes.values()) for name, entry in OPERATORS.items()}
     words |= {f"initializer {name}": initializers.describe(each) for name, each in initializers._BY_NAME.items()}
-    return words | {f"activation {name}": {} for name in ACTIVATIONS} | {f"number {name}": {} for name in ARITHMETIC}
+    return words | {f"activation {name}": {} for name in ACTIVATIONS} | {f"number {name}": {} for name in FUNCTIONS}
 
 
 def test_no_name_default_or_order_of_arguments_has_changed():
