@@ -1,93 +1,33 @@
-"""Decides which parameter each array of a file or a dict is for, and sets them."""
+"""Sets parameters from the arrays of a file or a dict, with the categories and names that those were trained on."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbnn.api.clones import clone_network
 from nbnn.errors import DataError, NbnnError, ShapeError
-from nbnn.formats.mxnet.checkpoint import bare_names, renames_for
-from nbnn.formats.torch.doubtful_settings import doubtful_settings
-from nbnn.formats.torch.module_match import has_torch_norms, is_counter, match_torch_names, may_be_from_torch
+from nbnn.formats.mxnet.checkpoint import bare_names
+from nbnn.formats.torch.module_match import has_torch_norms, may_be_from_torch
+from nbnn.formats.weights.array_orders import Reordering, reorderings
 from nbnn.formats.weights.data_note import DataNote, refuse_to_strand, restore_names, settings_to_restore
-from nbnn.formats.weights.feature_orders import Reordering, reorderings
-from nbnn.formats.weights.layer_positions import lineup
 from nbnn.formats.weights.noted_arrays import note_in
+from nbnn.formats.weights.preview import Names as Names
+from nbnn.formats.weights.preview import Preview, preview_of
 from nbnn.graph.shapes import Shape
-from nbnn.network.array_match import listed, match_arrays, shape_fits
+from nbnn.network.array_match import listed, match_arrays
 from nbnn.network.edits import edit
 from nbnn.network.edits.propagation import holders_of
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
-
-Names = Mapping[str, str | None] | Callable[[str], str | None] | None
-"""Other names for stored arrays, or for the layers that they belong to. None leaves one out."""
 
 Settings = Mapping[Layer, Mapping[str, Any]]
 
 _PAIRING = 'Name the layers as PyTorch does, or pair them with names={"their.layer": "my_layer"}.'
 
 _log = logging.getLogger("nbnn")
-
-
-@dataclass(frozen=True, repr=False)
-class Preview:
-    """How a file's arrays would meet a model's parameters. Each name is in one of the first six fields."""
-
-    matched: list[str]
-    renamed: dict[str, str]
-    """The model's name for each of the file's."""
-    missing: list[str]
-    unused: list[str]
-    other_shape: dict[str, tuple[Shape, Shape | None]]
-    """By the model's name: the shape in the file, and the one that the model needs."""
-    ignored: list[str] = field(default_factory=list)
-    """PyTorch's counts of batches, and what `names` leaves out."""
-    new_head: list[str] = field(default_factory=list)
-    """Those of `other_shape` that belong to a last layer with another number of outputs."""
-    ambiguous: list[str] = field(default_factory=list)
-    """The layers that some of the unused arrays would fit, where nothing tells which is which."""
-    warnings: list[str] = field(default_factory=list)
-    """About settings that PyTorch's weights were probably not trained with."""
-    restored: list[str] = field(default_factory=list)
-    """The layers that would take the file's vocabulary or categories in place of their own."""
-    obstacle: str | None = None
-    """Why the arrays would mean something else in this model, though they may fit."""
-
-    @property
-    def fits(self) -> bool:
-        """Whether `load_params` would take the file without `partial=True`."""
-        return not (self.missing or self.unused or self.other_shape or self.obstacle)
-
-    @property
-    def fits_in_part(self) -> bool:
-        """Whether it would with `partial=True`."""
-        misfits = self.ambiguous or self.obstacle or self.other_shape.keys() - self.new_head
-        return bool(self.matched or self.renamed) and not misfits
-
-    def groups(self) -> dict[str, list[str]]:
-        """The fields that are not empty, in words."""
-        groups = {
-            "matched": self.matched,
-            "renamed": [f"{theirs} → {mine}" for theirs, mine in self.renamed.items()],
-            "missing": self.missing,
-            "unused": self.unused,
-            "other shape": [f"{name} is {has}, not {needs}" for name, (has, needs) in self.other_shape.items()],
-            "ignored": self.ignored,
-            "ambiguous": self.ambiguous,
-            "warnings": self.warnings,
-            "restored": self.restored,
-            "obstacle": [self.obstacle] if self.obstacle else [],
-        }
-        return {label: names for label, names in groups.items() if names}
-
-    def __repr__(self) -> str:
-        verdict = "The file fits the model." if self.fits else "The file does not fit the model."
-        return "\n".join([verdict, *(f"  {label}: {listed(names)}" for label, names in self.groups().items())])
 
 
 class _Plan(NamedTuple):
@@ -195,7 +135,7 @@ def configure_unlisted(settings: Settings) -> None:
 
 
 def _plan(network: Network, stored: Mapping[str, Shape], names: Names, note: DataNote, *, from_file: bool) -> _Plan:
-    return _with_note(network, lambda each: _matched(each, stored, names), note, from_file)
+    return _with_note(network, lambda each: preview_of(each, stored, names), note, from_file)
 
 
 def _with_note(
@@ -229,89 +169,3 @@ def _with_settings(network: Network, settings: Settings) -> Network:
             f"the model cannot take: {problem}\nBuild it as it was trained, or open the .nbnn file of the whole model."
         ) from None
     return twin
-
-
-def _matched(network: Network, stored: Mapping[str, Shape], names: Names) -> tuple[Preview, dict[str, str]]:
-    """The preview, and the name under which to set each array that is not ignored."""
-    wanted = network.parameter_shapes()
-    respelt = _respelt([name for name in stored if not is_counter(name) or name in wanted], names)
-    shapes = {new: stored[old] for old, new in respelt.items()}
-    chosen = [new for old, new in respelt.items() if new != old]
-    renames, ambiguous = _renames(network, shapes, chosen)
-    targets = {old: renames.get(new, new) for old, new in respelt.items()}
-    sources = {mine: theirs for theirs, mine in targets.items()}
-    found = {mine: sources[mine] for mine in wanted if mine in sources}
-    fitting = {mine: theirs for mine, theirs in found.items() if shape_fits(stored[theirs], wanted[mine])}
-    other_shape = {mine: (stored[theirs], wanted[mine]) for mine, theirs in found.items() if mine not in fitting}
-    from_torch = [mine for mine, theirs in fitting.items() if mine != theirs] if may_be_from_torch(stored) else []
-    preview = Preview(
-        matched=[mine for mine, theirs in fitting.items() if mine == theirs],
-        renamed={theirs: mine for mine, theirs in fitting.items() if mine != theirs},
-        missing=[mine for mine in wanted if mine not in found],
-        unused=[theirs for mine, theirs in sources.items() if mine not in wanted],
-        other_shape=other_shape,
-        ignored=[name for name in stored if name not in respelt],
-        new_head=_new_head(network, other_shape, fitting) if other_shape and fitting else [],
-        ambiguous=ambiguous,
-        warnings=doubtful_settings(network, from_torch) if from_torch else [],
-    )
-    return preview, targets
-
-
-def _renames(network: Network, stored: Mapping[str, Shape], chosen: list[str]) -> tuple[dict[str, str], list[str]]:
-    """The network's name for each stored one that differs, and the layers that are in doubt."""
-    wanted, has_norms = network.parameter_shapes(), has_torch_norms(stored)
-    general = renames_for(network, stored)
-    if not may_be_from_torch(stored) or wanted.keys() <= {general.get(name, name) for name in stored}:
-        return general, []
-    found, ambiguous = match_torch_names(network, stored, chosen)
-    renames = {theirs: mine for theirs, mine in found.items() if mine not in stored and theirs not in wanted}
-    # The general rules still serve for what is not a plain module, and for automatic names that are PyTorch's too.
-    taken = set(renames.values())
-    renames = {theirs: mine for theirs, mine in general.items() if mine not in taken} | renames
-    # Without norms the file may be Gluon's, of which a partial load takes the names that agree.
-    return renames, ambiguous if has_norms or not renames else []
-
-
-def _new_head(
-    network: Network, other_shape: Mapping[str, tuple[Shape, Shape | None]], fit: Collection[str]
-) -> list[str]:
-    resized = {name for name, (has, needs) in other_shape.items() if needs and has and has[1:] == needs[1:]}
-    heads = (spot.parameters.values() for spot in lineup(network) if not spot.later)
-    return [name for own in heads if not any(name in fit for name in own) for name in own if name in resized]
-
-
-def _respelt(stored: list[str], names: Names) -> dict[str, str]:
-    """What the user calls each stored name, without those that are left out."""
-    if names is None:
-        return {name: name for name in stored}
-    if isinstance(names, Mapping):
-        starts = {start for name in stored for start in _starts(name)}
-        if strays := [str(key) for key in names if key not in starts and not is_counter(str(key))]:
-            raise ValueError(
-                f"The keys of names must be stored arrays or their layers, but these are not: {listed(strays)}.\n"
-                f"The arrays are: {listed(stored)}."
-            )
-    elif not callable(names):
-        raise TypeError(f"names must be a dict or a function, but got a {type(names).__name__}.")
-    respelt = {old: new for old in stored if (new := _new_name(old, names)) is not None}
-    if twice := [name for name, count in Counter(respelt.values()).items() if count > 1]:
-        raise ValueError(f'names gives several arrays the name "{twice[0]}".')
-    return respelt
-
-
-def _starts(name: str) -> list[str]:
-    """The name itself, and then ever shorter paths that lead to it."""
-    separator = "." if "." in name else "_"
-    return [name, *(name[:end] for end in reversed(range(len(name))) if name[end] == separator)]
-
-
-def _new_name(old: str, names: Mapping[str, str | None] | Callable[[str], str | None]) -> str | None:
-    if isinstance(names, Mapping):
-        start = next((each for each in _starts(old) if each in names), None)
-        new, rest = (old, "") if start is None else (names[start], old[len(start) :])
-    else:
-        new, rest = names(old), ""
-    if not isinstance(new, str | None):
-        raise TypeError(f'names must give a name or None, but gave {new!r} for "{old}".')
-    return None if new is None else new + rest if new else rest[1:]

@@ -4,8 +4,7 @@ import weakref
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nbnn.api.weight_assignment import Names, Settings, configure_unlisted, preview_shapes, set_arrays
-from nbnn.api.weight_assignment import Preview as Preview
+from nbnn.api.weight_assignment import Settings, configure_unlisted, preview_shapes, set_arrays
 from nbnn.errors import DataError, FormatError, ShapeError, TrainingError
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.faults import faults_of
@@ -13,6 +12,8 @@ from nbnn.formats.mxnet.binary import with_signs_for_words, with_unpacked_shapes
 from nbnn.formats.mxnet.checkpoint import PREFIXES, bare_names
 from nbnn.formats.params import write_params
 from nbnn.formats.weights.noted_arrays import note_in, with_note
+from nbnn.formats.weights.preview import Names as Names
+from nbnn.formats.weights.preview import Preview as Preview
 from nbnn.formats.weights.weight_files import read_arrays, read_shapes, write_safetensors
 from nbnn.graph.node import Array
 from nbnn.network.data_names import layers_with_names

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from nbnn.formats.weights.layer_positions import Spot, lineup
+from nbnn.formats.weights.layer_positions import Position, layer_positions
 from nbnn.formats.weights.name_match import Shapes
 from nbnn.network.network import Network
 
@@ -14,7 +14,7 @@ _RECURRENT = re.compile(r"((?:weight|bias)_(?:ih|hh)_l)([0-9]+)(_reverse|)")
 
 Modules = Mapping[str, Mapping[str, str]]
 """By the path of a module, the stored name for each of its roles."""
-Choices = dict[str, set[Spot]]
+Choices = dict[str, set[Position]]
 """By the path of a module, the layers that it may be."""
 
 
@@ -48,21 +48,25 @@ def has_torch_norms(names: Collection[str]) -> bool:
 
 def match_torch_names(network: Network, stored: Shapes, chosen: Collection[str] = ()) -> TorchMatch:
     """`chosen` are the stored names that the user has picked, for which a layer's automatic name counts too."""
-    spots = [spot for spot in lineup(network) if not all(name in stored for name in spot.parameters.values())]
-    modules = _modules(stored, {role for spot in spots for role in spot.parameters})
+    positions = [
+        position
+        for position in layer_positions(network)
+        if not all(name in stored for name in position.parameters.values())
+    ]
+    modules = _modules(stored, {role for position in positions for role in position.parameters})
     picked = {path for path, roles in modules.items() if any(name in chosen for name in roles.values())}
-    found = _by_name(spots, modules, picked)
-    choices = _alike(spots, found, modules, network.parameter_shapes(), stored, picked)
+    found = _by_name(positions, modules, picked)
+    choices = _alike(positions, found, modules, network.parameter_shapes(), stored, picked)
     doubtful = _narrow(choices, found, modules) if choices else set()
     if not doubtful:
-        found |= {path: spot for path, (spot,) in choices.items()}
+        found |= {path: position for path, (position,) in choices.items()}
     names = {
         theirs: mine
-        for path, spot in found.items()
-        for role, mine in spot.parameters.items()
+        for path, position in found.items()
+        for role, mine in position.parameters.items()
         if (theirs := modules[path].get(role) or modules[path].get(_TORCH_ROLES.get(role, role)))
     }
-    return TorchMatch(names, [spot.name for spot in spots if spot in doubtful])
+    return TorchMatch(names, [position.name for position in positions if position in doubtful])
 
 
 def _modules(stored: Collection[str], known_roles: set[str]) -> Modules:
@@ -87,29 +91,31 @@ def _words(*names: str) -> tuple[str, ...]:
     return tuple(word for name in names for word in re.split(r"[._/]", name))
 
 
-def _known_holders(spot: Spot, vocabulary: set[str]) -> list[str]:
+def _known_holders(position: Position, vocabulary: set[str]) -> list[str]:
     """A nested model whose name the file has never heard of, such as "base", is only a wrapper."""
-    return [name for name in spot.holders if vocabulary.issuperset(_words(name))]
+    return [name for name in position.holders if vocabulary.issuperset(_words(name))]
 
 
-def _by_name(spots: list[Spot], modules: Modules, picked: set[str]) -> dict[str, Spot]:
+def _by_name(positions: list[Position], modules: Modules, picked: set[str]) -> dict[str, Position]:
     """`layer1.0.conv1` is `layer1_0_conv1`, and `conv1` in a model `0` in a model `layer1`."""
     vocabulary = set(_words(*modules))
     paths: dict[tuple[str, ...], list[str]] = {}
     for path in modules:
         paths.setdefault(_words(path), []).append(path)
-    found = {spot.name: spot for spot in spots if spot.name in picked}
-    named = [spot for spot in spots if spot.layer.given_name]
-    in_full = {spot: _words(*_known_holders(spot, vocabulary), spot.layer.given_name or "") for spot in named}
+    found = {position.name: position for position in positions if position.name in picked}
+    named = [position for position in positions if position.layer.given_name]
+    in_full = {
+        position: _words(*_known_holders(position, vocabulary), position.layer.given_name or "") for position in named
+    }
     # A layer that is not nested has the first claim on its name.
-    outermost = {spot: _words(spot.name) for spot in named if _words(spot.name) == in_full[spot]}
+    outermost = {position: _words(position.name) for position in named if _words(position.name) == in_full[position]}
     for spellings in (outermost, in_full):
-        claims: dict[tuple[str, ...], list[Spot]] = {}
-        for spot, words in spellings.items():
-            claims.setdefault(words, []).append(spot)
-        for words, (spot, *rivals) in claims.items():
-            if not rivals and len(paths.get(words, ())) == 1 and spot not in found.values():
-                found.setdefault(paths[words][0], spot)
+        claims: dict[tuple[str, ...], list[Position]] = {}
+        for position, words in spellings.items():
+            claims.setdefault(words, []).append(position)
+        for words, (position, *rivals) in claims.items():
+            if not rivals and len(paths.get(words, ())) == 1 and position not in found.values():
+                found.setdefault(paths[words][0], position)
     return found
 
 
@@ -120,38 +126,44 @@ def _look(roles: Mapping[str, str], shapes: Shapes) -> frozenset[object]:
 
 
 def _alike(
-    spots: list[Spot], found: dict[str, Spot], modules: Modules, wanted: Shapes, stored: Shapes, picked: set[str]
+    positions: list[Position],
+    found: dict[str, Position],
+    modules: Modules,
+    wanted: Shapes,
+    stored: Shapes,
+    picked: set[str],
 ) -> Choices:
     """For each module that is left, the layers that have its shapes, and no name that speaks against it."""
     vocabulary, words = set(_words(*modules)), {path: _words(path) for path in modules}
     has_norms = has_torch_norms(stored)
 
-    def ends_in_name(path: str, spot: Spot) -> bool:
-        own = _words(spot.layer.given_name) if spot.layer.given_name else ()
+    def ends_in_name(path: str, position: Position) -> bool:
+        own = _words(position.layer.given_name) if position.layer.given_name else ()
         return words[path][len(words[path]) - len(own) :] == own
 
-    def is_inside_holders(path: str, spot: Spot) -> bool:
+    def is_inside_holders(path: str, position: Position) -> bool:
         rest = iter(words[path])
-        return all(word in rest for word in _words(*_known_holders(spot, vocabulary)))
+        return all(word in rest for word in _words(*_known_holders(position, vocabulary)))
 
-    def is_in_block(path: str, spot: Spot) -> bool:
+    def is_in_block(path: str, position: Position) -> bool:
         """`layer2.0.shortcut` may be `layer2.0.downsample.0`, but no head is taken for another."""
-        first, *rest = _words(*_known_holders(spot, vocabulary), spot.name)
-        return has_norms and bool(rest and spot.later) and path.startswith(f"{first}.")
+        first, *rest = _words(*_known_holders(position, vocabulary), position.name)
+        return has_norms and bool(rest and position.later) and path.startswith(f"{first}.")
 
     # Among names that are the file's, one that is not says that the layer is new, as `new_fc` does.
-    named = [spot for spot in spots if spot.layer.given_name]
+    named = [position for position in positions if position.layer.given_name]
     has_own_names = has_norms and not any(
-        ends_in_name(path, spot) for spot in named for path in modules.keys() - picked
+        ends_in_name(path, position) for position in named for path in modules.keys() - picked
     )
-    by_look: dict[object, list[Spot]] = {}
-    for spot in set(spots) - set(found.values()):
-        by_look.setdefault(_look(spot.parameters, wanted), []).append(spot)
+    by_look: dict[object, list[Position]] = {}
+    for position in set(positions) - set(found.values()):
+        by_look.setdefault(_look(position.parameters, wanted), []).append(position)
     choices = {
         path: {
-            spot
-            for spot in by_look.get(_look(roles, stored), ())
-            if (has_own_names or ends_in_name(path, spot) or is_in_block(path, spot)) and is_inside_holders(path, spot)
+            position
+            for position in by_look.get(_look(roles, stored), ())
+            if (has_own_names or ends_in_name(path, position) or is_in_block(path, position))
+            and is_inside_holders(path, position)
         }
         for path, roles in modules.items()
         if path not in found
@@ -159,21 +171,21 @@ def _alike(
     return {path: each for path, each in choices.items() if each}
 
 
-def _narrow(choices: Choices, found: Mapping[str, Spot], modules: Modules) -> set[Spot]:
+def _narrow(choices: Choices, found: Mapping[str, Position], modules: Modules) -> set[Position]:
     """Strike out the choices that the numbers in the paths rule out. Gives the layers that remain in doubt.
 
     The order of the stored names is no evidence: safetensors files sort them.
     """
-    everyone: set[Spot] = set().union(*choices.values())
+    everyone: set[Position] = set().union(*choices.values())
     if len(everyone) == len(choices) == sum(map(len, choices.values())):
         return set()
-    every = choices | {path: {spot} for path, spot in found.items()}
+    every = choices | {path: {position} for path, position in found.items()}
     ties = _ties(every, modules)
     left = None
     while left != (left := sum(map(len, choices.values()))):
         for path, own in every.items():
             for relation, others in ties[path].items():
-                allowed: set[Spot] = set().union(*(getattr(spot, relation) for spot in own))
+                allowed: set[Position] = set().union(*(getattr(position, relation) for position in own))
                 for other in others & choices.keys():
                     choices[other] &= allowed
             if len(own) == 1:
@@ -181,7 +193,7 @@ def _narrow(choices: Choices, found: Mapping[str, Spot], modules: Modules) -> se
                     choices[other] -= own
     if not all(choices.values()):
         return everyone
-    return {spot for each in choices.values() if len(each) > 1 for spot in each}
+    return {position for each in choices.values() if len(each) > 1 for position in each}
 
 
 def _ties(paths: Collection[str], modules: Modules) -> dict[str, dict[str, set[str]]]:
