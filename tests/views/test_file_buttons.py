@@ -45,6 +45,22 @@ def test_saved_weights_load_back_and_the_load_is_undone(model, buttons, suffix):
     assert_equal(model.get_params(), changed)
 
 
+def test_a_load_shows_and_restores_the_vocabulary(connect, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lookups = [nbnn.layers.IntegerLookup(vocabulary=each, output_mode="one_hot", name="ids") for each in ([1], [2, 3])]
+    saved, model = (nbnn.Sequential([nbnn.Input((1,), dtype="int32"), each, nbnn.layers.Dense(2)]) for each in lookups)
+    saved.save_params("m.params")
+    view = connect(GraphView, model)
+
+    preview = view.ask("preview", folder="", path="m.params")
+    assert (preview["loads"], preview["groups"][-1]["names"]) == ("all", ["ids"])
+    load(view, "m.params")
+    assert lookups[1].vocabulary == (1,)
+    view.ask("undo_load")
+
+    assert lookups[1].vocabulary == (2, 3)
+
+
 def test_a_file_is_replaced_only_with_consent(buttons):
     (path := Path("old.params")).write_text("precious")
 

@@ -151,13 +151,13 @@ def _crosses(x: Node, y: Node, votes: Votes) -> bool:
     elif enters and isinstance(layer, LayerNormalization):
         votes |= _AS_IT_IS
     if isinstance(y.primitive, View):
-        if y.size > x.size:  # It broadcasts.
+        if any(not y.primitive.walks[axis.number].step for axis in _long_axes(y)):  # It broadcasts.
             return False
         moving = [walk.axis for walk in y.primitive.walks if walk.step]
         if moving != sorted(moving):
             # Flatten moves the channels last. Any other transposition spells out PyTorch's own.
             votes |= _FIRST if isinstance(layer, Flatten) else _AS_IT_IS
-        return y.primitive.walks[-1].axis == x.ndim - 1 and y.shape[-1] > 1
+        return y.primitive.walks[-1].axis == x.ndim - 1 and y.shape[-1] != 1
     if isinstance(y.primitive, Reshape):
         if keeps_last and len(kept) < len(_long_axes(x)):
             votes |= _AS_IT_IS

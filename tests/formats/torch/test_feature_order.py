@@ -217,6 +217,31 @@ CASES = {
         lambda x: fc(L.Reshape((12, 4))(conv2(x))),
         lambda: Twin(lambda m, x: m.fc(last(m.conv(first(x)).flatten(2))), conv=c2(), fc=nn.Linear(4, 2)),
     ),
+    "patches of a picture of any size": (
+        (None, None, 3),
+        lambda x: fc(L.GlobalAveragePooling1D()(L.Reshape((-1, 4))(conv2(x)))),
+        lambda: Twin(lambda m, x: m.fc(m.conv(first(x)).mean((2, 3))), conv=c2(), fc=nn.Linear(4, 2)),
+    ),
+    "attention on a convolution": (
+        STEPS,
+        lambda x: fc(flat(L.MultiHeadAttention(2, 2, name="mha")(y := conv1(x), y))),
+        lambda: Twin(
+            lambda m, x: m.fc(m.mha(y := last(m.conv(first(x))), y, y)[0].flatten(1)),
+            conv=c1(),
+            mha=nn.MultiheadAttention(4, 2, batch_first=True),
+            fc=nn.Linear(20, 2),
+        ),
+    ),
+    "a gate on the channels": (
+        STEPS,
+        lambda x: fc(flat((y := conv1(x)) * L.Dense(4, name="gate")(y.mean(1))[:, None])),
+        lambda: Twin(
+            lambda m, x: m.fc(((y := m.conv(first(x))) * m.gate(y.mean(2))[..., None]).flatten(1)),
+            conv=c1(),
+            gate=nn.Linear(4, 4),
+            fc=nn.Linear(20, 2),
+        ),
+    ),
     "decoder": (
         (5,),
         lambda x: up(L.Reshape((3, 2, 4))(fc(x, 24))),
@@ -292,7 +317,7 @@ def model_of(shape, wire):
 
 
 def assert_alike(model, twin):
-    x = torch.randn(3, *model.input.shape[1:])
+    x = torch.randn(3, *(size or 5 for size in model.input.shape[1:]))
     assert_close(model.predict(x.numpy()), twin.function(twin, x).detach())
 
 
@@ -306,6 +331,16 @@ def test_a_state_dict_computes_the_same(shape, wire, make_twin):
     model, twin = model_of(shape, wire), make_twin()
 
     model.set_params(twin.state_dict())
+
+    assert_alike(model, twin)
+
+
+def test_a_model_that_is_cut_after_the_flatten_takes_the_same_weights():
+    shape, wire, make_twin = CASES["2-D"]
+    model, twin = model_of(shape, wire), make_twin()
+
+    for part in (nbnn.Model(model.input, model["conv"].output), nbnn.Model(model["fc"].input, model.output)):
+        part.set_params(twin.state_dict(), partial=True)
 
     assert_alike(model, twin)
 

@@ -201,6 +201,16 @@ def test_a_module_writes_the_note_and_refuses_other_categories(tmp_path):
     assert_array_equal(alike.predict_classes(OLD), model.predict_classes(OLD))
 
 
+def test_an_export_for_mxnet_has_the_note(tmp_path):
+    model, other = fitted(encoding()), encoding(OLD.assign(hue=list("abc") * 10))
+    symbol, params = model.export_mxnet(tmp_path / "m")
+
+    other.load_params(params)
+
+    assert_close(other.predict(OLD), model.predict(OLD))
+    assert_close(nbnn.load(symbol, params, device="reference").predict(model.encode(OLD)), model.predict(OLD))
+
+
 def test_a_file_that_is_cut_anywhere_in_its_note_is_refused(saved, tmp_path):
     whole = saved(fitted(encoding())).read_bytes()
     start = whole.index(b"nbnn.note")

@@ -15,6 +15,8 @@ from nbnn.formats.mxnet.export.nodes import Stored, document_of, make_names_uniq
 from nbnn.formats.mxnet.export.variables import Variables
 from nbnn.formats.mxnet.symbol import Port, SymbolNode, nodes_behind
 from nbnn.formats.params import write_params
+from nbnn.formats.weights.data_note import note_of
+from nbnn.formats.weights.noted_arrays import with_note
 from nbnn.graph.node import Array, variable
 from nbnn.layers.binary.packed import PackedConv2D, PackedDense, PackedSign
 from nbnn.network.arguments import is_integer
@@ -43,7 +45,7 @@ def write_checkpoint(network: Network, prefix: FilePath, epoch: int) -> tuple[Pa
         # A full disk must show before the parameters take their place. Only a rename is left after that.
         file.flush()
         os.fsync(file.fileno())
-        write_params(params_path, _arrays_of(nodes))
+        write_params(params_path, with_note(_arrays_of(nodes), note_of(network).encoded()))
     return symbol_path, params_path
 
 
