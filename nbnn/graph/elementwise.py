@@ -24,6 +24,7 @@ from nbnn.graph.movement import Reshape, View, broadcast_to
 from nbnn.graph.node import Iota, Node, Operand, Primitive, Scalar, constant, full
 from nbnn.graph.op_listener import heard_as
 from nbnn.graph.shapes import broadcast_shapes
+from nbnn.graph.sizes import is_free
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ def _rounds_integers(a: Operand, b: Operand) -> bool:
 def _in_two_floats(operand: Operand) -> tuple[Node, Operand]:
     """The nearest float32, and what that leaves out."""
     x = constant(operand)
-    if type(operand) in (int, float) and abs(operand) < 2**32:
+    if isinstance(operand, int | float) and not is_free(operand) and abs(operand) < 2**32:
         near = float(np.float32(operand))
         return full((), near), operand - near
     if x.dtype != INT32:

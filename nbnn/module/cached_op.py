@@ -148,7 +148,7 @@ class CachedOp(_Caller):
         if inputs and isinstance(inputs[-1], bool):
             training, inputs = inputs[-1], inputs[:-1]
         engine, arrays = self._prepare(_gathered(inputs, named), store)
-        return engine.call(self._model.trace, arrays, training=bool(training))
+        return engine.call(self._model.trace, arrays, iter(engine.new_draws()), training=bool(training))
 
     __call__ = forward
 

@@ -1,6 +1,7 @@
 """Computes with a network's parameters: on arrays as they are, or on any number of rows through a few batch sizes."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import count
 
 import numpy as np
 
@@ -17,11 +18,14 @@ from nbnn.network.time_axis import is_time_major
 from nbnn.network.trace import Trace, tracing
 from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import CallCounter, CompiledCall, Function, trace_inference
+from nbnn.runtime.draws import Draws
 from nbnn.runtime.rows import RowUse, row_use
 from nbnn.runtime.store import DeviceParameters
 
 MOST_SIGNATURES = 24
 _FEW_BATCHES = 4
+
+Keys = Iterator[int] | None
 
 
 def row_use_of(function: Function, arrays: Sequence[Array]) -> RowUse:
@@ -37,7 +41,10 @@ def refuse_time_major(network: Network, action: str, remedy: str) -> None:
 
 
 class Inference:
-    """Runs functions of one network, as it is now wired, on one device. Threads take turns."""
+    """Runs functions of one network, as it is now wired, on one device. Threads take turns.
+
+    Layers that sample take each batch's key from `keys`. Without any they draw the same each time, as inspections want.
+    """
 
     def __init__(self, network: Network, place: Device | DeviceParameters, capacity: int = MOST_SIGNATURES) -> None:
         self._network, self._layers, self._parameters = network, network.all_layers(), network.all_parameters()
@@ -48,31 +55,41 @@ class Inference:
         self._row_uses: BoundedCache[RowUse] = BoundedCache(MOST_SIGNATURES)
         self.calls: BoundedCache[CompiledCall] = BoundedCache(capacity)
 
-    def call(self, function: Function, arrays: Sequence[Array], *, training: bool = False) -> list[Array]:
+    def new_draws(self) -> Draws:
+        return Draws(self._network)
+
+    def call(
+        self, function: Function, arrays: Sequence[Array], keys: Keys = None, *, training: bool = False
+    ) -> list[Array]:
         """The function's results for exactly these arrays, once the runs that train the parameters have ended."""
         settle(self._parameters, write=training and self._has_state)
         with self.store.up_to_date(self._parameters, self._network.initialize):
-            return self._compute(function, arrays, training)
+            return self._compute(function, arrays, keys or count(), training)
 
-    def run(self, function: Function, arrays: Sequence[Array], batch_size: int | None = None) -> list[Array]:
+    def run(
+        self, function: Function, arrays: Sequence[Array], batch_size: int | None = None, keys: Keys = None
+    ) -> list[Array]:
         """The same results, in batches where that changes nothing. The network's inputs come first in `arrays`."""
         rows = len(arrays[0])
         if batch_size is not None and batch_size < rows:
             refuse_time_major(self._network, "batch_size", "Leave it out, or cut the arrays along their second axis.")
         if not self._has_rows or any(len(array) != rows for array in arrays) or rows == (batch_size or 1):
-            return self.call(function, arrays)
+            return self.call(function, arrays, keys)
         if not rows:
             outputs = trace_inference(function, batch_variables(arrays, 1))
             return [np.empty_like(arrays[0], y.dtype, shape=(0, *y.shape[1:])) for y in outputs]
         settle(self._parameters, write=False)
         with self.store.up_to_date(self._parameters, self._network.initialize):
-            return self.run_as_stored(function, arrays, batch_size)
+            return self.run_as_stored(function, arrays, batch_size, keys)
 
-    def run_as_stored(self, function: Function, arrays: Sequence[Array], batch_size: int | None = None) -> list[Array]:
+    def run_as_stored(
+        self, function: Function, arrays: Sequence[Array], batch_size: int | None = None, keys: Keys = None
+    ) -> list[Array]:
         """In batches, with the values that the store holds. Its caller keeps other threads out."""
         size, least = self._batching(function, arrays, batch_size)
         parts = ([x[start : start + size] for x in arrays] for start in range(0, len(arrays[0]), size))
-        batches = [self._padded(function, part, least, number) for number, part in enumerate(parts)]
+        keys = keys or count()
+        batches = [self._padded(function, part, least, keys) for part in parts]
         if len(batches) == 1:
             return batches[0]
         if any(y.shape[:1] != (size,) for y in batches[0]):
@@ -102,22 +119,22 @@ class Inference:
         signature = (function, *((array.shape[1:], array.dtype) for array in arrays))
         return self._row_uses.get(signature, lambda: row_use_of(function, arrays))
 
-    def _padded(self, function: Function, arrays: Sequence[Array], size: int, number: int) -> list[Array]:
+    def _padded(self, function: Function, arrays: Sequence[Array], size: int, keys: Iterator[int]) -> list[Array]:
         rows = len(arrays[0])
         if rows >= size:
-            return self._compute(function, arrays, batch_number=number)
+            return self._compute(function, arrays, keys)
         chosen = np.minimum(np.arange(size), rows - 1)
-        return [y[:rows] for y in self._compute(function, [array[chosen] for array in arrays], batch_number=number)]
+        return [y[:rows] for y in self._compute(function, [array[chosen] for array in arrays], keys)]
 
     def _compute(
-        self, function: Function, arrays: Sequence[Array], training: bool = False, batch_number: int = 0
+        self, function: Function, arrays: Sequence[Array], keys: Iterator[int], training: bool = False
     ) -> list[Array]:
         # A frozen batch norm acts in training as it does in inference.
         mode: Hashable = training and tuple(layer.trainable for layer in self._layers)
         signature = (function, mode, *((array.shape, array.dtype) for array in arrays))
         call = self.calls.get(signature, lambda: self._compile(function, arrays, training))
         if len(call.inputs) > len(arrays):
-            call.forward([*arrays, self._counter.take_number() if training else np.array(batch_number, INT32)])
+            call.forward([*arrays, self._counter.take_number() if training else np.array(next(keys), INT32)])
         else:
             call.forward(arrays)
         return call.outputs(on_gpu=any(map(is_on_gpu, arrays)))
@@ -125,7 +142,7 @@ class Inference:
     def _compile(self, function: Function, arrays: Sequence[Array], training: bool) -> CompiledCall:
         inputs = [variable(array.shape, array.dtype) for array in arrays]
         if not training:
-            key = variable((), INT32, "batch number")
+            key = variable((), INT32, "key")
             outputs = trace_inference(function, inputs, key)
             return CompiledCall(self.store, [*inputs, key] if key in set(ancestry(outputs)) else inputs, outputs)
         with tracing(Trace(training=True, key=self._counter.key)) as trace:

@@ -42,7 +42,8 @@ class PartByPart:
 def predicted(
     inference: Inference, function: Function, parts: Iterable[list[Array]], batch_size: int | None
 ) -> list[Array]:
-    return joined(map(PartByPart(inference, function, batch_size), parts))
+    keys = iter(inference.new_draws())
+    return joined(inference.run(function, arrays, batch_size, keys) for arrays in parts)
 
 
 def joined(parts: Iterable[list[Array]]) -> list[Array]:

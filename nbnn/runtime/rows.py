@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from nbnn.graph.autodiff import CustomGradient
 from nbnn.graph.branches import Branch, Notes, Unfollowable, explored, leaves_of
+from nbnn.graph.composed.manipulation import PICK
 from nbnn.graph.indexing import Gather
 from nbnn.graph.movement import Reshape, View
-from nbnn.graph.node import Iota, Node, Scalar, ancestry
+from nbnn.graph.node import Iota, Node, Scalar, ancestry, topological
 from nbnn.graph.products import Contract
 from nbnn.graph.scan import Scan
 from nbnn.graph.shapes import BATCH, is_known
@@ -57,7 +59,7 @@ def row_use(inputs: Sequence[Node], trace: Callable[[], Sequence[Node]]) -> RowU
     work = sum(_per_row(node.primitive.count_terms(node)) for node in order if isinstance(node.primitive, Contract))
     choices = _BATCH_SIZES if work >= _COSTLY_ROW else _BATCH_SIZES[::2]
     fitting = (n for n in choices if n * given <= _MOST_INPUT_ELEMENTS and n * stored <= _MOST_STORED_ELEMENTS)
-    return RowUse(is_blind and _keeps_rows_apart(inputs, outputs, order), tuple(fitting) or (1,))
+    return RowUse(is_blind and _keeps_rows_apart(inputs, outputs), tuple(fitting) or (1,))
 
 
 def _per_row(count: int) -> int:
@@ -65,8 +67,18 @@ def _per_row(count: int) -> int:
     return share if is_free(count) and is_known(share := count // BATCH) else 0
 
 
-def _keeps_rows_apart(inputs: Sequence[Node], outputs: Sequence[Node], order: Sequence[Node]) -> bool:
+def _keeps_rows_apart(inputs: Sequence[Node], outputs: Sequence[Node]) -> bool:
+    order = topological(outputs, _sources)
     return _follow({x: _Rows(0, BATCH, 1) for x in inputs}, order) and all(y.shape[:1] == (BATCH,) for y in outputs)
+
+
+def _picked_axis(node: Node) -> int | None:
+    name = node.primitive.name if isinstance(node.primitive, CustomGradient) else ""
+    return int(axis) if (axis := name.removeprefix(PICK).strip()).isdigit() and name.startswith(PICK) else None
+
+
+def _sources(node: Node) -> Sequence[Node]:
+    return node.inputs if _picked_axis(node) is None else node.inputs[1:]
 
 
 def _follow(rows: dict[Node, _Rows], order: Sequence[Node]) -> bool:
@@ -74,7 +86,7 @@ def _follow(rows: dict[Node, _Rows], order: Sequence[Node]) -> bool:
     for node in order:
         if _counts_rows(node) or (isinstance(node.primitive, Scan) and not _follow_loop(node, node.primitive, rows)):
             return False
-        if node not in rows and (sources := [x for x in node.inputs if x in rows]):
+        if node not in rows and (sources := [x for x in _sources(node) if x in rows]):
             found = {_rows_after(node, x, rows[x]) for x in sources}
             if (place := found.pop()) is None or found:
                 return False
@@ -121,6 +133,8 @@ def _rows_after(node: Node, source: Node, before: _Rows) -> _Rows | None:
             step, rest = divmod(apart, math.prod(node.shape[axis + 1 :]))
             return None if rest or size % (BATCH * step) else _Rows(axis, size, step)
         case View(starts, walks) if walks[axis] != (before.axis, 1) or starts[before.axis]:
+            return None
+        case CustomGradient() if _picked_axis(node) == before.axis and source is node.inputs[1]:
             return None
         case Gather() if source is node.inputs[0] and before.axis == 0:
             return None

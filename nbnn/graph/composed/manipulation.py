@@ -9,6 +9,7 @@ from typing import cast
 from numpy.typing import DTypeLike
 
 from nbnn.errors import ShapeError
+from nbnn.graph.autodiff import custom_gradient, gradients
 from nbnn.graph.composed import parts
 from nbnn.graph.composed.parts import broadcast_to, expand_dims, full, take, transpose
 from nbnn.graph.dtype import FLOAT32, INT32, nearest
@@ -20,6 +21,8 @@ from nbnn.graph.sizes import is_empty
 from nbnn.memory import STEP_BYTES, require_room
 
 Sizes = int | Sequence[int]
+
+PICK = "take along axis"
 
 
 def as_shape(sizes: Sizes) -> tuple[int, ...]:
@@ -137,4 +140,7 @@ def take_along_axis(x: Node, indices: Operand, axis: int) -> Node:
     for each, length in enumerate(x.shape):
         along = chosen if each == axis else reshape(parts.arange(length), (length, *[1] * (x.ndim - each - 1)))
         flat = flat * length + along
-    return take(reshape(x, (-1,)), flat, from_end=False)
+    y = take(reshape(x, (-1,)), flat, from_end=False)
+    # Named, since the flat places hide that each element stays in its row.
+    rules = [(x, lambda dy: gradients([(y, dy)], [x], {x})[0]), (indices, lambda dy: dy)]
+    return custom_gradient(y, rules, f"{PICK} {axis}")
