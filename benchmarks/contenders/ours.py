@@ -26,8 +26,6 @@ def step(name: str):
 
 def module_step(name: str):
     model, x, y, batch = _prepared(name)
-    # The layers' own initializers, as under `fit`.
-    model.initialize()
     module, starts = nbnn.Module(model, x[:batch].shape, loss="cross_entropy"), itertools.cycle(range(0, len(x), batch))
     module.init_optimizer("adam")
 

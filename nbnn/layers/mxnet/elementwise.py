@@ -174,11 +174,10 @@ def _clip(data: Node, *, a_min: float, a_max: float) -> Node:
 
 
 def as_type(data: Node, *, dtype: DataType) -> Node:
-    """The values that `dtype` would hold, in float32. Other floats are not rounded to their own precision."""
-    if dtype in ("int8", "uint8"):
-        lowest = -128 if dtype == "int8" else 0
-        return _modulo(_truncate(data) - lowest, full((), 256)) + lowest
-    return data if "float" in dtype else not_equal(data, 0) if dtype == "bool" else _truncate(data)
+    """The values that `dtype` would hold. Operators hand them on in float32."""
+    if dtype in ("int32", "int64"):
+        return _truncate(data)
+    return data if dtype == "float64" else data.astype(dtype)
 
 
 def _where(condition: Node, x: Node, y: Node) -> Node:

@@ -204,3 +204,4 @@ for settings in ({}, {"nms_topk": 4, "clip": False, "force_suppress": True}, {"t
 for settings in ({}, {"negative_mining_ratio": 1.5, "ignore_label": -2}, {"overlap_threshold": 0}):
     case("_contrib_MultiBoxTarget", "boxes objects data", [(1, 40, 4), (3, 4, 5), (3, 4, 40)], outputs=3, **settings)
 case(RESIZE, "data", MAP, height=1, width=7, scale_width=2, align_corners=False)
+case("Cast", "data", LINE, train=False, dtype="float16")

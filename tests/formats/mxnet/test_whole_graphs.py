@@ -84,11 +84,15 @@ def test_the_detectors_operators_open_under_their_old_names(opened):
     assert_outputs(model.predict(arrays), "out", recorded)
 
 
-def test_a_detector_takes_pictures_of_any_size(opened):
-    model, arrays, recorded = opened("graph-ssd-deploy", data=(1, 2, None, None))
+@pytest.mark.parametrize(("name", "boxes"), [("graph-ssd-deploy", 4 * (2 * 2 + 1)), ("graph-yolo", 10)])
+def test_a_detector_takes_pictures_of_any_size(name, boxes, opened):
+    model, arrays, recorded = opened(name, data=(1, 2, None, None))
+    small, in_onnx = arrays["data"][..., :4, :4], runner(exported(model))
 
-    assert model.predict(arrays["data"][..., :4, :4]).shape == (3, 4 * (2 * 2 + 1), 6)
-    assert_close(model.predict(arrays["data"]), recorded["out:0"])
+    assert model.predict(small).shape == (3, boxes, 6)
+    assert_close(in_onnx([small])[0], model.predict(small))
+    for y in (model.predict(arrays["data"]), *in_onnx([arrays["data"]])):
+        assert_close(y, recorded["out:0"])
 
 
 def test_a_module_trains_a_detector_with_its_objects_as_the_label(opened):

@@ -199,6 +199,8 @@ def _imported_node(op: str, attributes: Mapping[str, Any], operands: Sequence[Po
     port = node(op, *operands, **{key: value for key, value in attributes.items() if key not in _UNWRITTEN_ATTRIBUTES})
     if port.node.entry is not None and "num_args" in port.node.entry.attributes:
         port.node.attributes.setdefault("num_args", len(operands))
+    if op == "sort":  # Without it, Gluon cannot make the gradient.
+        port.node.attributes.setdefault("axis", -1)
     return port
 
 
