@@ -30,7 +30,8 @@ def number_texts(labels: Array, names: Sequence[str], label: str) -> Array:
         texts.shape
     )
     listed = ", ".join([*map(repr, names[:10]), *(["..."] if len(names) > 10 else [])])
-    refuse_where(numbers < 0, texts, label, f"which is not among the model's classes: {listed}")
+    remedy = "To learn other classes, call model.reset() or give it a new head. To rename them, assign model.classes"
+    refuse_where(numbers < 0, texts, label, f"which is not among the model's classes: {listed}.\n{remedy}")
     return numbers
 
 

@@ -4,6 +4,7 @@ The layers that take those columns, or give those scores, hold the names. So the
 network finds its own by walking from an input or an output up to the first layer that mixes the values.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Literal, NamedTuple, Protocol, cast, get_args
@@ -61,13 +62,21 @@ _ROUTES: WeakKeyDictionary[Wiring, dict[Subject, list[_Route]]] = WeakKeyDiction
 def names_found(network: Wired, subject: Subject) -> list[list[Names]]:
     """For each input or output, the different lists of names that its layers hold. More than one is a conflict."""
 
-    def held(ports: Sequence[Port]) -> list[Names]:
+    def held(ports: Sequence[Port], x: Tensor) -> list[Names]:
         found = (_layer(network, each).data_names.get((subject, each.place)) for each in ports)
-        return list(dict.fromkeys(filter(None, found)))
+        return [names for names in dict.fromkeys(found) if names and (subject == "classes" or _has_room(x, names))]
 
+    tensors = network.inputs if subject == "columns" else network.outputs
     if network.wiring not in _ROUTES and not any(each.data_names for each in layers_with_names(network)):
-        return [[] for _ in (network.inputs if subject == "columns" else network.outputs)]
-    return [held(each.ends) or held(each.holders or each.passers) for each in _routes(network, subject)]
+        return [[] for _ in tensors]
+    pairs = zip(_routes(network, subject), tensors, strict=True)
+    return [held(route.ends, x) or held(route.holders or route.passers, x) for route, x in pairs]
+
+
+def _has_room(x: Tensor, columns: Names) -> bool:
+    """Not so after an edit, or where a layer without parameters is called on another width."""
+    sizes = [size for size in x.shape[1:] if size is not None]
+    return not x.has_shape or len(sizes) < x.ndim - 1 or math.prod(sizes) == len(columns)
 
 
 def are_unrelated(found: Sequence[Names]) -> bool:
