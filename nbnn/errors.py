@@ -36,6 +36,10 @@ class ShapeError(NbnnError, ValueError):
         return self.find_fixes()
 
 
+class LayerError(NbnnError, AttributeError, TypeError):
+    """A layer is written, or changed, in a way that would have no effect or only a partial one."""
+
+
 class DataError(NbnnError, ValueError):
     """Inputs, targets or labels cannot be used as they are."""
 

@@ -41,6 +41,7 @@ from nbnn.inspection.activations import activations_of
 from nbnn.inspection.costs import Cost, costs_of
 from nbnn.inspection.profiler import Profile, fused_layers, made_up_inputs, profile_of
 from nbnn.network.chain import Chain
+from nbnn.network.copies import copy_of
 from nbnn.network.edits import edit
 from nbnn.network.inputs import TEXT
 from nbnn.network.layer import Layer, one_or_list
@@ -66,6 +67,8 @@ class Model(Network):
 
     `seed` decides the first weights. `device` is "auto", "cpu", "cuda" or "reference".
     """
+
+    _links = Network._links | {"_predictor"}
 
     def __init__(
         self,
@@ -212,16 +215,16 @@ class Model(Network):
 
     def to_config(self) -> dict[str, Any]:
         """Its structure and settings as plain JSON data, for `from_config`. The weights are not part of it."""
-        with self._writing("has no config"):
-            return write_config(self, MODEL_KINDS)
+        with self._writing("has no config") as model:
+            return write_config(model, MODEL_KINDS)
 
     def save(self, path: FilePath) -> None:
         """Write the whole model as a `.nbnn` file, for `load`."""
         settle(self.all_parameters(), write=False)
-        with self._writing("was not saved"):
+        with self._writing("was not saved") as model:
             if self.inputs:
                 self.initialize()
-            write_model(path, self, MODEL_KINDS)
+            write_model(path, model, MODEL_KINDS)
 
     def save_params(self, path: FilePath) -> None:
         """Write the parameters as an MXNet checkpoint, or as safetensors if the name ends in `.safetensors`."""
@@ -229,16 +232,16 @@ class Model(Network):
 
     def export_mxnet(self, prefix: FilePath, epoch: int = 0) -> tuple[Path, Path]:
         """Write `<prefix>-symbol.json` and `<prefix>-<epoch>.params` for MXNet, and return their paths."""
-        with self._writing("was not exported"):
-            return write_checkpoint(self, prefix, epoch)
+        with self._writing("was not exported") as model:
+            return write_checkpoint(model, prefix, epoch)
 
     def export_onnx(self, path: FilePath) -> None:
         """Write its prediction as an ONNX file, in which the batch and other unknown sizes stay free."""
         # The onnx package is an extra.
         from nbnn.formats.onnx.exporter import write_onnx
 
-        with self._writing("was not exported"):
-            write_onnx(self, path)
+        with self._writing("was not exported") as model:
+            write_onnx(model, path)
 
     def get_params(self) -> dict[str, Array]:
         """Copies of the parameters by bare name, in the layouts of MXNet and PyTorch.
@@ -293,6 +296,7 @@ class Model(Network):
 
     def __copy__(self) -> Self:
         twin = self._as_wired()
+        twin._taken_from = None
         for layer in self.wiring.names:
             layer.held_by(twin)
         return twin
@@ -365,19 +369,18 @@ class Model(Network):
         display.export_graph(self, path, unfold)
 
     @contextmanager
-    def _writing(self, outcome: str) -> Iterator[None]:
+    def _writing(self, outcome: str) -> Iterator[Self]:
+        """Gives a copy with the same parameters, whose layers have the settings that they compute with."""
         # Passes on any shapes that loaded values have made known. A graph that cannot run is written all the same.
         with suppress(ShapeError):
             self.require_runnable()
         try:
-            yield
+            yield copy_of(self)
         except FormatError as error:
             raise FormatError(f'"{self.name}" {outcome}: {error}\nsave_params still keeps the weights.') from error
 
     def _as_wired(self) -> Self:
-        """For a run or a Module, which must not see layers that are added to a Sequential later, nor follow edits."""
-        twin = type(self).__new__(type(self))
-        vars(twin).update(vars(self))
+        twin = super()._as_wired()
         twin._predictor = None
         return twin
 
@@ -386,11 +389,12 @@ class Model(Network):
         self._measures = other._measures
 
     def _config_with(self, constants: dict[str, Array]) -> dict[str, Any]:
-        return write_config(self, MODEL_KINDS, constants, keys_of(self))
+        model = copy_of(self)
+        return write_config(model, MODEL_KINDS, constants, keys_of(model))
 
     def _ready_predictor(self) -> Predicting:
         predictor = self._predictor
-        if predictor is None or predictor.wiring is not self._wiring:
+        if predictor is None or predictor.wiring is not self.wiring:
             self.require_runnable()
             predictor = self._predictor = Predicting(self, Inference(self, selection.choose(self._device).device))
         return predictor
@@ -402,11 +406,6 @@ class Sequential(Chain, Model):
     def __init__(self, layers: Iterable[Layer | Tensor] = (), seed: int | None = None, device: str = "auto") -> None:
         self.device = device
         super().__init__(layers, seed)
-
-    def _as_wired(self) -> Self:
-        twin = super()._as_wired()
-        twin._added, twin._given_names = list(self._added), dict(self._given_names)
-        return twin
 
 
 MODEL_KINDS = ModelKinds(Model, Sequential)

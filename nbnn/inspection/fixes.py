@@ -2,22 +2,22 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from copy import copy
+from contextlib import suppress
 from typing import Any, cast
 
 from nbnn.errors import Fix, ShapeError
+from nbnn.graph.build_context import building
 from nbnn.graph.node import topological
 from nbnn.graph.shapes import PublicShape
 from nbnn.layers.merge_layer import Merge
 from nbnn.layers.pooling import GlobalAveragePooling2D
 from nbnn.layers.reshaping import Flatten, Reshape
 from nbnn.network import hooks
-from nbnn.network.edits.propagation import Changes, Propagation, holders_of
+from nbnn.network.copies import Draft
+from nbnn.network.edits.propagation import Changes, holders_of, propagated, setups_for
 from nbnn.network.layer import Layer
 from nbnn.network.python_source import Speller, Unspellable
 from nbnn.network.tensor import Call, Tensor
-from nbnn.network.trace import STRUCTURE, Trace, tracing
 from nbnn.network.wiring import Wiring
 
 _MOST_FIXES = 5
@@ -34,24 +34,27 @@ def fixes_for_call(call: Call) -> list[Fix]:
     """For a call that failed. In the code, each tensor is a variable with the name that the error gives it."""
     layer, inputs, names = call.layer, call.inputs, Wiring([call]).names
     shapes, fixes = [x.shape for x in inputs], []
-    with STRUCTURE:
-        for changes in list(_earlier_changes(layer, inputs, shapes)):
-            # Each line of the code is an edit of its own, which a model might refuse without the others.
-            if len(changes) == 1 or not any(each.holders for each in changes):
-                with suppress(*_REFUSALS), _trial(changes):
-                    _outputs(layer, inputs)
-                    fixes.append(Fix(_described(changes, names), *_code(names, layer, inputs, changes=changes)))
-        for settings in _own_changes(layer, shapes) if not layer.calls else ():
+    around = [layer, *(x.layer for x in inputs)]
+    for changes in list(_earlier_changes(layer, inputs, shapes)):
+        # Each line of the code is an edit of its own, which a model might refuse without the others.
+        if len(changes) == 1 or not any(each.holders for each in changes):
             with suppress(*_REFUSALS):
-                twin = layer._remade(settings)
-                twin._set_common(layer.given_name, input_shape=layer.input_shape)
-                _outputs(twin, inputs)
-                fixes.append(Fix(f"Use {Speller().arguments(**settings)}", *_code(names, twin, inputs)))
-        for description, adapters in _adapters(inputs):
-            with suppress(*_REFUSALS):
-                _outputs(layer, [_outputs(adapters[x], [x])[0] if x in adapters else x for x in inputs])
-                adapted = ", ".join(names[x.layer] for x in adapters)
-                fixes.append(Fix(description.format(adapted), *_code(names, layer, inputs, adapters=adapters)))
+                draft = propagated(setups_for(changes), others=around).draft
+                _try_call(draft[layer], draft[inputs])
+                fixes.append(Fix(_described(changes, names), *_code(names, layer, inputs, changes=changes)))
+    for settings in _own_changes(layer, shapes) if not layer.calls else ():
+        with suppress(*_REFUSALS):
+            draft = Draft(around)
+            twin = draft[layer]._remade(settings)
+            twin._set_common(layer.given_name, input_shape=layer.input_shape)
+            code = _code(names, twin, inputs)
+            _try_call(twin, draft[inputs])
+            fixes.append(Fix(f"Use {Speller().arguments(**settings)}", *code))
+    for description, adapters in _adapters(inputs):
+        with suppress(*_REFUSALS):
+            draft, code = Draft(around), _code(names, layer, inputs, adapters=adapters)
+            _try_call(draft[layer], [adapters[x](draft[x]) if x in adapters else draft[x] for x in inputs])
+            fixes.append(Fix(description.format(", ".join(names[x.layer] for x in adapters)), *code))
     return fixes[:_MOST_FIXES]
 
 
@@ -61,23 +64,22 @@ def fixes_for_edit(asked: Changes) -> list[Fix]:
     fixes: list[Fix] = []
     pending: deque[tuple[Changes, object]] = deque([(asked, None)])
     tried = [asked]
-    with STRUCTURE:
-        for _ in range(_MOST_TRIALS):
-            if not pending or len(fixes) == _MOST_FIXES:
-                break
-            changes, failed_at = pending.popleft()
-            try:
-                with _trial(changes):
-                    fixes.append(_as_edit(asked, changes))
-            except ShapeError as error:
-                guesses = [each for each in _larger_edits(changes, error) if each not in tried]
-                tried += guesses
-                if changes is asked:
-                    pending.extend((each, error.layer) for each in guesses)
-                elif error.layer is not failed_at:
-                    pending.extend((each, error.layer) for each in guesses[:1])
-            except _REFUSALS:
-                continue
+    for _ in range(_MOST_TRIALS):
+        if not pending or len(fixes) == _MOST_FIXES:
+            break
+        changes, failed_at = pending.popleft()
+        try:
+            propagated(setups_for(changes))
+            fixes.append(_as_edit(asked, changes))
+        except ShapeError as error:
+            guesses = [each for each in _larger_edits(changes, error) if each not in tried]
+            tried += guesses
+            if changes is asked:
+                pending.extend((each, error.layer) for each in guesses)
+            elif error.layer is not failed_at:
+                pending.extend((each, error.layer) for each in guesses[:1])
+        except _REFUSALS:
+            continue
     return fixes
 
 
@@ -108,27 +110,12 @@ def _as_edit(asked: Changes, changes: Changes) -> Fix:
     )
 
 
-@contextmanager
-def _trial(changes: Changes) -> Iterator[None]:
-    propagation = Propagation(changes)
-    propagation.run()
-    try:
-        yield
-    finally:
-        propagation.revert()
-
-
-def _outputs(layer: Layer, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """What a call would give. Nothing is connected, and no layer changes."""
-    if layer.wiring is not None:
-        # Connecting a model may change the layers inside it.
-        with tracing(Trace()):
-            layer.trace([x.node for x in inputs])
-        return []
-    stand_in = copy(layer)
-    stand_in.own_parameters = dict(layer.own_parameters)
-    call = Call(stand_in, tuple(inputs))
-    return [Tensor(node, call, layout) for node, layout in stand_in.infer(call)]
+def _try_call(layer: Layer, inputs: Sequence[Tensor]) -> None:
+    """Raise what a call would. Both are a draft's."""
+    if not layer.can_trace(inputs):
+        raise ShapeError("An earlier layer no longer fits.")
+    with building(is_connecting=True):
+        layer.infer(Call(layer, tuple(inputs)))
 
 
 def _own_changes(layer: Layer, shapes: Sequence[PublicShape]) -> Iterator[dict[str, Any]]:

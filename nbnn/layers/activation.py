@@ -8,6 +8,7 @@ from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.node import Node
 from nbnn.network import masks
 from nbnn.network.arguments import integer, number, one_of
+from nbnn.network.definition import as_defined
 from nbnn.network.layer import Layer
 from nbnn.network.trace import is_tracing
 
@@ -51,7 +52,7 @@ def check_activation(layer: Layer, activation: Any) -> None:
 
 def activate(x: Node, activation: ActivationSpec) -> Node:
     if isinstance(activation, Layer):
-        return cast(Node, activation.build(x))
+        return cast(Node, as_defined(activation).build(x))
     return (activation if callable(activation) else ACTIVATIONS[activation or "linear"])(x)
 
 

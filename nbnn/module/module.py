@@ -23,7 +23,6 @@ from nbnn.module.closable import Closable
 from nbnn.module.executor import Executor
 from nbnn.module.passes import Setup
 from nbnn.network import initializers
-from nbnn.network.outline import Outline
 from nbnn.process.locks import new_lock
 from nbnn.runtime.calls import CallCounter, trace_inference
 from nbnn.runtime.gradients import Gradients, requests_by_name
@@ -70,7 +69,6 @@ class Module(Closable):
         with bound(model, data_shapes, label_shapes, has_loss=loss is not None) as binding:
             setup = self._setup(binding, store, grad_req, loss)
             self._executor: Executor | None = Executor(setup, draw)
-        self._outline = Outline(self._network)
 
     def _setup(self, binding: Binding, store: DeviceParameters, grad_req: Any, loss: Any) -> Setup:
         self._network = network = self.model._as_wired()
@@ -100,7 +98,7 @@ class Module(Closable):
         """For a caller that holds the lock."""
         if self._executor is None:
             raise self._closed_error()
-        if not self._outline.still_holds():
+        if self._network._was_edited():
             raise TrainingError("The model was edited after this Module was bound to it. Make a new Module.")
         return self._executor
 

@@ -1,6 +1,7 @@
 """A network that is one layer after another."""
 
 from collections.abc import Iterable, Sequence
+from typing import Self
 
 from nbnn.network.inputs import Input, input_like
 from nbnn.network.layer import Layer, as_tensors
@@ -19,7 +20,6 @@ class Chain(Network):
         if isinstance(layers, Layer | Tensor):
             raise TypeError("Sequential takes its layers as one list: Sequential([first, second]).")
         self._set_seed(seed)
-        self._set_graph((), ())
         self._added: list[Layer] = []
         self._given_names: dict[str, Layer] = {}
         if self.input_shape is not None:
@@ -41,7 +41,7 @@ class Chain(Network):
         """Append a layer. The first may be an `Input`. After an error, nothing has changed."""
         layer = self._checked(layer)
         inputs = self.inputs or ([] if self._added else layer.declared_inputs())
-        with undone_on_error(self):
+        with undone_on_error(layer):
             if inputs:
                 self._extend(inputs, [] if layer.is_input else [layer])
             else:
@@ -49,6 +49,11 @@ class Chain(Network):
         if not layer.is_input:
             self._added.append(layer)
         self.changed.emit()
+
+    def _as_wired(self) -> Self:
+        twin = super()._as_wired()
+        twin._added, twin._given_names = list(self._added), dict(self._given_names)
+        return twin
 
     def connect(self, inputs: Sequence[Tensor]) -> None:
         if not self.inputs:
@@ -63,7 +68,7 @@ class Chain(Network):
             raise ValueError("Only the first entry of a Sequential can be an Input.")
         if self in layer.all_layers():
             raise ValueError("A Sequential cannot hold itself.")
-        if self.calls:
+        if self.calls or self._definition is not None:
             raise ValueError(
                 "This Sequential is already connected to tensors, whose shapes one more layer would change. "
                 "Put it in a new one: Sequential([model, layer])."
@@ -76,7 +81,7 @@ class Chain(Network):
             outputs = as_tensors(layer(outputs), "Sequential")
         # Only the new part is walked, so that a long chain grows in linear time. It includes a Merge's branches.
         self._adopt(Wiring([y.call for y in outputs], self.outputs).layers)
-        self._set_graph(inputs, outputs)
+        self.wiring = Wiring.between(inputs, outputs)
 
     def _adopt(self, layers: Sequence[Layer]) -> None:
         named: dict[str, Layer] = {}

@@ -2,19 +2,23 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import MISSING, Field, dataclass, fields
+from dataclasses import MISSING, Field, dataclass
 from functools import lru_cache, wraps
 from types import MethodType
 from typing import Any, dataclass_transform
 
+from nbnn.capture import is_nbnns
+from nbnn.errors import LayerError
+from nbnn.graph.build_context import build_context
 from nbnn.network import sublayers
-from nbnn.network.rollback import is_connecting
+from nbnn.network.definition import is_fixed, state_names
+from nbnn.network.overrides import FOREIGN_METHODS, refuse_overrides, refuse_unless_used
 from nbnn.network.tensor import Tensor
 from nbnn.network.trace import is_tracing
 
+COMMON_NAMES = {"name": None, "trainable": True, "input_shape": None}
 _COMMON = [
-    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
-    for name, default in {"name": None, "trainable": True, "input_shape": None}.items()
+    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default) for name, default in COMMON_NAMES.items()
 ]
 
 
@@ -29,7 +33,7 @@ class LayerType(type):
             setattr(cls, method, getattr(cls, method))
         is_root = not any(isinstance(base, LayerType) for base in cls.__bases__)
         if is_root:
-            cls.__setattr__ = _set_unless_connected
+            cls.__setattr__, cls.__delattr__ = _set_unless_fixed, _delete_unless_fixed
         if inspect.isfunction(build := vars(cls).get("build")) and "training" in _after_self(build):
             cls.build = _told_the_mode(build)
         has_init = "__init__" in vars(cls)
@@ -47,6 +51,7 @@ class LayerType(type):
             cls.__init__ = with_checked_arguments(cls.__init__)
 
     def __call__(cls: Any, *args: Any, **settings: Any) -> Any:
+        refuse_overrides(cls)
         layer = cls.__new__(cls, *args, **settings)
         if not isinstance(layer, cls):
             return layer
@@ -54,6 +59,7 @@ class LayerType(type):
         # A written constructor gets those that it asks for, or its defaults would replace them.
         asked = parameters_of(layer.__init__) if common else {}
         layer.__init__(*args, **settings, **{key: value for key, value in common.items() if key in asked})
+        _note_arguments(layer, args, settings | {key: value for key, value in common.items() if key in asked})
         return layer
 
     @property
@@ -64,17 +70,43 @@ class LayerType(type):
         return inspect.Signature(sorted(own + common, key=lambda each: each.kind))
 
 
-def _set_unless_connected(layer: Any, name: str, value: Any) -> None:
-    """Shapes, parameters and compiled programs follow from the settings. Only `connect` and `build` may fill one in."""
-    is_fixed = vars(layer).get("calls") and any(each.name == name for each in fields(layer))
-    if is_fixed and not (is_connecting() or is_tracing()):
-        raise AttributeError(
-            f'{layer.title} "{layer.name}" is connected, so its {name} cannot be assigned.\n'
-            f"Use configure({name}=...), which passes the new shapes on and keeps the weights that fit."
+def _note_arguments(layer: Any, args: tuple[Any, ...], settings: dict[str, Any]) -> None:
+    """Nothing else tells what a constructor of the user's was given, and `configure` calls it again."""
+    given: dict[str, Any] = {}
+    if layer._init_is_written and not (is_nbnns(layer.__init__) or layer.is_model):
+        layer._arguments, given = (
+            (args, settings),
+            dict(zip(parameters_of(layer.__init__), args, strict=False)) | settings,
         )
-    if layer._held_by is not None and not is_tracing() and name in ("_trainable", *(x.name for x in fields(layer))):
-        sublayers.refuse_change_if_held(layer)
+    layer._assigned = frozenset(name for name, value in given.items() if vars(layer).get(name, MISSING) is value)
+
+
+def _set_unless_fixed(layer: Any, name: str, value: Any) -> None:
+    """Shapes, parameters and compiled programs follow from the settings. Only `connect` and `build` may fill one in."""
+    if name in FOREIGN_METHODS:
+        refuse_unless_used(type(layer), name, value)
+    if vars(layer).get("_assigned") is not None and not (build_context().is_connecting or is_tracing()):
+        _refuse_if_fixed(layer, name)
+        if name not in state_names(type(layer)):
+            vars(layer)["_assigned"] |= {name}
     object.__setattr__(layer, name, value)
+
+
+def _delete_unless_fixed(layer: Any, name: str) -> None:
+    if not is_tracing():
+        _refuse_if_fixed(layer, name)
+    object.__delattr__(layer, name)
+
+
+def _refuse_if_fixed(layer: Any, name: str) -> None:
+    if name == "_trainable" or is_fixed(layer, name):
+        sublayers.refuse_change_if_held(layer)
+    if is_fixed(layer, name):
+        whose = "" if layer.calls else ", on it or on the layer that holds it"
+        raise LayerError(
+            f'{layer.title} "{layer.name}" is connected, so its {name} cannot be assigned.\n'
+            f"Use configure({name}=...){whose}, which passes the new shapes on and keeps the weights that fit."
+        )
 
 
 def _told_the_mode(build: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,7 +1,7 @@
 """Passes input shapes through a graph that was wired without them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 from weakref import WeakSet
 
@@ -40,20 +40,11 @@ def completed(wiring: Wiring, input_shapes: Mapping[str, GivenShape], *, are_exa
     waiting = [layer for layer in sources if not layer.output.has_shape or (outgrown and layer in _SIZED_BY_CALLS)]
     given = {layer: _checked(name, input_shapes[name]) for layer in waiting if (name := layer.name) in input_shapes}
     calls = [call for call in wiring.calls if outgrown or not call.outputs[0].has_shape]
-    tensors = [*(layer.output for layer in given), *(y for call in calls for y in call.outputs)]
-    before = [(x, x.node, x.layout) for x in tensors]
     layers = dict.fromkeys([*given, *(call.layer for call in calls)])
-    try:
-        with ExitStack() as stack:
-            for layer in layers:
-                stack.enter_context(undone_on_error(layer))
-            _pass_shapes(given, calls)
-            _free_sizes(given, calls, are_examples)
-            yield
-    except BaseException:
-        for x, node, layout in before:
-            x.become(node, layout)
-        raise
+    with undone_on_error(*layers):
+        _pass_shapes(given, calls)
+        _free_sizes(given, calls, are_examples)
+        yield
     _SIZED_BY_CALLS.update(given if are_examples else ())
     for layer in layers:
         layer.changed.emit()

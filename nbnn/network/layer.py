@@ -16,6 +16,7 @@ from nbnn.graph.node import Node, made_by
 from nbnn.graph.operators import Comparison, as_operand
 from nbnn.network import hooks, layouts, masks, sublayers
 from nbnn.network.declaration import LayerType, parameters_of
+from nbnn.network.definition import define
 from nbnn.network.parameter import Parameter, settle
 from nbnn.network.parameter_owner import ParameterOwner
 from nbnn.network.rollback import undone_on_error
@@ -30,6 +31,7 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
     """Makes parameters and wires ops. A subclass declares its settings as typed fields, and writes `build`."""
 
     is_input: ClassVar[bool] = False
+    is_model: ClassVar[bool] = False
     may_be_source: ClassVar[bool] = False
     """Whether it can be called on no tensors, as a constant is."""
     family: ClassVar[str] = "other"
@@ -42,6 +44,8 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
 
     _is_wrapper: ClassVar[bool] = False
     """Whether the parameters of the layer that it holds keep their own names."""
+    _links: ClassVar[frozenset[str]] = frozenset({"calls", "changed", "_namer", "_holders"})
+    """The attributes that tie it to calls, models and listeners. A copy starts without."""
 
     def __new__(cls, *args: Any, **settings: Any) -> Self:
         layer = super().__new__(cls)
@@ -121,16 +125,6 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         return [model for each in self._holders if (model := each()) is not None]
 
     @property
-    def wiring(self) -> Wiring | None:
-        """The graph inside it, if it is a model."""
-        return None
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The arguments that are particular to its class."""
-        return {each.name: getattr(self, each.name) for each in fields(self) if each.name in vars(self)}
-
-    @property
     def trainable(self) -> bool:
         """Whether training changes its parameters. On a model, setting it reaches all of its layers."""
         return self._trainable
@@ -148,27 +142,6 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         It returns the `Edit`. One that would break a model raises ShapeError and changes nothing.
         """
         return hooks.configure({self: settings})
-
-    def _configurable(self) -> dict[str, Any]:
-        """All that `configure` takes but `trainable`."""
-        return self._constructor_arguments()
-
-    def _constructor_arguments(self) -> dict[str, Any]:
-        taken = parameters_of(cast(Any, self).__init__)
-        names = (each.name for each in fields(self) if each.init and each.name in taken)
-        return {name: getattr(self, name) for name in names if hasattr(self, name)}
-
-    def _remade(self, settings: Mapping[str, Any]) -> Self:
-        """A new layer like this one but for `settings`. So its own constructor checks them."""
-        sublayers.refuse_change_if_held(self)
-        known = self._configurable()
-        if unknown := [name for name in settings if name not in known]:
-            accepted = ", ".join([*known, "trainable"])
-            raise TypeError(f'{self.title} "{self.name}" has no setting {unknown[0]!r} to change. It has: {accepted}.')
-        return self._made_with(settings)
-
-    def _made_with(self, settings: Mapping[str, Any]) -> Self:
-        return type(self)(**self._constructor_arguments() | dict(settings))
 
     def to_config(self) -> dict[str, Any]:
         """Its class and settings as plain JSON data: one of the layers that `from_config` takes."""
@@ -244,6 +217,8 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         if not self.can_trace(call.inputs):
             return [(SHAPELESS, Layout())] * self.output_count
         try:
+            if self._definition is not None and self._definition.is_inner:
+                self._definition = None
             nodes, trace = self._first_trace(call.inputs)
         except ShapeError as error:
             if error.layer is None:
@@ -251,6 +226,8 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
             if not call.outputs:
                 error.find_fixes = lambda: hooks.fixes_for_call(call)
             raise
+        if self._definition is None and not self.is_model:
+            define(self, [x.node for x in call.inputs])
         pairs = zip(nodes, self.output_layouts(call.inputs, nodes), strict=True)
         return [(y, replace(layout, masked=y in trace.masks)) for y, layout in pairs]
 
@@ -319,7 +296,7 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         if self.is_input:
             raise TypeError("An InputLayer takes no tensor. Its `output` is the tensor to start from.")
         taken = parameters_of(self.build) if hasattr(self, "build") else None
-        if taken is None or "input_shape" in taken:
+        if taken is None:
             raise TypeError(
                 f"{type(self).__name__} needs a method build(self, x) that makes its parameters with self.param "
                 "and returns its output. It takes the place of Keras's build and call."

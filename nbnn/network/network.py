@@ -5,7 +5,7 @@ import weakref
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +18,7 @@ from nbnn.network.array_match import match_arrays
 from nbnn.network.data_names import Subject, agreed, are_unrelated, layers_with_names, names_found, set_names
 from nbnn.network.id_inputs import described_inputs
 from nbnn.network.inputs import input_like
-from nbnn.network.late_shapes import complete
+from nbnn.network.late_shapes import complete, takes_shapes_from_calls
 from nbnn.network.layer import Layer, as_tensors, one_or_list
 from nbnn.network.measures import Measures
 from nbnn.network.parameter import Parameter, require_room_to_draw, settle
@@ -47,14 +47,16 @@ class Owned(NamedTuple):
 class Network(Layer):
     """Layers own the parameters, so networks that share layers share those. A network is itself a layer."""
 
+    is_model = True
     family = "model"
     prefix = "model"
+    _links = Layer._links | {"wiring", "_edits", "_taken_from"}
 
     def __init__(
         self, inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor], seed: int | None = None
     ) -> None:
         self._set_seed(seed)
-        self._set_graph(as_tensors(inputs, "Model"), as_tensors(outputs, "Model"))
+        self.wiring = Wiring.between(as_tensors(inputs, "Model"), as_tensors(outputs, "Model"))
         self._check_graph()
         if not self.trainable:
             self.trainable = False
@@ -62,17 +64,16 @@ class Network(Layer):
     def _start(self) -> None:
         super()._start()
         self._measures = Measures()
+        self.wiring: Wiring = Wiring(())
         self._edits: list[Any] = []
+        self._taken_from: tuple[weakref.ref[Network], Wiring, object] | None = None
+        """Of a snapshot: its model, the last wiring of that model that was found to agree, and what must agree."""
 
     def _set_seed(self, seed: int | None) -> None:
         if not (seed is None or (isinstance(seed, Integral) and seed >= 0)):
             raise ValueError(f"A seed must be an integer, 0 or more, but got {seed!r}.")
         self.seed = secrets.randbits(31) if seed is None else int(seed)
         self._seed_was_given = seed is not None
-
-    def _set_graph(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        self.inputs, self.outputs = list(inputs), list(outputs)
-        self._wiring: Wiring | None = None
 
     def _check_graph(self) -> None:
         if len(set(self.inputs)) < len(self.inputs):
@@ -87,11 +88,34 @@ class Network(Layer):
             layer.named_by(self)
 
     @property
-    def wiring(self) -> Wiring:
-        if self._wiring is None:
-            given = set(self.inputs)
-            self._wiring = Wiring([y.call for y in self.outputs if y not in given], self.inputs)
-        return self._wiring
+    def inputs(self) -> list[Tensor]:
+        """The tensors that it starts from."""
+        return list(self.wiring.inputs)
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        """The tensors that it gives."""
+        return list(self.wiring.outputs)
+
+    def _as_wired(self) -> Self:
+        """A snapshot, for a run or a Module. It keeps the present wiring, whatever is added to a Sequential later."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _taken_from=self._taken_from or (weakref.ref(self), self.wiring, self._marks()))
+        return twin
+
+    def _was_edited(self) -> bool:
+        """Of a snapshot: whether its layers are no longer as they were. Undoing the edits makes them so again."""
+        assert self._taken_from is not None
+        source, agreeing, marks = self._taken_from
+        present = getattr(source(), "wiring", None)
+        if present is not agreeing and self._marks() != marks:
+            return True
+        self._taken_from = source, present or agreeing, marks
+        return False
+
+    def _marks(self) -> object:
+        inputs = [] if takes_shapes_from_calls(self.wiring) else [(x.shape, x.dtype) for x in self.inputs]
+        return inputs, [(layer.revision, *layer.own_parameters.values()) for layer in self.wiring.names]
 
     @property
     def layers(self) -> list[Layer]:

@@ -17,6 +17,7 @@ from nbnn.network import initializers
 from nbnn.network.arguments import is_integer
 from nbnn.network.initializers import Initializer
 from nbnn.network.parameter import Kind, Parameter
+from nbnn.network.settings import Settings
 from nbnn.network.sublayers import Host, tell_held_layers
 from nbnn.network.tensor import Layout
 from nbnn.network.trace import current_trace
@@ -42,7 +43,7 @@ def form_of(parameter: Parameter) -> object:
     return parameter.shape, parameter.kind, parameter.order, features, parameter.dtype
 
 
-class ParameterOwner:
+class ParameterOwner(Settings):
     _host: Host | None = None
     """Of a working copy that only describes work: who keeps its parameters."""
 
@@ -50,13 +51,14 @@ class ParameterOwner:
     """Of a layer that another calls in `build`: the identity of the one that owns its parameters."""
 
     def _start(self) -> None:
+        super()._start()
         self.own_parameters: dict[str, Parameter] = {}
         self.awaited: dict[str, Parameter] = {}
         """Stand-ins for the parameters that a file has named and `build` has yet to ask for."""
         self._arriving = Layout()
         """The layout of its first input, at its first call."""
         self._identity = object()
-        """Kept by its working copies, and replaced in a clone."""
+        """Kept by its copies."""
 
     def param(
         self,

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from nbnn import layers
+from nbnn.capture import original_of
 from nbnn.graph import ops
 from nbnn.network import initializers
 from nbnn.network.layer import Layer
@@ -97,7 +98,7 @@ class Speller:
 
     def reference(self, target: Any) -> str:
         """The name of a class or a function."""
-        name = getattr(target, "__name__", "")
+        name = getattr(target := original_of(target), "__name__", "")
         if getattr(layers, name, None) is target:
             return self._in("L", name)
         if op := next((each for each in (name, *ops.BY_NAME) if getattr(ops, each, None) is target), None):
@@ -119,9 +120,9 @@ class Speller:
         maker = self.reference(type(layer))
         if not maker.startswith("L.") and type(layer)._init_is_written:
             raise Unspellable  # Nothing tells what its own constructor was given.
-        required, named = [], {}
+        required, named, settings = [], {}, layer.settings
         for each in declared:
-            value = getattr(layer, each.name)
+            value = settings.get(each.name, getattr(layer, each.name))
             default = each.default if each.default_factory is MISSING else each.default_factory()
             if default is MISSING and not each.kw_only:
                 required.append(value)

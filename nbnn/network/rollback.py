@@ -1,34 +1,31 @@
-"""Undoes a connection that fails, in every layer that it had reached."""
-
-from __future__ import annotations
+"""Undoes a connection that fails."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any
 
-_journal: ContextVar[list[tuple[Any, dict[str, Any]]]] = ContextVar("journal")
-
-
-def is_connecting() -> bool:
-    return bool(_journal.get(None))
+from nbnn.graph.build_context import building
+from nbnn.graph.node import topological
+from nbnn.network.definition import layers_inside
+from nbnn.network.tensor import AnyLayer
 
 
 @contextmanager
-def undone_on_error(layer: Any) -> Iterator[None]:
-    """On an error, restore `layer` and the layers of all such blocks inside this one, even those that succeeded."""
-    journal = _journal.get([])
-    token, start = _journal.set(journal), len(journal)
-    journal.append((layer, dict(vars(layer), calls=list(layer.calls), own_parameters=dict(layer.own_parameters))))
+def undone_on_error(*layers: AnyLayer) -> Iterator[None]:
+    """Around connecting some layers. After an error they, the layers inside them and their outputs are as they were."""
+    reached = topological(layers, layers_inside)
+    states = [dict(vars(each), calls=list(each.calls), own_parameters=dict(each.own_parameters)) for each in reached]
+    forms = [(y, y.node, y.layout) for each in reached for call in each.calls for y in call.outputs]
     try:
-        yield
+        with building(is_connecting=True):
+            yield
     except BaseException:
-        while len(journal) > start:
-            touched, state = journal.pop()
-            was_announced = len(touched.calls) > len(state["calls"])
-            vars(touched).update(state)
-            if was_announced:
-                touched.changed.emit()
+        announced = [each for each, state in zip(reached, states, strict=True) if each.calls != state["calls"]]
+        for layer, state in zip(reached, states, strict=True):
+            vars(layer).update(state)
+            for name in vars(layer).keys() - state.keys():
+                del vars(layer)[name]
+        for y, node, layout in forms:
+            y.node, y.layout = node, layout
+        for layer in announced:
+            layer.changed.emit()
         raise
-    finally:
-        _journal.reset(token)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
-from nbnn.errors import ShapeError
+from nbnn.errors import LayerError, ShapeError
 from nbnn.graph.build_context import build_context, building
 from nbnn.graph.node import Node
 from nbnn.graph.op_listener import listening
 from nbnn.graph.operators import as_operand
 from nbnn.graph.shapes import differing_axes, public
+from nbnn.network.definition import as_defined, require_unchanged, working_copy
 from nbnn.network.tensor import AnyLayer, Call, Layout, Tensor
 from nbnn.network.trace import called_with
 from nbnn.trees import leaves, mapped
@@ -23,8 +23,12 @@ L = TypeVar("L")
 
 def built(layer: AnyLayer, inputs: Sequence[Node]) -> list[Node]:
     """Run its `build`, as the owner of the layers that this calls. Costs and faults go to the layer being traced."""
-    with building(scope=Scope(layer, inputs)):
-        result = as_operand(layer.build(*inputs, **layer._mask_keyword(inputs)))
+    require_unchanged(layer)
+    twin = as_defined(layer)
+    with building(scope=Scope(twin, inputs)):
+        result = as_operand(twin.build(*inputs, **twin._mask_keyword(inputs)))
+    if twin._meets_masks:
+        layer._meets_masks = True
     outputs: list[Any] = list(result) if isinstance(result, list | tuple) else [result]
     if not all(isinstance(y, Node) for y in outputs):
         raise TypeError(f"{layer.title}.build must return the results of nbnn.ops, but gave {result!r}.")
@@ -48,7 +52,9 @@ def adapts(layer: AnyLayer) -> bool:
 
 def refuse_if_held(layer: AnyLayer, problem: str, remedy: str) -> None:
     if layer._held_by is not None:
-        raise TypeError(f"This {layer.title} is called inside a layer that owns its parameters, so {problem}. {remedy}")
+        raise LayerError(
+            f"This {layer.title} is called inside a layer that owns its parameters, so {problem}. {remedy}"
+        )
 
 
 def refuse_change_if_held(layer: AnyLayer) -> None:
@@ -57,10 +63,10 @@ def refuse_change_if_held(layer: AnyLayer) -> None:
 
 def tell_held_layers(owner: AnyLayer, names: set[str]) -> None:
     """Pass `params_were_set` on."""
-    for name, layer in _held_layers(owner):
+    for name, layer in _held_layers(as_defined(owner)):
         stem = "" if owner._is_wrapper else f"{name}_"
         if theirs := {role.removeprefix(stem) for role in names if role.startswith(stem)}:
-            twin, owned = copy(layer), owner.own_parameters.items()
+            twin, owned = working_copy(layer), owner.own_parameters.items()
             twin.own_parameters = {role.removeprefix(stem): each for role, each in owned if role.startswith(stem)}
             twin.params_were_set(theirs)
 
@@ -111,9 +117,9 @@ class _Holder(Host):
         return super().param(role, *args, **settings)
 
 
-def working_copy(layer: L, host: Host, *, trainable: bool) -> L:
+def hosted(layer: L, host: Host, *, trainable: bool) -> L:
     """One whose `build` makes and updates the parameters of the host's owner."""
-    twin: Any = copy(layer)
+    twin = working_copy(layer)
     twin._held_by, twin._host, twin._trainable = None, host, trainable
     return cast(L, twin)
 
@@ -162,7 +168,7 @@ class Scope:
 
     def _working_copy(self, layer: AnyLayer, name: str | None) -> AnyLayer:
         host = _Holder(self.owner, layer=layer, name=name)
-        twin = working_copy(layer, host, trainable=self.owner.trainable and layer.trainable)
+        twin = hosted(layer, host, trainable=self.owner.trainable and layer.trainable)
         twin._outer_scope = self
         return twin
 

@@ -13,13 +13,26 @@ from nbnn.network.tensor import AnyLayer, Call, Tensor
 
 
 class Wiring:
-    """All calls from `inputs` to `ends`, in graph order. Without inputs, it goes back as far as the graph does."""
+    """All calls from `inputs` to `ends`. Without inputs, it goes back as far as the graph does.
 
-    def __init__(self, ends: Iterable[Call], inputs: Sequence[Tensor] = ()) -> None:
-        self.inputs = tuple(inputs)
+    It never changes. A model that is edited or extended gets another, so what was made from one tells by its identity
+    whether it still holds.
+    """
+
+    def __init__(self, ends: Iterable[Call], inputs: Iterable[Tensor] = (), outputs: Iterable[Tensor] = ()) -> None:
+        self._ends, self.inputs, self.outputs = tuple(ends), tuple(inputs), tuple(outputs)
+
+    @classmethod
+    def between(cls, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Wiring:
+        """That of a model."""
         given = set(inputs)
-        self.calls = topological(ends, lambda call: [x.call for x in call.inputs if x not in given])
-        """The calls that made `inputs` are not among them."""
+        return cls([y.call for y in outputs if y not in given], inputs, outputs)
+
+    @cached_property
+    def calls(self) -> Sequence[Call]:
+        """In graph order. The calls that made `inputs` are not among them."""
+        given = set(self.inputs)
+        return tuple(topological(self._ends, lambda call: [x.call for x in call.inputs if x not in given]))
 
     @cached_property
     def layers(self) -> list[AnyLayer]:

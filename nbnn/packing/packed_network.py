@@ -82,7 +82,7 @@ class _Rewirer:
         for step in flow.steps:
             step.layer.calls, step.layer.given_name = [], None
             if isinstance(step.layer, L.Merge):  # Its branches are steps of their own.
-                step.layer.layers = step.layer.input_shape = None
+                step.layer._take_setup(step.layer._setup | {"layers": None, "input_shape": None, "_definition": None})
 
         absorbed = {step for fold in self._folds.values() for step in fold.steps}
         for step in flow.steps:

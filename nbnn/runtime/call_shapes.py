@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from nbnn.network.late_shapes import GivenShape, completed, is_outgrown
 from nbnn.network.network import Network
+from nbnn.network.wiring import Wiring
 
 
 @contextmanager
@@ -15,4 +16,5 @@ def shaped_by_call(network: Network, input_shapes: Mapping[str, GivenShape]) -> 
         network.require_runnable()
         yield
     if outgrown:
-        network._wiring = None  # What was compiled for the old one is dropped.
+        # What was compiled for the old one is dropped.
+        network.wiring = Wiring.between(network.inputs, network.outputs)

@@ -122,7 +122,7 @@ def test_a_gradient_may_be_given_by_hand(device):
 @pytest.mark.parametrize(
     ("methods", "error", "text"),
     [
-        ({"call": lambda self, x: x}, TypeError, r"Mine needs a method build\(self, x\)"),
+        ({}, TypeError, r"Mine needs a method build\(self, x\)"),
         ({"build": lambda self, input_shape: None}, TypeError, "place of Keras's build and call"),
         ({"build": lambda self, x: None}, TypeError, "Mine.build must return the results of nbnn.ops"),
         ({"build": lambda self, x: L.Dense(2)(x)}, TypeError, r"Keep it on self, as in self\.dense = Dense"),

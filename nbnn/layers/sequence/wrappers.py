@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from nbnn.errors import ShapeError
+from nbnn.capture import is_nbnns
+from nbnn.errors import LayerError, ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import Node
 from nbnn.layers.sequence.recurrent import Recurrent, StateTaker
@@ -37,7 +38,7 @@ def _adopt(wrapper: Layer, layer: Layer) -> None:
 
 def _working_for(wrapper: Layer, layer: L, suffix: str = "") -> L:
     """A copy of the layer whose `build` makes and updates the wrapper's parameters."""
-    twin = sublayers.working_copy(layer, sublayers.Host(wrapper, suffix), trainable=wrapper.trainable)
+    twin = sublayers.hosted(layer, sublayers.Host(wrapper, suffix), trainable=wrapper.trainable)
     twin.own_parameters = wrapper.own_parameters
     return twin
 
@@ -61,6 +62,11 @@ class Bidirectional(StateTaker):
         for each in (forward, backward):
             if not isinstance(each, Recurrent):
                 raise TypeError(f"Bidirectional takes an LSTM, a GRU or a SimpleRNN, but got {each!r}.")
+            if not is_nbnns(type(each).build):
+                raise LayerError(
+                    f"Bidirectional reads the steps itself, and would not use the build of {each.title}.\n"
+                    "Make two such layers, one with go_backwards=True, and merge their outputs."
+                )
             _adopt(self, each)
         if self.backward_layer is not None and forward.go_backwards == backward.go_backwards:
             raise ValueError("Bidirectional needs go_backwards=True in just one of layer and backward_layer.")

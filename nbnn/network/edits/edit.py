@@ -1,20 +1,30 @@
 """Edits of connected layers: making them, reporting what they did to the weights, and undoing them."""
 
-import gc
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from nbnn.errors import ShapeError, TrainingError
-from nbnn.graph.node import Node
+import numpy as np
+
+from nbnn.errors import LayerError, ShapeError, TrainingError
 from nbnn.graph.shapes import Shape
 from nbnn.network import hooks
-from nbnn.network.edits.propagation import Changes, Parameters, Propagation, holders_of
+from nbnn.network.edits.propagation import (
+    Changes,
+    Parameters,
+    Propagation,
+    Setups,
+    holders_of,
+    hosts_of,
+    models_reached,
+    propagated,
+    setups_for,
+)
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network, is_as_drawn
-from nbnn.network.outline import Outline
 from nbnn.network.parameter import settle
+from nbnn.network.sublayers import refuse_change_if_held
 from nbnn.network.tensor import Tensor
 from nbnn.network.trace import STRUCTURE
 
@@ -22,15 +32,25 @@ from nbnn.network.trace import STRUCTURE
 MOST_EDITS = 20
 
 
+class _State(NamedTuple):
+    """What a layer was before an edit."""
+
+    setup: Mapping[str, Any]
+    revision: object
+    dropped: Parameters
+    data_names: Mapping[tuple[str, int], tuple[str, ...]] | None
+    """None if the edit left them."""
+
+
 @dataclass
 class _Before:
     """What an edit replaced."""
 
-    settings: dict[Layer, dict[str, Any]]
+    changes: Changes
     trainable: dict[Layer, bool]
-    revisions: dict[Layer, object] = field(default_factory=dict)
-    parameters: dict[Layer, Parameters] = field(default_factory=dict)
-    data_names: dict[Layer, Mapping[tuple[str, int], tuple[str, ...]]] = field(default_factory=dict)
+    edited: list[Layer] = field(default_factory=list)
+    states: dict[Layer, _State] = field(default_factory=dict)
+    """Of all the layers that it touched."""
 
 
 @dataclass(eq=False, repr=False)
@@ -77,15 +97,26 @@ def configure(asked: Changes) -> Edit:
 
 
 def undo(model: Network, discard_training: bool) -> Edit | None:
-    if not model._edits:
-        return None
-    undone = model._edits[-1]
+    return take_back(model._edits[-1], model, discard_training) if model._edits else None
+
+
+@contextmanager
+def unlisted(layers: Iterable[Layer]) -> Iterator[list[Edit]]:
+    """Edits of these layers in the block are part of something larger, and not for `undo`. They end up in the list."""
+    listed, made = {model: model._edits for model in holders_of(layers)}, list[Edit]()
+    try:
+        yield made
+    finally:
+        for model, earlier in listed.items():
+            made += [each for each in model._edits if each not in earlier and each not in made]
+            model._edits = earlier
+
+
+def take_back(undone: Edit, model: Network, discard_training: bool = True) -> Edit:
     before = undone._before
     assert before is not None
-    edit = _make(
-        undone.layer, f"undo {undone.description}", before.settings, before.trainable, before, discard_training
-    )
-    for holder in holders_of([model, undone.layer, *before.settings, *before.trainable]):
+    edit = _make(undone.layer, f"undo {undone.description}", before.changes, before.trainable, before, discard_training)
+    for holder in holders_of([model, undone.layer, *before.edited, *before.trainable]):
         holder._edits = [each for each in holder._edits if each is not undone]
     _announce(edit)
     edit._before = undone._before = None
@@ -97,6 +128,12 @@ def _differing(layer: Layer, settings: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in settings.items() if name != "trainable"}
     if not given:
         return {}
+    refuse_change_if_held(layer)
+    if layer._definition is not None and layer._definition.is_inner and not hosts_of(layer):
+        raise LayerError(
+            f'{layer.title} "{layer.name}" is used inside a layer that is connected, so it cannot change now.\n'
+            "Give that layer a new one with configure."
+        )
     old, new = layer._configurable(), layer._remade(given)._configurable()
     return {name: new[name] for name in given if not _same(old[name], new[name])}
 
@@ -104,6 +141,8 @@ def _differing(layer: Layer, settings: Mapping[str, Any]) -> dict[str, Any]:
 def _same(first: Any, second: Any) -> bool:
     if isinstance(first, dict) and isinstance(second, dict) and list(first) != list(second):
         return False  # The order of a table's columns counts.
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return first.dtype == second.dtype and np.array_equal(first, second)
     with suppress(ValueError):  # They hold arrays.
         return first is second or bool(first == second)
     return False
@@ -129,51 +168,44 @@ def _make(
     undoing: _Before | None = None,
     discard_training: bool = True,
 ) -> Edit:
-    before = _Before({each: each._configurable() for each in changes}, {each: each.trainable for each in trainable})
-    spares = undoing.parameters if undoing else {}
-    _wait_for_runs([*Propagation(changes).models, *holders_of(trainable), *changes, *trainable])
+    before = _Before(changes, {each: each.trainable for each in trainable})
+    earlier = undoing.states if undoing else {}
+    setups = {each: earlier[each].setup for each in undoing.edited} if undoing else setups_for(changes)
+    spares = {each: state.dropped for each, state in earlier.items()}
+    _wait_for_runs([*models_reached(list(setups)), *holders_of(trainable), *changes, *trainable])
+    done = _propagated(setups, spares, description, None if undoing else changes)
+    _finish(done, before, undoing)
+    if not discard_training:
+        _refuse_to_lose_training({each: state.dropped for each, state in before.states.items()}, description)
+    old = {each: dict(each.own_parameters) for each in before.states}
     with STRUCTURE:
-        done = _propagated(changes, spares, description, undoing is not None)
-        before.parameters = {
-            each: {
-                role: old for role, old in state["own_parameters"].items() if each.own_parameters.get(role) is not old
-            }
-            for each, state in done.layers_before.items()
-        }
-        try:
-            if not discard_training:
-                _refuse_to_lose_training(before.parameters, description)
-        except BaseException:
-            done.revert()
-            raise
-        _commit(done, before, undoing)
+        _pass_initializers_on(done, changes)
+        done.draft.swap_in(done.touched, done.reshaped)
         for each, flag in trainable.items():
             each._trainable = flag
-    return _report(Edit(layer, description, [], [], [], before), done, spares)
+    return _report(Edit(layer, description, [], [], [], before), old, spares)
 
 
 def _wait_for_runs(layers: Iterable[Layer]) -> None:
     settle((parameter for layer in layers for parameter in layer.all_parameters()), write=True)
 
 
-def _propagated(changes: Changes, spares: Mapping[Layer, Parameters], description: str, is_undo: bool) -> Propagation:
-    def attempt() -> Propagation:
-        propagation = Propagation(changes, spares)
-        propagation.run()
-        return propagation
-
-    with suppress(ShapeError):
-        return attempt()
-    gc.collect()  # Only a model that somebody still has may refuse an edit.
+def _propagated(
+    setups: Setups, spares: Mapping[Layer, Parameters], description: str, asked: Changes | None
+) -> Propagation:
+    """An undo was not `asked` for as changes, and has no fixes."""
     try:
-        return attempt()
+        return propagated(setups, spares)
     except ShapeError as error:
-        # The remedies are for a layer that is being connected, and may be false where more layers follow.
-        problem = [line for place, line in enumerate(str(error).split("\n")) if not place or line.startswith("  ")]
-        advice = "" if is_undo else " The error's `fixes` lists edits that work."
-        error.args = ("\n".join([*problem, f"That would follow from {description}. Nothing was changed.{advice}"]),)
-        error.find_fixes = list if is_undo else lambda: hooks.fixes_for_edit(changes)
-        raise
+        # A new error, since the frames of this one would keep alive a model that the user deletes to get past it.
+        refusal = ShapeError(str(error), axis=error.axis)
+        refusal.layer, refusal.inputs, refusal.shapes = error.layer, error.inputs, error.shapes
+    # The remedies are for a layer that is being connected, and may be false where more layers follow.
+    problem = [line for place, line in enumerate(str(refusal).split("\n")) if not place or line.startswith("  ")]
+    advice = "" if asked is None else " The error's `fixes` lists edits that work."
+    refusal.args = ("\n".join([*problem, f"That would follow from {description}. Nothing was changed.{advice}"]),)
+    refusal.find_fixes = list if asked is None else lambda: hooks.fixes_for_edit(asked)
+    raise refusal
 
 
 def _refuse_to_lose_training(dropped: Mapping[Layer, Parameters], description: str) -> None:
@@ -190,36 +222,43 @@ def _refuse_to_lose_training(dropped: Mapping[Layer, Parameters], description: s
         )
 
 
-def _commit(done: Propagation, before: _Before, undoing: _Before | None) -> None:
-    for layer in done.edited:
-        before.revisions[layer] = done.layers_before[layer]["revision"]
-        if undoing:
-            layer.revision = undoing.revisions.get(layer, layer.revision)
-        now = layer._configurable()
-        if any("init" in name and now[name] is not old for name, old in before.settings.get(layer, {}).items()):
-            for role, made in done.made.get(layer, {}).items():
-                layer.own_parameters[role].initializer = made.initializer
-    for layer in {y.layer for y, (node, _) in done.tensors_before.items() if _width(node, y) != _width(y.node, y)}:
-        before.data_names[layer] = layer.data_names
-        inputs_only = {key: names for key, names in layer.data_names.items() if key[0] == "columns"}
-        layer.data_names = undoing.data_names.get(layer, inputs_only) if undoing else inputs_only
-    for model in holders_of(done.layers_before):
-        # Whatever keeps compiled calls tells by the wiring whether they still hold.
-        model._set_graph(model.inputs, model.outputs)
-    Outline.edits_made += 1
+def _finish(done: Propagation, before: _Before, undoing: _Before | None) -> None:
+    """Note what the draft will replace. Names go with an output's width, and an undo brings back what went."""
+    original = done.draft.original
+    before.edited = original(done.edited)
+    resized = {y.layer for y in done.reshaped if _width(original(y)) != _width(y)}
+    for twin in done.touched:
+        layer = original(twin)
+        earlier = undoing.states.get(layer) if undoing else None
+        dropped = {role: old for role, old in layer.own_parameters.items() if twin.own_parameters.get(role) is not old}
+        before.states[layer] = _State(
+            layer._setup, layer.revision, dropped, layer.data_names if twin in resized else None
+        )
+        if undoing and layer in undoing.edited:
+            twin.revision = undoing.states[layer].revision
+        if twin in resized:
+            inputs_only = {key: names for key, names in layer.data_names.items() if key[0] == "columns"}
+            twin.data_names = inputs_only if earlier is None or earlier.data_names is None else earlier.data_names
 
 
-def _width(node: Node, y: Tensor) -> Shape:
-    return node.shape[1:2] if y.layout.channels_first else node.shape[-1:]
+def _width(y: Tensor) -> Shape:
+    return y.node.shape[1:2] if y.layout.channels_first else y.node.shape[-1:]
 
 
-def _report(edit: Edit, done: Propagation, spares: Mapping[Layer, Parameters]) -> Edit:
+def _pass_initializers_on(done: Propagation, changes: Changes) -> None:
+    """To the parameters that were kept, for the next reset."""
+    for layer in (done.draft[each] for each, settings in changes.items() if any("init" in name for name in settings)):
+        for role, made in done.made.get(layer, {}).items():
+            layer.own_parameters[role].initializer = made.initializer
+
+
+def _report(edit: Edit, before: Mapping[Layer, Parameters], spares: Mapping[Layer, Parameters]) -> Edit:
     names: dict[Layer, str] = {}
-    models = [*holders_of([edit.layer])[::-1], *holders_of(done.layers_before)]
+    models = [*holders_of([edit.layer])[::-1], *holders_of(before)]
     for model in sorted(dict.fromkeys(models), key=lambda each: -len(each.wiring.names)):
         names = names | {layer: name for layer, name in model.wiring.names.items() if layer not in names}
-    for layer, name in (names or {each: each.name for each in (edit.layer, *done.layers_before)}).items():
-        old = done.layers_before.get(layer, vars(layer))["own_parameters"]
+    for layer, name in (names or {each: each.name for each in (edit.layer, *before)}).items():
+        old = before.get(layer, layer.own_parameters)
         for role, parameter in layer.own_parameters.items():
             if parameter.kind != "private":
                 is_spare = spares.get(layer, {}).get(role) is parameter
@@ -230,6 +269,6 @@ def _report(edit: Edit, done: Propagation, spares: Mapping[Layer, Parameters]) -
 
 def _announce(edit: Edit) -> None:
     assert edit._before is not None
-    touched = [*edit._before.parameters, *edit._before.trainable]
+    touched = [*edit._before.states, *edit._before.trainable]
     for layer in dict.fromkeys([*touched, *holders_of(touched)]):
         layer.changed.emit()

@@ -1,12 +1,16 @@
-"""Gives layers new settings, and passes the new shapes on to all that is connected to them."""
+"""Gives layers new settings in a draft of their graph, and passes the new shapes on to all that they reach."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from nbnn.capture import Capture
 from nbnn.errors import ShapeError
+from nbnn.graph.build_context import building
 from nbnn.graph.node import Node, topological
+from nbnn.network.copies import Draft
+from nbnn.network.definition import layers_in, layers_inside, settled_attributes
 from nbnn.network.inputs import InputLayer
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
@@ -15,22 +19,49 @@ from nbnn.network.parameter_owner import form_of
 from nbnn.network.tensor import SHAPELESS, Call, Layout, Tensor
 
 Changes = Mapping[Layer, Mapping[str, Any]]
+Setups = Mapping[Layer, Mapping[str, Any]]
+"""By layer, its whole `_setup`."""
 Parameters = Mapping[str, Parameter]
 
 # One pass is enough, unless a layer is shared between a nested model and what feeds that model.
 _MOST_PASSES = 8
 
 
-class Propagation:
-    """Works in place, and `revert` takes it all back. `spares` are parameters to use again where they fit."""
+def setups_for(changes: Changes) -> Setups:
+    """Those of the layers, and of the layers that have one of them as a setting."""
+    hosts = (host for layer in changes for host in hosts_of(layer))
+    setups = {
+        host: host._setup | Capture(code=False)(settled_attributes(host)) | {"_definition": None} for host in hosts
+    }
+    return setups | {layer: layer._remade(settings)._setup for layer, settings in changes.items()}
 
-    def __init__(self, changes: Changes, spares: Mapping[Layer, Parameters] | None = None) -> None:
-        self._spares = spares or {}
-        self._twins = {layer: layer._remade(settings) for layer, settings in changes.items()}
-        self.edited = list(dict.fromkeys([*changes, *(host for layer in changes for host in _hosts(layer))]))
-        reached = topological((call for layer in self.edited for call in layer.calls), _followers)[::-1]
-        self.models = holders_of([*self.edited, *(call.layer for call in reached)])
-        """All that the new shapes may reach."""
+
+def propagated(setups: Setups, spares: Mapping[Layer, Parameters] = {}, others: Iterable[Layer] = ()) -> "Propagation":
+    """No layer of the user's changes. The draft has `others` too. `spares` are parameters to reuse if they fit."""
+    parts = (part for setup in setups.values() for part in layers_in(dict(setup)))
+    draft = Draft([*setups, *parts, *others])
+    try:
+        return Propagation(draft, draft[dict(setups)], draft[dict(spares)])
+    except ShapeError as error:
+        error.layer, error.inputs = draft.original((error.layer, error.inputs))
+        raise
+
+
+def models_reached(layers: Sequence[Layer]) -> list[Network]:
+    """All that an edit of these layers may give new shapes."""
+    return holders_of([*layers, *(call.layer for call in _calls_reached(layers))])
+
+
+def _calls_reached(layers: Iterable[Layer]) -> list[Call]:
+    return topological((call for layer in layers for call in layer.calls), _followers)[::-1]
+
+
+class Propagation:
+    """All of its layers, calls and tensors are the draft's."""
+
+    def __init__(self, draft: Draft, setups: Setups, spares: Mapping[Layer, Parameters]) -> None:
+        self.draft, self.edited, self._spares = draft, list(setups), spares
+        reached = _calls_reached(self.edited)
         self._needed = self._needed_among(reached)
         self._leads: dict[Layer, Call] = {}
         """The call that decides a layer's parameters, and a nested model's inputs."""
@@ -45,63 +76,50 @@ class Propagation:
         }
         within = set(reached)
         self._order = topological(reached, lambda call: [each for each in self._sources(call) if each in within])
-        self.layers_before: dict[Layer, dict[str, Any]] = {}
-        """The attributes of each layer that it has touched."""
-        self.tensors_before: dict[Tensor, tuple[Node, Layout]] = {}
+        self.touched = dict.fromkeys(self.edited)
+        self.reshaped: set[Tensor] = set()
         self.made: dict[Layer, Parameters] = {}
         """The parameters as each layer asked for them, before those that fit took their places."""
         self._due: set[Call] = set()
+        for layer, setup in setups.items():
+            layer._take_setup(setup)
+            layer.revision = object()
+            self._mark(layer)
+        with building(is_connecting=True):
+            self._settle_shapes()
+        inside = topological(
+            self.edited, lambda layer: [] if layer.wiring and layer.wiring.inputs else layers_inside(layer)
+        )
+        self.touched |= dict.fromkeys(each for each in inside if not each.calls)
 
     def _needed_among(self, reached: Sequence[Call]) -> set[Call]:
         """A tensor that leads to no model, such as one left from a trial in a notebook, must not block an edit."""
-        ends = [x.call for model in self.models for x in (*model.inputs, *model.outputs)]
-        within = set(reached)
-        roots = [call for call in ends if call in within]
-        return set(topological(roots, lambda call: [x.call for x in call.inputs if x.call in within])) or within
+        models, within = holders_of(call.layer for call in reached), set(reached)
+        roots = [x.call for model in models for x in (*model.inputs, *model.outputs) if x.call in within]
+        needed = set(topological(roots, lambda call: [x.call for x in call.inputs if x.call in within]))
+        return needed | {layer.calls[0] for layer in self.edited if layer.calls and needed.isdisjoint(layer.calls)}
 
     def _sources(self, call: Call) -> list[Call]:
         inside = call.layer.outputs if isinstance(call.layer, Network) else []
         outside = [self._feeds[call]] if call in self._feeds else []
         return [*(x.call for x in (*call.inputs, *inside, *outside)), self._leads[call.layer]]
 
-    def run(self) -> None:
-        """After an error nothing has changed."""
-        try:
-            for layer in self.edited:
-                self._remember(layer)
-                vars(layer).update(particulars(self._twins[layer]) if layer in self._twins else {}, revision=object())
-                self._mark(layer)
-            for _ in range(_MOST_PASSES):
-                for call in self._order:
-                    if call in self._due:
-                        self._refresh(call)
-                        self._due.discard(call)
-                if self._due.isdisjoint(self._order):
-                    return
-            raise ShapeError("The shapes do not settle: a shared layer feeds the nested model that holds it.")
-        except BaseException:
-            self.revert()
-            raise
-
-    def revert(self) -> None:
-        for layer, state in self.layers_before.items():
-            vars(layer).update(state)
-            for name in vars(layer).keys() - state.keys():
-                del vars(layer)[name]
-        for tensor, (node, layout) in self.tensors_before.items():
-            tensor.node, tensor.layout = node, layout
-
-    def _remember(self, layer: Layer) -> None:
-        if layer not in self.layers_before:
-            self.layers_before[layer] = dict(vars(layer))
-            layer.own_parameters = dict(layer.own_parameters)
+    def _settle_shapes(self) -> None:
+        for _ in range(_MOST_PASSES):
+            for call in self._order:
+                if call in self._due:
+                    self._refresh(call)
+                    self._due.discard(call)
+            if self._due.isdisjoint(self._order):
+                return
+        raise ShapeError("The shapes do not settle: a shared layer feeds the nested model that holds it.")
 
     def _mark(self, layer: Layer) -> None:
         self._due.update(call for each in (layer, *layer.holders) for call in each.calls)
 
     def _refresh(self, call: Call) -> None:
         layer = call.layer
-        self._remember(layer)
+        self.touched[layer] = None
         parameters, arriving = layer.own_parameters, layer._arriving
         try:
             results = self._infer(call)
@@ -115,7 +133,7 @@ class Propagation:
             self._mark(layer)
         for y, (node, layout) in zip(call.outputs, results, strict=True):
             if not (_same_form(y.node, node) and _same_layout(y.layout, layout)):
-                self.tensors_before.setdefault(y, (y.node, y.layout))
+                self.reshaped.add(y)
                 y.become(node, layout)
                 self._due.update(y.uses, (inner for inner, outer in self._feeds.items() if outer is y))
                 self._due.update(each for model in layer.holders for each in model.calls)
@@ -139,26 +157,25 @@ class Propagation:
     def _infer_input(self, layer: InputLayer) -> tuple[Node, Layout]:
         """A nested model's input follows what the model is called on."""
         x, outer = layer.output, self._feeds.get(layer.calls[0])
-        if outer is not None and outer in self.tensors_before and outer.has_shape:
+        if outer is not None and outer in self.reshaped and outer.has_shape:
             free = [size is None for size in x.shape[1:]] if x.ndim == outer.ndim else [False] * (outer.ndim - 1)
             shape = tuple(None if is_free else size for is_free, size in zip(free, outer.shape[1:], strict=True))
             for user in (call.layer for call in x.uses if call.layer.input_shape is not None):
                 if len(user.calls[0].inputs) == 1:
-                    self._remember(user)
-                    vars(user)["input_shape"] = shape
+                    self.touched[user], user.input_shape = None, shape
             twin = layer._remade({"shape": shape})
-            vars(layer).update(particulars(twin))
-            copied = _same_layout(x.layout, self.tensors_before[outer][1])
+            layer._take_setup(twin._setup)
+            copied = _same_layout(x.layout, self.draft.original(outer).layout)
             return twin.output.node, outer.layout if copied else Layout(x.layout.channels_first and len(shape) > 2)
-        made: Tensor = self._twins.get(layer, layer).output
-        is_alike = made.shape == x.shape and layer.data_format == self.layers_before[layer]["data_format"]
+        made: Tensor = (layer._remade({}) if layer in self.edited else layer).output
+        is_alike = made.shape == x.shape and layer.data_format == self.draft.original(layer).data_format
         return made.node, x.layout if is_alike else made.layout
 
     def _infer_with_new_parameters(self, call: Call) -> list[tuple[Node, Layout]]:
         layer: Layer = call.layer
-        present, spares = self.layers_before[layer]["own_parameters"], self._spares.get(layer, {})
+        present, spares = self.draft.original(layer).own_parameters, self._spares.get(layer, {})
         layer.own_parameters = {}
-        if call.inputs and call.inputs[0] in self.tensors_before:
+        if call.inputs and call.inputs[0] in self.reshaped:
             layer._arriving = call.inputs[0].layout
         results = layer.infer(call)
         made = self.made[layer] = dict(layer.own_parameters)
@@ -173,19 +190,13 @@ class Propagation:
         return results
 
 
-def particulars(layer: Layer) -> dict[str, Any]:
-    """What its constructor has set, beyond what every layer has."""
-    common = vars(type(layer).__new__(type(layer)))
-    return {name: value for name, value in vars(layer).items() if name not in common}
-
-
 def holders_of(layers: Iterable[Layer]) -> list[Network]:
     """The models that hold any of the layers, or are among them."""
     found = dict.fromkeys(each for layer in layers for each in (layer, *layer.holders))
     return [each for each in found if isinstance(each, Network)]
 
 
-def _hosts(layer: Layer) -> list[Layer]:
+def hosts_of(layer: Layer) -> list[Layer]:
     """Those that have it as a setting: as their activation, or as the layer that they wrap."""
     if layer.calls and layer.family != "activation":
         return []

@@ -2,19 +2,18 @@
 
 from nbnn.errors import TrainingError
 from nbnn.network.network import Network
-from nbnn.network.outline import Outline
 
 
 class EditGuard:
     def __init__(self, network: Network) -> None:
-        self._network, self._outline = network, Outline(network)
+        self._network = network
         self._frozen = self._frozen_now()
 
     def has_same_layers(self) -> bool:
-        return self._outline.still_holds() and self._frozen_now() == self._frozen
+        return not self._network._was_edited() and self._frozen_now() == self._frozen
 
     def require_unedited(self, run: str, action: str) -> None:
-        if not self._outline.still_holds():
+        if self._network._was_edited():
             raise TrainingError(
                 f'The model was edited after the run "{run}", so the run cannot {action}.\n'
                 "Call fit() again, or undo() the edits."

@@ -9,7 +9,7 @@ from nbnn.api.run import runs_using
 from nbnn.errors import ShapeError, TrainingError
 from nbnn.layers.editing import Field, editable
 from nbnn.network.edits.edit import Edit
-from nbnn.network.edits.propagation import Propagation, holders_of
+from nbnn.network.edits.propagation import holders_of, models_reached
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
 from nbnn.views.graph.messages import Note, Setting
@@ -114,7 +114,7 @@ def settings_of(layer: Layer) -> list[Setting]:
 
 
 def _refuse_to_wait(layer: Layer) -> None:
-    reached = [] if isinstance(layer, Network) else Propagation({layer: {}}).models
+    reached = [] if isinstance(layer, Network) else models_reached([layer])
     layers = [layer, *holders_of([layer]), *reached]
     if reason := lock_reason(runs_using(each for layer in layers for each in layer.all_parameters())):
         raise ValueError(reason)

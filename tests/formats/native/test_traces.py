@@ -116,7 +116,7 @@ def test_a_subclass_may_build_on_a_built_in_layer(base, settings, shape):
     [
         (lambda self, x: -x if int(x.shape[1]) == 77 else x, r"for \(77, 77, 4\)"),
         (lambda self, x: x[:, : int(x.shape[1]) // 2], "Compute with the size itself"),
-        (lambda self, x: x * np.random.default_rng().random(), "other constants"),
+        (lambda self, x: x * np.random.default_rng().random(), "draws random numbers"),
         (lambda self, x: x * math.log(x.shape[1]), "other constants"),
         (lambda self, x: ops.custom_gradient(x, {x: lambda dy: dy * math.log(dy.shape[0])}), "other constants"),
         (lambda self, x: ops.scan(lambda s, row: s + row * math.log(x.shape[1]), [x[0]], [x]), "other constants"),
@@ -163,13 +163,7 @@ def test_scans_are_stored_with_their_gradients():
 
 
 def test_code_beside_build_is_refused():
-    class Twice(nbnn.Sequential):
-        def build(self, x):
-            return [y * 2 for y in super().build(x)]
-
     with pytest.raises(FormatError, match="has a params_were_set"):
         model_of(lambda self, x: x, params_were_set=lambda self, names: None).to_config()
-    with pytest.raises(FormatError, match="Twice has a build of its own"):
-        Twice([Input((2,))]).to_config()
     with pytest.raises(FormatError, match="is not connected"):
         nbnn.Sequential([Gated(2)]).to_config()

@@ -12,6 +12,7 @@ from nbnn.formats.native.traces.steps import OpsTrace, Step, is_step_name
 from nbnn.formats.native.traces.traced import MODES, Case, Mode, TracedFunction, TracedLayer, signature_of
 from nbnn.formats.native.traces.verification import ops_trace
 from nbnn.graph.node import Node
+from nbnn.network.definition import as_defined
 from nbnn.network.layer import Layer
 from nbnn.network.tensor import Call
 from nbnn.network.trace import Trace, tracing
@@ -59,7 +60,7 @@ def write_function(layer: Layer, setting: str, function: Any, calls: Sequence[Ca
         arriving.append(x)
         return function(x)
 
-    twin, alone = working_copy(layer), _Applied(function, setting)
+    twin, alone = working_copy(as_defined(layer)), _Applied(function, setting)
     vars(twin)[setting] = spy
     alone.given_name = layer.name
     for call in _one_of_each_signature(layer, calls):

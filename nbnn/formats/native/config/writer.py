@@ -21,6 +21,7 @@ from nbnn.layers.activation import Activation
 from nbnn.layers.merge_layer import Merge
 from nbnn.network import hooks, initializers
 from nbnn.network.chain import Chain
+from nbnn.network.definition import as_defined
 from nbnn.network.inputs import NO_SHAPE
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
@@ -154,7 +155,7 @@ class _Writer:
     def _settings(self, layer: Layer, kind: type[Layer], calls: Sequence[Call], trainable: bool) -> Entry:
         settings: Entry = {}
         for name, default in ((each.name, each.default) for each in fields(kind) if each.init):
-            value = getattr(layer, name)
+            value = getattr(as_defined(layer), name)
             if name.endswith("_initializer") and callable(value):
                 described = initializers.describe(value)
                 if not (described or calls):
@@ -174,7 +175,7 @@ class _Writer:
 
     def _function(self, layer: Layer, setting: str, function: Any, calls: Sequence[Call]) -> Entry:
         while isinstance(function, Activation) and callable(function.activation):
-            function = function.activation
+            function = as_defined(function).activation
         if isinstance(function, Layer):
             return {"$layer": self.define(function, {}, trainable=True)}
         if name := next((name for name in ops.BY_NAME if getattr(ops, name) is function), None):
@@ -183,9 +184,6 @@ class _Writer:
 
     def _define_network(self, network: Network, entry: Entry) -> None:
         base = Chain if isinstance(network, Chain) else Network
-        for method in ("build", "trace", "connect", "output_layouts", "__call__"):
-            if getattr(type(network), method) is not getattr(base, method):
-                raise FormatError(f"{type(network).__name__} has a {method} of its own. Put that code in a Layer.")
         entry["class"] = "Sequential" if base is Chain else "Model"
         if network.kind != base.prefix:
             entry["kind"] = network.kind

@@ -14,6 +14,7 @@ from nbnn.graph.node import Iota, Node, Scalar, Table, variable
 from nbnn.graph.op_listener import heard_as, listening
 from nbnn.graph.sizes import Size, as_number, is_free
 from nbnn.network.layer import Layer
+from nbnn.network.sublayers import Host
 from nbnn.network.trace import Trace, tracing
 
 
@@ -40,11 +41,26 @@ def _joined(tree: OpsTrace | Branch[OpsTrace], inputs: Sequence[Node]) -> OpsTra
     return trace
 
 
+class _HeardHost(Host):
+    def param(self, role: str, *args: Any, **settings: Any) -> Node:
+        return heard_as("param")(super().param)(role, *args, **settings)
+
+    def update(self, role: str, value: Node) -> None:
+        heard_as("update")(super().update)(role, value)
+
+    def add_loss(self, value: Node) -> None:
+        heard_as("add_loss")(super().add_loss)(value)
+
+
+class _HeardTrace(Trace):
+    def next_key(self) -> Node:
+        return heard_as("random_key")(super().next_key)()
+
+
 def _recorded(layer: Layer, inputs: Sequence[Node], training: bool) -> OpsTrace:
     recorder = _Recorder()
-    spy, state = working_copy(layer), Trace(training)
-    vars(spy).update({name: heard_as(name)(getattr(spy, name)) for name in ("param", "update", "add_loss")})
-    vars(state).update(next_key=heard_as("random_key")(state.next_key))
+    spy, state = working_copy(layer), _HeardTrace(training)
+    spy._host = _HeardHost(copy(spy))
     trace = OpsTrace()
     with tracing(state):
         recorder.fill(trace, lambda *nodes: spy.trace(nodes), inputs)

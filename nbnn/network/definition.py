@@ -1,0 +1,177 @@
+"""What a layer computes is settled when it is connected, though its `build` runs again for each shape and mode."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from nbnn.capture import ATOMS, Capture, is_nbnns
+from nbnn.errors import NbnnError
+from nbnn.graph.build_context import BuildContext, building
+from nbnn.graph.fingerprint import fingerprint
+from nbnn.graph.node import Node
+from nbnn.network.tensor import AnyLayer
+from nbnn.network.trace import Trace, current_trace, tracing
+from nbnn.network.wiring import Wiring
+
+# Each layer that reads a larger array would hold a copy. A change in one is found by the probe.
+_MOST_COPIED_BYTES = 2**24
+
+
+class Probe(NamedTuple):
+    """The graph that the user's code first gave. It shows a change in what could not be captured."""
+
+    inputs: Sequence[Node]
+    state: Mapping[str, Any]
+    fingerprints: Mapping[bool, object]
+    """For training and for inference."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A layer's attributes and code, captured. Only an edit gives it another."""
+
+    kind: type | None = None
+    """A subclass that holds the captured methods, if its class is not built in."""
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    """Those that might change. No user holds these objects."""
+    names: frozenset[str] = frozenset()
+    """What its code may read, beyond its fields."""
+    has_own_code: bool = False
+    probe: Probe | None = None
+    is_inner: bool = False
+    """Whether it was only settled as a part of another layer."""
+
+
+class Defined:
+    wiring: Wiring | None = None
+    """The graph inside it, if it is a model."""
+    _definition: Definition | None = None
+
+
+def define(layer: AnyLayer, inputs: Sequence[Node] | None = None) -> None:
+    """Settle a layer that has just been traced on `inputs`, and the layers that it uses."""
+    capture, kind = Capture(most_bytes=_MOST_COPIED_BYTES), type(layer)
+    is_own = not is_nbnns(kind) and layer.wiring is None
+    given = {} if layer.wiring else own_attributes(layer)
+    attributes = {name: twin for name, value in given.items() if (twin := capture(value)) is not value or is_own}
+    twin_kind = capture.subclass(kind, _inherited_names(kind)) if is_own else None
+    met = [*capture.originals, *(layer.layers if layer.wiring else ())]
+    layer._definition = Definition()  # Its code may mention the layer itself.
+    inner = [each for each in met if isinstance(each, Defined) and each is not layer and _only_describes(each)]
+    for each in inner:
+        if each._definition is None:
+            define(each)
+    functions = (each for each in met if callable(each) and not isinstance(each, type | Defined))
+    has_own_code = (
+        is_own or not all(map(is_nbnns, functions)) or any(x._definition and x._definition.has_own_code for x in inner)
+    )
+    names = frozenset(capture.names - state_names(kind)) if is_own else frozenset()
+    layer._definition = Definition(twin_kind, attributes, names, has_own_code, is_inner=inputs is None)
+    if has_own_code and inputs is not None:
+        state = {name: getattr(layer, name) for name in ("_trainable", "_arriving", "_meets_masks")}
+        prints = {training: _fingerprint(layer, inputs, state, training) for training in (True, False)}
+        layer._definition = replace(layer._definition, probe=Probe(inputs, state, prints))
+
+
+def as_defined(layer: AnyLayer) -> AnyLayer:
+    """A copy to run `build` on, which has the layer's parameters. A layer in which nothing can change is its own."""
+    definition = layer._definition
+    if definition is None or not (definition.attributes or definition.kind):
+        return layer
+    return working_copy(layer)
+
+
+def working_copy(layer: AnyLayer) -> AnyLayer:
+    """As `as_defined`, but always a copy, whose attributes may be assigned."""
+    definition = layer._definition or Definition()
+    twin: AnyLayer = object.__new__(definition.kind or type(layer))
+    twin.__dict__.update(vars(layer), **definition.attributes, _definition=None)
+    return twin
+
+
+def require_unchanged(layer: AnyLayer) -> None:
+    """While it is traced."""
+    if layer._definition is None or (probe := layer._definition.probe) is None:
+        return
+    training = current_trace().training
+    if _fingerprint(layer, probe.inputs, probe.state, training) != probe.fingerprints[training]:
+        raise NbnnError(
+            f'{layer.title} "{layer.name}" no longer computes what it did when it was connected. Its code reads '
+            "something that has changed since, or draws random numbers from outside nbnn.\n"
+            "Put the old value back. To change a value, make it a setting of the layer and use configure(...). "
+            "For random numbers, use self.param or self.random_normal."
+        )
+
+
+def _fingerprint(layer: AnyLayer, inputs: Sequence[Node], state: Mapping[str, Any], training: bool) -> object:
+    """With parameters of its own, so that neither edits nor freezing change it."""
+    twin = working_copy(layer)
+    vars(twin).update(state, own_parameters={}, awaited={}, _host=None)
+    with building(**BuildContext()._asdict()), tracing(Trace(training)) as trace:
+        try:
+            outputs = twin.trace(inputs)
+        except (TypeError, ValueError, AttributeError) as error:  # It may need a mask, or an argument of its call.
+            return type(error)
+    parameters = [each.node for each in twin.own_parameters.values()]
+    return fingerprint([*inputs, *parameters, *outputs, *trace.losses, *trace.updates.values()])
+
+
+def is_fixed(layer: AnyLayer, name: str) -> bool:
+    """Whether an assignment to this attribute would be a change of what it computes."""
+    definition = layer._definition
+    if definition is None and not vars(layer).get("calls"):
+        return False
+    return any(each.name == name for each in fields(layer)) or (definition is not None and name in definition.names)
+
+
+def settled_attributes(layer: AnyLayer) -> dict[str, Any]:
+    """Its own attributes as it computes with them, whatever has been done since to the lists and arrays among them."""
+    return {**own_attributes(layer), **(layer._definition.attributes if layer._definition else {})}
+
+
+def own_attributes(layer: AnyLayer) -> dict[str, Any]:
+    """What its constructor or its user has set, beyond what nbnn keeps on every layer."""
+    common = state_names(type(layer))
+    return {name: value for name, value in vars(layer).items() if name not in common}
+
+
+def state_names(kind: Any) -> frozenset[str]:
+    """The attributes that nbnn keeps on every layer of a class."""
+    return _state_names(kind)
+
+
+@lru_cache(maxsize=256)
+def _state_names(kind: Any) -> frozenset[str]:
+    blank = object.__new__(kind)
+    blank._start()
+    return frozenset(
+        {*vars(blank), "trainable", "prefix", "_definition", "_host", "_held_by", "_outer_scope", "_meets_masks"}
+    )
+
+
+def layers_inside(layer: AnyLayer) -> list[AnyLayer]:
+    """Those in its wiring, and those among its attributes."""
+    if layer.wiring is not None:
+        return [*layer.wiring.layers, *layer.layers]
+    return list(layers_in(settled_attributes(layer)))
+
+
+def layers_in(value: Any) -> Iterator[AnyLayer]:
+    if isinstance(value, Defined):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        items = value.values() if isinstance(value, dict) else value
+        for each in () if ATOMS.issuperset(map(type, items)) else items:
+            yield from layers_in(each)
+
+
+def _only_describes(layer: AnyLayer) -> bool:
+    return not (layer.calls or (layer.wiring and layer.inputs))
+
+
+def _inherited_names(kind: type) -> set[str]:
+    """The methods that nbnn may call."""
+    return {"build"}.union(*(vars(each) for each in kind.__mro__ if is_nbnns(each)))

@@ -1,0 +1,72 @@
+"""Refuses the methods of Keras and PyTorch that a subclass would write in vain."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from inspect import signature, unwrap
+from types import CodeType, FunctionType
+from typing import Any
+
+from nbnn.capture import is_nbnns
+from nbnn.errors import LayerError
+
+_IN_A_LAYER = (
+    "Write build(self, x), which makes its parameters with self.param and returns its output. It takes the place of "
+    "Keras's build and call, and of PyTorch's forward. In a subclass of a built-in layer, super().build(x) gives that "
+    "layer's output."
+)
+_IN_A_MODEL = (
+    "A model is the layers between its tensors. Put that code in the build(self, x) of a nbnn.Layer, which may hold "
+    "other layers, and make the model with nbnn.Model(x, YourLayer()(x))."
+)
+_A_LOSS = "Give fit a function as its loss=, or call self.add_loss(value) in a layer's build."
+_A_STEP = f"{_A_LOSS} For a training loop of your own, use nbnn.Module."
+_COMPUTING = ("call", "forward", "__call__")
+_WAYS = {
+    "train_step": _A_STEP,
+    "training_step": _A_STEP,
+    "test_step": f"Give evaluate functions as its metrics=. {_A_LOSS}",
+    "validation_step": f"Give fit functions as its metrics=. {_A_LOSS}",
+    "predict_step": "Add the last steps as layers, or apply them to what predict returns.",
+    "compute_loss": _A_LOSS,
+    "compute_metrics": "Give fit functions as its metrics=.",
+    "compute_mask": "In build, return self.with_mask(y, mask).",
+}
+FOREIGN_METHODS = frozenset({*_COMPUTING, *_WAYS})
+
+
+@lru_cache(maxsize=256)
+def refuse_overrides(kind: Any) -> None:
+    """For a class of which a layer is being made."""
+    for name, member in _own_members(kind):
+        if name in FOREIGN_METHODS or (name == "build" and kind.is_model):
+            refuse_unless_used(kind, name, member)
+    if callable(build := getattr(kind, "build", None)) and "input_shape" in signature(build).parameters:
+        raise LayerError(f"{kind.__name__}.build takes a tensor, and no input_shape.\n{_IN_A_LAYER}")
+
+
+def refuse_unless_used(kind: Any, name: str, member: Any) -> None:
+    """A method of such a name may be a helper that the class's other methods call."""
+    if not callable(member) or (name != "build" and hasattr(member, "all_layers")):
+        return
+    is_helper = not kind.is_model and name != "__call__" and name in _reached_from_build(kind)
+    if not is_helper:
+        way = _WAYS.get(name, _IN_A_MODEL if kind.is_model else _IN_A_LAYER)
+        raise LayerError(f"{kind.__name__} has a method {name} of its own, which nbnn would not use.\n{way}")
+
+
+def _own_members(kind: Any) -> Iterator[tuple[str, Any]]:
+    for each in kind.__mro__[:-1]:
+        yield from () if is_nbnns(each) else vars(each).items()
+
+
+def _reached_from_build(kind: Any) -> set[str]:
+    functions = [(name, getattr(member, "__func__", member)) for name, member in _own_members(kind)]
+    codes = [(name, unwrap(each).__code__) for name, each in functions if isinstance(each, FunctionType)]
+    reached = {"build"}.union(*(vars(each) for each in kind.__mro__ if is_nbnns(each)))
+    while more := {each for name, code in codes if name in reached for each in _names_in(code)} - reached:
+        reached |= more
+    return reached
+
+
+def _names_in(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
