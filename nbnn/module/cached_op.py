@@ -9,7 +9,8 @@ from nbnn.backends import selection
 from nbnn.backends.transfers import is_on_gpu
 from nbnn.data.arrays import input_arrays
 from nbnn.data.entries import Entries, arrays_by_name, input_aliases, needed_inputs, placeholder, require
-from nbnn.data.tables import low_level_inputs
+from nbnn.data.frames import is_table
+from nbnn.data.tables import known_columns, low_level_inputs
 from nbnn.errors import DataError
 from nbnn.graph.node import Array
 from nbnn.module.closable import Closable
@@ -181,18 +182,25 @@ class Predictor(_Caller):
 
     def batch_predict(self, examples: Iterable[Any]) -> list[Any]:
         """One result for each example, computed together. Neither has a batch axis."""
-        named = [self._named(example) for example in examples]
-        if not named:
+        if not (named := [self._named(example) for example in examples]):
             return []
-        for name in named[0]:
-            if len(shapes := {np.shape(each[name]) for each in named}) > 1:
-                raise DataError(f'The examples need one shape for the input "{name}", but have {sorted(shapes)}.')
         refuse_time_major(self._model, "batch_predict", "Use predict, with arrays of (time, batch, ...).")
-        result = self.predict({name: np.stack([each[name] for each in named]) for name in named[0]})
+        with_columns = known_columns(self._model)
+        result = self.predict(
+            {name: _stacked([each[name] for each in named], name, name in with_columns) for name in named[0]}
+        )
         outputs = result if isinstance(result, list) else [result]
         if any(y.shape[:1] != (len(named),) for y in outputs):
             raise DataError("An output of this model has no row for each example. Use predict.")
         return [one_or_list(rows) for rows in zip(*outputs, strict=True)]
+
+
+def _stacked(rows: Sequence[Any], name: str, has_columns: bool) -> Any:
+    if has_columns and all(is_table(each) and each.ndim == 1 for each in rows):
+        return type(rows[0].to_frame())(rows)  # Rows of a frame, whose columns are matched by name.
+    if len(shapes := set(map(np.shape, rows))) > 1:
+        raise DataError(f'The examples need one shape for the input "{name}", but have {sorted(shapes)}.')
+    return np.stack(rows)
 
 
 def _gathered(inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:

@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -159,3 +160,14 @@ def test_parameters_follow_the_input_to_its_device_and_outputs_are_of_its_kind(m
     assert_close([on_gpu, on_host], [expected()] * 2)
     with pytest.raises(nbnn.DataError, match="mix"):
         op(A.view(GpuArray), B)
+
+
+def test_examples_that_are_rows_of_a_frame_are_read_by_name():
+    frame = pd.DataFrame(A, columns=["a", "b", "c"])
+    model = nbnn.Sequential([nbnn.Input((3,)), L.Dense(1, name="fc")])
+    model.fit(frame, A[:, 0], loss="mse", steps=1).wait()
+    model.set_params({"fc_weight": [[1, 10, 100]], "fc_bias": [0]})
+
+    results = Predictor(model).batch_predict(row for _, row in frame[["c", "a", "b"]].iterrows())
+
+    assert_close(np.ravel(results), A @ [1, 10, 100])
