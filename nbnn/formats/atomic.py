@@ -10,7 +10,7 @@ import stat
 import sys
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -18,6 +18,7 @@ from typing import BinaryIO
 FilePath = str | os.PathLike[str]
 
 _TEMPORARY = re.compile(r"\.nbnn-(?P<host>[0-9a-f]{8})-(?P<process>[0-9]{1,9})-[0-9a-f]{8}\.tmp")
+_SET_ASIDE = ".nbnn-old"
 _SECONDS_UNTIL_ABANDONED = 24 * 3600
 _IS_WINDOWS = sys.platform == "win32"
 # Windows would take a colon for a hidden stream of another file, and "nul" for a device.
@@ -47,6 +48,43 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
     _flush_folder(target.parent)
+
+
+def write_pair(head: FilePath, contents: bytes, body: FilePath, write_body: Callable[[BinaryIO], None]) -> None:
+    """Replace two files that only go together. After a crash, a new one never lies beside an old one.
+
+    No system renames two files at once. So the old pair steps aside, and stays there until the new head is in place.
+    """
+    head_target, body_target = writable_target(head), writable_target(body)
+    if head_target.exists() and head_target.read_bytes() == contents:
+        with atomic_write(body) as file:
+            write_body(file)
+        return
+    aside = {each: each.with_name(each.name + _SET_ASIDE) for each in (body_target, head_target)}
+    moved: list[Path] = []
+    try:
+        with atomic_write(head) as head_file, atomic_write(body) as body_file:
+            head_file.write(contents)
+            write_body(body_file)
+            for file in (head_file, body_file):  # A full disk must show before anything moves.
+                file.flush()
+                os.fsync(file.fileno())
+            for target in filter(Path.exists, aside) if head_target.exists() else ():
+                _remove(aside[target])
+                moved.append(target)
+                replace_patiently(target, aside[target])
+                _flush_folder(target.parent)
+    except BaseException:
+        is_replaced = head_target in moved and head_target.exists() and aside[head_target].exists()
+        if moved and not is_replaced:
+            if body_target not in moved:
+                _remove(body_target)
+            with suppress(OSError):  # The old head returns only to the old body.
+                for target in (each for each in moved if aside[each].exists()):
+                    replace_patiently(aside[target], target)
+        raise
+    for old in aside.values():
+        _remove(old)
 
 
 def writable_target(path: FilePath) -> Path:

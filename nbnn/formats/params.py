@@ -90,6 +90,12 @@ def read_record(file: BufferedReader, record: Record) -> Any:
 
 def write_params(path: FilePath, arrays: Mapping[str, Any] | Iterable[Any]) -> None:
     """Write a dict or a list of dense or sparse arrays. If this fails, a file already at `path` is untouched."""
+    with atomic_write(path) as file:
+        dump_params(arrays, path, file)
+
+
+def dump_params(arrays: Mapping[str, Any] | Iterable[Any], path: FilePath, file: BinaryIO) -> None:
+    """Into an open file, which errors call `path`."""
     if isinstance(arrays, Mapping):
         names, entries = [_encode_name(name) for name in arrays], list(arrays.items())
     else:
@@ -100,13 +106,12 @@ def write_params(path: FilePath, arrays: Mapping[str, Any] | Iterable[Any]) -> N
     shapes = [content.shape for content in contents if content and content.storage == "dense"]
     magic = V3_MAGIC if any(not shape or 0 in shape for shape in shapes) else V2_MAGIC
     note = b"" if note_in(arrays) is None else NOTE_START + json.dumps(note_in(arrays)).encode()
-    with atomic_write(path) as file:
-        file.write(struct.pack("<QQQ", FILE_MAGIC, len(note), len(contents)))
-        for content in contents:
-            _write_record(file, content, magic)
-        file.write(struct.pack("<Q", len(names)))
-        file.writelines(struct.pack("<Q", len(name)) + name for name in names)
-        file.write(note)
+    file.write(struct.pack("<QQQ", FILE_MAGIC, len(note), len(contents)))
+    for content in contents:
+        _write_record(file, content, magic)
+    file.write(struct.pack("<Q", len(names)))
+    file.writelines(struct.pack("<Q", len(name)) + name for name in names)
+    file.write(note)
 
 
 def _read_array(reader: BlockReader, record: Record) -> Any:

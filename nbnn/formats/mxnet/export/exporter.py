@@ -3,10 +3,11 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from nbnn.errors import FormatError
-from nbnn.formats.atomic import FilePath, atomic_write
+from nbnn.formats.atomic import FilePath, write_pair
 from nbnn.formats.mxnet.checkpoint import PREFIXES
 from nbnn.formats.mxnet.export.array_moves import Rulers
 from nbnn.formats.mxnet.export.held import Held
@@ -14,9 +15,7 @@ from nbnn.formats.mxnet.export.layers import Use, written
 from nbnn.formats.mxnet.export.nodes import Stored, document_of, make_names_unique, name_new_nodes, node
 from nbnn.formats.mxnet.export.variables import Variables
 from nbnn.formats.mxnet.symbol import Port, SymbolNode, nodes_behind
-from nbnn.formats.params import write_params
-from nbnn.formats.weights.data_note import note_of
-from nbnn.formats.weights.noted_arrays import with_note
+from nbnn.formats.params import dump_params
 from nbnn.graph.node import Array, variable
 from nbnn.layers.binary.packed import PackedConv2D, PackedDense, PackedSign
 from nbnn.network.arguments import is_integer
@@ -40,12 +39,8 @@ def write_checkpoint(network: Network, prefix: FilePath, epoch: int) -> tuple[Pa
     symbol_path, params_path = (
         Path(os.fspath(prefix) + ending).expanduser() for ending in ("-symbol.json", f"-{epoch:04d}.params")
     )
-    with atomic_write(symbol_path) as file:
-        file.write(json.dumps(document_of(nodes, heads), indent=1, ensure_ascii=False).encode())
-        # A full disk must show before the parameters take their place. Only a rename is left after that.
-        file.flush()
-        os.fsync(file.fileno())
-        write_params(params_path, with_note(_arrays_of(nodes), note_of(network).encoded()))
+    symbol = json.dumps(document_of(nodes, heads), indent=1, ensure_ascii=False).encode()
+    write_pair(symbol_path, symbol, params_path, partial(dump_params, _arrays_of(nodes), params_path))
     return symbol_path, params_path
 
 
