@@ -3,12 +3,14 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import fields
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
 from nbnn.api.run import Run
 from nbnn.api.text_tables import as_text
+from nbnn.data.dataset import Dataset
 from nbnn.display import Displayable
 
 _MOST_KINDS_LISTED = 8
@@ -23,13 +25,22 @@ class Comparison(Displayable):
     @property
     def differences(self) -> dict[str, list[Any]]:
         """For each setting that is not the same in all runs, its value in each. None is for one that lacks it."""
-        settings = [_settings_of(run) for run in self.runs]
+        settings = [_settings_of(run) | data for run, data in zip(self.runs, self._data, strict=True)]
         # Layer by layer only between models of one structure, or one added layer would make all the rest differ.
         if len({each["model"] for each in settings}) == 1:
             settings = [each | _layer_settings_of(run) for each, run in zip(settings, self.runs, strict=True)]
         names = dict.fromkeys(name for each in settings for name in each)
         table = {name: [each.get(name) for each in settings] for name in names}
         return {name: values for name, values in table.items() if any(value != values[0] for value in values)}
+
+    @cached_property
+    def _data(self) -> list[dict[str, str | None]]:
+        runs = [(run._loop.recipe, run._controller.lineage) for run in self.runs]
+        training = _described([(recipe.training, lineage.data) for recipe, lineage in runs])
+        validation = _described([(recipe.validation, lineage.validation_data) for recipe, lineage in runs])
+        return [
+            {"data": data, "validation_data": held_out} for data, held_out in zip(training, validation, strict=True)
+        ]
 
     @property
     def offsets(self) -> list[int]:
@@ -84,14 +95,21 @@ def _settings_of(run: Run) -> dict[str, Any]:
         "forked_at": lineage.forked_at,
         "seed": recipe.seed,
         "model_seed": recipe.objective.network.seed,
-        "data": f"{len(recipe.training.arrays[0]):,} rows, {lineage.data[:6]}",
         "validation_split": recipe.split and recipe.split.share,
         "shuffle": None if recipe.shuffle else False,
-        "validation_data": lineage.validation_data
-        and f"{len(recipe.validation):,} rows, {lineage.validation_data[:6]}",
         "early_stopping": plain(run.early_stopping),
         "device": run._loop.placement.name,
     }
+
+
+def _described(sampled: list[tuple[Dataset, str | None]]) -> list[str | None]:
+    """Each comes with the hash of a sample. Only where that cannot tell two apart are they read whole."""
+
+    def tag(data: Dataset, sample: str) -> str:
+        has_twin = any(other.arrays is not data.arrays for other, its_sample in sampled if its_sample == sample)
+        return data.fingerprint() if has_twin else sample
+
+    return [sample and f"{len(data.arrays[0]):,} rows, {tag(data, sample)[:6]}" for data, sample in sampled]
 
 
 def _layer_settings_of(run: Run) -> dict[str, Any]:

@@ -18,7 +18,7 @@ import distributed
 from nbnn.errors import TrainingError
 from nbnn.sweeps.study import Study
 from nbnn.sweeps.trial_run import Outcome, failure
-from nbnn.sweeps.trial_runner import Bench, Report, Task
+from nbnn.sweeps.trial_runner import Report, Task, TrialRunner
 
 
 class Cluster:
@@ -71,7 +71,7 @@ class _Delivery(distributed.WorkerPlugin):
     """It is unpacked by the first trial, so that a missing import fails trials, and does not keep a worker down."""
 
     def __init__(self, packed: bytes) -> None:
-        self._contents: bytes | Bench = packed
+        self._contents: bytes | TrialRunner = packed
 
     def setup(self, worker: Any) -> None:
         self._halted, self._lock = threading.Event(), threading.Lock()
@@ -79,10 +79,10 @@ class _Delivery(distributed.WorkerPlugin):
     def teardown(self, worker: Any) -> None:
         self._halted.set()
 
-    def bench(self, cores: int, report: Report) -> Bench:
+    def runner(self, cores: int, report: Report) -> TrialRunner:
         with self._lock:
             if isinstance(self._contents, bytes):
-                self._contents = Bench(cloudpickle.loads(self._contents), cores, report, self._halted)
+                self._contents = TrialRunner(cloudpickle.loads(self._contents), cores, report, self._halted)
             return self._contents
 
 
@@ -109,7 +109,7 @@ def train_trial(name: str, task: Task) -> Outcome:
     if delivery is None:
         return Outcome("halted")
     try:
-        bench = delivery.bench(worker.state.nthreads, lambda *news: worker.log_event(name, news))
+        runner = delivery.runner(worker.state.nthreads, lambda *news: worker.log_event(name, news))
     except Exception as error:
         return failure(error)
-    return bench.train(task)
+    return runner.train(task)

@@ -1,6 +1,6 @@
-"""Successive halving: all trials train up to a cut, and the better half goes on to the next.
+"""Successive halving: all trials train up to a rung's epoch limit, and the better half goes on to the next rung.
 
-A cut is made only when every trial has reached it, so no decision depends on which was quicker.
+Trials are dropped only when all have reached the limit, so no decision depends on which was quicker.
 """
 
 import math
@@ -16,11 +16,11 @@ import numpy as np
 from nbnn.events import Signal
 from nbnn.sweeps.pools import Pool
 from nbnn.sweeps.trial import UNDECIDED, Trial
-from nbnn.sweeps.trial_run import Bookmark, Outcome, by_epoch
+from nbnn.sweeps.trial_run import Outcome, SavedTrial, by_epoch
 from nbnn.sweeps.trial_runner import Task
 
-MOST_BOOKMARK_BYTES = 2**29
-_MOST_CUTS, _FEWEST_FINALISTS = 3, 2
+MOST_SAVED_BYTES = 2**29
+_MOST_HALVINGS, _FEWEST_FINALISTS = 3, 2
 _LOST_AGAIN = "Its worker was lost again and again. The trial may need more memory than a worker has."
 _POLL_SECONDS, _SECONDS_TO_HAND_IN = 0.25, 30.0
 
@@ -31,11 +31,11 @@ class Result(NamedTuple):
 
 
 def shares_for(trials: int, epochs: int) -> list[float]:
-    """The share of its epochs that a trial has done at each cut, and at the end."""
-    cuts = 0
-    while cuts < _MOST_CUTS and trials > _FEWEST_FINALISTS * 2**cuts and epochs >= 2 ** (cuts + 1):
-        cuts += 1
-    return [0.5**left for left in range(cuts, -1, -1)]
+    """The share of its epochs that a trial has done at the end of each rung."""
+    halvings = 0
+    while halvings < _MOST_HALVINGS and trials > _FEWEST_FINALISTS * 2**halvings and epochs >= 2 ** (halvings + 1):
+        halvings += 1
+    return [0.5**left for left in range(halvings, -1, -1)]
 
 
 class Halving:
@@ -49,8 +49,8 @@ class Halving:
         self.best: Result | None = None
         """Of the trials that have finished. No other's weights are kept."""
         self._leader: Result | None = None
-        """Of those that have reached a cut, in case the sweep is stopped."""
-        self._bookmarks: dict[int, Bookmark] = {}
+        """Of those that have reached an epoch limit, in case the sweep is stopped."""
+        self._saved: dict[int, SavedTrial] = {}
         self._lock = threading.Lock()
 
     def share_done(self) -> float:
@@ -71,7 +71,7 @@ class Halving:
                 waiting = self._best_first("waiting")
                 contenders = waiting[:going_on]
                 for number in waiting[going_on:]:
-                    self._bookmarks.pop(number, None)
+                    self._saved.pop(number, None)
                     self._update(number, state="dropped")
             # All that were preferred to them have broken down since.
             while self.best is None and not self.halted.is_set() and (dropped := self._best_first("dropped")):
@@ -79,7 +79,7 @@ class Halving:
         finally:
             if self.halted.is_set():
                 self.best = self._better(self.best, self._leader)
-            self._bookmarks, self._leader = {}, None
+            self._saved, self._leader = {}, None
             for trial in self.trials:
                 if trial.state in UNDECIDED:
                     self._update(trial.number, state="stopped")
@@ -100,8 +100,8 @@ class Halving:
                 crowded = len(numbers) >= slots > 1
                 number = (queue or suspects).popleft()
                 self._update(number, state="running")
-                begun = frozenset([*self._bookmarks, *running.values()])
-                running[pool.submit(Task(number, share, self._bookmarks.get(number), crowded, begun))] = number
+                begun = frozenset([*self._saved, *running.values()])
+                running[pool.submit(Task(number, share, self._saved.get(number), crowded, begun))] = number
             if not running:
                 self.halted.wait(_POLL_SECONDS)
             # No variable may keep a future that is done: if its worker died, Dask would compute it again.
@@ -130,7 +130,7 @@ class Halving:
                 self._take(number, _outcome_of(future), 0)
 
     def _take(self, number: int, outcome: Outcome, going_on: int) -> None:
-        self._bookmarks.pop(number, None)
+        self._saved.pop(number, None)
         state = "stopped" if outcome.ending == "halted" else outcome.ending
         changes: dict[str, Any] = {"state": state, "error": outcome.error, "traceback": outcome.details}
         if (history := by_epoch(outcome.history)).get("loss"):
@@ -143,9 +143,9 @@ class Halving:
         trial = self.trials[number]
         if trial.score is None or outcome.weights is None or not history.get("loss"):
             return
-        if trial.state == "waiting" and outcome.bookmark is not None:
-            self._keep_bookmark(number, outcome.bookmark, going_on)
-        entry = Result(trial, replace(outcome, bookmark=None))
+        if trial.state == "waiting" and outcome.saved is not None:
+            self._keep_saved(number, outcome.saved, going_on)
+        entry = Result(trial, replace(outcome, saved=None))
         if trial.state == "finished":
             self.best = self._better(self.best, entry)
         else:
@@ -156,15 +156,15 @@ class Halving:
             return {"state": "diverged", "error": f"Its {self.monitor} became {measures[self.monitor]}."}
         return {"state": "failed", "error": f"It measures no {self.monitor}. It has: {', '.join(measures)}."}
 
-    def _keep_bookmark(self, number: int, bookmark: Bookmark, going_on: int) -> None:
+    def _keep_saved(self, number: int, saved: SavedTrial, going_on: int) -> None:
         """Only of those that may yet go on, and as many as fit. One that lacks it trains again from the start."""
-        self._bookmarks[number] = bookmark
-        waiting = [each for each in self._bookmarks if self.trials[each].state == "waiting"]
+        self._saved[number] = saved
+        waiting = [each for each in self._saved if self.trials[each].state == "waiting"]
         waiting.sort(key=lambda each: self._place(self.trials[each]))
-        sizes = [self._bookmarks[each].bytes for each in waiting]
-        fitting = int(np.searchsorted(np.cumsum(sizes), MOST_BOOKMARK_BYTES, "right"))
+        sizes = [self._saved[each].bytes for each in waiting]
+        fitting = int(np.searchsorted(np.cumsum(sizes), MOST_SAVED_BYTES, "right"))
         for each in waiting[min(max(fitting, _FEWEST_FINALISTS), going_on) :]:
-            del self._bookmarks[each]
+            del self._saved[each]
 
     def _better(self, *entries: Result | None) -> Result | None:
         return min(filter(None, entries), key=lambda entry: self._place(entry.trial), default=None)

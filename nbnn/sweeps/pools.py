@@ -9,7 +9,7 @@ from nbnn.backends.cpu.cores import usable_cores
 from nbnn.backends.selection import choose
 from nbnn.sweeps.study import Study
 from nbnn.sweeps.trial_run import Outcome
-from nbnn.sweeps.trial_runner import Bench, Report, Task
+from nbnn.sweeps.trial_runner import Report, Task, TrialRunner
 
 
 class Pool(Protocol):
@@ -36,7 +36,7 @@ class Threads:
 
     def open(self, report: Report) -> None:
         self._cores = usable_cores() if choose(self._device).device.name == "cpu" else 1
-        self._bench = Bench(self._study, None, report, self._halted)
+        self._runner = TrialRunner(self._study, None, report, self._halted)
 
     def slots(self) -> int:
         return self._workers or self._cores
@@ -44,7 +44,7 @@ class Threads:
     def submit(self, task: Task) -> Future[Outcome]:
         if self.slots() < self._cores:
             task = replace(task, crowded=False)
-        return self._executor.submit(self._bench.train, task)
+        return self._executor.submit(self._runner.train, task)
 
     def close(self) -> None:
         self._halted.set()

@@ -32,7 +32,7 @@ EpochReport = Callable[[int, dict[str, list[float]]], None]
 """Takes the place of an epoch, and the measures from that one on."""
 
 
-class Bookmark(NamedTuple):
+class SavedTrial(NamedTuple):
     """A trial at the end of a rung, as a run's file would hold it."""
 
     document: stored_run.Document
@@ -56,7 +56,7 @@ class Outcome:
     weights: list[Array | None] | None = None
     """In the order of `all_parameters`."""
     weights_step: int = 0
-    bookmark: Bookmark | None = None
+    saved: SavedTrial | None = None
 
 
 def failure(error: BaseException) -> Outcome:
@@ -71,12 +71,12 @@ def by_epoch(history: History) -> dict[str, list[float]]:
 class TrialRun:
     """Its run has the trial's full length, and so the rates and the order of rows of a `fit` that never halts."""
 
-    def __init__(self, trial: Prepared, bookmark: Bookmark | None, threads: int | None) -> None:
+    def __init__(self, trial: Prepared, saved: SavedTrial | None, threads: int | None) -> None:
         model, prepared = trial
         self._keys = stored_run.StateKeys(parameters_by_key(keys_of(model)), prepared.recipe)
         self._plan, self._order_size, self.threads = prepared.past.log.plan, prepared.graph.order.size, threads
-        if bookmark is not None:
-            prepared = replace(prepared, past=stored_run.read_past(*bookmark, prepared.recipe, self._keys))
+        if saved is not None:
+            prepared = replace(prepared, past=stored_run.read_past(*saved, prepared.recipe, self._keys))
             assign_values(prepared.past.checkpoints[-1].values)
         self._run = Run(model, prepared, Placement(model.device, threads, _compiling), saves=False)
         self._controller, self._loop = self._run._controller, self._run._loop
@@ -133,22 +133,27 @@ class TrialRun:
     def _outcome(self, limit: int) -> Outcome:
         cause = self._controller.states.stop_cause
         waits = cause == "plan" and self.step == limit
+        history, step, values = self._run.curves(), self._step_of_weights(), self._loop.latest_values()
+        if step == self.step and len(ends := history["epoch_step"]) and ends[-1] < step:
+            # Stopped within an epoch, it goes back to the weights that its score was measured with.
+            step = int(ends[-1])
+            values = self._loop.reach(self._loop.way_to(step), self._run.name).values
         return Outcome(
             "waiting" if waits else "stopped" if cause == "command" else "finished",
-            history=self._run.curves(),
-            weights=[each.value for each in self._run.model.all_parameters()],
-            weights_step=self._step_of_weights(),
-            bookmark=self._bookmark() if waits else None,
+            history=history,
+            weights=[values.get(each) for each in self._run.model.all_parameters()],
+            weights_step=step,
+            saved=self._saved() if waits else None,
         )
 
     def _step_of_weights(self) -> int:
         restored = (each.settings.get("weights_of_step") for each in self._run.changes if each.step == self.step)
         return next((step for step in restored if step is not None), self.step)
 
-    def _bookmark(self) -> Bookmark | None:
+    def _saved(self) -> SavedTrial | None:
         if (past := self._loop.past()) is None:
             return None
         if not (self._plan or self._controller.stopper):  # Then nothing will ask for earlier weights.
             past = past._replace(checkpoints=past.checkpoints[-1:])
         document, arrays = stored_run.write_past(past, self._keys)
-        return Bookmark(document, {key: each.make() for key, each in arrays.items()})
+        return SavedTrial(document, {key: each.make() for key, each in arrays.items()})

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from nbnn.sweeps.study import Study
-from nbnn.sweeps.trial_run import Bookmark, Outcome, TrialRun, failure
+from nbnn.sweeps.trial_run import Outcome, SavedTrial, TrialRun, failure
 
 _MOST_RESTING, _MOST_RESTING_BYTES = 128, 2**28
 
@@ -19,7 +19,7 @@ class Task:
     number: int
     share: float
     """Of its epochs, how many are done at the end."""
-    bookmark: Bookmark | None
+    saved: SavedTrial | None
     """Without one it starts afresh, which leads to the same bits."""
     crowded: bool
     """Whether there are trials enough to keep every core busy."""
@@ -27,7 +27,7 @@ class Task:
     """The trials that have begun, and may yet go on."""
 
 
-class Bench:
+class TrialRunner:
     """Small trials rest here between their rungs, since compiling them again would take longer than training them."""
 
     def __init__(self, study: Study, cores: int | None, report: Report, halted: threading.Event) -> None:
@@ -53,9 +53,9 @@ class Bench:
             run, _ = self._resting.pop(task.number, (None, 0))
             self._resting = {number: each for number, each in self._resting.items() if number in task.contenders}
         study, threads = self._study, 1 if task.crowded else self._cores
-        if run and task.bookmark and (run.step, run.threads) == (task.bookmark.step, threads):
+        if run and task.saved and (run.step, run.threads) == (task.saved.step, threads):
             return run
-        return TrialRun(study.prepare(task.number), task.bookmark, threads)
+        return TrialRun(study.prepare(task.number), task.saved, threads)
 
     def _rest(self, number: int, run: TrialRun) -> None:
         size = run.footprint()

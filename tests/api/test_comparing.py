@@ -21,6 +21,16 @@ def test_differences_hold_only_what_differs_and_never_wait():
     assert repr(comparison).split()[:4] == ["first", "second", "state", "paused"]
 
 
+def test_large_data_that_differs_in_one_value_is_not_called_equal():
+    x, y = np.zeros((3 * 2**19, 1), np.float32), np.zeros(3 * 2**19, np.float32)
+    other = x.copy()
+    other[1] = 1
+    first, same, changed = (linear(1).fit(each, y, loss="mse", steps=1) for each in (x, x, other))
+
+    assert not nbnn.compare(first, same).differences
+    assert list(nbnn.compare(first, changed).differences) == ["data"]
+
+
 def test_differences_tell_of_models_and_data():
     plain = fit(classifier())
     other_data = classifier().fit(*blobs(seed=1), loss="cross_entropy", batch_size=16)

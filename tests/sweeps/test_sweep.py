@@ -14,13 +14,16 @@ from scipy import stats
 import nbnn
 from nbnn import layers as L
 from nbnn.sweeps import halving, trial_runner
+from nbnn.sweeps.grid import routed
+from nbnn.sweeps.study import Study
+from nbnn.sweeps.trial_run import TrialRun
 from nbnn.training.run import autosave
 from tests.browser.lab import eventually
 from tests.support import ROOT
 from tests.sweeps.studies import FIT, RATES, assert_same_sweep, assert_same_weights, data, linear
 
 
-def test_the_better_half_goes_on_at_each_cut():
+def test_the_better_half_goes_on_at_each_rung():
     sweep = nbnn.sweep(linear, RATES, *data(), **FIT, seed=0)
     whole = nbnn.sweep(linear, RATES, *data(), **FIT, seed=0, drop=False)
 
@@ -35,7 +38,7 @@ def test_the_better_half_goes_on_at_each_cut():
 
 
 @pytest.mark.parametrize("resting", [0, 128])
-def test_the_best_model_has_the_bits_of_a_fit_that_was_never_cut(device_name, resting, monkeypatch):
+def test_the_best_model_has_the_bits_of_a_fit_that_never_halted(device_name, resting, monkeypatch):
     monkeypatch.setattr(trial_runner, "_MOST_RESTING", resting)
 
     def build():
@@ -52,7 +55,7 @@ def test_the_best_model_has_the_bits_of_a_fit_that_was_never_cut(device_name, re
     assert sweep.best_trial.history["val_loss"] == run.history["val_loss"].tolist()
 
 
-def test_early_stopping_counts_and_restores_across_a_cut(monkeypatch):
+def test_early_stopping_counts_and_restores_across_rungs(monkeypatch):
     monkeypatch.setattr(trial_runner, "_MOST_RESTING", 0)
     stopping = nbnn.callbacks.EarlyStopping(patience=5, min_delta=100, restore_best_weights=True)
 
@@ -66,7 +69,7 @@ def test_early_stopping_counts_and_restores_across_a_cut(monkeypatch):
 
 def test_neither_the_workers_nor_the_room_for_states_change_anything(monkeypatch):
     first = nbnn.sweep(linear, RATES, *data(), **FIT, workers=1).wait()
-    monkeypatch.setattr(halving, "MOST_BOOKMARK_BYTES", 0)
+    monkeypatch.setattr(halving, "MOST_SAVED_BYTES", 0)
 
     assert_same_sweep(nbnn.sweep(linear, RATES, *data(), **FIT, workers=4, seed=first.seed), first)
 
@@ -253,6 +256,26 @@ def test_a_wait_can_be_interrupted_and_a_stop_keeps_the_best_so_far():
     assert {sweep.state, *(trial.state for trial in sweep.trials)} == {"stopped"}
     assert sweep.best_settings == {"learning_rate": 0.03}
     assert sweep.best_model.evaluate(*data())["loss"] < linear(0).evaluate(*data(), loss="mse")["loss"]
+
+
+def test_a_trial_that_is_stopped_within_an_epoch_has_the_weights_that_earned_its_score():
+    def stop_two_steps_later(run):
+        def stop():
+            if run.step >= 6:
+                run.stop()
+
+        run.changed.connect(stop)
+
+    # Each planned change ends a range of steps, after which the run tells its listeners.
+    settings = {"loss": "mse", "epochs": 3, "batch_size": 20, "changes": {6: {"learning_rate": 0.1}}}
+    settings |= {"validation_data": data(), "callbacks": stop_two_steps_later}
+    trial = Study("one", linear, routed(linear, [{}], settings), *data(), seed=0).prepare(0)
+
+    outcome = TrialRun(trial, None, None).train(1, print, threading.Event())
+
+    assert (outcome.ending, len(outcome.history["step_loss"]), outcome.weights_step) == ("stopped", 6, 4)
+    (x, y), (weight, bias) = data(), outcome.weights
+    assert outcome.history["val_loss"] == pytest.approx([np.mean((x @ weight + bias - y) ** 2)], rel=1e-5)
 
 
 def test_it_can_be_awaited():
