@@ -296,7 +296,7 @@ class Model(Network):
 
     def __copy__(self) -> Self:
         twin = self._as_wired()
-        twin._taken_from = None
+        twin._taken_from = twin._names_then = None
         for layer in self.wiring.names:
             layer.held_by(twin)
         return twin

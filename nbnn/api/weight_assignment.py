@@ -19,7 +19,6 @@ from nbnn.formats.weights.preview import Preview, preview_of
 from nbnn.graph.shapes import Shape
 from nbnn.network.array_match import listed, match_arrays
 from nbnn.network.edits import edit
-from nbnn.network.edits.propagation import holders_of
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
 
@@ -128,10 +127,8 @@ def _carry_out(network: Network, plan: _Plan, arrays: Mapping[str, Any], note: D
 def configure_unlisted(settings: Settings) -> None:
     """It is part of a load, and no edit for `undo` to take back alone."""
     if settings:
-        edits = {model: model._edits for model in holders_of(settings)}
-        edit.configure(settings)
-        for model, earlier in edits.items():
-            model._edits = earlier
+        with edit.unlisted(settings):
+            edit.configure(settings)
 
 
 def _plan(network: Network, stored: Mapping[str, Shape], names: Names, note: DataNote, *, from_file: bool) -> _Plan:

@@ -72,6 +72,7 @@ class Module(Closable):
 
     def _setup(self, binding: Binding, store: DeviceParameters, grad_req: Any, loss: Any) -> Setup:
         self._network = network = self.model._as_wired()
+        network._names_then = None  # It computes with the model's present weights, so it has their names too.
         outputs = trace_inference(network.trace, binding.input_nodes())
         self.data_names, self.label_names = list(binding.data), list(binding.label_names)
         self.output_names = network.output_names

@@ -59,6 +59,13 @@ class Chain(Network):
         if not self.inputs:
             self._extend([input_like(x) for x in inputs], self._added)
 
+    def _require_inputs(self) -> None:
+        """Layers that were taken from another model have been connected before, and that tells what they take."""
+        if not self.inputs and self._added and self._added[0].calls:
+            with undone_on_error(self):
+                self.connect(self._added[0].calls[0].inputs)
+        super()._require_inputs()
+
     def _checked(self, entry: Layer | Tensor) -> Layer:
         layer = entry.layer if isinstance(entry, Tensor) and entry.layer.is_input else entry
         if not isinstance(layer, Layer):

@@ -101,6 +101,8 @@ def copy_of(model: L, parameter: Callable[[Parameter], Parameter] | None = None)
         vars(twin).update(Capture(code=False)({**own_attributes(twin), **settled, "awaited": twin.awaited}))
         for inner in twin.all_layers()[1:]:
             inner.named_by(twin)
+    for layer, names in (getattr(model, "_names_then", None) or {}).items():
+        twins[layer].data_names = names
     return twins[model]
 
 

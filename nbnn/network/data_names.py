@@ -22,6 +22,7 @@ Subject = Literal["columns", "targets", "classes"]
 """The columns of an input, the columns of an output, or the classes of an output."""
 SUBJECTS: tuple[Subject, ...] = get_args(Subject)
 Names = tuple[str, ...]
+NamesByLayer = dict[Layer, Mapping[tuple[str, int], Names]]
 
 # In place of an axis: there is one value, or the values lie along several axes.
 _SINGLE, _SPREAD = -1, -2
@@ -29,6 +30,8 @@ _SINGLE, _SPREAD = -1, -2
 
 class Wired(Protocol):
     """A network."""
+
+    _names_then: NamesByLayer | None
 
     @property
     def inputs(self) -> Sequence[Tensor]: ...
@@ -63,11 +66,11 @@ def names_found(network: Wired, subject: Subject) -> list[list[Names]]:
     """For each input or output, the different lists of names that its layers hold. More than one is a conflict."""
 
     def held(ports: Sequence[Port], x: Tensor) -> list[Names]:
-        found = (_layer(network, each).data_names.get((subject, each.place)) for each in ports)
+        found = (_held_by(network, _layer(network, each)).get((subject, each.place)) for each in ports)
         return [names for names in dict.fromkeys(found) if names and (subject == "classes" or _has_room(x, names))]
 
     tensors = network.inputs if subject == "columns" else network.outputs
-    if network.wiring not in _ROUTES and not any(each.data_names for each in layers_with_names(network)):
+    if network.wiring not in _ROUTES and not any(_held_by(network, each) for each in layers_with_names(network)):
         return [[] for _ in tensors]
     pairs = zip(_routes(network, subject), tensors, strict=True)
     return [held(route.ends, x) or held(route.holders or route.passers, x) for route, x in pairs]
@@ -123,12 +126,14 @@ def set_names(network: Wired, subject: Subject, given: Mapping[int, Names | None
             own[ends[0]] = names if is_shared or not ports else None
     for port, names in own.items():
         _write(_layer(network, port), (subject, port.place), names)
+    if network._names_then is not None:
+        network._names_then = names_by_layer(network)
 
 
 def without_parameters(network: Wired, subject: Subject, place: int) -> bool:
     """Whether the names of an input or an output are held, in part or whole, by what has no parameters."""
     route = _routes(network, subject)[place]
-    is_own = any((subject, each.place) in _layer(network, each).data_names for each in route.ends)
+    is_own = any((subject, each.place) in _held_by(network, _layer(network, each)) for each in route.ends)
     return is_own or not all(_layer(network, each).own_parameters for each in route.holders or route.passers)
 
 
@@ -137,6 +142,11 @@ def layers_with_names(network: Wired) -> list[Layer]:
     layers = cast(Layer, network).all_layers()
     inputs = (x.layer for each in layers if each.wiring for x in each.wiring.inputs if x.layer.is_input)
     return list(dict.fromkeys([*layers, *inputs]))
+
+
+def names_by_layer(network: Wired) -> NamesByLayer:
+    """As they are now. The network itself is left out, so that this does not keep it alive."""
+    return {layer: layer.data_names for layer in layers_with_names(network)[1:]}
 
 
 @contextmanager
@@ -152,6 +162,10 @@ def names_kept_on_error(network: Wired) -> Iterator[None]:
 
 def _layer(network: Wired, port: Port) -> Layer:
     return cast(Layer, network) if port.layer is None else port.layer
+
+
+def _held_by(network: Wired, layer: Layer) -> Mapping[tuple[str, int], Names]:
+    return (network._names_then or {}).get(layer, layer.data_names)
 
 
 def _write(layer: Layer, key: tuple[str, int], names: Names | None) -> None:

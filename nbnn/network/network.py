@@ -15,7 +15,16 @@ from nbnn.graph.dtype import FLOAT32, is_float
 from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import Shape, differing_axes
 from nbnn.network.array_match import match_arrays
-from nbnn.network.data_names import Subject, agreed, are_unrelated, layers_with_names, names_found, set_names
+from nbnn.network.data_names import (
+    NamesByLayer,
+    Subject,
+    agreed,
+    are_unrelated,
+    layers_with_names,
+    names_by_layer,
+    names_found,
+    set_names,
+)
 from nbnn.network.id_inputs import described_inputs
 from nbnn.network.inputs import input_like
 from nbnn.network.late_shapes import complete, takes_shapes_from_calls
@@ -50,7 +59,7 @@ class Network(Layer):
     is_model = True
     family = "model"
     prefix = "model"
-    _links = Layer._links | {"wiring", "_edits", "_taken_from"}
+    _links = Layer._links | {"wiring", "_edits", "_taken_from", "_names_then"}
 
     def __init__(
         self, inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor], seed: int | None = None
@@ -68,6 +77,8 @@ class Network(Layer):
         self._edits: list[Any] = []
         self._taken_from: tuple[weakref.ref[Network], Wiring, object] | None = None
         """Of a snapshot: its model, the last wiring of that model that was found to agree, and what must agree."""
+        self._names_then: NamesByLayer | None = None
+        """Of a run's snapshot: the columns and classes that go with its weights, whatever the layers learn later."""
 
     def _set_seed(self, seed: int | None) -> None:
         if not (seed is None or (isinstance(seed, Integral) and seed >= 0)):
@@ -101,6 +112,7 @@ class Network(Layer):
         """A snapshot, for a run or a Module. It keeps the present wiring, whatever is added to a Sequential later."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), _taken_from=self._taken_from or (weakref.ref(self), self.wiring, self._marks()))
+        twin._names_then = self._names_then or names_by_layer(self)
         return twin
 
     def _was_edited(self) -> bool:

@@ -57,6 +57,7 @@ REUSES = {
     "softmax": lambda m: nbnn.Sequential([m, L.Softmax()]),
     "added": extended,
     "layers": lambda m: nbnn.Sequential([nbnn.Input((4,)), *m.layers]),
+    "layers alone": lambda m: nbnn.Sequential(m.layers),
     "nested twice": lambda m: applied(lambda x: applied(lambda y: m(L.Dropout(0.1)(y)))(x)),
     "calibrated": lambda m: nbnn.Sequential([m, Temperature()]),
     "averaged": lambda m: applied(lambda x: L.Average()([m(x), m.clone()(x)])),
@@ -231,6 +232,19 @@ def test_after_a_reset_every_model_follows_the_next_fit():
     model.fit(X.rename(columns=str.upper), np.char.upper(LABELS), loss="cross_entropy", steps=1).wait()
 
     assert (outer.classes, outer.columns) == (["ANT", "BEE", "CAT"], {"input1": list("ABCD")})
+
+
+def test_a_run_keeps_the_names_that_go_with_its_weights():
+    model = nbnn.Sequential([nbnn.Input((4,)), L.Dense(3)], device="reference")
+    run = model.fit(X, LABELS, loss="cross_entropy").wait()
+    expected = model.predict_classes(X)
+
+    model.reset()
+    model.fit(X[list("dcba")], np.char.upper(LABELS), loss="cross_entropy").wait()
+
+    assert_array_equal(run.best().predict_classes(X), expected)
+    assert run.fork(steps=1).wait().model.classes == CLASSES
+    assert model.classes == ["ANT", "BEE", "CAT"]
 
 
 def test_a_fit_that_fails_teaches_nothing():
