@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +17,8 @@ from nbnn.runtime.inference import Inference
 from nbnn.runtime.parts import PartByPart
 from nbnn.training.objective.batch_checks import checked_for
 from nbnn.training.objective.objective import Objective, Weighted, make_objective
+from nbnn.training.objective.samples import completed
+from nbnn.training.objective.whole_sets import Tally
 
 if TYPE_CHECKING:
     from nbnn.api.model import Model
@@ -26,8 +29,10 @@ def evaluated(
 ) -> dict[str, float]:
     settle(model.all_parameters(), write=False)
     data = opened(model, given, has_loss=measures.loss is not None)
-    objective = make_objective(model, *measures, Weighted(data.first.weights is not None))
-    return _measured(objective, inference, checked_for(objective, data, dict(model.class_names)).parts(size), size)
+    loss, metrics, loss_weights, pos_label = measures
+    objective = make_objective(model, loss, metrics, loss_weights, Weighted(data.first.weights is not None))
+    data = checked_for(objective, data, names := dict(model.class_names))
+    return _measured(completed(objective, data.arrays, names, pos_label), inference, data.parts(size), size)
 
 
 def _measured(
@@ -35,14 +40,13 @@ def _measured(
 ) -> dict[str, float]:
     # A user's function may refer to variables that have changed since, so its programs are not reused.
     function = objective if objective.is_built_in else lambda batch: objective(batch)
-    measure, judge = (PartByPart(inference, each, batch_size) for each in (function, objective.outcomes))
-    sums, rows, outcomes = np.zeros(objective.width), 0, []
+    runner = cache(partial(PartByPart, inference))
+    tally = Tally(objective, lambda each, arrays, size: runner(each, size or batch_size)(arrays))
+    sums, rows = np.zeros(objective.width), 0
     for arrays in parts:
-        sums += np.array([row.mean(dtype=float) for row in measure(arrays)]) * len(arrays[0])
+        sums += np.array([row.mean(dtype=float) for row in runner(function, batch_size)(arrays)]) * len(arrays[0])
         rows += len(arrays[0])
-        if objective.whole_columns:
-            outcomes.append(judge(arrays))
-    values = objective.summary(sums / rows)
-    if whole := objective.whole_columns:
-        values[whole] = objective.judge(lambda _: outcomes)
-    return dict(zip(objective.names, values.tolist(), strict=True))
+        tally.add(arrays)
+    means = sums / rows
+    means[objective.whole_columns(training=False)] = tally.values()
+    return dict(zip(objective.names, objective.summary(means).tolist(), strict=True))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nbnn.api.classes import keep_thresholds
 from nbnn.api.clones import seed_sample
 from nbnn.api.run_data import RunData
 from nbnn.backends import selection
@@ -24,6 +26,9 @@ from nbnn.training.objective.batch_checks import ClassNames, gathered_targets
 from nbnn.training.objective.losses import CrossEntropy
 from nbnn.training.objective.objective import Objective, make_objective
 from nbnn.training.objective.sample_weights import with_class_weights
+from nbnn.training.objective.samples import completed, with_functions_kept
+from nbnn.training.objective.target_scales import adapt_to_targets, scale_advice, with_gradient_factors
+from nbnn.training.objective.whole_sets import refuse_too_many
 from nbnn.training.optimizers import optimizers
 from nbnn.training.run.callbacks import checked_callbacks
 from nbnn.training.run.changes import checked_plan
@@ -56,7 +61,7 @@ def prepare(model: Model, arguments: Mapping[str, Any]) -> PreparedRun:
         model.columns = known_columns(model) | model.columns | _input_columns(model, data.data.first.x)
         adapt_layers(model, data.training, lambda: model._ready_predictor().inference, undo)
         as_wired = model._as_wired()
-        recipe = _recipe(as_wired, data, given)
+        recipe = _recipe(as_wired, data, given, undo)
         timetable = recipe.timetable(*length)
         plan = checked_plan(given.changes, 0, MOST_STEPS if timetable.wanted_epochs else timetable.steps)
         name = f"{model.name} #{model._runs_started + 1}" if given.name is None else str(given.name)
@@ -83,19 +88,28 @@ def _check_settings(model: Model, given: SimpleNamespace) -> None:
     given.shuffle = bool(given.shuffle)
 
 
-def _recipe(as_wired: Model, data: RunData, given: SimpleNamespace) -> Recipe:
+def _recipe(as_wired: Model, data: RunData, given: SimpleNamespace, undo: ExitStack) -> Recipe:
     """What it learns from the data, such as the names of classes, it leaves on `as_wired`."""
-    measures = Measures(*(getattr(given, name) for name in Measures._fields))
-    objective = make_objective(as_wired, *measures, data.weighted)
-    as_wired._measures = measures._replace(loss_weights=objective.arguments["loss_weights"])
+    objective = make_objective(as_wired, given.loss, given.metrics, given.loss_weights, data.weighted)
     columns = _target_columns(objective, data.data.first.y)
     as_wired.columns = as_wired.columns | columns
     names = _one_hot_classes(objective, columns) | as_wired.class_names
     training, validation = data.checked(objective, names)
     as_wired.class_names = names
+    objective = completed(with_functions_kept(objective), training.arrays, names, given.pos_label)
     objective = with_class_weights(objective, given.class_weight, training, names)
+    chosen = objective.arguments
+    as_wired._measures = Measures(given.loss, given.metrics, chosen["loss_weights"], chosen["pos_label"])
+    keep_thresholds(objective)
+
+    adapt_to_targets(objective, training, undo)
+    objective = with_gradient_factors(objective, training.arrays)
     settings = (given.batch_size, given.seed, data.split, given.shuffle)
-    return Recipe(objective, given.optimizer, training, validation, *settings)
+    recipe = Recipe(objective, given.optimizer, training, validation, *settings)
+    recipe.refuse_if_unlearnable()
+    if validation.is_replayable and len(validation):
+        refuse_too_many(objective, validation.arrays, len(validation))
+    return replace(recipe, notes=tuple(scale_advice(objective, training.arrays, given.scale_targets)))
 
 
 def _input_columns(model: Model, x: Any) -> dict[str, list[str]]:

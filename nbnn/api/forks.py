@@ -74,7 +74,11 @@ def _forked_recipe(recipe: Recipe, step: int, given: dict[str, Any]) -> Recipe:
         rate = rate if isinstance(rate, Schedule) else checked_number("learning_rate", rate)
         recipe = replace(recipe, optimizer=replace(recipe.optimizer, learning_rate=rate))
     batch_size = checked_count("batch_size", given.get("batch_size", recipe.batch_size))
-    return replace(recipe, batch_size=batch_size, seed=checked_count("seed", given.get("seed", recipe.seed), least=0))
+    seed = checked_count("seed", given.get("seed", recipe.seed), least=0)
+    recipe = replace(recipe, batch_size=batch_size, seed=seed, notes=())
+    if "batch_size" in given:
+        recipe.refuse_if_unlearnable()
+    return recipe
 
 
 def _forked_record(record: Record, recipe: Recipe, given: dict[str, Any]) -> Record:

@@ -157,11 +157,12 @@ class Model(Network):
         metrics: Any = None,
         loss_weights: Any = None,
         sample_weight: Any = None,
+        pos_label: Any = None,
         batch_size: int | None = None,
     ) -> dict[str, float]:
         """The loss and the metrics over all rows. By default they are those of the last `fit`."""
         inference, size = self._ready_predictor().inference, _checked_batch(batch_size)
-        measures, last = Measures(loss, metrics, loss_weights), self._measures
+        measures, last = Measures(loss, metrics, loss_weights, pos_label), self._measures
         if loss is None and last.loss is not None:
             measures = Measures(*(old if new is None else new for old, new in zip(last, measures, strict=True)))
         elif loss is None and (y is not None or not inference_trace(self)[0].losses):
@@ -185,6 +186,7 @@ class Model(Network):
         loss_weights: Any = None,
         class_weight: Any = None,
         sample_weight: Any = None,
+        pos_label: Any = None,
         scale_targets: bool | Sequence[str] | None = None,
         callbacks: Callback | Iterable[Callback] | None = None,
         changes: Mapping[int, Mapping[str, Any]] | Sequence[Change] | None = None,
@@ -198,7 +200,8 @@ class Model(Network):
         of the rows, and validates on the last ones.
         It lasts for `epochs` or `steps`, by default one epoch. Each callback is called with the run after each epoch.
         `changes` are settings by step, such as `{500: {"learning_rate": 1e-4}}`, which act after that many steps.
-        `scale_targets=False` trains a regression on its targets as they are, whatever their scale.
+        `pos_label` is the one of two classes that precision, recall and F1 are about.
+        `scale_targets=False` drops the note on targets that need a `TargetScaling`, and True insists on that layer.
         `seed` decides the order of the rows and the dropout; by default it is drawn from the model's seed.
         """
         return Run(self, fit_setup.prepare(self, locals())).launch()

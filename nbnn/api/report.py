@@ -10,10 +10,14 @@ import numpy as np
 
 from nbnn.data.lazy_rows import parts_of
 from nbnn.data.row_orders import spread
-from nbnn.graph.node import Array, Node
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.elementwise import maximum
+from nbnn.graph.node import Array, Node, full
 from nbnn.network.layer import one_or_list
+from nbnn.network.trace import current_trace
 from nbnn.training.objective import losses
-from nbnn.training.objective.objective import Head
+from nbnn.training.objective.folds import Fold
+from nbnn.training.objective.objective import LEAST_SHARE, Head
 from nbnn.training.step.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -46,13 +50,30 @@ class Report:
     """One for each of `rows`."""
     worst: list[Example]
     """Those with the highest loss, the highest first."""
+    real: Array
+    """For each row, or each step of a padded output, whether it counts."""
     class_names: list[str] | None = None
     confusion: Array | None = None
     """Counts, with a row for each true class and a column for each predicted one."""
 
+    @property
+    def by_class(self) -> dict[str, dict[str, float]]:
+        """The precision, the recall and the F1 of each class of a classifier, by its name."""
+        if self.confusion is None or self.class_names is None:
+            return {}
+        counts = zip(self.confusion.diagonal(), self.confusion.sum(0), self.confusion.sum(1), strict=True)
+        return {
+            name: {
+                "precision": hits / (called or 1),
+                "recall": hits / (true or 1),
+                "f1": 2 * hits / (called + true or 1),
+            }
+            for name, (hits, called, true) in zip(self.class_names, np.array(list(counts)).tolist(), strict=True)
+        }
+
     def __repr__(self) -> str:
         if self.confusion is None:
-            outcome = f"mean absolute error {np.abs(self.predicted - self.true).mean():.4g}"
+            outcome = f"mean absolute error {np.abs(self.predicted - self.true)[self.real].mean():.4g}"
         else:
             outcome = f"{len(self.rows) - self.confusion.trace():,} wrong"
         return f'<Report on "{self.output}" at step {self.step:,}: {len(self.rows):,} {self.source} rows, {outcome}>'
@@ -76,12 +97,17 @@ def report_on(model: Model, recipe: Recipe, step: int, output: str | None) -> Re
 
     def measure(batch: Sequence[Node]) -> list[Node]:
         y = model.trace(batch[:inputs])[head.place]
-        return [head.measure(batch[inputs], y)[0], head.scores(y)]
+        mask = current_trace().masks[y].astype(FLOAT32) if head.is_masked else None
+        loss, share, _ = head.terms(batch[inputs], y, mask, mask)[0]
+        real = full(y.shape[:1], 1) if mask is None else mask
+        return [loss if share is None else loss / maximum(share, LEAST_SHARE), head.scores(y), real]
 
+    # A loss that folds rows has a value for one row only when it gets that row alone.
+    size = 1 if head.measures[0][1] is Fold.WHOLE else None
     arrays, inference = [*examples.arrays[:inputs], examples.arrays[inputs + place]], model._ready_predictor().inference
     parts = parts_of(rows, arrays)
-    measured = [inference.run(measure, [np.asarray(array[part]) for array in arrays]) for part in parts]
-    row_losses, scores = (np.concatenate(each) for each in zip(*measured, strict=True))
+    measured = [inference.run(measure, [np.asarray(array[part]) for array in arrays], size) for part in parts]
+    row_losses, scores, real = (np.concatenate(each) for each in zip(*measured, strict=True))
     if len(scores) != len(rows) or (judged := _judged(head, np.asarray(arrays[-1][rows]), scores)) is None:
         return None
     true, predicted, classes = judged
@@ -93,7 +119,7 @@ def report_on(model: Model, recipe: Recipe, step: int, output: str | None) -> Re
 
     worst = [example(at) for at in np.argsort(-row_losses, kind="stable")[:_MOST_WORST]]
     source: Literal["validation", "training"] = "training" if examples is recipe.training else "validation"
-    report = Report("regression", step, head.name, source, rows.copy(), true, predicted, worst)
+    report = Report("regression", step, head.name, source, rows.copy(), true, predicted, worst, real > 0)
     if not classes:
         return report
     confusion = np.bincount(true * classes + predicted, minlength=classes**2).reshape(classes, classes)

@@ -79,6 +79,8 @@ class Run(Displayable):
         self._controller = Controller(self, prepared, placement or Placement(model.device), write_graph)
         self._loop, self._watch = self._controller.loop, Watch(prepared.recipe)
         self.changed = self._controller.changed
+        for note in prepared.recipe.notes:
+            self._controller.output.warn(f"{note}\n")
 
     def launch(self) -> Self:
         display.report_run(self)

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+from nbnn.api import first_version_runs
 from nbnn.api.clones import clone_network
 from nbnn.api.model import MODEL_KINDS, Model
 from nbnn.api.run import Run
@@ -23,6 +25,8 @@ from nbnn.network.parameter import Parameter
 from nbnn.runtime.store import assign_values
 from nbnn.training.objective.objective import make_objective
 from nbnn.training.objective.sample_weights import with_class_weights
+from nbnn.training.objective.samples import completed, with_functions_kept
+from nbnn.training.objective.target_scales import with_gradient_factors
 from nbnn.training.optimizers import optimizers
 from nbnn.training.run import runs_folder, stored_data, stored_run
 from nbnn.training.run.callbacks import EarlyStopping, checked_callbacks
@@ -57,6 +61,8 @@ class _Saved(NamedTuple):
     optimizer: Any
     loss_weights: Any
     class_weight: Any
+    pos_label: Any
+    is_first_version: bool
     had_validation_data: bool
     had_callbacks: bool
     early_stopping: EarlyStopping | None
@@ -124,14 +130,16 @@ def _read(path: Path, given: _Given) -> Run:
 
     with _faults_of(path):
         recipe = stored_data.with_stored_rows(recipe, document, arrays)
+        network, recipe = first_version_runs.with_target_scaling(network, recipe, document, named, arrays)
         past = stored_run.read_past(document, arrays, recipe, stored_run.StateKeys(named, recipe))
     assign_values(past.checkpoints[-1].values)
+    recipe = replace(recipe, objective=with_gradient_factors(recipe.objective, recipe.training.arrays))
     chosen = checked_callbacks(given.callbacks)
     callbacks = chosen._replace(early_stopping=chosen.early_stopping or was.early_stopping)
     run = PreparedRun.of(was.name, recipe, past, callbacks)
     if document.get("is_fork"):
         run.lineage.arguments = None
-    elif document.get("from_seed"):
+    elif document.get("from_seed") and not document.get("scale_targets"):
         run.lineage.drawn = sample_of(past.checkpoints[0].values[each] for each in network.all_parameters())
     return Run(network, run)
 
@@ -147,6 +155,8 @@ def _saved_arguments(document: Mapping[str, Any]) -> _Saved:
         optimizer=_stored(document["optimizer"]),
         loss_weights=stored_run.decoded(document.get("loss_weights")),
         class_weight=stored_run.decoded(document.get("class_weight")),
+        pos_label=stored_run.decoded(document.get("pos_label")),
+        is_first_version=stored_run.is_first_version(document),
         had_validation_data=bool(document["validation_data"]),
         had_callbacks=bool(document["has_callbacks"]),
         early_stopping=rule,
@@ -162,18 +172,25 @@ def _recipe(path: Path, network: Model, was: _Saved, given: _Given) -> Recipe:
     sparing = (DataError,) if is_all_saved else (Exception,)
     loss, metrics = _argument("loss", was.loss, given.loss), _argument("metrics", was.metrics, given.metrics)
     optimizer = _argument("optimizer", was.optimizer, given.optimizer)
-    network._measures = Measures(loss, metrics, was.loss_weights)
+    pos_label = was.pos_label
+    if was.is_first_version:
+        with _faults_of(path, sparing):
+            loss = first_version_runs.stated_losses(network, loss)
+        named = {name: each[1] for name, each in network.class_names.items() if len(each) == 2}
+        pos_label = named if named and metrics and loss is not None else None
+    network._measures = Measures(loss, metrics, was.loss_weights, pos_label)
 
     parts = Parts(given.x, given.y, given.sample_weight)
     data = RunData.open(network, parts, given.validation_data, RunLength(), has_loss=loss is not None)
     with _faults_of(path, sparing):
-        objective = make_objective(network._as_wired(), *network._measures, data.weighted)
+        objective = make_objective(network._as_wired(), loss, metrics, was.loss_weights, data.weighted)
     try:
         training, validation = data.checked(objective, dict(network.class_names))
     except ShapeError as error:
         raise DataError(f'This is not the data that the run "{was.name}" had. {error}') from error
 
     with _faults_of(path, sparing):
+        objective = completed(with_functions_kept(objective), training.arrays, network.class_names, pos_label)
         objective = with_class_weights(objective, was.class_weight, training, {})
         optimizer = optimizers.get(optimizer)
         return Recipe(

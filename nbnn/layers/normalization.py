@@ -70,7 +70,9 @@ class BatchNormalization(Layer):
         mean, variance = per_channel("moving_mean", "zeros", "state"), per_channel("moving_var", "ones", "state")
         # The total weight of the batches seen so far: 1 - momentum ** steps.
         seen = self.param("seen", (), "zeros", kind="private") if self.debias else None
-        if self.use_global_stats or not (self.training and self.trainable):
+        # One value has no statistics, so a last batch of one row is normalized as in inference.
+        is_alone = current_trace().batch_share < 1 and x.size == x.shape[axis]
+        if self.use_global_stats or is_alone or not (self.training and self.trainable):
             return normalize_by(x, mean, variance, self.epsilon, gamma, beta)
 
         others = [each for each in range(x.ndim) if each != axis]

@@ -9,3 +9,4 @@ class Measures(NamedTuple):
     loss: Any = None
     metrics: Any = None
     loss_weights: Any = None
+    pos_label: Any = None

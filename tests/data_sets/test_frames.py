@@ -178,7 +178,7 @@ def test_red_wine_is_rated_as_by_ridge():
     x, x_test, y, y_test = train_test_split(x, y, test_size=0.2, random_state=0)
     baseline = root_mean_squared_error(y_test, make_pipeline(StandardScaler(), Ridge()).fit(x, y).predict(x_test))
     model = nbnn.Sequential(
-        [nbnn.Input((11,)), L.Normalization(), L.Dense(32, "relu"), L.Dense(1)], seed=0, device="cpu"
+        [nbnn.Input((11,)), L.Normalization(), L.Dense(32, "relu"), L.Dense(1), L.TargetScaling()], seed=0, device="cpu"
     )
 
     model.fit(x, y, loss="mse", epochs=30, metrics=["rmse"])

@@ -4,5 +4,6 @@ from nbnn.layers.table.categories import CategoryEncoding
 from nbnn.layers.table.encoder import TableEncoder
 from nbnn.layers.table.lookups import IntegerLookup, StringLookup
 from nbnn.layers.table.normalization import Normalization
+from nbnn.layers.table.target_scaling import TargetScaling
 
-__all__ = ["CategoryEncoding", "IntegerLookup", "Normalization", "StringLookup", "TableEncoder"]
+__all__ = ["CategoryEncoding", "IntegerLookup", "Normalization", "StringLookup", "TableEncoder", "TargetScaling"]

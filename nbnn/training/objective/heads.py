@@ -3,24 +3,41 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from nbnn.data.arrays import without_ones
 from nbnn.errors import ShapeError
+from nbnn.graph.autodiff import custom_gradient
 from nbnn.graph.dtype import FLOAT32, INT32, is_float
-from nbnn.graph.elementwise import where
+from nbnn.graph.elementwise import equal, where
 from nbnn.graph.indexing import take
 from nbnn.graph.movement import broadcast_to, moveaxis, reshape
 from nbnn.graph.node import Node, full
+from nbnn.graph.operators import as_operand
 from nbnn.graph.reductions import argmax
 from nbnn.graph.shapes import public
+from nbnn.layers.table.target_scaling import TargetScaling
 from nbnn.training.objective import losses, metrics
+from nbnn.training.objective.folds import Fold, unfolded
+from nbnn.training.objective.logits import before_reshapes
 from nbnn.training.objective.losses import Formula, Loss
-from nbnn.training.objective.metrics import Whole
 
 Metric = str | Formula
+
+_BY_ROW = "Return a value for each {}, and leave the mean to nbnn."
+
+
+class Term(NamedTuple):
+    """A loss or a metric on one batch. Over many, it is the total of `size * mean` over that of `size * share`."""
+
+    mean: Node
+    """For each row. Padding adds 0 to it."""
+    share: Node | None = None
+    """How much of each row counts. None is all of it."""
+    size: int = 1
+    """How many values each row has."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +51,18 @@ class Head:
     weight: float = 1.0
     """Of its loss in the total."""
     is_masked: bool = False
+    step_axes: int = 0
+    """How many axes after the rows it takes to cover those that are masked or of any size."""
+    # The rest follows from the data.
     class_weights: tuple[float, ...] | None = None
+    folds: tuple[Fold, ...] = ()
+    """Of the loss and of each metric, if any is a function."""
+    threshold: float | None = None
+    """Under a loss that is no cross-entropy: above it, a score stands for the class 1."""
+    pos_label: tuple[int, str | int] | None = None
+    """The number and the label of the class that precision, recall and F1 are about, if the user chose one."""
+    gradient_factors: tuple[float, ...] | None = None
+    """For each feature of the `TargetScaling` that the output comes from."""
 
     @property
     def has_own_loss(self) -> bool:
@@ -42,80 +70,137 @@ class Head:
 
     @property
     def classifies(self) -> bool:
-        return isinstance(self.loss, losses.CrossEntropy | losses.BinaryCrossEntropy)
+        return isinstance(self.loss, losses.Entropy)
+
+    @property
+    def measures(self) -> list[tuple[Metric | None, Fold]]:
+        """None is the loss."""
+        listed = [None, *self.metrics]
+        return list(zip(listed, self.folds or [Fold.NONE] * len(listed), strict=True))
 
     def scores(self, output: Node) -> Node:
-        with self._named_in_errors(output):
+        with self.named_in_errors(output):
             if not output.ndim:
                 raise ShapeError("needs an axis of rows.")
             return self.loss.scores(output, self.channels_first)
 
-    def measure(self, y_true: Node, output: Node, weights: Node | None = None, training: bool = False) -> list[Node]:
-        """The loss and then each metric, with one value for each row. Those of whole sets have 0 in its place."""
-        scores = self.scores(output)
-        with self._named_in_errors(output):
-            loss = self.loss(y_true, scores)
-            if training and self.class_weights is not None:
-                loss = loss * self._class_weight(y_true, np.array(self.class_weights, FLOAT32))
-            values = [loss, *(self._metric(each, y_true, output, scores) for each in self.metrics)]
-            return [by_row(value, output.shape[0], weights) for value in values]
+    def terms(
+        self, y_true: Node, output: Node, mask: Node | None = None, weights: Node | None = None, training: bool = False
+    ) -> list[Term]:
+        """One for each of `measures`. `weights` are those of the samples, times the mask."""
+        if training and self.gradient_factors is not None:
+            output = self._with_gradient_factors(output, self.gradient_factors)
+        scores, rows, terms = self.scores(output), output.shape[0], []
+        with self.named_in_errors(output):
+            for metric, fold in self.measures:
+                value = self.values(metric, y_true, output, scores)
+                if metric is None and training and self.class_weights is not None:
+                    value = value * self._class_weight(y_true, np.array(self.class_weights, FLOAT32))
+                if fold.needs_all_rows and weights is not None and (mask is not None or value.shape[:1] != (rows,)):
+                    what = "weights" if mask is None else "a mask"
+                    raise ShapeError(f"folds the rows, so {what} cannot apply.\n{_BY_ROW.format('row or step')}")
+                value, counted = unfolded(value, fold, [y_true, output], rows), mask if metric is None else weights
+                term = Term(by_row(value, rows, weights))
+                if not (fold.needs_all_rows or metrics.whole(metric)):
+                    term = Term(term.mean, None if counted is None else by_row(counted, rows), value.size // rows or 1)
+                terms.append(term)
+        return terms
+
+    def values(self, metric: Metric | None, y_true: Node, output: Node, scores: Node) -> Node:
+        """Of the loss or a metric, for each element or row. One that the host computes has 0 in their place."""
+        if metric == "accuracy":
+            return equal(*self._decisions(y_true, scores)[:2])
+        if whole := metrics.whole(metric):
+            self._outcome(whole, y_true, output, scores)  # So that a mistake shows before training.
+            return full(output.shape, 0)
+        measure = self.loss if metric is None else losses.get(metric)
+        if metric is None or (type(measure) is type(self.loss) and self.classifies):
+            value = measure(y_true, scores)
+        elif isinstance(metric, str) and y_true.shape != output.shape:
+            raise ShapeError(f'needs targets of its own shape for the metric "{metric}".')
+        else:
+            value = measure(y_true.astype(FLOAT32), measure.scores(output, self.channels_first))
+        if not isinstance(value := as_operand(value), Node):
+            raise TypeError(f"A loss or metric must return the result of nbnn.ops, but gave {value!r}.")
+        return value
+
+    def _with_gradient_factors(self, output: Node, factors: tuple[float, ...]) -> Node:
+        scaled = before_reshapes(output)
+        shape = cast(TargetScaling, scaled.origin).shape_of_statistics(scaled.shape)
+        table = np.array(factors, FLOAT32).reshape(shape)
+        return custom_gradient(output, {output: lambda dy: reshape(reshape(dy, scaled.shape) * table, output.shape)})
 
     def _class_weight(self, y_true: Node, table: Any) -> Node:
         if isinstance(self.loss, losses.BinaryCrossEntropy):
             return y_true.astype(FLOAT32) * float(table[1] - table[0]) + float(table[0])
         return take(table, y_true)[..., None] if not is_float(y_true.dtype) else (y_true * table).sum(-1, keepdims=True)
 
-    def _metric(self, metric: Metric, y_true: Node, output: Node, scores: Node) -> Node:
-        if metric == "accuracy":
-            return self.loss.accuracy(y_true, scores, self.channels_first)
-        if whole := metrics.whole(metric):
-            self.outcome(whole, y_true, output, None)  # So that a mistake shows before training.
-            return full(output.shape, 0)
-        measure = losses.get(metric)
-        if type(measure) is type(self.loss) and measure.class_count(scores.shape[1:]):
-            return measure(y_true, scores)
-        if isinstance(metric, str) and y_true.shape != output.shape:
-            raise ShapeError(f'needs targets of its own shape for the metric "{metric}".')
-        return measure(y_true.astype(FLOAT32), measure.scores(output, self.channels_first))
-
-    def outcome(self, metric: Whole, y_true: Node, output: Node, weights: Node | None) -> list[Node]:
+    def outcome(self, metric: metrics.Whole, y_true: Node, output: Node, weights: Node | None) -> list[Node]:
         """The fields of a `metrics.Outcome`, by row."""
-        if metric in metrics.OF_CLASSES:
-            true, predicted, scores, classes = self.decisions(y_true, output)
-        elif y_true.shape == output.shape:
-            true, predicted, scores, classes = y_true.astype(FLOAT32), output.astype(FLOAT32), output, 0
-        else:
-            raise ShapeError(f'needs targets of its own shape for the metric "{metric.__name__}".')
+        true, predicted, scores, classes = self._outcome(metric, y_true, output, self.scores(output))
         spread = full(true.shape, 1) if weights is None else broadcast_to(_aligned(weights, true), true.shape)
         fields = [true, predicted, spread, scores if metric is metrics.auc else predicted]
-        return [*(each if each.ndim > 1 else each[:, None] for each in fields), full(true.shape[:1], classes, INT32)]
+        if classes in (0, 2) and true.shape == scores.shape and self._ends_in_steps(true):
+            fields = [each[..., None] for each in fields]  # Steps are no columns.
+        return [*fields, full(true.shape[:1], classes, INT32)]
+
+    def _outcome(self, metric: metrics.Whole, y_true: Node, output: Node, scores: Node) -> tuple[Node, Node, Node, int]:
+        if metric in metrics.OF_CLASSES:
+            return self._decisions(y_true, scores)
+        if y_true.shape != output.shape:
+            raise ShapeError(f'needs targets of its own shape for the metric "{metric.__name__}".')
+        true, predicted = (self._channels_last(x.astype(FLOAT32)) for x in (y_true, output))
+        return true, predicted, predicted, 0
 
     def decisions(self, y_true: Node | None, output: Node) -> tuple[Node, Node, Node, int]:
         """The true and the predicted classes, the scores behind them, and how many classes there are."""
-        scores = self.scores(output).astype(FLOAT32)
-        given = full(scores.shape, 0) if y_true is None else y_true
-        if self.channels_first and not isinstance(self.loss, losses.CrossEntropy):
-            given = moveaxis(given, 1, -1) if given.shape == scores.shape else given
-            scores = moveaxis(scores, 1, -1)
-        if isinstance(self.loss, losses.BinaryCrossEntropy) or scores.ndim < 2 or scores.shape[-1] == 1:
-            cut = 0 if self.classifies else self.loss.threshold(given, scores)
+        scores = self.scores(output)
+        with self.named_in_errors(output):
+            return self._decisions(full(scores.shape, 0) if y_true is None else y_true, scores)
+
+    def _decisions(self, given: Node, scores: Node) -> tuple[Node, Node, Node, int]:
+        scores, is_entropy = scores.astype(FLOAT32), isinstance(self.loss, losses.CrossEntropy)
+        if not is_entropy:
+            given = self._channels_last(given) if given.shape == scores.shape else given
+            scores = self._channels_last(scores)
+        cut = 0 if isinstance(self.loss, losses.BinaryCrossEntropy) else self.threshold
+        if cut is not None:
             return (reshape(given, scores.shape) > 0.5).astype(INT32), (scores > cut).astype(INT32), scores, 2
+        if not is_entropy and self.has_one_score(scores):
+            raise ShapeError(NO_THRESHOLD)
         labels = argmax(given.astype(FLOAT32)) if given.shape == scores.shape else reshape(given, scores.shape[:-1])
         return labels.astype(INT32)[..., None], argmax(scores)[..., None], scores, scores.shape[-1]
 
+    def has_one_score(self, scores: Node) -> bool:
+        """For each row or step. The channels come last."""
+        return scores.shape[-1] == 1 or self._ends_in_steps(scores)
+
+    def _ends_in_steps(self, x: Node) -> bool:
+        return x.ndim == 1 + self.step_axes and not self.channels_first
+
+    def _channels_last(self, x: Node) -> Node:
+        return moveaxis(x, 1, -1) if self.channels_first else x
+
     @contextmanager
-    def _named_in_errors(self, output: Node) -> Iterator[None]:
+    def named_in_errors(self, output: Node) -> Iterator[None]:
         try:
             yield
         except ShapeError as error:
+            if str(error).startswith("The loss or"):
+                raise
             shape = (None, *public(output.shape[1:])) if output.ndim else ()
             raise ShapeError(f'The loss or a metric of the output "{self.name}" {shape} {error}') from error
 
 
-def by_row(value: Any, rows: int, weights: Node | None = None) -> Node:
+NO_THRESHOLD = (
+    "cannot tell above which score the class is 1: that takes labels of 0 and 1, or of -1 and 1, and a loss that "
+    "shows whether it scores logits or estimates of them.\nEnd the model in a sigmoid, or cut the scores yourself, "
+    "as in model.predict(x) > 0 or metrics=[lambda t, p: ops.equal(p > 0, t > 0)]."
+)
+
+
+def by_row(value: Node, rows: int, weights: Node | None = None) -> Node:
     """The mean of each row. A value without rows counts for them all."""
-    if not isinstance(value, Node):
-        raise TypeError(f"A loss or metric must return the result of nbnn.ops, but gave {value!r}.")
     if weights is not None:
         weights = _aligned(weights, value)
         value = where(weights > 0, value.astype(FLOAT32) * weights, 0)
@@ -130,7 +215,7 @@ def _aligned(weights: Node, value: Node) -> Node:
     if value.shape[:1] != weights.shape[:1] or without_ones(value.shape[1:])[: len(steps)] != steps:
         raise ShapeError(
             f"gives {public(value.shape)}, to which weights or a mask of {public(weights.shape)} cannot apply.\n"
-            f"Return a value for each {'step' if steps else 'row'}, and leave the mean to nbnn."
+            + _BY_ROW.format("step" if steps else "row")
         )
     left = iter(steps)
     return reshape(weights, (value.shape[0], *(next(left, 1) if size > 1 else 1 for size in value.shape[1:])))

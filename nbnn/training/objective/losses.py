@@ -1,6 +1,6 @@
-"""The losses and the metrics. Each gives a value for every element or row; the objective averages them."""
+"""The losses. Each gives a value for every element or row; the objective averages them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,13 @@ from nbnn.data.arrays import as_numbers, fitted_shape, in_shape
 from nbnn.errors import ShapeError
 from nbnn.graph.autodiff import custom_gradient
 from nbnn.graph.dtype import FLOAT32, is_float
-from nbnn.graph.elementwise import clip, equal, exp, log, maximum, square, where
+from nbnn.graph.elementwise import clip, exp, log, maximum, square, where
 from nbnn.graph.functions import log1p, sigmoid
 from nbnn.graph.indexing import one_hot
-from nbnn.graph.movement import moveaxis, reshape
-from nbnn.graph.node import Array, Node, Operand, full
-from nbnn.graph.reductions import argmax, reduce_max
+from nbnn.graph.node import Array, Node
+from nbnn.graph.reductions import reduce_max
 from nbnn.graph.shapes import Shape
 from nbnn.training.objective.logits import binary_logits, class_logits
-from nbnn.training.objective.ranges import range_of
 from nbnn.training.objective.target_shapes import Formula as Formula
 from nbnn.training.objective.target_shapes import suited_targets
 
@@ -43,19 +41,6 @@ class Loss:
     def __call__(self, y_true: Node, scores: Node) -> Node:
         return self.formula(y_true.astype(FLOAT32), scores)
 
-    def accuracy(self, y_true: Node, scores: Node, channels_first: bool) -> Node:
-        if scores.ndim < 2 or scores.shape[1 if channels_first else -1] == 1:
-            return equal(reshape(y_true, scores.shape) > 0.5, scores > self.threshold(y_true, scores))
-        if channels_first:
-            y_true = moveaxis(y_true, 1, -1) if y_true.shape == scores.shape else y_true
-            scores = moveaxis(scores, 1, -1)
-        labels = argmax(y_true.astype(FLOAT32)) if y_true.shape == scores.shape else reshape(y_true, scores.shape[:-1])
-        return equal(argmax(scores), labels)
-
-    def threshold(self, y_true: Node, scores: Node) -> Operand:
-        """Above it, a single score stands for the class 1."""
-        return 0.5
-
 
 class UserLoss(Loss):
     """A function of tensors. Targets of another shape than the output's reach it as they are."""
@@ -68,17 +53,18 @@ class UserLoss(Loss):
     def __call__(self, y_true: Node, scores: Node) -> Node:
         return self.formula(suited_targets(self.formula, y_true.astype(FLOAT32), scores), scores)
 
-    def threshold(self, y_true: Node, scores: Node) -> Operand:
-        """An estimate of the target 1 can overshoot, but a logit or a margin cannot. The loss tells which it takes."""
-        if range_of(scores).is_unit:
-            return 0.5
-        at_one, beyond = (self(full(y_true.shape, 1), full(scores.shape, score)).mean() for score in (1, 2))
-        return where(beyond <= at_one, 0.0, 0.5)
+
+@dataclass(frozen=True)
+class Entropy(Loss):
+    """Its scores are logits, whatever the output holds."""
+
+    from_logits: bool | None = None
+    """What the output holds, if the user has said so."""
 
 
-class CrossEntropy(Loss):
+class CrossEntropy(Entropy):
     def scores(self, output: Node, channels_first: bool) -> Node:
-        return class_logits(output, channels_first)
+        return class_logits(output, channels_first, self.from_logits)
 
     def class_count(self, scores: Shape) -> int:
         return scores[-1]
@@ -98,23 +84,16 @@ class CrossEntropy(Loss):
     def __call__(self, y_true: Node, scores: Node) -> Node:
         return self.formula(y_true, scores)
 
-    def accuracy(self, y_true: Node, scores: Node, channels_first: bool) -> Node:
-        # Its scores have their classes last already.
-        return super().accuracy(y_true, scores, channels_first=False)
 
-
-class BinaryCrossEntropy(Loss):
+class BinaryCrossEntropy(Entropy):
     def scores(self, output: Node, channels_first: bool) -> Node:
-        return binary_logits(output)
+        return binary_logits(output, self.from_logits)
 
     def class_count(self, scores: Shape) -> int:
         return 2
 
     def checked_targets(self, given: Array, scores: Shape, channels_first: bool, label: str) -> Array:
         return targets.probabilities(in_shape(given, scores, label), label)
-
-    def accuracy(self, y_true: Node, scores: Node, channels_first: bool) -> Node:
-        return equal(y_true > 0.5, scores > 0)
 
 
 def cross_entropy(y_true: Node, logits: Node) -> Node:
@@ -159,6 +138,13 @@ BY_NAME: dict[str, Loss] = {
     "huber": Loss(huber),
 }
 NAMES = tuple(BY_NAME)
+"""Without those that say what an output holds."""
+BY_NAME |= {
+    f"{name}_from_{held}": replace(loss, from_logits=held == "logits")
+    for name, loss in BY_NAME.items()
+    if isinstance(loss, Entropy)
+    for held in ("logits", "probabilities")
+}
 
 
 def get(loss: Any) -> Loss:

@@ -1,4 +1,4 @@
-"""The metrics that are no mean over rows. The host computes them from all rows at once, as scikit-learn does."""
+"""The metrics that are no mean over rows. The host computes them over all rows, as scikit-learn does."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,6 +18,50 @@ class Outcome(NamedTuple):
     scores: Array
     """One logit for each column, or one for each class. Only the AUC needs them."""
     classes: int
+    """0 for a regression."""
+
+
+class Sums:
+    """What the metrics need of the outcomes so far. Only the AUC needs every score."""
+
+    def __init__(self, positive: int, *, keeps_scores: bool) -> None:
+        """Of two classes, `positive` is the one that is scored."""
+        self._positive, self._keeps_scores, self._origin = positive, keeps_scores, np.zeros(0)
+        self.classes, self.totals = 0, np.zeros(())
+        self.outcomes: list[Outcome] = []
+
+    def add(self, outcome: Outcome) -> None:
+        self.classes = outcome.classes
+        self.totals = self.totals + (self._counts(outcome) if outcome.classes else self._moments(outcome))
+        self.outcomes += [outcome] * self._keeps_scores
+
+    def _counts(self, outcome: Outcome) -> Array:
+        """The hits, the predictions and the true cases: of the positive class in each column, or of each class."""
+        true, predicted, weights, _, classes = outcome
+        if classes == 2:
+            true, predicted = true == self._positive, predicted == self._positive
+            return np.array([(weights * each).sum(0) for each in (true & predicted, predicted, true)])
+        pairs = ((true, weights * (true == predicted)), (predicted, weights), (true, weights))
+        return np.array([np.bincount(labels.ravel(), each.ravel(), classes) for labels, each in pairs])
+
+    def _moments(self, outcome: Outcome) -> Array:
+        """Around one of the targets, so that an offset costs no precision and a constant has no variance."""
+        true, weights = outcome.true.astype(float), outcome.weights
+        if not self.totals.any():
+            self._origin = np.take_along_axis(true, weights.argmax(0)[None], 0)
+        centred = true - self._origin
+        values = (1, (outcome.predicted - true) ** 2, centred, centred**2)
+        return np.array([np.where(weights > 0, weights * each, 0).sum(0) for each in values])
+
+    @property
+    def counts(self) -> Array:
+        """Of more than two classes, only those that occur."""
+        return self.totals if self.classes == 2 else self.totals[:, self.totals.any(0)]
+
+    @property
+    def means(self) -> list[Array]:
+        """For each column: the squared error, the target and its square."""
+        return [_ratio(each, self.totals[0]) for each in self.totals[1:]]
 
 
 def _ratio(part: Array, whole: Array) -> Array:
@@ -25,39 +69,29 @@ def _ratio(part: Array, whole: Array) -> Array:
     return ratio
 
 
-def _counts(outcome: Outcome) -> Array:
-    """The hits, the predictions and the true cases: of the class 1 in each column, or of each class that occurs."""
-    true, predicted, weights, _, classes = outcome
-    if classes == 2:
-        return np.array([(weights * each).sum(0) for each in (true * predicted, predicted, true)])
-    pairs = ((true, weights * (true == predicted)), (predicted, weights), (true, weights))
-    counts = np.array([np.bincount(labels.ravel(), each.ravel(), classes) for labels, each in pairs])
-    return counts[:, counts.any(0)]
-
-
-def precision(outcome: Outcome) -> float:
-    hits, predicted, _ = _counts(outcome)
+def precision(sums: Sums) -> float:
+    hits, predicted, _ = sums.counts
     return float(_ratio(hits, predicted).mean())
 
 
-def recall(outcome: Outcome) -> float:
-    hits, _, true = _counts(outcome)
+def recall(sums: Sums) -> float:
+    hits, _, true = sums.counts
     return float(_ratio(hits, true).mean())
 
 
-def f1(outcome: Outcome) -> float:
-    hits, predicted, true = _counts(outcome)
+def f1(sums: Sums) -> float:
+    hits, predicted, true = sums.counts
     return float(_ratio(2 * hits, predicted + true).mean())
 
 
-def auc(outcome: Outcome) -> float:
+def auc(sums: Sums) -> float:
     """The area under the ROC curve, each class against the rest. A class that is always or never true has none."""
-    true, _, weights, scores, classes = outcome
+    true, _, weights, scores = (np.concatenate(each) for each in zip(*(x[:4] for x in sums.outcomes), strict=True))
     if not np.isfinite(scores.max(1)).all():
         return np.nan
     if scores.shape != true.shape:
         scores = scores - np.logaddexp.reduce(scores.astype(np.float64), axis=1, keepdims=True)
-        true, weights = true == np.arange(classes), np.broadcast_to(weights, scores.shape)
+        true, weights = true == np.arange(sums.classes), np.broadcast_to(weights, scores.shape)
     areas = []
     for column, is_true, weight in zip(scores.T, true.T, weights.T, strict=True):
         ranks = np.unique(column, return_inverse=True)[1]
@@ -67,28 +101,21 @@ def auc(outcome: Outcome) -> float:
     return float(np.mean(areas)) if areas else np.nan
 
 
-def _column_means(values: Array, weights: Array) -> Array:
-    return _ratio((values * weights).sum(0), weights.sum(0))
+def rmse(sums: Sums) -> float:
+    return float(np.sqrt(sums.means[0]).mean())
 
 
-def _squared_errors(outcome: Outcome) -> Array:
-    return _column_means((outcome.predicted.astype(np.float64) - outcome.true) ** 2, outcome.weights)
-
-
-def rmse(outcome: Outcome) -> float:
-    return float(np.sqrt(_squared_errors(outcome)).mean())
-
-
-def r2(outcome: Outcome) -> float:
+def r2(sums: Sums) -> float:
     """A constant column scores 1 if it is met exactly, and otherwise 0."""
-    errors, true = _squared_errors(outcome), outcome.true.astype(np.float64) - outcome.true[0]
-    variances = _column_means((true - _column_means(true, outcome.weights)) ** 2, outcome.weights)
+    errors, mean, square = sums.means
+    variances = square - mean**2
     return float(np.where(variances > 0, 1 - _ratio(errors, variances), errors == 0).mean())
 
 
-Whole = Callable[[Outcome], float]
+Whole = Callable[[Sums], float]
 
-OF_CLASSES: tuple[Whole, ...] = (precision, recall, f1, auc)
+OF_ONE_CLASS: tuple[Whole, ...] = (precision, recall, f1)
+OF_CLASSES = (*OF_ONE_CLASS, auc)
 BY_NAME: dict[str, Whole] = {each.__name__: each for each in (*OF_CLASSES, rmse, r2)}
 _SPELLINGS = BY_NAME | {"f1_score": f1, "roc_auc": auc, "root_mean_squared_error": rmse, "r2_score": r2}
 

@@ -1,27 +1,31 @@
 """What is measured of a network: a loss for each output, the losses that layers add, and metrics."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbnn.data.entries import by_name, one_for_each, target_aliases
 from nbnn.errors import ShapeError, TrainingError
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.elementwise import maximum
-from nbnn.graph.node import FLOAT, Array, Node, full
+from nbnn.graph.node import Array, Node, full
+from nbnn.graph.shapes import Shape, is_known
 from nbnn.network.network import Network
 from nbnn.network.trace import Trace, current_trace, tracing
-from nbnn.runtime.calls import Function
 from nbnn.training.objective import losses, metrics
+from nbnn.training.objective.folds import Fold, unfolded
 from nbnn.training.objective.heads import Head as Head
-from nbnn.training.objective.heads import Metric, by_row
+from nbnn.training.objective.heads import Metric, Term, by_row
+from nbnn.training.objective.logits import holds_logits
+from nbnn.training.objective.moved_targets import moved_along
 from nbnn.training.objective.trace_cache import remembered
 from nbnn.training.settings import checked_number
 
-_RESERVED_NAMES = ("loss", "epoch_loss", "epoch_step")
-_LEAST_SHARE = 1e-30
+_RESERVED_NAMES = ("loss", "epoch_loss", "epoch_step", "step_loss")
+LEAST_SHARE = 1e-30
 
 
 class Weighted(NamedTuple):
@@ -31,45 +35,80 @@ class Weighted(NamedTuple):
     validation: bool = False
 
 
+class Measure(NamedTuple):
+    """A head's loss, with None as its metric, or one of its metrics. Without a head, the losses that layers add."""
+
+    head: Head | None
+    metric: Metric | None
+    fold: Fold
+
+    @property
+    def label(self) -> str:
+        if self.head is None:
+            return "The loss that a layer adds"
+        return f'The {"loss" if self.metric is None else f"metric {_name_of(self.metric)}"} of "{self.head.name}"'
+
+    def is_whole(self, training: bool) -> bool:
+        """Whether the host takes it over all rows. What only a training batch defines stays the mean of the steps."""
+        if training and self.metric is None:
+            return self.head is not None and self.fold is Fold.WHOLE
+        return self.fold.needs_all_rows or metrics.whole(self.metric) is not None
+
+
+class Judged(NamedTuple):
+    y_true: Node
+    output: Node
+    mask: Node | None
+    weights: Node | None
+    """Those of the samples, times the mask."""
+
+
 @dataclass(frozen=True)
 class Objective:
     """Called with a node for each input, then each head's targets, then its sample weights if there are any.
 
-    It gives `width` columns with a value for each row, from whose means `summary` makes the values of `names`.
-    The mean of the first is the batch's loss.
+    It gives `width` columns with a value for each row: the batch's loss, each of `measures`, and then, if batches
+    count unequally, what to divide each of those by. From their means, `summary` makes the values of `names`.
     """
 
     network: Network
     heads: tuple[Head, ...]
     weighted: Weighted = Weighted()  # noqa: RUF009
+    added_fold: Fold = Fold.ROW_MEAN
 
-    @property
-    def _names_outputs(self) -> bool:
-        return len(self.network.outputs) > 1
+    @cached_property
+    def _all_measures(self) -> list[Measure]:
+        of_heads = (Measure(head, *each) for head in self.heads for each in head.measures)
+        return [*of_heads, Measure(None, None, self.added_fold)]
 
-    @property
-    def _measures(self) -> list[tuple[Head, Metric | None]]:
-        """For each of `names` but the first. None is the head's loss."""
-        return [(head, each) for head in self.heads for each in (*[None] * self._names_outputs, *head.metrics)]
+    @cached_property
+    def has_counts(self) -> bool:
+        """Whether the total loss must be put together from its parts."""
+        is_uneven = any(self.weighted) or self.added_fold is Fold.MEAN or any(head.step_axes for head in self.heads)
+        return is_uneven or any(each.metric is None and each.fold.needs_all_rows for each in self._all_measures)
+
+    @cached_property
+    def measures(self) -> list[Measure]:
+        return [each for each in self._all_measures if self.has_counts or self._name(each)]
+
+    def _name(self, measure: Measure) -> str | None:
+        has_several = len(self.network.outputs) > 1
+        if measure.head is None or (measure.metric is None and not has_several):
+            return None
+        return f"{measure.head.name}_" * has_several + _name_of(measure.metric)
 
     @property
     def names(self) -> list[str]:
         """The first is "loss", the total."""
-        return ["loss", *(f"{head.name}_" * self._names_outputs + _name_of(each) for head, each in self._measures)]
-
-    @property
-    def _has_shares(self) -> bool:
-        """Whether rows count unequally. Further columns then hold the parts of the loss, and what to divide by."""
-        return any(self.weighted) or any(head.is_masked for head in self.heads)
+        return ["loss", *filter(None, map(self._name, self.measures))]
 
     @property
     def width(self) -> int:
-        return len(self.names) + (1 + 3 * len(self.heads)) * self._has_shares
+        return 1 + len(self.measures) * (1 + self.has_counts)
 
-    @property
-    def whole_columns(self) -> list[int]:
-        """Those of the metrics that `judge` computes."""
-        return [column for column, (_, each) in enumerate(self._measures, start=1) if metrics.whole(each)]
+    def whole_columns(self, training: bool) -> list[int]:
+        """Those whose means are to be replaced by the values of a `Tally`."""
+        return [column for column, each in enumerate(self.measures, start=1) if each.is_whole(training)]
 
     @property
     def is_built_in(self) -> bool:
@@ -87,117 +126,92 @@ class Objective:
             "loss": dict.fromkeys(outputs) | loss,
             "metrics": {} if plain else {head.name: list(head.metrics) for head in heads},
             "class_weight": {head.name: list(head.class_weights) for head in heads if head.class_weights},
+            "pos_label": {head.name: head.pos_label[1] for head in heads if head.pos_label},
         }
         chosen = {key: (each or None) if outputs[1:] else each.get(outputs[0]) for key, each in given.items()}
         weights = {head.name: head.weight for head in heads if head.weight != 1}
         return chosen | {"loss_weights": weights or None}
 
     def __call__(self, batch: Sequence[Node]) -> list[Node]:
-        return self.measure(*self._traced(batch))
+        return self.measure(*self.traced(batch), inputs=batch[: len(self.network.inputs)])
 
-    def _traced(self, batch: Sequence[Node]) -> tuple[Sequence[Node], Sequence[Node], Sequence[Node]]:
+    def traced(self, batch: Sequence[Node]) -> tuple[Sequence[Node], Sequence[Node], Sequence[Node]]:
+        """The outputs, the targets and the sample weights."""
         inputs = len(self.network.inputs)
         weights = inputs + len(self.heads)
         return self.network.trace(batch[:inputs]), batch[inputs:weights], batch[weights:]
 
-    def measure(self, outputs: Sequence[Node], targets: Sequence[Node], weights: Sequence[Node] = ()) -> list[Node]:
-        """Within the trace that made the outputs."""
-        trace, judged = current_trace(), [outputs[head.place] for head in self.heads]
-        rows = next((y.shape[0] for y in (*judged, *outputs) if y.ndim), 1)
-        measured, shares, parts = [], [], []
-        added = [by_row(each, rows) for each in trace.losses]
-        for head, y, output, (mask, weight) in zip(
-            self.heads, targets, judged, self._weights(judged, weights), strict=True
-        ):
-            measured.append(head.measure(y, output, weight, trace.training))
-            loss = measured[-1][0]
-            if loss.shape != (rows,):
-                raise ShapeError("The outputs have different numbers of rows, so their losses cannot be added by row.")
-            count, mass = (full((rows,), 1) if each is None else by_row(each, rows) for each in (mask, weight))
-            shares += [loss, count, mass]
-            loss = loss if mask is None else loss / maximum(count.mean(), _LEAST_SHARE)
-            parts.append(loss if head.weight == 1 else loss * head.weight)
-        if trace.training and not (parts or added):
-            raise TrainingError('No layer of this model adds a loss, so fit needs one, such as loss="mse".')
-        columns = [_total([*parts, *added], rows)]
-        columns += [value for values in measured for value in values[not self._names_outputs :]]
-        return [*columns, _total(added, rows), *shares] if self._has_shares else columns
+    def added_loss(self, inputs: Sequence[Node]) -> Node:
+        self.network.trace(inputs)
+        return _total([each.mean() for each in current_trace().losses], ())
 
-    def _weights(self, judged: Sequence[Node], given: Sequence[Node]) -> list[tuple[Node | None, Node | None]]:
-        """For each head its mask, and that times its sample weights."""
-        pairs: list[tuple[Node | None, Node | None]] = []
-        for place, (head, output) in enumerate(zip(self.heads, judged, strict=True)):
-            mask = _mask_of(current_trace(), output) if head.is_masked else None
-            weight = given[place] if given else mask
-            if given and mask is not None:
-                weight = mask * (given[place] if given[place].ndim > 1 else given[place][:, None])
-            pairs.append((mask, weight))
-        return pairs
+    def judged(self, outputs: Sequence[Node], targets: Sequence[Node], weights: Sequence[Node]) -> list[Judged]:
+        """What each head compares, within the trace that made the outputs."""
+        found = []
+        for place, head in enumerate(self.heads):
+            output = outputs[head.place]
+            y_true, *given = moved_along(head, output, [targets[place], *weights[place : place + 1]])
+            mask = current_trace().masks.get(output) if head.is_masked else None
+            weight = given[0] if given else None
+            if mask is not None:
+                mask = mask.astype(FLOAT32)
+                weight = mask if weight is None else mask * (weight if weight.ndim > 1 else weight[:, None])
+            found.append(Judged(y_true, output, mask, weight))
+        return found
+
+    def terms(
+        self,
+        outputs: Sequence[Node],
+        targets: Sequence[Node],
+        weights: Sequence[Node] = (),
+        inputs: Sequence[Node] = (),
+    ) -> list[Term]:
+        """Of each head's loss and metrics, and then of what layers add."""
+        trace, terms = current_trace(), []
+        rows = next((y.shape[0] for y in (*(outputs[head.place] for head in self.heads), *outputs) if y.ndim), 1)
+        for head, each in zip(self.heads, self.judged(outputs, targets, weights), strict=True):
+            terms += head.terms(*each, trace.training)
+            if terms[-1].mean.shape != (rows,):
+                raise ShapeError("The outputs have different numbers of rows, so their losses cannot be added by row.")
+        if trace.training and not (terms or trace.losses):
+            raise TrainingError('No layer of this model adds a loss, so fit needs one, such as loss="mse".')
+        if self.added_fold is not Fold.MEAN:
+            return [*terms, Term(_total([by_row(each, rows) for each in trace.losses], (rows,)))]
+        added = unfolded(_total([each.mean() for each in trace.losses], ()), Fold.MEAN, inputs, rows)
+        return [*terms, Term(by_row(added, rows), None, added.size // rows)]
+
+    def measure(
+        self,
+        outputs: Sequence[Node],
+        targets: Sequence[Node],
+        weights: Sequence[Node] = (),
+        inputs: Sequence[Node] = (),
+    ) -> list[Node]:
+        """Within the trace that made the outputs."""
+        listed, parts = list(zip(self._all_measures, self.terms(outputs, targets, weights, inputs), strict=True)), []
+        for (head, metric, _), (loss, share, _) in listed:
+            if metric is None and (head or current_trace().losses):
+                part = loss if share is None else loss / maximum(share.mean(), LEAST_SHARE)
+                parts.append(part if head is None or head.weight == 1 else part * head.weight)
+        shape = listed[-1][1].mean.shape
+        if not self.has_counts:
+            return [_total(parts, shape), *(term.mean for each, term in listed if self._name(each))]
+        totals = [mean if size == 1 else mean * size for _, (mean, _, size) in listed]
+        counts = [full(shape, size) if share is None else share * size for _, (_, share, size) in listed]
+        return [_total(parts, shape), *totals, *counts]
 
     def summary(self, means: Array) -> Array:
         """From (..., width) to (..., names)."""
-        values = means[..., : len(self.names)].copy()
-        if not self._has_shares:
-            return values
-        values[..., 0] = means[..., len(self.names)]
-        for place, head in enumerate(self.heads):
-            loss, count, mass = (means[..., len(self.names) + 1 + 3 * place + each] for each in range(3))
-            values[..., 0] += head.weight * loss / np.maximum(count, _LEAST_SHARE)
-            for column, (owner, metric) in enumerate(self._measures, start=1):
-                if owner is head and not metrics.whole(metric):
-                    values[..., column] /= np.maximum(count if metric is None else mass, _LEAST_SHARE)
-        return values
-
-    @property
-    def outcomes(self) -> Function:
-        """The function whose results `judge` takes."""
-        return _Outcomes(self)
-
-    def judge(self, run: Callable[[Function], Iterable[Sequence[Array]]]) -> list[float]:
-        """The values of `whole_columns`. `run` gives the results of a function for all rows, a part at a time."""
-        fields = (np.concatenate(each) for each in zip(*run(self.outcomes), strict=True))
-        wanted, outcomes = self._whole_metrics(), {}
-        for key in self._outcome_keys():
-            true, predicted, weights, scores = (each.reshape(-1, each.shape[-1]) for each in islice(fields, 4))
-            outcomes[key] = metrics.Outcome(true, predicted, weights.astype(float), scores, int(next(fields)[0]))
-        with np.errstate(invalid="ignore", over="ignore"):
-            return [metric(outcomes[place, metric in metrics.OF_CLASSES]) for place, metric in wanted]
-
-    def _whole_metrics(self) -> list[tuple[int, metrics.Whole]]:
-        listed = ((place, metrics.whole(each)) for place, head in enumerate(self.heads) for each in head.metrics)
-        return [(place, metric) for place, metric in listed if metric is not None]
-
-    def _outcome_keys(self) -> dict[tuple[int, bool], metrics.Whole]:
-        """Metrics of one head and one kind share an outcome: that of the one which needs the most."""
-        ordered = sorted(self._whole_metrics(), key=lambda each: each[1] is metrics.auc)
-        return {(place, metric in metrics.OF_CLASSES): metric for place, metric in ordered}
+        if not self.has_counts:
+            return means[..., : self.width]
+        totals, counts = np.split(means[..., 1 : self.width], 2, axis=-1)
+        listed = list(zip(self.measures, np.moveaxis(totals / np.maximum(counts, LEAST_SHARE), -1, 0), strict=True))
+        loss = sum(value * (head.weight if head else 1) for (head, metric, _), value in listed if metric is None)
+        return np.stack([loss, *(value for each, value in listed if self._name(each))], axis=-1)
 
 
-@dataclass(frozen=True)
-class _Outcomes:
-    """A class, so that equal objectives share their compiled programs."""
-
-    objective: Objective
-
-    def __call__(self, batch: Sequence[Node]) -> list[Node]:
-        objective, heads = self.objective, self.objective.heads
-        outputs, targets, given = objective._traced(batch)
-        judged = [outputs[head.place] for head in heads]
-        weights = objective._weights(judged, given)
-        return [
-            node
-            for (place, _), metric in objective._outcome_keys().items()
-            for node in heads[place].outcome(metric, targets[place], judged[place], weights[place][1])
-        ]
-
-
-def _total(parts: Sequence[Node], rows: int) -> Node:
-    return sum(parts[1:], start=parts[0]) if parts else full((rows,), 0)
-
-
-def _mask_of(trace: Trace, output: Node) -> Node | None:
-    mask = trace.masks.get(output)
-    return None if mask is None else mask.astype(FLOAT)
+def _total(parts: Sequence[Node], shape: Shape) -> Node:
+    return sum(parts[1:], start=parts[0]) if parts else full(shape, 0)
 
 
 def inference_trace(network: Network, training: bool = False) -> tuple[Trace, list[Node]]:
@@ -206,9 +220,19 @@ def inference_trace(network: Network, training: bool = False) -> tuple[Trace, li
         return trace, network.trace([x.node for x in network.inputs])
 
 
-def _masked(network: Network) -> list[bool]:
-    trace, outputs = inference_trace(network)
-    return [trace.masks.get(y) is not None for y in outputs]
+class OutputFacts(NamedTuple):
+    masked: list[bool]
+    holds_logits: list[bool | None]
+    adds_losses: bool
+
+
+def output_facts(network: Network) -> OutputFacts:
+    def found() -> OutputFacts:
+        trace, outputs = inference_trace(network)
+        logits = [holds_logits(y, is_binary=False) for y in outputs]
+        return OutputFacts([trace.masks.get(y) is not None for y in outputs], logits, bool(trace.losses))
+
+    return remembered(network, "outputs", found)
 
 
 def make_objective(
@@ -223,12 +247,13 @@ def make_objective(
     if isinstance(loss, list | tuple) and len(loss) == 1:
         loss = loss[0]
     given = loss if isinstance(loss, list | tuple | Mapping) else dict.fromkeys(names, loss)
-    weights, masked = _loss_weights(loss_weights, network), remembered(network, "masked", lambda: _masked(network))
+    weights, masked = _loss_weights(loss_weights, network), output_facts(network).masked
     heads = []
     for place, (each, y) in enumerate(zip(one_for_each(given, names, "loss", aliases), network.outputs, strict=True)):
         if each is not None:
+            steps = max([masked[place], *(axis for axis, size in enumerate(y.node.shape) if not is_known(size))])
             settings = (y.layout.channels_first and y.ndim > 2, place, weights.get(names[place], 1.0), masked[place])
-            heads.append(Head(names[place], losses.get(each), (), *settings))
+            heads.append(Head(names[place], losses.get(each), (), *settings, int(steps)))
     if metrics and not heads:
         raise ValueError("Metrics compare an output with its targets, so they need a loss for that output.")
     measured = (
@@ -277,7 +302,11 @@ def _checked_metrics(given: Any) -> tuple[Metric, ...]:
     listed = tuple(given) if isinstance(given, list | tuple) else (given,)
     choices = ("accuracy", *losses.NAMES, *metrics.BY_NAME)
     for metric in listed:
-        if not (callable(metric) or metrics.whole(metric) or (isinstance(metric, str) and metric in choices)):
+        if not (
+            callable(metric)
+            or metrics.whole(metric)
+            or (isinstance(metric, str) and metric in (*choices, *losses.BY_NAME))
+        ):
             raise ValueError(f"There is no metric {metric!r}. Choose from: {', '.join(choices)}; or pass a function.")
     return listed
 

@@ -18,6 +18,7 @@ from nbnn.graph.shapes import Shape
 from nbnn.training.objective import losses
 from nbnn.training.objective.heads import Head
 from nbnn.training.objective.objective import Objective, inference_trace
+from nbnn.training.objective.samples import counted_targets
 from nbnn.training.settings import checked_number
 
 
@@ -64,7 +65,11 @@ def with_class_weights(
             classes = head.loss.class_count(head.scores(outputs[head.place]).shape) or 0
             if isinstance(found[head.name], str) and found[head.name] == "balanced":
                 why = ('class_weight="balanced"', "give the weight of each class")
-                parts = data.survey_of(len(objective.network.inputs) + place, *why)
+                if head.is_masked:
+                    unweighted = (each[: len(objective.network.inputs) + len(heads)] for each in data.survey(*why))
+                    parts = (y[real > 0] for y, real in counted_targets(objective, head, unweighted))
+                else:
+                    parts = data.survey_of(len(objective.network.inputs) + place, *why)
                 weights = _balanced(sum((_counts(head, each, classes) for each in parts), np.zeros(classes)))
             else:
                 weights = _listed(found[head.name], classes, class_names.get(head.name, []))

@@ -131,8 +131,9 @@ class Record:
 
     def _measures_by_step(self, start: int) -> dict[str, Array]:
         """For a run of one pass and no validation. A metric of the whole set is NaN until the last step."""
-        values = self._epoch_values(self._between(start, self.position)[:, None], self.timetable.training)
-        values[: len(values) - bool(self.epoch), self._objective.whole_columns] = np.nan
+        rows = self._between(start, self.position).copy()
+        rows[: len(rows) - bool(self.epoch), self._objective.whole_columns(training=True)] = np.nan
+        values = self._epoch_values(rows[:, None], self.timetable.training)
         return dict(zip(self.names, values.T.copy(), strict=True))
 
     def _between(self, start: int, stop: int) -> Array:
@@ -167,7 +168,7 @@ class Record:
             rows = batches[..., -1] if self.timetable.is_streamed else through.sizes(0, batches.shape[1])[None]
             # Every row counts the same, those of a short batch too.
             means = (batches * rows[..., None].astype(float)).sum(axis=1) / rows.sum(axis=1, dtype=float)[:, None]
-            values, whole = self._objective.summary(means), self._objective.whole_columns
-        if batches.size:
-            values[:, whole] = batches[:, -1, whole]
-        return values
+            if batches.size:
+                whole = self._objective.whole_columns(through.training)
+                means[:, whole] = batches[:, -1, whole]
+            return self._objective.summary(means)

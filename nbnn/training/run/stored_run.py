@@ -14,7 +14,7 @@ from nbnn.graph.node import Array
 from nbnn.network.parameter import Parameter
 from nbnn.training.optimizers import optimizers, schedules
 from nbnn.training.optimizers.mxnet_settings import with_mxnet_defaults
-from nbnn.training.run import callbacks
+from nbnn.training.run import callbacks, first_version_history
 from nbnn.training.run.changes import Change, ChangeLog, checked_plan
 from nbnn.training.run.prepared_run import Past
 from nbnn.training.run.record import Measurements, Record
@@ -124,6 +124,10 @@ def write_past(past: Past, keys: StateKeys) -> tuple[Document, dict[str, Stored]
     return document, arrays
 
 
+def is_first_version(document: Mapping[str, Any]) -> bool:
+    return "pos_label" not in document
+
+
 def read_past(document: Document, arrays: Mapping[str, Array], recipe: Recipe, keys: StateKeys) -> Past:
     if document["measures"] != recipe.objective.names:
         raise FormatError(f"it measured {document['measures']}, but these arguments give {recipe.objective.names}.")
@@ -138,7 +142,11 @@ def read_past(document: Document, arrays: Mapping[str, Array], recipe: Recipe, k
             wanted and checked_count("epochs", wanted),
         )
         timetable = Timetable(training, passes[1], timetable.steps, 0, True, bool(is_counted), wanted)
-    contents = Measurements(**{name: arrays[f"history/{name}"].tobytes() for name in _HISTORY_TYPES})
+    history = {name: arrays[f"history/{name}"] for name in _HISTORY_TYPES}
+    if is_first_version(document):
+        start = len(history["earlier_epochs"]) // (1 + 2 * len(recipe.objective.names)) * timetable.period
+        history["rows"] = first_version_history.rearranged(history["rows"], recipe, timetable, start)
+    contents = Measurements(**{name: each.tobytes() for name, each in history.items()})
     record, described = Record(recipe.objective, timetable, contents), enumerate(document["checkpoints"])
     checkpoints = [keys.checkpoint_from(each, arrays, f"checkpoint{place}/") for place, each in described]
     if record.step != checkpoints[-1].step or record.position > timetable.end:

@@ -289,10 +289,11 @@ class TrainingLoop:
             timetable = timetable.with_epochs_of(start + self.pace.batches + 1, is_counted=False)
             boundary = min(self.log.next_planned() or timetable.steps, timetable.steps)
         stop = min(start + self.pace.batches, boundary)
-        whole, (end, training) = self.recipe.objective.whole_columns, timetable.end_of_pass(start)
-        rows = self._engine.play(
-            timetable, start, min(stop, end) if whole else stop, self.log.next_rate(first_step), flag
-        )
+        end, training = timetable.end_of_pass(start)
+        whole = self.recipe.objective.whole_columns(training)
+        # A range must not run past the end of a pass that is to be judged.
+        limit = min(stop, end) if whole or self.recipe.objective.whole_columns(not training) else stop
+        rows = self._engine.play(timetable, start, limit, self.log.next_rate(first_step), flag)
         if (
             whole
             and start + len(rows) == end

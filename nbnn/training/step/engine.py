@@ -3,26 +3,27 @@
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import takewhile
 
 import numpy as np
 
 from nbnn.backends import transfers
 from nbnn.backends.device import Buffer, Device, Executable, StopFlag
-from nbnn.data import lazy_rows, row_orders
+from nbnn.data import lazy_rows
 from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.movement import stack
 from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.program import Assignment
 from nbnn.network.trace import STRUCTURE
+from nbnn.runtime.calls import Function
 from nbnn.runtime.inference import Inference
 from nbnn.runtime.store import DeviceParameters
+from nbnn.training.objective.whole_sets import Tally
 from nbnn.training.step.checkpoints import Checkpoint
 from nbnn.training.step.programs import LOG_ROWS, Counters, StepGraph
 from nbnn.training.step.recipe import Recipe
 from nbnn.training.step.timetable import TRAINING, VALIDATION, Batch, Timetable
-
-JUDGED_BYTES = 2**25
 
 
 class Engine:
@@ -100,22 +101,28 @@ class Engine:
 
     def judge(self, training: bool, compiler_lock: threading.RLock) -> list[float]:
         """The metrics of whole sets, with the present weights, on the training or the validation rows."""
-        examples, objective = self._recipe.training if training else self._recipe.validation, self._recipe.objective
-        rows = examples.rows
-        if training and not examples.is_resident:
-            rows = row_orders.spread(rows, JUDGED_BYTES // lazy_rows.row_bytes(examples.arrays))
-        parts = examples.read(rows)
-        return objective.judge(lambda _: (self._outcomes(each, compiler_lock) for each in parts))
+        examples, tally = (
+            self._recipe.training if training else self._recipe.validation,
+            self._tally(training, compiler_lock),
+        )
+        for arrays in examples.read(examples.rows):
+            tally.add(arrays)
+        return tally.values()
 
-    def _outcomes(self, arrays: list[Array], compiler_lock: threading.RLock) -> list[Array]:
-        objective, form = self._recipe.objective, tuple((each.shape, each.dtype) for each in arrays)
+    def _tally(self, training: bool, compiler_lock: threading.RLock) -> Tally:
+        return Tally(self._recipe.objective, partial(self._computed, compiler_lock), training=training)
+
+    def _computed(
+        self, compiler_lock: threading.RLock, function: Function, arrays: list[Array], size: int | None
+    ) -> list[Array]:
+        form = (function, *((each.shape, each.dtype) for each in arrays))
         with ExitStack() as locks:
             if form not in self._judged_forms:  # Only the first time traces and compiles.
                 locks.enter_context(compiler_lock)
                 locks.enter_context(STRUCTURE)
                 self._judged_forms.add(form)
-            self._judge = self._judge or Inference(objective.network, self.store)
-            return self._judge.run_as_stored(objective.outcomes, arrays)
+            self._judge = self._judge or Inference(self._recipe.objective.network, self.store)
+            return self._judge.run_as_stored(function, arrays, size)
 
     def probe(self, scalars: Sequence[Node], timetable: Timetable, step: int) -> Array:
         """Their values in the step that follows `step` finished ones, which is not taken."""

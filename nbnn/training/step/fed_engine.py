@@ -16,7 +16,7 @@ from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.node import Array, Node
 from nbnn.runtime.cache import BoundedCache
 from nbnn.training.step.checkpoints import Checkpoint
-from nbnn.training.step.engine import JUDGED_BYTES, Engine
+from nbnn.training.step.engine import Engine
 from nbnn.training.step.feeds import Block, Feed, RowFeed, SourceFeed
 from nbnn.training.step.programs import LOG_ROWS, MOST_KINDS, Counters, StepGraph
 from nbnn.training.step.recipe import Recipe
@@ -24,6 +24,7 @@ from nbnn.training.step.timetable import TRAINING, VALIDATION, Batch, Timetable
 
 # In seconds. A wait for data looks at the stop flag this often, and a tape lasts no longer than the other.
 _GLANCE, _LONGEST_TAPE = 0.005, 0.15
+_KEPT_BYTES = 2**25
 
 
 def source_feeds(recipe: Recipe) -> dict[bool, SourceFeed]:
@@ -51,6 +52,7 @@ class FedEngine(Engine):
         self._recent: deque[list[Array]] = deque()
         """The latest batches that a source has given to train on."""
         self._recent_bytes, self.is_starved = 0, False
+        self._trained_on = self._tally(TRAINING, compiler_lock)
         self._begin_validation()
 
     def has_compiled(self, batch: Batch) -> bool:
@@ -142,18 +144,21 @@ class FedEngine(Engine):
             played = self._play_block(block, most - len(sizes), counters, flag)
             feed.advance(played)
             sizes += [block.batch.rows] * played
-            if isinstance(feed, SourceFeed) and played and self._recipe.objective.whole_columns:
+            if isinstance(feed, SourceFeed) and played and self._recipe.objective.whole_columns(training):
                 self._keep([array[: played * block.batch.rows] for array in block.arrays])
         return self._counted(self._buffers[self._graph.log].read()[: len(sizes)], sizes)
 
     def judge(self, training: bool, compiler_lock: threading.RLock) -> list[float]:
-        """No source is read again for it, so the latest batches of an epoch stand for all."""
+        """No source is read again for it, so batches that are too many to keep are judged as they drop out."""
         if training not in self._sources:
             return super().judge(training, compiler_lock)
         recent, self._recent, self._recent_bytes = self._recent, deque(), 0
         if not recent:
-            return [np.nan] * len(self._recipe.objective.whole_columns)
-        return self._recipe.objective.judge(lambda _: (self._outcomes(each, compiler_lock) for each in recent))
+            return [np.nan] * len(self._recipe.objective.whole_columns(training))
+        tally, self._trained_on = self._trained_on, self._tally(TRAINING, compiler_lock)
+        for arrays in recent:
+            tally.add(arrays)
+        return tally.values()
 
     def probe(self, scalars: Sequence[Node], timetable: Timetable, step: int) -> Array:
         if TRAINING not in self._graph.fed:
@@ -186,12 +191,13 @@ class FedEngine(Engine):
     def _keep(self, arrays: list[Array]) -> None:
         self._recent.append(arrays)
         self._recent_bytes += sum(array.nbytes for array in arrays)
-        while self._recent_bytes > JUDGED_BYTES and len(self._recent) > 1:
-            self._recent_bytes -= sum(array.nbytes for array in self._recent.popleft())
+        while self._recent_bytes > _KEPT_BYTES and len(self._recent) > 1:
+            self._trained_on.add(oldest := self._recent.popleft())
+            self._recent_bytes -= sum(array.nbytes for array in oldest)
 
     def _begin_validation(self) -> None:
         self._sums, self._rows = np.zeros(self._recipe.objective.width), 0
-        self._judged: list[list[Array]] = []
+        self._validated = self._tally(VALIDATION, self._compiler_lock)
 
     def _validate(self, goes_on: Callable[[], bool], flag: StopFlag | None) -> Array:
         """One row once the pass has ended, and until then none."""
@@ -207,14 +213,12 @@ class FedEngine(Engine):
             feed.advance(played)
             self._sums += self._buffers[self._graph.log].read()[:played].sum(0, dtype=float) * block.batch.rows
             self._rows += played * block.batch.rows
-            if played and objective.whole_columns:
-                arrays = [array[: played * block.batch.rows] for array in block.arrays]
-                self._judged.append(self._outcomes(arrays, self._compiler_lock))
+            if played:
+                self._validated.add([array[: played * block.batch.rows] for array in block.arrays])
         if not (feed.has_ended and self._rows):
             return self._counted(np.empty((0, objective.width), FLOAT32), [])
         means = self._sums / self._rows
-        if objective.whole_columns:
-            means[objective.whole_columns] = objective.judge(lambda _: self._judged)
+        means[objective.whole_columns(VALIDATION)] = self._validated.values()
         self._begin_validation()
         return self._counted(means[None].astype(FLOAT32), [1])
 

@@ -6,6 +6,7 @@ from nbnn.data.dataset import Dataset
 from nbnn.data.row_orders import EpochOrders
 from nbnn.data.splits import Split
 from nbnn.runtime.inference import row_use_of
+from nbnn.training.objective.learnability import refuse_unlearnable
 from nbnn.training.objective.objective import Objective
 from nbnn.training.optimizers.optimizers import Optimizer
 from nbnn.training.settings import MOST_STEPS
@@ -38,6 +39,8 @@ class Recipe:
     shuffle: bool = True
     optimizer_start: int = 0
     """The step from which the optimizer and its schedule count: a fork may bring a new one."""
+    notes: tuple[str, ...] = ()
+    """What the run has to say when it starts."""
 
     @property
     def has_validation_data(self) -> bool:
@@ -50,6 +53,10 @@ class Recipe:
     @property
     def reported_on(self) -> Dataset:
         return self.validation if len(self.validation) else self.training
+
+    def refuse_if_unlearnable(self) -> None:
+        rows = min(self.batch_size, len(self.training)) if self.training.is_replayable else len(self.training)
+        refuse_unlearnable(self.objective, self.training.arrays, rows)
 
     def timetable(self, epochs: int | None, steps: int | None) -> Timetable:
         validation = Pass(VALIDATION, 1, 1)

@@ -39,7 +39,7 @@ def report_of(run: Run, output: str) -> Classification | Regression:
 
 
 def _regression(report: Report, caption: str) -> Regression:
-    true, predicted = report.true.ravel().astype(float), report.predicted.ravel().astype(float)
+    true, predicted = (each[report.real].ravel().astype(float) for each in (report.true, report.predicted))
     places = np.flatnonzero(np.isfinite(predicted))
     if len(places) < len(true):
         caption += f" {counted(len(true) - len(places), 'prediction')} cannot be drawn, being NaN or infinite."

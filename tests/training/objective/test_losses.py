@@ -19,8 +19,8 @@ SOFT = RANDOM.dirichlet(np.ones(3), 5).astype(np.float32)
 
 def loss_and_gradient(device, name, y_true, scores, ending=lambda x: x, channels_first=False):
     x, target = variable(scores.shape), variable(y_true.shape, y_true.dtype)
-    [by_row] = Head("out", losses.get(name), (), channels_first).measure(target, ending(x))
-    loss = by_row.mean()
+    [term] = Head("out", losses.get(name), (), channels_first).terms(target, ending(x))
+    loss = term.mean.mean()
     return compute(device, [loss, *gradients([(loss, full((), 1))], [x])], {x: scores, target: y_true})
 
 

@@ -57,13 +57,13 @@ def test_accuracy_finds_the_classes_of_a_channels_first_map():
 
 
 def test_a_short_last_batch_counts_by_its_rows_in_running_statistics():
-    x = np.resize([-1.0, 1.0], (33, 1))
+    x = np.array([[-1.0], [1.0]] * 16 + [[0.0]] * 2)
     model = nbnn.Sequential([nbnn.Input((1,)), L.BatchNormalization(name="bn")], seed=0)
 
-    model.fit(x, x, loss="mse", batch_size=32)
+    model.fit([(x[:32], x[:32]), (x[32:], x[32:])], loss="mse")
 
-    # The full batch has a variance near 1, and the single row has none.
-    assert_allclose(model.get_params()["bn_moving_var"], 32 / 33, atol=0.005)
+    # The full batch has a variance of 1, and the short one has none.
+    assert_allclose(model.get_params()["bn_moving_var"], 32 / 34, atol=0.001)
 
 
 def test_text_labels_that_lack_a_class_need_the_names():

@@ -16,7 +16,7 @@ def write_data_names(data_names: Mapping[tuple[str, int], Names]) -> list[dict[s
 
 def read_data_names(described: Any) -> dict[tuple[str, int], Names]:
     entries = checked(described, list | tuple, '"data_names"')
-    if unknown := [each["subject"] for each in entries if each["subject"] not in SUBJECTS]:
+    if unknown := [each["subject"] for each in entries if each["subject"] not in (*SUBJECTS, "threshold")]:
         raise FormatError(f"the subject of names must be one of {', '.join(SUBJECTS)}, but is {unknown[0]!r:.80}.")
     return {(each["subject"], checked(each["place"], int, '"place"')): read_names(each["names"]) for each in entries}
 

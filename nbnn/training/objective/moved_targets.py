@@ -1,0 +1,108 @@
+"""Keeps the targets of pixels with their pixels, where a model flips or crops its images in training."""
+
+from collections.abc import Sequence
+
+from nbnn.data.arrays import without_ones
+from nbnn.errors import TrainingError
+from nbnn.graph.elementwise import Map, where
+from nbnn.graph.indexing import Gather
+from nbnn.graph.movement import View, flip, reshape
+from nbnn.graph.node import Node, ancestry
+from nbnn.layers.image.augmentation import RandomCrop, RandomFlip
+from nbnn.network.layer import Layer
+from nbnn.training.objective.folds import dependents
+from nbnn.training.objective.heads import Head
+from nbnn.training.objective.logits import before_reshapes
+from nbnn.training.objective.losses import CrossEntropy
+
+
+def moved_along(head: Head, output: Node, arrays: Sequence[Node]) -> list[Node]:
+    """The targets and their weights, flipped as the images were. Those of a classifier stay as they are."""
+    moved = list(arrays)
+    for node in ancestry([output]):
+        axis = _flipped_axis(node)
+        if (axis is None and not _crops(node)) or not _is_by_pixel(head, node, output):
+            continue
+        if axis is None or not isinstance(node.origin, RandomFlip) or not _mirrors_with(head, node, output):
+            raise _refusal(head, node)
+        places = output.shape[2:] if head.channels_first else output.shape[1:3]
+        is_flipped = node.inputs[0][:, 0, 0, 0]
+        for index, x in enumerate(moved):
+            if x.size > x.shape[0]:
+                along = axis + _axes_before(head, node, x, places)
+                choice = reshape(is_flipped, (-1, *[1] * (x.ndim - 1)))
+                moved[index] = where(choice, flip(x, along), x).astype(x.dtype)
+    return moved
+
+
+def _flipped_axis(node: Node) -> int | None:
+    """If the node picks between a map and its mirror image."""
+    if node.primitive != Map("where") or node.ndim < 4:
+        return None
+    for mirrored, plain in (node.inputs[1:], node.inputs[:0:-1]):
+        if isinstance(mirrored.primitive, View) and mirrored.inputs[0] is plain:
+            return next((axis for axis, step in mirrored.primitive.walks if step < 0), None)
+    return None
+
+
+def _crops(node: Node) -> bool:
+    is_crop = isinstance(node.origin, RandomCrop) and isinstance(node.primitive, Gather)
+    return is_crop and node.size < node.inputs[0].size
+
+
+def _has_places(node: Node) -> bool:
+    return len(without_ones(node.shape[1:])) > 1
+
+
+def _is_by_pixel(head: Head, moved: Node, output: Node) -> bool:
+    """Whether each layer on some way to the output gives a map, or else the output has a value for each pixel."""
+    maps = {moved}
+    for node in ancestry([output], {moved}):
+        if any(x in maps and (x.origin is node.origin or _has_places(x)) for x in node.inputs):
+            maps.add(node)
+    if any(each in maps and _has_places(each) for each in (output, before_reshapes(output))):
+        return True
+    if isinstance(head.loss, CrossEntropy) and not _has_places(output):
+        return False
+    has_many = moved.shape[1] * moved.shape[2] * output.shape[0] in (output.size, output.size // moved.shape[-1])
+    return has_many or len(without_ones(output.shape[1:])) > 2 or (output.ndim > 3 and _has_places(output))
+
+
+def _mirrors_with(head: Head, flipped: Node, output: Node) -> bool:
+    """Whether the output is a map of the same area, the same way round, and made from no other image."""
+    places = output.shape[2:] if head.channels_first else output.shape[1:3]
+    if len(places) != 2 or output.ndim > 4 or output.shape[0] != flipped.shape[0]:
+        return False
+    if any(max(pair) % min(pair) for pair in zip(places, flipped.shape[1:3], strict=True)):
+        return False
+    if output.ndim == 3 and places != flipped.shape[1:3]:
+        return False
+    others = (node for node in ancestry([output], {flipped}) if node.origin is None and node.ndim > 3)
+    if any(node.shape[0] == output.shape[0] for node in others):
+        return False
+    for node in dependents([flipped], output):
+        if isinstance(node.primitive, View) and node.ndim == node.inputs[0].ndim:
+            order = [axis for axis, step in node.primitive.walks if step]
+            # Channels may move between the first place and the last.
+            if not any(each == sorted(each) for each in ([x for x in order if x != c] for c in (1, node.ndim - 1))):
+                return False
+            if order[:3] == [0, 2, 1] and not head.channels_first:
+                return False
+    return True
+
+
+def _axes_before(head: Head, node: Node, x: Node, places: Sequence[int]) -> int:
+    """How many axes lie between the rows and the pixels of targets or weights."""
+    for count in (1, 0) if head.channels_first and not isinstance(head.loss, CrossEntropy) else (0,):
+        if x.shape[1 + count : 3 + count] == tuple(places):
+            return count
+    raise _refusal(head, node)
+
+
+def _refusal(head: Head, node: Node) -> TrainingError:
+    name = f'{node.origin.title} "{node.origin.name}"' if isinstance(node.origin, Layer) else "A layer"
+    return TrainingError(
+        f'{name} moves the pixels of each image in training, and the targets of "{head.name}", which are for pixels '
+        "too, cannot follow them.\nTake it out of the model, and move images and targets together in a source of "
+        "batches. Targets do follow a RandomFlip of all inputs, if the output is a map of the same area."
+    )

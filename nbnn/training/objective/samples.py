@@ -1,0 +1,182 @@
+"""Completes an objective with what only its data can tell: how functions fold rows, and which class is which."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nbnn.backends.reference import evaluate
+from nbnn.backends.transfers import on_host
+from nbnn.capture import Capture
+from nbnn.data.arrays import batch_variables
+from nbnn.data.entries import by_name
+from nbnn.errors import DataError, ShapeError
+from nbnn.graph.movement import moveaxis
+from nbnn.graph.node import Array, Node, ancestry, full
+from nbnn.graph.shapes import is_known
+from nbnn.network.trace import Trace, tracing
+from nbnn.runtime.calls import trace_inference
+from nbnn.training.objective import metrics
+from nbnn.training.objective.folds import Fold, fold_of
+from nbnn.training.objective.heads import NO_THRESHOLD, Head, Metric
+from nbnn.training.objective.objective import Objective, output_facts
+from nbnn.training.objective.ranges import range_of
+
+_SAMPLED_ELEMENTS = 2**20
+
+
+def sampled(arrays: Sequence[Array]) -> list[Array]:
+    """Evenly spread rows of each."""
+    stride = max(sum(math.prod(x.shape) for x in arrays) // _SAMPLED_ELEMENTS, 1)
+    return [np.asarray(on_host(x[::stride])) for x in arrays]
+
+
+def completed(
+    objective: Objective, sample: Sequence[Array], class_names: Mapping[str, Sequence[str]], pos_label: Any = None
+) -> Objective:
+    """`sample` has the arrays that the objective takes, for some or all rows."""
+    network = objective.network
+    inputs, heads = sample[: len(network.inputs)], list(objective.heads)
+    if output_facts(network).adds_losses:
+        has_free_axes = not all(is_known(size) for x in network.inputs for size in x.node.shape[1:])
+        objective = replace(objective, added_fold=fold_of(objective.added_loss, inputs, has_free_axes=has_free_axes))
+    outputs: Sequence[Node] = ()
+    for place, (head, targets) in enumerate(zip(heads, sample[len(inputs) :], strict=False)):
+        labels = None if head.classifies else _two_labels(sampled([targets])[0])
+        has_functions = head.has_own_loss or any(map(callable, head.metrics))
+        if labels or has_functions:
+            outputs = outputs or trace_inference(network.trace, batch_variables(inputs, 2))
+        if has_functions:
+            heads[place] = _with_folds(head, targets, outputs[head.place])
+        if labels:
+            heads[place] = _with_threshold(heads[place], targets, outputs[head.place], labels)
+    return replace(objective, heads=_with_pos_labels(heads, class_names, pos_label, objective))
+
+
+def with_functions_kept(objective: Objective) -> Objective:
+    """A run traces the user's functions again later, when the variables that they name may have changed."""
+    keep = Capture(most_bytes=_SAMPLED_ELEMENTS)
+    heads = (
+        replace(head, loss=replace(head.loss, formula=keep(head.loss.formula)), metrics=keep(head.metrics))
+        for head in objective.heads
+    )
+    return objective if objective.is_built_in else replace(objective, heads=tuple(heads))
+
+
+def _with_folds(head: Head, targets: Array, output: Node) -> Head:
+    def value(metric: Metric | None, given: Sequence[Node]) -> Node:
+        return head.values(metric, given[0], given[1], given[1])
+
+    def fold(metric: Metric | None) -> Fold:
+        if not (callable(metric) or (metric is None and head.has_own_loss)):
+            return Fold.NONE
+        return fold_of(partial(value, metric), [targets, output], has_free_axes=bool(head.step_axes))
+
+    return replace(head, folds=tuple(fold(metric) for metric, _ in head.measures))
+
+
+def _two_labels(targets: Array) -> tuple[int, int] | None:
+    """The values that stand for the two classes, if the targets can be those of a classifier."""
+    return (0, 1) if 0 <= targets.min() <= targets.max() <= 1 else (-1, 1) if (abs(targets) == 1).all() else None
+
+
+def _with_threshold(head: Head, targets: Array, output: Node, labels: tuple[int, int]) -> Head:
+    if np.prod(targets.shape[1:]) != np.prod(output.shape[1:]):
+        return head
+    if not head.has_one_score(moveaxis(output, 1, -1) if head.channels_first else output):
+        (values,) = sampled([targets])
+        counts = (values == 1).sum(1 if head.channels_first else -1)
+        if not np.isin(values, labels).all() or (counts == 1).all():
+            return head  # One class among several, which is that of the largest score.
+    threshold = 0.5 if range_of(output).is_unit else _threshold_of_loss(head, targets, output, labels)
+    if threshold is None and any(
+        each == "accuracy" or metrics.whole(each) in metrics.OF_CLASSES for each in head.metrics
+    ):
+        with head.named_in_errors(output):
+            raise ShapeError(NO_THRESHOLD)
+    return replace(head, threshold=threshold)
+
+
+def _threshold_of_loss(head: Head, targets: Array, output: Node, labels: tuple[int, int]) -> float | None:
+    """The score that costs the same under both labels. Or 0, if each label is served ever better on its side of it."""
+    if head.measures[0][1] is Fold.PAIRS:
+        return None
+
+    def cost(label: float, score: float) -> float:
+        loss = head.loss(full((output.shape[0], *targets.shape[1:]), label), full(output.shape, score))
+        try:
+            return float(evaluate([loss], {}, np.dtype(float))[0].mean())
+        except KeyError:  # It refers to weights.
+            return np.nan
+
+    low, high = labels
+    if even := [score for score in (0.0, 0.5) if np.isclose(cost(low, score), cost(high, score), atol=0)]:
+        return None if even[1:] else even[0]
+    sides = ([cost(label, sign * size) for size in (0, 1, 2, 4)] for label, sign in ((low, -1), (high, 1)))
+    return 0.0 if all((np.diff(costs) < 0).all() for costs in sides) else None
+
+
+def _with_pos_labels(
+    heads: Sequence[Head], class_names: Mapping[str, Sequence[str]], given: Any, objective: Objective
+) -> tuple[Head, ...]:
+    """One label serves every output that has it."""
+    names, chosen, is_used = [head.name for head in heads], [], False
+    wanted = by_name(given, names, "pos_label") if isinstance(given, Mapping) else dict.fromkeys(names, given)
+    for head in heads:
+        label, classes = wanted.get(head.name), list(class_names.get(head.name, ()))
+        label = label.item() if isinstance(label, np.generic) else label
+        needing = [each for each in head.metrics if metrics.whole(each) in metrics.OF_ONE_CLASS]
+        has_two = label is not None and _class_count(objective, head) == 2
+        if has_two and (label in classes or label in (0, 1)):
+            head = replace(head, pos_label=(classes.index(label) if label in classes else int(label), label))
+            is_used = True
+        elif needing and len(classes) == 2:
+            raise DataError(
+                f'The {needing[0]} of "{head.name}" is that of one class, and its labels do not tell which.\n'
+                f"Name it, with pos_label={classes[0]!r} or pos_label={classes[1]!r}."
+            )
+        if isinstance(given, Mapping) and label is not None and head.pos_label is None:
+            is_used = False
+            break
+        chosen.append(head)
+    if given is not None and not is_used:
+        raise DataError(
+            f"pos_label={given!r} must be one of the classes of an output that has two. "
+            "With more classes, precision, recall and F1 are means over them all."
+        )
+    return tuple(chosen)
+
+
+def _class_count(objective: Objective, head: Head) -> int:
+    if head.threshold is not None:
+        return 2
+    scores = head.scores(objective.network.outputs[head.place].node)
+    return head.loss.class_count(scores.shape) or scores.shape[1 if head.channels_first else -1]
+
+
+def counted_targets(
+    objective: Objective, head: Head, parts: Iterable[Sequence[Array]]
+) -> Iterator[tuple[Array, Array]]:
+    """For each part, a head's targets, and the weight of each. That of padding is 0."""
+    network, place = objective.network, objective.heads.index(head)
+    for part in parts:
+        inputs, (targets, *factors) = (
+            part[: len(network.inputs)],
+            part[len(network.inputs) + place :: len(objective.heads)],
+        )
+        if head.is_masked:
+            with tracing(Trace()) as trace:
+                mask = trace.masks[network.trace(given := batch_variables(inputs, len(targets)))[head.place]]
+            # A mask follows from the inputs and a few fixed weights, so it need not wait for a device.
+            used = set(ancestry([mask]))
+            if needed := [each for each in network.all_parameters() if each.node in used]:
+                network.initialize()
+            known = {each.node: np.asarray(each.value) for each in needed}
+            factors += evaluate([mask], known | dict(zip(given, inputs, strict=True)))
+        weights = np.ones(targets.shape)
+        for each in factors:
+            weights *= each.reshape(len(each), -1, 1).repeat(targets.size // each.size, 2).reshape(targets.shape)
+        yield targets, weights

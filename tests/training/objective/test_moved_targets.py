@@ -1,0 +1,82 @@
+"""Augmentation moves the targets of pixels along, or is refused."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import nbnn
+from nbnn import layers as L
+from nbnn import ops
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(16, 4, 6, 2)).astype(np.float32)
+STILL = nbnn.optimizers.SGD(0)
+
+
+def chain(*layers, shape=X.shape[1:]):
+    return nbnn.Sequential([nbnn.Input(shape), *layers], seed=0, device="reference")
+
+
+@pytest.mark.parametrize(
+    ("loss", "y", "weights"),
+    [("mse", X, None), ("cross_entropy", X.argmax(-1), RANDOM.uniform(size=X.shape[:3]))],
+    ids=["autoencoder", "segmenter"],
+)
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_flip_takes_targets_and_weights_along(loss, y, weights, is_nested):
+    model = chain(chain(L.RandomFlip()) if is_nested else L.RandomFlip(), L.Conv2D(2, 1))
+    settings = {"loss": loss, "sample_weight": weights}
+
+    # Each pixel is judged by itself, so no flip can change the loss.
+    losses = model.fit(X, y, optimizer=STILL, epochs=3, **settings).history["step_loss"]
+
+    assert_allclose(losses, model.evaluate(X, y, **settings)["loss"], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("loss", "y"), [("mse", X.repeat(2, 1).repeat(2, 2)), ("cross_entropy", None)])
+def test_targets_follow_at_another_resolution_and_with_channels_first(loss, y):
+    first = {"data_format": "channels_first"}
+    layers = [L.RandomFlip(**first), L.Conv2D(2, 1, **first), L.UpSampling2D(2, **first)]
+    model, x = chain(*layers, shape=(2, 4, 6)), np.moveaxis(X, -1, 1)
+    y = X.argmax(-1).repeat(2, 1).repeat(2, 2) if y is None else np.moveaxis(y, -1, 1)
+
+    losses = model.fit(x, y, loss=loss, optimizer=STILL, epochs=3).history["step_loss"]
+
+    assert_allclose(losses, model.evaluate(x, y)["loss"], rtol=1e-5)
+
+
+class OwnFlip(nbnn.Layer):
+    def build(self, x):
+        return ops.where(ops.random_uniform(self.random_key(), (x.shape[0], 1, 1, 1)) < 0.5, ops.flip(x, 2), x)
+
+
+CANNOT_FOLLOW = {
+    "crop": lambda x: L.Conv2D(2, 1)(L.RandomCrop(4, 6)(L.ZeroPadding2D(1)(x))),
+    "nested crop": lambda x: chain(L.RandomCrop(2, 2), L.Conv2D(2, 1))(x),
+    "flat": lambda x: L.Dense(48)(L.Flatten()(L.RandomFlip()(x))),
+    "flattened": lambda x: L.Flatten()(L.Conv2D(1, 2, strides=2)(L.RandomFlip()(x))),
+    "one branch": lambda x: x + L.Conv2D(2, 1)(L.RandomFlip()(x)),
+    "off centre": lambda x: L.Cropping2D(((0, 1), (0, 1)))(L.Conv2D(2, 1)(L.RandomFlip()(x))),
+    "transposed": lambda x: ops.transpose(L.Conv2D(2, 1)(L.RandomFlip()(x[:, :, :4])), (0, 2, 1, 3)),
+    "own flip": lambda x: L.Conv2D(2, 1)(OwnFlip()(x)),
+}
+
+
+@pytest.mark.parametrize("name", CANNOT_FOLLOW)
+def test_targets_of_pixels_that_cannot_follow_are_refused(name):
+    x = nbnn.Input(X.shape[1:])
+    model = nbnn.Model(x, CANNOT_FOLLOW[name](x), device="reference")
+
+    with pytest.raises(nbnn.TrainingError, match="cannot follow"):
+        model.fit(X, np.zeros((16, *model.outputs[0].shape[1:])), loss="mse")
+
+
+def test_the_targets_of_a_classifier_stay_as_they_are():
+    x = nbnn.Input(X.shape[1:])
+    pooled = L.GlobalAveragePooling2D()(L.RandomFlip()(L.RandomCrop(4, 6)(x)))
+    model = nbnn.Model(x, [L.Dense(24)(pooled), L.Reshape((3, 5))(L.Dense(15)(pooled))], seed=0, device="reference")
+    y = [RANDOM.integers(0, 24, 16), RANDOM.integers(0, 5, (16, 3))]
+
+    losses = model.fit(X, y, loss="cross_entropy", optimizer=STILL, epochs=3).history["step_loss"]
+
+    assert_allclose(losses, model.evaluate(X, y)["loss"], rtol=1e-5)
