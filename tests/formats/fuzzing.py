@@ -90,8 +90,7 @@ def saved_run(folder):
     run.wait()
     run.rewind(3)
     run.stop()
-    for saver in list(autosave._savers):
-        saver.join()
+    run.join()
     nbnn.settings.runs_folder = None
     return run.saved_to
 
