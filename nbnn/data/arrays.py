@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nbnn.backends.transfers import as_array, is_on_gpu
 from nbnn.data import frames
 from nbnn.data.entries import one_for_each
 from nbnn.data.memory_maps import unmapped
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.dtype import BOOL, FLOAT32, UINT8, DType
+from nbnn.graph.gpu_arrays import as_array, is_on_gpu, on_host
 from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.shapes import BATCH, Shape, is_known, may_equal, public
 from nbnn.network.id_inputs import IdInput, Lookup
@@ -101,6 +101,18 @@ def _from_objects(array: Array, label: str) -> Array:
     return array.astype(np.float64)
 
 
+def exact_numbers(given: Any, rank: int, label: str) -> Array:
+    """Fit for float32, but not rounded to it."""
+    array = frames.numbers_of(given, label) if frames.is_table(given) else on_host(as_rows(given, rank, label))
+    as_numbers(array, FLOAT32, label)
+    return array if array.dtype.kind in "fiub" else array.astype(np.float64)
+
+
+def are_rounded(values: Array) -> Array:
+    """Where whole numbers would change as float32."""
+    return np.asarray((values.astype(FLOAT32) != values) & (values % 1 == 0))
+
+
 def without_ones(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
@@ -160,10 +172,10 @@ def checked_array(given: Any, node: Node, label: str, *, finite: bool = True) ->
 
 def _check_ids(array: Array, lookup: Lookup, label: str) -> None:
     ids = reduce(getitem, lookup.keys, array)
-    is_whole = ids.dtype.kind != "f" or not (ids % 1).any()
+    is_whole = ids.dtype.kind != "f" or (ids == ids.round()).all()
     if ids.size and not (is_whole and ids.min() >= 0 and ids.max() < lookup.size):
         wrong = np.zeros_like(array, bool)
-        reduce(getitem, lookup.keys, wrong)[...] = (ids < 0) | (ids >= lookup.size) | (ids % 1 != 0)
+        reduce(getitem, lookup.keys, wrong)[...] = (ids < 0) | (ids >= lookup.size) | (ids != ids.round())
         problem = f"but {lookup.taker} takes whole numbers from 0 to {lookup.size - 1}"
         refuse_where(wrong, array, label, f"{problem}.\nIts {lookup.setting} must be the largest id plus 1")
 

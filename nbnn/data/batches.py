@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbnn.backends.transfers import on_host
 from nbnn.data import frames
 from nbnn.data.arrays import as_given, fitted_shape, without_free_rows
 from nbnn.errors import DataError
+from nbnn.graph.gpu_arrays import on_host
 from nbnn.graph.shapes import Shape
 from nbnn.network.network import Network
 
@@ -38,6 +38,15 @@ class Signature(NamedTuple):
         nodes = {name: x.node for name, x in zip(network.input_names, network.inputs, strict=True)}
         first = next((node.shape for node in nodes.values()), None)
         return cls(list(nodes), network.output_names, first, not without_free_rows(nodes))
+
+    def framed(self, x: Any) -> Any:
+        """A frame for a dict of columns or a list of a frame's rows, since their names count. Else `x` as it is."""
+        if isinstance(x, Mapping) and len(x) > 1 and not any(name in x for name in self.inputs):
+            return frames.opened(x) if frames.lists_columns(x) else x
+        if isinstance(x, list | tuple) and x and len(self.inputs) == 1 and frames.is_named_row(x[0]):
+            is_row = self.first_shape is None or self.first_shape[1:] == (len(x[0]),)
+            return frames.opened({name: [row[name] for row in x] for name in x[0].keys()}) if is_row else x  # noqa: SIM118
+        return x
 
 
 def is_source(given: Any, signature: Signature, *, needs_targets: bool = False) -> bool:
@@ -89,7 +98,8 @@ def parts_of_batch(batch: Any, signature: Signature) -> Parts:
         if not 1 <= len(items) <= 3:
             raise DataError(f"A batch must be x, (x, y) or (x, y, sample_weight), but one has {len(batch)} items.")
         parts = Parts(*items)
-    return Parts(*(mapped(_copied, each) for each in parts))
+    x, y, weights = (mapped(_copied, each) for each in parts)
+    return Parts(signature.framed(x), y, weights)
 
 
 def _holds_several(item: Any) -> bool:

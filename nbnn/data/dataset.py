@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from nbnn.backends.transfers import on_host
 from nbnn.data import lazy_rows, row_orders
 from nbnn.data.batches import Parts
 from nbnn.data.splits import Split
+from nbnn.graph.gpu_arrays import on_host
 from nbnn.graph.node import Array
 
 _SAMPLED_ROWS = 64

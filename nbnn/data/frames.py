@@ -82,8 +82,13 @@ def lists_columns(given: Any) -> bool:
     """Whether it is a dict that could be a frame."""
     if not (isinstance(given, Mapping) and given):
         return False
-    are_flat = all(np.ndim(each[:1] if isinstance(each, list | tuple) else each) == 1 for each in given.values())
+    are_flat = all(np.ndim(x[:1] if isinstance(x, list | tuple) else x) == 1 for x in given.values())
     return are_flat and len(set(map(len, given.values()))) == 1
+
+
+def is_named_row(given: Any) -> bool:
+    """As `frame.iloc[row]` is."""
+    return _is_pandas(given, "Series") and len(given) > 1 and all(isinstance(name, str) for name in given.index)
 
 
 def opened(table: Any) -> Frame:
@@ -143,6 +148,8 @@ def _column_of(name: Any, values: Array, masked: Any) -> Column:
 
 def copied(table: Any) -> Any:
     """Arrow's tables cannot change."""
+    if hasattr(type(table), "collect"):
+        return opened(table)
     if isinstance(table, np.ndarray):
         table = unmapped(table)
     return table.copy() if hasattr(table, "copy") else table.clone() if hasattr(table, "clone") else table

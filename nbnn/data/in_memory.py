@@ -6,7 +6,6 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from nbnn.backends.transfers import is_on_gpu
 from nbnn.data import frames, lazy_rows, splits
 from nbnn.data.arrays import as_rows
 from nbnn.data.batches import Parts, Signature
@@ -14,6 +13,7 @@ from nbnn.data.dataset import Dataset
 from nbnn.data.entries import is_named
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.dtype import INT32
+from nbnn.graph.gpu_arrays import is_on_gpu
 from nbnn.graph.node import Array
 
 

@@ -7,10 +7,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from nbnn.backends.transfers import is_on_gpu, on_host
 from nbnn.data import frames
 from nbnn.data.memory_maps import MappedFile, is_mapped
 from nbnn.errors import DataError
+from nbnn.graph.gpu_arrays import is_on_gpu, on_host
 from nbnn.graph.node import Array
 
 MOST_LOADED_BYTES = 2**25

@@ -1,16 +1,23 @@
 """Turns frames and text into a network's inputs, on the host: columns are matched by name, and text becomes numbers."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from operator import getitem
+from typing import Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from nbnn.data import frames
+from nbnn.data.adaptive import Adaptive, Reader
+from nbnn.data.arrays import are_rounded, exact_numbers, in_shape, refuse_where
 from nbnn.data.entries import by_name, input_aliases
 from nbnn.errors import DataError, ShapeError
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Array
 from nbnn.graph.shapes import is_known
-from nbnn.layers.table.adaptive import Adaptive, Reader
-from nbnn.layers.table.lookups import IntegerLookup, Lookup
+from nbnn.network.id_inputs import Part, uses_in
 from nbnn.network.inputs import TEXT
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
@@ -27,7 +34,16 @@ class Intake(NamedTuple):
     takers: dict[str, list[Layer]]
     """By input, the layers that are called on it."""
     readers: dict[str, Reader]
-    lookups: list[Lookup]
+    lookups: list[Adaptive]
+    uses: dict[str, list[tuple[Layer | None, Part]]]
+    """By input, the parts of it that reach each layer."""
+    exact: set[str]
+    """The inputs of which some numbers must be seen before they are rounded."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether arrays go to the device as they are."""
+        return not (self.readers or self.lookups or self.exact)
 
 
 _INTAKES: WeakKeyDictionary[Wiring, Intake] = WeakKeyDictionary()
@@ -47,7 +63,8 @@ def takers_of(network: Network, x: Tensor) -> Iterator[Layer]:
 
 def intake_of(network: Network) -> Intake:
     if (intake := _INTAKES.get(network.wiring)) is None:
-        intake = Intake({}, {}, [layer for layer in network.wiring.names if isinstance(layer, Lookup)])
+        lookups = [each for each in network.wiring.names if isinstance(each, Adaptive) and each.needs_vocabulary]
+        intake, uses = Intake({}, {}, lookups, {}, set()), list(uses_in(network.wiring))
         for name, x in zip(network.input_names, network.inputs, strict=True):
             takers = list(dict.fromkeys(takers_of(network, x)))
             readers = [each for each in takers if isinstance(each, Reader)]
@@ -57,10 +74,19 @@ def intake_of(network: Network) -> Intake:
                     "layer.\nLet the others take that layer's output."
                 )
             intake.takers[name] = takers
+            intake.uses[name] = [(layer, part) for layer, part in uses if part and part.source is x]
             if readers:
                 intake.readers[name] = readers[0]
+            elif x.has_shape and any(_needs_exact(*each) for each in intake.uses[name]):
+                intake.exact.add(name)
         _INTAKES[network.wiring] = intake
     return intake
+
+
+def _needs_exact(layer: Layer | None, part: Part) -> bool:
+    limit = None if layer is None else layer.id_limit
+    has_large_ids = limit is not None and limit[1] > 2**24 and part.source.node.dtype == FLOAT32
+    return part.is_cast or has_large_ids or (isinstance(layer, Adaptive) and layer.encodes)
 
 
 def known_columns(network: Network) -> Columns:
@@ -122,7 +148,7 @@ def gathered_inputs(network: Network, x: Any, source: str = "") -> dict[str, Any
 def encoded_inputs(network: Network, x: Any, source: str = "") -> Any:
     """`x` as numbers. Arrays for a network that looks nothing up come back as they are."""
     intake = intake_of(network)
-    if not (intake.readers or intake.lookups or tables_in(x)):
+    if intake.is_plain and not tables_in(x):
         return x
     if waiting := [layer for layer in intake.lookups if not layer.is_adapted]:
         raise DataError(
@@ -137,22 +163,56 @@ def encoded_input(network: Network, name: str, given: Any, source: str = "") -> 
     intake, label = intake_of(network), f'the {source}input "{name}"'
     if name in intake.readers:
         return intake.readers[name].read(given, label)
-    for layer in intake.takers.get(name, ()):
-        if isinstance(layer, IntegerLookup) and layer.is_adapted:
-            layer.refuse_unknown(layer.tokens_in(given, label), label)
-    if not frames.is_table(given):
-        return given
-    numbers, x = frames.numbers_of(given, label), network.input_nodes.get(name)
-    if x is not None and numbers.ndim == x.ndim == 2 and is_known(x.shape[1]) and x.shape[1] != numbers.shape[1]:
-        raise ShapeError(
-            f"The model needs {x.shape[1]} columns for {label}, but the frame has {numbers.shape[1]}: "
-            f"{frames.listed(frames.names_of(given))}.\nChoose the columns, or start with Input(({numbers.shape[1]},))."
-        )
-    return numbers
+    if frames.is_table(given):
+        frame, given, x = given, frames.numbers_of(given, label), network.input_nodes.get(name)
+        if x is not None and given.ndim == x.ndim == 2 and is_known(x.shape[1]) and x.shape[1] != given.shape[1]:
+            raise ShapeError(
+                f"The model needs {x.shape[1]} columns for {label}, but the frame has {given.shape[1]}: "
+                f"{frames.listed(frames.names_of(frame))}.\n"
+                f"Choose the columns, or start with Input(({given.shape[1]},))."
+            )
+    return _before_rounding(intake.uses[name], given, label) if name in intake.exact else given
+
+
+def exact_input(x: Tensor, given: Any, label: str) -> Array:
+    return in_shape(exact_numbers(given, x.node.ndim, label), x.node.shape[1:], label)
+
+
+def part_of(array: Array, part: Part) -> Array:
+    """A view."""
+    return reduce(getitem, part.keys, array)
+
+
+def takes_alone(uses: Sequence[tuple[Layer | None, Part]], part: Part, shape: tuple[int, ...]) -> bool:
+    """Whether no other layer gets any of that part of an input, which is in that shape."""
+    counts = np.zeros((2, *shape[1:]), int)
+    for _, each in uses:
+        part_of(counts, each)[...] += 1
+    return not part.is_cast and bool((part_of(counts, part) == 1).all())
+
+
+def _before_rounding(uses: Sequence[tuple[Layer | None, Part]], given: Any, label: str) -> Array:
+    """Layers that take some numbers alone may put others in their place. Ids that would still change are refused."""
+    x = uses[0][1].source
+    result = array = exact_input(x, given, label)
+    for layer, part in (each for each in uses if _needs_exact(*each)):
+        values = part_of(array, part)
+        is_seen = isinstance(layer, Adaptive) and (layer.needs_vocabulary or not part.is_rearranged)
+        encoded = cast(Adaptive, layer).encoded(values, label) if is_seen else None
+        if x.node.dtype != FLOAT32:
+            continue
+        if encoded is not None and takes_alone(uses, part, array.shape):
+            result = result.astype(np.float64) if result is array else result
+            part_of(result, part)[...] = encoded
+        elif part.is_cast or not isinstance(layer, Adaptive) or layer.needs_vocabulary:
+            part_of(wrong := np.zeros(array.shape, bool), part)[...] = are_rounded(values)
+            problem = 'an id that float32 would round.\nGive the ids an Input of their own, with dtype="int32"'
+            refuse_where(wrong, array, label, problem)
+    return result
 
 
 def low_level_inputs(network: Network, data: Any) -> Any:
     """A Module and a CachedOp have their own ways with names, so only a model that knows tables changes their data."""
     intake = intake_of(network)
-    knows_tables = intake.readers or intake.lookups or (tables_in(data) and network.columns)
+    knows_tables = not intake.is_plain or (tables_in(data) and network.columns)
     return encoded_inputs(network, data) if knows_tables else data

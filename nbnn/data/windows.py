@@ -13,7 +13,8 @@ from zlib import crc32
 
 import numpy as np
 
-from nbnn.data import row_orders
+from nbnn.data import lazy_rows, row_orders
+from nbnn.graph.dtype import INT32
 from nbnn.graph.node import Array
 
 # Unrelated rows pass for windows with a probability below 2 to the minus this.
@@ -22,6 +23,7 @@ _LEAST_PAIRS, _MOST_PAIRS, _SAMPLED_VALUES = 24, 96, 2**20
 _LEAST_PROBES, _COMPARED_PLACES = 4, 2**14
 _ANGLE_STEPS = 2048
 _LONGEST_CYCLE, _FEW_VALUES = 64, 8
+_LONGEST_HEAD, _LEAST_LINKS = 32, 8
 
 View = Callable[[Array], Array]
 """For some rows, a matrix of numbers in which the overlap would show as equal values."""
@@ -39,7 +41,52 @@ def series_in(inputs: Sequence[Array], targets: Sequence[Array], *, may_be_shuff
     with np.errstate(all="ignore"):
         if gap := _gap(arrays, rows):
             return Series(rows, gap)
-    return None
+        if not may_be_shuffled or len(rows) > row_orders.MOST_LISTED_ROWS:
+            return None
+        axes = ((x, axis) for x in inputs for axis in range(1, x.ndim) if x.shape[axis] > 3)
+        return next(filter(None, (_in_order(*each) for each in axes)), None)
+
+
+def _in_order(array: Array, axis: int) -> Series | None:
+    """Windows that were shuffled, or that take turns with those of other series, are put in line by their values."""
+    steps, count = array.shape[axis], len(array)
+    line = (slice(None), *(slice(2 * _LONGEST_HEAD) if each == axis else 0 for each in range(1, array.ndim)))
+
+    def links_among(rows: Array) -> tuple[Array, Array]:
+        return _links(np.concatenate([_numbers(array[part][line]) for part in lazy_rows.parts_of(rows, [array])]))
+
+    # Among so many rows, dozens would overlap.
+    sample = np.sort(row_orders.shuffled(np.arange(count), [0])[: 6 * math.isqrt(count)])
+    if np.count_nonzero(links_among(sample)[1]) < _LEAST_LINKS:
+        return None
+    following, shifts = links_among(np.arange(count))
+    if np.count_nonzero(shifts) < count / 2:
+        return None
+    order: dict[int, None] = {}
+    successors = np.where(shifts, following, -1).tolist()
+    for row in (*np.setdiff1d(np.arange(count), following[shifts > 0]).tolist(), *range(count)):
+        while row >= 0 and row not in order:
+            order[row], row = None, successors[row]
+    return Series(np.array(list(order), INT32), (steps - 1) // int(shifts[shifts > 0].min()))
+
+
+def _links(lines: Array) -> tuple[Array, Array]:
+    """For each line, the one that begins soonest within it and agrees from there on, and that shift, or 0."""
+    (count, steps), length = lines.shape, lines.shape[1] // 2
+    factors = np.random.SeedSequence(0).generate_state(length, np.uint64)
+    bits = (lines.astype(float) + 0.0).view(np.uint64)
+    bits ^= bits >> np.uint64(32)
+    heads, owners = np.unique(bits[:, :length] @ factors, return_index=True)
+    following, shifts = np.zeros(count, int), np.zeros(count, int)
+    # Where many lines begin alike, others would agree by chance.
+    for shift in range(1, steps - length + 1) if len(heads) > 0.95 * count else ():
+        (rows,) = np.nonzero(shifts == 0)
+        hashes = bits[rows, shift : shift + length] @ factors
+        places = np.searchsorted(heads, hashes).clip(max=len(heads) - 1)
+        rows, others = rows[heads[places] == hashes], owners[places[heads[places] == hashes]]
+        agree = (lines[rows, shift:] == lines[others, :-shift]).all(1) & (rows != others)
+        following[rows[agree]], shifts[rows[agree]] = others[agree], shift
+    return following, shifts
 
 
 def _gap(arrays: Sequence[Array], order: Array) -> int:
@@ -53,9 +100,8 @@ def _gap(arrays: Sequence[Array], order: Array) -> int:
         if overlaps(1):
             beyond = next(lag for lag in (2**power for power in range(1, 64)) if lag > width or not overlaps(lag))
             lags = range(beyond // 2 + 1, min(beyond, width + 1))
-            gap = max(gap, beyond // 2 + bisect_left(lags, True, key=lambda lag: not overlaps(lag)) + unseen)
-            if not unseen:
-                break
+            seen = beyond // 2 + bisect_left(lags, True, key=lambda lag: not overlaps(lag))
+            gap = seen + unseen if seen > gap else gap
     return gap
 
 
@@ -93,14 +139,14 @@ def _angles(first: Array, second: Array, third: Array) -> Array:
 
 def _overlaps(view: View, rows: int, count: int, lag: int) -> bool:
     """Whether rows that lie `lag` apart share values."""
-    if rows - lag < 2:
-        return False
+    if rows - lag < _FEW_VALUES:
+        return lag > 1  # Too few pairs show nothing, so they prove neither a series nor the end of its overlap.
     places = np.sort(row_orders.shuffled(row_orders.all_rows(rows - lag), [0])[:count])
     earlier, later = view(places), view(places + lag)
     (varying,) = np.nonzero((earlier != later).mean(0) > 0.1)
     most = max(_COMPARED_PLACES // earlier.shape[1], _LEAST_PROBES)
     probes = varying[np.linspace(0, len(varying) - 1, min(most, len(varying))).astype(int)]
-    needed = _CERTAIN_BITS + math.log2(max(len(probes), 1) * earlier.shape[1])
+    needed = (_CERTAIN_BITS if lag == 1 else _CERTAIN_BITS / 3) + math.log2(max(len(probes), 1) * earlier.shape[1])
     found = [probe for probe in probes if _evidence(earlier, earlier[:, probe], later[:, probe]) > needed]
     return bool(found) and not all(map(_is_cycle, view(np.arange(min(rows, 2 * _LONGEST_CYCLE)))[:, found].T))
 

@@ -54,7 +54,7 @@ def _composed(function: Callable[..., Any], name: str | None = None) -> Callable
     name = name or function.__name__
     BY_NAME[name] = function
     COMPOSED.add(name)
-    return _for_tensors_too(function, name)
+    return _for_tensors_too(heard_as(name, is_composed=True)(function), name)
 
 
 def _for_tensors_too(on_nodes: Callable[..., Any], name: str) -> Callable[..., Any]:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from nbnn.backends import selection
-from nbnn.backends.transfers import is_on_gpu
 from nbnn.data.arrays import input_arrays
 from nbnn.data.entries import Entries, arrays_by_name, input_aliases, needed_inputs, placeholder, require
 from nbnn.data.frames import is_table
 from nbnn.data.tables import known_columns, low_level_inputs
 from nbnn.errors import DataError
+from nbnn.graph.gpu_arrays import is_on_gpu
 from nbnn.graph.node import Array
 from nbnn.module.closable import Closable
 from nbnn.module.parameter_store import ParameterStore

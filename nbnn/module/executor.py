@@ -4,11 +4,11 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from nbnn.backends.transfers import is_on_gpu, on_host
 from nbnn.data.arrays import as_rows
 from nbnn.data.tables import low_level_inputs
 from nbnn.data.targets import is_text
 from nbnn.errors import DataError, TrainingError
+from nbnn.graph.gpu_arrays import is_on_gpu, on_host
 from nbnn.graph.node import Array, variable
 from nbnn.graph.shapes import Shape
 from nbnn.module.parameter_rules import decayed_parameters, initialize

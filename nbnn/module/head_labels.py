@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nbnn.backends.transfers import on_host
 from nbnn.data.targets import class_numbers
 from nbnn.errors import DataError
+from nbnn.graph.gpu_arrays import on_host
 from nbnn.graph.movement import Reshape
 from nbnn.graph.node import Array, Node, Variable, ancestry
 from nbnn.network.trace import ClassLabels

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from nbnn.backends import transfers
+from nbnn.data.adaptive import Adaptive
 from nbnn.data.arrays import as_numbers, without_ones
 from nbnn.data.entries import arrays_by_name
 from nbnn.errors import DataError, NbnnError, ShapeError, TrainingError
 from nbnn.graph.autodiff import gradients
 from nbnn.graph.dtype import FLOAT32, is_float
+from nbnn.graph.gpu_arrays import is_on_gpu
 from nbnn.graph.movement import broadcast_to
 from nbnn.graph.node import Array, Node, ancestry, full, variable
 from nbnn.graph.program import Assignment
 from nbnn.graph.quantizers import before_cancelling, is_cancelling
-from nbnn.layers.table.adaptive import Adaptive
 from nbnn.module.binding import Binding
 from nbnn.module.head_labels import label_check
 from nbnn.network.network import Network
@@ -180,7 +181,7 @@ def _require_adapted(network: Network) -> None:
 
 
 def _checked_gradient(given: Any, node: Node, label: str) -> Array:
-    array = given if transfers.is_on_gpu(given) else np.asarray(given)
+    array = given if is_on_gpu(given) else np.asarray(given)
     if without_ones(array.shape) != without_ones(node.shape):
         raise ShapeError(f"The Module needs {node.shape} for {label}, but got {array.shape}.")
     return as_numbers(array.reshape(node.shape or (1,)), FLOAT32, label, finite=False).reshape(node.shape)

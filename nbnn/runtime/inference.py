@@ -6,10 +6,10 @@ from itertools import count
 import numpy as np
 
 from nbnn.backends.device import Device
-from nbnn.backends.transfers import is_on_gpu
 from nbnn.data.arrays import batch_variables, without_free_rows
 from nbnn.errors import ShapeError
 from nbnn.graph.dtype import INT32
+from nbnn.graph.gpu_arrays import is_on_gpu
 from nbnn.graph.node import Array, ancestry, variable
 from nbnn.graph.shapes import BATCH
 from nbnn.network.network import Network

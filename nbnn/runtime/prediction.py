@@ -49,7 +49,7 @@ class Predicting:
         limits = [[each.size for each in of_input if not each.keys] for of_input in lookups]
         self._screens = not without_free_rows(self.inputs)
         self._function = _Screened(network, limits) if self._screens else network.trace
-        is_plain = len(self.inputs) == 1 and not (intake.readers or intake.lookups or any(self._types))
+        is_plain = len(self.inputs) == 1 and intake.is_plain and not any(self._types)
         # Ids in part of an input, or as floats, are checked on the host alone.
         are_screened = not any(each.keys or is_float(network.inputs[0].node.dtype) for each in lookups[0])
         self._takes_shortcuts = is_plain and self._screens and are_screened

@@ -5,20 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 
-from nbnn.data.arrays import batch_variables
+from nbnn.data.adaptive import Adaptive, Reader
 from nbnn.data.batches import Parts
 from nbnn.data.checks import checked_by_name
 from nbnn.data.dataset import Dataset
 from nbnn.data.entries import require
 from nbnn.data.lazy_rows import converted
-from nbnn.data.tables import gathered_inputs, intake_of, takers_of
+from nbnn.data.tables import exact_input, gathered_inputs, intake_of, part_of, takers_of, takes_alone
 from nbnn.errors import DataError
-from nbnn.graph.node import Array, Node
-from nbnn.graph.shapes import BATCH
-from nbnn.layers.table.adaptive import Adaptive
-from nbnn.layers.table.lookups import Lookup, StringLookup
-from nbnn.network.edits.edit import Edit, undo
-from nbnn.network.edits.propagation import holders_of
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.node import Array, Node, ancestry
+from nbnn.layers.table.lookups import Lookup
+from nbnn.network.edits.edit import take_back, unlisted
+from nbnn.network.id_inputs import Part, uses_in
 from nbnn.network.network import Network
 from nbnn.network.trace import current_trace
 from nbnn.runtime.calls import trace_inference
@@ -30,31 +29,74 @@ _SAMPLED_BYTES = 2**24
 def adapt_layers(network: Network, data: Dataset, inference: Callable[[], Inference], undo: ExitStack) -> None:
     """`data` has the training rows alone. `undo` gets the ways back."""
     waiting = [each for each in network.wiring.names if isinstance(each, Adaptive) and not each.is_adapted]
-    for layer in sorted(waiting, key=lambda each: not isinstance(each, StringLookup)):
+    for layer in sorted(waiting, key=lambda each: not isinstance(each, Reader)):
         _adapt(network, layer, _parts(network, layer, data, inference), undo)
     _check_sizes(network)
 
 
 def _parts(network: Network, layer: Adaptive, data: Dataset, inference: Callable[[], Inference]) -> Iterator[Array]:
     """What reaches the layer. A vocabulary needs all rows of a large file, but statistics need only a sample."""
-    why = (f'Adapting "{layer.name}"', "call its adapt first")
-    if isinstance(layer, StringLookup):
-        for texts in data.checked(partial(_texts, network, layer)).survey(*why):
-            yield from texts
+    why = (f'Adapting "{layer.name}"', "call its adapt first", math.inf if layer.needs_vocabulary else _SAMPLED_BYTES)
+    arriving = [part for each, part in uses_in(network.wiring) if each is layer]
+    direct = [
+        each for each in arriving if each and not each.is_cast and (layer.needs_vocabulary or not each.is_rearranged)
+    ]
+    if len(direct) == len(arriving) and direct:
+        for arrays in data.checked(partial(_exact, network, layer, direct)).survey(*why):
+            for array, part in zip(arrays, direct, strict=True):
+                if not takes_alone(intake_of(network).uses[_name_of(network, part)], part, array.shape):
+                    _refuse_rounding(network, layer, part, array)
+                yield part_of(array, part)
         return
-    function, most = partial(_arrivals, network, layer), math.inf if isinstance(layer, Lookup) else _SAMPLED_BYTES
-    for arrays in data.checked(partial(_inputs, network)).survey(*why, most):
-        arrivals = trace_inference(function, nodes := batch_variables(arrays, BATCH))
-        if set(arrivals) <= set(nodes):
-            yield from (arrays[nodes.index(each)] for each in arrivals)
-        else:
-            yield from inference().run(function, arrays)
+    function, nodes = partial(_arrivals, network, layer), list(network.input_nodes.values())
+    behind = set(ancestry(trace_inference(function, nodes)))
+    rounded = [
+        part
+        for name, x in zip(network.input_names, nodes, strict=True)
+        if x in behind
+        for part in _rounded(network, name)
+    ]
+    checked = data.checked(lambda parts: _inputs(network, parts) + _exact(network, layer, rounded, parts))
+    for arrays in checked.survey(*why):
+        for array, part in zip(arrays[len(nodes) :], rounded, strict=True):
+            _refuse_rounding(network, layer, part, array)
+        yield from inference().run(function, arrays[: len(nodes)])
 
 
-def _texts(network: Network, layer: StringLookup, parts: Parts) -> list[Array]:
+def _name_of(network: Network, part: Part) -> str:
+    return network.input_names[list(network.inputs).index(part.source)]
+
+
+def _rounded(network: Network, name: str) -> list[Part]:
+    """The parts of an input that go to layers which cannot see them before they are rounded."""
+    return [
+        part for layer, part in intake_of(network).uses[name] if not isinstance(layer, Adaptive) or part.is_rearranged
+    ]
+
+
+def _exact(network: Network, layer: Adaptive, wanted: Sequence[Part], parts: Parts) -> list[Array]:
+    """For each part, its input as exact as it was given."""
     require(found := gathered_inputs(network, parts.x), network.input_names, "input")
-    labels = {name: f'the input "{name}"' for name, each in intake_of(network).readers.items() if each is layer}
-    return [converted(found[name], partial(layer.tokens_in, label=label)) for name, label in labels.items()]
+    arrays = {}
+    for name, x in {_name_of(network, part): part.source for part in wanted}.items():
+        read = layer.values_in if intake_of(network).readers.get(name) is layer else partial(exact_input, x)
+        arrays[name] = converted(found[name], partial(read, label=f'the input "{name}"'))
+    return [arrays[_name_of(network, part)] for part in wanted]
+
+
+def _refuse_rounding(network: Network, layer: Adaptive, part: Part, array: Array) -> None:
+    values = part_of(array, part)
+    if (
+        part.source.node.dtype == FLOAT32
+        and array.dtype.itemsize >= 4
+        and array.dtype != FLOAT32
+        and layer.minds_rounding(values)
+    ):
+        raise DataError(
+            f'The input "{_name_of(network, part)}" has numbers such as timestamps or large ids, which float32 would '
+            f'round before they reach "{layer.name}".\nCall that layer on the Input itself, or on a slice that no '
+            "other layer takes. Or subtract a constant from the data first."
+        )
 
 
 def _inputs(network: Network, parts: Parts) -> list[Array]:
@@ -66,18 +108,10 @@ def _inputs(network: Network, parts: Parts) -> list[Array]:
 def _adapt(network: Network, layer: Adaptive, parts: Iterator[Array], undo: ExitStack) -> None:
     for parameter in layer.own_parameters.values():
         undo.callback(setattr, parameter, "value", parameter.value)
-    edits = {model: model._edits for model in holders_of([layer])}
-    layer.adapt_to_parts(parts)
-    if isinstance(layer, Lookup):
-        undo.callback(_take_back, network, network._edits[-1])
-        # It is part of training, and no edit of the user's to undo.
-        for model, earlier in edits.items():
-            model._edits = earlier
-
-
-def _take_back(network: Network, edit: Edit) -> None:
-    network._edits = [*network._edits, edit]
-    undo(network, discard_training=True)
+    with unlisted([layer]) as made:  # They are part of training, and not the user's to undo.
+        layer.adapt_to_parts(parts)
+    for edit in made:
+        undo.callback(take_back, edit, network)
 
 
 def _arrivals(network: Network, layer: Adaptive, batch: Sequence[Node]) -> list[Node]:

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from nbnn.data import frames
+from nbnn.data.adaptive import Reader
+from nbnn.data.arrays import exact_numbers
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph import ops
 from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.node import Array, Node
-from nbnn.layers.table.adaptive import Reader
-from nbnn.layers.table.normalization import Standardizing, deviation, parts_of
+from nbnn.layers.table.normalization import Standardizing, centred, deviation, nested, shrunk
 from nbnn.network.inputs import Input
 from nbnn.network.tensor import Tensor
 
@@ -35,8 +36,9 @@ class TableEncoder(Standardizing, Reader):
     """
 
     columns: Any
+    offset: Any = None
 
-    data_settings = ("columns",)
+    data_settings = ("columns", "offset")
 
     def __post_init__(self) -> None:
         given = self.columns
@@ -46,6 +48,8 @@ class TableEncoder(Standardizing, Reader):
         if not (isinstance(given, Mapping) and given):
             raise TypeError(f"TableEncoder takes a frame with columns, or a dict of them, but got {given!r:.80}.")
         self.columns = {str(name): None if each is None else _checked(name, each) for name, each in given.items()}
+        if self.offset is not None:
+            self.offset = nested(np.asarray(self.offset, float))
 
     @property
     def column_names(self) -> list[str]:
@@ -65,6 +69,18 @@ class TableEncoder(Standardizing, Reader):
         return [*self._numbers, *(f"{name}={each}" for name, known in self._categories.items() for each in known)]
 
     def read(self, given: Any, label: str) -> Array:
+        values = self.values_in(given, label)
+        if (offset := self._offset) is not None:
+            values = values.astype(np.float64, copy=False)
+            values[:, : len(offset)] = shrunk(values[:, : len(offset)], offset)
+        return values
+
+    @property
+    def _offset(self) -> Array | None:
+        """An edit of the columns may have left it unfit."""
+        return offset if (offset := super()._offset) is not None and offset.shape == (len(self._numbers),) else None
+
+    def values_in(self, given: Any, label: str) -> Array:
         """The numbers, and then the place of each category in its list, or -1."""
         if not frames.is_frame(given):
             raise DataError(
@@ -75,13 +91,10 @@ class TableEncoder(Standardizing, Reader):
         columns = dict(zip(self.columns, found, strict=True))
         parts = [frames.numbers_in(columns[name], label) for name in self._numbers]
         parts += [_places(columns[name], known, label) for name, known in self._categories.items()]
-        return np.column_stack(parts)
-
-    def adapt(self, data: Any) -> None:
-        """Take the statistics of the number columns from a frame. The categories stay as they are."""
-        self.adapt_to_parts(parts_of(self.read(data, "the data to adapt to")))
+        return exact_numbers(np.column_stack(parts), 2, label)
 
     def adapt_to_parts(self, parts: Iterable[Array]) -> None:
+        """The categories stay as they are."""
         if count := len(self._numbers):
             self._measure((part[:, :count] for part in parts), [1])
 
@@ -98,7 +111,7 @@ class TableEncoder(Standardizing, Reader):
         parts = []
         if count := len(self._numbers):
             mean, variance = self._statistics([count])
-            parts.append((x[:, :count] - mean) / deviation(variance))
+            parts.append(centred(x[:, :count], mean, self._offset) / deviation(variance))
         for place, known in enumerate(self._categories.values(), start=count):
             parts.append(ops.one_hot(x[:, place].astype(INT32), len(known)))
         features: Node = ops.concatenate(parts, -1)

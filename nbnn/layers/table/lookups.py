@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from nbnn.data import frames
-from nbnn.data.arrays import as_rows
+from nbnn.data.adaptive import Adaptive, Reader
+from nbnn.data.arrays import are_rounded, as_rows, exact_numbers, refuse_where
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph import ops
-from nbnn.graph.dtype import INT32
+from nbnn.graph.dtype import INT32, is_float
 from nbnn.graph.node import Array, Node
-from nbnn.layers.table.adaptive import Adaptive, Reader
 from nbnn.layers.table.categories import MODES, encoded
 from nbnn.network.arguments import integer, one_of, positive_integer
 from nbnn.network.inputs import TEXT, Input
@@ -31,6 +31,7 @@ class Lookup(Adaptive):
     output_mode: str = "int"
     pad_to_max_tokens: bool = False
 
+    needs_vocabulary = True
     data_settings = ("vocabulary", "num_oov_indices", "mask_token")
 
     def __post_init__(self) -> None:
@@ -43,20 +44,16 @@ class Lookup(Adaptive):
         elif self.pad_to_max_tokens:
             raise ValueError(f"{self.title} needs max_tokens for pad_to_max_tokens.")
         if self.mask_token is not None:
-            (self.mask_token,) = self.tokens_in([self.mask_token], "mask_token").tolist()
+            (self.mask_token,) = self.values_in([self.mask_token], "mask_token").tolist()
         if self.vocabulary is not None:
             if isinstance(self.vocabulary, str):
                 raise TypeError(f"{self.title} takes its vocabulary as a list, but got {self.vocabulary!r:.80}.")
-            tokens, special = self.tokens_in(list(self.vocabulary), "the vocabulary").tolist(), self._special_tokens
+            tokens, special = self.values_in(list(self.vocabulary), "the vocabulary").tolist(), self._special_tokens
             self.vocabulary = tuple(tokens[len(special) :] if tokens[: len(special)] == special else tokens)
             if repeated := [token for token, n in Counter((self.mask_token, *self.vocabulary)).items() if n > 1]:
                 raise ValueError(f"{self.title} has {repeated[0]!r} twice among its vocabulary and its mask token.")
         if self.max_tokens is not None and self.max_tokens < (least := self._first + len(self.vocabulary or [None])):
             raise ValueError(f"{self.title} needs max_tokens of {least} or more, but got {self.max_tokens}.")
-
-    def tokens_in(self, given: Any, label: str) -> Array:
-        """Checked tokens, in the shape that they came in."""
-        raise NotImplementedError
 
     @property
     def _first_unknown(self) -> int:
@@ -89,11 +86,8 @@ class Lookup(Adaptive):
         else:
             vars(self).update(type(self)(**self.settings | {"vocabulary": vocabulary}).settings)
 
-    def adapt(self, data: Any) -> None:
-        """Take the vocabulary from an array or a column, the most frequent token first."""
-        self.adapt_to_parts([self.tokens_in(data, "the data to adapt to")])
-
     def adapt_to_parts(self, parts: Iterable[Array]) -> None:
+        """The most frequent token comes first."""
         counts: Counter[Any] = Counter()
         for part in parts:
             counts.update(part.ravel().tolist())
@@ -122,7 +116,7 @@ class StringLookup(Lookup, Reader):
 
     oov_token: Any = "[UNK]"
 
-    def tokens_in(self, given: Any, label: str) -> Array:
+    def values_in(self, given: Any, label: str) -> Array:
         if frames.is_table(given):
             for column in frames.whole_columns(given, label):
                 self._texts(column.values, frames.title(column, label))
@@ -145,7 +139,7 @@ class StringLookup(Lookup, Reader):
         self._numbered: tuple[Any, dict[str, int]] = (None, {})
 
     def read(self, given: Any, label: str) -> Array:
-        tokens = self.tokens_in(given, label)
+        tokens = self.values_in(given, label)
         self.refuse_unknown(tokens, label)
         if self._numbered[0] is not self.vocabulary:
             self._numbered = (self.vocabulary, {token: place for place, token in enumerate(self.vocabulary)})
@@ -177,25 +171,51 @@ class IntegerLookup(Lookup):
 
     oov_token: Any = -1
 
-    def tokens_in(self, given: Any, label: str) -> Array:
+    def values_in(self, given: Any, label: str) -> Array:
         values = frames.numbers_of(given, label) if frames.is_table(given) else as_rows(given, 2, label)
+        values = values if values.dtype.kind in "fiub" else exact_numbers(values, 2, label)
         with np.errstate(invalid="ignore"):
-            wrong = values.astype(INT32) != values if values.dtype.kind in "fiub" else np.ones(values.shape, bool)
-        if wrong.any():
-            raise DataError(
-                f"IntegerLookup needs whole numbers in the range of int32, but {label} has "
-                f"{values[wrong].tolist()[0]!r:.80}.\nFor other values, use .astype(str) and StringLookup."
-            )
+            wrong = values.astype(INT32) != values
+        problem = "but IntegerLookup needs whole numbers in the range of int32.\n"
+        problem += "For others, use .astype(str) and StringLookup"
+        refuse_where(wrong, values, label, problem)
         return values.astype(INT32)
 
     def adapt_to_parts(self, parts: Iterable[Array]) -> None:
-        super().adapt_to_parts(self.tokens_in(part, f'the input of "{self.name}"') for part in parts)
+        super().adapt_to_parts(self.values_in(part, f'the input of "{self.name}"') for part in parts)
+
+    @property
+    def encodes(self) -> bool:
+        return self.is_adapted
+
+    def encoded(self, values: Array, label: str) -> Array | None:
+        """An id that float32 cannot hold goes as its number plus a half, which no id is."""
+        self.refuse_unknown(tokens := self.values_in(values, label), label)
+        if not (rounded := are_rounded(tokens)).any():
+            return None
+        encoded, large = tokens.astype(np.float64), tokens[rounded]
+        if self._has_large_tokens:
+            known = {self.mask_token: self._first_unknown - 1} | {
+                t: n for n, t in enumerate(self.vocabulary, self._first)
+            }
+            unknown = self._first_unknown + large % max(self.num_oov_indices, 1)
+            encoded[rounded] = np.array(list(map(known.get, large.tolist(), unknown.tolist()))) + 0.5
+        return encoded
+
+    @property
+    def _has_large_tokens(self) -> bool:
+        """Or else a large id is unknown, however it is rounded."""
+        tokens = np.array([self.mask_token or 0, *(self.vocabulary or ())], float)
+        return bool(abs(tokens).max() >= 2**24)
+
+    def minds_rounding(self, values: Array) -> bool:
+        return bool(are_rounded(values).any())
 
     def declared_inputs(self) -> list[Tensor]:
         return [] if self.input_shape is None else [Input(self.input_shape, dtype=INT32)]
 
     def build(self, x: Node) -> Node:
-        x, buckets = x.astype(INT32), self.num_oov_indices
+        given, x, buckets = x, x.astype(INT32), self.num_oov_indices
         indices: Any = self._first_unknown + x % buckets if buckets > 1 else self._first - 1 if buckets else -1
         if self.vocabulary:
             order = np.argsort(self.vocabulary)
@@ -204,6 +224,8 @@ class IntegerLookup(Lookup):
             indices = ops.where(ops.equal(ops.take(tokens, place), x), ops.take(numbers, place), indices)
         if self.mask_token is not None:
             indices = ops.where(ops.equal(x, self.mask_token), self._first_unknown - 1, indices)
+        if is_float(given.dtype) and self._has_large_tokens:
+            indices = ops.where(ops.equal(given - ops.floor(given), 0.5), ops.floor(given).astype(INT32), indices)
         return self._output(ops.broadcast_to(ops.constant(indices), x.shape))
 
 

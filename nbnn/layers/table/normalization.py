@@ -1,17 +1,19 @@
 """Standardizes features by statistics of the data."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from nbnn.data import frames
+from nbnn.data.adaptive import Adaptive
+from nbnn.data.arrays import exact_numbers
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph import ops
-from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.node import Array, Node
-from nbnn.graph.shapes import may_equal, normalize_axis
-from nbnn.layers.table.adaptive import Adaptive
+from nbnn.graph.shapes import is_known, may_equal, normalize_axis
 from nbnn.network.arguments import integer
 from nbnn.network.inputs import Input
 from nbnn.network.parameter import settle
@@ -19,6 +21,9 @@ from nbnn.network.tensor import Tensor
 
 _PART_ELEMENTS = 2**20
 _START = {"mean": 0, "variance": 1}
+# In deviations: the errors of rounding to float32 that call for an offset, and those that spoil a feature.
+_NOTICEABLE, _RUINOUS = 1e-4, 0.05
+_SHRUNK = 2.0**-32
 
 
 def parts_of(array: Array) -> Iterator[Array]:
@@ -27,9 +32,15 @@ def parts_of(array: Array) -> Iterator[Array]:
 
 
 class Standardizing(Adaptive):
-    """Keeps a mean and a variance as state, so that they go wherever the weights go."""
+    """Keeps a mean and a variance as state, so that they go wherever the weights go.
+
+    Float32 cannot tell timestamps apart, so for such a feature the setting `offset` has the exact mean. The host
+    subtracts that, and shrinks the difference to far less than any value near the offset could be. So the graph can
+    tell it from a plain value, and stays right for those too.
+    """
 
     family = "normalization"
+    data_settings: ClassVar[tuple[str, ...]] = ("offset",)
 
     def _start(self) -> None:
         super()._start()
@@ -61,10 +72,26 @@ class Standardizing(Adaptive):
             parameter.value = values[role]
         self._waiting = {} if self.own_parameters else values
 
-    def _measure(self, parts: Iterable[Array], kept: Sequence[int]) -> None:
+    @property
+    def _offset(self) -> Array | None:
+        """0 for the features that need none."""
+        offset = getattr(self, "offset", None)
+        return None if offset is None else np.array(offset, float)
+
+    @property
+    def encodes(self) -> bool:
+        return self._offset is not None
+
+    def minds_rounding(self, values: Array) -> bool:
+        error, spread = abs(values.astype(FLOAT32) - values.astype(float)).max(0), (values - values[0]).std(0)
+        return bool(((error > _RUINOUS * spread) & (spread > 0)).any())
+
+    def _measure(self, parts: Iterable[Array], kept: Sequence[int], *, offsets: bool = True) -> None:
         """Sums are taken around the first value, so that an offset costs no precision and a constant has variance 0."""
         count, origin, sums = 0, None, np.zeros(())
-        for part in parts:
+        is_exact = True
+        for part in (part for each in parts for part in parts_of(each)):
+            is_exact &= part.dtype.itemsize < 4 or part.dtype == FLOAT32
             axes = [normalize_axis(axis, part.ndim) for axis in kept]
             lines = np.moveaxis(part, sorted(axes), range(-len(axes), 0))
             lines = lines.reshape(-1, *(lines.shape[lines.ndim - len(axes) :] or (1,))).astype(np.float64)
@@ -86,6 +113,44 @@ class Standardizing(Adaptive):
             )
         settle(self.all_parameters(), write=True)
         self._set(values)
+        offset = _offset_for(origin + mean, values["variance"]) if offsets and not is_exact else None
+        if (offset := None if offset is None else nested(offset)) != getattr(self, "offset", None):
+            if self.calls:
+                self.configure(offset=offset)
+            else:
+                vars(self)["offset"] = offset
+
+
+def _offset_for(mean: Array, variance: Array) -> Array | None:
+    needed = (abs(mean) * 2.0**-24 > _NOTICEABLE * np.sqrt(variance)) & (variance > 0) & (abs(mean) > 2.0**-20)
+    return np.where(needed, mean, 0) if needed.any() else None
+
+
+def shrunk(values: Array, offset: Array) -> Array:
+    """What the host gives in place of values. `offset` broadcasts against them."""
+    difference = values - offset
+    far = np.where(abs(values) < abs(offset) * _SHRUNK, 0, values)
+    # A difference of 0 would pass for the plain value 0.
+    near = np.where(difference == 0, offset * 2.0**-56, difference) * _SHRUNK
+    return np.where(abs(difference) < abs(offset) / 2, near, far)
+
+
+def centred(x: Node, mean: Node, offset: Array | None) -> Node:
+    """`x - mean`, of plain or `shrunk` values."""
+    plain = x.astype(FLOAT32)
+    if offset is None:
+        return plain - mean
+    high = offset.astype(FLOAT32)
+    difference: Node = plain - high - (offset - high).astype(FLOAT32)
+    if x.dtype == INT32:
+        whole = offset.round().clip(-(2**31), 2**31 - 1)
+        exact = (x - whole.astype(INT32)).astype(FLOAT32) - (offset - whole).astype(FLOAT32)
+        difference = ops.where(ops.abs(difference) < 2.0**30, exact, difference)
+    else:
+        is_shrunk = ops.logical_and(ops.abs(plain) < abs(high) * _SHRUNK, ops.not_equal(plain, 0))
+        difference = ops.where(is_shrunk, plain * (1 / _SHRUNK), difference)
+    result: Node = difference - (mean - high)
+    return result
 
 
 def deviation(variance: Node) -> Node:
@@ -98,13 +163,14 @@ class Normalization(Standardizing):
     """(x - mean) / sqrt(variance), with statistics for each place along `axis`, or one pair for all if that is None.
 
     Unless `mean` and `variance` are given, they come from `adapt`, or else from the training rows of the first `fit`.
-    `invert` goes the other way.
+    `invert` goes the other way. Adapting sets `offset` where float32 would round a feature, such as a timestamp.
     """
 
     axis: int | Sequence[int] | None = -1
     mean: Any = None
     variance: Any = None
     invert: bool = False
+    offset: Any = None
 
     def __post_init__(self) -> None:
         if isinstance(self.axis, Sequence):
@@ -119,7 +185,9 @@ class Normalization(Standardizing):
             mean, variance = np.asarray(self.mean, float), np.asarray(self.variance, float)
             if not (np.isfinite(mean).all() and np.isfinite(variance).all() and (variance >= 0).all()):
                 raise ValueError("Normalization needs a finite mean, and a finite variance of 0 or more.")
-            self.mean, self.variance = _nested(mean), _nested(variance)
+            self.mean, self.variance = nested(mean), nested(variance)
+        if self.offset is not None:
+            self.offset = nested(np.asarray(self.offset, float))
 
     @property
     def _axes(self) -> tuple[int, ...]:
@@ -131,25 +199,46 @@ class Normalization(Standardizing):
         return self.mean is not None or self.invert or super().is_adapted
 
     def adapt(self, data: Any) -> None:
-        """Take the statistics from an array or a frame. Numbers in a flat list count as one feature."""
+        """Take the statistics from an array, a frame or a source of batches. A flat list counts as one feature."""
         if self.mean is not None:
             raise ValueError("This Normalization was given its mean and variance, so it cannot adapt.")
-        known = self.data_names.get(("columns", 0), ())
-        if frames.is_frame(data) and known and set(known) <= set(frames.names_of(data)):
-            # Statistics must stand in the order in which its model already takes these columns.
-            data = frames.selected(data, known, "adapt")
-        array = frames.numbers_of(data, "the data to adapt to") if frames.is_table(data) else np.asarray(data)
-        if array.dtype.kind not in "fiub" or not array.ndim:
-            raise DataError(f"Normalization adapts to an array or a frame of numbers, but got {data!r:.80}.")
         try:
-            self.adapt_to_parts(parts_of(array if array.ndim > 1 else array[:, None]))
+            super().adapt(data)
         except ShapeError as error:
             raise ShapeError(f'Normalization "{self.name}" {error}') from None
-        if frames.is_frame(data):
-            self.data_names = {**self.data_names, ("columns", 0): tuple(frames.names_of(data))}
+
+    def _columns_to_adapt_to(self, frame: Any) -> list[str]:
+        # Statistics must stand in the order in which its model already takes these columns.
+        known, present = self.data_names.get(("columns", 0), ()), frames.names_of(frame)
+        return list(known) if known and set(known) <= set(present) else present
+
+    def _note_columns(self, names: list[str] | None) -> None:
+        if names:
+            self.data_names = {**self.data_names, ("columns", 0): tuple(names)}
+
+    def values_in(self, given: Any, label: str) -> Array:
+        return exact_numbers(given, 2, label)
 
     def adapt_to_parts(self, parts: Iterable[Array]) -> None:
-        self._measure(parts, self._axes)
+        self._measure((x if x.ndim > 1 else x[:, None] for x in parts), self._axes, offsets=not self.invert)
+
+    @property
+    def _offset(self) -> Array | None:
+        if self.mean is None or self.invert:
+            return None if self.invert else super()._offset
+        return _offset_for(*np.broadcast_arrays(np.array(self.mean), np.array(self.variance)))
+
+    def _offset_in(self, shape: Sequence[int]) -> Array | None:
+        """In the shape in which it meets such an input. An edit may have left it unfit."""
+        axes = [normalize_axis(axis, len(shape)) for axis in self._axes if len(shape) > 1]
+        sizes = [size if axis in axes else 1 for axis, size in enumerate(shape)]
+        if (offset := self._offset) is None or offset.size == 1:
+            return offset if offset is None else offset.reshape(())
+        return offset.reshape(sizes) if all(map(is_known, sizes)) and offset.size == math.prod(sizes) else None
+
+    def encoded(self, values: Array, label: str) -> Array | None:
+        offset = self._offset_in(values.shape)
+        return None if offset is None or values.dtype == FLOAT32 else shrunk(values, offset)
 
     def declared_inputs(self) -> list[Tensor]:
         knows_features = self._waiting and self._axes == (-1,) and self.input_shape is None
@@ -166,9 +255,9 @@ class Normalization(Standardizing):
             statistics = [self._given(each, kept) for each in (self.mean, self.variance)]
         shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
         mean, variance = (ops.reshape(each, shape) if each.size > 1 else ops.reshape(each, ()) for each in statistics)
-        x = x.astype(FLOAT32)
-        y: Node = x * deviation(variance) + mean if self.invert else (x - mean) / deviation(variance)
-        return y
+        if self.invert:
+            return cast(Node, x.astype(FLOAT32) * deviation(variance) + mean)
+        return centred(x, mean, self._offset_in(x.shape)) / deviation(variance)
 
     def _given(self, values: Any, kept: Sequence[int]) -> Node:
         array = np.asarray(values, FLOAT32)
@@ -177,5 +266,5 @@ class Normalization(Standardizing):
         return ops.constant(array)
 
 
-def _nested(array: Array) -> Any:
-    return tuple(map(_nested, array)) if array.ndim else float(array)
+def nested(array: Array) -> Any:
+    return tuple(map(nested, array)) if array.ndim else float(array)

@@ -22,8 +22,9 @@ _COMPARING = ("equal", "not_equal", "less", "less_equal", "greater", "greater_eq
 # By op: the place of the labels among its arguments, and from those arguments the number of classes.
 _TAKERS: dict[str, tuple[int, Callable[..., int | None]]] = {
     "one_hot": (0, lambda _, classes, *rest: classes),
-    "take": (1, lambda table, _, axis=0, *rest: _shape(table)[axis or 0]),
+    "take": (1, lambda table, *_: _shape(table)[0]),
     "take_along_axis": (1, lambda x, _, axis: _shape(x)[axis]),
+    "in_top_k": (0, lambda _, scores, *rest: scores.shape[-1]),
     "sparse_categorical_crossentropy": (0, lambda _, output, *rest: output.shape[-1]),
     "categorical_crossentropy": (0, lambda *_: None),
     "binary_crossentropy": (0, lambda *_: None),
@@ -79,6 +80,7 @@ def label_ranges(formula: Formula, targets: Shape, scores: Shape) -> list[LabelR
                 origins[result] = (keys, is_in_place and op in _KEEPING_VALUES)
         return result
 
+    vars(hear)["hears_composed"] = True
     # A mistake in the function shows when it is called in earnest.
     with suppress(Exception), listening(hear):
         formula(y_true, variable(scores))

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from nbnn.backends.reference import evaluate
-from nbnn.backends.transfers import on_host
 from nbnn.capture import Capture
 from nbnn.data.arrays import batch_variables
 from nbnn.data.entries import by_name
 from nbnn.errors import DataError, ShapeError
+from nbnn.graph.gpu_arrays import on_host
 from nbnn.graph.movement import moveaxis
 from nbnn.graph.node import Array, Node, ancestry, full
 from nbnn.graph.shapes import is_known

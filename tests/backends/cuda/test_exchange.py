@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.testing import assert_array_equal
 
-from nbnn.backends.transfers import as_array, on_host
+from nbnn.graph.gpu_arrays import as_array, on_host
 
 
 class CupyArray(SimpleNamespace):
