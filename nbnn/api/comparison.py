@@ -12,6 +12,7 @@ from nbnn.api.run import Run
 from nbnn.api.text_tables import as_text
 from nbnn.data.dataset import Dataset
 from nbnn.display import Displayable
+from nbnn.training.optimizers.updates import FOLLOW_SCHEDULE
 
 _MOST_KINDS_LISTED = 8
 
@@ -79,15 +80,16 @@ def compare(*runs: Run) -> Comparison:
 def _settings_of(run: Run) -> dict[str, Any]:
     recipe, lineage, log = run._loop.recipe, run._controller.lineage, run._loop.log
     kinds = [kind for kind, _ in lineage.layers.values() if kind not in ("Input", "InputLayer")]
-    optimizer = {each.name: plain(getattr(recipe.optimizer, each.name)) for each in fields(recipe.optimizer)}
-    if log.first_rate >= 0:
-        optimizer["learning_rate"] = log.first_rate
+    optimizer = (
+        {each.name: plain(getattr(run.optimizer, each.name)) for each in fields(run.optimizer)} if run.optimizer else {}
+    )
+    optimizer |= {name: value for name, value in log.first.items() if value != FOLLOW_SCHEDULE}
     steered = [each for each in log.made if "learning_rate" in each.settings]
     return {
         "model": ", ".join(kinds) if len(kinds) <= _MOST_KINDS_LISTED else f"{len(kinds)} layers, {_tag(kinds)}",
         "parameters": sum(parameter.node.size for parameter in run._controller.used if parameter.kind != "private"),
         **{name: plain(each) for name, each in recipe.objective.arguments.items() if name != "metrics"},
-        "optimizer": type(recipe.optimizer).__name__,
+        "optimizer": run.optimizer and type(run.optimizer).__name__,
         **optimizer,
         "rate_changes": {each.step: each.settings["learning_rate"] for each in steered} or None,
         "batch_size": recipe.batch_size,

@@ -68,7 +68,7 @@ def with_target_scaling(
         outputs[head.place] = scaling(outputs[head.place])
     scaled = Model(model.inputs, outputs, name=model.name, seed=model.seed, device=model.device)
     scaled.class_names, scaled.columns, scaled._measures = class_names, columns, model._measures
-    return scaled, replace(recipe, objective=replace(objective, network=scaled._as_wired()))
+    return scaled, replace(recipe, step=recipe.step.on(scaled._as_wired()))
 
 
 def _last_layers(y: Tensor) -> Iterator[Layer]:

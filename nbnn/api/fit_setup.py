@@ -8,8 +8,6 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from nbnn.api.classes import keep_thresholds
 from nbnn.api.clones import seed_sample
 from nbnn.api.run_data import RunData
@@ -30,11 +28,13 @@ from nbnn.training.objective.samples import completed, with_functions_kept
 from nbnn.training.objective.target_scales import adapt_to_targets, scale_advice, with_gradient_factors
 from nbnn.training.objective.whole_sets import refuse_too_many
 from nbnn.training.optimizers import optimizers
+from nbnn.training.optimizers.updates import Update
 from nbnn.training.run.callbacks import checked_callbacks
 from nbnn.training.run.changes import checked_plan
 from nbnn.training.run.prepared_run import Past, PreparedRun
 from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.settings import MOST_STEPS
+from nbnn.training.step.fit_step import FitStep
 from nbnn.training.step.recipe import Recipe, checked_count
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def prepare(model: Model, arguments: Mapping[str, Any]) -> PreparedRun:
     if model.device == "cuda":
         selection.choose(model.device)
     callbacks, from_seed = checked_callbacks(given.callbacks), _is_untouched(model)
-    _check_settings(model, given)
+    _check_settings(given)
     parts, length = Parts(given.x, given.y, given.sample_weight), RunLength(given.epochs, given.steps)
     data = RunData.open(model, parts, given.validation_data, length, has_loss=given.loss is not None)
     data = data.with_split(given.validation_split, given.shuffle)
@@ -63,25 +63,21 @@ def prepare(model: Model, arguments: Mapping[str, Any]) -> PreparedRun:
         as_wired = model._as_wired()
         recipe = _recipe(as_wired, data, given, undo)
         timetable = recipe.timetable(*length)
-        plan = checked_plan(given.changes, 0, MOST_STEPS if timetable.wanted_epochs else timetable.steps)
+        last_step = MOST_STEPS if timetable.wanted_epochs else timetable.steps
+        plan = checked_plan(given.changes, recipe.step.hyperparameters, 0, last_step)
         name = f"{model.name} #{model._runs_started + 1}" if given.name is None else str(given.name)
         run = PreparedRun.of(name, recipe, Past.empty(recipe, timetable, plan), callbacks)
         undo.pop_all()
 
     model._take_fitted(as_wired)
     model._runs_started += 1
-    model._runs_since_reset += 1
     _draw_weights(model, run, from_seed)
     return run
 
 
-def _check_settings(model: Model, given: SimpleNamespace) -> None:
-    if given.seed is None:
-        given.seed = int(np.random.SeedSequence(model.seed, spawn_key=[model._runs_since_reset]).generate_state(1)[0])
-    given.seed, given.batch_size = (
-        checked_count("seed", given.seed, least=0),
-        checked_count("batch_size", given.batch_size),
-    )
+def _check_settings(given: SimpleNamespace) -> None:
+    given.seed = None if given.seed is None else checked_count("seed", given.seed, least=0)
+    given.batch_size = checked_count("batch_size", given.batch_size)
     given.optimizer = optimizers.get(given.optimizer)
     if given.shuffle not in (True, False):
         raise ValueError(f"shuffle must be True or False, but got {given.shuffle!r}.")
@@ -105,7 +101,7 @@ def _recipe(as_wired: Model, data: RunData, given: SimpleNamespace, undo: ExitSt
     adapt_to_targets(objective, training, undo)
     objective = with_gradient_factors(objective, training.arrays)
     settings = (given.batch_size, given.seed, data.split, given.shuffle)
-    recipe = Recipe(objective, given.optimizer, training, validation, *settings)
+    recipe = Recipe(FitStep(objective, Update(given.optimizer)), training, validation, *settings)
     recipe.refuse_if_unlearnable()
     if validation.is_replayable and len(validation):
         refuse_too_many(objective, validation.arrays, len(validation))

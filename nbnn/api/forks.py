@@ -12,13 +12,15 @@ from nbnn.training.run import steering
 from nbnn.training.run.callbacks import Callbacks, checked_callbacks
 from nbnn.training.run.changes import Change, ChangeLog, checked_plan
 from nbnn.training.run.controller import Controller
-from nbnn.training.run.prepared_run import Past, PreparedRun, rate_setting
+from nbnn.training.run.prepared_run import Past, PreparedRun
 from nbnn.training.run.record import Record
 from nbnn.training.run.run_code import plan_of
 from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.settings import checked_count, checked_number
 from nbnn.training.step.checkpoints import Checkpoint
+from nbnn.training.step.fit_step import FitStep
 from nbnn.training.step.recipe import Recipe, steps_for
+from nbnn.training.step.step import Step
 
 if TYPE_CHECKING:
     from nbnn.api.model import Model
@@ -53,10 +55,10 @@ def prepare_fork(
 
     state = steering.finite_state(parent, replay)
     model = clone_network(network, state.values)
-    recipe = replace(recipe, objective=replace(recipe.objective, network=model._as_wired()))
+    recipe = replace(recipe, step=recipe.step.on(model._as_wired()))
     twins = zip(network.all_parameters(), model.all_parameters(), strict=True)
     values = {twin: state.values[parameter] for parameter, twin in twins}
-    start = Checkpoint(step, values, None if "optimizer" in given else state.optimizer_state)
+    start = Checkpoint(step, values, None if "optimizer" in given else state.slots)
     prepared = PreparedRun.of(name, recipe, Past(record, own_log, [start], step, record.epoch), callbacks)
 
     prepared.lineage.arguments = {**{key: given[key] for key in _LASTING if key in given}, "name": name}
@@ -67,18 +69,29 @@ def prepare_fork(
 
 
 def _forked_recipe(recipe: Recipe, step: int, given: dict[str, Any]) -> Recipe:
-    if "optimizer" in given:
-        recipe = replace(recipe, optimizer=optimizers.get(given["optimizer"]), optimizer_start=step)
-    if "learning_rate" in given:
-        rate = given["learning_rate"]
-        rate = rate if isinstance(rate, Schedule) else checked_number("learning_rate", rate)
-        recipe = replace(recipe, optimizer=replace(recipe.optimizer, learning_rate=rate))
-    batch_size = checked_count("batch_size", given.get("batch_size", recipe.batch_size))
-    seed = checked_count("seed", given.get("seed", recipe.seed), least=0)
-    recipe = replace(recipe, batch_size=batch_size, seed=seed, notes=())
+    if "optimizer" in given or "learning_rate" in given:
+        recipe = replace(recipe, step=_with_optimizer(recipe.step, given))
+    recipe = replace(
+        recipe,
+        notes=(),
+        optimizer_start=step if "optimizer" in given else recipe.optimizer_start,
+        batch_size=checked_count("batch_size", given.get("batch_size", recipe.batch_size)),
+        seed=checked_count("seed", given.get("seed", recipe.seed), least=0),
+    )
     if "batch_size" in given:
         recipe.refuse_if_unlearnable()
     return recipe
+
+
+def _with_optimizer(step: Step, given: dict[str, Any]) -> Step:
+    if not isinstance(step, FitStep):
+        raise TypeError("Only a run of fit has the one optimizer that a fork can replace. Give it changes= instead.")
+    optimizer = optimizers.get(given.get("optimizer", step.update.optimizer))
+    if "learning_rate" in given:
+        rate = given["learning_rate"]
+        rate = rate if isinstance(rate, Schedule) else checked_number("learning_rate", rate)
+        optimizer = replace(optimizer, learning_rate=rate)
+    return replace(step, update=replace(step.update, optimizer=optimizer))
 
 
 def _forked_record(record: Record, recipe: Recipe, given: dict[str, Any]) -> Record:
@@ -93,10 +106,10 @@ def _forked_record(record: Record, recipe: Recipe, given: dict[str, Any]) -> Rec
 def _forked_log(parents: ChangeLog, record: Record, given: dict[str, Any], mark: Change, recipe: Recipe) -> ChangeLog:
     """Unless it is given rates of its own, it goes on with its parent's, and with those that were planned."""
     step, end = record.step, record.timetable.steps
-    rate, plan = parents.latest_rate, checked_plan(given.get("changes"), step, end)
+    first, plan = parents.latest, checked_plan(given.get("changes"), parents.first, step, end)
     if "learning_rate" in given or "optimizer" in given:
-        rate = rate_setting(recipe.optimizer.learning_rate)
+        first = recipe.step.hyperparameters
     elif "changes" not in given:
-        planned = ((at, each.get("learning_rate")) for at, each in parents.still_planned().items())
-        plan = {at: {"learning_rate": new} for at, new in planned if new is not None and at <= end}
-    return ChangeLog(rate, plan, [*parents.inherited, *parents.made, mark])
+        planned = ((at, parents.hyperparameters_in(each)) for at, each in parents.still_planned().items())
+        plan = {at: settings for at, settings in planned if settings and at <= end}
+    return ChangeLog(first, plan, [*parents.inherited, *parents.made, mark])

@@ -85,7 +85,7 @@ class Model(Network):
         self.history = History()
         """In a snapshot, the history of its run up to then."""
         self._predictor: Predicting | None = None
-        self._runs_started = self._runs_since_reset = 0
+        self._runs_started = 0
 
     @property
     def device(self) -> str:
@@ -202,7 +202,7 @@ class Model(Network):
         `changes` are settings by step, such as `{500: {"learning_rate": 1e-4}}`, which act after that many steps.
         `pos_label` is the one of two classes that precision, recall and F1 are about.
         `scale_targets=False` drops the note on targets that need a `TargetScaling`, and True insists on that layer.
-        `seed` decides the order of the rows and the dropout; by default it is drawn from the model's seed.
+        `seed` decides the order of the rows and the dropout; by default it follows from the model's seed and weights.
         """
         return Run(self, fit_setup.prepare(self, locals())).launch()
 
@@ -306,10 +306,6 @@ class Model(Network):
 
     def __reduce__(self) -> NoReturn:
         raise TypeError('A model cannot be pickled. Write it with model.save("m.nbnn"), and open it with nbnn.load.')
-
-    def reset(self) -> None:
-        super().reset()
-        self._runs_since_reset = 0
 
     def configure_layers(self, settings: Mapping[str, Mapping[str, Any]]) -> edit.Edit:
         """`configure` several layers, by name, in one edit. That is how the two sides of a sum change together."""

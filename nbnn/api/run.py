@@ -98,14 +98,16 @@ class Run(Displayable):
         self._controller.states.name = str(name)
 
     @property
-    def seed(self) -> int:
-        """It decides the order of the rows and the dropout."""
+    def seed(self) -> int | None:
+        """It decides the order of the rows and the dropout. Unless it was given, this waits for the run's turn."""
+        if self._loop.recipe.seed is None:
+            SCHEDULER.wait(SCHEDULER.ahead_of(self._controller).__contains__, None)
         return self._loop.recipe.seed
 
     @property
-    def optimizer(self) -> Optimizer:
+    def optimizer(self) -> Optimizer | None:
         """With the settings that it was given."""
-        return self._loop.recipe.optimizer
+        return self._loop.recipe.step.arguments.get("optimizer")
 
     @property
     def state(self) -> State:
@@ -190,7 +192,7 @@ class Run(Displayable):
     @property
     def learning_rate(self) -> float:
         """That of the next step. Setting it takes effect from that step, and ends a schedule."""
-        return self._loop.learning_rate
+        return self._loop.learning_rate(self.step)
 
     @learning_rate.setter
     def learning_rate(self, value: float) -> None:

@@ -28,12 +28,14 @@ from nbnn.training.objective.sample_weights import with_class_weights
 from nbnn.training.objective.samples import completed, with_functions_kept
 from nbnn.training.objective.target_scales import with_gradient_factors
 from nbnn.training.optimizers import optimizers
+from nbnn.training.optimizers.updates import Update
 from nbnn.training.run import runs_folder, stored_data, stored_run
 from nbnn.training.run.callbacks import EarlyStopping, checked_callbacks
 from nbnn.training.run.lineage import sample_of
 from nbnn.training.run.prepared_run import PreparedRun
 from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.settings import checked_count
+from nbnn.training.step.fit_step import FitStep
 from nbnn.training.step.recipe import Recipe
 
 
@@ -133,7 +135,8 @@ def _read(path: Path, given: _Given) -> Run:
         network, recipe = first_version_runs.with_target_scaling(network, recipe, document, named, arrays)
         past = stored_run.read_past(document, arrays, recipe, stored_run.StateKeys(named, recipe))
     assign_values(past.checkpoints[-1].values)
-    recipe = replace(recipe, objective=with_gradient_factors(recipe.objective, recipe.training.arrays))
+    objective = with_gradient_factors(recipe.objective, recipe.training.arrays)
+    recipe = replace(recipe, step=replace(recipe.step, objective=objective))
     chosen = checked_callbacks(given.callbacks)
     callbacks = chosen._replace(early_stopping=chosen.early_stopping or was.early_stopping)
     run = PreparedRun.of(was.name, recipe, past, callbacks)
@@ -192,10 +195,8 @@ def _recipe(path: Path, network: Model, was: _Saved, given: _Given) -> Recipe:
     with _faults_of(path, sparing):
         objective = completed(with_functions_kept(objective), training.arrays, network.class_names, pos_label)
         objective = with_class_weights(objective, was.class_weight, training, {})
-        optimizer = optimizers.get(optimizer)
-        return Recipe(
-            objective, optimizer, training, validation, was.batch_size, was.seed, optimizer_start=was.optimizer_start
-        )
+        step = FitStep(objective, Update(optimizers.get(optimizer)))
+        return Recipe(step, training, validation, was.batch_size, was.seed, optimizer_start=was.optimizer_start)
 
 
 @contextmanager

@@ -13,13 +13,13 @@ from nbnn.graph.node import Array, variable
 from nbnn.graph.shapes import Shape
 from nbnn.module.parameter_rules import decayed_parameters, initialize
 from nbnn.module.passes import Passes, Setup
+from nbnn.module.updater import Updater
 from nbnn.network.initializers import Initializer
 from nbnn.network.parameter import settle
 from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import trace_inference
 from nbnn.training.objective.batch_checks import checked_targets
 from nbnn.training.optimizers.optimizers import Optimizer
-from nbnn.training.optimizers.updates import Updater
 
 # Each holds the activations of a whole batch.
 _MOST_SIGNATURES = 8

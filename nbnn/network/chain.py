@@ -48,6 +48,7 @@ class Chain(Network):
                 self._adopt([layer])
         if not layer.is_input:
             self._added.append(layer)
+            self._draw_shared([layer])
         self.changed.emit()
 
     def _as_wired(self) -> Self:

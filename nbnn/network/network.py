@@ -3,7 +3,8 @@
 import secrets
 import weakref
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -35,14 +36,32 @@ from nbnn.network.tensor import Layout, Tensor
 from nbnn.network.trace import current_trace
 from nbnn.network.wiring import Wiring
 
-_FIRST_VALUES: weakref.WeakKeyDictionary[Parameter, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+Seed = tuple[int, int]
+"""Of a parameter: that of a model, and its place in that model."""
+
+_FIRST_VALUES: weakref.WeakKeyDictionary[Parameter, tuple[weakref.ref[Any], Seed]] = weakref.WeakKeyDictionary()
 _WITH_IDS: weakref.WeakKeyDictionary[Wiring, list[Node | None]] = weakref.WeakKeyDictionary()
 
 
 def is_as_drawn(parameter: Parameter) -> bool:
     """Whether it has no value, or still the one from the seed: nothing is lost with it."""
     drawn = _FIRST_VALUES.get(parameter)
-    return parameter.latest is None or (drawn is not None and drawn() is parameter.latest)
+    return parameter.latest is None or (drawn is not None and drawn[0]() is parameter.latest)
+
+
+def _draw_missing(seeds: Mapping[Parameter, Seed]) -> None:
+    for parameter, seed in seeds.items():
+        if parameter.value is None:
+            parameter.draw(np.random.default_rng(seed))
+            _FIRST_VALUES[parameter] = weakref.ref(parameter.value), seed
+
+
+def _is_drawn_from(seed: Seed, parameter: Parameter, value: Array) -> bool:
+    if (drawn := _FIRST_VALUES.get(parameter)) is not None and drawn[0]() is value and drawn[1] == seed:
+        return True
+    twin = replace(parameter, value=None)
+    twin.draw(np.random.default_rng(seed))
+    return np.array_equal(np.asarray(twin.value), value)
 
 
 class Owned(NamedTuple):
@@ -67,6 +86,12 @@ class Network(Layer):
         self._set_seed(seed)
         self.wiring = Wiring.between(as_tensors(inputs, "Model"), as_tensors(outputs, "Model"))
         self._check_graph()
+        self._draw_shared(self.wiring.layers)
+        for model in self._earlier_models(self.wiring.layers) if seed is None else ():
+            # With no weights of its own, it is that model, or a part of it.
+            if set(model.all_parameters()).issuperset(self.all_parameters()):
+                self.seed, self._seed_was_given = model.seed, model._seed_was_given
+                break
         if not self.trainable:
             self.trainable = False
 
@@ -83,8 +108,8 @@ class Network(Layer):
     def _set_seed(self, seed: int | None) -> None:
         if not (seed is None or (isinstance(seed, Integral) and seed >= 0)):
             raise ValueError(f"A seed must be an integer, 0 or more, but got {seed!r}.")
-        self.seed = secrets.randbits(31) if seed is None else int(seed)
-        self._seed_was_given = seed is not None
+        self.seed: int = secrets.randbits(31) if seed is None else int(seed)
+        self._seed_was_given: bool = seed is not None
 
     def _check_graph(self) -> None:
         if len(set(self.inputs)) < len(self.inputs):
@@ -304,13 +329,33 @@ class Network(Layer):
         """Draw the parameters that have no value yet. Each depends on the seed and on its place in the graph."""
         self._require_inputs()
         require_room_to_draw(self.all_parameters(), f'the parameters of "{self.given_name or self.kind}"')
-        for layer in self.wiring.layers:
-            if isinstance(layer, Network) and layer._seed_was_given:
-                layer.initialize()
-        for place, parameter in enumerate(self.all_parameters()):
-            if parameter.value is None:
-                parameter.draw(np.random.default_rng([self.seed, place]))
-                _FIRST_VALUES[parameter] = weakref.ref(parameter.value)
+        _draw_missing(self._seeds())
+
+    def _seeds(self) -> dict[Parameter, Seed]:
+        """A nested model that was given a seed keeps to it."""
+        seeds = {parameter: (self.seed, place) for place, parameter in enumerate(self.all_parameters())}
+        for layer in reversed(self.wiring.layers):
+            seeds |= layer._seeds() if isinstance(layer, Network) and layer._seed_was_given else {}
+        return seeds
+
+    def _would_draw(self, values: Mapping[Parameter, Array]) -> bool:
+        """Whether these are the values that its seed gives, wherever they came from."""
+        seeds = self._seeds()
+        # The smallest first, since training changes them all.
+        return all(
+            _is_drawn_from(seeds[each], each, values[each]) for each in sorted(values, key=lambda p: p.node.size)
+        )
+
+    def _earlier_models(self, layers: Iterable[Layer]) -> list["Network"]:
+        holders = (model for layer in layers if layer.all_parameters() for model in layer.holders)
+        return [model for model in dict.fromkeys(holders) if isinstance(model, Network) and model is not self]
+
+    def _draw_shared(self, layers: Sequence[Layer]) -> None:
+        """Layers of a model that was given a seed start from that seed, whichever model is used first."""
+        for model in self._earlier_models(layers):
+            if model._seed_was_given:
+                shared = {parameter for layer in layers for parameter in layer.all_parameters()}
+                _draw_missing({each: seed for each, seed in model._seeds().items() if each in shared})
 
     def get_params(self) -> dict[str, Array]:
         """Copies of the parameters by bare name, in the layouts of MXNet and PyTorch."""

@@ -1,7 +1,7 @@
 """All that a process needs to train any trial of a sweep. A cluster's workers get it once each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,7 +55,8 @@ class Study:
             run = prepare(model, (Model.fit.__kwdefaults__ or {}) | own | arguments)
             model.initialize()
             self._share_arrays(run.recipe)
-        return Prepared(model, run)
+        # Now, since a later rung starts from other weights.
+        return Prepared(model, replace(run, recipe=run.recipe.seeded(present_values(model.all_parameters()))))
 
     def _model(self, number: int) -> Model:
         built = self.build(**self.trials[number].build)

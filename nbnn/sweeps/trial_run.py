@@ -91,7 +91,7 @@ class TrialRun:
         limit = ceil(timetable.epochs * share) * timetable.training.batches
         plan = self._plan | ({limit: {"stop": True}} if limit < timetable.steps else {})
         # Without the stop at the last limit, which would give EarlyStopping its patience back.
-        self._loop.log = ChangeLog(log.first_rate, plan, made=log.made).until(self.step)
+        self._loop.log = ChangeLog(log.first, plan, made=log.made).until(self.step)
         try:
             self._follow(report, halted)
         finally:

@@ -64,7 +64,7 @@ def test_frozen_layers_have_no_backward_work_and_no_optimizer_state(path, way, t
     graph, batch, program = steps[0]
     named = {name: each.parameter for name, each in model.named_parameters().items()}
     live = {parameter for name, parameter in named.items() if name.startswith(("head", thawed))}
-    assert set(graph.optimizer_state) == {parameter for parameter in live if parameter.kind == "learned"}
+    assert {slot.parameter for slot in graph.slots} == {parameter for parameter in live if parameter.kind == "learned"}
     assert {each.target for each in program}.isdisjoint(each.node for each in named.values() if each not in live)
     # A gradient through a layer would read its weight, or a map inside it, a second time.
     forward = graph.forward(batch)

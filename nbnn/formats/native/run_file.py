@@ -10,7 +10,7 @@ from nbnn.formats.native.config.values import parse
 from nbnn.formats.native.nbnn_file import Contents, read_checked, write_checked
 from nbnn.formats.weights.safetensors_writer import Stored
 
-VERSION = 1
+VERSION = 2
 SUFFIX = ".nbnn-run"
 _VERSION_KEY, _DOCUMENT_KEY = "nbnn.run.version", "nbnn.run"
 

@@ -28,11 +28,11 @@ GraphWriter = Callable[[dict[str, Array]], Any]
 
 
 class Saver:
-    def __init__(self, recipe: Recipe, name: str, write_graph: GraphWriter | None, complain: Callable[[str], None]):
+    def __init__(self, name: str, write_graph: GraphWriter | None, complain: Callable[[str], None]):
         """Without `write_graph`, no save is ever due."""
         folder, self._write_graph = settings.runs_folder if write_graph else None, write_graph
         self._path = None if folder is None else _absolute(Path(folder)) / runs_folder.new_file_name(name)
-        self._recipe, self._name, self._complain = recipe, name, complain
+        self._name, self._complain = name, complain
         self.saved_to: Path | None = None
         self._keys: stored_run.StateKeys | None = None
         self._document: stored_run.Document = {}
@@ -54,16 +54,15 @@ class Saver:
     def is_due(self, position: int) -> bool:
         return self._path is not None and position != self._saved_position and time.monotonic() >= self._due
 
-    def begin(self) -> None:
+    def begin(self, recipe: Recipe) -> None:
         """Describe the model, while the run still keeps it from being edited."""
-        recipe, network = self._recipe, self._recipe.objective.network
+        self._recipe, network = recipe, recipe.step.network
         try:
             with STRUCTURE:
                 graph = self._write_graph and self._write_graph(self._constants)
         except Exception as error:  # Tracing runs the user's layers, which must not fail the run from here.
             graph = None
             self._complain(f"Its file will need nbnn.resume(..., model=), since the model is not part of it: {error}\n")
-        arguments = {**recipe.objective.arguments, "optimizer": recipe.optimizer}
         self._document = {
             "file_name": self._path and self._path.name,
             "name": self._name,
@@ -72,7 +71,7 @@ class Saver:
             "class_names": network.class_names,
             "columns": network.columns,
             "frozen": [name for layer, name in network.wiring.names.items() if not layer.trainable],
-            **{argument: stored_run.encoded(value) for argument, value in arguments.items()},
+            **{argument: stored_run.encoded(value) for argument, value in recipe.step.arguments.items()},
             "optimizer_start": recipe.optimizer_start,
             "batch_size": recipe.batch_size,
             "seed": recipe.seed,

@@ -18,7 +18,7 @@ from nbnn.training.run.lineage import Account, bequeath
 from nbnn.training.run.output_log import OutputLog
 from nbnn.training.run.placement import Placement
 from nbnn.training.run.prepared_run import PreparedRun
-from nbnn.training.run.run_code import call_code, plan_of
+from nbnn.training.run.run_code import call_code, fit_arguments, plan_of
 from nbnn.training.run.run_thread import RunThread
 from nbnn.training.run.scheduler import SCHEDULER, Failure
 from nbnn.training.run.states import ACTIVE, State, StateMachine, StopCause
@@ -39,7 +39,7 @@ class Controller:
         self.thread = RunThread(self.states)
         self.loop = TrainingLoop(recipe, prepared.graph, past, placement)
         self.output = OutputLog()
-        self.saver = Saver(recipe, prepared.name, write_graph, self.output.warn)
+        self.saver = Saver(prepared.name, write_graph, self.output.warn)
         self.lineage, self.guard = prepared.lineage, EditGuard(recipe.objective.network)
         self.callbacks = prepared.callbacks.functions
         self.stopper = stopper_for(prepared.callbacks.early_stopping, past.record, past.first_step)
@@ -82,6 +82,9 @@ class Controller:
     def take_turn(self) -> None:
         """Called by the scheduler, once no run is ahead of it."""
         values = present_values(self.used)
+        if self.loop.recipe.seed is None:
+            self.loop.recipe = self.loop.recipe.seeded(values)
+            self.lineage.arguments = fit_arguments(self.loop.recipe, self.name)
         if not self.loop.checkpoints.kept:
             self.lineage.begin(values)
         if self.loop.start_from(values):

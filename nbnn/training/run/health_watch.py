@@ -42,7 +42,6 @@ class Pacer:
 class Watch:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
-        self._trained = recipe.objective.network.learned_parameters()
         # Spread out, since data often comes sorted.
         rows = recipe.training.rows
         chosen = rows[np.linspace(0, len(rows) - 1, min(recipe.batch_size, len(rows), _MOST_ROWS)).astype(int)]
@@ -102,6 +101,6 @@ class Watch:
         with run.placement.compiler_lock:
             with STRUCTURE:
                 run.guard.require_unedited(run.name, "be inspected")
-                probe = Probe(self._recipe, self._batch, self._trained)
+                probe = Probe(self._recipe, self._batch)
             probe.open(run.placement.device(), list(run.used))
         return probe

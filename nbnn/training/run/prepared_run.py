@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nbnn.training.optimizers.schedules import Schedule
 from nbnn.training.run.callbacks import Callbacks
 from nbnn.training.run.changes import ChangeLog, Plan
 from nbnn.training.run.early_stopping import stopper_for
@@ -14,7 +13,7 @@ from nbnn.training.run.lineage import Lineage
 from nbnn.training.run.record import Record
 from nbnn.training.run.run_code import fit_arguments
 from nbnn.training.step.checkpoints import Checkpoint
-from nbnn.training.step.programs import FOLLOW_SCHEDULE, StepGraph
+from nbnn.training.step.programs import StepGraph
 from nbnn.training.step.recipe import Recipe
 from nbnn.training.step.timetable import Timetable
 
@@ -31,13 +30,7 @@ class Past(NamedTuple):
 
     @classmethod
     def empty(cls, recipe: Recipe, timetable: Timetable, plan: Plan) -> Past:
-        log = ChangeLog(rate_setting(recipe.optimizer.learning_rate), plan)
-        return cls(Record(recipe.objective, timetable), log)
-
-
-def rate_setting(learning_rate: float | Schedule) -> float:
-    """What the device is given."""
-    return FOLLOW_SCHEDULE if isinstance(learning_rate, Schedule) else float(learning_rate)
+        return cls(Record(recipe.step.measures, timetable), ChangeLog(recipe.step.hyperparameters, plan))
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import numpy as np
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.node import Array
 from nbnn.process.locks import new_lock
-from nbnn.training.objective.objective import Objective
 from nbnn.training.run.history import History
+from nbnn.training.step.step import Measures
 from nbnn.training.step.timetable import Pass, Timetable
 
 
@@ -19,7 +19,7 @@ class Measurements(NamedTuple):
     """The contents of a record. The earlier ones are from before a fork changed the batch size."""
 
     rows: bytes = b""
-    """For each batch, a float32 for each of the objective's columns, and after those of a source, its rows."""
+    """For each batch, a float32 for each of the step's measures, and after those of a source, its rows."""
     earlier_losses: bytes = b""
     earlier_epochs: bytes = b""
     """For each, float64 values: its last step, then the means of training and then those of validation."""
@@ -28,9 +28,9 @@ class Measurements(NamedTuple):
 class Record:
     """One row of values for each batch played, so its length tells the run's position. Any thread may read it."""
 
-    def __init__(self, objective: Objective, timetable: Timetable, contents: Measurements | None = None) -> None:
-        self.names, self.timetable = objective.names, timetable
-        self._objective, self._width = objective, objective.width + timetable.is_streamed
+    def __init__(self, measures: Measures, timetable: Timetable, contents: Measurements | None = None) -> None:
+        self.names, self.timetable = measures.names, timetable
+        self._measures, self._width = measures, measures.width + timetable.is_streamed
         self.edition = 0
         """Rises whenever epochs may have been forgotten."""
         self.lock = new_lock()
@@ -97,7 +97,7 @@ class Record:
 
     def until(self, step: int) -> Record:
         with self.lock:
-            record = Record(self._objective, self.timetable, self.contents())
+            record = Record(self._measures, self.timetable, self.contents())
         record.forget_after(step)
         return record
 
@@ -111,7 +111,7 @@ class Record:
             shift = self.step - epoch * training.batches
             timetable = replace(old, training=training, steps=shift + old.epochs * training.batches, shift=shift)
             earlier = Measurements(b"", self._losses(0).tobytes(), self._epochs_from(0)[:epoch].tobytes())
-        return Record(self._objective, timetable, earlier)
+        return Record(self._measures, timetable, earlier)
 
     def curves(self, start: int = 0, first_epoch: int = 0, *, by_step: bool = False) -> History:
         """The steps from `start`, and the finished epochs from `first_epoch`."""
@@ -132,7 +132,7 @@ class Record:
     def _measures_by_step(self, start: int) -> dict[str, Array]:
         """For a run of one pass and no validation. A metric of the whole set is NaN until the last step."""
         rows = self._between(start, self.position).copy()
-        rows[: len(rows) - bool(self.epoch), self._objective.whole_columns(training=True)] = np.nan
+        rows[: len(rows) - bool(self.epoch), self._measures.whole_columns(training=True)] = np.nan
         values = self._epoch_values(rows[:, None], self.timetable.training)
         return dict(zip(self.names, values.T.copy(), strict=True))
 
@@ -169,6 +169,6 @@ class Record:
             # Every row counts the same, those of a short batch too.
             means = (batches * rows[..., None].astype(float)).sum(axis=1) / rows.sum(axis=1, dtype=float)[:, None]
             if batches.size:
-                whole = self._objective.whole_columns(through.training)
+                whole = self._measures.whole_columns(through.training)
                 means[:, whole] = batches[:, -1, whole]
-            return self._objective.summary(means)
+            return self._measures.summary(means)

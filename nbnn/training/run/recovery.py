@@ -69,5 +69,5 @@ class Recovery:
         return all_finite({parameter: state.values[parameter] for parameter in self.graph.trained})
 
     def _replayed(self, start: Checkpoint, step: int) -> Checkpoint:
-        replay = Replay(start, self.log.rates_between(start.step, step), self.timetable)
+        replay = Replay(start, self.log.between(start.step, step), self.timetable)
         return replay.play(self.engine, self.compiler_lock)

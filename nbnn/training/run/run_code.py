@@ -34,9 +34,8 @@ def fit_arguments(recipe: Recipe, name: str) -> dict[str, Any]:
     weighted = recipe.objective.weighted
     held_out = tuple(map(_Variable, ("x_val", "y_val", "sample_weight_val")[: 2 + weighted.validation]))
     is_streamed = not recipe.training.is_replayable
-    arguments = recipe.objective.arguments | {
+    arguments = recipe.step.arguments | {
         "sample_weight": _Variable("sample_weight") if weighted.training and not is_streamed else None,
-        "optimizer": recipe.optimizer,
         "batch_size": recipe.batch_size,
         "validation_split": recipe.split and recipe.split.share,
         "shuffle": None if recipe.shuffle else False,

@@ -18,8 +18,8 @@ from nbnn.training.step.replay import Replay
 
 def set_rate(run: Controller, rate: float) -> None:
     with run.thread.between_steps():
-        if rate != run.loop.log.next_rate(run.step):
-            run.loop.set_rate(rate)
+        if rate != run.loop.log.after(run.step)["learning_rate"]:
+            run.loop.set_hyperparameter("learning_rate", rate)
             run.announce()
 
 
@@ -100,7 +100,7 @@ def retry(run: Controller, step: int, rate: float) -> None:
         raise
     with run.thread.between_steps():
         # One of them may be what made it diverge.
-        run.loop.log.drop_rates_planned_after(step)
+        run.loop.log.drop_planned_after(step, "learning_rate")
     set_rate(run, rate)
     run.resume()
 

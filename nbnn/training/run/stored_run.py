@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import fields
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from nbnn.training.run.prepared_run import Past
 from nbnn.training.run.record import Measurements, Record
 from nbnn.training.run.run_code import public_name
 from nbnn.training.settings import MOST_STEPS, checked_count
+from nbnn.training.slots import Slot
 from nbnn.training.step.checkpoints import Checkpoint
 from nbnn.training.step.recipe import Recipe
 from nbnn.training.step.timetable import TRAINING, VALIDATION, Pass, Timetable
@@ -67,32 +69,37 @@ def decoded(value: Any) -> Any:
 
 
 class StateKeys:
-    """The names that a network's weights and optimizer state have in the file."""
+    """The names that a network's weights and a step's slots have in the file."""
 
     def __init__(self, named: Mapping[str, Parameter], recipe: Recipe) -> None:
-        learned, state_count = recipe.objective.network.learned_parameters(), recipe.optimizer.state_count
         keys = {parameter: key for key, parameter in named.items()}
-        self._weights = {f"weights/{key}": parameter for parameter, key in keys.items()}
-        self._moments = {f"optimizer{n}/{keys[each]}": each for each in learned for n in range(state_count)}
+        self._weights = {f"weights/{key}": Slot("weights", parameter) for parameter, key in keys.items()}
+        self._slots = {
+            f"slots/{slot.name}" if slot.parameter is None else f"{slot.name}/{keys[slot.parameter]}": slot
+            for slot in recipe.step.slots
+        }
+        self._parameters = list(keys)
 
     def arrays_of(self, checkpoint: Checkpoint, prefix: str) -> dict[str, Stored]:
-        weights = [(each, checkpoint.values[each[1]]) for each in self._weights.items()]
-        state = zip(self._moments.items(), checkpoint.optimizer_state or (), strict=False)
-        return {
-            prefix + key: Stored(parameter.shape, parameter.dtype, partial(parameter.to_public, array))
-            for (key, parameter), array in (*weights, *state)
-        }
+        def stored(parameter: Parameter | None, array: Array) -> Stored:
+            if parameter is None:
+                return Stored.of(array)
+            return Stored(parameter.shape, parameter.dtype, partial(parameter.to_public, array))
+
+        arrays = [*(checkpoint.values[each] for each in self._parameters), *(checkpoint.slots or ())]
+        listed = zip((self._weights | self._slots).items(), arrays, strict=False)
+        return {prefix + key: stored(slot.parameter, array) for (key, slot), array in listed}
 
     def checkpoint_from(self, described: Document, arrays: Mapping[str, Array], prefix: str) -> Checkpoint:
-        def read(key: str, parameter: Parameter) -> Array:
-            array = arrays.get(prefix + key)
-            if array is None or (array.shape, array.dtype) != (parameter.shape, parameter.dtype):
-                raise FormatError(f'it has no "{prefix}{key}" of the shape {parameter.shape}, which the model needs.')
-            return parameter.from_public(array)
+        def read(key: str, slot: Slot) -> Array:
+            array, wanted = arrays.get(prefix + key), slot.parameter or slot
+            if array is None or (array.shape, array.dtype) != (wanted.shape, wanted.dtype):
+                raise FormatError(f'it has no "{prefix}{key}" of the shape {wanted.shape}, which the model needs.')
+            return array if slot.parameter is None else slot.parameter.from_public(array)
 
-        values = {parameter: read(key, parameter) for key, parameter in self._weights.items()}
-        state = [read(*each) for each in self._moments.items()] if described["has_optimizer_state"] else None
-        return Checkpoint(checked_count("step", described["step"], least=0), values, state, bool(described["is_jump"]))
+        values = dict(zip(self._parameters, starmap(read, self._weights.items()), strict=True))
+        slots = list(starmap(read, self._slots.items())) if described["has_optimizer_state"] else None
+        return Checkpoint(checked_count("step", described["step"], least=0), values, slots, bool(described["is_jump"]))
 
 
 def write_past(past: Past, keys: StateKeys) -> tuple[Document, dict[str, Stored]]:
@@ -110,12 +117,12 @@ def write_past(past: Past, keys: StateKeys) -> tuple[Document, dict[str, Stored]
         "validation_batch_size": timetable.validation.size,
         "first_step": past.first_step,
         "epochs_called_back": past.epochs_called_back,
-        "first_rate": log.first_rate,
+        "hyperparameters": dict(log.first),
         "plan": [(step, settings) for step, settings in log.plan.items() if settings],
         "inherited_changes": log.inherited,
         "changes": log.made,
         "checkpoints": [
-            {"step": each.step, "is_jump": each.is_jump, "has_optimizer_state": each.optimizer_state is not None}
+            {"step": each.step, "is_jump": each.is_jump, "has_optimizer_state": each.slots is not None}
             for each in past.checkpoints
         ],
     }
@@ -125,12 +132,12 @@ def write_past(past: Past, keys: StateKeys) -> tuple[Document, dict[str, Stored]
 
 
 def is_first_version(document: Mapping[str, Any]) -> bool:
-    return "pos_label" not in document
+    return "first_rate" in document
 
 
 def read_past(document: Document, arrays: Mapping[str, Array], recipe: Recipe, keys: StateKeys) -> Past:
-    if document["measures"] != recipe.objective.names:
-        raise FormatError(f"it measured {document['measures']}, but these arguments give {recipe.objective.names}.")
+    if document["measures"] != recipe.step.measures.names:
+        raise FormatError(f"it measured {document['measures']}, but these arguments give {recipe.step.measures.names}.")
     size = checked_count("validation_batch_size", document["validation_batch_size"])
     usual = recipe.timetable(None, None)
     passes = (usual.training, Pass(VALIDATION, usual.validation.rows, size))
@@ -144,15 +151,17 @@ def read_past(document: Document, arrays: Mapping[str, Array], recipe: Recipe, k
         timetable = Timetable(training, passes[1], timetable.steps, 0, True, bool(is_counted), wanted)
     history = {name: arrays[f"history/{name}"] for name in _HISTORY_TYPES}
     if is_first_version(document):
-        start = len(history["earlier_epochs"]) // (1 + 2 * len(recipe.objective.names)) * timetable.period
+        start = len(history["earlier_epochs"]) // (1 + 2 * len(recipe.step.measures.names)) * timetable.period
         history["rows"] = first_version_history.rearranged(history["rows"], recipe, timetable, start)
     contents = Measurements(**{name: each.tobytes() for name, each in history.items()})
-    record, described = Record(recipe.objective, timetable, contents), enumerate(document["checkpoints"])
+    record, described = Record(recipe.step.measures, timetable, contents), enumerate(document["checkpoints"])
     checkpoints = [keys.checkpoint_from(each, arrays, f"checkpoint{place}/") for place, each in described]
     if record.step != checkpoints[-1].step or record.position > timetable.end:
         raise FormatError(f"its state is that of step {checkpoints[-1].step:,}, but its history is not.")
     first_step = checked_count("first_step", document["first_step"], least=0)
     inherited, made = ([Change(*each) for each in document[key]] for key in ("inherited_changes", "changes"))
-    plan = {step: checked_plan({step: each}, first_step, MOST_STEPS)[step] for step, each in document["plan"]}
-    log = ChangeLog(float(document["first_rate"]), plan, inherited, made).until(record.step)
+    stored = {"learning_rate": document["first_rate"]} if is_first_version(document) else document["hyperparameters"]
+    first = {name: float(stored[name]) for name in recipe.step.hyperparameters}
+    plan = {step: checked_plan({step: each}, first, first_step, MOST_STEPS)[step] for step, each in document["plan"]}
+    log = ChangeLog(first, plan, inherited, made).until(record.step)
     return Past(record, log, checkpoints, first_step, int(document["epochs_called_back"]))

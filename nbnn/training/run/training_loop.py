@@ -14,7 +14,6 @@ from nbnn.errors import DeviceError, DivergenceError, NbnnError, TrainingError
 from nbnn.graph.node import Array, Node
 from nbnn.network.parameter import Parameter
 from nbnn.runtime.store import Values, assign_values, present_values
-from nbnn.training.optimizers.schedules import Schedule
 from nbnn.training.run.best import BestEpoch
 from nbnn.training.run.changes import Change, Settings
 from nbnn.training.run.history import History
@@ -28,7 +27,7 @@ from nbnn.training.step.fed_engine import FedEngine, source_feeds
 from nbnn.training.step.feeds import SourceFeed
 from nbnn.training.step.health import Moment
 from nbnn.training.step.pace import Pace
-from nbnn.training.step.programs import FOLLOW_SCHEDULE, StepGraph
+from nbnn.training.step.programs import StepGraph
 from nbnn.training.step.recipe import Recipe
 from nbnn.training.step.replay import Replay
 from nbnn.training.step.timetable import TRAINING, VALIDATION, Batch
@@ -137,7 +136,7 @@ class TrainingLoop:
         )
 
     def _jump_to(self, values: Values) -> None:
-        """Go on from other weights, with the optimizer's state as it is."""
+        """Go on from other weights, with the slots as they are."""
         self.keep_checkpoint()
         self._on_host = self._present()._replace(values=values, is_jump=True)
         self.checkpoints.add(self._on_host)
@@ -165,8 +164,8 @@ class TrainingLoop:
     def note(self, settings: Settings, description: str) -> None:
         self.log.note(Change(self.record.step, settings, description))
 
-    def set_rate(self, rate: float) -> None:
-        self.note({"learning_rate": rate}, f"Learning rate {rate:.4g}")
+    def set_hyperparameter(self, name: str, value: float) -> None:
+        self.note({name: value}, f"{name.replace('_', ' ').capitalize()} {value:.4g}")
 
     def end_at(self, steps: int, wanted_epochs: int | None = None) -> None:
         self.record.end_at(steps, wanted_epochs)
@@ -191,26 +190,13 @@ class TrainingLoop:
         return {each: self._on_host.values[each] for each in parameters if each in self._on_host.values}
 
     def moment(self) -> Moment:
-        return Moment(self.record.step, self.latest_values(), self._optimizer_state(), self.learning_rate)
-
-    @property
-    def learning_rate(self) -> float:
         step = self.record.step
-        return self._rate(self.log.next_rate(step), step)
+        return Moment(step, self.latest_values(), self._present().slots, self.log.after(step))
 
-    def _optimizer_state(self) -> dict[Parameter, list[Array]] | None:
-        """None before the first step, and after a failure."""
-        if (state := self._present().optimizer_state) is None:
-            return None
-        arrays = iter(state)
-        return {parameter: [next(arrays) for _ in nodes] for parameter, nodes in self._graph.optimizer_state.items()}
-
-    def _rate(self, setting: float, step: int) -> float:
-        """That of the step after `step`."""
-        schedule = self.recipe.optimizer.learning_rate
-        if isinstance(schedule, Schedule) and setting == FOLLOW_SCHEDULE:
-            return schedule(step - self.recipe.optimizer_start)
-        return setting
+    def learning_rate(self, step: int) -> float:
+        """That of the step after `step`, as the run is set now. NaN if its step has none."""
+        setting, done = self.log.after(self.record.step).get("learning_rate"), step - self.recipe.optimizer_start
+        return math.nan if setting is None else self.recipe.step.value_of("learning_rate", setting, max(done, 0))
 
     def keep_checkpoint(self) -> None:
         kept = self.checkpoints.kept
@@ -230,11 +216,11 @@ class TrainingLoop:
             self.keep_checkpoint()
         if not (leading := self.checkpoints.leading_to(step)):
             raise TrainingError(f"Step {step:,} is out of reach: the run has no checkpoint before it.")
-        return Replay(leading[-1], self.log.rates_between(leading[-1].step, step), self.record.timetable)
+        return Replay(leading[-1], self.log.between(leading[-1].step, step), self.record.timetable)
 
     def reach(self, replay: Replay, name: str) -> Checkpoint:
         """On buffers of its own, so that the run may go on meanwhile."""
-        if not replay.rates:
+        if not replay.ranges:
             return replay.start._replace(is_jump=False)
         self.require_replayable(name, f"its weights at step {replay.step:,} are out of reach")
         with self.placement.compiler_lock:
@@ -253,7 +239,7 @@ class TrainingLoop:
     def past(self) -> Past | None:
         """All that it takes to go on from the present step. None if other weights have just taken that step's place."""
         step = self.record.step
-        if (replay := self.way_to(step)).rates:
+        if (replay := self.way_to(step)).ranges:
             return None
         checkpoints = [*self.checkpoints.needed_for(step), replay.start]
         return Past(
@@ -290,10 +276,10 @@ class TrainingLoop:
             boundary = min(self.log.next_planned() or timetable.steps, timetable.steps)
         stop = min(start + self.pace.batches, boundary)
         end, training = timetable.end_of_pass(start)
-        whole = self.recipe.objective.whole_columns(training)
+        whole = self.recipe.step.measures.whole_columns(training)
         # A range must not run past the end of a pass that is to be judged.
-        limit = min(stop, end) if whole or self.recipe.objective.whole_columns(not training) else stop
-        rows = self._engine.play(timetable, start, limit, self.log.next_rate(first_step), flag)
+        limit = min(stop, end) if whole or self.recipe.step.measures.whole_columns(not training) else stop
+        rows = self._engine.play(timetable, start, limit, self.log.after(first_step), flag)
         if (
             whole
             and start + len(rows) == end
@@ -358,7 +344,7 @@ class TrainingLoop:
             if self.recipe.training.is_replayable:
                 layer = recovery.culprit(good, is_bad_itself=steps_back == 2 and good.step == step - 1)
         name = None if layer is None else network.wiring.names[layer]
-        rate = self._rate(self.log.next_rate(step), max(step - 1, self.recipe.optimizer_start))
+        rate = self.learning_rate(step - 1)
         self.divergence = divergence.Divergence(step, layer, name, float(f"{rate / divergence.RATE_DIVISOR:.3g}"))
         kept = f"after step {good.step:,}" if good.step else "that the run started from"
         culprit = "" if name is None else f' The first layer to go wrong was "{name}".'

@@ -112,8 +112,8 @@ class _Worker:
                 return
             if restored is not None:
                 loop.restore(restored)
-            if "learning_rate" in settings:
-                loop.set_rate(settings["learning_rate"])
+            for name, value in loop.log.hyperparameters_in(settings).items():
+                loop.set_hyperparameter(name, value)
             if settings.get("total_steps", run.total_steps) != run.total_steps:
                 loop.end_at(settings["total_steps"])
             loop.log.pass_step(step)
@@ -139,7 +139,7 @@ class _Worker:
 
     def _save(self) -> None:
         if not self._run.saver.has_begun:
-            self._run.saver.begin()
+            self._run.saver.begin(self._loop.recipe)
         with SCHEDULER.lock:
             if self._run.state == "running":
                 self._run.save("running")

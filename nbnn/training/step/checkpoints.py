@@ -19,8 +19,8 @@ class Checkpoint(NamedTuple):
 
     step: int
     values: Values
-    optimizer_state: Sequence[Array] | None
-    """None stands for that of a new optimizer."""
+    slots: Sequence[Array] | None
+    """In the order of the step's. None stands for zeros."""
     is_jump: bool = False
     """Whether its weights were put there after that step, so that no replay leads to them."""
 
@@ -70,4 +70,4 @@ class Checkpoints:
     def _bytes(self, checkpoints: Iterable[Checkpoint]) -> int:
         """Frozen parameters are shared with the model."""
         weights = sum(parameter.node.size * parameter.node.dtype.itemsize for parameter in self._trained)
-        return sum(weights + sum(array.nbytes for array in each.optimizer_state or ()) for each in checkpoints)
+        return sum(weights + sum(array.nbytes for array in each.slots or ()) for each in checkpoints)

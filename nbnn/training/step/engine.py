@@ -1,4 +1,4 @@
-"""A run's side of the device: its buffers, its compiled programs, and the playing of tapes."""
+"""A run's side of the device: its buffers, its compiled programs, and the playing of steps."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -23,6 +23,7 @@ from nbnn.training.objective.whole_sets import Tally
 from nbnn.training.step.checkpoints import Checkpoint
 from nbnn.training.step.programs import LOG_ROWS, Counters, StepGraph
 from nbnn.training.step.recipe import Recipe
+from nbnn.training.step.step import Hyperparameters
 from nbnn.training.step.timetable import TRAINING, VALIDATION, Batch, Timetable
 
 
@@ -42,12 +43,11 @@ class Engine:
         self._judge: Inference | None = None
         self._judged_forms: set[object] = set()
 
-        self._moments = [node for state in graph.optimizer_state.values() for node in state]
         working = (
             graph.counters,
-            graph.learning_rate,
+            *graph.hyperparameters.values(),
             graph.log,
-            *self._moments,
+            *graph.slots.values(),
             *[graph.order] * (TRAINING not in graph.fed),
         )
         arrays = {} if TRAINING in graph.fed else dict(zip(graph.training_data, recipe.training.arrays, strict=True))
@@ -70,22 +70,28 @@ class Engine:
         return next((batch for batch, _ in timetable.between(position, position + 1)), None)
 
     def rest(self) -> None:
-        """No tape will be played for some time."""
+        """No step will be played for some time."""
 
     def read(self, step: int) -> Checkpoint:
         """Its state, which is that after `step`."""
-        return Checkpoint(
-            step, self.store.read(self._graph.parameters), [self._buffers[n].read() for n in self._moments]
-        )
+        slots = [self._buffers[node].read() for node in self._graph.slots.values()]
+        return Checkpoint(step, self.store.read(self._graph.parameters), slots)
 
     def write(self, checkpoint: Checkpoint) -> None:
         self.store.write(checkpoint.values)
-        state = checkpoint.optimizer_state
-        for place, node in enumerate(self._moments):
-            self._buffers[node].write(np.zeros(node.shape, FLOAT32) if state is None else state[place])
+        slots = checkpoint.slots
+        for place, node in enumerate(self._graph.slots.values()):
+            self._buffers[node].write(np.zeros(node.shape, node.dtype) if slots is None else slots[place])
 
-    def play(self, timetable: Timetable, start: int, stop: int, rate: float, flag: StopFlag | None = None) -> Array:
-        """Play one tape from `start` towards `stop`, and return the values that its batches logged.
+    def play(
+        self,
+        timetable: Timetable,
+        start: int,
+        stop: int,
+        hyperparameters: Hyperparameters,
+        flag: StopFlag | None = None,
+    ) -> Array:
+        """Play one range of steps from `start` towards `stop`, and return the values that its batches logged.
 
         It ends early where the log or the shuffled epochs run out, and before a program that is not compiled.
         """
@@ -93,10 +99,10 @@ class Engine:
         shuffled = self._shuffled.stop * timetable.period if len(self._orders) else stop
         stretches = timetable.between(start, min(stop, start + LOG_ROWS, shuffled))
         compiled = takewhile(lambda stretch: stretch[0] in self._executables, stretches)
-        tape = [(self._executables[batch], count) for batch, count in compiled]
-        self._buffers[self._graph.learning_rate].write(np.array(rate, FLOAT32))
+        programs = [(self._executables[batch], count) for batch, count in compiled]
+        self._set(hyperparameters)
         self.store.mark_changed(self._graph.trained)
-        played = self._device.run(tape, flag) if tape else 0
+        played = self._device.run(programs, flag) if programs else 0
         return self._buffers[self._graph.log].read()[:played]
 
     def judge(self, training: bool, compiler_lock: threading.RLock) -> list[float]:
@@ -136,6 +142,10 @@ class Engine:
         buffers = self.store.buffers | self._buffers | blocks | {result: buffer}
         self._device.run([(self._device.compile([Assignment(result, stack(scalars))], buffers), 1)])
         return buffer.read()
+
+    def _set(self, hyperparameters: Hyperparameters) -> None:
+        for name, node in self._graph.hyperparameters.items():
+            self._buffers[node].write(np.array(hyperparameters[name], FLOAT32))
 
     def _stand_at(self, timetable: Timetable, position: int) -> None:
         (epoch, offset), step = divmod(position, timetable.period), timetable.step_at(position)

@@ -20,10 +20,11 @@ from nbnn.training.step.engine import Engine
 from nbnn.training.step.feeds import Block, Feed, RowFeed, SourceFeed
 from nbnn.training.step.programs import LOG_ROWS, MOST_KINDS, Counters, StepGraph
 from nbnn.training.step.recipe import Recipe
+from nbnn.training.step.step import Hyperparameters
 from nbnn.training.step.timetable import TRAINING, VALIDATION, Batch, Timetable
 
-# In seconds. A wait for data looks at the stop flag this often, and a tape lasts no longer than the other.
-_GLANCE, _LONGEST_TAPE = 0.005, 0.15
+# In seconds. A wait for data looks at the stop flag this often, and a range lasts at most the other.
+_GLANCE, _LONGEST_RANGE = 0.005, 0.15
 _KEPT_BYTES = 2**25
 
 
@@ -34,7 +35,7 @@ def source_feeds(recipe: Recipe) -> dict[bool, SourceFeed]:
 
 
 class FedEngine(Engine):
-    """A tape ends with its pass. All of a validation from a source takes one position, so its length may vary."""
+    """A range ends with its pass. All of a validation from a source takes one position, so its length may vary."""
 
     def __init__(
         self,
@@ -100,20 +101,27 @@ class FedEngine(Engine):
             feed.begin_again()
         self._begin_validation()
 
-    def play(self, timetable: Timetable, start: int, stop: int, rate: float, flag: StopFlag | None = None) -> Array:
+    def play(
+        self,
+        timetable: Timetable,
+        start: int,
+        stop: int,
+        hyperparameters: Hyperparameters,
+        flag: StopFlag | None = None,
+    ) -> Array:
         end, training = timetable.end_of_pass(start)
         if training:
             self._abandon_validation()
         if training not in self._graph.fed:
-            rows = super().play(timetable, start, min(stop, end), rate, flag)
+            rows = super().play(timetable, start, min(stop, end), hyperparameters, flag)
             first, through = _place_of(timetable, start)[1], timetable.validation
             return self._counted(rows, through.sizes(first, first + len(rows)))
-        deadline = time.perf_counter() + _LONGEST_TAPE
+        deadline = time.perf_counter() + _LONGEST_RANGE
 
         def goes_on() -> bool:
             return not (flag and flag.is_set()) and time.perf_counter() < deadline
 
-        self._buffers[self._graph.learning_rate].write(np.array(rate, FLOAT32))
+        self._set(hyperparameters)
         if not training and training in self._sources:
             return self._validate(goes_on, flag)
         if training:
@@ -131,7 +139,7 @@ class FedEngine(Engine):
             try:
                 block = feed.fetch(*_place_of(timetable, position), _GLANCE)
             except Exception:
-                # The steps so far belong in the history. The next tape meets the same error.
+                # The steps so far belong in the history. The next range meets the same error.
                 if sizes:
                     break
                 self.is_starved = True
@@ -144,7 +152,7 @@ class FedEngine(Engine):
             played = self._play_block(block, most - len(sizes), counters, flag)
             feed.advance(played)
             sizes += [block.batch.rows] * played
-            if isinstance(feed, SourceFeed) and played and self._recipe.objective.whole_columns(training):
+            if isinstance(feed, SourceFeed) and played and self._recipe.step.measures.whole_columns(training):
                 self._keep([array[: played * block.batch.rows] for array in block.arrays])
         return self._counted(self._buffers[self._graph.log].read()[: len(sizes)], sizes)
 
@@ -154,7 +162,7 @@ class FedEngine(Engine):
             return super().judge(training, compiler_lock)
         recent, self._recent, self._recent_bytes = self._recent, deque(), 0
         if not recent:
-            return [np.nan] * len(self._recipe.objective.whole_columns(training))
+            return [np.nan] * len(self._recipe.step.measures.whole_columns(training))
         tally, self._trained_on = self._trained_on, self._tally(TRAINING, compiler_lock)
         for arrays in recent:
             tally.add(arrays)
@@ -175,7 +183,8 @@ class FedEngine(Engine):
         if training not in self._feeds:
             recipe = self._recipe
             side = (recipe.training, timetable.training) if training else (recipe.validation, timetable.validation)
-            self._feeds[training] = RowFeed(*side, EpochOrders(side[0].rows, recipe.seed, training and recipe.shuffle))
+            orders = recipe.orders if training else EpochOrders(recipe.validation.rows, 0, False)
+            self._feeds[training] = RowFeed(*side, orders)
         return self._feeds[training]
 
     def _play_block(self, block: Block, most: int, counters: Counters, flag: StopFlag | None) -> int:
@@ -196,12 +205,12 @@ class FedEngine(Engine):
             self._recent_bytes -= sum(array.nbytes for array in oldest)
 
     def _begin_validation(self) -> None:
-        self._sums, self._rows = np.zeros(self._recipe.objective.width), 0
+        self._sums, self._rows = np.zeros(self._recipe.step.measures.width), 0
         self._validated = self._tally(VALIDATION, self._compiler_lock)
 
     def _validate(self, goes_on: Callable[[], bool], flag: StopFlag | None) -> Array:
         """One row once the pass has ended, and until then none."""
-        feed, objective = self._sources[VALIDATION], self._recipe.objective
+        feed, measures = self._sources[VALIDATION], self._recipe.step.measures
         if feed.has_ended and not self._rows:
             feed.begin_again()
         while goes_on() and not feed.has_ended:
@@ -216,9 +225,9 @@ class FedEngine(Engine):
             if played:
                 self._validated.add([array[: played * block.batch.rows] for array in block.arrays])
         if not (feed.has_ended and self._rows):
-            return self._counted(np.empty((0, objective.width), FLOAT32), [])
+            return self._counted(np.empty((0, measures.width), FLOAT32), [])
         means = self._sums / self._rows
-        means[objective.whole_columns(VALIDATION)] = self._validated.values()
+        means[measures.whole_columns(VALIDATION)] = self._validated.values()
         self._begin_validation()
         return self._counted(means[None].astype(FLOAT32), [1])
 

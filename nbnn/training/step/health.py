@@ -10,9 +10,9 @@ import numpy as np
 
 from nbnn.backends.device import Device
 from nbnn.graph import ops
-from nbnn.graph.autodiff import gradients
+from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.movement import stack
-from nbnn.graph.node import FLOAT, INT, Array, Node, ancestry, full, variable
+from nbnn.graph.node import Array, Node, ancestry, variable
 from nbnn.graph.quantizers import cancelled_share
 from nbnn.layers.activation import ReLU
 from nbnn.layers.binary.quantized import Quantized
@@ -22,8 +22,10 @@ from nbnn.network.tensor import Call
 from nbnn.network.trace import Trace, tracing
 from nbnn.runtime.calls import CompiledCall
 from nbnn.runtime.store import DeviceParameters, Values
-from nbnn.training.optimizers.updates import new_state, update_program
+from nbnn.training.slots import Variables
+from nbnn.training.step.fit_step import gradients_of
 from nbnn.training.step.recipe import Recipe
+from nbnn.training.step.step import Hyperparameters, State
 
 Flag = Literal["vanishing", "exploding", "dead"]
 
@@ -61,31 +63,29 @@ class Moment(NamedTuple):
 
     step: int
     values: Values
-    optimizer_state: Mapping[Parameter, Sequence[Array]] | None
-    learning_rate: float
+    slots: Sequence[Array] | None
+    """None before the first step, and after a failure."""
+    hyperparameters: Hyperparameters
 
 
 class Probe:
     """The graph is traced when it is made, and compiled by `open`."""
 
-    def __init__(self, recipe: Recipe, batch: Sequence[Array], trained: Sequence[Parameter]) -> None:
-        self._batch, objective, optimizer = batch, recipe.objective, recipe.optimizer
-        inputs = [variable(array.shape, array.dtype) for array in batch]
+    def __init__(self, recipe: Recipe, batch: Sequence[Array]) -> None:
+        self._batch, objective, step = batch, recipe.objective, recipe.step
+        inputs, done = [variable(array.shape, array.dtype) for array in batch], variable((), INT32)
+        settings, variables = {name: variable(()) for name in step.hyperparameters}, Variables()
+        self._slots = [variables[slot] for slot in step.slots]
         with tracing(Trace(training=True, results=[])) as trace:
-            losses = objective(inputs)[0]
-        found = gradients([(losses, full(losses.shape, 1 / losses.size))], [each.node for each in trained])
-        slopes = dict(zip(trained, found, strict=True))
-        self._states = {parameter: new_state(optimizer, parameter) for parameter in trained}
-        rate, done = variable(()), variable((), INT)
-        step = update_program(optimizer, slopes, self._states, rate, done - recipe.optimizer_start)
-        updated = {each.target: each.value for each in step}
-        self._inputs = [*inputs, rate, done, *(node for state in self._states.values() for node in state)]
+            assignments, (losses, *_) = step(inputs, State(done - recipe.optimizer_start, variables, settings))
+        slopes, updated = gradients_of(losses, step.learned), {each.target: each.value for each in assignments}
+        self._inputs = [*inputs, done, *settings.values(), *self._slots]
 
         network = objective.network
         given = [(x.call, [node]) for x, node in zip(network.inputs, inputs, strict=False) if x.layer.is_input]
         self._measures: list[tuple[Layer, str, Node]] = []
         for call, outputs in [*given, *(trace.results or ())]:
-            self._measures += [(call.layer, *each) for y in outputs for each in _of_output(call, y.astype(FLOAT))]
+            self._measures += [(call.layer, *each) for y in outputs for each in _of_output(call, y.astype(FLOAT32))]
         self._in_target_units = {network.outputs[head.place].layer for head in objective.heads if not head.classifies}
         self._sizes: dict[Layer, int] = defaultdict(int)
         for layer in network.wiring.names:
@@ -110,18 +110,15 @@ class Probe:
         self._call = CompiledCall(self._store, self._inputs, [stack([node for _, _, node in self._measures])])
 
     def measure(self, moment: Moment) -> Health:
-        state = moment.optimizer_state
-        moments = [
-            array
-            for each, nodes in self._states.items()
-            for array in (state[each] if state else [np.zeros(node.shape, FLOAT) for node in nodes])
-        ]
+        slots = moment.slots or [np.zeros(node.shape, node.dtype) for node in self._slots]
+        settings = [np.array(each, FLOAT32) for each in moment.hyperparameters.values()]
         self._store.write(moment.values)
-        self._call.forward([*self._batch, np.array(moment.learning_rate, FLOAT), np.array(moment.step, INT), *moments])
+        self._call.forward([*self._batch, np.array(moment.step, INT32), *settings, *slots])
         found: dict[Layer, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         for (layer, name, _), value in zip(self._measures, self._call.output(0).tolist(), strict=True):
             found[layer][name].append(value)
-        layers = {layer: _summed_up(each, self._sizes[layer], state is not None) for layer, each in found.items()}
+        knows_updates = moment.slots is not None
+        layers = {layer: _summed_up(each, self._sizes[layer], knows_updates) for layer, each in found.items()}
         sizes = (each.gradient_size or 0 for each in layers.values())
         largest = max(filter(math.isfinite, sizes), default=0)
         return Health(
@@ -138,7 +135,7 @@ def _of_output(call: Call, y: Node) -> list[tuple[str, Node]]:
         return [("low", ops.min(y)), ("high", ops.max(y))]
     channels = 1 if call.outputs[0].layout.channels_first else y.ndim - 1
     highest = ops.max(y, [axis for axis in range(y.ndim) if axis != channels])
-    return [("low", ops.min(y)), ("high", ops.max(highest)), ("dead", (highest <= 0).astype(FLOAT).mean())]
+    return [("low", ops.min(y)), ("high", ops.max(highest)), ("dead", (highest <= 0).astype(FLOAT32).mean())]
 
 
 def _rectifies(layer: Layer) -> bool:

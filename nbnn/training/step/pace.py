@@ -1,10 +1,10 @@
-"""Measures a run's speed, and sizes its tapes by it. No result depends on either."""
+"""Measures a run's speed, and sizes its ranges of steps by it. No result depends on either."""
 
 import time
 
-_SHORTEST_TAPE, _LONGEST_TAPE = 0.15, 0.5
-# While a cell is busy, each return to Python takes many milliseconds. Longer tapes keep that share small.
-_TAPE_PER_GAP = 40
+_SHORTEST_RANGE, _LONGEST_RANGE = 0.15, 0.5
+# While a cell is busy, each return to Python takes many milliseconds. Longer ranges keep that share small.
+_RANGE_PER_GAP = 40
 _FASTEST_GROWTH = 8
 _MEMORY = 0.75
 
@@ -12,23 +12,23 @@ _MEMORY = 0.75
 class Pace:
     def __init__(self) -> None:
         self.batches = 1
-        """How many the next tape should hold. The first ones are short, so that the curve starts at once."""
+        """How many the next range should hold. The first ones are short, so that the curve starts at once."""
         self._last_end: float | None = None
         self._recent = (0.0, 0.0, 0.0)
 
     def rest(self) -> None:
-        """The time until the next tape goes to something else, such as compiling or a pause."""
+        """The time until the next range goes to something else, such as compiling or a pause."""
         self._last_end = None
 
     def note(self, began: float, batches: int, examples: int) -> None:
-        """A tape that began at this time of `time.perf_counter` has just ended."""
+        """A range that began at this time of `time.perf_counter` has just ended."""
         now = time.perf_counter()
         gap = 0.0 if self._last_end is None else began - self._last_end
         self._last_end = now
         if batches:
             old_seconds, old_batches, old_examples = (each * _MEMORY for each in self._recent)
             self._recent = (old_seconds + now - began + gap, old_batches + batches, old_examples + examples)
-            seconds = min(max(gap * _TAPE_PER_GAP, _SHORTEST_TAPE), _LONGEST_TAPE)
+            seconds = min(max(gap * _RANGE_PER_GAP, _SHORTEST_RANGE), _LONGEST_RANGE)
             fitting = int(batches * seconds / max(now - began, 1e-6))
             self.batches = max(min(fitting, self.batches * _FASTEST_GROWTH), 1)
 

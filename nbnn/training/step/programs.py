@@ -1,6 +1,6 @@
 """The programs of a run. A training step is one program, from picking its rows to logging its loss."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +8,11 @@ import numpy as np
 from nbnn.data.arrays import batch_variables
 from nbnn.data.lazy_rows import row_bytes
 from nbnn.errors import TrainingError
-from nbnn.graph.autodiff import gradients
-from nbnn.graph.elementwise import equal, remainder, where
+from nbnn.graph.dtype import INT32
+from nbnn.graph.elementwise import remainder
 from nbnn.graph.indexing import take
 from nbnn.graph.movement import reshape, stack
-from nbnn.graph.node import INT, Node, arange, full, variable
+from nbnn.graph.node import Node, arange, variable
 from nbnn.graph.program import Assignment, Program
 from nbnn.graph.random import fold_in
 from nbnn.network.parameter import Parameter
@@ -20,24 +20,21 @@ from nbnn.network.tensor import Call
 from nbnn.network.trace import STRUCTURE, Trace, tracing
 from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import trace_inference
-from nbnn.training.optimizers.schedules import Schedule
-from nbnn.training.optimizers.updates import new_state, update_program
+from nbnn.training.slots import Variables
 from nbnn.training.step.feeds import batches_in_block
 from nbnn.training.step.recipe import Recipe
+from nbnn.training.step.step import State
 from nbnn.training.step.timetable import TRAINING, VALIDATION, Batch, Timetable
 
 LOG_ROWS = 2**15
 """The most batches that can be played before the log is read."""
-
-FOLLOW_SCHEDULE = -1.0
-"""The learning rate of a run whose schedule has not been replaced by a number."""
 
 MOST_KINDS = 128
 """Of batches whose programs are kept. A source may give any number of shapes."""
 
 
 class Counters(NamedTuple):
-    """The host sets them before a tape, and the programs count on from there. They lie in one vector."""
+    """The host sets them before a range of steps, and the programs count on from there. They lie in one vector."""
 
     log_row: int = 0
     step: int = 0
@@ -48,47 +45,50 @@ class Counters(NamedTuple):
 class Forward(NamedTuple):
     measures: Sequence[Node]
     updates: dict[Parameter, Node]
+    """What layers have given their own state."""
     results: Sequence[tuple[Call, Sequence[Node]]] = ()
     block: Sequence[Node] = ()
     """The variables that hold its batches, if they are fed."""
+    assignments: Iterable[Assignment] = ()
 
 
 class StepGraph:
     """The variables that a run's programs share, and the program for each kind of batch.
 
-    The layers and the loss are traced at once, so their mistakes show in `fit`, and a variable that they refer to
-    counts with the value that it has then. Gradients and updates are added when a program is asked for.
+    The step is traced at once, so mistakes in the layers and the loss show in `fit`, and a variable that they refer to
+    counts with the value that it has then.
     """
 
     def __init__(self, recipe: Recipe, timetable: Timetable) -> None:
         self._sides = {TRAINING: recipe.training, VALIDATION: recipe.validation}
         self.fed = {training for training, each in self._sides.items() if not each.is_resident}
         """The sides that get their rows in blocks, and not from arrays on the device."""
-        self._objective, self._optimizer, self._validation = recipe.objective, recipe.optimizer, timetable.validation
-        network, training, validation = recipe.objective.network, timetable.training, timetable.validation
-        if not (learned := network.learned_parameters()):
+        self._step, self._validation = recipe.step, timetable.validation
+        network, training, validation = recipe.step.network, timetable.training, timetable.validation
+        if not recipe.step.learned:
             raise TrainingError(f'The model "{network.name}" has nothing to train: it is frozen, or has no weights.')
         self._batch_size, self._optimizer_start = training.size, recipe.optimizer_start
         if not recipe.training.is_replayable:
             self._batch_size = len(recipe.training)
         self.parameters = network.all_parameters()
-        self.counters = variable((len(Counters._fields),), INT, "counters")
-        self.key = variable((), INT, "key")
-        self.learning_rate = variable((), name="learning rate")
-        self.log = variable((LOG_ROWS, recipe.objective.width), name="log")
-        self.order = variable((recipe.orders.epochs_in_block * training.rows,), INT, "order")
-        self.validation_rows = variable((max(validation.rows, 1),), INT, "validation rows")
+        self.counters = variable((len(Counters._fields),), INT32, "counters")
+        self.key = variable((), INT32, "key")
+        self.hyperparameters = {name: variable((), name=name) for name in recipe.step.hyperparameters}
+        self.log = variable((LOG_ROWS, recipe.step.measures.width), name="log")
+        self.order = variable((recipe.orders.epochs_in_block * training.rows,), INT32, "order")
+        self.validation_rows = variable((max(validation.rows, 1),), INT32, "validation rows")
         self.training_data = batch_variables(recipe.training.arrays, len(recipe.training.arrays[0]))
         held_out = recipe.validation.arrays
         if held_out is recipe.training.arrays:
             self.validation_data = self.training_data
         else:
             self.validation_data = batch_variables(held_out, len(held_out[0])) if held_out else []
-        self.optimizer_state = {parameter: new_state(recipe.optimizer, parameter) for parameter in learned}
+        variables = Variables()
+        self.slots = {slot: variables[slot] for slot in recipe.step.slots}
         kinds = [batch for each in (training, validation) for batch, _ in each.stretches(each.batches)]
         self._traced: BoundedCache[Forward] = BoundedCache(2 * MOST_KINDS)
         updated = [parameter for batch in kinds for parameter in self.forward(self._first_of(batch)).updates]
-        self.trained = list(dict.fromkeys(learned + updated))
+        self.trained = list(dict.fromkeys([*recipe.step.learned, *updated]))
         """The parameters that a step assigns to."""
 
     def feed_all(self) -> None:
@@ -108,20 +108,12 @@ class StepGraph:
         return batch if examples.is_replayable else Batch(batch.training, len(examples), form)
 
     def program(self, batch: Batch) -> Program:
-        measures, updates, _, block = self.forward(batch)
+        traced = self.forward(batch)
         if not batch.training:
-            return self._bookkeeping(measures, Counters(1, 0, batch.rows * bool(block), 1))
-        weights = [parameter.node for parameter in self.optimizer_state]
-        slopes = gradients([(measures[0], full((batch.rows,), 1 / batch.rows))], weights)
-        rate, done, schedule = self.learning_rate, self._counter("step"), self._optimizer.learning_rate
-        if self._optimizer_start:
-            done = done - self._optimizer_start
-        if isinstance(schedule, Schedule):
-            rate = where(equal(rate, FOLLOW_SCHEDULE), schedule.rate(done), rate)
-        program = [Assignment(parameter.node, value) for parameter, value in updates.items()]
-        by_parameter = dict(zip(self.optimizer_state, slopes, strict=True))
-        program += update_program(self._optimizer, by_parameter, self.optimizer_state, rate, done)
-        return program + self._bookkeeping(measures, Counters(log_row=1, step=1, order_place=batch.rows))
+            return self._bookkeeping(traced.measures, Counters(1, 0, batch.rows * bool(traced.block), 1))
+        updates = [Assignment(parameter.node, value) for parameter, value in traced.updates.items()]
+        advance = Counters(log_row=1, step=1, order_place=batch.rows)
+        return [*updates, *traced.assignments, *self._bookkeeping(traced.measures, advance)]
 
     def _counter(self, name: str) -> Node:
         return self.counters[Counters._fields.index(name)]
@@ -136,10 +128,13 @@ class StepGraph:
             number = remainder(number, self._validation.batches)
             rows = _gathered(self.validation_data, self.validation_rows, number * self._validation.size, batch.rows)
         if not batch.training:
-            return Forward(trace_inference(self._objective, rows, number), {}, (), block)
-        key, share = fold_in(self.key, self._counter("step")), min(batch.rows / self._batch_size, 1.0)
+            return Forward(trace_inference(self._step.validate, rows, number), {}, (), block)
+        done = self._counter("step")
+        state = State(done - self._optimizer_start if self._optimizer_start else done, self.slots, self.hyperparameters)
+        key, share = fold_in(self.key, done), min(batch.rows / self._batch_size, 1.0)
         with tracing(Trace(training=True, key=key, batch_share=share, results=[])) as trace:
-            return Forward(self._objective(rows), trace.updates, trace.results or (), block)
+            assignments, measures = self._step(rows, state)
+        return Forward(measures, trace.updates, trace.results or (), block, assignments)
 
     def _block(self, batch: Batch) -> list[Node]:
         if batch.training not in self.fed:
@@ -153,7 +148,7 @@ class StepGraph:
         means = reshape(stack([values.mean() for values in measures]), (1, -1))
         return [
             Assignment(self.log, means, row=self._counter("log_row")),
-            Assignment(self.counters, self.counters + np.array(advance, INT)),
+            Assignment(self.counters, self.counters + np.array(advance, INT32)),
         ]
 
 

@@ -1,16 +1,20 @@
 """Everything that decides what a run computes, made from the checked arguments of `fit`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
 
 from nbnn.data.dataset import Dataset
 from nbnn.data.row_orders import EpochOrders
 from nbnn.data.splits import Split
 from nbnn.runtime.inference import row_use_of
+from nbnn.runtime.store import Values
 from nbnn.training.objective.learnability import refuse_unlearnable
 from nbnn.training.objective.objective import Objective
-from nbnn.training.optimizers.optimizers import Optimizer
 from nbnn.training.settings import MOST_STEPS
 from nbnn.training.settings import checked_count as checked_count
+from nbnn.training.step.step import Step
 from nbnn.training.step.timetable import TRAINING, VALIDATION, Pass, Timetable
 
 
@@ -28,17 +32,37 @@ def steps_for(epochs: int | None, steps: int | None, steps_per_epoch: int, after
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    objective: Objective
-    optimizer: Optimizer
+    step: Step
     training: Dataset
     validation: Dataset
     batch_size: int
-    seed: int
+    seed: int | None
+    """None until the run's turn comes, unless it was given."""
     split: Split | None = None
     """Where the validation rows come from, unless they were given apart."""
     shuffle: bool = True
     optimizer_start: int = 0
-    """The step from which the optimizer and its schedule count: a fork may bring a new one."""
+    """The step at which the slots were 0, and from which schedules count: a fork may bring a new optimizer."""
+
+    @property
+    def objective(self) -> Objective:
+        return self.step.objective
+
+    def seeded(self, values: Values) -> Self:
+        """By default the seed follows from the model's, and from the weights that the run starts with.
+
+        So equal models train alike whatever their past, and a second fit does not repeat the batches of the first.
+        Untrained models with one seed all get the same batches.
+        """
+        if self.seed is not None:
+            return self
+        network, learned = self.step.network, {each: values[each] for each in self.step.learned}
+        # A sum of the bits, which neither the layout of a weight nor the order of the layers changes.
+        sums = (int(each.view(f"u{each.itemsize}").sum(dtype=np.uint64)) for each in learned.values())
+        key = 0 if network._would_draw(learned) else 1 + sum(sums)
+        drawn = np.random.SeedSequence(network.seed, spawn_key=[key]).generate_state(1)
+        return replace(self, seed=int(drawn[0]))
+
     notes: tuple[str, ...] = ()
     """What the run has to say when it starts."""
 
@@ -48,7 +72,7 @@ class Recipe:
 
     @property
     def orders(self) -> EpochOrders:
-        return EpochOrders(self.training.rows, self.seed, self.shuffle)
+        return EpochOrders(self.training.rows, self.seed or 0, self.shuffle)
 
     @property
     def reported_on(self) -> Dataset:

@@ -1,13 +1,11 @@
 """Prints the kernel launches of one training step for each standard workload. It needs neither a GPU nor CuPy."""
 
 from benchmarks.workloads import STANDARD
+from nbnn.api.fit_setup import prepare
+from nbnn.api.model import Model
 from nbnn.backends.cuda.launches import launches_in
 from nbnn.backends.cuda.schedule import schedule
 from nbnn.compiler.plan import plan
-from nbnn.training.objective.objective import make_objective
-from nbnn.training.optimizers import optimizers
-from nbnn.training.step.programs import StepGraph
-from nbnn.training.step.recipe import Recipe, training_examples
 from nbnn.training.step.timetable import Batch
 
 
@@ -22,10 +20,9 @@ def routines(program):
 
 def step_program(workload):
     """What `fit` compiles for cross-entropy and Adam, with no metrics."""
-    objective = make_objective(workload.model(), "cross_entropy", [])
-    examples = training_examples(objective, *workload.data(2), {}, None, None)
-    recipe = Recipe(objective, optimizers.get("adam"), *examples, workload.batch, 0)
-    return StepGraph(recipe, recipe.timetable(1, None)).program(Batch(True, workload.batch))
+    x, y = workload.data(2)
+    given = {"x": x, "y": y, "loss": "cross_entropy", "metrics": [], "batch_size": workload.batch}
+    return prepare(workload.model(), Model.fit.__kwdefaults__ | given).graph.program(Batch(True, workload.batch))
 
 
 if __name__ == "__main__":
