@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import cache, partial
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,8 +13,8 @@ from nbnn.data.batches import Parts
 from nbnn.graph.node import Array
 from nbnn.network.measures import Measures
 from nbnn.network.parameter import settle
+from nbnn.runtime.calls import Function
 from nbnn.runtime.inference import Inference
-from nbnn.runtime.parts import PartByPart
 from nbnn.training.objective.batch_checks import checked_for
 from nbnn.training.objective.objective import Objective, Weighted, make_objective
 from nbnn.training.objective.samples import completed
@@ -40,11 +40,16 @@ def _measured(
 ) -> dict[str, float]:
     # A user's function may refer to variables that have changed since, so its programs are not reused.
     function = objective if objective.is_built_in else lambda batch: objective(batch)
-    runner = cache(partial(PartByPart, inference))
-    tally = Tally(objective, lambda each, arrays, size: runner(each, size or batch_size)(arrays))
+    # Each function goes through the same keys, so that all see one sample.
+    keys: dict[Function, Iterator[int]] = defaultdict(inference.new_draws().__iter__)
+
+    def run(each: Function, arrays: Sequence[Array], size: int | None = None) -> list[Array]:
+        return inference.run(each, arrays, size or batch_size, keys[each])
+
+    tally = Tally(objective, run)
     sums, rows = np.zeros(objective.width), 0
     for arrays in parts:
-        sums += np.array([row.mean(dtype=float) for row in runner(function, batch_size)(arrays)]) * len(arrays[0])
+        sums += np.array([row.mean(dtype=float) for row in run(function, arrays)]) * len(arrays[0])
         rows += len(arrays[0])
         tally.add(arrays)
     means = sums / rows

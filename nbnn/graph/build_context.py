@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from nbnn.context import set_to
 
@@ -18,6 +18,8 @@ class BuildContext(NamedTuple):
     size_observer: Any = None
     """Answers comparisons and conversions of free sizes, while `branches.explored` runs."""
     in_scan: bool = False
+    padding: Literal["honoured", "mixed", "refused"] | None = None
+    """What ops do along padded steps. None is outside a network, where they know of no padding."""
     trace: Any = None
     """The `Trace` of the layers that are being turned into primitives."""
     scope: Any = None

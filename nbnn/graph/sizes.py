@@ -278,6 +278,14 @@ def folded(number: Number, axis: Callable[[Size], T], functions: Mapping[str, Ca
     return cast(T, value_of(number))
 
 
+def axes_in(number: Number) -> set[Size]:
+    """The free axes that it is worked out from."""
+    if not is_free(number):
+        return set()
+    op, operands = number.parts
+    return {number} if op == "axis" else set().union(*map(axes_in, operands))
+
+
 def stand_in(number: Number, shift: int = 0) -> Number:
     def huge(axis: Size) -> int:
         name = axis.parts[1][0]

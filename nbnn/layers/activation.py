@@ -129,6 +129,6 @@ class Softmax(Layer):
     def build(self, x: Node) -> Node:
         channels = 1 if self._arriving.channels_first else -1
         axis = channels if self.axis is None else self.axis
-        if axis in (1, 1 - x.ndim) and is_tracing():
-            x = masks.filled(x, self.mask_of(x), masks.NEVER)
-        return functions.softmax(x, axis)
+        x, mask = self._apart(x) if axis in (1, 1 - x.ndim) and is_tracing() else (x, None)
+        y: Node = ops.softmax(masks.filled(x, mask, masks.NEVER), axis)
+        return y if mask is None else self.with_mask(y, mask)

@@ -13,7 +13,6 @@ from nbnn.graph import ops
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import Shape, differing_axes
-from nbnn.network import masks
 from nbnn.network.arguments import integer, one_of
 from nbnn.network.declaration import with_checked_arguments
 from nbnn.network.inputs import Input
@@ -173,11 +172,6 @@ class Merge(Layer):
         if self.mode in ("dot", "cos") and parts[0].ndim == 1:
             parts = tuple(ops.expand_dims(x, 1) for x in parts)
         return _OF_EQUAL_SHAPES[self.mode]([x.astype(FLOAT32) for x in parts])
-
-    def inherited_mask(self, inputs: Sequence[Node], y: Node) -> Node | None:
-        if self.mode == "concat":
-            return masks.concatenated(inputs, self.concat_axis, y)
-        return None if self.mode in ("dot", "cos") else masks.merged(inputs, y)
 
     def _check(self, shapes: Sequence[Shape]) -> None:
         mode, rank = f'(mode="{self.mode}")', len(shapes[0])

@@ -1,10 +1,12 @@
 """Layers that shift and scale."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
 from nbnn.errors import ShapeError
+from nbnn.graph import ops
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import Node, Operand, full
@@ -13,7 +15,7 @@ from nbnn.graph.shapes import may_equal, normalize_axis
 from nbnn.network.arguments import integer, number
 from nbnn.network.initializers import Initializer
 from nbnn.network.layer import Layer
-from nbnn.network.masks import spread
+from nbnn.network.masks import refuse_padding, spread
 from nbnn.network.parameter import Kind
 from nbnn.network.tensor import Tensor
 from nbnn.network.trace import current_trace
@@ -57,6 +59,7 @@ class BatchNormalization(Layer):
         axis = normalize_axis(-1 if self.axis is None else self.axis, x.ndim)
         if axis == 0:
             raise ShapeError("needs an axis of channels after the batch, and would use the batch itself.", axis=0)
+        refuse_padding(x, axis)
         shape = [size if each == axis else 1 for each, size in enumerate(x.shape)]
 
         def per_channel(name: str, init: str | Initializer, kind: Kind) -> Node:
@@ -76,10 +79,17 @@ class BatchNormalization(Layer):
             return normalize_by(x, mean, variance, self.epsilon, gamma, beta)
 
         others = [each for each in range(x.ndim) if each != axis]
-        if (mask := self.mask_of(x)) is None:
-            batch = normalize(x.astype(FLOAT32), others, self.epsilon, gamma, beta)
+        x, mask = self._apart(x)
+        # Steps may also lie among the rows, as under TimeDistributed.
+        tracker, reals = current_trace().padding, [] if mask is None else [spread(mask, x.ndim)]
+        paddings = tracker.paddings(x)
+        if reals := [*reals, *(each.spread(x.ndim) for each in paddings)]:
+            real = reduce(ops.logical_and, reals)
+            batch = normalize_where(
+                tracker.without(x, paddings).astype(FLOAT32), real, others, self.epsilon, gamma, beta
+            )
         else:
-            batch = normalize_where(x.astype(FLOAT32), spread(mask, x.ndim), others, self.epsilon, gamma, beta)
+            batch = normalize(x.astype(FLOAT32), others, self.epsilon, gamma, beta)
         if self.momentum < 1:
             share: Operand = (1 - self.momentum) * current_trace().batch_share
             if seen is not None:
@@ -88,7 +98,8 @@ class BatchNormalization(Layer):
                 self.update("seen", seen)
             self.update("moving_mean", blend(mean, batch.mean, share))
             self.update("moving_var", blend(variance, batch.variance, share))
-        return batch.value
+        y = tracker.alias(batch.value, paddings) if paddings else batch.value
+        return y if mask is None else self.with_mask(y, mask)
 
     def params_were_set(self, names: set[str]) -> None:
         if self.debias and names & {"moving_mean", "moving_var"}:

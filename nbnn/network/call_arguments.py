@@ -12,7 +12,7 @@ from nbnn.network.arguments import one_of
 from nbnn.network.layer import Layer
 from nbnn.network.tensor import Tensor
 
-_NAMES = ("training", "use_causal_mask", "return_attention_scores", "attention_mask")
+_NAMES = ("training", "use_causal_mask", "return_attention_scores", "attention_mask", "mix_padding")
 
 
 def checked_argument(name: str, value: Any) -> Any:

@@ -148,7 +148,17 @@ def _state_names(kind: Any) -> frozenset[str]:
     blank = object.__new__(kind)
     blank._start()
     return frozenset(
-        {*vars(blank), "trainable", "prefix", "_definition", "_host", "_held_by", "_outer_scope", "_meets_masks"}
+        {
+            *vars(blank),
+            "trainable",
+            "prefix",
+            "_definition",
+            "_host",
+            "_held_by",
+            "_mask_owner",
+            "_meets_masks",
+            "_keeps_steps",
+        }
     )
 
 

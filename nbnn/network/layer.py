@@ -21,7 +21,7 @@ from nbnn.network.parameter import Parameter, settle
 from nbnn.network.parameter_owner import ParameterOwner
 from nbnn.network.rollback import undone_on_error
 from nbnn.network.tensor import SHAPELESS, Call, Layout, Tensor
-from nbnn.network.trace import Trace, TrainingTrial, called_with, current_trace, is_tracing, tracing
+from nbnn.network.trace import Trace, TrainingTrial, called_with, is_tracing, tracing
 from nbnn.network.wiring import Wiring
 
 DATA_FORMATS = (None, "channels_last", "channels_first")
@@ -229,7 +229,7 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         if self._definition is None and not self.is_model:
             define(self, [x.node for x in call.inputs])
         pairs = zip(nodes, self.output_layouts(call.inputs, nodes), strict=True)
-        return [(y, replace(layout, masked=y in trace.masks)) for y, layout in pairs]
+        return [(y, replace(layout, paddings=masks.stand_ins(trace.padding.paddings(y)))) for y, layout in pairs]
 
     def locate(self, error: ShapeError, call: Call) -> None:
         """Name one of its calls in an error: as its model does, if the call is part of one."""
@@ -285,11 +285,11 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         # Training too, so that its parameters and its errors appear now. The layers of a model have been through that.
         arriving = [x.node for x in inputs]
         if not self.wiring:
-            with tracing(trial := TrainingTrial(masks=masks.trial_masks(inputs))):
+            with tracing(trial := TrainingTrial(padding=masks.trial_tracker(inputs))):
                 nodes = self.trace_call(inputs, arriving)
             if not trial.mode_mattered:
                 return nodes, trial
-        with tracing(Trace(masks=masks.trial_masks(inputs))) as trace:
+        with tracing(Trace(padding=masks.trial_tracker(inputs))) as trace:
             return self.trace_call(inputs, arriving), trace
 
     def _check_build(self, count: int) -> None:
@@ -324,40 +324,18 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
 
     def trace(self, inputs: Sequence[Node]) -> list[Node]:
         with made_by(self):
-            outputs = sublayers.built(self, inputs)
-            self._hand_masks_on(inputs, outputs)
-        return outputs
+            return sublayers.built(self, inputs)
 
     def trace_call(self, tensors: Sequence[Tensor], inputs: Sequence[Node]) -> list[Node]:
-        """`trace`, between layers: there a mask that arose inside `build` goes on with the outputs."""
-        trace = current_trace()
-        with called_with(tensors[0].layer.arguments_for_next if tensors else {}):
-            known, outputs = len(trace.masks), self.trace(inputs)
-        for y in outputs if len(trace.masks) > known and self.wiring is None else ():
-            if y not in trace.masks and (mask := masks.made_inside(inputs, y)) is not None:
-                trace.masks[y] = mask
-        return outputs
+        """`trace`, between layers: with the arguments of the call, and with ops that honour padding."""
+        with called_with(tensors[0].layer.arguments_for_next if tensors else {}), made_by(self):
+            return self._traced_with_masks(self.trace, inputs) if self.wiring is None else self.trace(inputs)
 
     def _mask_keyword(self, inputs: Sequence[Node]) -> dict[str, Node]:
         """As in Keras, a `build` with an argument `mask` to spare gets the mask of its first input."""
         if not (inputs and is_tracing()) or "mask" not in list(parameters_of(self.build))[len(inputs) :]:
             return {}
         return {} if (mask := self.mask_of(inputs[0])) is None else {"mask": mask}
-
-    def _hand_masks_on(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
-        if not is_tracing() or (trace := current_trace()).masks.keys().isdisjoint(inputs):
-            return
-        for y in (y for y in outputs if y not in trace.masks and y not in trace.unmasked):
-            if (mask := self.inherited_mask(inputs, y)) is not None:
-                trace.masks[y] = mask
-
-    def inherited_mask(self, inputs: Sequence[Node], y: Node) -> Node | None:
-        """By default, that of the first input whose batch and steps the output still has."""
-        found = current_trace().masks
-        # With two axes, the second may as well be features that happen to be as many as the steps.
-        mixes = self.mixes_features
-        alike = (x for x in inputs if x in found and (y.ndim > 2 or (x.size == y.size and not mixes)))
-        return next((found[x] for x in alike if masks.fits(found[x], y)), None)
 
     def __repr__(self) -> str:
         # Compared as text, because a setting may be an array.

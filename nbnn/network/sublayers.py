@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from nbnn.errors import LayerError, ShapeError
@@ -12,7 +11,7 @@ from nbnn.graph.build_context import build_context, building
 from nbnn.graph.node import Node
 from nbnn.graph.op_listener import listening
 from nbnn.graph.operators import as_operand
-from nbnn.graph.shapes import differing_axes, public
+from nbnn.graph.shapes import public
 from nbnn.network.definition import as_defined, require_unchanged, working_copy
 from nbnn.network.tensor import AnyLayer, Call, Layout, Tensor
 from nbnn.network.trace import called_with
@@ -25,7 +24,7 @@ def built(layer: AnyLayer, inputs: Sequence[Node]) -> list[Node]:
     """Run its `build`, as the owner of the layers that this calls. Costs and faults go to the layer being traced."""
     require_unchanged(layer)
     twin = as_defined(layer)
-    with building(scope=Scope(twin, inputs)):
+    with building(scope=Scope(twin)):
         result = as_operand(twin.build(*inputs, **twin._mask_keyword(inputs)))
     if twin._meets_masks:
         layer._meets_masks = True
@@ -129,9 +128,6 @@ class Scope:
     """One run of an owner's `build`."""
 
     owner: AnyLayer
-    inputs: Sequence[Node]
-    masks: dict[int, tuple[Node, Node | None]] = field(default_factory=dict)
-    """What the inner layers gave a mask, or none. By the id of the primitive, which a recorder's twins keep."""
 
     def name_of(self, layer: AnyLayer) -> str | None:
         return next((name for name, each in _held_layers(self.owner) if each is layer), layer.given_name)
@@ -169,7 +165,7 @@ class Scope:
     def _working_copy(self, layer: AnyLayer, name: str | None) -> AnyLayer:
         host = _Holder(self.owner, layer=layer, name=name)
         twin = hosted(layer, host, trainable=self.owner.trainable and layer.trainable)
-        twin._outer_scope = self
+        twin._mask_owner = self.owner
         return twin
 
     def _connected(self, twin: AnyLayer, inputs: Sequence[Any], keywords: dict[str, Any]) -> list[Node]:
@@ -202,33 +198,6 @@ class Scope:
         except ShapeError as error:
             arriving = " and ".join(str(public(x.shape)) for x in inputs)
             raise ShapeError(f"calls a {twin.title} on {arriving}, which {error}") from None
-
-    def with_mask(self, y: Node, mask: Node | None) -> Node:
-        marked: Node = self.owner.with_mask(y, mask)
-        self.masks[id(marked.primitive)] = marked, mask
-        return marked
-
-    def mask_of(self, x: Node) -> Node | None:
-        """That of the nearest node that `x` is computed from step by step, as between layers."""
-        inputs = {id(each.primitive): each for each in self.inputs}
-        pending, seen = deque([x]), {x}
-        while pending:
-            node = pending.popleft()
-            if id(node.primitive) in self.masks:
-                if (mask := self.masks[id(node.primitive)][1]) is not None:
-                    return mask
-            elif id(node.primitive) in inputs:
-                if (mask := self.owner.mask_of(inputs[id(node.primitive)])) is not None:
-                    return cast(Node, mask)
-            else:
-                earlier = [each for each in node.inputs if each not in seen and _has_steps_of(each, x)]
-                seen.update(earlier)
-                pending.extend(earlier)
-        return None
-
-
-def _has_steps_of(node: Node, x: Node) -> bool:
-    return min(node.ndim, x.ndim) > 2 and not differing_axes([node.shape[:2], x.shape[:2]])
 
 
 def _stages(layer: Any) -> list[AnyLayer]:

@@ -12,6 +12,7 @@ from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.operators import Operators
 from nbnn.graph.shapes import PublicShape, public, settled_shape
 from nbnn.network import hooks
+from nbnn.network.padding import Padding
 
 AnyLayer = Any
 """A `Layer`, in the modules that that class is built on."""
@@ -33,8 +34,8 @@ class Layout:
     channels_first: bool = False
     feature_order: Array | None = None
     """For a flattened map: where along the last axis each feature lies, listed in channels-first order."""
-    masked: bool = False
-    """Whether a padding mask comes with it. Inside a nested model, this leaves out the masks that come from outside."""
+    paddings: tuple[Padding, ...] = ()
+    """Where it has padded steps. Inside a nested model, this leaves out the masks that come from outside."""
 
 
 @dataclass(eq=False)

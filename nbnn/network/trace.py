@@ -1,7 +1,7 @@
 """The circumstances under which layers are turned into primitives."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,6 +10,7 @@ from nbnn.graph.dtype import INT32
 from nbnn.graph.node import Node, full
 from nbnn.graph.random import fold_in
 from nbnn.graph.shapes import Shape
+from nbnn.network.padding import PaddingTracker
 from nbnn.network.parameter import Parameter
 from nbnn.network.tensor import Call
 from nbnn.process.locks import new_lock
@@ -49,8 +50,7 @@ class Trace:
     """When given, models list each call of a layer here, with its outputs."""
     masks: dict[Node, Node] = field(default_factory=dict)
     """For each padded output of (rows, steps, ...), a boolean (rows, steps) that is true at the real steps."""
-    unmasked: set[Node] = field(default_factory=set)
-    """The outputs that a layer has said have no mask, though they might seem to inherit one."""
+    padding: PaddingTracker = field(default_factory=PaddingTracker)
     arguments: Mapping[str, Any] = field(default_factory=dict)
     """Those of the call at hand that are no tensors."""
     arrivals: dict[object, list[Node]] = field(default_factory=dict)
@@ -90,7 +90,7 @@ def tracing(trace: T) -> Iterator[T]:
 
 @contextmanager
 def called_with(arguments: Mapping[str, Any]) -> Iterator[None]:
-    """Around one call of a layer. A `training` among its arguments holds for the layers inside it too."""
+    """Around one call of a layer. `training` and `mix_padding` hold for the layers inside it too."""
     trace = current_trace()
     changes: dict[str, Any] = {"arguments": arguments}
     if arguments.get("training") is not None:
@@ -100,7 +100,8 @@ def called_with(arguments: Mapping[str, Any]) -> Iterator[None]:
     outer = {name: getattr(trace, name) for name in changes}
     vars(trace).update(changes)
     try:
-        yield
+        with building(padding="mixed") if arguments.get("mix_padding") else nullcontext():
+            yield
     finally:
         vars(trace).update(outer)
 

@@ -15,7 +15,7 @@ from nbnn.graph.movement import reshape
 from nbnn.graph.node import Node, Primitive, made_by, variable
 from nbnn.graph.op_listener import listening
 from nbnn.graph.shapes import public, settled_shape, unrelated
-from nbnn.network.masks import mask_or_all
+from nbnn.network.masks import mask_or_all, masked_alias
 from nbnn.network.network import Network
 from nbnn.network.tensor import Call
 from nbnn.network.trace import Trace, tracing
@@ -93,8 +93,11 @@ class Prediction(Trace):
 
     def _settled(self, x: Node) -> Node:
         y = reshape(x, settled_shape(x.shape))
-        if x in self.masks:
-            self.masks[y] = self._settled(self.masks[x])
+        return y if x not in self.masks else self._masked(y, self._settled(self.masks[x]))
+
+    def _masked(self, x: Node, mask: Node) -> Node:
+        y = masked_alias(x, mask)
+        self.masks[y] = mask
         return y
 
     def _at_any_size(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
@@ -131,8 +134,8 @@ class Prediction(Trace):
         results = [
             Node(Choice(branch, place), sources, _shape_of(branch, place), y.dtype) for place, y in enumerate(paths[0])
         ]
-        self.masks |= {results[place]: mask for place, mask in zip(masked, results[count:], strict=True)}
-        return results[:count]
+        masks = dict(zip(masked, [self.padding.note(y, ()) for y in results][count:], strict=True))
+        return [self._masked(y, masks[place]) if place in masks else y for place, y in enumerate(results[:count])]
 
 
 def _shape_of(tree: list[Node] | Branch[list[Node]], place: int) -> Sequence[int]:

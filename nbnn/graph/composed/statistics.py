@@ -98,7 +98,7 @@ def top_k(x: Node, k: int) -> list[Node]:
     lowest, is_nan = -math.inf if is_float(x.dtype) else -(2**31), not_equal(x, x)
     for _ in range(k):
         largest = reduce_max(where(free, x, lowest), -1, keepdims=True)
-        found.append(reduce_min(where(free & (equal(x, largest) | is_nan), places, x.shape[-1]), -1, keepdims=True))
+        found.append(reduce_min(where(free & (equal(x, largest) | is_nan), places, 2**31 - 1), -1, keepdims=True))
         free = free & ~equal(places, found[-1])
     indices = concatenate(found, -1)
     return [take_along_axis(x, indices, -1), indices]

@@ -51,8 +51,8 @@ class GroupNormalization(Layer):
                 f"cannot split {channels} channels into {groups} groups.\nSet groups to a divisor of {channels}.",
                 axis=axis,
             )
+        x, mask = (x, None) if axis == 1 else self._apart(x)
         y = ops.moveaxis(x.astype(FLOAT32), axis, -1)
-        mask = None if axis == 1 else self.mask_of(x)
         centred = y - _group_mean(y, groups, mask)
         factor = ops.rsqrt(_group_mean(ops.square(centred), groups, mask) + self.epsilon)
         feature_axis = 0 if axis == x.ndim - 1 else None
@@ -62,15 +62,15 @@ class GroupNormalization(Layer):
         if self.center:
             y = y + self.param("beta", channels, self.beta_initializer, feature_axis=feature_axis)
         result: Node = ops.moveaxis(y, -1, axis)
-        return result
+        return result if mask is None else self.with_mask(result, mask)
 
 
 def _group_mean(x: Node, groups: int, mask: Node | None) -> Node:
     """The mean of each channel's group. Pixels are summed first, so that the long loops run along all channels."""
     of_channels = masks.filled(x, mask).mean(tuple(range(1, x.ndim - 1)), keepdims=True)
     if mask is not None:
-        real_steps = ops.maximum(masks.spread(mask, x.ndim).astype(FLOAT32).sum(1, keepdims=True), 1)
-        of_channels = of_channels * x.shape[1] / real_steps
+        share = masks.spread(mask, x.ndim).mean(1, keepdims=True)
+        of_channels = of_channels / ops.where(share > 0, share, 1)
     grouped = ops.reshape(of_channels, (x.shape[0], groups, x.shape[-1] // groups))
     means: Node = ops.reshape(ops.broadcast_to(grouped.mean(-1, keepdims=True), grouped.shape), of_channels.shape)
     return means

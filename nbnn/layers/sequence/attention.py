@@ -107,26 +107,31 @@ class MultiHeadAttention(Layer):
                 require_sequence(x)
         if not may_equal(math.prod(key.shape[1:-1]), math.prod(value.shape[1:-1])):
             raise ShapeError("needs as many steps in the key as in the value.", axis=1)
-        q, k, v = self._heads([query, key, value])
+        shape = (*query.shape[1:-1], *key.shape[1:-1])
+        (queries, steps), *attended = (self._in_one_axis(x) for x in (query, value, *keys))
+        q, k, v = self._heads([queries, attended[-1][0], attended[0][0]])
         scores = (q * self.key_dim**-0.5) @ ops.moveaxis(k, 2, 3)
         # A mask that is a tensor has a batch axis, so with two axes it can only be one of padded keys.
         limits = [x[:, None] if x.ndim == 2 else x for x in allowed]
         fixed = self._of_this_call("attention_mask")
         limits += [] if fixed is None else [ops.constant(fixed)]
         limits = [_for_scores(each, scores.shape) for each in limits]
-        steps = self.mask_of(query) if query.ndim == 3 else None
-        padding = (self.mask_of(x) for x in (value, *keys) if x.ndim == 3)
-        limits += [mask[:, None, None] for mask in padding if mask is not None]
+        limits += [mask[:, None, None] for _, mask in attended if mask is not None]
         weights = self._weights(scores, limits)
         factors = dropout_factors(self, self.dropout, weights.shape, self.seed)
         mixed = ops.moveaxis((weights if factors is None else weights * factors) @ v, 1, 2)
-        y = self.with_mask(self._output(mixed, query.shape), steps)
+        y = self._output(mixed, query.shape, steps)
         if not self._of_this_call("return_attention_scores"):
             return [y]
-        if steps is not None:
-            weights = ops.where(steps[:, None, :, None], weights, 0)
-        shape = (*scores.shape[:2], *query.shape[1:-1], *key.shape[1:-1])
-        return [y, self.with_mask(ops.reshape(weights, shape), None)]
+        weights = weights if steps is None else ops.where(steps[:, None, :, None], weights, 0)
+        for axis, mask in ((2, steps), (3, attended[0][1])):
+            if mask is not None:
+                weights = ops.moveaxis(self.with_mask(ops.moveaxis(weights, axis, 1), mask), 1, axis)
+        return [y, ops.reshape(weights, (*scores.shape[:2], *shape))]
+
+    def _in_one_axis(self, x: Node) -> tuple[Node, Node | None]:
+        """(batch, steps, features), and its mask."""
+        return self._apart(x if x.ndim == 3 else ops.reshape(x, (x.shape[0], -1, x.shape[-1])))
 
     def _heads(self, inputs: Sequence[Node]) -> list[Node]:
         """The projections of query, key and value, each of (batch, heads, steps, size)."""
@@ -156,15 +161,17 @@ class MultiHeadAttention(Layer):
         result: Node = ops.where(allowed, weights, 0) if limits else weights
         return result
 
-    def _output(self, mixed: Node, query: Shape) -> Node:
+    def _output(self, mixed: Node, query: Shape, steps: Node | None) -> Node:
         shape = self.output_shape if isinstance(self.output_shape, Sequence) else query[-1:]
         size, width = math.prod(shape), math.prod(mixed.shape[2:])
         weight = self.param("out_proj_weight", (size, width), self.kernel_initializer, order=(1, 0))
         y = ops.reshape(mixed, (*mixed.shape[:2], width)) @ weight
         if self.use_bias:
             y = y + self.param("out_proj_bias", size, self.bias_initializer)
-        result: Node = ops.reshape(y, (*query[:-1], *shape))
-        return result
+        y = ops.reshape(y, (*query[:-1], *shape))
+        if steps is not None and len(query) > 3:
+            steps = ops.reshape(steps, (*query[:2], -1))[:, :, 0]
+        return self.with_mask(y, steps)
 
 
 def _for_scores(mask: Node, scores: Shape) -> Node:

@@ -36,9 +36,8 @@ class Dot(Layer):
             raise ShapeError(f"needs equal sizes on the axes {self.axes}.")
         left, right = (ops.reshape(x, (x.shape[0], -1, x.shape[-1])) for x in (a, b))
         shape = (*a.shape[1:-1], *b.shape[1:-1]) or (1,)
-        y = ops.reshape(left @ ops.moveaxis(right, 1, 2), (a.shape[0], *shape))
-        keeps_steps = first.ndim > 2 and self.axes[0] % first.ndim != 1
-        return self.with_mask(y, self.mask_of(first) if keeps_steps else None)
+        y: Node = ops.reshape(left @ ops.moveaxis(right, 1, 2), (a.shape[0], *shape))
+        return y
 
     def _summed_axis_last(self, x: Node, axis: int) -> Node:
         if normalize_axis(axis, x.ndim) == 0:

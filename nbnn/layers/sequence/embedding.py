@@ -4,7 +4,7 @@ import math
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
-from nbnn.graph.dtype import FLOAT32, INT32
+from nbnn.graph.dtype import INT32
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import is_known
 from nbnn.network import masks
@@ -12,6 +12,7 @@ from nbnn.network.arguments import positive_integer
 from nbnn.network.initializers import Initializer
 from nbnn.network.inputs import Input
 from nbnn.network.layer import Layer
+from nbnn.network.padded_ops import ranks
 from nbnn.network.tensor import Tensor
 
 
@@ -76,12 +77,9 @@ class PositionEmbedding(Layer):
                 axis=1,
             )
         table = self.param("weight", (self.sequence_length, x.shape[2]), self.initializer)
-        if (mask := self.mask_of(x)) is None:
-            y: Node = ops.broadcast_to(table[:steps], x.shape)
-        else:
-            places = ops.arange(steps)
-            y = ops.take(table, mask.astype(FLOAT32) @ (places[:, None] < places).astype(FLOAT32))
-        return y
+        x, mask = self._apart(x)
+        y = ops.broadcast_to(table[:steps], x.shape) if mask is None else ops.take(table, ranks(mask), from_end=False)
+        return self.with_mask(y, mask)
 
 
 def require_sequence(x: Node) -> None:

@@ -7,6 +7,7 @@ from nbnn.graph import ops
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import normalize_axes
+from nbnn.network import masks
 from nbnn.network.arguments import integer, number
 from nbnn.network.initializers import Initializer
 from nbnn.network.layer import Layer
@@ -43,13 +44,13 @@ class LayerNormalization(Layer):
             shaped: Node = ops.reshape(values, [size if axis in axes else 1 for axis, size in enumerate(x.shape)])
             return shaped
 
-        y = _standardized(x.astype(FLOAT32), axes, self.epsilon)
+        y = _standardized(x.astype(FLOAT32), axes, self.epsilon, masks.is_padded(x, axes))
         if self.scale:
             y = y * per_element("gamma", self.gamma_initializer)
         return y + per_element("beta", self.beta_initializer) if self.center else y
 
 
-def _standardized(x: Node, axes: Sequence[int], epsilon: float) -> Node:
+def _standardized(x: Node, axes: Sequence[int], epsilon: float, is_padded: bool) -> Node:
     centred = x - x.mean(axes, keepdims=True)
     inverse = ops.rsqrt(ops.square(centred).mean(axes, keepdims=True) + epsilon)
     y = centred * inverse
@@ -59,4 +60,4 @@ def _standardized(x: Node, axes: Sequence[int], epsilon: float) -> Node:
         result: Node = (dy - dy.mean(axes, keepdims=True) - y * (dy * y).mean(axes, keepdims=True)) * inverse
         return result
 
-    return ops.custom_gradient(y, {x: gradient})
+    return y if is_padded else ops.custom_gradient(y, {x: gradient})

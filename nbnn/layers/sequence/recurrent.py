@@ -64,7 +64,7 @@ class Recurrent(StateTaker):
             check_activation(self, getattr(self, name))
 
     def build(self, x: Node, *initial: Node) -> list[Node]:
-        mask = self.mask_of(x)
+        x, mask = self._apart(x)
         y, states = self.read(x, initial, mask, self.go_backwards)
         if not self.return_sequences:
             mask = None

@@ -27,7 +27,8 @@ class RepeatVector(Layer):
     def build(self, x: Node) -> Node:
         if x.ndim != 2:
             raise ShapeError("needs (batch, features).")
-        return self.with_mask(ops.broadcast_to(x[:, None], (x.shape[0], self.n, x.shape[1])), None)
+        y: Node = ops.broadcast_to(x[:, None], (x.shape[0], self.n, x.shape[1]))
+        return y
 
 
 class Permute(Layer):
@@ -44,8 +45,8 @@ class Permute(Layer):
         self.dims = tuple(map(int, dims))
 
     def build(self, x: Node) -> Node:
-        y = ops.transpose(x, (0, *self.dims))
-        return self.with_mask(y, self.mask_of(x) if self.dims[:1] == (1,) else None)
+        y: Node = ops.transpose(x, (0, *self.dims))
+        return y
 
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
         return [layouts.transposed(inputs[0], (0, *self.dims))]

@@ -74,7 +74,7 @@ class Bidirectional(StateTaker):
             raise ValueError("Bidirectional needs the same return_sequences and return_state in both of its layers.")
 
     def build(self, x: Node, *initial: Node) -> list[Node]:
-        layer, mask = self.layer, self.mask_of(x)
+        layer, (x, mask) = self.layer, self._apart(x)
         forward, backward = _working_for(self, layer), _working_for(self, self.backward_layer or layer, "_reverse")
         split = layer.cell_class.states
         if initial and len(initial) != (count := split + backward.cell_class.states):
@@ -94,7 +94,7 @@ class FoldSteps(Layer):
     family = "shape"
 
     def build(self, x: Node) -> Node:
-        return self.with_mask(_folded(x), None)
+        return _folded(x)
 
 
 class UnfoldSteps(Layer):

@@ -218,7 +218,8 @@ def _same_form(first: Node, second: Node) -> bool:
 
 def _same_layout(first: Layout, second: Layout) -> bool:
     orders: tuple[Any, Any] = first.feature_order, second.feature_order
-    return (first.channels_first, first.masked) == (second.channels_first, second.masked) and np.array_equal(*orders)
+    meanings = [(each.channels_first, [padding[1:] for padding in each.paddings]) for each in (first, second)]
+    return meanings[0] == meanings[1] and np.array_equal(*orders)
 
 
 def _fits(old: Parameter | None, new: Parameter) -> bool:

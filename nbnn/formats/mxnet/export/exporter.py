@@ -55,7 +55,7 @@ def _outputs_of(
         if isinstance(layer, Network):
             outputs = _outputs_of(layer, arriving, variables, names)
         else:
-            if any(y.layout.masked for y in call.outputs):
+            if any(y.layout.paddings for y in call.outputs):
                 raise FormatError(f'MXNet cannot express {layer.title} "{names[layer]}": it has no padding masks.')
             outputs = _results_of(layer, arriving, variables, names[layer])
         for y, held in zip(call.outputs, outputs, strict=True):

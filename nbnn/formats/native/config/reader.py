@@ -1,6 +1,8 @@
 """From a config to a network."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from nbnn import shapes
@@ -13,16 +15,20 @@ from nbnn.formats.native.config.data_names import read_data_names, read_version1
 from nbnn.formats.native.config.fitted import read_measures
 from nbnn.formats.native.config.layer_order import as_entry, in_order
 from nbnn.formats.native.config.parameters import apply_notes, read_awaited
+from nbnn.formats.native.config.upgrade import upgraded
 from nbnn.formats.native.config.values import Codec, checked
 from nbnn.formats.native.traces.dry_run import rehearse
 from nbnn.graph import ops
+from nbnn.graph.build_context import building
 from nbnn.graph.node import Array
 from nbnn.layers.merge_layer import Merge
 from nbnn.memory import rationed
 from nbnn.network import initializers
+from nbnn.network.call_arguments import CallArguments, with_arguments
 from nbnn.network.layer import Layer, as_tensors
 from nbnn.network.network import Network
 from nbnn.network.op import Op, Slot
+from nbnn.network.padding import PaddingError
 from nbnn.network.tensor import Tensor
 
 Entry = Mapping[str, Any]
@@ -35,6 +41,7 @@ _COMMON_KEYS |= {"extra", "keys", "data_names"}
 _LAYER_KEYS = {*_COMMON_KEYS, *_SETTINGS_KEYS, "traced", "parameters", "awaited", "first_call", "layout", "cut"}
 _NETWORK_KEYS = {*_COMMON_KEYS, "format", "version", "seed", "seed_was_drawn", "fitted"}
 _NETWORK_KEYS |= {"input_layers", "layers", "outputs", "written_by"}
+_MIX_PADDING = {"mix_padding": True}
 
 
 class Reading(NamedTuple):
@@ -58,6 +65,7 @@ def read_config(
         if config.get("format", "nbnn") != "nbnn":
             raise FormatError(f"its format is {config['format']!r:.80}, not 'nbnn'.")
         check_version(version := config.get("version", VERSION))
+        config = upgraded(config) if version == 1 else config
         reader = _Reader(version, kinds, Codec(constants), input_shapes or {})
         network = reader.layer(config, trainable=True, depth=0)
         if not isinstance(network, Network):
@@ -236,6 +244,14 @@ class _Reader:
         _check_count(count)
         return count
 
+    def _connected(self, connect: Callable[[], Any]) -> list[Any]:
+        """Its result in a list, which is empty where version 1 let padding into a result and so must again."""
+        if self.version > 1:
+            return [connect()]
+        with suppress(PaddingError), building(padding="refused"):
+            return [connect()]
+        return []
+
     def _chain(self, entries: list[Entry], inputs: list[Tensor], common: Entry, trainable: bool, depth: int) -> Network:
         chain, count = self._kinds.sequential(**common), 1
         if inputs:
@@ -246,7 +262,9 @@ class _Reader:
                     raise FormatError('in a Sequential, a layer takes what the one before gives, and has no "inputs".')
                 layer = self.layer(entry, trainable, depth)
                 count = self._counted(count, layer)
-                chain.add(layer)
+                if not self._connected(partial(chain.add, layer)):
+                    chain.add(CallArguments(_MIX_PADDING))
+                    chain.add(layer)
         self._call_counts[chain] = count
         return chain
 
@@ -268,7 +286,9 @@ class _Reader:
                     if not (arriving or layer.may_be_source):
                         raise FormatError('nothing arrives at it. Give the model an "input_shape", or an Input.')
                     connect = Layer.__call__ if entry.get("after_branches") else type(layer).__call__
-                    latest = as_tensors(connect(layer, arriving), "Model")
+                    if not (result := self._connected(partial(connect, layer, arriving))):
+                        result = [connect(layer, [with_arguments(arriving[0], _MIX_PADDING), *arriving[1:]])]
+                    latest = as_tensors(result, "Model")
                     for x in arriving:
                         unused.pop(x, None)
                 unused |= dict.fromkeys(latest)

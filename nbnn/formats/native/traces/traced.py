@@ -54,7 +54,10 @@ def _case_for(cases: Sequence[Case], inputs: Sequence[Node]) -> Case:
 
 
 def _fits(given: Signature, saved: Signature) -> bool:
-    if [(len(shape), dtype) for shape, dtype in given] != [(len(shape), dtype) for shape, dtype in saved]:
+    """Integers do for floats, which a product of integers was in files of version 1."""
+    if [len(shape) for shape, _ in given] != [len(shape) for shape, _ in saved]:
+        return False
+    if any(a != b and (a, b) != ("int32", "float32") for (_, a), (_, b) in zip(given, saved, strict=True)):
         return False
     pairs = (
         pair for (mine, _), (theirs, _) in zip(given, saved, strict=True) for pair in zip(mine, theirs, strict=True)
@@ -104,7 +107,11 @@ class TracedLayer(Layer):
             # Not by `self.param`, which a recording of this layer would take for a use.
             if role not in self.own_parameters:
                 Layer.param(self, role, **arguments)
-        return replay(_case_for(self._cases, inputs).traces[Mode(self.training, self.trainable)], inputs, self)
+        case = _case_for(self._cases, inputs)
+        typed = [
+            x if x.dtype == dtype else x.astype(dtype) for x, (_, dtype) in zip(inputs, case.signature, strict=True)
+        ]
+        return replay(case.traces[Mode(self.training, self.trainable)], typed, self)
 
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
         return _case_for(self._cases, [x.node for x in inputs]).layouts or super().output_layouts(inputs, outputs)

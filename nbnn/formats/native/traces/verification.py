@@ -102,7 +102,7 @@ class _Graphs:
         with tracing(Trace(self._training, self._key)) as state:
             outputs = build()
         roots = [*outputs, *state.losses, *state.updates.values(), *self._gradients([*outputs, *state.losses])]
-        roots += [state.masks[y] for y in outputs if y in state.masks]
+        roots += [each.mask.real for y in outputs for each in state.padding.paddings(y)]
         return tuple(state.updates), self._numbered(roots, {})
 
     def _numbered(self, roots: Sequence[Node], numbers: dict[Node, int]) -> tuple[int, ...]:
