@@ -93,7 +93,9 @@ class Module(Closable):
             raise ValueError("A Module needs a loss for each output. Leave the others out of the model, or use fit.")
         modes = (self.for_training, self.inputs_need_grad)
         counter = CallCounter(network.seed)
-        return Setup(network, binding, objective, *modes, store, gradients, counter, of_inputs, grad_req == "null")
+        return Setup(
+            network, binding, objective, *modes, store, gradients, counter, of_inputs, grad_req == "null", self.model
+        )
 
     def _open(self) -> Executor:
         """For a caller that holds the lock."""

@@ -12,7 +12,7 @@ from nbnn.data.arrays import as_numbers, without_ones
 from nbnn.data.entries import arrays_by_name
 from nbnn.errors import DataError, NbnnError, ShapeError, TrainingError
 from nbnn.graph.autodiff import gradients
-from nbnn.graph.dtype import FLOAT32, is_float
+from nbnn.graph.dtype import FLOAT32, INT32, is_float
 from nbnn.graph.gpu_arrays import is_on_gpu
 from nbnn.graph.movement import broadcast_to
 from nbnn.graph.node import Array, Node, ancestry, full, variable
@@ -24,6 +24,7 @@ from nbnn.network.network import Network
 from nbnn.network.parameter import Parameter
 from nbnn.network.trace import Trace, tracing
 from nbnn.runtime.calls import CallCounter, CompiledCall
+from nbnn.runtime.draws import Draws
 from nbnn.runtime.gradients import Gradients, Requests
 from nbnn.runtime.store import DeviceParameters
 from nbnn.training.objective.objective import Objective
@@ -45,6 +46,8 @@ class Setup:
     """The gradient of an input that is not named stays 0."""
     skips_gradients: bool
     """Whether having none to compute is what was asked for."""
+    model: Network
+    """The original of `network`, which counts the calls that sample."""
 
 
 class Passes:
@@ -121,7 +124,9 @@ class Passes:
     def forward(self, arrays: Mapping[str, Array], targets: Sequence[Array]) -> None:
         for check in self._label_checks:
             check(arrays)
-        self._call.forward([*arrays.values(), *targets, self._setup.counter.take_number()])
+        setup = self._setup
+        number = setup.counter.take_number() if setup.training else np.array(next(iter(Draws(setup.model))), INT32)
+        self._call.forward([*arrays.values(), *targets, number])
 
     def checked_out_grads(self, given: Any) -> dict[Node, Array]:
         """What `backward` starts from. Loss heads, and outputs that pass no gradient on, need none."""

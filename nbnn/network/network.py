@@ -267,10 +267,6 @@ class Network(Layer):
                 values.setdefault(y, node)
         return [values[y] for y in self.outputs]
 
-    def inherited_mask(self, inputs: Sequence[Node], y: Node) -> Node | None:
-        """Its layers have decided."""
-        return None
-
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
         return [y.layout for y in self.outputs]
 

@@ -106,13 +106,14 @@ class PaddingTracker:
                         self._facts[node] = self._derived(node)
         return self._facts[x]
 
-    def mask(self, real: Node, like: Iterable[Mask] = (), **flags: bool) -> Mask:
-        """It has each flag that one of the masks has that it is made from."""
-        mask = Mask(real, is_guessed=real.shape[1] == 1)
-        for name in ("is_moved", "has_gaps", "is_guessed"):
-            mask = replace(
-                mask, **{name: getattr(mask, name) or flags.get(name) or any(getattr(m, name) for m in like)}
-            )
+    def mask(self, real: Node, like: Sequence[Mask] = (), *, is_moved: bool = False, has_gaps: bool = False) -> Mask:
+        """A new one, made from those that it is `like`."""
+        mask = Mask(
+            real,
+            is_moved or any(each.is_moved for each in like),
+            has_gaps or any(each.has_gaps for each in like),
+            real.shape[1] == 1 or (bool(like) and all(each.is_guessed for each in like)),
+        )
         self._facts[real], self.masks[real] = Facts((), frozenset({0, 1})), mask
         return mask
 
@@ -154,12 +155,7 @@ class PaddingTracker:
         if isinstance(primitive, Variable | Table | Iota):
             is_data = isinstance(primitive, Variable) and primitive.name != "parameter"
             return Facts((), _wide_axes(node)) if is_data else Facts(by_place=_wide_axes(node))
-        by_data, by_place = (
-            frozenset(
-                axis for index, x in enumerate(inputs) for old in x[kind] for axis in varying_after(node, index, old)
-            )
-            for kind in (1, 2)
-        )
+        by_data, by_place = _varying(node, [x.by_data for x in inputs]), _varying(node, [x.by_place for x in inputs])
         # Random numbers are hashes of places, and yet belong to none. What is picked from data, or by it, is data.
         if primitive == Map("xor") or (isinstance(primitive, Gather) and (0 in inputs[0].by_data or inputs[1].by_data)):
             by_data |= by_place
@@ -168,10 +164,10 @@ class PaddingTracker:
         else:
             carried = (self._carried(node, index, each) for index, x in enumerate(inputs) for each in x.paddings)
             paddings = self.merged(filter(None, carried))
-        for index, x in enumerate(inputs if paddings and len(inputs) > 1 else ()):
-            reached = {axis for old in x.positional for axis in varying_after(node, index, old)}
+        if paddings and len(inputs) > 1:
+            positional = _varying(node, [x.positional for x in inputs])
             for each in paddings:
-                if each.steps.axis in reached and not (isinstance(primitive, Assemble) and each.mask.has_gaps):
+                if each.steps.axis in positional and not (isinstance(primitive, Assemble) and each.mask.has_gaps):
                     self.refuse("has a weight or a constant for each place along", node, each)
         return Facts(paddings, by_data | {each.steps.axis for each in paddings}, by_place)
 
@@ -257,9 +253,14 @@ class PaddingTracker:
             regions = tuple(Region(pair(each.starts, (0, 0)), (1, 1)) for each in assembly.regions)
             real = Node(Assemble(regions, None if assembly.fill is None else 1), parts, pair(node.shape, usual), BOOL)
             mask = self.mask(real, known, is_moved=grown[steps.axis], has_gaps=grown[steps.axis])
-            self.masks[real] = mask = replace(mask, is_guessed=all(each.is_guessed for each in known))
             paddings.append(Padding(mask, rows, steps))
         return self.merged(paddings)
+
+
+def _varying(node: Node, of_inputs: Sequence[frozenset[int]]) -> frozenset[int]:
+    return frozenset(
+        new for index, axes in enumerate(of_inputs) for old in axes for new in varying_after(node, index, old)
+    )
 
 
 def _wide_axes(x: Node) -> frozenset[int]:

@@ -12,7 +12,7 @@ from nbnn.graph.node import Node
 from nbnn.graph.op_listener import listening
 from nbnn.graph.operators import as_operand
 from nbnn.graph.shapes import public
-from nbnn.network.definition import as_defined, require_unchanged, working_copy
+from nbnn.network.definition import as_defined, own_attributes, require_unchanged, working_copy
 from nbnn.network.tensor import AnyLayer, Call, Layout, Tensor
 from nbnn.network.trace import called_with
 from nbnn.trees import leaves, mapped
@@ -213,6 +213,6 @@ def _held_layers(owner: AnyLayer) -> Iterator[tuple[str, AnyLayer]]:
         for place, each in enumerate(_stages(layer)):
             yield from expanded(f"{name}_{place}", each)
 
-    for path, value in leaves(vars(owner)):
+    for path, value in leaves(own_attributes(owner)):
         if isinstance(type(value), type(type(owner))):
             yield from expanded("_".join(map(str, path)).lstrip("_"), value)

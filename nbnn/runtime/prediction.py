@@ -58,7 +58,7 @@ class Predicting:
     def predict(self, x: Any, arrays_of: Callable[[bool], list[Array]], batch_size: int | None) -> Any:
         """`arrays_of` gives the inputs. With True, it looks at each value too, and names a wrong one."""
         arrays = arrays_of(not self._screens)
-        results = self.inference.run(self._function, arrays, batch_size)
+        results = self.inference.run(self._function, arrays, batch_size, iter(self.inference.new_draws()))
         if self._screens and results.pop().any():
             arrays_of(True)
         elif self._takes_shortcuts and batch_size is None and type(x) is np.ndarray and len(x):

@@ -44,7 +44,7 @@ class _AlongSteps(MapLayer):
         ):
             return super().build(x)
         y = self.along_steps(ops.moveaxis(x, 1, 2) if is_first else x)
-        return ops.moveaxis(y, -1, 1) if is_first else y  # type: ignore[no-any-return]
+        return ops.moveaxis(y, -1, 1) if is_first else y
 
     def along_steps(self, x: Node) -> Node:
         raise NotImplementedError

@@ -95,11 +95,12 @@ def _cast(y: Node, operand: Any, dtype: Any) -> Held:
         return x.through("Cast", dtype="float16").through("Cast", dtype="float32")
     if y.dtype == BOOL:
         return x.through("_not_equal_scalar", scalar=0)
-    whole = x.through("trunc") if is_float(x.like.dtype) else x
+    whole: Held = x.through("trunc") if is_float(x.like.dtype) else x
     if y.dtype == INT32:
         return whole
     least, count = np.iinfo(y.dtype).min, 2 ** (8 * y.dtype.itemsize)
-    return (whole - least) % count + least if least else whole % count
+    wrapped: Held = (whole - least) % count + least if least else whole % count
+    return wrapped
 
 
 def _floor_divide(y: Node, a: Any, b: Any) -> Held:
