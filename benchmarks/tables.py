@@ -34,7 +34,8 @@ def made_up(rows, numbers, categories, classifies):
 
 
 def with_nbnn(x, y, units, batch, epochs, classifies):
-    model = nbnn.Sequential([L.TableEncoder(x), L.Dense(units, "relu"), L.Dense(1)], seed=0, device="cpu")
+    layers = [L.TableEncoder(x), L.Dense(units, "relu"), L.Dense(1), *([] if classifies else [L.TargetScaling()])]
+    model = nbnn.Sequential(layers, seed=0, device="cpu")
     loss, measured = ("binary_cross_entropy", ["f1", "auc"]) if classifies else ("mse", ["rmse", "r2"])
     model.fit(x, y, loss=loss, epochs=epochs, batch_size=batch)
     return model.evaluate(x, y, metrics=measured)

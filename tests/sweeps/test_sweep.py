@@ -166,7 +166,7 @@ def test_frames_adapting_layers_and_text_labels_reach_the_best_model(monkeypatch
     monkeypatch.setattr(trial_runner, "_MOST_RESTING", 0)
     x, y = data()
     frame, labels = pd.DataFrame(x * 100 + 50, columns=list("abcd")), pd.Series(np.where(y[:, 0] > 0, "up", "down"))
-    fit = {"loss": "cross_entropy", "epochs": 2, "metrics": ["f1"], "sample_weight": abs(y[:, 0])}
+    fit = {"loss": "cross_entropy", "epochs": 2, "metrics": ["f1"], "pos_label": "up", "sample_weight": abs(y[:, 0])}
 
     def build():
         return nbnn.Sequential([nbnn.Input((4,)), L.Normalization(), L.Dense(2)], seed=0, device="reference")

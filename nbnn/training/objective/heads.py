@@ -23,6 +23,7 @@ from nbnn.training.objective import losses, metrics
 from nbnn.training.objective.folds import Fold, unfolded
 from nbnn.training.objective.logits import before_reshapes
 from nbnn.training.objective.losses import Formula, Loss
+from nbnn.training.objective.metrics import Whole
 
 Metric = str | Formula
 
@@ -135,7 +136,7 @@ class Head:
             return y_true.astype(FLOAT32) * float(table[1] - table[0]) + float(table[0])
         return take(table, y_true)[..., None] if not is_float(y_true.dtype) else (y_true * table).sum(-1, keepdims=True)
 
-    def outcome(self, metric: metrics.Whole, y_true: Node, output: Node, weights: Node | None) -> list[Node]:
+    def outcome(self, metric: Whole, y_true: Node, output: Node, weights: Node | None) -> list[Node]:
         """The fields of a `metrics.Outcome`, by row."""
         true, predicted, scores, classes = self._outcome(metric, y_true, output, self.scores(output))
         spread = full(true.shape, 1) if weights is None else broadcast_to(_aligned(weights, true), true.shape)
@@ -144,7 +145,7 @@ class Head:
             fields = [each[..., None] for each in fields]  # Steps are no columns.
         return [*fields, full(true.shape[:1], classes, INT32)]
 
-    def _outcome(self, metric: metrics.Whole, y_true: Node, output: Node, scores: Node) -> tuple[Node, Node, Node, int]:
+    def _outcome(self, metric: Whole, y_true: Node, output: Node, scores: Node) -> tuple[Node, Node, Node, int]:
         if metric in metrics.OF_CLASSES:
             return self._decisions(y_true, scores)
         if y_true.shape != output.shape:

@@ -1,114 +1,136 @@
 """Refuses to train what cannot learn, whatever the loss."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from nbnn.data.arrays import batch_variables
 from nbnn.errors import TrainingError
 from nbnn.graph.autodiff import CustomGradient
 from nbnn.graph.dtype import is_float
 from nbnn.graph.elementwise import Map
+from nbnn.graph.movement import Reshape
 from nbnn.graph.node import Array, Node, ancestry, topological
-from nbnn.graph.reductions import Reduce
-from nbnn.layers.sequence.attention import MultiHeadAttention
 from nbnn.network.layer import Layer
 from nbnn.network.trace import Trace, tracing
-from nbnn.training.objective.folds import dependents
+from nbnn.training.objective.heads import Head
+from nbnn.training.objective.logits import holds_logits
 from nbnn.training.objective.objective import Objective, inference_trace
-from nbnn.training.objective.ranges import are_same, function_name, softmax_axis
+from nbnn.training.objective.ranges import are_same, range_of, softmax_axis
+
+_CLIPS = (Map("where"), Map("maximum"), Map("minimum"), Reshape())
 
 
 def refuse_unlearnable(objective: Objective, sample: Sequence[Array], batch_size: int) -> None:
     """`sample` has the form of the arrays that the objective takes."""
     network, batch = objective.network, batch_variables(sample, max(batch_size, 2))
-    weights = {each.node for each in network.learned_parameters()}
+    weights, count = {each.node for each in network.learned_parameters()}, len(network.inputs)
     outputs, losses = _traced(objective, batch)
-    for head, loss in zip(objective.heads, losses, strict=True):
-        if head.weight and not weights.isdisjoint(ancestry([outputs[head.place]])):
-            _require_gradient(head.name, loss, weights)
-    inputs = batch[: len(network.inputs)]
-    if found := _cancelled(losses, inputs):
+    if idle := _idle_layers(losses, batch[:count]):
         # An axis of any size may just happen to be short in this sample.
-        always = _cancelled(inference_trace(network, training=True)[1], [x.node for x in network.inputs])
-        for node in (each for each in found if each.origin in {None, *(x.origin for x in always)}):
-            if not _may_be_idle(node) or any(_is_cut_off(loss, inputs, found) for loss in losses):
-                raise TrainingError(
-                    f"{_maker(node)} takes a softmax or a norm of one value, which is the same whatever that value "
-                    "is, so nothing can be learnt through it.\nGive that axis more values, or leave the step out. "
-                    "For one probability, use a sigmoid."
-                )
+        always = _idle_layers(inference_trace(network, training=True)[1], [x.node for x in network.inputs])
+        always += [None] * (not any(head.step_axes for head in objective.heads))
+        for layer in (each for each in idle if each in always):
+            raise TrainingError(
+                f"{_title(layer)} takes a softmax or a norm of one value, which is the same whatever that value is, so "
+                "nothing can be learnt through it.\nGive that axis more values, or leave the step out. For one "
+                "probability, use a sigmoid."
+            )
     if batch_size == 1:
-        batch = batch_variables(sample, 1)
-        usual = [node.origin for node in found]
-        for node in _cancelled(_traced(objective, batch)[1], batch[: len(inputs)]):
-            if node.origin not in usual and not _follows_a_sum(node):
-                raise TrainingError(
-                    f"{_maker(node)} sets each value against the others of its batch, but a batch has only one, so "
-                    "nothing can be learnt through it.\nUse batches of two or more rows. A frozen batch norm, or a "
-                    "LayerNormalization, works with one."
-                )
+        row = batch_variables(sample, 1)
+        for layer in (each for each in _idle_layers(_traced(objective, row)[1], row[:count]) if each not in idle):
+            raise TrainingError(
+                f"{_title(layer)} sets each value against the others of its batch, but a batch has only one, so "
+                "nothing can be learnt through it.\nUse batches of two or more rows. A frozen batch norm, or a "
+                "LayerNormalization, works with one."
+            )
+    for head, loss in zip(objective.heads, losses, strict=False):
+        if head.weight:
+            _check_head(head, outputs[head.place], loss, weights)
+    counted = [loss for place, loss in enumerate(losses) if all(head.weight for head in objective.heads[place:][:1])]
+    _refuse_stranded(counted, weights)
 
 
 def _traced(objective: Objective, batch: Sequence[Node]) -> tuple[Sequence[Node], list[Node]]:
-    """The outputs, and each head's loss."""
-    with tracing(Trace(training=True)):
+    """The outputs, and each head's loss followed by those that layers add."""
+    with tracing(Trace(training=True)) as trace:
         outputs, *given = objective.traced(batch)
-        judged = zip(objective.heads, objective.judged(outputs, *given), strict=True)
         losses = []
-        for head, (y_true, output, *_) in judged:
+        for head, (y_true, output, *_) in zip(objective.heads, objective.judged(outputs, *given), strict=True):
             with head.named_in_errors(output):
                 losses.append(head.values(None, y_true, output, head.scores(output)))
-        return outputs, losses
+        return outputs, [*losses, *trace.losses]
 
 
-def _slope_sources(node: Node) -> Sequence[Node]:
-    if not is_float(node.dtype) or node.primitive == Map("floor"):
-        return ()
+def _unstopped(node: Node) -> Sequence[Node]:
+    """The inputs, but for one whose gradient was dropped or replaced on purpose."""
     return node.inputs[1:] if isinstance(node.primitive, CustomGradient) else node.inputs
 
 
-def _require_gradient(name: str, loss: Node, weights: set[Node]) -> None:
+def _slope_sources(node: Node) -> Sequence[Node]:
+    return _unstopped(node) if is_float(node.dtype) and node.primitive != Map("floor") else ()
+
+
+def _cause(reached: Sequence[Node], weights: set[Node]) -> str:
+    stops = (node for node in reached if not _slope_sources(node) and not weights.isdisjoint(ancestry([node])))
+    return next((f"{_title(node.origin)} has no slope" for node in stops), "The loss does not use the output")
+
+
+def _check_head(head: Head, output: Node, loss: Node, weights: set[Node]) -> None:
     reached = topological([loss], _slope_sources)
-    if weights.isdisjoint(reached):
-        stops = (node for node in reached if not _slope_sources(node) and not weights.isdisjoint(ancestry([node])))
-        stop = next(stops, None)
-        cause = f"{_maker(stop)} has no slope" if stop is not None else "The loss does not use it"
+    if weights.isdisjoint(reached) and not weights.isdisjoint(ancestry([output])):
         raise TrainingError(
-            f'No gradient gets from the loss of "{name}" to any weight, so it cannot be learnt. {cause}.\n'
+            f'No gradient gets from the loss of "{head.name}" to any weight. {_cause(reached, weights)}.\n'
             "Train on the scores before an argmax, a comparison, a rounding or a stop_gradient, and apply that after "
             "predict. ops.round_ste rounds and has a slope. An output that is not to be learnt takes the loss None."
         )
+    if head.has_own_loss and _clips_for_logarithm(loss, output):
+        raise TrainingError(
+            f'The loss of "{head.name}" takes the output for probabilities and clips it, but it holds logits, of '
+            "which nothing would be learnt outside 0 to 1.\nGive the cross-entropy from_logits=True, or end the "
+            "model in a sigmoid or a softmax."
+        )
 
 
-def _cancelled(roots: Sequence[Node], inputs: Sequence[Node]) -> list[Node]:
+def _refuse_stranded(losses: Sequence[Node], weights: set[Node]) -> None:
+    reached = topological(losses, _slope_sources)
+    if stranded := weights.intersection(topological(losses, _unstopped)).difference(reached):
+        raise TrainingError(
+            f"No gradient gets to some of the trainable weights. {_cause(reached, stranded)}.\n"
+            "Use a function that has one, such as ops.round_ste or a softmax, or freeze the layers before it."
+        )
+
+
+def _clips_for_logarithm(loss: Node, output: Node) -> bool:
+    """Whether it takes the logarithm of logits that it has only clipped to between 0 and 1, or divided by their sum."""
+
+    def unsquashed(node: Node) -> Sequence[Node]:
+        if node.primitive == Map("divide"):
+            return node.inputs[:1]
+        return node.inputs if node is not output and node.primitive in _CLIPS else ()
+
+    logs = (node.inputs[0] for node in ancestry([loss], {output}) if node.primitive == Map("log"))
+    clipped = (x for x in logs if output in topological([x], unsquashed) and range_of(x).is_unit)
+    return next(clipped, None) is not None and holds_logits(output, is_binary=True) is True
+
+
+def _cancels(node: Node) -> bool:
     """A graph does not fold an axis of size 1, so a softmax or a norm over it sets a value against itself."""
-
-    def cancels(node: Node) -> bool:
-        if function_name(node).startswith("softmax"):
-            return (axis := softmax_axis(node)) is not None and node.shape[axis] == 1
-        return node.primitive in (Map("subtract"), Map("divide")) and is_float(node.dtype) and are_same(*node.inputs)
-
-    found = [node for node in ancestry(roots) if cancels(node)]
-    return [node for node in found if not set(inputs).isdisjoint(ancestry([node]))]
+    if (axis := softmax_axis(node)) is not None:
+        return node.shape[axis] == 1
+    return node.primitive in (Map("subtract"), Map("divide")) and is_float(node.dtype) and are_same(*node.inputs)
 
 
-def _follows_a_sum(node: Node) -> bool:
-    """Within its layer. The variance between rows is 0 for one row, but that is no loss if the row has many values."""
-    inside = topological([node], lambda each: [x for x in each.inputs if x.origin is node.origin])
-    return any(isinstance(each.primitive, Reduce) for each in inside)
+def _idle_layers(roots: Sequence[Node], inputs: Sequence[Node]) -> list[object]:
+    """Those whose results are made from the inputs, but do not change with them. None stands for a loss."""
+    made, changing, idle = set(inputs), set(inputs), []
+    for node in ancestry(roots):
+        sources = node.inputs[:1] if isinstance(node.primitive, CustomGradient) else node.inputs
+        idle += [x.origin for x in sources if x.origin is not node.origin and x in made and x not in changing]
+        if not made.isdisjoint(sources):
+            made.add(node)
+        if not changing.isdisjoint(sources) and not _cancels(node):
+            changing.add(node)
+    return [*idle, *(root.origin for root in roots if root in made and root not in changing)]
 
 
-def _may_be_idle(node: Node) -> bool:
-    """Attention to a single key passes its value on, and a layer of the user's may do the like."""
-    is_own = isinstance(node.origin, Layer) and not type(node.origin).__module__.startswith("nbnn.")
-    return is_own or isinstance(node.origin, MultiHeadAttention)
-
-
-def _is_cut_off(loss: Node, inputs: Sequence[Node], cancelled: Container[Node]) -> bool:
-    def sources(node: Node) -> Sequence[Node]:
-        return () if node in cancelled else node.inputs[: 1 if isinstance(node.primitive, CustomGradient) else None]
-
-    return loss in dependents(inputs, loss) and set(inputs).isdisjoint(topological([loss], sources))
-
-
-def _maker(node: Node) -> str:
-    return f'{node.origin.title} "{node.origin.name}"' if isinstance(node.origin, Layer) else "The loss"
+def _title(layer: object) -> str:
+    return f'{layer.title} "{layer.name}"' if isinstance(layer, Layer) else "The loss"

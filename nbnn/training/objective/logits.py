@@ -115,6 +115,10 @@ def _softmax_odds(logits: Node, axis: int) -> Node:
 
 
 def before_reshapes(node: Node) -> Node:
-    while isinstance(node.primitive, Reshape):
+    """A subscript that drops an axis of size 1 is one too."""
+    while isinstance(node.primitive, Reshape | View) and node.size == node.inputs[0].size:
+        walks = [walk for walk in getattr(node.primitive, "walks", ()) if walk.step]
+        if walks != sorted(walks) or any(walk.step != 1 for walk in walks):
+            break
         node = node.inputs[0]
     return node

@@ -54,13 +54,17 @@ def _has_places(node: Node) -> bool:
     return len(without_ones(node.shape[1:])) > 1
 
 
-def _is_by_pixel(head: Head, moved: Node, output: Node) -> bool:
-    """Whether each layer on some way to the output gives a map, or else the output has a value for each pixel."""
+def _stays_a_map(moved: Node, output: Node) -> bool:
+    """Whether each layer on some way to the output gives a map."""
     maps = {moved}
     for node in ancestry([output], {moved}):
         if any(x in maps and (x.origin is node.origin or _has_places(x)) for x in node.inputs):
             maps.add(node)
-    if any(each in maps and _has_places(each) for each in (output, before_reshapes(output))):
+    return any(each in maps and _has_places(each) for each in (output, before_reshapes(output)))
+
+
+def _is_by_pixel(head: Head, moved: Node, output: Node) -> bool:
+    if _stays_a_map(moved, output):
         return True
     if isinstance(head.loss, CrossEntropy) and not _has_places(output):
         return False
@@ -75,7 +79,7 @@ def _mirrors_with(head: Head, flipped: Node, output: Node) -> bool:
         return False
     if any(max(pair) % min(pair) for pair in zip(places, flipped.shape[1:3], strict=True)):
         return False
-    if output.ndim == 3 and places != flipped.shape[1:3]:
+    if places != flipped.shape[1:3] and (output.ndim == 3 or not _stays_a_map(flipped, output)):
         return False
     others = (node for node in ancestry([output], {flipped}) if node.origin is None and node.ndim > 3)
     if any(node.shape[0] == output.shape[0] for node in others):

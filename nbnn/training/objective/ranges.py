@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -18,11 +18,23 @@ from nbnn.graph.products import Contract
 from nbnn.graph.reductions import Reduce
 from nbnn.graph.scan import Scan
 from nbnn.layers.dropout import Dropout
+from nbnn.layers.image.augmentation import SpatialDropout2D
+from nbnn.layers.image.resizing import Resizing, UpSampling2D
+from nbnn.layers.pooling import GlobalAveragePooling, GlobalMaxPooling, MaxPooling
 
 # The weights of an average need not add up to exactly 1.
 _ROUNDING = 1e-5
 _WHOLE, _REST = "whole", "rest"
-_RISING = {"exp": np.exp, "log": np.log, "sqrt": np.sqrt, "tanh": np.tanh, "erf": math.erf, "floor": np.floor}
+# They pick or average. Dropout scales up in training only, and an output must mean the same in both modes.
+_RANGE_KEEPERS = (Dropout, SpatialDropout2D, UpSampling2D, Resizing, MaxPooling, GlobalMaxPooling, GlobalAveragePooling)
+_RISING: dict[str, Callable[[float], float]] = {
+    "exp": np.exp,
+    "log": np.log,
+    "sqrt": np.sqrt,
+    "tanh": np.tanh,
+    "erf": math.erf,
+    "floor": np.floor,
+}
 
 
 class Reach(IntEnum):
@@ -70,12 +82,12 @@ def range_of(output: Node, given: Ranges | None = None) -> Range:
     return ranges[output]
 
 
-def are_same(a: Node, b: Node, depth: int = 8) -> bool:
+def are_same(a: Node, b: Node, *, depth: int = 8) -> bool:
     """Whether they have equal values, since they are computed in the same way from the same nodes."""
     a, b = _plain(a), _plain(b)
     if a is b or not depth or a.primitive != b.primitive or a.shape != b.shape:
         return a is b
-    return all(are_same(x, y, depth - 1) for x, y in zip(a.inputs, b.inputs, strict=True))
+    return all(are_same(x, y, depth=depth - 1) for x, y in zip(a.inputs, b.inputs, strict=True))
 
 
 def _plain(node: Node) -> Node:
@@ -98,13 +110,18 @@ def _is_squashing(node: Node) -> bool:
     return function_name(node).startswith(("softmax", "sigmoid"))
 
 
+def _arriving(node: Node) -> list[Node]:
+    """The floats that the layer which made a node was given."""
+    inside = topological([node], lambda each: each.inputs if each.origin is node.origin else ())
+    return [each for each in inside if each.origin is not node.origin and is_float(each.dtype)]
+
+
 def _sources(node: Node) -> Sequence[Node]:
+    if isinstance(node.origin, _RANGE_KEEPERS):
+        return _arriving(node)
     match node.primitive:
         case CustomGradient():
             return () if _is_squashing(node) else node.inputs[:1]
-        case Map("multiply") if isinstance(node.origin, Dropout):
-            # It scales up in training only, and an output must mean the same in both modes.
-            return node.inputs[:1]
         case Map("multiply") if (summed := _summed_by_padded_average(node)) is not None:
             return [summed]
         case Map("cast"):
@@ -121,6 +138,8 @@ def _sources(node: Node) -> Sequence[Node]:
 def _range(node: Node, sources: Sequence[Range], ranges: Ranges) -> Range:
     if _is_squashing(node):
         return Range(0, 1, {node: frozenset([_WHOLE])})
+    if isinstance(node.origin, _RANGE_KEEPERS) and sources:
+        return _hull(sources)
     match node.primitive:
         case Scalar(value):
             return Range(value, value)
@@ -168,7 +187,7 @@ def _mapped(function: str, node: Node, sources: Sequence[Range], ranges: Ranges)
             return _product(_size(a), _size(a)) if are_same(*node.inputs) else _product(a, b)
         case "multiply" | "cast":
             return _hull([a])
-        case "divide" if a.low >= 0 and _is_part_of(*node.inputs, ranges):
+        case "divide" if a.low >= 0 and _is_part_of(node.inputs[0], node.inputs[1], ranges):
             return Range(0, 1, origins)
         case "divide" if b.low >= 0 and b.high > 0:
             return _product(a, Range(1 / b.high, 1 / b.low if b.low else math.inf, _hull([b]).shares))
@@ -193,7 +212,7 @@ def _compared(choice: Node) -> Sequence[Node] | None:
     """The smaller and the larger side of a `where` that picks by size. Any other applies a mask."""
     condition = choice.inputs[0]
     by_size = condition.primitive in (Map("less"), Map("less_equal")) and is_float(condition.inputs[0].dtype)
-    return condition.inputs if by_size and not isinstance(choice.origin, Dropout) else None
+    return condition.inputs if by_size else None
 
 
 def _chosen(choice: Node, ranges: Ranges, limits: Ranges) -> Range:

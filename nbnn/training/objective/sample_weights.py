@@ -1,6 +1,6 @@
 """Checks the weights of samples and of classes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -65,6 +65,7 @@ def with_class_weights(
             classes = head.loss.class_count(head.scores(outputs[head.place]).shape) or 0
             if isinstance(found[head.name], str) and found[head.name] == "balanced":
                 why = ('class_weight="balanced"', "give the weight of each class")
+                parts: Iterable[Array]
                 if head.is_masked:
                     unweighted = (each[: len(objective.network.inputs) + len(heads)] for each in data.survey(*why))
                     parts = (y[real > 0] for y, real in counted_targets(objective, head, unweighted))

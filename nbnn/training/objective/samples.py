@@ -24,6 +24,7 @@ from nbnn.training.objective.folds import Fold, fold_of
 from nbnn.training.objective.heads import NO_THRESHOLD, Head, Metric
 from nbnn.training.objective.objective import Objective, output_facts
 from nbnn.training.objective.ranges import range_of
+from nbnn.training.objective.trace_cache import remembered
 
 _SAMPLED_ELEMENTS = 2**20
 
@@ -35,17 +36,28 @@ def sampled(arrays: Sequence[Array]) -> list[Array]:
 
 
 def completed(
-    objective: Objective, sample: Sequence[Array], class_names: Mapping[str, Sequence[str]], pos_label: Any = None
+    objective: Objective,
+    sample: Sequence[Array],
+    class_names: Mapping[str, Sequence[str]],
+    pos_label: Any = None,
+    *,
+    is_for_run: bool = True,
 ) -> Objective:
-    """`sample` has the arrays that the objective takes, for some or all rows."""
+    """`sample` has the arrays that the objective takes, for some or all rows.
+
+    A run finds thresholds that its metrics do not need, for `predict_classes`.
+    """
     network = objective.network
     inputs, heads = sample[: len(network.inputs)], list(objective.heads)
     if output_facts(network).adds_losses:
         has_free_axes = not all(is_known(size) for x in network.inputs for size in x.node.shape[1:])
-        objective = replace(objective, added_fold=fold_of(objective.added_loss, inputs, has_free_axes=has_free_axes))
+        find = partial(fold_of, objective.added_loss, inputs, has_free_axes=has_free_axes)
+        form = ("added", *((x.shape[1:], x.dtype) for x in inputs))
+        objective = replace(objective, added_fold=remembered(network, form, find))
     outputs: Sequence[Node] = ()
     for place, (head, targets) in enumerate(zip(heads, sample[len(inputs) :], strict=False)):
-        labels = None if head.classifies else _two_labels(sampled([targets])[0])
+        needs_threshold = not head.classifies and (is_for_run or _measures_classes(head))
+        labels = _two_labels(sampled([targets])[0]) if needs_threshold else None
         has_functions = head.has_own_loss or any(map(callable, head.metrics))
         if labels or has_functions:
             outputs = outputs or trace_inference(network.trace, batch_variables(inputs, 2))
@@ -78,6 +90,10 @@ def _with_folds(head: Head, targets: Array, output: Node) -> Head:
     return replace(head, folds=tuple(fold(metric) for metric, _ in head.measures))
 
 
+def _measures_classes(head: Head) -> bool:
+    return any(each == "accuracy" or metrics.whole(each) in metrics.OF_CLASSES for each in head.metrics)
+
+
 def _two_labels(targets: Array) -> tuple[int, int] | None:
     """The values that stand for the two classes, if the targets can be those of a classifier."""
     return (0, 1) if 0 <= targets.min() <= targets.max() <= 1 else (-1, 1) if (abs(targets) == 1).all() else None
@@ -92,9 +108,7 @@ def _with_threshold(head: Head, targets: Array, output: Node, labels: tuple[int,
         if not np.isin(values, labels).all() or (counts == 1).all():
             return head  # One class among several, which is that of the largest score.
     threshold = 0.5 if range_of(output).is_unit else _threshold_of_loss(head, targets, output, labels)
-    if threshold is None and any(
-        each == "accuracy" or metrics.whole(each) in metrics.OF_CLASSES for each in head.metrics
-    ):
+    if threshold is None and _measures_classes(head):
         with head.named_in_errors(output):
             raise ShapeError(NO_THRESHOLD)
     return replace(head, threshold=threshold)
@@ -123,31 +137,32 @@ def _with_pos_labels(
     heads: Sequence[Head], class_names: Mapping[str, Sequence[str]], given: Any, objective: Objective
 ) -> tuple[Head, ...]:
     """One label serves every output that has it."""
-    names, chosen, is_used = [head.name for head in heads], [], False
+    names = [head.name for head in heads]
     wanted = by_name(given, names, "pos_label") if isinstance(given, Mapping) else dict.fromkeys(names, given)
-    for head in heads:
-        label, classes = wanted.get(head.name), list(class_names.get(head.name, ()))
-        label = label.item() if isinstance(label, np.generic) else label
-        needing = [each for each in head.metrics if metrics.whole(each) in metrics.OF_ONE_CLASS]
-        has_two = label is not None and _class_count(objective, head) == 2
-        if has_two and (label in classes or label in (0, 1)):
-            head = replace(head, pos_label=(classes.index(label) if label in classes else int(label), label))
-            is_used = True
-        elif needing and len(classes) == 2:
-            raise DataError(
-                f'The {needing[0]} of "{head.name}" is that of one class, and its labels do not tell which.\n'
-                f"Name it, with pos_label={classes[0]!r} or pos_label={classes[1]!r}."
-            )
-        if isinstance(given, Mapping) and label is not None and head.pos_label is None:
-            is_used = False
-            break
-        chosen.append(head)
-    if given is not None and not is_used:
+    chosen = tuple(
+        _with_pos_label(objective, head, list(class_names.get(head.name, ())), wanted.get(head.name)) for head in heads
+    )
+    taken = [head.pos_label is not None for head in chosen if wanted.get(head.name) is not None]
+    if taken and not (all if isinstance(given, Mapping) else any)(taken):
         raise DataError(
             f"pos_label={given!r} must be one of the classes of an output that has two. "
             "With more classes, precision, recall and F1 are means over them all."
         )
-    return tuple(chosen)
+    return chosen
+
+
+def _with_pos_label(objective: Objective, head: Head, classes: list[str], label: Any) -> Head:
+    label = label.item() if isinstance(label, np.generic) else label
+    # Where the classes have names, a number could mean a name or a place.
+    label = str(label) if classes and label is not None else label
+    if label in (classes or (0, 1)) and _class_count(objective, head) == 2:
+        return replace(head, pos_label=(classes.index(label) if classes else int(label), label))
+    if len(classes) == 2 and (needing := [x for x in head.metrics if metrics.whole(x) in metrics.OF_ONE_CLASS]):
+        raise DataError(
+            f'The {needing[0]} of "{head.name}" is that of one class, and its labels do not tell which.\n'
+            f"Name it, with pos_label={classes[0]!r} or pos_label={classes[1]!r}."
+        )
+    return head
 
 
 def _class_count(objective: Objective, head: Head) -> int:

@@ -121,7 +121,7 @@ def _factors(head: Head, layer: TargetScaling, output: Node, targets: Array) -> 
         true = true.reshape(y_true.size, -1)[:, 0].reshape(y_true.shape) if true.size > y_true.size else true
         given = {y_true: np.resize(true, y_true.shape), y_pred: predicted}
         (values,) = evaluate([slope], given, np.dtype(float))
-        return _by_feature(abs(values.reshape(scaled.shape) * factor), kept).mean(0)
+        return np.asarray(_by_feature(abs(values.reshape(scaled.shape) * factor), kept).mean(0))
 
     with np.errstate(all="ignore"):
         factors = steepness(1.0) / steepness(unit)

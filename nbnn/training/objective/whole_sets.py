@@ -65,10 +65,10 @@ class Tally:
         return self._folds[measure].value()
 
 
-def refuse_too_many(objective: Objective, sample: Sequence[Array], rows: int) -> None:
-    """What a tally of so many validation rows would refuse, before an epoch is spent on it."""
+def refuse_too_many(objective: Objective, sample: Sequence[Array], rows: int, *, training: bool = False) -> None:
+    """What a tally of so many rows would refuse, before an epoch is spent on it."""
     inputs = len(objective.network.inputs)
-    for measure in (objective.measures[column - 1] for column in objective.whole_columns(training=False)):
+    for measure in (objective.measures[column - 1] for column in objective.whole_columns(training)):
         if measure.head is None:
             folds.refuse_if_large(lambda x: _AddedLoss(objective)(x)[0], sample[:inputs], rows, measure.label)
         elif measure.fold is folds.Fold.PAIRS:

@@ -144,7 +144,7 @@ def test_it_waits_for_training_and_keeps_the_labels_and_the_encoding_of_a_table(
 
 def test_a_regression_answers_in_the_units_of_its_targets():
     x = np.random.default_rng(0).random((32, 3), np.float32)
-    model = nbnn.Sequential([nbnn.Input((3,)), L.Normalization(), L.Dense(1)], device="reference")
+    model = nbnn.Sequential([nbnn.Input((3,)), L.Normalization(), L.Dense(1), L.TargetScaling()], device="reference")
 
     model.fit(x, 1e6 + 1e4 * x[:, 0], loss="mse")
 

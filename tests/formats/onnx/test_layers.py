@@ -176,6 +176,7 @@ CASES = {
         L.IntegerLookup(vocabulary=[3, 1, 900], mask_token=0, num_oov_indices=3),
         L.IntegerLookup(vocabulary=[2, 4], output_mode="count"),
     ),
+    "TargetScaling": each(STEPS, L.TargetScaling(), L.TargetScaling(None, 2.0, 9.0)),
     "Normalization": each(STEPS, L.Normalization(), L.Normalization(None, 2.0, 9.0, invert=True)),
 }
 

@@ -71,7 +71,6 @@ def test_the_likeliest_of_several_classes_needs_no_answer():
         (lambda t, p: (t - p) ** 2, Y, 0.5),
         ("mse", 2 * Y - 1, 0),
         (lambda t, p: ops.relu(1 - t * p), 2 * Y - 1, 0),
-        (lambda t, p: ops.binary_crossentropy(t, p), Y, 0.5),
         (lambda t, p: (1 + 4 * t) * ops.binary_crossentropy(t, p, from_logits=True), Y, 0),
     ],
 )

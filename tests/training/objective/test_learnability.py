@@ -42,6 +42,7 @@ WITHOUT_SLOPE = {
     "argmax": lambda x: ops.argmax(L.Dense(2)(x)),
     "round": lambda x: ops.round(L.Dense(1)(x)),
     "comparison": lambda x: ops.where(L.Dense(1)(x) > 0, 1.0, 0.0),
+    "hidden round": lambda x: L.Dense(1)(ops.round(L.Dense(3)(x))),
     "stop_gradient": lambda x: ops.stop_gradient(L.Dense(1)(x)),
 }
 
@@ -59,11 +60,19 @@ def test_an_output_that_cannot_change_is_refused_under_any_loss(name, loss):
         (lambda t, p: ops.not_equal(t, p > 0), "No gradient"),
         (lambda t, p: t, "No gradient"),
         (lambda t, p: -t * ops.log_softmax(p), "of one value"),
+        (ops.binary_crossentropy, "holds logits"),
     ],
 )
 def test_a_loss_that_cannot_change_is_refused(loss, message):
     with pytest.raises(nbnn.TrainingError, match=message):
         ending_in(L.Dense(1)).fit(X, Y, loss=loss)
+
+
+def test_a_cross_entropy_for_probabilities_takes_no_logits():
+    with pytest.raises(nbnn.TrainingError, match="from_logits=True"):
+        ending_in(L.Dense(2)).fit(X, Y, loss=ops.sparse_categorical_crossentropy)
+
+    ending_in(L.Dense(2, "softmax")).fit(X, Y, loss=ops.sparse_categorical_crossentropy).wait()
 
 
 def test_targets_far_outside_an_outputs_range_are_refused():
@@ -112,6 +121,12 @@ def test_what_can_learn_from_single_rows_does(ending):
     model.fit(X, Y + 0.25, loss="mse", batch_size=1)
 
     assert any((model.get_params()[name] != value).any() for name, value in before.items())
+
+
+def test_batch_norm_on_maps_of_one_pixel_learns_from_several_rows():
+    model = ending_in(lambda x: normalized(L.Reshape((1, 1, 4))(x)))
+
+    assert model.fit(X, Y, loss="mse", batch_size=3).wait().state == "finished"
 
 
 def test_a_softmax_over_steps_may_meet_a_single_step():

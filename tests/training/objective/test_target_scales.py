@@ -1,7 +1,5 @@
 """Regression on targets of any scale."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -14,7 +12,6 @@ from tests.api.samples import assert_same_run
 
 X = np.random.default_rng(0).normal(size=(256, 3)).astype(np.float32)
 Y = X @ [[0.8], [-0.5], [0.3]]
-RUNS = Path(__file__).parents[2] / "data" / "runs"
 
 
 def mlp(units=1, *, scaled=True, device="reference"):
@@ -113,6 +110,15 @@ def test_the_quantiles_of_one_target_share_its_scale():
     model.fit(X, y, loss=pinball, optimizer=nbnn.optimizers.SGD(0.1), epochs=60)
 
     assert_allclose((y < model.predict(X)).mean(0), [0.1, 0.9], atol=0.04)
+
+
+def test_the_layer_may_be_nested_and_followed_by_a_reshape():
+    x, y = nbnn.Input((3,)), Y[:, 0] * 1e4 + 1e6
+    model = nbnn.Model(x, nbnn.Sequential([L.Dense(1), L.TargetScaling()])(x)[:, 0], seed=0, device="reference")
+
+    model.fit(X, y, loss="mse", optimizer=nbnn.optimizers.SGD(0.1), epochs=5)
+
+    assert r2_score(y, model.predict(X)) > 0.999
 
 
 def test_a_layer_that_ends_no_output_must_be_adapted_by_hand():
