@@ -1,10 +1,13 @@
 """Keeps what a run or a sweep is given as it is now, while later cells rebind variables and change arrays."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import GeneratorType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from nbnn.capture import Capture, is_users_class, variables_read_by
 from nbnn.data import frames
@@ -18,8 +21,9 @@ _SOURCE_METHODS = ("__iter__", "__getitem__", "__len__", "__call__", "on_epoch_e
 class Snapshot(Capture):
     """What it cannot copy it watches: large mapped files, and variables that only the user's own scope can hold."""
 
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
+    def __init__(self, most_bytes: float = math.inf) -> None:
+        super().__init__(most_bytes=most_bytes)
+        self._loads = False
         self._checks: list[Callable[[], None]] = []
 
     def _copy(self, value: Any) -> Any:
@@ -36,7 +40,17 @@ class Snapshot(Capture):
             self._watch(value.__code__, value.__globals__, dict)
         if is_mapped(value):
             return unmapped(value)
+        if self._loads and isinstance(getattr(value, "dtype", None), np.dtype) and not hasattr(value, "copy"):
+            return np.array(value)
         return frames.copied(value) if hasattr(type(value), "clone") and frames.rank_of(value) else super()._copy(value)
+
+    def data(self, given: Any) -> Any:
+        """Small data sets in files become arrays. Code might want more of them than their values."""
+        self._loads = True
+        try:
+            return self(given)
+        finally:
+            self._loads = False
 
     def source(self, given: Any) -> Any:
         """An object of the user's gets methods that see their variables as those are now."""
@@ -59,9 +73,9 @@ class Snapshot(Capture):
             now = present()
             if rebound := [name for name, each in then.items() if now.get(name, each) is not each]:
                 raise DataError(
-                    f'The source reads the variable "{rebound[0]}", which has got another value since fit was called.\n'
-                    "Pass a generator function that has no `global` statement, and do not call it: the run then keeps "
-                    "its variables as they were."
+                    f'{code.co_name} reads the variable "{rebound[0]}", which has got another value since the start.\n'
+                    "Pass a function that has no `global` statement, and not the generator that it returns. Its "
+                    "variables then stay as they were."
                 )
 
         self._checks.append(require_same)

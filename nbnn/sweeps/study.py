@@ -12,6 +12,7 @@ from nbnn.api.model import Model
 from nbnn.data.batches import Parts, Signature, is_source
 from nbnn.data.kinds import validation_parts
 from nbnn.data.lazy_rows import is_lazy
+from nbnn.data.snapshots import Snapshot
 from nbnn.graph.node import Array
 from nbnn.network.parameter import settle
 from nbnn.process.locks import new_lock
@@ -40,15 +41,19 @@ class Study:
     y: Any
     seed: int | None
     """For `fit`, and for the models that `build` gives none."""
+    snapshot: Snapshot | None = None
+    """Of the arguments, in the process that took it."""
     _arrays: dict[tuple[bool, int], Array] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_arrays": {}}
+        return vars(self) | {"_arrays": {}, "snapshot": None}
 
     def prepare(self, number: int) -> Prepared:
         """Build the trial's model, and check the arguments of its `fit`."""
         arguments = self.trials[number].of_fit()
         with _preparing:
+            if self.snapshot is not None:
+                self.snapshot.require_unchanged()
             model = self._model(number)
             self._refuse_sources(Signature.of(model), arguments.get("validation_data"))
             own = {"x": self.x, "y": self.y, "seed": self.seed, "name": f"{self.name}, trial {number}"}

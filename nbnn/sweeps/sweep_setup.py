@@ -60,10 +60,10 @@ def sweep(
     # Callbacks stay the user's own, since they are there to leave something behind.
     callbacks = {key: fit_arguments.pop(key) for key in ["callbacks"] if key in fit_arguments}
     snapshot = Snapshot()
-    x, y, common, settings = snapshot([x, y, fit_arguments, settings_in(grid, max_trials, seed or 0)])
+    x, y, common, settings = snapshot.data([x, y, fit_arguments, settings_in(grid, max_trials, seed or 0)])
     trials = routed(build, settings, common | callbacks)
     name = f"sweep #{next(_numbers)}" if name is None else str(name)
-    study = Study(name, snapshot(build), trials, x, y, seed)
+    study = Study(name, snapshot(build), trials, x, y, seed, snapshot)
     first = _first_sound_trial(study)
     best = BestEpoch(first.run.past.record, 0, monitor, mode)
     measure = best.monitor

@@ -129,6 +129,7 @@ export interface RunStatus {
   seconds_left: number | null;
   device: string;
   device_reason: string;
+  split: string | null;
   error: string | null;
   log: string;
   behind: string | null;

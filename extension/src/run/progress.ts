@@ -57,11 +57,12 @@ export function figures(run: RunStore, signal: AbortSignal): HTMLElement {
 }
 
 export function smallPrint(run: RunStore, signal: AbortSignal): HTMLElement {
-  const [reason, saved] = [element('span'), element('span')];
+  const [heldOut, reason, saved] = [element('span'), element('span'), element('span')];
   run.watch(() => {
-    const { state, device_reason, saved_to } = run.status;
+    const { state, device_reason, saved_to, split } = run.status;
+    showText(heldOut, split && `Validation: ${split}`);
     showText(saved, saved_to && `Saved for nbnn.resume in ${saved_to}`);
     showText(reason, state === 'queued' ? null : `Why this device: ${device_reason}`);
   }, signal);
-  return element('div', 'nbnn-row nbnn-faint nbnn-small-print', reason, saved);
+  return element('div', 'nbnn-row nbnn-faint nbnn-small-print', heldOut, reason, saved);
 }

@@ -137,6 +137,7 @@ class RunStatus(TypedDict):
     seconds_left: float | None
     device: str
     device_reason: str
+    split: str | None
     error: str | None
     log: str
     behind: str | None

@@ -47,6 +47,7 @@ def status_of(run: Run, others: list[Run]) -> RunStatus:
         seconds_left=progress.seconds_left,
         device=progress.device,
         device_reason=progress.device_reason,
+        split=None if run.split is None else str(run.split),
         error=progress.error,
         log=progress.log[-_LONGEST_LOG:],
         behind=None if progress.behind is None else progress.behind.name,
