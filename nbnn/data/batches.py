@@ -41,12 +41,15 @@ class Signature(NamedTuple):
 
     def framed(self, x: Any) -> Any:
         """A frame for a dict of columns or a list of a frame's rows, since their names count. Else `x` as it is."""
-        if isinstance(x, Mapping) and len(x) > 1 and not any(name in x for name in self.inputs):
+        if isinstance(x, Mapping) and len(x) > 1 and not any(name in x for name in (*self.inputs, "data")):
             return frames.opened(x) if frames.lists_columns(x) else x
-        if isinstance(x, list | tuple) and x and len(self.inputs) == 1 and frames.is_named_row(x[0]):
-            is_row = self.first_shape is None or self.first_shape[1:] == (len(x[0]),)
-            return frames.opened({name: [row[name] for row in x] for name in x[0].keys()}) if is_row else x  # noqa: SIM118
-        return x
+        if not (isinstance(x, list | tuple) and x and len(self.inputs) == 1 and (first := frames.named_row(x[0]))):
+            return x
+        # A list of one series may hold the one input, whose rows have names.
+        if len(x) == 1 and frames.is_table(x[0]) and self.first_shape and self.first_shape[1:] in ((), (1,)):
+            return x
+        rows = list(map(frames.named_row, x))
+        return frames.opened({name: [row.get(name) for row in rows] for name in first})
 
 
 def is_source(given: Any, signature: Signature, *, needs_targets: bool = False) -> bool:
@@ -85,6 +88,8 @@ def _lists_batches(given: Sequence[Any], signature: Signature, needs_targets: bo
 
 def parts_of_batch(batch: Any, signature: Signature) -> Parts:
     """Copies, since a source may fill the same memory again."""
+    if isinstance(batch, Mapping) and not {*_INPUT_KEYS, *_TARGET_KEYS} & batch.keys():
+        batch = signature.framed(batch)
     if isinstance(batch, Mapping):
         parts = _by_keys(batch, signature)
     elif not isinstance(batch, list | tuple):
@@ -98,8 +103,7 @@ def parts_of_batch(batch: Any, signature: Signature) -> Parts:
         if not 1 <= len(items) <= 3:
             raise DataError(f"A batch must be x, (x, y) or (x, y, sample_weight), but one has {len(batch)} items.")
         parts = Parts(*items)
-    x, y, weights = (mapped(_copied, each) for each in parts)
-    return Parts(signature.framed(x), y, weights)
+    return Parts(*(mapped(_copied, each) for each in parts._replace(x=signature.framed(parts.x))))
 
 
 def _holds_several(item: Any) -> bool:

@@ -6,6 +6,7 @@ A frame is one of pandas, of any library that narwhals knows, or a structured ar
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
@@ -57,7 +58,7 @@ def _is_pandas(given: Any, kind: str = "DataFrame") -> bool:
 def is_frame(given: Any) -> bool:
     if isinstance(given, np.ndarray):
         return given.dtype.names is not None and given.ndim == 1
-    if isinstance(given, list | tuple | dict | None):
+    if isinstance(given, list | tuple | dict | np.generic | None):
         return False
     if isinstance(given, Frame) or _is_pandas(given):
         return True
@@ -73,6 +74,8 @@ def is_table(given: Any) -> bool:
 
 def rank_of(given: Any) -> int:
     """0 for a list, too."""
+    if isinstance(given, np.ndarray | np.generic) and not given.dtype.names:
+        return given.ndim
     if is_frame(given):
         return 2
     return getattr(given, "ndim", len(getattr(given, "shape", [0] * hasattr(type(given), "__array__"))))
@@ -86,9 +89,15 @@ def lists_columns(given: Any) -> bool:
     return are_flat and len(set(map(len, given.values()))) == 1
 
 
-def is_named_row(given: Any) -> bool:
-    """As `frame.iloc[row]` is."""
-    return _is_pandas(given, "Series") and len(given) > 1 and all(isinstance(name, str) for name in given.index)
+def named_row(given: Any) -> dict[str, Any]:
+    """By column, the values of a series, a dict, a named tuple or a record. Empty for anything else."""
+    if _is_pandas(given, "Series") or isinstance(given, Mapping):
+        row = dict(given.items())
+    else:
+        names = given.dtype.names if isinstance(given, np.void) else getattr(given, "_fields", None)
+        row = dict(zip(names, given, strict=True)) if names else {}
+    is_flat = all(isinstance(name, str) and not isinstance(x, list) and not rank_of(x) for name, x in row.items())
+    return row if is_flat else {}
 
 
 def opened(table: Any) -> Frame:
@@ -152,6 +161,8 @@ def copied(table: Any) -> Any:
         return opened(table)
     if isinstance(table, np.ndarray):
         table = unmapped(table)
+    if isinstance(table, Frame) and isinstance(table.native, Mapping):
+        return replace(table, native={name: copy(each) for name, each in table.native.items()})
     return table.copy() if hasattr(table, "copy") else table.clone() if hasattr(table, "clone") else table
 
 

@@ -14,6 +14,7 @@ from nbnn.data import row_orders
 from nbnn.data.batches import Parts, Signature
 from nbnn.data.kinds import open_dataset
 from nbnn.training.run import autosave
+from nbnn.views.run.status import status_of
 from tests.api.samples import assert_same_run
 from tests.support import DATA
 
@@ -132,7 +133,8 @@ def test_layers_adapt_to_the_training_windows_alone():
     run = model.fit(WINDOWS, WALK[19:, 1], loss="mse", validation_split=0.2).wait()
 
     assert_allclose(model.get_params()["normalization1_mean"], WINDOWS[: 545 - 19].mean(0), rtol=1e-6)
-    assert "overlapping windows, after a gap of 19" in repr(run)
+    for text in (repr(run), status_of(run, [])["split"]):
+        assert "overlapping windows, after a gap of 19" in text
 
 
 def in_order(model=None, **arguments):

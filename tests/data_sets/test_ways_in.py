@@ -220,6 +220,8 @@ FRAMES = {
     "record batch": pa.RecordBatch.from_pandas,
     "structured": lambda frame: frame.to_records(index=False),
     "dict": lambda frame: frame.to_dict("list"),
+    "records": lambda frame: frame.to_dict("records"),
+    "tuples": lambda frame: list(frame.itertuples(index=False)),
     "rows": lambda frame: [row for _, row in frame.iterrows()],
 }
 

@@ -128,13 +128,12 @@ class FedEngine(Engine):
             self.store.mark_changed(self._graph.trained)
         sizes: list[int] = []
         feed, most = self._feed(timetable, training), min(min(stop, end) - start, LOG_ROWS)
-        if isinstance(feed, SourceFeed):
-            feed.wanted = math.inf if timetable.wanted_epochs else timetable.steps - timetable.step_at(start)
+        feed.wanted = math.inf if timetable.wanted_epochs else timetable.steps - timetable.step_at(start)
         while len(sizes) < most and goes_on():
-            if isinstance(feed, SourceFeed) and feed.has_ended:
+            if feed.has_ended:
                 if sizes or not timetable.is_counted:
                     break
-                feed.begin_again()
+                self._sources[training].begin_again()
             position = start + len(sizes)
             try:
                 block = feed.fetch(*_place_of(timetable, position), _GLANCE)
@@ -152,7 +151,7 @@ class FedEngine(Engine):
             played = self._play_block(block, most - len(sizes), counters, flag)
             feed.advance(played)
             sizes += [block.batch.rows] * played
-            if isinstance(feed, SourceFeed) and played and self._recipe.step.measures.whole_columns(training):
+            if training in self._sources and played and self._recipe.step.measures.whole_columns(training):
                 self._keep([array[: played * block.batch.rows] for array in block.arrays])
         return self._counted(self._buffers[self._graph.log].read()[: len(sizes)], sizes)
 

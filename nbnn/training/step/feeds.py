@@ -52,6 +52,13 @@ class Feed(ABC):
     def __init__(self) -> None:
         self.block: Block | None = None
         """What comes next, if it has been fetched."""
+        self.wanted = math.inf
+        """How many more batches the run can take. An iterator is read no further, since others may want them."""
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the present pass has no more batches, where the timetable cannot tell."""
+        return False
 
     @abstractmethod
     def fetch(self, epoch: int, offset: int, seconds: float) -> Block | None:
@@ -136,12 +143,9 @@ class SourceFeed(Feed):
         self._reader: Prefetcher[batches.Parts] | None = None
         self.taken = 0
         """How many batches of the present pass have been played."""
-        self.wanted = math.inf
-        """How many more the run can take. An iterator is read no further, since others may want its batches."""
 
     @property
     def has_ended(self) -> bool:
-        """Whether the present pass has no more batches."""
         return self.block is None and self._reader is not None and self._reader.is_spent
 
     def skip(self, count: int) -> None:
