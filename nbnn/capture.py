@@ -17,6 +17,8 @@ import numpy as np
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _LIBRARIES = ("<frozen", sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+ASKING_FOR_TYPES = frozenset({"type", "isinstance", "issubclass", "__class__"})
+"""Code that mentions these can tell a class from its captured subclass."""
 _FILLING = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "popleft", "remove", "clear"}
 
 
@@ -79,6 +81,8 @@ class Capture:
         if _is_plain(kind) and hasattr(value, "__dict__"):
             twin = self._note(value, object.__new__(kind) if kind is not SimpleNamespace else kind())
             vars(twin).update({name: self(each) for name, each in vars(value).items()})
+            if self._code and callable(value):
+                object.__setattr__(twin, "__class__", self.subclass(kind, ["__call__"]))
             return twin
         return self._copy_of_code(value) if self._code else value
 
@@ -95,8 +99,6 @@ class Capture:
                 return type(value)(self(value.__func__))
             case property():
                 return property(self(value.fget), value.fset, value.fdel)
-            case type() if _is_namespace(value):
-                return self.subclass(value, ())
         return value
 
     def _function(self, function: FunctionType) -> FunctionType:
@@ -122,6 +124,8 @@ class Capture:
 
     def _variable(self, name: str, value: Any, uses: "_Uses") -> Any:
         """Of a module of the user's, such as one of settings, only what the function mentions."""
+        if isinstance(value, type) and _is_namespace(value) and uses.names.isdisjoint(ASKING_FOR_TYPES):
+            return self.subclass(value, ())
         if name in uses.filled and not isinstance(value, ModuleType):
             return value
         if not (isinstance(value, ModuleType) and _is_users_file(getattr(value, "__file__", None))):

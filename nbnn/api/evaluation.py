@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from nbnn.api.run_data import opened
 from nbnn.data.batches import Parts
 from nbnn.graph.node import Array
 from nbnn.network.measures import Measures
+from nbnn.network.network import Network
 from nbnn.network.parameter import settle
 from nbnn.runtime.calls import Function
 from nbnn.runtime.inference import Inference
@@ -20,12 +20,9 @@ from nbnn.training.objective.objective import Objective, Weighted, make_objectiv
 from nbnn.training.objective.samples import completed
 from nbnn.training.objective.whole_sets import Tally
 
-if TYPE_CHECKING:
-    from nbnn.api.model import Model
-
 
 def evaluated(
-    model: Model, inference: Inference, given: Parts, measures: Measures, size: int | None
+    model: Network, inference: Inference, given: Parts, measures: Measures, size: int | None
 ) -> dict[str, float]:
     settle(model.all_parameters(), write=False)
     data = opened(model, given, has_loss=measures.loss is not None)

@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nbnn.api.classes import keep_thresholds
 from nbnn.api.clones import seed_sample
+from nbnn.api.run import runs_using
 from nbnn.api.run_data import RunData
+from nbnn.api.runnable import Runnable
 from nbnn.backends import selection
 from nbnn.data import frames
 from nbnn.data.batches import Parts
@@ -37,11 +39,8 @@ from nbnn.training.settings import MOST_STEPS
 from nbnn.training.step.fit_step import FitStep
 from nbnn.training.step.recipe import Recipe, checked_count
 
-if TYPE_CHECKING:
-    from nbnn.api.model import Model
 
-
-def prepare(model: Model, arguments: Mapping[str, Any]) -> PreparedRun:
+def prepare(model: Runnable, arguments: Mapping[str, Any]) -> PreparedRun:
     """`arguments` are all those of `fit`, by name."""
     given = SimpleNamespace(**arguments)
     SCHEDULER.refuse_in_callback("call fit")
@@ -84,7 +83,7 @@ def _check_settings(given: SimpleNamespace) -> None:
     given.shuffle = bool(given.shuffle)
 
 
-def _recipe(as_wired: Model, data: RunData, given: SimpleNamespace, undo: ExitStack) -> Recipe:
+def _recipe(as_wired: Runnable, data: RunData, given: SimpleNamespace, undo: ExitStack) -> Recipe:
     """What it learns from the data, such as the names of classes, it leaves on `as_wired`."""
     objective = make_objective(as_wired, given.loss, given.metrics, given.loss_weights, data.weighted)
     columns = _target_columns(objective, data.data.first.y)
@@ -108,7 +107,7 @@ def _recipe(as_wired: Model, data: RunData, given: SimpleNamespace, undo: ExitSt
     return replace(recipe, notes=tuple(scale_advice(objective, training.arrays, given.scale_targets)))
 
 
-def _input_columns(model: Model, x: Any) -> dict[str, list[str]]:
+def _input_columns(model: Runnable, x: Any) -> dict[str, list[str]]:
     return _columns_in(gathered_inputs(model, x)) if tables_in(x) else {}
 
 
@@ -125,14 +124,14 @@ def _one_hot_classes(objective: Objective, columns: dict[str, list[str]]) -> Cla
     return {name: labels for name, labels in named if not all(map(str.isdecimal, labels))}
 
 
-def _is_untouched(model: Model) -> bool:
+def _is_untouched(model: Runnable) -> bool:
     """Whether all of its weights follow from the seed."""
-    return all(map(is_as_drawn, model.all_parameters())) and not model.active_runs()
+    return all(map(is_as_drawn, model.all_parameters())) and not runs_using(model.all_parameters())
 
 
-def _draw_weights(model: Model, run: PreparedRun, from_seed: bool) -> None:
+def _draw_weights(model: Runnable, run: PreparedRun, from_seed: bool) -> None:
     """What adapting has set follows from the seed too, as far as the run's code goes."""
-    if model.active_runs():
+    if runs_using(model.all_parameters()):
         return
     model.initialize()
     if from_seed and not _is_untouched(model):

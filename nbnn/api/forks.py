@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nbnn.api.clones import clone_network
+from nbnn.api.runnable import Runnable
 from nbnn.training.optimizers import optimizers
 from nbnn.training.optimizers.schedules import Schedule
 from nbnn.training.run import steering
@@ -22,17 +23,14 @@ from nbnn.training.step.fit_step import FitStep
 from nbnn.training.step.recipe import Recipe, steps_for
 from nbnn.training.step.step import Step
 
-if TYPE_CHECKING:
-    from nbnn.api.model import Model
-
 # Those that the code of a fork repeats as they were given.
 _LASTING = ("learning_rate", "optimizer", "batch_size", "seed")
 _SETTINGS = (*_LASTING, "epochs", "steps", "changes", "callbacks", "name")
 
 
 def prepare_fork(
-    parent: Controller, network: Model, step: int | None, settings: dict[str, Any]
-) -> tuple[Model, PreparedRun]:
+    parent: Controller, network: Runnable, step: int | None, settings: dict[str, Any]
+) -> tuple[Runnable, PreparedRun]:
     SCHEDULER.refuse_in_callback("fork a run")
     if unknown := [name for name in settings if name not in _SETTINGS]:
         raise TypeError(f"A fork cannot set {unknown[0]!r}. It can set: {', '.join(_SETTINGS)}.")

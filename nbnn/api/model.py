@@ -17,6 +17,7 @@ from nbnn.api.packed_models import pack_model
 from nbnn.api.peeks import peek_weights
 from nbnn.api.run import Callback, Run, runs_using
 from nbnn.api.run_data import opened
+from nbnn.api.runnable import Runnable
 from nbnn.api.summary import summary_of
 from nbnn.api.weight_assignment import Names, set_dict
 from nbnn.api.weights import Preview, load_weights, preview_weights, save_weights, undo_load
@@ -46,29 +47,24 @@ from nbnn.network.edits import edit
 from nbnn.network.inputs import TEXT
 from nbnn.network.layer import Layer, one_or_list
 from nbnn.network.measures import Measures
-from nbnn.network.network import Network
 from nbnn.network.parameter import settle
 from nbnn.network.tensor import Tensor
 from nbnn.packing.flow import float_layers
-from nbnn.runtime.inference import Inference
 from nbnn.runtime.kept_types import in_type, kept_type
 from nbnn.runtime.parts import joined, predicted
-from nbnn.runtime.prediction import Predicting, narrowed
+from nbnn.runtime.prediction import narrowed
 from nbnn.runtime.store import present_values
 from nbnn.training.objective.objective import inference_trace
 from nbnn.training.optimizers import optimizers
 from nbnn.training.run.changes import Change
-from nbnn.training.run.history import History
 from nbnn.training.step.recipe import checked_count
 
 
-class Model(Network):
+class Model(Runnable):
     """The layers between some inputs and some outputs.
 
     `seed` decides the first weights. `device` is "auto", "cpu", "cuda" or "reference".
     """
-
-    _links = Network._links | {"_predictor"}
 
     def __init__(
         self,
@@ -79,23 +75,6 @@ class Model(Network):
     ) -> None:
         self.device = device
         super().__init__(inputs, outputs, seed)
-
-    def _start(self) -> None:
-        super()._start()
-        self.history = History()
-        """In a snapshot, the history of its run up to then."""
-        self._predictor: Predicting | None = None
-        self._runs_started = 0
-
-    @property
-    def device(self) -> str:
-        """Where it computes: "auto", "cpu", "cuda" or "reference". It may be set."""
-        return self._device
-
-    @device.setter
-    def device(self, name: str) -> None:
-        selection.check_name(name)
-        self._device, self._predictor = name, None
 
     @property
     def classes(self) -> Any:
@@ -124,14 +103,14 @@ class Model(Network):
         data, size = opened(self, Parts(x)), _checked_batch(batch_size)
         if data.is_resident:
             return predictor.predict(narrow, partial(self._input_arrays, x), size)
-        results = predicted(predictor.inference, self.trace, self._input_parts(data, size), size)
+        results = predicted(predictor.inference, predictor.network.trace, self._input_parts(data, size), size)
         return one_or_list(list(map(in_type, results, map(kept_type, self.outputs))))
 
     def predict_classes(self, x: Any, batch_size: int | None = None) -> Any:
         """The likeliest class for each row: its text label if `classes` has them, and otherwise its number."""
-        inference, decisions = self._ready_predictor().inference, Decisions.of(self, self._measures.loss)
-        size = _checked_batch(batch_size)
-        numbers = predicted(inference, decisions, self._input_parts(opened(self, Parts(x)), size), size)
+        predictor, size = self._ready_predictor(), _checked_batch(batch_size)
+        decisions = Decisions.of(predictor.network, self._measures.loss)
+        numbers = predicted(predictor.inference, decisions, self._input_parts(opened(self, Parts(x)), size), size)
         return one_or_list(decisions.labels(numbers, self.class_names))
 
     def _input_parts(self, data: Dataset, batch_size: int | None) -> Iterator[list[Array]]:
@@ -161,13 +140,13 @@ class Model(Network):
         batch_size: int | None = None,
     ) -> dict[str, float]:
         """The loss and the metrics over all rows. By default they are those of the last `fit`."""
-        inference, size = self._ready_predictor().inference, _checked_batch(batch_size)
+        predictor, size = self._ready_predictor(), _checked_batch(batch_size)
         measures, last = Measures(loss, metrics, loss_weights, pos_label), self._measures
         if loss is None and last.loss is not None:
             measures = Measures(*(old if new is None else new for old, new in zip(last, measures, strict=True)))
         elif loss is None and (y is not None or not inference_trace(self)[0].losses):
             raise ValueError('This model has not been fitted, so evaluate needs a loss, such as loss="mse".')
-        return evaluated(self, inference, Parts(x, y, sample_weight), measures, size)
+        return evaluated(predictor.network, predictor.inference, Parts(x, y, sample_weight), measures, size)
 
     def fit(
         self,
@@ -337,7 +316,7 @@ class Model(Network):
     def activations(self, x: Any) -> dict[str, Array]:
         """What each layer gives for `x` in inference, by name. All rows are computed at once."""
         predictor = self._ready_predictor()
-        return activations_of(self, predictor.inference, input_arrays(self._sample(x), predictor.inputs))
+        return activations_of(predictor.network, predictor.inference, input_arrays(self._sample(x), predictor.inputs))
 
     def profile(self, x: Any = None, batch_size: int = 32) -> Profile:
         """Time inference on its device, kernel by kernel, on the first rows of `x` or else on noise."""
@@ -378,25 +357,9 @@ class Model(Network):
         except FormatError as error:
             raise FormatError(f'"{self.name}" {outcome}: {error}\nsave_params still keeps the weights.') from error
 
-    def _as_wired(self) -> Self:
-        twin = super()._as_wired()
-        twin._predictor = None
-        return twin
-
-    def _take_fitted(self, other: "Model") -> None:
-        self.class_names, self.columns = other.class_names, other.columns
-        self._measures = other._measures
-
     def _config_with(self, constants: dict[str, Array]) -> dict[str, Any]:
         model = copy_of(self)
         return write_config(model, MODEL_KINDS, constants, keys_of(model))
-
-    def _ready_predictor(self) -> Predicting:
-        predictor = self._predictor
-        if predictor is None or predictor.wiring is not self.wiring:
-            self.require_runnable()
-            predictor = self._predictor = Predicting(self, Inference(self, selection.choose(self._device).device))
-        return predictor
 
 
 class Sequential(Chain, Model):

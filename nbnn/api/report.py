@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from nbnn.api.runnable import Runnable
 from nbnn.data.lazy_rows import parts_of
 from nbnn.data.row_orders import spread
 from nbnn.graph.dtype import FLOAT32
@@ -19,9 +20,6 @@ from nbnn.training.objective import losses
 from nbnn.training.objective.folds import Fold
 from nbnn.training.objective.objective import LEAST_SHARE, Head
 from nbnn.training.step.recipe import Recipe
-
-if TYPE_CHECKING:
-    from nbnn.api.model import Model
 
 _MOST_TRAINING_ROWS, _MOST_WORST, _MOST_CLASSES = 2000, 24, 2048
 _MOST_ROWS_FROM_DISK = 20_000
@@ -79,7 +77,7 @@ class Report:
         return f'<Report on "{self.output}" at step {self.step:,}: {len(self.rows):,} {self.source} rows, {outcome}>'
 
 
-def report_on(model: Model, recipe: Recipe, step: int, output: str | None) -> Report | None:
+def report_on(model: Runnable, recipe: Recipe, step: int, output: str | None) -> Report | None:
     """`model` is a copy of the recipe's. None if that output gives neither one class nor an estimate for each row."""
     objective = replace(recipe.objective, network=model)
     names = [head.name for head in objective.heads]

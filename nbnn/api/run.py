@@ -6,12 +6,13 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self, cast
 
 from nbnn import display
 from nbnn.api.clones import clone_network, seed_sample
 from nbnn.api.forks import prepare_fork
 from nbnn.api.report import Report, report_on
+from nbnn.api.runnable import AnyModel
 from nbnn.data.splits import Split
 from nbnn.display import Displayable
 from nbnn.errors import TrainingError
@@ -33,9 +34,6 @@ from nbnn.training.run.states import ACTIVE, State
 from nbnn.training.settings import checked_number
 from nbnn.training.step.divergence import Divergence
 from nbnn.training.step.health import Health
-
-if TYPE_CHECKING:
-    from nbnn.api.model import Model
 
 Callback = Callable[["Run"], object] | EarlyStopping
 
@@ -68,13 +66,15 @@ class Progress:
 class Run(Displayable):
     """What `fit` returns. Its commands may come from any thread, and act between two steps."""
 
-    def __init__(self, model: Model, prepared: PreparedRun, placement: Placement | None = None, *, saves: bool = True):
+    def __init__(
+        self, model: AnyModel, prepared: PreparedRun, placement: Placement | None = None, *, saves: bool = True
+    ):
         self.model = model
         self.parent: Run | None = None
         """For a fork, the run that it branched from."""
         self.forks: list[Run] = []
         """Those that branched from it, oldest first."""
-        self._as_wired = cast("Model", prepared.recipe.objective.network)
+        self._as_wired = cast(AnyModel, prepared.recipe.objective.network)
         write_graph = self._as_wired._config_with if saves else None
         self._controller = Controller(self, prepared, placement or Placement(model.device), write_graph)
         self._loop, self._watch = self._controller.loop, Watch(prepared.recipe)
@@ -287,20 +287,20 @@ class Run(Displayable):
         SCHEDULER.wait(self._is_own, None)
         return self.curves()
 
-    def snapshot(self) -> Model:
+    def snapshot(self) -> AnyModel:
         """An independent model with the weights of the latest step, and the history so far as its `history`."""
         self._controller.guard.require_unedited(self.name, "give a snapshot")
         with self._controller.thread.between_steps():
             values, history = self._loop.latest_values(), self.curves()
         return self._model_with(values, history)
 
-    def best(self, monitor: str | None = None, *, mode: Mode = "auto") -> Model:
+    def best(self, monitor: str | None = None, *, mode: Mode = "auto") -> AnyModel:
         """An independent model with the weights of the best epoch so far: by default by val_loss, or else by loss."""
         self._controller.guard.require_unedited(self.name, "give its best weights")
         state = steering.best_state(self._controller, monitor, mode)
         return self._model_with(state.values, self._loop.curves(until=state.step))
 
-    def _model_with(self, values: Values, history: History) -> Model:
+    def _model_with(self, values: Values, history: History) -> AnyModel:
         model = clone_network(self._as_wired, values)
         model.history = history
         return model

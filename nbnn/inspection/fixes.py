@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 from nbnn.errors import Fix, ShapeError
+from nbnn.formats.native.python_source import Speller, Unspellable
 from nbnn.graph.build_context import building
 from nbnn.graph.node import topological
 from nbnn.graph.shapes import PublicShape
@@ -16,7 +17,6 @@ from nbnn.network import hooks
 from nbnn.network.copies import Draft
 from nbnn.network.edits.propagation import Changes, holders_of, propagated, setups_for
 from nbnn.network.layer import Layer
-from nbnn.network.python_source import Speller, Unspellable
 from nbnn.network.tensor import Call, Tensor
 from nbnn.network.wiring import Wiring
 

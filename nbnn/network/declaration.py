@@ -86,9 +86,11 @@ def _set_unless_fixed(layer: Any, name: str, value: Any) -> None:
     if name in FOREIGN_METHODS:
         refuse_unless_used(type(layer), name, value)
     if vars(layer).get("_assigned") is not None and not (build_context().is_connecting or is_tracing()):
-        _refuse_if_fixed(layer, name)
-        if name not in state_names(type(layer)):
-            vars(layer)["_assigned"] |= {name}
+        if name == "_trainable":
+            sublayers.refuse_change_if_held(layer)
+        elif name not in state_names(type(layer)):
+            _refuse_if_fixed(layer, name)
+            layer._assigned |= {name}
     object.__setattr__(layer, name, value)
 
 
@@ -99,9 +101,8 @@ def _delete_unless_fixed(layer: Any, name: str) -> None:
 
 
 def _refuse_if_fixed(layer: Any, name: str) -> None:
-    if name == "_trainable" or is_fixed(layer, name):
-        sublayers.refuse_change_if_held(layer)
     if is_fixed(layer, name):
+        sublayers.refuse_change_if_held(layer)
         whose = "" if layer.calls else ", on it or on the layer that holds it"
         raise LayerError(
             f'{layer.title} "{layer.name}" is connected, so its {name} cannot be assigned.\n'

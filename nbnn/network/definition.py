@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from types import FunctionType
+from typing import Any, NamedTuple, cast
 
-from nbnn.capture import ATOMS, Capture, is_nbnns
+from nbnn.capture import ASKING_FOR_TYPES, ATOMS, Capture, is_nbnns
 from nbnn.errors import NbnnError
 from nbnn.graph.build_context import BuildContext, building
 from nbnn.graph.fingerprint import fingerprint
@@ -27,6 +29,10 @@ class Probe(NamedTuple):
     state: Mapping[str, Any]
     fingerprints: Mapping[bool, object]
     """For training and for inference."""
+    mentioned: Sequence[weakref.ref[AnyLayer]]
+    """The connected layers that the code refers to."""
+    revisions: Sequence[object]
+    """Theirs. An edit of one is a change that acts everywhere."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,9 @@ def define(layer: AnyLayer, inputs: Sequence[Node] | None = None) -> None:
     is_own = not is_nbnns(kind) and layer.wiring is None
     given = {} if layer.wiring else own_attributes(layer)
     attributes = {name: twin for name, value in given.items() if (twin := capture(value)) is not value or is_own}
-    twin_kind = capture.subclass(kind, _inherited_names(kind)) if is_own else None
+    twin_kind = capture.subclass(kind, inherited_names(kind)) if is_own else None
+    if not capture.names.isdisjoint(ASKING_FOR_TYPES - {"isinstance"}):
+        twin_kind = None
     met = [*capture.originals, *(layer.layers if layer.wiring else ())]
     layer._definition = Definition()  # Its code may mention the layer itself.
     inner = [each for each in met if isinstance(each, Defined) and each is not layer and _only_describes(each)]
@@ -73,7 +81,9 @@ def define(layer: AnyLayer, inputs: Sequence[Node] | None = None) -> None:
     if has_own_code and inputs is not None:
         state = {name: getattr(layer, name) for name in ("_trainable", "_arriving", "_meets_masks")}
         prints = {training: _fingerprint(layer, inputs, state, training) for training in (True, False)}
-        layer._definition = replace(layer._definition, probe=Probe(inputs, state, prints))
+        mentioned = [weakref.ref(each) for each in met if isinstance(each, Defined) and not _only_describes(each)]
+        probe = Probe(inputs, state, prints, mentioned, _revisions(layer, mentioned))
+        layer._definition = replace(layer._definition, probe=probe)
 
 
 def as_defined(layer: AnyLayer) -> AnyLayer:
@@ -88,13 +98,15 @@ def working_copy(layer: AnyLayer) -> AnyLayer:
     """As `as_defined`, but always a copy, whose attributes may be assigned."""
     definition = layer._definition or Definition()
     twin: AnyLayer = object.__new__(definition.kind or type(layer))
-    twin.__dict__.update(vars(layer), **definition.attributes, _definition=None)
+    cast(dict[str, Any], vars(twin)).update(vars(layer), **definition.attributes, _definition=None)
     return twin
 
 
 def require_unchanged(layer: AnyLayer) -> None:
     """While it is traced."""
     if layer._definition is None or (probe := layer._definition.probe) is None:
+        return
+    if _revisions(layer, probe.mentioned) != probe.revisions:
         return
     training = current_trace().training
     if _fingerprint(layer, probe.inputs, probe.state, training) != probe.fingerprints[training]:
@@ -104,6 +116,12 @@ def require_unchanged(layer: AnyLayer) -> None:
             "Put the old value back. To change a value, make it a setting of the layer and use configure(...). "
             "For random numbers, use self.param or self.random_normal."
         )
+
+
+def _revisions(layer: AnyLayer, mentioned: Sequence[weakref.ref[AnyLayer]]) -> list[object]:
+    """In a clone, those among its attributes are other layers than the ones that were mentioned."""
+    others = [*(each() for each in mentioned), *(each for each in layers_inside(layer) if each.calls)]
+    return [each.revision for each in others if each is not None and each is not layer and each.revision]
 
 
 def _fingerprint(layer: AnyLayer, inputs: Sequence[Node], state: Mapping[str, Any], training: bool) -> object:
@@ -124,6 +142,8 @@ def is_fixed(layer: AnyLayer, name: str) -> bool:
     definition = layer._definition
     if definition is None and not vars(layer).get("calls"):
         return False
+    if isinstance(getattr(type(layer), name, None), FunctionType) and layer.wiring is None:
+        return True
     return any(each.name == name for each in fields(layer)) or (definition is not None and name in definition.names)
 
 
@@ -182,6 +202,7 @@ def _only_describes(layer: AnyLayer) -> bool:
     return not (layer.calls or (layer.wiring and layer.inputs))
 
 
-def _inherited_names(kind: type) -> set[str]:
-    """The methods that nbnn may call."""
-    return {"build"}.union(*(vars(each) for each in kind.__mro__ if is_nbnns(each)))
+def inherited_names(kind: type) -> set[str]:
+    """The methods that nbnn may call while it traces."""
+    names = (name for each in kind.__mro__ if is_nbnns(each) for name in vars(each))
+    return {"build", *(name for name in names if not name.startswith("__"))}

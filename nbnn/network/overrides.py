@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from functools import lru_cache
 from inspect import signature, unwrap
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
-from nbnn.capture import is_nbnns
+from nbnn.capture import is_nbnns, variables_read_by
 from nbnn.errors import LayerError
+from nbnn.network.definition import inherited_names
 
 _IN_A_LAYER = (
     "Write build(self, x), which makes its parameters with self.param and returns its output. It takes the place of "
@@ -62,11 +63,7 @@ def _own_members(kind: Any) -> Iterator[tuple[str, Any]]:
 def _reached_from_build(kind: Any) -> set[str]:
     functions = [(name, getattr(member, "__func__", member)) for name, member in _own_members(kind)]
     codes = [(name, unwrap(each).__code__) for name, each in functions if isinstance(each, FunctionType)]
-    reached = {"build"}.union(*(vars(each) for each in kind.__mro__ if is_nbnns(each)))
-    while more := {each for name, code in codes if name in reached for each in _names_in(code)} - reached:
+    reached = inherited_names(kind)
+    while more := {x for name, code in codes if name in reached for x in variables_read_by(code).names} - reached:
         reached |= more
     return reached
-
-
-def _names_in(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names_in(each) for each in code.co_consts if isinstance(each, CodeType)))

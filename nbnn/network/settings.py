@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 
 from nbnn.capture import Capture, is_nbnns, original_of
 from nbnn.network.declaration import COMMON_NAMES, parameters_of
-from nbnn.network.definition import Defined, own_attributes, settled_attributes, state_names
+from nbnn.network.definition import Defined, as_defined, own_attributes, settled_attributes, state_names
 
 
 class Settings(Defined):
@@ -65,7 +65,10 @@ class Settings(Defined):
         inherited = next(each for each in kind.__mro__ if is_nbnns(each))
         others = {*state_names(type(self)), *dir(inherited), *(each.name for each in fields(cast(Any, self)))}
         shared = {name: getattr(kind, name, None) for name in dir(kind) if name not in others}
-        found = {name: each for name, each in shared.items() if not hasattr(each, "__get__")} | settled_attributes(self)
+        found = {name: each for name, each in shared.items() if not hasattr(each, "__get__")}
+        settable = (name for name, each in shared.items() if isinstance(getattr(type(self), name, None), property))
+        found |= {name: getattr(as_defined(self), name) for name in settable if getattr(type(self), name).fset}
+        found |= settled_attributes(self)
         return {name: value for name, value in found.items() if name not in others and not name.startswith("_")}
 
     def _remade(self, settings: Mapping[str, Any]) -> Self:

@@ -42,7 +42,8 @@ class Predicting:
     """For one network, as it is now wired."""
 
     def __init__(self, network: Network, inference: Inference) -> None:
-        self.wiring, self.inference, self.inputs = network.wiring, inference, network.input_nodes
+        self.network, self.inference = network, inference
+        self.wiring, self.inputs = network.wiring, network.input_nodes
         self._parameters, self._types = frozenset(network.all_parameters()), list(map(kept_type, network.outputs))
         intake = intake_of(network)
         lookups = [x.primitive.lookups if isinstance(x.primitive, IdInput) else () for x in self.inputs.values()]

@@ -28,6 +28,11 @@ def times_factor(x):
     return x * FACTOR
 
 
+class Multiplier:
+    def __call__(self, x):
+        return x * FACTOR
+
+
 class Scale(nbnn.Layer):
     def __init__(self, factor=2.0):
         self.factor = factor
@@ -135,6 +140,7 @@ DOUBLING = {
         L.Dense(1, L.Activation(times_factor), False, "ones"),
         rebinding(patch),
     ),
+    "global in a callable object": lambda patch: (L.Activation(Multiplier()), rebinding(patch)),
     "class of options": lambda patch: (
         Applying(lambda x: x * Options.factor),
         lambda: patch.setattr(Options, "factor", 3.0),
@@ -213,6 +219,7 @@ def test_numpys_random_numbers_may_start_a_parameter_but_are_no_constant():
     [
         (Scale, lambda layer: layer, "factor"),
         (lambda: L.Dense(2), lambda layer: layer, "units"),
+        (lambda: L.Dense(2), lambda layer: layer, "build"),
         (lambda: Applying(Scale()), lambda layer: layer.function, "factor"),
         (lambda: Applying(Sequential([L.Dropout(0.5)])), lambda layer: layer.function.layers[0], "rate"),
         (lambda: L.Dense(2, L.LeakyReLU()), lambda layer: layer.activation, "negative_slope"),
@@ -277,6 +284,31 @@ def test_configure_runs_a_written_constructor_again():
     assert_array_equal(model.predict(X), np.tile(3 * X + 1, 4))
     assert model.undo().restored == ["block1_dense_weight", "block1_dense_bias"]
     assert model.predict(X).shape == (7, 2)
+
+
+def test_configure_goes_through_a_property():
+    class Doubled(Scale):
+        half = property(lambda self: self.factor / 2, lambda self, value: setattr(self, "factor", 2 * value))
+
+    model = model_of(layer := Doubled())
+    layer.configure(half=3.0)
+    assert_array_equal(model.predict(X), 6 * X)
+
+
+def test_code_that_asks_for_types_sees_the_true_ones():
+    class Picky(nbnn.Layer):
+        def build(self, x):
+            return x * {Picky: 2.0}[type(self)] if isinstance(options, Options) else x
+
+    options = Options()
+    assert_array_equal(model_of(Picky()).predict(X), 2 * X)
+
+
+def test_a_layer_that_reads_another_follows_its_edits():
+    dense = L.Dense(2, kernel_initializer="ones")
+    model = model_of(dense, L.Activation(lambda x: x * dense.units))
+    dense.configure(units=3)
+    assert_array_equal(model.predict(X), np.tile(3 * X, 3))
 
 
 def test_code_and_settings_name_the_users_own_function_in_a_clone_too():

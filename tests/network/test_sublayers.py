@@ -73,7 +73,7 @@ def test_blocks_of_blocks_match_pytorch_and_keep_their_padding(copy):
     assert got.param_grads.keys() == theirs.keys()
     for name, each in theirs.items():
         assert_close(got.param_grads[name], each.grad)
-    assert copy(model).output.layout.masked
+    assert copy(model).output.layout.paddings
 
 
 @pytest.mark.parametrize(
@@ -126,6 +126,20 @@ def test_parameters_follow_an_edit_and_frozen_layers_stay_frozen():
     unchanged = [name for name, value in model.get_params().items() if np.array_equal(value, before[name])]
     assert unchanged == ["h_inner_0_weight", "h_inner_0_bias"]
     assert model.costs()[holder].multiply_adds == 5 * 2 + 2
+
+
+def test_a_layer_that_a_constructor_is_given_is_named_by_its_attribute():
+    class Around(nbnn.Layer):
+        def __init__(self, given):
+            self.inner = given
+
+        def build(self, x):
+            return self.inner(x)
+
+    model = Sequential([Input((3,)), Around(L.Dense(2))])
+    assert (
+        list(model.get_params()) == list(model.clone().get_params()) == ["around1_inner_weight", "around1_inner_bias"]
+    )
 
 
 def test_an_argument_called_training_gets_the_mode():

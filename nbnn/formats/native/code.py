@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nbnn.errors import DataError
+from nbnn.formats.native.python_source import Speller, Unspellable, quoted
 from nbnn.layers.merge_layer import Merge
 from nbnn.network import initializers
 from nbnn.network.chain import Chain
@@ -12,7 +13,6 @@ from nbnn.network.inputs import InputLayer
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
 from nbnn.network.op import Op, Slot
-from nbnn.network.python_source import Speller, Unspellable, quoted
 from nbnn.network.tensor import Call, Tensor
 from nbnn.network.wiring import Wiring
 

@@ -128,7 +128,9 @@ def _at_each_step(model: Network, **common: Any) -> Network:
 
 def _held_class(model: Network, base: type[Network]) -> Callable[..., Network]:
     """`Model` or `Sequential`, which layers cannot import."""
-    return next((each for each in type(model).__mro__ if base in each.__bases__ and each is not Chain), base)
+    return next(
+        (each for each in type(model).__mro__[::-1] if issubclass(each, base) and hasattr(each, "predict")), base
+    )
 
 
 class TimeDistributed(Layer):

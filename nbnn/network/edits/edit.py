@@ -1,9 +1,10 @@
 """Edits of connected layers: making them, reporting what they did to the weights, and undoing them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -47,7 +48,7 @@ class _Before:
     """What an edit replaced."""
 
     changes: Changes
-    trainable: dict[Layer, bool]
+    trainable: Mapping[Layer, bool]
     edited: list[Layer] = field(default_factory=list)
     states: dict[Layer, _State] = field(default_factory=dict)
     """Of all the layers that it touched."""
@@ -57,7 +58,7 @@ class _Before:
 class Edit:
     """What one `configure` or `undo` did. The lists name the parameters of all the models that it reached."""
 
-    layer: Layer
+    _layer: Callable[[], Layer | None]
     description: str
     reset: list[str]
     """Those that start afresh: they no longer fitted, or are new."""
@@ -65,6 +66,10 @@ class Edit:
     restored: list[str]
     """Those that an undo has brought back."""
     _before: _Before | None = None
+
+    @property
+    def layer(self) -> Layer:
+        return cast(Layer, self._layer())
 
     def __repr__(self) -> str:
         lists = {"reset": self.reset, "restored": self.restored}
@@ -168,7 +173,7 @@ def _make(
     undoing: _Before | None = None,
     discard_training: bool = True,
 ) -> Edit:
-    before = _Before(changes, {each: each.trainable for each in trainable})
+    before = _Before(changes, weakref.WeakKeyDictionary({each: each.trainable for each in trainable}))
     earlier = undoing.states if undoing else {}
     setups = {each: earlier[each].setup for each in undoing.edited} if undoing else setups_for(changes)
     spares = {each: state.dropped for each, state in earlier.items()}
@@ -183,7 +188,9 @@ def _make(
         done.draft.swap_in(done.touched, done.reshaped)
         for each, flag in trainable.items():
             each._trainable = flag
-    return _report(Edit(layer, description, [], [], [], before), old, spares)
+    # A model lists its edits. If they held it, it would outlive its last variable, and go on refusing others.
+    held = weakref.ref(layer) if layer.is_model else lambda: layer
+    return _report(Edit(held, description, [], [], [], before), old, spares)
 
 
 def _wait_for_runs(layers: Iterable[Layer]) -> None:
@@ -197,15 +204,13 @@ def _propagated(
     try:
         return propagated(setups, spares)
     except ShapeError as error:
-        # A new error, since the frames of this one would keep alive a model that the user deletes to get past it.
-        refusal = ShapeError(str(error), axis=error.axis)
-        refusal.layer, refusal.inputs, refusal.shapes = error.layer, error.inputs, error.shapes
-    # The remedies are for a layer that is being connected, and may be false where more layers follow.
-    problem = [line for place, line in enumerate(str(refusal).split("\n")) if not place or line.startswith("  ")]
-    advice = "" if asked is None else " The error's `fixes` lists edits that work."
-    refusal.args = ("\n".join([*problem, f"That would follow from {description}. Nothing was changed.{advice}"]),)
-    refusal.find_fixes = list if asked is None else lambda: hooks.fixes_for_edit(asked)
-    raise refusal
+        # The remedies are for a layer that is being connected, and may be false where more layers follow.
+        problem = [line for place, line in enumerate(str(error).split("\n")) if not place or line.startswith("  ")]
+        advice = "" if asked is None else " The error's `fixes` lists edits that work."
+        error.args = ("\n".join([*problem, f"That would follow from {description}. Nothing was changed.{advice}"]),)
+        error.find_fixes = list if asked is None else lambda: hooks.fixes_for_edit(asked)
+        # The draft's frames would keep alive a model that the user deletes to get past this error.
+        raise error.with_traceback(None) from None
 
 
 def _refuse_to_lose_training(dropped: Mapping[Layer, Parameters], description: str) -> None:

@@ -7,8 +7,8 @@ from dataclasses import fields
 from typing import Any
 
 from nbnn.errors import TrainingError
+from nbnn.formats.native.python_source import Speller, Unspellable, quoted
 from nbnn.network.network import Network
-from nbnn.network.python_source import Speller, Unspellable, quoted
 from nbnn.training.optimizers import optimizers, schedules
 from nbnn.training.run import callbacks
 from nbnn.training.run.changes import OUTSIDE_WEIGHTS, ChangeLog, Plan, merged

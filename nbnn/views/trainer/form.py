@@ -10,8 +10,8 @@ from nbnn.api.run import Run
 from nbnn.data import frames
 from nbnn.display import Displayable
 from nbnn.events import Signal
+from nbnn.formats.native.python_source import Speller, Unspellable
 from nbnn.network.layer import one_or_list
-from nbnn.network.python_source import Speller, Unspellable
 from nbnn.network.tensor import Tensor
 from nbnn.training.objective import losses
 from nbnn.training.optimizers import optimizers

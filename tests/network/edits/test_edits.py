@@ -1,6 +1,7 @@
 """`configure` and `undo`."""
 
 import copy
+import gc
 
 import numpy as np
 import pytest
@@ -106,6 +107,79 @@ def test_a_tensor_or_a_forgotten_model_does_not_block_an_edit():
     assert not loose.has_shape
     model.undo()
     assert loose.shape == (None, 8)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda model: model.predict([X, np.ones((50, 8))]),
+        lambda model: model.predict_classes([X, np.ones((50, 8))]),
+        lambda model: model.evaluate([X, np.ones((50, 8))], Y, loss="cross_entropy"),
+        lambda model: model.activations([X, np.ones((50, 8))]),
+        lambda model: model.configure(trainable=False),
+    ],
+)
+def test_a_model_stops_blocking_edits_with_its_last_variable(use):
+    model, extra = classifier(device="reference"), Input((8,))
+    other = Model([model.input, extra], L.Add()([model["dense1"].output, extra]), device="reference")
+    gc.disable()
+    try:
+        use(other)
+        del other
+        assert model["dense1"].configure(units=5).reset
+    finally:
+        gc.enable()
+
+
+def test_the_error_of_a_refused_edit_does_not_keep_the_model_that_refused_it():
+    model, extra = classifier(), Input((8,))
+    other = Model([model.input, extra], L.Add()([model["dense1"].output, extra]))
+    with pytest.raises(ShapeError) as caught:
+        model["dense1"].configure(units=5)
+
+    del other
+
+    assert model["dense1"].configure(units=5).reset
+    assert caught.value.layer.title == "Merge"
+
+
+def test_a_layer_in_no_model_refuses_only_what_does_not_fit_itself():
+    x = Input((6, 6, 2))
+    conv = L.Conv2D(2, 1)
+    loose = L.Add()([conv(x), x])
+
+    conv.configure(filters=3)
+    with pytest.raises(ShapeError, match="window of 7"):
+        conv.configure(kernel_size=7)
+
+    assert (conv.output.shape, loose.has_shape) == ((None, 6, 6, 3), False)
+
+
+def test_an_edit_that_is_refused_never_touches_the_layers():
+    seen = []
+
+    class Watching(nbnn.Layer):
+        def build(self, x):
+            seen.append(model["left"].filters if model else 4)
+            return x
+
+    model, x = None, Input((4, 4, 4))
+    model = Model(x, L.Add()([Watching()(L.Conv2D(4, 1, name="left")(x)), x]))
+    wiring, before = model.wiring, len(seen)
+
+    with pytest.raises(ShapeError) as caught:
+        model["left"].configure(filters=8)
+
+    assert caught.value.fixes
+    assert model.wiring is wiring
+    assert set(seen[before:]) == {4}
+
+
+def test_a_layer_that_an_edit_brings_in_as_an_activation_can_be_edited_in_turn():
+    model, slope = Sequential([Input((1,)), L.Dense(1, kernel_initializer="ones")], device="reference"), L.LeakyReLU()
+    model["dense1"].configure(activation=slope)
+    slope.configure(negative_slope=0.25)
+    assert model.predict([[-4]]) == -1
 
 
 def test_two_sides_of_a_sum_change_together():

@@ -6,15 +6,19 @@ is moved only when another order is asked for.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from nbnn.errors import FormatError
 from nbnn.formats.mxnet.export.array_moves import offer, permuted, transposed
 from nbnn.formats.mxnet.export.nodes import constant, node
 from nbnn.formats.mxnet.symbol import Port
+from nbnn.formats.native.traces.steps import map_leaves
+from nbnn.graph import ops
 from nbnn.graph.node import Array, Node
 from nbnn.graph.node import constant as constant_node
 from nbnn.graph.operators import Operators
@@ -88,10 +92,22 @@ class Held(Operators):
         return self if is_same else Held(self.port, like, self.order, self.features)
 
     def _apply_op(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Held:
-        # The rules are written with these operators, so they cannot be imported first.
-        from nbnn.formats.mxnet.export.rules import apply_op
-
         return apply_op(name, args, kwargs)
+
+
+RULES: dict[str, Callable[..., Held]] = {}
+"""By the name of an op. Rules are written with the operators of `Held`, so `rules.py` enters them."""
+
+
+def apply_op(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Held:
+    if name not in RULES:
+        raise FormatError(f"it uses ops.{name}, for which MXNet has no operator that gives the same numbers.")
+    function = ops.BY_NAME[name]
+    call = inspect.signature(function).bind(*args, **kwargs)
+    call.apply_defaults()
+    like = function(*map_leaves(call.args, lambda leaf: leaf.like if isinstance(leaf, Held) else leaf))
+    result: Held = RULES[name](like, *call.args)
+    return result.seen_as(like)
 
 
 def as_held(operand: Any) -> Held:

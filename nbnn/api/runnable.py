@@ -1,0 +1,53 @@
+"""The part of a model that `fit`, `evaluate` and runs work with: a network with a device and compiled calls."""
+
+from typing import Any, Self
+
+from nbnn.backends import selection
+from nbnn.network.network import Network
+from nbnn.runtime.inference import Inference
+from nbnn.runtime.prediction import Predicting
+from nbnn.training.run.history import History
+
+AnyModel = Any
+"""A `Model`, in the modules that that class is built on."""
+
+
+class Runnable(Network):
+    _links = Network._links | {"_predictor"}
+
+    def _start(self) -> None:
+        super()._start()
+        self.history = History()
+        """In a snapshot, the history of its run up to then."""
+        self._predictor: Predicting | None = None
+        self._runs_started = 0
+
+    @property
+    def device(self) -> str:
+        """Where it computes: "auto", "cpu", "cuda" or "reference". It may be set."""
+        return self._device
+
+    @device.setter
+    def device(self, name: str) -> None:
+        selection.check_name(name)
+        self._device, self._predictor = name, None
+
+    def _as_wired(self) -> Self:
+        twin = super()._as_wired()
+        twin._predictor = None
+        return twin
+
+    def _take_fitted(self, other: Network) -> None:
+        self.class_names, self.columns = other.class_names, other.columns
+        self._measures = other._measures
+
+    def _ready_predictor(self) -> Predicting:
+        predictor = self._predictor
+        if predictor is None or predictor.wiring is not self.wiring:
+            self.require_runnable()
+            # The same attributes under another identity. What it keeps must not refer back to it, or it would outlive
+            # its last variable, and go on refusing edits of the layers that it shares.
+            alias = object.__new__(type(self))
+            alias.__dict__ = vars(self)
+            predictor = self._predictor = Predicting(alias, Inference(alias, selection.choose(self._device).device))
+        return predictor
