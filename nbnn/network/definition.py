@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from types import FunctionType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from nbnn.capture import ASKING_FOR_TYPES, ATOMS, Capture, is_nbnns
 from nbnn.errors import NbnnError
@@ -97,8 +97,9 @@ def as_defined(layer: AnyLayer) -> AnyLayer:
 def working_copy(layer: AnyLayer) -> AnyLayer:
     """As `as_defined`, but always a copy, whose attributes may be assigned."""
     definition = layer._definition or Definition()
-    twin: AnyLayer = object.__new__(definition.kind or type(layer))
-    cast(dict[str, Any], vars(twin)).update(vars(layer), **definition.attributes, _definition=None)
+    kind: Any = definition.kind or type(layer)
+    twin = object.__new__(kind)
+    vars(twin).update(vars(layer), **definition.attributes, _definition=None)
     return twin
 
 

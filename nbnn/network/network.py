@@ -90,7 +90,7 @@ class Network(Layer):
         for model in self._earlier_models(self.wiring.layers) if seed is None else ():
             # With no weights of its own, it is that model, or a part of it.
             if set(model.all_parameters()).issuperset(self.all_parameters()):
-                self.seed, self._seed_was_given = model.seed, model._seed_was_given
+                self._set_seed(model.seed, was_given=model._seed_was_given)
                 break
         if not self.trainable:
             self.trainable = False
@@ -105,11 +105,11 @@ class Network(Layer):
         self._names_then: NamesByLayer | None = None
         """Of a run's snapshot: the columns and classes that go with its weights, whatever the layers learn later."""
 
-    def _set_seed(self, seed: int | None) -> None:
+    def _set_seed(self, seed: int | None, *, was_given: bool = True) -> None:
         if not (seed is None or (isinstance(seed, Integral) and seed >= 0)):
             raise ValueError(f"A seed must be an integer, 0 or more, but got {seed!r}.")
         self.seed: int = secrets.randbits(31) if seed is None else int(seed)
-        self._seed_was_given: bool = seed is not None
+        self._seed_was_given: bool = was_given and seed is not None
 
     def _check_graph(self) -> None:
         if len(set(self.inputs)) < len(self.inputs):
