@@ -17,6 +17,8 @@ from nbnn.network.wiring import Wiring
 T = TypeVar("T")
 L = TypeVar("L", bound=Layer)
 
+_LINKED, _NESTED = (Layer, Call, Tensor, Parameter), (list, tuple, dict)
+
 
 class GraphCopy:
     """Twins of some layers, of some of their calls, and of those calls' tensors. No original knows of them.
@@ -120,12 +122,14 @@ def _neighbours(layer: Layer) -> list[Layer]:
 
 def _relinked(value: Any, links: dict[Any, Any]) -> Any:
     """With each layer, call, tensor and parameter replaced. What holds none stays the same object."""
-    if isinstance(value, Layer | Call | Tensor | Parameter):
+    if type(value) in ATOMS:
+        return value
+    if isinstance(value, _LINKED):
         return links.get(value, value)
     if isinstance(value, Definition):
         attributes = _relinked(value.attributes, links)
         return value if attributes is value.attributes else replace(value, attributes=attributes)
-    if not isinstance(value, list | tuple | dict):
+    if not (isinstance(value, _NESTED) and value):
         return value
     old = [*value, *value.values()] if isinstance(value, dict) else value
     if ATOMS.issuperset(map(type, old)) or all(map(is_, new := [_relinked(each, links) for each in old], old)):

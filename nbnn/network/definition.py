@@ -57,9 +57,18 @@ class Defined:
     _definition: Definition | None = None
 
 
+class _LayerCapture(Capture):
+    def _variable(self, name: str, value: Any, uses: Any) -> Any:
+        """Of a class of layers too, which a `build` may make a layer of."""
+        is_layer_class = isinstance(value, type) and issubclass(value, Defined) and not is_nbnns(value)
+        if is_layer_class and uses.names.isdisjoint({"super", *ASKING_FOR_TYPES}):
+            return self.subclass(value, inherited_names(value))
+        return super()._variable(name, value, uses)
+
+
 def define(layer: AnyLayer, inputs: Sequence[Node] | None = None) -> None:
     """Settle a layer that has just been traced on `inputs`, and the layers that it uses."""
-    capture, kind = Capture(most_bytes=_MOST_COPIED_BYTES), type(layer)
+    capture, kind = _LayerCapture(most_bytes=_MOST_COPIED_BYTES), type(layer)
     is_own = not is_nbnns(kind) and layer.wiring is None
     given = {} if layer.wiring else own_attributes(layer)
     attributes = {name: twin for name, value in given.items() if (twin := capture(value)) is not value or is_own}

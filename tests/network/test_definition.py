@@ -135,6 +135,7 @@ DOUBLING = {
     "global": lambda patch: (ByGlobal(), rebinding(patch)),
     "global in a base class": lambda patch: (Inheriting(), rebinding(patch)),
     "global in a held layer": lambda patch: (Applying(Sequential([ByGlobal()])), rebinding(patch)),
+    "global in a layer that build makes": lambda patch: (Applying(lambda x: ByGlobal()(x)), rebinding(patch)),
     "global in an activation": lambda patch: (L.Dense(1, times_factor, False, "ones"), rebinding(patch)),
     "global in an activation layer": lambda patch: (
         L.Dense(1, L.Activation(times_factor), False, "ones"),
