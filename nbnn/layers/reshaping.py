@@ -22,7 +22,7 @@ class Flatten(Layer):
         one_of(self, "data_format", self.data_format, DATA_FORMATS)
 
     @property
-    def only_rearranges(self) -> bool:
+    def _only_rearranges(self) -> bool:
         return type(self).build is Flatten.build
 
     def build(self, x: Node) -> Node:
@@ -53,7 +53,7 @@ class Reshape(Layer):
         self.target_shape = tuple(map(int, sizes))
 
     @property
-    def only_rearranges(self) -> bool:
+    def _only_rearranges(self) -> bool:
         return type(self).build is Reshape.build
 
     def build(self, x: Node) -> Node:

@@ -72,6 +72,6 @@ def _after(layer: Layer, part: Part, y: Tensor) -> Part | None:
         return part
     if isinstance(layer, Op) and layer.op == "subscript" and not part.is_rearranged:
         return part._replace(keys=(*part.keys, layer.argument(1, "key")))
-    if layer.only_rearranges or (isinstance(layer, Op) and layer.op in _KEEPING_VALUES):
+    if layer._only_rearranges or (isinstance(layer, Op) and layer.op in _KEEPING_VALUES):
         return part._replace(is_rearranged=True)
     return None

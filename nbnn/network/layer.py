@@ -258,7 +258,7 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         return []
 
     @property
-    def time_axis(self) -> int | None:
+    def _time_axis(self) -> int | None:
         """The axis of its first input that it takes for time, if that may be the first."""
         return None
 
@@ -268,7 +268,7 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         return None
 
     @property
-    def only_rearranges(self) -> bool:
+    def _only_rearranges(self) -> bool:
         """Whether its output holds the very values of its input."""
         return False
 

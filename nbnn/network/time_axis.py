@@ -14,7 +14,7 @@ def is_time_major(calls: Iterable[Call]) -> bool:
 def _lengths(calls: Iterable[Call]) -> Iterator[int]:
     for call in (each for each in calls if each.inputs and each.outputs[0].has_shape):
         layer, shape = call.layer, call.inputs[0].node.shape
-        if layer.time_axis is not None:
-            yield shape[layer.time_axis]
+        if layer._time_axis is not None:
+            yield shape[layer._time_axis]
         elif layer.wiring is not None and is_time_major(layer.wiring.calls):
             yield shape[0]

@@ -76,7 +76,7 @@ class Operator(Layer):
         return [] if self.label is None else [self.label]
 
     @property
-    def time_axis(self) -> int | None:
+    def _time_axis(self) -> int | None:
         return self.attributes.get("axis", 0) if self.op in _ALONG_TIME else None
 
     def _configurable(self) -> dict[str, Any]:
