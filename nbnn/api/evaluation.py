@@ -29,7 +29,8 @@ def evaluated(
     loss, metrics, loss_weights, pos_label = measures
     objective = make_objective(model, loss, metrics, loss_weights, Weighted(data.first.weights is not None))
     data = checked_for(objective, data, names := dict(model.class_names))
-    return _measured(completed(objective, data.arrays, names, pos_label), inference, data.parts(size), size)
+    objective = completed(objective, data.arrays, names, pos_label, is_for_run=False)
+    return _measured(objective, inference, data.parts(size), size)
 
 
 def _measured(

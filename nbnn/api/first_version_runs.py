@@ -64,9 +64,11 @@ def with_target_scaling(
         for parameter in (each for own in last for each in own.values()):
             for key in (key for key in arrays if key.endswith(f"/weights/{keys[parameter]}")):
                 arrays[key] = ((arrays[key].T - mean * (parameter is bias)) / scale).T.astype(parameter.dtype)
-        scaling = TargetScaling(-1 if units > 1 else None, mean, scale**2, name=head.name)
+        scaling = TargetScaling(-1 if units > 1 else None, mean, scale**2)
+        scaling.given_name = head.name
         outputs[head.place] = scaling(outputs[head.place])
-    scaled = Model(model.inputs, outputs, name=model.name, seed=model.seed, device=model.device)
+    scaled = Model(model.inputs, outputs, seed=model.seed, device=model.device)
+    scaled.given_name = model.name
     scaled.class_names, scaled.columns, scaled._measures = class_names, columns, model._measures
     return scaled, replace(recipe, step=recipe.step.on(scaled._as_wired()))
 
