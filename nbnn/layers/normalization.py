@@ -15,7 +15,7 @@ from nbnn.graph.shapes import may_equal, normalize_axis
 from nbnn.network.arguments import integer, number
 from nbnn.network.initializers import Initializer
 from nbnn.network.layer import Layer
-from nbnn.network.masks import refuse_padding, spread
+from nbnn.network.masks import spread
 from nbnn.network.parameter import Kind
 from nbnn.network.tensor import Tensor
 from nbnn.network.trace import current_trace
@@ -59,7 +59,9 @@ class BatchNormalization(Layer):
         axis = normalize_axis(-1 if self.axis is None else self.axis, x.ndim)
         if axis == 0:
             raise ShapeError("needs an axis of channels after the batch, and would use the batch itself.", axis=0)
-        refuse_padding(x, axis)
+        tracker = current_trace().padding
+        for each in tracker.along(x, [axis]):
+            tracker.refuse("has statistics for each place along", x, each)
         shape = [size if each == axis else 1 for each, size in enumerate(x.shape)]
 
         def per_channel(name: str, init: str | Initializer, kind: Kind) -> Node:
@@ -80,14 +82,11 @@ class BatchNormalization(Layer):
 
         others = [each for each in range(x.ndim) if each != axis]
         x, mask = self._apart(x)
-        # Steps may also lie among the rows, as under TimeDistributed.
-        tracker, reals = current_trace().padding, [] if mask is None else [spread(mask, x.ndim)]
+        # Steps may lie on other axes too, as among the rows under TimeDistributed.
         paddings = tracker.paddings(x)
-        if reals := [*reals, *(each.spread(x.ndim) for each in paddings)]:
+        if reals := [each.spread(x.ndim) for each in paddings] + ([] if mask is None else [spread(mask, x.ndim)]):
             real = reduce(ops.logical_and, reals)
-            batch = normalize_where(
-                tracker.without(x, paddings).astype(FLOAT32), real, others, self.epsilon, gamma, beta
-            )
+            batch = normalize_where(tracker.bare(x).astype(FLOAT32), real, others, self.epsilon, gamma, beta)
         else:
             batch = normalize(x.astype(FLOAT32), others, self.epsilon, gamma, beta)
         if self.momentum < 1:

@@ -18,8 +18,8 @@ from nbnn.graph.movement import Reshape
 from nbnn.graph.node import Node, Variable, ancestry, variable
 from nbnn.graph.op_listener import heard_as, listening
 from nbnn.graph.shapes import differing_axes, is_known, public
-from nbnn.network.padded_ops import honouring, note_use
-from nbnn.network.padding import Mask, Padding, PaddingTracker
+from nbnn.network.padded_ops import honouring
+from nbnn.network.padding import Mask, Padding, PaddingTracker, note_use
 from nbnn.network.tensor import Tensor
 from nbnn.network.trace import current_trace
 
@@ -155,14 +155,7 @@ def _as_mask(real: Node) -> Mask | None:
 
 
 def is_padded(x: Node, axes: Sequence[int]) -> bool:
-    return any(each.steps.axis in axes for each in current_trace().padding.paddings(x))
-
-
-def refuse_padding(x: Node, axis: int) -> None:
-    """For a layer that keeps something for each place along an axis."""
-    for each in current_trace().padding.paddings(x):
-        if each.steps.axis == axis:
-            current_trace().padding.refuse("has statistics for each place along", x, each)
+    return bool(current_trace().padding.along(x, axes))
 
 
 def has_gaps(x: Node) -> bool:

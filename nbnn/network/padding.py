@@ -32,6 +32,12 @@ class PaddingError(ShapeError):
         )
 
 
+def note_use() -> None:
+    """Before a result is made independent of padding. Files of version 1 are read with a refusal in place of that."""
+    if build_context().padding == "refused":
+        raise PaddingError("works along padded steps")
+
+
 @dataclass(frozen=True, eq=False)
 class Mask:
     real: Node
@@ -51,6 +57,10 @@ class Padding(NamedTuple):
     rows: Place | None
     """None if the mask has one row."""
     steps: Place
+
+    def shifted(self, axes: int) -> "Padding":
+        rows = self.rows and self.rows._replace(axis=self.rows.axis + axes)
+        return Padding(self.mask, rows, self.steps._replace(axis=self.steps.axis + axes))
 
     def spread(self, rank: int, values: Node | None = None) -> Node:
         """The mask, or other values of (rows, ...), arranged to broadcast against the padded node."""
@@ -86,8 +96,8 @@ class PaddingTracker:
     def __init__(self) -> None:
         self.masks: dict[Node, Mask] = {}
         """By their nodes, and by the aliases of those that layers were given."""
-        self.folded: set[Node] = set()
-        """The results of the ops that have left padding out."""
+        self.left_padding_out: set[Node] = set()
+        """The results of the ops that did."""
         self.unmasked: set[Node] = set()
         """What a layer has said has no mask."""
         self.all_real: set[Node] = set()
@@ -97,6 +107,14 @@ class PaddingTracker:
 
     def paddings(self, x: object) -> tuple[Padding, ...]:
         return self.facts(x).paddings if self.masks and isinstance(x, Node) else ()
+
+    def along(self, x: object, axes: Sequence[int]) -> list[Padding]:
+        return [each for each in self.paddings(x) if each.steps.axis in axes]
+
+    def only(self, x: Node, axis: int) -> Padding | None:
+        """The padding along an axis that holds the steps and nothing else."""
+        found = self.along(x, [axis])
+        return found[0] if len(found) == 1 and found[0].steps.is_alone else None
 
     def facts(self, x: Node) -> Facts:
         if x not in self._facts:
@@ -130,6 +148,14 @@ class PaddingTracker:
 
     def without(self, x: Node, dropped: Sequence[Padding]) -> Node:
         return self.alias(x, (each for each in self.paddings(x) if each not in dropped)) if dropped else x
+
+    def bare(self, x: Node) -> Node:
+        return self.without(x, self.paddings(x))
+
+    def honoured(self, y: Node) -> Node:
+        note_use()
+        self.left_padding_out.add(y)
+        return y
 
     def refuse(self, problem: str, x: Node, padding: Padding) -> None:
         if not padding.mask.is_guessed and build_context().padding in ("honoured", "refused"):

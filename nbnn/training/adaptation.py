@@ -14,7 +14,7 @@ from nbnn.data.lazy_rows import converted
 from nbnn.data.tables import exact_input, gathered_inputs, intake_of, part_of, takers_of, takes_alone
 from nbnn.errors import DataError
 from nbnn.graph.dtype import FLOAT32
-from nbnn.graph.node import Array, Node, ancestry
+from nbnn.graph.node import Array, Node, ancestry, full
 from nbnn.layers.table.lookups import Lookup
 from nbnn.network.edits.edit import take_back, unlisted
 from nbnn.network.id_inputs import Part, uses_in
@@ -60,7 +60,10 @@ def _parts(network: Network, layer: Adaptive, data: Dataset, inference: Callable
     for arrays in checked.survey(*why):
         for array, part in zip(arrays[len(nodes) :], rounded, strict=True):
             _refuse_rounding(network, layer, part, array)
-        yield from inference().run(function, arrays[: len(nodes)])
+        results = inference().run(function, arrays[: len(nodes)])
+        for values, real in zip(results[::2], results[1::2], strict=True):
+            if real.any():
+                yield values if real.all() else values[real][:, None]
 
 
 def _name_of(network: Network, part: Part) -> str:
@@ -115,9 +118,11 @@ def _adapt(network: Network, layer: Adaptive, parts: Iterator[Array], undo: Exit
 
 
 def _arrivals(network: Network, layer: Adaptive, batch: Sequence[Node]) -> list[Node]:
-    arrivals = current_trace().arrivals[layer] = []
+    """Each input of the layer, followed by its mask."""
+    trace, arrivals = current_trace(), list[Node]()
+    trace.arrivals[layer] = arrivals
     network.trace(batch)
-    return arrivals
+    return [each for x in arrivals for each in (x, trace.masks.get(x, full(x.shape[:1], True, bool)))]
 
 
 def _check_sizes(network: Network) -> None:

@@ -1,5 +1,7 @@
 """Whatever is done along padded steps, a row gives what it gives alone, or the model is refused."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,7 @@ from nbnn.backends.selection import choose
 from nbnn.graph.node import variable
 from nbnn.network.padding import PaddingError
 from nbnn.network.trace import Trace, tracing
+from tests.formats.onnx.checking import exported, runner
 from tests.layers.running import normal, randomize, run
 from tests.support import DATA, assert_close, compute
 
@@ -123,6 +126,7 @@ MIXING = {
     "Conv2D": lambda x: L.Conv2D(1, 2)(x[..., None]),
     "take": lambda x: ops.take(ops.moveaxis(x, 1, 0), np.array([1])),
     "cropping": lambda x: ops.pad(x, [(0, 0), (0, -1), (0, 0)]),
+    "the last place by its number": lambda x: x[:, STEPS - 1],
     "norm of each place": layer(L.BatchNormalization, axis=1),
     "own gradient": own(
         lambda x: ops.custom_gradient(x.mean(1), {x: lambda dy: ops.broadcast_to(dy[:, None], x.shape)})
@@ -211,7 +215,7 @@ def test_what_would_mix_padded_steps_with_real_ones_is_refused(name):
 
 
 @pytest.mark.parametrize(
-    "build", [lambda x: x.sum(1) / x.shape[1], lambda x: x[:, x.shape[1] - 1], lambda x: x * x.shape[1] ** -0.5]
+    "build", [lambda x: x.sum(1) / x.shape[1], lambda x: x[:, x.shape[1] - 1], lambda x: x / math.sqrt(x.shape[1])]
 )
 def test_a_layer_may_not_count_padded_steps(build):
     with pytest.raises(PaddingError, match="computes with the number of steps"):
@@ -244,6 +248,22 @@ def test_batch_norm_on_each_step_takes_its_statistics_from_real_ones():
     real = run(choose("reference").device, model, PADDED.astype(np.int32), training=True).y[PADDED > 0]
 
     assert_close([real.mean(0), real.var(0)], [np.zeros(WIDTH), np.ones(WIDTH)])
+
+
+def test_a_normalization_adapts_to_the_real_steps():
+    x = (normal(40, 6, 2) + 5) * (np.arange(6) < np.arange(40)[:, None] % 6 + 1)[..., None]
+    model = nbnn.Sequential([nbnn.Input((6, 2)), L.Masking(), norm := L.Normalization(), L.GlobalMaxPooling1D()])
+
+    model.fit(x, np.zeros((40, 2)), loss="mse").wait()
+
+    assert_close(model.get_params()[f"{norm.name}_mean"], x[x.any(2)].mean(0))
+
+
+def test_an_export_to_onnx_leaves_padding_out_too():
+    stages = [ALONG[name] for name in ("table of places", "differences", "stride, same", "softmax")]
+    model, ids = model_of(*stages, OVER["first and last"]), PADDED.astype(np.int32)
+
+    assert_close(runner(exported(model))([ids])[0], np.concatenate([model.predict([row]) for row in ROWS]))
 
 
 def test_a_file_of_version_1_predicts_as_it_did(tmp_path):

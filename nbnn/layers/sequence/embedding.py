@@ -12,7 +12,7 @@ from nbnn.network.arguments import positive_integer
 from nbnn.network.initializers import Initializer
 from nbnn.network.inputs import Input
 from nbnn.network.layer import Layer
-from nbnn.network.padded_ops import ranks
+from nbnn.network.real_steps import ranks
 from nbnn.network.tensor import Tensor
 
 

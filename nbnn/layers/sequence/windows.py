@@ -12,7 +12,8 @@ from nbnn.layers.pooling import AveragePooling, GlobalAveragePooling, GlobalMaxP
 from nbnn.layers.spatial import MapLayer
 from nbnn.network import masks
 from nbnn.network.arguments import PADDING_WORDS
-from nbnn.network.padded_ops import picked, ranks
+from nbnn.network.padding import PaddingError
+from nbnn.network.real_steps import picked, ranks
 
 
 def _reach(span: int, padding: Padding) -> int:
@@ -65,6 +66,8 @@ class _Sliding(_AlongSteps):
         assert given is not None
         mask, keeps_steps = given, stride == 1 and _reach(span, padding) == 1
         if has_gaps := has_gaps and masks.moves_steps():
+            if self._mask_owner is not None or self._meets_masks:  # A saved trace could not tell when to close them.
+                raise PaddingError("slides along joined sequences inside a layer of your own")
             places = ops.arange(x.shape[1])[None]
             x, mask = picked(x, mask[:, :, None], places[:, :, None]), places < mask.sum(1, keepdims=True)
         if stride > 1 and masks.moves_steps():

@@ -87,12 +87,10 @@ def _leaky_relu(y: Node, x: Held, slope: Any) -> Held:
 
 def _cast(y: Node, operand: Any, dtype: Any) -> Held:
     x = as_held(operand)
-    if y.dtype in (FLOAT32, x.like.dtype) or x.like.dtype == BOOL:
+    if y.dtype in (FLOAT32, FLOAT16, x.like.dtype) or x.like.dtype == BOOL:
         return x
     if y.dtype == BFLOAT16:
         raise FormatError("it casts to bfloat16, which MXNet's Cast lacks.")
-    if y.dtype == FLOAT16:
-        return x.through("Cast", dtype="float16").through("Cast", dtype="float32")
     if y.dtype == BOOL:
         return x.through("_not_equal_scalar", scalar=0)
     whole: Held = x.through("trunc") if is_float(x.like.dtype) else x
