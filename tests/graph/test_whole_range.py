@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nbnn import Input, Model, ShapeError, from_config
+from nbnn import Input, Layer, Model, ShapeError, from_config, load
 from nbnn.graph import ops
 from nbnn.graph.autodiff import gradients
 from nbnn.graph.node import variable
@@ -184,3 +184,25 @@ def test_long_sums_stay_accurate(device):
 
 def test_a_long_running_sum_has_each_total_in_its_place(device):
     assert_like_numpy(device, lambda xp, x: [xp.cumsum(x, 1)], np.arange(10_002, dtype=np.int32).reshape(2, -1) % 9)
+
+
+def test_an_export_to_mxnet_keeps_the_meaning_of_indices_remainders_and_casts(tmp_path):
+    x, array = Input((4,)), np.float32([[-3.7, 300.1, 0.1, -1]])
+    picks = [ops.take(np.arange(5.0), x % 5 - 4), ops.take_along_axis(x, np.array([[-1, 1]]), 1)]
+    paths = Model(x, [*picks, x // 2, x.astype("float16") * 3, x.astype("int8")]).export_mxnet(tmp_path / "net")
+
+    got = load(*paths, input_shapes={x.name: (1, 4)}).predict(array)
+
+    picked = [np.arange(5)[(array % 5 - 4).astype(int)], array[:, [-1, 1]]]
+    for y, want in zip(got, [*picked, array // 2, array.astype("float16") * 3, [[-3, 44, 0, -1]]], strict=True):
+        assert_array_equal(y, want)
+
+
+def test_a_layer_may_return_a_comparison():
+    class IsTwo(Layer):
+        def build(self, x):
+            return [x == 2, (x != 2).mean(1), 1 - (x == 2) * 1.0]
+
+    x = Input((2,))
+
+    assert [y.tolist() for y in Model(x, IsTwo()(x)).predict([[2, 3]])] == [[[True, False]], [0.5], [[0, 1]]]

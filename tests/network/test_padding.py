@@ -252,7 +252,7 @@ def test_batch_norm_on_each_step_takes_its_statistics_from_real_ones():
 
 def test_a_normalization_adapts_to_the_real_steps():
     x = (normal(40, 6, 2) + 5) * (np.arange(6) < np.arange(40)[:, None] % 6 + 1)[..., None]
-    model = nbnn.Sequential([nbnn.Input((6, 2)), L.Masking(), norm := L.Normalization(), L.GlobalMaxPooling1D()])
+    model = nbnn.Sequential([nbnn.Input((6, 2)), L.Masking(), norm := L.Normalization(), L.GRU(2)])
 
     model.fit(x, np.zeros((40, 2)), loss="mse").wait()
 

@@ -19,6 +19,7 @@ from nbnn.formats.mxnet.export.nodes import constant, node
 from nbnn.formats.mxnet.symbol import Port
 from nbnn.formats.native.traces.steps import map_leaves
 from nbnn.graph import ops
+from nbnn.graph.dtype import FLOAT16
 from nbnn.graph.node import Array, Node
 from nbnn.graph.node import constant as constant_node
 from nbnn.graph.operators import Operators
@@ -107,6 +108,8 @@ def apply_op(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Held:
     call.apply_defaults()
     like = function(*map_leaves(call.args, lambda leaf: leaf.like if isinstance(leaf, Held) else leaf))
     result: Held = RULES[name](like, *call.args)
+    if like.dtype == FLOAT16:  # Whatever is held is float32.
+        result = result.through("Cast", dtype="float16").through("Cast", dtype="float32")
     return result.seen_as(like)
 
 
