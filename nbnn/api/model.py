@@ -37,7 +37,8 @@ from nbnn.formats.native.config.writer import write_config
 from nbnn.formats.native.nbnn_file import keys_of, write_model
 from nbnn.formats.weights.data_note import note_of
 from nbnn.formats.weights.noted_arrays import with_note
-from nbnn.graph.node import INT, Array
+from nbnn.graph.dtype import INT32
+from nbnn.graph.node import Array
 from nbnn.inspection.activations import activations_of
 from nbnn.inspection.costs import Cost, costs_of
 from nbnn.inspection.profiler import Profile, fused_layers, made_up_inputs, profile_of
@@ -93,7 +94,7 @@ class Model(Runnable):
         """By input name, the arrays that an exported model takes for `x`: columns in order, and text as numbers."""
         types = (kept_type(each) or each.dtype for each in self.inputs)
         arrays = zip(self.input_names, joined(self._input_parts(opened(self, Parts(x)), None)), types, strict=True)
-        return {name: array.astype(INT if dtype == TEXT else dtype) for name, array, dtype in arrays}
+        return {name: array.astype(INT32 if dtype == TEXT else dtype) for name, array, dtype in arrays}
 
     def predict(self, x: Any, batch_size: int | None = None) -> Any:
         """The output for each row of `x`, or a list of outputs. `x` is what `fit` takes, a source of batches too."""

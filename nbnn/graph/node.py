@@ -13,14 +13,13 @@ from numpy.typing import DTypeLike, NDArray
 
 from nbnn.errors import ShapeError
 from nbnn.graph.build_context import build_context, building
-from nbnn.graph.dtype import BOOL, FLOAT32, INT32, UINT8, DType, is_float, nearest, stored_as
+from nbnn.graph.dtype import FLOAT32, INT32, DType, is_float, nearest, stored_as
 from nbnn.graph.operators import Operators
 from nbnn.graph.shapes import Shape, public
 from nbnn.graph.sizes import LARGEST_KNOWN, as_number, as_size, at_least, is_empty, is_free
 
 Array = NDArray[Any]
 T = TypeVar("T")
-FLOAT, INT, BYTE, BOOL, graph_dtype = FLOAT32, INT32, UINT8, BOOL, stored_as
 
 
 def made_by(origin: object | None) -> AbstractContextManager[object]:
