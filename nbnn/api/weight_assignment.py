@@ -45,11 +45,8 @@ def preview_shapes(network: Network, stored: Mapping[str, Shape], names: Names) 
 
 def set_arrays(
     network: Network, arrays: Mapping[str, Any], partial: bool, names: Names, *, from_file: bool = False
-) -> Settings:
-    """Set the parameters from arrays whose names may be another library's, or change nothing.
-
-    Gives the settings that it has replaced by those of the arrays' note.
-    """
+) -> None:
+    """Set the parameters from arrays whose names may be another library's, or change nothing."""
     shapes, note = {name: tuple(np.shape(array)) for name, array in arrays.items()}, DataNote.decoded(note_in(arrays))
     plan = _plan(network, shapes, names, note, from_file=from_file)
     preview = plan.preview
@@ -62,7 +59,7 @@ def set_arrays(
     kept = preview.new_head if partial else []
     plan = plan._replace(targets={theirs: mine for theirs, mine in plan.targets.items() if mine not in kept})
     try:
-        replaced = _carry_out(network, plan, arrays, note, partial)
+        _carry_out(network, plan, arrays, note, partial)
     except ShapeError as error:
         if preview.obstacle:
             raise
@@ -77,7 +74,6 @@ def set_arrays(
         _log.warning("Not loaded: %s", listed(preview.missing + kept))
     for warning in preview.warnings:
         _log.warning("%s", warning)
-    return replaced
 
 
 def set_dict(network: Network, params: Mapping[str, Any], partial: bool, names: Names) -> None:
@@ -112,16 +108,14 @@ def set_paired(
     _carry_out(network, plan, arrays, note, partial)
 
 
-def _carry_out(network: Network, plan: _Plan, arrays: Mapping[str, Any], note: DataNote, partial: bool) -> Settings:
+def _carry_out(network: Network, plan: _Plan, arrays: Mapping[str, Any], note: DataNote, partial: bool) -> None:
     if plan.preview.obstacle:
         raise ShapeError(plan.preview.obstacle)
     checked = match_arrays(plan.shapes, {mine: arrays[theirs] for theirs, mine in plan.targets.items()}, partial)
     checked |= {name: reorder(checked[name]) for name, reorder in plan.reorderings.items() if name in checked}
-    replaced = {layer: {name: getattr(layer, name) for name in each} for layer, each in plan.settings.items()}
     configure_unlisted(plan.settings)
     Network.set_params(network, checked, partial=partial)
     restore_names(network, note, {theirs: mine for theirs, mine in plan.targets.items() if mine in checked})
-    return replaced
 
 
 def configure_unlisted(settings: Settings) -> None:

@@ -11,6 +11,7 @@ from nbnn.formats.faults import faults_of
 from nbnn.formats.mxnet.binary import with_signs_for_words, with_unpacked_shapes
 from nbnn.formats.mxnet.checkpoint import PREFIXES, bare_names
 from nbnn.formats.params import write_params
+from nbnn.formats.weights.data_note import differing
 from nbnn.formats.weights.noted_arrays import note_in, with_note
 from nbnn.formats.weights.preview import Names as Names
 from nbnn.formats.weights.preview import Preview as Preview
@@ -69,12 +70,14 @@ def load_weights(network: Network, path: FilePath, partial: bool, names: Names =
     settle(network.all_parameters(), write=True)
     before = {key: parameter.value for key, parameter in _by_role(network).items()}
     data_names = weakref.WeakKeyDictionary({layer: layer.data_names for layer in layers_with_names(network)})
+    from_data = ((layer, (*layer.data_settings, *layer.state_settings)) for layer in network.all_layers())
+    settings = {layer: {name: getattr(layer, name) for name in own} for layer, own in from_data if own}
     try:
-        settings = set_arrays(network, arrays, partial, names, from_file=True)
+        set_arrays(network, arrays, partial, names, from_file=True)
     except (ShapeError, DataError, FormatError) as error:
         raise FormatError(f"{path}: {error}") from None
     after = {each: None if each.value is None else weakref.ref(each.value) for each in network.all_parameters()}
-    _LAST_LOADS[network] = _Load(before, after, settings, data_names)
+    _LAST_LOADS[network] = _Load(before, after, differing(settings), data_names)
 
 
 def _by_role(network: Network) -> dict[tuple[Layer, str], Parameter]:

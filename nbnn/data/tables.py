@@ -68,10 +68,11 @@ def intake_of(network: Network) -> Intake:
         for name, x in zip(network.input_names, network.inputs, strict=True):
             takers = list(dict.fromkeys(takers_of(network, x)))
             readers = [each for each in takers if isinstance(each, Reader)]
-            if (readers or x.layer.settings.get("dtype") == TEXT) and (len(takers) != 1 or not readers):
+            if (readers or x.layer.settings.get("dtype") == TEXT) and not (readers and _read_alike(takers)):
                 raise ShapeError(
-                    f'The input "{name}" holds text, so it must go to one StringLookup or TableEncoder and no other '
-                    "layer.\nLet the others take that layer's output."
+                    f'The input "{name}" holds text, so it must go to one StringLookup or TableEncoder, or to several '
+                    "with the same categories, and to no other layer.\nLet the others take that layer's output, or "
+                    "give each an Input of its own."
                 )
             intake.takers[name] = takers
             intake.uses[name] = [(layer, part) for layer, part in uses if part and part.source is x]
@@ -81,6 +82,12 @@ def intake_of(network: Network) -> Intake:
                 intake.exact.add(name)
         _INTAKES[network.wiring] = intake
     return intake
+
+
+def _read_alike(takers: Sequence[Layer]) -> bool:
+    """As the members of an ensemble may. The host numbers the text once for all of them."""
+    is_settled = all(isinstance(each, Reader) and (each.is_adapted or not each.needs_vocabulary) for each in takers)
+    return len(takers) == 1 or (is_settled and len({(type(each), repr(each.settings)) for each in takers}) == 1)
 
 
 def _needs_exact(layer: Layer | None, part: Part) -> bool:
@@ -152,8 +159,7 @@ def encoded_inputs(network: Network, x: Any, source: str = "") -> Any:
         return x
     if waiting := [layer for layer in intake.lookups if not layer.is_adapted]:
         raise DataError(
-            f'{waiting[0].title} "{waiting[0].name}" has no vocabulary yet.\nFit the model, or call its adapt. '
-            "A file of weights holds no vocabulary, but a .nbnn file does."
+            f'{waiting[0].title} "{waiting[0].name}" has no vocabulary yet.\nFit the model, or call its adapt.'
         )
     found = gathered_inputs(network, x, source)
     return {name: encoded_input(network, name, each, source) for name, each in found.items()}

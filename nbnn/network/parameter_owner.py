@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -49,6 +49,9 @@ class ParameterOwner(Settings):
 
     _held_by: object = None
     """Of a layer that another calls in `build`: the identity of the one that owns its parameters."""
+
+    state_settings: ClassVar[tuple[str, ...]] = ()
+    """The settings that complete its parameters, and are None unless adapting has set them. Files hold them too."""
 
     def _start(self) -> None:
         super()._start()

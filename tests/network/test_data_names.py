@@ -209,6 +209,17 @@ def test_an_ensemble_whose_columns_disagree_asks():
     assert_close(apart.predict(SHUFFLED), first.predict(X) + second.predict(X))
 
 
+def test_an_ensemble_of_models_that_encode_the_same_categories_takes_one_frame():
+    frames = [X[["a"]].assign(hue=list(letters) * 30) for letters in ("uv", "uv", "vw")]
+    models = [nbnn.Sequential([L.TableEncoder(each), L.Dense(2)], device="reference") for each in frames]
+
+    both = applied(lambda x: models[0](x) + models[1](x), (2,))
+
+    assert_close(both.predict(frames[0]), models[0].predict(frames[0]) + models[1].predict(frames[0]))
+    with pytest.raises(nbnn.ShapeError, match="same categories"):
+        applied(lambda x: models[0](x) + models[2](x), (2,)).predict(frames[0])
+
+
 def test_shared_layers_may_serve_different_columns_and_classes(tmp_path):
     tower = L.Dense(3)
     model = applied(lambda x, y: [tower(x), tower(y)], (2,), (2,))

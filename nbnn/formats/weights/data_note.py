@@ -44,6 +44,8 @@ class DataNote:
     tables: list[Table] = field(default_factory=list)
     layers: dict[str, Mapping[tuple[str, int], Names]] = field(default_factory=dict)
     """The `data_names` of each layer with parameters, by the name of its first array."""
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The `state_settings` that are set, by the same name."""
     ends: list[End] = field(default_factory=list)
     nested_heads: list[str] = field(default_factory=list)
     """The arrays that act on a flattened map, but list it as it comes: their model has a flat input of its own."""
@@ -55,6 +57,7 @@ class DataNote:
         parts = {
             "tables": [each._asdict() for each in self.tables],
             "layers": {name: write_data_names(each) for name, each in self.layers.items()},
+            "settings": self.settings,
             "ends": [each._asdict() for each in self.ends],
             "nested_heads": self.nested_heads,
         }
@@ -78,6 +81,7 @@ class DataNote:
             return cls(
                 [Table(**each | {"settings": dict(each["settings"])}) for each in tables],
                 {name: read_data_names(each) for name, each in parts.get("layers", {}).items()},
+                {name: dict(each) for name, each in parts.get("settings", {}).items()},
                 [End(**each | {"names": read_names(each["names"])}) for each in ends],
                 list(read_names(parts.get("nested_heads", ()))),
             )
@@ -150,6 +154,9 @@ def note_of(network: Network) -> DataNote:
         if settings := _settings_of(layer):
             note.tables.append(Table(layer.title, settings, arrays))
     note.layers = {names[0]: layer.data_names for layer, names in found.arrays.items() if layer.data_names}
+    for layer, arrays_of_layer in found.arrays.items():
+        if settings := {name: value for name in layer.state_settings if (value := getattr(layer, name)) is not None}:
+            note.settings[arrays_of_layer[0]] = settings
     for subject in SUBJECTS:
         tensors, arrays_by_place = _side(network, found, subject)
         for place, names in enumerate(names_found(network, subject)):
@@ -185,19 +192,28 @@ def settings_to_restore(network: Network, note: DataNote, targets: Mapping[str, 
                     f", so nothing tells where the settings of its {table.kind} belong. The model is unchanged.\n"
                     "Build the same lookups and encoders in front of it, or leave it out with names=."
                 )
-    # As text, because the order of a dict counts.
-    return {
-        layer: settings
+    named = network.named_parameters() if note.settings else {}
+    for name in (name for name in note.settings if targets.get(name) in named):
+        layer = named[targets[name]].layer
+        own = {key: value for key, value in note.settings[name].items() if key in layer.state_settings}
+        wanted[layer] = wanted.get(layer, {}) | own
+    return differing(wanted)
+
+
+def differing(wanted: Mapping[Layer, Mapping[str, Any]]) -> dict[Layer, dict[str, Any]]:
+    """Compared as text, because the order of a dict counts."""
+    changes = {
+        layer: {name: value for name, value in settings.items() if repr(getattr(layer, name)) != repr(value)}
         for layer, settings in wanted.items()
-        if any(repr(getattr(layer, name)) != repr(value) for name, value in settings.items())
     }
+    return {layer: each for layer, each in changes.items() if each}
 
 
-def refuse_to_strand(network: Network, changed: Iterable[Layer], loaded: Iterable[str]) -> None:
+def refuse_to_strand(network: Network, changes: Mapping[Layer, Mapping[str, Any]], loaded: Iterable[str]) -> None:
     """Weights that were trained behind a layer must not stay while its categories change, in any model."""
     named = network.named_parameters()
     replaced = {named[name].parameter for name in loaded if name in named}
-    for layer in changed:
+    for layer in (layer for layer, settings in changes.items() if settings.keys() & layer.data_settings):
         for model in (each for each in dict.fromkeys([network, *layer.holders]) if isinstance(each, Network)):
             named = model.named_parameters()
             behind = ((name, named[name].parameter) for name in Dependents(model).tables.get(layer, ()))

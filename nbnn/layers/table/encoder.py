@@ -38,7 +38,7 @@ class TableEncoder(Standardizing, Reader):
     columns: Any
     offset: Any = None
 
-    data_settings = ("columns", "offset")
+    data_settings = ("columns",)
 
     def __post_init__(self) -> None:
         given = self.columns

@@ -15,6 +15,7 @@ from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import is_known, may_equal, normalize_axis
 from nbnn.network.arguments import integer
+from nbnn.network.edits.edit import unlisted
 from nbnn.network.inputs import Input
 from nbnn.network.parameter import settle
 from nbnn.network.tensor import Tensor
@@ -40,7 +41,7 @@ class Standardizing(Adaptive):
     """
 
     family = "normalization"
-    data_settings: ClassVar[tuple[str, ...]] = ("offset",)
+    state_settings: ClassVar[tuple[str, ...]] = ("offset",)
 
     def _start(self) -> None:
         super()._start()
@@ -81,6 +82,14 @@ class Standardizing(Adaptive):
     @property
     def encodes(self) -> bool:
         return self._offset is not None
+
+    def params_were_set(self, names: set[str]) -> None:
+        """An offset far from the new mean would round away every value."""
+        if "mean" in names and (offset := getattr(self, "offset", None)) is not None:
+            exact, mean = np.ravel(offset), np.ravel(np.asarray(self.own_parameters["mean"].value))
+            if exact.size != mean.size or not np.allclose(mean[exact != 0], exact[exact != 0], rtol=1e-3):
+                with unlisted([self]):
+                    self.configure(offset=None)
 
     def minds_rounding(self, values: Array) -> bool:
         error, spread = abs(values.astype(FLOAT32) - values.astype(float)).max(0), (values - values[0]).std(0)

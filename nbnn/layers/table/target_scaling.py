@@ -20,7 +20,7 @@ class TargetScaling(Normalization):
 
     invert: ClassVar[bool] = True  # type: ignore[misc]
     offset: ClassVar[None] = None  # type: ignore[misc]
-    data_settings = ()
+    state_settings = ()
 
     def connect(self, inputs: Sequence[Tensor]) -> None:
         if self.is_fresh and self.axis == -1:

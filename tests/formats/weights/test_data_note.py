@@ -104,6 +104,22 @@ def test_a_load_replaces_the_columns_and_classes_of_an_earlier_fit(saved, suffix
     assert other.classes == ["no", "yes"]
 
 
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("starts", [(1.8e9, 0), (0, 1.8e9), (1.8e9, 1.7e9)])
+def test_a_load_and_its_undo_centre_timestamps_exactly(saved, suffix, starts):
+    frames = [pd.DataFrame({"t": start + np.arange(30.0)}) for start in starts]
+    model, other = (chain(L.TableEncoder(frame)) for frame in frames)
+    for each, frame in zip((model, other), frames, strict=True):
+        each.layers[0].adapt(frame)
+    expected = (np.arange(30)[:, None] - 14.5) / np.arange(30).std()
+
+    other.load_params(saved(model, suffix))
+    assert_close(other.predict(frames[0]), expected)
+    other.undo_load()
+
+    assert_close(other.predict(frames[1]), expected)
+
+
 def test_undoing_a_load_brings_back_the_categories_and_the_classes(saved):
     frame = OLD.assign(hue=list("abcde") * 6)
     model = fitted(encoding(frame), frame, np.char.upper(LABELS))

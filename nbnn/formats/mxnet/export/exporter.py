@@ -16,6 +16,8 @@ from nbnn.formats.mxnet.export.nodes import Stored, document_of, make_names_uniq
 from nbnn.formats.mxnet.export.variables import Variables
 from nbnn.formats.mxnet.symbol import Port, SymbolNode, nodes_behind
 from nbnn.formats.params import dump_params
+from nbnn.formats.weights.data_note import note_of
+from nbnn.formats.weights.noted_arrays import with_note
 from nbnn.graph.node import Array, variable
 from nbnn.layers.binary.packed import PackedConv2D, PackedDense, PackedSign
 from nbnn.network.arguments import is_integer
@@ -40,7 +42,8 @@ def write_checkpoint(network: Network, prefix: FilePath, epoch: int) -> tuple[Pa
         Path(os.fspath(prefix) + ending).expanduser() for ending in ("-symbol.json", f"-{epoch:04d}.params")
     )
     symbol = json.dumps(document_of(nodes, heads), indent=1, ensure_ascii=False).encode()
-    write_pair(symbol_path, symbol, params_path, partial(dump_params, _arrays_of(nodes), params_path))
+    arrays = with_note(_arrays_of(nodes), note_of(network).encoded())
+    write_pair(symbol_path, symbol, params_path, partial(dump_params, arrays, params_path))
     return symbol_path, params_path
 
 
