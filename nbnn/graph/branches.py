@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from nbnn.errors import FormatError
 from nbnn.graph import sizes
 from nbnn.graph.build_context import building
 from nbnn.graph.formulas import Bounds
-from nbnn.graph.sizes import LARGEST_KNOWN, Number, Size
+from nbnn.graph.sizes import Number, Size
 
 T = TypeVar("T")
 
@@ -91,26 +92,29 @@ class _Path:
         return low, high
 
     def converted(self, size: Size, kind: type) -> Any:
-        low, high = self._bounds(size)
-        if size.is_whole and high - low < _MOST_LISTED:
+        (low, high), value = self._bounds(size), sizes.stand_in(size)
+        if size.is_whole and high - low < _MOST_LISTED and (kind is int or sizes.settled(size) is size):
             while low < high:
                 middle = (low + high) // 2
                 low, high = (low, middle) if sizes.holds(sizes.at_most(size, middle)) else (middle + 1, high)
             return low
-        value = sizes.stand_in(size)
         if kind is int and not low <= value <= high:
             raise Unfollowable(f"it needs the free size {size} as a plain int, as a Python loop does. Use ops.scan.")
         self.has_converted = True
         self.notes.conversions.add(kind)
         self.notes.landmarks.update(_numbers_in_caller())
-        if kind is float and not 1 / LARGEST_KNOWN < abs(value) < LARGEST_KNOWN and value:
-            # `math.sqrt` comes here, and scaling by a size or by its root is common.
-            forms = [sizes.FUNCTIONS["float"](size), *([size.sqrt()] if value > 0 else [])]
-            self._floats |= {sizes.stand_in(each): each for form in forms for each in (form, 1 / form)}
+        if kind is int or not value:
+            return value
+        # No other number is a simple multiple of this one, so it is recognised when it reaches an op.
+        value *= 1 + random.Random(repr(size.terms)).uniform(1, 2) * 2**-20
+        whole = sizes.FUNCTIONS["float"](size)
+        forms = {value: whole} | ({math.sqrt(value): sizes.FUNCTIONS["sqrt"](size)} if value > 0 else {})
+        self._floats |= forms | {1 / plain: 1 / form for plain, form in forms.items()}
+        if 2**-126 < abs(value) < 2**127:
+            self._floats[sizes.as_float32(value)] = sizes.as_float32(size)
         return value
 
     def recovered(self, number: float) -> Number:
-        """A stand-in is huge and random, so no other number is a simple multiple of it."""
         for value, size in self._floats.items():
             if 1e-6 < abs(ratio := number / value) < 1e6:
                 times = float(Fraction(ratio).limit_denominator(1000))
@@ -122,7 +126,7 @@ class _Path:
 def _numbers_in_caller() -> Iterator[int]:
     """The integers written in the function that converts a size, any of which it may compare that with."""
     frame: Any = sys._getframe()
-    while frame.f_globals.get("__name__") in (__name__, sizes.__name__):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("nbnn."):
         frame = frame.f_back
     for constant in frame.f_code.co_consts:
         group = constant if isinstance(constant, tuple | frozenset) else [constant]
@@ -130,11 +134,12 @@ def _numbers_in_caller() -> Iterator[int]:
 
 
 def explored(
-    function: Callable[[], T], notes: Notes | None = None, are_same: Callable[[T, T], bool] = lambda a, b: False
+    function: Callable[[], T], notes: Notes | None = None, is_needless: Callable[[Branch[T]], bool] = lambda _: False
 ) -> T | Branch[T]:
     """The result of `function`, or a tree of results if it compares free sizes. It is called once for each.
 
-    Sizes at which it raises an error have no result, and are left out.
+    Sizes at which it raises an error have no result, and are left out. Of two results that `is_needless` to tell
+    apart, `otherwise` serves for both.
     """
     found, count = notes or Notes(), 0
 
@@ -145,7 +150,7 @@ def explored(
         path = _Path(given, found)
         result: Any
         try:
-            with building(size_observer=path):
+            with building(size_observer=path, plain_ints={}):
                 result = function()
         except (ValueError, AssertionError, RuntimeError, LookupError) as error:
             # After a conversion, the stand-in may be what it refuses.
@@ -162,9 +167,9 @@ def explored(
     def joined(test: Size, then: Any, otherwise: Any) -> Any:
         if isinstance(then, Exception) or isinstance(otherwise, Exception):
             return otherwise if isinstance(then, Exception) else then
-        if not isinstance(then, Branch) and not isinstance(otherwise, Branch) and are_same(then, otherwise):
-            return then
-        if (branch := Branch(test, then, otherwise)).depth > _MOST_NESTED:
+        if (branch := Branch(test, then, otherwise)).depth == 1 and is_needless(branch):
+            return otherwise
+        if branch.depth > _MOST_NESTED:
             raise Unfollowable(f"it nests more than {_MOST_NESTED} comparisons of free sizes. Use ops.where.")
         return branch
 

@@ -17,6 +17,8 @@ class BuildContext(NamedTuple):
     listener: Listener | None = None
     size_observer: Any = None
     """Answers comparisons and conversions of free sizes, while `branches.explored` runs."""
+    plain_ints: dict[int, Any] = {}  # noqa: RUF012 (shared outside `explored`)
+    """The latest free sizes that became plain ints, by stand-in."""
     in_scan: bool = False
     padding: Literal["honoured", "mixed", "refused"] | None = None
     """What ops do along padded steps. None is outside a network, where they know of no padding."""

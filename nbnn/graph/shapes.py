@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 
 from nbnn.errors import ShapeError
-from nbnn.graph.sizes import LARGEST_KNOWN, Number, Size, as_size, free_axis, maximum, settled
+from nbnn.graph.sizes import LARGEST_KNOWN, Number, Size, free_axis, maximum, settled
 
 Shape = tuple[int, ...]
 PublicShape = tuple[int | None, ...]
@@ -26,11 +26,14 @@ def free_shape(shape: PublicShape, channels_first: bool = False) -> Shape:
 
 def unrelated(shapes: Sequence[Shape]) -> list[Shape]:
     """With a size of its own on each free axis but the batch, since the data of two inputs may differ there."""
+
+    def own(size: int, name: str) -> int:
+        # A layer may loop over a size that it was shown as known.
+        usual = value if is_known(value := settled(size)) else None
+        return size if is_known(size) or size == BATCH else free_axis(name, str(size), usual)
+
     return [
-        tuple(
-            size if is_known(size) or size == BATCH else free_axis(f"input {place}, axis {axis}", str(size))
-            for axis, size in enumerate(shape)
-        )
+        tuple(own(size, f"input {place}, axis {axis}") for axis, size in enumerate(shape))
         for place, shape in enumerate(shapes)
     ]
 
@@ -66,11 +69,11 @@ def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
     rank = max(map(len, shapes))
     result = []
     for axis, sizes in enumerate(zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)):
-        wide = [size for size in sizes if size != 1]
+        wide = [size for size in dict.fromkeys(sizes) if size != 1] or [1]
         if len(known := set(filter(is_known, wide))) > 1:
             listed = " and ".join(str(public(shape)) for shape in shapes)
             raise ShapeError(f"cannot broadcast {listed}: axis {axis} differs.", axis=axis)
-        result.append(known.pop() if known else reduce(maximum, map(as_size, wide), 1))
+        result.append(known.pop() if known else reduce(maximum, wide))
     return tuple(result)
 
 

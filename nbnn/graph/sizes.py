@@ -13,7 +13,7 @@ import operator
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partialmethod, reduce
+from functools import reduce
 from itertools import combinations_with_replacement
 from numbers import Integral, Real
 from typing import Any, TypeVar, cast
@@ -32,15 +32,19 @@ LARGEST_KNOWN = 2**56
 """A larger int was worked out from a stand-in."""
 _MOST_REMEMBERED, _MOST_MULTIPLIED, _MOST_SUBSTITUTIONS, _LARGEST_POWER = 16, 3, 5, 8
 
-_converted: dict[int, Size] = {}
-"""The latest sizes that became plain ints, by stand-in."""
+
+def _method(name: str, reflected: bool = False) -> Callable[..., Any]:
+    def method(size: Size, *others: Any) -> Any:
+        if not all(type(each) in (int, Size) or isinstance(each, Real) for each in others):
+            return NotImplemented
+        operands = map(as_size, others)
+        return FUNCTIONS[name](*operands, size) if reflected else FUNCTIONS[name](size, *operands)
+
+    return method
 
 
 class Size:
     """It is no subclass of int, because `1.0 / size` and `range(size)` would then never come here."""
-
-    # Makes `np.float32(2) * size` come here too.
-    __array_priority__ = 1
 
     def __init__(self, terms: Terms, bounds: Bounds, is_whole: bool = True) -> None:
         self.terms, self.bounds, self.is_whole = terms, bounds, is_whole
@@ -60,7 +64,7 @@ class Size:
 
     @property
     def parts(self) -> tuple[str, tuple[Number, ...]]:
-        """The last step of its formula: a name in `FUNCTIONS` with its operands, or "axis" with a name and a label."""
+        """The last step of its formula: a name in `FUNCTIONS` or "axis", and the operands."""
         if (factor := self.factor) is not None:
             return factor.op, factor.operands
         # Constants come last, and so do negative terms, where they become a subtraction.
@@ -72,22 +76,14 @@ class Size:
             return "mul", (_whole({last: 1}), coefficient)
         return "mul", (_whole({last[:-1]: 1}), _whole({last[-1:]: 1}))
 
-    def _apply(self, name: str, *others: Any, reflected: bool = False) -> Any:
-        if not all(type(each) is int or isinstance(each, Real) for each in others):
-            return NotImplemented
-        operands = list(map(as_size, others))
-        return FUNCTIONS[name](*operands, self) if reflected else FUNCTIONS[name](self, *operands)
-
-    __add__, __radd__ = partialmethod(_apply, "add"), partialmethod(_apply, "add", reflected=True)
-    __sub__, __rsub__ = partialmethod(_apply, "sub"), partialmethod(_apply, "sub", reflected=True)
-    __mul__, __rmul__ = partialmethod(_apply, "mul"), partialmethod(_apply, "mul", reflected=True)
-    __mod__, __rmod__ = partialmethod(_apply, "mod"), partialmethod(_apply, "mod", reflected=True)
-    __pow__, __rpow__ = partialmethod(_apply, "pow"), partialmethod(_apply, "pow", reflected=True)
-    __truediv__, __rtruediv__ = partialmethod(_apply, "truediv"), partialmethod(_apply, "truediv", reflected=True)
-    __floordiv__, __rfloordiv__ = partialmethod(_apply, "floordiv"), partialmethod(_apply, "floordiv", reflected=True)
-    __neg__, __abs__ = partialmethod(_apply, "neg"), partialmethod(_apply, "abs")
-    __floor__, __ceil__ = partialmethod(_apply, "floor"), partialmethod(_apply, "ceil")
-    sqrt = partialmethod(_apply, "sqrt")  # NumPy's sqrt looks for this name.
+    __add__, __radd__ = _method("add"), _method("add", reflected=True)
+    __sub__, __rsub__ = _method("sub"), _method("sub", reflected=True)
+    __mul__, __rmul__ = _method("mul"), _method("mul", reflected=True)
+    __mod__, __rmod__ = _method("mod"), _method("mod", reflected=True)
+    __pow__, __rpow__ = _method("pow"), _method("pow", reflected=True)
+    __truediv__, __rtruediv__ = _method("truediv"), _method("truediv", reflected=True)
+    __floordiv__, __rfloordiv__ = _method("floordiv"), _method("floordiv", reflected=True)
+    __neg__, __abs__, __floor__, __ceil__ = map(_method, ("neg", "abs", "floor", "ceil"))
 
     def __pos__(self) -> Size:
         return self
@@ -122,8 +118,24 @@ class Size:
 
     __ror__ = __or__
 
-    def bit_length(self) -> int:
-        return int(self).bit_length()
+    def __getattr__(self, name: str) -> Any:
+        """The rest of what numbers have, such as `bit_length`."""
+        if name.startswith("_") or not hasattr(self.__class__, name):
+            raise AttributeError(f"A size has no {name!r}.")
+        return getattr(self.__class__(self), name)
+
+    def __array_ufunc__(self, function: np.ufunc, method: str, *operands: Any, **settings: Any) -> Any:
+        # NumPy hands its scalars over as arrays, when it compares.
+        numbers = [each.item() if isinstance(each, np.ndarray) and not each.ndim else each for each in operands]
+        if function in _OF_NUMPY and not settings and all(isinstance(each, Real) for each in numbers):
+            return _OF_NUMPY[function](*map(as_size, numbers))
+        return getattr(function, method)(*(float(each) if is_free(each) else each for each in operands), **settings)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """It stays itself in an array where it can, so that `np.prod(x.shape)` is a formula too."""
+        if settled(self) is not self or dtype not in (None, np.dtype(object)):
+            return np.array(float(self) if np.dtype(dtype or self.__class__).kind == "f" else int(self), dtype)
+        return np.fromiter([self], object).reshape(())
 
     def __le__(self, other: Number) -> bool:
         return holds(at_most(self, other)) if isinstance(other, Real) else NotImplemented
@@ -157,9 +169,10 @@ class Size:
         size = self if self.is_whole else math.trunc(self)
         value = _plain(size, int)
         if abs(value) > LARGEST_KNOWN:
-            for old in [value, *list(_converted)[:-_MOST_REMEMBERED]]:
-                _converted.pop(old, None)
-            _converted[value] = size
+            latest = build_context().plain_ints
+            for old in [value, *list(latest)[:-_MOST_REMEMBERED]]:
+                latest.pop(old, None)
+            latest[value] = size
         return cast(int, value)
 
     def __index__(self) -> int:
@@ -209,9 +222,9 @@ def is_free(number: object) -> bool:
     return type(number) is Size
 
 
-def free_axis(name: str, label: str = "") -> int:
-    """The size of an input's axis. Those of one name are equal, and `label` is how it prints."""
-    return cast(int, _function("axis", (name, label or name), (1, math.inf), identity=name))
+def free_axis(name: str, label: str = "", usual: int | None = None) -> int:
+    """The size of an input's axis. Those of one name are equal. It prints as `label`, and `usual` is its stand-in."""
+    return cast(int, _function("axis", (name, label or name, usual), (1, math.inf), identity=(name, usual)))
 
 
 def as_size(number: Number) -> Number:
@@ -223,7 +236,7 @@ def as_size(number: Number) -> Number:
     if abs(number) <= LARGEST_KNOWN:
         return number
     bounds = (1, math.inf) if number > 0 else (-math.inf, -1)
-    return _recovered(number) or _function("axis", (number, "?"), bounds, identity=number)
+    return _recovered(number) or _function("axis", ("", "?", number), bounds, identity=number)
 
 
 def as_number(number: Any) -> Any:
@@ -238,7 +251,7 @@ def as_number(number: Any) -> Any:
 
 def _recovered(number: int) -> Size | None:
     """Stand-ins are huge and random, so no product of them comes near this number but the one that it was made from."""
-    latest = list(_converted.items())[::-1]
+    latest = list(build_context().plain_ints.items())[::-1]
     for count in range(1, _MOST_MULTIPLIED + 1):
         for chosen in combinations_with_replacement(latest, count):
             product = math.prod(value for value, _ in chosen)
@@ -288,10 +301,8 @@ def axes_in(number: Number) -> set[Size]:
 
 def stand_in(number: Number, shift: int = 0) -> Number:
     def huge(axis: Size) -> int:
-        name = axis.parts[1][0]
-        if type(name) is int:
-            return name
-        return 2**120 + int.from_bytes(hashlib.sha256(name.encode()).digest()[:15]) + shift
+        name, _, usual = axis.parts[1]
+        return usual or 2**120 + int.from_bytes(hashlib.sha256(name.encode()).digest()[:15]) + shift
 
     return folded(number, huge, FUNCTIONS | {"within": lambda size, limit: size})
 
@@ -541,4 +552,24 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "le": at_most,
     "eq": equal,
     "where": where,
+}
+_OF_NUMPY: dict[np.ufunc, Callable[..., Any]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.divide: operator.truediv,
+    np.floor_divide: operator.floordiv,
+    np.remainder: operator.mod,
+    np.power: operator.pow,
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
+    np.equal: lambda a, b: holds(equal(a, b)),
+    np.not_equal: lambda a, b: not holds(equal(a, b)),
+    np.minimum: minimum,
+    np.maximum: maximum,
+    np.sqrt: FUNCTIONS["sqrt"],
+    np.floor: lambda x: x if x.is_whole else FUNCTIONS["float"](math.floor(x)),
+    np.ceil: lambda x: x if x.is_whole else FUNCTIONS["float"](math.ceil(x)),
 }

@@ -8,9 +8,10 @@ from nbnn.graph.autodiff import CustomGradient
 from nbnn.graph.branches import Branch, Notes, Unfollowable, explored, leaves_of
 from nbnn.graph.composed.manipulation import PICK
 from nbnn.graph.indexing import Gather
-from nbnn.graph.movement import Reshape, View
+from nbnn.graph.movement import Assemble, Reshape, View
 from nbnn.graph.node import Iota, Node, Scalar, ancestry, topological
 from nbnn.graph.products import Contract
+from nbnn.graph.reductions import Reduce
 from nbnn.graph.scan import Scan
 from nbnn.graph.shapes import BATCH, is_known
 from nbnn.graph.sizes import is_free
@@ -116,9 +117,22 @@ def _follow_loop(node: Node, scan: Scan, rows: dict[Node, _Rows]) -> bool:
 
 def _counts_rows(node: Node) -> bool:
     """Whether its value is made from the number of rows, or from their places."""
-    if isinstance(node.primitive, Scalar):
-        return is_free(node.primitive.value)
-    return isinstance(node.primitive, Iota) and not is_known(node.size)
+    match node.primitive:
+        case Scalar(value):
+            return is_free(value)
+        case Iota() | Scan():
+            return is_free(node.shape[0])
+        case Reduce(_, axes):
+            return any(is_free(node.inputs[0].shape[axis]) for axis in axes)
+        case Contract(left, _, result):
+            return any(
+                is_free(size) for label, size in zip(left, node.inputs[0].shape, strict=True) if label not in result
+            )
+        case Assemble():
+            return any(
+                is_free(size) and size != part for size, part in zip(node.shape, node.inputs[0].shape, strict=True)
+            )
+    return False
 
 
 def _rows_after(node: Node, source: Node, before: _Rows) -> _Rows | None:

@@ -130,6 +130,8 @@ class Own(nbnn.Layer):
         (lambda x: x[:, : int(x.shape[1]) // 2], (None, None, 2)),
         (lambda x: x[:, : int(math.sqrt(x.shape[1]))], (None, None, 2)),
         (lambda x: x[:, : x.shape[1] >> 1 | 1], (None, None, 2)),
+        (lambda x: x * (np.ones(2) / x.shape[1]) * np.log(x.shape[1] / 2) * x.shape[1].bit_length(), (None, None, 2)),
+        (lambda x: x[:, :20] * np.arange(x[:, :20].shape[1])[:, None], (None, 20, 2)),
         (lambda x: x[:, 0] if isinstance(x.shape[1], int) else x, (None, 2)),
         (lambda x: ops.constant(np.ones((50, 2)))[None, : x.shape[1]], (1, None, 2)),
     ],
@@ -162,3 +164,9 @@ def test_predict_does_not_pad_rows_that_a_layer_counts(scale):
     model = nbnn.Sequential([nbnn.Input((2,)), Own(lambda x: x * scale(x.shape[0]))], device="reference")
 
     np.testing.assert_allclose(model.predict(np.ones((3, 2))), scale(3), rtol=1e-6)
+
+
+def test_predict_does_not_pad_rows_that_a_sum_of_ones_counts():
+    model = nbnn.Sequential([nbnn.Input((2,)), Own(lambda x: x * ops.ones_like(x).sum())], device="reference")
+
+    np.testing.assert_array_equal(model.predict(np.ones((3, 2))), 6)

@@ -9,7 +9,7 @@ from onnx import helper
 
 from nbnn.formats.onnx.composites import composite
 from nbnn.formats.onnx.graph import Graph, type_code
-from nbnn.formats.onnx.prediction import Choice, Heard, blamed_on
+from nbnn.formats.onnx.prediction import Choice, FreshKey, Heard, blamed_on
 from nbnn.formats.onnx.primitives import write_primitive
 from nbnn.formats.onnx.steps import Step
 from nbnn.formats.onnx.values import Value, held, tensor
@@ -59,6 +59,8 @@ class Converter:
                 return Step(node.inputs[:1], lambda graph, x: x)
             case Scan(body, value):
                 return Step(node.inputs, partial(self._result, node, body, body.following.index(value)))
+            case FreshKey(seed):
+                return Step([], lambda graph: held(graph.fresh_key(seed), ()))
             case Choice(branch, place):
                 return Step(node.inputs, partial(self._result, node, branch, place))
         return Step(node.inputs, lambda graph, *inputs: write_primitive(graph, node, inputs))

@@ -99,6 +99,13 @@ class Graph:
         parts = [self._computed(each) for each in sizes]
         return parts[0] if len(parts) == 1 else self.add("Concat", *parts, axis=0)
 
+    def fresh_key(self, seed: int) -> str:
+        # An attribute is a float32, which holds 24 bits.
+        drawn = self.add(
+            "RandomUniform", shape=[1], dtype=type_code(np.float64), high=2.0**31, seed=float(seed % 2**24)
+        )
+        return self.add("Cast", self.add("Squeeze", drawn), to=type_code(np.int32))
+
     def offer(self, name: str, shape: Sequence[int]) -> None:
         """Let formulas read the sizes of a tensor."""
         for axis, size in enumerate(shape):

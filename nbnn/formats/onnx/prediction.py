@@ -11,6 +11,7 @@ from nbnn.errors import FormatError
 from nbnn.formats.native.traces.verification import ops_trace
 from nbnn.graph import sizes
 from nbnn.graph.branches import Branch, Notes, explored, leaves_of
+from nbnn.graph.dtype import INT32
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import Node, Primitive, made_by, variable
 from nbnn.graph.op_listener import listening
@@ -62,9 +63,16 @@ class Choice(Primitive):
     place: int
 
 
+@dataclass(frozen=True)
+class FreshKey(Primitive):
+    """A key for random numbers that is new at each call."""
+
+    seed: int
+
+
 class Prediction(Trace):
     def __init__(self, network: Network) -> None:
-        super().__init__()
+        super().__init__(key=Node(FreshKey(network.seed), (), (), INT32))
         shapes = unrelated([x.node.shape for x in network.inputs])
         self.inputs = [variable(shape, x.dtype) for shape, x in zip(shapes, network.inputs, strict=True)]
         self.heard: dict[Node, Heard] = {}

@@ -42,6 +42,8 @@ def _slice_problem(a: Any) -> str | None:
 
 
 def _slice_axis(data: Node, *, axis: int, begin: int, end: int | None) -> Node:
+    if is_empty(begin + data.shape[normalize_axis(axis, data.ndim)] + 1):
+        raise ShapeError(f"cannot begin at {begin} on axis {axis} of {public(data.shape)}.", axis=axis % data.ndim)
     # Files from before `end` could be None write 0 for it.
     return cut(data, axis, begin, end or None)
 

@@ -102,14 +102,15 @@ class Sampling(nbnn.Layer):
         return x * self.param("scale", x.shape[-1:], "ones") + ops.random_normal(self.random_key(), x.shape)
 
 
-def test_an_own_layer_and_its_loaded_trace_draw_what_predict_draws(tmp_path):
+def test_an_own_layer_and_its_loaded_trace_draw_anew_at_each_call(tmp_path):
     model = model_of(Sampling(), (None, 3))
     model.save(tmp_path / "m.nbnn")
     loaded = nbnn.load(tmp_path / "m.nbnn", device="reference")
 
     assert not isinstance(loaded.layers[-1], Sampling)
-    assert_exports(model)
-    assert_exports(loaded)
+    for run in (runner(exported(model)), runner(exported(loaded))):
+        first, second = (run([np.zeros((10, 300, 3), np.float32)])[0].ravel() for _ in range(2))
+        np.testing.assert_allclose([first.mean(), first.std(), np.corrcoef(first, second)[0, 1]], [0, 1, 0], atol=0.05)
 
 
 class Block(nbnn.Layer):

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import torch
 
 import nbnn
 from nbnn import layers as L
@@ -17,6 +18,7 @@ from tests.formats.onnx.checking import (
     model_of,
     runner,
 )
+from tests.support import assert_close
 
 TABLE = np.random.default_rng(0).normal(size=(40, 2))
 EVERY_LENGTH = [(1 + length % 3, length) for length in range(1, 41)]
@@ -42,6 +44,7 @@ BUILDS = {
     "twice a root": lambda x: x * (2 / math.sqrt(x.shape[1])),
     "through int and float": lambda x: ops.reshape(x, (-1, int(x.shape[1]) * 2)) / float(x.shape[1]),
     "seven tenths": lambda x: x[:, : int(x.shape[1] * 0.7 + 1)],
+    "through NumPy": lambda x: x[:, : int(np.ceil(x.shape[1] / 2))] * np.float32(x.shape[1]) / np.prod(x.shape),
     "rounded half": lambda x: x * round(x.shape[1] / 2) + (7 - x.shape[1]) // 3,
     "branch on short": lambda x: x * 2 if x.shape[1] < 12 else x + 2,
     "branch on rows": lambda x: x if x.shape[0] > 2 else ops.tanh(x),
@@ -111,6 +114,51 @@ def test_branches_are_followed_in_functions_and_wrappers():
 def test_an_output_whose_rank_depends_on_a_size_is_refused(wire, shape, title, tmp_path):
     with pytest.raises(nbnn.FormatError, match=f"ONNX cannot express {title}.*by whether t == 1"):
         model_of(wire, shape).export_onnx(tmp_path / "m.onnx")
+
+
+SLICES = np.s_[:6, -6:, -6:-1, 2:9:3, 8::-2, :-7:-1, ::-3, -7::2, :4096]
+
+
+@pytest.mark.parametrize("key", SLICES, ids=str)
+def test_a_slice_and_the_layer_after_it_hold_at_every_length(key, tmp_path):
+    model = model_of(lambda x: [x[:, key], Own("root")(x[:, key])], (None, 2))
+    model.save(tmp_path / "m.nbnn")
+    loaded = nbnn.load(tmp_path / "m.nbnn", device="reference")
+    from_mxnet = nbnn.load(*model.export_mxnet(tmp_path / "m"), device="reference")
+
+    for run in (runner(exported(model)), runner(exported(loaded)), loaded.predict, from_mxnet.predict):
+        for length in (3, 4, 7, 8, 13, 6000):
+            (x,) = made_up(model, 1, length)
+            part, scaled = run([x])
+            np.testing.assert_array_equal(part, x[:, key])
+            assert_close(scaled, x[:, key] / math.sqrt(x[:, key].shape[1]))
+
+
+def test_a_branch_hands_its_mask_on():
+    model = model_of(lambda x: L.GlobalAveragePooling1D()(Own("branch on rows")(L.Masking()(x))), (None, 2))
+    run = runner(exported(model))
+
+    for rows, function in ((1, np.tanh), (3, np.positive)):
+        (x,) = made_up(model, rows, 5)
+        x[:, 3:] = 0
+        assert_close(run([x])[0], function(x[:, :3]).mean(1))
+
+
+def test_a_crop_to_an_aspect_ratio_fits_every_map():
+    assert_exports(
+        model_of(L.Resizing(4, 6, crop_to_aspect_ratio=True), (None, None, 1)), [(1, 5, 17), (2, 20, 7), (1, 1, 1)]
+    )
+
+
+@pytest.mark.parametrize("kind", ["max", "avg"])
+def test_a_pool_that_rounds_up_fits_every_length(kind):
+    attributes = {"kernel": (3,), "stride": (2,), "pool_type": kind, "pooling_convention": "full"}
+    run = runner(exported(model_of(L.Operator("Pooling", attributes), (2, None))))
+    pool = {"max": torch.nn.functional.max_pool1d, "avg": torch.nn.functional.avg_pool1d}[kind]
+
+    for length in range(3, 12):
+        x = np.random.default_rng(length).random((1, 2, length), np.float32)
+        assert_close(run([x])[0], pool(torch.tensor(x), 3, 2, ceil_mode=True).numpy())
 
 
 class Trimmed(nbnn.Layer):

@@ -57,10 +57,12 @@ def broadcast(port: Port, shape: Shape, target: Shape) -> Port:
     """The shapes have one rank."""
     if fixed := [axis for axis, size in enumerate(target) if is_known(size) and shape[axis] == 1 != size]:
         port = node("broadcast_axis", port, axis=fixed, size=[target[axis] for axis in fixed])
-    for axis in (axis for axis, size in enumerate(target) if is_free(size) and size != shape[axis]):
+    for axis in (axis for axis, size in enumerate(target) if is_free(size) and shape[axis] == 1):
         ruler = ruler_for(target[axis])
         port = node("broadcast_like", port, ruler.port, lhs_axes=[axis], rhs_axes=[ruler.axis])
-    return port
+    # Those operators take only an axis of 1, and a free size may be 1 or not.
+    unsure = tuple(1 if size in (1, wanted) else wanted for size, wanted in zip(shape, target, strict=True))
+    return node("broadcast_add", port, filled(unsure, 0)) if any(size != 1 for size in unsure) else port
 
 
 def filled(shape: Shape, value: float) -> Port:

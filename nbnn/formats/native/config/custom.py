@@ -1,6 +1,6 @@
 """The user's layers and functions, as traces in JSON."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,10 +11,11 @@ from nbnn.formats.native.traces.recorder import working_copy
 from nbnn.formats.native.traces.steps import OpsTrace, Step, is_step_name
 from nbnn.formats.native.traces.traced import MODES, Case, Mode, TracedFunction, TracedLayer, signature_of
 from nbnn.formats.native.traces.verification import ops_trace
-from nbnn.graph.node import Node
+from nbnn.graph.node import Node, topological
+from nbnn.graph.sizes import is_free
 from nbnn.network.definition import as_defined
 from nbnn.network.layer import Layer
-from nbnn.network.tensor import Call
+from nbnn.network.tensor import Call, Tensor
 from nbnn.network.trace import Trace, tracing
 
 _LONGEST_SHOWN = 200
@@ -43,6 +44,7 @@ def write_layer(layer: Layer, calls: Sequence[Call], codec: Codec) -> dict[str, 
         usual = Layer.output_layouts(layer, call.inputs, [y.node for y in call.outputs])
         layouts = [codec.encode_layout(y.layout) for y in call.outputs]
         cases.append(case if layouts == list(map(codec.encode_layout, usual)) else {**case, "layouts": layouts})
+    cases += _cases_for_short_inputs(layer, filter(None, map(_unsettled_inputs, calls)), codec)
     declared = {
         role: {"shape": each.shape, "kind": each.kind, "order": each.order}
         | ({"feature_axis": each.features[0]} if each.features else {})
@@ -54,20 +56,45 @@ def write_layer(layer: Layer, calls: Sequence[Call], codec: Codec) -> dict[str, 
 
 def write_function(layer: Layer, setting: str, function: Any, calls: Sequence[Call], codec: Codec) -> dict[str, Any]:
     """A function that a built-in layer takes as a setting, and applies to one tensor."""
-    arriving: list[Node] = []
-
-    def spy(x: Node) -> Any:
-        arriving.append(x)
-        return function(x)
-
     twin, alone = working_copy(as_defined(layer)), _Applied(function, setting)
-    vars(twin)[setting] = spy
     alone.given_name = layer.name
-    for call in _one_of_each_signature(layer, calls):
-        with tracing(Trace()):
-            twin.trace([x.node for x in call.inputs])
-    cases = [_write_case(alone, [x], codec) for x in {signature_of([x]): x for x in arriving}.values()]
+
+    def arrivals(uses: Iterable[Sequence[Node]]) -> Iterable[list[Node]]:
+        arriving: list[Node] = []
+
+        def spy(x: Node) -> Any:
+            arriving.append(x)
+            return function(x)
+
+        vars(twin)[setting] = spy
+        for inputs in uses:
+            with tracing(Trace()):
+                twin.trace(inputs)
+        return {signature_of([x]): [x] for x in arriving}.values()
+
+    usual = arrivals([x.node for x in call.inputs] for call in _one_of_each_signature(layer, calls))
+    cases = [_write_case(alone, inputs, codec) for inputs in usual]
+    cases += _cases_for_short_inputs(alone, arrivals(filter(None, map(_unsettled_inputs, calls))), codec)
     return {"$function": getattr(function, "__name__", type(function).__name__), "cases": cases}
+
+
+def _unsettled_inputs(call: Call) -> list[Node]:
+    """Its inputs, if they have free sizes that their tensors show as known: `x[:, :10]` may have fewer steps."""
+    nodes: dict[Tensor, Node] = {}
+    for each in topological([x.call for x in call.inputs], lambda each: (x.call for x in each.inputs)):
+        arriving = [nodes.get(x, x.node) for x in each.inputs]
+        if each.outputs[0].has_shape and any(is_free(size) for x in arriving for size in x.shape[1:]):
+            with tracing(Trace()):
+                nodes.update(zip(each.outputs, each.layer.trace(arriving), strict=True))
+    inputs = [nodes.get(x, x.node) for x in call.inputs]
+    return inputs if signature_of(inputs) != signature_of([x.node for x in call.inputs]) else []
+
+
+def _cases_for_short_inputs(layer: Layer, uses: Iterable[Sequence[Node]], codec: Codec) -> Iterator[dict[str, Any]]:
+    for inputs in {signature_of(each): each for each in uses}.values():
+        # A layer that needs the sizes as plain ints is saved for those that it was connected to.
+        with suppress(FormatError):
+            yield _write_case(layer, inputs, codec)
 
 
 def _one_of_each_signature(layer: Layer, calls: Sequence[Call]) -> list[Call]:

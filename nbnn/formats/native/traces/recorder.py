@@ -18,16 +18,11 @@ from nbnn.network.sublayers import Host
 from nbnn.network.trace import Trace, tracing
 
 
-def record(layer: Layer, inputs: Sequence[Node], training: bool, notes: Notes) -> OpsTrace:
+def record(
+    layer: Layer, inputs: Sequence[Node], training: bool, notes: Notes, is_needless: Callable[[Any], bool]
+) -> OpsTrace:
     """The trace of one call, which is yet to be checked. `notes` gains what the layer did with free sizes."""
-    tree = explored(lambda: _recorded(layer, inputs, training), notes, lambda a, b: _contents(a) == _contents(b))
-    return _joined(tree, inputs)
-
-
-def _contents(leaf: Any) -> Any:
-    if isinstance(leaf, OpsTrace):
-        return map_leaves((leaf.steps, leaf.outputs), _contents)
-    return (leaf.dtype, leaf.shape, leaf.tobytes()) if isinstance(leaf, np.ndarray) else repr(leaf)
+    return _joined(explored(lambda: _recorded(layer, inputs, training), notes, is_needless), inputs)
 
 
 def _joined(tree: OpsTrace | Branch[OpsTrace], inputs: Sequence[Node]) -> OpsTrace:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from nbnn.errors import ShapeError
 from nbnn.formats.native.traces.steps import OpsTrace, replay
 from nbnn.graph.node import Node
-from nbnn.graph.shapes import PublicShape, public
+from nbnn.graph.shapes import PublicShape, is_known, public
 from nbnn.network.declaration import LayerType
 from nbnn.network.layer import Layer
 from nbnn.network.tensor import Layout, Tensor
@@ -40,17 +40,21 @@ class Case:
 
 
 def signature_of(inputs: Sequence[Node]) -> Signature:
-    return tuple((public(x.shape), x.dtype.name) for x in inputs)
+    return tuple((tuple(size if is_known(size) else None for size in x.shape), x.dtype.name) for x in inputs)
 
 
 def _case_for(cases: Sequence[Case], inputs: Sequence[Node]) -> Case:
-    given = signature_of(inputs)
+    exact, given = signature_of(inputs), tuple((public(x.shape), x.dtype.name) for x in inputs)
     # Where several fit, the one with the fewest free sizes was made for these inputs.
     fitting = [case for case in cases if _fits(given, case.signature)]
     if not fitting:
         known = " or ".join(_described(case.signature) for case in cases)
         raise ShapeError(f"was saved for {known}, and its code is not here to say what it does with others.")
-    return min(fitting, key=lambda case: (case.signature != given, sum(s.count(None) for s, _ in case.signature)))
+    return min(fitting, key=lambda case: (case.signature != exact, case.signature != given, _free_axes(case)))
+
+
+def _free_axes(case: Case) -> int:
+    return sum(shape.count(None) for shape, _ in case.signature)
 
 
 def _fits(given: Signature, saved: Signature) -> bool:

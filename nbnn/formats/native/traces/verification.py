@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -10,12 +12,12 @@ from nbnn.errors import FormatError
 from nbnn.formats.native.traces.recorder import record, working_copy
 from nbnn.formats.native.traces.steps import OpsTrace, replay
 from nbnn.graph.autodiff import CustomGradient, gradients
-from nbnn.graph.branches import LOST_SIZE, Notes
+from nbnn.graph.branches import LOST_SIZE, Notes, explored
 from nbnn.graph.dtype import INT32, is_float
 from nbnn.graph.node import Node, Scalar, Table, ancestry, variable
 from nbnn.graph.scan import Body, Scan
 from nbnn.graph.shapes import BATCH, Shape, is_known, public, unrelated
-from nbnn.graph.sizes import free_axis
+from nbnn.graph.sizes import free_axis, is_free, minimum
 from nbnn.network.layer import Layer
 from nbnn.network.trace import Trace, tracing
 
@@ -30,12 +32,16 @@ def ops_trace(layer: Layer, inputs: Sequence[Node], *, training: bool = False, t
     """
     twin = working_copy(layer)
     twin._set_common(trainable=trainable)
+
+    def recorded(nodes: Sequence[Node], notes: Notes) -> OpsTrace:
+        return record(twin, nodes, training, notes, partial(_is_needless, twin, nodes, training))
+
     try:
         try:
-            trace = record(twin, _apart(inputs), training, notes := Notes())
+            trace = recorded(_apart(inputs), notes := Notes())
         except (AssertionError, ValueError):
             # It may insist, in plain ints, that its inputs have sizes in common.
-            trace = record(twin, [variable(x.shape, x.dtype) for x in inputs], training, notes := Notes())
+            trace = recorded([variable(x.shape, x.dtype) for x in inputs], notes := Notes())
         landmarks = {size for size in notes.landmarks if 0 < size < 2**31} if notes.conversions else set()
         tried = dict.fromkeys(map(tuple, _known_shapes([x.shape for x in inputs], landmarks)))
         taken = [_compare(twin, trace, inputs, shapes, training, notes) for shapes in tried]
@@ -55,6 +61,18 @@ def _apart(inputs: Sequence[Node]) -> list[Node]:
         variable([next(batches) if size == BATCH else size for size in shape], x.dtype)
         for shape, x in zip(shapes, inputs, strict=True)
     ]
+
+
+def _is_needless(layer: Layer, inputs: Sequence[Node], training: bool, branch: Any) -> bool:
+    """Whether both sides build one graph where the test holds, as those of `x[:, :8] if n > 8 else x` do."""
+    op, (form, bound) = branch.test.parts
+    limited = minimum(form, bound) if op == "le" else bound
+    with suppress(ValueError):
+        nodes = [variable([limited if size == form else size for size in x.shape], x.dtype) for x in inputs]
+        built = _Graphs(layer, nodes, training).built_by
+        sides = [partial(replay, each, nodes, layer) for each in (branch.then, branch.otherwise)]
+        return explored(lambda: built(sides[0]) == built(sides[1])) is True
+    return False
 
 
 def _known_shapes(shapes: Sequence[Shape], landmarks: set[int]) -> Iterator[list[Shape]]:
@@ -117,7 +135,7 @@ class _Graphs:
         match node.primitive:
             case Table(values):
                 return values.dtype, values.tobytes()
-            case Scalar(value):
+            case Scalar(value) if not is_free(value):
                 with np.errstate(over="ignore"):  # As text, NaN equals NaN.
                     return Scalar, repr(np.float32(value) if is_float(node.dtype) else value)
             case CustomGradient(_, name):

@@ -140,6 +140,18 @@ class Stepwise(nbnn.Layer):
         return ops.concatenate([token, y], 1), x + self.param("places", (20, 4))[: x.shape[1]]
 
 
+class Shortened(nbnn.Layer):
+    def build(self, x):
+        return (x[:, :7] if x.shape[1] > 7 else x) / x.shape[1], x[:, x.shape[1] - 2 :]
+
+
+@built
+def slices_of_a_free_length():
+    x, other = Input((None, 4), name="steps"), Input((None, 4), name="others")
+    parts = [x[:, key] for key in np.s_[:4096, -7:, -7:-1:2, 6::-2, :-8:-1]]
+    return [x, other], [*parts, *Shortened()(x), *Shortened()(parts[1]), ops.where(x > 0, x, other)]
+
+
 class Volumetric(nbnn.Layer):
     def build(self, x):
         return ops.average_pool(ops.conv(x, self.param("kernel", (2, 2, 2, 2, 3)), 2, "same"), 2, 1, "same")

@@ -105,10 +105,16 @@ class FirstHalf(nbnn.Layer):
         return x[:, : (x.shape[1] + 1) // 2]
 
 
+class Branching(nbnn.Layer):
+    def build(self, x):
+        return x if x.shape[1] > 4096 else -x
+
+
 @pytest.mark.parametrize(
     ("layer", "problem"),
     [
         (Noisy(name="odd"), "random numbers"),
+        (Branching(name="odd"), "whether t <= 4096"),
         (FirstHalf(name="odd"), "sizes that vary"),
         (L.Operator("Pooling", {"kernel": (2,), "pooling_convention": "same"}, name="odd"), "pooling_convention"),
     ],
