@@ -21,6 +21,8 @@ from nbnn.network.torch_tensors import detached
 
 def as_given(given: Any) -> Array:
     """An array that hides nothing: a mask stays, a NaN among texts is not spelt out, and a map is read."""
+    if type(given) is np.ndarray:
+        return unmapped(given)
     if isinstance(given, np.ma.MaskedArray):
         return np.ma.MaskedArray(unmapped(given.data), np.ma.getmask(given))
     if not isinstance(given, list | tuple):
@@ -40,10 +42,9 @@ def _needs_detaching(tensor: Any) -> bool:
 def _holds_arrays(given: Any) -> bool:
     """Whether a nested list holds arrays that are more than their values."""
     kinds = set(map(type, given))
-    if any(issubclass(kind, np.ma.MaskedArray | np.memmap) or hasattr(kind, "detach") for kind in kinds):
-        return True
-    is_deep = bool(kinds) and kinds <= {list, tuple} and np.ndim(given[0][:1]) > 1
-    return is_deep and any(map(_holds_arrays, given))
+    if kinds and kinds <= {list, tuple}:
+        return bool(given[0]) and type(given[0][0]) not in (int, float, str) and any(map(_holds_arrays, given))
+    return any(issubclass(kind, np.ma.MaskedArray | np.memmap) or hasattr(kind, "detach") for kind in kinds)
 
 
 def as_rows(given: Any, rank: int, label: str) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from nbnn.errors import DataError
 from nbnn.graph.gpu_arrays import on_host
 from nbnn.graph.shapes import Shape
 from nbnn.network.network import Network
+from nbnn.network.wiring import Wiring
 
 _INPUT_KEYS = ("x", "input", "inputs", "data", "features", "image", "images")
 _TARGET_KEYS = ("y", "label", "labels", "target", "targets")
@@ -35,9 +37,13 @@ class Signature(NamedTuple):
 
     @classmethod
     def of(cls, network: Network) -> "Signature":
-        nodes = {name: x.node for name, x in zip(network.input_names, network.inputs, strict=True)}
-        first = next((node.shape for node in nodes.values()), None)
-        return cls(list(nodes), network.output_names, first, not without_free_rows(nodes))
+        if (found := _SIGNATURES.get(network.wiring)) is None:
+            nodes = {name: x.node for name, x in zip(network.input_names, network.inputs, strict=True)}
+            first = next((node.shape for node in nodes.values()), None)
+            found = cls(list(nodes), network.output_names, first, not without_free_rows(nodes))
+            if all(x.has_shape for x in network.inputs):
+                _SIGNATURES[network.wiring] = found
+        return found
 
     def framed(self, x: Any) -> Any:
         """A frame for a dict of columns or a list of a frame's rows, since their names count. Else `x` as it is."""
@@ -50,6 +56,9 @@ class Signature(NamedTuple):
             return x
         rows = list(map(frames.named_row, x))
         return frames.opened({name: [row.get(name) for row in rows] for name in first})
+
+
+_SIGNATURES: WeakKeyDictionary[Wiring, Signature] = WeakKeyDictionary()
 
 
 def is_source(given: Any, signature: Signature, *, needs_targets: bool = False) -> bool:

@@ -19,6 +19,8 @@ from nbnn.errors import DataError
 from nbnn.graph.node import Array
 
 _MOST_LISTED = 12
+_NO_FRAMES = (list, tuple, dict, int, float, str, np.generic, type(None))
+_NO_SERIES = (np.ndarray, *_NO_FRAMES)
 _FRAME_METHODS = ("__array__", "__arrow_c_stream__", "__dataframe__", "collect")
 
 
@@ -50,6 +52,10 @@ class Frame:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def at(self, places: Sequence[int]) -> "Frame":
+        """Some of its columns."""
+        return replace(self, places=[self.places[each] for each in places])
+
 
 def _is_pandas(given: Any, kind: str = "DataFrame") -> bool:
     return isinstance(given, getattr(sys.modules.get("pandas"), kind, ()))
@@ -58,7 +64,7 @@ def _is_pandas(given: Any, kind: str = "DataFrame") -> bool:
 def is_frame(given: Any) -> bool:
     if isinstance(given, np.ndarray):
         return given.dtype.names is not None and given.ndim == 1
-    if isinstance(given, list | tuple | dict | np.generic | None):
+    if isinstance(given, _NO_FRAMES):
         return False
     if isinstance(given, Frame) or _is_pandas(given):
         return True
@@ -69,7 +75,7 @@ def is_frame(given: Any) -> bool:
 
 def is_table(given: Any) -> bool:
     """A frame, or a series of pandas. Other libraries' series are arrays."""
-    return is_frame(given) or _is_pandas(given, "Series")
+    return is_frame(given) or (not isinstance(given, _NO_SERIES) and _is_pandas(given, "Series"))
 
 
 def rank_of(given: Any) -> int:
@@ -91,6 +97,8 @@ def lists_columns(given: Any) -> bool:
 
 def named_row(given: Any) -> dict[str, Any]:
     """By column, the values of a series, a dict, a named tuple or a record. Empty for anything else."""
+    if type(given) in (np.ndarray, list, tuple):
+        return {}
     if _is_pandas(given, "Series") or isinstance(given, Mapping):
         row = dict(given.items())
     else:
@@ -189,8 +197,8 @@ def selected(table: Any, wanted: Sequence[str], label: str) -> Frame:
             f" It has {listed(names)}.\nAdd or rename them. To go by position instead, pass frame.to_numpy()."
         )
     refuse_repeats(name for name in names if counts[name] > 1 and name in wanted)
-    places = dict(zip(names, frame.places, strict=True))
-    return replace(frame, places=[places[name] for name in wanted])
+    places = {name: place for place, name in enumerate(names)}
+    return frame.at([places[name] for name in wanted])
 
 
 def refuse_repeats(names: Iterable[str]) -> None:

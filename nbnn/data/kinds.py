@@ -13,7 +13,7 @@ from nbnn.errors import DataError
 def open_dataset(
     given: Parts, signature: Signature, *, has_loss: bool = False, name: str = "source", run: RunLength | None = None
 ) -> Dataset:
-    x, y, weights = given = given._replace(x=signature.framed(given.x))
+    x, y, weights = given = Parts(signature.framed(given.x), *given[1:])
     if (y is None or not isinstance(x, list | tuple)) and is_source(x, signature, needs_targets=has_loss):
         if y is not None or weights is not None:
             raise ValueError(

@@ -22,10 +22,11 @@ _WITNESS_ROWS = 4
 
 def is_large(given: Any) -> bool:
     """Whether it is a large memory map, or a large data set that is read by slicing, as those of h5py and zarr are."""
+    if isinstance(given, np.ndarray):
+        is_mapped_and_large = given.nbytes > MOST_LOADED_BYTES and is_mapped(given)
+        return is_mapped_and_large and not (isinstance(given, np.ma.MaskedArray) or frames.is_frame(given))
     if not isinstance(getattr(given, "dtype", None), np.dtype) or frames.is_table(given) or is_on_gpu(given):
         return False
-    if isinstance(given, np.ndarray):
-        return given.nbytes > MOST_LOADED_BYTES and is_mapped(given) and not isinstance(given, np.ma.MaskedArray)
     is_in_memory = hasattr(given, "__dlpack__") or hasattr(given, "toarray") or not hasattr(given, "__getitem__")
     return not is_in_memory and bool(math.prod(given.shape) * given.dtype.itemsize > MOST_LOADED_BYTES)
 
@@ -34,7 +35,7 @@ def holds_large(given: Any) -> bool:
     """It may be one array, or a dict or list of them. A list of rows holds none."""
     if isinstance(given, list | tuple):
         return bool(given) and hasattr(given[0], "shape") and any(map(is_large, given))
-    return any(map(is_large, given.values() if isinstance(given, Mapping) else [given]))
+    return given is not None and any(map(is_large, given.values() if isinstance(given, Mapping) else [given]))
 
 
 class LazyRows:

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import weakref
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ import numpy as np
 from nbnn.errors import DataError
 from nbnn.graph.node import Array
 
-_MOST_PIECES, _MOST_BYTES = 1024, 2**24
+_MOST_PIECES, _MOST_BYTES = 1024, 2**21
 # Pieces that lie closer than this are read as one.
 _NEAR_BYTES = 256
 # Pieces that lie further apart than this on average lose by the system's reading around them.
@@ -140,19 +141,27 @@ def _gathered(memory: mmap.mmap, addresses: Array, length: int) -> Array:
     lengths = np.tile(np.minimum(length - cuts, _MOST_BYTES), len(addresses))
     pieces = np.column_stack([np.add.outer(addresses, cuts).ravel(), lengths]).astype(np.uintp)
     result, done = np.empty(len(addresses) * length, np.uint8), 0
-    writev, most = ctypes.CDLL(None, use_errno=True).writev, min(max(_MOST_BYTES // length, 1), _MOST_PIECES)
+    most = min(max(_MOST_BYTES // length, 1), _MOST_PIECES)
     with _scratch_file() as scratch, ExitStack() as advice:
         if is_scattered:
             memory.madvise(mmap.MADV_RANDOM)
             advice.callback(memory.madvise, mmap.MADV_NORMAL)
+        waiting = 0
         for some in (pieces[first : first + most] for first in range(0, len(pieces), most)):
-            count = writev(scratch.fileno(), ctypes.c_void_p(some.ctypes.data), len(some))
-            if count != some[:, 1].sum():
+            count = _libc().writev(scratch.fileno(), ctypes.c_void_p(some.ctypes.data), len(some))
+            if count != sum(some[:, 1].tolist()):
                 code = ctypes.get_errno() if count < 0 else errno.EFAULT
                 raise OSError(code, os.strerror(code))
-            done += os.preadv(scratch.fileno(), [result[done : done + count].data], 0)
-            scratch.seek(0)
+            # Seldom, since each call gives up the GIL, and a busy cell is slow to give it back.
+            if (waiting := waiting + count) >= _MOST_BYTES or done + waiting == len(result):
+                os.preadv(scratch.fileno(), [result[done : done + waiting].data], 0)
+                done, waiting = done + waiting, scratch.seek(0)
     return result
+
+
+@cache
+def _libc() -> Any:
+    return ctypes.CDLL(None, use_errno=True)
 
 
 def _scratch_file() -> Any:

@@ -116,6 +116,10 @@ def by_one_hot(labels, scores):
     return -(ops.one_hot(labels.astype("int32"), 3) * ops.log_softmax(scores)).sum(-1)
 
 
+def by_comparing(labels, scores):
+    return -(ops.equal(ops.round(labels)[:, None], ops.arange(3)) * ops.log_softmax(scores)).sum(-1)
+
+
 def by_take(labels, scores):
     return ops.take(np.array([1.0, 2.0, 3.0]), labels.astype("int32")) * scores.sum(-1)
 
@@ -193,7 +197,7 @@ def test_missing_text_is_no_token_and_no_class(texts):
         build(L.Dense(2)).fit([0, 1], texts, loss="cross_entropy")
 
 
-@pytest.mark.parametrize("loss", [by_one_hot, by_take, by_gathering, by_entropy])
+@pytest.mark.parametrize("loss", [by_one_hot, by_comparing, by_take, by_gathering, by_entropy])
 @pytest.mark.parametrize("fault", [*OUT_OF_RANGE, "fraction"])
 def test_labels_are_checked_for_the_op_that_takes_them(loss, fault):
     assert np.isfinite(build(L.Dense(3)).evaluate(GOOD, GOOD, loss=loss)["loss"])

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbnn.data.arrays import refuse_where
-from nbnn.graph.node import Array, Node, variable
+from nbnn.graph.node import Array, Iota, Node, variable
 from nbnn.graph.op_listener import listening
-from nbnn.graph.shapes import Shape
+from nbnn.graph.shapes import Shape, is_known
 from nbnn.training.objective.target_shapes import Formula
 
-_KEEPING_VALUES = ("cast", "stop_gradient")
+_KEEPING_VALUES = ("cast", "stop_gradient", "round")
 _REARRANGING = ("reshape", "squeeze", "expand_dims", "transpose", "moveaxis", "broadcast_to")
 _COMPARING = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 # By op: the place of the labels among its arguments, and from those arguments the number of classes.
@@ -68,6 +68,8 @@ def label_ranges(formula: Formula, targets: Shape, scores: Shape) -> list[LabelR
         given = list(inspect.signature(function).bind(*args, **kwargs).arguments.values()) if kwargs else list(args)
         if op in _TAKERS and (source := origin(given[_TAKERS[op][0]])):
             found.append(LabelRange(source[0], op, _TAKERS[op][1](*given), tests))
+        elif op == "equal" and (source := origin(given[0]) or origin(given[1])) and (n := _counted(*given)):
+            found.append(LabelRange(source[0], op, n, tests))
         elif op in _COMPARING and any(map(origin, given)) and any(isinstance(each, Real) for each in given):
             tests.append(
                 lambda labels: getattr(np, op)(*(each if isinstance(each, Real) else labels for each in given))
@@ -85,6 +87,16 @@ def label_ranges(formula: Formula, targets: Shape, scores: Shape) -> list[LabelR
     with suppress(Exception), listening(hear):
         formula(y_true, variable(scores))
     return found
+
+
+def _counted(*operands: Any) -> int:
+    """How many classes a one-hot encoding by hand has, as in `equal(labels[:, None], arange(3))`. Or 0."""
+    for each in operands:
+        if isinstance(each, Node) and isinstance(each.primitive, Iota) and is_known(each.size):
+            return each.size
+        if isinstance(each, np.ndarray) and each.size > 1 and np.array_equal(each.ravel(), np.arange(each.size)):
+            return each.size
+    return 0
 
 
 def _shape(table: Any) -> Shape:
