@@ -49,7 +49,7 @@ class Dataset(ABC):
 
     def with_rows(self, rows: Array, *, as_they_are: bool = False) -> Self:
         """It shares the arrays. Beside data in memory there is room to list the rows, which shuffles them faster."""
-        return self._with(_rows=rows[:] if self.is_resident and not as_they_are else rows)
+        return self._with(_rows=np.array(rows) if self.is_resident and not as_they_are else rows)
 
     def __len__(self) -> int:
         return len(self.rows)

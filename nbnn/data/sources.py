@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from types import FunctionType
+from types import FunctionType, GeneratorType
 from typing import Any, NamedTuple, NoReturn, Self
 
 from nbnn.data.batches import Parts, Signature, bytes_of, is_indexed, leaves_of, parts_of_batch
@@ -21,6 +21,7 @@ from nbnn.graph.node import Array
 REITERABLE = "Pass something that can be iterated again: the generator function itself, a list or a DataLoader."
 
 _MOST_COPIED_BYTES = 2**30
+_HEAD_START = 0.25  # In seconds.
 
 # By the identity of an iterator, what was read from it ahead of need. The next to read it gets that first.
 _BACKLOGS: dict[int, tuple[Backlog[Parts], Any]] = {}
@@ -52,6 +53,9 @@ class Source(Dataset):
             self.batches_hint = len(given)
         self._most = steps
         super().__init__(self.passes.first())
+        if run is not None and isinstance(given, GeneratorType):
+            # It cannot be copied, but a short one can be read before the next cell rebinds its variables.
+            self.passes.read_on(steps or sys.maxsize, _HEAD_START)
 
     def checked(self, check: Check) -> Self:
         return self._with(_check=check, arrays=self._in_batch(0, check, self.first))
@@ -128,6 +132,11 @@ class Passes:
                 raise self.emptiness()
             reader.wait(0.1)
         return reader.ready()[0]
+
+    def read_on(self, count: int, seconds: float) -> None:
+        assert self._opened is not None
+        self._opened.allow(count)
+        self._opened.wait(seconds, count)
 
     def close(self) -> None:
         opened, self._opened = self._opened, None

@@ -37,6 +37,11 @@ class Split:
     seed: int = 0
     """Of a random split whose rows are computed. Only runs from files of version 1 have another."""
 
+    def __post_init__(self) -> None:
+        for rows in (self.training_rows, self.validation_rows):
+            if not row_orders.is_computed(rows):
+                rows.flags.writeable = False
+
     def __str__(self) -> str:
         gap = f", after a gap of {self.gap:,}" * bool(self.gap)
         return f"{len(self.validation_rows):,} rows held out {_WORDS[self.kind]}{gap}"

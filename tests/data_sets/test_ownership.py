@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import nbnn
 from nbnn import layers as L
-from nbnn.data import lazy_rows, memory_maps
+from nbnn.data import lazy_rows, memory_maps, sources
 from nbnn.training.run import autosave
 
 LEVEL = 1.0
@@ -69,6 +69,13 @@ def test_a_started_generator_fails_rather_than_read_a_rebound_variable():
 
     with pytest.raises(nbnn.TrainingError, match='variable "level"'):
         run.extend(steps=2).wait()
+
+
+def test_short_generators_in_a_loop_each_give_their_own_batches(monkeypatch):
+    monkeypatch.setattr(sources, "_HEAD_START", 60)
+    runs = [fit(batch(level) for _ in range(2)) for level in (1, 2, 3)]
+
+    assert list(map(losses, runs)) == [[1, 1], [2, 2], [3, 3]]
 
 
 class Stream:
