@@ -1,7 +1,7 @@
 """A Dask cluster as the place where trials train.
 
 The study travels as a worker plugin, which the scheduler hands once to each worker, also to one that joins or restarts.
-A trial's state comes home after each leg. So no worker is the only holder of anything.
+A trial's state comes home after each rung. So no worker is the only holder of anything.
 """
 
 import secrets

@@ -45,7 +45,7 @@ def test_a_killed_worker_costs_its_running_leg_and_each_worker_gets_the_data_onc
     def kill_once(run):
         note("epochs", f"{run.learning_rate} {run.step}")
         note("devices", run.progress().device.split(", ")[1])
-        # After a cut, so that the worker has trained trials to their end and holds their state.
+        # After a rung, so that the worker has trained trials to their end and holds their state.
         if (run.learning_rate, run.step) == (0.1, 24) and not (tmp_path / "killed").exists():
             note("killed", os.getpid())
             os.kill(os.getpid(), signal.SIGKILL)

@@ -69,10 +69,6 @@ class StateMachine:
         self.error = error
         self._become("failed")
 
-    def require_not_failed(self, advice: str) -> None:
-        if self.state == "failed":
-            raise TrainingError(f'The run "{self.name}" failed{advice}')
-
     def _become(self, state: State) -> None:
         assert state in _NEXT[self.state], f"A run cannot go from {self.state} to {state}."
         self.state, self.since, self.is_held_by_rewind = state, time.monotonic(), False

@@ -25,7 +25,8 @@ def set_rate(run: Controller, rate: float) -> None:
 
 def extend(run: Controller, epochs: int | None, steps: int | None) -> None:
     with run.thread.between_steps():
-        run.states.require_not_failed(", and cannot be extended. Rewind it, or fit() again.")
+        if run.state == "failed":
+            raise TrainingError(f'The run "{run.name}" failed, and cannot be extended. Rewind it, or fit() again.')
         if ended := not run.states.is_active:
             SCHEDULER.refuse_in_callback("restart a run")
             run.guard.require_same_layers(run.name, "be extended")
@@ -154,7 +155,8 @@ def finite_state(run: Controller, replay: Replay) -> Checkpoint:
 
 
 def _require_restorable(run: Controller) -> None:
-    run.states.require_not_failed(". rewind(run.best_step) goes back to its best weights.")
+    if run.state == "failed":
+        raise TrainingError(f'The run "{run.name}" failed. rewind(run.best_step) goes back to its best weights.')
     _require_rewindable(run)
 
 

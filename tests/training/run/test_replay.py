@@ -191,12 +191,12 @@ def test_best_gives_the_weights_of_the_best_epoch_and_leaves_the_run_alone():
 
 
 def test_keeping_the_best_does_not_cut_tapes_at_epochs(monkeypatch):
-    tapes, play = [], engine.Engine.play
-    monkeypatch.setattr(engine.Engine, "play", lambda *given: tapes.append(None) or play(*given))
+    ranges, play = [], engine.Engine.play
+    monkeypatch.setattr(engine.Engine, "play", lambda *given: ranges.append(None) or play(*given))
 
     run = walk(2005, epochs=4000).wait()
 
-    assert len(tapes) < 400
+    assert len(ranges) < 400
     assert (run.best_step, weight_of(run.best())) == (2000, 5)
 
 

@@ -32,8 +32,8 @@ def waits(monkeypatch):
     shown = []
 
     class Watcher(console.Waiting):
-        def show(self, job):
-            shown.append(job.state)
+        def show(self, work):
+            shown.append(work.state)
 
     monkeypatch.setattr(console, "waiting", Watcher)
     return shown
@@ -142,7 +142,7 @@ def test_a_call_that_is_already_waiting_waits_through_a_pause(waits):
 
 def test_interrupting_a_wait_does_not_harm_the_run(monkeypatch):
     class Interrupted(console.Waiting):
-        def show(self, job):
+        def show(self, work):
             raise KeyboardInterrupt
 
     run, gate = held_run(classifier(), epochs=3)
