@@ -5,8 +5,7 @@ from typing import TypeVar
 
 from nbnn.network.copies import copy_of
 from nbnn.network.network import Network
-from nbnn.runtime.store import Values, present_values
-from nbnn.training.run.lineage import sample_of
+from nbnn.runtime.store import Values
 
 N = TypeVar("N", bound=Network)
 
@@ -14,10 +13,3 @@ N = TypeVar("N", bound=Network)
 def clone_network(network: N, values: Values) -> N:
     """Parameters that are not in `values` have no value in the copy."""
     return copy_of(network, lambda each: replace(each, value=values.get(each), keeper=None))
-
-
-def seed_sample(network: Network) -> bytes:
-    """Of the weights that it gets from its seed."""
-    fresh = clone_network(network, {})
-    fresh.initialize()
-    return sample_of(present_values(fresh.all_parameters()).values())

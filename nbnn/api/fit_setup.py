@@ -9,8 +9,6 @@ from types import SimpleNamespace
 from typing import Any
 
 from nbnn.api.classes import keep_thresholds
-from nbnn.api.clones import seed_sample
-from nbnn.api.run import runs_using
 from nbnn.api.run_data import RunData
 from nbnn.api.runnable import Runnable
 from nbnn.backends import selection
@@ -20,7 +18,7 @@ from nbnn.data.sources import RunLength
 from nbnn.data.tables import gathered_inputs, known_columns, tables_in
 from nbnn.network.data_names import names_kept_on_error
 from nbnn.network.measures import Measures
-from nbnn.network.network import is_as_drawn
+from nbnn.runtime.store import present_values
 from nbnn.training.adaptation import adapt_layers
 from nbnn.training.objective.batch_checks import ClassNames, gathered_targets
 from nbnn.training.objective.losses import CrossEntropy
@@ -49,7 +47,9 @@ def prepare(model: Runnable, arguments: Mapping[str, Any]) -> PreparedRun:
         raise TypeError('fit needs a loss to compare the outputs with y, such as loss="mse" or "cross_entropy".')
     if model.device == "cuda":
         selection.choose(model.device)
-    callbacks, from_seed = checked_callbacks(given.callbacks), _is_untouched(model)
+    callbacks = checked_callbacks(given.callbacks)
+    # Asked before layers adapt, since the run's code will have them adapt again.
+    is_from_seed = not model.active_runs() and model._would_draw(present_values(model.all_parameters()))
     _check_settings(given)
     parts, length = Parts(given.x, given.y, given.sample_weight), RunLength(given.epochs, given.steps)
     data = RunData.open(model, parts, given.validation_data, length, has_loss=given.loss is not None)
@@ -70,7 +70,7 @@ def prepare(model: Runnable, arguments: Mapping[str, Any]) -> PreparedRun:
 
     model._take_fitted(as_wired)
     model._runs_started += 1
-    _draw_weights(model, run, from_seed)
+    run.lineage.is_from_seed = is_from_seed
     return run
 
 
@@ -122,20 +122,6 @@ def _one_hot_classes(objective: Objective, columns: dict[str, list[str]]) -> Cla
     heads = (head for head in objective.heads if isinstance(head.loss, CrossEntropy) and head.name in columns)
     named = ((head.name, columns[head.name]) for head in heads if objective.network.outputs[head.place].ndim == 2)
     return {name: labels for name, labels in named if not all(map(str.isdecimal, labels))}
-
-
-def _is_untouched(model: Runnable) -> bool:
-    """Whether all of its weights follow from the seed."""
-    return all(map(is_as_drawn, model.all_parameters())) and not runs_using(model.all_parameters())
-
-
-def _draw_weights(model: Runnable, run: PreparedRun, from_seed: bool) -> None:
-    """What adapting has set follows from the seed too, as far as the run's code goes."""
-    if runs_using(model.all_parameters()):
-        return
-    model.initialize()
-    if from_seed and not _is_untouched(model):
-        run.lineage.drawn = seed_sample(model)
 
 
 def _columns_in(found: dict[str, Any]) -> dict[str, list[str]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from nbnn import display
-from nbnn.api.clones import clone_network, seed_sample
+from nbnn.api.clones import clone_network
 from nbnn.api.forks import prepare_fork
 from nbnn.api.report import Report, report_on
 from nbnn.api.runnable import AnyModel
@@ -343,11 +343,10 @@ class Run(Displayable):
         controller = self._controller
         with controller.thread.between_steps():
             account, is_active, step = controller.account(self.state), self.state in ACTIVE, self.step
-        drawn = seed_sample(self._as_wired)
         note = f"The run was at step {step:,}, so later changes are not in it." if is_active else ""
         if not controller.guard.has_same_layers():
             note = "`model` must be as it was before its layers were edited, frozen or thawed."
-        return code_of(account, self._as_wired, drawn, note, self._loop.recipe)
+        return code_of(account, self._as_wired, note, self._loop.recipe)
 
     def report(self, output: str | None = None) -> Report | None:
         """How the latest weights do on the validation rows, or else on some of the training rows.

@@ -31,7 +31,6 @@ from nbnn.training.optimizers import optimizers
 from nbnn.training.optimizers.updates import Update
 from nbnn.training.run import runs_folder, stored_data, stored_run
 from nbnn.training.run.callbacks import EarlyStopping, checked_callbacks
-from nbnn.training.run.lineage import sample_of
 from nbnn.training.run.prepared_run import PreparedRun
 from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.settings import checked_count
@@ -142,8 +141,7 @@ def _read(path: Path, given: _Given) -> Run:
     run = PreparedRun.of(was.name, recipe, past, callbacks)
     if document.get("is_fork"):
         run.lineage.arguments = None
-    elif document.get("from_seed") and not document.get("scale_targets"):
-        run.lineage.drawn = sample_of(past.checkpoints[0].values[each] for each in network.all_parameters())
+    run.lineage.is_from_seed = bool(document.get("from_seed")) and not document.get("scale_targets")
     return Run(network, run)
 
 

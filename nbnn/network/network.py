@@ -87,7 +87,7 @@ class Network(Layer):
         self.wiring = Wiring.between(as_tensors(inputs, "Model"), as_tensors(outputs, "Model"))
         self._check_graph()
         self._draw_shared(self.wiring.layers)
-        for model in self._earlier_models(self.wiring.layers) if seed is None else ():
+        for model in self._other_models(self.wiring.layers) if seed is None else ():
             # With no weights of its own, it is that model, or a part of it.
             if set(model.all_parameters()).issuperset(self.all_parameters()):
                 self._set_seed(model.seed, was_given=model._seed_was_given)
@@ -325,6 +325,8 @@ class Network(Layer):
         """Draw the parameters that have no value yet. Each depends on the seed and on its place in the graph."""
         self._require_inputs()
         require_room_to_draw(self.all_parameters(), f'the parameters of "{self.given_name or self.kind}"')
+        if not self._seed_was_given:
+            self._draw_shared(self.wiring.layers)
         _draw_missing(self._seeds())
 
     def _seeds(self) -> dict[Parameter, Seed]:
@@ -342,13 +344,13 @@ class Network(Layer):
             _is_drawn_from(seeds[each], each, values[each]) for each in sorted(values, key=lambda p: p.node.size)
         )
 
-    def _earlier_models(self, layers: Iterable[Layer]) -> list["Network"]:
+    def _other_models(self, layers: Iterable[Layer]) -> list["Network"]:
         holders = (model for layer in layers if layer.all_parameters() for model in layer.holders)
         return [model for model in dict.fromkeys(holders) if isinstance(model, Network) and model is not self]
 
     def _draw_shared(self, layers: Sequence[Layer]) -> None:
         """Layers of a model that was given a seed start from that seed, whichever model is used first."""
-        for model in self._earlier_models(layers):
+        for model in self._other_models(layers):
             if model._seed_was_given:
                 shared = {parameter for layer in layers for parameter in layer.all_parameters()}
                 _draw_missing({each: seed for each, seed in model._seeds().items() if each in shared})

@@ -179,7 +179,7 @@ class Controller:
                 "device": self.placement.name,
                 "early_stopping": encoded(self.stopper and self.stopper.rule),
                 "has_callbacks": bool(self.callbacks),
-                "from_seed": self.lineage.drawn is not None,
+                "from_seed": self.lineage.is_from_seed,
                 "is_fork": self.lineage.forked_at is not None or self.lineage.arguments is None,
             }
             self.saver.save(past, particulars)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nbnn.graph.node import Array
-from nbnn.network.network import is_as_drawn
 from nbnn.runtime.store import Values
 from nbnn.training.step.recipe import Recipe
 
 _SAMPLED_BYTES = 2**22
-_SAMPLED_WEIGHTS = 16
 
 
 class CallCode(NamedTuple):
@@ -38,8 +36,7 @@ class Account:
     forked_at: int | None
     earlier: Account | None
     """A fork's parent, or else the run that it continued with the same model and data."""
-    drawn: bytes | None
-    """If it started from the weights of the seed, a sample of them."""
+    is_from_seed: bool
     circumstances: object
 
 
@@ -52,10 +49,6 @@ class _Legacy(NamedTuple):
 
 # By the identity of one array that a run has left in its model, and for as long as that array lives.
 _LEGACIES: dict[int, _Legacy] = {}
-
-
-def sample_of(values: Iterable[Array]) -> bytes:
-    return b"".join(value.flat[:_SAMPLED_WEIGHTS].tobytes() for value in values)
 
 
 class Lineage:
@@ -79,13 +72,12 @@ class Lineage:
         self.forked_at: int | None = None
         self.forks = 0
         """How many runs have branched from this one."""
-        self.drawn: bytes | None = None
+        self.is_from_seed = False
+        """Whether its first weights follow from the model's seed, and from the data that layers adapt to."""
 
     def begin(self, values: Values) -> None:
         """Find out where these come from."""
-        parameters = self._network.all_parameters()
-        if all(map(is_as_drawn, parameters)):
-            self.drawn = sample_of(values[each] for each in parameters)
+        self.is_from_seed = self.is_from_seed or self._network._would_draw(values)
         found = (legacy for value in values.values() if (legacy := _LEGACIES.get(id(value))))
         present = set(map(id, values.values()))
         whole = [legacy for legacy in found if present.issuperset(id(each()) for each in legacy.trained)]
@@ -102,7 +94,7 @@ class Lineage:
 
     def account(self, run: weakref.ref[Any], name: str, step: int, call: CallCode) -> Account:
         return Account(
-            run, name, self.offset + step, call, self.forked_at, self.earlier, self.drawn, self._circumstances
+            run, name, self.offset + step, call, self.forked_at, self.earlier, self.is_from_seed, self._circumstances
         )
 
 

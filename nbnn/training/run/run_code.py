@@ -99,12 +99,11 @@ def _spelled(arguments: Mapping[str, Any]) -> CallCode:
     return CallCode(tuple(spelled), tuple(assumed.values()), None)
 
 
-def code_of(account: Account, network: Network, drawn: bytes, note: str, recipe: Recipe) -> str:
-    """`drawn` is a sample of the weights that the network gets from its seed."""
+def code_of(account: Account, network: Network, note: str, recipe: Recipe) -> str:
     chain = [account]
     while chain[-1].earlier is not None:
         chain.append(chain[-1].earlier)
-    from_seed = chain[-1].drawn == drawn
+    from_seed = chain[-1].is_from_seed
     if not from_seed:
         # Nothing could take the model back to before the earlier runs, so they would train it twice.
         chain = chain[: 1 + next(place for place, each in enumerate(chain) if each.forked_at is None)]

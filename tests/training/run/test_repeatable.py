@@ -105,3 +105,23 @@ def test_shared_layers_start_alike_whichever_model_is_used_first(extend):
 
     assert_same(extend(late).get_params(), extend(early).get_params())
     assert_same(late.get_params(), expected)
+
+
+def test_a_part_without_a_seed_follows_its_model_even_if_it_is_used_first():
+    def weights(uses_part):
+        part = nbnn.Sequential([nbnn.Input((4,)), L.Dense(3)])
+        model = nbnn.Sequential([part, L.Dense(2)], seed=0)
+        if uses_part:
+            part.predict(blobs()[0])
+        return model.get_params()
+
+    assert_same(weights(uses_part=True), weights(uses_part=False))
+
+
+def test_the_code_of_a_loaded_copy_starts_from_the_seed_as_the_originals_does(tmp_path):
+    original, twin = classifier(), loaded(classifier(), tmp_path)
+
+    codes = [fit(model, name="same").wait().to_code() for model in (original, twin)]
+
+    assert "model.reset()" in codes[0]
+    assert codes[0] == codes[1]
