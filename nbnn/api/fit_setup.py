@@ -49,7 +49,8 @@ def prepare(model: Runnable, arguments: Mapping[str, Any]) -> PreparedRun:
         selection.choose(model.device)
     callbacks = checked_callbacks(given.callbacks)
     # Asked before layers adapt, since the run's code will have them adapt again.
-    is_from_seed = not model.active_runs() and model._would_draw(present_values(model.all_parameters()))
+    parameters = model.all_parameters()
+    is_from_seed = not SCHEDULER.touching(parameters) and model._would_draw(present_values(parameters))
     _check_settings(given)
     parts, length = Parts(given.x, given.y, given.sample_weight), RunLength(given.epochs, given.steps)
     data = RunData.open(model, parts, given.validation_data, length, has_loss=given.loss is not None)

@@ -74,10 +74,12 @@ class TrialRun:
     def __init__(self, trial: Prepared, saved: SavedTrial | None, threads: int | None) -> None:
         model, prepared = trial
         self._keys = stored_run.StateKeys(parameters_by_key(keys_of(model)), prepared.recipe)
-        self._plan, self._order_size, self.threads = prepared.past.log.plan, prepared.graph.order.size, threads
+        self._plan, self.threads = prepared.past.log.plan, threads
+        self._order_size = prepared.graph.order.size
         if saved is not None:
             prepared = replace(prepared, past=stored_run.read_past(*saved, prepared.recipe, self._keys))
             assign_values(prepared.past.checkpoints[-1].values)
+        self._model = model
         self._run = Run(model, prepared, Placement(model.device, threads, _compiling), saves=False)
         self._controller, self._loop = self._run._controller, self._run._loop
 
@@ -104,7 +106,7 @@ class TrialRun:
 
     def footprint(self) -> int:
         """Roughly the bytes that it holds. Gradients, optimizer state and checkpoints multiply each part."""
-        model, timetable = self._run.model, self._loop.record.timetable
+        model, timetable = self._model, self._loop.record.timetable
         rows, costs = 3 * timetable.training.size + timetable.validation.size, model.costs().values()
         activations = sum(_UNKNOWN_BYTES if each.activation_bytes is None else each.activation_bytes for each in costs)
         return 8 * FLOAT32.itemsize * model.count_params() + rows * activations + 3 * self._order_size * INT32.itemsize
@@ -141,7 +143,7 @@ class TrialRun:
         return Outcome(
             "waiting" if waits else "stopped" if cause == "command" else "finished",
             history=history,
-            weights=[values.get(each) for each in self._run.model.all_parameters()],
+            weights=[values.get(each) for each in self._model.all_parameters()],
             weights_step=step,
             saved=self._saved() if waits else None,
         )

@@ -37,6 +37,7 @@ class Controller:
         """Emitted from any thread, after each step range and each change of state."""
         self.states = StateMachine(prepared.name)
         self.thread = RunThread(self.states)
+        self.placement = placement
         self.loop = TrainingLoop(recipe, prepared.graph, past, placement)
         self.output = OutputLog()
         self.saver = Saver(prepared.name, write_graph, self.output.warn)
@@ -59,17 +60,9 @@ class Controller:
     def step(self) -> int:
         return self.loop.record.step
 
-    @property
-    def total_steps(self) -> int:
-        return self.loop.record.total_steps
-
-    @property
-    def placement(self) -> Placement:
-        return self.loop.placement
-
     def awaited(self) -> Awaited:
         figures = ", ".join(f"{name}={value:.4g}" for name, value in self.loop.record.latest().items())
-        return Awaited("run", self.name, self.state, "step", self.step, self.total_steps, figures)
+        return Awaited("run", self.name, self.state, "step", self.step, self.loop.record.total_steps, figures)
 
     def reads(self, source: object) -> bool:
         recipe = self.loop.recipe
@@ -196,7 +189,7 @@ class Controller:
         plan = plan_of(self.loop.log, goes_on=state in ACTIVE)
         if state == "stopped" or (state == "failed" and self.loop.divergence is None):
             plan.setdefault(self.step, {})["stop"] = True
-        return self.account_with(plan, self.step, self.total_steps)
+        return self.account_with(plan, self.step, self.loop.record.total_steps)
 
     def account_with(self, plan: Plan, step: int, total_steps: int) -> Account:
         call = call_code(self.lineage.arguments, total_steps, self.loop.first_step, plan)

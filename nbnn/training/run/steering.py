@@ -31,7 +31,9 @@ def extend(run: Controller, epochs: int | None, steps: int | None) -> None:
             SCHEDULER.refuse_in_callback("restart a run")
             run.guard.require_same_layers(run.name, "be extended")
         timetable = run.loop.record.timetable
-        end = steps_for(epochs, steps, timetable.training.batches, after=run.step if ended else run.total_steps)
+        end = steps_for(
+            epochs, steps, timetable.training.batches, after=run.step if ended else run.loop.record.total_steps
+        )
         run.loop.end_at(end, None if timetable.is_counted else _epochs_after_extending(run, epochs, steps, ended))
         run.announce()
         if ended:

@@ -114,7 +114,7 @@ class _Worker:
                 loop.restore(restored)
             for name, value in loop.log.hyperparameters_in(settings).items():
                 loop.set_hyperparameter(name, value)
-            if settings.get("total_steps", run.total_steps) != run.total_steps:
+            if settings.get("total_steps", loop.record.total_steps) != loop.record.total_steps:
                 loop.end_at(settings["total_steps"])
             loop.log.pass_step(step)
             run.announce()
