@@ -47,7 +47,7 @@ CLASSES = {
         "is_input may_be_source family prefix kind title naming_model named_by parts held_by holders wiring all_layers "
         "all_parameters declared_inputs inputs_for infer locate can_trace output_count obstacle label_names is_fresh "
         "connect output_layouts trace trace_call inherited_mask rearrange_for size_awaited params_were_set "
-        "knows_its_size arguments_for_next id_limit is_model data_settings",
+        "knows_its_size arguments_for_next is_model data_settings",
     ),
     "Tensor": ("What flows between layers. It takes Python's operators and slices.", "become uses has_shape"),
     "Run": (

@@ -91,7 +91,7 @@ def _read_alike(takers: Sequence[Layer]) -> bool:
 
 
 def _needs_exact(layer: Layer | None, part: Part) -> bool:
-    limit = None if layer is None else layer.id_limit
+    limit = None if layer is None else layer._id_limit
     has_large_ids = limit is not None and limit[1] > 2**24 and part.source.node.dtype == FLOAT32
     return part.is_cast or has_large_ids or (isinstance(layer, Adaptive) and layer.encodes)
 

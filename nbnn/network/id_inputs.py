@@ -57,7 +57,7 @@ def described_inputs(wiring: Wiring) -> list[Node | None]:
     """For each input with ids, a node like its own that says where they are, and None for the others."""
     found: dict[Tensor, list[Lookup]] = {}
     for layer, part in uses_in(wiring):
-        if layer is not None and part and (limit := layer.id_limit):
+        if layer is not None and part and (limit := layer._id_limit):
             taker = f'the {layer.title} "{wiring.names[layer]}"'
             found.setdefault(part.source, []).append(Lookup(part.keys, limit[0], limit[1], taker))
     nodes = {x: Node(IdInput("", tuple(each)), (), x.node.shape, x.node.dtype) for x, each in found.items()}

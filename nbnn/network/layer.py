@@ -263,7 +263,7 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         return None
 
     @property
-    def id_limit(self) -> tuple[str, int] | None:
+    def _id_limit(self) -> tuple[str, int] | None:
         """If it takes numbers from 0 up to a limit: the name and the value of that setting."""
         return None
 

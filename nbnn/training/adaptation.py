@@ -131,7 +131,7 @@ def _check_sizes(network: Network) -> None:
         for call in model.wiring.calls:
             if isinstance(lookup := call.layer, Lookup) and lookup.output_mode == "int":
                 for layer in takers_of(model, call.outputs[0]):
-                    if (limit := layer.id_limit) and limit[1] < (size := lookup.vocabulary_size()):
+                    if (limit := layer._id_limit) and limit[1] < (size := lookup.vocabulary_size()):
                         raise DataError(
                             f'"{lookup.name}" has {size} tokens, but "{layer.name}" has {limit[0]}={limit[1]}.\n'
                             "Raise that, or give the lookup max_tokens."

@@ -41,7 +41,7 @@ class Embedding(Layer):
         return [] if shape is None else [Input(shape, dtype="int32")]  # type: ignore[arg-type]
 
     @property
-    def id_limit(self) -> tuple[str, int] | None:
+    def _id_limit(self) -> tuple[str, int] | None:
         return ("input_dim", self.input_dim) if type(self).build is Embedding.build else None
 
     def build(self, ids: Node) -> Node:

@@ -37,7 +37,7 @@ class CategoryEncoding(Layer):
         one_of(self, "output_mode", self.output_mode, MODES)
 
     @property
-    def id_limit(self) -> tuple[str, int] | None:
+    def _id_limit(self) -> tuple[str, int] | None:
         return ("num_tokens", self.num_tokens) if type(self).build is CategoryEncoding.build else None
 
     def build(self, x: Node) -> Node:
