@@ -1,7 +1,6 @@
 """Takes a Module through its steps, and knows which of them have happened."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from nbnn.data.arrays import as_rows
@@ -12,13 +11,14 @@ from nbnn.graph.gpu_arrays import is_on_gpu, on_host
 from nbnn.graph.node import Array, variable
 from nbnn.graph.shapes import Shape
 from nbnn.module.parameter_rules import decayed_parameters, initialize
-from nbnn.module.passes import Passes, Setup
+from nbnn.module.passes import Passes
+from nbnn.module.setup import Setup
 from nbnn.module.updater import Updater
 from nbnn.network.initializers import Initializer
 from nbnn.network.parameter import settle
 from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import trace_inference
-from nbnn.training.objective.batch_checks import checked_targets
+from nbnn.training.objective.batch_checks import Checker, checked_targets
 from nbnn.training.optimizers.optimizers import Optimizer
 
 # Each holds the activations of a whole batch.
@@ -37,7 +37,8 @@ class Executor:
         self._forwarded: Passes | None = None
         self._differentiated: Passes | None = None
         self._updater: Updater | None = None
-        self._divides_by_batch = False
+        self._divides_by_batch = self._has_updated = False
+        self._checker = None if setup.objective is None else Checker(setup.objective, class_names={})
         self._rows = self._differentiated_rows = 1
         self.on_gpu = False
         """Whether the last data came as CuPy arrays."""
@@ -54,15 +55,13 @@ class Executor:
         frozen = tuple(layer.trainable for layer in self._layers)
         signature = (shapes, frozen, training, *((array.shape, array.dtype) for array in targets))
         with self.setup.store.up_to_date(self._parameters, self.initialize):
-            passes = self._passes.get(
-                signature, lambda: Passes(replace(self.setup, training=training), arrays, targets)
-            )
+            passes = self._passes.get(signature, lambda: Passes(self.setup, arrays, targets, training))
             passes.forward(arrays, targets)
         self._forwarded, self._rows, self.on_gpu = passes, shapes[0][1][0], any(map(is_on_gpu, arrays.values()))
 
     def _checked_targets(self, arrays: Mapping[str, Array], shapes: Hashable, given: Mapping[str, Any]) -> list[Array]:
         setup = self.setup
-        assert setup.objective is not None
+        assert setup.objective is not None and self._checker is not None
         heads = setup.objective.heads
 
         def score_shapes() -> list[Shape]:
@@ -71,16 +70,18 @@ class Executor:
             return [head.scores(y).shape for head, y in zip(heads, outputs, strict=True)]
 
         targets = []
-        for head, scores, (name, each) in zip(
+        for head, scores, (name, array) in zip(
             heads, self._scores.get(shapes, score_shapes), given.items(), strict=True
         ):
             label = f'the label "{name}"'
-            rows = as_rows(on_host(each), len(scores), label)
+            rows = as_rows(on_host(array), len(scores), label)
             if len(rows) != scores[0]:
                 raise DataError(f'The output "{head.name}" has {scores[0]} rows, but {label} has {len(rows)}.')
             names = setup.network.class_names if is_text(rows) else {}
             was_known = head.name in names
             targets.append(checked_targets(head, scores[1:], rows, names, label))
+            for each in self._checker.label_ranges(head, targets[-1].shape[1:], scores[1:]):
+                each.check(targets[-1], label)
             if names and not was_known:
                 setup.network.class_names = names
         return targets
@@ -103,6 +104,9 @@ class Executor:
             return
         if not passes.parameters:
             raise TrainingError('This Module has nothing to update: its parameters are frozen, or grad_req is "null".')
+        if not self._has_updated:
+            passes.refuse_if_unlearnable()
+            self._has_updated = True
         settle(self._parameters, write=True)
         scale = 1 / self._differentiated_rows if self._divides_by_batch else 1.0
         with self.setup.store.up_to_date(self._parameters, self.initialize):

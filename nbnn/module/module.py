@@ -18,17 +18,14 @@ from nbnn.formats.mxnet.checkpoint import bare_names, targets_in
 from nbnn.formats.weights.noted_arrays import note_in, with_note
 from nbnn.graph.node import Array
 from nbnn.graph.shapes import PublicShape, public
-from nbnn.module.binding import Binding, bound
+from nbnn.module.binding import bound
 from nbnn.module.closable import Closable
 from nbnn.module.executor import Executor
-from nbnn.module.passes import Setup
+from nbnn.module.setup import Setup
 from nbnn.network import initializers
 from nbnn.process.locks import new_lock
-from nbnn.runtime.calls import CallCounter, trace_inference
-from nbnn.runtime.gradients import Gradients, requests_by_name
+from nbnn.runtime.calls import trace_inference
 from nbnn.runtime.kept_types import handed_on, in_type, kept_type
-from nbnn.runtime.store import DeviceParameters
-from nbnn.training.objective.objective import make_objective
 from nbnn.training.optimizers import optimizers
 from nbnn.training.optimizers.mxnet_settings import mxnet_optimizer
 
@@ -63,16 +60,16 @@ class Module(Closable):
         if not isinstance(model, Model):
             raise TypeError(f"Module takes a Model, but got {type(model).__name__}.")
         draw = None if initializer is None else initializers.get(initializer)
-        store = DeviceParameters(selection.choose(model.device if device is None else device).device)
+        place = selection.choose(model.device if device is None else device).device
         self.model, self.for_training, self.inputs_need_grad = model, bool(for_training), bool(inputs_need_grad)
         self._lock = new_lock()
         with bound(model, data_shapes, label_shapes, has_loss=loss is not None) as binding:
-            setup = self._setup(binding, store, grad_req, loss)
+            setup = Setup(model, binding, place, loss, grad_req, (self.for_training, self.inputs_need_grad))
+            self._describe(setup)
             self._executor: Executor | None = Executor(setup, draw)
 
-    def _setup(self, binding: Binding, store: DeviceParameters, grad_req: Any, loss: Any) -> Setup:
-        self._network = network = self.model._as_wired()
-        network._names_then = None  # It computes with the model's present weights, so it has their names too.
+    def _describe(self, setup: Setup) -> None:
+        self._network, network, binding = setup.network, setup.network, setup.binding
         outputs = trace_inference(network.trace, binding.input_nodes())
         self.data_names, self.label_names = list(binding.data), list(binding.label_names)
         self.output_names = network.output_names
@@ -81,20 +78,8 @@ class Module(Closable):
         kept = {handed_on(y): kept_type(y) for y in network.outputs}
         by_name = dict(zip(network.input_names, map(kept.get, network.inputs), strict=True))
         self._input_types = [by_name.get(name) for name in self.data_names]
-        named = {name: each.parameter for name, each in network.named_parameters().items()}
-        self.param_names = [name for name, parameter in named.items() if parameter.kind == "learned"]
-        self.aux_names = [name for name, parameter in named.items() if parameter.kind == "state"]
-
-        requests, of_inputs = requests_by_name(grad_req, self.param_names, [*self.data_names, *self.label_names])
-        wanted = {named[name]: each for name, each in requests.items() if self.for_training}
-        gradients = Gradients(store.device, wanted)
-        objective = None if loss is None else make_objective(network, loss, [])
-        if objective is not None and len(objective.heads) < len(network.outputs):
-            raise ValueError("A Module needs a loss for each output. Leave the others out of the model, or use fit.")
-        modes = (self.for_training, self.inputs_need_grad)
-        counter = CallCounter(network.seed)
-        return Setup(
-            network, binding, objective, *modes, store, gradients, counter, of_inputs, grad_req == "null", self.model
+        self.param_names, self.aux_names = (
+            [name for name, each in setup.parameters.items() if each.kind == kind] for kind in ("learned", "state")
         )
 
     def _open(self) -> Executor:
@@ -175,7 +160,7 @@ class Module(Closable):
         with self._lock:
             executor = self._open()
             having = set(executor.after_backward("get_param_grads").parameters)
-            named = ((name, each.parameter) for name, each in self._network.named_parameters().items())
+            named = executor.setup.parameters.items()
             return {name: executor.setup.gradients.read(parameter) for name, parameter in named if parameter in having}
 
     def get_params(self) -> dict[str, Array]:

@@ -1,7 +1,7 @@
 """A Module's forward and backward programs for arrays of one signature."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,52 +18,32 @@ from nbnn.graph.movement import broadcast_to
 from nbnn.graph.node import Array, Node, ancestry, full, variable
 from nbnn.graph.program import Assignment
 from nbnn.graph.quantizers import before_cancelling, is_cancelling
-from nbnn.module.binding import Binding
+from nbnn.layers import TargetScaling
 from nbnn.module.head_labels import label_check
+from nbnn.module.setup import Setup
 from nbnn.network.network import Network
 from nbnn.network.parameter import Parameter
 from nbnn.network.trace import Trace, tracing
-from nbnn.runtime.calls import CallCounter, CompiledCall
+from nbnn.runtime.calls import CompiledCall
 from nbnn.runtime.draws import Draws
-from nbnn.runtime.gradients import Gradients, Requests
-from nbnn.runtime.store import DeviceParameters
-from nbnn.training.objective.objective import Objective
-
-
-@dataclass(frozen=True, eq=False)
-class Setup:
-    """What all passes of one Module share."""
-
-    network: Network
-    binding: Binding
-    objective: Objective | None
-    training: bool
-    inputs_need_grad: bool
-    store: DeviceParameters
-    gradients: Gradients
-    counter: CallCounter
-    input_requests: Requests
-    """The gradient of an input that is not named stays 0."""
-    skips_gradients: bool
-    """Whether having none to compute is what was asked for."""
-    model: Network
-    """The original of `network`, which counts the calls that sample."""
+from nbnn.training.objective.learnability import refuse_unlearnable
 
 
 class Passes:
     """`arrays` are for the graph, by name, and `targets` for the loss, if there is one and they were given."""
 
-    def __init__(self, setup: Setup, arrays: Mapping[str, Array], targets: Sequence[Array]) -> None:
+    def __init__(self, setup: Setup, arrays: Mapping[str, Array], targets: Sequence[Array], training: bool) -> None:
         network, objective = setup.network, setup.objective
-        self._setup, self._output_names = setup, network.output_names
-        if setup.training:
+        self._setup, self._output_names, self._training = setup, network.output_names, training
+        if training:
             _require_adapted(network)
         nodes = {name: variable(array.shape, array.dtype) for name, array in arrays.items()}
         wanted = [variable(array.shape, array.dtype) for array in targets]
         labels = None if objective else {name: nodes[name] for name in network.label_names if name in nodes}
-        with tracing(Trace(setup.training, setup.counter.key, labels=labels)) as trace:
-            outputs = network.trace(setup.binding.input_nodes(nodes))
+        with tracing(Trace(training, setup.counter.key, labels=labels)) as trace:
+            outputs = network.trace(given := setup.binding.input_nodes(nodes))
             losses = objective.measure(outputs, wanted)[:1] if objective and wanted else []
+        self._batch: list[Any] = [*given, *wanted]
         self.has_loss, self._has_added_losses = bool(losses), bool(trace.losses)
 
         self._owners = {each.parameter: each.layer for each in network.named_parameters().values()}
@@ -117,6 +97,13 @@ class Passes:
             if self._requests.get(x) == "add" and (buffer := self._call.buffers.get(dx)) is not None:
                 buffer.write(np.zeros(x.shape, FLOAT32))
 
+    def refuse_if_unlearnable(self) -> None:
+        """As `fit` does, if the last gradients were those of the loss."""
+        if self._setup.objective is not None and self._loss_weight in self._filled:
+            # The check tries another number of rows, which a graph that only a Module can train may not take.
+            with suppress(ShapeError):
+                refuse_unlearnable(self._setup.objective, self._batch, self._batch[0].shape[0])
+
     def still_trainable(self) -> tuple[Parameter, ...]:
         """Of its parameters, those whose layers have not been frozen since."""
         return tuple(each for each in self.parameters if self._owners[each].trainable)
@@ -125,7 +112,7 @@ class Passes:
         for check in self._label_checks:
             check(arrays)
         setup = self._setup
-        number = setup.counter.take_number() if setup.training else np.array(next(iter(Draws(setup.model))), INT32)
+        number = setup.counter.take_number() if self._training else np.array(next(iter(Draws(setup.model))), INT32)
         self._call.forward([*arrays.values(), *targets, number])
 
     def checked_out_grads(self, given: Any) -> dict[Node, Array]:
@@ -181,8 +168,10 @@ class Passes:
 def _require_adapted(network: Network) -> None:
     """`fit` adapts layers to all its rows. A Module never sees them all."""
     for layer in network.all_layers():
-        if isinstance(layer, Adaptive) and not layer.is_adapted:
-            raise TrainingError(f'{layer.title} "{layer.name}" has not seen the data yet. Call its adapt(x) first.')
+        lacks_targets = isinstance(layer, TargetScaling) and not layer.knows_targets
+        if lacks_targets or (isinstance(layer, Adaptive) and not layer.is_adapted):
+            call = f"adapt({'y' if lacks_targets else 'x'})"
+            raise TrainingError(f'{layer.title} "{layer.name}" has not seen the data yet. Call its {call} first.')
 
 
 def _checked_gradient(given: Any, node: Node, label: str) -> Array:

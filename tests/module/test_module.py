@@ -416,3 +416,32 @@ def test_a_loss_that_a_layer_adds_is_not_dropped_beside_a_loss_head():
 
     with pytest.raises(nbnn.TrainingError, match="adds to the loss"):
         module.backward()
+
+
+def test_training_waits_for_the_scale_of_the_targets():
+    model = nbnn.Sequential([nbnn.Input((4,)), L.Dense(3), L.TargetScaling()], device="reference")
+
+    with pytest.raises(nbnn.TrainingError, match=r"adapt\(y\)"):
+        Module(model, X.shape, loss="mse").forward(X, DY)
+
+
+@pytest.mark.parametrize(
+    ("last", "rows", "cause"), [(L.Softmax, 2, "one value"), (L.BatchNormalization, 1, "a batch has only one")]
+)
+def test_what_cannot_learn_is_refused_at_the_first_update(last, rows, cause):
+    model = nbnn.Sequential([nbnn.Input((4,)), L.Dense(1), last()], device="reference")
+    module = Module(model, (None, 4), loss="mse")
+    module.init_optimizer()
+    module.forward(X[:rows], X[:rows, :1])
+    module.backward()
+
+    with pytest.raises(nbnn.TrainingError, match=cause):
+        module.update()
+
+
+def test_labels_are_checked_for_a_loss_of_the_users_own():
+    def loss(labels, scores):
+        return -(nbnn.ops.one_hot(labels, 3) * nbnn.ops.log_softmax(scores)).sum(-1)
+
+    with pytest.raises(nbnn.DataError, match=r"Row 1 .* from 0 to 2"):
+        Module(dense(), (2, 4), loss=loss).forward(X[:2], [0, 3])

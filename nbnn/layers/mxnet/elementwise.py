@@ -57,6 +57,8 @@ _UNARY: dict[str, Callable[[Node], Node]] = {
     "log1p": functions.log1p,
     "log2": lambda x: log(x) * (1 / math.log(2)),
     "log10": lambda x: log(x) * (1 / math.log(10)),
+    "sin": maths.sin,
+    "cos": maths.cos,
     "sinh": lambda x: (functions.expm1(x) - functions.expm1(-x)) * 0.5,
     "cosh": lambda x: (exp(x) + exp(-x)) * 0.5,
     "erf": maths.erf,
@@ -73,7 +75,7 @@ _UNARY: dict[str, Callable[[Node], Node]] = {
 
 
 def _modulo(a: Node, b: Node) -> Node:
-    return where(equal(b, 0), 0, a - b * floor(a / b))
+    return where(equal(b, 0), 0, maths.mod(a, b))
 
 
 # The operator for equal shapes, the one that broadcasts, and the stem of those with a scalar.

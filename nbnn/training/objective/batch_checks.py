@@ -116,13 +116,13 @@ class Checker:
 
         def checked(part: Array) -> Array:
             part = checked_targets(head, scores[1:], as_rows(part, 1, label), self._class_names, label)
-            for each in self._label_ranges(head, part.shape[1:], scores[1:]):
+            for each in self.label_ranges(head, part.shape[1:], scores[1:]):
                 each.check(part, label)
             return part
 
         return lazy_rows.converted(rows, checked)
 
-    def _label_ranges(self, head: Head, row: Shape, scores: Shape) -> list[LabelRange]:
+    def label_ranges(self, head: Head, row: Shape, scores: Shape) -> list[LabelRange]:
         if head.classifies:
             return []
         if (key := (head.name, row, scores)) not in self._ranges:
