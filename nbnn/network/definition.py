@@ -137,7 +137,7 @@ def _revisions(layer: AnyLayer, mentioned: Sequence[weakref.ref[AnyLayer]]) -> l
 def _fingerprint(layer: AnyLayer, inputs: Sequence[Node], state: Mapping[str, Any], training: bool) -> object:
     """With parameters of its own, so that neither edits nor freezing change it."""
     twin = working_copy(layer)
-    vars(twin).update(state, own_parameters={}, awaited={}, _host=None)
+    twin.__dict__.update(state, own_parameters={}, awaited={}, _host=None)
     with building(**BuildContext()._asdict()), tracing(Trace(training)) as trace:
         try:
             outputs = twin.trace(inputs)
