@@ -15,6 +15,7 @@ from nbnn.data.sources import Source
 from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.node import Array, Node
 from nbnn.runtime.cache import BoundedCache
+from nbnn.training.objective.whole_sets import Tally
 from nbnn.training.step.checkpoints import Checkpoint
 from nbnn.training.step.engine import Engine
 from nbnn.training.step.feeds import Block, Feed, RowFeed, SourceFeed
@@ -53,7 +54,8 @@ class FedEngine(Engine):
         self._recent: deque[list[Array]] = deque()
         """The latest batches that a source has given to train on."""
         self._recent_bytes, self.is_starved = 0, False
-        self._trained_on = self._tally(TRAINING, compiler_lock)
+        self._trained_on: Tally | None = None
+        """Of the epoch's batches before those. None if the epoch began in another engine."""
         self._begin_validation()
 
     def has_compiled(self, batch: Batch) -> bool:
@@ -152,20 +154,18 @@ class FedEngine(Engine):
             feed.advance(played)
             sizes += [block.batch.rows] * played
             if training in self._sources and played and self._recipe.step.measures.whole_columns(training):
-                self._keep([array[: played * block.batch.rows] for array in block.arrays])
+                arrays = [array[: played * block.batch.rows] for array in block.arrays]
+                self._keep(arrays, begins_epoch=not _place_of(timetable, position)[1])
         return self._counted(self._buffers[self._graph.log].read()[: len(sizes)], sizes)
 
     def judge(self, training: bool, compiler_lock: threading.RLock) -> list[float]:
         """No source is read again for it, so batches that are too many to keep are judged as they drop out."""
         if training not in self._sources:
             return super().judge(training, compiler_lock)
-        recent, self._recent, self._recent_bytes = self._recent, deque(), 0
-        if not recent:
+        if self._trained_on is None:
             return [np.nan] * len(self._recipe.step.measures.whole_columns(training))
-        tally, self._trained_on = self._trained_on, self._tally(TRAINING, compiler_lock)
-        for arrays in recent:
-            tally.add(arrays)
-        return tally.values()
+        self._drop_down_to(0)
+        return self._trained_on.values()
 
     def probe(self, scalars: Sequence[Node], timetable: Timetable, step: int) -> Array:
         if TRAINING not in self._graph.fed:
@@ -196,10 +196,16 @@ class FedEngine(Engine):
         """With the column that a record has for the rows of a source's batches."""
         return rows if self._recipe.training.is_replayable else np.column_stack([rows, np.array(sizes, FLOAT32)])
 
-    def _keep(self, arrays: list[Array]) -> None:
-        self._recent.append(arrays)
-        self._recent_bytes += sum(array.nbytes for array in arrays)
-        while self._recent_bytes > _KEPT_BYTES and len(self._recent) > 1:
+    def _keep(self, arrays: list[Array], *, begins_epoch: bool) -> None:
+        if begins_epoch:
+            self._trained_on, self._recent, self._recent_bytes = self._tally(TRAINING, self._compiler_lock), deque(), 0
+        if self._trained_on is not None:
+            self._drop_down_to(_KEPT_BYTES)
+            self._recent.append(arrays)
+            self._recent_bytes += sum(array.nbytes for array in arrays)
+
+    def _drop_down_to(self, most_bytes: int) -> None:
+        while self._recent_bytes > most_bytes and self._trained_on is not None:
             self._trained_on.add(oldest := self._recent.popleft())
             self._recent_bytes -= sum(array.nbytes for array in oldest)
 

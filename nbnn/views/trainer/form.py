@@ -14,6 +14,7 @@ from nbnn.formats.native.python_source import Speller, Unspellable
 from nbnn.network.layer import one_or_list
 from nbnn.network.tensor import Tensor
 from nbnn.training.objective import losses
+from nbnn.training.objective.objective import output_facts
 from nbnn.training.optimizers import optimizers
 from nbnn.views.messages import FormChoices, FormFields
 from nbnn.views.parsing import parsed, typed_count, typed_rate
@@ -35,7 +36,10 @@ class TrainerForm(Displayable):
         self.started = Signal()
         rates = {name: cast(float, kind().learning_rate) for name, kind in optimizers.BY_NAME.items()}
         likely = _likely_losses(model, y)
-        offered = list(dict.fromkeys([*losses.NAMES, likely]))
+        is_unclear = (
+            all(each.has_shape for each in (*model.inputs, *model.outputs)) and None in output_facts(model).holds_logits
+        )
+        offered = list(dict.fromkeys([*(losses.BY_NAME if is_unclear else losses.NAMES), likely]))
         self.choices = FormChoices(title=f"Train {model.name}", losses=offered, optimizers=rates)
         self.fields = FormFields(
             loss=likely,

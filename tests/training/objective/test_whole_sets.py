@@ -8,6 +8,7 @@ from sklearn import metrics as sk
 import nbnn
 from nbnn import layers as L
 from nbnn import ops
+from nbnn.training.step import fed_engine
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.uniform(size=(2, 301, 2)).astype(np.float32)
@@ -134,6 +135,34 @@ def test_an_added_mean_counts_by_steps():
     found = measures_of(identity((None, 1), Penalty("mean")), RAGGED, loss="mse")
 
     assert_allclose(found, np.mean((x - y) ** 2 + x**2 / 4), rtol=1e-5)
+
+
+def test_a_source_too_large_to_keep_is_measured_whole_all_the_same(monkeypatch):
+    monkeypatch.setattr(fed_engine, "_KEPT_BYTES", 1)
+
+    history = identity((None, 1)).fit(RAGGED, loss="mse", metrics=["rmse"], optimizer=STILL, epochs=2).history
+
+    assert_allclose(history["rmse"], np.sqrt(np.concatenate([(x - y).ravel() ** 2 for x, y in RAGGED]).mean()), 1e-5)
+
+
+def test_an_epoch_that_is_cut_and_goes_on_shows_no_measure_of_a_part():
+    run = identity((None, 1)).fit(RAGGED, loss="mse", metrics=["rmse"], optimizer=STILL, steps=6).wait()
+
+    run.extend(steps=6)
+
+    whole, cut, after = run.history["rmse"]
+    assert after == pytest.approx(whole)
+    assert cut == pytest.approx(whole)
+
+
+def test_a_report_leaves_padding_out():
+    layers = [nbnn.Input((3,), dtype="int32"), L.Embedding(2, 1, "zeros", mask_zero=True)]
+    run = nbnn.Sequential(layers, device="reference").fit([[1, 1, 0]], [[1, 3, 0]], loss="mse", optimizer=STILL)
+
+    report = run.wait().report()
+
+    assert report.worst[0].loss == pytest.approx(5)
+    assert "mean absolute error 2>" in repr(report)
 
 
 def test_too_many_pairs_are_refused_before_training():
