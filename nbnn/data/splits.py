@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from nbnn.data import lazy_rows, row_orders, windows
+from nbnn.data.arrays import check_row_counts
 from nbnn.errors import DataError
 from nbnn.graph.dtype import INT32
 from nbnn.graph.node import Array
@@ -53,7 +54,8 @@ class Split:
 def split_of(inputs: Sequence[Array], targets: Sequence[Array], share: float, shuffle: bool) -> Split:
     if not (count := len(inputs[0]) if inputs else 0):
         raise DataError("The inputs have no rows.")
-    inputs, targets = ([each for each in side if len(each) == count] for side in (inputs, targets))
+    check_row_counts(inputs, ["the first input", *["another"] * len(inputs[1:])])
+    targets = [each for each in targets if len(each) == count]  # Their own check names the output.
     held_out = _held_out(count, share)
     if series := windows.series_in(inputs, targets, may_be_shuffled=shuffle):
         if held_out + series.gap >= count:

@@ -75,6 +75,13 @@ def test_ordinary_features_need_no_offset():
     assert layer.offset is None
 
 
+def test_a_feature_that_is_constant_but_for_float64_noise_is_only_shifted():
+    values, x = np.array([0.3, 0.1 + 0.2] * 4), nbnn.Input((1,))
+
+    for model in (nbnn.Model(x, L.Normalization()(each), device="cpu") for each in (x, x * 1)):
+        assert_allclose(adapted(model, values).predict([1.3]), 1, rtol=1e-6)
+
+
 def test_large_ids_beside_floats_keep_their_own_numbers(tmp_path):
     x, lookup = nbnn.Input((2,)), L.IntegerLookup()
     model = nbnn.Model(x, L.concatenate([lookup(x[:, :1]).astype("float32"), x[:, 1:]]), device="cpu")

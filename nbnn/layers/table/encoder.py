@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -87,10 +88,11 @@ class TableEncoder(Standardizing, Reader):
                 f"TableEncoder needs a frame for {label}, but got {type(given).__name__}.\n"
                 "Make one with pd.DataFrame(rows, columns=...). For one row of a frame, use df.iloc[[row]]."
             )
-        found = frames.whole_columns(frames.selected(given, self.column_names, label), label)
-        columns = dict(zip(self.columns, found, strict=True))
-        parts = [frames.numbers_in(columns[name], label) for name in self._numbers]
-        parts += [_places(columns[name], known, label) for name, known in self._categories.items()]
+        frame, kinds = frames.selected(given, self.column_names, label), list(self.columns.values())
+        numbers = frame.at([place for place, known in enumerate(kinds) if known is None])
+        texts = frame.at([place for place, known in enumerate(kinds) if known is not None])
+        parts = [frames.numbers_of(numbers, label)] if numbers.places else []
+        parts += map(partial(_places, label=label), frames.whole_columns(texts, label), self._categories.values())
         return exact_numbers(np.column_stack(parts), 2, label)
 
     def adapt_to_parts(self, parts: Iterable[Array]) -> None:

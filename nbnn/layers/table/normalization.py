@@ -23,7 +23,9 @@ from nbnn.network.tensor import Tensor
 _PART_ELEMENTS = 2**20
 _START = {"mean": 0, "variance": 1}
 # In deviations: the errors of rounding to float32 that call for an offset, and those that spoil a feature.
-_NOTICEABLE, _RUINOUS = 1e-4, 0.05
+_NOTICEABLE, _RUINOUS = 1e-3, 0.05
+# A deviation below this share of the values is the rounding noise of float64.
+_NOISE = 2.0**-46
 _SHRUNK = 2.0**-32
 
 
@@ -93,7 +95,7 @@ class Standardizing(Adaptive):
 
     def minds_rounding(self, values: Array) -> bool:
         error, spread = abs(values.astype(FLOAT32) - values.astype(float)).max(0), (values - values[0]).std(0)
-        return bool(((error > _RUINOUS * spread) & (spread > 0)).any())
+        return bool(((error > _RUINOUS * spread) & (spread > abs(values[0]) * _NOISE)).any())
 
     def _measure(self, parts: Iterable[Array], kept: Sequence[int], *, offsets: bool = True) -> None:
         """Sums are taken around the first value, so that an offset costs no precision and a constant has variance 0."""
@@ -110,10 +112,11 @@ class Standardizing(Adaptive):
         if origin is None:
             raise DataError(f"{self.title} cannot adapt to data without rows.")
         mean, square = sums / count
+        variance = np.where(square - mean**2 <= np.square(origin * _NOISE), 0, square - mean**2)
         with np.errstate(over="ignore", invalid="ignore"):
             values = {
                 "mean": (origin + mean).astype(FLOAT32),
-                "variance": np.maximum(square - mean**2, 0).astype(FLOAT32),
+                "variance": variance.astype(FLOAT32),
             }
         if not (finite := np.isfinite(values["mean"]) & np.isfinite(values["variance"])).all():
             raise DataError(
@@ -131,7 +134,9 @@ class Standardizing(Adaptive):
 
 
 def _offset_for(mean: Array, variance: Array) -> Array | None:
-    needed = (abs(mean) * 2.0**-24 > _NOTICEABLE * np.sqrt(variance)) & (variance > 0) & (abs(mean) > 2.0**-20)
+    error, spread = abs(mean) * 2.0**-24, np.sqrt(variance)
+    merges_whole_numbers = (error >= 1) & (abs(mean) > 16 * spread)
+    needed = (merges_whole_numbers | (error > _NOTICEABLE * spread)) & (spread > 0) & (abs(mean) > 2.0**-20)
     return np.where(needed, mean, 0) if needed.any() else None
 
 
