@@ -6,7 +6,7 @@ from typing import Any
 
 from nbnn.data import frames, lazy_rows
 from nbnn.data.arrays import check_row_counts, checked_array, input_arrays
-from nbnn.data.batches import Parts, Signature
+from nbnn.data.batches import Parts
 from nbnn.data.entries import require
 from nbnn.data.tables import encoded_input, encoded_inputs, gathered_inputs, tables_in
 from nbnn.graph.node import Array, Node
@@ -17,7 +17,6 @@ def checked_inputs(
     network: Network, x: Any, source: str = "", *, finite: bool = True, nodes: Mapping[str, Node] | None = None
 ) -> list[Array]:
     """An array for each input. Of a large one on disk, only the first row is looked at."""
-    x = Signature.of(network).framed(x) if isinstance(x, Mapping | list | tuple) else x
     if not lazy_rows.holds_large(x):
         dropped = network.label_names if isinstance(x, Mapping) else ()
         return input_arrays(

@@ -12,6 +12,7 @@ import numpy as np
 from nbnn.data import frames
 from nbnn.data.adaptive import Adaptive, Reader
 from nbnn.data.arrays import are_rounded, exact_numbers, in_shape, refuse_where
+from nbnn.data.batches import Signature
 from nbnn.data.entries import by_name, input_aliases
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.dtype import FLOAT32
@@ -155,6 +156,7 @@ def gathered_inputs(network: Network, x: Any, source: str = "") -> dict[str, Any
 def encoded_inputs(network: Network, x: Any, source: str = "") -> Any:
     """`x` as numbers. Arrays for a network that looks nothing up come back as they are."""
     intake = intake_of(network)
+    x = Signature.of(network).framed(x) if isinstance(x, Mapping | list | tuple) else x
     if intake.is_plain and not tables_in(x):
         return x
     if waiting := [layer for layer in intake.lookups if not layer.is_adapted]:

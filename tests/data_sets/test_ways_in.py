@@ -252,3 +252,12 @@ def test_a_table_encoder_takes_its_categories_from_polars(dtype):
     frame = pl.from_pandas(TABLE).cast({"kind": dtype})
 
     assert L.TableEncoder(frame).feature_names == ["p", "q", "kind=u", "kind=v", "kind=w"]
+
+
+def test_rows_with_names_are_matched_for_activations_too():
+    model = nbnn.Sequential([nbnn.Input((2,)), L.Dense(2, name="out")], seed=0, device="reference")
+    model.columns = {model.input_names[0]: ["p", "q"]}
+
+    found = model.activations(FRAMES["rows"](TABLE[["q", "p"]]))["out"]
+
+    assert_allclose(found, model.predict(TABLE[["p", "q"]].to_numpy()), rtol=1e-6)
