@@ -13,7 +13,6 @@ from nbnn.graph.node import Node, Primitive
 from nbnn.graph.op_listener import heard_as
 from nbnn.graph.shapes import (
     BATCH,
-    broadcast_shapes,
     ceil_div,
     differing_axes,
     is_known,
@@ -119,16 +118,17 @@ def place(x: Node, shape: Sequence[int], starts: Sequence[int], steps: Sequence[
         return x
     if x.dtype in HALVES:
         return place(x.astype(FLOAT32), shape, starts, steps, fill).astype(x.dtype)
-    fill = float(fill) if is_float(x.dtype) else int(fill)
+    fill = fill if is_free(fill) else float(fill) if is_float(x.dtype) else int(fill)
     return Node(Assemble((Region(tuple(starts), tuple(steps)),), fill), (x,), shape, x.dtype)
 
 
 @heard_as("reshape")
 def reshape(x: Node, shape: int | Sequence[int]) -> Node:
     """The same elements in another shape. One size may be -1."""
-    shape = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+    if (shape := tuple(shape) if isinstance(shape, Iterable) else (shape,)) == x.shape:
+        return x
     sizes = [size if is_known(size) else as_size(size) for size in shape]
-    if sizes.count(-1) > 1 or any(is_empty(size) and size != -1 for size in sizes):
+    if sizes.count(-1) > 1 or any(size != -1 and is_empty(size) for size in sizes):
         raise ShapeError(f"cannot reshape to {public(shape)}: sizes must be positive, and only one may be -1.")
     # Free sizes that both shapes have cancel.
     before, after = list(x.shape), list(sizes)
@@ -176,14 +176,13 @@ def moveaxis(x: Node, source: int, destination: int) -> Node:
 
 def broadcast_to(x: Node, shape: Sequence[int]) -> Node:
     """Repeat `x` along new leading axes and along its axes of size 1."""
+    if tuple(shape) == x.shape:
+        return x
     extra = len(shape) - x.ndim
-    if extra < 0 or differing_axes([broadcast_shapes([x.shape, tuple(shape)]), tuple(shape)]):
+    kept = tuple(1 if size == 1 else wanted for size, wanted in zip(x.shape, shape[extra:], strict=False))
+    if extra < 0 or (kept != x.shape and differing_axes([kept, x.shape])):
         raise ShapeError(f"cannot broadcast {public(x.shape)} to {public(shape)}.")
-    for size, wanted in zip(x.shape, shape[extra:], strict=True):
-        if size != wanted and size != 1 and not (is_known(size) and is_known(wanted)):
-            sizes = [1 if old == 1 else new for old, new in zip(x.shape, shape[extra:], strict=True)]
-            x = Node(Stretch(), (x,), sizes, x.dtype)
-            break
+    x = x if kept == x.shape else Node(Stretch(), (x,), kept, x.dtype)
     return view(x, shape, [REPEAT] * extra + [Walk(axis, int(size != 1)) for axis, size in enumerate(x.shape)])
 
 

@@ -211,11 +211,9 @@ _SIGNS |= {"floordiv": ("/", 2), "truediv": ("/", 2)}
 def _is_asked_by_nbnn() -> bool:
     """Its own code asks `a == b` to skip needless work, so there it means "for all sizes". Other code may branch."""
     frame: Any = sys._getframe(2)
-    while (
-        package := frame.f_globals.get("__name__", "").partition(".")[0]
-    ) in sys.stdlib_module_names and frame.f_back:
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in sys.stdlib_module_names:
         frame = frame.f_back
-    return bool(package == "nbnn")
+    return bool(frame.f_globals.get("__name__", "").startswith("nbnn."))
 
 
 def is_free(number: object) -> bool:
@@ -243,10 +241,8 @@ def as_number(number: Any) -> Any:
     """For an op's argument: the formula that it is the plain value of, if there is one, or else itself."""
     if type(number) is int:
         return number if abs(number) <= LARGEST_KNOWN else _recovered(number) or number
-    watching = build_context().size_observer
-    return (
-        number if watching is None or is_free(number) or not isinstance(number, float) else watching.recovered(number)
-    )
+    watching = build_context().size_observer if isinstance(number, float) and not is_free(number) else None
+    return number if watching is None else watching.recovered(number)
 
 
 def _recovered(number: int) -> Size | None:
@@ -348,7 +344,7 @@ def _floored(bound: Any, divisor: int) -> Any:
 
 def is_empty(size: Number) -> bool:
     """Whether it is below 1 whatever the axes are."""
-    return bool((bounds(size)[1] if is_free(size) else size) < 1)
+    return bool(size.bounds[0] < 1 and bounds(size)[1] < 1 if type(size) is Size else size < 1)
 
 
 def at_least(size: Number, least: int) -> Number:

@@ -8,6 +8,7 @@ from inspect import signature
 from typing import Any, NamedTuple
 
 from nbnn.errors import FormatError
+from nbnn.formats.native.traces.steps import map_leaves
 from nbnn.formats.native.traces.verification import ops_trace
 from nbnn.graph import sizes
 from nbnn.graph.branches import Branch, Notes, explored, leaves_of
@@ -52,7 +53,7 @@ class Heard(NamedTuple):
     def arguments(self) -> dict[str, Any]:
         bound = _signature(self.function).bind(*self.args, **self.kwargs)
         bound.apply_defaults()
-        return {name: sizes.as_number(value) for name, value in bound.arguments.items()}
+        return bound.arguments
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Prediction(Trace):
             self.outputs = network.trace(self.inputs)
 
     def _hear(self, op: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        args, kwargs = map_leaves((args, kwargs), sizes.as_number)
         with listening(self._hear):
             result = function(*args, **kwargs)
         # An op that hands on what it was given did not make it.

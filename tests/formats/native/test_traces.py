@@ -13,6 +13,7 @@ from nbnn.formats.native.traces.verification import ops_trace
 from nbnn.graph.elementwise import remainder
 from tests.formats.models import Gated, Noisy
 from tests.layers.running import normal, run
+from tests.support import DATA, assert_close
 
 REFERENCE = choose("reference").device
 
@@ -167,3 +168,13 @@ def test_code_beside_build_is_refused():
         model_of(lambda self, x: x, params_were_set=lambda self, names: None).to_config()
     with pytest.raises(FormatError, match="is not connected"):
         nbnn.Sequential([Gated(2)]).to_config()
+
+
+@pytest.mark.parametrize("n", [2, 5, 8])
+def test_the_sizes_in_a_trace_of_version_1_stay_free(n):
+    x = normal(3, n, 2)
+    part = np.pad(x, [(0, 0), (0, -n % 4), (0, 0)])[:, math.ceil(n / 3) :]
+
+    y = nbnn.load(DATA / "nbnn" / "version1.sizes.nbnn", device="reference").predict(x)
+
+    assert_close(y, part.reshape(3, -1) / math.sqrt(n) + round(n / 2) - part.shape[1])

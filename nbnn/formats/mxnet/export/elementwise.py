@@ -85,6 +85,13 @@ def _leaky_relu(y: Node, x: Held, slope: Any) -> Held:
     return leaked
 
 
+def _elu(y: Node, x: Held, alpha: Any) -> Held:
+    if isinstance(alpha, Real):
+        return x.through("LeakyReLU", act_type="elu", slope=float(alpha))
+    scaled: Held = ops.where(x > 0, x, ops.elu(x) * alpha)
+    return scaled
+
+
 def _cast(y: Node, operand: Any, dtype: Any) -> Held:
     x = as_held(operand)
     if y.dtype in (FLOAT32, FLOAT16, x.like.dtype) or x.like.dtype == BOOL:
@@ -130,7 +137,7 @@ RULES: dict[str, Rule] = {
     "softplus": _unary("Activation", act_type="softrelu"),
     "relu6": _unary("clip", a_min=0, a_max=6),
     "hard_sigmoid": _unary("hard_sigmoid", alpha=1 / 6, beta=0.5),
-    "elu": lambda y, x, alpha: x.through("LeakyReLU", act_type="elu", slope=float(alpha)),
+    "elu": _elu,
     "silu": lambda y, x: x * ops.sigmoid(x),
     "leaky_relu": _leaky_relu,
     "where": _where,

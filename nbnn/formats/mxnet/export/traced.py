@@ -105,8 +105,18 @@ def _full(shape: Any, value: Any, dtype: Any = FLOAT32) -> Held:
 def _as_tensor(leaf: Any) -> Any:
     if not is_free(leaf):
         return leaf
+    if not _rounds_alike(leaf):
+        raise FormatError(f"it uses {leaf}, which float32 rounds otherwise at some sizes. Write n * 7 // 10 for 0.7.")
     tensor = sizes.folded(leaf, lambda axis: Held(ruler_for(axis).length(), variable(())), _ON_TENSORS)
     return tensor.seen_as(variable((), INT32 if leaf.is_whole else FLOAT32))
+
+
+def _rounds_alike(number: Any, is_rounded: bool = False) -> bool:
+    """Whether each float that it rounds to a whole number is exact in few bits."""
+    if not is_free(number):
+        return not (is_rounded and isinstance(number, float) and number * 1024 % 1)
+    op, operands = number.parts
+    return all(_rounds_alike(each, is_rounded or op in ("floor", "ceil", "round")) for each in operands)
 
 
 def _known(leaf: Any) -> Any:

@@ -105,6 +105,11 @@ class FirstHalf(nbnn.Layer):
         return x[:, : (x.shape[1] + 1) // 2]
 
 
+class Rounding(nbnn.Layer):
+    def build(self, x):
+        return x * int(x.shape[1] * 0.7)  # 62 at a length of 90, and 63 in float32.
+
+
 class Branching(nbnn.Layer):
     def build(self, x):
         return x if x.shape[1] > 4096 else -x
@@ -114,6 +119,7 @@ class Branching(nbnn.Layer):
     ("layer", "problem"),
     [
         (Noisy(name="odd"), "random numbers"),
+        (Rounding(name="odd"), "float32 rounds otherwise"),
         (Branching(name="odd"), "whether t <= 4096"),
         (FirstHalf(name="odd"), "sizes that vary"),
         (L.Operator("Pooling", {"kernel": (2,), "pooling_convention": "same"}, name="odd"), "pooling_convention"),
