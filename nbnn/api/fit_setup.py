@@ -103,8 +103,8 @@ def _recipe(as_wired: Runnable, data: RunData, given: SimpleNamespace, undo: Exi
     settings = (given.batch_size, given.seed, data.split, given.shuffle)
     recipe = Recipe(FitStep(objective, Update(given.optimizer)), training, validation, *settings)
     recipe.refuse_if_unlearnable()
-    if validation.is_replayable and len(validation):
-        refuse_too_many(objective, validation.arrays, len(validation))
+    for rows in (each for each in (training, validation) if each.is_replayable and len(each)):
+        refuse_too_many(objective, rows.arrays, len(rows), training=rows is training)
     return replace(recipe, notes=tuple(scale_advice(objective, training.arrays, given.scale_targets)))
 
 
