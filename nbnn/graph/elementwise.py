@@ -236,6 +236,9 @@ def mod(a: Operand, b: Operand) -> Node:
 
 def _divmod(first: Operand, second: Operand) -> tuple[Node, Node]:
     dtype = result_type(first, second)
+    if type(second) is float and second.is_integer() and 0 < abs(second) < 2**31 and _rounds_integers(first, second):
+        whole, rest = _divmod(first, int(second))
+        return cast(whole, dtype), cast(rest, dtype)
     a, b = _widened(first, dtype), _widened(second, dtype)
     if is_float(dtype):
         rest = remainder(a, b)

@@ -60,8 +60,7 @@ def _float_power(x: Node, p: Node) -> Node:
         if value == 0.5:
             return sqrt(x)
         if abs(value) <= _LARGEST_MULTIPLIED_POWER and value == int(value):
-            product = math.prod([x] * abs(int(value)), start=full(x.shape, 1))
-            return product if value >= 0 else 1 / product
+            return math.prod([x if value > 0 else 1 / x] * abs(int(value)), start=full(x.shape, 1))
     shape = broadcast_shapes([x.shape, p.shape])
     x, p = broadcast_to(x, shape), broadcast_to(p, shape)
     y = _signed_power(x, p)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from nbnn.graph import sizes
 from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.elementwise import clip, equal, remainder, where
-from nbnn.graph.movement import expand_dims, reshape
+from nbnn.graph.movement import expand_dims, moveaxis, reshape, transpose
 from nbnn.graph.node import Node, Operand, Primitive, arange, constant
-from nbnn.graph.shapes import is_known
+from nbnn.graph.shapes import is_known, normalize_axis
 
 _MOST_TERMS, _TERMS_OF_A_PART = 2**15, 4096
 
@@ -36,9 +36,13 @@ class ScatterAdd(Primitive):
         return take(dy, node.inputs[1], from_end=False)
 
 
-def take(table: Operand, indices: Operand, from_end: bool = True) -> Node:
-    """The rows `table[indices]`. Negative indices count from the end, unless told otherwise. The rest are clipped."""
+def take(table: Operand, indices: Operand, axis: int = 0, from_end: bool = True) -> Node:
+    """The slices at `indices`, by default rows. Negative ones count from the end, or else are clipped like the rest."""
     table, indices = constant(table), constant(indices).astype(INT32)
+    if axis := normalize_axis(axis, table.ndim):
+        rows = take(moveaxis(table, axis, 0), indices, 0, from_end)
+        before = range(indices.ndim, indices.ndim + axis)
+        return transpose(rows, [*before, *range(indices.ndim), *range(before.stop, rows.ndim)])
     if from_end:
         indices = where(indices < 0, indices + sizes.minimum(table.shape[0], 2**31 - 1), indices)
     indices = clip(indices, 0, sizes.minimum(table.shape[0], 2**31) - 1)

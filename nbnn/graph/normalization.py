@@ -5,10 +5,11 @@ from functools import cache
 from typing import NamedTuple
 
 from nbnn.graph.autodiff import custom_gradient
+from nbnn.graph.composed.parts import broadcast_to
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.elementwise import maximum, square
 from nbnn.graph.functions import rsqrt
-from nbnn.graph.movement import broadcast_to, reshape
+from nbnn.graph.movement import reshape
 from nbnn.graph.node import Node, Operand
 from nbnn.graph.reductions import sum_to
 

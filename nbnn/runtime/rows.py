@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.axes import Place, followed
 from nbnn.graph.branches import Branch, Notes, Unfollowable, explored, leaves_of
 from nbnn.graph.composed.manipulation import PICK
-from nbnn.graph.indexing import Gather
 from nbnn.graph.movement import Assemble, Reshape, View
 from nbnn.graph.node import Iota, Node, Scalar, ancestry, topological
 from nbnn.graph.products import Contract
@@ -37,14 +37,6 @@ class RowUse(NamedTuple):
         return next((size for size in self.batch_sizes if size >= rows), self.largest_batch)
 
 
-class _Rows(NamedTuple):
-    """A node's rows lie along `axis`, `step` places apart. A reshape may have merged other axes into that one."""
-
-    axis: int
-    size: int
-    step: int
-
-
 def row_use(inputs: Sequence[Node], trace: Callable[[], Sequence[Node]]) -> RowUse:
     """For inputs whose first axis is `BATCH`. `trace` gives the outputs."""
     try:
@@ -70,35 +62,34 @@ def _per_row(count: int) -> int:
 
 def _keeps_rows_apart(inputs: Sequence[Node], outputs: Sequence[Node]) -> bool:
     order = topological(outputs, _sources)
-    return _follow({x: _Rows(0, BATCH, 1) for x in inputs}, order) and all(y.shape[:1] == (BATCH,) for y in outputs)
+    return _follow({x: Place(0) for x in inputs}, order) and all(y.shape[:1] == (BATCH,) for y in outputs)
 
 
-def _picked_axis(node: Node) -> int | None:
-    name = node.primitive.name if isinstance(node.primitive, CustomGradient) else ""
-    return int(axis) if (axis := name.removeprefix(PICK).strip()).isdigit() and name.startswith(PICK) else None
+def _is_pick(node: Node) -> bool:
+    return isinstance(node.primitive, CustomGradient) and node.primitive.name.startswith(PICK)
 
 
 def _sources(node: Node) -> Sequence[Node]:
-    return node.inputs if _picked_axis(node) is None else node.inputs[1:]
+    return node.inputs[1:] if _is_pick(node) else node.inputs
 
 
-def _follow(rows: dict[Node, _Rows], order: Sequence[Node]) -> bool:
+def _follow(rows: dict[Node, Place], order: Sequence[Node]) -> bool:
     """Note where the rows lie in each node, unless one does not keep them apart."""
     for node in order:
         if _counts_rows(node) or (isinstance(node.primitive, Scan) and not _follow_loop(node, node.primitive, rows)):
             return False
-        if node not in rows and (sources := [x for x in _sources(node) if x in rows]):
-            found = {_rows_after(node, x, rows[x]) for x in sources}
+        if node not in rows and (sources := {x for x in _sources(node) if x in rows}):
+            found = {_rows_after(node, index, rows[x]) for index, x in enumerate(node.inputs) if x in sources}
             if (place := found.pop()) is None or found:
                 return False
             rows[node] = place
     return True
 
 
-def _follow_loop(node: Node, scan: Scan, rows: dict[Node, _Rows]) -> bool:
+def _follow_loop(node: Node, scan: Scan, rows: dict[Node, Place]) -> bool:
     body = scan.body
     # A state starts from zeros, perhaps, and takes on the rows of the inputs.
-    inside = {x: _Rows(0, BATCH, 1) for x in body.states if x.shape[:1] == (BATCH,)}
+    inside = {x: Place(0) for x in body.states if x.shape[:1] == (BATCH,)}
     for source, x in zip(body.sources, node.inputs, strict=True):
         if x in rows:
             place = rows[x]._replace(axis=rows[x].axis - (x.ndim - source.ndim))
@@ -135,21 +126,14 @@ def _counts_rows(node: Node) -> bool:
     return False
 
 
-def _rows_after(node: Node, source: Node, before: _Rows) -> _Rows | None:
+def _rows_after(node: Node, index: int, before: Place) -> Place | None:
     """Where the rows of one input lie in a node, or None if it mixes, drops or reorders them."""
-    unknown = [axis for axis, size in enumerate(node.shape) if not is_known(size)]
-    if len(unknown) != 1:
+    place = followed(node, index, before)
+    if place is None or [axis for axis, size in enumerate(node.shape) if not is_known(size)] != [place.axis]:
         return None
-    axis, size = unknown[0], node.shape[unknown[0]]
     match node.primitive:
-        case Reshape():
-            apart = before.step * math.prod(source.shape[before.axis + 1 :])
-            step, rest = divmod(apart, math.prod(node.shape[axis + 1 :]))
-            return None if rest or size % (BATCH * step) else _Rows(axis, size, step)
-        case View(starts, walks) if walks[axis] != (before.axis, 1) or starts[before.axis]:
+        case View(starts, walks) if walks[place.axis].step != 1 or starts[before.axis]:
             return None
-        case CustomGradient() if _picked_axis(node) == before.axis and source is node.inputs[1]:
+        case CustomGradient(_, name) if index == 1 and name == f"{PICK} {before.axis}":
             return None
-        case Gather() if source is node.inputs[0] and before.axis == 0:
-            return None
-    return _Rows(axis, size, before.step) if size == before.size else None
+    return place if node.shape[place.axis] == place.outer * BATCH * place.inner else None

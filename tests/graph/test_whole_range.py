@@ -65,7 +65,8 @@ def test_large_integers_are_not_rounded_before_they_meet_a_float(device):
 
     assert_like_numpy(device, results, *np.meshgrid(INTS, np.concatenate([INTS.astype(np.float32), SPECIAL])))
     stamps = np.arange(1_800_000_000, 1_800_000_600, dtype=np.int32)
-    assert_like_numpy(device, lambda xp, t: [t - 1_800_000_001.5, 1.8e9 - t, t + -1.8e9], stamps)
+    assert_like_numpy(device, lambda xp, t: [t - 1_800_000_001.5, 1.8e9 - t, t + -1.8e9, t % 86400.0], stamps)
+    assert_allclose(apply(device, ops.var, stamps), np.var(stamps), rtol=1e-6)
 
 
 def test_float_remainders_are_exact(device):
@@ -83,6 +84,7 @@ def test_powers_are_accurate_to_rounding(device):
     exponents = np.concatenate([np.float32([0.5, -0.3, 2, 3, 10, 15, -7, 37.7, 127, 1e4, 1e8 + 8]), SPECIAL])
     a, b = np.meshgrid(bases[(bases != 0) | ~np.signbit(bases)], exponents)
 
+    assert_allclose(apply(device, lambda x: x**-2, np.float32([7e-20])), 7e-20**-2, rtol=3e-7)
     assert_allclose(apply(device, ops.power, a, b), (a.astype(float) ** b).astype(np.float32), rtol=3e-7, atol=2e-38)
 
 
@@ -110,6 +112,12 @@ def test_negative_indices_count_from_the_end(device):
 
     assert_array_equal(got, np.eye(5, 2)[rows])
     assert_array_equal(slopes[:, 0], [1, 0, 1, 0, 2])
+    assert_like_numpy(
+        device,
+        lambda xp, x, i: [xp.take(x, i, 1), xp.take(x, i, -1)],
+        INTS[:20].reshape(2, 2, 5),
+        rows[:2, None] % 2 - 2,
+    )
 
 
 @pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
@@ -188,12 +196,16 @@ def test_a_long_running_sum_has_each_total_in_its_place(device):
 
 def test_an_export_to_mxnet_keeps_the_meaning_of_indices_remainders_and_casts(tmp_path):
     x, array = Input((4,)), np.float32([[-3.7, 300.1, 0.1, -1]])
-    picks = [ops.take(np.arange(5.0), x % 5 - 4), ops.take_along_axis(x, np.array([[-1, 1]]), 1)]
+    picks = [
+        ops.take(np.arange(5.0), x % 5 - 4),
+        ops.take(x, np.array([-1, 0]), 1),
+        ops.take_along_axis(x, np.array([[-1, 1]]), 1),
+    ]
     paths = Model(x, [*picks, x // 2, x.astype("float16") * 3, x.astype("int8")]).export_mxnet(tmp_path / "net")
 
     got = load(*paths, input_shapes={x.name: (1, 4)}).predict(array)
 
-    picked = [np.arange(5)[(array % 5 - 4).astype(int)], array[:, [-1, 1]]]
+    picked = [np.arange(5)[(array % 5 - 4).astype(int)], array[:, [-1, 0]], array[:, [-1, 1]]]
     for y, want in zip(got, [*picked, array // 2, array.astype("float16") * 3, [[-3, 44, 0, -1]]], strict=True):
         assert_array_equal(y, want)
 

@@ -82,6 +82,7 @@ ALONG = {
     "scan backwards": own(lambda x: recurrence(x, reverse=True)),
     "both ways by hand": lambda x: x + L.GRU(WIDTH, return_sequences=True, go_backwards=True)(x),
     "held layers": own(lambda x: L.Conv1D(WIDTH, 3, padding="same", name="conv")(x - x.max(1, keepdims=True))),
+    "held norm": own(lambda x: L.BatchNormalization(name="norm")(x)),
     "positions": lambda x: x + L.PositionEmbedding(8 * STEPS)(x),
     "residual window": lambda x: x + L.Conv1D(WIDTH, 3, padding="causal")(x),
     "cropped residual": lambda x: x[:, 1:] + L.Conv1D(WIDTH, 2)(x),
@@ -233,9 +234,9 @@ def test_a_layer_can_take_padded_steps_for_real_ones():
 
 
 def test_saved_layers_and_a_single_step_keep_the_promise(tmp_path):
-    model_of(*(ALONG[name] for name in ("held layers", "own attention", "scan")), own(lambda x: x.mean(1))).save(
-        tmp_path / "m.nbnn"
-    )
+    model_of(
+        *(ALONG[name] for name in ("held layers", "held norm", "own attention", "scan")), own(lambda x: x.mean(1))
+    ).save(tmp_path / "m.nbnn")
     model = nbnn.load(tmp_path / "m.nbnn")
 
     assert_rows_as_alone(model)

@@ -67,7 +67,7 @@ def ones_like(x: Node, dtype: DTypeLike | None = None) -> Node:
 
 
 def eye(size: int, dtype: DTypeLike = FLOAT32) -> Node:
-    return equal(_diagonals((size, size)), 0).astype(dtype)
+    return equal(_diagonals((size, size)), 0).astype(nearest(dtype))
 
 
 def tril(x: Node, k: int = 0) -> Node:

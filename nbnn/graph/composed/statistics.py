@@ -5,7 +5,7 @@ import math
 from nbnn.errors import ShapeError
 from nbnn.graph.composed import manipulation
 from nbnn.graph.composed.parts import arange, concatenate, custom_gradient, expand_dims, full, squeeze, stop_gradient
-from nbnn.graph.dtype import BOOL, FLOAT32, computed_in, is_float, promoted
+from nbnn.graph.dtype import BOOL, FLOAT32, INT32, computed_in, is_float, promoted
 from nbnn.graph.elementwise import equal, exp, log, maximum, not_equal, sqrt, where
 from nbnn.graph.movement import moveaxis, pad, reshape
 from nbnn.graph.node import Node
@@ -22,6 +22,8 @@ _LONGEST_RUNNING_SUM, _BLOCK = 4096, 512
 def var(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     """The mean squared distance from the mean, as in NumPy and Keras. PyTorch divides by one less."""
     centred = x - x.mean(axis, keepdims=True)
+    if x.dtype == INT32:  # The mean of large integers is rounded, and they are not.
+        centred = centred - centred.mean(axis, keepdims=True)
     return (centred * centred).mean(axis, keepdims)
 
 

@@ -154,12 +154,12 @@ def _concatenate(y: Node, parts: Sequence[Held], axis: int) -> Held:
     return Held(joined([x.arranged(order, x.features) for x in parts], order.index(axis)), y, order, features)
 
 
-def _take(y: Node, table: Any, chosen: Any, from_end: bool) -> Held:
+def _take(y: Node, table: Any, chosen: Any, axis: int, from_end: bool) -> Held:
     rows, indices = as_held(table), as_held(chosen).astype(int)
     if from_end:
-        indices = ops.where(indices < 0, indices + _length(rows, 0), indices)
-    port = node("take", rows.arranged(), node("BlockGrad", indices.arranged()))
-    return Held(port if indices.ndim else reshaped(port, (1, *y.shape), y.shape), y)
+        indices = ops.where(indices < 0, indices + _length(rows, axis), indices)
+    port = node("take", rows.arranged(), node("BlockGrad", indices.arranged()), axis=axis % rows.ndim)
+    return Held(port if indices.ndim else reshaped(port, ops.expand_dims(y, axis % rows.ndim).shape, y.shape), y)
 
 
 def _take_along_axis(y: Node, x: Held, chosen: Any, axis: int) -> Held:
@@ -171,7 +171,7 @@ def _take_along_axis(y: Node, x: Held, chosen: Any, axis: int) -> Held:
         else:
             along = _arange(ops.arange(size), size)[(slice(None), *[None] * (x.ndim - each - 1))]
         flat = along + flat * _length(x, each)
-    return _take(y, ops.reshape(x, (-1,)), flat, from_end=False)
+    return _take(y, ops.reshape(x, (-1,)), flat, 0, from_end=False)
 
 
 def _length(x: Held, axis: int) -> Any:
