@@ -37,12 +37,12 @@ def avx2_device():
     return CpuDevice(Target(host().triple, "haswell", lanes=8, registers=16))
 
 
-def compute(device, outputs, values, steady=()):
+def compute(device, outputs, values, constant_weights=()):
     """Compile and run the nodes `outputs` on a device, given an array for each variable."""
     targets = [variable(y.shape, y.dtype) for y in outputs]
     buffers = {node: device.upload(np.asarray(array, node.dtype)) for node, array in values.items()}
     buffers |= {target: device.zeros(target.shape, target.dtype) for target in targets}
-    device.run([(device.compile(list(map(Assignment, targets, outputs)), buffers, steady), 1)])
+    device.run([(device.compile(list(map(Assignment, targets, outputs)), buffers, constant_weights), 1)])
     return [buffers[target].read() for target in targets]
 
 

@@ -39,7 +39,7 @@ class Buffer(ABC):
 
 
 class StopFlag:
-    """Asks a running tape to return early. Native code reads it, so it acts without the GIL."""
+    """Asks a running list of commands to return early. Native code reads it, so it acts without the GIL."""
 
     def __init__(self) -> None:
         self.word = ctypes.c_int64(0)
@@ -59,7 +59,7 @@ class Executable:
 
 
 # Executables of one device, each with the number of times to run it.
-Tape = Sequence[tuple[Executable, int]]
+Commands = Sequence[tuple[Executable, int]]
 
 
 class Device(ABC):
@@ -83,22 +83,24 @@ class Device(ABC):
         """A buffer for programs to read `values` from, in place where the device can."""
         return self.upload(values)
 
-    def compile(self, program: Program, buffers: Mapping[Node, Buffer], steady: Collection[Node] = ()) -> Executable:
+    def compile(
+        self, program: Program, buffers: Mapping[Node, Buffer], constant_weights: Collection[Node] = ()
+    ) -> Executable:
         """`buffers` has an entry for each variable of the program, and may have more.
 
-        `steady` marks a program for inference, and names its weights: variables that seldom change between runs.
+        `constant_weights` marks a program for inference, and names the variables that seldom change between runs.
         """
-        return self.compile_kernels(plan(program), buffers, steady)
+        return self.compile_kernels(plan(program), buffers, constant_weights)
 
     def compile_kernels(
-        self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer], steady: Collection[Node] = ()
+        self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer], constant_weights: Collection[Node] = ()
     ) -> Executable:
         """A plan, or a part of one, as when kernels are timed one by one."""
         raise DeviceError(f'The device "{self.name}" runs no kernels, so it has none to time. Use "cpu" or "cuda".')
 
     @abstractmethod
-    def run(self, tape: Tape, stop: StopFlag | None = None) -> int:
-        """Play the tape, and return how many runs of its programs were made.
+    def run(self, commands: Commands, stop: StopFlag | None = None) -> int:
+        """Run the commands, and return how many runs of their programs were made.
 
         That is all of them, unless `stop` was set. A run that has begun is always finished.
         """

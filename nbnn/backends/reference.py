@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from nbnn.backends.device import Buffer, Device, Executable, StopFlag, Tape
+from nbnn.backends.device import Buffer, Commands, Device, Executable, StopFlag
 from nbnn.backends.host import HostBuffer
 from nbnn.graph.autodiff import CustomGradient
 from nbnn.graph.dtype import FLOAT32, INT32, DType
@@ -134,12 +134,14 @@ class ReferenceDevice(Device):
     def borrow(self, values: Array) -> Buffer:
         return HostBuffer(values)
 
-    def compile(self, program: Program, buffers: Mapping[Node, Buffer], steady: Collection[Node] = ()) -> Executable:
+    def compile(
+        self, program: Program, buffers: Mapping[Node, Buffer], constant_weights: Collection[Node] = ()
+    ) -> Executable:
         return _Interpreted(program, {node: cast(HostBuffer, buffer).array for node, buffer in buffers.items()})
 
-    def run(self, tape: Tape, stop: StopFlag | None = None) -> int:
+    def run(self, commands: Commands, stop: StopFlag | None = None) -> int:
         done = 0
-        for executable, repeats in tape:
+        for executable, repeats in commands:
             for _ in range(repeats):
                 if stop is not None and stop.is_set():
                     return done

@@ -75,7 +75,7 @@ class CompiledCall:
         allocate_variables(self._device, [*forward, *self._backward_program], self.buffers)
         self._is_inference = trace is None and not backward
         self._forward = self._device.compile(forward, self.buffers, set(store.buffers) if self._is_inference else ())
-        self._tape = [(self._forward, 1)]
+        self._commands = [(self._forward, 1)]
         self._input_buffers, self._output_buffers = (
             [self.buffers[x] for x in each] for each in (inputs, self._outputs)
         )
@@ -96,7 +96,7 @@ class CompiledCall:
                     transfers.write(buffer, array)
             # First, because an interrupt can arrive as soon as the program has run.
             self._store.publish(self._updated)
-            self._device.run(self._tape)
+            self._device.run(self._commands)
         finally:
             for buffer in lent:
                 buffer.take_back()
@@ -108,7 +108,7 @@ class CompiledCall:
             return [y[:rows] for y in self.on_host(array.take(range(buffer.shape[0]), 0, mode="clip"))]
         if array.nbytes < LEAST_LENT:
             buffer.write(array)
-            self._device.run(self._tape)
+            self._device.run(self._commands)
         else:
             self.forward([array])
         return [each.read() for each in self._output_buffers]

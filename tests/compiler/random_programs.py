@@ -12,7 +12,7 @@ from tests.compiler.random_graphs import RandomGraphWithLoops
 class RandomProgram(RandomGraphWithLoops):
     def __init__(self, seed, trains):
         super().__init__(seed)
-        self.steady = () if trains else self.weights
+        self.constant_weights = () if trains else self.weights
         counter = variable((), INT32)
         inputs, slopes = list(self.values), self.outputs[len(self.results) :]
         self.values[counter] = 0
@@ -29,7 +29,7 @@ class RandomProgram(RandomGraphWithLoops):
     def play(self, device):
         """All variables after three runs. A weight is replaced before the last."""
         buffers = {node: device.upload(np.asarray(array, node.dtype)) for node, array in self.values.items()}
-        executable = device.compile(self.program, buffers, self.steady)
+        executable = device.compile(self.program, buffers, self.constant_weights)
         device.run([(executable, 2)])
         for weight in self.weights[-1:]:
             buffers[weight].write(self.values[weight] / 2)

@@ -50,7 +50,7 @@ def test_rows_are_written_where_a_counter_says_and_never_outside(device):
     assert_array_equal(rows[:, 0], [0, 0, 12, 13, 16])
 
 
-def test_a_tape_plays_its_programs_in_order(device):
+def test_commands_run_their_programs_in_order(device):
     x = variable(())
     buffers = {x: device.upload(np.array(0, np.float32))}
     add, double, nothing = (device.compile([Assignment(x, y)], buffers) for y in (x + 1, x * 2, x))
@@ -59,7 +59,7 @@ def test_a_tape_plays_its_programs_in_order(device):
     assert buffers[x].read() == 13
 
 
-def test_a_stopped_tape_does_not_start(device):
+def test_stopped_commands_do_not_start(device):
     x, stop = variable(()), StopFlag()
     buffers = {x: device.upload(np.array(0, np.float32))}
     stop.set()

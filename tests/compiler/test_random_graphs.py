@@ -31,7 +31,7 @@ def as_if_large(monkeypatch, seed):
         (recomputation, "_LARGE_BYTES", 0),
         (recomputation, "_LONG_WAIT", seed % 3),
         (winograd, "_LEAST_GAIN", -np.inf),
-        (winograd, "_LEAST_STEADY_GAIN", -np.inf),
+        (winograd, "_LEAST_CONSTANT_GAIN", -np.inf),
         (convolution, "_WORTH_SKIPPING", 1),
     ]:
         monkeypatch.setattr(module, name, value)

@@ -10,7 +10,7 @@ from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.tiling import best_axis
 from nbnn.compiler.fusion import Dependencies
 from nbnn.compiler.kernel import Kernel
-from nbnn.compiler.splitting import split_folds
+from nbnn.compiler.partial_folds import split_folds
 
 # In cycles. Below this, passing data between cores costs more than a second core saves.
 _SMALL_KERNEL = 8_000

@@ -17,7 +17,7 @@ from nbnn.backends.cpu.jit import Jit
 from nbnn.backends.cpu.schedule import schedule, storages_in
 from nbnn.backends.cpu.target import Target, host
 from nbnn.backends.cpu.team import Team
-from nbnn.backends.device import Buffer, Device, Executable, StopFlag, Tape
+from nbnn.backends.device import Buffer, Commands, Device, Executable, StopFlag
 from nbnn.backends.host import HostBuffer, LendingBuffer, aligned_zeros
 from nbnn.compiler.loop import Step
 from nbnn.graph.dtype import DType
@@ -47,21 +47,21 @@ def _nap() -> tuple[int, int]:
 
 
 class _Job:
-    """One playing of a tape. Each thread that works on it holds it, and with it the code and the memory."""
+    """One run of a list of commands. Each thread that works on it holds it, and with it the code and the memory."""
 
     def __init__(
-        self, device: "CpuDevice", tape: Sequence[tuple[CpuExecutable, int]], stop: StopFlag, threads: int
+        self, device: "CpuDevice", commands: Sequence[tuple[CpuExecutable, int]], stop: StopFlag, threads: int
     ) -> None:
-        self.device, self.kept = device, (tape, stop)
-        tape_at = driver.CLAIMS + driver.LINE * max(executable.most_pieces for executable, _ in tape)
-        self.words = words = (ctypes.c_int64 * (tape_at + 2 * len(tape)))()
-        words[tape_at:] = [word for executable, repeats in tape for word in (executable.address, repeats)]
-        words[driver.TAPE] = ctypes.addressof(words) + 8 * tape_at
-        words[driver.ENTRIES], words[driver.THREADS] = len(tape), threads
+        self.device, self.kept = device, (commands, stop)
+        commands_at = driver.CLAIMS + driver.LINE * max(executable.most_pieces for executable, _ in commands)
+        self.words = words = (ctypes.c_int64 * (commands_at + 2 * len(commands)))()
+        words[commands_at:] = [word for executable, repeats in commands for word in (executable.address, repeats)]
+        words[driver.COMMANDS] = ctypes.addressof(words) + 8 * commands_at
+        words[driver.ENTRIES], words[driver.THREADS] = len(commands), threads
         words[driver.STOP_FLAG] = ctypes.addressof(stop.word)
         words[driver.NAP], words[driver.NAP_ARGUMENT] = device.nap
         words[driver.SPINS] = _SPINS_OF_A_CALL if stop is _NEVER else _SPINS_IN_THE_BACKGROUND
-        words[driver.RUN_LIMIT] = sum(repeats for _, repeats in tape)
+        words[driver.RUN_LIMIT] = sum(repeats for _, repeats in commands)
 
     def work(self, thread: int) -> None:
         self.device.native.drive(self.words, thread)
@@ -134,9 +134,9 @@ class CpuDevice(Device):
         return HostBuffer(values) if values.flags.c_contiguous and values.flags.aligned else self.upload(values)
 
     def compile_kernels(
-        self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer], steady: Collection[Node] = ()
+        self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer], constant_weights: Collection[Node] = ()
     ) -> Executable:
-        prologue = Prologue.of_inference(kernels, steady)
+        prologue = Prologue.of_inference(kernels, constant_weights)
         phases = schedule(kernels, self.target, prologue)
         buffers = {**buffers, **prologue.keep(storages_in(phases), buffers, self._prepared)}
         executable = CpuExecutable(phases, buffers, self._jit, self.threads)
@@ -145,20 +145,22 @@ class CpuDevice(Device):
                 schedule(prologue.kernels, self.target), buffers, self._jit, self.threads
             )
             executable.is_stale = True
-            for node in {each.variable for kernel in prologue.kernels for each in kernel.read_storages} & {*steady}:
+            for node in {each.variable for kernel in prologue.kernels for each in kernel.read_storages} & {
+                *constant_weights
+            }:
                 cast(HostBuffer, buffers[cast(Node, node)]).watch(executable)
         executable.run_once = _OneRun(self, executable).play
         return executable
 
-    def run(self, tape: Tape, stop: StopFlag | None = None) -> int:
-        if stop is None and len(tape) == 1:
+    def run(self, commands: Commands, stop: StopFlag | None = None) -> int:
+        if stop is None and len(commands) == 1:
             only: CpuExecutable
-            only, repeats = tape[0]  # type: ignore[assignment]
+            only, repeats = commands[0]  # type: ignore[assignment]
             if repeats == 1 and only.run_once and not (self.jobs and only.cycles > _CYCLES_WORTH_HELP):
                 self._before_running(only)
                 only.run_once()
                 return 1
-        entries = [(cast(CpuExecutable, executable), repeats) for executable, repeats in tape if repeats > 0]
+        entries = [(cast(CpuExecutable, executable), repeats) for executable, repeats in commands if repeats > 0]
         if not entries or (stop is not None and stop.is_set()):
             return 0
         for executable, _ in entries:

@@ -5,7 +5,7 @@ are done. A thread holds no work while it waits, so one that comes late, or neve
 
 All tables are 64-bit words:
 
-    tape     for each entry: program, repeats
+    commands for each: program, repeats
     program  scratch, bytes of scratch a thread, number of phases; for each phase: pieces, their number, turn of a loop
     piece    calls, calls for the chain's last chunk, number of calls, first chunk, chunks, last chunk, piece number
     call     function, number of arguments; for each: start, step a chunk, step a piece, step a turn, 1 if in scratch,
@@ -22,7 +22,7 @@ PARAMETERS = "ptr %job, i64 %me"
 
 # The words of a job. Those that threads write lie two cache lines apart.
 LINE = 16
-TAPE, ENTRIES, THREADS, STOP_FLAG, NAP, NAP_ARGUMENT, SPINS, RUN_LIMIT = range(8)
+COMMANDS, ENTRIES, THREADS, STOP_FLAG, NAP, NAP_ARGUMENT, SPINS, RUN_LIMIT = range(8)
 DONE, SEATS, CLAIMS = LINE, LINE + 1, 2 * LINE
 PIECE_WORDS = 7
 
@@ -35,7 +35,7 @@ def emit_driver(target: Target) -> Code:
     with _denormals_flushed(code, target):
         count = {"runs": word(0), "pieces": word(0)}
         with code.loop(code.field(_JOB, ENTRIES), count) as entry:
-            record = code.offset(code.field(_JOB, TAPE, "ptr"), "[2 x i64]", entry)
+            record = code.offset(code.field(_JOB, COMMANDS, "ptr"), "[2 x i64]", entry)
             program = code.field(record, 0, "ptr")
             scratch = code.binary("add", code.field(program, 0), code.binary("mul", code.field(program, 1), _ME))
             with code.loop(code.field(record, 1), count):

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from nbnn.backends.cpu.chain_assignment import Placer, cycles_of
 from nbnn.backends.cpu.chains import Chain
 from nbnn.backends.cpu.constant_weights import Prologue
+from nbnn.backends.cpu.exactness import Need, needs_of
 from nbnn.backends.cpu.recomputation import with_recomputing
-from nbnn.backends.cpu.rounding import Need, needs_of
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.winograd import with_fewer_products
 from nbnn.compiler.kernel import Storage

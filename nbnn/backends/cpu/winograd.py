@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nbnn.backends.cpu.exactness import Need
 from nbnn.backends.cpu.panels import packed
-from nbnn.backends.cpu.rounding import Need
 from nbnn.backends.cpu.tiling import best_axis
 from nbnn.compiler.kernel import Access, BodyBuilder, Instruction, Kernel, Storage
 from nbnn.graph.dtype import FLOAT32
@@ -33,7 +33,7 @@ _EXACT_POINTS = 4
 # In cycles: to write a transformed vector and read it again, in the second-level cache and beyond it.
 _NEAR_VECTOR, _FAR_VECTOR = 3, 8
 _FAR_ELEMENTS = 120_000
-_LEAST_GAIN, _LEAST_STEADY_GAIN = 200_000, 8_000
+_LEAST_GAIN, _LEAST_CONSTANT_GAIN = 200_000, 8_000
 # In floats.
 _CACHE_LINE, _CACHE_WAY = 16, 1024
 
@@ -47,7 +47,7 @@ class _Rewrite(NamedTuple):
 
 
 def with_fewer_products(
-    kernel: Kernel, lanes: int, need: Need | None = None, steady: Container[Storage | None] = ()
+    kernel: Kernel, lanes: int, need: Need | None = None, constant_weights: Container[Storage | None] = ()
 ) -> tuple[list[Kernel], list[Kernel]]:
     """Kernels that prepare the weights, and kernels that then do the work. Unless it gains, that is the one given."""
     options = list(_rewrites(kernel, _MOST_POINTS))
@@ -58,7 +58,7 @@ def with_fewer_products(
     elif need is None or need > Need.CLOSENESS or len({max(axes) for _, *axes in _windows(kernel)}) < 2:
         # Along a sequence, later steps must not even round the earlier ones.
         return [], [kernel]
-    is_steady = any(factor.storage in steady for factor in _factors(kernel))
+    is_constant = any(factor.storage in constant_weights for factor in _factors(kernel))
     *of_weights, product = packed(kernel, lanes)
     if best_axis(product.coalesced(), lanes)[1] not in range(len(product.coalesced().outer)):
         return [], [kernel]
@@ -66,8 +66,8 @@ def with_fewer_products(
     after: list[Kernel] = []
     allowed = _MOST_POINTS
     while options := list(_rewrites(product, min(allowed, _EXACT_POINTS) if need else allowed)):
-        gain, rewrite = max((_gain(product, each, lanes, is_steady), each) for each in options)
-        if gain < (_LEAST_STEADY_GAIN if is_steady else _LEAST_GAIN):
+        gain, rewrite = max((_gain(product, each, lanes, is_constant), each) for each in options)
+        if gain < (_LEAST_CONSTANT_GAIN if is_constant else _LEAST_GAIN):
             break
         allowed //= _points(product, rewrite)
         *transforms, smaller, finish = _apply(product, rewrite)
@@ -129,7 +129,7 @@ def _is_gradient(kernel: Kernel, rewrite: _Rewrite, need: Need | None) -> bool:
     return (other[rewrite.taps] < 0 and not is_compared) or (rewrite.taps < rank and signal[rank] > max(signal[:rank]))
 
 
-def _gain(kernel: Kernel, rewrite: _Rewrite, lanes: int, is_steady: bool) -> float:
+def _gain(kernel: Kernel, rewrite: _Rewrite, lanes: int, is_constant: bool) -> float:
     """The cycles saved."""
     points, taps = _points(kernel, rewrite), kernel.extents[rewrite.taps]
     width = kernel.outer[-1] / ceil_div(kernel.outer[-1], lanes)
@@ -143,7 +143,7 @@ def _gain(kernel: Kernel, rewrite: _Rewrite, lanes: int, is_steady: bool) -> flo
     rows = kernel.extents[batch] if strides.count(strides[batch]) == 1 else 1
     cost = maps * (_NEAR_VECTOR if maps / rows < _FAR_ELEMENTS else _FAR_VECTOR)
     # Large weights push the rest out of the cache, and are read again for each few rows.
-    if is_steady:
+    if is_constant:
         cost += (weights - by_tap) * (1 if weights < _FAR_ELEMENTS else _FAR_VECTOR)
     else:
         cost += weights * _FAR_VECTOR * (1 if weights < _FAR_ELEMENTS else 4)

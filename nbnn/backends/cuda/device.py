@@ -10,7 +10,7 @@ from nbnn.backends.cuda.launches import Launch, Repeated, Strand, launches_in
 from nbnn.backends.cuda.maps import MapLayout
 from nbnn.backends.cuda.replay import Call, CudaExecutable, play
 from nbnn.backends.cuda.schedule import schedule
-from nbnn.backends.device import Buffer, Device, Executable, StopFlag, Tape
+from nbnn.backends.device import Buffer, Commands, Device, Executable, StopFlag
 from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
 from nbnn.compiler.loop import Step
 from nbnn.compiler.memory import Arena, arrange
@@ -47,7 +47,7 @@ class CudaDevice(Device):
         return CudaBuffer(self._gpu, shape, dtype)
 
     def compile_kernels(
-        self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer], steady: Collection[Node] = ()
+        self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer], constant_weights: Collection[Node] = ()
     ) -> Executable:
         steps = schedule(kernels)
         arena = arrange(step.storages for step in steps)
@@ -86,8 +86,8 @@ class CudaDevice(Device):
                 arrays[storage] = cast(CudaBuffer, self.upload(storage.table)).array
         return arrays
 
-    def run(self, tape: Tape, stop: StopFlag | None = None) -> int:
-        return play(self._gpu, cast(Sequence[tuple[CudaExecutable, int]], tape), stop or StopFlag())
+    def run(self, commands: Commands, stop: StopFlag | None = None) -> int:
+        return play(self._gpu, cast(Sequence[tuple[CudaExecutable, int]], commands), stop or StopFlag())
 
 
 def _filling(storage: Storage) -> Launch:

@@ -1,4 +1,4 @@
-"""Plays tapes. Programs that run often are recorded as CUDA graphs, each of which holds many runs."""
+"""Runs lists of commands. Programs that run often are recorded as CUDA graphs, each of which holds many runs."""
 
 import math
 from collections.abc import Sequence
@@ -93,11 +93,11 @@ class CudaExecutable(Executable):
         self._next_capture = self._runs + _PLAIN_RUNS_AFTER_FAILURE
 
 
-def play(gpu: Gpu, tape: Sequence[tuple[CudaExecutable, int]], stop: StopFlag) -> int:
+def play(gpu: Gpu, commands: Sequence[tuple[CudaExecutable, int]], stop: StopFlag) -> int:
     """All that is queued is also waited for, so the count is exact."""
     done, queued_seconds, earlier_helping = 0, 0.0, None
     with gpu.for_launches() as stream:
-        for executable, repeats in tape:
+        for executable, repeats in commands:
             goal = done + repeats
             while done < goal:
                 if queued_seconds >= _HELPING_SECONDS:

@@ -18,7 +18,7 @@ from nbnn.backends.cuda.source import BLOCK
 from nbnn.compiler.fusion import Dependencies
 from nbnn.compiler.kernel import Kernel, Storage
 from nbnn.compiler.loop import Loop, Step
-from nbnn.compiler.splitting import split_folds
+from nbnn.compiler.partial_folds import split_folds
 
 # A kernel may be this much slower in a chain than on its own, which is less than the launch that it saves.
 _SPARE_WAITS = LAUNCH_WAITS - 1

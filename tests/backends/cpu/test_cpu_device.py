@@ -70,7 +70,7 @@ def test_the_number_of_threads_changes_no_bit():
             assert_array_equal(got, want)
 
 
-def test_a_stop_flag_ends_a_tape_between_steps_and_changes_no_bit():
+def test_a_stop_flag_ends_commands_between_steps_and_changes_no_bit():
     step, device, stop = training_step(), CpuDevice(threads=3), StopFlag()
     executable, buffers = load(device, *step)
     made = 0

@@ -64,7 +64,7 @@ def test_replay_equals_plain_launches(cuda):
     assert_as_after_plain_launches(cuda, buffers, 100)
 
 
-def test_replay_sees_what_was_written_between_tapes(cuda):
+def test_replay_sees_what_was_written_between_runs(cuda):
     executable, (count, _) = load(cuda, *counting())
     cuda.run([(executable, 50)])
 
@@ -114,7 +114,7 @@ def test_launches_wait_less_for_the_gil_and_leave_its_interval_as_it_was(cupy):
     assert max(seen) < usual == sys.getswitchinterval()
 
 
-def test_a_warm_tape_takes_few_calls(cupy):
+def test_warm_commands_take_few_calls(cupy):
     device = CudaDevice(cupy)
     executable, _ = load(device, *counting())
     device.run([(executable, 1000), (executable, 1000)])
