@@ -44,10 +44,10 @@ class LazyRows:
     def __init__(self, stored: Any, convert: Callable[[Array], Array]) -> None:
         self.stored, self._convert = stored, convert
         self._file = MappedFile(stored) if is_mapped(stored) else None
-        # Where no file's time would tell of a change, a few rows do.
-        is_watched = stored.flags.writeable if self._file else is_large(stored)
-        self._witnesses = np.unique(np.linspace(0, stored.shape[0] - 1, _WITNESS_ROWS * is_watched).astype(int))
-        self._seen = self._witnessed()
+        # Not every store has a time that tells of a change, so a few rows are read again each time.
+        count = _WITNESS_ROWS * bool(self._file or is_large(stored))
+        self._witnesses = np.unique(np.linspace(0, stored.shape[0] - 1, count).astype(int))
+        self._seen = _contents(self._read(self._witnesses)) if count else None
         first = self[:1]
         self.shape, self.dtype, self.ndim = (stored.shape[0], *first.shape[1:]), first.dtype, first.ndim
 
@@ -57,8 +57,14 @@ class LazyRows:
     def __getitem__(self, rows: Any) -> Any:
         if isinstance(rows, int | np.integer):
             return self[rows : rows + 1][0]
-        part = self._read(rows)
-        if self._witnessed() != self._seen:
+        if self._seen is None:
+            part, seen = self._read(rows), None
+        elif isinstance(rows, slice):
+            part, seen = self._read(rows), _contents(self._read(self._witnesses))
+        else:
+            both = self._read(np.concatenate([rows, self._witnesses]))
+            part, seen = both[: len(rows)], _contents(both[len(rows) :])
+        if seen != self._seen:
             raise DataError(
                 "The data on disk was changed while it was in use.\nLeave it alone until the run ends, or pass a copy."
             )
@@ -76,11 +82,9 @@ class LazyRows:
         rising, places = np.unique(rows, return_inverse=True)
         return np.asanyarray(self.stored[rising])[places]
 
-    def _witnessed(self) -> Any:
-        if not len(self._witnesses):
-            return None
-        rows = self._read(self._witnesses)
-        return repr(rows.tolist()) if rows.dtype.hasobject else rows.tobytes()
+
+def _contents(rows: Array) -> bytes | str:
+    return repr(rows.tolist()) if rows.dtype.hasobject else rows.tobytes()
 
 
 def converted(given: Any, convert: Callable[[Any], Array]) -> Array:

@@ -54,8 +54,7 @@ class MappedFile:
         with suppress(OSError):
             self._descriptor = os.open(_path_of(array) or "", os.O_RDONLY)
             weakref.finalize(self, os.close, self._descriptor)
-            if array.flags.writeable:
-                os.fsync(self._descriptor)  # Only a write to a clean page of a map renews the file's time.
+            os.fsync(self._descriptor)  # A write through any map renews the file's time only if its page was clean.
         self._stamp = self._stamp_now()
 
     def _stamp_now(self) -> tuple[int, int] | None:

@@ -67,7 +67,9 @@ def _in_order(array: Array, axis: int) -> Series | None:
     for row in (*np.setdiff1d(np.arange(count), following[shifts > 0]).tolist(), *range(count)):
         while row >= 0 and row not in order:
             order[row], row = None, successors[row]
-    return Series(np.array(list(order), INT32), (steps - 1) // int(shifts[shifts > 0].min()))
+    rows = np.array(list(order), INT32)
+    starts = np.cumsum([0, *np.where(shifts, shifts, steps)[rows[:-1]]])
+    return Series(rows, int((np.searchsorted(starts, starts + steps) - np.arange(count)).max()) - 1)
 
 
 def _links(lines: Array) -> tuple[Array, Array]:
@@ -78,8 +80,9 @@ def _links(lines: Array) -> tuple[Array, Array]:
     bits ^= bits >> np.uint64(32)
     heads, owners = np.unique(bits[:, :length] @ factors, return_index=True)
     following, shifts = np.zeros(count, int), np.zeros(count, int)
-    # Where many lines begin alike, others would agree by chance.
-    for shift in range(1, steps - length + 1) if len(heads) > 0.95 * count else ():
+    # Where many lines begin alike, or few beginnings are possible, others would agree by chance.
+    are_telling = len(heads) > 0.95 * count and len(np.unique(lines[:_MOST_PAIRS])) ** length > 100 * count
+    for shift in range(1, steps - length + 1) if are_telling else ():
         (rows,) = np.nonzero(shifts == 0)
         hashes = bits[rows, shift : shift + length] @ factors
         places = np.searchsorted(heads, hashes).clip(max=len(heads) - 1)
@@ -96,11 +99,11 @@ def _gap(arrays: Sequence[Array], order: Array) -> int:
     count = min(max(_SAMPLED_VALUES // width, _LEAST_PAIRS), _MOST_PAIRS)
     gap = 0
     for view, unseen in _views(arrays, order):
-        overlaps = partial(_overlaps, view, len(order) - 2, count)
-        if overlaps(1):
-            beyond = next(lag for lag in (2**power for power in range(1, 64)) if lag > width or not overlaps(lag))
-            lags = range(beyond // 2 + 1, min(beyond, width + 1))
-            seen = beyond // 2 + bisect_left(lags, True, key=lambda lag: not overlaps(lag))
+        overlap = partial(_overlap, view, len(order) - 2, count)
+        if chain := overlap(1):
+            # A target may lie further ahead, with no values in between to lead to it. A cycle has no end.
+            further = range(0) if overlap(2 * chain + 2) else range(chain + 1, 2 * chain + 2)
+            seen = chain + bisect_left(further, True, key=lambda lag: not overlap(lag))
             gap = seen + unseen if seen > gap else gap
     return gap
 
@@ -137,31 +140,46 @@ def _angles(first: Array, second: Array, third: Array) -> Array:
     return np.asarray(np.round(np.arctan2(third - second, second - first) * _ANGLE_STEPS))
 
 
-def _overlaps(view: View, rows: int, count: int, lag: int) -> bool:
-    """Whether rows that lie `lag` apart share values."""
+def _overlap(view: View, rows: int, count: int, lag: int) -> int:
+    """In how many rows a value goes on to turn up, if they lie `lag` apart."""
     if rows - lag < _FEW_VALUES:
-        return lag > 1  # Too few pairs show nothing, so they prove neither a series nor the end of its overlap.
+        return 0
     places = np.sort(row_orders.shuffled(row_orders.all_rows(rows - lag), [0])[:count])
     earlier, later = view(places), view(places + lag)
     (varying,) = np.nonzero((earlier != later).mean(0) > 0.1)
     most = max(_COMPARED_PLACES // earlier.shape[1], _LEAST_PROBES)
     probes = varying[np.linspace(0, len(varying) - 1, min(most, len(varying))).astype(int)]
-    needed = (_CERTAIN_BITS if lag == 1 else _CERTAIN_BITS / 3) + math.log2(max(len(probes), 1) * earlier.shape[1])
-    found = [probe for probe in probes if _evidence(earlier, earlier[:, probe], later[:, probe]) > needed]
-    return bool(found) and not all(map(_is_cycle, view(np.arange(min(rows, 2 * _LONGEST_CYCLE)))[:, found].T))
+    needed = _CERTAIN_BITS + math.log2(max(len(probes), 1) * earlier.shape[1])
+    found = [each for each in probes if _origin(earlier, later, each, needed) is not None]
+    if not found or all(map(_is_cycle, view(np.arange(min(rows, 2 * _LONGEST_CYCLE)))[:, found].T)):
+        return 0
+
+    def chain(column: int | None) -> int:
+        """The series is certain by now, so less evidence will do."""
+        met = set()
+        while column is not None and column not in met:
+            met.add(column)
+            column = _origin(earlier, later, column, needed / 3)
+        return len(met) - (column is None)
+
+    return max(chain(found[0]), chain(found[-1]))
 
 
-def _evidence(earlier: Array, before: Array, after: Array) -> float:
-    """In bits, that the values `after` stood in some other column of the earlier rows. It is a ratio of likelihoods.
+def _origin(earlier: Array, later: Array, column: int, needed: float) -> int | None:
+    """The other column in which the values of this one stood, if a ratio of likelihoods says so by `needed` bits.
 
     A value that has stayed in its own column says nothing, and a common one says little.
     """
-    hits, has_moved = earlier == after[:, None], before != after
-    misses, telling = len(after) - hits.sum(0), hits[has_moved].sum(0)
-    if not (likely := telling >= 2 * misses).any():
-        return 0
+    after = later[:, column]
+    hits, has_moved = earlier == after[:, None], earlier[:, column] != after
+    misses = len(after) - hits.sum(0)
+    if not len(likely := np.flatnonzero(hits[has_moved].sum(0) >= 2 * misses)):
+        return None
     bits = np.log2(0.75 / (after == after[:, None]).mean(0).clip(1 / len(after)) + 0.25) * has_moved
-    return float((bits @ hits[:, likely] - 2 * misses[likely]).max())
+    evidence = bits @ hits[:, likely] - 2 * misses[likely]
+    # In a periodic series several agree, of which the nearest is the step.
+    best = likely[evidence >= max(evidence.max(), needed)]
+    return int(best[abs(best - column).argmin()]) if len(best) else None
 
 
 def _is_cycle(column: Array) -> bool:

@@ -140,6 +140,16 @@ def test_a_change_to_a_large_file_fails_the_run(on_disk, change, through_a_sourc
         run.extend(1).wait()
 
 
+def test_a_write_through_an_older_map_fails_the_run(on_disk):
+    writer = np.load(on_disk, mmap_mode="r+")
+    writer[:] = 1
+    run = fit(np.load(on_disk, mmap_mode="r"), np.zeros(5000), batch_size=5000).wait()
+    writer[:] = 2
+
+    with pytest.raises(nbnn.TrainingError, match="was changed"):
+        run.extend(1).wait()
+
+
 def test_a_run_keeps_the_file_that_another_has_replaced(on_disk):
     x = np.load(on_disk, mmap_mode="r")
     run = fit(x, np.zeros(5000), batch_size=5000).wait()

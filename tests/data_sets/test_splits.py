@@ -69,6 +69,9 @@ SERIES = {
     "features last": (sliding_window_view(WALK, 12, axis=0).transpose(0, 2, 1)[::2], 5),
     "flattened": (sliding_window_view(WALK, 100, axis=0).reshape(-1, 300), 99),
     "several series": (np.concatenate([sliding_window_view(each, 20) for each in WALK.T]), 19),
+    "many short series": (sliding_window_view(WALK[:, 0].reshape(20, 35), 20, axis=1).reshape(-1, 20), 19),
+    "some left out": (StandardScaler().fit_transform(WINDOWS[np.arange(681) % 20 > 0]), 19),
+    "periodic": (sliding_window_view(np.sin(np.arange(900) * np.pi / 20), 25), 24),
     "tokens": (sliding_window_view(RANDOM.integers(0, 4, 600), 10), 9),
     "words": (sliding_window_view(RANDOM.choice(list("abcdefg"), 600), 5), 4),
     "a sine": (sliding_window_view(np.sin(np.arange(900) / 9), 25), 24),
@@ -90,6 +93,7 @@ def test_windows_are_held_out_from_the_end_after_a_gap(name):
 
 def test_the_gap_covers_targets_that_lie_further_ahead():
     assert split_of(WINDOWS[:, :10], WINDOWS[:, 10:]).gap == 19
+    assert split_of(WINDOWS[:, :10], WINDOWS[:, 14]).gap == 14
 
 
 @pytest.mark.parametrize("kept", [681, 500])
@@ -113,6 +117,7 @@ def test_shuffled_windows_are_put_in_order(kept):
         RANDOM.integers(0, 2, (2000, 24)),
         np.sort(RANDOM.integers(0, 9, (300, 4)), 0),
         np.repeat(X, 3, 0),
+        np.arange(32)[:, None] >> np.arange(10) & 1,
         np.ones((50, 8)),
         load_digits().images,
         load_iris().data,
