@@ -21,7 +21,7 @@ from nbnn.graph.shapes import differing_axes, is_known, public
 from nbnn.network.padded_ops import honouring
 from nbnn.network.padding import Mask, Padding, PaddingTracker, note_use
 from nbnn.network.tensor import Tensor
-from nbnn.network.trace import current_trace
+from nbnn.network.trace import current_trace, is_tracing
 
 NEVER = -1e30
 """A score to which a softmax gives no weight. It is finite, so that nothing but such scores gives no NaN."""
@@ -167,6 +167,17 @@ def moves_steps() -> bool:
     """Whether a layer may move a row's real steps, to make its result independent of padding."""
     note_use()
     return build_context().padding != "mixed"
+
+
+def for_each_step(loss: Callable[[Node, Node], Node], target: Node, output: Node) -> Node:
+    """A loss's values. If it gives one for each padded step, its ops leave padding out, as a layer's do."""
+    value = loss(target, output)
+    if not (is_tracing() and _along_steps(output) and getattr(value, "shape", ())[:2] == output.shape[:2]):
+        return value
+    tracker = current_trace().padding
+    with honouring(tracker, [output]):
+        has_steps = target.ndim > 1 and not differing_axes([target.shape[:2], output.shape[:2]])
+        return loss(tracker.alias(target, _along_steps(output)) if has_steps else target, output)
 
 
 def stand_ins(paddings: Sequence[Padding]) -> tuple[Padding, ...]:

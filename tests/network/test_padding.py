@@ -251,6 +251,17 @@ def test_batch_norm_on_each_step_takes_its_statistics_from_real_ones():
     assert_close([real.mean(0), real.var(0)], [np.zeros(WIDTH), np.ones(WIDTH)])
 
 
+def test_a_loss_of_ones_own_leaves_padding_out_along_the_steps():
+    def loss(target, scores):
+        return ops.cumsum(target, 1) * ops.log_softmax(scores, 1)
+
+    model = model_of(L.Dense(1))
+
+    padded, alone = (model.evaluate(x, np.ones((*np.shape(x), 1)), loss=loss) for x in (PADDED[3:], ROWS[3:]))
+
+    assert padded["loss"] == pytest.approx(alone["loss"])
+
+
 def test_a_normalization_adapts_to_the_real_steps():
     x = (normal(40, 6, 2) + 5) * (np.arange(6) < np.arange(40)[:, None] % 6 + 1)[..., None]
     model = nbnn.Sequential([nbnn.Input((6, 2)), L.Masking(), norm := L.Normalization(), L.GRU(2)])

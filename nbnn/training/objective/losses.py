@@ -16,6 +16,7 @@ from nbnn.graph.indexing import one_hot
 from nbnn.graph.node import Array, Node
 from nbnn.graph.reductions import reduce_max
 from nbnn.graph.shapes import Shape
+from nbnn.network.masks import for_each_step
 from nbnn.training.objective.logits import binary_logits, class_logits
 from nbnn.training.objective.target_shapes import Formula as Formula
 from nbnn.training.objective.target_shapes import suited_targets
@@ -51,7 +52,7 @@ class UserLoss(Loss):
         return as_numbers(given, FLOAT32, label)
 
     def __call__(self, y_true: Node, scores: Node) -> Node:
-        return self.formula(suited_targets(self.formula, y_true.astype(FLOAT32), scores), scores)
+        return for_each_step(self.formula, suited_targets(self.formula, y_true.astype(FLOAT32), scores), scores)
 
 
 @dataclass(frozen=True)
