@@ -43,7 +43,7 @@ def write_onnx(network: Network, path: FilePath) -> None:
         layer = error.origin if isinstance(error.origin, Layer) else network
         raise FormatError(
             f'ONNX cannot express {layer.title} "{network.wiring.names.get(layer, layer.name)}": {error}\n'
-            "Or give the inputs fixed sizes, and Input(batch_size=...) if the batch is the cause."
+            "If a free size is the cause, give the inputs fixed sizes, or Input(batch_size=...)."
         ) from None
     helper.set_model_props(model, metadata)
     with atomic_write(path) as file:
