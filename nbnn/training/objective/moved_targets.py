@@ -68,7 +68,9 @@ def _is_by_pixel(head: Head, moved: Node, output: Node) -> bool:
         return True
     if isinstance(head.loss, CrossEntropy) and not _has_places(output):
         return False
-    has_many = moved.shape[1] * moved.shape[2] * output.shape[0] in (output.size, output.size // moved.shape[-1])
+    # Behind a flat layer, only its size shows that the output is an image.
+    pixels = moved.size // moved.shape[-1]
+    has_many = min(moved.shape[1:3]) > 1 and moved.shape[0] == output.shape[0] and output.size in (pixels, moved.size)
     return has_many or len(without_ones(output.shape[1:])) > 2 or (output.ndim > 3 and _has_places(output))
 
 

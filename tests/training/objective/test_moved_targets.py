@@ -80,3 +80,15 @@ def test_the_targets_of_a_classifier_stay_as_they_are():
     losses = model.fit(X, y, loss="cross_entropy", optimizer=STILL, epochs=3).history["step_loss"]
 
     assert_allclose(losses, model.evaluate(X, y)["loss"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("by_frame", [False, True])
+@pytest.mark.parametrize("move", [lambda: L.RandomCrop(2, 1), L.RandomFlip])
+def test_a_video_whose_frames_are_augmented_keeps_its_targets(move, by_frame):
+    frame = chain(move(), L.Flatten(), L.Dense(3), shape=(2, 2, 1))
+    model = chain(L.TimeDistributed(frame), L.GRU(2, return_sequences=by_frame), shape=(None, 2, 2, 1))
+    x, y = np.ones((4, 2, 2, 2, 1)), RANDOM.normal(size=(4, 2, 2) if by_frame else (4, 2))
+
+    losses = model.fit(x, y, loss="mse", optimizer=STILL, epochs=3).history["step_loss"]
+
+    assert_allclose(losses, np.mean((model.predict(x) - y) ** 2), rtol=1e-5)
