@@ -138,7 +138,7 @@ class Own(nbnn.Layer):
 
 
 def test_every_op_has_a_case():
-    assert sorted(CASES) == sorted(ops.BY_NAME)
+    assert sorted(CASES) == sorted([*ops.BY_NAME, "narrow types"])
 
 
 @pytest.mark.parametrize("case", CASES)
