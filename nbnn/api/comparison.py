@@ -10,7 +10,7 @@ import numpy as np
 
 from nbnn.api.run import Run
 from nbnn.api.text_tables import as_text
-from nbnn.data.dataset import Dataset
+from nbnn.data.dataset import Checksum, Dataset
 from nbnn.display import Displayable
 from nbnn.training.optimizers.updates import FOLLOW_SCHEDULE
 
@@ -104,14 +104,14 @@ def _settings_of(run: Run) -> dict[str, Any]:
     }
 
 
-def _described(sampled: list[tuple[Dataset, str | None]]) -> list[str | None]:
-    """Each comes with the hash of a sample. Only where that cannot tell two apart are they read whole."""
+def _described(sets: list[tuple[Dataset, Checksum | None]]) -> list[str | None]:
+    """Data on disk is read whole only where a sample cannot tell two apart."""
 
-    def tag(data: Dataset, sample: str) -> str:
-        has_twin = any(other.arrays is not data.arrays for other, its_sample in sampled if its_sample == sample)
-        return data.fingerprint() if has_twin else sample
+    def tag(data: Dataset, checksum: Checksum) -> str:
+        has_twin = any(other.arrays is not data.arrays for other, its_own in sets if its_own == checksum)
+        return data.fingerprint() if has_twin and not checksum.is_whole else checksum.value
 
-    return [sample and f"{len(data.arrays[0]):,} rows, {tag(data, sample)[:6]}" for data, sample in sampled]
+    return [each and f"{len(data.arrays[0]):,} rows, {tag(data, each)[:6]}" for data, each in sets]
 
 
 def _layer_settings_of(run: Run) -> dict[str, Any]:

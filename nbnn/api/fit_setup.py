@@ -33,9 +33,9 @@ from nbnn.training.run.callbacks import checked_callbacks
 from nbnn.training.run.changes import checked_plan
 from nbnn.training.run.prepared_run import Past, PreparedRun
 from nbnn.training.run.scheduler import SCHEDULER
-from nbnn.training.settings import MOST_STEPS
+from nbnn.training.settings import MOST_STEPS, checked_count
 from nbnn.training.step.fit_step import FitStep
-from nbnn.training.step.recipe import Recipe, checked_count
+from nbnn.training.step.recipe import Recipe
 
 
 def prepare(model: Runnable, arguments: Mapping[str, Any]) -> PreparedRun:

@@ -88,7 +88,7 @@ def _with_optimizer(step: Step, given: dict[str, Any]) -> Step:
     if "learning_rate" in given:
         rate = given["learning_rate"]
         rate = rate if isinstance(rate, Schedule) else checked_number("learning_rate", rate)
-        optimizer = replace(optimizer, learning_rate=rate)
+        optimizer = optimizer._with(learning_rate=rate)
     return replace(step, update=replace(step.update, optimizer=optimizer))
 
 

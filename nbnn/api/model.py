@@ -58,7 +58,7 @@ from nbnn.runtime.store import present_values
 from nbnn.training.objective.objective import inference_trace
 from nbnn.training.optimizers import optimizers
 from nbnn.training.run.changes import Change
-from nbnn.training.step.recipe import checked_count
+from nbnn.training.settings import checked_count
 
 
 class Model(Runnable):

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -28,6 +26,7 @@ from nbnn.training.run.health_watch import Watch
 from nbnn.training.run.history import History
 from nbnn.training.run.placement import Placement
 from nbnn.training.run.prepared_run import PreparedRun
+from nbnn.training.run.progress import Progress, progress_of
 from nbnn.training.run.run_code import code_of
 from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.run.states import ACTIVE, State
@@ -36,31 +35,6 @@ from nbnn.training.step.divergence import Divergence
 from nbnn.training.step.health import Health
 
 Callback = Callable[["Run"], object] | EarlyStopping
-
-
-@dataclass(frozen=True)
-class Progress:
-    """A run at one moment."""
-
-    state: State
-    step: int
-    total_steps: int
-    epoch: int
-    """How many have finished."""
-    epochs: int
-    steps_per_epoch: int
-    step_shift: int
-    """In a fork with another batch size: how many more steps the earlier epochs took than they would now."""
-    examples_per_second: float | None
-    seconds_left: float | None
-    compiling: bool
-    device: str
-    device_reason: str
-    error: str | None
-    behind: Run | None
-    """The run that it is queued behind."""
-    log: str
-    """What its callbacks have printed."""
 
 
 class Run(Displayable):
@@ -162,28 +136,7 @@ class Run(Displayable):
 
     def progress(self) -> Progress:
         """Where it stands, without waiting."""
-        controller, record, pace, placement = self._controller, self._loop.record, self._loop.pace, self._loop.placement
-        state, choice, timetable, ahead = self.state, placement.choice, record.timetable, SCHEDULER.ahead_of(controller)
-        hint = self._loop.recipe.training.batches_hint
-        is_known = not (timetable.wanted_epochs and record.step >= hint)
-        is_open_ended = not (timetable.is_counted or timetable.wanted_epochs or hint)
-        return Progress(
-            state=state,
-            step=record.step,
-            total_steps=self.total_steps,
-            epoch=record.epoch,
-            epochs=1 if is_open_ended else timetable.epochs,
-            steps_per_epoch=timetable.training.batches - (not timetable.is_counted) or 1,
-            step_shift=timetable.shift,
-            examples_per_second=pace.examples_per_second,
-            seconds_left=pace.seconds_for(timetable.end - record.position) if state in ACTIVE and is_known else None,
-            compiling=state == "running" and (controller.thread.activity == "compiling" or choice is None),
-            device=choice.device.description if choice else placement.name,
-            device_reason=choice.reason if choice else "not opened yet",
-            error=controller.states.error,
-            behind=ahead[-1].handle() if ahead else None,
-            log=controller.output.text,
-        )
+        return progress_of(self._controller)
 
     def curves(self, start: int = 0, first_epoch: int = 0) -> History:
         """The history so far, without waiting. Steps begin at `start`, and epochs at `first_epoch`."""
@@ -260,25 +213,9 @@ class Run(Displayable):
         return self._ended().__await__()
 
     async def _ended(self) -> Self:
-        import asyncio
-
         SCHEDULER.refuse_in_callback("wait for a run")
         steering.go_on_after_rewind(self._controller)
-        loop, changed = asyncio.get_running_loop(), asyncio.Event()
-
-        def wake() -> None:
-            # The loop may have closed since the signal listed its listeners.
-            with suppress(RuntimeError):
-                loop.call_soon_threadsafe(changed.set)
-
-        disconnect = self.changed.connect(wake)
-        try:
-            while self.state in ACTIVE:
-                await changed.wait()
-                changed.clear()
-        finally:
-            disconnect()
-        SCHEDULER.report_failure(self._is_own)
+        await SCHEDULER.until_ended(self._controller)
         return self
 
     @property
@@ -357,7 +294,7 @@ class Run(Displayable):
             raise TrainingError("A report needs rows to go back to. Give fit validation_data=(x, y), as arrays.")
         model = self.snapshot()
         model.initialize()
-        return report_on(model, self._loop.recipe, len(model.history["step_loss"]), output)
+        return report_on(model, self._loop.recipe, len(model.history.step_loss), output)
 
     def plot(self) -> Any:
         """Its curves so far, as a matplotlib figure."""

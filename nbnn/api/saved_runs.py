@@ -89,7 +89,7 @@ def resume(
     """Continue a saved run in the background, as if it had never stopped. Its model is `run.model`.
 
     `path` is its file, or a folder: then it is the latest run on this data, by preference one that was cut off.
-    The data must be what the run had; a source of batches is taken on trust, and skips those that it had given.
+    The data must be what the run had; a source of batches is taken on trust.
     A file holds no code, so a loss, metric or callback that was a function, and an optimizer of your own class, must
     be given again. `model` is for a model that cannot be saved; it is copied. On another `device`, the bits differ.
     """

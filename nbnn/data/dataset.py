@@ -3,9 +3,10 @@
 import copy
 import hashlib
 import math
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +20,12 @@ _SAMPLED_ROWS = 64
 
 Check = Callable[[Parts], list[Array]]
 """Turns rows as the user has them into arrays for a program, or raises DataError."""
+
+
+class Checksum(NamedTuple):
+    value: str
+    is_whole: bool
+    """Otherwise two data sets that have it may still differ."""
 
 
 class Dataset(ABC):
@@ -83,19 +90,23 @@ class Dataset(ABC):
     def split(self, share: float, *, shuffle: bool) -> Split:
         """Which rows to validate on."""
 
-    def fingerprint(self, most_bytes: float = math.inf) -> str:
-        """A hash of `arrays`. For one that is larger than `most_bytes`, rows from all over it stand in."""
+    def fingerprint(self) -> str:
+        """A hash of all of `arrays`, wherever they lie."""
         digest = hashlib.sha256()
         for array in self.arrays:
             digest.update(f"{array.dtype.name}{array.shape}".encode())
-            parts: Iterable[Any] = lazy_rows.slices_of([array])
-            most = most_bytes / lazy_rows.row_bytes([array])
-            most = _SAMPLED_ROWS if most < math.inf and lazy_rows.is_lazy(array) else most
-            if most < len(array):
-                parts = [slice(None, None, math.ceil(len(array) / most))]
-            for part in parts:
-                digest.update(np.ascontiguousarray(array[part]).reshape(-1).view(np.uint8).data)
+            for part in lazy_rows.slices_of([array]):
+                digest.update(_bytes_of(array[part]))
         return digest.hexdigest()
+
+    def checksum(self) -> Checksum:
+        """Quick. Of an array that is not in the host's memory, rows from all over it stand in."""
+        value, is_whole = 0, self.is_replayable
+        for array in self.arrays:
+            value = zlib.crc32(f"{array.dtype.name}{array.shape}".encode(), value)
+            stride = math.ceil(len(array) / _SAMPLED_ROWS) if lazy_rows.is_lazy(array) else 1
+            value, is_whole = zlib.crc32(_bytes_of(array[::stride]), value), is_whole and stride == 1
+        return Checksum(f"{value:08x}", is_whole)
 
     def read(self, rows: Array) -> Iterator[list[Array]]:
         """Those rows of `arrays`, on the host, in parts of a bounded size."""
@@ -110,3 +121,7 @@ class Dataset(ABC):
         twin = copy.copy(self)
         vars(twin).update(changes)
         return twin
+
+
+def _bytes_of(rows: Array) -> memoryview:
+    return np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data

@@ -5,7 +5,7 @@ import inspect
 import math
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,7 +88,7 @@ class Arguments(NamedTuple):
     def of_fit(self) -> Settings:
         if not self.optimizer:
             return dict(self.fit)
-        return self.fit | {"optimizer": replace(_optimizer_in(self.fit), **self.optimizer)}
+        return self.fit | {"optimizer": _optimizer_in(self.fit)._with(**self.optimizer)}
 
 
 def routed(build: Callable[..., Any], trials: Sequence[Settings], common: Settings) -> list[Arguments]:

@@ -68,7 +68,10 @@ class Study:
         if not isinstance(built, Model):
             raise TypeError(f"build must return a model, such as nbnn.Sequential([...]), but returned {built!r}.")
         if type(built).fit is not Model.fit:
-            raise TypeError(f"A sweep would not call the fit of {type(built).__name__}. Build a plain nbnn.Model.")
+            raise TypeError(
+                f"{type(built).__name__} overrides fit, which a sweep does not call.\n"
+                "Build a model without that override, and give sweep the arguments that it sets."
+            )
         # Layers that were made outside `build` would be trained by all trials at once.
         settle(built.all_parameters(), write=False)
         model = clone_network(built, present_values(built.all_parameters()))

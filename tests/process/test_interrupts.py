@@ -10,7 +10,10 @@ import pytest
 from nbnn import Module
 from tests.api.samples import ENDLESS, PATIENCE, blobs, classifier, fit, until
 
-_WATCHED = ("threading.py", "contextlib.py", "scheduler.py", "job.py", "steering.py", "interrupts.py", "store.py")
+_WATCHED = tuple(
+    f"{name}.py"
+    for name in ("threading", "contextlib", "scheduler", "controller", "run_thread", "steering", "interrupts", "store")
+)
 
 
 def was_interrupted(action, moment):

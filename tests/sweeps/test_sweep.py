@@ -312,3 +312,14 @@ nbnn.sweep(linear, {"learning_rate": [1e30]}, *data(), **FIT, optimizer="sgd")
 
     assert (done.returncode, done.stdout.count("epoch")) == (1, 3 * 2 + 4 + 2 * 8)
     assert "None of its 1 trials came through" in done.stderr
+
+
+def test_a_model_whose_own_fit_would_be_passed_over_is_refused():
+    class Halved(nbnn.Sequential):
+        def fit(self, x, y, **arguments):
+            return super().fit(x / 2, y, **arguments)
+
+    x, y = data()
+
+    with pytest.raises(TypeError, match="Halved overrides fit"):
+        nbnn.sweep(lambda: Halved([nbnn.Input(x.shape[1:]), L.Dense(1)]), RATES, x, y, **FIT)

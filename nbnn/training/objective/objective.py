@@ -24,7 +24,7 @@ from nbnn.training.objective.moved_targets import moved_along
 from nbnn.training.objective.trace_cache import remembered
 from nbnn.training.settings import checked_number
 
-_RESERVED_NAMES = ("loss", "epoch_loss", "epoch_step", "step_loss")
+_RESERVED_NAMES = ("loss", "epoch_loss", "epoch_step")
 LEAST_SHARE = 1e-30
 
 
@@ -260,11 +260,10 @@ def make_objective(
         replace(head, metrics=each) for head, each in zip(heads, _metrics_by_output(metrics, heads), strict=True)
     )
     objective = Objective(network, tuple(measured), weighted)
-    taken = set(_RESERVED_NAMES)
+    taken = [*_RESERVED_NAMES, *objective.names[1:]]
     for name in objective.names[1:]:
-        if name in taken or name.removeprefix("val_") in taken:
-            raise ValueError(f'Two measures would be named "{name}". Give each metric function a name of its own.')
-        taken.add(name)
+        if taken.count(name) > 1 or (name.startswith("val_") and name.removeprefix("val_") in taken):
+            raise ValueError(f'Two measures would be named "{name}". Rename the metric function or the output.')
     return objective
 
 

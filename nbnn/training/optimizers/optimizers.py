@@ -1,10 +1,12 @@
 """The optimizers, `nbnn.optimizers`. Each holds settings only: its update is a pure function of nodes."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
+from typing import Any, Self
 
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.elementwise import clip, maximum, sign, sqrt
@@ -42,20 +44,37 @@ class Optimizer(ABC):
 
     @abstractmethod
     def update(self, weight: Node, gradient: Node, state: Sequence[Node], rate: Node, number: Node) -> list[Node]:
-        """The new weight, followed by the new state. Steps are numbered from 1."""
+        """The new weight, followed by the new state. Steps are numbered from 1, and the gradient is the raw one."""
+
+    def _with(self, **settings: Any) -> Self:
+        """Unlike `dataclasses.replace`, it needs nothing of a subclass's constructor."""
+        twin = copy.copy(self)
+        for name, value in settings.items():
+            object.__setattr__(twin, name, value)
+        twin.__post_init__()
+        return twin
 
     def _prepared(self, gradient: Node, weight: Node | None = None) -> Node:
         """Rescaled and clipped, and with the decay of any `weight`."""
-        gradient = gradient if self.rescale_grad == 1 else gradient * self.rescale_grad
+        gradient = self._rescaled(gradient)
         if self.decay_as_mxnet and isinstance(self, Adam | RMSprop):
             return self._clipped(self._decayed(gradient, weight))
         return self._decayed(self._clipped(gradient), weight)
+
+    def _rescaled(self, gradient: Node) -> Node:
+        return gradient if self.rescale_grad == 1 else gradient * self.rescale_grad
 
     def _clipped(self, gradient: Node) -> Node:
         return gradient if self.clipvalue is None else clip(gradient, -self.clipvalue, self.clipvalue)
 
     def _decayed(self, gradient: Node, weight: Node | None) -> Node:
         return gradient + weight * self.weight_decay if self.weight_decay and weight is not None else gradient
+
+
+def _check_flag(name: str, value: object) -> None:
+    """In its place PyTorch takes a number, which would pass for True."""
+    if value not in (True, False):
+        raise ValueError(f"{name} must be True or False, but got {value!r}. The arguments are in Keras's order.")
 
 
 @dataclass(frozen=True)
@@ -69,6 +88,7 @@ class SGD(Optimizer):
     def __post_init__(self) -> None:
         super().__post_init__()
         checked_number("momentum", self.momentum, below=1)
+        _check_flag("nesterov", self.nesterov)
 
     @property
     def state_count(self) -> int:
@@ -168,6 +188,7 @@ class RMSprop(Optimizer):
         checked_number("rho", self.rho, below=1)
         checked_number("momentum", self.momentum, below=1)
         checked_number("epsilon", self.epsilon)
+        _check_flag("centered", self.centered)
 
     @property
     def state_count(self) -> int:

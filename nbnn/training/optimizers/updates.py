@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from nbnn.graph.elementwise import clip, equal, where
 from nbnn.graph.node import Node
@@ -51,7 +51,7 @@ class Update:
         number, rates = done + 1, {each.lr_mult: rate * each.lr_mult for each in gradients}
         program: list[Assignment] = []
         for parameter, gradient in gradients.items():
-            own = replace(self.optimizer, weight_decay=(self.optimizer.weight_decay or 0) * self._wd_mult(parameter))
+            own = self.optimizer._with(weight_decay=(self.optimizer.weight_decay or 0) * self._wd_mult(parameter))
             state = [variables[slot] for slot in self.slots([parameter])]
             value, *new_state = own.update(parameter.node, gradient, state, rates[parameter.lr_mult], number)
             if parameter.limit < math.inf:

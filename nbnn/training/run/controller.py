@@ -14,7 +14,7 @@ from nbnn.training.run.autosave import GraphWriter, Saver
 from nbnn.training.run.changes import OUTSIDE_WEIGHTS, Plan
 from nbnn.training.run.early_stopping import stopper_for
 from nbnn.training.run.edit_guard import EditGuard
-from nbnn.training.run.lineage import Account, bequeath
+from nbnn.training.run.lineage import Account, mark_origin
 from nbnn.training.run.output_log import OutputLog
 from nbnn.training.run.placement import Placement
 from nbnn.training.run.prepared_run import PreparedRun
@@ -136,7 +136,7 @@ class Controller:
         except Exception as broken:
             text += f"\nThe weights could not be read back, so the model keeps its earlier ones: {broken}"
         self.loop.close(present_values(self.used))
-        self.bequeath("failed")
+        self.mark_origin("failed")
         cancelled = SCHEDULER.waiting_for(self)
         SCHEDULER.keep_failure(Failure(self, text, error, cancelled))
         self.states.fail(text)
@@ -177,12 +177,12 @@ class Controller:
             }
             self.saver.save(past, particulars)
 
-    def bequeath(self, state: State) -> None:
+    def mark_origin(self, state: State) -> None:
         """Let the next run on these weights know where they came from."""
         if self.step > self.loop.first_step:
             account, left = self.account(state), present_values(self.used)
             repeatable = state != "failed" and account.call.obstacle is None
-            bequeath(account, present_values(self.loop.trained), left, can_be_repeated=repeatable)
+            mark_origin(account, present_values(self.loop.trained), left, can_be_repeated=repeatable)
 
     def account(self, state: State) -> Account:
         """Of the run as it is now, and as it is planned to go on if it is active."""
@@ -205,6 +205,6 @@ class Controller:
                 return False
             self.loop.publish()
             self.save(state)
-            self.bequeath(state)
+            self.mark_origin(state)
         self.loop.rest()
         return True

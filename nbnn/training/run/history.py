@@ -25,7 +25,8 @@ class History(dict[str, Array]):
         step_loss: Array = _NO_LOSSES,
         by_step: Mapping[str, Array] | None = None,
     ) -> None:
-        self.by_epoch = dict(by_epoch or {})
+        self.by_epoch, self.step_loss = dict(by_epoch or {}), step_loss
+        """By name, the loss of an output that is called "step" comes first."""
         super().__init__(by_step or self.by_epoch)
         named = {f"epoch_{name}": values for name, values in self.by_epoch.items()}
         self._with_unit = named | {"epoch_step": epoch_step, "step_loss": step_loss}
@@ -45,7 +46,7 @@ class History(dict[str, Array]):
 
         if by not in ("epoch", "step"):
             raise ValueError(f'A history converts by "epoch" or by "step", but got {by!r}.')
-        ends, losses = self["epoch_step"], self["step_loss"]
+        ends, losses = self["epoch_step"], self.step_loss
         epochs = pd.DataFrame({"step": ends, **self.by_epoch}, pd.RangeIndex(1, len(ends) + 1, name="epoch"))
         if by == "epoch":
             return epochs

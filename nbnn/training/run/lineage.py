@@ -11,8 +11,6 @@ from nbnn.graph.node import Array
 from nbnn.runtime.store import Values
 from nbnn.training.step.recipe import Recipe
 
-_SAMPLED_BYTES = 2**22
-
 
 class CallCode(NamedTuple):
     """One call of `fit` or `fork`, as code."""
@@ -37,10 +35,11 @@ class Account:
     earlier: Account | None
     """A fork's parent, or else the run that it continued with the same model and data."""
     is_from_seed: bool
-    circumstances: object
+    setup: object
+    """Equal for two runs only if their layers and their data certainly are."""
 
 
-class _Legacy(NamedTuple):
+class _Origin(NamedTuple):
     account: Account
     trained: list[weakref.ref[Array]]
     used: list[weakref.ref[Array]]
@@ -48,7 +47,7 @@ class _Legacy(NamedTuple):
 
 
 # By the identity of one array that a run has left in its model, and for as long as that array lives.
-_LEGACIES: dict[int, _Legacy] = {}
+_ORIGINS: dict[int, _Origin] = {}
 
 
 class Lineage:
@@ -56,15 +55,17 @@ class Lineage:
         self.arguments = arguments
         """Those of the call that made the run, but for its length and its changes. None if they are not known."""
         self._network = network = recipe.objective.network
-        self.data = recipe.training.fingerprint(_SAMPLED_BYTES)
-        self.validation_data = recipe.validation.fingerprint(_SAMPLED_BYTES) if recipe.has_validation_data else None
+        self.data = recipe.training.checksum()
+        self.validation_data = recipe.validation.checksum() if recipe.has_validation_data else None
         self.layers: Mapping[str, tuple[str, dict[str, Any]]] = {
             name: (layer.kind, {**layer.settings, "trainable": layer.trainable})
             for layer, name in network.wiring.names.items()
         }
         """The kind and the settings of each, since they may be edited later."""
         layers = [(weakref.ref(layer), layer.revision, layer.trainable) for layer in network.wiring.names]
-        self._circumstances = (layers, network.output_names, network.seed, self.data, self.validation_data)
+        data = [each for each in (self.data, self.validation_data) if each is not None]
+        is_known = all(each.is_whole for each in data)
+        self._setup = (layers, network.output_names, network.seed, data) if is_known else object()
         self.offset = 0
         """How many steps other runs took before its history begins."""
         self.continued: Account | None = None
@@ -78,14 +79,14 @@ class Lineage:
     def begin(self, values: Values) -> None:
         """Find out where these come from."""
         self.is_from_seed = self.is_from_seed or self._network._would_draw(values)
-        found = (legacy for value in values.values() if (legacy := _LEGACIES.get(id(value))))
+        found = (origin for value in values.values() if (origin := _ORIGINS.get(id(value))))
         present = set(map(id, values.values()))
-        whole = [legacy for legacy in found if present.issuperset(id(each()) for each in legacy.trained)]
+        whole = [origin for origin in found if present.issuperset(id(each()) for each in origin.trained)]
         if whole:
-            account, _, used, can_be_repeated = max(whole, key=lambda legacy: legacy.account.last_step)
+            account, _, used, can_be_repeated = max(whole, key=lambda origin: origin.account.last_step)
             self.continued, self.offset = account, account.last_step
             untouched = present == {id(each()) for each in used}
-            if can_be_repeated and untouched and account.circumstances == self._circumstances:
+            if can_be_repeated and untouched and account.setup == self._setup:
                 self.earlier = account
 
     def branch_from(self, parent: Account, step: int, *, at_its_end: bool) -> None:
@@ -94,14 +95,14 @@ class Lineage:
 
     def account(self, run: weakref.ref[Any], name: str, step: int, call: CallCode) -> Account:
         return Account(
-            run, name, self.offset + step, call, self.forked_at, self.earlier, self.is_from_seed, self._circumstances
+            run, name, self.offset + step, call, self.forked_at, self.earlier, self.is_from_seed, self._setup
         )
 
 
-def bequeath(account: Account, trained: Values, used: Values, *, can_be_repeated: bool) -> None:
+def mark_origin(account: Account, trained: Values, used: Values, *, can_be_repeated: bool) -> None:
     """Let a run that starts from these very arrays know whose they are."""
     marker = next(iter(trained.values()))
-    if id(marker) not in _LEGACIES:
-        weakref.finalize(marker, _LEGACIES.pop, id(marker), None)
+    if id(marker) not in _ORIGINS:
+        weakref.finalize(marker, _ORIGINS.pop, id(marker), None)
     trained_refs, used_refs = ([weakref.ref(value) for value in values.values()] for values in (trained, used))
-    _LEGACIES[id(marker)] = _Legacy(account, trained_refs, used_refs, can_be_repeated)
+    _ORIGINS[id(marker)] = _Origin(account, trained_refs, used_refs, can_be_repeated)

@@ -126,7 +126,7 @@ class Record:
         """The measures of the last epoch. Until one has ended, the loss of the last step."""
         with self.lock:
             curves = self.curves(self.step - 1, self.epoch - 1)
-        last = curves if len(curves["epoch_step"]) else {"loss": curves["step_loss"]}
+        last = curves if len(curves["epoch_step"]) else {"loss": curves.step_loss}
         return {name: float(values[-1]) for name, values in last.items() if len(values)}
 
     def _measures_by_step(self, start: int) -> dict[str, Array]:

@@ -231,6 +231,26 @@ class Scheduler(Generic[R]):
             self._sleepers.discard(sleeper)
             display.close()
 
+    async def until_ended(self, run: R) -> None:
+        """Leaves the event loop free meanwhile. Then it raises the run's failure, as `wait` does."""
+        import asyncio
+
+        loop, changed = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            # The loop may have closed since the signal listed its listeners.
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(changed.set)
+
+        disconnect = run.changed.connect(wake)
+        try:
+            while run in self.active:
+                await changed.wait()
+                changed.clear()
+        finally:
+            disconnect()
+        self.report_failure(lambda each: each is run)
+
     def _holding_up(self, runs: Collection[R]) -> list[R]:
         with self.lock:
             return self._with_those_ahead([run for run in runs if run in self.active])

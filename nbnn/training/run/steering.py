@@ -132,7 +132,7 @@ def restore_best(run: Controller) -> None:
                 if not loop.has(best.values):
                     loop.restore(best)
                     loop.publish()
-                    run.bequeath(run.state)
+                    run.mark_origin(run.state)
                     run.announce()
                 return
         # Only now, so that a run without a best epoch goes on. A better one may have ended meanwhile.

@@ -12,8 +12,7 @@ from nbnn.runtime.inference import row_use_of
 from nbnn.runtime.store import Values
 from nbnn.training.objective.learnability import refuse_unlearnable
 from nbnn.training.objective.objective import Objective
-from nbnn.training.settings import MOST_STEPS
-from nbnn.training.settings import checked_count as checked_count
+from nbnn.training.settings import MOST_STEPS, checked_count
 from nbnn.training.step.step import Step
 from nbnn.training.step.timetable import TRAINING, VALIDATION, Pass, Timetable
 
@@ -43,6 +42,8 @@ class Recipe:
     shuffle: bool = True
     optimizer_start: int = 0
     """The step at which the slots were 0, and from which schedules count: a fork may bring a new optimizer."""
+    notes: tuple[str, ...] = ()
+    """What the run has to say when it starts."""
 
     @property
     def objective(self) -> Objective:
@@ -62,9 +63,6 @@ class Recipe:
         key = 0 if network._would_draw(learned) else 1 + sum(sums)
         drawn = np.random.SeedSequence(network.seed, spawn_key=[key]).generate_state(1)
         return replace(self, seed=int(drawn[0]))
-
-    notes: tuple[str, ...] = ()
-    """What the run has to say when it starts."""
 
     @property
     def has_validation_data(self) -> bool:

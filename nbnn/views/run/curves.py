@@ -73,7 +73,7 @@ class Curves:
 def _drawn(history: History) -> dict[str, Array]:
     """A chart's axis is in steps, so there "loss" is that of each step."""
     epochs = {"epoch_loss" if name == "loss" else name: values for name, values in history.by_epoch.items()}
-    return {"loss": history["step_loss"], "epoch_step": history["epoch_step"], **epochs}
+    return {"loss": history.step_loss, "epoch_step": history["epoch_step"], **epochs}
 
 
 def as_detail(curves: Mapping[str, Array]) -> Detail:

@@ -81,5 +81,5 @@ def _stopping_rule(run: Run) -> str | None:
 def _diverged(run: Run) -> Diverged | None:
     if (divergence := run.divergence) is None or run.state != "failed":
         return None
-    safe = max(safe_step(run.curves()["step_loss"][: divergence.step]), run.first_step)
+    safe = max(safe_step(run.curves().step_loss[: divergence.step]), run.first_step)
     return Diverged(step=divergence.step, safe_step=safe, suggested_rate=f"{divergence.suggested_rate:.3g}")

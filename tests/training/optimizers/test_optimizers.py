@@ -15,6 +15,7 @@ from nbnn.training.optimizers import optimizers
 from nbnn.training.optimizers.mxnet_settings import mxnet_optimizer
 from nbnn.training.optimizers.schedules import rate_of
 from nbnn.training.run.stored_run import decoded, encoded
+from tests.api.samples import linear, weight_of
 from tests.support import CORPUS, assert_close, compute
 
 CASES = json.loads((CORPUS / "optimizers" / "index.json").read_text())
@@ -175,3 +176,32 @@ def test_optimizers_are_found_by_name_in_any_case():
     assert optimizers.BY_NAME["adam"].learning_rate == 0.001
     with pytest.raises(ValueError, match="adam, sgd"):
         optimizers.get("adamm")
+
+
+@pytest.mark.parametrize("make", [lambda: SGD(0.1, 0.9, 0.1), lambda: RMSprop(0.01, 0.99, 1e-8, 1e-4, 0.9)])
+def test_a_number_in_pytorchs_order_does_not_pass_for_a_flag(make):
+    with pytest.raises(ValueError, match="True or False"):
+        make()
+
+
+class Strides(nbnn.optimizers.Optimizer):
+    """It has a constructor of its own, and a setting that is no field."""
+
+    state_count = 0
+
+    def __init__(self, length):
+        super().__init__(1.0)
+        self.length = length
+
+    def update(self, weight, gradient, state, rate, number):
+        return [weight - gradient * rate * self.length]
+
+
+def test_an_optimizer_of_the_users_own_class_trains_forks_and_sweeps():
+    x, y, settings = np.ones((4, 1)), np.zeros(4), {"loss": "mae", "steps": 2, "optimizer": Strides(2)}
+    run = linear(20).fit(x, y, **settings).wait()
+
+    fork = run.fork(1, learning_rate=3)
+    sweep = nbnn.sweep(lambda: linear(20), {"learning_rate": [1, 4]}, x, y, validation_split=0, **settings)
+
+    assert [weight_of(each) for each in (run.model, fork.model, sweep.best_model)] == [16, 12, 4]

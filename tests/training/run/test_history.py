@@ -9,6 +9,7 @@ import pytest
 from nbnn.optimizers import SGD
 from numpy.testing import assert_allclose, assert_array_equal
 
+import nbnn
 from tests.api.samples import assert_same, linear
 
 ONES = np.ones((4, 1))
@@ -64,3 +65,24 @@ def test_a_validated_iterator_has_one_row():
     history = descent(batches(), None, steps=3, validation_data=([1], [0])).history
 
     assert list(zip(history["loss"], history["val_loss"], strict=True)) == [(9, 7)]
+
+
+def two_outputs(*names):
+    x = nbnn.Input((1,))
+    heads = [nbnn.layers.Dense(1, name=name, kernel_initializer="ones") for name in names]
+    return nbnn.Model(x, [head(x) for head in heads]).fit(
+        ONES, [np.zeros(4), np.full(4, 4)], loss="mae", optimizer=SGD(0), batch_size=2
+    )
+
+
+def test_an_output_may_be_named_step():
+    history = two_outputs("step", "size").history
+
+    assert_same(dict(history), {"loss": [4], "step_loss": [1], "size_loss": [3]})
+    assert history.to_frame("step")["loss"].tolist() == [4, 4]
+
+
+@pytest.mark.parametrize("names", [("size", "val_size"), ("val_size", "size")])
+def test_a_measure_cannot_take_the_name_of_anothers_validation(names):
+    with pytest.raises(ValueError, match='named "val_size_loss"'):
+        two_outputs(*names)

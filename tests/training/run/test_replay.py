@@ -5,6 +5,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from numpy.testing import assert_array_equal
 
 import nbnn
 from nbnn import TrainingError
+from nbnn.data import lazy_rows
 from nbnn.training.step import engine
 from tests.api.samples import (
     ENDLESS,
@@ -190,7 +192,7 @@ def test_best_gives_the_weights_of_the_best_epoch_and_leaves_the_run_alone():
         run.best()
 
 
-def test_keeping_the_best_does_not_cut_tapes_at_epochs(monkeypatch):
+def test_keeping_the_best_does_not_end_step_ranges_at_epochs(monkeypatch):
     ranges, play = [], engine.Engine.play
     monkeypatch.setattr(engine.Engine, "play", lambda *given: ranges.append(None) or play(*given))
 
@@ -277,3 +279,33 @@ def test_code_warns_that_the_model_is_no_longer_the_one_that_was_trained(edit):
     assert "before its layers were edited" in run.to_code().replace("\n# ", " ")
     run.model.undo()
     assert run.to_code() == code
+
+
+@pytest.mark.parametrize("is_on_disk", [False, True])
+def test_code_leaves_out_an_earlier_run_whose_large_data_differs_in_one_row(is_on_disk, tmp_path, monkeypatch):
+    x, y = np.ones((3 * 2**19, 1), np.float32), np.zeros(3 * 2**19, np.float32)
+    other = x.copy()
+    other[1] = 5
+    if is_on_disk:
+        monkeypatch.setattr(lazy_rows, "MOST_LOADED_BYTES", 2**10)
+        np.save(tmp_path / "x.npy", x), np.save(tmp_path / "other.npy", other)
+        x, other = (np.load(tmp_path / name, mmap_mode="r") for name in ("x.npy", "other.npy"))
+    model, settings = nbnn.Sequential([nbnn.Input((1,)), nbnn.layers.Dense(1)], seed=0), {"steps": 2, "shuffle": False}
+    model.fit(other, y, loss="mse", **settings)
+    names = {"model": model.clone(), "x": x, "y": y}
+    run = model.fit(x, y, loss="mse", **settings).wait()
+
+    exec(run.to_code(), names)
+
+    assert_same_run(names["run"], run)
+
+
+def test_code_leaves_out_an_earlier_run_on_a_source_that_only_begins_alike():
+    first, second, third = (blobs(8, seed) for seed in range(3))
+    model = stateful_classifier()
+    model.fit(iter([first, second]), loss="cross_entropy", steps=2)
+    before = model.clone()
+
+    run = model.fit(iter([first, third]), loss="cross_entropy", steps=2).wait()
+
+    assert_same_run(repeated(run, before, source=iter([first, third])), run)

@@ -48,10 +48,10 @@ def test_pauses_snapshots_and_stops_change_no_bits():
     assert_like_one_plain_run(run.extend(steps=5).wait())
 
 
-def test_tapes_of_any_length_give_the_same_bits(monkeypatch):
+def test_step_ranges_of_any_length_give_the_same_bits(monkeypatch):
     monkeypatch.setattr("nbnn.data.row_orders._BLOCK_ROWS", 150)
-    with monkeypatch.context() as short_tapes:
-        short_tapes.setattr(pace, "_FASTEST_GROWTH", 1)
+    with monkeypatch.context() as short_step_ranges:
+        short_step_ranges.setattr(pace, "_FASTEST_GROWTH", 1)
         run = fit(stateful_classifier(), epochs=10, **VALIDATED).wait()
 
     assert_like_one_plain_run(run)
