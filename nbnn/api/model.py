@@ -304,6 +304,7 @@ class Model(Runnable):
 
     def summary(self) -> None:
         """Print its layers, with their shapes and parameter counts."""
+        self._find_inputs()
         print(summary_of(self))
 
     def show(self, x: Any = None) -> None:
@@ -337,6 +338,7 @@ class Model(Runnable):
 
     def to_code(self) -> str:
         """Python that builds it again, as the variable `model`. The weights are not part of it."""
+        self._find_inputs()
         return write_code(self, self.to_config)
 
     def to_graphviz(self) -> Any:

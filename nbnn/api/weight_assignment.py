@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,18 +10,20 @@ import numpy as np
 
 from nbnn.api.clones import clone_network
 from nbnn.errors import DataError, NbnnError, ShapeError
-from nbnn.formats.mxnet.checkpoint import bare_names
+from nbnn.formats.mxnet.checkpoint import bare_names, is_checkpoint
 from nbnn.formats.torch.module_match import has_torch_norms, may_be_from_torch
-from nbnn.formats.weights.array_orders import Reordering, reorderings
+from nbnn.formats.weights.array_orders import Origin, Reordering, reorderings
 from nbnn.formats.weights.data_note import DataNote, refuse_to_strand, restore_names, settings_to_restore
 from nbnn.formats.weights.noted_arrays import note_in
 from nbnn.formats.weights.preview import Names as Names
 from nbnn.formats.weights.preview import Preview, preview_of
 from nbnn.graph.shapes import Shape
+from nbnn.layers.table.lookups import Lookup
 from nbnn.network.array_match import listed, match_arrays
 from nbnn.network.edits import edit
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
+from nbnn.network.torch_tensors import is_from_torch
 
 Settings = Mapping[Layer, Mapping[str, Any]]
 
@@ -40,7 +43,7 @@ class _Plan(NamedTuple):
 
 
 def preview_shapes(network: Network, stored: Mapping[str, Shape], names: Names) -> Preview:
-    return _plan(network, stored, names, DataNote.decoded(note_in(stored)), from_file=True).preview
+    return _plan(network, stored, names, DataNote.decoded(note_in(stored)), Origin(is_file=True)).preview
 
 
 def set_arrays(
@@ -48,7 +51,7 @@ def set_arrays(
 ) -> None:
     """Set the parameters from arrays whose names may be another library's, or change nothing."""
     shapes, note = {name: tuple(np.shape(array)) for name, array in arrays.items()}, DataNote.decoded(note_in(arrays))
-    plan = _plan(network, shapes, names, note, from_file=from_file)
+    plan = _plan(network, shapes, names, note, _origin(arrays, from_file))
     preview = plan.preview
     if preview.ambiguous:
         raise ShapeError(
@@ -81,11 +84,11 @@ def set_dict(network: Network, params: Mapping[str, Any], partial: bool, names: 
     if not (isinstance(params, Mapping) and all(isinstance(name, str) for name in params)):
         Network.set_params(network, params, partial=partial)
         return
-    params = bare_names(params, "The dict")
+    from_file, params = is_checkpoint(params), bare_names(params, "The dict")
     if names is not None or may_be_from_torch(params.keys() - network.parameter_shapes().keys()):
-        set_arrays(network, params, partial, names)
+        set_arrays(network, params, partial, names, from_file=from_file)
     else:
-        set_paired(network, params, {name: name for name in params}, partial)
+        set_paired(network, params, {name: name for name in params}, partial, from_file=from_file)
 
 
 def set_paired(
@@ -99,13 +102,17 @@ def set_paired(
 ) -> None:
     """`targets` has the network's name for each array to set. One that `is_bound` to a Module cannot be edited."""
     note = DataNote.decoded(note_in(arrays))
-    plan = _with_note(network, lambda _: (Preview([], {}, [], [], {}), targets), note, from_file)
+    plan = _with_note(network, lambda _: (Preview([], {}, [], [], {}), targets), note, _origin(arrays, from_file))
     if is_bound and plan.settings:
         raise DataError(
             f"The weights were trained with other categories than these layers have: {listed(plan.preview.restored)}.\n"
             "Load them into the model, which takes the categories too, and then make the Module."
         )
     _carry_out(network, plan, arrays, note, partial)
+
+
+def _origin(arrays: Mapping[str, Any], from_file: bool) -> Origin:
+    return Origin(from_file, [name for name, each in arrays.items() if is_from_torch(each)])
 
 
 def _carry_out(network: Network, plan: _Plan, arrays: Mapping[str, Any], note: DataNote, partial: bool) -> None:
@@ -121,16 +128,18 @@ def _carry_out(network: Network, plan: _Plan, arrays: Mapping[str, Any], note: D
 def configure_unlisted(settings: Settings) -> None:
     """It is part of a load, and no edit for `undo` to take back alone."""
     if settings:
-        with edit.unlisted(settings):
+        with edit.unlisted(settings), ExitStack() as stack:
+            for lookup in (each for each in settings if isinstance(each, Lookup)):
+                stack.enter_context(lookup.learning())
             edit.configure(settings)
 
 
-def _plan(network: Network, stored: Mapping[str, Shape], names: Names, note: DataNote, *, from_file: bool) -> _Plan:
-    return _with_note(network, lambda each: preview_of(each, stored, names), note, from_file)
+def _plan(network: Network, stored: Mapping[str, Shape], names: Names, note: DataNote, origin: Origin) -> _Plan:
+    return _with_note(network, lambda each: preview_of(each, stored, names), note, origin)
 
 
 def _with_note(
-    network: Network, match: Callable[[Network], tuple[Preview, dict[str, str]]], note: DataNote, from_file: bool
+    network: Network, match: Callable[[Network], tuple[Preview, dict[str, str]]], note: DataNote, origin: Origin
 ) -> _Plan:
     """Another vocabulary may change shapes, so the arrays are matched with a copy that has it."""
     preview, targets = match(network)
@@ -143,7 +152,7 @@ def _with_note(
             preview = replace(preview, restored=[names[layer] for layer in settings])
             refuse_to_strand(network, settings, set(targets.values()) - set(preview.new_head))
         loaded = {theirs: mine for theirs, mine in targets.items() if mine not in preview.other_shape}
-        reordered = reorderings(twin, loaded, note, targets.values() if from_file else None)
+        reordered = reorderings(twin, loaded, note, origin)
     except (ShapeError, DataError) as error:
         preview = replace(preview, obstacle=str(error))
     return _Plan(preview, targets, twin.parameter_shapes(), settings, reordered)

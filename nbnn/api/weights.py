@@ -11,7 +11,7 @@ from nbnn.formats.faults import faults_of
 from nbnn.formats.mxnet.binary import with_signs_for_words, with_unpacked_shapes
 from nbnn.formats.mxnet.checkpoint import PREFIXES, bare_names
 from nbnn.formats.params import write_params
-from nbnn.formats.weights.data_note import differing
+from nbnn.formats.weights.data_note import differing, note_for_file
 from nbnn.formats.weights.noted_arrays import note_in, with_note
 from nbnn.formats.weights.preview import Names as Names
 from nbnn.formats.weights.preview import Preview as Preview
@@ -40,7 +40,7 @@ def save_weights(network: Network, path: FilePath) -> None:
     suffix = Path(path).suffix.lower()
     if suffix == ".nbnn":
         raise ValueError(f"A .nbnn file holds the whole model. Write {path} with model.save.")
-    values, named = network.get_params(), network.named_parameters()
+    values, named = with_note(network.get_params(), note_for_file(network)), network.named_parameters()
     if suffix == ".safetensors":
         write_safetensors(path, values)
         return

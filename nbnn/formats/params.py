@@ -20,9 +20,12 @@ from nbnn.formats.sparse import RowSparseArray, csr_array
 from nbnn.formats.weights.blocks import BlockReader
 from nbnn.formats.weights.noted_arrays import note_in, with_note
 from nbnn.formats.weights.params_layout import (
+    CPU_WITH_SHORT_NOTE,
     FILE_MAGIC,
+    FIRST_CPU,
     MXNET_DTYPES,
     NOTE_START,
+    SHORT_NOTE,
     STORAGES,
     V2_MAGIC,
     V3_MAGIC,
@@ -33,7 +36,6 @@ from nbnn.formats.weights.params_layout import (
 )
 
 _PIECE = 1 << 16  # values converted at a time, so that no conversion needs a second whole array
-_FIRST_CPU = struct.pack("<ii", 1, 0)
 
 
 @dataclass(frozen=True)
@@ -106,9 +108,10 @@ def dump_params(arrays: Mapping[str, Any] | Iterable[Any], path: FilePath, file:
     shapes = [content.shape for content in contents if content and content.storage == "dense"]
     magic = V3_MAGIC if any(not shape or 0 in shape for shape in shapes) else V2_MAGIC
     note = b"" if note_in(arrays) is None else NOTE_START + json.dumps(note_in(arrays)).encode()
+    note, device = (b"", CPU_WITH_SHORT_NOTE) if note == NOTE_START + SHORT_NOTE else (note, FIRST_CPU)
     file.write(struct.pack("<QQQ", FILE_MAGIC, len(note), len(contents)))
     for content in contents:
-        _write_record(file, content, magic)
+        _write_record(file, content, magic, device)
     file.write(struct.pack("<Q", len(names)))
     file.writelines(struct.pack("<Q", len(name)) + name for name in names)
     file.write(note)
@@ -164,14 +167,14 @@ def _encode_name(name: object) -> bytes:
     return name.encode()
 
 
-def _write_record(file: BinaryIO, content: _Content | None, dense_magic: int) -> None:
+def _write_record(file: BinaryIO, content: _Content | None, dense_magic: int, device: bytes) -> None:
     if content is None:
         file.write(struct.pack("<Iii", dense_magic, 0, -1 if dense_magic == V3_MAGIC else 0))
         return
     file.write(struct.pack("<Ii", V2_MAGIC if content.indices else dense_magic, STORAGES.index(content.storage)))
     if content.indices:
         file.write(_pack_shape(content.values.shape))
-    file.write(_pack_shape(content.shape) + _FIRST_CPU + _pack_dtype(content.values.dtype.name))
+    file.write(_pack_shape(content.shape) + device + _pack_dtype(content.values.dtype.name))
     file.writelines(_pack_dtype("int64") + _pack_shape(index.shape) for index in content.indices)
     _write_values(file, content.values, content.values.dtype)
     for index in content.indices:

@@ -14,7 +14,7 @@ from nbnn.backends import selection
 from nbnn.errors import DataError, FormatError, ShapeError, TrainingError
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.mxnet.binary import with_signs_for_words
-from nbnn.formats.mxnet.checkpoint import bare_names, targets_in
+from nbnn.formats.mxnet.checkpoint import bare_names, is_checkpoint, targets_in
 from nbnn.formats.weights.noted_arrays import note_in, with_note
 from nbnn.graph.node import Array
 from nbnn.graph.shapes import PublicShape, public
@@ -23,6 +23,7 @@ from nbnn.module.closable import Closable
 from nbnn.module.executor import Executor
 from nbnn.module.setup import Setup
 from nbnn.network import initializers
+from nbnn.network.array_match import listed
 from nbnn.process.locks import new_lock
 from nbnn.runtime.calls import trace_inference
 from nbnn.runtime.kept_types import handed_on, in_type, kept_type
@@ -182,7 +183,8 @@ class Module(Closable):
             if not (isinstance(params, Mapping) and isinstance(aux_params or {}, Mapping)):
                 raise TypeError("Parameters are set from a dict by name, like that of get_params.")
             joined = {str(name): each for name, each in {**params, **(aux_params or {})}.items()}
-            self._set(bare_names(with_note(joined, note_in(params)), "The dict"), allow_missing, from_file=False)
+            arrays = bare_names(with_note(joined, note_in(params)), "The dict")
+            self._set(arrays, allow_missing, from_file=is_checkpoint(joined))
 
     def _set(self, arrays: dict[str, Any], allow_missing: bool, *, from_file: bool) -> None:
         network, known = self._network, {*self.param_names, *self.aux_names}
@@ -190,6 +192,11 @@ class Module(Closable):
         # Its names are the user's own, so one that only resembles a parameter's is another parameter.
         targets = targets_in(network, arrays, by_spelling_only=True)
         chosen = {theirs: mine for theirs, mine in targets.items() if mine in known}
+        if from_file and known and not chosen:
+            raise ShapeError(
+                f"No array has the name of a parameter, so the Module is unchanged.\n  arrays: {listed(list(arrays))}\n"
+                f"  parameters: {listed(sorted(known))}\nmodel.load_params matches other names, and takes names=."
+            )
         set_paired(network, arrays, chosen, allow_missing, from_file=from_file, is_bound=True)
         if unknown := [name for name in targets.values() if name not in known]:
             _log.warning("The Module has no parameters of these names, and left them out: %s", ", ".join(unknown))

@@ -62,9 +62,12 @@ class Chain(Network):
 
     def _require_inputs(self) -> None:
         """Layers that were taken from another model have been connected before, and that tells what they take."""
-        if not self.inputs and self._added and self._added[0].calls:
+        first: Layer = self
+        while isinstance(first, Chain) and not first.inputs and first._added:
+            first = first._added[0]
+        if first is not self and (taken := first.calls[0].inputs if first.calls else first.declared_inputs()):
             with undone_on_error(self):
-                self.connect(self._added[0].calls[0].inputs)
+                self.connect(taken)
         super()._require_inputs()
 
     def _checked(self, entry: Layer | Tensor) -> Layer:

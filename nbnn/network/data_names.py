@@ -57,6 +57,7 @@ class _Route(NamedTuple):
     """Of the layers that mix the values, or have parameters for them."""
     passers: list[Port]
     """Of the others. A Softmax may serve several heads, so these count only on a route without holders."""
+    tensors: set[Tensor]
 
 
 _ROUTES: WeakKeyDictionary[Wiring, dict[Subject, list[_Route]]] = WeakKeyDictionary()
@@ -130,6 +131,22 @@ def set_names(network: Wired, subject: Subject, given: Mapping[int, Names | None
         network._names_then = names_by_layer(network)
 
 
+def inherit_names(network: Wired) -> None:
+    """For a new network: take those that other networks hold themselves, on the routes that it has too."""
+    others = {model for layer in network.wiring.layers for model in layer.holders if model.data_names}
+    for subject in SUBJECTS if others else ():
+        theirs = [
+            (route.tensors, names)
+            for other in others
+            for place, route in enumerate(_routes(other, subject))
+            if (names := other.data_names.get((subject, place)))
+        ]
+        for place, mine in enumerate(_routes(network, subject)):
+            found = {names for tensors, names in theirs if tensors <= mine.tensors or mine.tensors <= tensors}
+            if len(found) == 1:
+                _write(cast(Layer, network), (subject, place), found.pop())
+
+
 def without_parameters(network: Wired, subject: Subject, place: int) -> bool:
     """Whether the names of an input or an output are held, in part or whole, by what has no parameters."""
     route = _routes(network, subject)[place]
@@ -177,7 +194,7 @@ def _routes(network: Wired, subject: Subject) -> list[_Route]:
     tensors = network.inputs if subject == "columns" else network.outputs
     known = _ROUTES.setdefault(network.wiring, {})
     if (routes := known.get(subject)) is None:
-        routes = [_Route([], [], []) for _ in tensors]
+        routes = [_Route([], [], [], set()) for _ in tensors]
         for place, (x, route) in enumerate(zip(tensors, routes, strict=True)):
             (_forward if subject == "columns" else _backward)(network, None, place, _axis_of(x, subject), route)
         if all(x.has_shape for x in tensors):  # Shapes that come later lead further.
@@ -209,6 +226,7 @@ def _forward(network: Wired, nested: Layer | None, place: int, axis: int, route:
                 onward = [end for start, end in links if start == (index, axis)]
                 _add(route, call.layer, index, passes=bool(onward))
             reached |= {call.outputs[end]: end_axis for end, end_axis in onward}
+    route.tensors.update(reached)
     return [(place, reached[y]) for place, y in enumerate(network.outputs) if y in reached]
 
 
@@ -227,6 +245,7 @@ def _backward(network: Wired, nested: Layer | None, place: int, axis: int, route
                 onward = [start for start, end in _links(call) if end == (index, axis)]
                 _add(route, call.layer, index, passes=bool(onward))
             reached |= {call.inputs[start]: start_axis for start, start_axis in onward}
+    route.tensors.update(reached)
     return [(place, reached[x]) for place, x in enumerate(network.inputs) if x in reached]
 
 

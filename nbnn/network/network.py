@@ -4,6 +4,7 @@ import secrets
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple, Self
@@ -21,6 +22,7 @@ from nbnn.network.data_names import (
     Subject,
     agreed,
     are_unrelated,
+    inherit_names,
     layers_with_names,
     names_by_layer,
     names_found,
@@ -33,7 +35,7 @@ from nbnn.network.layer import Layer, as_tensors, one_or_list
 from nbnn.network.measures import Measures
 from nbnn.network.parameter import Parameter, require_room_to_draw, settle
 from nbnn.network.tensor import Layout, Tensor
-from nbnn.network.trace import current_trace
+from nbnn.network.trace import Trace, current_trace
 from nbnn.network.wiring import Wiring
 
 Seed = tuple[int, int]
@@ -87,6 +89,7 @@ class Network(Layer):
         self.wiring = Wiring.between(as_tensors(inputs, "Model"), as_tensors(outputs, "Model"))
         self._check_graph()
         self._draw_shared(self.wiring.layers)
+        inherit_names(self)
         for model in self._other_models(self.wiring.layers) if seed is None else ():
             # With no weights of its own, it is that model, or a part of it.
             if set(model.all_parameters()).issuperset(self.all_parameters()):
@@ -104,6 +107,8 @@ class Network(Layer):
         """Of a snapshot: its model, the last wiring of that model that was found to agree, and what must agree."""
         self._names_then: NamesByLayer | None = None
         """Of a run's snapshot: the columns and classes that go with its weights, whatever the layers learn later."""
+        self._was_nested_empty: bool | None = False
+        """Whether it had no weights at its first call, which decided their order in files of 0.1. None is unknown."""
 
     def _set_seed(self, seed: int | None, *, was_given: bool = True) -> None:
         if not (seed is None or (isinstance(seed, Integral) and seed >= 0)):
@@ -190,32 +195,36 @@ class Network(Layer):
     @property
     def class_names(self) -> dict[str, list[str]]:
         """By output name, the text label of each class. `fit` fills it in, in sorted order. It may be assigned."""
-        return self._names_of("classes", self.output_names)
+        return self._names_of("classes")
 
     @class_names.setter
     def class_names(self, labels: Mapping[str, Sequence[str]]) -> None:
-        _check_names(labels, self.output_names, "output")
-        self._set_names("classes", self.output_names, labels)
+        _check_names(labels, self._owners("classes"), "output")
+        self._set_names("classes", labels)
 
     @property
     def columns(self) -> dict[str, list[str]]:
         """By the name of an input or an output, the columns of the frame that `fit` had for it. It may be assigned."""
-        return self._names_of("targets", self.output_names) | self._names_of("columns", self.input_names)
+        return self._names_of("targets") | self._names_of("columns")
 
     @columns.setter
     def columns(self, columns: Mapping[str, Sequence[str]]) -> None:
-        inputs, outputs = self.input_names, self.output_names
+        inputs, outputs = self._owners("columns"), self._owners("targets")
         _check_names(columns, [*inputs, *outputs], "input or output")
-        self._set_names("columns", inputs, columns)
-        self._set_names("targets", outputs, {name: each for name, each in columns.items() if name not in inputs})
+        self._set_names("columns", columns)
+        self._set_names("targets", {name: each for name, each in columns.items() if name not in inputs})
 
-    def _names_of(self, subject: Subject, owners: Sequence[str]) -> dict[str, list[str]]:
-        found = zip(owners, names_found(self, subject), strict=True)
+    def _owners(self, subject: Subject) -> list[str]:
+        self._find_inputs()
+        return self.input_names if subject == "columns" else self.output_names
+
+    def _names_of(self, subject: Subject) -> dict[str, list[str]]:
+        found = zip(self._owners(subject), names_found(self, subject), strict=True)
         return {owner: list(names) for owner, each in found if (names := agreed(each, subject, owner))}
 
-    def _set_names(self, subject: Subject, owners: Sequence[str], given: Mapping[str, Sequence[str]]) -> None:
+    def _set_names(self, subject: Subject, given: Mapping[str, Sequence[str]]) -> None:
         changed = {}
-        for place, (owner, found) in enumerate(zip(owners, names_found(self, subject), strict=True)):
+        for place, (owner, found) in enumerate(zip(self._owners(subject), names_found(self, subject), strict=True)):
             names = tuple(map(str, given[owner])) if owner in given else None
             # The parts of a sum of different quantities keep their own names.
             if names or (found and not (subject == "targets" and are_unrelated(found))):
@@ -242,6 +251,11 @@ class Network(Layer):
 
     def connect(self, inputs: Sequence[Tensor]) -> None:
         self.require_runnable(dict(zip(self.input_names, (x.shape for x in inputs), strict=False)))
+
+    def _first_trace(self, inputs: Sequence[Tensor]) -> tuple[list[Node], Trace]:
+        if self.is_fresh:
+            self._was_nested_empty = all(each.latest is None for each in self.all_parameters())
+        return super()._first_trace(inputs)
 
     def build(self, *inputs: Node) -> list[Node]:
         expected = [x.node.shape[1:] for x in self.inputs]
@@ -291,6 +305,7 @@ class Network(Layer):
 
     def parameter_shapes(self) -> dict[str, Shape | None]:
         """What `set_params` takes. None is for a parameter of an imported graph that no shape has reached yet."""
+        self._find_inputs()
         sized = {name: each.parameter.shape for name, each in self.named_parameters().items()}
         return sized | dict.fromkeys(self._unsized_parameters())
 
@@ -320,6 +335,11 @@ class Network(Layer):
     def _require_inputs(self) -> None:
         if not self.inputs:
             raise ShapeError(f'"{self.name}" does not know the shape of its input.\nStart it with nbnn.Input(shape).')
+
+    def _find_inputs(self) -> None:
+        """A chain of layers from another model has none until they are needed."""
+        with suppress(ShapeError):
+            self._require_inputs()
 
     def initialize(self) -> None:
         """Draw the parameters that have no value yet. Each depends on the seed and on its place in the graph."""

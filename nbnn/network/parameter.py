@@ -80,6 +80,8 @@ class Parameter:
     limit: float = math.inf
     """Each update by an optimizer ends by clipping it to this size."""
     dtype: DType = FLOAT32
+    feature_axis: int | None = None
+    """The axis of `shape` that runs along the features of its layer's input."""
     node: Node = field(init=False)
 
     def __post_init__(self) -> None:

@@ -95,7 +95,7 @@ class ParameterOwner(Settings):
             places = self._arriving.feature_order
             features = None if feature_axis is None or places is None else (feature_axis, places)
             order = tuple(order or range(len(shape)))
-            made = Parameter(shape, _initializer(init), kind, order, features, dtype=dtype)
+            made = Parameter(shape, _initializer(init), kind, order, features, dtype=dtype, feature_axis=feature_axis)
             self._adopt_parameter(name, made)
         parameter = self.own_parameters[name]
         if parameter.shape != shape:

@@ -9,3 +9,10 @@ def detached(given: Any) -> Any:
         return given
     tensor = given.detach().cpu()
     return (tensor.float() if tensor.is_floating_point() else tensor).numpy()
+
+
+def is_from_torch(given: Any) -> bool:
+    """Whether it is a tensor, or an array that views one."""
+    while given is not None and not hasattr(given, "detach"):
+        given = getattr(given, "base", None)
+    return given is not None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 
 from nbnn.data.adaptive import Adaptive, Reader
@@ -22,16 +22,30 @@ from nbnn.network.network import Network
 from nbnn.network.trace import current_trace
 from nbnn.runtime.calls import trace_inference
 from nbnn.runtime.inference import Inference
+from nbnn.runtime.store import present_values
+from nbnn.training.run.scheduler import SCHEDULER
 
 _SAMPLED_BYTES = 2**24
 
 
 def adapt_layers(network: Network, data: Dataset, inference: Callable[[], Inference], undo: ExitStack) -> None:
     """`data` has the training rows alone. `undo` gets the ways back."""
-    waiting = [each for each in network.wiring.names if isinstance(each, Adaptive) and not each.is_adapted]
+    adaptive = (each for each in network.wiring.names if isinstance(each, Adaptive))
+    waiting = [each for each in adaptive if not each.is_adapted or _is_left_over(each)]
     for layer in sorted(waiting, key=lambda each: not isinstance(each, Reader)):
         _adapt(network, layer, _parts(network, layer, data, inference), undo)
     _check_sizes(network)
+
+
+def _is_left_over(layer: Adaptive) -> bool:
+    """Whether it has a vocabulary that came with weights which are gone, as after a reset."""
+    if not isinstance(layer, Lookup) or layer._is_given:
+        return False
+    models = [each for each in layer.holders if isinstance(each, Network)]
+    return all(
+        not SCHEDULER.touching(each.all_parameters()) and each._would_draw(present_values(each.all_parameters()))
+        for each in models
+    )
 
 
 def _parts(network: Network, layer: Adaptive, data: Dataset, inference: Callable[[], Inference]) -> Iterator[Array]:
@@ -109,9 +123,12 @@ def _inputs(network: Network, parts: Parts) -> list[Array]:
 
 
 def _adapt(network: Network, layer: Adaptive, parts: Iterator[Array], undo: ExitStack) -> None:
+    if isinstance(layer, Lookup):
+        undo.callback(setattr, layer, "_learned", layer._learned)
     for parameter in layer.own_parameters.values():
         undo.callback(setattr, parameter, "value", parameter.value)
-    with unlisted([layer]) as made:  # They are part of training, and not the user's to undo.
+    # The edits are part of training, and not the user's to undo.
+    with unlisted([layer]) as made, layer.learning() if isinstance(layer, Lookup) else nullcontext():
         layer.adapt_to_parts(parts)
     for edit in made:
         undo.callback(take_back, edit, network)

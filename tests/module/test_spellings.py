@@ -53,15 +53,15 @@ def test_set_params_takes_the_keys_of_a_checkpoint():
         module.set_params({}, allow_missing=False)
 
 
-def test_a_module_logs_names_that_only_end_like_its_own(tmp_path, caplog):
+def test_a_module_refuses_a_file_whose_names_only_end_like_its_own(tmp_path):
     module = Module(summing(L.Dense(4, name="body")), DATA)
     before = module.get_params()
     nbnn.write_params(tmp_path / "w.params", {f"arg:teacher_{name}": each + 1 for name, each in before.items()})
 
-    module.load_params(tmp_path / "w.params")
+    with pytest.raises(nbnn.FormatError, match=r"(?s)No array has the name.*teacher_fc_weight"):
+        module.load_params(tmp_path / "w.params")
 
     np.testing.assert_equal(module.get_params(), before)
-    assert "teacher_fc_weight" in caplog.text
 
 
 def test_an_optimizer_takes_lr_and_a_negative_clip_for_none():

@@ -305,3 +305,29 @@ def test_low_level_calls_of_a_wrapped_model_match_columns_by_name():
 def test_names_that_cannot_be_meant_are_refused(wrong):
     with pytest.raises(nbnn.DataError):
         nbnn.Sequential([nbnn.Input((4,)), L.Dense(3)]).class_names = wrong
+
+
+@pytest.mark.parametrize("wrap", [lambda layers: layers, lambda layers: [nbnn.Sequential(layers), L.Softmax()]])
+def test_a_chain_of_fitted_layers_knows_all_before_its_first_use(wrap):
+    model = fitted()
+
+    def chained():
+        return nbnn.Sequential(wrap(model.layers), device="reference")
+
+    assert chained().classes == from_code(chained()).classes == CLASSES
+    assert list(chained().columns.values()) == [list("abcd")]
+    chained().set_params(model.get_params())
+
+
+def test_the_classes_of_a_shared_head_follow_each_of_its_outputs(tmp_path):
+    head, x = L.Dense(3), nbnn.Input((4,))
+    model = nbnn.Model(x, [head(x), head(x * 2)], device="reference")
+    model.fit(X, [LABELS, np.char.upper(LABELS)], loss="cross_entropy", steps=1).wait()
+    small, large = CLASSES, ["ANT", "BEE", "CAT"]
+
+    swapped = nbnn.Model(model.inputs, model.outputs[::-1])
+    wrapped = nbnn.Model(model.inputs, L.Softmax()(model.outputs[1]))
+    del model
+
+    assert list(swapped.classes.values()) == list(reopened(swapped, tmp_path).classes.values()) == [large, small]
+    assert wrapped.classes == large

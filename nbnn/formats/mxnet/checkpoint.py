@@ -23,6 +23,11 @@ def bare_name(key: str) -> str:
     return key[4:] if key.startswith(tuple(PREFIXES.values())) else key
 
 
+def is_checkpoint(stored: Mapping[str, Any]) -> bool:
+    """Whether the names are those that `read_params` gives, and not those of `get_params`."""
+    return any(bare_name(key) != key for key in stored)
+
+
 def bare_names(stored: Any, source: object) -> dict[str, Any]:
     """What `read_params` gave, without `arg:` and `aux:`."""
     if stored and not isinstance(stored, Mapping):

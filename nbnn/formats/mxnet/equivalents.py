@@ -14,7 +14,6 @@ from nbnn.layers import (
     Dropout,
     Flatten,
     GlobalAveragePooling2D,
-    GlobalMaxPooling2D,
     GradientCancel,
     Layer,
     LeakyReLU,
@@ -66,8 +65,8 @@ def _pooling(a: Any, rank: int | None) -> Layer | None:
     if a.pool_type not in ("max", "avg") or is_channels_last(a.layout):
         return None
     if a.global_pool:
-        whole = GlobalMaxPooling2D if a.pool_type == "max" else GlobalAveragePooling2D
-        return whole(_FIRST, keepdims=True) if rank == 4 else None
+        # GlobalMaxPooling2D would share the gradient among ties.
+        return GlobalAveragePooling2D(_FIRST, keepdims=True) if rank == 4 and a.pool_type == "avg" else None
     if len(a.kernel) != 2 or a.pooling_convention != "valid":
         return None
     counts_padding = a.pool_type == "avg" and a.count_include_pad is not False

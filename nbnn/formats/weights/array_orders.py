@@ -8,7 +8,8 @@ import numpy as np
 from nbnn.errors import ShapeError
 from nbnn.formats.torch.feature_order import torch_orders
 from nbnn.formats.torch.module_match import is_module_path
-from nbnn.formats.weights.data_note import DataNote, Dependents
+from nbnn.formats.weights.data_note import DataNote
+from nbnn.formats.weights.nested_heads import listed_channels_first
 from nbnn.graph.node import Array
 from nbnn.network.array_match import listed
 from nbnn.network.network import Network
@@ -16,6 +17,14 @@ from nbnn.network.parameter import Parameter
 
 Reading = Mapping[int, Array]
 """By axis of an array: for each of its positions, the one at which the model computes with it."""
+
+
+class Origin(NamedTuple):
+    """What is known of some arrays, besides their names and their note."""
+
+    is_file: bool
+    from_torch: Collection[str] = ()
+    """Those that are tensors, or share the memory of one."""
 
 
 class Reordering(NamedTuple):
@@ -29,25 +38,23 @@ class Reordering(NamedTuple):
         return array if features is None else array.take(features[1], features[0])
 
 
-def reorderings(
-    network: Network, targets: Mapping[str, str], note: DataNote, file_names: Collection[str] | None
-) -> dict[str, Reordering]:
-    """By the network's name, for the arrays that need one. `targets` has that name for each array to load.
-
-    `file_names` are those of all arrays of a file, as the network would call them, and None for a dict.
-    """
+def reorderings(network: Network, targets: Mapping[str, str], note: DataNote, origin: Origin) -> dict[str, Reordering]:
+    """By the network's name, for the arrays that need one. `targets` has that name for each array to load."""
     named = network.named_parameters()
-    owned = {theirs: named[mine] for theirs, mine in targets.items() if mine in named}
-    foreign = {name for name, each in owned.items() if name != targets[name] and is_module_path(name, each.role)}
+    owned = {theirs: named[mine].parameter for theirs, mine in targets.items() if mine in named}
+    renamed = {name for name in owned if name != targets[name]}
+    foreign = {name for name in renamed if is_module_path(name, named[targets[name]].role)}
+    has_torch_names = foreign or any(name.endswith("running_mean") for name in renamed)
+    suspects = owned.keys() if has_torch_names else owned.keys() & origin.from_torch
+    suspects = suspects - foreign if note.is_empty else set()
     readings: dict[str, Reading] = {name: {} for name in note.nested_heads if name in owned}
-    if foreign and all(x.has_shape for x in (*network.inputs, *network.outputs)):
-        readings |= _from_torch(network, {name: owned[name].parameter for name in foreign})
-    heads = Dependents(network).nested_heads
-    unknown = [name for name in owned if targets[name] in heads and name not in readings and name not in foreign]
-    readings |= {name: dict(filter(None, [note.features[name]])) for name in unknown if name in note.features}
-    if file_names is not None and (unknown := [targets[name] for name in unknown if name not in readings]):
-        _refuse_unless_for_the_head_alone(network, unknown, file_names)
-    found = {targets[name]: Reordering(owned[name].parameter, reading) for name, reading in readings.items()}
+    if (foreign or suspects) and all(x.has_shape for x in (*network.inputs, *network.outputs)):
+        readings |= _from_torch(network, owned, foreign, suspects)
+    others = {name: each for name, each in owned.items() if name not in readings}
+    if origin.is_file:
+        for name, features in listed_channels_first(network, others, note).items():
+            readings[name] = dict(filter(None, [note.features.get(name, features)]))
+    found = {targets[name]: Reordering(owned[name], reading) for name, reading in readings.items()}
     return {name: each for name, each in found.items() if not _changes_nothing(each)}
 
 
@@ -58,34 +65,32 @@ def _changes_nothing(reordering: Reordering) -> bool:
     return mine[0] % len(reordering.parameter.shape) == theirs[0][0] and np.array_equal(mine[1], theirs[0][1])
 
 
-def _from_torch(network: Network, parameters: Mapping[str, Parameter]) -> dict[str, Reading]:
+def _from_torch(
+    network: Network, parameters: Mapping[str, Parameter], foreign: Collection[str], suspects: Collection[str]
+) -> dict[str, Reading]:
+    """The `foreign` have PyTorch's names. The `suspects` may have its order, or may have been given the model's."""
     orders = torch_orders(network)
-    for name, parameter in (*parameters.items(), ("the inputs", None)):
-        if (layer := orders.doubts.get(parameter)) is not None:
+    readings: dict[str, Reading] = {
+        name: {each.order[axis]: places for axis, places in orders.places.get(each, {}).items()}
+        for name, each in parameters.items()
+    }
+    for name, parameter in (*((name, parameters[name]) for name in sorted(foreign)), ("the inputs", None)):
+        if foreign and (layer := orders.doubts.get(parameter)) is not None:
             raise ShapeError(
                 f"PyTorch's maps are channels-first, and nothing tells how its features are ordered at {layer.title} "
                 f'"{network.wiring.names.get(layer) or layer.name}". That matters for {name}. The model is unchanged.\n'
                 "Spell that step out: give the map the axes that it has in PyTorch, with a Permute before it is "
                 "flattened or after it is made. If it has them already, use a Permute that moves nothing."
             )
-    return {
-        name: {each.order[axis]: places for axis, places in orders.places.get(each, {}).items()}
+    if unclear := [
+        name
         for name, each in parameters.items()
-    }
-
-
-def _refuse_unless_for_the_head_alone(network: Network, unknown: list[str], file_names: Collection[str]) -> None:
-    """A model with the Flatten and the head's layers in one piece lists the same names in another order."""
-    named = network.named_parameters()
-    layer = named[unknown[0]].layer
-    heads = (each for each in network.all_layers()[1:] if each.wiring and layer in each.wiring.names)
-    for head in heads:
-        inside = {name for name, each in named.items() if each.layer in head.all_layers()}
-        if inside.issuperset(file_names) and len(inside) < len(named):
-            return
-    raise ShapeError(
-        "A nested model with an Input of its own takes a flattened map, and the file does not say whether it lists "
-        f"that map's features channels-first or as they arrive: {listed(unknown)}. The model is unchanged.\n"
-        "Channels-first is the order of MXNet, and of a head without an Input: for that, remove the head's Input. "
-        "For the other order, use model.set_params(nbnn.read_params(path)), or load into the head itself."
-    )
+        if name in suspects and (each in orders.doubts or not _changes_nothing(Reordering(each, readings[name])))
+    ]:
+        raise ShapeError(
+            "These arrays come from PyTorch, which lists the features of a flattened or reshaped map in another order, "
+            f"but they do not have its names: {listed(unclear)}. The model is unchanged.\n"
+            'Keep names such as "fc.weight", and pair them with names=. If you have reordered the arrays yourself, '
+            "pass copies made with np.array, under the model's names."
+        )
+    return {name: readings[name] for name in foreign}

@@ -4,7 +4,7 @@ All is noted by the names of the arrays concerned, so it follows them through re
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from nbnn.errors import DataError, FormatError
@@ -49,8 +49,14 @@ class DataNote:
     ends: list[End] = field(default_factory=list)
     nested_heads: list[str] = field(default_factory=list)
     """The arrays that act on a flattened map, but list it as it comes: their model has a flat input of its own."""
+    as_computed: bool = False
+    """Whether all arrays list their features so. Only the file of a model that could become such a head says it."""
     features: dict[str, tuple[int, Array] | None] = field(default_factory=dict)
     """`Parameter.features` of each array. Only the graph in a `.nbnn` file tells these."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(vars(self).values())
 
     def encoded(self) -> Any:
         """As JSON data, or None if it says nothing."""
@@ -60,6 +66,7 @@ class DataNote:
             "settings": self.settings,
             "ends": [each._asdict() for each in self.ends],
             "nested_heads": self.nested_heads,
+            "as_computed": self.as_computed,
         }
         return Codec().encode({key: each for key, each in parts.items() if each}) or None
 
@@ -84,6 +91,7 @@ class DataNote:
                 {name: dict(each) for name, each in parts.get("settings", {}).items()},
                 [End(**each | {"names": read_names(each["names"])}) for each in ends],
                 list(read_names(parts.get("nested_heads", ()))),
+                bool(parts.get("as_computed")),
             )
 
 
@@ -163,6 +171,12 @@ def note_of(network: Network) -> DataNote:
             if len(names) == 1 and place in arrays_by_place and without_parameters(network, subject, place):
                 note.ends.append(End(subject, names[0], tensors[place].shape[1:], arrays_by_place[place]))
     return note
+
+
+def note_for_file(network: Network) -> Any:
+    """As JSON data."""
+    is_head = any(x.ndim == 2 for x in network.inputs) and not any(each.features for each in network.all_parameters())
+    return replace(note_of(network), as_computed=is_head).encoded()
 
 
 def _settings_of(layer: Layer) -> dict[str, Any]:

@@ -20,6 +20,9 @@ Storage = Literal["dense", "row_sparse", "csr"]
 FILE_MAGIC = 0x112
 FILE_START = struct.pack("<Q", FILE_MAGIC)
 NOTE_START = b"nbnn.note"
+FIRST_CPU = struct.pack("<ii", 1, 0)
+# So common a note takes the place of the CPU's number, which no reader uses. The file then stays one that all can read.
+SHORT_NOTE, CPU_WITH_SHORT_NOTE = b'{"as_computed": true}', FIRST_CPU[:4] + b"nbnn"
 V1_MAGIC, V2_MAGIC, V3_MAGIC = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 # The file stores a storage kind or a dtype as its position in these.
 STORAGES: tuple[Storage, ...] = ("dense", "row_sparse", "csr")
@@ -105,7 +108,8 @@ class Scanner:
         shape = self._numbers("I", magic) if magic <= _MOST_AXES else self._shape(allow_unknown=magic == V3_MAGIC)
         if (-1 in shape) if magic == V3_MAGIC else not shape:
             return None
-        self._bytes(8)  # the device that the array was saved from
+        if self._bytes(8) == CPU_WITH_SHORT_NOTE:
+            self.note = self.note or SHORT_NOTE
         dtype = self._dtype()
         if stored_shape is None:
             return Record(shape, storage, (self._block(shape, dtype),))

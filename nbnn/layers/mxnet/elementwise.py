@@ -172,7 +172,7 @@ def _smooth_l1(data: Node, *, scalar: float = 1.0) -> Node:
 
 
 def _clip(data: Node, *, a_min: float, a_max: float) -> Node:
-    return maths.clip(data, a_min, a_max)
+    return maths.clip(data, a_min, a_max) if a_min <= a_max else where(data > a_max, a_max, a_min)
 
 
 def as_type(data: Node, *, dtype: DataType) -> Node:

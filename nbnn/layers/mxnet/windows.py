@@ -1,18 +1,19 @@
 """Operators that slide a window over a map of one, two or three lengths."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, cast
 
 import numpy as np
 
 from nbnn.errors import ShapeError
+from nbnn.graph.autodiff import custom_gradient
 from nbnn.graph.convolution import conv, conv_transpose
-from nbnn.graph.elementwise import maximum, sqrt
+from nbnn.graph.elementwise import equal, maximum, sqrt, where
 from nbnn.graph.movement import moveaxis, pad
-from nbnn.graph.node import Node
+from nbnn.graph.node import Node, full
 from nbnn.graph.pooling import average_pool, max_pool, sum_pool
-from nbnn.graph.reductions import mean, reduce_max, reduce_sum
+from nbnn.graph.reductions import first_position, mean, positions, reduce_max, reduce_sum
 from nbnn.graph.shapes import ceil_div, is_known
 from nbnn.graph.sizes import is_empty, settled
 from nbnn.graph.sizes import maximum as larger
@@ -135,7 +136,7 @@ def _pooling(
 ) -> Node:
     def pooled(x: Node, kind: str) -> Node:
         if global_pool:
-            return {"max": reduce_max, "avg": mean, "sum": reduce_sum}[kind](x, range(1, x.ndim - 1), True)
+            return {"max": _first_largest, "avg": mean, "sum": reduce_sum}[kind](x, range(1, x.ndim - 1), True)
         each_axis = zip(kernel, stride or (1,) * len(kernel), pad or (0,) * len(kernel), strict=True)
         windows = [Window(size, step, width, width) for size, step, width in each_axis]
         return _pool_windows(x, windows, kind, pooling_convention, count_include_pad is not False)
@@ -149,6 +150,12 @@ def _pooling(
     return _on_map(data, data.ndim - 2 if global_pool else len(kernel), layout, transform)
 
 
+def _first_largest(x: Node, axes: Sequence[int], keepdims: bool) -> Node:
+    """The first of several tied elements gets the gradient."""
+    y = reduce_max(x, axes, keepdims)
+    return custom_gradient(y, {x: lambda dy: where(equal(positions(x.shape, axes), first_position(x, y, axes)), dy, 0)})
+
+
 def _pool_windows(x: Node, windows: list[Window], kind: str, convention: str, counts_padding: bool) -> Node:
     sizes, strides = [window.size for window in windows], [window.stride for window in windows]
     overhangs = [_overhang(window, length, convention) for window, length in zip(windows, x.shape[1:-1], strict=True)]
@@ -160,7 +167,11 @@ def _pool_windows(x: Node, windows: list[Window], kind: str, convention: str, co
     has_empty_windows = any(
         not is_empty(end - size + 1) for pair, size in zip(widths, sizes, strict=True) for end in pair
     )
-    return maximum(y, _MAXIMUM_OF_NOTHING) if kind == "max" and has_empty_windows else y
+    if kind == "sum" or not has_empty_windows:
+        return y
+    if kind == "max":
+        return maximum(y, _MAXIMUM_OF_NOTHING)
+    return where(sum_pool(full((1, *x.shape[1:-1], 1), 1), sizes, strides, widths) > 0, y, 0)
 
 
 def _overhang(window: Window, length: int, convention: str) -> int:

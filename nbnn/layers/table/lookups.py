@@ -2,7 +2,8 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,23 @@ class Lookup(Adaptive):
         if self.max_tokens is not None and self.max_tokens < (least := self._first + len(self.vocabulary or [None])):
             raise ValueError(f"{self.title} needs max_tokens of {least} or more, but got {self.max_tokens}.")
 
+    def _start(self) -> None:
+        super()._start()
+        self._learned: Any = None
+        """The vocabulary that came with its weights, from a `fit` or a file, and that goes with them."""
+
+    @property
+    def _is_given(self) -> bool:
+        """Whether its vocabulary is the user's choice."""
+        return self.vocabulary not in (None, self._learned)
+
+    @contextmanager
+    def learning(self) -> Iterator[None]:
+        """Around a change of its vocabulary that the user did not ask for."""
+        was_given = self._is_given
+        yield
+        self._learned = None if was_given else self.vocabulary
+
     @property
     def _first_unknown(self) -> int:
         return int(self.mask_token is not None and self.output_mode == "int")
@@ -85,6 +103,7 @@ class Lookup(Adaptive):
             self.configure(vocabulary=vocabulary)
         else:
             vars(self).update(type(self)(**self.settings | {"vocabulary": vocabulary}).settings)
+        self._learned = None
 
     def adapt_to_parts(self, parts: Iterable[Array]) -> None:
         """The most frequent token comes first."""

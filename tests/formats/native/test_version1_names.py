@@ -82,3 +82,41 @@ def test_weights_after_a_flatten_keep_their_order():
         of_steps, of_picture = model.predict([FLATTENED["steps"], FLATTENED["picture"]])
         assert_close(of_steps, FLATTENED["of_steps"])
         assert_close(of_picture, FLATTENED["of_picture"])
+
+
+HEAD = dict(np.load(RELEASED / "version1.head.expected.npz"))
+
+
+def with_a_head(state="empty"):
+    inner = nbnn.Sequential([nbnn.Input((12,)), L.BatchNormalization(name="norm"), L.ReLU()])
+    head = nbnn.Model(x := nbnn.Input((12,)), L.Dense(2, name="out")(L.concatenate([inner(x), x * 2])))
+    if state == "filled":
+        head.get_params()
+    return nbnn.Sequential([nbnn.Input((3, 3, 2)), L.Conv2D(3, 2, name="conv"), L.Flatten(), head], device="reference")
+
+
+@pytest.mark.parametrize("file", ["empty.params", "empty.safetensors", "filled.params"])
+@pytest.mark.parametrize("copied", [lambda model: model, nbnn.Model.clone], ids=["itself", "clone"])
+def test_the_code_that_wrote_the_weights_of_a_nested_head_reads_them(file, copied, tmp_path):
+    state = file.partition(".")[0]
+    model, again = copied(with_a_head(state)), with_a_head()
+
+    model.load_params(RELEASED / f"version1.head.{file}")
+    model.save_params(tmp_path / "again.params")
+    again.load_params(tmp_path / "again.params")
+
+    assert_close(model.predict(HEAD["x"]), HEAD[state])
+    assert_close(again.predict(HEAD["x"]), HEAD[state])
+
+
+def test_every_way_in_reads_the_weights_of_a_nested_head_alike():
+    models, path = [with_a_head() for _ in range(4)], RELEASED / "version1.head.empty.params"
+
+    models[0].set_params(nbnn.read_params(path))
+    nbnn.Module(models[1], [(8, 3, 3, 2)]).load_params(path)
+    nbnn.Module(models[2], [(8, 3, 3, 2)]).set_params(nbnn.read_params(path))
+    models[3].load_params(path, names={"out": None, "norm": None}, partial=True)
+    models[3].layers[-1].load_params(RELEASED / "version1.head.alone.params")
+
+    for model in models:
+        assert_close(model.predict(HEAD["x"]), HEAD["empty"])

@@ -371,3 +371,38 @@ def test_an_order_that_cannot_be_told_is_refused(shape, wire, tmp_path):
 
     assert not model.preview_params(path).fits_in_part
     assert all(each.value is None for each in model.all_parameters())
+
+
+def own_name(name):
+    return name.replace(".", "_")
+
+
+@pytest.mark.parametrize("case", ["1-D", "decoder", "a head with its own Input"])
+@pytest.mark.parametrize("form", [lambda x: x, lambda x: x.numpy(), lambda x: x.numpy()[:]], ids=range(3))
+def test_tensors_without_their_names_are_refused_where_the_order_differs(case, form):
+    shape, wire, make_twin = CASES[case]
+    model, state = model_of(shape, wire), make_twin().state_dict()
+    renamed = {own_name(name): form(each) for name, each in state.items()}
+
+    with pytest.raises(nbnn.ShapeError, match="do not have its names"):
+        model.set_params(renamed)
+    with pytest.raises(nbnn.ShapeError, match="do not have its names"):
+        model.set_params({f"{name}!": each for name, each in renamed.items()}, names=lambda name: name[:-1])
+
+
+def test_one_renamed_array_among_pytorchs_is_refused():
+    shape, wire, make_twin = CASES["1-D"]
+    state = {name: np.array(each.tolist()) for name, each in make_twin().state_dict().items()}
+    state["fc_weight"] = state.pop("fc.weight")
+
+    with pytest.raises(nbnn.ShapeError, match="do not have its names: fc_weight"):
+        model_of(shape, wire).set_params(state)
+
+
+def test_tensors_need_no_names_where_the_order_is_the_same():
+    shape, wire, make_twin = CASES["2-D"]
+    model, twin = model_of(shape, wire), make_twin()
+
+    model.set_params({own_name(name): each for name, each in twin.state_dict().items()})
+
+    assert_alike(model, twin)

@@ -272,19 +272,86 @@ def test_the_weights_of_a_head_with_its_own_input_load_into_either_kind(saved, s
     assert_close(other.predict(MAPS), model.predict(MAPS))
 
 
-def test_a_file_that_does_not_tell_the_order_for_such_a_head_is_refused(saved):
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_head_with_its_own_input_takes_the_weights_of_one_without(saved, suffix):
     model, other = on_a_map(), on_a_map(nbnn.Input((12,)))
 
-    with pytest.raises(nbnn.FormatError, match="channels-first or as they arrive"):
-        other.load_params(saved(model))
-    other.load_params(saved(model, "nbnn"))
+    other.load_params(saved(model, suffix))
 
     assert_close(other.predict(MAPS), model.predict(MAPS))
 
 
-def test_the_file_of_a_head_loads_through_the_model_around_it(saved):
+def test_a_file_without_a_note_is_refused_where_the_code_of_the_head_is_not_known(saved):
+    model, other = on_a_map(), nbnn.from_config(on_a_map(nbnn.Input((12,))).to_config())
+
+    with pytest.raises(nbnn.FormatError, match="channels-first or as they arrive"):
+        other.load_params(saved(model))
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_the_file_of_a_head_loads_through_the_model_around_it(saved, suffix):
     head, model = chain(nbnn.Input((12,)), L.BatchNormalization(), L.Dense(2)), on_a_map(nbnn.Input((12,)))
 
-    model.load_params(saved(head), partial=True)
+    model.load_params(saved(head, suffix), partial=True)
 
     assert_equal(model.layers[-1].get_params(), head.get_params())
+
+
+def test_the_file_of_a_plain_model_ends_with_its_names_and_keeps_its_mark_when_copied(saved, tmp_path):
+    path = saved(chain(nbnn.Input((2,)), L.Dense(1, name="out")))
+
+    nbnn.write_params(tmp_path / "copy.params", nbnn.read_params(path))
+
+    assert path.read_bytes()[8:16] == bytes(8)
+    assert path.read_bytes().endswith(b"arg:out_bias")
+    assert (tmp_path / "copy.params").read_bytes() == path.read_bytes()
+
+
+NEW = OLD.assign(hue=list("xyyzzz") * 5)
+
+
+def loaded_into_a_new_one(model, saved):
+    (other := looking_up()).load_params(saved(model))
+    return other
+
+
+@pytest.mark.parametrize(
+    "copied",
+    [
+        lambda model, saved: model,
+        lambda model, saved: model.clone(),
+        lambda model, saved: nbnn.load(saved(model, "nbnn"), device="reference"),
+        loaded_into_a_new_one,
+    ],
+    ids=["itself", "clone", "saved", "loaded"],
+)
+def test_a_fit_after_a_reset_finds_its_own_vocabulary(saved, copied):
+    model = copied(fitted(looking_up(), OLD[["hue"]]), saved)
+
+    model.reset()
+    fitted(model, NEW[["hue"]])
+
+    assert model["words"].vocabulary == ("z", "y", "x")
+    assert_equal(model.get_params(), fitted(looking_up(), NEW[["hue"]]).get_params())
+
+
+@pytest.mark.parametrize("choose", ["adapt", "set_vocabulary"])
+def test_a_vocabulary_of_the_users_outlasts_a_reset(choose):
+    model = fitted(looking_up(), OLD[["hue"]])
+    getattr(model["words"], choose)(["d", "c", "b"])
+
+    model.reset()
+
+    assert fitted(model, NEW[["hue"]])["words"].vocabulary == ("d", "c", "b")
+
+
+def test_a_vocabulary_stays_while_any_model_has_weights_for_it():
+    model = fitted(looking_up(), OLD[["hue"]])
+    assert fitted(model, NEW[["hue"]])["words"].vocabulary == ("d", "c", "b")
+    other = fitted(nbnn.Model(model.input, L.Dense(2)(model["words"].output), device="reference"), OLD[["hue"]])
+    before = other.predict(OLD)
+
+    model.reset()
+    fitted(model, NEW[["hue"]])
+
+    assert_array_equal(other.predict(OLD), before)

@@ -16,7 +16,7 @@ from nbnn.formats.mxnet.export.nodes import Stored, document_of, make_names_uniq
 from nbnn.formats.mxnet.export.variables import Variables
 from nbnn.formats.mxnet.symbol import Port, SymbolNode, nodes_behind
 from nbnn.formats.params import dump_params
-from nbnn.formats.weights.data_note import note_of
+from nbnn.formats.weights.data_note import note_for_file
 from nbnn.formats.weights.noted_arrays import with_note
 from nbnn.graph.node import Array, variable
 from nbnn.layers.binary.packed import PackedConv2D, PackedDense, PackedSign
@@ -42,7 +42,7 @@ def write_checkpoint(network: Network, prefix: FilePath, epoch: int) -> tuple[Pa
         Path(os.fspath(prefix) + ending).expanduser() for ending in ("-symbol.json", f"-{epoch:04d}.params")
     )
     symbol = json.dumps(document_of(nodes, heads), indent=1, ensure_ascii=False).encode()
-    arrays = with_note(_arrays_of(nodes), note_of(network).encoded())
+    arrays = with_note(_arrays_of(nodes), note_for_file(network))
     write_pair(symbol_path, symbol, params_path, partial(dump_params, arrays, params_path))
     return symbol_path, params_path
 

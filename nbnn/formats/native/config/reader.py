@@ -22,6 +22,7 @@ from nbnn.graph import ops
 from nbnn.graph.build_context import building
 from nbnn.graph.node import Array
 from nbnn.layers.merge_layer import Merge
+from nbnn.layers.table.lookups import Lookup
 from nbnn.memory import rationed
 from nbnn.network import initializers
 from nbnn.network.call_arguments import CallArguments, with_arguments
@@ -39,6 +40,7 @@ _COMMON_KEYS = {*_CLASS_KEYS, "index", "id", "name", "trainable", "kind", "input
 # "extra" is for what later releases and other tools add, and a reader may pass over.
 _COMMON_KEYS |= {"extra", "keys", "data_names"}
 _LAYER_KEYS = {*_COMMON_KEYS, *_SETTINGS_KEYS, "traced", "parameters", "awaited", "first_call", "layout", "cut"}
+_LAYER_KEYS |= {"vocabulary_was_learned"}
 _NETWORK_KEYS = {*_COMMON_KEYS, "format", "version", "seed", "seed_was_drawn", "fitted"}
 _NETWORK_KEYS |= {"input_layers", "layers", "outputs", "written_by"}
 _MIX_PADDING = {"mix_padding": True}
@@ -71,6 +73,8 @@ def read_config(
         if not isinstance(network, Network):
             raise FormatError(f'its class must be "Model" or "Sequential", but is "{type(network).__name__}".')
         reader.finish()
+        for model in (each for each in network.all_layers() if isinstance(each, Network) and "format" in config):
+            model._was_nested_empty = False if version == 1 else None  # Version 1 has the order in its inputs.
         # JSON can spell half of a character, which could be neither printed nor saved.
         "".join([network.name, *network.wiring.names.values(), *network.named_parameters()]).encode()
     return Reading(network, reader.layers, reader.keys)
@@ -168,6 +172,8 @@ class _Reader:
         if make is Op and settings.get("op") not in ops.BY_NAME:
             raise FormatError(f"there is no op {settings.get('op')!r:.80}.")
         layer = make(**settings)
+        if isinstance(layer, Lookup) and entry.get("vocabulary_was_learned"):
+            layer._learned = layer.vocabulary
         read_awaited(layer, entry.get("awaited", {}))
         if "layout" in entry:
             layer.output.layout = layout = self._codec.decode_layout(entry["layout"])

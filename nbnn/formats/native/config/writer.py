@@ -19,6 +19,7 @@ from nbnn.graph import ops
 from nbnn.graph.node import Array
 from nbnn.layers.activation import Activation
 from nbnn.layers.merge_layer import Merge
+from nbnn.layers.table.lookups import Lookup
 from nbnn.network import hooks, initializers
 from nbnn.network.chain import Chain
 from nbnn.network.definition import as_defined
@@ -135,6 +136,8 @@ class _Writer:
                 entry["settings"] = chosen
             if type(layer) is not kind or "prefix" in vars(layer):
                 entry["kind"] = layer.kind
+            if isinstance(layer, Lookup) and layer.is_adapted and not layer._is_given:
+                entry["vocabulary_was_learned"] = True
             if awaited := write_awaited(layer):
                 entry["awaited"] = self.codec.encode(awaited)
         if layer.input_shape is not None:
