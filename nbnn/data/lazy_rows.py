@@ -25,7 +25,7 @@ def is_large(given: Any) -> bool:
     if isinstance(given, np.ndarray):
         is_mapped_and_large = given.nbytes > MOST_LOADED_BYTES and is_mapped(given)
         return is_mapped_and_large and not (isinstance(given, np.ma.MaskedArray) or frames.is_frame(given))
-    if not isinstance(getattr(given, "dtype", None), np.dtype) or frames.is_table(given) or is_on_gpu(given):
+    if frames.is_table(given) or not isinstance(getattr(given, "dtype", None), np.dtype) or is_on_gpu(given):
         return False
     is_in_memory = hasattr(given, "__dlpack__") or hasattr(given, "toarray") or not hasattr(given, "__getitem__")
     return not is_in_memory and bool(math.prod(given.shape) * given.dtype.itemsize > MOST_LOADED_BYTES)

@@ -94,7 +94,7 @@ class Source(Dataset):
 
 def has_one_cursor(given: Any) -> bool:
     """Whether a new pass would disturb one that is under way."""
-    return isinstance(given, Iterator) or getattr(given, "persistent_workers", False) is True
+    return isinstance(given, Iterator) or getattr(given, "__dict__", {}).get("persistent_workers") is True
 
 
 class Passes:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -69,10 +69,10 @@ def split_of(inputs: Sequence[Array], targets: Sequence[Array], share: float, sh
         return from_the_end("end", row_orders.all_rows(count), share)
     if count > row_orders.MOST_LISTED_ROWS:
         return at_random(count, share, 0)
-    order = row_orders.shuffled(row_orders.all_rows(count), [0, 0, _SPLIT_STREAM])[:]
+    order = row_orders.shuffled(row_orders.all_rows(count), [0, 0, _SPLIT_STREAM])
     if (classes := _classes_in(targets)) is None:
         return holding_out("random", count, share, order[:held_out])
-    return holding_out("stratified", count, share, order[_in_turns(classes[order], share)[:held_out]])
+    return holding_out("stratified", count, share, _in_turns(classes, order, share))
 
 
 def _held_out(count: int, share: float) -> int:
@@ -100,15 +100,22 @@ def holding_out(kind: Kind, count: int, share: float, rows: Array) -> Split:
     return Split(kind, share, np.flatnonzero(~chosen).astype(INT32), np.flatnonzero(chosen).astype(INT32))
 
 
-def _in_turns(classes: Array, share: float) -> Array:
-    """An order of which any beginning has each class in proportion. How the classes are numbered plays no part."""
+def _in_turns(classes: Array, order: Array, share: float) -> Array:
+    """The first rows of each class in that order, in proportion. How the classes are numbered plays no part."""
     # Those too rare to be due a row take turns together, or no rare value would ever be validated on.
-    classes = np.where(np.bincount(classes)[classes] * share < 0.5, 0, classes + 1)
-    sizes, by_class = np.bincount(classes), np.argsort(classes, kind="stable")
-    ranks = np.empty(len(classes))
-    ranks[by_class] = np.arange(len(classes)) - (np.cumsum(sizes) - sizes)[classes[by_class]]
-    is_last = ranks == sizes[classes] - 1
-    return np.argsort((ranks + 0.5) / sizes[classes] + is_last, kind="stable")
+    sizes = np.bincount(classes)
+    groups = np.where(sizes * share < 0.5, 0, np.arange(len(sizes)) + 1).astype(np.min_scalar_type(len(sizes)))
+    sizes, held_out = np.bincount(groups, sizes), _held_out(len(classes), share)
+    # The beginning of the order mostly has enough of each class.
+    for rows in (order[:end] for end in (held_out * 5 // 4, len(order))):
+        met = groups[classes[rows]]
+        counts, by_class, ranks = np.bincount(met, minlength=len(sizes)), met.argsort(kind="stable"), np.empty(len(met))
+        ranks[by_class] = np.arange(len(met)) - (np.cumsum(counts) - counts)[met[by_class]]
+        turns = (ranks + 0.5) / sizes[met] + (ranks == sizes[met] - 1)
+        chosen = turns.argsort(kind="stable")[:held_out]
+        if (counts + 0.5 > turns[chosen[-1]] * sizes).all():
+            break
+    return np.asarray(rows[chosen])
 
 
 def _classes_in(targets: Sequence[Array]) -> Array | None:
@@ -123,12 +130,8 @@ def _classes_in(targets: Sequence[Array]) -> Array | None:
 def _numbered(targets: Array) -> Array | None:
     """For texts, whole numbers, and rows of two values, as one-hot ones are."""
     width = math.prod(targets.shape[1:])
-    if width == 1 and targets.dtype.kind not in "fiub":
-        numbers: dict[Any, int] = {}
-        return np.array([numbers.setdefault(str(each), len(numbers)) for each in targets[:].ravel().tolist()])
     if width == 1:
-        values, places = np.unique(targets[:].ravel(), return_inverse=True)
-        return places if len(values) == 2 or (values == np.round(values.astype(float))).all() else None
+        return _numbered_labels(targets[:].ravel())
     if width not in targets.shape[1:] or targets.dtype.kind not in "fiub":
         return None
     values, packed = np.empty(0, targets.dtype), []
@@ -138,3 +141,16 @@ def _numbered(targets: Array) -> Array | None:
         packed.append(np.packbits(part == targets[:1].flat[0], axis=1))
     rows = np.ascontiguousarray(np.concatenate(packed[1:]))
     return np.unique(rows.view(f"V{rows.shape[1]}").ravel(), return_inverse=True)[1]
+
+
+def _numbered_labels(labels: Array) -> Array | None:
+    if labels.dtype.kind not in "fiub":
+        texts = list(map(str, labels.tolist()))
+        numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+        return np.fromiter(map(numbers.get, texts), int, len(texts))
+    for part in (labels[:100], labels):
+        if part.dtype.kind == "f" and (part != part.round()).any() and len(np.unique(part)) != 2:
+            return None
+    if 0 <= labels.min() <= labels.max() < len(labels) and ((whole := labels.astype(int, copy=False)) == labels).all():
+        return np.asarray((np.cumsum(np.bincount(whole) > 0) - 1)[whole])  # With no sorting.
+    return np.unique(labels, return_inverse=True)[1]

@@ -120,7 +120,7 @@ def tables_in(given: Any) -> list[Any]:
 
 def spread(network: Network, frame: Any, tensors: Mapping[str, Tensor], what: str) -> dict[str, Any]:
     """One frame for several inputs or outputs. Each takes the column of its name, and one may take all the rest."""
-    present, columns = frames.names_of(frame), known_columns(network)
+    present, columns = frames.names_of(frame := frames.opened(frame)), known_columns(network)
     named = {name: [name] for name, x in tensors.items() if name in present and _width(x) in (1, None)}
     chosen = named | {name: columns[name] for name in tensors if name in columns}
     taken = {column for each in chosen.values() for column in each}

@@ -8,32 +8,22 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
-from zlib import crc32
 
 import numpy as np
 
-from nbnn.data import lazy_rows, row_orders
-from nbnn.graph.dtype import INT32
+from nbnn.data import row_orders
+from nbnn.data.shuffled_windows import Series, angles, as_comparable, hashes, in_line
 from nbnn.graph.node import Array
 
 # Unrelated rows pass for windows with a probability below 2 to the minus this.
 _CERTAIN_BITS = 24
 _LEAST_PAIRS, _MOST_PAIRS, _SAMPLED_VALUES = 24, 96, 2**20
 _LEAST_PROBES, _COMPARED_PLACES = 4, 2**14
-_ANGLE_STEPS = 2048
 _LONGEST_CYCLE, _FEW_VALUES = 64, 8
-_LONGEST_HEAD, _LEAST_LINKS = 32, 8
+_WIDEST_TABLE, _LAGGED_VALUES, _RUN = 128, 2**15, 16
 
 View = Callable[[Array], Array]
 """For some rows, a matrix of numbers in which the overlap would show as equal values."""
-
-
-class Series(NamedTuple):
-    order: Array
-    """All rows, in the order of time."""
-    gap: int
-    """How many of the following windows share values with one."""
 
 
 def series_in(inputs: Sequence[Array], targets: Sequence[Array], *, may_be_shuffled: bool) -> Series | None:
@@ -43,53 +33,23 @@ def series_in(inputs: Sequence[Array], targets: Sequence[Array], *, may_be_shuff
             return Series(rows, gap)
         if not may_be_shuffled or len(rows) > row_orders.MOST_LISTED_ROWS:
             return None
-        axes = ((x, axis) for x in inputs for axis in range(1, x.ndim) if x.shape[axis] > 3)
-        return next(filter(None, (_in_order(*each) for each in axes)), None)
+        axes = ((x, axis) for x in inputs for axis in range(1, x.ndim) if x.shape[axis] > 2 and all(x.shape))
+        if (found := next(filter(None, (in_line(*each) for each in axes)), None)) is None:
+            return None
+        order = found.order[::-1].copy() if _runs_backwards(inputs, targets, found.order) else found.order
+        return Series(order, max(found.gap, _gap(arrays, order)))
 
 
-def _in_order(array: Array, axis: int) -> Series | None:
-    """Windows that were shuffled, or that take turns with those of other series, are put in line by their values."""
-    steps, count = array.shape[axis], len(array)
-    line = (slice(None), *(slice(2 * _LONGEST_HEAD) if each == axis else 0 for each in range(1, array.ndim)))
-
-    def links_among(rows: Array) -> tuple[Array, Array]:
-        return _links(np.concatenate([_numbers(array[part][line]) for part in lazy_rows.parts_of(rows, [array])]))
-
-    # Among so many rows, dozens would overlap.
-    sample = np.sort(row_orders.shuffled(np.arange(count), [0])[: 6 * math.isqrt(count)])
-    if np.count_nonzero(links_among(sample)[1]) < _LEAST_LINKS:
-        return None
-    following, shifts = links_among(np.arange(count))
-    if np.count_nonzero(shifts) < count / 2:
-        return None
-    order: dict[int, None] = {}
-    successors = np.where(shifts, following, -1).tolist()
-    for row in (*np.setdiff1d(np.arange(count), following[shifts > 0]).tolist(), *range(count)):
-        while row >= 0 and row not in order:
-            order[row], row = None, successors[row]
-    rows = np.array(list(order), INT32)
-    starts = np.cumsum([0, *np.where(shifts, shifts, steps)[rows[:-1]]])
-    return Series(rows, int((np.searchsorted(starts, starts + steps) - np.arange(count)).max()) - 1)
+def _values(arrays: Sequence[Array], rows: Array) -> Array:
+    return np.hstack([as_comparable(each[rows]).reshape(len(rows), -1) for each in arrays])
 
 
-def _links(lines: Array) -> tuple[Array, Array]:
-    """For each line, the one that begins soonest within it and agrees from there on, and that shift, or 0."""
-    (count, steps), length = lines.shape, lines.shape[1] // 2
-    factors = np.random.SeedSequence(0).generate_state(length, np.uint64)
-    bits = (lines.astype(float) + 0.0).view(np.uint64)
-    bits ^= bits >> np.uint64(32)
-    heads, owners = np.unique(bits[:, :length] @ factors, return_index=True)
-    following, shifts = np.zeros(count, int), np.zeros(count, int)
-    # Where many lines begin alike, or few beginnings are possible, others would agree by chance.
-    are_telling = len(heads) > 0.95 * count and len(np.unique(lines[:_MOST_PAIRS])) ** length > 100 * count
-    for shift in range(1, steps - length + 1) if are_telling else ():
-        (rows,) = np.nonzero(shifts == 0)
-        hashes = bits[rows, shift : shift + length] @ factors
-        places = np.searchsorted(heads, hashes).clip(max=len(heads) - 1)
-        rows, others = rows[heads[places] == hashes], owners[places[heads[places] == hashes]]
-        agree = (lines[rows, shift:] == lines[others, :-shift]).all(1) & (rows != others)
-        following[rows[agree]], shifts[rows[agree]] = others[agree], shift
-    return following, shifts
+def _runs_backwards(inputs: Sequence[Array], targets: Sequence[Array], order: Array) -> bool:
+    """As with the columns lag 1, lag 2 and so on. A target turns up among the inputs of later rows."""
+    if not targets:
+        return False
+    x, y = _values(inputs, order[:_MOST_PAIRS]), _values(targets, order[:_MOST_PAIRS])[:, -1:]
+    return bool((x[:-1] == y[1:]).any(1).sum() > 2 * (x[1:] == y[:-1]).any(1).sum() + _FEW_VALUES)
 
 
 def _gap(arrays: Sequence[Array], order: Array) -> int:
@@ -98,6 +58,8 @@ def _gap(arrays: Sequence[Array], order: Array) -> int:
         return 0
     count = min(max(_SAMPLED_VALUES // width, _LEAST_PAIRS), _MOST_PAIRS)
     gap = 0
+    if width <= _WIDEST_TABLE:
+        gap = _longest_lag(_values(arrays, order[: _LAGGED_VALUES // max(width, 16)]), len(order) // 5)
     for view, unseen in _views(arrays, order):
         overlap = partial(_overlap, view, len(order) - 2, count)
         if chain := overlap(1):
@@ -112,14 +74,14 @@ def _views(arrays: Sequence[Array], order: Array) -> Iterator[tuple[View, int]]:
     """Each with the number of steps by which it cannot see the ends of a window."""
 
     def values(places: Array, chosen: Sequence[Array] = arrays) -> Array:
-        return np.hstack([_numbers(each[order[places]]).reshape(len(places), -1) for each in chosen])
+        return _values(chosen, order[places])
 
     def along_rows(places: Array) -> Array:
-        return _angles(*(values(places + step, floats) for step in range(3)))
+        return angles(*(values(places + step, floats) for step in range(3)))
 
     def along(array: Array, axis: int, places: Array) -> Array:
-        rows = np.moveaxis(_numbers(array[order[places]]), axis, 1)
-        return _angles(rows[:, :-2], rows[:, 1:-1], rows[:, 2:]).reshape(len(places), -1)
+        rows = np.moveaxis(as_comparable(array[order[places]]), axis, 1)
+        return angles(rows[:, :-2], rows[:, 1:-1], rows[:, 2:]).reshape(len(places), -1)
 
     yield values, 0
     if floats := [each for each in arrays if each.dtype.kind == "f"]:
@@ -128,16 +90,18 @@ def _views(arrays: Sequence[Array], order: Array) -> Iterator[tuple[View, int]]:
         yield from ((partial(along, x, axis), 2) for x in floats for axis in range(1, x.ndim) if x.shape[axis] > 3)
 
 
-def _numbers(values: Array) -> Array:
-    if values.dtype.kind in "fiub":
-        # The inputs and the targets may be of two precisions.
-        return values.astype(np.float32 if values.dtype.kind == "f" else float)
-    return np.array([crc32(ascii(each).encode()) for each in values.flat], float).reshape(values.shape)
-
-
-def _angles(first: Array, second: Array, third: Array) -> Array:
-    """What is left of three values if an offset and a positive factor do not count."""
-    return np.asarray(np.round(np.arctan2(third - second, second - first) * _ANGLE_STEPS))
+def _longest_lag(block: Array, most: int) -> int:
+    """By how many rows one column repeats another. Lags such as 1, 7 and 28 leave no chain to follow."""
+    if len(block) < 2 * _RUN:
+        return 0
+    runs, lags = hashes(block.T, _RUN).T, [0]
+    for column, head in enumerate(block[:_RUN].T):
+        rows, others = np.nonzero(runs == runs[0, column])
+        # A cycle, an indicator or a counter matches other columns for no such reason.
+        is_plain = len(set(head)) < 4 or np.ptp(np.diff(head)) < 1e-3 * np.ptp(head) or (others == column).sum() > 1
+        pairs = zip(rows.tolist(), others, strict=True) if not is_plain else ()
+        lags += [lag for lag, at in pairs if 0 < lag < most and (block[lag:, at] == block[:-lag, column]).mean() > 0.9]
+    return max(lags)
 
 
 def _overlap(view: View, rows: int, count: int, lag: int) -> int:

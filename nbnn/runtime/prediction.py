@@ -22,15 +22,26 @@ from nbnn.runtime.inference import MOST_SIGNATURES, Inference
 from nbnn.runtime.kept_types import in_type, kept_type
 
 _DOUBLE = np.dtype(np.float64)
-_FEW_ELEMENTS = 2**16
+_FEW_ELEMENTS, _FEW_LISTED = 2**16, 256
 
 
 def narrowed(x: Any) -> Any:
-    """A few rows of float64 as float32, so that they take the same shortcut."""
+    """A few rows of float64 as float32, so that they take the same shortcut. So do a few lists of plain floats."""
+    if type(x) is list and 0 < len(x) <= _FEW_LISTED and all(map(_lists_floats, x)) and len(set(map(len, x))) == 1:
+        x = np.array(x)
     if type(x) is not np.ndarray or x.dtype is not _DOUBLE or x.size > _FEW_ELEMENTS:
         return x
     with np.errstate(over="ignore"):
         return x.astype(np.float32)
+
+
+def _lists_floats(row: Any) -> bool:
+    return (
+        type(row) is list
+        and len(row) <= _FEW_LISTED
+        and float in (kinds := set(map(type, row)))
+        and kinds <= {float, int}
+    )
 
 
 class _Shortcut(NamedTuple):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import load_digits, load_iris
+from sklearn.datasets import load_digits, load_iris, make_circles
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import nbnn
@@ -96,12 +96,49 @@ def test_the_gap_covers_targets_that_lie_further_ahead():
     assert split_of(WINDOWS[:, :10], WINDOWS[:, 14]).gap == 14
 
 
+FEATURES = sliding_window_view(WALK, 20, axis=0).transpose(0, 2, 1)
+STATIC = np.random.default_rng(1).normal(size=(len(WINDOWS), 4))
+SHUFFLED = {
+    "plain": WINDOWS,
+    "scaled by column": StandardScaler().fit_transform(WINDOWS).astype("f"),
+    "flattened and scaled by column": StandardScaler().fit_transform(FEATURES.reshape(len(WINDOWS), -1)),
+    "scaled by window": SERIES["scaled by window"][0].astype("f"),
+    "between static features": np.hstack([STATIC, WINDOWS, STATIC**2]),
+    "scaled with static features": StandardScaler().fit_transform(np.hstack([STATIC, WINDOWS])),
+    "after a constant feature": np.dstack([np.ones_like(WINDOWS), FEATURES]),
+    "one-hot": np.eye(30)[sliding_window_view(np.random.default_rng(2).integers(0, 30, 700), 20)],
+}
+
+
 @pytest.mark.parametrize("kept", [681, 500])
-def test_shuffled_windows_are_put_in_order(kept):
-    starts = RANDOM.permutation(len(WINDOWS))[:kept]
-    split = split_of(WINDOWS[starts])
+@pytest.mark.parametrize("name", SHUFFLED)
+def test_shuffled_windows_are_put_in_order(name, kept):
+    starts = np.random.default_rng(0).permutation(len(WINDOWS))[:kept]
+    split = split_of(SHUFFLED[name][starts])
 
     assert starts[split.training_rows].max() + 20 <= starts[split.validation_rows].min()
+
+
+def lagged(*lags):
+    series = pd.Series(WALK[:, 0])
+    return (
+        pd.DataFrame({f"lag{lag}": series.shift(lag) for lag in lags}).assign(day=series.index % 7, y=series).dropna()
+    )
+
+
+@pytest.mark.parametrize("lags", [(1, 7, 28), (7, 14)])
+def test_the_gap_covers_the_longest_lag(lags):
+    frame = lagged(*lags)
+
+    assert split_of(frame.drop(columns="y"), frame.y).gap == max(lags)
+
+
+def test_shuffled_lags_are_validated_on_the_latest_rows():
+    frame = lagged(1, 2, 3, 4, 5).sample(frac=1, random_state=0)
+    split = split_of(frame.drop(columns="y"), frame.y)
+
+    assert sorted(frame.index[split.validation_rows]) == list(range(700 - 139, 700))
+    assert frame.index[split.training_rows].max() == 700 - 139 - 5 - 1
 
 
 @pytest.mark.parametrize(
@@ -121,6 +158,11 @@ def test_shuffled_windows_are_put_in_order(kept):
         np.ones((50, 8)),
         load_digits().images,
         load_iris().data,
+        make_circles(1000, shuffle=False)[0],
+        np.pad(load_digits().images, [(0, 0), (6, 6), (6, 6)]),
+        np.stack(np.meshgrid(np.arange(30.0), np.arange(30.0)), -1).reshape(-1, 2),
+        RANDOM.integers(1, 50, (900, 20)) * (np.arange(20) > RANDOM.integers(0, 19, (900, 1))),
+        RANDOM.normal(size=(900, 30)).cumsum(1),
     ],
 )
 def test_other_rows_are_not_taken_for_windows(x):
