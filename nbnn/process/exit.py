@@ -46,7 +46,7 @@ def register(kind: Background) -> None:
 def watch() -> None:
     """Call it when work starts."""
     global _script
-    _script = _script_frame()
+    _script = _script_frame() or (None if fork.is_multiprocessing_child() else _script)
     try:
         # The hook of concurrent.futures. Unlike atexit's, it runs while threads can start and nothing is torn down.
         threading._register_atexit(_after_main_thread)  # type: ignore[attr-defined]
@@ -59,16 +59,16 @@ def should_wait() -> bool:
 
 
 def _script_frame() -> FrameType | None:
-    """The main thread's outermost frame. In a child of multiprocessing, that of the process's `run`."""
+    """The main thread's outermost frame, or in a child of multiprocessing that of `run`. None after the script."""
     frame = sys._current_frames().get(threading.main_thread().ident or 0)
     while frame and (caller := frame.f_back) and caller.f_code.co_qualname != "BaseProcess._bootstrap":
         frame = caller
-    return frame
+    return None if frame and frame.f_code.co_qualname == "_shutdown" else frame
 
 
 def _was_cut_short() -> bool:
     """Exit handlers are not told of a SystemExit. But a frame that an exception has left did not end at a return."""
-    if _script is None or _script.f_code.co_qualname == "_shutdown":
+    if _script is None:
         return False
     return not opcode.opname[_script.f_code.co_code[_script.f_lasti]].startswith("RETURN_")
 
@@ -143,4 +143,6 @@ def _start_afresh() -> None:
     watch.cache_clear()
 
 
+# Already now, since a thread may start the first work after the script has ended.
+_script = _script_frame()
 fork.in_child(_start_afresh)

@@ -144,3 +144,16 @@ def test_a_run_that_a_thread_starts_after_the_script_has_ended_is_waited_for(ear
 
     assert result.returncode == 1
     assert "At step 200, ZeroDivisionError" in result.stderr
+
+
+def test_sys_exit_stops_a_run_that_a_thread_starts_only_afterwards():
+    result = script(
+        "def late():\n"
+        "    threading.main_thread().join()\n"
+        "    fit(classifier(), steps=2 * 10**9)\n"
+        "threading.Thread(target=late).start()\n"
+        "sys.exit(8)"
+    )
+
+    assert result.returncode == 8
+    assert "The exit stopped the run" in result.stderr
