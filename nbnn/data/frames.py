@@ -69,7 +69,7 @@ def is_frame(given: Any) -> bool:
     if isinstance(given, Frame) or _is_pandas(given):
         return True
     has_columns = hasattr(type(given), "columns") or "columns" in getattr(given, "__dict__", ())
-    is_structured = isinstance(dtype := getattr(given, "dtype", None), np.dtype) and dtype.names is not None
+    is_structured = getattr(getattr(given, "dtype", None), "fields", None) is not None
     return is_structured or (has_columns and any(hasattr(type(given), each) for each in _FRAME_METHODS))
 
 
@@ -120,7 +120,8 @@ def opened(table: Any) -> Frame:
     else:
         import narwhals.stable.v2 as narwhals  # Only now, since it takes a while.
 
-        table = narwhals.from_native(table, pass_through=True)
+        is_struct_series = hasattr(type(table), "struct")
+        table = narwhals.from_native(table.struct.unnest() if is_struct_series else table, pass_through=True)
         table = table.collect() if isinstance(table, narwhals.LazyFrame) else table
         labels = list(table.column_names if hasattr(table, "column_names") else table.columns)
         read = _narwhals_column if isinstance(table, narwhals.DataFrame) else read

@@ -11,6 +11,7 @@ import mmap
 import os
 import sys
 import tempfile
+import threading
 import weakref
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -141,14 +142,15 @@ def _gathered(memory: mmap.mmap, addresses: Array, length: int) -> Array:
     pieces = np.column_stack([np.add.outer(addresses, cuts).ravel(), lengths]).astype(np.uintp)
     result, done = np.empty(len(addresses) * length, np.uint8), 0
     most = min(max(_MOST_BYTES // length, 1), _MOST_PIECES)
-    with _scratch_file() as scratch, ExitStack() as advice:
+    with ExitStack() as advice:
         if is_scattered:
             memory.madvise(mmap.MADV_RANDOM)
             advice.callback(memory.madvise, mmap.MADV_NORMAL)
-        waiting = 0
+        scratch = _Scratch.of_thread().file
+        waiting = scratch.seek(0)
         for some in (pieces[first : first + most] for first in range(0, len(pieces), most)):
             count = _libc().writev(scratch.fileno(), ctypes.c_void_p(some.ctypes.data), len(some))
-            if count != sum(some[:, 1].tolist()):
+            if count != some[:, 1].sum():
                 code = ctypes.get_errno() if count < 0 else errno.EFAULT
                 raise OSError(code, os.strerror(code))
             # Seldom, since each call gives up the GIL, and a busy cell is slow to give it back.
@@ -163,5 +165,18 @@ def _libc() -> Any:
     return ctypes.CDLL(None, use_errno=True)
 
 
-def _scratch_file() -> Any:
-    return os.fdopen(os.memfd_create("nbnn"), "r+b", 0) if sys.platform == "linux" else tempfile.TemporaryFile("r+b", 0)
+class _Scratch:
+    """Each thread keeps one, since new pages cost more than the copy. A forked process must not share it."""
+
+    _kept = threading.local()
+
+    def __init__(self) -> None:
+        self.process, is_linux = os.getpid(), sys.platform == "linux"
+        self.file = os.fdopen(os.memfd_create("nbnn"), "r+b", 0) if is_linux else tempfile.TemporaryFile("r+b", 0)  # noqa: SIM115
+        weakref.finalize(self, self.file.close).atexit = False
+
+    @classmethod
+    def of_thread(cls) -> "_Scratch":
+        if (kept := getattr(cls._kept, "scratch", None)) is None or kept.process != os.getpid():
+            kept = cls._kept.scratch = cls()
+        return kept

@@ -163,14 +163,15 @@ def _backlog_of(iterator: Any) -> Backlog[Parts]:
     return _BACKLOGS[key][0]
 
 
-def _read(given: Any, check: Callable[[], None], signature: Signature, skipped: int) -> Iterator[tuple[Parts, int]]:
+def _read(given: Any, check: Callable[..., None], signature: Signature, skipped: int) -> Iterator[tuple[Parts, int]]:
     check()
     source = given if isinstance(given, Iterable) or is_indexed(given) else given()
     batches = source if isinstance(source, Iterable) else map(source.__getitem__, range(len(source)))
     every = (parts_of_batch(batch, signature) for batch in batches)
     for parts in islice((each for each in every if any(map(len, leaves_of(each)))), skipped, None):
-        check()
+        check(by_others=False)
         yield parts, bytes_of(parts)
         check()
     if hasattr(source, "on_epoch_end"):
         source.on_epoch_end()
+    check(by_others=False)

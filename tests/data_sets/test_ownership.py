@@ -7,7 +7,9 @@ from functools import partial
 import h5py
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_array_equal
+from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset, default_collate
 
 import nbnn
 from nbnn import layers as L
@@ -69,6 +71,51 @@ def test_a_started_generator_fails_rather_than_read_a_rebound_variable():
 
     with pytest.raises(nbnn.TrainingError, match='variable "level"'):
         run.extend(steps=2).wait()
+
+
+def test_a_started_generator_fails_rather_than_read_an_array_that_another_has_changed():
+    def batches(x, buffer):
+        while True:
+            np.add(buffer, 1, out=buffer)
+            yield x * buffer, np.zeros(2)
+
+    run = fit(batches(x := np.ones((2, 1)), np.zeros((2, 1))), steps=2).wait()
+    assert losses(run.extend(steps=1)) == [1, 2, 3]
+    x -= 1
+
+    with pytest.raises(nbnn.TrainingError, match='array "x"'):
+        run.extend(steps=2).wait()
+
+
+class Examples(Dataset):
+    def __init__(self, x):
+        self.x = x
+
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, place):
+        return self.x[place] * LEVEL, 0.0
+
+
+@pytest.mark.filterwarnings("ignore:.*(fork|worker)")
+def test_a_data_loader_keeps_the_variables_and_arrays_that_it_had(monkeypatch):
+    x, factor = np.ones((2, 1)), 1
+
+    def collate(examples):
+        inputs, targets = default_collate(examples)
+        return inputs * factor, targets
+
+    loaders = [
+        DataLoader(Examples(x), 2, num_workers=1, multiprocessing_context="fork"),
+        DataLoader(Subset(Examples(x), [1, 0]), 2, shuffle=True),
+        DataLoader(TensorDataset(torch.from_numpy(x), torch.zeros(2)), 2, collate_fn=collate),
+    ]
+    runs = [fit(each).wait() for each in loaders]
+    x[:] = factor = 2
+    monkeypatch.setitem(globals(), "LEVEL", 2)
+
+    assert [losses(run.extend(1)) for run in runs] == [[1, 1]] * 3
 
 
 def test_short_generators_in_a_loop_each_give_their_own_batches(monkeypatch):
