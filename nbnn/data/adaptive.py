@@ -1,4 +1,4 @@
-"""The bases of the layers that learn from data before training, and of those that read text."""
+"""The bases of the layers that see data on the host: to encode it, to learn from it before training, or as text."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -13,11 +13,24 @@ from nbnn.network.layer import Layer
 from nbnn.network.trace import current_trace, is_tracing
 
 
-class Adaptive(Layer):
-    """One that is not adapted when its model is first fitted adapts to the training rows."""
+class Encoding(Layer):
+    """May see its input on the host, before that is rounded to float32."""
 
     needs_vocabulary: ClassVar[bool] = False
     """Whether it cannot compute before it has adapted, and then must have seen all rows."""
+
+    @property
+    def encodes(self) -> bool:
+        """Whether `encoded` must see what reaches it straight from an input."""
+        return False
+
+    def encoded(self, values: Array, label: str) -> Array | None:
+        """Numbers that stand for these in a float32 input, if rounding would lose what it needs. It checks them too."""
+        return None
+
+
+class Adaptive(Encoding):
+    """One that is not adapted when its model is first fitted adapts to the training rows."""
 
     @property
     def is_adapted(self) -> bool:
@@ -48,15 +61,6 @@ class Adaptive(Layer):
     def adapt_to_parts(self, parts: Iterable[Array]) -> None:
         """Each holds some rows of its input."""
         raise NotImplementedError
-
-    @property
-    def encodes(self) -> bool:
-        """Whether `encoded` must see what reaches it straight from an input."""
-        return False
-
-    def encoded(self, values: Array, label: str) -> Array | None:
-        """Numbers that stand for these in a float32 input, if rounding would lose what it needs. It checks them too."""
-        return None
 
     def minds_rounding(self, values: Array) -> bool:
         """Whether these columns would be of little use to it as float32."""

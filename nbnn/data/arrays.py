@@ -173,10 +173,13 @@ def checked_array(given: Any, node: Node, label: str, *, finite: bool = True) ->
 
 def _check_ids(array: Array, lookup: Lookup, label: str) -> None:
     ids = reduce(getitem, lookup.keys, array)
-    is_whole = ids.dtype.kind != "f" or (ids == ids.round()).all()
-    if ids.size and not (is_whole and ids.min() >= 0 and ids.max() < lookup.size):
+    # A layer of the user's may cast fractions on purpose, and `take` counts negative ids from the end.
+    is_whole = lookup.least or ids.dtype.kind != "f" or (ids == ids.round()).all()
+    if ids.size and not (is_whole and ids.min() >= lookup.least and ids.max() < lookup.size):
         wrong = np.zeros_like(array, bool)
-        reduce(getitem, lookup.keys, wrong)[...] = (ids < 0) | (ids >= lookup.size) | (ids != ids.round())
+        reduce(getitem, lookup.keys, wrong)[...] = (
+            (ids < lookup.least) | (ids >= lookup.size) | ((ids != ids.round()) & (not lookup.least))
+        )
         problem = f"but {lookup.taker} takes whole numbers from 0 to {lookup.size - 1}"
         refuse_where(wrong, array, label, f"{problem}.\nIts {lookup.setting} must be the largest id plus 1")
 

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from nbnn.data import frames
-from nbnn.data.adaptive import Adaptive, Reader
+from nbnn.data.adaptive import Adaptive, Encoding, Reader
 from nbnn.data.arrays import are_rounded, exact_numbers, in_shape, refuse_where
 from nbnn.data.batches import Signature
 from nbnn.data.entries import by_name, input_aliases
@@ -94,7 +94,7 @@ def _read_alike(takers: Sequence[Layer]) -> bool:
 def _needs_exact(layer: Layer | None, part: Part) -> bool:
     limit = None if layer is None else layer._id_limit
     has_large_ids = limit is not None and limit[1] > 2**24 and part.source.node.dtype == FLOAT32
-    return part.is_cast or has_large_ids or (isinstance(layer, Adaptive) and layer.encodes)
+    return part.is_cast or has_large_ids or (isinstance(layer, Encoding) and layer.encodes)
 
 
 def known_columns(network: Network) -> Columns:
@@ -205,14 +205,14 @@ def _before_rounding(uses: Sequence[tuple[Layer | None, Part]], given: Any, labe
     result = array = exact_input(x, given, label)
     for layer, part in (each for each in uses if _needs_exact(*each)):
         values = part_of(array, part)
-        is_seen = isinstance(layer, Adaptive) and (layer.needs_vocabulary or not part.is_rearranged)
-        encoded = cast(Adaptive, layer).encoded(values, label) if is_seen else None
+        is_seen = isinstance(layer, Encoding) and (layer.needs_vocabulary or not part.is_rearranged)
+        encoded = cast(Encoding, layer).encoded(values, label) if is_seen else None
         if x.node.dtype != FLOAT32:
             continue
         if encoded is not None and takes_alone(uses, part, array.shape):
             result = result.astype(np.float64) if result is array else result
             part_of(result, part)[...] = encoded
-        elif part.is_cast or not isinstance(layer, Adaptive) or layer.needs_vocabulary:
+        elif part.is_cast or not isinstance(layer, Encoding) or layer.needs_vocabulary:
             part_of(wrong := np.zeros(array.shape, bool), part)[...] = are_rounded(values)
             problem = 'an id that float32 would round.\nGive the ids an Input of their own, with dtype="int32"'
             refuse_where(wrong, array, label, problem)

@@ -5,13 +5,15 @@ from functools import reduce
 
 import numpy as np
 
+from nbnn.data.adaptive import Encoding
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.movement import reshape
-from nbnn.graph.node import Node, Operand, full
+from nbnn.graph.node import Array, Node, Operand, full
 from nbnn.graph.normalization import blend, normalize, normalize_by, normalize_where
 from nbnn.graph.shapes import may_equal, normalize_axis
+from nbnn.layers.table.normalization import centred, shrunk
 from nbnn.network.arguments import integer, number
 from nbnn.network.initializers import Initializer
 from nbnn.network.layer import Layer
@@ -107,7 +109,7 @@ class BatchNormalization(Layer):
             self.own_parameters["seen"].value = np.array(0 if untrained else 1, FLOAT32)
 
 
-class Rescaling(Layer):
+class Rescaling(Encoding):
     """x * scale + offset. Either may have one value for each channel."""
 
     scale: float | Sequence[float]
@@ -123,8 +125,28 @@ class Rescaling(Layer):
                 raise ValueError(f"Rescaling needs one number, or one a channel, for {name}, but got {given.shape}.")
             setattr(self, name, values[0] if len(values) == 1 else values)
 
+    @property
+    def encodes(self) -> bool:
+        return self._centre(()) is not None
+
+    def _centre(self, shape: Sequence[object]) -> Array | None:
+        """What it maps to 0, for the columns that float32 would round visibly, as it does timestamps. Else 0."""
+        if np.abs(self.offset).max() <= 2**14 or (len(shape) > 2 and np.ndim(self.offset) + np.ndim(self.scale)):
+            return None
+        centre = -np.divide(self.offset, np.where(self.scale, self.scale, np.inf))
+        is_far = (np.abs(self.offset) > 2**14) & (abs(centre) > 2**20)
+        return np.where(is_far, centre, 0) if is_far.any() else None
+
+    def encoded(self, values: Array, label: str) -> Array | None:
+        centre = self._centre(values.shape)
+        return None if centre is None or values.dtype == FLOAT32 else shrunk(values, centre)
+
     def build(self, x: Node) -> Node:
-        return x.astype(FLOAT32) * self._per_channel(self.scale, x) + self._per_channel(self.offset, x)
+        scale, offset = self._per_channel(self.scale, x), self._per_channel(self.offset, x)
+        if (centre := self._centre(x.shape)) is None:
+            return x.astype(FLOAT32) * scale + offset
+        rest = np.where(centre, 0, self.offset).astype(FLOAT32)
+        return centred(x, ops.constant(centre.astype(FLOAT32)), centre) * scale + rest
 
     def _per_channel(self, values: float | Sequence[float], x: Node) -> Operand:
         if not isinstance(values, Sequence):

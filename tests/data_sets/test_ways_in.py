@@ -219,6 +219,7 @@ def test_a_label_that_the_loss_sets_apart_is_let_through():
 TABLE = pd.DataFrame({"p": [1.0, 2, 4, 8], "q": [3, 1, 0, 7], "kind": list("uvuw")})
 FRAMES = {
     "polars": pl.from_pandas,
+    "polars structs": lambda frame: pl.from_pandas(frame).to_struct(),
     "lazy": lambda frame: pl.from_pandas(frame).lazy(),
     "arrow": pa.Table.from_pandas,
     "record batch": pa.RecordBatch.from_pandas,

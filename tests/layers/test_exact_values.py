@@ -69,6 +69,36 @@ def test_statistics_that_are_given_or_adapted_beforehand_are_exact_too(dtype):
             assert_allclose(model.predict(others)[:, 0], (others.astype(float) - times.mean()) / times.std(), rtol=1e-5)
 
 
+def test_rescaling_centres_timestamps_exactly(tmp_path):
+    x = np.c_[TIMES["seconds"], np.arange(101)]
+    one = nbnn.Sequential([nbnn.Input((1,)), L.Rescaling(0.25, -1.8e9 / 4)], device="cpu")
+    both = nbnn.Sequential([nbnn.Input((2,)), L.Rescaling([0.25, 2], [-1.8e9 / 4, 1])], device="cpu")
+
+    assert_allclose(one.predict(x[:, :1]), x[:, 1:] / 4, atol=1e-5)
+    for found in in_every_copy(both, None, x, tmp_path):
+        assert_allclose(found, x[:, 1:] * [0.25, 2] + [0, 1], atol=1e-5)
+
+
+class Table(nbnn.Layer):
+    guards: bool = False
+
+    def build(self, x):
+        rows = nbnn.ops.take(np.arange(10.0), x.astype("int32"))
+        return nbnn.ops.where(x < 10, rows, 0.5) if self.guards else rows
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+def test_ids_beyond_the_table_of_an_own_layer_are_refused(dtype):
+    x = nbnn.Input((), dtype=dtype)
+
+    for y in (Table()(x), nbnn.ops.take(np.arange(10.0), x)):
+        model = nbnn.Model(x, y, device="cpu")
+        assert_array_equal(model.predict(np.array([9, -2], dtype)), [9, 8])
+        with pytest.raises(nbnn.DataError, match=r"Row 1 .* has 10"):
+            model.predict(np.array([9, 10], dtype))
+    assert_array_equal(nbnn.Model(x, Table(guards=True)(x), device="cpu").predict(np.array([9, 10], dtype)), [9, 0.5])
+
+
 def test_ordinary_features_need_no_offset():
     (layer := L.Normalization()).adapt(np.c_[np.arange(2000.0, 2020), np.full(20, 0.1)])
 

@@ -33,9 +33,6 @@ class Engine:
     ) -> None:
         """`data` is that of another engine of the same graph, which this one then shares."""
         self._device, self._recipe, self._graph = device, recipe, graph
-        self._orders = np.zeros(0 if TRAINING in graph.fed else graph.order.shape, INT32).reshape(
-            -1, len(recipe.training)
-        )
         self._shuffled = range(0)
         self._executables: dict[Batch, Executable] = {}
         self.store = DeviceParameters(device)
@@ -43,14 +40,14 @@ class Engine:
         self._judge: Inference | None = None
         self._judged_forms: set[object] = set()
 
-        working = (
-            graph.counters,
-            *graph.hyperparameters.values(),
-            graph.log,
-            *graph.slots.values(),
-            *[graph.order] * (TRAINING not in graph.fed),
-        )
-        arrays = {} if TRAINING in graph.fed else dict(zip(graph.training_data, recipe.training.arrays, strict=True))
+        working = [graph.counters, *graph.hyperparameters.values(), graph.log, *graph.slots.values()]
+        arrays: dict[Node, Array] = {}
+        self._orders = np.empty((0, 0), INT32)
+        """The order of the rows in some epochs, if the device picks them."""
+        if TRAINING not in graph.fed:
+            working.append(graph.order)
+            arrays |= zip(graph.training_data, recipe.training.arrays, strict=True)
+            self._orders = np.zeros(graph.order.shape, INT32).reshape(-1, len(recipe.training))
         if len(recipe.validation) and VALIDATION not in graph.fed:
             arrays |= zip(graph.validation_data, recipe.validation.arrays, strict=True)
             arrays[graph.validation_rows] = recipe.validation.rows
