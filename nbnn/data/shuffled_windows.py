@@ -150,14 +150,9 @@ def _links(lines: Array, is_exact: bool) -> tuple[Array, Array]:
     following, shifts = np.arange(count), np.zeros(count, int)
     # An angle at the edge of a cell lies in the middle of one of the second grid.
     for keys in [lines] if is_exact else (lines // _CELL, (lines + _CELL / 2) // _CELL):
-        length = 2 if len(np.unique(hashes(keys[:, :2], 2))) == count else max(steps // 2, 2 if is_exact else 3)
-        heads, owners = np.unique(hashes(keys[:, :length], length), return_index=True)
-        # Where many lines begin alike, or few beginnings are possible, others would agree by chance.
-        if (
-            len(heads) <= 0.95 * count
-            or len(np.unique(keys[: math.isqrt(100 * count), :length])) ** length <= 100 * count
-        ):
+        if not (length := _telling_length(keys, max(steps // 2, 2 if is_exact else 3))):
             break
+        heads, owners = np.unique(hashes(keys[:, :length], length), return_index=True)
         for shift in range(1, steps - length + 1):
             (rows,) = np.nonzero(shifts == 0)
             wanted = hashes(keys[rows, shift : shift + length], length)[:, 0]
@@ -167,6 +162,16 @@ def _links(lines: Array, is_exact: bool) -> tuple[Array, Array]:
             agree = (is_near.mean(1) > (0.999 if is_exact else 0.85)) & (rows != others)
             following[rows[agree]], shifts[rows[agree]] = others[agree], shift
     return following, shifts
+
+
+def _telling_length(lines: Array, half: int) -> int:
+    """Of the beginnings that tell lines apart. Where many begin alike, or few are possible, others agree by chance."""
+    count = len(lines)
+    values = len(np.unique(lines[: math.isqrt(100 * count), :half]))
+    for length, least in ((2, count), (half, 0.95 * count)):
+        if values**length > 100 * count and len(np.unique(hashes(lines[:, :length], length))) >= least:
+            return length
+    return 0
 
 
 def _chained(following: Array, shifts: Array, steps: int) -> Series:

@@ -119,6 +119,12 @@ def test_shuffled_windows_are_put_in_order(name, kept):
     assert starts[split.training_rows].max() + 20 <= starts[split.validation_rows].min()
 
 
+def test_a_few_shuffled_windows_are_put_in_order():
+    starts = np.random.default_rng(0).permutation(50)
+
+    assert sorted(starts[split_of(WINDOWS[starts, :10]).validation_rows]) == list(range(40, 50))
+
+
 def lagged(*lags):
     series = pd.Series(WALK[:, 0])
     return (
