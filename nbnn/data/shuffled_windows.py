@@ -140,7 +140,9 @@ def _window_columns(lines: Array, is_exact: bool) -> tuple[slice, int]:
     shared = np.bincount(np.nonzero(is_first)[0][order[np.append(places, places + 1)]], minlength=len(pieces))
     run = _longest_run((shared >= _LEAST_LINKS / 2) & (is_first.mean(1) > 0.5), length - 1)
     tried = [slice(0, steps)] * (len(places) >= _LEAST_LINKS) + [run] * (length < run.stop - run.start < steps)
-    found = ((each, int(np.count_nonzero(_links(lines[:, each], is_exact)[1]))) for each in tried)
+    # The blank margins of images would all lead to the same few lines.
+    links = ((each, *_links(lines[:, each], is_exact)) for each in tried)
+    found = ((each, len(np.unique(following[shifts > 0]))) for each, following, shifts in links)
     return max(found, key=lambda each: each[1], default=(run, 0))
 
 

@@ -99,11 +99,12 @@ def _needs_exact(layer: Layer | None, part: Part) -> bool:
 
 def known_columns(network: Network) -> Columns:
     """Those that `fit` has seen, or else that a first layer expects. An edit may have made some of them unfit."""
-    sides = zip((*network.input_names, *network.output_names), (*network.inputs, *network.outputs), strict=True)
-    widths = {name: _width(x) for name, x in sides}
     takers = ((name, each) for name, layers in intake_of(network).takers.items() for each in layers)
     expected = {name: each.column_names for name, each in takers if isinstance(each, Adaptive) and each.column_names}
-    columns = expected | network.columns
+    if not (columns := expected | network.columns):
+        return columns
+    sides = zip((*network.input_names, *network.output_names), (*network.inputs, *network.outputs), strict=True)
+    widths = {name: _width(x) for name, x in sides}
     return {name: each for name, each in columns.items() if name in widths and widths[name] in (None, len(each))}
 
 
