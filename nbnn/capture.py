@@ -1,6 +1,5 @@
 """Copies a user's values and functions, so that they stay as they are while later cells rebind or change things."""
 
-import dis
 import site
 import sys
 import sysconfig
@@ -9,17 +8,19 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
-from functools import lru_cache, partial
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from functools import partial
+from operator import is_
+from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
 
 import numpy as np
+
+from nbnn.bytecode import NO_USES, Uses, joined, variables_read_by
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _LIBRARIES = ("<frozen", sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 ASKING_FOR_TYPES = frozenset({"type", "isinstance", "issubclass", "__class__"})
 """Code that mentions these can tell a class from its captured subclass."""
-_FILLING = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "popleft", "remove", "clear"}
 
 
 class Capture:
@@ -34,8 +35,8 @@ class Capture:
         self._code, self._most_bytes = code, most_bytes
         # Holding each original keeps its id from being used again.
         self._copies: dict[int, tuple[Any, Any]] = {}
-        self.names: set[str] = set()
-        """All that the functions so far mention, of variables and of attributes."""
+        self.uses = NO_USES
+        """Those of all the functions so far."""
 
     @property
     def originals(self) -> list[Any]:
@@ -63,14 +64,22 @@ class Capture:
         kind = type(value)
         if isinstance(value, tuple) and (kind is tuple or hasattr(kind, "_make")):
             items = self._each(value)
-            return value if list(map(id, items)) == list(map(id, value)) else tuple.__new__(kind, items)
-        if isinstance(value, list | deque | set | bytearray):
+            return value if all(map(is_, items, value)) else tuple.__new__(kind, items)
+        if isinstance(value, list | deque | bytearray):
             twin = self._note(value, copy(value))
             if isinstance(twin, list):
                 twin[:] = self._each(value)
             return twin
+        if kind in (set, frozenset):
+            members = self._each(value)
+            return copy(value) if all(map(is_, members, value)) else kind(members)
         if isinstance(value, dict):
             twin = self._note(value, copy(value))
+            # Objects and functions are keys by their identity, and what looks them up has their copies.
+            if not all(map(is_, keys := self._each(value), value)):
+                twin.clear()
+                twin.update(dict(zip(keys, self._each(value.values()), strict=True)))
+                return twin
             for key, each in zip(value, self._each(value.values()), strict=True):
                 if each is not value[key]:
                     twin[key] = each
@@ -109,7 +118,7 @@ class Capture:
         new = {name: cell if name in uses.assigned else CellType() for name, cell in old.items()}
         twin = FunctionType(code, namespace, function.__name__, None, tuple(new.values()))
         self._note(function, twin)
-        self.names |= uses.names
+        self.uses = joined(self.uses, uses)
         twin.__defaults__, twin.__kwdefaults__ = self(function.__defaults__), self(function.__kwdefaults__)
         twin.__qualname__, twin.__module__ = function.__qualname__, function.__module__
         vars(twin).update(vars(function), _captured_from=original_of(function))
@@ -122,7 +131,7 @@ class Capture:
                 continue
         return twin
 
-    def _variable(self, name: str, value: Any, uses: "_Uses") -> Any:
+    def _variable(self, name: str, value: Any, uses: Uses) -> Any:
         """Of a module of the user's, such as one of settings, only what the function mentions."""
         if isinstance(value, type) and _is_namespace(value) and uses.names.isdisjoint(ASKING_FOR_TYPES):
             return self.subclass(value, ())
@@ -145,7 +154,7 @@ class Capture:
             for each, found in members.items():
                 for name, member in vars(each).items():
                     is_data = not (hasattr(member, "__get__") or name.startswith("_abc"))
-                    if name in wanted or (not name.startswith("__") and (is_data or name in self.names)):
+                    if name in wanted or (not name.startswith("__") and (is_data or name in self.uses.names)):
                         found[name] = self(member)
         twins: dict[type, type] = {}
         for each in reversed(own):
@@ -171,43 +180,6 @@ class _Globals(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         return self._live[name]
-
-
-class _Uses(NamedTuple):
-    names: frozenset[str]
-    globals: frozenset[str]
-    assigned: frozenset[str]
-    filled: frozenset[str]
-    """The variables whose objects it writes to, which others may be reading."""
-    needs_its_globals: bool
-
-
-@lru_cache(maxsize=1024)
-def variables_read_by(code: CodeType) -> _Uses:
-    steps = list(dis.get_instructions(code))
-    inner = [variables_read_by(each) for each in code.co_consts if isinstance(each, CodeType)]
-    loaded = {each.argval for each in steps if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    assigned = {each.argval for each in steps if each.opname in ("STORE_DEREF", "STORE_GLOBAL")}
-    # In `log.append(x)`, `counts[0] += 1` and `state.seen = x`, the write begins where the variable's name does.
-    writes = {
-        _start_of(each)
-        for each in steps
-        if each.opname in ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR")
-        or (each.opname in ("LOAD_METHOD", "LOAD_ATTR") and each.argval in _FILLING)
-    }
-    filled = {x.argval for x in steps if x.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and _start_of(x) in writes}
-    assigns = "globals" in loaded or any(each.opname == "STORE_GLOBAL" for each in steps)
-    return _Uses(
-        frozenset(code.co_names).union(*(each.names for each in inner)),
-        frozenset(loaded).union(*(each.globals for each in inner)),
-        frozenset(assigned).union(*(each.assigned for each in inner)),
-        frozenset(filled).union(*(each.filled for each in inner)),
-        assigns or any(each.needs_its_globals for each in inner),
-    )
-
-
-def _start_of(step: dis.Instruction) -> object:
-    return step.positions and (step.positions.lineno, step.positions.col_offset)
 
 
 def is_nbnns(thing: Any) -> bool:

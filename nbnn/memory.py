@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
-from nbnn.context import set_to
+from nbnn.context import Setting
 from nbnn.errors import DeviceError
 
 STEP_BYTES = 1 << 13
@@ -34,7 +34,7 @@ _ration: ContextVar[_Ration | None] = ContextVar("ration", default=None)
 
 def rationed(nbytes: int) -> AbstractContextManager[object]:
     """While a file is read: all that `require_room` is asked for inside may add up to this much."""
-    return set_to(_ration, _Ration(nbytes))
+    return Setting(_ration, _Ration(nbytes))
 
 
 def require_room(nbytes: int, what: str) -> None:

@@ -7,6 +7,7 @@ from nbnn.backends.device import Device
 from nbnn.layers.binary.quantized import Quantized
 from nbnn.network.array_match import listed
 from nbnn.network.network import Network
+from nbnn.network.overrides import refuse_own_builds
 from nbnn.packing.flow import float_layers
 from nbnn.packing.packed_network import packed_wiring
 
@@ -17,6 +18,7 @@ _log = logging.getLogger("nbnn")
 
 def pack_model(spare: Network, kind: type[N], device: Device) -> N:
     """`spare` is a clone, which is taken apart."""
+    refuse_own_builds(spare)
     spare.require_runnable()
     spare.initialize()
     packed = kind(*packed_wiring(spare, device), spare.seed)

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
 
-from nbnn.context import set_to
+from nbnn.context import Setting
 
 Listener = Callable[[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 """Takes an op's name, its function and its arguments. It makes the call, and returns the result."""
@@ -36,4 +36,4 @@ build_context = _context.get
 
 def building(**changes: Any) -> AbstractContextManager[object]:
     """The context with some fields replaced, for the length of a block."""
-    return set_to(_context, _context.get()._replace(**changes))
+    return Setting(_context, _context.get()._replace(**changes))

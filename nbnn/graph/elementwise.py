@@ -80,6 +80,8 @@ def _widened(x: Operand, dtype: DType) -> Node:
 
 
 def _arithmetic(function: str, *operands: Operand, floating: bool = False) -> Node:
+    if all(type(x) is Node and x.dtype is FLOAT32 for x in operands):  # Most are, and need no promotion.
+        return _map(function, list(map(constant, operands)), FLOAT32)
     dtype = result_type(*operands, floating=floating)
     return cast(_map(function, [_widened(x, dtype) for x in operands], computed_in(dtype)), dtype)
 
@@ -95,6 +97,8 @@ def _rounds_integers(a: Operand, b: Operand) -> bool:
     """Whether a float meets an integer that may be above 2**24. NumPy would go on in float64."""
 
     def may_be_large(x: Operand) -> bool:
+        if type(x) is float or (type(x) is Node and x.dtype is FLOAT32):
+            return False
         while isinstance((x := constant(x)).primitive, View | Reshape):
             x = x.inputs[0]
         return x.dtype == INT32 and not isinstance(x.primitive, Iota | Scalar)
@@ -128,6 +132,8 @@ def typed_map(function: str, dtype: DType, *operands: Operand) -> Node:
 
 def cast(x: Operand, dtype: DTypeLike) -> Node:
     """Convert to bool, or to a type of up to 32 bits but uint32. A float saturates at int32's range; NaN gives 0."""
+    if type(x) is Node and x.dtype is dtype:
+        return x
     x, dtype = constant(x), cast_target(dtype)
     if x.dtype == dtype:
         return x

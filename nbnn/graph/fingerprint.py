@@ -30,5 +30,5 @@ def fingerprint(roots: Sequence[Node]) -> bytes:
 
     digest = blake2b(repr(described(roots)).encode())
     for node in nodes:  # It grows meanwhile.
-        digest.update(repr(described((node.primitive, node.inputs, node.shape, node.dtype))).encode())
+        digest.update(repr(described((node.primitive, node.inputs, node.shape, node.dtype.num))).encode())
     return digest.digest()

@@ -29,8 +29,12 @@ _WIDTHS = ("filters", "units", "num_filter", "num_hidden")
 _REFUSALS = (ValueError, TypeError, Unspellable)
 
 
-@hooks.fixes_for_call.provided
-def fixes_for_call(call: Call) -> list[Fix]:
+@hooks.find_fixes.provided
+def find_fixes(refused: Call | Changes) -> list[Fix]:
+    return _fixes_for_call(refused) if isinstance(refused, Call) else _fixes_for_edit(refused)
+
+
+def _fixes_for_call(call: Call) -> list[Fix]:
     """For a call that failed. In the code, each tensor is a variable with the name that the error gives it."""
     layer, inputs, names = call.layer, call.inputs, Wiring([call]).names
     shapes, fixes = [x.shape for x in inputs], []
@@ -58,8 +62,7 @@ def fixes_for_call(call: Call) -> list[Fix]:
     return fixes[:_MOST_FIXES]
 
 
-@hooks.fixes_for_edit.provided
-def fixes_for_edit(asked: Changes) -> list[Fix]:
+def _fixes_for_edit(asked: Changes) -> list[Fix]:
     """Larger edits that include a refused one. Where a guess moves the error on, the likeliest next guess follows."""
     fixes: list[Fix] = []
     pending: deque[tuple[Changes, object]] = deque([(asked, None)])

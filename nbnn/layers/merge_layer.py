@@ -15,7 +15,7 @@ from nbnn.graph.node import Node
 from nbnn.graph.shapes import Shape, differing_axes
 from nbnn.network.arguments import integer, one_of
 from nbnn.network.declaration import with_checked_arguments
-from nbnn.network.inputs import Input
+from nbnn.network.inputs import Input, inputs_declared_by
 from nbnn.network.layer import Layer
 from nbnn.network.layouts import joined
 from nbnn.network.rollback import undone_on_error
@@ -128,7 +128,7 @@ class Merge(Layer):
     def declared_inputs(self) -> list[Tensor]:
         if self.layers is None:
             return [Input(shape) for shape in self._declared_shapes()]
-        by_branch = [branch.declared_inputs() for branch in self.layers]
+        by_branch = [inputs_declared_by(branch) for branch in self.layers]
         if not all(by_branch):
             return []
         # One tower may serve as several branches, and each use needs inputs with names of their own.
@@ -151,7 +151,7 @@ class Merge(Layer):
             return super().__call__(*inputs, **keywords)
         training = keywords.pop("training", None)
         pending = list(self.inputs_for(inputs, **keywords))
-        counts = [len(branch.declared_inputs()) or 1 for branch in self.layers]
+        counts = [len(inputs_declared_by(branch)) or 1 for branch in self.layers]
         if sum(counts) != len(pending):
             raise ShapeError(f"Merge has branches for {sum(counts)} inputs, but got {len(pending)}.")
         shares = [[pending.pop(0) for _ in range(count)] for count in counts]

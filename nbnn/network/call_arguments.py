@@ -10,6 +10,7 @@ from nbnn.graph.node import Node
 from nbnn.network import hooks
 from nbnn.network.arguments import one_of
 from nbnn.network.layer import Layer
+from nbnn.network.masking import masked
 from nbnn.network.tensor import Tensor
 
 _NAMES = ("training", "use_causal_mask", "return_attention_scores", "attention_mask", "mix_padding")
@@ -47,5 +48,7 @@ class CallArguments(Layer):
 
 @hooks.with_arguments.provided
 def with_arguments(x: Tensor, arguments: Mapping[str, Any]) -> Tensor:
-    """What such keywords become: one more layer, which files and edits treat like any other."""
+    """What such keywords and `mask=` become: more layers, which files and edits treat like any other."""
+    arguments = dict(arguments)
+    x = masked(x, arguments.pop("mask", None))
     return CallArguments({**x.layer.arguments_for_next, **arguments})(x) if arguments else x

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-from nbnn.network.inputs import Input, input_like
+from nbnn.network.inputs import Input, input_like, inputs_declared_by
 from nbnn.network.layer import Layer, as_tensors
 from nbnn.network.network import Network
 from nbnn.network.rollback import undone_on_error
@@ -40,7 +40,7 @@ class Chain(Network):
     def add(self, layer: Layer | Tensor) -> None:
         """Append a layer. The first may be an `Input`. After an error, nothing has changed."""
         layer = self._checked(layer)
-        inputs = self.inputs or ([] if self._added else layer.declared_inputs())
+        inputs = self.inputs or ([] if self._added else inputs_declared_by(layer))
         with undone_on_error(layer):
             if inputs:
                 self._extend(inputs, [] if layer.is_input else [layer])
@@ -79,7 +79,7 @@ class Chain(Network):
             raise ValueError("Only the first entry of a Sequential can be an Input.")
         if self in layer.all_layers():
             raise ValueError("A Sequential cannot hold itself.")
-        if self.calls or self._definition is not None:
+        if self.calls or (self._definition is not None and self._definition.is_inner):
             raise ValueError(
                 "This Sequential is already connected to tensors, whose shapes one more layer would change. "
                 "Put it in a new one: Sequential([model, layer])."

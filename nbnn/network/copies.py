@@ -1,5 +1,6 @@
 """Copies of a graph of layers. Edits, trials of fixes, clones, packing and files all work on one."""
 
+import weakref
 from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import replace
@@ -7,7 +8,7 @@ from operator import is_
 from typing import Any, TypeVar
 
 from nbnn.capture import ATOMS, Capture
-from nbnn.graph.node import topological
+from nbnn.graph.node import Node, topological
 from nbnn.network.definition import Definition, layers_inside, own_attributes
 from nbnn.network.layer import Layer
 from nbnn.network.parameter import Parameter
@@ -17,7 +18,7 @@ from nbnn.network.wiring import Wiring
 T = TypeVar("T")
 L = TypeVar("L", bound=Layer)
 
-_LINKED, _NESTED = (Layer, Call, Tensor, Parameter), (list, tuple, dict)
+_LINKED, _NESTED = (Layer, Call, Tensor, Parameter, Node), (list, tuple, dict)
 
 
 class GraphCopy:
@@ -34,8 +35,10 @@ class GraphCopy:
         for layer in self.layers:
             twin = self._twins[layer] = object.__new__(type(layer))
             twin._start()
-            held = (*layer.own_parameters.values(), *layer.awaited.values()) if parameter else ()
-            self._twins.update({each: parameter(each) for each in held if parameter})
+            if parameter is not None:
+                for each in (*layer.own_parameters.values(), *layer.awaited.values()):
+                    made = self._twins[each] = parameter(each)
+                    self._twins[each.node] = made.node  # A user's layer may keep it.
         taken = [x for layer in self.layers if layer.wiring for x in layer.wiring.inputs]
         for x in (*taken, *(x for call in chosen for x in (*call.inputs, *call.outputs))):
             if x not in self._twins:
@@ -43,10 +46,11 @@ class GraphCopy:
         for layer in self.layers:
             self._twins[layer].calls = [self._copy_call(call) for call in layer.calls if call in chosen]
         for layer in self.layers:
-            vars(self._twins[layer]).update(_relinked(contents(layer), self._twins))
-            self._twins[layer].own_parameters = dict(self._twins[layer].own_parameters)
+            twin = self._twins[layer]
+            vars(twin).update(_relinked(contents(layer), self._twins))
+            twin.own_parameters = dict(twin.own_parameters)
             if layer.wiring is not None:
-                self._twins[layer].wiring = Wiring.between(self[layer.wiring.inputs], self[layer.wiring.outputs])
+                twin.wiring = Wiring.between(self[layer.wiring.inputs], self[layer.wiring.outputs])
 
     def _copy_call(self, call: Call) -> Call:
         twin = self._twins[call] = Call(self[call.layer], self[call.inputs], self[call.outputs])
@@ -67,10 +71,10 @@ class Draft(GraphCopy):
         super().__init__(layers, (call for layer in layers for call in layer.calls))
         self._originals = {twin: original for original, twin in self._twins.items()}
         for layer in layers:
-            for model in layer.holders:
-                self[layer].held_by(self[model])
-            if (namer := layer.naming_model) is not None:
-                self[layer].named_by(self[namer])
+            twin, namer = self._twins[layer], layer.naming_model
+            twin._holders = tuple(weakref.ref(self[model]) for model in layer.holders)
+            if namer is not None:
+                twin._namer = weakref.ref(self[namer])
 
     def original(self, twin: T) -> T:
         result: T = _relinked(twin, self._originals)
@@ -122,8 +126,6 @@ def _neighbours(layer: Layer) -> list[Layer]:
 
 def _relinked(value: Any, links: dict[Any, Any]) -> Any:
     """With each layer, call, tensor and parameter replaced. What holds none stays the same object."""
-    if type(value) in ATOMS:
-        return value
     if isinstance(value, _LINKED):
         return links.get(value, value)
     if isinstance(value, Definition):
@@ -132,7 +134,10 @@ def _relinked(value: Any, links: dict[Any, Any]) -> Any:
     if not (isinstance(value, _NESTED) and value):
         return value
     old = [*value, *value.values()] if isinstance(value, dict) else value
-    if ATOMS.issuperset(map(type, old)) or all(map(is_, new := [_relinked(each, links) for each in old], old)):
+    if ATOMS.issuperset(map(type, old)):
+        return value
+    new = [each if type(each) in ATOMS else _relinked(each, links) for each in old]
+    if all(map(is_, new, old)):
         return value
     if isinstance(value, dict):
         return dict(zip(new[: len(value)], new[len(value) :], strict=True))

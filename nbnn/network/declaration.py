@@ -7,12 +7,12 @@ from functools import lru_cache, wraps
 from types import MethodType
 from typing import Any, dataclass_transform
 
-from nbnn.capture import is_nbnns
+from nbnn.capture import is_nbnns, original_of
 from nbnn.errors import LayerError
 from nbnn.graph.build_context import build_context
 from nbnn.network import sublayers
-from nbnn.network.definition import is_fixed, state_names
-from nbnn.network.overrides import FOREIGN_METHODS, refuse_overrides, refuse_unless_used
+from nbnn.network.definition import define_model, is_fixed, state_names
+from nbnn.network.overrides import FOREIGN_METHODS, has_own_build, refuse_overrides, refuse_unless_used
 from nbnn.network.tensor import Tensor
 from nbnn.network.trace import is_tracing
 
@@ -25,6 +25,10 @@ _COMMON = [
 @dataclass_transform(eq_default=False)
 class LayerType(type):
     """Makes each layer class a dataclass, and gives all of them the arguments `name`, `trainable` and `input_shape`."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> Any:
+        """Without slots, since copies of a layer take its `vars`."""
+        return super().__new__(cls, name, bases, {key: each for key, each in namespace.items() if key != "__slots__"})
 
     def __init__(cls: Any, *args: Any) -> None:
         type.__init__(cls, *args)
@@ -60,6 +64,8 @@ class LayerType(type):
         asked = parameters_of(layer.__init__) if common else {}
         layer.__init__(*args, **settings, **{key: value for key, value in common.items() if key in asked})
         _note_arguments(layer, args, settings | {key: value for key, value in common.items() if key in asked})
+        if has_own_build(layer):
+            define_model(layer)
         return layer
 
     @property
@@ -103,6 +109,8 @@ def _delete_unless_fixed(layer: Any, name: str) -> None:
 def _refuse_if_fixed(layer: Any, name: str) -> None:
     if is_fixed(layer, name):
         sublayers.refuse_change_if_held(layer)
+        if layer.is_model:
+            raise LayerError(f"{layer.title}.build reads {name}, so it cannot be assigned.\nMake a new {layer.title}.")
         whose = "" if layer.calls else ", on it or on the layer that holds it"
         raise LayerError(
             f'{layer.title} "{layer.name}" is connected, so its {name} cannot be assigned.\n'
@@ -128,7 +136,9 @@ def _told_the_mode(build: Callable[..., Any]) -> Callable[..., Any]:
 
 def parameters_of(method: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     """Those after `self`. They are remembered, since reading a signature costs as much as tracing a small layer."""
-    return _after_self(method.__func__) if inspect.ismethod(method) else inspect.signature(method).parameters
+    return (
+        _after_self(original_of(method.__func__)) if inspect.ismethod(method) else inspect.signature(method).parameters
+    )
 
 
 @lru_cache(maxsize=256)

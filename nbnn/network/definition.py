@@ -9,17 +9,15 @@ from functools import lru_cache
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from nbnn.capture import ASKING_FOR_TYPES, ATOMS, Capture, is_nbnns
+from nbnn.capture import ATOMS, is_nbnns
 from nbnn.errors import NbnnError
 from nbnn.graph.build_context import BuildContext, building
 from nbnn.graph.fingerprint import fingerprint
 from nbnn.graph.node import Node
+from nbnn.network.layer_capture import HasBuild, LayerCapture, bound_to
 from nbnn.network.tensor import AnyLayer
-from nbnn.network.trace import Trace, current_trace, tracing
+from nbnn.network.trace import Trace, TrainingTrial, current_trace, tracing
 from nbnn.network.wiring import Wiring
-
-# Each layer that reads a larger array would hold a copy. A change in one is found by the probe.
-_MOST_COPIED_BYTES = 2**24
 
 
 class Probe(NamedTuple):
@@ -45,36 +43,28 @@ class Definition:
     """Those that might change. No user holds these objects."""
     names: frozenset[str] = frozenset()
     """What its code may read, beyond its fields."""
-    has_own_code: bool = False
+    notes: frozenset[str] = frozenset()
+    """The attributes that its code only adds to, such as a count or a log. They stay the user's."""
+    may_change: bool = False
+    """Whether the user's code reads something that could not be captured."""
     probe: Probe | None = None
     is_inner: bool = False
     """Whether it was only settled as a part of another layer."""
 
 
-class Defined:
+class Defined(HasBuild):
     wiring: Wiring | None = None
     """The graph inside it, if it is a model."""
     _definition: Definition | None = None
 
 
-class _LayerCapture(Capture):
-    def _variable(self, name: str, value: Any, uses: Any) -> Any:
-        """Of a class of layers too, which a `build` may make a layer of."""
-        is_layer_class = isinstance(value, type) and issubclass(value, Defined) and not is_nbnns(value)
-        if is_layer_class and uses.names.isdisjoint({"super", *ASKING_FOR_TYPES}):
-            return self.subclass(value, inherited_names(value))
-        return super()._variable(name, value, uses)
-
-
 def define(layer: AnyLayer, inputs: Sequence[Node] | None = None) -> None:
     """Settle a layer that has just been traced on `inputs`, and the layers that it uses."""
-    capture, kind = _LayerCapture(most_bytes=_MOST_COPIED_BYTES), type(layer)
+    capture, kind = LayerCapture(), type(layer)
     is_own = not is_nbnns(kind) and layer.wiring is None
     given = {} if layer.wiring else own_attributes(layer)
     attributes = {name: twin for name, value in given.items() if (twin := capture(value)) is not value or is_own}
-    twin_kind = capture.subclass(kind, inherited_names(kind)) if is_own else None
-    if not capture.names.isdisjoint(ASKING_FOR_TYPES - {"isinstance"}):
-        twin_kind = None
+    twin_kind = capture.layer_class(kind) if is_own else None
     met = [*capture.originals, *(layer.layers if layer.wiring else ())]
     layer._definition = Definition()  # Its code may mention the layer itself.
     inner = [each for each in met if isinstance(each, Defined) and each is not layer and _only_describes(each)]
@@ -82,25 +72,49 @@ def define(layer: AnyLayer, inputs: Sequence[Node] | None = None) -> None:
         if each._definition is None:
             define(each)
     functions = (each for each in met if callable(each) and not isinstance(each, type | Defined))
-    has_own_code = (
-        is_own or not all(map(is_nbnns, functions)) or any(x._definition and x._definition.has_own_code for x in inner)
+    has_own_code = is_own or not all(map(is_nbnns, functions))
+    may_change = any(each._definition and each._definition.may_change for each in inner) or (
+        has_own_code and not capture.is_complete(but=inner)
     )
-    names = frozenset(capture.names - state_names(kind)) if is_own else frozenset()
-    layer._definition = Definition(twin_kind, attributes, names, has_own_code, is_inner=inputs is None)
-    if has_own_code and inputs is not None:
-        state = {name: getattr(layer, name) for name in ("_trainable", "_arriving", "_meets_masks")}
-        prints = {training: _fingerprint(layer, inputs, state, training) for training in (True, False)}
-        mentioned = [weakref.ref(each) for each in met if isinstance(each, Defined) and not _only_describes(each)]
-        probe = Probe(inputs, state, prints, mentioned, _revisions(layer, mentioned))
-        layer._definition = replace(layer._definition, probe=probe)
+    names, notes = frozenset[str](), frozenset[str]()
+    if is_own:
+        notes = capture.uses.written - capture.uses.read - state_names(kind) - {each.name for each in fields(layer)}
+        names = capture.uses.names - state_names(kind) - notes
+    attributes = {name: each for name, each in attributes.items() if name not in notes}
+    layer._definition = Definition(twin_kind, attributes, names, notes, may_change, is_inner=inputs is None)
+    if may_change and inputs is not None:
+        _add_probe(layer, inputs, [each for each in met if isinstance(each, Defined) and not _only_describes(each)])
+
+
+def define_model(model: AnyLayer) -> None:
+    """One with a `build` of the user's, when it is made. Its layers have definitions of their own."""
+    capture = LayerCapture()
+    kind = capture.subclass(type(model), ["build"])
+    given = own_attributes(model).items()
+    attributes = {name: capture(each) for name, each in given if name in capture.uses.read and name[0] != "_"}
+    model._definition = Definition(kind, attributes, frozenset(capture.uses.read))
+
+
+def _add_probe(layer: AnyLayer, inputs: Sequence[Node], mentioned: Sequence[AnyLayer]) -> None:
+    state = {name: getattr(layer, name) for name in ("_trainable", "_arriving", "_meets_masks")}
+    captured = layer._definition
+    prints = _fingerprints(layer, inputs, state)
+    # Copies that compute something else, as when the code asks a library for an object's identity, are of no use.
+    layer._definition = live = replace(captured, kind=None, attributes={})
+    own_prints = _fingerprints(layer, inputs, state)
+    references = list(map(weakref.ref, mentioned))
+    probe = Probe(inputs, state, own_prints, references, _revisions(layer, references))
+    layer._definition = replace(captured if prints == own_prints else live, probe=probe)
 
 
 def as_defined(layer: AnyLayer) -> AnyLayer:
     """A copy to run `build` on, which has the layer's parameters. A layer in which nothing can change is its own."""
     definition = layer._definition
-    if definition is None or not (definition.attributes or definition.kind):
-        return layer
-    return working_copy(layer)
+    twin = working_copy(layer) if definition is not None and (definition.attributes or definition.kind) else layer
+    for name, value in () if is_nbnns(type(layer)) else own_attributes(twin).items():
+        if (bound := bound_to(twin, value)) is not value:
+            vars(twin)[name] = bound
+    return twin
 
 
 def working_copy(layer: AnyLayer) -> AnyLayer:
@@ -119,7 +133,7 @@ def require_unchanged(layer: AnyLayer) -> None:
     if _revisions(layer, probe.mentioned) != probe.revisions:
         return
     training = current_trace().training
-    if _fingerprint(layer, probe.inputs, probe.state, training) != probe.fingerprints[training]:
+    if _fingerprint(layer, probe.inputs, probe.state, Trace(training)) != probe.fingerprints[training]:
         raise NbnnError(
             f'{layer.title} "{layer.name}" no longer computes what it did when it was connected. Its code reads '
             "something that has changed since, or draws random numbers from outside nbnn.\n"
@@ -134,14 +148,19 @@ def _revisions(layer: AnyLayer, mentioned: Sequence[weakref.ref[AnyLayer]]) -> l
     return [each.revision for each in others if each is not None and each is not layer and each.revision]
 
 
-def _fingerprint(layer: AnyLayer, inputs: Sequence[Node], state: Mapping[str, Any], training: bool) -> object:
+def _fingerprints(layer: AnyLayer, inputs: Sequence[Node], state: Mapping[str, Any]) -> dict[bool, object]:
+    first = _fingerprint(layer, inputs, state, trial := TrainingTrial())
+    return {True: first, False: _fingerprint(layer, inputs, state, Trace()) if trial.mode_mattered else first}
+
+
+def _fingerprint(layer: AnyLayer, inputs: Sequence[Node], state: Mapping[str, Any], trace: Trace) -> object:
     """With parameters of its own, so that neither edits nor freezing change it."""
     twin = working_copy(layer)
     twin.__dict__.update(state, own_parameters={}, awaited={}, _host=None)
-    with building(**BuildContext()._asdict()), tracing(Trace(training)) as trace:
+    with building(**BuildContext()._asdict()), tracing(trace):
         try:
             outputs = twin.trace(inputs)
-        except (TypeError, ValueError, AttributeError) as error:  # It may need a mask, or an argument of its call.
+        except Exception as error:  # It may need a mask, or an argument of its call.
             return type(error)
     parameters = [each.node for each in twin.own_parameters.values()]
     return fingerprint([*inputs, *parameters, *outputs, *trace.losses, *trace.updates.values()])
@@ -210,9 +229,3 @@ def layers_in(value: Any) -> Iterator[AnyLayer]:
 
 def _only_describes(layer: AnyLayer) -> bool:
     return not (layer.calls or (layer.wiring and layer.inputs))
-
-
-def inherited_names(kind: type) -> set[str]:
-    """The methods that nbnn may call while it traces."""
-    names = (name for each in kind.__mro__ if is_nbnns(each) for name in vars(each))
-    return {"build", *(name for name in names if not name.startswith("__"))}

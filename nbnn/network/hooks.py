@@ -1,35 +1,34 @@
 """What every layer and tensor offers, but only code that is built on them can do.
 
-A sum of tensors is a layer, an edit reaches into models, and a config names the built-in classes. This is the whole
-list of such calls upwards. Each is provided where its work is written, and `import nbnn` imports all of those.
+A sum of tensors is a layer, an edit reaches into models, and configs and fixes name the built-in classes. This is the
+whole list of such calls upwards. Each is provided where its work is written, and `import nbnn` imports all of those.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
-F = TypeVar("F", bound=Callable[..., Any])
+from nbnn.errors import Fix
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
-class Hook:
-    def provided(self, function: F) -> F:
-        self._function = function
+class Hook(Generic[R]):
+    def provided(self, function: Callable[P, R]) -> Callable[P, R]:
+        self._function: Callable[..., R] = function
         return function
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs)
+    def __call__(self, *args: Any) -> R:
+        return self._function(*args)
 
 
-make_input = Hook()
-"""`inputs.Input`, for `input_shape=`."""
-apply_op = Hook()
+apply_op = Hook[Any]()
 """`op.apply_op`, for an op on tensors."""
-masked = Hook()
-"""`layers.sequence.masking.masked`, for a call's `mask=`."""
-with_arguments = Hook()
-"""`call_arguments.with_arguments`, for a call's `training=`."""
-configure = Hook()
+with_arguments = Hook[Any]()
+"""`call_arguments.with_arguments`, for a call's `mask=` and `training=`."""
+configure = Hook[Any]()
 """`edits.edit.configure`."""
-fixes_for_call, fixes_for_edit = Hook(), Hook()
-"""In `inspection.fixes`, for `ShapeError.fixes`."""
-layer_config = Hook()
+find_fixes = Hook[list[Fix]]()
+"""`inspection.fixes.find_fixes`, for `ShapeError.fixes`."""
+layer_config = Hook[dict[str, Any]]()
 """`formats.native.config.writer.write_entry`, for `Layer.to_config`."""

@@ -13,7 +13,6 @@ from nbnn.errors import ShapeError
 from nbnn.graph.dtype import FLOAT32, INT32, stored_as
 from nbnn.graph.node import variable
 from nbnn.graph.shapes import free_shape
-from nbnn.network import hooks
 from nbnn.network.arguments import are_sizes, one_of, positive_integer
 from nbnn.network.layer import DATA_FORMATS, Layer
 from nbnn.network.tensor import SHAPELESS, Call, Layout, Tensor
@@ -67,7 +66,6 @@ class InputLayer(Layer):
         return [self.output]
 
 
-@hooks.make_input.provided
 def Input(
     shape: Sequence[int | None] | str,
     *,
@@ -84,6 +82,13 @@ def Input(
     layer._set_common(name)
     tensor: Tensor = layer.output
     return tensor
+
+
+def inputs_declared_by(layer: Layer) -> list[Tensor]:
+    """New inputs that suit it, if it says which do. With them it can start a Sequential."""
+    if (declared := layer.declared_inputs()) is not None:
+        return declared
+    return [] if layer.input_shape is None else [Input(layer.input_shape)]
 
 
 def input_like(tensor: Tensor) -> Tensor:

@@ -83,11 +83,11 @@ def _checked(name: str, shape: GivenShape) -> GivenShape:
     return sizes
 
 
-def _pass_shapes(given: Mapping[InputLayer, GivenShape], calls: Sequence[Call]) -> None:
+def _pass_shapes(given: Mapping[InputLayer, GivenShape], calls: Sequence[Call], *, trains: bool = True) -> None:
     for layer, (rows, *row) in given.items():
         layer.set_shape(row, rows)
     for call in calls:
-        for y, (node, layout) in zip(call.outputs, call.layer.infer(call), strict=True):
+        for y, (node, layout) in zip(call.outputs, call.layer.infer(call, trains=trains), strict=True):
             y.become(node, layout)
 
 
@@ -117,7 +117,7 @@ def _freed(
 
     def works(new: int | None) -> bool:
         try:
-            _pass_shapes(resized(new), calls)
+            _pass_shapes(resized(new), calls, trains=new is None)  # The others are only tried, which halves the work.
         except ShapeError:
             return False
         return True

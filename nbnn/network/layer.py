@@ -7,7 +7,7 @@ import re
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 from nbnn.display import Displayable
 from nbnn.errors import ShapeError
@@ -145,7 +145,7 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
 
     def to_config(self) -> dict[str, Any]:
         """Its class and settings as plain JSON data: one of the layers that `from_config` takes."""
-        return cast(dict[str, Any], hooks.layer_config(self))
+        return hooks.layer_config(self)
 
     def all_layers(self) -> list[Layer]:
         """Itself, and every layer inside it."""
@@ -173,9 +173,9 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
             raise AttributeError(f'{type(self).__name__} "{self.name}" is not connected yet: call it on a tensor.')
         return self.calls[0]
 
-    def declared_inputs(self) -> list[Tensor]:
-        """New inputs that suit it, if it says which do. With them it can start a Sequential."""
-        return [] if self.input_shape is None else [hooks.make_input(self.input_shape)]
+    def declared_inputs(self) -> list[Tensor] | None:
+        """For `inputs_declared_by`. None leaves it to `input_shape`."""
+        return None
 
     def __call__(self, *inputs: Tensor | Sequence[Tensor], **keywords: Any) -> Any:
         """Connect it to a tensor or a list of tensors, and return its output or a list of its outputs."""
@@ -199,32 +199,29 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
             if each.name not in keywords or each.kind >= each.VAR_POSITIONAL:
                 break
             tensors += as_tensors(keywords.pop(each.name), f"{each.name}=")
-        if tensors and "mask" in keywords and self.family != "activation":
-            tensors = (hooks.masked(tensors[0], keywords.pop("mask")), *tensors[1:])
-        if tensors and "training" in keywords:
-            tensors = (hooks.with_arguments(tensors[0], {"training": keywords.pop("training")}), *tensors[1:])
-        if keywords:
-            raise TypeError(f"A call of {self.title} takes no {next(iter(keywords))}=.")
-        return tensors
+        for name in keywords:
+            if not (tensors and (name == "training" or (name == "mask" and self.family != "activation"))):
+                raise TypeError(f"A call of {self.title} takes no {name}=.")
+        return (hooks.with_arguments(tensors[0], keywords), *tensors[1:]) if keywords else tensors
 
     @property
     def arguments_for_next(self) -> Mapping[str, Any]:
         """For the call that takes its output as its first input."""
         return {}
 
-    def infer(self, call: Call) -> list[tuple[Node, Layout]]:
+    def infer(self, call: Call, *, trains: bool = True) -> list[tuple[Node, Layout]]:
         """What each output of a call is like, as far as its inputs tell."""
         if not self.can_trace(call.inputs):
             return [(SHAPELESS, Layout())] * self.output_count
         try:
             if self._definition is not None and self._definition.is_inner:
                 self._definition = None
-            nodes, trace = self._first_trace(call.inputs)
+            nodes, trace = self._first_trace(call.inputs, trains)
         except ShapeError as error:
             if error.layer is None:
                 self.locate(error, call)
             if not call.outputs:
-                error.find_fixes = lambda: hooks.fixes_for_call(call)
+                error.find_fixes = lambda: hooks.find_fixes(call)
             raise
         if self._definition is None and not self.is_model:
             define(self, [x.node for x in call.inputs])
@@ -277,14 +274,14 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         """Whether no shape has reached it yet."""
         return not any(call.outputs[0].has_shape for call in self.calls)
 
-    def _first_trace(self, inputs: Sequence[Tensor]) -> tuple[list[Node], Trace]:
+    def _first_trace(self, inputs: Sequence[Tensor], trains: bool) -> tuple[list[Node], Trace]:
         self._check_build(len(inputs))
         if inputs and self.is_fresh:
             self._arriving = inputs[0].layout
         self.connect(inputs)
         # Training too, so that its parameters and its errors appear now. The layers of a model have been through that.
         arriving = [x.node for x in inputs]
-        if not self.wiring:
+        if trains and not self.wiring:
             with tracing(trial := TrainingTrial(padding=masks.trial_tracker(inputs))):
                 nodes = self.trace_call(inputs, arriving)
             if not trial.mode_mattered:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from nbnn.errors import ShapeError
+from nbnn.errors import LayerError, ShapeError
 from nbnn.graph.composed.sampling import random_normal
 from nbnn.graph.dtype import FLOAT32, DType
 from nbnn.graph.node import Array, Node
@@ -16,6 +16,7 @@ from nbnn.graph.shapes import Shape, is_known, public, settled_shape
 from nbnn.network import initializers
 from nbnn.network.arguments import is_integer
 from nbnn.network.initializers import Initializer
+from nbnn.network.overrides import IN_A_MODEL
 from nbnn.network.parameter import Kind, Parameter
 from nbnn.network.settings import Settings
 from nbnn.network.sublayers import Host, tell_held_layers
@@ -83,6 +84,8 @@ class ParameterOwner(Settings):
         if self._host is not None:
             settings = {"kind": kind, "order": order, "feature_axis": feature_axis, "limit": limit, "dtype": dtype}
             return self._host.param(name, shape, init, **settings)
+        if self.wiring is not None:
+            raise LayerError(f"{type(self).__name__}.build makes a {name}, which nbnn would not train.\n{IN_A_MODEL}")
         trace, shape = current_trace(), settled_shape(shape if isinstance(shape, Iterable) else (shape,))
         if not all(is_integer(size) and size > 0 for size in shape):
             raise ShapeError(f"needs positive integers for the shape of its {name}, but got {shape}.")

@@ -93,6 +93,7 @@ class Settings(Defined):
             plain = {
                 name: held[name] for name in self._assigned or () if name in held and name not in arguments
             } | plain
+        cast(Any, twin)._identity = cast(Any, self)._identity  # Its closures mean the layer that it stands for.
         for name, value in plain.items():
             setattr(twin, name, value)
         return twin

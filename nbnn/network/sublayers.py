@@ -13,6 +13,7 @@ from nbnn.graph.op_listener import listening
 from nbnn.graph.operators import as_operand
 from nbnn.graph.shapes import public
 from nbnn.network.definition import as_defined, own_attributes, require_unchanged, working_copy
+from nbnn.network.overrides import has_own_build
 from nbnn.network.tensor import AnyLayer, Call, Layout, Tensor
 from nbnn.network.trace import called_with
 from nbnn.trees import leaves, mapped
@@ -26,6 +27,8 @@ def built(layer: AnyLayer, inputs: Sequence[Node]) -> list[Node]:
     twin = as_defined(layer)
     with building(scope=Scope(twin)):
         result = as_operand(twin.build(*inputs, **twin._mask_keyword(inputs)))
+    if layer._definition is not None:
+        vars(layer).update({name: vars(twin)[name] for name in layer._definition.notes & vars(twin).keys()})
     if twin._meets_masks:
         layer._meets_masks = True
     outputs: list[Any] = list(result) if isinstance(result, list | tuple) else [result]
@@ -152,6 +155,8 @@ class Scope:
     def _check(self, layer: AnyLayer) -> None:
         if layer.calls or (layer.wiring is not None and layer.wiring.inputs):
             cause = "is connected already, and has parameters of its own. A Sequential in build must have no Input"
+        elif has_own_build(layer):
+            cause = "is a model with a build of its own"
         elif adapts(layer):
             cause = "adapts to the data that reaches it between layers"
         else:

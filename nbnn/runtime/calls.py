@@ -8,6 +8,7 @@ import numpy as np
 
 from nbnn.backends import transfers
 from nbnn.backends.device import LEAST_LENT, Buffer, Device, Executable
+from nbnn.errors import LayerError
 from nbnn.graph.dtype import INT32
 from nbnn.graph.node import Array, Node, Variable, ancestry, full, variable
 from nbnn.graph.program import Assignment, Program
@@ -30,6 +31,11 @@ def allocate_variables(device: Device, program: Program, buffers: dict[Node, Buf
     """Give each variable of the program that has no buffer yet one of zeros."""
     for node in ancestry(node for each in program for node in (each.target, *each.sources)):
         if isinstance(node.primitive, Variable) and node not in buffers:
+            if node.primitive.name == "parameter":
+                raise LayerError(
+                    "A layer's build uses a parameter that is not this model's, such as one kept from an earlier call.\n"
+                    "Call self.param each time that build runs. To share weights, call one layer twice."
+                )
             buffers[node] = device.zeros(node.shape, node.dtype)
 
 

@@ -1,15 +1,19 @@
 """A connected layer computes one thing, whatever happens later to what its code reads."""
 
 import dataclasses
+import logging
 import os
 import sys
+import threading
 import types
 
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from nbnn.optimizers import SGD
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.preprocessing import MaxAbsScaler
 
 import nbnn
 from nbnn import Input, Model, NbnnError, Sequential, ops
@@ -131,6 +135,41 @@ def an_operators_attributes(patch):
     return layer, lambda: layer.attributes.update(scalar=3.0)
 
 
+def a_large_array(patch):
+    table = np.full(2**22, 2.0)
+    return Applying(lambda x: x * table[5]), lambda: table.fill(3)
+
+
+def a_torch_tensor(patch):
+    factor = torch.tensor([2.0])
+    return Applying(lambda x: x * factor.numpy()), lambda: factor.add_(1)
+
+
+def a_fitted_scaler(patch):
+    scaler = MaxAbsScaler().fit([[2.0]])
+    return Applying(lambda x: x * scaler.scale_), lambda: scaler.fit([[3.0]])
+
+
+def objects_as_keys(patch):
+    key = Multiplier()
+    factors, known = {key: 1.0, times_factor: 2.0}, {key}
+    layer = Applying(lambda x: x * factors[key] * factors[times_factor] if key in known else x)
+    return layer, known.clear
+
+
+def a_closure_over_self(patch):
+    class Closed(nbnn.Layer):
+        def __init__(self):
+            self.factors = [2.0]
+            self.scale = lambda x: x * self.factors[0]
+
+        def build(self, x):
+            return self.scale(x)
+
+    layer = Closed()
+    return layer, lambda: layer.factors.insert(0, 3.0)
+
+
 DOUBLING = {
     "global": lambda patch: (ByGlobal(), rebinding(patch)),
     "global in a base class": lambda patch: (Inheriting(), rebinding(patch)),
@@ -149,6 +188,10 @@ DOUBLING = {
     **{
         each.__name__: each
         for each in (a_list, an_array, a_closure, an_object, a_class_attribute, a_module, a_list_of_layers)
+    },
+    **{
+        each.__name__: each
+        for each in (a_large_array, a_torch_tensor, a_fitted_scaler, objects_as_keys, a_closure_over_self)
     },
     "attributes": an_operators_attributes,
 }
@@ -174,11 +217,13 @@ def test_a_later_change_of_what_build_reads_reaches_no_batch_size_copy_or_file(c
     assert_array_equal(model.predict(X), 2 * X)
 
 
-def test_a_run_goes_on_with_the_values_that_its_layers_were_connected_with(monkeypatch):
-    model, gate = model_of(L.Dense(1, kernel_initializer="ones"), ByGlobal()), Gate()
+@pytest.mark.parametrize("case", ["global", "a_large_array", "a_torch_tensor", "a_fitted_scaler"])
+def test_a_run_goes_on_with_the_values_that_its_layers_were_connected_with(case, monkeypatch):
+    layer, change = DOUBLING[case](monkeypatch)
+    model, gate = model_of(L.Dense(1, kernel_initializer="ones"), layer), Gate()
     run = model.fit(X, 2 * X, loss="mae", optimizer=SGD(0.0), epochs=2, callbacks=[gate], scale_targets=False)
 
-    rebinding(monkeypatch)()
+    change()
     gate.opened.set()
 
     assert list(run.history["loss"]) == [0, 0]
@@ -202,6 +247,89 @@ def test_a_change_that_cannot_be_shut_out_is_refused(monkeypatch):
 
     monkeypatch.setenv("FACTOR", "2")
     assert_array_equal(model.predict(X), 2 * X)
+
+
+def test_copies_that_would_compute_something_else_are_not_used():
+    options = Options()
+    place = id(options)
+    assert_array_equal(model_of(Applying(lambda x: 2 * x if id(options) == place else x)).predict(X), 2 * X)
+
+
+def test_a_layer_may_keep_a_count_a_log_a_lock_and_a_cache():
+    class Watched(nbnn.Layer):
+        def __init__(self):
+            self.count, self.shapes, self.cache = 0, [], {}
+            self.lock, self.logger = threading.Lock(), logging.getLogger("watched")
+
+        def build(self, x):
+            with self.lock:
+                self.count += 1
+                self.shapes.append(x.shape)
+                self.logger.debug("built")
+            return x * self.cache.setdefault(x.shape[1], np.random.default_rng().normal())
+
+    model = model_of(layer := Watched())
+    layer.count = 0
+    layer.shapes.clear()
+
+    assert_allclose(model.predict(X), X * layer.cache[1], rtol=1e-6)
+    assert layer.count > 0
+    assert any(type(rows) is int for rows, _ in layer.shapes)
+    assert_array_equal(model.clone().predict(X[:2]), model.predict(X)[:2])
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_methods_and_closures_among_the_attributes_follow_the_layer_into_its_copies(is_held, tmp_path):
+    class Stepwise(nbnn.Layer):
+        def __init__(self, units):
+            self.dense = L.Dense(units, kernel_initializer="ones")
+            self.steps = [self.doubled, lambda x: self.dense(x)]
+
+        def doubled(self, x):
+            return x * self.param("factor", 1, 2.0)
+
+        def build(self, x):
+            return self.steps[1](self.steps[0](x))
+
+    model = model_of(layer := Applying(Stepwise(1)) if is_held else Stepwise(1))
+    model.save(tmp_path / "m.nbnn")
+    for each in (model, model.clone(), nbnn.load(tmp_path / "m.nbnn", device="reference")):
+        assert_array_equal(each.predict(X), 2 * X)
+
+    layer.configure(**{"function": Stepwise(3)} if is_held else {"units": 3})
+    assert_array_equal(model.predict(X), np.tile(2 * X, 3))
+    assert model.count_params() == 7
+
+
+def test_a_parameter_that_build_keeps_is_the_clones_own_or_is_refused():
+    class Keeping(nbnn.Layer):
+        change: object
+
+        def build(self, x):
+            if not hasattr(self, "weight"):
+                self.weight = self.change(self.param("weight", 1, 2.0))
+            return x * self.weight
+
+    assert_array_equal(model_of(Keeping(lambda w: w)).clone().predict(X), 2 * X)
+    with pytest.raises(NbnnError, match=r"self\.param each time"):
+        model_of(Keeping(ops.square)).clone().predict(X)
+
+
+def test_a_layer_may_have_slots():
+    class Slotted(Scale):
+        __slots__ = ("factor",)
+
+    assert_array_equal(model_of(Slotted()).clone().predict(X), 2 * X)
+
+
+def test_a_layer_that_reads_nothing_from_outside_is_traced_once_for_each_use(capsys):
+    class Noisy(Scale):
+        def build(self, x):
+            print("built")
+            return ops.tanh(super().build(x)) * np.sqrt(FACTOR)
+
+    model_of(Noisy())
+    assert capsys.readouterr().out == "built\n"
 
 
 def test_numpys_random_numbers_may_start_a_parameter_but_are_no_constant():
@@ -337,6 +465,57 @@ def test_such_a_method_is_refused_on_an_object_too():
 def test_keras_build_is_refused(base):
     with pytest.raises(NbnnError, match=r"build\(self, x\)"):
         type(base)("Mine", (base,), {"build": lambda self, input_shape: None})()
+
+
+class Amplified(Sequential):
+    def __init__(self, *layers):
+        super().__init__([Input((1,), name="x"), *layers], seed=0, device="reference")
+        self.gain = [0.5]
+
+    def build(self, x):
+        return super().build(x)[0] * self.gain[0] * FACTOR * 2
+
+
+def test_the_build_of_a_model_is_used_wherever_it_runs(monkeypatch, tmp_path):
+    model = Amplified()
+    model.add(L.Dense(1, use_bias=False, kernel_initializer="ones"))
+    model.predict(X[:1])
+    rebinding(monkeypatch)()
+    model.gain[0] = 7
+    with pytest.raises(AttributeError, match="Make a new Amplified"):
+        model.gain = [7]
+
+    for each in (model, model.clone(), outer := model_of(model)):
+        assert_array_equal(each.predict(X), 2 * X)
+    for each in (model, outer):
+        each.export_onnx(tmp_path / "m.onnx")
+        assert_array_equal(onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"x": X})[0], 2 * X)
+    assert model.evaluate(X, X, loss="mae")["loss"] == 4
+    model.fit(X, 0 * X, loss="mae", optimizer=SGD(0.01), steps=1, scale_targets=False).wait()
+    assert_allclose(model.get_params()["dense1_weight"], 1 - 0.01 * 2 * X.mean())
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda model, path: model.save(path / "m.nbnn"),
+        lambda model, path: model_of(model).to_config(),
+        lambda model, path: model_of(model).export_mxnet(path / "m"),
+        lambda model, path: model.pack(),
+    ],
+)
+def test_the_build_of_a_model_is_refused_where_only_its_layers_count(use, tmp_path):
+    with pytest.raises(nbnn.FormatError, match="Amplified has a build of its own"):
+        use(Amplified(L.Dense(1)), tmp_path)
+
+
+def test_the_build_of_a_model_makes_no_parameters():
+    class Weighted(Sequential):
+        def build(self, x):
+            return L.Dense(1, name="extra")(x)
+
+    with pytest.raises(NbnnError, match="would not train"):
+        Weighted([Input((1,))], device="reference").predict(X)
 
 
 def test_a_method_called_forward_may_help_build():

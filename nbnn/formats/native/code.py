@@ -9,7 +9,7 @@ from nbnn.formats.native.python_source import Speller, Unspellable, quoted
 from nbnn.layers.merge_layer import Merge
 from nbnn.network import initializers
 from nbnn.network.chain import Chain
-from nbnn.network.inputs import InputLayer
+from nbnn.network.inputs import InputLayer, inputs_declared_by
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
 from nbnn.network.op import Op, Slot
@@ -104,7 +104,7 @@ class _Writer:
             x = chain.inputs[0]
             is_shared = x in self._variables or len(x.uses) > 1
             entries.insert(0, self._input(x) if is_shared else self._input_constructor(x))
-        elif chain.inputs and not (chain in self._calls or (first and first.declared_inputs())):
+        elif chain.inputs and not (chain in self._calls or (first and inputs_declared_by(first))):
             raise Unspellable
         return "".join(["[\n", *(f"    {entry},\n" for entry in entries), "]"])
 

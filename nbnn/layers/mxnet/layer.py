@@ -101,14 +101,14 @@ class Operator(Layer):
         pairs = zip(inputs, self.input_roles(len(inputs)), strict=False)
         return all(x.has_shape or (role in PARAMETER_ROLES and isinstance(x.layer, Weight)) for x, role in pairs)
 
-    def infer(self, call: Call) -> list[tuple[Node, Layout]]:
+    def infer(self, call: Call, *, trains: bool = True) -> list[tuple[Node, Layout]]:
         try:
-            return super().infer(call)
+            return super().infer(call, trains=trains)
         except _ShapeWanted as wanted:
             weight = call.inputs[wanted.index]
             object.__setattr__(weight.layer, "shape", wanted.shape)
             weight.become(*weight.layer.infer(weight.call)[0])
-            return self.infer(call)
+            return self.infer(call, trains=trains)
 
     def build(self, *inputs: Node) -> list[Node]:
         if self.entry is None:

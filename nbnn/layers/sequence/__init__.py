@@ -4,7 +4,6 @@ from nbnn.layers.sequence.attention import MultiHeadAttention
 from nbnn.layers.sequence.dot import Dot
 from nbnn.layers.sequence.embedding import Embedding, PositionEmbedding
 from nbnn.layers.sequence.layer_norm import LayerNormalization
-from nbnn.layers.sequence.masking import Masking
 from nbnn.layers.sequence.recurrent import GRU, LSTM, SimpleRNN
 from nbnn.layers.sequence.steps import Permute, RepeatVector, SpatialDropout1D
 from nbnn.layers.sequence.windows import (
@@ -15,6 +14,7 @@ from nbnn.layers.sequence.windows import (
     MaxPooling1D,
 )
 from nbnn.layers.sequence.wrappers import Bidirectional, FoldSteps, TimeDistributed, UnfoldSteps
+from nbnn.network.masking import Masking
 
 MaxPool1D, AvgPool1D = MaxPooling1D, AveragePooling1D
 GlobalMaxPool1D, GlobalAvgPool1D = GlobalMaxPooling1D, GlobalAveragePooling1D

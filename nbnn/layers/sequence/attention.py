@@ -16,11 +16,11 @@ from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import Shape, may_equal, public
 from nbnn.layers.dropout import checked_rate, dropout_factors
 from nbnn.layers.sequence.embedding import require_sequence
-from nbnn.layers.sequence.masking import masked
 from nbnn.network.arguments import integer, positive_integer
 from nbnn.network.call_arguments import checked_argument, with_arguments
 from nbnn.network.initializers import Initializer
 from nbnn.network.layer import Layer, as_tensors
+from nbnn.network.masking import masked
 from nbnn.network.masks import NEVER
 from nbnn.network.tensor import Tensor
 from nbnn.network.trace import current_trace

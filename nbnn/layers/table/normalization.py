@@ -254,9 +254,9 @@ class Normalization(Standardizing):
         offset = self._offset_in(values.shape)
         return None if offset is None or values.dtype == FLOAT32 else shrunk(values, offset)
 
-    def declared_inputs(self) -> list[Tensor]:
+    def declared_inputs(self) -> list[Tensor] | None:
         knows_features = self._waiting and self._axes == (-1,) and self.input_shape is None
-        return [Input(self._waiting["mean"].shape)] if knows_features else super().declared_inputs()
+        return [Input(self._waiting["mean"].shape)] if knows_features else None
 
     def build(self, x: Node) -> Node:
         axes = sorted(normalize_axis(axis, x.ndim) for axis in self._axes if x.ndim > 1)

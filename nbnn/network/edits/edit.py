@@ -1,5 +1,6 @@
 """Edits of connected layers: making them, reporting what they did to the weights, and undoing them."""
 
+import gc
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -202,13 +203,18 @@ def _propagated(
 ) -> Propagation:
     """An undo was not `asked` for as changes, and has no fixes."""
     try:
+        if any(model.calls for model in models_reached(list(setups))):
+            with suppress(ShapeError):
+                return propagated(setups, spares)
+            # A called model and its output refer to each other, so it outlives its last variable. It must not refuse.
+            gc.collect()
         return propagated(setups, spares)
     except ShapeError as error:
         # The remedies are for a layer that is being connected, and may be false where more layers follow.
         problem = [line for place, line in enumerate(str(error).split("\n")) if not place or line.startswith("  ")]
         advice = "" if asked is None else " The error's `fixes` lists edits that work."
         error.args = ("\n".join([*problem, f"That would follow from {description}. Nothing was changed.{advice}"]),)
-        error.find_fixes = list if asked is None else lambda: hooks.fixes_for_edit(asked)
+        error.find_fixes = list if asked is None else lambda: hooks.find_fixes(asked)
         # The draft's frames would keep alive a model that the user deletes to get past this error.
         raise error.with_traceback(None) from None
 

@@ -117,6 +117,8 @@ def test_a_tensor_or_a_forgotten_model_does_not_block_an_edit():
         lambda model: model.evaluate([X, np.ones((50, 8))], Y, loss="cross_entropy"),
         lambda model: model.activations([X, np.ones((50, 8))]),
         lambda model: model.configure(trainable=False),
+        lambda model: model([Input(X.shape[1:]), Input((8,))]),
+        lambda model: Model(xs := [Input(X.shape[1:]), Input((8,))], L.ReLU()(model(xs))),
     ],
 )
 def test_a_model_stops_blocking_edits_with_its_last_variable(use):

@@ -23,6 +23,7 @@ from nbnn.layers.binary.packed import PackedConv2D, PackedDense, PackedSign
 from nbnn.network.arguments import is_integer
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
+from nbnn.network.overrides import refuse_own_builds
 from nbnn.network.trace import Trace, tracing
 
 
@@ -30,6 +31,7 @@ def write_checkpoint(network: Network, prefix: FilePath, epoch: int) -> tuple[Pa
     """Returns the paths of the symbol and of the parameters. Neither is written unless both can be."""
     if not (is_integer(epoch) and epoch >= 0):
         raise ValueError(f"epoch must be an integer, 0 or more, but got {epoch!r}.")
+    refuse_own_builds(network)
     network.require_runnable()
     with tracing(Rulers()):
         variables = Variables(network)

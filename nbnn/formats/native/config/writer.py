@@ -26,6 +26,7 @@ from nbnn.network.definition import as_defined
 from nbnn.network.inputs import NO_SHAPE
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
+from nbnn.network.overrides import refuse_own_builds
 from nbnn.network.tensor import Call, Layout, Tensor
 
 Entry = dict[str, Any]
@@ -37,6 +38,7 @@ def write_config(
     network: Network, kinds: ModelKinds, constants: dict[str, Array] | None = None, keys: Keys | None = None
 ) -> Entry:
     """The config, which has been read back once to prove that it gives the same network."""
+    refuse_own_builds(network)
     writer = _Writer(network, Codec(constants))
     config = writer.define(network, {"format": "nbnn", "version": VERSION}, trainable=True)
     writer.shorten_plain_inputs()

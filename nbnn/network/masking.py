@@ -6,7 +6,7 @@ from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import public
-from nbnn.network import hooks, masks
+from nbnn.network import masks
 from nbnn.network.arguments import number
 from nbnn.network.layer import Layer, as_tensors
 from nbnn.network.tensor import Tensor
@@ -38,7 +38,6 @@ class Masking(Layer):
         return self.with_mask(masks.filled(x, mask), mask)
 
 
-@hooks.masked.provided
 def masked(x: Tensor, mask: Any) -> Tensor:
     """What a call's `mask=` becomes: one more layer, which files and edits treat like any other."""
     return x if mask is None else Masking()(x, *as_tensors(mask, "mask="))
