@@ -33,6 +33,8 @@ class RandomFlip(_Random):
     mode: str = "horizontal_and_vertical"
     seed: int | None = None
     data_format: str | None = None
+    invariant_targets: bool = False
+    """Tells `fit` that no target is a coordinate or a direction, whose value would change with the image."""
 
     prefix = "flip"
 
@@ -51,6 +53,8 @@ class RandomCrop(_Random, ToSize):
 
     seed: int | None = None
     data_format: str | None = None
+    invariant_targets: bool = False
+    """As for `RandomFlip`."""
 
     prefix = "crop"
 

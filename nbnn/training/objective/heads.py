@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -58,6 +58,8 @@ class Head:
     class_weights: tuple[float, ...] | None = None
     folds: tuple[Fold, ...] = ()
     """Of the loss and of each metric, if any is a function."""
+    has_labels: bool = False
+    """Under a loss that is no cross-entropy: whether the targets stand for classes all the same."""
     threshold: float | None = None
     """Under a loss that is no cross-entropy: above it, a score stands for the class 1."""
     pos_label: tuple[int, str | int] | None = None
@@ -146,6 +148,10 @@ class Head:
         return [*fields, full(true.shape[:1], classes, INT32)]
 
     def _outcome(self, metric: Whole, y_true: Node, output: Node, scores: Node) -> tuple[Node, Node, Node, int]:
+        if metric is metrics.auc and self.has_labels and self.threshold is None and y_true.shape == output.shape:
+            # It only ranks the scores, so any cut will do.
+            is_single = self.has_one_score(self._channels_last(scores))
+            return replace(self, threshold=0 if is_single else None)._decisions(y_true, scores)
         if metric in metrics.OF_CLASSES:
             return self._decisions(y_true, scores)
         if y_true.shape != output.shape:

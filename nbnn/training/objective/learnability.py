@@ -13,8 +13,10 @@ from nbnn.network.layer import Layer
 from nbnn.network.trace import Trace, tracing
 from nbnn.training.objective.heads import Head
 from nbnn.training.objective.logits import holds_logits
+from nbnn.training.objective.moved_targets import refuse_changing_targets
 from nbnn.training.objective.objective import Objective, inference_trace
 from nbnn.training.objective.ranges import are_same, range_of, softmax_axis
+from nbnn.training.objective.zero_weights import refuse_stuck_at_zero
 
 _CLIPS = (Map("where"), Map("maximum"), Map("minimum"), Reshape())
 
@@ -45,8 +47,10 @@ def refuse_unlearnable(objective: Objective, sample: Sequence[Array], batch_size
     for head, loss in zip(objective.heads, losses, strict=False):
         if head.weight:
             _check_head(head, outputs[head.place], loss, weights)
+            refuse_changing_targets(head, outputs[head.place])
     counted = [loss for place, loss in enumerate(losses) if all(head.weight for head in objective.heads[place:][:1])]
     _refuse_stranded(counted, weights)
+    refuse_stuck_at_zero(network, counted)
 
 
 def _traced(objective: Objective, batch: Sequence[Node]) -> tuple[Sequence[Node], list[Node]]:

@@ -35,6 +35,26 @@ def moved_along(head: Head, output: Node, arrays: Sequence[Node]) -> list[Node]:
     return moved
 
 
+def refuse_changing_targets(head: Head, output: Node) -> None:
+    """An age stays when its image moves, and a box or a flow does not. Only the user knows which the numbers are."""
+    if head.classifies or head.has_labels:
+        return
+    for node in ancestry([output]):
+        layer = node.origin
+        if not isinstance(layer, RandomFlip | RandomCrop) or layer.invariant_targets:
+            continue
+        if _flipped_axis(node) is None and not _crops(node):
+            continue
+        channels = output.shape[1 if head.channels_first else -1] if output.ndim > 3 else 1
+        if not (_is_by_pixel(head, node, output) and channels in (1, node.shape[-1])):
+            raise TrainingError(
+                f'{layer.title} "{layer.name}" moves each image in training. If the targets of "{head.name}" are '
+                "coordinates or directions, such as boxes or key points, they would no longer be true of it.\nIf their "
+                "values do not change, as an age does not, give the layer invariant_targets=True. Otherwise take it "
+                "out of the model, and move images and targets together in a source of batches."
+            )
+
+
 def _flipped_axis(node: Node) -> int | None:
     """If the node picks between a map and its mirror image."""
     if node.primitive != Map("where") or node.ndim < 4:
@@ -66,7 +86,8 @@ def _stays_a_map(moved: Node, output: Node) -> bool:
 def _is_by_pixel(head: Head, moved: Node, output: Node) -> bool:
     if _stays_a_map(moved, output):
         return True
-    if isinstance(head.loss, CrossEntropy) and not _has_places(output):
+    is_stated = isinstance(head.loss, CrossEntropy) or getattr(moved.origin, "invariant_targets", False)
+    if is_stated and not _has_places(output):
         return False
     # Behind a flat layer, only its size shows that the output is an image.
     pixels = moved.size // moved.shape[-1]
@@ -110,5 +131,6 @@ def _refusal(head: Head, node: Node) -> TrainingError:
     return TrainingError(
         f'{name} moves the pixels of each image in training, and the targets of "{head.name}", which are for pixels '
         "too, cannot follow them.\nTake it out of the model, and move images and targets together in a source of "
-        "batches. Targets do follow a RandomFlip of all inputs, if the output is a map of the same area."
+        "batches. Targets do follow a RandomFlip of all inputs, if the output is a map of the same area. If a flat "
+        "output only has as many values as there are pixels, give the layer invariant_targets=True."
     )

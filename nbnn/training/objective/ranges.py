@@ -29,6 +29,7 @@ _WHOLE, _REST = "whole", "rest"
 _RANGE_KEEPERS = (Dropout, SpatialDropout2D, UpSampling2D, Resizing, MaxPooling, GlobalMaxPooling, GlobalAveragePooling)
 _RISING: dict[str, Callable[[float], float]] = {
     "exp": np.exp,
+    "expm1": np.expm1,
     "log": np.log,
     "sqrt": np.sqrt,
     "tanh": np.tanh,
@@ -110,6 +111,15 @@ def _is_squashing(node: Node) -> bool:
     return function_name(node).startswith(("softmax", "sigmoid"))
 
 
+def _is_expm1(node: Node) -> bool:
+    """It picks between `exp(x) - 1` and a form of that which is accurate near 0."""
+    value, *sources = node.inputs
+    if value.primitive != Map("where") or value.inputs[2].primitive != Map("subtract"):
+        return False
+    power, one = value.inputs[2].inputs
+    return power.primitive == Map("exp") and [*power.inputs] == sources and unmoved(one).primitive == Scalar(1)
+
+
 def _arriving(node: Node) -> list[Node]:
     """The floats that the layer which made a node was given."""
     inside = topological([node], lambda each: each.inputs if each.origin is node.origin else ())
@@ -120,6 +130,8 @@ def _sources(node: Node) -> Sequence[Node]:
     if isinstance(node.origin, _RANGE_KEEPERS):
         return _arriving(node)
     match node.primitive:
+        case CustomGradient() if _is_expm1(node):
+            return node.inputs[1:]
         case CustomGradient():
             return () if _is_squashing(node) else node.inputs[:1]
         case Map("multiply") if (summed := _summed_by_padded_average(node)) is not None:
@@ -147,6 +159,8 @@ def _range(node: Node, sources: Sequence[Range], ranges: Ranges) -> Range:
             return Range(float(values.min()), float(values.max()), reach=Reach.BOTH_SIGNS)
         case _ if not sources:
             return Range(0, 1) if node.dtype == BOOL else _ANYTHING
+        case CustomGradient() if _is_expm1(node):
+            return _mapped("expm1", node, sources, ranges)
         case Map("where"):
             return _chosen(node, ranges, {})
         case Map(function):

@@ -16,7 +16,7 @@ from nbnn.errors import DataError, ShapeError
 from nbnn.graph.gpu_arrays import on_host
 from nbnn.graph.movement import moveaxis
 from nbnn.graph.node import Array, Node, ancestry, full
-from nbnn.graph.shapes import is_known
+from nbnn.graph.shapes import Shape, is_known
 from nbnn.network.trace import Trace, tracing
 from nbnn.runtime.calls import trace_inference
 from nbnn.training.objective import metrics
@@ -56,8 +56,11 @@ def completed(
         objective = replace(objective, added_fold=remembered(network, form, find))
     outputs: Sequence[Node] = ()
     for place, (head, targets) in enumerate(zip(heads, sample[len(inputs) :], strict=False)):
-        needs_threshold = not head.classifies and (is_for_run or _measures_classes(head))
-        labels = _two_labels(sampled([targets])[0]) if needs_threshold else None
+        labels = None
+        if not head.classifies and (is_for_run or _measures_classes(head)):
+            (values,) = sampled([targets])
+            labels, wired = _two_labels(values), network.outputs[head.place].node
+            heads[place] = head = replace(head, has_labels=_are_labels(head, values, wired))
         has_functions = head.has_own_loss or any(map(callable, head.metrics))
         if labels or has_functions:
             outputs = outputs or trace_inference(network.trace, batch_variables(inputs, 2))
@@ -90,8 +93,8 @@ def _with_folds(head: Head, targets: Array, output: Node) -> Head:
     return replace(head, folds=tuple(fold(metric) for metric, _ in head.measures))
 
 
-def _measures_classes(head: Head) -> bool:
-    return any(each == "accuracy" or metrics.whole(each) in metrics.OF_CLASSES for each in head.metrics)
+def _measures_classes(head: Head, among: Sequence[metrics.Whole] = metrics.OF_CLASSES) -> bool:
+    return any(each == "accuracy" or metrics.whole(each) in among for each in head.metrics)
 
 
 def _two_labels(targets: Array) -> tuple[int, int] | None:
@@ -99,36 +102,51 @@ def _two_labels(targets: Array) -> tuple[int, int] | None:
     return (0, 1) if 0 <= targets.min() <= targets.max() <= 1 else (-1, 1) if (abs(targets) == 1).all() else None
 
 
+def _are_labels(head: Head, targets: Array, output: Node) -> bool:
+    """Yes or no, or for a function of the user's also the number of a class or a distribution over classes."""
+    if ((targets == 0) | (targets == 1)).all() or (abs(targets) == 1).all():
+        return True
+    if not head.has_own_loss or targets.min() < 0:
+        return False
+    if targets.ndim < output.ndim or targets.shape[-1] == 1:
+        return output.shape[1 if head.channels_first else -1] != 1 and not (targets % 1).any()
+    return np.allclose(targets.sum(-1), 1, atol=1e-3)
+
+
 def _with_threshold(head: Head, targets: Array, output: Node, labels: tuple[int, int]) -> Head:
     if np.prod(targets.shape[1:]) != np.prod(output.shape[1:]):
         return head
-    if not head.has_one_score(moveaxis(output, 1, -1) if head.channels_first else output):
+    if not (is_single := head.has_one_score(moveaxis(output, 1, -1) if head.channels_first else output)):
         (values,) = sampled([targets])
         counts = (values == 1).sum(1 if head.channels_first else -1)
         if not np.isin(values, labels).all() or (counts == 1).all():
             return head  # One class among several, which is that of the largest score.
     threshold = 0.5 if range_of(output).is_unit else _threshold_of_loss(head, targets, output, labels)
-    if threshold is None and _measures_classes(head):
+    need_a_cut = metrics.OF_ONE_CLASS if is_single and head.has_labels else metrics.OF_CLASSES
+    if threshold is None and _measures_classes(head, need_a_cut):
         with head.named_in_errors(output):
             raise ShapeError(NO_THRESHOLD)
     return replace(head, threshold=threshold)
 
 
+def cost_of(head: Head, targets: Shape, output: Shape, target: float, score: float) -> float:
+    """The loss if all targets have one value and all scores another. NaN if that does not tell."""
+    if head.measures[0][1] is Fold.PAIRS:
+        return np.nan
+    loss = head.loss(full(targets, target), full(output, score))
+    try:
+        with np.errstate(all="ignore"):
+            return float(evaluate([loss], {}, np.dtype(float))[0].mean())
+    except KeyError:  # It refers to weights.
+        return np.nan
+
+
 def _threshold_of_loss(head: Head, targets: Array, output: Node, labels: tuple[int, int]) -> float | None:
     """The score that costs the same under both labels. Or 0, if each label is served ever better on its side of it."""
-    if head.measures[0][1] is Fold.PAIRS:
-        return None
-
-    def cost(label: float, score: float) -> float:
-        loss = head.loss(full((output.shape[0], *targets.shape[1:]), label), full(output.shape, score))
-        try:
-            return float(evaluate([loss], {}, np.dtype(float))[0].mean())
-        except KeyError:  # It refers to weights.
-            return np.nan
-
-    low, high = labels
+    cost, (low, high) = partial(cost_of, head, (output.shape[0], *targets.shape[1:]), output.shape), labels
     if even := [score for score in (0.0, 0.5) if np.isclose(cost(low, score), cost(high, score), atol=0)]:
-        return None if even[1:] else even[0]
+        # A distance is small for the label 1 under some contrastive losses, and large under others.
+        return None if even[1:] or cost(high, even[0] + 0.25) > cost(low, even[0] + 0.25) else even[0]
     sides = ([cost(label, sign * size) for size in (0, 1, 2, 4)] for label, sign in ((low, -1), (high, 1)))
     return 0.0 if all((np.diff(costs) < 0).all() for costs in sides) else None
 

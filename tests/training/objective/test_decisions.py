@@ -132,3 +132,20 @@ def test_pos_label_is_a_class_of_an_output_with_two():
     for units, label in ((2, "spam"), (3, 1)):
         with pytest.raises(nbnn.DataError, match="must be one of the classes"):
             ending_in(units=units).evaluate(X, Y, loss="cross_entropy", metrics=["recall"], pos_label=label)
+
+
+def test_the_auc_needs_no_cut():
+    model = ending_in(ops.softplus)
+    settings = {"loss": lambda t, p: p - t * ops.log(p), "metrics": ["auc"]}
+
+    found = [model.evaluate(X, Y, **settings)["auc"], model.fit(X, Y, optimizer=STILL, **settings).history["auc"][0]]
+
+    assert_allclose(found, sk.roc_auc_score(Y, model.predict(X)), rtol=1e-6)
+
+
+def test_a_distance_that_is_small_for_the_label_1_is_not_cut_the_other_way_round():
+    def contrastive(t, d):
+        return t * d**2 + (1 - t) * ops.maximum(1 - d, 0) ** 2
+
+    with pytest.raises(nbnn.ShapeError, match="above which score"):
+        ending_in(abs).evaluate(X, Y, loss=contrastive, metrics=["accuracy"])

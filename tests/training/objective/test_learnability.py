@@ -144,3 +144,37 @@ def test_a_last_batch_of_one_row_takes_the_running_statistics_and_leaves_them():
     last = torch.nn.functional.batch_norm(rows[8:], rows[:8].mean(0), rows[:8].var(0, correction=0), eps=1e-3)
     assert_allclose(run.history["step_loss"][1], ((last - rows[8:]) ** 2).mean(), rtol=1e-4)
     assert_allclose(model.get_params()["bn_moving_var"], X[:8].var(0), rtol=1e-4)
+
+
+def zeros(units, activation=None):
+    return L.Dense(units, activation, kernel_initializer="zeros")
+
+
+@pytest.mark.parametrize("activation", [None, "relu", "tanh"])
+@pytest.mark.parametrize("is_drawn", [False, True])
+def test_stacked_layers_that_all_start_at_zero_are_refused(activation, is_drawn):
+    model = ending_in(lambda x: zeros(1)(L.Dropout(0.1)(zeros(3, activation)(x))))
+    if is_drawn:
+        model.predict(X)
+
+    with pytest.raises(nbnn.TrainingError, match="dense1_weight, dense2_weight"):
+        model.fit(X, Y, loss="mse")
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        zeros(1),
+        lambda x: zeros(1)(L.Dense(3, "relu")(x)),
+        lambda x: zeros(1)(x + zeros(4)(x)),
+        lambda x: zeros(1)(zeros(3, "sigmoid")(x)),
+        lambda x: (lambda h: h + zeros(1)(h))(zeros(1)(x)),
+    ],
+    ids=["linear", "last", "residual", "sigmoid", "one after the other"],
+)
+def test_weights_that_can_leave_zero_do(ending):
+    model = ending_in(ending)
+
+    model.fit(X, Y, loss="mse", epochs=3)
+
+    assert all(value.any() for value in model.get_params().values())

@@ -1,5 +1,7 @@
 """Augmentation moves the targets of pixels along, or is refused."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -83,12 +85,60 @@ def test_the_targets_of_a_classifier_stay_as_they_are():
 
 
 @pytest.mark.parametrize("by_frame", [False, True])
-@pytest.mark.parametrize("move", [lambda: L.RandomCrop(2, 1), L.RandomFlip])
+@pytest.mark.parametrize("move", [partial(L.RandomCrop, 2, 1), L.RandomFlip])
 def test_a_video_whose_frames_are_augmented_keeps_its_targets(move, by_frame):
-    frame = chain(move(), L.Flatten(), L.Dense(3), shape=(2, 2, 1))
+    frame = chain(move(invariant_targets=True), L.Flatten(), L.Dense(3), shape=(2, 2, 1))
     model = chain(L.TimeDistributed(frame), L.GRU(2, return_sequences=by_frame), shape=(None, 2, 2, 1))
     x, y = np.ones((4, 2, 2, 2, 1)), RANDOM.normal(size=(4, 2, 2) if by_frame else (4, 2))
 
     losses = model.fit(x, y, loss="mse", optimizer=STILL, epochs=3).history["step_loss"]
 
     assert_allclose(losses, np.mean((model.predict(x) - y) ** 2), rtol=1e-5)
+
+
+MOVES = [partial(L.RandomCrop, 3, 3), L.RandomFlip]
+
+
+@pytest.mark.parametrize("loss", ["mse", lambda t, p: abs(t - p)])
+@pytest.mark.parametrize("move", MOVES)
+def test_numbers_that_could_be_coordinates_are_asked_about(move, loss, tmp_path):
+    boxes = RANDOM.integers(0, 6, (16, 4))
+    model = chain(move(name="move"), L.Flatten(), L.Dense(4))
+
+    with pytest.raises(nbnn.TrainingError, match="invariant_targets=True"):
+        model.fit(X, boxes, loss=loss)
+
+    model["move"].configure(invariant_targets=True)
+    model.save(tmp_path / "m.nbnn")
+    assert nbnn.load(tmp_path / "m.nbnn", device="reference").fit(X, boxes, loss=loss).wait().state == "finished"
+
+
+def test_a_map_that_could_hold_directions_is_asked_about_and_then_flipped_along():
+    y = RANDOM.normal(size=(16, 4, 6, 3))
+    with pytest.raises(nbnn.TrainingError, match="directions"):
+        chain(L.RandomFlip(), L.Conv2D(3, 1)).fit(X, y, loss="mse")
+
+    model = chain(L.RandomFlip(invariant_targets=True), L.Conv2D(3, 1))
+    losses = model.fit(X, y, loss="mse", optimizer=STILL, epochs=3).history["step_loss"]
+
+    assert_allclose(losses, np.mean((model.predict(X) - y) ** 2), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("y", "loss"),
+    [
+        (RANDOM.integers(0, 3, 16), partial(ops.sparse_categorical_crossentropy, from_logits=True)),
+        (RANDOM.dirichlet([1, 1, 1], 16), partial(ops.categorical_crossentropy, from_logits=True)),
+        (RANDOM.choice([-1, 1], (16, 3)), lambda t, p: ops.maximum(1 - t * p, 0)),
+    ],
+    ids=["numbers", "distributions", "signs"],
+)
+@pytest.mark.parametrize("move", MOVES)
+def test_labels_under_a_users_loss_are_not_asked_about(move, y, loss):
+    assert chain(move(), L.Flatten(), L.Dense(3)).fit(X, y, loss=loss).wait().state == "finished"
+
+
+def test_labels_may_be_as_many_as_the_pixels():
+    model = chain(L.RandomCrop(2, 2, invariant_targets=True), L.Flatten(), L.Dense(4))
+
+    assert model.fit(X, RANDOM.integers(0, 2, (16, 4)), loss="binary_cross_entropy").wait().state == "finished"
