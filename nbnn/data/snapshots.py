@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from nbnn.capture import Capture, is_users_class, variables_read_by
+from nbnn.bytecode import variables_read_by
+from nbnn.capture import Capture, is_users_class
 from nbnn.data import frames
 from nbnn.data.lazy_rows import is_large
 from nbnn.data.memory_maps import MappedFile, is_mapped, unmapped

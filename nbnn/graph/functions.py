@@ -59,6 +59,8 @@ def _float_power(x: Node, p: Node) -> Node:
         value = p.primitive.value
         if value == 0.5:
             return sqrt(x)
+        if value == -0.5:
+            return where(equal(x, -math.inf), 0, 1 / abs(sqrt(x)))
         if abs(value) <= _LARGEST_MULTIPLIED_POWER and value == int(value):
             return math.prod([x if value > 0 else 1 / x] * abs(int(value)), start=full(x.shape, 1))
     shape = broadcast_shapes([x.shape, p.shape])

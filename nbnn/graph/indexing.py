@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
+from nbnn.errors import ShapeError
 from nbnn.graph import sizes
 from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.elementwise import clip, equal, remainder, where
-from nbnn.graph.movement import expand_dims, moveaxis, reshape, transpose
-from nbnn.graph.node import Node, Operand, Primitive, arange, constant
+from nbnn.graph.movement import Reshape, expand_dims, moveaxis, reshape, transpose
+from nbnn.graph.node import Iota, Node, Operand, Primitive, Scalar, Table, arange, constant
 from nbnn.graph.shapes import is_known, normalize_axis
 
 _MOST_TERMS, _TERMS_OF_A_PART = 2**15, 4096
@@ -39,6 +40,8 @@ class ScatterAdd(Primitive):
 def take(table: Operand, indices: Operand, axis: int = 0, from_end: bool = True) -> Node:
     """The slices at `indices`, by default rows. Negative ones count from the end, or else are clipped like the rest."""
     table, indices = constant(table), constant(indices).astype(INT32)
+    if from_end:
+        _check_range(indices, table.shape[normalize_axis(axis, table.ndim)])
     if axis := normalize_axis(axis, table.ndim):
         rows = take(moveaxis(table, axis, 0), indices, 0, from_end)
         before = range(indices.ndim, indices.ndim + axis)
@@ -47,6 +50,24 @@ def take(table: Operand, indices: Operand, axis: int = 0, from_end: bool = True)
         indices = where(indices < 0, indices + sizes.minimum(table.shape[0], 2**31 - 1), indices)
     indices = clip(indices, 0, sizes.minimum(table.shape[0], 2**31) - 1)
     return Node(Gather(), (table, indices), indices.shape + table.shape[1:], table.dtype)
+
+
+def _check_range(indices: Node, size: int) -> None:
+    """Of constants. Indices that are computed have no values yet."""
+    while isinstance(indices.primitive, Reshape):
+        indices = indices.inputs[0]
+    match indices.primitive:
+        case Table(values):
+            extremes = [int(values.min()), int(values.max())]
+        case Scalar(value):
+            extremes = [int(value)]
+        case Iota():
+            extremes = [indices.size - 1]
+        case _:
+            return
+    for index in extremes:
+        if not (sizes.is_free(index) or sizes.is_free(size) or -size <= index < size):
+            raise ShapeError(f"cannot take the index {index} along an axis of size {size}.")
 
 
 def one_hot(indices: Node, classes: int) -> Node:

@@ -113,7 +113,7 @@ def as_defined(layer: AnyLayer) -> AnyLayer:
     twin = working_copy(layer) if definition is not None and (definition.attributes or definition.kind) else layer
     for name, value in () if is_nbnns(type(layer)) else own_attributes(twin).items():
         if (bound := bound_to(twin, value)) is not value:
-            vars(twin)[name] = bound
+            object.__setattr__(twin, name, bound)
     return twin
 
 

@@ -5,16 +5,16 @@ whole list of such calls upwards. Each is provided where its work is written, an
 """
 
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, TypeVar
 
 from nbnn.errors import Fix
 
-P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R")
 
 
 class Hook(Generic[R]):
-    def provided(self, function: Callable[P, R]) -> Callable[P, R]:
+    def provided(self, function: F) -> F:
         self._function: Callable[..., R] = function
         return function
 

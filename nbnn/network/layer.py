@@ -326,7 +326,7 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
     def trace_call(self, tensors: Sequence[Tensor], inputs: Sequence[Node]) -> list[Node]:
         """`trace`, between layers: with the arguments of the call, and with ops that honour padding."""
         with called_with(tensors[0].layer.arguments_for_next if tensors else {}), made_by(self):
-            return self._traced_with_masks(self.trace, inputs) if self.wiring is None else self.trace(inputs)
+            return self._traced_with_masks(self.trace, tensors, inputs) if self.wiring is None else self.trace(inputs)
 
     def _mask_keyword(self, inputs: Sequence[Node]) -> dict[str, Node]:
         """As in Keras, a `build` with an argument `mask` to spare gets the mask of its first input."""

@@ -63,9 +63,11 @@ class MaskUser:
             self._meets_masks = True
         return self._meets_masks
 
-    def _traced_with_masks(self, trace: Callable[[Sequence[Node]], list[Node]], inputs: Sequence[Node]) -> list[Node]:
+    def _traced_with_masks(
+        self, trace: Callable[[Sequence[Node]], list[Node]], tensors: Sequence[Tensor], inputs: Sequence[Node]
+    ) -> list[Node]:
         state = current_trace()
-        with honouring(state.padding, inputs):
+        with honouring(state.padding, inputs, [x.shape[1] for x in tensors if x.ndim > 1]):
             outputs = trace(inputs)
             if state.padding.masks:
                 outputs = [self._inheriting(place, _without_flattened(y), inputs) for place, y in enumerate(outputs)]

@@ -252,10 +252,10 @@ class Network(Layer):
     def connect(self, inputs: Sequence[Tensor]) -> None:
         self.require_runnable(dict(zip(self.input_names, (x.shape for x in inputs), strict=False)))
 
-    def _first_trace(self, inputs: Sequence[Tensor]) -> tuple[list[Node], Trace]:
+    def _first_trace(self, inputs: Sequence[Tensor], trains: bool) -> tuple[list[Node], Trace]:
         if self.is_fresh:
             self._was_nested_empty = all(each.latest is None for each in self.all_parameters())
-        return super()._first_trace(inputs)
+        return super()._first_trace(inputs, trains)
 
     def build(self, *inputs: Node) -> list[Node]:
         expected = [x.node.shape[1:] for x in self.inputs]

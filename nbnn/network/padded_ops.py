@@ -8,7 +8,7 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -21,41 +21,51 @@ from nbnn.graph.node import Node, ancestry
 from nbnn.graph.op_listener import listening
 from nbnn.graph.operators import Axes
 from nbnn.graph.reductions import positions
-from nbnn.graph.shapes import normalize_axes, normalize_axis
+from nbnn.graph.shapes import is_known, normalize_axes, normalize_axis
 from nbnn.graph.sizes import Size, as_size, axes_in, stand_in
-from nbnn.network.padding import PaddingError, PaddingTracker
+from nbnn.network.own_masks import refuse_fixed_length, retaken
+from nbnn.network.padding import Fold, PaddingError, PaddingTracker
 from nbnn.network.real_steps import aligned, picked, sliced, unmerged
 from nbnn.trees import leaves
 
 ELEMENTWISE = {"add", "subtract", "multiply", "divide", "floor_divide", "mod", "power", "maximum", "minimum", "clip"}
 ELEMENTWISE |= {"less", "less_equal", "equal", "not_equal", "logical_and", "logical_or", "where"}
+_signature = cache(inspect.signature)
 
 
-def honouring(tracker: PaddingTracker, inputs: Sequence[Node]) -> AbstractContextManager[object]:
-    """Around a layer's `build`."""
-    listener = _Listener(tracker, inputs)
+def honouring(
+    tracker: PaddingTracker, inputs: Sequence[Node], declared: Sequence[int | None] = ()
+) -> AbstractContextManager[object]:
+    """Around a layer's `build`. `declared` has the numbers of steps that it was connected with."""
+    listener = _Listener(tracker, inputs, declared)
     return building(listener=listener, size_observer=listener, padding=build_context().padding or "honoured")
 
 
 class _Listener:
     """Hears the ops of one `build` and what it asks of free sizes, before whoever listened already."""
 
-    def __init__(self, tracker: PaddingTracker, inputs: Sequence[Node]) -> None:
+    def __init__(self, tracker: PaddingTracker, inputs: Sequence[Node], declared: Sequence[int | None]) -> None:
         self.tracker, self._outer, self._observer = tracker, build_context().listener, build_context().size_observer
-        self._lengths: set[Size] = set()
+        self._declared, self._lengths = declared, set[Size]()
         self._follow(inputs)
 
     def __call__(self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         y = None
         if self.tracker.masks and build_context().padding != "mixed" and name in _RULES:
-            call = inspect.signature(function).bind(*args, **kwargs)
-            call.apply_defaults()
             with listening(self._outer):
-                y = _RULES[name](self, getattr(ops, name), *call.args)
+                y = _RULES[name](self, getattr(ops, name), *_in_order(function, args, kwargs))
         if y is None:
             y = self._outer(name, function, args, kwargs) if self._outer else function(*args, **kwargs)
+        if name in ("sum", "mean", "argmax"):
+            self._note_fold(y, getattr(ops, name), *_in_order(function, args, kwargs))
         self._follow(y)
         return y
+
+    def _note_fold(self, y: Node, op: Any, x: Node, axis: Axes, keepdims: bool) -> None:
+        lengths = [each.mask.real.shape[1] for each in self.tracker.along(x, normalize_axes(axis, x.ndim))]
+        fixed = next((n for n in lengths if is_known(n) and n > 1 and n in self._declared), None)
+        if build_context().padding != "mixed" and y is not x:
+            self.tracker.folds[y] = Fold(op, x, axis, keepdims, fixed)
 
     def _follow(self, results: Any) -> None:
         for _, x in leaves(results) if self.tracker.masks else ():
@@ -75,6 +85,12 @@ class _Listener:
 
     def recovered(self, number: float) -> Any:
         return self._observer.recovered(number) if self._observer else number
+
+
+def _in_order(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    call = _signature(function).bind(*args, **kwargs)
+    call.apply_defaults()
+    return call.args
 
 
 def _opened(tracker: PaddingTracker, x: Any, axis: Axes) -> tuple[Node, Node] | None:
@@ -156,6 +172,18 @@ def _elementwise(heard: _Listener, op: Any, *operands: Any) -> Any:
     return moved and op(*(moved.pop(0) if isinstance(x, Node | np.ndarray) else x for x in operands))
 
 
+def _product(heard: _Listener, op: Any, *given: Any) -> Any:
+    tracker = heard.tracker
+    operands: Sequence[Any] = given
+    if any(map(tracker.paddings, operands)):
+        operands = retaken(tracker, operands, ops.argmax, partial(_reduction, heard))
+    else:
+        refuse_fixed_length(tracker, op, *operands)
+    operands = retaken(tracker, operands, ops.mean, partial(_reduction, heard))
+    y = _elementwise(heard, op, *operands)
+    return op(*operands) if y is None and operands is not given else y
+
+
 def _join(heard: _Listener, op: Any, parts: Sequence[Node], axis: int) -> Any:
     if len({x.ndim for x in parts}) != 1:
         return None
@@ -172,6 +200,7 @@ def _take_along_axis(heard: _Listener, op: Any, x: Node, indices: Any, axis: int
     tracker, indices, axis = heard.tracker, ops.constant(indices), normalize_axis(axis, x.ndim)
     if not (tracker.paddings(x) or tracker.paddings(indices)) or x.ndim != indices.ndim:
         return None
+    x, indices = retaken(tracker, [x, indices], ops.argmax, partial(_reduction, heard))
     x, indices = _all_aligned(tracker, [x, indices], axis) or (x, indices)
     own = tracker.only(x, axis)
     others = [each for each in tracker.paddings(x) if each is not own]
@@ -266,6 +295,7 @@ def _custom_gradient(heard: _Listener, op: Any, value: Node, rules: Any, name: s
 
 _RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
+    **dict.fromkeys(("multiply", "divide"), _product),
     **dict.fromkeys(("sum", "mean", "max", "min", "argmax"), _reduction),
     **dict.fromkeys(("softmax", "log_softmax"), _softmax),
     **dict.fromkeys(("concatenate", "stack"), _join),

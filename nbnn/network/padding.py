@@ -6,7 +6,7 @@ It knows no op and no layer. `padded_ops.py` has the ops that leave padding out,
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nbnn.errors import ShapeError
 from nbnn.graph.axes import Place, followed, operands, varying_after
@@ -17,16 +17,18 @@ from nbnn.graph.indexing import Gather
 from nbnn.graph.movement import Assemble, Region, Reshape, View, Walk, broadcast_to, reshape, view
 from nbnn.graph.node import Iota, Node, Table, Variable, full, topological
 from nbnn.graph.op_listener import listening
+from nbnn.graph.operators import Axes
 from nbnn.graph.shapes import is_known, public
+
+_POOL_FIRST = "Bring the steps together first: with a mean, a global pooling, attention or a recurrent layer."
 
 
 class PaddingError(ShapeError):
     """Padding would change a row's result."""
 
-    def __init__(self, problem: str, axis: int | None = None) -> None:
+    def __init__(self, problem: str, axis: int | None = None, remedy: str = _POOL_FIRST) -> None:
         super().__init__(
-            f"{problem}, so padding would change a row's result.\n"
-            "Bring the steps together first: with a mean, a global pooling, attention or a recurrent layer. To count "
+            f"{problem}, so padding would change a row's result.\n{remedy} To count "
             "padded steps as real ones, leave out mask_zero or Masking, or in build use self.with_mask(x, None).",
             axis=axis,
         )
@@ -90,6 +92,17 @@ class Facts(NamedTuple):
         return self.by_place - self.by_data
 
 
+class Fold(NamedTuple):
+    """One call of a reduction."""
+
+    op: Any
+    x: Node
+    axis: Axes
+    keepdims: bool
+    fixed_length: int | None
+    """That of the padded steps which it folds, if the model takes no other."""
+
+
 class PaddingTracker:
     """What is known about the nodes of one trace. It does nothing until a mask arises."""
 
@@ -98,6 +111,8 @@ class PaddingTracker:
         """By their nodes, and by the aliases of those that layers were given."""
         self.left_padding_out: set[Node] = set()
         """The results of the ops that did."""
+        self.folds: dict[Node, Fold] = {}
+        """By their results, with and without padding."""
         self.unmasked: set[Node] = set()
         """What a layer has said has no mask."""
         self.all_real: set[Node] = set()

@@ -28,7 +28,8 @@ def built(layer: AnyLayer, inputs: Sequence[Node]) -> list[Node]:
     with building(scope=Scope(twin)):
         result = as_operand(twin.build(*inputs, **twin._mask_keyword(inputs)))
     if layer._definition is not None:
-        vars(layer).update({name: vars(twin)[name] for name in layer._definition.notes & vars(twin).keys()})
+        for name in layer._definition.notes & vars(twin).keys():
+            object.__setattr__(layer, name, vars(twin)[name])
     if twin._meets_masks:
         layer._meets_masks = True
     outputs: list[Any] = list(result) if isinstance(result, list | tuple) else [result]

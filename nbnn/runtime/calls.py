@@ -33,7 +33,7 @@ def allocate_variables(device: Device, program: Program, buffers: dict[Node, Buf
         if isinstance(node.primitive, Variable) and node not in buffers:
             if node.primitive.name == "parameter":
                 raise LayerError(
-                    "A layer's build uses a parameter that is not this model's, such as one kept from an earlier call.\n"
+                    "A layer's build uses a parameter that is not this model's, such as one from an earlier call.\n"
                     "Call self.param each time that build runs. To share weights, call one layer twice."
                 )
             buffers[node] = device.zeros(node.shape, node.dtype)

@@ -286,3 +286,33 @@ def test_a_file_of_version_1_predicts_as_it_did(tmp_path):
     for each in (model, nbnn.load(tmp_path / "again.nbnn")):
         for place, y in enumerate(each.predict(stored["ids"])):
             assert_close(y, stored[f"output{place}"], 1e-5)
+
+
+def pooled_by_hand(pool, steps):
+    """The model's result for the padded rows, and the mean embedding of each row alone."""
+    ids = nbnn.Input((steps,), dtype="int32")
+    embedded = L.Embedding(9, WIDTH, mask_zero=True, name="words")(ids)
+    pooling = type("Own", (nbnn.Layer,), {"build": lambda self, x, ids: pool(x, (ids != 0)[:, :, None] * 1.0)})()
+    model = nbnn.Model(ids, pooling([embedded, ids]))
+    model.set_params({"words_weight": TABLE[:9]})
+    return model.predict(PADDED), [TABLE[row].mean(0) for row in ROWS]
+
+
+@pytest.mark.parametrize("steps", [None, STEPS])
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda x, m: (x * m).sum(1) / m.sum(1),
+        lambda x, m: (x * m).mean(1) / m.mean(1),
+        lambda x, m: (x * (m / m.mean(1, keepdims=True))).mean(1),
+    ],
+    ids=["sums", "means", "weights"],
+)
+def test_a_mean_that_is_masked_by_hand_is_not_corrected_twice(pool, steps):
+    assert_close(*pooled_by_hand(pool, steps))
+
+
+@pytest.mark.parametrize("steps", [None, STEPS])
+def test_a_mean_that_is_scaled_by_the_padded_length_is_refused(steps):
+    with pytest.raises(PaddingError):
+        pooled_by_hand(lambda x, m: (x * m).mean(1) * x.shape[1] / m.sum(1), steps)

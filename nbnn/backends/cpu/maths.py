@@ -112,13 +112,29 @@ def _quotient(code: Code, a: Value, b: Value) -> Value:
 def _remainder(code: Code, a: Value, b: Value) -> Value:
     if a.element != "float":
         return code.binary("sub", a, code.binary("mul", _quotient(code, a, b), b))
-    # Long division, 28 bits of the quotient at a time, in which doubles round nothing.
+    size, bound = code.math("fabs", a), code.math("fabs", b)
+    is_long = code.binary("fcmp ogt", size, code.binary("fmul", bound, 2.0**27))
+    rest = _seldom(code, is_long, lambda: _long_division(code, a, b, 252), _long_division(code, a, b, 0))
+    return code.select(code.binary("fcmp olt", size, bound), a, rest)
+
+
+def _long_division(code: Code, a: Value, b: Value, highest_bit: int) -> Value:
+    """The remainder. It takes 28 bits of the quotient at a time, in which doubles round nothing."""
     rest, divisor = _double(code, a), _double(code, b)
-    for bits in range(252, -1, -28):
+    for bits in range(highest_bit, -1, -28):
         part = code.binary("fmul", divisor, 2.0**bits)
         rest = code.binary("fsub", rest, code.binary("fmul", code.math("trunc", code.binary("fdiv", rest, part)), part))
-    is_within = code.binary("fcmp olt", code.math("fabs", a), code.math("fabs", b))
-    return code.select(is_within, a, code.convert("fptrunc", rest, "float"))
+    return code.convert("fptrunc", rest, "float")
+
+
+def _seldom(code: Code, condition: Value, costly: Callable[[], Value], usual: Value) -> Value:
+    """A select whose first choice is computed only for the vectors in which a lane needs it."""
+    is_needed, before = code.intrinsic(f"vector.reduce.or.{condition.suffix}", "i1", 0, condition), code.block
+    with code.when(is_needed):
+        mixed, inside = code.select(condition, costly(), usual), code.block
+    return code.let(
+        usual.element, usual.lanes, f"phi {usual.type} [{usual.name}, %{before}], [{mixed.name}, %{inside}]"
+    )
 
 
 def _polynomial(code: Code, x: Value, coefficients: Sequence[float]) -> Value:
@@ -178,10 +194,16 @@ def _power(code: Code, x: Value, p: Value) -> Value:
 def _wave(code: Code, x: Value, lead: float) -> Value:
     """sin(x + lead * 2 pi). Whole turns are dropped part by part, so the largest angle keeps its phase."""
     angle = _double(code, x)
-    turns = _like(angle, lead)
-    for part in _TURNS_OF_A_RADIAN:
-        product = code.binary("fmul", angle, part)
-        turns = code.binary("fadd", turns, code.binary("fsub", product, code.math("rint", product)))
+
+    def in_turns(exact_parts: int) -> Value:
+        turns = _like(angle, lead)
+        for part in _TURNS_OF_A_RADIAN[:exact_parts]:
+            product = code.binary("fmul", angle, part)
+            turns = code.binary("fadd", turns, code.binary("fsub", product, code.math("rint", product)))
+        return code.math("fmuladd", angle, _like(angle, sum(_TURNS_OF_A_RADIAN[exact_parts:])), turns)
+
+    is_large = code.binary("fcmp ogt", code.math("fabs", x), 2.0**24)
+    turns = _seldom(code, is_large, lambda: in_turns(len(_TURNS_OF_A_RADIAN) - 1), in_turns(1))
     shifted = code.math("fmuladd", turns, _like(angle, 2), _like(angle, _ROUNDER))
     central = code.math("fmuladd", turns, _like(angle, 2), code.binary("fsub", _like(angle, _ROUNDER), shifted))
     series = [(-1) ** n * math.pi ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(7)]

@@ -137,10 +137,13 @@ def take_along_axis(x: Node, indices: Operand, axis: int) -> Node:
         )
     size = x.shape[axis]
     chosen, flat = clip(where(indices < 0, indices + size, indices), 0, size - 1), full((), 0, INT32)
-    for each, length in enumerate(x.shape):
-        along = chosen if each == axis else reshape(parts.arange(length), (length, *[1] * (x.ndim - each - 1)))
+    # The last axes, along which the indices do not vary, are copied whole.
+    rank = max(each for each, length in enumerate(indices.shape) if each == axis or length != 1) + 1
+    chosen = reshape(chosen, chosen.shape[:rank])
+    for each, length in enumerate(x.shape[:rank]):
+        along = chosen if each == axis else reshape(parts.arange(length), (length, *[1] * (rank - each - 1)))
         flat = flat * length + along
-    y = take(reshape(x, (-1,)), flat, from_end=False)
+    y = take(reshape(x, (-1, *x.shape[rank:])), flat, from_end=False)
     # Named, since the flat places hide that each element stays in its row.
     rules = [(x, lambda dy: gradients([(y, dy)], [x], {x})[0]), (indices, lambda dy: dy)]
     return custom_gradient(y, rules, f"{PICK} {axis}")
