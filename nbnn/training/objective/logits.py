@@ -23,7 +23,16 @@ def holds_logits(output: Node, *, is_binary: bool) -> bool | None:
     if found.is_unit:
         return False
     # Among classes, the logarithms of probabilities are logits. A single one is not.
-    return True if found.reach or (found.high <= 0 and not is_binary) else None
+    return True if _turns_negative(output) or (found.high <= 0 and not is_binary) else None
+
+
+def _turns_negative(node: Node) -> bool:
+    """What has both signs still does once it is lowered, as a scaled cosine is by its margin."""
+    if range_of(node).reach:
+        return True
+    if (node := before_reshapes(node)).primitive == Map("add"):
+        return any(range_of(shift).high <= 0 and _turns_negative(x) for x, shift in permutations(node.inputs))
+    return node.primitive == Map("subtract") and range_of(node.inputs[1]).low >= 0 and _turns_negative(node.inputs[0])
 
 
 def _takes_logits(output: Node, stated: bool | None, *, is_binary: bool) -> bool:

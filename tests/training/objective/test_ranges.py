@@ -54,6 +54,8 @@ CASES = {
     "elu": (LOGITS, lambda p, x: ops.elu(x)),
     "selu": (LOGITS, lambda p, x: ops.selu(x)),
     "cosine": (LOGITS, lambda p, x: 16 * x / ops.sqrt((x * x).sum(-1, keepdims=True))),
+    "cosine with a margin": (LOGITS, lambda p, x: L.Rescaling(20, -15)(ops.normalize(x))),
+    "raised cosine": (EITHER, lambda p, x: (ops.normalize(x) + 1) / 2),
     "masked": (LOGITS, lambda p, x: ops.where(p > 0.5, x, -1e9)),
     "recurrent": (LOGITS, lambda p, x: L.LSTM(2)(x[:, 0])),
     "log_softmax": (LOGITS, lambda p, x: ops.log_softmax(x)),
