@@ -1,6 +1,7 @@
 """Turns the typed fields of a layer class into its constructor."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, Field, dataclass
 from functools import lru_cache, wraps
@@ -28,7 +29,10 @@ class LayerType(type):
 
     def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> Any:
         """Without slots, since copies of a layer take its `vars`."""
-        return super().__new__(cls, name, bases, {key: each for key, each in namespace.items() if key != "__slots__"})
+        members = {key: each for key, each in namespace.items() if key != "__slots__"}
+        # A call of `type` names no module, and this one would pass the class off as nbnn's own.
+        members.setdefault("__module__", sys._getframe(1).f_globals.get("__name__"))
+        return super().__new__(cls, name, bases, members)
 
     def __init__(cls: Any, *args: Any) -> None:
         type.__init__(cls, *args)

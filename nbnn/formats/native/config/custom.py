@@ -58,6 +58,7 @@ def write_function(layer: Layer, setting: str, function: Any, calls: Sequence[Ca
     """A function that a built-in layer takes as a setting, and applies to one tensor."""
     twin, alone = working_copy(as_defined(layer)), _Applied(function, setting)
     alone.given_name = layer.name
+    twin._definition = None  # Or its probe would run the spy too.
 
     def arrivals(uses: Iterable[Sequence[Node]]) -> Iterable[list[Node]]:
         arriving: list[Node] = []
