@@ -10,7 +10,7 @@ from nbnn.errors import DataError, TrainingError
 from nbnn.graph.gpu_arrays import is_on_gpu, on_host
 from nbnn.graph.node import Array, variable
 from nbnn.graph.shapes import Shape
-from nbnn.module.parameter_rules import decayed_parameters, initialize
+from nbnn.module.parameter_rules import initialize
 from nbnn.module.passes import Passes
 from nbnn.module.setup import Setup
 from nbnn.module.updater import Updater
@@ -93,7 +93,7 @@ class Executor:
         self._differentiated, self._differentiated_rows = passes, self._rows
 
     def start_optimizer(self, optimizer: Optimizer, divides_by_batch: bool) -> None:
-        self._updater = Updater(optimizer, self.setup.store, decayed_parameters(self.setup.network))
+        self._updater = Updater(optimizer, self.setup.store, self.setup.network)
         self._divides_by_batch = divides_by_batch and self.setup.objective is None
 
     def update(self) -> None:

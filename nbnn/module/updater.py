@@ -1,6 +1,6 @@
 """A Module's optimizer, at work on gradients that lie in buffers: its state, its count of steps and its programs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,6 +8,8 @@ from nbnn.backends.device import Executable
 from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.node import variable
 from nbnn.graph.program import Assignment
+from nbnn.module.parameter_rules import decayed_parameters
+from nbnn.network.network import Network
 from nbnn.network.parameter import Parameter
 from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import allocate_variables
@@ -22,8 +24,11 @@ _MOST_PROGRAMS = 4
 
 
 class Updater:
-    def __init__(self, optimizer: Optimizer, store: DeviceParameters, decayed: Collection[Parameter]) -> None:
-        self._update, self._store, self._variables = Update(optimizer, decays=decayed.__contains__), store, Variables()
+    def __init__(self, optimizer: Optimizer, store: DeviceParameters, network: Network) -> None:
+        if optimizer.use_ema:
+            raise ValueError("use_ema is for fit. A Module's loop can average what get_params gives.")
+        self._update = Update(optimizer._with(), decays=decayed_parameters(network).__contains__).on(network)
+        self._store, self._variables = store, Variables()
         self._done, self._scale = variable((), INT32, "steps"), variable((), name="gradient scale")
         self._buffers = {node: store.device.zeros((), node.dtype) for node in (self._done, self._scale)}
         self._present_scale = 0.0

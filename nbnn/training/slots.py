@@ -15,6 +15,8 @@ class Slot(NamedTuple):
     parameter: Parameter | None = None
     shape: Shape = ()
     dtype: DType = FLOAT32
+    follows_weights: bool = False
+    """Whether it goes back to 0 when other weights are put in the place of those that training reached."""
 
 
 class Variables(dict[Slot, Node]):

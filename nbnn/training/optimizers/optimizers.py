@@ -2,9 +2,10 @@
 
 import copy
 import math
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
 from typing import Any, Self
 
@@ -13,14 +14,14 @@ from nbnn.graph.elementwise import clip, maximum, sign, sqrt
 from nbnn.graph.functions import expm1
 from nbnn.graph.node import Node, full
 from nbnn.training.optimizers.schedules import Schedule
-from nbnn.training.settings import checked_number
+from nbnn.training.settings import checked_count, checked_number
 
 __all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "Signum"]
 
 
 @dataclass(frozen=True)
 class Optimizer(ABC):
-    """Gradients are multiplied by `rescale_grad`, limited to ±`clipvalue`, and then get `weight_decay` * w added."""
+    """Gradients are accumulated, multiplied by `rescale_grad` and clipped, and then get `weight_decay` * w added."""
 
     learning_rate: float | Schedule
     _: KW_ONLY
@@ -28,14 +29,50 @@ class Optimizer(ABC):
     clipvalue: float | None = None
     rescale_grad: float = 1.0
     decay_as_mxnet: bool = False
+    clipnorm: float | None = None
+    """The largest norm of each parameter's gradient."""
+    global_clipnorm: float | None = None
+    """The largest norm of all gradients together."""
+    gradient_accumulation_steps: int | None = None
+    """It updates once in so many steps, from the mean of their gradients."""
+    use_ema: bool = False
+    """Whether the model gets a moving average of the weights that training goes through."""
+    ema_momentum: float = 0.99
+    ema_overwrite_frequency: int | None = None
+    """After so many updates, training goes on from the average."""
+    rate_factors: Mapping[str, float] | None = field(default=None, hash=False)
+    """By the name of a layer, a nested model or a parameter, what its learning rate is multiplied by."""
+    no_weight_decay: Sequence[str] = field(default=(), hash=False)
+    """The `var_names` of `exclude_from_weight_decay`."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.learning_rate, Schedule):
             checked_number("learning_rate", self.learning_rate)
         checked_number("rescale_grad", self.rescale_grad)
         checked_number("weight_decay", self.weight_decay or 0)
-        if self.clipvalue is not None and not checked_number("clipvalue", self.clipvalue):
-            raise ValueError("clipvalue=0 would zero every gradient. Pass None for no clipping.")
+        clips = [name for name in ("clipvalue", "clipnorm", "global_clipnorm") if getattr(self, name) is not None]
+        if clips[1:]:
+            raise ValueError(f"Give {clips[0]} or {clips[1]}, not both.")
+        if clips and not checked_number(clips[0], getattr(self, clips[0])):
+            raise ValueError(f"{clips[0]}=0 would zero every gradient. Pass None for no clipping.")
+        for name in ("gradient_accumulation_steps", "ema_overwrite_frequency"):
+            if getattr(self, name) is not None:
+                checked_count(name, getattr(self, name))
+        _check_flag("use_ema", self.use_ema)
+        checked_number("ema_momentum", self.ema_momentum, below=1)
+        object.__setattr__(self, "rate_factors", _checked_factors(self.rate_factors))
+        object.__setattr__(self, "no_weight_decay", _checked_patterns(self.no_weight_decay))
+
+    def exclude_from_weight_decay(self, var_list: None = None, var_names: Iterable[str] = ()) -> None:
+        """In later runs, spare the parameters in whose name one of these regular expressions is found.
+
+        Their names in Keras, such as "kernel" and "embeddings", count too.
+        """
+        if var_list is not None:
+            raise TypeError(
+                'Give the parameters by name, as in exclude_from_weight_decay(var_names=["bias", "gamma"]).'
+            )
+        object.__setattr__(self, "no_weight_decay", _checked_patterns(var_names))
 
     @property
     @abstractmethod
@@ -69,6 +106,24 @@ class Optimizer(ABC):
 
     def _decayed(self, gradient: Node, weight: Node | None) -> Node:
         return gradient + weight * self.weight_decay if self.weight_decay and weight is not None else gradient
+
+
+def _checked_factors(given: Any) -> dict[str, float] | None:
+    if given is None:
+        return None
+    if not (isinstance(given, Mapping) and all(isinstance(name, str) for name in given)):
+        raise TypeError(f'rate_factors are numbers by name, such as {{"backbone": 0.1}}, but got {given!r}.')
+    return {name: checked_number(f'The rate factor of "{name}"', factor) for name, factor in given.items()}
+
+
+def _checked_patterns(given: Any) -> tuple[str, ...]:
+    patterns = (given,) if isinstance(given, str) else tuple(given)
+    for pattern in patterns:
+        try:
+            re.search(pattern, "")
+        except (TypeError, re.error) as error:
+            raise ValueError(f"{pattern!r} is no regular expression for the names of parameters: {error}.") from None
+    return patterns
 
 
 def _check_flag(name: str, value: object) -> None:
@@ -265,9 +320,9 @@ BY_NAME: dict[str, Callable[..., Optimizer]] = {
 
 
 def get(optimizer: str | Optimizer) -> Optimizer:
-    """An optimizer as it is, or one by name."""
+    """A copy of an optimizer, which `exclude_from_weight_decay` may change later, or one by name."""
     if isinstance(optimizer, Optimizer):
-        return optimizer
+        return copy.copy(optimizer)
     if not isinstance(optimizer, str) or optimizer.lower() not in BY_NAME:
         raise ValueError(
             f"There is no optimizer {optimizer!r}. Choose from: {', '.join(BY_NAME)}; "

@@ -14,7 +14,7 @@ from nbnn.graph.elementwise import exp, maximum, sin, square, where
 from nbnn.graph.node import Node, full
 from nbnn.training.settings import MOST_STEPS, checked_count, checked_number
 
-__all__ = ["Cosine", "Factor", "MultiFactor", "Schedule", "Warmup"]
+__all__ = ["Cosine", "Factor", "MultiFactor", "OneCycle", "Schedule", "Warmup"]
 
 
 class Schedule(ABC):
@@ -107,6 +107,36 @@ class Cosine(Schedule):
         # (1 + cos(pi * t)) / 2 as a squared sine, which stays accurate where the rate is nearly 0.
         share = square(sin(maximum(self.steps - done, 0) * (math.pi / 2 / self.steps)))
         return share * (self.learning_rate - self.final_rate) + self.final_rate
+
+
+@dataclass(frozen=True)
+class OneCycle(Schedule):
+    """Rises from `learning_rate / div_factor` to `learning_rate` in the share `pct_start` of `steps`, and falls to its
+    first value over `final_div_factor`. Both are halves of a cosine wave, as in PyTorch's `OneCycleLR`.
+    """
+
+    learning_rate: float
+    steps: int
+    pct_start: float = 0.3
+    div_factor: float = 25.0
+    final_div_factor: float = 1e4
+
+    def __post_init__(self) -> None:
+        checked_number("learning_rate", self.learning_rate)
+        checked_number("pct_start", self.pct_start, below=1)
+        _check_steps("steps", self.steps)
+        for name in ("div_factor", "final_div_factor"):
+            if not checked_number(name, getattr(self, name)):
+                raise ValueError(f"{name} divides the rate, so it must be above 0.")
+
+    def rate(self, done: Node) -> Node:
+        first, peak, last = self.learning_rate / self.div_factor, self.pct_start * self.steps - 1, self.steps - 1
+
+        def wave(lowest: float, distance: Node, length: float) -> Node:
+            return square(sin(distance * (math.pi / 2 / length))) * (self.learning_rate - lowest) + lowest
+
+        falling = wave(first / self.final_div_factor, maximum(last - done, 0), last - peak)
+        return where(done.astype(FLOAT32) < peak, wave(first, done, peak), falling) if peak > 0 else falling
 
 
 @dataclass(frozen=True)

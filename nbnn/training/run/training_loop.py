@@ -136,9 +136,13 @@ class TrainingLoop:
         )
 
     def _jump_to(self, values: Values) -> None:
-        """Go on from other weights, with the slots as they are."""
+        """Go on from other weights, with the optimizer's state as it is."""
         self.keep_checkpoint()
-        self._on_host = self._present()._replace(values=values, is_jump=True)
+        step, _, slots, _ = self._present()
+        if slots is not None:
+            listed = zip(self._graph.slots, slots, strict=True)
+            slots = [np.zeros_like(array) if slot.follows_weights else array for slot, array in listed]
+        self._on_host = Checkpoint(step, values, slots, is_jump=True)
         self.checkpoints.add(self._on_host)
 
     def restore(self, checkpoint: Checkpoint) -> None:

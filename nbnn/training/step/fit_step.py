@@ -1,6 +1,6 @@
 """The step of `fit`: one optimizer descends the gradient of the objective's loss."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ from nbnn.graph.autodiff import gradients
 from nbnn.graph.node import Node, full
 from nbnn.graph.program import Assignment
 from nbnn.network.parameter import Parameter
+from nbnn.network.trace import current_trace
 from nbnn.training.optimizers.updates import Gradients, Update
 from nbnn.training.slots import Slot
 from nbnn.training.step.step import Hyperparameters, State, Step
@@ -18,10 +19,17 @@ class FitStep(Step):
     update: Update
 
     def __call__(self, batch: Sequence[Node], state: State) -> tuple[Iterable[Assignment], Sequence[Node]]:
-        measures, learned, rate = self.objective(batch), self.learned, state.hyperparameters["learning_rate"]
+        update, trace = self.update.on(self.network), current_trace()
+        weights = update.weights(self.learned, state.variables)
+        trace.updates |= weights
+        measures = self.objective(batch)
+        trace.updates = {each: value for each, value in trace.updates.items() if each not in weights}
 
         def assignments() -> list[Assignment]:
-            return self.update(gradients_of(measures[0], learned), state.variables, state.done, rate)
+            slopes = gradients_of(measures[0], weights)
+            if state.gradients is not None:
+                state.gradients.update(slopes)
+            return update(slopes, state.variables, state.done, state.hyperparameters["learning_rate"])
 
         return _Deferred(assignments), measures
 
@@ -41,10 +49,10 @@ class FitStep(Step):
         return self.objective.arguments | {"optimizer": self.update.optimizer}
 
 
-def gradients_of(losses: Node, parameters: Sequence[Parameter]) -> Gradients:
+def gradients_of(losses: Node, weights: Mapping[Parameter, Node]) -> Gradients:
     """Of the mean of the losses."""
-    slopes = gradients([(losses, full(losses.shape, 1 / losses.size))], [each.node for each in parameters])
-    return dict(zip(parameters, slopes, strict=True))
+    slopes = gradients([(losses, full(losses.shape, 1 / losses.size))], list(weights.values()))
+    return dict(zip(weights, slopes, strict=True))
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,6 @@ from nbnn.network.trace import Trace, tracing
 from nbnn.runtime.calls import CompiledCall
 from nbnn.runtime.store import DeviceParameters, Values
 from nbnn.training.slots import Variables
-from nbnn.training.step.fit_step import gradients_of
 from nbnn.training.step.recipe import Recipe
 from nbnn.training.step.step import Hyperparameters, State
 
@@ -76,9 +75,10 @@ class Probe:
         inputs, done = [variable(array.shape, array.dtype) for array in batch], variable((), INT32)
         settings, variables = {name: variable(()) for name in step.hyperparameters}, Variables()
         self._slots = [variables[slot] for slot in step.slots]
+        slopes: dict[Parameter, Node] = {}
         with tracing(Trace(training=True, results=[])) as trace:
-            assignments, (losses, *_) = step(inputs, State(done - recipe.optimizer_start, variables, settings))
-        slopes, updated = gradients_of(losses, step.learned), {each.target: each.value for each in assignments}
+            assignments, (losses, *_) = step(inputs, State(done - recipe.optimizer_start, variables, settings, slopes))
+        updated = {each.target: each.value for each in assignments}
         self._inputs = [*inputs, done, *settings.values(), *self._slots]
 
         network = objective.network

@@ -21,6 +21,8 @@ class State(NamedTuple):
     """How many steps were taken since the slots were 0."""
     variables: Mapping[Slot, Node]
     hyperparameters: Mapping[str, Node]
+    gradients: dict[Parameter, Node] | None = None
+    """When given, the step notes here the gradients that it uses, at the latest while its assignments are listed."""
 
 
 class Measures(Protocol):

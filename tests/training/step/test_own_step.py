@@ -62,7 +62,10 @@ class TwoOptimizers(Step):
 
     def __call__(self, batch, state):
         loss, total = self.objective(batch)[0].mean(), state.variables[TOTAL]
-        slopes, assignments = gradients_of(loss, self.learned), [Assignment(total, total + loss)]
+        slopes, assignments = (
+            gradients_of(loss, {each: each.node for each in self.learned}),
+            [Assignment(total, total + loss)],
+        )
         for update, parameters in ((BODY, self.learned[:2]), (HEAD, self.learned[2:])):
             rate = state.hyperparameters[f"{update.name}_rate"]
             assignments += update({each: slopes[each] for each in parameters}, state.variables, state.done, rate)
