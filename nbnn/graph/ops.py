@@ -23,6 +23,7 @@ from nbnn.graph import (
     quantizers,
     random,
     reductions,
+    sorting,
 )
 from nbnn.graph import scan as scanning
 from nbnn.graph.composed import arithmetic, entropies, manipulation, sampling, statistics
@@ -223,6 +224,8 @@ norm = _composed(statistics.norm)
 normalize = _composed(statistics.normalize)
 logsumexp = _composed(statistics.logsumexp)
 cumsum = _op(statistics.cumsum)
+argsort = _op(sorting.argsort)
+sort = _composed(statistics.sort)
 top_k = _composed(statistics.top_k)
 in_top_k = _composed(statistics.in_top_k)
 any = _composed(statistics.reduce_any, "any")
@@ -272,6 +275,7 @@ _ELSEWHERE = {
     "random_normal": "randn randn_like normal",
     "random_uniform": "rand rand_like uniform",
     "silu": "swish",
+    "top_k": "topk",
 }
 
 if not TYPE_CHECKING:

@@ -1,13 +1,13 @@
 """Layers, with Keras 3's names and arguments."""
 
 from nbnn.layers import image, sequence, table
-from nbnn.layers.activation import Activation, LeakyReLU, ReLU, Softmax
+from nbnn.layers.activation import Activation, LeakyReLU, PReLU, ReLU, Softmax
 from nbnn.layers.binary.activations import GradientCancel, QActivation
 from nbnn.layers.binary.packed import PackedConv2D, PackedDense, PackedSign
 from nbnn.layers.binary.quantized import QConv2D, QDense
 from nbnn.layers.convolution import Conv2D
 from nbnn.layers.dense import Dense
-from nbnn.layers.dropout import Dropout
+from nbnn.layers.dropout import Dropout, GaussianNoise
 from nbnn.layers.image import *  # noqa: F403
 from nbnn.layers.merge_layer import Merge, merge
 from nbnn.layers.merge_shorthands import (
@@ -49,6 +49,7 @@ __all__ = [
     "Dense",
     "Dropout",
     "Flatten",
+    "GaussianNoise",
     "GlobalAveragePooling2D",
     "GlobalAvgPool2D",
     "GlobalMaxPool2D",
@@ -64,6 +65,7 @@ __all__ = [
     "Merge",
     "Multiply",
     "Operator",
+    "PReLU",
     "PackedConv2D",
     "PackedDense",
     "PackedSign",

@@ -1,14 +1,17 @@
 """Activations, as layers and as arguments of other layers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
 from typing import Any, cast
 
 from nbnn.graph import functions, ops
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.node import Node
+from nbnn.graph.shapes import normalize_axes
 from nbnn.network import masks
-from nbnn.network.arguments import integer, number, one_of
+from nbnn.network.arguments import integer, number, one_of, positive_integer
 from nbnn.network.definition import as_defined
+from nbnn.network.initializers import Initializer
 from nbnn.network.layer import Layer
 from nbnn.network.trace import is_tracing
 
@@ -113,6 +116,37 @@ class LeakyReLU(Layer):
 
     def build(self, x: Node) -> Node:
         return functions.leaky_relu(x, self.negative_slope)
+
+
+class PReLU(Layer):
+    """x above 0, and a learned slope times x below it. Elements share a slope along `shared_axes`, counted from 1.
+
+    The weight has the axes that are not shared, so `shared_axes=(1, 2)` gives a map PyTorch's slope for each channel.
+    """
+
+    alpha_initializer: str | Initializer = "zeros"
+    _: KW_ONLY
+    shared_axes: int | Sequence[int] | None = None
+
+    family = "activation"
+    prefix = "prelu"
+
+    def __post_init__(self) -> None:
+        if (given := self.shared_axes) is not None:
+            axes = given if isinstance(given, Sequence) else [given]
+            self.shared_axes = tuple(positive_integer(self, "shared_axes", axis) for axis in axes)
+
+    def build(self, x: Node) -> Node:
+        shared = (0, *normalize_axes(self.shared_axes or (), x.ndim))
+        sizes = [size for axis, size in enumerate(x.shape) if axis not in shared]
+        feature_axis = None if x.ndim - 1 in shared else -1
+        slopes = self.param("weight", sizes or 1, self.alpha_initializer, feature_axis=feature_axis)
+        shape = [1 if axis in shared else size for axis, size in enumerate(x.shape)]
+        return functions.leaky_relu(x.astype(FLOAT32), ops.reshape(slopes, shape))
+
+    @property
+    def mixes_features(self) -> bool:
+        return False
 
 
 class Softmax(Layer):

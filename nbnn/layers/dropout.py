@@ -1,4 +1,4 @@
-"""Dropout."""
+"""Dropout, and noise."""
 
 from collections.abc import Sequence
 
@@ -53,3 +53,22 @@ class Dropout(Layer):
         sizes = [given or size for given, size in zip(noise_shape, x.shape, strict=True)]
         dropped = random.dropout(_key(self.seed), x, self.rate, sizes)
         return dropped if self.training and self.rate else x
+
+
+class GaussianNoise(Layer):
+    """In training, adds noise with a mean of 0 and the deviation `stddev`."""
+
+    stddev: float
+    seed: int | None = None
+
+    family = "regularization"
+    prefix = "noise"
+
+    def __post_init__(self) -> None:
+        self.stddev = number(self, "stddev", self.stddev, 0)
+        if self.seed is not None:
+            self.seed = integer(self, "seed", self.seed)
+
+    def build(self, x: Node) -> Node:
+        x, key = x.astype(FLOAT32), _key(self.seed)
+        return x + ops.random_normal(key, x.shape) * self.stddev if self.training and self.stddev else x

@@ -140,6 +140,14 @@ def _cumsum(heard: _Listener, op: Any, x: Node, axis: int) -> Node | None:
     return tracker.alias(op(terms, axis), tracker.paddings(x))
 
 
+def _argsort(heard: _Listener, op: Any, x: Node, axis: int, descending: bool) -> Node | None:
+    """Each step may sort its own features."""
+    tracker = heard.tracker
+    if not tracker.paddings(x) or _opened(tracker, x, axis) is not None:
+        return None
+    return tracker.alias(op(tracker.bare(x), axis, descending), tracker.paddings(x))
+
+
 def _matmul(heard: _Listener, op: Any, *operands: Any) -> Node | None:
     tracker, (a, b) = heard.tracker, map(ops.constant, operands)
     axes = a.ndim - 1, max(b.ndim - 2, 0)
@@ -302,6 +310,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "constant": lambda heard, op, value: heard.refuse_lengths(value),
     "full": lambda heard, op, shape, value, dtype: heard.refuse_lengths(value),
     "cumsum": _cumsum,
+    "argsort": _argsort,
     "matmul": _matmul,
     "flip": _flip,
     "take_along_axis": _take_along_axis,

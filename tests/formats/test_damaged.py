@@ -98,7 +98,6 @@ def test_a_huge_flattened_map_is_refused_before_its_order_is_worked_out():
     "layer",
     [
         {"class": "Op", "op": "split", "args": [{"$input": 0}, 10**8, 1], "kwargs": {}},
-        {"class": "Op", "op": "top_k", "args": [{"$input": 0}, 10**8], "kwargs": {}},
         {"class": "Conv2DTranspose", "filters": 1, "kernel_size": 1, "strides": 10**8},
     ],
 )

@@ -48,6 +48,10 @@ PAIRS = {
     "logsumexp": alike(lambda m, a, b: m.logsumexp(a * 100, -1) / 100 + m.logsumexp(b, 1, True)[..., 0]),
     "cumsum": alike(lambda m, a, b: m.cumsum(a, 1) * m.cumsum(b, -1)),
     "top_k": (lambda a, b: ops.top_k(a, 3)[0] * ops.top_k(b, 3)[1], lambda a, b: a.topk(3)[0] * b.topk(3)[1]),
+    "sort": (
+        lambda a, b: ops.sort(a, 1) * ops.argsort(b, descending=True),
+        lambda a, b: a.sort(1)[0] * b.argsort(descending=True),
+    ),
     "in_top_k": (
         lambda a, b: ops.in_top_k(labels(ops, b), a, 2) * a[..., 0],
         lambda a, b: (a.topk(2)[1] == labels(torch, b)[..., None]).any(-1) * a[..., 0],

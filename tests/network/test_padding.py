@@ -78,6 +78,8 @@ ALONG = {
         lambda x: x * ops.one_hot(ops.argmax(x[..., 0] + ops.cumsum(x[..., 1], 1), 1), x.shape[1])[..., None]
     ),
     "best features": lambda x: ops.top_k(x, WIDTH)[0],
+    "sorted features": lambda x: ops.sort(x),
+    "separable": layer(L.SeparableConv1D, WIDTH, 3, padding="same"),
     "scan": own(recurrence),
     "scan backwards": own(lambda x: recurrence(x, reverse=True)),
     "both ways by hand": lambda x: x + L.GRU(WIDTH, return_sequences=True, go_backwards=True)(x),
@@ -122,6 +124,8 @@ MIXING = {
     "Reshape": layer(L.Reshape, (WIDTH, STEPS)),
     "weights for steps": lambda x: L.Dense(3)(L.Permute((2, 1))(x)),
     "product with places": lambda x: ops.einsum("btf,t->bf", x, TABLE[:STEPS, 0]),
+    "sort": lambda x: ops.sort(x, 1),
+    "Conv1DTranspose": layer(L.Conv1DTranspose, 2, 3),
     "ops.conv": lambda x: ops.conv(x, normal(2, WIDTH, 3)),
     "ops.max_pool": own(lambda x: ops.max_pool(x, 2)),
     "Conv2D": lambda x: L.Conv2D(1, 2)(x[..., None]),

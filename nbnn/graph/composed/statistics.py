@@ -13,10 +13,11 @@ from nbnn.graph.op_listener import heard_as
 from nbnn.graph.reductions import Axes, argmax, reduce_max, reduce_min
 from nbnn.graph.scan import scan
 from nbnn.graph.shapes import is_known, normalize_axes, public
-from nbnn.memory import STEP_BYTES, require_room
+from nbnn.graph.sorting import argsort
 
 take_along_axis = heard_as("take_along_axis")(manipulation.take_along_axis)
 _LONGEST_RUNNING_SUM, _BLOCK = 4096, 512
+_MOST_PASSES = 32
 
 
 def var(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
@@ -91,19 +92,27 @@ def _running_sum(x: Node) -> Node:
     return reshape(within + before[:, None], (-1, *rest))[:count]
 
 
+def sort(x: Node, axis: int = -1, descending: bool = False) -> Node:
+    """The elements in order along an axis. NaN is larger than any number."""
+    return take_along_axis(x, argsort(x, axis, descending), axis)
+
+
 def top_k(x: Node, k: int) -> list[Node]:
-    """The `k` largest values along the last axis, largest first, and their positions. It makes `k` passes."""
+    """The `k` largest values along the last axis, largest first, and their positions."""
     if not (x.ndim and 0 < k <= x.shape[-1]):
         raise ShapeError(f"cannot take the {k} largest elements along the last axis of {public(x.shape)}.")
-    require_room(k * STEP_BYTES, f"the {k} passes of top_k")
+    indices = _by_passes(x, k) if k <= _MOST_PASSES else argsort(x, descending=True)[..., :k]
+    return [take_along_axis(x, indices, -1), indices]
+
+
+def _by_passes(x: Node, k: int) -> Node:
     places, free, found = arange(x.shape[-1]), full((), True, BOOL), []
     lowest, is_nan = -math.inf if is_float(x.dtype) else -(2**31), not_equal(x, x)
     for _ in range(k):
         largest = reduce_max(where(free, x, lowest), -1, keepdims=True)
         found.append(reduce_min(where(free & (equal(x, largest) | is_nan), places, 2**31 - 1), -1, keepdims=True))
         free = free & ~equal(places, found[-1])
-    indices = concatenate(found, -1)
-    return [take_along_axis(x, indices, -1), indices]
+    return concatenate(found, -1)
 
 
 def in_top_k(targets: Node, predictions: Node, k: int) -> Node:

@@ -11,20 +11,16 @@ from nbnn.network.arguments import is_integer
 from nbnn.network.initializers import Initializer
 
 
-class Conv2DTranspose(Filtering):
-    """Spreads each pixel over a window, so `strides` enlarge the map. The weight is (in, out / groups, kh, kw).
-
-    "same" gives `strides` times the height and width. Integer `padding` is cropped from the result and
-    `output_padding` is added at its far ends, as in PyTorch.
-    """
+class TransposedConvolution(Filtering):
+    """Of any `rank`. A subclass declares `strides` and `dilation_rate` again, for their defaults."""
 
     filters: int
     kernel_size: int | Sequence[int]
-    strides: int | Sequence[int] = (1, 1)
+    strides: int | Sequence[int] = 1
     padding: Padding = "valid"
     output_padding: int | Sequence[int] | None = None
     data_format: str | None = None
-    dilation_rate: int | Sequence[int] = (1, 1)
+    dilation_rate: int | Sequence[int] = 1
     activation: ActivationSpec = None
     use_bias: bool = True
     kernel_initializer: str | Initializer = "glorot_uniform"
@@ -61,6 +57,17 @@ class Conv2DTranspose(Filtering):
         return [Window(size, stride, dilation=gap) for size, stride, gap in zip(*settings, strict=True)]
 
 
+class Conv2DTranspose(TransposedConvolution):
+    """Spreads each pixel over a window, so `strides` enlarge the map. The weight is (in, out / groups, kh, kw).
+
+    "same" gives `strides` times the height and width. Integer `padding` is cropped from the result and
+    `output_padding` is added at its far ends, as in PyTorch.
+    """
+
+    strides: int | Sequence[int] = (1, 1)
+    dilation_rate: int | Sequence[int] = (1, 1)
+
+
 def _cropping(window: Window, padding: str | int | tuple[int, int], extra: int | None) -> tuple[int, int]:
     """What to cut from each end of all that the windows reach. A negative width extends it. The words are Keras's."""
     overlap = window.span - window.stride
@@ -74,15 +81,13 @@ def _cropping(window: Window, padding: str | int | tuple[int, int], extra: int |
     return before, after - (extra or 0)
 
 
-class DepthwiseConv2D(Filtering):
-    """Gives each channel `depth_multiplier` filters of its own. The weight is (in * depth_multiplier, 1, kh, kw)."""
-
+class DepthwiseConvolution(Filtering):
     kernel_size: int | Sequence[int]
-    strides: int | Sequence[int] = (1, 1)
+    strides: int | Sequence[int] = 1
     padding: Padding = "valid"
     depth_multiplier: int = 1
     data_format: str | None = None
-    dilation_rate: int | Sequence[int] = (1, 1)
+    dilation_rate: int | Sequence[int] = 1
     activation: ActivationSpec = None
     use_bias: bool = True
     depthwise_initializer: str | Initializer = "glorot_uniform"
@@ -94,15 +99,20 @@ class DepthwiseConv2D(Filtering):
         return self._finished(_channel_by_channel(self, x, "weight"))
 
 
-class SeparableConv2D(Filtering):
-    """A `DepthwiseConv2D`, then a 1 x 1 `Conv2D`. It has a `depthwise_weight`, a `pointwise_weight` and one bias."""
+class DepthwiseConv2D(DepthwiseConvolution):
+    """Gives each channel `depth_multiplier` filters of its own. The weight is (in * depth_multiplier, 1, kh, kw)."""
 
+    strides: int | Sequence[int] = (1, 1)
+    dilation_rate: int | Sequence[int] = (1, 1)
+
+
+class SeparableConvolution(Filtering):
     filters: int
     kernel_size: int | Sequence[int]
-    strides: int | Sequence[int] = (1, 1)
+    strides: int | Sequence[int] = 1
     padding: Padding = "valid"
     data_format: str | None = None
-    dilation_rate: int | Sequence[int] = (1, 1)
+    dilation_rate: int | Sequence[int] = 1
     depth_multiplier: int = 1
     activation: ActivationSpec = None
     use_bias: bool = True
@@ -118,6 +128,13 @@ class SeparableConv2D(Filtering):
         return self._finished(conv(y, mixing))
 
 
-def _channel_by_channel(layer: DepthwiseConv2D | SeparableConv2D, x: Node, role: str) -> Node:
+class SeparableConv2D(SeparableConvolution):
+    """A `DepthwiseConv2D`, then a 1 x 1 `Conv2D`. It has a `depthwise_weight`, a `pointwise_weight` and one bias."""
+
+    strides: int | Sequence[int] = (1, 1)
+    dilation_rate: int | Sequence[int] = (1, 1)
+
+
+def _channel_by_channel(layer: DepthwiseConvolution | SeparableConvolution, x: Node, role: str) -> Node:
     kernel = layer._kernel(role, (x.shape[-1] * layer.depth_multiplier, 1), layer.depthwise_initializer)
     return layer._convolved(x, kernel, groups=x.shape[-1])

@@ -20,9 +20,9 @@ from nbnn.graph.movement import broadcast_to, concatenate, moveaxis, pad, reshap
 from nbnn.graph.node import Node, arange, constant, full
 from nbnn.graph.reductions import argmax
 from nbnn.graph.shapes import differing_axes, public
+from nbnn.graph.sorting import largest, last_states, picked, ranks
 from nbnn.layers.mxnet.attributes import Within
 from nbnn.layers.mxnet.entry import Entry
-from nbnn.layers.mxnet.order import largest, last_states, picked, ranks
 from nbnn.layers.mxnet.reshaping import map_sizes
 
 Format = Literal["corner", "center"]

@@ -3,15 +3,18 @@
 from nbnn.layers.sequence.attention import MultiHeadAttention
 from nbnn.layers.sequence.dot import Dot
 from nbnn.layers.sequence.embedding import Embedding, PositionEmbedding
-from nbnn.layers.sequence.layer_norm import LayerNormalization
+from nbnn.layers.sequence.layer_norm import LayerNormalization, RMSNormalization
 from nbnn.layers.sequence.recurrent import GRU, LSTM, SimpleRNN
 from nbnn.layers.sequence.steps import Permute, RepeatVector, SpatialDropout1D
 from nbnn.layers.sequence.windows import (
     AveragePooling1D,
     Conv1D,
+    Conv1DTranspose,
+    DepthwiseConv1D,
     GlobalAveragePooling1D,
     GlobalMaxPooling1D,
     MaxPooling1D,
+    SeparableConv1D,
 )
 from nbnn.layers.sequence.wrappers import Bidirectional, FoldSteps, TimeDistributed, UnfoldSteps
 from nbnn.network.masking import Masking
@@ -26,6 +29,8 @@ __all__ = [
     "AvgPool1D",
     "Bidirectional",
     "Conv1D",
+    "Conv1DTranspose",
+    "DepthwiseConv1D",
     "Dot",
     "Embedding",
     "FoldSteps",
@@ -40,7 +45,9 @@ __all__ = [
     "MultiHeadAttention",
     "Permute",
     "PositionEmbedding",
+    "RMSNormalization",
     "RepeatVector",
+    "SeparableConv1D",
     "SimpleRNN",
     "SpatialDropout1D",
     "TimeDistributed",

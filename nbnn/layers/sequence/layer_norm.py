@@ -1,4 +1,4 @@
-"""Layer normalization."""
+"""Layers that normalize each step of each row by itself."""
 
 from collections.abc import Sequence
 
@@ -13,18 +13,11 @@ from nbnn.network.initializers import Initializer
 from nbnn.network.layer import Layer
 
 
-class LayerNormalization(Layer):
-    """Gives each step of each row a mean of 0 and a variance of 1 along `axis`, then scales and shifts it."""
-
+class _AlongAxes(Layer):
     axis: int | Sequence[int] = -1
     epsilon: float = 1e-3
-    center: bool = True
-    scale: bool = True
-    beta_initializer: str | Initializer = "zeros"
-    gamma_initializer: str | Initializer = "ones"
 
     family = "normalization"
-    prefix = "layer_norm"
 
     def __post_init__(self) -> None:
         self.epsilon = number(self, "epsilon", self.epsilon, 0)
@@ -33,21 +26,49 @@ class LayerNormalization(Layer):
         else:
             self.axis = integer(self, "axis", self.axis)
 
-    def build(self, x: Node) -> Node:
+    def _axes(self, x: Node) -> Sequence[int]:
         axes = normalize_axes(self.axis, x.ndim)
         if not axes or 0 in axes:
             raise ShapeError("needs axes after the batch, and cannot use the batch itself.", axis=0)
+        return axes
 
-        def per_element(name: str, init: str | Initializer) -> Node:
-            feature_axis = -1 if axes[-1] == x.ndim - 1 else None
-            values = self.param(name, [x.shape[axis] for axis in axes], init, feature_axis=feature_axis)
-            shaped: Node = ops.reshape(values, [size if axis in axes else 1 for axis, size in enumerate(x.shape)])
-            return shaped
+    def _per_element(self, x: Node, name: str, init: str | Initializer) -> Node:
+        axes = self._axes(x)
+        feature_axis = -1 if axes[-1] == x.ndim - 1 else None
+        values = self.param(name, [x.shape[axis] for axis in axes], init, feature_axis=feature_axis)
+        shaped: Node = ops.reshape(values, [size if axis in axes else 1 for axis, size in enumerate(x.shape)])
+        return shaped
 
+
+class LayerNormalization(_AlongAxes):
+    """Gives each step of each row a mean of 0 and a variance of 1 along `axis`, then scales and shifts it."""
+
+    center: bool = True
+    scale: bool = True
+    beta_initializer: str | Initializer = "zeros"
+    gamma_initializer: str | Initializer = "ones"
+
+    prefix = "layer_norm"
+
+    def build(self, x: Node) -> Node:
+        axes = self._axes(x)
         y = _standardized(x.astype(FLOAT32), axes, self.epsilon, masks.is_padded(x, axes))
         if self.scale:
-            y = y * per_element("gamma", self.gamma_initializer)
-        return y + per_element("beta", self.beta_initializer) if self.center else y
+            y = y * self._per_element(x, "gamma", self.gamma_initializer)
+        return y + self._per_element(x, "beta", self.beta_initializer) if self.center else y
+
+
+class RMSNormalization(_AlongAxes):
+    """x / sqrt(mean(x ** 2) + epsilon) * gamma, with the mean along `axis`."""
+
+    epsilon: float = 1e-6
+
+    prefix = "rms_norm"
+
+    def build(self, x: Node) -> Node:
+        x = x.astype(FLOAT32)
+        y: Node = x * ops.rsqrt(ops.square(x).mean(self._axes(x), keepdims=True) + self.epsilon)
+        return y * self._per_element(x, "gamma", "ones")
 
 
 def _standardized(x: Node, axes: Sequence[int], epsilon: float, is_padded: bool) -> Node:

@@ -7,7 +7,8 @@ from nbnn.graph import ops
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.node import Node
 from nbnn.graph.windows import Padding, per_axis
-from nbnn.layers.convolution import Convolution
+from nbnn.layers.convolution import Convolution, Filtering
+from nbnn.layers.image.convolution import DepthwiseConvolution, SeparableConvolution, TransposedConvolution
 from nbnn.layers.pooling import AveragePooling, GlobalAveragePooling, GlobalMaxPooling, MaxPooling
 from nbnn.layers.spatial import MapLayer
 from nbnn.network import masks
@@ -98,12 +99,7 @@ def _shifted(x: Node, shift: Node, spare: int) -> Node:
     return y
 
 
-class Conv1D(_Sliding, Convolution):
-    """(batch, steps, channels) -> (batch, new steps, filters). With "causal" padding, no output sees a later step."""
-
-    strides: int | Sequence[int] = (1,)
-    dilation_rate: int | Sequence[int] = (1,)
-
+class _Filtering1D(_Sliding, Filtering):
     padding_words = (*PADDING_WORDS, "causal")
 
     @property
@@ -113,6 +109,36 @@ class Conv1D(_Sliding, Convolution):
 
     def transform_padded(self, x: Node, mask: Node) -> Node:
         return self.transform(masks.filled(x, mask))
+
+
+class Conv1D(_Filtering1D, Convolution):
+    """(batch, steps, channels) -> (batch, new steps, filters). With "causal" padding, no output sees a later step."""
+
+    strides: int | Sequence[int] = (1,)
+    dilation_rate: int | Sequence[int] = (1,)
+
+
+class DepthwiseConv1D(_Filtering1D, DepthwiseConvolution):
+    """As `DepthwiseConv2D`, along the steps."""
+
+    strides: int | Sequence[int] = (1,)
+    dilation_rate: int | Sequence[int] = (1,)
+
+
+class SeparableConv1D(_Filtering1D, SeparableConvolution):
+    """As `SeparableConv2D`, along the steps."""
+
+    strides: int | Sequence[int] = (1,)
+    dilation_rate: int | Sequence[int] = (1,)
+
+
+class Conv1DTranspose(TransposedConvolution):
+    """As `Conv2DTranspose`, along the steps, which may not be padded ones."""
+
+    strides: int | Sequence[int] = (1,)
+    dilation_rate: int | Sequence[int] = (1,)
+
+    rank = 1
 
 
 def _pooling_window(layer: MaxPooling | AveragePooling) -> tuple[int, int, Padding]:

@@ -10,6 +10,7 @@ from nbnn.layers.merge_layer import MODES
 from tests.formats.onnx.checking import assert_exports, model_of
 
 ROWS, STEPS, MAP, PLANES = (6,), (None, 4), (None, None, 4), (4, None, None)
+VOLUME = (3, None, None, 4)
 FIRST = {"data_format": "channels_first"}
 
 
@@ -73,6 +74,7 @@ CASES = {
     "Flatten": each(MAP, L.Flatten(), L.Flatten(**FIRST)),
     "GlobalAveragePooling2D": each(MAP, L.GlobalAveragePooling2D(), L.GlobalAveragePooling2D(keepdims=True, **FIRST)),
     "GlobalMaxPooling2D": each(MAP, L.GlobalMaxPooling2D(), L.GlobalMaxPooling2D(keepdims=True)),
+    "GaussianNoise": each(STEPS, L.GaussianNoise(0.5)),
     "GradientCancel": each(STEPS, L.GradientCancel()),
     "InputLayer": each(STEPS, lambda x: x),
     "LeakyReLU": each(STEPS, L.LeakyReLU(0.1)),
@@ -94,6 +96,7 @@ CASES = {
     "PackedConv2D": packed(MAP, *signs(L.QConv2D(40, 3, 2, "same"), *signs(L.QConv2D(3, 2, padding=1)))),
     "PackedDense": packed(ROWS, *signs(L.QDense(40), *signs(L.QDense(3, scaling="binet")))),
     "PackedSign": each((None, 40), L.PackedSign()),
+    "PReLU": each(STEPS, L.PReLU(shared_axes=1), L.PReLU(shared_axes=(1, 2))),
     "QActivation": each(STEPS, L.QActivation(), L.QActivation(bits=3)),
     "QConv2D": each(MAP, L.QConv2D(3, 3, 2, "same"), L.QConv2D(3, 2, scaling="xnor"), L.QConv2D(3, 1, bits=2)),
     "QDense": each(ROWS, L.QDense(3), L.QDense(3, scaling="xnor", count_matches=True), L.QDense(3, bits=4)),
@@ -111,6 +114,12 @@ CASES = {
         L.Conv2DTranspose(2, 3, 2, 1, output_padding=1, groups=2),
         L.Conv2DTranspose(2, 3, dilation_rate=2),
     ),
+    "Conv3D": each(VOLUME, L.Conv3D(3, 2), L.Conv3D(2, (1, 3, 2), 2, "same", groups=2)),
+    "Conv3DTranspose": each(VOLUME, L.Conv3DTranspose(2, 3, (1, 2, 2), "same")),
+    "AveragePooling3D": each(VOLUME, L.AveragePooling3D(), L.AveragePooling3D(3, 2, "same")),
+    "MaxPooling3D": each(VOLUME, L.MaxPooling3D(), L.MaxPooling3D(3, 2, "same")),
+    "GlobalAveragePooling3D": each(VOLUME, L.GlobalAveragePooling3D()),
+    "GlobalMaxPooling3D": each(VOLUME, L.GlobalMaxPooling3D(keepdims=True)),
     "Cropping2D": each(MAP, L.Cropping2D(((1, 2), (0, 1)))),
     "DepthwiseConv2D": each(MAP, L.DepthwiseConv2D(3, 2, "same", 2)),
     "GroupNormalization": each(MAP, L.GroupNormalization(2), L.GroupNormalization(-1)),
@@ -140,6 +149,10 @@ CASES = {
         L.Bidirectional(L.LSTM(3, return_sequences=True)), L.Bidirectional(L.GRU(3), merge_mode="ave")
     ),
     "Conv1D": padded(L.Conv1D(3, 3, padding="causal", dilation_rate=2), L.Conv1D(3, 2, 2, "same")),
+    "Conv1DTranspose": each(STEPS, L.Conv1DTranspose(3, 3, 2, "same")),
+    "DepthwiseConv1D": padded(L.DepthwiseConv1D(3, padding="same", depth_multiplier=2)),
+    "SeparableConv1D": padded(L.SeparableConv1D(3, 2, 2)),
+    "RMSNormalization": each((None, 3, 4), L.RMSNormalization(), L.RMSNormalization((2, 3))),
     "Dot": merged(L.Dot(2, normalize=True)),
     "Embedding": padded(L.Dropout(0.1)),
     "GRU": recurrent(L.GRU, reset_after=False),

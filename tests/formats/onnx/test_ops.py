@@ -96,6 +96,8 @@ CASES = {
     "norm": lambda x: [ops.norm(x, order, 1) for order in (1, 2, np.inf)],
     "normalize": lambda x: ops.normalize(x),
     "cumsum": lambda x: [ops.cumsum(x, 1), ops.cumsum(x > 0, 2)],
+    "argsort": lambda x: ops.argsort(ops.cast(x * 2, "int32"), descending=True),
+    "sort": lambda x: ops.sort(x[:, :, 0], 1),
     "top_k": lambda x: ops.top_k(ops.moveaxis(x, 1, -1), 2),
     "in_top_k": lambda x: ops.in_top_k(ops.cast(x[..., 0] > 0, "int32"), x, 2),
     "any": lambda x: ops.any(x > 1, 1),

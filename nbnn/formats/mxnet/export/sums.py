@@ -46,8 +46,13 @@ def _matmul(y: Node, left: Any, right: Any) -> Held:
     return Held(node("batch_dot", *(broadcast(x.arranged(), x.shape, stacks + x.shape[-2:]) for x in raised)), y)
 
 
+def _argsort(y: Node, x: Held, axis: int, descending: bool) -> Held:
+    return Held(node("argsort", x.unshuffled, axis=x.held_axis(axis), is_ascend=not descending), y, x.order)
+
+
 RULES: dict[str, Rule] = {
     **{name: _reduction(name) for name in ("sum", "mean", "max", "min", "argmax")},
     **{name: _softmax(name) for name in ("softmax", "log_softmax")},
     "matmul": _matmul,
+    "argsort": _argsort,
 }
