@@ -1,6 +1,6 @@
 """Layers that resize, crop and augment maps, and further kinds of convolution."""
 
-from nbnn.layers.image.augmentation import RandomCrop, RandomFlip, SpatialDropout2D
+from nbnn.layers.image.augmentation import RandomContrast, RandomCrop, RandomFlip, SpatialDropout2D
 from nbnn.layers.image.borders import CenterCrop, Cropping2D, ZeroPadding2D
 from nbnn.layers.image.convolution import Conv2DTranspose, DepthwiseConv2D, SeparableConv2D
 from nbnn.layers.image.normalization import GroupNormalization
@@ -13,6 +13,7 @@ from nbnn.layers.image.volumes import (
     GlobalMaxPooling3D,
     MaxPooling3D,
 )
+from nbnn.layers.image.warps import RandomRotation, RandomTranslation, RandomZoom
 
 MaxPool3D, AvgPool3D = MaxPooling3D, AveragePooling3D
 GlobalMaxPool3D, GlobalAvgPool3D = GlobalMaxPooling3D, GlobalAveragePooling3D
@@ -33,8 +34,12 @@ __all__ = [
     "GroupNormalization",
     "MaxPool3D",
     "MaxPooling3D",
+    "RandomContrast",
     "RandomCrop",
     "RandomFlip",
+    "RandomRotation",
+    "RandomTranslation",
+    "RandomZoom",
     "Resizing",
     "SeparableConv2D",
     "SpatialDropout2D",

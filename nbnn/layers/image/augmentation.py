@@ -1,6 +1,7 @@
 """Layers that vary images in training. Each image gets a draw of its own, in each step."""
 
 from collections.abc import Sequence
+from typing import ClassVar, cast
 
 from nbnn.graph import ops
 from nbnn.graph.dtype import INT32
@@ -8,6 +9,8 @@ from nbnn.graph.node import Node
 from nbnn.layers.image.borders import ToSize, centre, margins
 from nbnn.layers.spatial import MapLayer
 from nbnn.network.arguments import integer, number, one_of
+
+Factor = float | Sequence[float]
 
 _FLIPPED_AXES = {"horizontal": (2,), "vertical": (1,), "horizontal_and_vertical": (1, 2)}
 
@@ -25,6 +28,60 @@ class _Random(MapLayer):
 
     def _uniform(self, shape: Sequence[int]) -> Node:
         return ops.random_uniform(ops.fold_in(self.random_key(), (self.seed or 0) % 2**31), shape)
+
+
+class Varying(_Random):
+    """Its settings that end in "factor" are ranges: a pair, or one number for as much either way."""
+
+    least_factor: ClassVar[float] = -1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, given in self.settings.items():
+            if name.endswith("factor") and given is not None:
+                setattr(self, name, self._numbers(name, given, self.least_factor, 1))
+
+    def _numbers(self, name: str, given: Factor, *limits: float) -> Factor:
+        if not isinstance(given, Sequence):
+            return number(self, name, given, *limits)
+        if len(given) != 2:
+            raise ValueError(f"{self.title} needs two numbers for the range {name}, but got {given!r}.")
+        return tuple(number(self, name, each, *limits) for each in given)
+
+    def _drawn(self, x: Node, factor: Factor) -> Node:
+        """One for each image."""
+        low, high = factor if isinstance(factor, Sequence) else (-factor, factor)
+        return low + self._uniform(x.shape[:1]) * (high - low)
+
+
+class RandomContrast(Varying):
+    """In training, scales each channel's distance from its mean, by 1 - `factor` to 1 + `factor`.
+
+    A pair is how far down and how far up. Results stay within `value_range`, or the image's own if that is wider.
+    """
+
+    factor: Factor
+    value_range: Sequence[float] = (0, 255)
+    seed: int | None = None
+    data_format: str | None = None
+
+    prefix = "contrast"
+    least_factor = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.value_range = cast(Sequence[float], self._numbers("value_range", tuple(self.value_range)))
+
+    def transform(self, x: Node) -> Node:
+        if not self.training:
+            return x
+        down, up = self.factor if isinstance(self.factor, Sequence) else (self.factor, self.factor)
+        mean, scale = x.mean((1, 2), keepdims=True), 1 + self._drawn(x, (-down, up))[:, None, None, None]
+        # Or images that were standardized would lose all that is below 0.
+        low = ops.minimum(x.min((1, 2, 3), keepdims=True), min(self.value_range))
+        high = ops.maximum(x.max((1, 2, 3), keepdims=True), max(self.value_range))
+        y: Node = ops.clip((x - mean) * scale + mean, low, high)
+        return y
 
 
 class RandomFlip(_Random):

@@ -1,14 +1,16 @@
-"""Keeps the targets of pixels with their pixels, where a model flips or crops its images in training."""
+"""Keeps the targets of pixels with their pixels, where a model moves its images in training."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from nbnn.data.arrays import without_ones
 from nbnn.errors import TrainingError
 from nbnn.graph.elementwise import Map, where
 from nbnn.graph.indexing import Gather
-from nbnn.graph.movement import View, flip, reshape
+from nbnn.graph.movement import View, flip, moveaxis, reshape
 from nbnn.graph.node import Node, ancestry
 from nbnn.layers.image.augmentation import RandomCrop, RandomFlip
+from nbnn.layers.image.warps import Warp, matrices_of
 from nbnn.network.layer import Layer
 from nbnn.training.objective.folds import dependents
 from nbnn.training.objective.heads import Head
@@ -17,22 +19,36 @@ from nbnn.training.objective.losses import CrossEntropy
 
 
 def moved_along(head: Head, output: Node, arrays: Sequence[Node]) -> list[Node]:
-    """The targets and their weights, flipped as the images were. Those of a classifier stay as they are."""
+    """The targets and their weights, moved as the images were. Those of a classifier stay as they are."""
     moved = list(arrays)
     for node in ancestry([output]):
-        axis = _flipped_axis(node)
-        if (axis is None and not _crops(node)) or not _is_by_pixel(head, node, output):
+        if not (_moves_pixels(node) and _is_by_pixel(head, node, output)):
             continue
-        if axis is None or not isinstance(node.origin, RandomFlip) or not _mirrors_with(head, node, output):
+        layer = node.origin
+        can_follow = isinstance(layer, RandomFlip) or (isinstance(layer, Warp) and layer.fill_mode != "constant")
+        if not (can_follow and _mirrors_with(head, node, output)):
             raise _refusal(head, node)
         places = output.shape[2:] if head.channels_first else output.shape[1:3]
-        is_flipped = node.inputs[0][:, 0, 0, 0]
         for index, x in enumerate(moved):
             if x.size > x.shape[0]:
-                along = axis + _axes_before(head, node, x, places)
-                choice = reshape(is_flipped, (-1, *[1] * (x.ndim - 1)))
-                moved[index] = where(choice, flip(x, along), x).astype(x.dtype)
+                before = _axes_before(head, node, x, places)
+                is_picture = not (index or head.classifies or head.has_labels)
+                y = _flipped(node, x, before) if isinstance(layer, RandomFlip) else _warped(node, x, before, is_picture)
+                moved[index] = y.astype(x.dtype)
     return moved
+
+
+def _flipped(images: Node, x: Node, before: int) -> Node:
+    choice = reshape(images.inputs[0][:, 0, 0, 0], (-1, *[1] * (x.ndim - 1)))
+    return where(choice, flip(x, cast(int, _flipped_axis(images)) + before), x)
+
+
+def _warped(images: Node, x: Node, before: int, is_picture: bool) -> Node:
+    """A blend of two labels would be a third."""
+    layer, pixels = cast(Warp, images.origin), moveaxis(x, 1, -1) if before else x
+    interpolation = layer.interpolation if is_picture else "nearest"
+    y = layer.warped(reshape(pixels, (*pixels.shape[:3], -1)), cast(Node, matrices_of(images)), interpolation)
+    return moveaxis(reshape(y, pixels.shape), -1, 1) if before else reshape(y, x.shape)
 
 
 def refuse_changing_targets(head: Head, output: Node) -> None:
@@ -41,9 +57,7 @@ def refuse_changing_targets(head: Head, output: Node) -> None:
         return
     for node in ancestry([output]):
         layer = node.origin
-        if not isinstance(layer, RandomFlip | RandomCrop) or layer.invariant_targets:
-            continue
-        if _flipped_axis(node) is None and not _crops(node):
+        if not isinstance(layer, RandomFlip | RandomCrop | Warp) or layer.invariant_targets or not _moves_pixels(node):
             continue
         channels = output.shape[1 if head.channels_first else -1] if output.ndim > 3 else 1
         if not (_is_by_pixel(head, node, output) and channels in (1, node.shape[-1])):
@@ -53,6 +67,10 @@ def refuse_changing_targets(head: Head, output: Node) -> None:
                 "values do not change, as an age does not, give the layer invariant_targets=True. Otherwise take it "
                 "out of the model, and move images and targets together in a source of batches."
             )
+
+
+def _moves_pixels(node: Node) -> bool:
+    return _flipped_axis(node) is not None or _crops(node) or matrices_of(node) is not None
 
 
 def _flipped_axis(node: Node) -> int | None:
@@ -131,6 +149,7 @@ def _refusal(head: Head, node: Node) -> TrainingError:
     return TrainingError(
         f'{name} moves the pixels of each image in training, and the targets of "{head.name}", which are for pixels '
         "too, cannot follow them.\nTake it out of the model, and move images and targets together in a source of "
-        "batches. Targets do follow a RandomFlip of all inputs, if the output is a map of the same area. If a flat "
-        "output only has as many values as there are pixels, give the layer invariant_targets=True."
+        "batches. Targets do follow a flip, rotation, zoom or translation of all inputs, if the output is a map of the "
+        'same area and fill_mode is not "constant". If a flat output only has as many values as there are pixels, '
+        "give the layer invariant_targets=True."
     )

@@ -47,6 +47,33 @@ def test_targets_follow_at_another_resolution_and_with_channels_first(loss, y):
     assert_allclose(losses, model.evaluate(x, y)["loss"], rtol=1e-5)
 
 
+@pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_targets_turn_zoom_and_shift_with_their_images(data_format, has_labels):
+    axis = 1 if data_format == "channels_first" else -1
+    same = {"data_format": data_format, "interpolation": "nearest" if has_labels else "bilinear"}
+    moves = [L.RandomRotation(0.5, **same), L.RandomFlip(data_format=data_format), L.RandomZoom(0.5, 0.3, **same)]
+    x = np.moveaxis(X, -1, axis)
+    model = chain(
+        *moves, L.RandomTranslation(0.3, 0.3, **same), L.Conv2D(2, 1, data_format=data_format), shape=x.shape[1:]
+    )
+    model.set_params({"conv1_weight": np.eye(2).reshape(2, 2, 1, 1), "conv1_bias": np.zeros(2)})
+    y, loss, metrics = (X.argmax(-1), "cross_entropy", ["accuracy"]) if has_labels else (x, "mse", None)
+
+    history = model.fit(x, y, loss=loss, metrics=metrics, optimizer=STILL, epochs=3).history
+
+    assert_allclose(history["accuracy"] if has_labels else history["loss"], int(has_labels), atol=1e-9)
+
+
+def test_labels_are_not_blended_and_follow_at_another_resolution():
+    model = chain(L.RandomTranslation((0.25, 0.25), (0.5, 0.5), "wrap"), L.Conv2D(5, 1), L.UpSampling2D(2))
+    y = RANDOM.choice([0, 4], (16, 8, 12))
+
+    losses = model.fit(X, y, loss="cross_entropy", optimizer=STILL).history["step_loss"]
+
+    assert_allclose(losses, model.evaluate(X, y)["loss"], rtol=1e-5)
+
+
 class OwnFlip(nbnn.Layer):
     def build(self, x):
         return ops.where(ops.random_uniform(self.random_key(), (x.shape[0], 1, 1, 1)) < 0.5, ops.flip(x, 2), x)
@@ -60,6 +87,7 @@ CANNOT_FOLLOW = {
     "one branch": lambda x: x + L.Conv2D(2, 1)(L.RandomFlip()(x)),
     "off centre": lambda x: L.Cropping2D(((0, 1), (0, 1)))(L.Conv2D(2, 1)(L.RandomFlip()(x))),
     "transposed": lambda x: ops.transpose(L.Conv2D(2, 1)(L.RandomFlip()(x[:, :, :4])), (0, 2, 1, 3)),
+    "constant fill": lambda x: L.Conv2D(2, 1)(L.RandomZoom(0.5, fill_mode="constant")(x)),
     "own flip": lambda x: L.Conv2D(2, 1)(OwnFlip()(x)),
 }
 

@@ -209,6 +209,10 @@ def _by_its_own_build(use: Use) -> Any:
     return use.layer.build(*use.inputs)
 
 
+def _op(use: Use) -> Any:
+    return traced(use.layer, use.inputs, use.tensor) if use.layer.op in ops.COMPOSED else _by_its_own_build(use)
+
+
 def _behaviour(kind: type) -> Hashable:
     """A subclass keeps its parent's rule for as long as it computes the same."""
     return getattr(kind, "build", None), getattr(kind, "transform", None)
@@ -233,6 +237,6 @@ _BY_CLASS: dict[type, Callable[[Use], Held | Sequence[Held]]] = {
     L.Weight: lambda use: use.tensor(weight.ROLE),
     L.ReLU: _by_its_own_build,
     L.Rescaling: _by_its_own_build,
-    Op: _by_its_own_build,
+    Op: _op,
 }
 _RULES = {_behaviour(kind): rule for kind, rule in _BY_CLASS.items()}
