@@ -17,7 +17,7 @@ from nbnn.layers import Input, Layer, merge
 from nbnn.module.cached_op import CachedOp, Predictor
 from nbnn.module.module import Module
 from nbnn.module.parameter_store import ParameterStore
-from nbnn.network import initializers
+from nbnn.network import initializers, regularizers
 from nbnn.network.tensor import Tensor
 from nbnn.sweeps.sweep import Sweep
 from nbnn.sweeps.sweep_setup import sweep
@@ -31,6 +31,7 @@ sys.modules.update(
         "nbnn.initializers": initializers,
         "nbnn.ops": ops,
         "nbnn.optimizers": optimizers,
+        "nbnn.regularizers": regularizers,
         "nbnn.schedules": schedules,
     }
 )
@@ -67,6 +68,7 @@ __all__ = [
     "ops",
     "optimizers",
     "read_params",
+    "regularizers",
     "resume",
     "runs",
     "schedules",

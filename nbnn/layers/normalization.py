@@ -1,6 +1,7 @@
 """Layers that shift and scale."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from functools import reduce
 
 import numpy as np
@@ -19,6 +20,7 @@ from nbnn.network.initializers import Initializer
 from nbnn.network.layer import Layer
 from nbnn.network.masks import spread
 from nbnn.network.parameter import Kind
+from nbnn.network.regularizers import RegularizerSpec
 from nbnn.network.tensor import Tensor
 from nbnn.network.trace import current_trace
 
@@ -43,6 +45,9 @@ class BatchNormalization(Layer):
     debias: bool = True
     fix_gamma: bool = False
     use_global_stats: bool = False
+    _: KW_ONLY
+    beta_regularizer: RegularizerSpec = None
+    gamma_regularizer: RegularizerSpec = None
 
     family = "normalization"
     prefix = "bn"
@@ -67,8 +72,9 @@ class BatchNormalization(Layer):
         shape = [size if each == axis else 1 for each, size in enumerate(x.shape)]
 
         def per_channel(name: str, init: str | Initializer, kind: Kind) -> Node:
-            feature_axis = 0 if axis == x.ndim - 1 else None
-            return reshape(self.param(name, (x.shape[axis],), init, kind=kind, feature_axis=feature_axis), shape)
+            values = self.param(name, x.shape[axis], init, kind=kind, feature_axis=0 if axis == x.ndim - 1 else None)
+            self._penalize(name, values, getattr(self, f"{name}_regularizer", None))
+            return reshape(values, shape)
 
         gamma = per_channel("gamma", self.gamma_initializer, "learned") if self.scale else full(shape, 1)
         if self.fix_gamma:

@@ -2,22 +2,24 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
 from nbnn.errors import LayerError, ShapeError
+from nbnn.graph import ops
 from nbnn.graph.composed.sampling import random_normal
 from nbnn.graph.dtype import FLOAT32, DType
 from nbnn.graph.node import Array, Node
 from nbnn.graph.random import uniform
 from nbnn.graph.scan_body import refuse_inside_scan
 from nbnn.graph.shapes import Shape, is_known, public, settled_shape
-from nbnn.network import initializers
+from nbnn.network import initializers, regularizers
 from nbnn.network.arguments import is_integer
 from nbnn.network.initializers import Initializer
 from nbnn.network.overrides import IN_A_MODEL
 from nbnn.network.parameter import Kind, Parameter
+from nbnn.network.regularizers import RegularizerSpec
 from nbnn.network.settings import Settings
 from nbnn.network.sublayers import Host, tell_held_layers
 from nbnn.network.tensor import Layout
@@ -75,14 +77,18 @@ class ParameterOwner(Settings):
         feature_axis: int | None = None,
         limit: float | None = None,
         dtype: DType = FLOAT32,
+        regularizer: RegularizerSpec = None,
     ) -> Node:
         """The parameter with this name, made on first use. `shape` is what files hold.
 
         The node has its axes in `order`. `feature_axis` is the axis that runs along the input's last one.
-        Optimizers keep it within ±`limit`.
+        Optimizers keep it within ±`limit`. Unless it is frozen, what `regularizer` gives for it counts in the loss.
         """
+        settings: Any = {"kind": kind, "order": order, "feature_axis": feature_axis, "limit": limit, "dtype": dtype}
+        if regularizer is not None:
+            self._penalize(name, node := ParameterOwner.param(self, name, shape, init, **settings), regularizer)
+            return node
         if self._host is not None:
-            settings = {"kind": kind, "order": order, "feature_axis": feature_axis, "limit": limit, "dtype": dtype}
             return self._host.param(name, shape, init, **settings)
         if self.wiring is not None:
             raise LayerError(f"{type(self).__name__}.build makes a {name}, which nbnn would not train.\n{IN_A_MODEL}")
@@ -109,6 +115,21 @@ class ParameterOwner(Settings):
         if limit is not None:
             parameter.limit = limit
         return trace.updates.get(parameter, parameter.node)
+
+    def _penalize(self, name: str, weights: Node, regularizer: RegularizerSpec) -> None:
+        if regularizer is not None and (penalty := regularizers.get(regularizer)) and cast(Any, self).trainable:
+            self.add_loss(penalty(weights), name)
+
+    def _with_activity_penalty(self, y: Node, regularizer: RegularizerSpec) -> Node:
+        """As in Keras, the penalty of a batch is divided by its rows."""
+        if regularizer is None:
+            return y
+        if isinstance(penalty := regularizers.get(regularizer), regularizers.Elementwise):
+            self.add_loss(penalty.of_each(y).sum(range(1, y.ndim)))
+        else:
+            # Not by a number, which would be taken for a count of padded steps where the two are equal.
+            self.add_loss(penalty(y) / ops.ones(y.shape[:1]).sum())
+        return y
 
     def _was_made_for(self, arriving: Layout) -> bool:
         """Its first call fixes its layout, and that call may be in another model."""
@@ -170,10 +191,13 @@ class ParameterOwner(Settings):
         refuse_inside_scan("update a state", "Carry the value as a state of the scan, and update after it.")
         current_trace().updates[state] = value.astype(FLOAT32)
 
-    def add_loss(self, value: Node) -> None:
-        """Inside `build`: add a scalar, or one value for each row, to the loss of `fit` and `evaluate`."""
+    def add_loss(self, value: Node, of: str | None = None) -> None:
+        """Inside `build`: add a scalar, or one value for each row, to the loss of `fit` and `evaluate`.
+
+        The penalty `of` a parameter, by name, counts once however often the layer is called.
+        """
         if self._host is not None:
-            self._host.add_loss(value)
+            self._host.add_loss(value, of)
             return
         if not isinstance(value, Node):
             raise TypeError(f"{type(self).__name__}.add_loss takes a result of nbnn.ops, but got {value!r:.80}.")
@@ -182,8 +206,14 @@ class ParameterOwner(Settings):
                 f"can add a scalar or one value for each row to the loss, but not {public(value.shape)}.\n"
                 "Take the sum or the mean over the other axes, as in ops.sum(value, axis=-1)."
             )
-        refuse_inside_scan("add a loss", "Carry the loss as a state of the scan, and add it after that.")
-        current_trace().losses.append(value.astype(FLOAT32))
+        trace, value = current_trace(), value.astype(FLOAT32)
+        if of is None:
+            refuse_inside_scan("add a loss", "Carry the loss as a state of the scan, and add it after that.")
+        elif (weights := trace.updates.get(self.own_parameters[of], self.own_parameters[of].node)) in trace.penalties:
+            return
+        else:
+            trace.penalties[weights] = value
+        trace.losses.append(value)
 
     def random_key(self) -> Node:
         """Inside `build`: a key for `ops.random_uniform`, which is new at each call and in each step."""

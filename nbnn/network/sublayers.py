@@ -90,8 +90,8 @@ class Host:
     def update(self, role: str, value: Node) -> None:
         self.owner.update(self.key(role), value)
 
-    def add_loss(self, value: Node) -> None:
-        self.owner.add_loss(value)
+    def add_loss(self, value: Node, of: str | None) -> None:
+        self.owner.add_loss(value, of and self.key(of))
 
 
 @dataclass(kw_only=True)

@@ -39,6 +39,8 @@ class Trace:
     """The new values that layers have given their state."""
     losses: list[Node] = field(default_factory=list)
     """What layers have added to the loss: a scalar, or one value for each row."""
+    penalties: dict[Node, Node] = field(default_factory=dict)
+    """Those among the losses that are of a parameter, by the node that stood for it."""
     labels: Mapping[str, Node] | None = None
     """When given, MXNet's loss heads send back their built-in gradients. Otherwise they are plain activations."""
     class_labels: list[ClassLabels] = field(default_factory=list)

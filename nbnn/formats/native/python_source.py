@@ -14,7 +14,7 @@ import numpy as np
 from nbnn import layers
 from nbnn.capture import original_of
 from nbnn.graph import ops
-from nbnn.network import initializers
+from nbnn.network import initializers, regularizers
 from nbnn.network.layer import Layer
 
 _RESERVED = {"nbnn", "L", "ops", "np", *keyword.kwlist, *dir(builtins)} - {"input"}
@@ -78,6 +78,8 @@ class Speller:
                 return self.layer(value)
         if described := initializers.describe(value):
             return f"nbnn.initializers.{described.pop('initializer')}({self.arguments(**described)})"
+        if described := regularizers.describe(value):
+            return f"nbnn.regularizers.{described.pop('regularizer')}({self.arguments(**described)})"
         return "..." if value is ... else self.reference(value)
 
     def arguments(self, /, *values: Any, **named: Any) -> str:

@@ -118,5 +118,5 @@ def finish(layer: Quantized, product: Node, weight: Node, input_size: Node | Non
     if layer.scaling is not None:
         y = y * weight_scale(weight if layer.scaling == "binet" else ops.stop_gradient(weight))
     if layer.use_bias:
-        y = y + layer.param("bias", weight.shape[-1:], layer.bias_initializer)
-    return activate(y, layer.activation)
+        y = y + layer.param("bias", weight.shape[-1:], layer.bias_initializer, regularizer=layer.bias_regularizer)
+    return layer._with_activity_penalty(activate(y, layer.activation), layer.activity_regularizer)

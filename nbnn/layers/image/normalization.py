@@ -1,6 +1,8 @@
 """Group normalization."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from functools import partial
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
@@ -11,6 +13,7 @@ from nbnn.network import masks
 from nbnn.network.arguments import integer, number, positive_integer
 from nbnn.network.initializers import Initializer
 from nbnn.network.layer import Layer
+from nbnn.network.regularizers import RegularizerSpec
 from nbnn.network.tensor import Tensor
 
 
@@ -27,6 +30,9 @@ class GroupNormalization(Layer):
     scale: bool = True
     beta_initializer: str | Initializer = "zeros"
     gamma_initializer: str | Initializer = "ones"
+    _: KW_ONLY
+    beta_regularizer: RegularizerSpec = None
+    gamma_regularizer: RegularizerSpec = None
 
     family = "normalization"
     prefix = "gn"
@@ -55,12 +61,12 @@ class GroupNormalization(Layer):
         y = ops.moveaxis(x.astype(FLOAT32), axis, -1)
         centred = y - _group_mean(y, groups, mask)
         factor = ops.rsqrt(_group_mean(ops.square(centred), groups, mask) + self.epsilon)
-        feature_axis = 0 if axis == x.ndim - 1 else None
+        per_channel = partial(self.param, shape=channels, feature_axis=0 if axis == x.ndim - 1 else None)
         if self.scale:
-            factor = factor * self.param("gamma", channels, self.gamma_initializer, feature_axis=feature_axis)
+            factor = factor * per_channel("gamma", init=self.gamma_initializer, regularizer=self.gamma_regularizer)
         y = centred * factor
         if self.center:
-            y = y + self.param("beta", channels, self.beta_initializer, feature_axis=feature_axis)
+            y = y + per_channel("beta", init=self.beta_initializer, regularizer=self.beta_regularizer)
         result: Node = ops.moveaxis(y, -1, axis)
         return result if mask is None else self.with_mask(result, mask)
 

@@ -22,6 +22,7 @@ from nbnn.network.initializers import Initializer
 from nbnn.network.layer import Layer, as_tensors
 from nbnn.network.masking import masked
 from nbnn.network.masks import NEVER
+from nbnn.network.regularizers import RegularizerSpec
 from nbnn.network.tensor import Tensor
 from nbnn.network.trace import current_trace
 
@@ -44,6 +45,8 @@ class MultiHeadAttention(Layer):
     _: KW_ONLY
     kernel_initializer: str | Initializer = "glorot_uniform"
     bias_initializer: str | Initializer = "zeros"
+    kernel_regularizer: RegularizerSpec = None
+    bias_regularizer: RegularizerSpec = None
     seed: int | None = None
     use_causal_mask: bool = False
     return_attention_scores: bool = False
@@ -133,21 +136,24 @@ class MultiHeadAttention(Layer):
         """(batch, steps, features), and its mask."""
         return self._apart(x if x.ndim == 3 else ops.reshape(x, (x.shape[0], -1, x.shape[-1])))
 
+    def _weight(self, role: str, shape: Sequence[int]) -> Node:
+        return self.param(role, shape, self.kernel_initializer, order=(1, 0), regularizer=self.kernel_regularizer)
+
     def _heads(self, inputs: Sequence[Node]) -> list[Node]:
         """The projections of query, key and value, each of (batch, heads, steps, size)."""
         sizes = [self.num_heads * size for size in (self.key_dim, self.key_dim, self.value_dim or self.key_dim)]
         parts = [slice(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
-        widths, init = [x.shape[-1] for x in inputs], self.kernel_initializer
+        widths = [x.shape[-1] for x in inputs]
         # As in PyTorch, three weights of one shape are kept as one.
         if len({*widths}) == len({*sizes}) == 1:
-            packed = self.param("in_proj_weight", (sum(sizes), widths[0]), init, order=(1, 0))
+            packed = self._weight("in_proj_weight", (sum(sizes), widths[0]))
             weights = [packed[:, part] for part in parts]
         else:
             shapes = zip("qkv", sizes, widths, strict=True)
-            weights = [self.param(f"{name}_proj_weight", shape, init, order=(1, 0)) for name, *shape in shapes]
+            weights = [self._weight(f"{name}_proj_weight", shape) for name, *shape in shapes]
         projected = [x.astype(FLOAT32) @ weight for x, weight in zip(inputs, weights, strict=True)]
         if self.use_bias:
-            bias = self.param("in_proj_bias", sum(sizes), self.bias_initializer)
+            bias = self.param("in_proj_bias", sum(sizes), self.bias_initializer, regularizer=self.bias_regularizer)
             projected = [x + bias[part] for x, part in zip(projected, parts, strict=True)]
         heads = self.num_heads
         return [ops.moveaxis(ops.reshape(x, (x.shape[0], -1, heads, x.shape[-1] // heads)), 1, 2) for x in projected]
@@ -164,10 +170,10 @@ class MultiHeadAttention(Layer):
     def _output(self, mixed: Node, query: Shape, steps: Node | None) -> Node:
         shape = self.output_shape if isinstance(self.output_shape, Sequence) else query[-1:]
         size, width = math.prod(shape), math.prod(mixed.shape[2:])
-        weight = self.param("out_proj_weight", (size, width), self.kernel_initializer, order=(1, 0))
+        weight = self._weight("out_proj_weight", (size, width))
         y = ops.reshape(mixed, (*mixed.shape[:2], width)) @ weight
         if self.use_bias:
-            y = y + self.param("out_proj_bias", size, self.bias_initializer)
+            y = y + self.param("out_proj_bias", size, self.bias_initializer, regularizer=self.bias_regularizer)
         y = ops.reshape(y, (*query[:-1], *shape))
         if steps is not None and len(query) > 3:
             steps = ops.reshape(steps, (*query[:2], -1))[:, :, 0]

@@ -1,6 +1,7 @@
 """Learned vectors for ids, and for the places in a sequence."""
 
 import math
+from dataclasses import KW_ONLY
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
@@ -13,6 +14,7 @@ from nbnn.network.initializers import Initializer
 from nbnn.network.inputs import Input
 from nbnn.network.layer import Layer
 from nbnn.network.real_steps import ranks
+from nbnn.network.regularizers import RegularizerSpec
 from nbnn.network.tensor import Tensor
 
 
@@ -27,6 +29,8 @@ class Embedding(Layer):
     embeddings_initializer: str | Initializer = "random_uniform"
     mask_zero: bool = False
     input_length: int | None = None
+    _: KW_ONLY
+    embeddings_regularizer: RegularizerSpec = None
 
     family = "embedding"
 
@@ -45,7 +49,8 @@ class Embedding(Layer):
         return ("input_dim", self.input_dim) if type(self).build is Embedding.build else None
 
     def build(self, ids: Node) -> Node:
-        table = self.param("weight", (self.input_dim, self.output_dim), self.embeddings_initializer)
+        shape = (self.input_dim, self.output_dim)
+        table = self.param("weight", shape, self.embeddings_initializer, regularizer=self.embeddings_regularizer)
         ids = ids.astype(INT32)
         y = masks.filled(ops.take(table, ids, from_end=False), (ids >= 0) & (ids < self.input_dim), math.nan)
         if not self.mask_zero or ids.ndim < 2:

@@ -18,6 +18,7 @@ from nbnn.network import masks
 from nbnn.network.arguments import integer, positive_integer
 from nbnn.network.initializers import Initializer, UnitForgetBias
 from nbnn.network.layer import Layer, as_tensors
+from nbnn.network.regularizers import RegularizerSpec
 from nbnn.network.tensor import Tensor
 
 
@@ -44,6 +45,9 @@ class Recurrent(StateTaker):
     kernel_initializer: str | Initializer = "glorot_uniform"
     recurrent_initializer: str | Initializer = "orthogonal"
     bias_initializer: str | Initializer = "zeros"
+    kernel_regularizer: RegularizerSpec = None
+    recurrent_regularizer: RegularizerSpec = None
+    bias_regularizer: RegularizerSpec = None
     dropout: float = 0.0
     recurrent_dropout: float = 0.0
     seed: int | None = None
@@ -97,6 +101,12 @@ class Recurrent(StateTaker):
         hidden_weight = self.param("weight_hh_l0", (size, self.units), self.recurrent_initializer, order=(1, 0))
         starts = {"bias_ih_l0": self.bias_initializer, "bias_hh_l0": self._hidden_bias_initializer()}
         biases = [self.param(name, size, init) for name, init in starts.items() if self.use_bias]
+        self._penalize("weight_ih_l0", input_weight, self.kernel_regularizer)
+        self._penalize("weight_hh_l0", hidden_weight, self.recurrent_regularizer)
+        if biases and self.bias_regularizer is not None:
+            # Keras has their sum in their place, unless a gate comes between them.
+            both = ops.stack(biases) if getattr(self, "reset_after", False) else biases[0] + biases[1]
+            self._penalize("bias_ih_l0", both, self.bias_regularizer)
         activation = partial(activate, activation=self.activation)
         return self.cell_class(input_weight, hidden_weight, biases, activation, **self._cell_settings())
 

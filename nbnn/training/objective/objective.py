@@ -75,6 +75,8 @@ class Objective:
     heads: tuple[Head, ...]
     weighted: Weighted = Weighted()  # noqa: RUF009
     added_fold: Fold = Fold.ROW_MEAN
+    trainable: tuple[bool, ...] = ()
+    """Of each layer. Frozen weights add no penalty, and equal objectives share their compiled programs."""
 
     @cached_property
     def _all_measures(self) -> list[Measure]:
@@ -173,7 +175,7 @@ class Objective:
             terms += head.terms(*each, trace.training)
             if terms[-1].mean.shape != (rows,):
                 raise ShapeError("The outputs have different numbers of rows, so their losses cannot be added by row.")
-        if trace.training and not (terms or trace.losses):
+        if trace.training and not (terms or trace.losses[len(trace.penalties) :]):
             raise TrainingError('No layer of this model adds a loss, so fit needs one, such as loss="mse".')
         if self.added_fold is not Fold.MEAN:
             return [*terms, Term(_total([by_row(each, rows) for each in trace.losses], (rows,)))]
@@ -259,7 +261,8 @@ def make_objective(
     measured = (
         replace(head, metrics=each) for head, each in zip(heads, _metrics_by_output(metrics, heads), strict=True)
     )
-    objective = Objective(network, tuple(measured), weighted)
+    trainable = tuple(layer.trainable for layer in network.wiring.names)
+    objective = Objective(network, tuple(measured), weighted, trainable=trainable)
     taken = [*_RESERVED_NAMES, *objective.names[1:]]
     for name in objective.names[1:]:
         if taken.count(name) > 1 or (name.startswith("val_") and name.removeprefix("val_") in taken):

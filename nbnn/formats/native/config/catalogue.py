@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from nbnn import layers
 from nbnn.errors import FormatError
+from nbnn.network import regularizers
 from nbnn.network.chain import Chain
 from nbnn.network.inputs import InputLayer
 from nbnn.network.layer import Layer
@@ -51,6 +52,8 @@ def maker_of(class_name: str) -> Callable[..., Layer]:
 def built_in_class(layer: Layer) -> tuple[str, type[Layer]] | None:
     """The stored name and the class that does all of its work, unless code of the user's does some."""
     own: set[str] = {name for name, value in vars(layer).items() if callable(value)}
+    if any(name.endswith("_regularizer") and not regularizers.describe(vars(layer)[name]) for name in own):
+        return None
     for each in type(layer).__mro__:
         if each in _stored_names():
             harmless = {"prefix", "family", "_init_is_written", *(setting.name for setting in fields(each))}

@@ -24,7 +24,7 @@ from nbnn.graph.node import Array
 from nbnn.layers.merge_layer import Merge
 from nbnn.layers.table.lookups import Lookup
 from nbnn.memory import rationed
-from nbnn.network import initializers
+from nbnn.network import initializers, regularizers
 from nbnn.network.call_arguments import CallArguments, with_arguments
 from nbnn.network.layer import Layer, as_tensors
 from nbnn.network.network import Network
@@ -198,6 +198,8 @@ class _Reader:
         if make is Merge and name == "layers" and value is not None:
             return [self.layer(each, trainable, depth) for each in in_order(value)]
         value = self._codec.decode(value, function)
+        if name.endswith("_regularizer") and isinstance(value, dict):
+            return regularizers.get(value)
         return initializers.get(value) if name.endswith("_initializer") and isinstance(value, dict) else value
 
     def _network(self, entry: Entry, class_name: str, trainable: bool, depth: int) -> Network:

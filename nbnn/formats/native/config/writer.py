@@ -20,7 +20,7 @@ from nbnn.graph.node import Array
 from nbnn.layers.activation import Activation
 from nbnn.layers.merge_layer import Merge
 from nbnn.layers.table.lookups import Lookup
-from nbnn.network import hooks, initializers
+from nbnn.network import hooks, initializers, regularizers
 from nbnn.network.chain import Chain
 from nbnn.network.definition import as_defined
 from nbnn.network.inputs import NO_SHAPE
@@ -167,6 +167,8 @@ class _Writer:
                     raise FormatError(f'"{layer.name}" has a function as its {name}, and is not connected yet.')
                 # In place of a function of the user's, its parameter gets the values that it gives.
                 settings[name] = self.codec.encode(described or default)
+            elif described := regularizers.describe(value):
+                settings[name] = described
             elif isinstance(layer, Merge) and name == "layers" and value is not None:
                 settings[name] = [self.define(branch, {}, trainable) for branch in value]
             elif callable(value) and not isinstance(value, type):

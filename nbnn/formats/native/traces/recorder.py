@@ -43,8 +43,8 @@ class _HeardHost(Host):
     def update(self, role: str, value: Node) -> None:
         heard_as("update")(super().update)(role, value)
 
-    def add_loss(self, value: Node) -> None:
-        heard_as("add_loss")(super().add_loss)(value)
+    def add_loss(self, value: Node, of: str | None) -> None:
+        heard_as("add_loss")(super().add_loss)(value, of)
 
 
 class _HeardTrace(Trace):
@@ -102,8 +102,8 @@ class _Recorder:
         result = function(*args, **kwargs)
         if op == "param":
             args, kwargs = args[:1] or (kwargs["name"],), {}
-        elif op in ("update", "add_loss"):
-            args, kwargs = (*args, *(kwargs[key] for key in ("name", "value") if key in kwargs)), {}
+        elif op == "add_loss" and args[1] is None:
+            args = args[:1]
         self._add(result, op, args, kwargs)
         return result
 

@@ -28,8 +28,8 @@ class Value:
 class Step(NamedTuple):
     """A call of the op with this name in `nbnn.ops`, or one of these:
 
-    param(role), update(role, value), add_loss(value), mask_of(x), with_mask(y, mask) and random_key(), as on a layer;
-    size(tensor, axis), for a size that varies; number(name, *numbers), for `sizes.FUNCTIONS` of such sizes; and
+    param(role), update(role, value), add_loss(value, of), mask_of(x), with_mask(y, mask) and random_key(), as on a
+    layer; size(tensor, axis), for a size that varies; number(name, *numbers), for `sizes.FUNCTIONS` of such sizes; and
     if(test, then, otherwise, inputs), which plays one of two traces, each with numbers of its own.
     """
 
@@ -117,7 +117,7 @@ def _number(layer: Layer | None, name: str, *numbers: Any) -> Any:
 _BESIDE_OPS: dict[str, Callable[..., Any]] = {
     "param": _param,
     "update": lambda layer, role, value: layer.update(role, value),
-    "add_loss": lambda layer, value: layer.add_loss(value),
+    "add_loss": lambda layer, value, of=None: layer.add_loss(value, of),
     "mask_of": lambda layer, x: masks.mask_or_all(x),
     "with_mask": lambda layer, y, mask: masks.masked_alias(y, mask),
     "random_key": lambda layer: current_trace().next_key(),
