@@ -1,6 +1,7 @@
 """Convolution layers."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from typing import ClassVar
 
 from nbnn.errors import ShapeError
@@ -12,10 +13,15 @@ from nbnn.layers.activation import ActivationSpec, activate, check_activation
 from nbnn.layers.spatial import MapLayer
 from nbnn.network.arguments import PADDING_WORDS, checked_padding, positive_integer, sizes_per_axis
 from nbnn.network.initializers import Initializer
+from nbnn.network.regularizers import RegularizerSpec
 
 
 class Filtering(MapLayer):
     """What all kinds of convolution share. Each declares its own fields, since Keras orders them differently."""
+
+    _: KW_ONLY
+    bias_regularizer: RegularizerSpec = None
+    activity_regularizer: RegularizerSpec = None
 
     family = "convolution"
     padding_words: ClassVar[tuple[str, ...]] = PADDING_WORDS
@@ -46,19 +52,23 @@ class Filtering(MapLayer):
         return [((size - 1) * gap, 0) for size, gap in each_axis]
 
     def _kernel(
-        self, role: str, sizes: Shape, init: str | Initializer, window: int | None = None, limit: float | None = None
+        self, role: str, sizes: Shape, kind: str = "kernel", window: int | None = None, limit: float | None = None
     ) -> Node:
-        """Files hold it as (first, second, *window), for the two `sizes`. The node is (*window, second, first)."""
+        """Files hold it as (first, second, *window), for the two `sizes`. The node is (*window, second, first).
+
+        `kind` is the stem of the settings that have its initializer and its regularizer.
+        """
+        init, regularizer = getattr(self, f"{kind}_initializer"), getattr(self, f"{kind}_regularizer")
         shape = (*sizes, *per_axis(window or self.kernel_size, self.rank))
-        return self.param(role, shape, init, order=(*range(2, len(shape)), 1, 0), limit=limit)
+        return self.param(role, shape, init, order=(*range(2, len(shape)), 1, 0), limit=limit, regularizer=regularizer)
 
     def _convolved(self, x: Node, kernel: Node, groups: int) -> Node:
         return conv(x, kernel, self.strides, self.window_padding, self.dilation_rate, groups)
 
     def _finished(self, y: Node) -> Node:
         if self.use_bias:
-            y = y + self.param("bias", y.shape[-1:], self.bias_initializer)
-        return activate(y, self.activation)
+            y = y + self.param("bias", y.shape[-1:], self.bias_initializer, regularizer=self.bias_regularizer)
+        return self._with_activity_penalty(activate(y, self.activation), self.activity_regularizer)
 
 
 def check_groups(channels: int, filters: int, groups: int) -> None:
@@ -80,13 +90,15 @@ class Convolution(Filtering):
     use_bias: bool = True
     kernel_initializer: str | Initializer = "glorot_uniform"
     bias_initializer: str | Initializer = "zeros"
+    _: KW_ONLY
+    kernel_regularizer: RegularizerSpec = None
 
     prefix = "conv"
 
     def kernel_for(self, x: Node, limit: float | None = None) -> Node:
         """(*window, channels / groups, filters)."""
         check_groups(x.shape[-1], self.filters, self.groups)
-        return self._kernel("weight", (self.filters, x.shape[-1] // self.groups), self.kernel_initializer, limit=limit)
+        return self._kernel("weight", (self.filters, x.shape[-1] // self.groups), limit=limit)
 
     def transform(self, x: Node) -> Node:
         return self._finished(self._convolved(x, self.kernel_for(x), self.groups))

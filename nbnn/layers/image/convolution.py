@@ -1,6 +1,7 @@
 """Transposed, depthwise and separable convolutions."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 
 from nbnn.graph.convolution import conv, conv_transpose
 from nbnn.graph.node import Node
@@ -9,6 +10,7 @@ from nbnn.layers.activation import ActivationSpec
 from nbnn.layers.convolution import Filtering, check_groups
 from nbnn.network.arguments import is_integer
 from nbnn.network.initializers import Initializer
+from nbnn.network.regularizers import RegularizerSpec
 
 
 class TransposedConvolution(Filtering):
@@ -26,6 +28,8 @@ class TransposedConvolution(Filtering):
     kernel_initializer: str | Initializer = "glorot_uniform"
     bias_initializer: str | Initializer = "zeros"
     groups: int = 1
+    _: KW_ONLY
+    kernel_regularizer: RegularizerSpec = None
 
     prefix = "conv_transpose"
 
@@ -45,7 +49,7 @@ class TransposedConvolution(Filtering):
 
     def transform(self, x: Node) -> Node:
         check_groups(x.shape[-1], self.filters, self.groups)
-        kernel = self._kernel("weight", (x.shape[-1], self.filters // self.groups), self.kernel_initializer)
+        kernel = self._kernel("weight", (x.shape[-1], self.filters // self.groups))
         paddings = [self.padding] * self.rank if isinstance(self.padding, str | int) else self.padding
         extras = [None] * self.rank if self.output_padding is None else per_axis(self.output_padding, self.rank)
         cropping = list(map(_cropping, self._windows(), paddings, extras))
@@ -92,6 +96,8 @@ class DepthwiseConvolution(Filtering):
     use_bias: bool = True
     depthwise_initializer: str | Initializer = "glorot_uniform"
     bias_initializer: str | Initializer = "zeros"
+    _: KW_ONLY
+    depthwise_regularizer: RegularizerSpec = None
 
     prefix = "depthwise"
 
@@ -119,12 +125,15 @@ class SeparableConvolution(Filtering):
     depthwise_initializer: str | Initializer = "glorot_uniform"
     pointwise_initializer: str | Initializer = "glorot_uniform"
     bias_initializer: str | Initializer = "zeros"
+    _: KW_ONLY
+    depthwise_regularizer: RegularizerSpec = None
+    pointwise_regularizer: RegularizerSpec = None
 
     prefix = "separable"
 
     def transform(self, x: Node) -> Node:
         y = _channel_by_channel(self, x, "depthwise_weight")
-        mixing = self._kernel("pointwise_weight", (self.filters, y.shape[-1]), self.pointwise_initializer, window=1)
+        mixing = self._kernel("pointwise_weight", (self.filters, y.shape[-1]), "pointwise", window=1)
         return self._finished(conv(y, mixing))
 
 
@@ -136,5 +145,5 @@ class SeparableConv2D(SeparableConvolution):
 
 
 def _channel_by_channel(layer: DepthwiseConvolution | SeparableConvolution, x: Node, role: str) -> Node:
-    kernel = layer._kernel(role, (x.shape[-1] * layer.depth_multiplier, 1), layer.depthwise_initializer)
+    kernel = layer._kernel(role, (x.shape[-1] * layer.depth_multiplier, 1), "depthwise")
     return layer._convolved(x, kernel, groups=x.shape[-1])

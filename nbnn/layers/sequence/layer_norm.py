@@ -1,6 +1,7 @@
 """Layers that normalize each step of each row by itself."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
@@ -11,6 +12,7 @@ from nbnn.network import masks
 from nbnn.network.arguments import integer, number
 from nbnn.network.initializers import Initializer
 from nbnn.network.layer import Layer
+from nbnn.network.regularizers import RegularizerSpec
 
 
 class _AlongAxes(Layer):
@@ -32,10 +34,11 @@ class _AlongAxes(Layer):
             raise ShapeError("needs axes after the batch, and cannot use the batch itself.", axis=0)
         return axes
 
-    def _per_element(self, x: Node, name: str, init: str | Initializer) -> Node:
+    def _per_element(self, x: Node, name: str, init: str | Initializer, regularizer: RegularizerSpec = None) -> Node:
         axes = self._axes(x)
         feature_axis = -1 if axes[-1] == x.ndim - 1 else None
-        values = self.param(name, [x.shape[axis] for axis in axes], init, feature_axis=feature_axis)
+        shape = [x.shape[axis] for axis in axes]
+        values = self.param(name, shape, init, feature_axis=feature_axis, regularizer=regularizer)
         shaped: Node = ops.reshape(values, [size if axis in axes else 1 for axis, size in enumerate(x.shape)])
         return shaped
 
@@ -47,6 +50,9 @@ class LayerNormalization(_AlongAxes):
     scale: bool = True
     beta_initializer: str | Initializer = "zeros"
     gamma_initializer: str | Initializer = "ones"
+    _: KW_ONLY
+    beta_regularizer: RegularizerSpec = None
+    gamma_regularizer: RegularizerSpec = None
 
     prefix = "layer_norm"
 
@@ -54,8 +60,8 @@ class LayerNormalization(_AlongAxes):
         axes = self._axes(x)
         y = _standardized(x.astype(FLOAT32), axes, self.epsilon, masks.is_padded(x, axes))
         if self.scale:
-            y = y * self._per_element(x, "gamma", self.gamma_initializer)
-        return y + self._per_element(x, "beta", self.beta_initializer) if self.center else y
+            y = y * self._per_element(x, "gamma", self.gamma_initializer, self.gamma_regularizer)
+        return y + self._per_element(x, "beta", self.beta_initializer, self.beta_regularizer) if self.center else y
 
 
 class RMSNormalization(_AlongAxes):
