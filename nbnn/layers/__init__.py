@@ -8,7 +8,9 @@ from nbnn.layers.binary.quantized import QConv2D, QDense
 from nbnn.layers.convolution import Conv2D
 from nbnn.layers.dense import Dense
 from nbnn.layers.dropout import Dropout, GaussianNoise
+from nbnn.layers.identity import Identity
 from nbnn.layers.image import *  # noqa: F403
+from nbnn.layers.imported.weight import Weight
 from nbnn.layers.merge_layer import Merge, merge
 from nbnn.layers.merge_shorthands import (
     Add,
@@ -23,7 +25,6 @@ from nbnn.layers.merge_shorthands import (
     multiply,
 )
 from nbnn.layers.mxnet.layer import Operator
-from nbnn.layers.mxnet.weight import Weight
 from nbnn.layers.normalization import BatchNormalization, Rescaling
 from nbnn.layers.pooling import AveragePooling2D, GlobalAveragePooling2D, GlobalMaxPooling2D, MaxPooling2D
 from nbnn.layers.reshaping import Flatten, Reshape
@@ -55,6 +56,7 @@ __all__ = [
     "GlobalMaxPool2D",
     "GlobalMaxPooling2D",
     "GradientCancel",
+    "Identity",
     "Input",
     "InputLayer",
     "Layer",

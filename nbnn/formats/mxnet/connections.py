@@ -1,10 +1,9 @@
 """Turns the nodes of a symbol into connected layers. No shape is needed for that."""
 
 import logging
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from nbnn.errors import FormatError
+from nbnn.formats.importing.connector import Connector, expect, possible_shape
 from nbnn.formats.mxnet.binary import binary_twin
 from nbnn.formats.mxnet.equivalents import equivalent_layer, output_rank
 from nbnn.formats.mxnet.initializers import named_initializer
@@ -13,7 +12,7 @@ from nbnn.formats.mxnet.symbol import Port, SymbolNode
 from nbnn.formats.mxnet.variables import Variables, is_constant
 from nbnn.graph.node import topological
 from nbnn.graph.shapes import Shape
-from nbnn.layers.mxnet import weight
+from nbnn.layers.imported import weight
 from nbnn.layers.mxnet.attributes import NotNegative
 from nbnn.layers.mxnet.entry import LABEL_ROLE, PARAMETER_ROLES
 from nbnn.layers.mxnet.layer import TRANSPOSITIONS, Operator
@@ -21,14 +20,10 @@ from nbnn.layers.mxnet.windows import is_channels_last
 from nbnn.layers.reshaping import Flatten
 from nbnn.network.initializers import Initializer, describe
 from nbnn.network.inputs import NO_SHAPE, InputLayer
-from nbnn.network.layer import Layer, as_tensors
-from nbnn.network.parameter import Parameter
-from nbnn.network.parameter_owner import initializer_for
+from nbnn.network.layer import Layer
 from nbnn.network.tensor import Tensor
-from nbnn.network.unique_names import numbered
 
 _log = logging.getLogger("nbnn")
-_MOST_ELEMENTS = 2**40
 
 
 class Wirer:
@@ -38,9 +33,8 @@ class Wirer:
         self._variables, self._stored_shapes = variables, shapes
         self._tensors: dict[Port, Tensor] = {}
         self._ranks = {Port(node): ranks.get(node.name) for node in variables.inputs}
-        # Inputs are addressed by name, and so have the first claim on theirs.
-        self._taken = {node.name for node in variables.inputs}
-        self._in_file = {node.name for node in variables.nodes if not node.is_variable}
+        in_file = {node.name for node in variables.nodes if not node.is_variable}
+        self._connected = Connector([node.name for node in variables.inputs], in_file).connected
         # A Flatten reorders the weights that follow a channels-last map, which an imported graph must not have.
         self._all_channels_first = not any(
             node.op in TRANSPOSITIONS or is_channels_last(node.attributes.get("layout")) for node in variables.nodes
@@ -76,7 +70,7 @@ class Wirer:
 
         if node.binary is not None and is_flattening and not self._all_channels_first:
             # A binary layer has no operator to fall back on.
-            inputs = list(self._connected(Operator("Flatten"), f"{node.name}_flatten", inputs, is_in_file=False))
+            inputs = list(self._connected(Operator("Flatten"), f"{node.name}_flatten", inputs, is_made_up=True))
             is_flattening = False
         layer = None
         if not any(role in PARAMETER_ROLES for role, _ in fed) and (self._all_channels_first or not is_flattening):
@@ -87,7 +81,7 @@ class Wirer:
             name, steps = (label.variable.name, label.steps) if label else (None, [])
             layer = Operator(node.op, node.attributes, list(owned), name, steps, 1 if node.entry else node.output_count)
         elif is_flattening and node.op == "FullyConnected":
-            inputs = list(self._connected(Flatten(), f"{node.name}_flatten", inputs, is_in_file=False))
+            inputs = list(self._connected(Flatten(), f"{node.name}_flatten", inputs, is_made_up=True))
         for role, variable in owned.items():
             self._expect(layer, role, variable)
         for index, y in enumerate(self._connected(layer, node.name, inputs)):
@@ -112,25 +106,14 @@ class Wirer:
         noted = variable.noted_shape or (None,)
         known = tuple(size for size in noted if size)
         shape = self._stored_shapes.get(variable.name, known if known == noted else None)
-        if shape is not None and not 0 < math.prod(shape) < _MOST_ELEMENTS:
-            raise FormatError(f'the parameter "{variable.name}" cannot have the shape {shape}.')
-        return shape
+        return None if shape is None else possible_shape(variable.name, shape)
 
     def _expect(self, layer: Layer, role: str, variable: SymbolNode) -> None:
         lr_mult, wd_mult = (variable.note(name, NotNegative) for name in ("lr_mult", "wd_mult"))
         named = self._named_initializer(variable)
-        layer.awaited[role] = Parameter(
-            (),
-            named or initializer_for(variable.name),
-            self._variables.parameters[variable],
-            (),
-            given_name=variable.name,
-            lr_mult=1.0 if lr_mult is None else lr_mult,
-            wd_mult=wd_mult,
-            symbol_names_initializer=named is not None,
-        )
-        if (shape := self._shape_of(variable)) is not None:
-            layer.size_awaited(role, shape)
+        notes = {"lr_mult": 1.0 if lr_mult is None else lr_mult, "wd_mult": wd_mult}
+        kind, shape = self._variables.parameters[variable], self._shape_of(variable)
+        expect(layer, role, variable.name, kind, shape, named, **notes, symbol_names_initializer=named is not None)
 
     def _named_initializer(self, variable: SymbolNode) -> Initializer | None:
         named = named_initializer(note := variable.notes.get("init", ""))
@@ -140,12 +123,3 @@ class Wirer:
         if note and named is None and not is_constant(variable):
             _log.warning('"%s" starts from the initializer %.80s, which nbnn does not know.', variable.name, note)
         return named
-
-    def _connected(
-        self, layer: Layer, name: str, inputs: Sequence[Tensor], is_in_file: bool = True
-    ) -> Sequence[Tensor]:
-        is_taken = name in self._taken or (name in self._in_file and not is_in_file)
-        unique = numbered(name, self._taken, self._in_file) if is_taken else name
-        self._taken.add(unique)
-        layer.given_name = unique
-        return as_tensors(layer(inputs), name)

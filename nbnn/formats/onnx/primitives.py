@@ -6,19 +6,20 @@ import numpy as np
 
 from nbnn.errors import FormatError
 from nbnn.formats.onnx.elementwise import write_map
-from nbnn.formats.onnx.graph import Graph
+from nbnn.formats.onnx.graph import Graph, type_code
 from nbnn.formats.onnx.movement import write_assemble, write_view
 from nbnn.formats.onnx.products import write_contract
 from nbnn.formats.onnx.values import Value, held, reshaped, tensor
 from nbnn.graph.dtype import INT32
 from nbnn.graph.elementwise import Map
-from nbnn.graph.indexing import Gather
+from nbnn.graph.indexing import Gather, ScatterAdd
 from nbnn.graph.movement import Assemble, Reshape, Stretch, View
 from nbnn.graph.node import Iota, Node, Scalar, Table
 from nbnn.graph.products import Contract
 from nbnn.graph.reductions import Reduce
 from nbnn.graph.sizes import is_free
 
+_INT64 = type_code(np.int64)
 _REDUCTIONS = {"add": "ReduceSum", "multiply": "ReduceProd", "maximum": "ReduceMax", "minimum": "ReduceMin"}
 
 
@@ -52,6 +53,13 @@ def write_primitive(graph: Graph, node: Node, inputs: Sequence[Value]) -> Value:
             return write_assemble(graph, node, node.primitive, inputs)
         case Gather():
             return held(graph.add("Gather", *(tensor(graph, x) for x in inputs)), node.shape)
+        case ScatterAdd():
+            rows, places = tensor(graph, inputs[0]), tensor(graph, reshaped(graph, inputs[1], (inputs[1].shape[0], 1)))
+            zeros, places = (
+                graph.add("ConstantOfShape", graph.integers(node.shape)),
+                graph.add("Cast", places, to=_INT64),
+            )
+            return held(graph.add("ScatterND", zeros, places, rows, reduction="add"), node.shape)
     raise FormatError(f"it uses {node!r}, which does not come from its inputs, its parameters and nbnn.ops.")
 
 

@@ -14,16 +14,13 @@ from nbnn.graph.elementwise import equal, exp, floor, log, not_equal, sign, sqrt
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import Node, full
 from nbnn.graph.shapes import differing_axes, normalize_axes, public
+from nbnn.layers.imported.functions import cosh, sinh, truncated
 from nbnn.layers.mxnet.attributes import Axes, Count, DataType, Share
 from nbnn.layers.mxnet.entry import Entry, Slot
 from nbnn.network import initializers
 from nbnn.network.trace import current_trace
 
 Binary = Callable[[Node, Node], Node]
-
-
-def _truncate(x: Node) -> Node:
-    return sign(x) * floor(abs(x))
 
 
 def cube_root(x: Node) -> Node:
@@ -59,13 +56,13 @@ _UNARY: dict[str, Callable[[Node], Node]] = {
     "log10": lambda x: log(x) * (1 / math.log(10)),
     "sin": maths.sin,
     "cos": maths.cos,
-    "sinh": lambda x: (functions.expm1(x) - functions.expm1(-x)) * 0.5,
-    "cosh": lambda x: (exp(x) + exp(-x)) * 0.5,
+    "sinh": sinh,
+    "cosh": cosh,
     "erf": maths.erf,
     "floor": floor,
     "ceil": lambda x: -floor(-x),
-    "trunc": _truncate,
-    "fix": _truncate,
+    "trunc": truncated,
+    "fix": truncated,
     # Halves go away from zero in `round`, and down in `rint`.
     "round": quantizers.round_away,
     "rint": lambda x: floor(x) + (x - floor(x) > 0.5),
@@ -178,7 +175,7 @@ def _clip(data: Node, *, a_min: float, a_max: float) -> Node:
 def as_type(data: Node, *, dtype: DataType) -> Node:
     """The values that `dtype` would hold. Operators hand them on in float32."""
     if dtype in ("int32", "int64"):
-        return _truncate(data)
+        return truncated(data)
     return data if dtype == "float64" else data.astype(dtype)
 
 

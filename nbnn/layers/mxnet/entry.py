@@ -1,19 +1,17 @@
-"""One entry of the table of operators.
+"""One entry of the table of MXNet's operators.
 
 An operator is a function. Its positional arguments are its operands, and its keyword arguments are its attributes,
 with MXNet's names and defaults; their annotations say how to read them. An operand is a float32 node, except that
 weights and states arrive as a `Slot`, and a label as a `Label`.
 """
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from types import SimpleNamespace
 from typing import Any, Protocol
 
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import Shape
+from nbnn.layers.imported import entry
 from nbnn.layers.mxnet.attributes import parse
 from nbnn.network.initializers import Initializer
 from nbnn.network.parameter import Kind
@@ -54,23 +52,13 @@ class Slot(Protocol):
 
 
 @dataclass(frozen=True)
-class Entry:
+class Entry(entry.Entry):
     """`operands`, `outputs` and `problem` take the attributes, for operators where these depend on them."""
 
-    compute: Callable[..., Node | Sequence[Node]]
-    family: str = "op"
     operands: Callable[[Any], Sequence[str]] | None = None
     outputs: Callable[[Any], int] = lambda _: 1
     problem: Callable[[Any], str | None] = lambda _: None
     """What is wrong with attributes that are each valid alone."""
-
-    @cached_property
-    def _signature(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.compute).parameters.values())
-
-    @cached_property
-    def attributes(self) -> dict[str, inspect.Parameter]:
-        return {each.name: each for each in self._signature if each.kind == each.KEYWORD_ONLY}
 
     def parsed(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The attributes that differ from their defaults. They may be given as text or as values."""
@@ -95,16 +83,14 @@ class Entry:
             if values.get(name, each.default) != each.default
         }
 
-    def with_defaults(self, values: Mapping[str, Any]) -> SimpleNamespace:
-        return SimpleNamespace(**{name: values.get(name, each.default) for name, each in self.attributes.items()})
-
     def roles(self, values: Mapping[str, Any], count: int) -> list[str]:
         """The name of each operand. `count` is used only by operators that take any number."""
         if self.operands is not None:
             return list(self.operands(self.with_defaults(values)))
-        if any(each.kind == each.VAR_POSITIONAL for each in self._signature):
+        parameters = self.signature.parameters.values()
+        if any(each.kind == each.VAR_POSITIONAL for each in parameters):
             return ["data"] * max(count, 1)
-        return [each.name for each in self._signature if each.kind < each.VAR_POSITIONAL]
+        return [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
 
 
 def with_bias(attributes: Any) -> list[str]:

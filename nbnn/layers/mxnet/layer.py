@@ -9,13 +9,14 @@ from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.movement import reshape, transpose
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import Shape, differing_axes, is_known, public
+from nbnn.layers.imported import states
+from nbnn.layers.imported.operator import ImportedOperator
+from nbnn.layers.imported.weight import Weight
 from nbnn.layers.mxnet.entry import LABEL_ROLE, PARAMETER_ROLES, Entry
 from nbnn.layers.mxnet.table import ALIASES, OPERATORS
-from nbnn.layers.mxnet.weight import Weight
 from nbnn.layers.mxnet.windows import is_channels_last
 from nbnn.network import layouts
 from nbnn.network.initializers import Initializer
-from nbnn.network.layer import Layer
 from nbnn.network.parameter_owner import initializer_for
 from nbnn.network.tensor import SHAPELESS, Call, Layout, Tensor
 from nbnn.network.trace import Trace, current_trace, tracing
@@ -24,7 +25,7 @@ TRANSPOSITIONS = ("transpose", "SwapAxis")
 _ALONG_TIME = ("RNN", "SequenceMask", "SequenceLast", "SequenceReverse")
 
 
-class Operator(Layer):
+class Operator(ImportedOperator):
     """One node of an MXNet graph. `attributes` are those that differ from MXNet's defaults.
 
     The operands named in `owned` are its own parameters, and the others are its inputs, in order. A loss head with a
@@ -32,14 +33,11 @@ class Operator(Layer):
     which of its outputs to go on with. An unknown operator has `unknown_outputs` outputs, and cannot run.
     """
 
-    op: str
     attributes: Mapping[str, Any] = field(default_factory=dict)
     owned: Sequence[str] = ()
     label: str | None = None
     label_steps: Sequence[tuple[str, Mapping[str, Any], int]] = ()
     unknown_outputs: int = 1
-
-    may_be_source = True
 
     def __post_init__(self) -> None:
         self.op = ALIASES.get(self.op, self.op)
@@ -48,7 +46,7 @@ class Operator(Layer):
         except ValueError as error:
             raise ValueError(f"{self.op} {error}") from None
         self.owned = tuple(self.owned)
-        vars(self)["family"] = self.entry.family if self.entry else "unknown"
+        super().__post_init__()
         self.label_steps = tuple((op, OPERATORS[op].parsed(given), index) for op, given, index in self.label_steps)
 
     @property
@@ -56,20 +54,8 @@ class Operator(Layer):
         return OPERATORS.get(self.op)
 
     @property
-    def title(self) -> str:
-        return self.op
-
-    @property
-    def kind(self) -> str:
-        return self.op.strip("_").lower() or "operator"
-
-    @property
     def output_count(self) -> int:
         return self.entry.outputs(self.entry.with_defaults(self.attributes)) if self.entry else self.unknown_outputs
-
-    @property
-    def obstacle(self) -> str | None:
-        return None if self.entry else f'The node "{self.name}" has the operator {self.op}, which nbnn does not know.'
 
     @property
     def label_names(self) -> list[str]:
@@ -79,11 +65,8 @@ class Operator(Layer):
     def _time_axis(self) -> int | None:
         return self.attributes.get("axis", 0) if self.op in _ALONG_TIME else None
 
-    def _configurable(self) -> dict[str, Any]:
-        return vars(self.entry.with_defaults(self.attributes)) if self.entry else {}
-
     def _made_with(self, settings: Mapping[str, Any]) -> Self:
-        twin = super()._made_with({"attributes": {**self.attributes, **settings}})
+        twin = super()._made_with(settings)
         if twin.entry and self.owned:
             before, after = (each.input_roles(0) for each in (self, twin))
             gained = [role for role in after if role in PARAMETER_ROLES and role not in before]
@@ -200,16 +183,11 @@ class _FedSlot(_OwnSlot):
             raise _ShapeWanted(self.index, shape)
         if self.node.ndim != len(shape) or differing_axes([self.node.shape, shape]):
             raise ShapeError(f"needs a {self.role} of {public(shape)}, but got {public(self.node.shape)}.")
-        trace = current_trace()
-        # An earlier node may have updated a state that they share.
-        node = trace.updates.get(trace.shared[self.node], self.node) if self.node in trace.shared else self.node
-        return transpose(node.astype(FLOAT32), order or range(len(shape)))
+        return transpose(states.latest(self.node).astype(FLOAT32), order or range(len(shape)))
 
     @property
     def given_shape(self) -> Shape | None:
         return None if self.node is SHAPELESS else self.node.shape
 
     def update(self, value: Node) -> None:
-        trace = current_trace()
-        if (state := trace.shared.get(self.node)) is not None and state.kind == "state":
-            trace.updates[state] = value
+        states.update(self.node, value)

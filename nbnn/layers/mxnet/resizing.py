@@ -7,14 +7,13 @@ from typing import Annotated, Any, Literal, cast
 import numpy as np
 
 from nbnn.errors import ShapeError
-from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.elementwise import add
-from nbnn.graph.movement import concatenate, expand_dims, moveaxis
-from nbnn.graph.node import Array, Node, arange
-from nbnn.graph.products import contract
+from nbnn.graph.movement import concatenate, moveaxis
+from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import Shape, is_known
 from nbnn.graph.sizes import as_float32, maximum
 from nbnn.layers.image.interpolation import bilinear, repeated
+from nbnn.layers.imported.windows import adaptive_average
 from nbnn.layers.mxnet.attributes import Count, Sizes, Within
 from nbnn.layers.mxnet.entry import Entry
 from nbnn.layers.mxnet.reshaping import map_sizes
@@ -58,14 +57,8 @@ def bilinear_kernel(shape: Shape, random: np.random.Generator) -> Array:
 
 
 def _adaptive_average(data: Node, *, output_size: Sizes = ()) -> Node:
-    def shares(cells: int, places: int) -> Node:
-        cell, place = expand_dims(arange(cells), 1), arange(places)
-        overlaps = ((place + 1) * cells > cell * places) & (place * cells < (cell + 1) * places)
-        return overlaps.astype(FLOAT32) / overlaps.sum(1, keepdims=True)
-
-    rows, columns = map(shares, ((output_size or (1,)) * 2)[:2], map_sizes(data)[2:])
-    x = contract(rows, "yh", moveaxis(data, 1, -1), "nhwc", "nywc")
-    return moveaxis(contract(columns, "xw", x, "nywc", "nyxc"), -1, 1)
+    map_sizes(data)
+    return adaptive_average(data, ((output_size or (1,)) * 2)[:2])
 
 
 def _bilinear_resize(

@@ -12,6 +12,7 @@ from nbnn.graph.node import Node
 from nbnn.graph.reductions import positions
 from nbnn.graph.shapes import is_known, normalize_axes, normalize_axis, public
 from nbnn.graph.sizes import at_least, is_empty
+from nbnn.layers.imported.indexing import cut
 from nbnn.layers.mxnet.attributes import Axes, Count, DataType, FloatType, Widths, Within
 from nbnn.layers.mxnet.entry import Entry, Slot
 from nbnn.layers.mxnet.reshaping import map_sizes
@@ -19,10 +20,6 @@ from nbnn.layers.mxnet.reshaping import map_sizes
 Bounds = tuple[int | None, ...]
 # Each part becomes a tensor when the file is read, so a damaged count must not be believed.
 MOST_OUTPUTS = 100_000
-
-
-def cut(x: Node, axis: int, start: int | None, stop: int | None, step: int | None = None) -> Node:
-    return x[(slice(None),) * normalize_axis(axis, x.ndim) + (slice(start, stop, step),)]
 
 
 def _exactly(x: Node, axis: int, start: int, length: int) -> Node:

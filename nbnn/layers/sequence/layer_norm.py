@@ -58,7 +58,7 @@ class LayerNormalization(_AlongAxes):
 
     def build(self, x: Node) -> Node:
         axes = self._axes(x)
-        y = _standardized(x.astype(FLOAT32), axes, self.epsilon, masks.is_padded(x, axes))
+        y = standardized(x.astype(FLOAT32), axes, self.epsilon, masks.is_padded(x, axes))
         if self.scale:
             y = y * self._per_element(x, "gamma", self.gamma_initializer, self.gamma_regularizer)
         return y + self._per_element(x, "beta", self.beta_initializer, self.beta_regularizer) if self.center else y
@@ -77,7 +77,7 @@ class RMSNormalization(_AlongAxes):
         return y * self._per_element(x, "gamma", "ones")
 
 
-def _standardized(x: Node, axes: Sequence[int], epsilon: float, is_padded: bool) -> Node:
+def standardized(x: Node, axes: Sequence[int], epsilon: float, is_padded: bool = False) -> Node:
     centred = x - x.mean(axes, keepdims=True)
     inverse = ops.rsqrt(ops.square(centred).mean(axes, keepdims=True) + epsilon)
     y = centred * inverse

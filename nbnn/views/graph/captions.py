@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from nbnn.layers.imported.operator import ImportedOperator
 from nbnn.layers.merge_layer import Merge
-from nbnn.layers.mxnet.layer import Operator
 from nbnn.network.inputs import InputLayer
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
+from nbnn.trees import leaves
 from nbnn.views.wording import counted
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -59,7 +60,7 @@ def caption(layer: Layer) -> str:
         return f"{type(layer).__name__} of {counted(sum(not each.is_input for each in layer.layers), 'layer')}"
     if isinstance(layer, Merge):
         return f"Merge {layer.mode}" + (f" · axis {layer.concat_axis}" if layer.mode == "concat" else "")
-    if isinstance(layer, Operator):
+    if isinstance(layer, ImportedOperator):
         return f"{layer.op} {' · '.join(_attributes(layer)[:_MOST_SETTINGS])}".strip()
     if arguments := layer.arguments_for_next:
         return " · ".join(f"{name}={value}" if isinstance(value, bool) else name for name, value in arguments.items())
@@ -69,14 +70,16 @@ def caption(layer: Layer) -> str:
     return f"{type(layer).__name__} {' · '.join([each for each in settings if each][:_MOST_SETTINGS])}".strip()
 
 
-def _attributes(layer: Operator) -> list[str]:
+def _attributes(layer: ImportedOperator) -> list[str]:
     if layer.entry is None:
-        return ["(unknown operator)"]
+        return ["(not imported)" if getattr(layer, "refusal", None) else "(unknown operator)"]
     # Such as a stride of ones, which files often spell out.
     plain = {"stride": {1}, "dilate": {1}, "pad": {0}, "adj": {0}}
     shown = []
     for name, value in layer.attributes.items():
-        if name == "num_args" or (name in plain and set(value) <= plain[name]):
+        if name in ("num_args", "opset") or not all(isinstance(x, str | int | float | None) for _, x in leaves(value)):
+            continue
+        if name in plain and isinstance(value, tuple) and set(value) <= plain[name]:
             continue
         text = TIMES.join(map(str, value)) if name == "kernel" else _number_text(value)
         shown.append(text if name in _SELF_EVIDENT else f"{name}={text}")

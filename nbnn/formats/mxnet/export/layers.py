@@ -19,8 +19,8 @@ from nbnn.graph import ops
 from nbnn.graph.movement import moveaxis
 from nbnn.graph.node import Node
 from nbnn.layers.activation import ACTIVATIONS, ActivationSpec
+from nbnn.layers.imported import weight
 from nbnn.layers.merge_layer import inverse_norm
-from nbnn.layers.mxnet import weight
 from nbnn.layers.mxnet.constants import BATCH_ROLE
 from nbnn.layers.mxnet.entry import LABEL_ROLE
 from nbnn.network.op import Op
@@ -235,6 +235,7 @@ _BY_CLASS: dict[type, Callable[[Use], Held | Sequence[Held]]] = {
     L.Merge: _merge,
     L.Operator: _operator,
     L.Weight: lambda use: use.tensor(weight.ROLE),
+    L.Identity: _by_its_own_build,
     L.ReLU: _by_its_own_build,
     L.Rescaling: _by_its_own_build,
     Op: _op,

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import Shape
 from nbnn.network.arguments import one_of
@@ -19,12 +21,14 @@ class Weight(Layer):
 
     shape: Sequence[int] | None = None
     parameter_kind: Kind = "learned"
+    dtype: str = "float32"
 
     may_be_source = True
 
     def __post_init__(self) -> None:
         self.shape = None if self.shape is None else tuple(self.shape)
         one_of(self, "parameter_kind", self.parameter_kind, ("learned", "state"))
+        one_of(self, "dtype", self.dtype, ("float32", "int32", "uint8", "bool"))
 
     @property
     def _known_shape(self) -> Shape | None:
@@ -43,7 +47,8 @@ class Weight(Layer):
         self.shape = self._known_shape
 
     def build(self) -> Node:
-        node = self.param(ROLE, self.shape or (), initializer_for(self.given_name or ""), kind=self.parameter_kind)
+        start = initializer_for(self.given_name or "")
+        node = self.param(ROLE, self.shape or (), start, kind=self.parameter_kind, dtype=np.dtype(self.dtype))
         current_trace().shared[node] = self.own_parameters[ROLE]
         return node
 
