@@ -7,6 +7,7 @@ no data, or becomes an operator. One that cannot be imported becomes a layer wit
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -180,15 +181,15 @@ class Wirer:
         entry = self._operator.entry_for(op)
         roles = [getattr(entry and entry.parameter_at(place), "name", "weight") for place in range(len(arguments))]
         trees = (
-            [mapped(lambda leaf, role=role: placed(role, leaf), x) for role, x in zip(roles, arguments, strict=True)],
-            {role: mapped(lambda leaf, role=role: placed(role, leaf), x) for role, x in attributes.items()},
+            [mapped(partial(placed, role), x) for role, x in zip(roles, arguments, strict=True)],
+            {role: mapped(partial(placed, role), x) for role, x in attributes.items()},
         )
         inputs = list(dict.fromkeys(_found(Tensor, *trees)))
-        settings = mapped(lambda leaf: self._setting(leaf, inputs), trees)
+        make = partial(self._operator, op, *mapped(lambda leaf: self._setting(leaf, inputs), trees), count)
         try:
-            return self._connected(self._operator(op, *settings, count, self.step.refusal), inputs, owned)
+            return self._connected(make(self.step.refusal), inputs, owned)
         except Exception as error:
-            return self._connected(self._operator(op, *settings, count, _problem(error)), inputs, owned)
+            return self._connected(make(_problem(error)), inputs, owned)
 
     def _setting(self, leaf: Any, inputs: list[Tensor]) -> Any:
         if isinstance(leaf, Tensor):

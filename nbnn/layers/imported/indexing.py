@@ -26,11 +26,11 @@ PadMode = Literal["constant", "reflect", "edge", "wrap"]
 
 def cut(x: Node, axis: int, start: int | None, stop: int | None, step: int | None = None) -> Node:
     """A slice along one axis. The ends of int32 and beyond are open ends."""
-    bounds = (
+    start, stop = (
         each if each is None or is_free(each) or abs(each) < LARGEST_INT else 2**31 * (1 if each > 0 else -1)
         for each in (start, stop)
     )
-    return x[(slice(None),) * normalize_axis(axis, x.ndim) + (slice(*bounds, step),)]
+    return x[(slice(None),) * normalize_axis(axis, x.ndim) + (slice(start, stop, step),)]
 
 
 def padded(x: Node, pairs: Sequence[tuple[int, int]], mode: PadMode = "constant", value: Operand = 0) -> Node:

@@ -31,7 +31,7 @@ def source_places(old: int, length: int, scale: float, coordinates: Coordinates)
     if coordinates == "asymmetric":
         return places / scale
     if coordinates == "align_corners":
-        return places * (old - 1) / sizes.maximum(length - 1, 1)
+        return places * (old - 1) / maximum(length - 1, 1)
     centres = (places + 0.5) / scale - 0.5
     if coordinates == "half_pixel_symmetric":
         return centres + (old - length / scale) / 2

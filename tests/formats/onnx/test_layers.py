@@ -76,6 +76,7 @@ CASES = {
     "GlobalMaxPooling2D": each(MAP, L.GlobalMaxPooling2D(), L.GlobalMaxPooling2D(keepdims=True)),
     "GaussianNoise": each(STEPS, L.GaussianNoise(0.5)),
     "GradientCancel": each(STEPS, L.GradientCancel()),
+    "Identity": each(STEPS, L.Identity()),
     "InputLayer": each(STEPS, lambda x: x),
     "LeakyReLU": each(STEPS, L.LeakyReLU(0.1)),
     "MaxPooling2D": each(MAP, L.MaxPooling2D(), L.MaxPooling2D(3, 2, "same"), L.MaxPooling2D(3, 2, 1)),
