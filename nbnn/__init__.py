@@ -1,6 +1,8 @@
 """A neural-network workbench that lives in Jupyter."""
 
 import sys
+from importlib import import_module
+from types import ModuleType
 
 from nbnn import display, layers, settings, shapes
 from nbnn.api.comparison import Comparison, compare
@@ -23,6 +25,7 @@ from nbnn.sweeps.sweep import Sweep
 from nbnn.sweeps.sweep_setup import sweep
 from nbnn.training.optimizers import optimizers, schedules
 from nbnn.training.run import callbacks
+from nbnn.version import __version__ as __version__
 
 # As with os.path, this lets `import nbnn.ops` find a module that lives elsewhere.
 sys.modules.update(
@@ -37,6 +40,14 @@ sys.modules.update(
 )
 
 display.draw_shape_errors()
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`nbnn.sklearn` loads scikit-learn, so it waits until it is used."""
+    if name != "sklearn":
+        raise AttributeError(f"module 'nbnn' has no attribute {name!r}")
+    return import_module("nbnn.sklearn")
+
 
 __all__ = [
     "CachedOp",

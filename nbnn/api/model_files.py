@@ -11,6 +11,7 @@ from nbnn.errors import FormatError
 from nbnn.formats import limits
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.faults import faults_of
+from nbnn.formats.file_objects import File, as_path, is_path
 from nbnn.formats.mxnet import network_from_symbol
 from nbnn.formats.mxnet.binary import with_signs_for_words
 from nbnn.formats.mxnet.checkpoint import bare_names
@@ -27,7 +28,7 @@ InputShapes = Mapping[str, GivenShape]
 
 
 def load(
-    path: FilePath,
+    path: File,
     params: FilePath | Mapping[str, Any] | None = None,
     input_shapes: InputShapes | None = None,
     device: str = "auto",
@@ -35,8 +36,12 @@ def load(
     """Open a `.nbnn` file, a JSON config or an MXNet symbol file. Its contents tell which it is.
 
     `params` is a `.params` file or a dict of arrays. `input_shapes` is by name, and includes the batch.
+    `path` may be an open file.
     """
     selection.check_name(device)
+    if not is_path(path):
+        with as_path(path) as copy:
+            return load(copy, params, input_shapes, device)
     with faults_of(f"Cannot load {path}"):
         document, arrays = _read(Path(path).expanduser())
     if isinstance(document, Mapping) and "nodes" in document:

@@ -2,18 +2,19 @@
 
 import json
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from functools import cache, partial
+from functools import partial
+from io import BytesIO
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbnn.errors import FormatError
 from nbnn.formats import limits
-from nbnn.formats.atomic import FilePath, atomic_write
+from nbnn.formats.atomic import FilePath
+from nbnn.formats.file_objects import File, as_path, written
 from nbnn.formats.native.checksum import Checksum
 from nbnn.formats.native.config.catalogue import VERSION, Keys, ModelKinds
-from nbnn.formats.native.config.reader import Reading, check_version
+from nbnn.formats.native.config.reader import Reading, check_version, read_config
 from nbnn.formats.native.config.values import CONSTANTS, parse
 from nbnn.formats.native.config.writer import write_config
 from nbnn.formats.weights import safetensors_reader
@@ -22,6 +23,7 @@ from nbnn.graph.node import Array
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
 from nbnn.network.parameter import Parameter, Unshared
+from nbnn.version import __version__
 
 _PRIVATE = "private/"
 
@@ -45,12 +47,12 @@ def is_parameter_key(key: str) -> bool:
     return not key.startswith((_PRIVATE, CONSTANTS))
 
 
-def write_model(path: FilePath, network: Network, kinds: ModelKinds) -> None:
+def write_model(path: File, network: Network, kinds: ModelKinds) -> None:
     """The parameters must have their values."""
     keys = keys_of(network)
     named = parameters_by_key(keys)
     constants: dict[str, Array] = {}
-    config = write_config(network, kinds, constants, keys) | {"written_by": _release()}
+    config = write_config(network, kinds, constants, keys) | {"written_by": f"nbnn {__version__}"}
     graph = json.dumps(config, separators=(",", ":"), allow_nan=False)
     if len(graph) > limits.GRAPH_BYTES:
         raise FormatError(f"its graph takes {len(graph):,} bytes, and a file has room for {limits.GRAPH_BYTES:,}.")
@@ -64,19 +66,18 @@ def write_model(path: FilePath, network: Network, kinds: ModelKinds) -> None:
     write_checked(path, {"nbnn.version": str(VERSION), "nbnn.graph": graph}, graph, arrays)
 
 
-def write_checked(path: FilePath, metadata: dict[str, str], document: str, arrays: Mapping[str, Stored]) -> None:
+def write_checked(path: File, metadata: dict[str, str], document: str, arrays: Mapping[str, Stored]) -> None:
     """With a checksum of the arrays and of `document`, which is one of the values of `metadata`."""
-    with atomic_write(path) as file, Checksum(document) as checksum:
+    with written(path) as file, Checksum(document) as checksum:
         write_arrays(file, arrays, metadata, checksum)
 
 
-@cache
-def _release() -> str:
-    from importlib.metadata import PackageNotFoundError, version
-
-    with suppress(PackageNotFoundError):
-        return f"nbnn {version('nbnn')}"
-    return "nbnn"
+def network_from_bytes(contents: bytes, kinds: ModelKinds) -> Network:
+    with as_path(BytesIO(contents)) as path:
+        config, arrays = read_contents(path)
+    reading = read_config(config, kinds, arrays)
+    restore_values(reading, arrays)
+    return reading.network
 
 
 def read_contents(path: FilePath) -> Contents:

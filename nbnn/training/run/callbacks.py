@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from nbnn.training.run.loggers import MLflow, TensorBoard
 from nbnn.training.settings import checked_count, checked_number
 
-__all__ = ["EarlyStopping"]
+__all__ = ["EarlyStopping", "MLflow", "TensorBoard"]
 
 Mode = Literal["auto", "min", "max"]
 
