@@ -37,6 +37,13 @@ def plot_run(run: Any) -> Any:
     return views.run_figure(run)
 
 
+def plot_rates(search: Any) -> Any:
+    """The curve of a search for a learning rate, as a `matplotlib.figure.Figure`."""
+    from nbnn import views
+
+    return views.rate_figure(search)
+
+
 def graphviz_of(model: Any) -> Any:
     """The picture of a model, as a `graphviz.Digraph`."""
     from nbnn import views

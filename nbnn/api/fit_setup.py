@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -37,6 +38,9 @@ from nbnn.training.settings import MOST_STEPS, checked_count
 from nbnn.training.step.fit_step import FitStep
 from nbnn.training.step.recipe import Recipe
 
+RUNS_NAMED = Counter[str]()
+"""By the model's name and not by model, since most are called "sequential", and their runs must differ."""
+
 
 def prepare(model: Runnable, arguments: Mapping[str, Any]) -> PreparedRun:
     """`arguments` are all those of `fit`, by name."""
@@ -65,12 +69,12 @@ def prepare(model: Runnable, arguments: Mapping[str, Any]) -> PreparedRun:
         timetable = recipe.timetable(*length)
         last_step = MOST_STEPS if timetable.wanted_epochs else timetable.steps
         plan = checked_plan(given.changes, recipe.step.hyperparameters, 0, last_step)
-        name = f"{model.name} #{model._runs_started + 1}" if given.name is None else str(given.name)
+        name = f"{model.name} #{RUNS_NAMED[model.name] + 1}" if given.name is None else str(given.name)
         run = PreparedRun.of(name, recipe, Past.empty(recipe, timetable, plan), callbacks)
         undo.pop_all()
 
     model._take_fitted(as_wired)
-    model._runs_started += 1
+    RUNS_NAMED[model.name] += given.name is None
     run.lineage.is_from_seed = is_from_seed
     return run
 

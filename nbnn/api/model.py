@@ -15,6 +15,7 @@ from nbnn.api.clones import clone_network
 from nbnn.api.evaluation import evaluated
 from nbnn.api.packed_models import pack_model
 from nbnn.api.peeks import peek_weights
+from nbnn.api.rate_search import STEPS, RateSearch, search_for
 from nbnn.api.run import Callback, Run, runs_using
 from nbnn.api.run_data import opened
 from nbnn.api.runnable import Runnable
@@ -185,6 +186,17 @@ class Model(Runnable):
         `seed` decides the order of the rows and the dropout; by default it follows from the model's seed and weights.
         """
         return Run(self, fit_setup.prepare(self, locals())).launch()
+
+    def find_learning_rate(self, x: Any, y: Any = None, *, steps: int = STEPS, **arguments: Any) -> RateSearch:
+        """Train copies for `steps` steps at each of about ten rates. The result has the `rate` to use, and a curve.
+
+        It takes the arguments of `fit`, such as `loss`, `optimizer` and `batch_size`. The model stays as it is.
+        """
+        usual = Model.fit.__kwdefaults__ or {}
+        if unknown := [name for name in arguments if name not in usual]:
+            raise TypeError(f"find_learning_rate takes the arguments of fit, which has no {unknown[0]!r}.")
+        own = {"x": x, "y": y, "steps": steps, "epochs": None, "callbacks": None, "changes": None, "name": "a trial"}
+        return search_for(fit_setup.prepare(self.clone(), usual | arguments | own).recipe, self.device, steps)
 
     def trainer(self, x: Any, y: Any, **arguments: Any) -> Any:
         """A form that chooses the main arguments of `fit`, with a Start button. Others, such as `metrics`, go here."""

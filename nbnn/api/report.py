@@ -50,6 +50,8 @@ class Report:
     """Those with the highest loss, the highest first."""
     real: Array
     """For each row, or each step of a padded output, whether it counts."""
+    total_rows: int
+    """Of `source`. If there are more than `rows`, the report is about a sample."""
     class_names: list[str] | None = None
     confusion: Array | None = None
     """Counts, with a row for each true class and a column for each predicted one."""
@@ -69,12 +71,18 @@ class Report:
             for name, (hits, called, true) in zip(self.class_names, np.array(list(counts)).tolist(), strict=True)
         }
 
+    @property
+    def subject(self) -> str:
+        """Which rows it is about, in words."""
+        sample = f"a sample of {len(self.rows):,} of the " if len(self.rows) < self.total_rows else ""
+        return f"{sample}{self.total_rows:,} {self.source} row{'s' * (self.total_rows != 1)}"
+
     def __repr__(self) -> str:
         if self.confusion is None:
             outcome = f"mean absolute error {np.abs(self.predicted - self.true)[self.real].mean():.4g}"
         else:
             outcome = f"{len(self.rows) - self.confusion.trace():,} wrong"
-        return f'<Report on "{self.output}" at step {self.step:,}: {len(self.rows):,} {self.source} rows, {outcome}>'
+        return f'<Report on "{self.output}" at step {self.step:,}: {self.subject}, {outcome}>'
 
 
 def report_on(model: Runnable, recipe: Recipe, step: int, output: str | None) -> Report | None:
@@ -117,7 +125,7 @@ def report_on(model: Runnable, recipe: Recipe, step: int, output: str | None) ->
 
     worst = [example(at) for at in np.argsort(-row_losses, kind="stable")[:_MOST_WORST]]
     source: Literal["validation", "training"] = "training" if examples is recipe.training else "validation"
-    report = Report("regression", step, head.name, source, rows.copy(), true, predicted, worst, real > 0)
+    report = Report("regression", step, head.name, source, rows.copy(), true, predicted, worst, real > 0, len(examples))
     if not classes:
         return report
     confusion = np.bincount(true * classes + predicted, minlength=classes**2).reshape(classes, classes)

@@ -8,7 +8,9 @@ from typing import Any, Self, cast
 
 from nbnn import display
 from nbnn.api.clones import clone_network
+from nbnn.api.diagnosis import Diagnosis, Divergence
 from nbnn.api.forks import prepare_fork
+from nbnn.api.rate_search import STEPS, RateSearch
 from nbnn.api.report import Report, report_on
 from nbnn.api.runnable import AnyModel
 from nbnn.data.splits import Split
@@ -16,6 +18,7 @@ from nbnn.display import Displayable
 from nbnn.errors import TrainingError
 from nbnn.network.parameter import Parameter
 from nbnn.runtime.store import Values
+from nbnn.training.objective.constant_guess import ConstantGuess
 from nbnn.training.optimizers.optimizers import Optimizer
 from nbnn.training.run import steering, worker
 from nbnn.training.run.callbacks import EarlyStopping, Mode
@@ -30,8 +33,8 @@ from nbnn.training.run.progress import Progress, progress_of
 from nbnn.training.run.run_code import code_of
 from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.run.states import ACTIVE, State
-from nbnn.training.settings import checked_number
-from nbnn.training.step.divergence import Divergence
+from nbnn.training.run.verdict import Verdict
+from nbnn.training.settings import checked_count, checked_number
 from nbnn.training.step.health import Health
 
 Callback = Callable[["Run"], object] | EarlyStopping
@@ -52,6 +55,7 @@ class Run(Displayable):
         write_graph = self._as_wired._config_with if saves else None
         self._controller = Controller(self, prepared, placement or Placement(model.device), write_graph)
         self._loop, self._watch = self._controller.loop, Watch(prepared.recipe)
+        self._diagnosis = Diagnosis(self._controller)
         self.changed = self._controller.changed
         for note in prepared.recipe.notes:
             self._controller.output.warn(f"{note}\n")
@@ -109,6 +113,11 @@ class Run(Displayable):
         return self._loop.best.step
 
     @property
+    def weights_step(self) -> int:
+        """The step whose weights it has: `step`, unless it has just restored those of an earlier one."""
+        return self._loop.log.weights_step(self.step)
+
+    @property
     def generation(self) -> int:
         """Rises with each rewind, after which the history has to be read anew."""
         return self._loop.generation
@@ -122,7 +131,16 @@ class Run(Displayable):
     @property
     def divergence(self) -> Divergence | None:
         """Where it stopped being finite, if that is why it failed."""
-        return self._loop.divergence
+        return self._diagnosis.divergence
+
+    @property
+    def constant_guess(self) -> ConstantGuess | None:
+        """The `loss` and `val_loss` of a model that ignores its inputs. None where they cannot be known."""
+        return self._diagnosis.constant_guess
+
+    def verdict(self) -> Verdict | None:
+        """How it is going, without waiting. None where its losses prove nothing."""
+        return self._diagnosis.verdict()
 
     @property
     def saved_to(self) -> Path | None:
@@ -252,10 +270,21 @@ class Run(Displayable):
         steering.rewind(self._controller, step)
         return self
 
-    def retry(self, step: int, learning_rate: float) -> Self:
-        """Rewind to `step`, and go on from there at another rate: the way out of a divergence."""
+    def retry(self, step: int | None = None, learning_rate: float | None = None) -> Self:
+        """Rewind to `step`, and go on from there at another rate: the way out of a divergence.
+
+        By default it goes back to before the trouble began, and takes the rate that `find_learning_rate` finds there.
+        """
+        step = self._diagnosis.safe_step() if step is None else step
+        if learning_rate is None:
+            self._loop.require_replayable(self.name, "it cannot be rewound")
+            learning_rate = self._diagnosis.suggested_rate(step)
         steering.retry(self._controller, step, checked_number("learning_rate", learning_rate))
         return self
+
+    def find_learning_rate(self, step: int | None = None, *, steps: int = STEPS) -> RateSearch:
+        """Try rates on copies of its state after `step` steps: by default the latest, or the one before the trouble."""
+        return self._diagnosis.rate_search(step, checked_count("steps", steps))
 
     def fork(self, step: int | None = None, **settings: Any) -> Run:
         """Start a run from the state after `step` steps, by default the latest. It trains its own copy of the model.
@@ -294,7 +323,7 @@ class Run(Displayable):
             raise TrainingError("A report needs rows to go back to. Give fit validation_data=(x, y), as arrays.")
         model = self.snapshot()
         model.initialize()
-        return report_on(model, self._loop.recipe, len(model.history.step_loss), output)
+        return report_on(model, self._loop.recipe, self._loop.log.weights_step(len(model.history.step_loss)), output)
 
     def plot(self) -> Any:
         """Its curves so far, as a matplotlib figure."""
@@ -321,6 +350,8 @@ class Run(Displayable):
             parts.append(f'behind "{now.behind.name}"')
         if now.error:
             parts.append(now.error.splitlines()[0])
+        elif now.state not in ACTIVE and (verdict := self.verdict()) and verdict.kind != "settled":
+            parts[-1] += f". {verdict}"
         return f'<Run "{self.name}" {now.state}: {", ".join(parts)}>'
 
 

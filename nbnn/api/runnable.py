@@ -20,7 +20,6 @@ class Runnable(Network):
         self.history = History()
         """In a snapshot, the history of its run up to then."""
         self._predictor: Predicting | None = None
-        self._runs_started = 0
 
     @property
     def device(self) -> str:

@@ -8,6 +8,7 @@ import IPython
 
 from nbnn.api.comparison import Comparison
 from nbnn.api.model import Model
+from nbnn.api.rate_search import RateSearch
 from nbnn.api.run import Run
 from nbnn.network.layer import Layer
 from nbnn.network.tensor import Tensor
@@ -21,6 +22,7 @@ from nbnn.views.graph.measurements import sample_rows
 from nbnn.views.graph.view import GraphView, graph_still
 from nbnn.views.outputs import Outputs, running_cell
 from nbnn.views.relay.reporter import own_reporter
+from nbnn.views.run.rate_curve import rate_figure, rate_still
 from nbnn.views.run.still import run_figure, run_still
 from nbnn.views.run.view import RunView
 from nbnn.views.still import MimeBundle, Still
@@ -30,13 +32,23 @@ from nbnn.views.trainer.form import TrainerForm
 from nbnn.views.trainer.view import TrainerView
 from nbnn.views.view import View
 
-__all__ = ["TrainerForm", "export_graph", "mimebundle", "report_run", "run_figure", "show", "show_model", "to_graphviz"]
+__all__ = [
+    "TrainerForm",
+    "export_graph",
+    "mimebundle",
+    "rate_figure",
+    "report_run",
+    "run_figure",
+    "show",
+    "show_model",
+    "to_graphviz",
+]
 
 
 def show(subject: Any) -> None:
     """Put a live view into the running cell. A shell without a kernel gets the still."""
     shell = _shell()
-    if hasattr(shell, "kernel"):
+    if hasattr(shell, "kernel") and not isinstance(subject, RateSearch):
         _outputs(shell).show(_view_of(subject))
     else:
         shell.display_pub.publish(*mimebundle(subject))
@@ -84,6 +96,8 @@ def _view_of(subject: Any) -> View:
 def _still_of(subject: Any) -> Still:
     if isinstance(subject, Run):
         return run_still(subject)
+    if isinstance(subject, RateSearch):
+        return rate_still(subject)
     if isinstance(subject, Comparison):
         return Overlay(subject).still()
     if isinstance(subject, Sweep):

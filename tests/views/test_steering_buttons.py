@@ -8,7 +8,6 @@ from PIL import Image
 
 import nbnn
 from nbnn import layers as L
-from nbnn.views.run.safe_step import safe_step
 from nbnn.views.run.thinning import MOST_BUCKETS
 from nbnn.views.run.view import RunView
 
@@ -112,13 +111,6 @@ def test_a_divergence_is_marked_and_retried_from_before_the_blow_up(model, data,
 
     browser.wait_until(lambda: browser.status["state"] == "finished" and browser.state["fault"] is None)
     assert run.history["step_loss"][-1] < run.history["step_loss"][50]
-
-
-@pytest.mark.parametrize(
-    ("losses", "step"), [([9, 3, 1, 1.5, 4, 1e9, np.inf], 3), ([1, 5, np.nan], 0), ([np.nan], 0), ([2, -4, 7], 1)]
-)
-def test_the_safe_step_is_the_last_with_most_of_the_progress(losses, step):
-    assert safe_step(np.array(losses)) == step
 
 
 @pytest.mark.parametrize(("shape", "size"), [((6, 7), (7, 6)), ((3, 6, 7), (7, 6)), ((6, 7, 1), (7, 6)), ((9,), None)])

@@ -103,6 +103,13 @@ class ChangeLog:
     def latest(self) -> Hyperparameters:
         return self._hyperparameters[-1][1]
 
+    def weights_step(self, step: int) -> int:
+        """For a run that stands at `step`: the one whose weights it has, which is earlier after a restore."""
+        if self.last_restore != step:
+            return step
+        restored = (each.settings.get("weights_of_step") for each in reversed(self.made))
+        return next((each for each in restored if each is not None), step)
+
     def until(self, step: int) -> ChangeLog:
         """As it was when the run had just taken `step` steps, with any new hyperparameters for the next."""
         kept = (

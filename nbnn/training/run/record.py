@@ -61,6 +61,12 @@ class Record:
         return max(timetable.steps - (timetable.wanted_epochs or 0), 1)
 
     @property
+    def first_loss(self) -> float:
+        """That of the first step, once it has been taken."""
+        with self.lock:
+            return float(np.frombuffer((self._earlier_losses or self._rows)[: FLOAT32.itemsize], FLOAT32)[0])
+
+    @property
     def epoch_names(self) -> list[str]:
         """Of the curves that have a value for each epoch."""
         validated = [f"val_{name}" for name in self.names] if self.timetable.validation.rows else []

@@ -63,7 +63,7 @@ class Recovery:
             return f"Before the run, {broken[0]}{others} already held NaN or infinity. Load other weights, or reset()."
         if not self.recipe.training.is_replayable:
             return "Lower the learning rate, or scale the data, and fit again."
-        return "Lower the learning rate, or scale the data. run.rewind(step) goes back, and run.resume() goes on."
+        return "Lower the learning rate, or scale the data. run.retry() goes back, finds a rate and goes on."
 
     def _is_finite(self, state: Checkpoint) -> bool:
         return all_finite({parameter: state.values[parameter] for parameter in self.graph.trained})

@@ -38,7 +38,7 @@ _NO_STEP = -1
 
 
 class TrainingLoop:
-    """Its caller lets one thread in at a time. Only `compile_next` and `reach` may overlap with the rest."""
+    """Its caller lets one thread in at a time. Only `compile_next` and spare engines may overlap with the rest."""
 
     def __init__(self, recipe: Recipe, graph: StepGraph, past: Past, placement: Placement) -> None:
         self.recipe, self._graph, self.placement, self.pace = recipe, graph, placement, Pace()
@@ -227,10 +227,13 @@ class TrainingLoop:
         if not replay.ranges:
             return replay.start._replace(is_jump=False)
         self.require_replayable(name, f"its weights at step {replay.step:,} are out of reach")
+        return replay.play(self.spare_engine(), self.placement.compiler_lock)
+
+    def spare_engine(self) -> Engine:
+        """It shares only the data with the run's own."""
         with self.placement.compiler_lock:
             opened = self._opened
-            engine = self._new_engine(self.placement.device(), opened.data if opened else None, {})
-        return replay.play(engine, self.placement.compiler_lock)
+            return self._new_engine(self.placement.device(), opened.data if opened else None, {})
 
     def require_replayable(self, name: str, consequence: str) -> None:
         if not self.recipe.training.is_replayable:
@@ -348,8 +351,7 @@ class TrainingLoop:
             if self.recipe.training.is_replayable:
                 layer = recovery.culprit(good, is_bad_itself=steps_back == 2 and good.step == step - 1)
         name = None if layer is None else network.wiring.names[layer]
-        rate = self.learning_rate(step - 1)
-        self.divergence = divergence.Divergence(step, layer, name, float(f"{rate / divergence.RATE_DIVISOR:.3g}"))
+        self.divergence = divergence.Divergence(step, layer, name)
         kept = f"after step {good.step:,}" if good.step else "that the run started from"
         culprit = "" if name is None else f' The first layer to go wrong was "{name}".'
         return DivergenceError(problem, f"The model has the weights {kept}.{culprit}\n{recovery.remedy(good)}")

@@ -17,7 +17,6 @@ from nbnn.training.step.engine import Engine
 from nbnn.training.step.programs import Forward
 from nbnn.training.step.timetable import Timetable
 
-RATE_DIVISOR = 10
 # A loss that squares and sums such values may overflow, though every layer is finite.
 _HUGE = 1e15
 
@@ -28,7 +27,6 @@ class Divergence(NamedTuple):
     layer: Layer | None
     """None if the fault lies in the loss."""
     layer_name: str | None
-    suggested_rate: float
 
 
 def first_bad_output(engine: Engine, forward: Forward, timetable: Timetable, step: int) -> Layer | None:

@@ -1,10 +1,11 @@
-"""Takes steps again from a checkpoint, to the same bits, without measuring or validating."""
+"""Takes steps again from a checkpoint, to the same bits, without validating."""
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from nbnn.graph.node import Array
 from nbnn.training.step.checkpoints import Checkpoint
 from nbnn.training.step.engine import Engine
 from nbnn.training.step.pace import Pace
@@ -24,7 +25,12 @@ class Replay:
         return self.ranges[-1][0] if self.ranges else self.start.step
 
     def play(self, engine: Engine, compiler_lock: "threading.RLock") -> Checkpoint:
-        """It plays a few steps at a time, so that an interrupt acts soon."""
+        for _ in self.measures(engine, compiler_lock):
+            pass
+        return engine.read(self.step)
+
+    def measures(self, engine: Engine, compiler_lock: "threading.RLock") -> Iterator[Array]:
+        """A row for each step. It plays a few at a time, so that an interrupt acts soon."""
         timetable, pace = replace(self.timetable, validation=Pass(VALIDATION, 0, 1)), Pace()
         engine.write(self.start)
         position = timetable.position_of(self.start.step)
@@ -34,7 +40,7 @@ class Replay:
                     with compiler_lock:
                         engine.compile(batch)
                 began = time.perf_counter()
-                played = len(engine.play(timetable, position, min(stop, position + pace.batches), hyperparameters))
-                pace.note(began, played, 0)
-                position += played
-        return engine.read(self.step)
+                rows = engine.play(timetable, position, min(stop, position + pace.batches), hyperparameters)
+                pace.note(began, len(rows), 0)
+                position += len(rows)
+                yield rows

@@ -3,7 +3,7 @@
 import io
 import math
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from matplotlib.text import Text
 
-_GREY = "#6b737d"
+# These match the live charts, in extension/src/run/lines.ts.
+BLUE, ORANGE, RED, GREY = "#2680d0", "#e07b00", "#dc4a3d", "#6b737d"
 _FEW_POINTS = 24
 _MOST_CAPTIONS = 6
 _PLAIN_TICKS = 1e-3, 1e5
@@ -48,27 +49,33 @@ class Plot(NamedTuple):
 
 
 def still_of(plot: Plot, text: str) -> Still:
-    if not plot.charts:
-        return Still(text)
+    return drawn_still(lambda: figure_of(plot), text) if plot.charts else Still(text)
+
+
+def drawn_still(draw: Callable[[], "Figure"], text: str) -> Still:
     svg, png = io.StringIO(), io.BytesIO()
     with _drawing:
-        figure = figure_of(plot)
+        figure = draw()
         figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None, "Type": None, "Format": None})
         figure.savefig(png, format="png", dpi=2 * _DOTS_AN_INCH, pil_kwargs={"compress_level": 0})
     return Still(text, svg.getvalue(), small_png(Image.open(png)))
 
 
-def figure_of(plot: Plot) -> "Figure":
+def new_figure(width: float, height: float) -> "Figure":
     # Imported late, because it takes longer than all the rest of showing a new run.
     from nbnn.views.run.figure import ShownFigure
 
+    return ShownFigure(figsize=(width, height), facecolor="white")
+
+
+def figure_of(plot: Plot) -> "Figure":
     count = max(len(plot.charts), 1)
     columns = count if count <= 3 else 2
     rows = math.ceil(count / columns)
     numbered = plot.marks[-_MOST_CAPTIONS:]
     below = _CAPTION_HEIGHT * len(numbered)
     width, height = _CHART_WIDTH * columns, _CHART_HEIGHT * rows + below
-    figure = ShownFigure(figsize=(width, height), facecolor="white")
+    figure = new_figure(width, height)
     # Fixed margins, since an automatic layout would draw everything twice.
     margins = 0.55 / width, (0.46 + below) / height, 1 - 0.15 / width, 1 - 0.32 / height
     figure.subplots_adjust(*margins, wspace=0.17, hspace=0.42)
@@ -76,12 +83,13 @@ def figure_of(plot: Plot) -> "Figure":
         axes = figure.add_subplot(rows, columns, place)
         for line in lines:
             _draw_line(axes, line, plot.steps_a_unit)
-        _dress(axes, title, plot.unit)
+        axes.set_xlim(left=0)
+        dress(axes, title, plot.unit)
         _draw_marks(axes, plot, numbered)
     for number, mark in enumerate(numbered, start=1):
         caption = f"{number}  step {mark['step']:,}: {printable(mark['text'])}"
         bottom = _CAPTION_HEIGHT * (len(numbered) - number + 0.4) / height
-        _as_written(figure.text(0.55 / width, bottom, caption, color=_GREY, size=8))
+        _as_written(figure.text(0.55 / width, bottom, caption, color=GREY, size=8))
     return figure
 
 
@@ -99,19 +107,18 @@ def _draw_line(axes: "Axes", line: Line, steps_a_unit: int) -> None:
 
 def _draw_marks(axes: "Axes", plot: Plot, numbered: Sequence[Mark]) -> None:
     for mark in plot.marks:
-        axes.axvline(mark["step"] / plot.steps_a_unit, color=_GREY, linewidth=0.7, linestyle="--")
-    pin = {"boxstyle": "circle,pad=0.2", "facecolor": _GREY, "linewidth": 0}
+        axes.axvline(mark["step"] / plot.steps_a_unit, color=GREY, linewidth=0.7, linestyle="--")
+    pin = {"boxstyle": "circle,pad=0.2", "facecolor": GREY, "linewidth": 0}
     for number, mark in enumerate(numbered, start=1):
         head = axes.text(mark["step"] / plot.steps_a_unit, 1, str(number), color="white", size=6.5, bbox=pin)
         head.set(ha="center", va="center", transform=axes.get_xaxis_transform())
 
 
-def _dress(axes: "Axes", title: str, unit: str) -> None:
+def dress(axes: "Axes", title: str, unit: str) -> None:
     _as_written(axes.set_title(printable(title), loc="left", fontsize=10, fontweight="bold"))
-    axes.set_xlabel(unit, fontsize=8, color=_GREY)
-    axes.set_xlim(left=0)
+    axes.set_xlabel(unit, fontsize=8, color=GREY)
     _label_values(axes)
-    axes.tick_params(labelsize=8, labelcolor=_GREY, length=0)
+    axes.tick_params(labelsize=8, labelcolor=GREY, length=0)
     axes.grid(color="#e9ebee")
     axes.set_axisbelow(True)
     axes.spines[:].set_visible(False)

@@ -10,7 +10,6 @@ from nbnn.training.run.changes import Change
 from nbnn.training.run.states import ACTIVE
 from nbnn.views.files.folders import shortened
 from nbnn.views.run.messages import Choices, Diverged, Mark, OtherRun, RunStatus
-from nbnn.views.run.safe_step import safe_step
 from nbnn.views.wording import counted
 
 _LONGEST_LOG = 4000
@@ -81,5 +80,5 @@ def _stopping_rule(run: Run) -> str | None:
 def _diverged(run: Run) -> Diverged | None:
     if (divergence := run.divergence) is None or run.state != "failed":
         return None
-    safe = max(safe_step(run.curves().step_loss[: divergence.step]), run.first_step)
+    safe = run._diagnosis.safe_step()
     return Diverged(step=divergence.step, safe_step=safe, suggested_rate=f"{divergence.suggested_rate:.3g}")

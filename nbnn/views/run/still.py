@@ -5,15 +5,12 @@ from typing import TYPE_CHECKING
 
 from nbnn.api.run import Run
 from nbnn.views.run.curves import Curves
-from nbnn.views.run.plotting import Line, Plot, figure_of, still_of
+from nbnn.views.run.plotting import BLUE, ORANGE, Line, Plot, figure_of, still_of
 from nbnn.views.run.status import latest_changes
 from nbnn.views.still import Still
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-# These match the live charts, in extension/src/run/lines.ts.
-_BLUE, _ORANGE = "#2680d0", "#e07b00"
 
 
 def run_figure(run: Run) -> "Figure":
@@ -32,9 +29,9 @@ def _plot_of(run: Run, curves: Curves | None) -> Plot:
     charts: dict[str, list[Line]] = {}
     for name, rows in curves.rows().items():
         if name.startswith("val_"):
-            line = Line("validation", _ORANGE, False, rows)
+            line = Line("validation", ORANGE, False, rows)
         else:
-            line = Line("each step" if name == "loss" else "training", _BLUE, name == "loss", rows)
+            line = Line("each step" if name == "loss" else "training", BLUE, name == "loss", rows)
         charts.setdefault(re.sub("^(val|epoch)_", "", name), []).append(line)
     marks, progress = latest_changes(run.changes), run.progress()
     # Epochs of two lengths fit on no one scale.

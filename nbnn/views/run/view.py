@@ -104,7 +104,7 @@ class RunView(View):
             self._show_fault_and_forks()
 
     def _show_fault_and_forks(self) -> None:
-        if (divergence := self._run.divergence) is not self._divergence:
+        if (divergence := self._run.divergence) != self._divergence:
             self._divergence = divergence
             self.set_trait("fault", fault_of(self._run))
         if (forks := self._run.forks[-_MOST_FORKS_SHOWN:]) != list(self._fork_views):

@@ -207,7 +207,8 @@ def diverged(run):
 def test_a_diverged_run_can_be_rewound_with_a_lower_rate():
     run = linear(1).fit([1], [0], loss="mse", optimizer=SGD(1.5), steps=100)
     until(lambda: run.state == "failed")
-    assert run.divergence == (65, run.model["line"], "line", 0.15)
+    assert (run.divergence.step, run.divergence.layer, run.divergence.layer_name) == (65, run.model["line"], "line")
+    assert 0 < run.divergence.suggested_rate < 1, "Each step multiplies the weight by 1 - 2 * rate."
 
     run.rewind(2)
     run.learning_rate = 0.25

@@ -1,0 +1,181 @@
+"""The loss of a model that ignores its inputs: the mean or the median of the targets, or the shares of the classes."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nbnn.backends.reference import evaluate
+from nbnn.data.arrays import batch_variables
+from nbnn.data.dataset import Dataset
+from nbnn.graph.gpu_arrays import on_host
+from nbnn.graph.node import Array, Node
+from nbnn.network.trace import STRUCTURE
+from nbnn.runtime.calls import trace_inference
+from nbnn.runtime.store import present_values
+from nbnn.training.objective import losses
+from nbnn.training.objective.heads import Head
+from nbnn.training.objective.objective import Objective, output_facts
+
+_MOST_VALUES, _MOST_ROWS_FROM_DISK = 2**22, 20_000
+_HUBER_ROUNDS = 30
+
+
+class ConstantGuess(NamedTuple):
+    """The guess is the best one for the training rows, and the same for every row, such as the mean image."""
+
+    loss: float
+    val_loss: float | None
+    """None without validation rows, and with class weights, under which a model does not aim at a low val_loss."""
+    is_sampled: bool
+    """Whether the targets were so many that a random part of the rows stands for all."""
+
+
+class _Targets(NamedTuple):
+    values: Array
+    """(places, features), or labels as (places, 1)."""
+    weights: Array
+    """Of the same shape. Their total is the mean weight of a real place."""
+
+
+def constant_guess(objective: Objective, training: Dataset, validation: Dataset) -> ConstantGuess | None:
+    """None where it cannot be known: for a source of batches, a loss of the user's, or losses that layers add."""
+    heads = objective.heads
+    if not (heads and training.is_replayable and all(head.loss.formula in _GUESSES for head in heads)):
+        return None
+    with STRUCTURE:
+        if output_facts(objective.network).adds_losses:
+            return None
+    is_validated = validation.is_replayable and len(validation) and not any(head.class_weights for head in heads)
+    sides = [training, validation] if is_validated else [training]
+    rows = [_sampled_rows(objective, each) for each in sides]
+    by_head = zip(*(_targets(objective, *each) for each in zip(sides, rows, strict=True)), strict=True)
+    totals = np.zeros(len(sides))
+    for head, targets in zip(heads, by_head, strict=True):
+        if not targets[0].weights.any():
+            return None
+        loss_of = _GUESSES[head.loss.formula](targets[0])
+        totals += [head.weight * (loss_of(each.values) * each.weights).sum() for each in targets]
+    is_sampled = sum(map(len, rows)) < sum(map(len, sides))
+    return ConstantGuess(float(totals[0]), float(totals[1]) if is_validated else None, is_sampled)
+
+
+def _needed(objective: Objective) -> slice:
+    """Which of a batch's arrays. Masks follow from the inputs."""
+    return slice(0 if any(head.is_masked for head in objective.heads) else len(objective.network.inputs), None)
+
+
+def _sampled_rows(objective: Objective, data: Dataset) -> Array:
+    most = max(_MOST_VALUES // sum(math.prod(each.shape[1:]) for each in data.arrays[_needed(objective)]), 1)
+    most = most if data.is_resident else min(most, _MOST_ROWS_FROM_DISK)
+    if len(data) <= most:
+        return data.rows
+    return data.rows[np.sort(np.random.default_rng(0).choice(len(data), most, replace=False))]
+
+
+def _targets(objective: Objective, data: Dataset, rows: Array) -> list[_Targets]:
+    arrays = [np.asarray(on_host(each[rows])) for each in data.arrays[_needed(objective)]]
+    heads, first = objective.heads, len(objective.network.inputs) - _needed(objective).start
+    targets, given = arrays[first : first + len(heads)], arrays[first + len(heads) :]
+    ones = np.ones(len(rows))
+    masks = iter(_masks(objective, arrays) if first else ())
+    return [
+        _by_place(head, y, given[place] if given else ones, next(masks) if head.is_masked else ones)
+        for place, (head, y) in enumerate(zip(heads, targets, strict=True))
+    ]
+
+
+def _masks(objective: Objective, arrays: list[Array]) -> list[Array]:
+    """Only the few operations that lead to them are computed."""
+
+    def masks(batch: Sequence[Node]) -> list[Node]:
+        return [each.mask for each in objective.judged(*objective.traced(batch)) if each.mask is not None]
+
+    batch = batch_variables(arrays, len(arrays[0]))
+    with STRUCTURE:
+        nodes = trace_inference(masks, batch)
+    weights = {each.node: value for each, value in present_values(objective.network.all_parameters()).items()}
+    return evaluate(nodes, weights | dict(zip(batch, arrays, strict=True)))
+
+
+def _by_place(head: Head, y: Array, weights: Array, mask: Array) -> _Targets:
+    is_entropy = isinstance(head.loss, losses.CrossEntropy)
+    has_labels = y.dtype.kind != "f" and is_entropy
+    if has_labels:
+        y = y[..., None]
+    weights, mask = (
+        np.repeat(each.reshape(len(y), -1), y.size // each.size, axis=1).reshape(y.shape) for each in (weights, mask)
+    )
+    # A cross-entropy sums over the classes, where other losses take the mean of the features.
+    weights = weights * mask * ((y.shape[-1] if is_entropy else 1) / max(mask.sum(dtype=float), 1))
+    if head.class_weights is not None:
+        table = np.array(head.class_weights)
+        if is_entropy:
+            weights = weights * (table[y] if has_labels else (y @ table)[..., None])
+        else:
+            weights = weights * (y * (table[1] - table[0]) + table[0])
+    features = y.shape[-1] if is_entropy else math.prod(y.shape[1 + head.step_axes :])
+    if head.channels_first and head.step_axes and not is_entropy:
+        features, y, weights = y.shape[1], np.moveaxis(y, 1, -1), np.moveaxis(weights, 1, -1)
+    return _Targets((y if has_labels else y.astype(float)).reshape(-1, features), weights.reshape(-1, features))
+
+
+LossOf = Callable[[Array], Array]
+"""From targets to the loss of the guess for each."""
+
+
+def _mean(values: Array, weights: Array) -> Array:
+    mean: Array = (values * weights).sum(axis=0) / weights.sum(axis=0)
+    return mean
+
+
+def _median(values: Array, weights: Array) -> Array:
+    return np.quantile(values, 0.5, axis=0, weights=weights, method="inverted_cdf")
+
+
+def _surprise(shares: Array, places: int) -> Array:
+    """What was never seen counts as if it had been half a time."""
+    surprise: Array = -np.log(np.where(shares > 0, shares, 0.5 / places))
+    return surprise
+
+
+def _class_shares(targets: _Targets) -> LossOf:
+    values, weights = targets
+    if values.dtype.kind == "f":
+        return lambda y: y * _surprise(_mean(values, weights), len(values))
+    shares = np.append(np.bincount(values[:, 0], weights[:, 0]) / weights.sum(), 0)
+    return lambda y: _surprise(shares, len(values))[np.minimum(y, len(shares) - 1)]
+
+
+def _share_of_ones(targets: _Targets) -> LossOf:
+    share, places = _mean(*targets), len(targets.values)
+    return lambda y: y * _surprise(share, places) + (1 - y) * _surprise(1 - share, places)
+
+
+def _least_squares(targets: _Targets) -> LossOf:
+    mean = _mean(*targets)
+    return lambda y: np.square(y - mean)
+
+
+def _least_deviations(targets: _Targets) -> LossOf:
+    median = _median(*targets)
+    return lambda y: np.abs(y - median)
+
+
+def _least_huber(targets: _Targets) -> LossOf:
+    """By reweighted least squares."""
+    values, weights = targets
+    centre = _median(values, weights)
+    for _ in range(_HUBER_ROUNDS):
+        centre = _mean(values, weights / np.maximum(np.abs(values - centre), 1))
+    return lambda y: np.where((error := np.abs(y - centre)) < 1, error**2 / 2, error - 0.5)
+
+
+_GUESSES: dict[losses.Formula, Callable[[_Targets], LossOf]] = {
+    losses.cross_entropy: _class_shares,
+    losses.binary_cross_entropy: _share_of_ones,
+    losses.squared_error: _least_squares,
+    losses.absolute_error: _least_deviations,
+    losses.huber: _least_huber,
+}
