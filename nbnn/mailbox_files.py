@@ -15,6 +15,9 @@ from typing import Any, Literal, TypedDict
 FOLDER_VARIABLE = "NBNN_STATUS_FOLDER"
 STATUS, ORDERS, STILL_SUFFIX = "status.json", "orders.jsonl", ".still"
 PRIVATE_FOLDER, PRIVATE_FILE = 0o700, 0o600
+WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
+VIEW_TYPE = "application/vnd.nbnn.view+json"
+"""The JupyterLab extension draws an output that has this: the widget if it is live, or else the still."""
 
 
 class RunReport(TypedDict):
@@ -29,6 +32,9 @@ class RunReport(TypedDict):
     """The loss, thinned. None stands for a value that is not finite."""
     error: str | None
     cell_id: str | None
+    saved_to: str | None
+    """The file to go on from. Until a resumed run has saved itself, that is the one that it came from."""
+    resumed_from: str | None
     resume_code: str | None
 
 

@@ -12,14 +12,28 @@ export interface FormFields {
   batch_size: string;
   epochs: string;
   validation_split: string;
+  weights: 'fresh' | 'present' | 'earlier';
 }
 
 export interface Start {
   kind: 'start';
   fields: FormFields;
+  /** How many tries the browser knows of. */
+  after: number;
 }
 
-export type Command = RunCommand | FileCommand | GraphCommand | Start;
+export interface UseFields {
+  kind: 'edit_form' | 'find_rate';
+  fields: FormFields;
+}
+
+export interface ChooseTry {
+  kind: 'show_try' | 'use_weights';
+  /** -1 stands for the weights before the tries. */
+  place: number;
+}
+
+export type Command = RunCommand | FileCommand | GraphCommand | Start | UseFields | ChooseTry;
 
 export interface Done {
   kind: 'done';
@@ -31,7 +45,14 @@ export interface Failed {
   message: string;
 }
 
-export type Outcome = Done | Failed | RunOutcome | FileOutcome | GraphOutcome;
+export interface FoundRate {
+  kind: 'found_rate';
+  rate: string;
+  text: string;
+  svg: string;
+}
+
+export type Outcome = Done | Failed | FoundRate | RunOutcome | FileOutcome | GraphOutcome;
 
 /**
  * Browser to kernel. It gets one reply with the same ticket, which is late while a cell holds the kernel.
@@ -60,6 +81,17 @@ export interface FormChoices {
   losses: string[];
   /** Each with its default learning rate. */
   optimizers: Record<string, number>;
+}
+
+/** `shown` and `held` are places among the tries, or -1. */
+export interface FormStatus {
+  tries: string[];
+  shown: number;
+  /** The one whose weights the model has. */
+  held: number;
+  under_way: FormFields | null;
+  has_earlier: boolean;
+  holds_earlier: boolean;
 }
 
 export type KernelMessage = Begun | Reply | Delta;

@@ -1,5 +1,6 @@
 """A model: a network that predicts, trains and keeps its weights in files."""
 
+import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -51,6 +52,7 @@ from nbnn.network.layer import Layer, one_or_list
 from nbnn.network.measures import Measures
 from nbnn.network.parameter import settle
 from nbnn.network.tensor import Tensor
+from nbnn.offers.expressions import notes_arguments
 from nbnn.packing.flow import float_layers
 from nbnn.runtime.kept_types import in_type, kept_type
 from nbnn.runtime.parts import joined, predicted
@@ -150,6 +152,7 @@ class Model(Runnable):
             raise ValueError('This model has not been fitted, so evaluate needs a loss, such as loss="mse".')
         return evaluated(predictor.network, predictor.inference, Parts(x, y, sample_weight), measures, size)
 
+    @notes_arguments
     def fit(
         self,
         x: Any,
@@ -192,12 +195,13 @@ class Model(Runnable):
 
         It takes the arguments of `fit`, such as `loss`, `optimizer` and `batch_size`. The model stays as it is.
         """
-        usual = Model.fit.__kwdefaults__ or {}
+        usual = inspect.unwrap(Model.fit).__kwdefaults__
         if unknown := [name for name in arguments if name not in usual]:
             raise TypeError(f"find_learning_rate takes the arguments of fit, which has no {unknown[0]!r}.")
         own = {"x": x, "y": y, "steps": steps, "epochs": None, "callbacks": None, "changes": None, "name": "a trial"}
         return search_for(fit_setup.prepare(self.clone(), usual | arguments | own).recipe, self.device, steps)
 
+    @notes_arguments
     def trainer(self, x: Any, y: Any, **arguments: Any) -> Any:
         """A form that chooses the main arguments of `fit`, with a Start button. Others, such as `metrics`, go here."""
         form = display.trainer_form(self, x, y)

@@ -17,7 +17,8 @@ from nbnn.data.splits import Split
 from nbnn.display import Displayable
 from nbnn.errors import TrainingError
 from nbnn.network.parameter import Parameter
-from nbnn.runtime.store import Values
+from nbnn.offers.expressions import notes_arguments
+from nbnn.runtime.store import Values, present_values
 from nbnn.training.objective.constant_guess import ConstantGuess
 from nbnn.training.optimizers.optimizers import Optimizer
 from nbnn.training.run import steering, worker
@@ -286,6 +287,7 @@ class Run(Displayable):
         """Try rates on copies of its state after `step` steps: by default the latest, or the one before the trouble."""
         return self._diagnosis.rate_search(step, checked_count("steps", steps))
 
+    @notes_arguments
     def fork(self, step: int | None = None, **settings: Any) -> Run:
         """Start a run from the state after `step` steps, by default the latest. It trains its own copy of the model.
 
@@ -309,10 +311,16 @@ class Run(Displayable):
         controller = self._controller
         with controller.thread.between_steps():
             account, is_active, step = controller.account(self.state), self.state in ACTIVE, self.step
+            is_held = is_active or (self._loop.has_values and self._loop.has(present_values(controller.used)))
         note = f"The run was at step {step:,}, so later changes are not in it." if is_active else ""
         if not controller.guard.has_same_layers():
             note = "`model` must be as it was before its layers were edited, frozen or thawed."
-        return code_of(account, self._as_wired, note, self._loop.recipe)
+        root = self
+        while root.parent is not None:
+            root = root.parent
+        # Going back to the seed would cost the model its weights, unless they are this run's.
+        on_a_copy = root is not self or (not is_held and account.first.is_from_seed)
+        return code_of(account, self._as_wired, note, self._loop.recipe, root.model, on_a_copy=on_a_copy)
 
     def report(self, output: str | None = None) -> Report | None:
         """How the latest weights do on the validation rows, or else on some of the training rows.

@@ -22,6 +22,7 @@ from nbnn.formats.native.run_file import SUFFIX, read_run
 from nbnn.graph.node import Array
 from nbnn.network.measures import Measures
 from nbnn.network.parameter import Parameter
+from nbnn.offers.expressions import notes_arguments
 from nbnn.runtime.store import assign_values
 from nbnn.training.objective.objective import make_objective
 from nbnn.training.objective.sample_weights import with_class_weights
@@ -72,6 +73,7 @@ class _Saved(NamedTuple):
     optimizer_start: int
 
 
+@notes_arguments
 def resume(
     path: FilePath,
     x: Any,
@@ -139,6 +141,7 @@ def _read(path: Path, given: _Given) -> Run:
     chosen = checked_callbacks(given.callbacks)
     callbacks = chosen._replace(early_stopping=chosen.early_stopping or was.early_stopping)
     run = PreparedRun.of(was.name, recipe, past, callbacks)
+    run.lineage.resumed_from = path.absolute()
     if document.get("is_fork"):
         run.lineage.arguments = None
     run.lineage.is_from_seed = bool(document.get("from_seed")) and not document.get("scale_targets")

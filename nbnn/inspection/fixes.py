@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 from nbnn.errors import Fix, ShapeError
-from nbnn.formats.native.python_source import Speller, Unspellable
+from nbnn.formats.native.python_source import Speller, Unspellable, quoted
 from nbnn.graph.build_context import building
 from nbnn.graph.node import topological
 from nbnn.graph.shapes import PublicShape
@@ -17,8 +17,10 @@ from nbnn.network import hooks
 from nbnn.network.copies import Draft
 from nbnn.network.edits.propagation import Changes, holders_of, propagated, setups_for
 from nbnn.network.layer import Layer
+from nbnn.network.network import Network
 from nbnn.network.tensor import Call, Tensor
 from nbnn.network.wiring import Wiring
+from nbnn.offers.names import Parts, name_of, parts_of
 
 _MOST_FIXES = 5
 _MOST_TRIALS = 80
@@ -27,6 +29,28 @@ _WIDTHS = ("filters", "units", "num_filter", "num_hidden")
 
 # What a wrong guess raises: a constructor refuses it, or the shapes do.
 _REFUSALS = (ValueError, TypeError, Unspellable)
+
+
+class ConnectionFix(Fix):
+    """For a call that failed. It also tells what it changes, so that a view can make it in the user's own code."""
+
+    call: Call
+    changes: Changes
+    adapters: Mapping[Tensor, Layer]
+    """Layers to put before some of the inputs."""
+    twin: Layer | None
+    """The layer that failed, with its other settings."""
+
+
+@parts_of.register
+def _parts_of_tensor(x: Tensor) -> Parts:
+    return [(".layer", x.layer), *((f".call.inputs[{place}]", each) for place, each in enumerate(x.call.inputs))]
+
+
+@parts_of.register
+def _parts_of_layer(layer: Layer) -> Parts:
+    by_name = layer.wiring.by_name if isinstance(layer, Network) and layer.wiring else {}
+    return [(f"[{quoted(name)}]", each) for name, each in by_name.items()]
 
 
 @hooks.find_fixes.provided
@@ -45,20 +69,21 @@ def _fixes_for_call(call: Call) -> list[Fix]:
             with suppress(*_REFUSALS):
                 draft = propagated(setups_for(changes), others=around).draft
                 _try_call(draft[layer], draft[inputs])
-                fixes.append(Fix(_described(changes, names), *_code(names, layer, inputs, changes=changes)))
+                fixes.append(_as_call(_described(changes, names), call, names, changes))
     for settings in _own_changes(layer, shapes) if not layer.calls else ():
         with suppress(*_REFUSALS):
             draft = Draft(around)
             twin = draft[layer]._remade(settings)
             twin._set_common(layer.given_name, input_shape=layer.input_shape)
-            code = _code(names, twin, inputs)
+            fix = _as_call(f"Use {Speller().arguments(**settings)}", call, names, {layer: settings}, twin=twin)
             _try_call(twin, draft[inputs])
-            fixes.append(Fix(f"Use {Speller().arguments(**settings)}", *code))
+            fixes.append(fix)
     for description, adapters in _adapters(inputs):
         with suppress(*_REFUSALS):
-            draft, code = Draft(around), _code(names, layer, inputs, adapters=adapters)
+            description = description.format(", ".join(names[x.layer] for x in adapters))
+            draft, fix = Draft(around), _as_call(description, call, names, {}, adapters=adapters)
             _try_call(draft[layer], [adapters[x](draft[x]) if x in adapters else draft[x] for x in inputs])
-            fixes.append(Fix(description.format(", ".join(names[x.layer] for x in adapters)), *code))
+            fixes.append(fix)
     return fixes[:_MOST_FIXES]
 
 
@@ -106,11 +131,17 @@ def _as_edit(asked: Changes, changes: Changes) -> Fix:
     models = [
         model for model in holders_of(changes) if all(model.wiring.by_name.get(each.name) is each for each in changes)
     ]
-    return Fix(
-        f"Also {description[:1].lower()}{description[1:]}",
-        f"model.configure_layers({Speller().value(by_name)})",
-        {"model": models[0]} if models else {},
-    )
+    description, speller = f"Also {description[:1].lower()}{description[1:]}", Speller()
+    if models:
+        model = next(filter(name_of, models), models[0])
+        return Fix(description, f"model.configure_layers({speller.value(by_name)})", {"model": model})
+    # Without a model, each line is an edit of its own. Those that make room for the one that was asked for come first.
+    order = sorted(changes, key=asked.__contains__)
+    for count in range(1, len(order)):
+        propagated(setups_for({layer: changes[layer] for layer in order[:count]}))
+    variables = {speller.variable(layer.name): layer for layer in order}
+    lines = [f"{name}.configure({speller.arguments(**changes[layer])})" for name, layer in variables.items()]
+    return Fix(description, "\n".join(lines), variables)
 
 
 def _try_call(layer: Layer, inputs: Sequence[Tensor]) -> None:
@@ -191,15 +222,29 @@ def _adapters(inputs: Sequence[Tensor]) -> Iterator[tuple[str, dict[Tensor, Laye
         yield "Give {} an axis of one channel first", {inputs[0]: Reshape((*cast(Sequence[int], row), 1))}
 
 
+def _as_call(
+    description: str,
+    call: Call,
+    names: Mapping[Layer, str],
+    changes: Changes,
+    adapters: Mapping[Tensor, Layer] | None = None,
+    twin: Layer | None = None,
+) -> Fix:
+    earlier = changes if twin is None else {}
+    fix = ConnectionFix(description, *_code(names, twin or call.layer, call.inputs, earlier, adapters or {}))
+    fix.call, fix.changes, fix.adapters, fix.twin = call, changes, adapters or {}, twin
+    return fix
+
+
 def _code(
     names: Mapping[Layer, str],
     layer: Layer,
     inputs: Sequence[Tensor],
-    changes: Changes | None = None,
-    adapters: Mapping[Tensor, Layer] | None = None,
+    changes: Changes,
+    adapters: Mapping[Tensor, Layer],
 ) -> tuple[str, dict[str, object]]:
     """The edits and the call, with their variables. A model, or a layer that is connected already, is one too."""
-    speller, changes, adapters = Speller(), changes or {}, adapters or {}
+    speller = Speller()
     tensors = dict.fromkeys([*inputs, *(each.calls[0].outputs[0] for each in changes)])
     variables = {x: speller.variable(names.get(x.layer) or x.name) for x in tensors}
     lines = [

@@ -16,6 +16,7 @@ from nbnn.network.definition import define_model, is_fixed, state_names
 from nbnn.network.overrides import FOREIGN_METHODS, has_own_build, refuse_overrides, refuse_unless_used
 from nbnn.network.tensor import Tensor
 from nbnn.network.trace import is_tracing
+from nbnn.offers.source import note_origin
 
 COMMON_NAMES = {"name": None, "trainable": True, "input_shape": None}
 _COMMON = [
@@ -68,6 +69,7 @@ class LayerType(type):
         asked = parameters_of(layer.__init__) if common else {}
         layer.__init__(*args, **settings, **{key: value for key, value in common.items() if key in asked})
         _note_arguments(layer, args, settings | {key: value for key, value in common.items() if key in asked})
+        note_origin(layer)
         if has_own_build(layer):
             define_model(layer)
         return layer

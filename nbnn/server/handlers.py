@@ -119,7 +119,9 @@ class OverviewHandler(MailHandler):
     @web.authenticated
     @authorized("read", "kernels")  # type: ignore[untyped-decorator]
     async def get(self) -> None:
-        await self.reply(await asyncio.to_thread(self._mailboxes.overview))
+        sessions = await self.session_manager.list_sessions()  # type: ignore[no-untyped-call]
+        notebooks = {each["kernel"]["id"]: each["path"] for each in sessions if each["type"] == "notebook"}
+        await self.reply(await asyncio.to_thread(self._mailboxes.overview, notebooks))
 
 
 class OrderHandler(MailHandler):

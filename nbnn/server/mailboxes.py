@@ -4,17 +4,21 @@ import hashlib
 import json
 import shutil
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import psutil
 
 from nbnn import mailbox_files
+from nbnn.formats.native.run_file import peek_run
 from nbnn.mailbox_files import KernelReport, Order, RunReport, SavedStill
-from nbnn.server.messages import ListedRun, Overview
+from nbnn.server.messages import LastSave, ListedRun, Overview
 
-_DISMISSED = "dismissed.jsonl"
+_DISMISSED, _PATHS = "dismissed.jsonl", "paths.jsonl"
+_MOST_ENDED_IN_DEAD_KERNELS = 10
 _SECONDS_KEPT = 14 * 24 * 3600
 
 
@@ -27,18 +31,25 @@ class Mailboxes:
         self.folder.mkdir(mailbox_files.PRIVATE_FOLDER, parents=True, exist_ok=True)
         self.folder.chmod(mailbox_files.PRIVATE_FOLDER)
 
-    def overview(self) -> Overview:
-        """It also deletes the mailboxes of dead kernels, once they are old or hold nothing of use."""
+    def overview(self, notebooks: Mapping[str, str] | None = None) -> Overview:
+        """`notebooks` has the present path of each kernel's notebook, by the kernel's id.
+
+        It also deletes the mailboxes of dead kernels, once they are old or hold nothing of use.
+        """
         overview = Overview(runs=[], stills={})
         for mailbox in self.folder.glob("*"):
             try:
-                self._add(mailbox, overview)
+                self._add(mailbox, overview, notebooks or {})
             except (OSError, ValueError, KeyError, TypeError):
                 # It may be just beginning, or going, or come from another version of nbnn, or from a power cut.
                 with suppress(OSError):
                     if _is_old(mailbox):
                         shutil.rmtree(mailbox)
         overview["runs"].sort(key=lambda run: -run["report"]["began"])
+        for run in _outdated(overview["runs"]):
+            overview["runs"].remove(run)
+            with suppress(OSError, ValueError):
+                self.dismiss(run["mailbox"], run["report"]["key"])
         return overview
 
     def send(self, mailbox: str, order: Order) -> None:
@@ -57,20 +68,31 @@ class Mailboxes:
                 return cast(SavedStill, json.loads(path.read_bytes()))
         return None
 
-    def _add(self, mailbox: Path, overview: Overview) -> None:
-        report, dismissed = _report_in(mailbox), []
-        with suppress(FileNotFoundError):
-            dismissed = [json.loads(line) for line in (mailbox / _DISMISSED).read_bytes().splitlines()]
+    def _add(self, mailbox: Path, overview: Overview, notebooks: Mapping[str, str]) -> None:
+        report, dismissed = _report_in(mailbox), _lines_in(mailbox / _DISMISSED)
         lives = _lives(report)
-        runs = [run for run in report["runs"] if _ending_of(run) not in dismissed and (lives or _was_cut_off(run))]
+        runs = [run for run in report["runs"] if _ending_of(run) not in dismissed]
         stills = sorted(mailbox.glob(f"*{mailbox_files.STILL_SUFFIX}"), key=_edition)
         if not lives and (not (runs or stills) or _is_old(mailbox)):
             shutil.rmtree(mailbox)
             return
-        notebook, kernel_id = self._served_path(report["notebook"]), report["kernel_id"]
+        kernel_id, notebook = (
+            report["kernel_id"],
+            [self._served_path(report["notebook"]), *_lines_in(mailbox / _PATHS)][-1],
+        )
+        if notebooks.get(kernel_id, notebook) != notebook:
+            # It was renamed, which only its session tells, and that ends with the kernel.
+            mailbox_files.append_private(mailbox / _PATHS, notebook := notebooks[kernel_id])
         overview["stills"] |= {f"{mailbox.name}/{path.name.split('.')[0]}": _edition(path) for path in stills}
         overview["runs"] += [
-            ListedRun(mailbox=mailbox.name, kernel_id=kernel_id, notebook=notebook, kernel_lives=lives, report=run)
+            ListedRun(
+                mailbox=mailbox.name,
+                kernel_id=kernel_id,
+                notebook=notebook,
+                kernel_lives=lives,
+                save=_last_save(run) if _was_cut_off(run) and not lives else None,
+                report=run,
+            )
             for run in runs
         ]
 
@@ -81,6 +103,35 @@ class Mailboxes:
 
 def _report_in(mailbox: Path) -> KernelReport:
     return cast(KernelReport, json.loads((mailbox / mailbox_files.STATUS).read_bytes()))
+
+
+def _lines_in(path: Path) -> list[Any]:
+    with suppress(FileNotFoundError):
+        return [json.loads(line) for line in path.read_bytes().splitlines()]
+    return []
+
+
+def _outdated(runs: list[ListedRun]) -> list[ListedRun]:
+    """Of dead kernels' runs, newest first: those that a later run has resumed, and the oldest that had ended."""
+    resumed = {run["report"]["resumed_from"]: run["report"]["began"] for run in reversed(runs)}
+    dead = [(run, run["report"]) for run in runs if not run["kernel_lives"]]
+    ended = [run for run, report in dead if not _was_cut_off(report)]
+    cut_off = [(run, report) for run, report in dead if _was_cut_off(report) and report["saved_to"]]
+    succeeded = [run for run, report in cut_off if resumed.get(report["saved_to"], 0) > report["began"]]
+    return [*succeeded, *ended[_MOST_ENDED_IN_DEAD_KERNELS:]]
+
+
+def _last_save(run: RunReport) -> LastSave | None:
+    with suppress(OSError):
+        if (path := run["saved_to"]) is not None:
+            return _save_in(path, Path(path).stat().st_mtime)
+    return None
+
+
+@lru_cache(maxsize=64)
+def _save_in(path: str, written: float) -> LastSave | None:
+    document = peek_run(path)
+    return None if document is None else LastSave(step=document["checkpoints"][-1]["step"], time=written)
 
 
 def _lives(report: KernelReport) -> bool:

@@ -130,12 +130,19 @@ class Refused(TypedDict):
 FileAnswer = Listed | Measured | Differences | Verified | Pictured | Drawn | Refused
 
 
+class LastSave(TypedDict):
+    step: int
+    time: float
+
+
 class ListedRun(TypedDict):
     mailbox: str
     kernel_id: str
     notebook: str | None
-    """Its path on the server when the kernel started."""
+    """Its latest known path on the server."""
     kernel_lives: bool
+    save: LastSave | None
+    """For a run that was cut off, if its file is still there."""
     report: RunReport
 
 

@@ -16,14 +16,28 @@ class FormFields(TypedDict):
     batch_size: str
     epochs: str
     validation_split: str
+    weights: Literal["fresh", "present", "earlier"]
 
 
 class Start(TypedDict):
     kind: Literal["start"]
     fields: FormFields
+    after: int
+    """How many tries the browser knows of."""
 
 
-Command = RunCommand | FileCommand | GraphCommand | Start
+class UseFields(TypedDict):
+    kind: Literal["edit_form", "find_rate"]
+    fields: FormFields
+
+
+class ChooseTry(TypedDict):
+    kind: Literal["show_try", "use_weights"]
+    place: int
+    """-1 stands for the weights before the tries."""
+
+
+Command = RunCommand | FileCommand | GraphCommand | Start | UseFields | ChooseTry
 
 
 class Done(TypedDict):
@@ -36,7 +50,14 @@ class Failed(TypedDict):
     message: str
 
 
-Outcome = Done | Failed | RunOutcome | FileOutcome | GraphOutcome
+class FoundRate(TypedDict):
+    kind: Literal["found_rate"]
+    rate: str
+    text: str
+    svg: str
+
+
+Outcome = Done | Failed | FoundRate | RunOutcome | FileOutcome | GraphOutcome
 
 
 class Request(TypedDict):
@@ -68,3 +89,15 @@ class FormChoices(TypedDict):
     losses: list[str]
     optimizers: dict[str, float]
     """Each with its default learning rate."""
+
+
+class FormStatus(TypedDict):
+    """`shown` and `held` are places among the tries, or -1."""
+
+    tries: list[str]
+    shown: int
+    held: int
+    """The one whose weights the model has."""
+    under_way: FormFields | None
+    has_earlier: bool
+    holds_earlier: bool

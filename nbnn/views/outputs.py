@@ -6,18 +6,19 @@ import time
 import uuid
 from typing import Any
 
+from nbnn.mailbox_files import VIEW_TYPE, WIDGET_TYPE
 from nbnn.views.relay.mailbox import own_mailbox
 from nbnn.views.still import MimeBundle
-from nbnn.views.view import View
+from nbnn.views.view import CLICKED, View
 
 MOST_LIVE_VIEWS = 100
 _FIRST_INTERIM_SECONDS, _LONGEST_INTERIM_SECONDS = 10, 600
-WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
-VIEW_TYPE = "application/vnd.nbnn.view+json"
-"""The JupyterLab extension draws an output that has this: the widget if it is live, or else the still."""
 
 
 def running_cell(shell: Any) -> str | None:
+    """During a click, that of the view."""
+    if (view := CLICKED.get(None)) is not None:
+        return view.cell_id
     cell_id: str | None = shell.get_parent().get("metadata", {}).get("cellId")
     return cell_id
 
@@ -38,7 +39,7 @@ class Output:
 
     def __init__(self, shell: Any, view: View) -> None:
         self.view = view
-        self.cell_id = running_cell(shell)
+        self.cell_id = view.cell_id = running_cell(shell)
         self._shell = shell
         self._display_id = uuid.uuid4().hex
         self._lock = threading.Lock()

@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Hashable, Sequence
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, cast
@@ -12,6 +13,7 @@ from typing import Any, ClassVar, cast
 import anywidget
 import traitlets
 
+from nbnn.context import Setting
 from nbnn.errors import NbnnError
 from nbnn.events import Signal
 from nbnn.views.messages import Begun, Command, Done, Failed, Outcome, Reply, Request
@@ -19,6 +21,9 @@ from nbnn.views.relay.mailbox import own_mailbox
 from nbnn.views.still import Still
 
 DONE = Done(kind="done", message="")
+
+CLICKED: "ContextVar[View]" = ContextVar("clicked")
+"""The view whose button is being obeyed."""
 
 _STATIC = Path(__file__).parent / "static"
 _MOST_TICKETS = 1000
@@ -47,6 +52,8 @@ class View(anywidget.AnyWidget):
         self.key = secrets.token_hex(8)
         self.address = (mailbox := own_mailbox()) and f"{mailbox.name}/{self.key}"
         """Where the server reaches it, if it can."""
+        self.cell_id: str | None = None
+        """That of its output. A view inside another has none."""
         self._answered: deque[str] = deque(maxlen=_MOST_TICKETS)
         self._answering = threading.Lock()
         state["shortcut"] = {"address": self.address, "kinds": sorted(self.urgent_commands)}
@@ -87,7 +94,8 @@ class View(anywidget.AnyWidget):
 
     def _reply(self, ticket: str, command: Command) -> None:
         try:
-            outcome = self.perform(command)
+            with Setting(CLICKED, self):
+                outcome = self.perform(command)
         except Exception as error:
             # Raised here, it would go to a log that nobody reads.
             outcome = Failed(kind="failed", message=describe(error))

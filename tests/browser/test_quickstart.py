@@ -143,8 +143,8 @@ def train_from_the_form(notebook):
     click(form, "Start")
 
     expect(form.locator("pre")).to_have_text(
-        'run = model.fit(x, y, loss="cross_entropy", optimizer=nbnn.optimizers.SGD(0.01), '
-        "batch_size=32, epochs=3, validation_split=0.1)"
+        'run_2 = model.fit( x, y, loss="cross_entropy", optimizer=nbnn.optimizers.SGD(0.01), '
+        "batch_size=32, epochs=3, validation_split=0.1, ) run_2"
     )
     expect_state(run, "finished")
     assert last_step_drawn(run) == 3 * 41

@@ -2,7 +2,7 @@
 
 import { notice } from '../card';
 import { button, element } from '../dom';
-import { copy } from './clipboard';
+import { codeOffer } from '../offer';
 import type { Note, Remedy } from './messages';
 import { closeButton, section } from './parts';
 import type { GraphStore } from './store';
@@ -22,7 +22,7 @@ export function shapeForm(graph: GraphStore, signal: AbortSignal): HTMLElement {
 /** Below the picture, so that the box under the pointer stays there when they come and go. */
 export function notes(graph: GraphStore, signal: AbortSignal): HTMLElement[] {
   const failure = (text: string) => dismissible('error', () => graph.showFailure(null), text);
-  const code = (text: string) => dismissible('success', () => graph.showCode(null), element('pre', 'nbnn-code', text));
+  const code = (text: string) => dismissible('success', () => graph.showCode(null), codeOffer(text).node);
   return [
     section(
       graph,
@@ -66,11 +66,7 @@ function note(graph: GraphStore, { tone, text, remedies }: Note): HTMLElement {
 }
 
 function remedy({ description, code }: Remedy): HTMLElement {
-  const copier = button('Copy', () => {
-    void copy(code).then((worked) => (copier.textContent = worked ? 'Copied' : 'Select it instead'));
-  });
-  const text = element('div', '', description, element('pre', 'nbnn-code', code));
-  return element('div', 'nbnn-remedy', text, copier);
+  return element('div', 'nbnn-remedy', codeOffer(code, element('span', '', description)).node);
 }
 
 function askShapes(graph: GraphStore, names: string[]): HTMLElement {

@@ -1,7 +1,7 @@
 /** The row of tools above the picture. */
 
 import { button, element } from '../dom';
-import { copy } from './clipboard';
+import { copy } from '../offer';
 import type { Colouring, Export } from './messages';
 import type { GraphStore } from './store';
 

@@ -14,6 +14,9 @@ export interface RunReport {
   curve: (number | null)[];
   error: string | null;
   cell_id: string | null;
+  /** The file to go on from. Until a resumed run has saved itself, that is the one that it came from. */
+  saved_to: string | null;
+  resumed_from: string | null;
   resume_code: string | null;
 }
 

@@ -1,5 +1,6 @@
 /** The JupyterLab extension. */
 
+import { cellsPlugin } from './cells';
 import { filesPlugin } from './files';
 import { outputsPlugin } from './outputs';
 import { runsPlugin } from './runs/plugin';
@@ -7,4 +8,4 @@ import { starterPlugin } from './starter';
 
 import './lab.css';
 
-export default [filesPlugin, runsPlugin, outputsPlugin, starterPlugin];
+export default [cellsPlugin, filesPlugin, runsPlugin, outputsPlugin, starterPlugin];

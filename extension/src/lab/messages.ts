@@ -127,12 +127,19 @@ export type Answers = Record<'list', Listed> &
   Record<'picture', Pictured> &
   Record<'draw', Drawn>;
 
+export interface LastSave {
+  step: number;
+  time: number;
+}
+
 export interface ListedRun {
   mailbox: string;
   kernel_id: string;
-  /** Its path on the server when the kernel started. */
+  /** Its latest known path on the server. */
   notebook: string | null;
   kernel_lives: boolean;
+  /** For a run that was cut off, if its file is still there. */
+  save: LastSave | null;
   report: RunReport;
 }
 

@@ -13,7 +13,7 @@ import { Server } from './server';
 
 const VIEW_TYPE = 'application/vnd.nbnn.view+json';
 const WIDGET_TYPE = 'application/vnd.jupyter.widget-view+json';
-const STILL_TYPES = ['image/svg+xml', 'image/png', 'text/plain'];
+const STILL_TYPES = ['text/html', 'image/svg+xml', 'image/png', 'text/plain'];
 /** Ahead of the widgets' own renderer. */
 const RANK = -20;
 const LOOK_EVERY_MS = 300;

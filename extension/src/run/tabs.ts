@@ -2,8 +2,8 @@
 
 import { notice } from '../card';
 import { lensControls } from '../curves/grid';
-import { button, element, setText, showText } from '../dom';
-import { copy } from '../graph/clipboard';
+import { button, element, showText } from '../dom';
+import { codeOffer } from '../offer';
 import { examplesTab } from './report';
 import { rewindTab, steerTab } from './steering';
 import type { RunStore, Tab } from './store';
@@ -40,17 +40,7 @@ export function tabs(run: RunStore, signal: AbortSignal): HTMLElement {
 }
 
 function codeTab(run: RunStore, signal: AbortSignal): HTMLElement[] {
-  const code = element('pre', 'nbnn-code');
-  const copyCode = async () => {
-    const copied = await copy(run.code);
-    if (!copied) getSelection()?.selectAllChildren(code);
-    run.tell(copied ? 'Copied.' : 'This page has no clipboard. The code is selected: press Ctrl+C.');
-  };
-  const action = button('Copy code', () => void copyCode());
-  run.watch(() => {
-    setText(code, run.code);
-    code.hidden = action.hidden = !run.code;
-  }, signal);
-  const remark = element('span', 'nbnn-faint', 'Python that repeats this run, with each change at its step.');
-  return [element('div', 'nbnn-row nbnn-remark', remark, element('div', 'nbnn-actions', action)), code];
+  const offer = codeOffer('', element('span', 'nbnn-faint', 'Python that repeats this run, with each change at its step.'));
+  run.watch(() => offer.show(run.code), signal);
+  return [offer.node];
 }

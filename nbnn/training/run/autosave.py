@@ -47,6 +47,11 @@ class Saver:
     def has_begun(self) -> bool:
         return self._keys is not None
 
+    @property
+    def holds_model(self) -> bool:
+        """False once it has turned out that its files cannot."""
+        return self._document.get("graph", True) is not None
+
     def start_clock(self, position: int) -> None:
         self._due = time.monotonic() + max(SECONDS_BETWEEN_SAVES, self._cost / _MOST_SHARE)
         self._saved_position = position

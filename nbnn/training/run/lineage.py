@@ -5,9 +5,11 @@ from __future__ import annotations
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from nbnn.graph.node import Array
+from nbnn.offers.expressions import Arguments, written_arguments
 from nbnn.runtime.store import Values
 from nbnn.training.step.recipe import Recipe
 
@@ -20,6 +22,8 @@ class CallCode(NamedTuple):
     """The user's variables that the arguments name."""
     obstacle: str | None
     """Why no code can repeat it."""
+    own: tuple[str, ...] = ()
+    """The arguments that name such variables."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,15 @@ class Account:
     is_from_seed: bool
     setup: object
     """Equal for two runs only if their layers and their data certainly are."""
+    written: Arguments
+
+    @property
+    def first(self) -> Account:
+        """Of the runs that led to it."""
+        account = self
+        while account.earlier is not None:
+            account = account.earlier
+        return account
 
 
 class _Origin(NamedTuple):
@@ -54,6 +67,9 @@ class Lineage:
     def __init__(self, recipe: Recipe, arguments: dict[str, Any] | None) -> None:
         self.arguments = arguments
         """Those of the call that made the run, but for its length and its changes. None if they are not known."""
+        self.written = written_arguments()
+        """How the notebook wrote them."""
+        self.resumed_from: Path | None = None
         self._network = network = recipe.objective.network
         self.data = recipe.training.checksum()
         self.validation_data = recipe.validation.checksum() if recipe.has_validation_data else None
@@ -92,11 +108,11 @@ class Lineage:
     def branch_from(self, parent: Account, step: int, *, at_its_end: bool) -> None:
         self.earlier, self.forked_at, self.offset = parent, step, parent.last_step - step
         self.continued = parent if at_its_end else None
+        self.written = {**parent.written, **self.written}
 
     def account(self, run: weakref.ref[Any], name: str, step: int, call: CallCode) -> Account:
-        return Account(
-            run, name, self.offset + step, call, self.forked_at, self.earlier, self.is_from_seed, self._setup
-        )
+        origin = (self.forked_at, self.earlier, self.is_from_seed)
+        return Account(run, name, self.offset + step, call, *origin, self._setup, self.written)
 
 
 def mark_origin(account: Account, trained: Values, used: Values, *, can_be_repeated: bool) -> None:

@@ -9,6 +9,8 @@ from typing import Any
 from nbnn.errors import TrainingError
 from nbnn.formats.native.python_source import Speller, Unspellable, quoted
 from nbnn.network.network import Network
+from nbnn.offers.code import UNKNOWN, Successor, offered
+from nbnn.offers.names import running_shell
 from nbnn.training.optimizers import optimizers, schedules
 from nbnn.training.run import callbacks
 from nbnn.training.run.changes import OUTSIDE_WEIGHTS, ChangeLog, Plan, merged
@@ -73,14 +75,16 @@ def call_code(arguments: Mapping[str, Any] | None, total_steps: int, first_step:
 
 def _spelled(arguments: Mapping[str, Any]) -> CallCode:
     assumed: dict[int, str] = {}
+    own: dict[str, None] = {}
 
     def special(value: Any) -> str | None:
         if name := public_name(value):
             given = ((each, getattr(value, each.name)) for each in fields(value))
-            telling = {each.name: own for each, own in given if own != each.default or each.name == "learning_rate"}
+            telling = {each.name: its for each, its in given if its != each.default or each.name == "learning_rate"}
             return f"nbnn.{name}({speller.arguments(**telling)})"
         if not (callable(value) or isinstance(value, _Variable | optimizers.Optimizer)):
             return None
+        own[argument] = None
         if id(value) not in assumed:
             name = value if isinstance(value, _Variable) else getattr(value, "__name__", "")
             usable = (
@@ -96,14 +100,15 @@ def _spelled(arguments: Mapping[str, Any]) -> CallCode:
             spelled.append(f"changes={{\n{lines}    }}")
         else:
             spelled.append(f"{argument}={speller.value(value)}")
-    return CallCode(tuple(spelled), tuple(assumed.values()), None)
+    return CallCode(tuple(spelled), tuple(assumed.values()), None, tuple(own))
 
 
-def code_of(account: Account, network: Network, note: str, recipe: Recipe) -> str:
+def code_of(account: Account, network: Network, note: str, recipe: Recipe, model: Network, *, on_a_copy: bool) -> str:
+    """`model` is the user's. In a notebook the code trains a copy where it would cost that model its weights."""
     chain = [account]
     while chain[-1].earlier is not None:
         chain.append(chain[-1].earlier)
-    from_seed = chain[-1].is_from_seed
+    from_seed = account.first.is_from_seed
     if not from_seed:
         # Nothing could take the model back to before the earlier runs, so they would train it twice.
         chain = chain[: 1 + next(place for place, each in enumerate(chain) if each.forked_at is None)]
@@ -112,22 +117,44 @@ def code_of(account: Account, network: Network, note: str, recipe: Recipe) -> st
         if each.call.obstacle:
             raise TrainingError(f'No code can repeat the run "{each.name}": {each.call.obstacle}')
 
-    data = ["x", "y"] if recipe.training.is_replayable else ["source"]
-    note += " `source` must give the same batches in the same order." * ("source" in data)
-    names = dict.fromkeys(["model", *data, *(name for each in chain for name in each.call.assumed)])
-    start = "" if from_seed else f" `model` must hold the weights that {quoted(chain[0].name)} started from."
-    assumed = ", ".join(f"`{name}`" for name in names)
-    header = f"Repeats {quoted(account.name)} bit for bit on the same device. It assumes {assumed}.{start} {note}"
-    lines = [*textwrap.wrap(header, _WIDTH, initial_indent="# ", subsequent_indent="# "), "import nbnn", ""]
-    lines += [f"model.seed = {network.seed}", *["model.reset()"] * from_seed]
+    in_notebook, is_streamed = running_shell() is not None, not recipe.training.is_replayable
+    # A script's code takes `y` in any case, and a notebook's only if the call had one.
+    data = ["source"] if is_streamed else ["x"] if account.written and "y" not in account.written else ["x", "y"]
+    assumed = dict.fromkeys(["model", *data, *(name for each in chain for name in each.call.assumed)])
+    trained = "twin" if in_notebook and on_a_copy else "model"
+    the_model, the_source = ("The model", "The source") if in_notebook else ("`model`", "`source`")
+    header = [
+        f"Repeats {quoted(account.name)} bit for bit on the same device.",
+        f"It assumes {', '.join(f'`{name}`' for name in assumed)}." * (not in_notebook),
+        f"{the_model} must hold the weights that {quoted(chain[0].name)} started from." * (not from_seed),
+        note.replace("`model`", the_model),
+        f"{the_source} must give the same batches in the same order." * is_streamed,
+    ]
+    lines = textwrap.wrap(" ".join(filter(None, header)), _WIDTH, initial_indent="# ", subsequent_indent="# ")
+    lines += ["import nbnn", ""] * (not in_notebook) + ["twin = model.clone()"] * (trained == "twin")
+    lines += [f"{trained}.seed = {network.seed}", *[f"{trained}.reset()"] * from_seed]
     if network.class_names:
-        lines.append(f"model.class_names = {Speller().value(network.class_names)}")
+        lines.append(f"{trained}.class_names = {Speller().value(network.class_names)}")
     if network.columns:
-        lines.append(f"model.columns = {Speller().value(network.columns)}")
+        lines.append(f"{trained}.columns = {Speller().value(network.columns)}")
+    values = {name: account.written.get("x" if name == "source" else name, UNKNOWN) for name in data}
     for each in chain:
         if each.forked_at is not None:
             call, first = "run.wait().fork", [str(each.forked_at)]
         else:
-            call, first = "model.fit" if each is chain[0] else "run.model.fit", data
-        lines += [f"run = {call}(", *(f"    {argument}," for argument in (*first, *each.call.arguments)), ")"]
-    return "\n".join(lines) + "\n"
+            call, first = f"{trained}.fit" if each is chain[0] else "run.model.fit", data
+        arguments = _as_written(each, values) if in_notebook else each.call.arguments
+        lines += [f"run = {call}(", *(f"    {argument}," for argument in (*first, *arguments)), ")"]
+    run = Successor(UNKNOWN if on_a_copy else account.run())
+    return offered("\n".join(lines) + "\n", model=model, run=run, **values)
+
+
+def _as_written(account: Account, values: dict[str, object]) -> list[str]:
+    """Its arguments, with a variable for each that holds data or code of the user's. It adds these to `values`."""
+    arguments = []
+    for spelt in account.call.arguments:
+        if (argument := spelt.partition("=")[0]) in account.call.own:
+            variable = argument if argument not in values else f"{argument}_{len(values)}"
+            values[variable], spelt = account.written.get(argument, UNKNOWN), f"{argument}={variable}"
+        arguments.append(spelt)
+    return arguments

@@ -90,13 +90,13 @@ class Editor:
             return None
 
     def _refuse(self, error: ShapeError) -> None:
-        self.note, self.mistake = note_of(error, self._model), error
+        self.note, self.mistake = note_of(error), error
 
 
-def note_of(error: ShapeError, model: Model | None = None) -> Note:
+def note_of(error: ShapeError) -> Note:
     # The advice to read `fixes` is for those who have only the text.
     text = str(error).partition(" The error's `fixes`")[0]
-    return Note(tone="refused", text=text, remedies=remedies_of(error, model), key=None)
+    return Note(tone="refused", text=text, remedies=remedies_of(error), key=None)
 
 
 def settings_of(layer: Layer) -> list[Setting]:

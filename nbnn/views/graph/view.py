@@ -11,6 +11,7 @@ from nbnn.api.model import Model
 from nbnn.errors import ShapeError
 from nbnn.graph.node import Array
 from nbnn.network.edits.edit import Edit
+from nbnn.offers.code import Successor, offered
 from nbnn.views import files
 from nbnn.views.graph import overlays
 from nbnn.views.graph.editor import Editor, note_of, settings_of
@@ -101,7 +102,7 @@ class GraphView(View):
                 content = base64.b64encode(WRITERS[command["format"]](sheet.diagram)).decode()
                 return Exported(kind="exported", name=f"{sheet.diagram.title}.{command['format']}", base64=content)
             case "code" if self._model is not None:
-                return Code(kind="code", code=self._model.to_code())
+                return Code(kind="code", code=offered(self._model.to_code(), model=Successor(self._model)))
             case "fold" | "unfold" | "reveal":
                 getattr(sheet.folds, command["kind"])(sheet.part(command["key"]))
             case "fold_all":

@@ -1,7 +1,6 @@
 """Tells the server of this kernel's runs, and does what it orders."""
 
 import math
-import os
 import secrets
 import threading
 import time
@@ -15,9 +14,11 @@ import IPython
 from nbnn import mailbox_files
 from nbnn.api.run import Run
 from nbnn.mailbox_files import Order, RunReport
+from nbnn.offers.names import running_shell
 from nbnn.training.run.states import ACTIVE
 from nbnn.views.relay.mailbox import Mailbox, own_mailbox
 from nbnn.views.relay.orders import OrderReader
+from nbnn.views.relay.resume_code import resume_code
 from nbnn.views.run.curves import Curves
 from nbnn.views.run.throttle import Throttle
 from nbnn.views.view import view_by_key
@@ -34,13 +35,16 @@ class Entry:
     def __init__(self, run: Run, cell_id: str | None) -> None:
         self.key, self.run = secrets.token_hex(8), weakref.ref(run)
         self.state = ""
-        self._began, self._cell_id = time.time(), cell_id
+        self._began, self.cell_id = time.time(), cell_id
+        self._resume_code: tuple[object, str | None] = (None, None)
         self._curves: Curves | None = None
 
     def report(self, run: Run) -> RunReport:
         now, curves = run.progress(), self._curves or Curves(run)
         curves.read()
         self._curves = curves if now.state in ACTIVE else None
+        resumed_from = run._controller.lineage.resumed_from
+        saved_to = run.saved_to or resumed_from
         return RunReport(
             key=self.key,
             name=run.name,
@@ -51,9 +55,20 @@ class Entry:
             seconds_left=now.seconds_left,
             curve=_small_curve(curves),
             error=now.error and now.error[:_LONGEST_ERROR],
-            cell_id=self._cell_id,
-            resume_code=None if run.saved_to is None else _resume_code(run.saved_to),
+            cell_id=self.cell_id,
+            saved_to=saved_to and str(saved_to),
+            resumed_from=resumed_from and str(resumed_from),
+            resume_code=saved_to and self._code_for(run, saved_to),
         )
+
+    def _code_for(self, run: Run, path: Path) -> str | None:
+        """Looking through the notebook's variables takes the GIL, so it is done only when they may have changed."""
+        shell = running_shell()
+        if (moment := (path, shell and (shell.execution_count, id(shell.last_execution_result)))) != self._resume_code[
+            0
+        ]:
+            self._resume_code = moment, resume_code(run, path)
+        return self._resume_code[1]
 
 
 class Reporter:
@@ -64,6 +79,7 @@ class Reporter:
         self._orders = OrderReader(mailbox.folder / mailbox_files.ORDERS, self._obey)
         self._news: dict[Entry, Run] = {}
         self._reports: dict[Entry, RunReport] = {}
+        self._cells: weakref.WeakKeyDictionary[Run, str | None] = weakref.WeakKeyDictionary()
         self._lock = threading.Lock()
         self._steps = Throttle(self._publish, _SECONDS_BETWEEN_REPORTS)
         self._states = Throttle(self._publish, _SECONDS_BETWEEN_STATES)
@@ -71,7 +87,9 @@ class Reporter:
         self._states.start()
 
     def follow(self, run: Run, cell_id: str | None) -> None:
-        entry = Entry(run, cell_id)
+        """A fork that a button has started belongs to its parent's cell."""
+        entry = Entry(run, cell_id or (run.parent and self._cells.get(run.parent)))
+        self._cells[run] = entry.cell_id
         run.changed.connect(lambda: self._note(entry))
 
     def _note(self, entry: Entry) -> None:
@@ -121,10 +139,3 @@ def _small_curve(curves: Curves) -> list[float | None]:
     size = math.ceil(len(means) / _CURVE_POINTS)
     parts = [means[:-1][start : start + size] for start in range(0, len(means) - 1, size)] + [means[-1:]]
     return [mean if math.isfinite(mean := sum(part) / len(part)) else None for part in parts]
-
-
-def _resume_code(path: Path) -> str:
-    """The next kernel starts in the notebook's folder, wherever this one has gone since."""
-    path, home = path.absolute(), Path(os.environ.get("JPY_SESSION_NAME", "")).parent
-    shown = path.relative_to(home) if path.is_relative_to(home) else path
-    return f"run = nbnn.resume({shown.as_posix()!r}, x, y)"

@@ -3,6 +3,7 @@
 from typing import Any
 
 from nbnn.api.run import Run
+from nbnn.offers.code import offered
 from nbnn.views import files
 from nbnn.views.messages import Command, Done, Outcome
 from nbnn.views.parsing import typed_count, typed_rate
@@ -10,7 +11,6 @@ from nbnn.views.run.messages import Fork, RunCode
 from nbnn.views.run.report import report_of
 from nbnn.views.run.status import key_of, other_active_runs
 from nbnn.views.view import DONE
-from nbnn.views.wording import variable_name
 
 _FORK_SETTINGS: dict[str, Any] = {
     "learning_rate": typed_rate,
@@ -61,5 +61,5 @@ def _typed_step(text: str) -> int:
 def _fork(command: Fork, run: Run) -> Done:
     settings = {name: _FORK_SETTINGS[name](text.strip()) for name, text in command["settings"].items() if text.strip()}
     fork = run.fork(_typed_step(command["step"]), **settings)
-    code = f"{variable_name(run, 'run')}.forks[{run.forks.index(fork)}]"
+    code = offered(f"run.forks[{run.forks.index(fork)}]", run=run)
     return Done(kind="done", message=f"{fork.name} is shown below. In Python it is {code}.")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 import traitlets
 
 from nbnn.api.run import Run
-from nbnn.training.run.states import ACTIVE
+from nbnn.views.comparison.family import family_edition, family_still
 from nbnn.views.messages import Command, Outcome
 from nbnn.views.run import commands
 from nbnn.views.run.curves import Curves, as_detail
@@ -57,11 +57,10 @@ class RunView(View):
         with self._lock:
             # A cell may end between the run's last step and the next update.
             self._send_news()
-            return run_still(self._run, self._curves)
+            return family_still([self._run]) if self._run.forks else run_still(self._run, self._curves)
 
     def edition(self) -> Hashable:
-        # A new still makes JupyterLab rebuild the widget, which would flicker in mid-run.
-        return None if self._run.state in ACTIVE else (self._run.step, self._run.generation, len(self._run.changes))
+        return family_edition([self._run])
 
     def perform(self, command: Command) -> Outcome:
         match command["kind"]:
@@ -109,10 +108,15 @@ class RunView(View):
             self.set_trait("fault", fault_of(self._run))
         if (forks := self._run.forks[-_MOST_FORKS_SHOWN:]) != list(self._fork_views):
             earlier = self._fork_views
-            self._fork_views = {fork: earlier.pop(fork) if fork in earlier else RunView(fork) for fork in forks}
+            self._fork_views = {fork: earlier.pop(fork) if fork in earlier else self._view_of(fork) for fork in forks}
             self.forks = [f"anywidget:{view.model_id}" for view in self._fork_views.values()]
             for view in earlier.values():
                 view.close()
+
+    def _view_of(self, fork: Run) -> "RunView":
+        view = RunView(fork)
+        view.still_changed.connect(self._throttle.poke)
+        return view
 
     def _next_message(self) -> tuple[Snapshot | Delta, list[bytes]]:
         others = other_active_runs(self._run)

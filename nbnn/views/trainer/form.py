@@ -1,41 +1,54 @@
 """The form itself, apart from its widget: from what was typed to a call of `fit`."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from inspect import signature
 from typing import Any, cast
 
-import numpy as np
-
 from nbnn.api.model import Model
+from nbnn.api.rate_search import RateSearch
 from nbnn.api.run import Run
-from nbnn.data import frames
 from nbnn.display import Displayable
 from nbnn.events import Signal
-from nbnn.formats.native.python_source import Speller, Unspellable
+from nbnn.formats.native.python_source import Speller
+from nbnn.graph.node import Array
 from nbnn.network.layer import one_or_list
-from nbnn.network.tensor import Tensor
+from nbnn.offers.code import UNKNOWN, offered
+from nbnn.offers.expressions import as_written, written_arguments
 from nbnn.training.objective import losses
 from nbnn.training.objective.objective import output_facts
 from nbnn.training.optimizers import optimizers
+from nbnn.views.comparison.family import family_still
 from nbnn.views.messages import FormChoices, FormFields
 from nbnn.views.parsing import parsed, typed_count, typed_rate
-from nbnn.views.run.still import run_still
 from nbnn.views.still import Still
-from nbnn.views.wording import variable_name
+from nbnn.views.trainer.likely_losses import likely_losses
+from nbnn.views.trainer.starting_weights import StartingWeights
 
 _NOT_PASSED_ON = ("self", "x", "y", "steps")
+_NUMBERS: dict[str, Callable[[str], float]] = {
+    "learning_rate": typed_rate,
+    "batch_size": lambda text: typed_count(text, "The batch size"),
+    "epochs": lambda text: typed_count(text, "Epochs"),
+    "validation_split": lambda text: parsed(text or "0", float, "The validation share must be a number"),
+}
 
 
 class TrainerForm(Displayable):
-    """What `model.trainer(x, y)` returns. After Start, `run` is the latest run and `code` the call that began it."""
+    """What `model.trainer(x, y)` returns. Each Start adds a try to `runs`. `run` is the latest, and `code` its call."""
 
     def __init__(self, model: Model, x: Any, y: Any) -> None:
-        self.model, self._x, self._y = model, x, y
+        self.model, self.x, self.y = model, x, y
         self.run: Run | None = None
+        self.runs: list[Run] = []
         self.code = ""
-        self._others: dict[str, Any] = {}
+        self.arguments: dict[str, Any] = {}
+        """Further arguments of `fit`, for which the form has no field."""
         self.started = Signal()
+        self.weights = StartingWeights(model, self.runs)
+        self._written, self._calls = written_arguments(), list[str]()
         rates = {name: cast(float, kind().learning_rate) for name, kind in optimizers.BY_NAME.items()}
-        likely = _likely_losses(model, y)
+        likely = likely_losses(model, y)
         is_unclear = (
             all(each.has_shape for each in (*model.inputs, *model.outputs)) and None in output_facts(model).holds_logits
         )
@@ -48,102 +61,87 @@ class TrainerForm(Displayable):
             batch_size="32",
             epochs="10",
             validation_split="0.1",
+            weights="fresh",
         )
+        self.notice_weights()
+
+    @property
+    def earlier_params(self) -> dict[str, Array]:
+        """The weights that the model was given outside the form, before the tries that followed."""
+        return self.weights.earlier or self.model.get_params()
 
     def pass_on(self, arguments: dict[str, Any]) -> None:
-        """Further arguments of `fit`, for which the form has no field."""
         allowed = [name for name in signature(Model.fit).parameters if name not in (*self.fields, *_NOT_PASSED_ON)]
         if wrong := [name for name in arguments if name not in allowed]:
             raise TypeError(f"trainer cannot pass {wrong[0]!r} on to fit. It takes: {', '.join(allowed)}.")
-        self._others = arguments
+        self.arguments = arguments
         if arguments.get("validation_data") is not None:
             self.fields["validation_split"] = "0"
 
+    def notice_weights(self) -> None:
+        """Once a cell has trained or loaded the model, Start goes on from there unless the user chooses again."""
+        if self.weights.have_come_from_outside():
+            self.fields = self.fields | {"weights": "present"}
+
     def start(self, fields: FormFields) -> Run:
-        rate = typed_rate(fields["learning_rate"])
-        optimizer = type(optimizers.get(fields["optimizer"]))(rate)
-        numbers: dict[str, Any] = {
-            "batch_size": typed_count(fields["batch_size"], "The batch size"),
-            "epochs": typed_count(fields["epochs"], "Epochs"),
-            "validation_split": parsed(
-                fields["validation_split"] or "0", float, "The validation share must be a number"
-            ),
-        }
-        loss = one_or_list(fields["loss"].split(", "))
-        self.run = self.model.fit(self._x, self._y, loss=loss, optimizer=optimizer, **numbers, **self._others)
-        arguments = [
-            _data_code(self._x, "x"),
-            _data_code(self._y, "y"),
-            f"loss={Speller().value(loss)}",
-            f"optimizer=nbnn.optimizers.{type(optimizer).__name__}({rate})",
-            *(f"{name}={value}" for name, value in numbers.items()),
-            *(f"{name}={_argument_code(value, name)}" for name, value in self._others.items()),
-        ]
-        self.fields, self.code = fields, f"run = {variable_name(self.model, 'model')}.fit({', '.join(arguments)})"
+        """A try that is still active is stopped, unless the new one goes on from it."""
+        arguments, code = self._fit_arguments(fields), self.code_for(fields)
+        with self.weights.set_to(fields["weights"]), as_written(self._written):
+            self.run = self.model.fit(self.x, self.y, **arguments)
+        self.runs.append(self.run)
+        self._calls.append(code)
+        self.fields, self.code = fields, code
         self.started.emit()
         return self.run
 
+    def find_rate(self, fields: FormFields) -> RateSearch:
+        """For the weights that Start would begin from. Whatever is typed as the rate does not matter."""
+        arguments = self._fit_arguments(fields | {"learning_rate": "1"})
+        return self.weights.copy_with(fields["weights"]).find_learning_rate(self.x, self.y, **arguments)
+
+    def code_for(self, fields: FormFields) -> str:
+        """What Start does. A field that holds no number yet is a placeholder."""
+        speller, numbers = Speller(), dict(zip(_NUMBERS, _NUMBERS, strict=True))
+        for name, parse in _NUMBERS.items():
+            with suppress(ValueError):
+                numbers[name] = speller.value(parse(fields[name]))  # type: ignore[literal-required]
+        optimizer = f"nbnn.optimizers.{type(optimizers.get(fields['optimizer'])).__name__}"
+        others = {name: value for name, value in self.arguments.items() if value is not None}
+        rows = [
+            ["x", *["y"] * (self.y is not None)],
+            [f"loss={speller.value(_loss_in(fields))}", f"optimizer={optimizer}({numbers.pop('learning_rate')})"],
+            [f"{name}={value}" for name, value in numbers.items()],
+            *([f"{name}={name}"] for name in others),
+        ]
+        call = "run = model.fit(\n" + "".join(f"    {', '.join(row)},\n" for row in rows) + ")"
+        values: dict[str, object] = dict.fromkeys(_NUMBERS, UNKNOWN) | {"x": self.x, "y": self.y} | others
+        values |= {name: each for name, each in self._written.items() if each.spelled() and name in values}
+        lines = [*self.weights.code_for(fields["weights"]), call, "run"]
+        return offered("\n".join(lines), model=self.model, form=self, **values)
+
+    def _fit_arguments(self, fields: FormFields) -> dict[str, Any]:
+        numbers = {name: parse(fields[name]) for name, parse in _NUMBERS.items()}  # type: ignore[literal-required]
+        optimizer = type(optimizers.get(fields["optimizer"]))(numbers.pop("learning_rate"))
+        return {"loss": _loss_in(fields), "optimizer": optimizer, **numbers, **self.arguments}
+
     def still(self) -> Still:
-        return Still(repr(self)) if self.run is None else run_still(self.run)
+        return self.with_calls(family_still(self.runs) if self.runs else None)
+
+    def with_calls(self, curves: Still | None) -> Still:
+        """The code of each try, and of the present settings if they have not been tried."""
+        calls = [f"# {run.name}\n{code}" for run, code in zip(self.runs, self._calls, strict=True)]
+        if _settings_in(present := self.code_for(self.fields)) != _settings_in(self.code):
+            calls.append(f"# The form's settings, not yet started\n{present}")
+        return (curves or Still(repr(self))).with_details("\n\n".join(calls))
 
     def __repr__(self) -> str:
         return f'<Form that trains "{self.model.name}". It needs a live notebook; elsewhere, call fit.>'
 
 
-def _data_code(data: Any, default: str) -> str:
-    """The list or dict of a model with several inputs or outputs is often written in the call, and has no name."""
-    parts = data.values() if isinstance(data, dict) else data if isinstance(data, list | tuple) else ()
-    if variable_name(data, "") or not parts or not all(variable_name(each, "") for each in parts):
-        return variable_name(data, default)
-    names = {id(each): variable_name(each, "") for each in parts}
-    return Speller(lambda value: names.get(id(value))).value(data)
+def _loss_in(fields: FormFields) -> Any:
+    return one_or_list(fields["loss"].split(", "))
 
 
-def _argument_code(value: Any, name: str) -> str:
-    """Data and functions go by the names of their variables."""
-
-    def named(each: Any) -> str | None:
-        return (
-            variable_name(each, name)
-            if callable(each) or isinstance(each, np.ndarray) or frames.is_table(each)
-            else None
-        )
-
-    try:
-        return Speller(named).value(value)
-    except Unspellable:
-        return variable_name(value, name)
-
-
-def _likely_losses(model: Model, y: Any) -> str:
-    """One name, or one for each output where they differ."""
-    outputs = model.outputs
-    if isinstance(y, dict) or (outputs[1:] and frames.is_frame(y)):
-        y = [y.get(model.wiring.names[output.layer]) for output in outputs]
-    elif len(outputs) == 1:
-        y = [y]
-    if not isinstance(y, list | tuple) or len(y) != len(outputs) or not outputs:
-        return "mse"
-    names = list(map(_likely_loss, outputs, y))
-    return ", ".join(names if len(set(names)) > 1 else names[:1])
-
-
-def _likely_loss(output: Tensor, y: Any) -> str:
-    """Only the form's first choice. `fit` checks whether the loss suits the targets."""
-    if not hasattr(y, "__len__"):
-        return "mse"
-    try:
-        sample = np.asarray(y[:1000])
-    except (TypeError, ValueError, KeyError):
-        return "mse"
-    shape = output.shape
-    width = shape[-1] if len(shape) > 1 else 1
-    is_text = sample.dtype.kind in "USO"
-    is_binary = not is_text and np.isin(sample, (0, 1)).all()
-    if width == 1:
-        return "binary_cross_entropy" if is_text or is_binary else "mse"
-    if sample.ndim < len(shape) or sample.shape[-1] == 1:
-        return "cross_entropy"
-    if is_binary:
-        return "cross_entropy" if (sample.sum(axis=-1) == 1).all() else "binary_cross_entropy"
-    return "mse"
+def _settings_in(code: str) -> list[str]:
+    """Without the lines that name the run, since another variable may be free by now."""
+    return [line for line in code.splitlines()[:-1] if not line.endswith("(")]

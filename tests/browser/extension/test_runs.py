@@ -56,7 +56,7 @@ def test_the_runs_of_two_kernels_are_listed_and_steered_while_a_cell_is_busy(sit
     expect_state(second, "paused")
     os.kill(pid, signal.SIGKILL)
     expect_state(second, "kernel gone")
-    expect(second.locator("pre")).to_contain_text("run = nbnn.resume('nbnn_runs/second-")
+    expect(second.locator("pre")).to_contain_text('run = nbnn.resume( "nbnn_runs/second-')
     page.locator(".jp-Dialog .jp-mod-accept").click()
     expect(other.cell("run")).to_contain_text("the kernel that made this view is gone")
     expect(other.cell("run").locator(".jp-RenderedSVG img")).to_be_visible()

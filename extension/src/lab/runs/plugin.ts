@@ -10,6 +10,7 @@ import { Widget } from '@lumino/widgets';
 
 import { button, showText } from '../../dom';
 import { type Offer, SHORTCUT_EVENT } from '../../shortcut';
+import { insertCell } from '../cells';
 import { runsIcon } from '../icons';
 import type { ListedRun } from '../messages';
 import { Server } from '../server';
@@ -104,21 +105,19 @@ function addCommands({ commands }: JupyterFrontEnd, runs: RunsStore, showPanel: 
 }
 
 function notebooksOf(app: JupyterFrontEnd): Notebooks {
-  const pathOf = ({ kernel_id, notebook }: ListedRun) => {
-    // The session follows a renaming. A console has one too, but no file.
-    const sessions = [...app.serviceManager.sessions.running()].filter(({ kernel }) => kernel?.id === kernel_id);
-    if (sessions.length) return sessions.find(({ type }) => type === 'notebook')?.path ?? null;
-    return notebook?.endsWith('.ipynb') ? notebook : null;
-  };
-  const jump = async (run: ListedRun) => {
+  // A console's runs have a path too, but no file.
+  const pathOf = ({ notebook }: ListedRun) => (notebook?.endsWith('.ipynb') ? notebook : null);
+  const jump = async (run: ListedRun, code?: string) => {
     const opened: unknown = await app.commands.execute('docmanager:open', { path: pathOf(run) });
     if (!(opened instanceof NotebookPanel)) return;
     await opened.revealed;
-    const place = opened.content.widgets.findIndex(({ model }) => model.id === run.report.cell_id);
+    const { content } = opened;
+    const place = content.widgets.findIndex(({ model }) => model.id === run.report.cell_id);
+    if (code !== undefined) return insertCell(content, place < 0 ? content.activeCellIndex : place, code);
     if (place < 0) return;
-    opened.content.activeCellIndex = place;
-    await opened.content.scrollToItem(place, 'start');
+    content.activeCellIndex = place;
+    await content.scrollToItem(place, 'start');
   };
   // JupyterLab shows its own dialog for a file that is gone.
-  return { pathOf, jumpTo: (run) => void jump(run).catch(() => undefined) };
+  return { pathOf, jumpTo: (run, code) => void jump(run, code).catch(() => undefined) };
 }

@@ -2,8 +2,8 @@
 
 import { card, notice } from '../../card';
 import { button, element, fillWhenChanged, setPending, setText, showText } from '../../dom';
-import { count, duration, measure } from '../../format';
-import { copy } from '../../graph/clipboard';
+import { count, duration, measure, moment } from '../../format';
+import { codeOffer } from '../../offer';
 import type { ListedRun } from '../messages';
 import { sparkline } from './sparkline';
 import { type Action, isActive, percentDone, type RunsStore, type ShownState, stateOf } from './store';
@@ -20,7 +20,8 @@ const ACTIONS: [Action, string, ShownState[]][] = [
 
 export interface Notebooks {
   pathOf: (run: ListedRun) => string | null;
-  jumpTo: (run: ListedRun) => void;
+  /** To the cell that started it. With code, to a new cell below that one. */
+  jumpTo: (run: ListedRun, code?: string) => void;
 }
 
 export function sidebar(runs: RunsStore, notebooks: Notebooks, signal: AbortSignal): HTMLElement {
@@ -54,10 +55,7 @@ function newEntry(run: ListedRun, runs: RunsStore, notebooks: Notebooks): Entry 
   const [filled, curve, remark] = [element('div'), sparkline(), element('div', 'nbnn-faint nbnn-reason')];
   const bar = Object.assign(element('div', 'nbnn-progress', filled), { role: 'progressbar' });
   const link = button('', () => notebooks.jumpTo(run), 'nbnn-link');
-  const code = element('pre', 'nbnn-code');
-  const copier = button('Copy code', () => {
-    void copy(code.textContent).then((worked) => setText(copier, worked ? 'Copied' : 'Select it instead'));
-  });
+  const offer = codeOffer('', '', (code) => notebooks.jumpTo(run, code));
   const buttons = ACTIONS.map(([kind, label, states]) => ({ states, made: button(label, () => void runs.act(kind, run)) }));
   const node = element(
     'section',
@@ -68,8 +66,8 @@ function newEntry(run: ListedRun, runs: RunsStore, notebooks: Notebooks): Entry 
     bar,
     element('div', 'nbnn-row nbnn-faint', steps, loss),
     remark,
-    code,
-    element('div', 'nbnn-actions', copier, ...buttons.map(({ made }) => made)),
+    offer.node,
+    element('div', 'nbnn-actions', ...buttons.map(({ made }) => made)),
   );
   const show = (latest: ListedRun) => {
     const [{ report }, state] = [(run = latest), stateOf(latest)];
@@ -83,8 +81,7 @@ function newEntry(run: ListedRun, runs: RunsStore, notebooks: Notebooks): Entry 
     setText(steps, `step ${count(report.step)} / ${count(report.total_steps)}`);
     showText(loss, last === undefined ? null : `loss ${measure(last ?? NaN)}`);
     showText(remark, remarkOn(run));
-    showText(code, run.kernel_lives ? null : report.resume_code);
-    copier.hidden = code.hidden;
+    offer.show((run.save && report.resume_code) ?? '');
     for (const { states, made } of buttons) {
       made.hidden = !states.includes(state);
       setPending(made, runs.isPending(run));
@@ -94,9 +91,11 @@ function newEntry(run: ListedRun, runs: RunsStore, notebooks: Notebooks): Entry 
 }
 
 function remarkOn(run: ListedRun): string | null {
-  const { resume_code, error, seconds_left } = run.report;
-  if (!run.kernel_lives) {
-    return resume_code ? 'To go on from its last save, with the same data:' : 'It had not saved itself, so it cannot be resumed.';
+  const { saved_to, error, seconds_left } = run.report;
+  if (stateOf(run) === 'kernel gone') {
+    if (!run.save) return `${saved_to ? 'Its last save is gone' : 'It had not saved itself'}, so it cannot be resumed.`;
+    const when = moment(run.save.time);
+    return `Saved at step ${count(run.save.step)}, ${when}. To go on from there, run the cells above its own, and then this:`;
   }
   return error ?? (isActive(run) && seconds_left !== null ? `${duration(seconds_left)} left` : null);
 }

@@ -5,6 +5,7 @@ import type { RunReport, SteerRun } from '../exchange';
 import type { Dismiss, ListedRun } from '../messages';
 import { messageOf, type Server } from '../server';
 
+const ACTIVE = ['queued', 'running', 'paused'];
 const HURRIED_MS = 100;
 const PATIENCE_MS = 5000;
 const SLOWEST_MS = 30_000;
@@ -13,11 +14,11 @@ export type ShownState = RunReport['state'] | 'kernel gone';
 export type Action = SteerRun['kind'] | Dismiss['kind'];
 
 export function stateOf({ kernel_lives, report }: ListedRun): ShownState {
-  return kernel_lives ? report.state : 'kernel gone';
+  return kernel_lives || !ACTIVE.includes(report.state) ? report.state : 'kernel gone';
 }
 
 export function isActive(run: ListedRun): boolean {
-  return ['queued', 'running', 'paused'].includes(stateOf(run));
+  return ACTIVE.includes(stateOf(run));
 }
 
 export function percentDone({ report }: ListedRun): number {

@@ -1,9 +1,0 @@
-/** Whether it worked. A page that is served over plain HTTP has no clipboard. */
-export async function copy(text: string): Promise<boolean> {
-  try {
-    await navigator.clipboard.writeText(text);
-    return true;
-  } catch {
-    return false;
-  }
-}

@@ -1,0 +1,1 @@
+"""Writes all code that nbnn offers, in the names and expressions of the user's notebook."""
