@@ -1,6 +1,5 @@
 """A model: a network that predicts, trains and keeps its weights in files."""
 
-import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -195,7 +194,7 @@ class Model(Runnable):
 
         It takes the arguments of `fit`, such as `loss`, `optimizer` and `batch_size`. The model stays as it is.
         """
-        usual = inspect.unwrap(Model.fit).__kwdefaults__
+        usual = Model.fit.__kwdefaults__ or {}
         if unknown := [name for name in arguments if name not in usual]:
             raise TypeError(f"find_learning_rate takes the arguments of fit, which has no {unknown[0]!r}.")
         own = {"x": x, "y": y, "steps": steps, "epochs": None, "callbacks": None, "changes": None, "name": "a trial"}

@@ -123,6 +123,7 @@ def notes_arguments(function: Callable[P, R]) -> Callable[P, R]:
         with as_written(given):
             return function(*args, **kwargs)
 
+    noting.__kwdefaults__ = function.__kwdefaults__  # type: ignore[attr-defined]
     return noting
 
 
