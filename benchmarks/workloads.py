@@ -1,5 +1,6 @@
 """The models that are timed: five standard ones, and others that cover further shapes."""
 
+import inspect
 import math
 import tempfile
 from collections.abc import Callable
@@ -10,6 +11,8 @@ import numpy as np
 
 import nbnn
 from nbnn import layers as L
+from nbnn.api.fit_setup import prepare
+from nbnn.training.step.timetable import Batch
 
 _MOST_DATA = 2**26
 
@@ -46,6 +49,13 @@ class Workload(NamedTuple):
             model = nbnn.load(*files, input_shapes={"data": (1, *x.shape[1:])})
         model.device = "cpu"
         return model, x
+
+    def step_program(self):
+        """What `fit` compiles for cross-entropy and Adam, with no metrics."""
+        x, y = self.data(2)
+        given = {"x": x, "y": y, "loss": "cross_entropy", "metrics": [], "batch_size": self.batch}
+        usual = inspect.unwrap(nbnn.Model.fit).__kwdefaults__
+        return prepare(self.model(), usual | given).graph.program(Batch(True, self.batch))
 
     def parameter_count(self) -> int:
         """Of those that learn."""
@@ -178,4 +188,10 @@ OTHERS = {
     "transformer": Workload((128,), 32, lambda x: transformer(L.Embedding(96, 128)(x), 4, 4, 96, True), ids=96),
     "resnet18": Workload((224, 224, 3), 8, lambda x: resnet(x, 2), imported=True),
     "mobilenet": Workload((224, 224, 3), 8, mobilenet, imported=True),
+}
+
+# At sizes for a GPU.
+LARGE = {
+    "resnet18": Workload((224, 224, 3), 64, lambda x: resnet(x, 2)),
+    "bert-small": Workload((128,), 32, lambda x: transformer(L.Embedding(30_522, 512)(x), 8, 4, 2), ids=30_522),
 }

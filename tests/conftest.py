@@ -6,9 +6,10 @@ import pytest
 import nbnn
 from nbnn.backends import selection
 from nbnn.training.run.scheduler import SCHEDULER
-from tests.backends.cuda.stand_in import shim_device
+from tests.backends.cuda import mock_runtime
 from tests.support import avx2_device
 
+mock_runtime.install()
 # The variable is for the scripts and kernels that tests start.
 os.environ["NBNN_RUNS"], nbnn.settings.runs_folder = "off", None
 # A shell starts its background jobs deaf to interrupts, which some tests send.
@@ -20,7 +21,7 @@ _ON_A_GPU = [pytest.param("cuda", marks=pytest.mark.gpu)] * (os.environ.get("NBN
 
 @pytest.fixture(scope="session", params=_ON_A_GPU or ["reference", "cpu", "avx2", "cuda-shim"])
 def device(request):
-    special = {"avx2": avx2_device, "cuda-shim": shim_device}
+    special = {"avx2": avx2_device, "cuda-shim": mock_runtime.shim_device}
     return special[request.param]() if request.param in special else selection.choose(request.param).device
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -54,7 +55,10 @@ class Run(Displayable):
         """Those that branched from it, oldest first."""
         self._as_wired = cast(AnyModel, prepared.recipe.objective.network)
         write_graph = self._as_wired._config_with if saves else None
-        self._controller = Controller(self, prepared, placement or Placement(model.device), write_graph)
+        placement = placement or Placement(model.device)
+        # The backward pass is the work of two forward ones.
+        placement.multiply_adds = partial(self._as_wired._multiply_adds, 3 * prepared.recipe.batch_size)
+        self._controller = Controller(self, prepared, placement, write_graph)
         self._loop, self._watch = self._controller.loop, Watch(prepared.recipe)
         self._diagnosis = Diagnosis(self._controller)
         self.changed = self._controller.changed

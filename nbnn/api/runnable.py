@@ -1,15 +1,22 @@
 """The part of a model that `fit`, `evaluate` and runs work with: a network with a device and compiled calls."""
 
+import math
+from functools import partial
 from typing import Any, Self
 
 from nbnn.backends import selection
+from nbnn.inspection.costs import costs_of
 from nbnn.network.network import Network
+from nbnn.network.trace import STRUCTURE
 from nbnn.runtime.inference import Inference
 from nbnn.runtime.prediction import Predicting
 from nbnn.training.run.history import History
 
 AnyModel = Any
 """A `Model`, in the modules that that class is built on."""
+
+# A model predicts on one device, which is chosen for so many rows.
+_USUAL_ROWS = 32
 
 
 class Runnable(Network):
@@ -40,6 +47,15 @@ class Runnable(Network):
         self.class_names, self.columns = other.class_names, other.columns
         self._measures = other._measures
 
+    def _multiply_adds(self, rows: int) -> float:
+        """Of a forward pass, with one for each parameter. Infinite if a size is not known."""
+        with STRUCTURE:
+            costs = costs_of(self).values()
+        counts = [
+            each for cost in costs for each in (cost.multiply_adds and rows * cost.multiply_adds, cost.parameters)
+        ]
+        return sum(math.inf if count is None else count for count in counts)
+
     def _ready_predictor(self) -> Predicting:
         predictor = self._predictor
         if predictor is None or predictor.wiring is not self.wiring:
@@ -48,5 +64,7 @@ class Runnable(Network):
             # its last variable, and go on refusing edits of the layers that it shares.
             alias = object.__new__(type(self))
             alias.__dict__ = vars(self)
-            predictor = self._predictor = Predicting(alias, Inference(alias, selection.choose(self._device).device))
+            work = partial(self._multiply_adds, _USUAL_ROWS)
+            choice = selection.cpu_if_quicker(self._device, work) or selection.choose(self._device)
+            predictor = self._predictor = Predicting(alias, Inference(alias, choice.device))
         return predictor

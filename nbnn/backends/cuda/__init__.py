@@ -2,30 +2,32 @@
 
 from importlib import import_module
 
-from nbnn.backends.cuda.driver import suitable_extra
+from nbnn.backends.cuda import driver
 from nbnn.backends.device import Device
 from nbnn.errors import DeviceError
 
 
 def open_gpu() -> Device:
     """A GPU that has passed its check. Otherwise the DeviceError says, in a line for users, what is in the way."""
-    install = f'pip install ".[{suitable_extra()}]"'
+    driver.find()
     try:
         cupy = import_module("cupy")
     except ImportError as error:
         trouble = "is not installed" if error.name == "cupy" else "does not load"
-        raise DeviceError(f"There is an NVIDIA GPU, but CuPy {trouble}. In nbnn's folder, run: {install}") from error
+        advice = f"In nbnn's folder, run: {driver.install_command()}"
+        raise DeviceError(f"There is an NVIDIA GPU, but CuPy {trouble}. {advice}") from error
 
-    from nbnn.backends.cuda.device import CudaDevice
-    from nbnn.backends.cuda.self_check import computes_correctly
+    from nbnn.backends.cuda.gpu import Gpu
+    from nbnn.backends.cuda.self_check import CheckedDevice
 
     try:
-        device = CudaDevice(cupy)
-        correct = computes_correctly(device)
+        device = CheckedDevice(Gpu(cupy))
+        correct = device.agrees_with_reference(None)
     except Exception as error:
         # A missing or mismatched CUDA library can raise anything, and "auto" must still reach the CPU.
         reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-        raise DeviceError(f"The GPU could not run its check. {reason}. The CuPy that suits it: {install}") from error
+        advice = f"For all that it needs, run in nbnn's folder: {driver.install_command()}"
+        raise DeviceError(f"The GPU could not run its check. {reason}. {advice}") from error
     if not correct:
         raise DeviceError(f"The GPU ({device.description}) gave wrong results in its check, so it is not used.")
     return device

@@ -5,29 +5,35 @@ from typing import Any, cast
 
 import numpy as np
 
-from nbnn.backends.cuda.gpu import Gpu
+from nbnn.backends.cuda.allocator import Allocator
+from nbnn.backends.cuda.card import Card, Form
+from nbnn.backends.cuda.gpu import ORDINAL, Gpu
+from nbnn.backends.cuda.graphs import Call
 from nbnn.backends.cuda.launches import Launch, Repeated, Strand, launches_in
 from nbnn.backends.cuda.maps import MapLayout
-from nbnn.backends.cuda.replay import Call, CudaExecutable, play
+from nbnn.backends.cuda.replay import CudaExecutable, play
 from nbnn.backends.cuda.schedule import schedule
+from nbnn.backends.cuda.source import VECTOR_BYTES
 from nbnn.backends.device import Buffer, Commands, Device, Executable, StopFlag
 from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
 from nbnn.compiler.loop import Step
 from nbnn.compiler.memory import Arena, arrange
 from nbnn.graph.dtype import UINT8, DType
+from nbnn.graph.gpu_arrays import is_on_gpu, on_host
 from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import Shape
 
+# Of the free memory. The rest is for activations, and larger data is fed in blocks.
+_MOST_SHARE_FOR_DATA = 0.5
+
 
 class CudaBuffer(Buffer):
-    def __init__(self, gpu: Gpu, shape: Shape, dtype: DType) -> None:
-        self._gpu, self.shape, self.dtype = gpu, tuple(shape), np.dtype(dtype)
-        with gpu.for_memory():
-            self.array = gpu.cupy.zeros(shape, dtype)
+    def __init__(self, gpu: Gpu, array: Any) -> None:
+        self._gpu, self.array, self.shape, self.dtype = gpu, array, array.shape, array.dtype
 
     def read(self) -> Array:
         with self._gpu.for_memory():
-            return cast(Array, self.array.get())
+            return cast(Array, self.array.get(blocking=False))
 
     def write(self, values: Array) -> None:
         # The copy is asynchronous, so its source has to outlive the call that starts it.
@@ -39,17 +45,26 @@ class CudaBuffer(Buffer):
 class CudaDevice(Device):
     name = "cuda"
 
-    def __init__(self, cupy: Any) -> None:
-        self._gpu = Gpu(cupy)
-        self.description = self._gpu.name
+    def __init__(self, gpu: Gpu, card: Card) -> None:
+        self._gpu, self._card, self._allocator = gpu, card, Allocator(gpu)
+        self.description = gpu.name
 
     def zeros(self, shape: Shape, dtype: DType) -> Buffer:
-        return CudaBuffer(self._gpu, shape, dtype)
+        return CudaBuffer(self._gpu, self._allocator.zeros(shape, np.dtype(dtype)))
+
+    def borrow(self, values: Any) -> Buffer:
+        """A CuPy array is read where it lies, if kernels can do that."""
+        is_here = is_on_gpu(values) and values.device.id == ORDINAL
+        if is_here and values.flags.c_contiguous and values.data.ptr % VECTOR_BYTES == 0:
+            return CudaBuffer(self._gpu, values)
+        buffer = CudaBuffer(self._gpu, self._allocator.zeros(values.shape, values.dtype, _MOST_SHARE_FOR_DATA))
+        buffer.write(on_host(values))
+        return buffer
 
     def compile_kernels(
         self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer], constant_weights: Collection[Node] = ()
     ) -> Executable:
-        steps = schedule(kernels)
+        steps = schedule(kernels, self._card)
         arena = arrange(step.storages for step in steps)
         # Memory comes first, so that a batch that is too large fails before any time goes into compiling for it.
         memory = self._allocate(arena, [storage for step in steps for storage in step.storages], buffers)
@@ -69,16 +84,18 @@ class CudaDevice(Device):
                     yield from calls(step.steps, {**arrays, **seen})
 
         if fills:
-            self.run([(CudaExecutable(self._gpu, list(calls(fills, memory))), 1)])
-        return CudaExecutable(self._gpu, list(calls(steps, memory)))
+            self.run([(self._executable(list(calls(fills, memory))), 1)])
+        return self._executable(list(calls(steps, memory)))
+
+    def _executable(self, calls: Sequence[Call]) -> CudaExecutable:
+        return CudaExecutable(self._gpu, calls, self._card.allows(Form.GRAPHS))
 
     def _allocate(
         self, arena: Arena, storages: Sequence[Storage], buffers: Mapping[Node, Buffer]
     ) -> dict[Storage, Any]:
         """An array for each storage. All the temporaries lie in the arena."""
-        with self._gpu.for_memory():
-            memory = self._gpu.cupy.zeros((arena.nbytes,), UINT8)
-            arrays = {each: memory[at : at + each.nbytes].view(each.dtype) for each, at in arena.offsets.items()}
+        memory = self._allocator.zeros((arena.nbytes,), UINT8)
+        arrays = {each: memory[at : at + each.nbytes].view(each.dtype) for each, at in arena.offsets.items()}
         for storage in dict.fromkeys(storages):
             if storage.variable is not None:
                 arrays[storage] = _array_of(storage.variable, buffers[storage.variable])
@@ -91,7 +108,7 @@ class CudaDevice(Device):
 
 
 def _filling(storage: Storage) -> Launch:
-    """CuPy's own `fill` would compile a kernel that needs CUDA's headers."""
+    """CuPy's own `fill` would compile a kernel that includes CuPy's headers, which is slow."""
     value = Instruction("literal", storage.dtype, number=storage.fill or 0)
     kernel = Kernel((storage.size,), (), (value, Instruction("store", storage.dtype, (0,), Access(storage, 0, (1,)))))
     return Launch([Strand([MapLayout().routine(kernel)])])

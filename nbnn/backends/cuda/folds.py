@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from nbnn.backends.cuda import scalars
+from nbnn.backends.cuda.card import Card, Form
 from nbnn.backends.cuda.source import BLOCK, LONGEST_SUM, WARP, Routine, Writer, is_nearer, power_of_two_from
 from nbnn.compiler.kernel import Kernel
 from nbnn.graph.shapes import ceil_div
@@ -30,13 +31,15 @@ class FoldLayout:
     parts: int
 
     @staticmethod
-    def of(kernel: Kernel) -> "FoldLayout":
+    def of(kernel: Kernel, card: Card) -> "FoldLayout":
         points, terms = math.prod(kernel.outer), math.prod(kernel.inner)
         adjoin = _terms_lie_together(kernel)
         lanes = min(WARP, power_of_two_from(terms)) if adjoin else 1
         most = BLOCK if adjoin else BLOCK // min(WARP, power_of_two_from(points))
         while lanes < most and points * lanes < _THREADS_TO_FILL_A_GPU and terms >= 2 * lanes * _FEWEST_TERMS_OF_A_LANE:
             lanes *= 2
+        if lanes > 1 and not card.allows(Form.LANES):
+            lanes = 1
         parts = min(_THREADS_TO_FILL_A_GPU // (points * lanes), terms // (lanes * _TERMS_AFTER_SPLIT))
         splits = parts > 1 and terms > lanes * _TERMS_TO_SPLIT
         return FoldLayout(

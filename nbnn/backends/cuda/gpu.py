@@ -1,12 +1,15 @@
 """One GPU as CuPy shows it: its streams, its compiled functions and its errors."""
 
 import threading
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from importlib import import_module
+from typing import Any, Self
 
 from nbnn.backends.cpu.cores import usable_cores
+from nbnn.backends.cuda.driver import is_forked, refuse_if_forked
 from nbnn.backends.cuda.launches import Launch, module_source
 from nbnn.backends.cuda.scalars import OPTIONS
 from nbnn.errors import DeviceError
@@ -15,9 +18,28 @@ from nbnn.errors import DeviceError
 ORDINAL = 0
 # The status in both the runtime and the driver.
 _OUT_OF_MEMORY = 2
+_MULTIPROCESSOR_COUNT = 16
 # Each module costs NVRTC a start of its own, which is about the time for this much source.
 _LEAST_MODULE_CHARACTERS = 8000
 _MOST_MODULES = 16
+
+
+class GpuMemoryError(DeviceError):
+    @classmethod
+    def because(cls, detail: object) -> Self:
+        return cls(f'The GPU is out of memory. Try a smaller batch, or device="cpu".\n{detail}')
+
+
+def checked(answer: Iterable[Any]) -> list[Any]:
+    """The results of a call to the driver, which come after its status."""
+    status, *results = answer
+    if status:
+        raise _failure(status, status.name)
+    return results
+
+
+def _failure(status: int | None, detail: object) -> DeviceError:
+    return GpuMemoryError.because(detail) if status == _OUT_OF_MEMORY else DeviceError(f"The GPU failed: {detail}")
 
 
 class Gpu:
@@ -25,19 +47,22 @@ class Gpu:
 
     def __init__(self, cupy: Any) -> None:
         self.cupy = cupy
-        self.cuda_errors = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
+        self.driver: Any = import_module("cuda.bindings.driver")
+        cuda = cupy.cuda
+        self._errors = (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError, cuda.compiler.CompileException)
         self._functions: dict[str, Any] = {}
         self._of_thread = threading.local()
         with self._selected():
-            self.name: str = cupy.cuda.runtime.getDeviceProperties(ORDINAL)["name"].decode()
+            self.name: str = cuda.runtime.getDeviceProperties(ORDINAL)["name"].decode()
+            self.multiprocessors: int = cuda.runtime.deviceGetAttribute(_MULTIPROCESSOR_COUNT, ORDINAL)
             self._memory_stream = cupy.cuda.Stream(non_blocking=True)
 
     def for_memory(self) -> AbstractContextManager[Any]:
-        """For allocating and copying. One stream serves all threads, as CuPy reuses memory only within a stream."""
+        """For allocating and copying, which need not wait for the launches of any thread."""
         return self._on(self._memory_stream)
 
     def for_launches(self) -> AbstractContextManager[Any]:
-        """Gives a stream of this thread's own, so that a capture records nobody else's work."""
+        """Gives a stream of this thread's own, so that it waits for nobody else's work."""
         if not hasattr(self._of_thread, "stream"):
             with self._selected():
                 self._of_thread.stream = self.cupy.cuda.Stream(non_blocking=True)
@@ -52,6 +77,15 @@ class Gpu:
             with ThreadPoolExecutor(len(modules), "nbnn-nvrtc") as pool:
                 list(pool.map(self._compile, modules))
         return {each.name: self._functions[each.name] for each in launches}
+
+    def release_with(self, owner: object, release: Callable[[], object]) -> None:
+        """Call `release` when `owner` is dropped, which may be in any thread and at any time."""
+        weakref.finalize(owner, self._release, release).atexit = False
+
+    def _release(self, release: Callable[[], object]) -> None:
+        if not is_forked():
+            with self._beside_captures():
+                release()
 
     def _compile(self, launches: Sequence[Launch]) -> None:
         with self._selected():
@@ -69,16 +103,24 @@ class Gpu:
     @contextmanager
     def _selected(self) -> Iterator[None]:
         """The current device belongs to the thread, and the user's own is put back afterwards."""
-        out_of_memory = self.cupy.cuda.memory.OutOfMemoryError
+        refuse_if_forked()
         try:
-            with self.cupy.cuda.Device(ORDINAL):
+            with self.cupy.cuda.Device(ORDINAL), self._beside_captures():
                 yield
-        except (out_of_memory, *self.cuda_errors, self.cupy.cuda.compiler.CompileException) as error:
-            # Loading a module or making a stream takes memory too, and CuPy hands those errors on as they are.
-            if isinstance(error, out_of_memory) or getattr(error, "status", None) == _OUT_OF_MEMORY:
-                advice = 'Try a smaller batch, or device="cpu".'
-                raise DeviceError(f"The GPU is out of memory. {advice}\n{error}") from error
-            raise DeviceError(f"The GPU failed: {error}") from error
+        except self._errors as error:
+            raise _failure(getattr(error, "status", None), error) from error
+
+    @contextmanager
+    def _beside_captures(self) -> Iterator[None]:
+        """In the usual mode, a wait or an allocation during `torch.cuda.graph` would fail and spoil its capture."""
+        exchange = self.driver.cuThreadExchangeStreamCaptureMode
+        status, usual = exchange(self.driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            yield
+        finally:
+            # If it failed then CUDA is broken, which the work itself has reported.
+            if not status:
+                exchange(usual)
 
 
 def _in_modules(launches: Sequence[Launch]) -> list[list[Launch]]:

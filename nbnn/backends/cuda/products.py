@@ -8,62 +8,44 @@ import math
 from dataclasses import dataclass, replace
 
 from nbnn.backends.cuda import scalars
-from nbnn.backends.cuda.source import BLOCK, LONGEST_SUM, Routine, Writer, is_nearer
-from nbnn.compiler.kernel import Access, Instruction, Kernel
+from nbnn.backends.cuda.card import Card, Form
+from nbnn.backends.cuda.slabs import VECTOR, Side, Slab
+from nbnn.backends.cuda.source import BLOCK, LONGEST_SUM, Routine, Writer
+from nbnn.compiler.kernel import Kernel
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.shapes import ceil_div
 
-_DEPTH = 16
 _TILE_LENGTHS = (128, 64, 32, 16, 8)
 _SHORTEST_SIDE = 4
-_BLOCKS_TO_FILL_A_GPU = 128
+# Tiles shrink until this share of the multiprocessors can have a block.
+_BUSY_SHARE = 0.9
 # Splitting costs a second launch, so there must be this many terms before it, and each part keeps this many.
 _TERMS_TO_SPLIT, _TERMS_AFTER_SPLIT = 512, 128
-# The epilogue is written out once for each element of a patch, so a long one gets smaller patches.
-_LONG_EPILOGUE = 24
+# Estimates: the multiply-adds of a multiprocessor in one cycle, the cycles that a block waits for a term's share of a
+# slab, those of a launch, and the terms that take as long as writing a partial sum and reading it again.
+_ARITHMETIC_UNITS, _CYCLES_OF_A_TERM, _CYCLES_OF_A_LAUNCH, _TERMS_OF_A_PARTIAL_SUM = 128, 40, 4000, 80
 # By the elements of a tile. Other tiles have patches of 2 by 2.
-_PATCHES = {16384: (8, 8), 8192: (8, 4), 4096: (4, 4), 2048: (4, 4)}
+_LARGE_PATCHES = {16384: (8, 8), 8192: (8, 8), 4096: (8, 4), 2048: (4, 4)}
 # The same in a launch that is shared, where every block has all its threads. Other tiles have patches of 1.
 _PATCHES_OF_FULL_BLOCKS = {1024: (2, 2), 512: (2, 1)}
 
 
 @dataclass(frozen=True)
-class _Side:
-    """The rows or the columns of the result: the outer axes along which only one factor moves."""
-
-    name: str
-    factor: int
-    axes: tuple[int, ...]
-    size: int
-    tile: int
-    patch: int = 1
-
-    @property
-    def tiles(self) -> int:
-        return ceil_div(self.size, self.tile)
-
-    @property
-    def threads(self) -> int:
-        return self.tile // self.patch
-
-
-@dataclass(frozen=True)
 class ProductLayout:
-    rows: _Side
-    columns: _Side
+    rows: Side
+    columns: Side
     stack: tuple[int, ...]
     """The other outer axes. Each of their points is a product of its own."""
     parts: int
     threads: int
 
     @staticmethod
-    def of(kernel: Kernel) -> "ProductLayout | None":
+    def of(kernel: Kernel, card: Card) -> "ProductLayout | None":
         """None unless the kernel is a product in which the elements of both factors are used several times."""
         if kernel.factors is None:
             return None
-        longest = _TILE_LENGTHS[len(kernel.epilogue) > _LONG_EPILOGUE]
-        sides = [_side(kernel, mine, other, longest) for mine, other in (kernel.factors, kernel.factors[::-1])]
-        if min(side.size for side in sides) < _SHORTEST_SIDE:
+        sides = [_with_longest_tile(Side.of(kernel, factor, card)) for factor in (0, 1)]
+        if min(side.size for side in sides) < _SHORTEST_SIDE or not card.allows(Form.TILES):
             return None
         # Neighbouring threads take neighbouring columns, so those are what lies together in the result.
         rows, columns = sorted(sides, key=lambda side: side.axes[-1])
@@ -71,23 +53,44 @@ class ProductLayout:
         products, terms = math.prod(kernel.outer[axis] for axis in stack), math.prod(kernel.inner)
 
         most_parts = terms // _TERMS_AFTER_SPLIT if terms >= _TERMS_TO_SPLIT else 1
-        while (tiles := products * rows.tiles * columns.tiles) * most_parts < _BLOCKS_TO_FILL_A_GPU:
-            if max(rows.tile, columns.tile) <= 16:
+        while max(rows.tile, columns.tile) > 16:
+            fills = products * rows.tiles * columns.tiles * most_parts >= _BUSY_SHARE * card.multiprocessors
+            if fills and (rows.tile * columns.tile not in _LARGE_PATCHES or card.allows(Form.LARGE_TILES)):
                 break
             if rows.tile >= columns.tile:
                 rows = replace(rows, tile=rows.tile // 2)
             else:
                 columns = replace(columns, tile=columns.tile // 2)
-        parts = min(most_parts, 2 * _BLOCKS_TO_FILL_A_GPU // tiles) if tiles < _BLOCKS_TO_FILL_A_GPU else 1
-        parts = max(parts, ceil_div(terms, LONGEST_SUM))
-        height, width = _PATCHES.get(rows.tile * columns.tile, (2, 2))
+        height, width = _LARGE_PATCHES.get(rows.tile * columns.tile, (2, 2))
         rows, columns = replace(rows, name="row", patch=height), replace(columns, name="column", patch=width)
-        return ProductLayout(rows, columns, stack, parts, rows.threads * columns.threads)
+        whole = ProductLayout(rows, columns, stack, 1, rows.threads * columns.threads)
+        return replace(whole, parts=whole._best_parts(products, terms, most_parts, card.multiprocessors))
+
+    def _best_parts(self, products: int, terms: int, most: int, multiprocessors: int) -> int:
+        """The busiest multiprocessor decides, so blocks should come in nearly whole multiples of their number."""
+        tiles, elements = products * self.rows.tiles * self.columns.tiles, self.rows.tile * self.columns.tile
+
+        def length(parts: int) -> int:
+            return ceil_div(terms, parts * self.depth) * self.depth
+
+        def cycles(parts: int) -> float:
+            of_a_term = max(ceil_div(tiles * parts, multiprocessors) * elements / _ARITHMETIC_UNITS, _CYCLES_OF_A_TERM)
+            return of_a_term * length(parts) + (parts > 1) * (of_a_term * _TERMS_OF_A_PARTIAL_SUM + _CYCLES_OF_A_LAUNCH)
+
+        least = ceil_div(terms, LONGEST_SUM)
+        best = min(range(least, max(least, min(most, least + 4 * multiprocessors)) + 1), key=cycles)
+        # Rounding to whole slabs must leave no part without terms.
+        return ceil_div(terms, length(best))
 
     @property
     def needs_own_launch(self) -> bool:
         """Large patches take many registers, which every other block of its launch would then hold too."""
         return self.rows.patch > 2
+
+    @property
+    def depth(self) -> int:
+        """The largest patches have work enough in a shallow slab, which leaves room for more blocks."""
+        return 8 if self.columns.patch == 8 else 16
 
     def in_full_blocks(self) -> "ProductLayout":
         """The same sums, in the same order, by `BLOCK` threads."""
@@ -96,17 +99,12 @@ class ProductLayout:
         return replace(self, rows=rows, columns=columns, threads=BLOCK)
 
     def waits(self, kernel: Kernel) -> float:
-        return 1 + ceil_div(math.prod(kernel.inner), self.parts * _DEPTH)
+        return 1 + ceil_div(math.prod(kernel.inner), self.parts * self.depth)
 
     def routine(self, kernel: Kernel) -> Routine:
         code = Writer(kernel, self.parts)
         rows, columns = self.rows, self.columns
-        assert kernel.factors is not None
-        # Splitting renumbers the body, but keeps the order of the factors.
-        factors = [(side, kernel.body[kernel.factors[side.factor]]) for side in (rows, columns)]
-        fold = kernel.body[kernel.folds[0]]
-        kind = scalars.TYPES[fold.dtype]
-        products = code.points // (rows.size * columns.size)
+        slabs = [Slab(code, side, self.depth, self.threads) for side in (rows, columns)]
         # Threads beyond those with a patch only help to fetch.
         workers = rows.threads * columns.threads
         and_has_patch = f" && threadIdx.x < {workers}" * (workers < self.threads)
@@ -114,78 +112,87 @@ class ProductLayout:
         code.counter("column0", f"({code.count})(block % {columns.tiles}) * {columns.tile}")
         code.counter("row0", f"({code.count})(block / {columns.tiles} % {rows.tiles}) * {rows.tile}")
         code.line(f"[[maybe_unused]] const {code.count} stack = block / {columns.tiles * rows.tiles};")
-        code.line(f"const unsigned top = threadIdx.x / {columns.threads} * {rows.patch};")
-        code.line(f"const unsigned left = threadIdx.x % {columns.threads};")
-        code.stretch(_DEPTH)
-        for side in (rows, columns):
-            # The spare elements spread the terms of one row over the banks.
-            code.shared(f"{side.name}_slab", fold.dtype, _DEPTH, side.tile + 4)
-            code.line(f"{kind} {side.name}_next[{self._share(side)}];")
-        code.line(f"{kind} sums[{rows.patch}][{columns.patch}] = {{}};")
+        code.line(f"const unsigned top = threadIdx.x / {columns.threads}, left = threadIdx.x % {columns.threads};")
+        code.stretch(self.depth)
+        for slab in slabs:
+            slab.declare(self.stack)
+        code.line(f"{scalars.TYPES[kernel.body[kernel.folds[0]].dtype]} sums[{rows.patch}][{columns.patch}] = {{}};")
 
         # The next slabs are on their way from memory while the present ones are multiplied.
-        with code.block(f"for ({code.count} start = first;; start += {_DEPTH})"):
-            for side, factor in factors:
-                self._fetch(code, side, factor)
+        code.line("#pragma unroll 1")
+        with code.block(f"for ({code.count} start = first, spare = 0;; start += {self.depth}, spare ^= 1)"):
+            with code.block("if (start < end)"):
+                for slab in slabs:
+                    slab.fetch()
             with code.block(f"if (start > first{and_has_patch})"):
-                self._multiply(code, kernel.body[fold.args[0]])
+                self._multiply(code, "spare ^ 1")
             code.line("if (start >= end) break;")
-            code.line("__syncthreads();")
-            for side, factor in factors:
-                with code.unrolled("i", self._share(side)):
-                    self._place_in_slab(code, side, factor)
-                    code.line(f"if (cell < {side.tile * _DEPTH}) {side.name}_slab[deep][along] = {side.name}_next[i];")
+            for slab in slabs:
+                slab.fill("spare")
             code.line("__syncthreads();")
 
-        with code.unrolled("i", rows.patch), code.unrolled("j", columns.patch):
-            code.counter("row", "row0 + top + i")
-            code.counter("column", f"column0 + left + j * {columns.threads}")
-            with code.block(f"if (row < {rows.size} && column < {columns.size}{and_has_patch})"):
-                counters = {"stack": self.stack, "row": rows.axes, "column": columns.axes}
-                code.compute(kernel.epilogue, counters, total="sums[i][j]")
-        return code.finish("product", products * rows.tiles * columns.tiles, self.threads)
-
-    def _share(self, side: _Side) -> int:
-        """How many elements of a slab each thread fetches."""
-        return ceil_div(side.tile * _DEPTH, self.threads)
-
-    def _place_in_slab(self, code: Writer, side: _Side, factor: Instruction) -> None:
-        """Neighbouring threads fetch what lies together in memory."""
-        code.line(f"const unsigned cell = threadIdx.x + i * {self.threads};")
-        if is_nearer(_access(factor).strides, code.inner_axes, side.axes):
-            code.line(f"const unsigned along = cell / {_DEPTH}, deep = cell % {_DEPTH};")
+        if self.needs_own_launch:
+            self._finish_by_rows(code)
         else:
-            code.line(f"const unsigned along = cell % {side.tile}, deep = cell / {side.tile};")
+            with code.unrolled("i", rows.patch):
+                self._finish_row(code, "sums[i][j]", and_has_patch)
+        blocks = code.points // (rows.size * columns.size) * rows.tiles * columns.tiles
+        return code.finish("product", blocks, self.threads)
 
-    def _fetch(self, code: Writer, side: _Side, factor: Instruction) -> None:
-        with code.unrolled("i", self._share(side)):
-            self._place_in_slab(code, side, factor)
-            code.counter(side.name, f"{side.name}0 + along, term = start + deep")
-            inside = f"cell < {side.tile * _DEPTH} && {side.name} < {side.size} && term < end"
-            element = code.element(factor, {"stack": self.stack, side.name: side.axes, "term": code.inner_axes})
-            code.line(f"{side.name}_next[i] = {inside} ? {element} : 0;")
+    def _row(self, number: str) -> str:
+        """Where a patch's row lies in the tile."""
+        return _in_groups(self.rows, "top", number, min(self.rows.patch, VECTOR))
 
-    def _multiply(self, code: Writer, term: Instruction) -> None:
-        rows, columns = self.rows, self.columns
-        with code.unrolled("deep", _DEPTH), code.unrolled("i", rows.patch), code.unrolled("j", columns.patch):
-            a, b = "row_slab[deep][top + i]", f"column_slab[deep][left + j * {columns.threads}]"
+    def _column(self, number: str) -> str:
+        """A large patch has its columns in fours, each of which is one load from shared memory."""
+        return _in_groups(self.columns, "left", number, VECTOR if self.needs_own_launch else 1)
+
+    def _multiply(self, code: Writer, buffer: str) -> None:
+        kernel = code.kernel
+        term = kernel.body[kernel.body[kernel.folds[0]].args[0]]
+        with (
+            code.unrolled("deep", self.depth),
+            code.unrolled("i", self.rows.patch),
+            code.unrolled("j", self.columns.patch),
+        ):
+            a, b = f"row_slab[{buffer}][deep][{self._row('i')}]", f"column_slab[{buffer}][deep][{self._column('j')}]"
             if term.dtype == FLOAT32:
                 code.line(f"sums[i][j] = fmaf({a}, {b}, sums[i][j]);")
             else:
                 code.line(f"sums[i][j] += {scalars.call(term.op, term.dtype, a, b)};")
 
+    def _finish_by_rows(self, code: Writer) -> None:
+        """The threads of a row, which share a warp, trade their sums so that neighbours write neighbouring elements.
 
-def _access(load: Instruction) -> Access:
-    assert load.access is not None
-    return load.access
+        The loop is not written out, so a long epilogue costs neither registers nor time to compile.
+        """
+        rows, columns = self.rows, self.columns
+        code.shared("traded", code.kernel.body[code.kernel.folds[0]].dtype, rows.threads, columns.tile)
+        code.line("#pragma unroll 1")
+        with code.block(f"for (unsigned i = 0; i < {rows.patch}; i++)"):
+            with code.unrolled("each", rows.patch), code.block("if (each == i)"), code.unrolled("j", columns.patch):
+                code.line(f"traded[top][{self._column('j')}] = sums[each][j];")
+            code.line("__syncwarp();")
+            self._finish_row(code, f"traded[top][left + j * {columns.threads}]")
+            code.line("__syncwarp();")
+
+    def _finish_row(self, code: Writer, total: str, and_has_patch: str = "") -> None:
+        rows, columns = self.rows, self.columns
+        with code.unrolled("j", columns.patch):
+            code.counter("row", f"row0 + {self._row('i')}")
+            code.counter("column", f"column0 + left + j * {columns.threads}")
+            # Without a test at each element, the loads of a whole row are on their way together.
+            tests = [f"{side.name} < {side.size}" for side in (rows, columns) if side.size % side.tile] or ["true"]
+            with code.block(f"if ({' && '.join(tests)}{and_has_patch})"):
+                counters = {"stack": self.stack, "row": rows.axes, "column": columns.axes}
+                code.compute(code.kernel.epilogue, counters, total=total)
 
 
-def _side(kernel: Kernel, mine: int, other: int, longest: int) -> _Side:
-    """With the longest tile that wastes little at the edge."""
-    assert kernel.factors is not None
-    moves, other_moves = (_access(kernel.body[place]).strides for place in (mine, other))
-    axes = tuple(axis for axis in range(len(kernel.outer)) if moves[axis] and not other_moves[axis])
-    size = math.prod(kernel.outer[axis] for axis in axes)
-    padded = {tile: ceil_div(size, tile) * tile for tile in _TILE_LENGTHS if tile <= longest}
-    tile = max(tile for tile, length in padded.items() if length <= 1.25 * min(padded.values()))
-    return _Side("", kernel.factors.index(mine), axes, size, tile)
+def _in_groups(side: Side, thread: str, number: str, group: int) -> str:
+    return f"{number} / {group} * {side.threads * group} + {thread} * {group} + {number} % {group}"
+
+
+def _with_longest_tile(side: Side) -> Side:
+    """The longest that wastes little at the edge."""
+    padded = {tile: ceil_div(side.size, tile) * tile for tile in _TILE_LENGTHS}
+    return replace(side, tile=max(tile for tile, length in padded.items() if length <= 1.25 * min(padded.values())))

@@ -1,10 +1,11 @@
-"""Runs lists of commands. Programs that run often are recorded as CUDA graphs, each of which holds many runs."""
+"""Runs lists of commands. Programs that run often become CUDA graphs, each of which holds many runs."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from nbnn.backends.cuda.gpu import Gpu
+from nbnn.backends.cuda.graphs import Call, Graph, ReadyGraph
 from nbnn.backends.cuda.launches import Launch
 from nbnn.backends.cuda.source import Routine
 from nbnn.backends.device import Executable, StopFlag
@@ -14,22 +15,14 @@ from nbnn.process.switch_interval import hurried
 # Two are in the queue at a time, and a stop has to wait for them.
 _HELPING_SECONDS = 0.02
 _MOST_NODES = 4096
-# Recording a run costs as much as launching it, so a graph holds at most this share of the runs made so far.
+# Building a graph costs about as much as launching its nodes, so it holds at most this share of the runs made so far.
 _RUNS_PER_RECORDED_RUN = 4
-_CAPTURE_ATTEMPTS = 3
-_PLAIN_RUNS_AFTER_FAILURE = 1000
 
 # Guesses for a middling card. They size the helpings, and have no bearing on results.
 _LAUNCH_SECONDS = 1.5e-6
 _ROUTINE_SECONDS = 5e-7
 _TILED_TERM_SECONDS = 2.5e-13
 _ACCESS_SECONDS = 5e-12
-
-
-class Call(NamedTuple):
-    launch: Launch
-    function: Any
-    arrays: tuple[Any, ...]
 
 
 def _guess_seconds(launch: Launch) -> float:
@@ -43,22 +36,22 @@ def _guess_seconds(launch: Launch) -> float:
 class CudaExecutable(Executable):
     """Its calls keep alive the functions and the memory that its graphs point to."""
 
-    def __init__(self, gpu: Gpu, calls: Sequence[Call]) -> None:
-        self._gpu, self._calls = gpu, calls
+    def __init__(self, gpu: Gpu, calls: Sequence[Call], replays: bool) -> None:
+        self._gpu, self._calls, self._replays = gpu, calls, replays and bool(calls)
         self.seconds = max(_LAUNCH_SECONDS, sum(_guess_seconds(call.launch) for call in calls))
         self._longest = max(1, min(int(_HELPING_SECONDS / self.seconds), _MOST_NODES // max(1, len(calls))))
-        self._graphs: dict[int, Any] = {}
+        self._graphs: dict[int, ReadyGraph] = {}
+        self._one_run: Graph | None = None
         self._runs = 0
-        self._next_capture = 0
 
     def queue(self, stream: Any, wanted: int, stop: StopFlag) -> int:
         """Queue some of the wanted runs, and return how many. That is 0 only if `stop` was set meanwhile."""
         most = min(wanted, self._longest, self._runs // _RUNS_PER_RECORDED_RUN)
         # Powers of two make up any count from few graphs.
         length = (1 << most.bit_length()) // 2
-        if length and length not in self._graphs and self._runs >= self._next_capture:
+        if length and length not in self._graphs and self._replays:
             with hurried():
-                self._record(stream, length, stop)
+                self._record(length, stop)
             if stop.is_set():
                 return 0
         runs = max((each for each in self._graphs if each <= wanted), default=1)
@@ -74,23 +67,18 @@ class CudaExecutable(Executable):
         for launch, function, arrays in self._calls:
             function((launch.blocks,), (launch.threads,), arrays)
 
-    def _record(self, stream: Any, runs: int, stop: StopFlag) -> None:
-        """Any thread that synchronizes the whole device breaks a capture. Nothing has run then, so nothing is lost."""
-        for _ in range(_CAPTURE_ATTEMPTS):
-            try:
-                stream.begin_capture()
-                try:
-                    for _ in range(runs):
-                        if stop.is_set():
-                            return
-                        self._launch()
-                finally:
-                    graph = stream.end_capture()
-            except self._gpu.cuda_errors:
-                continue
-            self._graphs[runs] = graph
-            return
-        self._next_capture = self._runs + _PLAIN_RUNS_AFTER_FAILURE
+    def _record(self, runs: int, stop: StopFlag) -> None:
+        if self._one_run is None:
+            one_run = Graph(self._gpu)
+            for call in self._calls:
+                one_run.add_call(call)
+            self._one_run = one_run
+        graph = Graph(self._gpu)
+        for _ in range(runs):
+            if stop.is_set():
+                return
+            graph.add_copy_of(self._one_run)
+        self._graphs[runs] = graph.instantiate()
 
 
 def play(gpu: Gpu, commands: Sequence[tuple[CudaExecutable, int]], stop: StopFlag) -> int:

@@ -1,27 +1,30 @@
-"""Chooses the form of each kernel, by fixed rules from its shapes, so that every run gives the same bits.
+"""Chooses the form of each kernel, by fixed rules from its shapes and the card, so that every run gives the same bits.
 
 A small kernel's time is that of its `waits`: the trips to memory that a thread makes one after another.
 """
 
 import math
 
+from nbnn.backends.cuda.card import Card
 from nbnn.backends.cuda.folds import FoldLayout
 from nbnn.backends.cuda.maps import MapLayout
 from nbnn.backends.cuda.products import ProductLayout
+from nbnn.backends.cuda.scatters import ScatterLayout
 from nbnn.compiler.kernel import Kernel
 
 LAUNCH_WAITS = 4
 
-Layout = MapLayout | FoldLayout | ProductLayout
+Layout = MapLayout | FoldLayout | ProductLayout | ScatterLayout
 
 
-def own_layout(kernel: Kernel) -> Layout:
+def own_layout(kernel: Kernel, card: Card) -> Layout:
     """For a kernel that is spread over the whole GPU."""
-    return (ProductLayout.of(kernel) or FoldLayout.of(kernel)) if kernel.folds else MapLayout()
+    if kernel.folds:
+        return ProductLayout.of(kernel, card) or FoldLayout.of(kernel, card)
+    return ScatterLayout.of(kernel, card) or MapLayout()
 
 
-def own_waits(kernel: Kernel) -> float:
-    layout = own_layout(kernel)
+def own_waits(kernel: Kernel, layout: Layout) -> float:
     return layout.waits(kernel) + (LAUNCH_WAITS + 1) * (layout.parts > 1)
 
 

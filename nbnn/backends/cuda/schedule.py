@@ -2,19 +2,20 @@
 
 Small kernels that follow each other row by row form a chain: one block takes a chunk of rows through them all. Chains
 and other kernels of one level of dependency share a launch. Blocks never wait for each other, and all choices follow
-from shapes alone.
+from shapes and the card alone.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nbnn.backends.cuda import chunks
+from nbnn.backends.cuda.card import Card, Form
 from nbnn.backends.cuda.launches import Launch, Repeated, Strand, fits
 from nbnn.backends.cuda.products import ProductLayout
 from nbnn.backends.cuda.routines import LAUNCH_WAITS, Layout, chunk_layout, own_layout, own_waits
-from nbnn.backends.cuda.source import BLOCK
+from nbnn.backends.cuda.source import BLOCK, VECTOR_BYTES
 from nbnn.compiler.fusion import Dependencies
 from nbnn.compiler.kernel import Kernel, Storage
 from nbnn.compiler.loop import Loop, Step
@@ -44,8 +45,10 @@ class _Chain:
         return isinstance(self.layout, ProductLayout) and self.layout.needs_own_launch
 
 
-def schedule(steps: Sequence[Step]) -> list[Launch | Repeated]:
-    scheduler = _Scheduler()
+def schedule(steps: Sequence[Step], card: Card) -> list[Launch | Repeated]:
+    # The folds of a chain have lanes.
+    shares = card.allows(Form.LANES) and card.allows(Form.SHARED_LAUNCHES)
+    scheduler = _Scheduler(card, shares)
     for step in steps:
         scheduler.add(step if isinstance(step, Loop) else step.coalesced())
     levels: defaultdict[int, list[_Chain]] = defaultdict(list)
@@ -59,12 +62,14 @@ def schedule(steps: Sequence[Step]) -> list[Launch | Repeated]:
             # They can wait for a launch that has to be made anyway.
             levels[level + 1] += sharing
             chains = [chain for chain in chains if chain.needs_own_launch]
-        found += _side_by_side(chains)
+        for together in [chains] if shares else [[chain] for chain in chains]:
+            found += _side_by_side(together, card, shares)
     return found
 
 
 class _Scheduler:
-    def __init__(self) -> None:
+    def __init__(self, card: Card, shares: bool) -> None:
+        self._card, self._most_work = card, chunks.MOST_WORK * shares
         self.steps: list[Step] = []
         self.chains: dict[Step, _Chain] = {}
         self.needed_at: defaultdict[Step, float] = defaultdict(lambda: math.inf)
@@ -75,9 +80,9 @@ class _Scheduler:
         if isinstance(step, Loop):
             self._start(step, {}, None)
             return
-        layout = own_layout(step)
-        limit = own_waits(step) + _SPARE_WAITS * (layout.parts == 1)
-        waits = {n: each for n, each in chunks.waits_by_chunks(step, chunks.MOST_WORK).items() if each <= limit}
+        layout = own_layout(step, self._card)
+        limit = own_waits(step, layout) + _SPARE_WAITS * (layout.parts == 1)
+        waits = {n: each for n, each in chunks.waits_by_chunks(step, self._most_work).items() if each <= limit}
         if waits and self._join(step, waits):
             return
         if layout.parts == 1 or waits:
@@ -138,14 +143,14 @@ def _fit_one_launch(kernels: Sequence[Kernel]) -> bool:
     return fits(len(storages), 4 * BLOCK * sum(len(kernel.folds) for kernel in kernels), len(kernels))
 
 
-def _side_by_side(chains: Sequence[_Chain]) -> Iterator[Launch | Repeated]:
+def _side_by_side(chains: Sequence[_Chain], card: Card, shares: bool) -> Iterator[Launch | Repeated]:
     shared: list[Strand] = []
     # Blocks tend to start in order, so those with the most to do come first.
     for chain in sorted(chains, key=lambda chain: -len(chain.steps)):
         first, layout = chain.steps[0], chain.layout
         if isinstance(first, Loop):
-            if (strand := _in_one_launch(first)) is None:
-                yield Repeated(first, schedule(first.steps))
+            if not shares or (strand := _in_one_launch(first, card)) is None:
+                yield Repeated(first, schedule(first.steps, _inside(first, card)))
                 continue
         elif layout is None:
             strand = _in_chunks(chain.kernels, chain.waits)
@@ -164,12 +169,19 @@ def _side_by_side(chains: Sequence[_Chain]) -> Iterator[Launch | Repeated]:
         yield Launch(shared)
 
 
+def _inside(loop: Loop, card: Card) -> Card:
+    def is_aligned(whole: Storage, *elements: int) -> bool:
+        return whole not in card.unaligned and not any(each * whole.dtype.itemsize % VECTOR_BYTES for each in elements)
+
+    return replace(card, unaligned=frozenset(each for each, window in loop.windows.items() if not is_aligned(*window)))
+
+
 def _in_chunks(kernels: Sequence[Kernel], waits: dict[int, float], loop: Loop | None = None) -> Strand:
     count = min(waits, key=lambda count: (waits[count], -count))
     return Strand([chunk_layout(kernel, count).routine(kernel) for kernel in kernels], loop)
 
 
-def _in_one_launch(loop: Loop) -> Strand | None:
+def _in_one_launch(loop: Loop, card: Card) -> Strand | None:
     """If the rows of a loop never meet, each block can take its own through every turn."""
     kernels = [step.coalesced() for step in loop.steps if isinstance(step, Kernel)]
     if not kernels or len(kernels) < len(loop.steps) or not _fit_one_launch(kernels):
@@ -181,7 +193,7 @@ def _in_one_launch(loop: Loop) -> Strand | None:
             uses[whole(storage)].append((kernel, storage))
     # The windows on a written array are whole rows of it, so an element has the same place in each that shows it.
     written = {whole(storage) for kernel in kernels for storage in kernel.written_storages}
-    limit = _LOOP_ALLOWANCE * sum(own_waits(kernel) + LAUNCH_WAITS for kernel in kernels)
+    limit = _LOOP_ALLOWANCE * sum(own_waits(kernel, own_layout(kernel, card)) + LAUNCH_WAITS for kernel in kernels)
     options = [chunks.waits_by_chunks(kernel, _LOOP_ALLOWANCE * chunks.MOST_WORK) for kernel in kernels]
     waits = {count: sum(each[count] for each in options) for count in set(options[0]).intersection(*options)}
     waits = {n: x for n, x in waits.items() if x <= limit and all(chunks.stay_apart(uses[each], n) for each in written)}

@@ -1,41 +1,116 @@
-"""A small program with every form of kernel, whose results on a GPU must be those of the reference."""
+"""Before a form of kernel is first used, a small program in that form must give the results of the reference."""
+
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
+from nbnn.backends.cuda.card import Card, Form
+from nbnn.backends.cuda.device import CudaDevice
+from nbnn.backends.cuda.gpu import Gpu, GpuMemoryError
 from nbnn.backends.device import Device
 from nbnn.backends.reference import ReferenceDevice
+from nbnn.errors import DeviceError
 from nbnn.graph import ops
 from nbnn.graph.autodiff import gradients
 from nbnn.graph.dtype import INT32
-from nbnn.graph.node import Array, Node, variable
+from nbnn.graph.node import Array, Node, Variable, ancestry, variable
 from nbnn.graph.program import Assignment, Program
 from nbnn.graph.random import uniform
 
-# Enough for the last ones to be replayed from a graph.
-_RUNS = 6
+# Enough for a graph that holds several runs.
+_RUNS_FOR_GRAPHS = 10
 _TOLERANCE = 1e-4
 
 
-def trial_program() -> Program:
+class CheckedDevice(CudaDevice):
+    """It does without the forms that fail on its card, and its description names them."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        super().__init__(gpu, Card(gpu.multiprocessors, self.allows))
+        self._verdicts: dict[Form, bool] = {}
+
+    def allows(self, form: Form) -> bool:
+        if form not in self._verdicts:
+            try:
+                self._verdicts[form] = self.agrees_with_reference(form)
+            except GpuMemoryError:
+                raise
+            except DeviceError:
+                self._verdicts[form] = False
+            if failed := [each for each in Form if self._verdicts.get(each) is False]:
+                self.description = f"{self._gpu.name}, without what failed its check: {', '.join(failed)}"
+        return self._verdicts[form]
+
+    def agrees_with_reference(self, form: Form | None) -> bool:
+        """None stands for the plain forms, which nothing could replace."""
+        trial = CudaDevice(self._gpu, trial_card(form, self._card))
+        program, runs = trial_program(form), _RUNS_FOR_GRAPHS if form is Form.GRAPHS else 1
+        got, wanted = _results(trial, program, runs), _results(ReferenceDevice(), program, runs)
+        return all(np.abs(got[node] - want).max() <= _TOLERANCE * np.abs(want).max() for node, want in wanted.items())
+
+
+def trial_card(form: Form | None, card: Card) -> Card:
+    """It has the form, and those before it that the real card allows. It is so small that small products fill it."""
+    earlier = [] if form in (None, Form.GRAPHS) else list(Form)[: list(Form).index(form)]
+    return replace(card, multiprocessors=4, allows=lambda each: each is form or (each in earlier and card.allows(each)))
+
+
+def _plain() -> Program:
     key, table = variable((), INT32), variable((19, 21))
     noise = uniform(key, (37, 19)) - 0.5
     hidden = ops.tanh(noise @ table)
-    picked = ops.take(table, ops.argmax(noise))
-    [spread] = gradients([(picked, hidden)], [table])
-    framed = ops.pad(hidden, [(1, 0), (0, 1)], -1)
-    [turned] = ops.scan(lambda state, row: ops.tanh(state @ table[:, :19] + row), [noise], [table.T[:3]])
-    results = [framed, spread, turned, noise.T @ hidden, hidden.sum(0), ops.max(hidden, 1), ops.exp(hidden).sum()]
-    updates = [Assignment(key, key + 1), Assignment(table, table + uniform(key, table.shape) * 0.1)]
-    return updates + [Assignment(variable(result.shape), result) for result in results]
+    [spread] = gradients([(ops.take(table, ops.argmax(noise)), hidden)], [table])
+    updates = [Assignment(key, key + 1), Assignment(table, table + ops.exp(spread * 0.01) * 0.1)]
+    return [*updates, *_keeping(ops.pad(hidden, [(1, 0), (0, 1)], -1))]
 
 
-def computes_correctly(device: Device) -> bool:
-    program = trial_program()
-    got, wanted = _results(device, program), _results(ReferenceDevice(), program)
-    return all(np.abs(got[node] - want).max() <= _TOLERANCE * np.abs(want).max() for node, want in wanted.items())
+def _lanes() -> Program:
+    """Along rows and columns, in a warp and beyond, and in parts."""
+    x = variable((1201, 37))
+    return _keeping(x.sum(0), ops.max(x, 1), ops.abs(x).sum())
 
 
-def _results(device: Device, program: Program) -> dict[Node, Array]:
-    buffers = {each.target: device.zeros(each.target.shape, each.target.dtype) for each in program}
-    device.run([(device.compile(program, buffers), _RUNS)])
-    return {node: buffer.read() for node, buffer in buffers.items()}
+def _products(rows: int, terms: int, columns: int) -> Program:
+    """Loads of four along the terms and along the columns, and then single loads, in parts. All leave remainders."""
+    whole = variable((rows, terms)) @ variable((terms, columns)) + variable((columns,))
+    return _keeping(ops.relu(whole), variable((1031, rows // 4 * 2 - 1)).T @ variable((columns - 1, 1031)).T)
+
+
+def _row_scatter() -> Program:
+    table, rows = variable((19, 21)), ops.cast(ops.abs(variable((301,))) * 5, INT32) % 19
+    return _keeping(*gradients([(ops.take(table, rows), variable((301, 21)))], [table]))
+
+
+def _shared_launches() -> Program:
+    """A chain, a loop, and a product beside them."""
+    x, weights = variable((37, 19)), variable((19, 19))
+    [turned] = ops.scan(lambda state, row: ops.tanh(state @ weights * 0.1 + row), [x[:3]], [x[:5]])
+    return _keeping(ops.softmax(x), turned, variable((260, 68)) @ variable((68, 8)), variable((12, 401)).sum(1))
+
+
+_TRIALS: dict[Form | None, Callable[[], Program]] = {
+    None: _plain,
+    Form.LANES: _lanes,
+    Form.TILES: lambda: _products(37, 20, 28),
+    Form.LARGE_TILES: lambda: _products(251, 20, 252),
+    Form.ROW_SCATTERS: _row_scatter,
+    Form.SHARED_LAUNCHES: _shared_launches,
+    Form.GRAPHS: _plain,
+}
+
+
+def trial_program(form: Form | None) -> Program:
+    return _TRIALS[form]()
+
+
+def _keeping(*results: Node) -> Program:
+    return [Assignment(variable(result.shape), result) for result in results]
+
+
+def _results(device: Device, program: Program, runs: int) -> dict[Node, Array]:
+    random, nodes = np.random.default_rng(0), ancestry([x for each in program for x in (each.target, each.value)])
+    variables = [node for node in nodes if isinstance(node.primitive, Variable)]
+    buffers = {node: device.upload(np.asarray(random.standard_normal(node.shape), node.dtype)) for node in variables}
+    device.run([(device.compile(program, buffers), runs)])
+    return {each.target: buffers[each.target].read() for each in program}

@@ -14,6 +14,8 @@ from nbnn.graph.shapes import ceil_div
 
 WARP = 32
 BLOCK = 256
+VECTOR_BYTES = 16
+"""Those of the widest load, whose address must be a multiple of it."""
 LONGEST_SUM = 8192
 """The terms that one thread may add up. With more, a float32 drifts."""
 # Counters run a little past their ends, so 32 bits are given up well before they are full.
@@ -84,7 +86,7 @@ class Writer:
         self._shared_bytes = 0
         integer = "int" if _reach(kernel) < _NARROW_LIMIT else "long long"
         # Counters are unsigned, since they are divided. Addresses are signed, since strides can be negative.
-        self._offset_type = integer
+        self.offset = integer
         self.count = f"unsigned {integer}"
 
     def line(self, text: str) -> None:
@@ -146,17 +148,17 @@ class Writer:
             period = math.prod(size for size, _ in runs[place + 1 :])
             turn = counter + f" / {period}" * (period > 1) + f" % {extent}" * (place > 0)
             if stride:
-                yield f"({self._offset_type})({turn})" + f" * {stride}" * (stride != 1)
+                yield f"({self.offset})({turn})" + f" * {stride}" * (stride != 1)
 
-    def element(self, instruction: Instruction, counters: Counters) -> str:
-        """The element that a load or a write touches."""
+    def element(self, instruction: Instruction, counters: Counters, row: str = "") -> str:
+        """The element that a load or a write touches, in its own computed row unless another is named."""
         access = instruction.access
         assert access is not None and access.storage is not None
         address = self.address(access, counters)
         if instruction.row is not None:
-            address += f" + ({self._offset_type})v{instruction.row} * {instruction.number}"
+            address += f" + ({self.offset}){row or f'v{instruction.row}'} * {instruction.number}"
         if instruction.writes and self.parts > 1:
-            address += f" + ({self._offset_type})part * {self.points}"
+            address += f" + ({self.offset})part * {self.points}"
         return f"s{self.kernel.storages.index(access.storage)}[{address}]"
 
     def compute(self, places: Iterable[int], counters: Counters, total: str = "total{}") -> None:

@@ -8,10 +8,10 @@ from itertools import takewhile
 
 import numpy as np
 
-from nbnn.backends import transfers
 from nbnn.backends.device import Buffer, Device, Executable, StopFlag
 from nbnn.data import lazy_rows
 from nbnn.graph.dtype import FLOAT32, INT32
+from nbnn.graph.gpu_arrays import on_host
 from nbnn.graph.movement import stack
 from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.program import Assignment
@@ -166,9 +166,7 @@ class Engine:
 
 
 def _placed(device: Device, array: Array) -> Buffer:
-    """An array that is on the GPU already does not cross the host."""
+    """An array that is on the GPU already is not copied again."""
     if not isinstance(array, lazy_rows.LazyRows):
         return device.borrow(array)
-    buffer = device.zeros(array.shape, array.dtype)
-    transfers.write(buffer, array.stored)
-    return buffer
+    return device.borrow(array.stored if device.name == "cuda" else on_host(array.stored))

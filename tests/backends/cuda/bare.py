@@ -45,12 +45,13 @@ def _rehearse():
     sys.meta_path[:] = map(_Blocker, sys.meta_path)
     from nbnn.backends import cuda
 
-    def open_shim():
+    def open_shim(open_gpu=cuda.open_gpu):
         if "llvmlite" not in sys.modules:
             _do_without_llvmlite()
-        from tests.backends.cuda.stand_in import shim_device
+        from tests.backends.cuda.mock_runtime import mocked_cupy
 
-        return shim_device()
+        mocked_cupy()
+        return open_gpu()
 
     cuda.open_gpu, cuda.driver.find = open_shim, lambda: cuda.driver.Driver(13000, (9, 0))
 

@@ -1,7 +1,9 @@
+import gc
+
 import pytest
 
 from tests.backends.cuda.hardware import real_gpu
-from tests.backends.cuda.stand_in import StandIn, shim_device
+from tests.backends.cuda.mock_runtime import RUNTIME, mocked_cupy, shim_device
 
 
 @pytest.fixture(scope="session", params=["shim", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -10,5 +12,10 @@ def cuda(request):
 
 
 @pytest.fixture
-def cupy():
-    return StandIn()
+def runtime():
+    """The mock beneath CuPy, with no calls counted and no module remembered."""
+    mocked_cupy().clear_memo()
+    gc.collect()
+    RUNTIME.reset()
+    yield RUNTIME
+    RUNTIME.reset()

@@ -106,6 +106,17 @@ void run_fibers(unsigned threads) {
 
 void __syncthreads() { wait_in(AT_BARRIER); }
 
+void __syncwarp() { wait_in(AT_SHUFFLE); }
+
+unsigned __ballot_sync(unsigned, bool vote) {
+  fibers[threadIdx.x].offered = vote;
+  wait_in(AT_SHUFFLE);
+  unsigned votes = 0;
+  for (unsigned lane = 0; lane < WARP; lane++) votes |= fibers[threadIdx.x / WARP * WARP + lane].offered << lane;
+  wait_in(AT_SHUFFLE);
+  return votes;
+}
+
 unsigned shim_shuffle(unsigned bits, int distance) {
   if (distance <= 0 || distance >= int(WARP)) shim_fault("a shuffle that leaves its warp");
   fibers[threadIdx.x].offered = bits;

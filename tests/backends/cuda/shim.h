@@ -1,11 +1,15 @@
 // What generated kernels need of CUDA, for g++. It includes nothing, so that each compile is quick.
 
 struct Index3 { unsigned x, y, z; };
+struct alignas(16) float4 { float x, y, z, w; };
+struct alignas(16) int4 { int x, y, z, w; };
 struct Argument { void* data; long long size; };
 
 extern "C" {
 extern Index3 threadIdx, blockIdx;
 void __syncthreads();
+void __syncwarp();
+unsigned __ballot_sync(unsigned lanes, bool vote);
 unsigned shim_shuffle(unsigned bits, int distance);
 void shim_fault(const char* what);
 extern bool shim_seeks_races;
@@ -24,6 +28,7 @@ float sinf(float), cosf(float), powf(float, float), fmodf(float, float), fmaf(fl
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 template <typename T> T __shfl_xor_sync(unsigned, T value, int distance) {
@@ -39,6 +44,11 @@ template <typename T> struct Checked {
     return {{static_cast<T*>(array.data) + offset, array.size - offset}};
   }
   T operator[](long long index) const { return at(index, false); }
+  template <typename Vector> explicit operator const Vector*() const {
+    if (reinterpret_cast<unsigned long>(array.data) % alignof(Vector)) shim_fault("a misaligned load");
+    for (int member = 0; member < 4; member++) at(member, false);
+    return static_cast<const Vector*>(array.data);
+  }
   T& written(long long index) const { return at(index, true); }
 
   __attribute__((always_inline)) T& at(long long index, bool writes) const {

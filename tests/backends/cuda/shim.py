@@ -101,11 +101,14 @@ class Function:
     def __init__(self, library, threads, name, parameters, body):
         self.name, self.most_threads = name, int(threads)
         self.dtypes = [np.dtype(_DTYPES[kind]) for kind in _POINTER.findall(parameters)]
-        self._cooperates = "__syncthreads" in body or "__shfl" in body
+        self._cooperates = "__sync" in body or "_sync(" in body
         self._entry = getattr(library, f"enter_{name}")
 
     def run(self, blocks, threads, arrays):
-        table = np.array([(array.ctypes.data, array.size) for array in arrays], np.int64)
+        self.run_at(blocks, threads, [array.ctypes.data for array in arrays], [array.size for array in arrays])
+
+    def run_at(self, blocks, threads, starts, sizes):
+        table = np.array(list(zip(starts, sizes, strict=True)), np.int64)
         with _ONE_GRID_AT_A_TIME:
             fault = _runtime()(
                 self._entry, table.ctypes.data, blocks, threads, self._cooperates, backwards, seeks_races

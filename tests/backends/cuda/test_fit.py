@@ -8,7 +8,7 @@ from nbnn.backends import selection
 from nbnn.backends.cuda.launches import module_source
 from nbnn.backends.cuda.scalars import OPTIONS
 from tests.backends.cuda import shim
-from tests.backends.cuda.count_launches import launches, step_program
+from tests.backends.cuda.count_launches import launches
 from tests.support import assert_close
 
 SMALL = {
@@ -44,7 +44,7 @@ def test_fit_on_the_gpu_follows_fit_on_the_reference(cuda, monkeypatch, name):
 @pytest.mark.parametrize("name", STANDARD)
 def test_steps_of_full_size_compile_and_keep_to_registers(name):
     shim.need_tools()
-    source = module_source(launches(step_program(STANDARD[name])))
+    source = module_source(launches(STANDARD[name].step_program()))
     options = (*OPTIONS, "--ptxas-options=-warn-spills", "--ptxas-options=-warn-lmem-usage")
 
     assert shim.nvrtc_log(source, options, "sm_90") == ""

@@ -1,4 +1,4 @@
-"""Buffers, compiling, capture, replay and stopping."""
+"""Buffers, compiling, replay and stopping."""
 
 import sys
 import threading
@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nbnn.backends.cuda import replay
-from nbnn.backends.cuda.device import CudaDevice
 from nbnn.backends.device import StopFlag
 from nbnn.backends.reference import ReferenceDevice
 from nbnn.errors import DeviceError
@@ -18,7 +17,7 @@ from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.node import variable
 from nbnn.graph.program import Assignment
 from tests.backends.cpu.test_cpu_device import after, load
-from tests.backends.cuda.stand_in import StandIn
+from tests.backends.cuda.mock_runtime import shim_device
 from tests.support import compute
 
 
@@ -33,7 +32,7 @@ def assert_as_after_plain_launches(device, buffers, runs):
     plain = load(device, *counting())[1]
     program, values = counting()
     for _ in range(runs):
-        # A new executable has run too seldom to be captured.
+        # A new executable has run too seldom for a graph.
         device.run([(device.compile(program, dict(zip(values, plain, strict=True))), 1)])
     assert buffers[0].read() == runs
     assert_array_equal(buffers[1].read(), plain[1].read())
@@ -78,7 +77,7 @@ def test_an_empty_program_runs(cuda):
     assert cuda.run([(cuda.compile([], {}), 20)]) == 20
 
 
-def test_threads_run_and_capture_side_by_side(cuda):
+def test_threads_run_and_replay_side_by_side(cuda):
     [alone] = after(cuda, 300, *counting())[1:]
 
     with ThreadPoolExecutor(3) as pool:
@@ -99,94 +98,100 @@ def test_a_stop_from_another_thread_leaves_an_exact_count(cuda):
     assert count.read() == made
 
 
-def test_a_program_that_runs_twice_is_not_captured(cupy):
-    after(CudaDevice(cupy), 2, *counting())
+def test_a_program_that_runs_twice_gets_no_graph(runtime):
+    after(shim_device(), 2, *counting())
 
-    assert cupy.calls["capture"] == 0
+    assert runtime.calls["cuLaunchKernel"] and not runtime.calls["cuGraphCreate"]
 
 
-def test_launches_wait_less_for_the_gil_and_leave_its_interval_as_it_was(cupy):
+def test_graphs_are_built_without_capture_from_one_node_for_each_launch_and_go_with_their_program(runtime):
+    """The mock has no functions for capturing, so they would fail."""
+    device = shim_device()
+    executable, buffers = load(device, *counting())
+    device.run([(executable, 1)])
+    launches = runtime.calls["cuLaunchKernel"]
+
+    device.run([(executable, 199)])
+    del executable
+
+    calls = runtime.calls
+    assert (calls["cuGraphAddKernelNode"], calls["cuLaunchKernel"]) == (launches, 4 * launches)
+    assert calls["cuGraphDestroy"] == calls["cuGraphCreate"]
+    assert calls["cuGraphExecDestroy"] == calls["cuGraphInstantiate"] > 1
+    assert_as_after_plain_launches(device, buffers, 200)
+
+
+def test_a_capture_of_the_users_neither_fails_a_run_nor_is_spoilt(runtime):
+    device = shim_device()
+    runtime.user_captures = True
+
+    count, _ = after(device, 40, *counting())
+    device.zeros((2**20,), FLOAT32)
+
+    assert (count, runtime.spoilt_capture) == (40, False)
+    assert runtime.calls["cudaFree"] and runtime.calls["cuGraphExecDestroy"]
+    # This thread has its own mode back.
+    with pytest.raises(RuntimeError, match="CaptureUnsupported"):
+        sys.modules["cupy"].cuda.Memory(8)
+
+
+def test_launches_wait_less_for_the_gil_and_leave_its_interval_as_it_was(runtime):
     usual, seen = sys.getswitchinterval(), []
-    cupy.on_call = lambda name: name == "kernel" and seen.append(sys.getswitchinterval())
+    hurried = ("cuLaunchKernel", "cuGraphAddKernelNode", "cuGraphAddChildGraphNode")
+    runtime.on_call = lambda name: name in hurried and seen.append(sys.getswitchinterval())
 
-    after(CudaDevice(cupy), 20, *counting())
+    after(shim_device(), 20, *counting())
 
     assert max(seen) < usual == sys.getswitchinterval()
 
 
-def test_warm_commands_take_few_calls(cupy):
-    device = CudaDevice(cupy)
+def test_warm_commands_take_few_calls(runtime):
+    device = shim_device()
     executable, _ = load(device, *counting())
     device.run([(executable, 1000), (executable, 1000)])
     device.run([(executable, 1000)])
-    cupy.calls.clear()
+    runtime.calls.clear()
 
     device.run([(executable, 1000)])
 
-    assert set(cupy.calls) == {"graph", "wait"}
-    assert cupy.calls.total() <= 8
+    assert not {"cuLaunchKernel", "cuGraphCreate", "cudaMalloc"} & set(runtime.calls)
+    assert runtime.calls["cuGraphLaunch"] + runtime.calls["cudaStreamSynchronize"] <= 8
 
 
-@pytest.mark.parametrize(("call", "number"), [("kernel", 2), ("capture", 3), ("graph", 9), ("wait", 2)])
-def test_a_stop_acts_before_the_next_launch(cupy, monkeypatch, call, number):
+@pytest.mark.parametrize(
+    ("call", "number"),
+    [("cuLaunchKernel", 2), ("cuGraphAddChildGraphNode", 5), ("cuGraphLaunch", 9), ("cudaEventSynchronize", 2)],
+)
+def test_a_stop_acts_before_the_next_launch(runtime, monkeypatch, call, number):
     monkeypatch.setattr(replay, "_HELPING_SECONDS", 1e-4)
-    device, stop = CudaDevice(cupy), StopFlag()
+    device, stop = shim_device(), StopFlag()
     executable, buffers = load(device, *counting())
-    cupy.calls.clear()
+    runtime.calls.clear()
     later = []
 
     def watch(name):
         if stop.is_set():
             later.append(name)
-        elif name == call and cupy.calls[call] == number:
+        elif name == call and runtime.calls[call] == number:
             stop.set()
 
-    cupy.on_call = watch
+    runtime.on_call = watch
     made = device.run([(executable, 10**6)], stop)
 
-    assert not {"graph", "capture"} & set(later)
+    assert not {"cuGraphLaunch", "cuGraphAddChildGraphNode"} & set(later)
     assert 0 < made < 200
     assert_as_after_plain_launches(device, buffers, made)
 
 
-def test_a_broken_capture_is_tried_again(cupy):
-    device = CudaDevice(cupy)
-    executable, buffers = load(device, *counting())
-    cupy.captures_to_break = 2
-
-    device.run([(executable, 5)])
-
-    assert (cupy.calls["capture"], cupy.calls["graph"]) == (3, 1)
-    assert_as_after_plain_launches(device, buffers, 5)
-
-
-def test_plain_launches_stand_in_until_captures_work_again(cupy):
-    device = CudaDevice(cupy)
-    executable, buffers = load(device, *counting())
-    cupy.captures_to_break = 10**9
-
-    device.run([(executable, 40)])
-
-    assert (cupy.calls["capture"], cupy.calls["graph"]) == (3, 0)
-    assert_as_after_plain_launches(device, buffers, 40)
-
-    cupy.captures_to_break = 0
-    device.run([(executable, 1500)])
-
-    assert cupy.calls["graph"] > 0
-    assert buffers[0].read() == 1540
-
-
-def test_an_interrupt_during_a_capture_leaves_the_stream_usable(cupy):
-    device = CudaDevice(cupy)
+def test_an_interrupt_while_a_graph_is_built_leaves_no_half_of_it(runtime, monkeypatch):
+    device = shim_device()
     executable, buffers = load(device, *counting())
 
-    def interrupt(name):
-        if name == "kernel" and cupy.calls["capture"]:
-            cupy.on_call = lambda name: None
-            raise KeyboardInterrupt
+    def interrupt(graph, call):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
 
-    cupy.on_call = interrupt
+    monkeypatch.setattr(replay.Graph, "add_call", interrupt)
     with pytest.raises(KeyboardInterrupt):
         device.run([(executable, 100)])
     before = int(buffers[0].read())
@@ -195,41 +200,30 @@ def test_an_interrupt_during_a_capture_leaves_the_stream_usable(cupy):
     assert_as_after_plain_launches(device, buffers, before + 10)
 
 
-def test_equal_kernels_are_compiled_once(cupy):
-    device = CudaDevice(cupy)
+def test_equal_kernels_are_compiled_once(runtime):
+    device = shim_device()
     a, b, c = (variable((5, 5)) for _ in range(3))
     values = dict.fromkeys((a, b, c), np.eye(5))
 
     compute(device, [a @ b], values)
     compute(device, [c @ a], values)
 
-    assert [module.count("__global__") for module in cupy.modules] == [1]
+    assert [module.count("__global__") for module in runtime.sources] == [1]
 
 
-def test_after_running_out_of_memory_a_smaller_batch_works():
-    device = CudaDevice(StandIn(memory=100_000))
-
-    def total(batch):
-        x = variable((batch, 8))
-        return compute(device, [(x @ x.T).sum()], {x: np.ones(x.shape)})
-
-    with pytest.raises(DeviceError, match=r"out of memory\. Try a smaller batch"):
-        total(1000)
-    with pytest.raises(DeviceError, match="out of memory"):
-        device.zeros((10**6,), FLOAT32)
-
-    assert total(10) == [800]
-
-
-@pytest.mark.parametrize(("status", "message"), [(700, "failed: cudaErrorIllegalAddress"), (2, "is out of memory")])
-def test_a_cuda_error_is_a_device_error(cupy, status, message):
-    device = CudaDevice(cupy)
+@pytest.mark.parametrize(
+    ("call", "status", "message"),
+    [
+        ("cudaStreamSynchronize", 700, "failed: cudaErrorIllegalAddress"),
+        ("cudaStreamSynchronize", 2, "is out of memory"),
+        ("cuGraphLaunch", 700, "failed: CUDA_ERROR_ILLEGAL_ADDRESS"),
+        ("cuGraphInstantiate", 2, "is out of memory"),
+    ],
+)
+def test_a_cuda_error_is_a_device_error(runtime, call, status, message):
+    device = shim_device()
     executable, _ = load(device, *counting())
+    runtime.on_call = lambda name: status * (name == call)
 
-    def fail(name):
-        if name == "wait":
-            raise cupy.cuda.runtime.CUDARuntimeError(status)
-
-    cupy.on_call = fail
     with pytest.raises(DeviceError, match=f"The GPU {message}"):
-        device.run([(executable, 1)])
+        device.run([(executable, 9)])

@@ -5,9 +5,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nbnn.backends.cuda import chunks, source
+from nbnn.backends.cuda.card import Card, Form
+from nbnn.backends.cuda.device import CudaDevice
 from nbnn.backends.cuda.launches import module_source
+from nbnn.backends.cuda.routines import own_layout
 from nbnn.backends.cuda.scalars import OPTIONS
-from nbnn.backends.cuda.self_check import computes_correctly, trial_program
+from nbnn.backends.cuda.self_check import CheckedDevice, trial_card, trial_program
 from nbnn.backends.reference import ReferenceDevice, evaluate
 from nbnn.graph import ops
 from nbnn.graph.autodiff import gradients
@@ -91,6 +94,47 @@ def test_a_convolution_and_both_gradients_are_tiled_products(cuda, no_chains, sh
     assert_matches_reference(cuda, outputs, values)
 
 
+@pytest.mark.parametrize("flips", [(0, 0), (0, 1), (1, 0), (1, 1)], ids=str)
+@pytest.mark.parametrize(
+    ("rows", "terms", "columns", "tile"),
+    [(252, 36, 248, (128, 128)), (508, 24, 60, (128, 64)), (60, 48, 188, (64, 64)), (28, 20, 12, (16, 16))],
+    ids=str,
+)
+def test_aligned_factors_are_loaded_in_fours_whichever_way_they_lie(cuda, no_chains, rows, terms, columns, tile, flips):
+    card = Card(multiprocessors=3)
+    shapes = [
+        shape[::-1] if flip else shape for shape, flip in zip([(rows, terms), (terms, columns)], flips, strict=True)
+    ]
+    values = normal(*shapes)
+    a, b = (x.T if flip else x for x, flip in zip(values, flips, strict=True))
+
+    [routine] = routines([Assignment(variable((rows, columns)), a @ b)], card)
+    layout = own_layout(routine.kernel, card)
+
+    assert ((layout.rows.tile, layout.columns.tile), routine.text.count("(const float4*)")) == (tile, 2)
+    assert_matches_reference(CudaDevice(cuda._gpu, card), [a @ b], values)
+
+
+def test_what_starts_between_fours_is_loaded_singly(cuda, no_chains):
+    """A slice does so always, and a loop's window at some turns."""
+    x, steps, weights = values = normal((12, 24), (3, 66), (8, 8))
+    [turned] = ops.scan(lambda state, row: state * 0.5 + row[:64].reshape((8, 8)) @ weights, [weights], [steps])
+
+    assert_matches_reference(cuda, [x[:, 1:9] @ weights, turned], values)
+
+
+@pytest.mark.parametrize("multiprocessors", [40, 82, 132])
+@pytest.mark.parametrize("shape", [(3136, 4608, 512), (576, 200704, 64), (4096, 512, 512)], ids=str)
+def test_the_grid_of_a_large_product_keeps_the_card_busy(shape, multiprocessors):
+    rows, terms, columns = shape
+    product = variable((rows, terms)) @ variable((terms, columns))
+
+    first = routines([Assignment(variable(product.shape), product)], Card(multiprocessors))[0]
+
+    waves = first.blocks / multiprocessors
+    assert waves / np.ceil(waves) >= 0.75
+
+
 def test_an_infinity_stays_in_its_own_row_of_a_tile(cuda):
     a, b = values = normal((9, 19), (19, 5))
     values[a][8, 18] = np.inf
@@ -132,15 +176,21 @@ def test_a_nan_in_any_lane_reaches_the_extremes(cuda):
         assert_array_equal(np.isnan(got), np.arange(300) < 299)
 
 
-@pytest.mark.parametrize("row", [(), (3, 17)])
-def test_a_scatter_adds_repeated_rows_in_order(cuda, row):
-    table, dy = values = normal((5, *row), (41, *row))
-    indices = np.arange(41) ** 2 % 5
+@pytest.mark.parametrize(
+    ("rows", "ids", "row", "blocks"),
+    [(5, 31, (), 1), (5, 41, (), 5), (5, 41, (3, 17), 5), (1000, 333, (259,), 82), (3, 8500, (2,), 3)],
+    ids=str,
+)
+def test_a_scatter_adds_repeated_rows_in_order(cuda, monkeypatch, rows, ids, row, blocks):
+    monkeypatch.setattr(shim, "seeks_races", True)
+    table, dy = values = normal((rows, *row), (ids, *row))
+    # The last third is padding.
+    indices = np.arange(ids) ** 2 % rows * (np.arange(ids) < ids * 2 // 3)
     outputs = gradients([(ops.take(table, ops.constant(indices)), dy)], [table])
     want = np.zeros(table.shape, np.float32)
     np.add.at(want, indices, values[dy])
 
-    assert "scatter" in forms(outputs)
+    assert [each.blocks for each in routines_for(outputs) if each.form == "scatter"] == [blocks]
     assert_array_equal(compute(cuda, outputs, values)[0], want)
 
 
@@ -174,11 +224,12 @@ def test_training_steps_match_the_reference_and_repeat_bit_for_bit(cuda):
         assert_array_equal(got, again)
 
 
-def test_every_form_works_with_64_bit_addresses(cuda, monkeypatch):
+@pytest.mark.parametrize("form", [None, *Form])
+def test_every_form_works_with_64_bit_addresses(cuda, monkeypatch, form):
     monkeypatch.setattr(source, "_NARROW_LIMIT", 0)
 
-    assert all("long long" in each.text for each in routines(trial_program()))
-    assert computes_correctly(cuda)
+    assert all("long long" in each.text for each in routines(trial_program(form), trial_card(form, Card())))
+    assert CheckedDevice(cuda._gpu).agrees_with_reference(form)
 
 
 def test_rows_beyond_two_gigabytes_are_reached():

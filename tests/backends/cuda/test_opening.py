@@ -1,18 +1,20 @@
 """What `open_gpu` finds, and what it tells users."""
 
+import os
 import platform
 import shutil
 import subprocess
 import sys
+from functools import cache
 
+import numpy as np
 import pytest
 
 import nbnn
+from benchmarks.workloads import dense
 from nbnn.backends import selection
 from nbnn.backends.cuda import driver, open_gpu, scalars
-from nbnn.backends.cuda.self_check import trial_program
 from nbnn.errors import DeviceError
-from tests.backends.cuda.count_launches import routines
 from tests.support import ROOT, need
 
 _DRIVER = """extern "C" {
@@ -25,16 +27,22 @@ int cuDeviceGetAttribute(int* value, int which, int card) { *value = which == 75
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
-    """Installs a driver that only answers questions, and a CuPy or none."""
+    """Installs a driver that only answers questions, and hides CuPy or not."""
     need(shutil.which("g++"), "g++ is not installed")
 
-    def install(cupy=None, version=13000, capability=90, status=0):
+    def install(has_cupy=False, wheels=(), version=13000, capability=90, status=0):
         library = tmp_path / "driver.so"
         answers = [f"-DVERSION={version}", f"-DSM={capability}", f"-DSTATUS={status}"]
         command = ["g++", "-shared", "-fPIC", *answers, "-x", "c++", "-", "-o", library]
         subprocess.run(command, input=_DRIVER, text=True, check=True)
         monkeypatch.setattr(driver, "LIBRARY", str(library))
-        monkeypatch.setitem(sys.modules, "cupy", cupy)
+        monkeypatch.setattr(driver, "_started_in", [])
+        if not has_cupy:
+            monkeypatch.setitem(sys.modules, "cupy", None)
+        for name in ("_open", "_automatic"):
+            monkeypatch.setattr(selection, name, cache(getattr(selection, name).__wrapped__))
+        found = {f"cupy-cuda{each}x": [each] for each in wheels}
+        monkeypatch.setattr("importlib.metadata.distributions", lambda name: found.get(name, []))
 
     return install
 
@@ -60,6 +68,9 @@ except cuda.DeviceError as error:
         ({}, 'CuPy is not installed. In nbnn\'s folder, run: pip install ".[cuda13]"'),
         ({"version": 12080}, 'pip install ".[cuda12]"'),
         ({"capability": 61}, 'pip install ".[cuda12]"'),
+        ({"wheels": [12]}, 'run: pip install ".[cuda12]"'),
+        ({"wheels": [13], "version": 12080}, 'run: pip uninstall cupy-cuda13x && pip install ".[cuda12]"'),
+        ({"wheels": [12, 13]}, 'run: pip uninstall cupy-cuda13x cupy-cuda12x && pip install ".[cuda13]"'),
         ({"version": 11080}, "driver is too old"),
         ({"status": 100}, "finds no usable GPU (CUDA error 100)"),
     ],
@@ -73,19 +84,44 @@ def test_the_reason_says_what_is_missing(machine, found, message):
     assert message in str(caught.value)
 
 
-def test_a_gpu_opens_after_a_check_of_every_form_and_of_replay(machine, cupy):
-    machine(cupy)
+def fitted(*widths):
+    x = nbnn.Input((30,))
+    model = nbnn.Model(x, dense(x, *widths), seed=0)
+    rows = np.ones((32, 30), np.float32)
+    run = model.fit(rows, np.arange(32) % 2, loss="cross_entropy", batch_size=32, steps=1)
+    run.wait()
+    model.predict(rows)
+    return run.progress()
 
-    device = open_gpu()
 
-    assert (device.name, device.description) == ("cuda", "CPU shim")
-    assert {each.form for each in routines(trial_program())} == {"map", "scatter", "fold", "product"}
-    assert cupy.calls["graph"]
+def test_auto_leaves_the_gpu_unopened_for_a_small_model_and_takes_it_for_a_larger_one(machine, runtime):
+    machine(has_cupy=True)
+
+    small = fitted(64, 64, 2)
+
+    assert small.device.startswith("CPU, ") and "too small to gain" in small.device_reason
+    assert not runtime.calls and not driver._started_in
+    assert fitted(1000, 2).device == "CPU shim"
+
+
+def test_a_forked_child_takes_the_cpu_and_says_why(machine, runtime, monkeypatch):
+    machine(has_cupy=True)
+    buffer = selection.choose("auto").device.zeros((2**20,), np.dtype("f"))
+    runtime.calls.clear()
+
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+
+    device, reason = selection.choose("auto")
+    assert device.name == "cpu" and "forked" in reason
+    for use in (buffer.read, lambda: selection.choose("cuda")):
+        with pytest.raises(DeviceError, match=r'forked.*"spawn"'):
+            use()
+    assert not runtime.calls
 
 
 @pytest.mark.parametrize("wrong", ["tanhf({0}) * 1.001f", "tanhf({0}) + __int_as_float(-1)"])
-def test_a_gpu_that_computes_wrongly_is_refused(machine, cupy, monkeypatch, wrong):
-    machine(cupy)
+def test_a_gpu_that_computes_wrongly_is_refused(machine, runtime, monkeypatch, wrong):
+    machine(has_cupy=True)
     monkeypatch.setitem(scalars._FUNCTIONS, "tanh", wrong)
 
     with pytest.raises(DeviceError, match="gave wrong results"):
@@ -101,10 +137,9 @@ def test_a_gpu_that_computes_wrongly_is_refused(machine, cupy, monkeypatch, wron
     ],
 )
 def test_the_doctor_says_what_was_found_and_what_to_install(
-    machine, cupy, monkeypatch, capsys, found, has_cupy, expected
+    machine, runtime, monkeypatch, capsys, found, has_cupy, expected
 ):
-    machine(cupy if has_cupy else None, **found)
-    monkeypatch.setattr(selection, "_open", selection._open.__wrapped__)
+    machine(has_cupy, **found)
     monkeypatch.setitem(sys.modules, "onnx", None)
 
     nbnn.doctor()
@@ -114,13 +149,12 @@ def test_the_doctor_says_what_was_found_and_what_to_install(
         assert words in printed
 
 
-def test_a_missing_cuda_library_gives_a_reason_of_one_line(machine, cupy):
-    def fail(name):
-        if name == "compile":
-            raise OSError("libnvrtc.so.13 was not found.\nMany lines of search paths")
+def test_a_missing_cuda_library_gives_a_reason_of_one_line(machine, runtime, monkeypatch):
+    def fail(*arguments):
+        raise OSError("libnvrtc.so.13 was not found.\nMany lines of search paths")
 
-    machine(cupy)
-    cupy.on_call = fail
+    machine(has_cupy=True)
+    monkeypatch.setattr("tests.backends.cuda.shim.build", fail)
 
     with pytest.raises(DeviceError, match=r"^The GPU could not run its check\. libnvrtc\.so\.13 was not found\. .*$"):
         open_gpu()

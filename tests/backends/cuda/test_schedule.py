@@ -6,10 +6,10 @@ from numpy.testing import assert_array_equal
 
 from benchmarks.workloads import STANDARD
 from nbnn.backends.cuda import chunks, gpu
-from nbnn.backends.cuda.device import CudaDevice
 from nbnn.backends.cuda.launches import module_source
 from nbnn.backends.cuda.scalars import OPTIONS
 from nbnn.backends.reference import ReferenceDevice
+from nbnn.errors import DeviceError
 from nbnn.graph import ops
 from nbnn.graph.autodiff import gradients
 from nbnn.graph.dtype import INT32
@@ -18,7 +18,8 @@ from nbnn.graph.normalization import normalize
 from nbnn.graph.program import Assignment
 from tests.backends.cpu.test_cpu_device import after
 from tests.backends.cuda import shim
-from tests.backends.cuda.count_launches import launches, step_program
+from tests.backends.cuda.count_launches import launches
+from tests.backends.cuda.mock_runtime import shim_device
 from tests.support import assert_close
 
 
@@ -85,17 +86,17 @@ def test_shared_launches_match_the_reference_in_any_order_and_without_races(cuda
         assert_array_equal(got, again)
 
 
-def test_a_chain_across_rows_that_meet_would_be_noticed(cupy, monkeypatch):
+def test_a_chain_across_rows_that_meet_would_be_noticed(runtime, monkeypatch):
     monkeypatch.setattr(chunks, "stay_apart", lambda uses, count: True)
     monkeypatch.setattr(shim, "seeks_races", True)
 
-    with pytest.raises(AssertionError, match="race between blocks"):
-        after(CudaDevice(cupy), 1, *rows_that_meet())
+    with pytest.raises(DeviceError, match="race between blocks"):
+        after(shim_device(), 1, *rows_that_meet())
 
 
 @pytest.mark.parametrize(("name", "most"), [("tabular", 2), ("mlp", 5), ("lenet", 13), ("convnet", 16)])
 def test_a_training_step_takes_few_launches(name, most):
-    assert len(launches(step_program(STANDARD[name]))) <= most
+    assert len(launches(STANDARD[name].step_program())) <= most
 
 
 def test_a_loop_is_one_launch_only_if_its_rows_stay_apart():
@@ -121,12 +122,12 @@ def test_many_sums_of_one_array_keep_within_the_shared_memory_of_a_block():
     assert 0 < max(sum(each.shared_bytes for each in launch.routines) for launch in found) <= 48 * 1024
 
 
-def test_modules_that_are_compiled_in_threads_work_together(cupy, monkeypatch):
+def test_modules_that_are_compiled_in_threads_work_together(runtime, monkeypatch):
     monkeypatch.setenv("NBNN_THREADS", "3")
     monkeypatch.setattr(gpu, "_LEAST_MODULE_CHARACTERS", 1)
     count, (program, values) = variable((), INT32), normalized()
     step = [*program, Assignment(count, count + 1)], values | {count: np.array(0, INT32)}
 
-    for got, want in zip(after(CudaDevice(cupy), 2, *step), after(ReferenceDevice(), 2, *step), strict=True):
+    for got, want in zip(after(shim_device(), 2, *step), after(ReferenceDevice(), 2, *step), strict=True):
         assert_close(got, want)
-    assert len(cupy.modules) == 3
+    assert len(runtime.sources) == 3

@@ -1,6 +1,6 @@
 """A GPU that the user's own code uses too: its work, its arrays, and memory that runs out."""
 
-import gc
+import time
 
 import numpy as np
 import pytest
@@ -10,8 +10,6 @@ from numpy.testing import assert_array_equal
 import nbnn
 from benchmarks.workloads import dense
 from nbnn.backends import selection
-from nbnn.backends.cuda.device import CudaDevice
-from tests.backends.cuda.stand_in import StandIn
 from tests.support import assert_close
 
 X = np.random.default_rng(0).standard_normal((16, 5), np.float32)
@@ -66,8 +64,25 @@ def test_a_run_goes_on_beside_the_users_code(new_model, library):
     run = trained(new_model(9, 3), steps=20_000)
     while run.state in ("queued", "running"):
         assert float((to_gpu(np.ones(2**20, np.float32)) * 2).sum()) == 2**21
-        # This breaks any capture that is under way.
+        # This would fail during a capture.
         synchronize()
+
+    assert_array_equal(run.history["step_loss"], alone)
+
+
+@on_hardware
+@pytest.mark.parametrize("library", ["torch"], indirect=True)
+def test_a_run_goes_on_beside_the_users_captures(new_model, library):
+    x = library[0](np.ones(2**20, np.float32))
+    alone = trained(new_model(9, 3), steps=20_000).history["step_loss"]
+
+    run = trained(new_model(9, 3), steps=20_000)
+    while run.state in ("queued", "running"):
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            doubled = x * 2
+            time.sleep(0.01)
+        graph.replay()
+        assert float(doubled.sum()) == 2**21
 
     assert_array_equal(run.history["step_loss"], alone)
 
@@ -108,14 +123,3 @@ def test_after_running_out_of_memory_a_smaller_batch_trains(new_model):
 
     assert isinstance(error.__cause__, nbnn.DeviceError)
     assert np.isfinite(trained(model, steps=1).history["step_loss"]).all()
-
-
-def test_a_run_that_ran_out_of_memory_keeps_none(monkeypatch):
-    cupy = StandIn()
-    device, before = CudaDevice(cupy), cupy.free_bytes
-    monkeypatch.setattr(selection, "_open", lambda name: device)
-
-    error = fail_for_memory(model_of(2**16, 3))
-    gc.collect()
-
-    assert (cupy.free_bytes, type(error)) == (before, nbnn.TrainingError)

@@ -1,4 +1,4 @@
-"""The shim and the stand-in notice the mistakes that they are there to notice."""
+"""The shim notices the mistakes that it is there to notice."""
 
 import numpy as np
 import pytest
@@ -52,11 +52,7 @@ def test_accesses_that_nothing_orders_are_found(monkeypatch, blocks, barrier, ra
         shim.build(source, OPTIONS)["reverse"].run(blocks, 64, [np.zeros(64, np.float32)])
 
 
-def test_allocating_copying_and_waiting_are_refused_during_a_capture(cupy):
-    with cupy.cuda.Device(0), cupy.cuda.Stream(non_blocking=True) as stream:
-        array = cupy.zeros((3,), np.float32)
-        stream.begin_capture()
-
-        for forbidden in (lambda: cupy.zeros((3,), np.float32), array.get, stream.synchronize):
-            with pytest.raises(AssertionError, match="during a capture"):
-                forbidden()
+@pytest.mark.parametrize(("start", "complaint"), [(2, "misaligned"), (64, "outside an array")])
+def test_a_load_of_four_must_be_aligned_and_inside(start, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        reverse(_REVERSE.replace("= s0[threadIdx.x]", f"= (*(const float4*)(s0 + {start})).w"))
