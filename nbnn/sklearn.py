@@ -14,42 +14,49 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 from nbnn.api.model import Model
 from nbnn.data import frames
+from nbnn.data.batches import Signature
 from nbnn.data.targets import is_text
 from nbnn.graph.node import Array
 from nbnn.sweeps.grid import routed
 
 __all__ = ["Classifier", "Regressor"]
 
-_EPOCHS = 100
+_EPOCHS, _PREDICTED_ROWS = 100, 128
 _OF_DATA = ("validation_split", "validation_data", "shuffle", "name")
 _TRAINED: WeakSet[Model] = WeakSet()
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     def __init__(self, build: Callable[..., Model], *, random_state: Any = None, **settings: Any) -> None:
-        self.build, self.random_state = build, random_state
-        vars(self).update(settings)
-        self._names = tuple(settings)
+        # scikit-learn allows no public attribute that the constructor does not name.
+        self._params = {"build": build, "random_state": random_state, **settings}
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("_params", ()):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return self._params[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self).get("_params", ()):
+            self.set_params(**{name: value})
+        else:
+            super().__setattr__(name, value)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """`build`, `random_state`, and the settings that it was given."""
-        return {name: vars(self)[name] for name in ("build", "random_state", *self._names)}
+        return dict(self._params)
 
     def set_params(self, **params: Any) -> Self:
         """Also those that it was not given at first. `fit` refuses a name that nothing takes."""
-        self._names += tuple(name for name in params if name not in self.get_params())
-        vars(self).update(params)
+        self._params = self._params | params
         return self
 
     def __getstate__(self) -> dict[str, Any]:
         """Functions go by value, so that a lambda or a notebook's `build` reaches another process."""
-        params = self.get_params()
-        state = {name: each for name, each in super().__getstate__().items() if name not in params}
-        return state | {"_params": cloudpickle.dumps(params)}
+        return {**super().__getstate__(), "_params": cloudpickle.dumps(self._params)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | cloudpickle.loads(state["_params"]))
-        del self._params
+        super().__setstate__(state | {"_params": cloudpickle.loads(state["_params"])})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -77,11 +84,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """The model, and the arguments for its `fit`."""
         if isinstance(self.build, Model) or not callable(self.build):
             raise TypeError("build must be a function that returns a new model. For a pretrained one, pass its clone.")
-        shape = frames.opened(x).shape if frames.is_frame(x) else getattr(x, "shape", (len(x), 1))
+        shape = _shape_of(x)
         facts = {"x": x, "X": x, "y": y, "input_shape": shape[1:], "n_features": shape[-1] if shape[1:] else 1}
         facts |= {"n_outputs": outputs} | ({"n_classes": outputs} if hasattr(self, "classes_") else {})
         asked = {name: facts[name] for name in inspect.signature(self.build).parameters if name in facts}
-        settings = {name: vars(self)[name] for name in self._names} | given
+        settings = {name: x for name, x in self._params.items() if name not in ("build", "random_state")} | given
         of_data = {name: settings.pop(name) for name in _OF_DATA if name in settings}
         (arguments,) = routed(self.build, [asked | settings], of_data)
         if not isinstance(model := self.build(**arguments.build), Model):
@@ -180,4 +187,11 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         """In the shape that `y` had."""
         check_is_fitted(self, "model_")
-        return np.reshape(self.model_.predict(self._inputs(X, reset=False)), (-1, *self._target_shape))
+        # scikit-learn expects float64, in which the last bit of a row would show the size of its batch.
+        found = self.model_.predict(self._inputs(X, reset=False), batch_size=_PREDICTED_ROWS)
+        return np.asarray(found, float).reshape(-1, *self._target_shape)
+
+
+def _shape_of(x: Any) -> tuple[int, ...]:
+    x = Signature().framed(x)
+    return (len(x),) if isinstance(x, list | tuple) else (frames.opened(x) if frames.is_frame(x) else x).shape

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from io import BytesIO
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from nbnn.api.clones import clone_network
 from nbnn.api.evaluation import evaluated
 from nbnn.api.packed_models import pack_model
 from nbnn.api.peeks import peek_weights
+from nbnn.api.probabilities import Probabilities
 from nbnn.api.rate_search import STEPS, RateSearch, search_for
 from nbnn.api.run import Callback, Run, runs_using
 from nbnn.api.run_data import opened
@@ -31,11 +33,12 @@ from nbnn.data.entries import by_name
 from nbnn.data.tables import encoded_inputs
 from nbnn.errors import FormatError, ShapeError
 from nbnn.formats.atomic import FilePath
+from nbnn.formats.file_objects import File
 from nbnn.formats.mxnet.export.exporter import write_checkpoint
 from nbnn.formats.native.code import write_code
 from nbnn.formats.native.config.catalogue import ModelKinds
 from nbnn.formats.native.config.writer import write_config
-from nbnn.formats.native.nbnn_file import keys_of, write_model
+from nbnn.formats.native.nbnn_file import keys_of, network_from_bytes, write_model
 from nbnn.formats.weights.data_note import note_of
 from nbnn.formats.weights.noted_arrays import with_note
 from nbnn.graph.dtype import INT32
@@ -45,10 +48,12 @@ from nbnn.inspection.costs import Cost, costs_of
 from nbnn.inspection.profiler import Profile, fused_layers, made_up_inputs, profile_of
 from nbnn.network.chain import Chain
 from nbnn.network.copies import copy_of
+from nbnn.network.definition import own_attributes
 from nbnn.network.edits import edit
 from nbnn.network.inputs import TEXT
 from nbnn.network.layer import Layer, one_or_list
 from nbnn.network.measures import Measures
+from nbnn.network.network import Network
 from nbnn.network.parameter import settle
 from nbnn.network.tensor import Tensor
 from nbnn.offers.expressions import notes_arguments
@@ -115,6 +120,13 @@ class Model(Runnable):
         decisions = Decisions.of(predictor.network, self._measures.loss)
         numbers = predicted(predictor.inference, decisions, self._input_parts(opened(self, Parts(x)), size), size)
         return one_or_list(decisions.labels(numbers, self.class_names))
+
+    def predict_proba(self, x: Any, batch_size: int | None = None) -> Any:
+        """The probability of each class, along the last axis. As in scikit-learn, one score gives two columns."""
+        predictor, size = self._ready_predictor(), _checked_batch(batch_size)
+        function = Probabilities.of(predictor.network, self._measures.loss)
+        parts = self._input_parts(opened(self, Parts(x)), size)
+        return one_or_list(predicted(predictor.inference, function, parts, size))
 
     def _input_parts(self, data: Dataset, batch_size: int | None) -> Iterator[list[Array]]:
         """A source's targets are ignored."""
@@ -216,8 +228,8 @@ class Model(Runnable):
         with self._writing("has no config") as model:
             return write_config(model, MODEL_KINDS)
 
-    def save(self, path: FilePath) -> None:
-        """Write the whole model as a `.nbnn` file, for `load`."""
+    def save(self, path: File) -> None:
+        """Write the whole model as a `.nbnn` file, for `load`. `path` may be an open file."""
         settle(self.all_parameters(), write=False)
         with self._writing("was not saved") as model:
             if self.inputs:
@@ -299,8 +311,11 @@ class Model(Runnable):
             layer.held_by(twin)
         return twin
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError('A model cannot be pickled. Write it with model.save("m.nbnn"), and open it with nbnn.load.')
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.save(file := BytesIO())
+        usual = vars(Sequential())
+        added = {name: each for name, each in own_attributes(self).items() if name not in usual}
+        return _unpickled, (file.getvalue(), type(self)), added | {"_device": self._device}
 
     def configure_layers(self, settings: Mapping[str, Mapping[str, Any]]) -> edit.Edit:
         """`configure` several layers, by name, in one edit. That is how the two sides of a sum change together."""
@@ -389,6 +404,13 @@ class Sequential(Chain, Model):
 
 
 MODEL_KINDS = ModelKinds(Model, Sequential)
+
+
+def _unpickled(contents: bytes, kind: type[Model]) -> Network:
+    """Pickles name this function, so it stays here."""
+    model = network_from_bytes(contents, MODEL_KINDS)
+    model.__class__ = kind
+    return model
 
 
 def _checked_batch(size: int | None) -> int | None:

@@ -1,7 +1,6 @@
 """Models that are copied, nested, extended or changed after they were built."""
 
 import copy
-import pickle
 
 import numpy as np
 import pytest
@@ -78,7 +77,7 @@ def test_class_names_outlast_an_added_softmax():
     assert model.class_names == {"chances": ["a", "b", "c"]}
 
 
-def test_a_fitted_model_can_be_deep_copied_and_says_how_to_store_it():
+def test_a_fitted_model_can_be_deep_copied():
     model = classifier()
     fit(model)
 
@@ -86,8 +85,6 @@ def test_a_fitted_model_can_be_deep_copied_and_says_how_to_store_it():
 
     assert_same(twin.get_params(), model.get_params())
     assert set(twin.all_parameters()).isdisjoint(model.all_parameters())
-    with pytest.raises(TypeError, match=r"model\.save"):
-        pickle.dumps(model)
 
 
 def test_a_numpy_function_on_a_tensor_points_to_the_ops():
