@@ -11,6 +11,7 @@ from nbnn.api.model import Model, Sequential
 from nbnn.api.model_files import from_config, load
 from nbnn.api.run import Run, runs
 from nbnn.api.saved_runs import resume
+from nbnn.data.image_folder import ImageFolder, image_dataset_from_directory
 from nbnn.errors import DataError, DeviceError, FormatError, NbnnError, ShapeError, TrainingError
 from nbnn.formats.params import read_params, write_params
 from nbnn.graph import ops
@@ -55,6 +56,7 @@ __all__ = [
     "DataError",
     "DeviceError",
     "FormatError",
+    "ImageFolder",
     "Input",
     "Layer",
     "Model",
@@ -72,6 +74,7 @@ __all__ = [
     "compare",
     "doctor",
     "from_config",
+    "image_dataset_from_directory",
     "initializers",
     "layers",
     "load",

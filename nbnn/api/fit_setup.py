@@ -16,7 +16,7 @@ from nbnn.backends import selection
 from nbnn.data import frames
 from nbnn.data.batches import Parts
 from nbnn.data.sources import RunLength
-from nbnn.data.tables import gathered_inputs, known_columns, tables_in
+from nbnn.data.tables import gathered_inputs, intake_of, known_columns, tables_in
 from nbnn.network.data_names import names_kept_on_error
 from nbnn.network.measures import Measures
 from nbnn.runtime.store import present_values
@@ -109,7 +109,8 @@ def _recipe(as_wired: Runnable, data: RunData, given: SimpleNamespace, undo: Exi
     recipe.refuse_if_unlearnable()
     for rows in (each for each in (training, validation) if each.is_replayable and len(each)):
         refuse_too_many(objective, rows.arrays, len(rows), training=rows is training)
-    return replace(recipe, notes=tuple(scale_advice(objective, training.arrays, given.scale_targets)))
+    on_columns = (note for reader in intake_of(as_wired).readers.values() for note in reader.notes)
+    return replace(recipe, notes=(*scale_advice(objective, training.arrays, given.scale_targets), *on_columns))
 
 
 def _input_columns(model: Runnable, x: Any) -> dict[str, list[str]]:

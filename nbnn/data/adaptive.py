@@ -80,6 +80,16 @@ class Adaptive(Encoding):
 class Reader(Adaptive):
     """Takes an input of the model directly. Graphs hold no text, so the host first turns the data into numbers."""
 
+    @property
+    def unread_columns(self) -> list[str]:
+        """Those of `column_names` that a frame may lack."""
+        return []
+
+    @property
+    def notes(self) -> list[str]:
+        """What a run should say about how it reads the data."""
+        return []
+
     def read(self, given: Any, label: str) -> Array:
         """What its `build` gets for the user's data."""
         raise NotImplementedError

@@ -10,6 +10,7 @@ import numpy as np
 from nbnn.data import frames
 from nbnn.data.entries import one_for_each
 from nbnn.data.memory_maps import unmapped
+from nbnn.data.row_stores import is_sparse
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.dtype import BOOL, FLOAT32, UINT8, DType
 from nbnn.graph.gpu_arrays import as_array, is_on_gpu, on_host
@@ -25,12 +26,16 @@ def as_given(given: Any) -> Array:
         return unmapped(given)
     if isinstance(given, np.ma.MaskedArray):
         return np.ma.MaskedArray(unmapped(given.data), np.ma.getmask(given))
+    if is_sparse(given):
+        return np.asarray(given.toarray())
     if not isinstance(given, list | tuple):
         is_tensor = hasattr(given, "detach") and not getattr(given, "is_cuda", False)
         return unmapped(as_array(detached(given) if is_tensor and _needs_detaching(given) else given))
     if _holds_arrays(given):
         rows = list(map(as_given, given))
         return (np.ma.stack if any(map(np.ma.is_masked, rows)) else np.asarray)(rows)
+    if given and isinstance(given[0], str):  # NumPy would give each the room of the longest.
+        return np.array(given, object)
     array = np.asarray(given)
     return np.array(given, object) if array.dtype.kind == "U" else array
 

@@ -46,16 +46,21 @@ class Signature(NamedTuple):
         return found
 
     def framed(self, x: Any) -> Any:
-        """A frame for a dict of columns or a list of a frame's rows, since their names count. Else `x` as it is."""
+        """A frame for a dict of columns, a record or a list of them, since their names count. Else `x` as it is."""
         if isinstance(x, Mapping) and len(x) > 1 and not any(name in x for name in (*self.inputs, "data")):
-            return frames.opened(x) if frames.lists_columns(x) else x
-        if not (isinstance(x, list | tuple) and x and len(self.inputs) == 1 and (first := frames.named_row(x[0]))):
+            x = frames.opened(x) if frames.lists_columns(x) else x
+        if frames.is_record(x):
+            x = [x]
+        if not (isinstance(x, list | tuple) and x and frames.named_row(x[0])):
+            return x
+        if len(self.inputs) > 1 and not frames.is_record(x[0]):
             return x
         # A list of one series may hold the one input, whose rows have names.
         if len(x) == 1 and frames.is_table(x[0]) and self.first_shape and self.first_shape[1:] in ((), (1,)):
             return x
         rows = list(map(frames.named_row, x))
-        return frames.opened({name: [row.get(name) for row in rows] for name in first})
+        names = dict.fromkeys(name for row in rows for name in row)
+        return frames.opened({name: [row.get(name) for row in rows] for name in names})
 
 
 _SIGNATURES: WeakKeyDictionary[Wiring, Signature] = WeakKeyDictionary()

@@ -108,6 +108,15 @@ def named_row(given: Any) -> dict[str, Any]:
     return row if is_flat else {}
 
 
+def is_record(given: Any) -> bool:
+    """Whether it is a dict with a single value for each column."""
+    return (
+        isinstance(given, Mapping)
+        and not any(isinstance(each, tuple | Mapping) or hasattr(each, "__next__") for each in given.values())
+        and bool(named_row(given))
+    )
+
+
 def opened(table: Any) -> Frame:
     """Also from a dict of columns."""
     if isinstance(table, Frame):
@@ -157,11 +166,17 @@ def _column_of(name: Any, values: Array, masked: Any) -> Column:
     if values.ndim != 1:
         raise DataError(f'The column "{name}" holds arrays, where one value for each row is needed.')
     values = np.strings.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
-    if values.dtype == object:
-        missing = np.array([each is None or (isinstance(each, float) and each != each) for each in values], bool)
-    else:
-        missing = values != values
+    missing = np.fromiter(map(_is_missing, values), bool, len(values)) if values.dtype == object else values != values
     return Column(name, values, missing | masked, values.dtype)
+
+
+def _is_missing(value: Any) -> bool:
+    """None, NaN, NaT, or the NA of pandas, which compares as neither true nor false."""
+    if isinstance(value, str):
+        return False
+    if value is None or type(value).__name__ == "NAType":
+        return True
+    return isinstance(differs := value != value, bool | np.bool_) and bool(differs)
 
 
 def copied(table: Any) -> Any:
@@ -185,17 +200,25 @@ def names_of(table: Any) -> list[str]:
     return [str(frame.labels[place]) for place in frame.places]
 
 
-def selected(table: Any, wanted: Sequence[str], label: str) -> Frame:
-    """Those columns, in that order. A frame whose columns are only numbered counts as an array."""
+def selected(table: Any, wanted: Sequence[str], label: str, unread: Sequence[str] = ()) -> Frame:
+    """Those columns, in that order. A frame whose columns are only numbered counts as an array.
+
+    Those that are `unread` get a place even if it lacks them.
+    """
     names = names_of(frame := opened(table))
     is_unnamed = not any(isinstance(each, str | tuple) for each in frame.labels)
     if names == list(wanted) or (len(names) == len(wanted) and is_unnamed and set(names) != set(wanted)):
         return frame
+    if absent := [name for name in unread if name not in names]:
+        added = range(len(frame.labels), len(frame.labels) + len(absent))
+        frame = replace(frame, labels=[*frame.labels, *absent], places=[*frame.places, *added])
+    present, names = names, names + absent
     counts = Counter(names)
     if missing := [name for name in wanted if not counts[name]]:
         raise DataError(
             f"The frame lacks the column{'s' * bool(missing[1:])} {listed(missing)}, which the model needs for {label}."
-            f" It has {listed(names)}.\nAdd or rename them. To go by position instead, pass frame.to_numpy()."
+            f" It has {listed(present)}.\nAdd or rename them; a missing value is None. To go by position instead, "
+            "pass frame.to_numpy()."
         )
     refuse_repeats(name for name in names if counts[name] > 1 and name in wanted)
     places = {name: place for place, name in enumerate(names)}
@@ -229,7 +252,7 @@ def whole_columns(table: Any, label: str) -> list[Column]:
     )
 
 
-def _at_once(frame: Frame) -> Array | None:
+def at_once(frame: Frame) -> Array | None:
     """Plain numbers in a frame of pandas, which is slow to give its columns one by one."""
     if not _is_pandas(frame.native):
         return None
@@ -246,12 +269,12 @@ def _joined(frame: Frame, columns: Sequence[Array]) -> Array:
 
 def values_of(table: Any, label: str) -> Array:
     """Of any type, with none missing."""
-    values = _at_once(frame := opened(table))
+    values = at_once(frame := opened(table))
     return _joined(frame, [each.values for each in whole_columns(frame, label)]) if values is None else values
 
 
 def numbers_of(table: Any, label: str) -> Array:
-    values = _at_once(frame := opened(table))
+    values = at_once(frame := opened(table))
     return (
         _joined(frame, [numbers_in(each, label) for each in whole_columns(frame, label)]) if values is None else values
     )
@@ -259,7 +282,7 @@ def numbers_of(table: Any, label: str) -> Array:
 
 def arrays_of(table: Any) -> list[Array]:
     """Unchecked: its numbers in one array, and each other column by itself."""
-    if (values := _at_once(frame := opened(table))) is not None:
+    if (values := at_once(frame := opened(table))) is not None:
         return [values]
     columns = []
     for place in frame.places:

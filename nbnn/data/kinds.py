@@ -4,7 +4,9 @@ from typing import Any
 
 from nbnn.data.batches import Parts, Signature, is_source
 from nbnn.data.dataset import Dataset
+from nbnn.data.image_folder import ImageFolder
 from nbnn.data.in_memory import InMemory
+from nbnn.data.lazy_rows import with_sparse_rows
 from nbnn.data.on_disk import OnDisk
 from nbnn.data.sources import RunLength, Source
 from nbnn.errors import DataError
@@ -13,13 +15,16 @@ from nbnn.errors import DataError
 def open_dataset(
     given: Parts, signature: Signature, *, has_loss: bool = False, name: str = "source", run: RunLength | None = None
 ) -> Dataset:
-    x, y, weights = given = Parts(signature.framed(given.x), *given[1:])
+    if isinstance(given.x, ImageFolder):
+        given = given.x.parts_with(given)
+    x, y, weights = signature.framed(given.x), given.y, given.weights
     if (y is None or not isinstance(x, list | tuple)) and is_source(x, signature, needs_targets=has_loss):
         if y is not None or weights is not None:
             raise ValueError(
                 "A source gives batches of (x, y) or (x, y, sample_weight), so leave y and sample_weight out."
             )
         return Source(x, signature, name, run)
+    given = Parts(with_sparse_rows(x), with_sparse_rows(y), weights)
     return OnDisk(given, signature) if OnDisk.takes(given, signature) else InMemory(given, signature)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from nbnn.data import frames
 from nbnn.data.memory_maps import MappedFile, is_mapped
+from nbnn.data.row_stores import RowStore, SparseRows, is_sparse
 from nbnn.errors import DataError
 from nbnn.graph.gpu_arrays import is_on_gpu, on_host
 from nbnn.graph.node import Array
@@ -21,14 +22,26 @@ _WITNESS_ROWS = 4
 
 
 def is_large(given: Any) -> bool:
-    """Whether it is a large memory map, or a large data set that is read by slicing, as those of h5py and zarr are."""
+    """Whether it is a store of rows, or a large memory map, or a large data set of h5py, zarr and the like."""
+    if isinstance(given, RowStore):
+        return True
     if isinstance(given, np.ndarray):
         is_mapped_and_large = given.nbytes > MOST_LOADED_BYTES and is_mapped(given)
         return is_mapped_and_large and not (isinstance(given, np.ma.MaskedArray) or frames.is_frame(given))
     if frames.is_table(given) or not isinstance(getattr(given, "dtype", None), np.dtype) or is_on_gpu(given):
         return False
-    is_in_memory = hasattr(given, "__dlpack__") or hasattr(given, "toarray") or not hasattr(given, "__getitem__")
+    is_in_memory = hasattr(given, "__dlpack__") or is_sparse(given) or not hasattr(given, "__getitem__")
     return not is_in_memory and bool(math.prod(given.shape) * given.dtype.itemsize > MOST_LOADED_BYTES)
+
+
+def with_sparse_rows(given: Any) -> Any:
+    """A store for each sparse matrix that would be large if dense. It may be one array, or a dict or list of them."""
+    if is_sparse(given):
+        return SparseRows(given) if math.prod(given.shape) * given.dtype.itemsize > MOST_LOADED_BYTES else given
+    if isinstance(given, Mapping) and any(map(is_sparse, given.values())):
+        return {name: with_sparse_rows(each) for name, each in given.items()}
+    is_list = isinstance(given, list | tuple) and given and hasattr(given[0], "shape")
+    return list(map(with_sparse_rows, given)) if is_list and any(map(is_sparse, given)) else given
 
 
 def holds_large(given: Any) -> bool:
@@ -45,7 +58,7 @@ class LazyRows:
         self.stored, self._convert = stored, convert
         self._file = MappedFile(stored) if is_mapped(stored) else None
         # Not every store has a time that tells of a change, so a few rows are read again each time.
-        count = _WITNESS_ROWS * bool(self._file or is_large(stored))
+        count = _WITNESS_ROWS * bool(self._file or (is_large(stored) and not isinstance(stored, RowStore)))
         self._witnesses = np.unique(np.linspace(0, stored.shape[0] - 1, count).astype(int))
         self._seen = _contents(self._read(self._witnesses)) if count else None
         first = self[:1]
@@ -77,7 +90,7 @@ class LazyRows:
     def _read(self, rows: Any) -> Any:
         if self._file:
             return self._file.read(rows)
-        if isinstance(rows, slice) or isinstance(self.stored, np.ndarray) or is_on_gpu(self.stored):
+        if isinstance(rows, slice) or isinstance(self.stored, np.ndarray | RowStore) or is_on_gpu(self.stored):
             return np.asanyarray(on_host(self.stored[rows]))
         rising, places = np.unique(rows, return_inverse=True)
         return np.asanyarray(self.stored[rising])[places]

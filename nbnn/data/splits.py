@@ -9,6 +9,7 @@ import numpy as np
 
 from nbnn.data import lazy_rows, row_orders, windows
 from nbnn.data.arrays import check_row_counts
+from nbnn.data.pictures import Pictures
 from nbnn.errors import DataError
 from nbnn.graph.dtype import INT32
 from nbnn.graph.node import Array
@@ -57,7 +58,9 @@ def split_of(inputs: Sequence[Array], targets: Sequence[Array], share: float, sh
     check_row_counts(inputs, ["the first input", *["another"] * len(inputs[1:])])
     targets = [each for each in targets if len(each) == count]  # Their own check names the output.
     held_out = _held_out(count, share)
-    if series := windows.series_in(inputs, targets, may_be_shuffled=shuffle):
+    # Pictures are no windows, and a search would decode them all.
+    searched = [each for each in inputs if not isinstance(getattr(each, "stored", None), Pictures)]
+    if searched and (series := windows.series_in(searched, targets, may_be_shuffled=shuffle)):
         if held_out + series.gap >= count:
             raise DataError(
                 f"The rows are overlapping windows of a series, so {series.gap:,} must lie between training and "

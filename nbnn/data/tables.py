@@ -130,16 +130,19 @@ def spread(network: Network, frame: Any, tensors: Mapping[str, Tensor], what: st
         return {left[0]: frame}
     if len(left) == 1 and len(rest) > 1 and _width(tensors[left[0]]) == len(rest):
         chosen[left[0]] = rest
-    return {name: frames.selected(frame, chosen.get(name, [name]), f'the {what} "{name}"') for name in tensors}
+    return {name: _selected(network, frame, chosen.get(name, [name]), name, what) for name in tensors}
+
+
+def _selected(network: Network, frame: Any, columns: Sequence[str], name: str, what: str) -> frames.Frame:
+    reader = intake_of(network).readers.get(name)
+    return frames.selected(frame, columns, f'the {what} "{name}"', reader.unread_columns if reader else ())
 
 
 def matched(network: Network, found: Mapping[str, Any], what: str) -> dict[str, Any]:
     """Each frame with the columns that are known for its name."""
     columns = known_columns(network)
     return {
-        name: frames.selected(each, columns[name], f'the {what} "{name}"')
-        if frames.is_frame(each) and name in columns
-        else each
+        name: _selected(network, each, columns[name], name, what) if frames.is_frame(each) and name in columns else each
         for name, each in found.items()
     }
 
@@ -150,7 +153,9 @@ def gathered_inputs(network: Network, x: Any, source: str = "") -> dict[str, Any
     if frames.is_frame(x):
         return spread(network, x, dict(zip(names, network.inputs, strict=True)), what)
     is_list = isinstance(x, list | tuple) and (len(names) > 1 or (len(x) == 1 and frames.rank_of(x[0]) > 1))
-    entries = x if is_list or isinstance(x, Mapping) else [x]
+    # A list of texts could pass for a name and its array.
+    alone = {names[0]: x} if intake_of(network).readers else [x]
+    entries = x if is_list or isinstance(x, Mapping) else alone
     return matched(network, by_name(entries, [*names, *network.label_names], "input", input_aliases(network)), what)
 
 

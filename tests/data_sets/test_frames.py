@@ -186,7 +186,7 @@ def test_red_wine_is_rated_as_by_ridge():
     assert model.evaluate(x_test, y_test)["rmse"] <= min(baseline + 0.005, 0.63)
 
 
-@pytest.mark.parametrize("spelling", ["{}", "{},5", "1,0{}", "${}", "{}%", "{} kg", "2020-01-{}"])
+@pytest.mark.parametrize("spelling", ["{}", "{},5", "1,0{}", "${}", "{}%", "{} kg", "10:{}"])
 def test_numbers_that_were_read_as_text_are_not_taken_for_categories(spelling):
     frame = pd.DataFrame({"price": [spelling.format(each) for each in range(10, 30)] * 5})
     with pytest.raises(nbnn.DataError, match='"price" holds numbers or dates as text'):

@@ -123,9 +123,9 @@ def test_a_table_encoder_equals_scikit_learn(device):
 @pytest.mark.parametrize(
     ("values", "problem"),
     [
-        ([f"id{n}" for n in range(99)], "too many"),
-        ([*map(str, range(20)), "?"], "also the text '\\?'"),
-        (pd.date_range("2020-01-01", periods=3), "dt.year"),
+        ([f"id{n}" for n in range(99)], "names or notes"),
+        ([*map(str, range(20)), "twenty"], "also the text 'twenty'"),
+        ([1j, 2j], "complex"),
     ],
 )
 def test_a_table_encoder_names_a_column_that_is_no_category(values, problem):

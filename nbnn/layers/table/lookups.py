@@ -2,9 +2,9 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -33,10 +33,11 @@ class Lookup(Adaptive):
     pad_to_max_tokens: bool = False
 
     needs_vocabulary = True
-    data_settings = ("vocabulary", "num_oov_indices", "mask_token")
+    data_settings: ClassVar[tuple[str, ...]] = ("vocabulary", "num_oov_indices", "mask_token")
+    _modes: ClassVar[tuple[str, ...]] = ("int", *MODES)
 
     def __post_init__(self) -> None:
-        one_of(self, "output_mode", self.output_mode, ("int", *MODES))
+        one_of(self, "output_mode", self.output_mode, self._modes)
         self.num_oov_indices = integer(self, "num_oov_indices", self.num_oov_indices)
         if self.num_oov_indices < 0:
             raise ValueError(f"{self.title} needs 0 or more for num_oov_indices, but got {self.num_oov_indices}.")
@@ -99,20 +100,25 @@ class Lookup(Adaptive):
 
     def set_vocabulary(self, vocabulary: Any) -> None:
         """In a model this is an edit: new shapes flow on, and the weights that no longer fit start afresh."""
+        self._set_data_settings(vocabulary=vocabulary)
+
+    def _set_data_settings(self, **settings: Any) -> None:
         if self.calls:
-            self.configure(vocabulary=vocabulary)
+            self.configure(**settings)
         else:
-            vars(self).update(type(self)(**self.settings | {"vocabulary": vocabulary}).settings)
+            vars(self).update(type(self)(**self.settings | settings).settings)
         self._learned = None
 
     def adapt_to_parts(self, parts: Iterable[Array]) -> None:
-        """The most frequent token comes first."""
         counts: Counter[Any] = Counter()
         for part in parts:
             counts.update(part.ravel().tolist())
-        # Ties fall in the order that Keras gives them.
+        self.set_vocabulary(self._commonest(counts))
+
+    def _commonest(self, counts: Mapping[Any, int]) -> list[Any]:
+        """The most frequent token comes first. Ties fall in the order that Keras gives them."""
         ranked = sorted(counts.keys() - {self.mask_token, *self._special_tokens}, key=lambda each: (counts[each], each))
-        self.set_vocabulary(ranked[::-1][: self.max_tokens and self.max_tokens - self._first])
+        return ranked[::-1][: self.max_tokens and self.max_tokens - self._first]
 
     def refuse_unknown(self, tokens: Array, label: str) -> None:
         if not self.num_oov_indices:
@@ -148,14 +154,14 @@ class StringLookup(Lookup, Reader):
         if not all(issubclass(kind, str) for kind in kinds):
             wrong = next(each for each in values.ravel().tolist() if not isinstance(each, str))
             raise DataError(
-                f"{subject} has {wrong!r:.80}, where StringLookup needs text.\n"
+                f"{subject} has {wrong!r:.80}, where {self.title} needs text.\n"
                 "Fill in missing values, and convert others with .astype(str). For integers, use IntegerLookup."
             )
         return values if kinds <= {str} else values.astype(str).astype(object)
 
     def _start(self) -> None:
         super()._start()
-        self._numbered: tuple[Any, dict[str, int]] = (None, {})
+        self._numbered: tuple[Any, dict[Any, int]] = (None, {})
 
     def read(self, given: Any, label: str) -> Array:
         tokens = self.values_in(given, label)

@@ -52,7 +52,7 @@ class Standardizing(Adaptive):
 
     @property
     def is_adapted(self) -> bool:
-        values = ((role, each.value) for role, each in self.own_parameters.items())
+        values = ((role, each.value) for role, each in self.own_parameters.items() if role in _START)
         differs = any(value is not None and (value != _START[role]).any() for role, value in values)
         return differs or bool(self._waiting) or (bool(self.calls) and not self.own_parameters)
 
@@ -66,7 +66,7 @@ class Standardizing(Adaptive):
         return nodes
 
     def _set(self, values: dict[str, Array]) -> None:
-        for role, parameter in self.own_parameters.items():
+        for role, parameter in (each for each in self.own_parameters.items() if each[0] in _START):
             if values[role].shape != parameter.shape:
                 raise ShapeError(
                     f"has features of the shape {parameter.shape}, but the data to adapt to has {values[role].shape}.\n"
@@ -97,21 +97,30 @@ class Standardizing(Adaptive):
         error, spread = abs(values.astype(FLOAT32) - values.astype(float)).max(0), (values - values[0]).std(0)
         return bool(((error > _RUINOUS * spread) & (spread > abs(values[0]) * _NOISE)).any())
 
-    def _measure(self, parts: Iterable[Array], kept: Sequence[int], *, offsets: bool = True) -> None:
-        """Sums are taken around the first value, so that an offset costs no precision and a constant has variance 0."""
-        count, origin, sums = 0, None, np.zeros(())
+    def _measure(
+        self, parts: Iterable[Array], kept: Sequence[int], *, offsets: bool = True, has_gaps: bool = False
+    ) -> None:
+        """Sums are taken around the first value, so that an offset costs no precision and a constant has variance 0.
+
+        With `has_gaps`, NaN is left out.
+        """
+        count, origin, sums = np.zeros((), int), None, np.zeros(())
         is_exact = True
         for part in (part for each in parts for part in parts_of(each)):
             is_exact &= part.dtype.itemsize < 4 or part.dtype == FLOAT32
             axes = [normalize_axis(axis, part.ndim) for axis in kept]
             lines = np.moveaxis(part, sorted(axes), range(-len(axes), 0))
             lines = lines.reshape(-1, *(lines.shape[lines.ndim - len(axes) :] or (1,))).astype(np.float64)
-            origin = lines[0].copy() if origin is None else origin
+            origin, present = lines[0].copy() if origin is None else origin, len(lines)
+            if has_gaps:
+                gaps = np.isnan(lines)
+                origin = np.where(count > 0, origin, np.nan_to_num(lines[gaps.argmin(0), range(len(origin))]))
+                lines, present = np.where(gaps, origin, lines), present - gaps.sum(0)
             lines -= origin
-            count, sums = count + len(lines), sums + np.array([lines.sum(0), np.square(lines).sum(0)])
+            count, sums = count + present, sums + np.array([lines.sum(0), np.square(lines).sum(0)])
         if origin is None:
             raise DataError(f"{self.title} cannot adapt to data without rows.")
-        mean, square = sums / count
+        mean, square = sums / np.maximum(count, 1)
         variance = np.where(square - mean**2 <= np.square(origin * _NOISE), 0, square - mean**2)
         with np.errstate(over="ignore", invalid="ignore"):
             values = {

@@ -202,8 +202,8 @@ CASES = {
 def test_every_layer_has_a_case():
     # The names in lower case are functions that call these.
     public = {getattr(L, name) for name in L.__all__ if name[0].isupper()} - {L.Input, L.Layer}
-    # test_files.py has the layers that read text.
-    public -= {L.StringLookup, L.TableEncoder}
+    # test_files.py and tests/layers have the layers that read text.
+    public -= {L.StringLookup, L.TableEncoder, L.TextVectorization}
 
     assert {getattr(L, case.partition(",")[0]) for case in CASES} == public
 
