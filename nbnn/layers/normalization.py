@@ -31,8 +31,9 @@ class BatchNormalization(Layer):
     The running statistics are debiased: they average the batches seen, and owe nothing to their first values.
     `axis` is by default the last, or 1 on a channels-first map.
 
-    The last three settings are for MXNet's form: plain moving averages, a gamma that is stored but counts as 1, and
-    running statistics in training too.
+    Three settings are for MXNet's form: plain moving averages, a gamma that is stored but counts as 1, and
+    running statistics in training too. Two more are for PyTorch's: the running variance takes in the `unbiased`
+    estimate, and `count_batches` keeps the number of steps as a state.
     """
 
     axis: int | None = None
@@ -48,6 +49,8 @@ class BatchNormalization(Layer):
     _: KW_ONLY
     beta_regularizer: RegularizerSpec = None
     gamma_regularizer: RegularizerSpec = None
+    unbiased: bool = False
+    count_batches: bool = False
 
     family = "normalization"
     prefix = "bn"
@@ -83,6 +86,7 @@ class BatchNormalization(Layer):
         mean, variance = per_channel("moving_mean", "zeros", "state"), per_channel("moving_var", "ones", "state")
         # The total weight of the batches seen so far: 1 - momentum ** steps.
         seen = self.param("seen", (), "zeros", kind="private") if self.debias else None
+        batches = self.param("batches", (), "zeros", kind="state") if self.count_batches else None
         # One value has no statistics, so a last batch of one row is normalized as in inference.
         is_alone = current_trace().batch_share < 1 and x.size == x.shape[axis]
         if self.use_global_stats or is_alone or not (self.training and self.trainable):
@@ -95,8 +99,12 @@ class BatchNormalization(Layer):
         if reals := [each.spread(x.ndim) for each in paddings] + ([] if mask is None else [spread(mask, x.ndim)]):
             real = reduce(ops.logical_and, reals)
             batch = normalize_where(tracker.bare(x).astype(FLOAT32), real, others, self.epsilon, gamma, beta)
+            count = ops.broadcast_to(real, x.shape).sum(others, keepdims=True) if self.unbiased else None
         else:
             batch = normalize(x.astype(FLOAT32), others, self.epsilon, gamma, beta)
+            count = ops.constant(x.size // x.shape[axis]) if self.unbiased else None
+        if batches is not None:
+            self.update("batches", batches + 1)
         if self.momentum < 1:
             share: Operand = (1 - self.momentum) * current_trace().batch_share
             if seen is not None:
@@ -104,7 +112,8 @@ class BatchNormalization(Layer):
                 share = share / seen
                 self.update("seen", seen)
             self.update("moving_mean", blend(mean, batch.mean, share))
-            self.update("moving_var", blend(variance, batch.variance, share))
+            estimate = batch.variance if count is None else batch.variance * (count / ops.maximum(count - 1, 1))
+            self.update("moving_var", blend(variance, estimate, share))
         y = tracker.alias(batch.value, paddings) if paddings else batch.value
         return y if mask is None else self.with_mask(y, mask)
 

@@ -134,9 +134,9 @@ class TableOperator(ImportedOperator):
                 current_trace().shared[node] = self.own_parameters[role]
                 return node
             case {"size": formula}:
-                return _worked_out(formula, inputs)
+                return worked_out(formula, inputs)
             case {"sizes": formulas, "shape": shape, "dtype": name}:
-                return node_of([_worked_out(each, inputs) for each in formulas], tuple(shape), np.dtype(name))
+                return node_of([worked_out(each, inputs) for each in formulas], tuple(shape), np.dtype(name))
         return value
 
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
@@ -152,12 +152,12 @@ class TableOperator(ImportedOperator):
         return [Layout(is_channels_first(y)) for y in outputs]
 
 
-def _worked_out(formula: Any, inputs: Sequence[Node]) -> Number:
+def worked_out(formula: Any, inputs: Sequence[Node]) -> Number:
     match formula:
         case ("axis", int(place), int(axis)):
             return inputs[place].shape[axis]
         case (str(name), *parts):
-            operands = [_worked_out(each, inputs) for each in parts]
+            operands = [worked_out(each, inputs) for each in parts]
             # A file could otherwise ask for a number that takes hours to work out.
             limits = [_LARGEST_SIZE, _LARGEST_EXPONENT if name == "pow" else _LARGEST_SIZE]
             if any(not is_free(each) and abs(each) > limit for each, limit in zip(operands, limits, strict=False)):

@@ -9,7 +9,7 @@ from nbnn.graph.dtype import INT32
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import is_known
 from nbnn.network import masks
-from nbnn.network.arguments import positive_integer
+from nbnn.network.arguments import integer, positive_integer
 from nbnn.network.initializers import Initializer
 from nbnn.network.inputs import Input
 from nbnn.network.layer import Layer
@@ -22,6 +22,7 @@ class Embedding(Layer):
     """Ids from 0 up to `input_dim`: (batch, ...) -> (batch, ..., output_dim). With `mask_zero`, id 0 is padding.
 
     Data with an id out of range is refused. One that the model computes gives NaN, and never another id's vector.
+    As in PyTorch, the vector of `padding_idx` gets no gradient. That id is not masked.
     """
 
     input_dim: int
@@ -31,12 +32,15 @@ class Embedding(Layer):
     input_length: int | None = None
     _: KW_ONLY
     embeddings_regularizer: RegularizerSpec = None
+    padding_idx: int | None = None
 
     family = "embedding"
 
     def __post_init__(self) -> None:
         self.input_dim = positive_integer(self, "input_dim", self.input_dim)
         self.output_dim = positive_integer(self, "output_dim", self.output_dim)
+        if self.padding_idx is not None and not 0 <= integer(self, "padding_idx", self.padding_idx) < self.input_dim:
+            raise ValueError(f"Embedding needs a padding_idx from 0 to below input_dim, but got {self.padding_idx}.")
         if self.input_length is not None:
             self.input_length = positive_integer(self, "input_length", self.input_length)
 
@@ -52,10 +56,17 @@ class Embedding(Layer):
         shape = (self.input_dim, self.output_dim)
         table = self.param("weight", shape, self.embeddings_initializer, regularizer=self.embeddings_regularizer)
         ids = ids.astype(INT32)
-        y = masks.filled(ops.take(table, ids, from_end=False), (ids >= 0) & (ids < self.input_dim), math.nan)
+        y = looked_up(table, ids, self.padding_idx)
         if not self.mask_zero or ids.ndim < 2:
             return y
         return self.with_mask(y, ops.not_equal(ids, 0).sum(range(2, ids.ndim)))
+
+
+def looked_up(table: Node, ids: Node, padding_idx: int | None) -> Node:
+    y = ops.take(table, ids, from_end=False)
+    if padding_idx is not None:
+        y = ops.where(ops.equal(ids, padding_idx)[..., None], ops.stop_gradient(y), y)
+    return masks.filled(y, (ids >= 0) & (ids < table.shape[0]), math.nan)
 
 
 class PositionEmbedding(Layer):
