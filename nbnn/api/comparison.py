@@ -80,16 +80,18 @@ def compare(*runs: Run) -> Comparison:
 def _settings_of(run: Run) -> dict[str, Any]:
     recipe, lineage, log = run._loop.recipe, run._controller.lineage, run._loop.log
     kinds = [kind for kind, _ in lineage.layers.values() if kind not in ("Input", "InputLayer")]
-    optimizer = (
-        {each.name: plain(getattr(run.optimizer, each.name)) for each in fields(run.optimizer)} if run.optimizer else {}
-    )
+    named = run.optimizer if isinstance(run.optimizer, dict) else {"": run.optimizer} if run.optimizer else {}
+    optimizer = {
+        f"{name}.{setting}".lstrip("."): plain(value)
+        for name, each in named.items()
+        for setting, value in [("optimizer", type(each)), *((x.name, getattr(each, x.name)) for x in fields(each))]
+    }
     optimizer |= {name: value for name, value in log.first.items() if value != FOLLOW_SCHEDULE}
     steered = [each for each in log.made if "learning_rate" in each.settings]
     return {
         "model": ", ".join(kinds) if len(kinds) <= _MOST_KINDS_LISTED else f"{len(kinds)} layers, {_tag(kinds)}",
         "parameters": sum(parameter.node.size for parameter in run._controller.used if parameter.kind != "private"),
-        **{name: plain(each) for name, each in recipe.objective.arguments.items() if name != "metrics"},
-        "optimizer": run.optimizer and type(run.optimizer).__name__,
+        **{name: plain(each) for name, each in recipe.step.arguments.items() if name not in ("metrics", "optimizer")},
         **optimizer,
         "rate_changes": {each.step: each.settings["learning_rate"] for each in steered} or None,
         "batch_size": recipe.batch_size,

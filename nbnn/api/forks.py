@@ -7,7 +7,6 @@ from typing import Any
 
 from nbnn.api.clones import clone_network
 from nbnn.api.runnable import Runnable
-from nbnn.training.optimizers import optimizers
 from nbnn.training.optimizers.schedules import Schedule
 from nbnn.training.run import steering
 from nbnn.training.run.callbacks import Callbacks, checked_callbacks
@@ -21,7 +20,6 @@ from nbnn.training.settings import checked_count, checked_number
 from nbnn.training.step.checkpoints import Checkpoint
 from nbnn.training.step.fit_step import FitStep
 from nbnn.training.step.recipe import Recipe, steps_for
-from nbnn.training.step.step import Step
 
 # Those that the code of a fork repeats as they were given.
 _LASTING = ("learning_rate", "optimizer", "batch_size", "seed")
@@ -68,7 +66,9 @@ def prepare_fork(
 
 def _forked_recipe(recipe: Recipe, step: int, given: dict[str, Any]) -> Recipe:
     if "optimizer" in given or "learning_rate" in given:
-        recipe = replace(recipe, step=_with_optimizer(recipe.step, given))
+        rate = given.get("learning_rate")
+        rate = rate if rate is None or isinstance(rate, Schedule) else checked_number("learning_rate", rate)
+        recipe = replace(recipe, step=recipe.step.with_optimizer(given.get("optimizer"), rate))
     recipe = replace(
         recipe,
         notes=(),
@@ -76,20 +76,9 @@ def _forked_recipe(recipe: Recipe, step: int, given: dict[str, Any]) -> Recipe:
         batch_size=checked_count("batch_size", given.get("batch_size", recipe.batch_size)),
         seed=checked_count("seed", given.get("seed", recipe.seed), least=0),
     )
-    if "batch_size" in given:
+    if "batch_size" in given and isinstance(recipe.step, FitStep):
         recipe.refuse_if_unlearnable()
     return recipe
-
-
-def _with_optimizer(step: Step, given: dict[str, Any]) -> Step:
-    if not isinstance(step, FitStep):
-        raise TypeError("Only a run of fit has the one optimizer that a fork can replace. Give it changes= instead.")
-    optimizer = optimizers.get(given.get("optimizer", step.update.optimizer))
-    if "learning_rate" in given:
-        rate = given["learning_rate"]
-        rate = rate if isinstance(rate, Schedule) else checked_number("learning_rate", rate)
-        optimizer = optimizer._with(learning_rate=rate)
-    return replace(step, update=replace(step.update, optimizer=optimizer))
 
 
 def _forked_record(record: Record, recipe: Recipe, given: dict[str, Any]) -> Record:

@@ -1,5 +1,6 @@
 """Opens the data of a call, and divides that of a run into the rows to train on and those to validate on."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 from nbnn.data.arrays import without_free_rows
@@ -21,10 +22,14 @@ from nbnn.training.settings import checked_number
 
 
 def opened(network: Network, given: Parts, **settings: Any) -> Dataset:
+    return _opened_as(Signature.of(network), given, **settings)
+
+
+def _opened_as(signature: Signature, given: Parts, **settings: Any) -> Dataset:
     """It waits for the runs that still need a source which cannot be read twice at a time."""
     if has_one_cursor(given.x):
         SCHEDULER.wait(lambda run: isinstance(run, Controller) and run.reads(given.x), "read its source")
-    return open_dataset(given, Signature.of(network), **settings)
+    return open_dataset(given, signature, **settings)
 
 
 def validation_share(validation_split: Any) -> float:
@@ -41,13 +46,19 @@ class RunData(NamedTuple):
     @classmethod
     def open(cls, network: Network, given: Parts, validation_data: Any, length: RunLength, *, has_loss: bool) -> Self:
         _require_rows(network)
+        return cls.open_as(Signature.of(network), given, validation_data, length, has_loss=has_loss)
+
+    @classmethod
+    def open_as(
+        cls, signature: Signature, given: Parts, validation_data: Any, length: RunLength, *, has_loss: bool
+    ) -> Self:
         if validation_data is given.x and has_one_cursor(given.x):
             raise ValueError("This source cannot be read twice at a time, so validation_data needs one of its own.")
-        data = opened(network, given, has_loss=has_loss, run=length)
+        data = _opened_as(signature, given, has_loss=has_loss, run=length)
         if validation_data is None:
             return cls(data, None)
-        parts, whole_passes = validation_parts(validation_data, Signature.of(network)), length._replace(steps=None)
-        return cls(data, opened(network, parts, has_loss=True, run=whole_passes, name="validation source"))
+        parts, whole_passes = validation_parts(validation_data, signature), length._replace(steps=None)
+        return cls(data, _opened_as(signature, parts, has_loss=True, run=whole_passes, name="validation source"))
 
     def with_split(self, validation_split: Any, shuffle: bool) -> Self:
         if not (share := validation_share(validation_split)):
@@ -66,12 +77,15 @@ class RunData(NamedTuple):
 
     def checked(self, objective: Objective, class_names: ClassNames) -> tuple[Dataset, Dataset]:
         """The run's own data to train on, and to validate on, which may have no rows."""
-        data = checked_for(objective, self.data, class_names).owned()
+        return self.checked_by(lambda data, source: checked_for(objective, data, class_names, source))
+
+    def checked_by(self, check: Callable[[Dataset, str], Dataset]) -> tuple[Dataset, Dataset]:
+        data = check(self.data, "").owned()
         if self.split:
             return data.with_rows(self.split.training_rows), data.with_rows(self.split.validation_rows)
         if self.held_out is None:
             return data, InMemory.of([])
-        return data, checked_for(objective, self.held_out, class_names, "validation ").owned()
+        return data, check(self.held_out, "validation ").owned()
 
 
 def _require_rows(network: Network) -> None:

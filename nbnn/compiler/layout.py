@@ -86,7 +86,7 @@ class Homes:
         """Make the home of a node that would like these dense strides."""
         if node in self._lodgings:
             whole, index, walks = self._lodgings[node]
-            region = self.region(whole, index, [strides[axis] * step for axis, step in walks])
+            region = self.region(whole, index, [step and strides[axis] * step for axis, step in walks])
             inside = {axis: stride for (axis, step), stride in zip(walks, region.strides, strict=True) if step}
             if all(inside[axis] == 1 for axis, size in enumerate(node.shape) if size > 1 and strides[axis] == 1):
                 self.lodged.add((whole, index))

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 from nbnn.errors import ShapeError
 from nbnn.graph.autodiff import custom_gradient
@@ -47,13 +48,7 @@ def conv(
     if x.ndim != weights.ndim or not may_equal(x.shape[-1], weights.shape[-2] * groups) or weights.shape[-1] % groups:
         raise ShapeError(f"cannot convolve {public(x.shape)} with a kernel of {weights.shape} in {groups} group(s).")
     windows = plan_windows(x.shape[1:-1], weights.shape[:-2], strides, padding, dilation)
-    return custom_gradient(
-        _correlate(x, weights, windows, groups),
-        [
-            (x, lambda dy: _spread(dy, weights, windows, groups, x.shape)),
-            (weights, lambda dy: _kernel_gradient(x, dy, windows, groups)),
-        ],
-    )
+    return _Convolution(windows, groups).output(x, weights)
 
 
 @heard_as("conv_transpose")
@@ -76,13 +71,26 @@ def conv_transpose(
     lengths = [window.length(count) for window, count in zip(windows, x.shape[1:-1], strict=True)]
     if any(map(is_empty, lengths)):
         raise ShapeError("crops away the whole of its result.\nUse less padding.")
-    return custom_gradient(
-        _spread(x, kernel, windows, groups, (x.shape[0], *lengths, kernel.shape[-2] * groups)),
-        [
-            (x, lambda dy: _correlate(dy, kernel, windows, groups)),
-            (kernel, lambda dy: _kernel_gradient(dy, x, windows, groups)),
-        ],
-    )
+    return _Convolution(windows, groups).input(x, kernel, (x.shape[0], *lengths, kernel.shape[-2] * groups))
+
+
+class _Convolution(NamedTuple):
+    """Each of its three sides, from the other two. They are each other's gradients, to any order."""
+
+    windows: Sequence[Window]
+    groups: int
+
+    def output(self, x: Node, kernel: Node) -> Node:
+        rules = [(x, lambda dy: self.input(dy, kernel, x.shape)), (kernel, lambda dy: self.kernel(x, dy))]
+        return custom_gradient(_correlate(x, kernel, *self), rules)
+
+    def input(self, y: Node, kernel: Node, shape: Shape) -> Node:
+        rules = [(y, lambda dx: self.output(dx, kernel)), (kernel, lambda dx: self.kernel(dx, y))]
+        return custom_gradient(_spread(y, kernel, *self, shape), rules)
+
+    def kernel(self, x: Node, y: Node) -> Node:
+        rules = [(x, lambda dk: self.input(y, dk, x.shape)), (y, lambda dk: self.output(x, dk))]
+        return custom_gradient(_kernel_gradient(x, y, *self), rules)
 
 
 def _grouped(x: Node, groups: int) -> Node:

@@ -129,8 +129,9 @@ def gelu(x: Node) -> Node:
 
 @in_float32
 def sigmoid(x: Node) -> Node:
-    y = 1 / (1 + exp(-x))
-    return custom_gradient(y, {x: lambda dy: dy * y * (1 - y)}, name="sigmoid")
+    # The rule uses the result, so that a gradient of this gradient does not go through an exponential that overflows.
+    y: Node = custom_gradient(1 / (1 + exp(-x)), {x: lambda dy: dy * y * (1 - y)}, name="sigmoid")
+    return y
 
 
 def hard_sigmoid(x: Node) -> Node:

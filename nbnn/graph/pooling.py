@@ -45,9 +45,7 @@ def max_pool(x: Node, size: Sizes, strides: Sizes | None = None, padding: Paddin
 
 def sum_pool(x: Node, size: Sizes, strides: Sizes | None = None, padding: Padding = "valid") -> Node:
     """The sum of each window."""
-    x, windows = x.astype(FLOAT32), _windows(x, size, strides, padding)
-    total = slide(x, windows).sum(_tap_axes(windows))
-    return custom_gradient(total, {x: lambda dy: _hand_back(dy, windows, x.shape)})
+    return _collect(x.astype(FLOAT32), _windows(x, size, strides, padding))
 
 
 @heard_as("average_pool")
@@ -72,6 +70,16 @@ def _tap_axes(windows: Sequence[Window]) -> range:
     return range(len(windows) + 1, 2 * len(windows) + 1)
 
 
+def _collect(x: Node, windows: Sequence[Window], winners: Node | None = None) -> Node:
+    """The winning tap of each window, or the sum of its taps. This and `_hand_back` are each other's gradients."""
+    patches, taps = slide(x, windows), _tap_axes(windows)
+    if winners is not None:
+        sizes = [window.size for window in windows]
+        chosen = reshape(winners, (*winners.shape[:-1], *(1 for _ in sizes), winners.shape[-1]))
+        patches = where(equal(reshape(arange(math.prod(sizes)), (*sizes, 1)), chosen), patches, 0)
+    return custom_gradient(patches.sum(taps), {x: lambda dy: _hand_back(dy, windows, x.shape, winners)})
+
+
 def _hand_back(dy: Node, windows: Sequence[Window], shape: Shape, winners: Node | None = None) -> Node:
     """Give each window's gradient to its winning tap, or to all of its taps."""
     coverage = [Coverage.of(window, length) for window, length in zip(windows, shape[1:-1], strict=True)]
@@ -85,4 +93,5 @@ def _hand_back(dy: Node, windows: Sequence[Window], shape: Shape, winners: Node 
     taps = arranged(by_phase(reshape(arange(math.prod(sizes)), sizes), coverage, -1), phases + turns, axes)
     receives = taps >= 0 if winners is None else equal(taps, of_covering_windows(winners))
     shares = where(receives, of_covering_windows(dy), 0)
-    return join_phases(shares.sum([axes.index(turn) for turn in turns]), coverage, shape)
+    dx = join_phases(shares.sum([axes.index(turn) for turn in turns]), coverage, shape)
+    return custom_gradient(dx, {dy: lambda slope: _collect(slope, windows, winners)})

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from nbnn.backends import transfers
-from nbnn.data.adaptive import Adaptive
 from nbnn.data.arrays import as_numbers, without_ones
 from nbnn.data.entries import arrays_by_name
 from nbnn.errors import DataError, NbnnError, ShapeError, TrainingError
@@ -18,14 +17,13 @@ from nbnn.graph.movement import broadcast_to
 from nbnn.graph.node import Array, Node, ancestry, full, variable
 from nbnn.graph.program import Assignment
 from nbnn.graph.quantizers import before_cancelling, is_cancelling
-from nbnn.layers import TargetScaling
 from nbnn.module.head_labels import label_check
 from nbnn.module.setup import Setup
-from nbnn.network.network import Network
 from nbnn.network.parameter import Parameter
 from nbnn.network.trace import Trace, tracing
 from nbnn.runtime.calls import CompiledCall
 from nbnn.runtime.draws import Draws
+from nbnn.training.adaptation import require_adapted
 from nbnn.training.objective.learnability import refuse_unlearnable
 
 
@@ -36,7 +34,7 @@ class Passes:
         network, objective = setup.network, setup.objective
         self._setup, self._output_names, self._training = setup, network.output_names, training
         if training:
-            _require_adapted(network)
+            require_adapted(network)
         nodes = {name: variable(array.shape, array.dtype) for name, array in arrays.items()}
         wanted = [variable(array.shape, array.dtype) for array in targets]
         labels = None if objective else {name: nodes[name] for name in network.label_names if name in nodes}
@@ -163,15 +161,6 @@ class Passes:
         """None stands for an input that was left out."""
         buffers = self._call.buffers
         return [None if x is None else transfers.read(buffers[self._input_grads[x]], on_gpu=on_gpu) for x in self._data]
-
-
-def _require_adapted(network: Network) -> None:
-    """`fit` adapts layers to all its rows. A Module never sees them all."""
-    for layer in network.all_layers():
-        lacks_targets = isinstance(layer, TargetScaling) and not layer.knows_targets
-        if lacks_targets or (isinstance(layer, Adaptive) and not layer.is_adapted):
-            call = f"adapt({'y' if lacks_targets else 'x'})"
-            raise TrainingError(f'{layer.title} "{layer.name}" has not seen the data yet. Call its {call} first.')
 
 
 def _checked_gradient(given: Any, node: Node, label: str) -> Array:

@@ -21,7 +21,10 @@ IN_A_MODEL = (
     "other layers, and make the model with nbnn.Model(x, YourLayer()(x))."
 )
 _A_LOSS = "Give fit a function as its loss=, or call self.add_loss(value) in a layer's build."
-_A_STEP = f"{_A_LOSS} For a training loop of your own, use nbnn.Module."
+_A_STEP = (
+    "Write it as a function in nbnn.ops, and give that to fit(x, y, train_step=...): see docs/own-steps.md. "
+    "For a loss alone, give fit a function as its loss=."
+)
 _COMPUTING = ("call", "forward", "__call__")
 _WAYS = {
     "train_step": _A_STEP,

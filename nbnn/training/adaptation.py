@@ -12,10 +12,11 @@ from nbnn.data.dataset import Dataset
 from nbnn.data.entries import require
 from nbnn.data.lazy_rows import converted
 from nbnn.data.tables import exact_input, gathered_inputs, intake_of, part_of, takers_of, takes_alone
-from nbnn.errors import DataError
+from nbnn.errors import DataError, TrainingError
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.node import Array, Node, ancestry, full
 from nbnn.layers.table.lookups import Lookup
+from nbnn.layers.table.target_scaling import TargetScaling
 from nbnn.network.edits.edit import take_back, unlisted
 from nbnn.network.id_inputs import Part, uses_in
 from nbnn.network.network import Network
@@ -35,6 +36,15 @@ def adapt_layers(network: Network, data: Dataset, inference: Callable[[], Infere
     for layer in sorted(waiting, key=lambda each: not isinstance(each, Reader)):
         _adapt(network, layer, _parts(network, layer, data, inference), undo)
     _check_sizes(network)
+
+
+def require_adapted(network: Network) -> None:
+    """`fit` adapts layers to all its rows. A Module never sees them all, and a user's step hides what reaches them."""
+    for layer in network.all_layers():
+        lacks_targets = isinstance(layer, TargetScaling) and not layer.knows_targets
+        if lacks_targets or (isinstance(layer, Adaptive) and not layer.is_adapted):
+            call = f"adapt({'y' if lacks_targets else 'x'})"
+            raise TrainingError(f'{layer.title} "{layer.name}" has not seen the data yet. Call its {call} first.')
 
 
 def _is_left_over(layer: Adaptive) -> bool:

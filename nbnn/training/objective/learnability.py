@@ -69,17 +69,17 @@ def _unstopped(node: Node) -> Sequence[Node]:
     return node.inputs[1:] if isinstance(node.primitive, CustomGradient) else node.inputs
 
 
-def _slope_sources(node: Node) -> Sequence[Node]:
+def slope_sources(node: Node) -> Sequence[Node]:
     return _unstopped(node) if is_float(node.dtype) and node.primitive != Map("floor") else ()
 
 
 def _cause(reached: Sequence[Node], weights: set[Node]) -> str:
-    stops = (node for node in reached if not _slope_sources(node) and not weights.isdisjoint(ancestry([node])))
+    stops = (node for node in reached if not slope_sources(node) and not weights.isdisjoint(ancestry([node])))
     return next((f"{_title(node.origin)} has no slope" for node in stops), "The loss does not use the output")
 
 
 def _check_head(head: Head, output: Node, loss: Node, weights: set[Node]) -> None:
-    reached = topological([loss], _slope_sources)
+    reached = topological([loss], slope_sources)
     if weights.isdisjoint(reached) and not weights.isdisjoint(ancestry([output])):
         raise TrainingError(
             f'No gradient gets from the loss of "{head.name}" to any weight. {_cause(reached, weights)}.\n'
@@ -95,7 +95,7 @@ def _check_head(head: Head, output: Node, loss: Node, weights: set[Node]) -> Non
 
 
 def _refuse_stranded(losses: Sequence[Node], weights: set[Node]) -> None:
-    reached = topological(losses, _slope_sources)
+    reached = topological(losses, slope_sources)
     if stranded := weights.intersection(topological(losses, _unstopped)).difference(reached):
         raise TrainingError(
             f"No gradient gets to some of the trainable weights. {_cause(reached, stranded)}.\n"

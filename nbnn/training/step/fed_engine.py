@@ -32,7 +32,7 @@ _KEPT_BYTES = 2**25
 def source_feeds(recipe: Recipe) -> dict[bool, SourceFeed]:
     """By side."""
     sides = ((TRAINING, recipe.training), (VALIDATION, recipe.validation))
-    return {side: SourceFeed(each, recipe.objective, training=side) for side, each in sides if isinstance(each, Source)}
+    return {side: SourceFeed(each, recipe.step, training=side) for side, each in sides if isinstance(each, Source)}
 
 
 class FedEngine(Engine):
@@ -125,7 +125,7 @@ class FedEngine(Engine):
 
         self._set(hyperparameters)
         if not training and training in self._sources:
-            return self._validate(goes_on, flag)
+            return self._validate(timetable.step_at(start), goes_on, flag)
         if training:
             self.store.mark_changed(self._graph.trained)
         sizes: list[int] = []
@@ -213,7 +213,7 @@ class FedEngine(Engine):
         self._sums, self._rows = np.zeros(self._recipe.step.measures.width), 0
         self._validated = self._tally(VALIDATION, self._compiler_lock)
 
-    def _validate(self, goes_on: Callable[[], bool], flag: StopFlag | None) -> Array:
+    def _validate(self, step: int, goes_on: Callable[[], bool], flag: StopFlag | None) -> Array:
         """One row once the pass has ended, and until then none."""
         feed, measures = self._sources[VALIDATION], self._recipe.step.measures
         if feed.has_ended and not self._rows:
@@ -223,7 +223,7 @@ class FedEngine(Engine):
                 continue
             if not self.has_compiled(block.batch):
                 break
-            played = self._play_block(block, LOG_ROWS, Counters(validation_batch=feed.taken), flag)
+            played = self._play_block(block, LOG_ROWS, Counters(step=step, validation_batch=feed.taken), flag)
             feed.advance(played)
             self._sums += self._buffers[self._graph.log].read()[:played].sum(0, dtype=float) * block.batch.rows
             self._rows += played * block.batch.rows

@@ -20,8 +20,7 @@ from nbnn.data.sources import REITERABLE, Source
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.node import Array
 from nbnn.network.trace import STRUCTURE
-from nbnn.training.objective.batch_checks import Checker
-from nbnn.training.objective.objective import Objective
+from nbnn.training.step.step import Step
 from nbnn.training.step.timetable import Batch, Pass
 
 _BLOCK_BYTES, _MOST_BATCHES = 2**21, 256
@@ -135,11 +134,11 @@ def _read(data: Dataset, rows: Array, size: int) -> Iterator[list[Array]]:
 class SourceFeed(Feed):
     """Takes a source's batches as they come, and begins a pass only when its first batch is needed."""
 
-    def __init__(self, source: Source, objective: Objective, *, training: bool) -> None:
+    def __init__(self, source: Source, step: Step, *, training: bool) -> None:
         super().__init__()
         self._passes, self._name, self._training = source.passes, source.name, training
         self.is_one_shot = source.passes.is_one_shot
-        self._checker = Checker(objective, "" if training else "validation ")
+        self._checker = step.checker("" if training else "validation ")
         self._reader: Prefetcher[batches.Parts] | None = None
         self.taken = 0
         """How many batches of the present pass have been played."""

@@ -1,14 +1,16 @@
 """The step of `fit`: one optimizer descends the gradient of the objective's loss."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from nbnn.graph.autodiff import gradients
 from nbnn.graph.node import Node, full
 from nbnn.graph.program import Assignment
 from nbnn.network.parameter import Parameter
 from nbnn.network.trace import current_trace
+from nbnn.training.optimizers import optimizers
+from nbnn.training.optimizers.schedules import Schedule
 from nbnn.training.optimizers.updates import Gradients, Update
 from nbnn.training.slots import Slot
 from nbnn.training.step.step import Hyperparameters, State, Step
@@ -47,6 +49,11 @@ class FitStep(Step):
     @property
     def arguments(self) -> dict[str, Any]:
         return self.objective.arguments | {"optimizer": self.update.optimizer}
+
+    def with_optimizer(self, optimizer: Any, rate: float | Schedule | None) -> Self:
+        chosen = optimizers.get(self.update.optimizer if optimizer is None else optimizer)
+        chosen = chosen if rate is None else chosen._with(learning_rate=rate)
+        return replace(self, update=replace(self.update, optimizer=chosen))
 
 
 def gradients_of(losses: Node, weights: Mapping[Parameter, Node]) -> Gradients:

@@ -76,13 +76,15 @@ class Probe:
         settings, variables = {name: variable(()) for name in step.hyperparameters}, Variables()
         self._slots = [variables[slot] for slot in step.slots]
         slopes: dict[Parameter, Node] = {}
+        state = State(done - recipe.optimizer_start, variables, settings, slopes, recipe.optimizer_start)
         with tracing(Trace(training=True, results=[])) as trace:
-            assignments, (losses, *_) = step(inputs, State(done - recipe.optimizer_start, variables, settings, slopes))
+            assignments, (losses, *_) = step(inputs, state)
         updated = {each.target: each.value for each in assignments}
         self._inputs = [*inputs, done, *settings.values(), *self._slots]
 
         network = objective.network
-        given = [(x.call, [node]) for x, node in zip(network.inputs, inputs, strict=False) if x.layer.is_input]
+        fed = zip(network.inputs, step.inputs_in(inputs), strict=False)
+        given = [(x.call, [node]) for x, node in fed if x.layer.is_input]
         self._measures: list[tuple[Layer, str, Node]] = []
         for call, outputs in [*given, *(trace.results or ())]:
             self._measures += [(call.layer, *each) for y in outputs for each in _of_output(call, y.astype(FLOAT32))]

@@ -1,6 +1,7 @@
 """The programs of a run. A training step is one program, from picking its rows to logging its loss."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -127,10 +128,10 @@ class StepGraph:
         else:
             number = remainder(number, self._validation.batches)
             rows = _gathered(self.validation_data, self.validation_rows, number * self._validation.size, batch.rows)
+        done, start = self._counter("step"), self._optimizer_start
         if not batch.training:
-            return Forward(trace_inference(self._step.validate, rows, number), {}, (), block)
-        done = self._counter("step")
-        state = State(done - self._optimizer_start if self._optimizer_start else done, self.slots, self.hyperparameters)
+            return Forward(trace_inference(partial(self._step.validate, number=done), rows, number), {}, (), block)
+        state = State(done - start if start else done, self.slots, self.hyperparameters, start=start)
         key, share = fold_in(self.key, done), min(batch.rows / self._batch_size, 1.0)
         with tracing(Trace(training=True, key=key, batch_share=share, results=[])) as trace:
             assignments, measures = self._step(rows, state)

@@ -1,4 +1,4 @@
-"""What a run plays: `step(batch, state) -> (assignments, measures)`. `fit_step.py` has that of `fit`."""
+"""What a run plays: `step(batch, state) -> (assignments, measures)`. `fit_step.py` has the usual one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,11 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self
 
+from nbnn.data.dataset import Check
 from nbnn.graph.node import Array, Node
 from nbnn.graph.program import Assignment
 from nbnn.network.network import Network
 from nbnn.network.parameter import Parameter
+from nbnn.training.objective.batch_checks import Checker
 from nbnn.training.objective.objective import Objective
+from nbnn.training.optimizers.schedules import Schedule
 from nbnn.training.slots import Slot
 
 Hyperparameters = Mapping[str, float]
@@ -23,6 +26,8 @@ class State(NamedTuple):
     hyperparameters: Mapping[str, Node]
     gradients: dict[Parameter, Node] | None = None
     """When given, the step notes here the gradients that it uses, at the latest while its assignments are listed."""
+    start: int = 0
+    """How many steps the run had taken when the slots were 0."""
 
 
 class Measures(Protocol):
@@ -57,9 +62,29 @@ class Step(ABC):
     def __call__(self, batch: Sequence[Node], state: State) -> tuple[Iterable[Assignment], Sequence[Node]]:
         """The assignments act at once. They are gone through each time that the step is compiled."""
 
-    def validate(self, batch: Sequence[Node]) -> Sequence[Node]:
-        """The same measures, in inference."""
+    def validate(self, batch: Sequence[Node], number: Node) -> Sequence[Node]:
+        """The same measures, in inference, after that number of steps."""
         return self.objective(batch)
+
+    def samples(self, batch: Sequence[Node], number: Node) -> dict[str, Node]:
+        """What it has for the run's view to draw, in inference."""
+        return {}
+
+    @property
+    def sample_names(self) -> list[str]:
+        return []
+
+    def inputs_in(self, batch: Sequence[Node]) -> Sequence[Node]:
+        """Those that go to the network's inputs as they are."""
+        return batch[: len(self.network.inputs)]
+
+    def checker(self, source: str) -> Check:
+        """Makes a batch of what the user gives. `source` goes before "inputs" and the like in errors."""
+        return Checker(self.objective, source)
+
+    def with_optimizer(self, optimizer: Any, rate: float | Schedule | None) -> Self:
+        """For a fork. What is None stays as it is."""
+        raise TypeError("This run has no optimizer that a fork can replace. Give it changes= instead.")
 
     @property
     def network(self) -> Network:

@@ -142,7 +142,7 @@ def test_its_run_rewinds_and_forks_to_the_same_bits():
     assert_same_run(run.fork(4).wait(), whole)
     assert_same_run(run.rewind(6).wait(), whole)
     assert set(run.inspect().layers) >= {run.model["body"], run.model["head"]}
-    with pytest.raises(TypeError, match="one optimizer"):
+    with pytest.raises(TypeError, match="no optimizer that a fork"):
         run.fork(4, learning_rate=0.1)
 
 

@@ -1,0 +1,1 @@
+"""A training step that the user has written, for `fit(train_step=)`."""
