@@ -104,7 +104,8 @@ def report_on(model: Runnable, recipe: Recipe, step: int, output: str | None) ->
     def measure(batch: Sequence[Node]) -> list[Node]:
         y = model.trace(batch[:inputs])[head.place]
         mask = current_trace().masks[y].astype(FLOAT32) if head.is_masked else None
-        loss, share, _ = head.terms(batch[inputs], y, mask, mask)[0]
+        y_true, mask, _ = head.counted(batch[inputs], mask, None)
+        loss, share, _ = head.terms(y_true, y, mask, mask)[0]
         real = full(y.shape[:1], 1) if mask is None else mask
         return [loss if share is None else loss / maximum(share, LEAST_SHARE), head.scores(y), real]
 
@@ -114,7 +115,16 @@ def report_on(model: Runnable, recipe: Recipe, step: int, output: str | None) ->
     parts = parts_of(rows, arrays)
     measured = [inference.run(measure, [np.asarray(array[part]) for array in arrays], size) for part in parts]
     row_losses, scores, real = (np.concatenate(each) for each in zip(*measured, strict=True))
-    if len(scores) != len(rows) or (judged := _judged(head, np.asarray(arrays[-1][rows]), scores)) is None:
+    total = len(examples)
+    if head.loss.ignores and len(scores) == len(rows):
+        kept = real.reshape(len(rows), -1).any(1)
+        total -= int((~kept).sum()) * (total == len(rows))
+        rows, row_losses, scores, real = (each[kept] for each in (rows, row_losses, scores, real))
+    if (
+        not len(rows)
+        or len(scores) != len(rows)
+        or (judged := _judged(head, np.asarray(arrays[-1][rows]), scores)) is None
+    ):
         return None
     true, predicted, classes = judged
 
@@ -125,7 +135,7 @@ def report_on(model: Runnable, recipe: Recipe, step: int, output: str | None) ->
 
     worst = [example(at) for at in np.argsort(-row_losses, kind="stable")[:_MOST_WORST]]
     source: Literal["validation", "training"] = "training" if examples is recipe.training else "validation"
-    report = Report("regression", step, head.name, source, rows.copy(), true, predicted, worst, real > 0, len(examples))
+    report = Report("regression", step, head.name, source, rows.copy(), true, predicted, worst, real > 0, total)
     if not classes:
         return report
     confusion = np.bincount(true * classes + predicted, minlength=classes**2).reshape(classes, classes)

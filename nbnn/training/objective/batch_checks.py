@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from nbnn.data import frames, lazy_rows, targets
-from nbnn.data.arrays import as_rows, batch_variables, without_free_rows
+from nbnn.data.arrays import as_numbers, as_rows, batch_variables, without_free_rows
 from nbnn.data.batches import Parts
 from nbnn.data.checks import check_order, checked_inputs
 from nbnn.data.dataset import Dataset
 from nbnn.data.entries import one_for_each, target_aliases
 from nbnn.data.tables import matched, spread
 from nbnn.errors import DataError
+from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.node import Array, variable
 from nbnn.graph.shapes import BATCH, Shape, is_known
 from nbnn.network.tensor import Tensor
@@ -34,6 +35,9 @@ def checked_for(objective: Objective, data: Dataset, class_names: ClassNames, so
     weights = data.arrays[len(objective.network.inputs) + len(objective.heads) :]
     if data.is_replayable and weights and not any(each.any() for each in weights):
         raise DataError(f"The {source}sample weights are all 0, so there is nothing to measure.")
+    for head, given in zip(objective.heads, data.arrays[len(objective.network.inputs) :], strict=False):
+        if data.is_resident and head.loss.ignores and not head.loss.counted_among(given).any():
+            raise DataError(f'The loss ignores all of the {source}targets for "{head.name}".')
     return data
 
 
@@ -107,7 +111,9 @@ class Checker:
     def _targets(self, head: Head, given: Any, rank: int, scores: Shape, input_rows: int) -> Array:
         source, count = self._source, scores[0]
         label = f'the {source}targets for "{head.name}"'
-        if frames.is_table(given) and not head.classifies:
+        if frames.is_table(given) and head.loss.ignore_missing:
+            given = _with_gaps(given)
+        elif frames.is_table(given) and not head.classifies:
             given = frames.numbers_of(given, label)
         rows = given if lazy_rows.is_large(given) else as_rows(given, 1 if count > 1 else rank, label)
         if rows.shape[0] != count:
@@ -156,11 +162,23 @@ def gathered_targets(objective: Objective, y: Any, source: str = "") -> dict[str
 def checked_targets(head: Head, scores: Shape, rows: Array, class_names: ClassNames, label: str) -> Array:
     """The targets of one output, as its loss takes them. `scores` is the shape of one row of the head's scores."""
     classes = head.loss.class_count(scores)
+    gaps = None
+    if head.loss.ignore_missing and rows.dtype == object:
+        gaps = (rows != rows) | np.equal(rows, None)  # type: ignore[call-overload]
+        rows = np.where(gaps, next(iter(rows[~gaps]), 0), rows)
     if classes and targets.is_text(rows):
         if head.name not in class_names:
             class_names[head.name] = new_class_names(rows, classes, head.name, label)
         rows = targets.number_texts(rows, class_names[head.name], label)
-    return head.loss.checked_targets(rows, scores, head.channels_first, label)
+    if gaps is not None:
+        rows = np.where(gaps, np.nan, as_numbers(rows, FLOAT32, label))
+    return head.loss.checked(rows, scores, head.channels_first, label)
+
+
+def _with_gaps(table: Any) -> Array:
+    """Its values, with NaN for those that are missing."""
+    columns = [np.where(each.missing, np.nan, each.values.astype(object)) for each in frames.columns_of(table)]
+    return np.column_stack(columns).reshape(frames.opened(table).shape)
 
 
 def new_class_names(labels: Array, classes: int, output: str, label: str) -> list[str]:

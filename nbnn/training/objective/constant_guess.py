@@ -40,12 +40,12 @@ class _Targets(NamedTuple):
 
 
 def constant_guess(objective: Objective, training: Dataset, validation: Dataset) -> ConstantGuess | None:
-    """None where it cannot be known: for a source of batches, a loss of the user's, or losses that layers add."""
+    """None where it cannot be known: for a source of batches, a loss with options or of the user's, or added losses."""
     heads = objective.heads
     if not (heads and training.is_replayable and all(head.loss.formula in _GUESSES for head in heads)):
         return None
     with STRUCTURE:
-        if output_facts(objective.network).adds_losses:
+        if output_facts(objective.network).adds_losses or any(head.loss.has_options for head in heads):
             return None
     is_validated = validation.is_replayable and len(validation) and not any(head.class_weights for head in heads)
     sides = [training, validation] if is_validated else [training]

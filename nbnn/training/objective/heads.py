@@ -14,7 +14,7 @@ from nbnn.graph.dtype import FLOAT32, INT32, is_float
 from nbnn.graph.elementwise import equal, where
 from nbnn.graph.indexing import take
 from nbnn.graph.movement import broadcast_to, moveaxis, reshape
-from nbnn.graph.node import Node, full
+from nbnn.graph.node import Node, arange, full
 from nbnn.graph.operators import as_operand
 from nbnn.graph.reductions import argmax
 from nbnn.graph.shapes import public
@@ -87,6 +87,15 @@ class Head:
                 raise ShapeError("needs an axis of rows.")
             return self.loss.scores(output, self.channels_first)
 
+    def counted(self, y_true: Node, mask: Node | None, weights: Node | None) -> tuple[Node, Node | None, Node | None]:
+        """The same three, with 0 in each where the loss ignores a target."""
+        if not self.loss.ignores:
+            return y_true, mask, weights
+        counts = self.loss.counts(y_true)
+        share = counts.astype(FLOAT32)
+        mask, weights = (share if each is None else share * _aligned(each, share) for each in (mask, weights))
+        return where(counts, y_true, 0), mask, weights
+
     def terms(
         self, y_true: Node, output: Node, mask: Node | None = None, weights: Node | None = None, training: bool = False
     ) -> list[Term]:
@@ -102,8 +111,9 @@ class Head:
                 if fold.needs_all_rows and weights is not None and (mask is not None or value.shape[:1] != (rows,)):
                     what = "weights" if mask is None else "a mask"
                     raise ShapeError(f"folds the rows, so {what} cannot apply.\n{_BY_ROW.format('row or step')}")
-                value, counted = unfolded(value, fold, [y_true, output], rows), mask if metric is None else weights
-                term = Term(by_row(value, rows, weights))
+                own = self._like_decisions(weights, scores) if metrics.top_k(metric) else weights
+                value, counted = unfolded(value, fold, [y_true, output], rows), mask if metric is None else own
+                term = Term(by_row(value, rows, own) if not metrics.whole(metric) else full((rows,), 0))
                 if not (fold.needs_all_rows or metrics.whole(metric)):
                     term = Term(term.mean, None if counted is None else by_row(counted, rows), value.size // rows or 1)
                 terms.append(term)
@@ -111,15 +121,16 @@ class Head:
 
     def values(self, metric: Metric | None, y_true: Node, output: Node, scores: Node) -> Node:
         """Of the loss or a metric, for each element or row. One that the host computes has 0 in their place."""
-        if metric == "accuracy":
-            return equal(*self._decisions(y_true, scores)[:2])
+        if k := metrics.top_k(metric):
+            true, predicted, ranked, _ = self._decisions(y_true, scores)
+            return equal(true, predicted) if k == 1 else _is_among_best(true, ranked, k)
         if whole := metrics.whole(metric):
             self._outcome(whole, y_true, output, scores)  # So that a mistake shows before training.
             return full(output.shape, 0)
         measure = self.loss if metric is None else losses.get(metric)
         if metric is None or (type(measure) is type(self.loss) and self.classifies):
             value = measure(y_true, scores)
-        elif isinstance(metric, str) and y_true.shape != output.shape:
+        elif isinstance(metric, str) and measure.judges_steps and y_true.shape != output.shape:
             raise ShapeError(f'needs targets of its own shape for the metric "{metric}".')
         else:
             value = measure(y_true.astype(FLOAT32), measure.scores(output, self.channels_first))
@@ -141,14 +152,15 @@ class Head:
     def outcome(self, metric: Whole, y_true: Node, output: Node, weights: Node | None) -> list[Node]:
         """The fields of a `metrics.Outcome`, by row."""
         true, predicted, scores, classes = self._outcome(metric, y_true, output, self.scores(output))
+        weights = self._like_decisions(weights, output)
         spread = full(true.shape, 1) if weights is None else broadcast_to(_aligned(weights, true), true.shape)
-        fields = [true, predicted, spread, scores if metric is metrics.auc else predicted]
+        fields = [true, predicted, spread, scores if metric in metrics.RANKING else predicted]
         if classes in (0, 2) and true.shape == scores.shape and self._ends_in_steps(true):
             fields = [each[..., None] for each in fields]  # Steps are no columns.
         return [*fields, full(true.shape[:1], classes, INT32)]
 
     def _outcome(self, metric: Whole, y_true: Node, output: Node, scores: Node) -> tuple[Node, Node, Node, int]:
-        if metric is metrics.auc and self.has_labels and self.threshold is None and y_true.shape == output.shape:
+        if metric in metrics.RANKING and self.has_labels and self.threshold is None and y_true.shape == output.shape:
             # It only ranks the scores, so any cut will do.
             is_single = self.has_one_score(self._channels_last(scores))
             return replace(self, threshold=0 if is_single else None)._decisions(y_true, scores)
@@ -182,6 +194,10 @@ class Head:
         """For each row or step. The channels come last."""
         return scores.shape[-1] == 1 or self._ends_in_steps(scores)
 
+    def _like_decisions(self, weights: Node | None, scores: Node) -> Node | None:
+        """Weights for each element, as where targets are ignored, have their channels where the output has."""
+        return self._channels_last(weights) if weights is not None and weights.shape == scores.shape else weights
+
     def _ends_in_steps(self, x: Node) -> bool:
         return x.ndim == 1 + self.step_axes and not self.channels_first
 
@@ -204,6 +220,16 @@ NO_THRESHOLD = (
     "shows whether it scores logits or estimates of them.\nEnd the model in a sigmoid, or cut the scores yourself, "
     "as in model.predict(x) > 0 or metrics=[lambda t, p: ops.equal(p > 0, t > 0)]."
 )
+
+
+def _is_among_best(labels: Node, scores: Node, k: int) -> Node:
+    """Of equal scores the first is the best, as in `argmax`, so a constant output does not score 1."""
+    if labels.shape == scores.shape:
+        raise ShapeError(f"needs a score for each of several classes, of which one is true, for a top-{k} accuracy.")
+    classes = arange(scores.shape[-1])
+    own = where(equal(classes, labels), scores, 0).sum(-1, keepdims=True)
+    is_behind = (scores < own) | (equal(scores, own) & (classes >= labels))
+    return where(is_behind, 0, 1).sum(-1, keepdims=True) < k
 
 
 def by_row(value: Node, rows: int, weights: Node | None = None) -> Node:

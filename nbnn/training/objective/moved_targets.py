@@ -102,6 +102,8 @@ def _stays_a_map(moved: Node, output: Node) -> bool:
 
 
 def _is_by_pixel(head: Head, moved: Node, output: Node) -> bool:
+    if not head.loss.judges_steps:
+        return False
     if _stays_a_map(moved, output):
         return True
     is_stated = isinstance(head.loss, CrossEntropy) or getattr(moved.origin, "invariant_targets", False)

@@ -87,6 +87,7 @@ class Objective:
     def has_counts(self) -> bool:
         """Whether the total loss must be put together from its parts."""
         is_uneven = any(self.weighted) or self.added_fold is Fold.MEAN or any(head.step_axes for head in self.heads)
+        is_uneven = is_uneven or any(head.loss.ignores for head in self.heads)
         return is_uneven or any(each.metric is None and each.fold.needs_all_rows for each in self._all_measures)
 
     @cached_property
@@ -121,8 +122,7 @@ class Objective:
     def arguments(self) -> dict[str, Any]:
         """The arguments of `fit` that make it. Those that can be left out are None."""
         outputs, heads = self.network.output_names, self.heads
-        names = {loss: name for name, loss in losses.BY_NAME.items()}
-        loss = {head.name: head.loss.formula if head.has_own_loss else names[head.loss] for head in heads}
+        loss = {head.name: head.loss.formula if head.has_own_loss else head.loss.name for head in heads}
         plain = _metrics_by_output(None, heads) == [head.metrics for head in heads]
         given: dict[str, dict[str, Any]] = {
             "loss": dict.fromkeys(outputs) | loss,
@@ -158,6 +158,7 @@ class Objective:
             if mask is not None:
                 mask = mask.astype(FLOAT32)
                 weight = mask if weight is None else mask * (weight if weight.ndim > 1 else weight[:, None])
+            y_true, mask, weight = head.counted(y_true, mask, weight)
             found.append(Judged(y_true, output, mask, weight))
         return found
 
@@ -253,9 +254,10 @@ def make_objective(
     heads = []
     for place, (each, y) in enumerate(zip(one_for_each(given, names, "loss", aliases), network.outputs, strict=True)):
         if each is not None:
-            steps = max([masked[place], *(axis for axis, size in enumerate(y.node.shape) if not is_known(size))])
-            settings = (y.layout.channels_first and y.ndim > 2, place, weights.get(names[place], 1.0), masked[place])
-            heads.append(Head(names[place], losses.get(each), (), *settings, int(steps)))
+            is_masked = (chosen := losses.get(each)).judges_steps and masked[place]
+            steps = max([is_masked, *(axis for axis, size in enumerate(y.node.shape) if not is_known(size))])
+            settings = (y.layout.channels_first and y.ndim > 2, place, weights.get(names[place], 1.0), is_masked)
+            heads.append(Head(names[place], chosen, (), *settings, int(steps) * chosen.judges_steps))
     if metrics and not heads:
         raise ValueError("Metrics compare an output with its targets, so they need a loss for that output.")
     measured = (
@@ -295,19 +297,20 @@ def _metrics_by_output(given: Any, heads: Sequence[Head]) -> list[tuple[Metric, 
     if len({head.classifies for head in heads}) < 2:
         return [listed] * len(heads)
     # Beside a classifier, nobody means the accuracy of a regression, nor the other way round.
-    of_classes = [each for each in listed if each == "accuracy" or metrics.whole(each) in metrics.OF_CLASSES]
+    of_classes = [each for each in listed if metrics.top_k(each) or metrics.whole(each) in metrics.OF_CLASSES]
     of_values = [each for each in listed if metrics.whole(each) and each not in of_classes]
     return [tuple(each for each in listed if each not in (of_values if h.classifies else of_classes)) for h in heads]
 
 
 def _checked_metrics(given: Any) -> tuple[Metric, ...]:
     listed = tuple(given) if isinstance(given, list | tuple) else (given,)
-    choices = ("accuracy", *losses.NAMES, *metrics.BY_NAME)
+    choices = ("accuracy", "top_5_accuracy", *losses.NAMES, *metrics.BY_NAME)
     for metric in listed:
         if not (
             callable(metric)
             or metrics.whole(metric)
-            or (isinstance(metric, str) and metric in (*choices, *losses.BY_NAME))
+            or metrics.top_k(metric)
+            or (isinstance(metric, str) and metric.lower() in losses.SPELLINGS)
         ):
             raise ValueError(f"There is no metric {metric!r}. Choose from: {', '.join(choices)}; or pass a function.")
     return listed

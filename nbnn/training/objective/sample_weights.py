@@ -66,7 +66,7 @@ def with_class_weights(
             if isinstance(found[head.name], str) and found[head.name] == "balanced":
                 why = ('class_weight="balanced"', "give the weight of each class")
                 parts: Iterable[Array]
-                if head.is_masked:
+                if head.is_masked or head.loss.ignores:
                     unweighted = (each[: len(objective.network.inputs) + len(heads)] for each in data.survey(*why))
                     parts = (y[real > 0] for y, real in counted_targets(objective, head, unweighted))
                 else:

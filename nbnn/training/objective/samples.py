@@ -57,7 +57,7 @@ def completed(
     outputs: Sequence[Node] = ()
     for place, (head, targets) in enumerate(zip(heads, sample[len(inputs) :], strict=False)):
         labels = None
-        if not head.classifies and (is_for_run or _measures_classes(head)):
+        if not head.classifies and head.loss.judges_steps and (is_for_run or _measures_classes(head)):
             (values,) = sampled([targets])
             labels, wired = _two_labels(values), network.outputs[head.place].node
             heads[place] = head = replace(head, has_labels=_are_labels(head, values, wired))
@@ -94,7 +94,7 @@ def _with_folds(head: Head, targets: Array, output: Node) -> Head:
 
 
 def _measures_classes(head: Head, among: Sequence[metrics.Whole] = metrics.OF_CLASSES) -> bool:
-    return any(each == "accuracy" or metrics.whole(each) in among for each in head.metrics)
+    return any(metrics.top_k(each) or metrics.whole(each) in among for each in head.metrics)
 
 
 def _two_labels(targets: Array) -> tuple[int, int] | None:
@@ -122,7 +122,7 @@ def _with_threshold(head: Head, targets: Array, output: Node, labels: tuple[int,
         if not np.isin(values, labels).all() or (counts == 1).all():
             return head  # One class among several, which is that of the largest score.
     threshold = 0.5 if range_of(output).is_unit else _threshold_of_loss(head, targets, output, labels)
-    need_a_cut = metrics.OF_ONE_CLASS if is_single and head.has_labels else metrics.OF_CLASSES
+    need_a_cut = metrics.CUTTING if is_single and head.has_labels else metrics.OF_CLASSES
     if threshold is None and _measures_classes(head, need_a_cut):
         with head.named_in_errors(output):
             raise ShapeError(NO_THRESHOLD)
@@ -193,7 +193,7 @@ def _class_count(objective: Objective, head: Head) -> int:
 def counted_targets(
     objective: Objective, head: Head, parts: Iterable[Sequence[Array]]
 ) -> Iterator[tuple[Array, Array]]:
-    """For each part, a head's targets, and the weight of each. That of padding is 0."""
+    """For each part, a head's targets, and the weight of each. That of padding and of ignored targets is 0."""
     network, place = objective.network, objective.heads.index(head)
     for part in parts:
         inputs, (targets, *factors) = (
@@ -210,6 +210,9 @@ def counted_targets(
             known = {each.node: np.asarray(each.value) for each in needed}
             factors += evaluate([mask], known | dict(zip(given, inputs, strict=True)))
         weights = np.ones(targets.shape)
+        if head.loss.ignores:
+            weights *= head.loss.counted_among(targets)
+            targets = np.where(weights > 0, targets, 0)
         for each in factors:
             weights *= each.reshape(len(each), -1, 1).repeat(targets.size // each.size, 2).reshape(targets.shape)
         yield targets, weights

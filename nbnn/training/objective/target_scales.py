@@ -81,7 +81,11 @@ def _as_features(
     for part in parts:
         values, weights = (_by_feature(x[..., None].repeat(repeats, -1), kept) for x in part)
         if (counts := weights.any(1)).any():
-            yield values[counts].reshape(-1, *kept[1:])
+            values, weights = values[counts], weights[counts]
+            # A feature's own values stand in for those that are missing.
+            for column in np.flatnonzero(weights.any(0) & ~weights.all(0)):
+                values[:, column] = np.resize(values[weights[:, column] > 0, column], len(values))
+            yield values.reshape(-1, *kept[1:])
 
 
 def _by_feature(x: Array, kept: Shape) -> Array:

@@ -39,7 +39,7 @@ class Tally:
             true, predicted, weights, scores = (
                 x.reshape(-1, x.shape[-1] if x.ndim > 1 else 1) for x in islice(results, 4)
             )
-            sums = metrics.Sums((head.pos_label or [1])[0], keeps_scores=metric is metrics.auc)
+            sums = metrics.Sums((head.pos_label or [1])[0], keeps_scores=metric in metrics.RANKING)
             outcome = metrics.Outcome(true, predicted, weights.astype(float), scores, int(next(results)[0]))
             with np.errstate(invalid="ignore", over="ignore"):
                 self._sums.setdefault((head, of_classes), sums).add(outcome)
@@ -105,7 +105,7 @@ class _Outcomes:
     def shared(self) -> dict[tuple[Head, bool], metrics.Whole]:
         """Built-in metrics of one head and one kind share an outcome: that of the one which needs the most."""
         listed = [(head, whole) for head, metric, _ in self.measures if head and (whole := metrics.whole(metric))]
-        ordered = sorted(listed, key=lambda each: each[1] is metrics.auc)
+        ordered = sorted(listed, key=lambda each: each[1] in metrics.RANKING)
         return {(head, metric in metrics.OF_CLASSES): metric for head, metric in ordered}
 
     @property

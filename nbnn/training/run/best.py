@@ -59,8 +59,8 @@ def _checked_mode(mode: Mode, name: str) -> Mode:
         raise ValueError(f'mode must be "auto", "min" or "max", but got {mode!r}.')
     if whole := metrics.ending(name):
         return "min" if whole is metrics.rmse else "max"
-    if name.endswith("accuracy"):
+    if f"_{name.lower()}".endswith(("accuracy", "_acc")):
         return "max"
-    if name.endswith(("loss", *losses.NAMES)):
+    if name.lower().endswith(("loss", *losses.SPELLINGS)):
         return "min"
     raise ValueError(f'Nothing tells whether "{name}" should fall or rise. Give mode="min" or mode="max".')
