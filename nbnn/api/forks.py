@@ -46,7 +46,7 @@ def prepare_fork(
     recipe = _forked_recipe(loop.recipe, step, given)
     record = _forked_record(record, recipe, given)
     own_log = _forked_log(log, record, given, Change(step, {}, f'Forked from "{parent.name}"'), recipe)
-    usual = Callbacks(parent.callbacks, None if parent.stopper is None else parent.stopper.rule)
+    usual = Callbacks(parent.callbacks, parent.stopper and parent.stopper.rule, parent.plateau and parent.plateau.rule)
     callbacks = checked_callbacks(given["callbacks"]) if "callbacks" in given else usual
 
     state = steering.finite_state(parent, replay)

@@ -1,7 +1,7 @@
 """Losses with options, `nbnn.losses`, under Keras's names.
 
 Each gives a name such as "cross_entropy(label_smoothing=0.1)". So files and generated code hold it like any other name.
-`from_logits=None` reads from the graph what an output holds. `ignore_missing` leaves out the targets that are NaN or None.
+`from_logits=None` reads from the graph what an output holds. `ignore_missing` leaves out targets of NaN or None.
 """
 
 from typing import Any

@@ -85,10 +85,9 @@ class Loss:
         return np.where(absent.reshape(targets.shape), mark, targets) if absent.any() else targets
 
     def _way_to_ignore(self, given: Array) -> str:
-        has_gaps = self.name and given.dtype.kind == "f" and np.isnan(given).any()
-        return f'\nTo leave missing targets out, use loss="{self.name.partition("(")[0]}(ignore_missing=True)".' * bool(
-            has_gaps
-        )
+        if not (self.name and given.dtype.kind == "f" and np.isnan(given).any()):
+            return ""
+        return f'\nTo leave missing targets out, use loss="{self.name.partition("(")[0]}(ignore_missing=True)".'
 
     def scores(self, output: Node, channels_first: bool) -> Node:
         """What `formula` takes as the predictions."""

@@ -17,6 +17,7 @@ from nbnn.training.run.edit_guard import EditGuard
 from nbnn.training.run.lineage import Account, mark_origin
 from nbnn.training.run.output_log import OutputLog
 from nbnn.training.run.placement import Placement
+from nbnn.training.run.plateau import plateau_for
 from nbnn.training.run.prepared_run import PreparedRun
 from nbnn.training.run.run_code import call_code, fit_arguments, plan_of
 from nbnn.training.run.run_thread import RunThread
@@ -44,6 +45,7 @@ class Controller:
         self.lineage, self.guard = prepared.lineage, EditGuard(recipe.objective.network)
         self.callbacks = prepared.callbacks.functions
         self.stopper = stopper_for(prepared.callbacks.early_stopping, past.record, past.first_step)
+        self.plateau = plateau_for(prepared.callbacks.plateau, past.record)
         self.trained, self.used = frozenset(prepared.graph.trained), frozenset(prepared.graph.parameters)
         self.is_asked_to_stop = False
         """By one of its own callbacks."""
@@ -167,15 +169,19 @@ class Controller:
         self.saver.start_clock(self.loop.record.position)
         # None just after other weights were put in the place of that step's. Then the last file has to do.
         if (past := self.loop.past()) is not None:
-            particulars = {
-                "state": state,
-                "device": self.placement.name,
-                "early_stopping": encoded(self.stopper and self.stopper.rule),
-                "has_callbacks": bool(self.callbacks),
-                "from_seed": self.lineage.is_from_seed,
-                "is_fork": self.lineage.forked_at is not None or self.lineage.arguments is None,
-            }
-            self.saver.save(past, particulars)
+            self.saver.save(past, self.particulars(state))
+
+    def particulars(self, state: State) -> dict[str, Any]:
+        """What its file says of it, beside its recipe and its past."""
+        return {
+            "state": state,
+            "device": self.placement.name,
+            "early_stopping": encoded(self.stopper and self.stopper.rule),
+            "plateau": encoded(self.plateau and self.plateau.rule),
+            "has_callbacks": bool(self.callbacks),
+            "from_seed": self.lineage.is_from_seed,
+            "is_fork": self.lineage.forked_at is not None or self.lineage.arguments is None,
+        }
 
     def mark_origin(self, state: State) -> None:
         """Let the next run on these weights know where they came from."""

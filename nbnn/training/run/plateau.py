@@ -1,10 +1,11 @@
 """Lowers the learning rate on a plateau. When to follows from the history, so rewinds and forks need not reset it."""
 
 import math
+from itertools import chain
 
 from nbnn.training.run.best import BestEpoch
 from nbnn.training.run.callbacks import ReduceLROnPlateau
-from nbnn.training.run.changes import Change, ChangeLog
+from nbnn.training.run.changes import ChangeLog
 from nbnn.training.run.record import Record
 
 
@@ -19,21 +20,22 @@ class Plateau:
         self._waited = self._cooldown = 0
         self._is_reached = False
 
-    def verdict(self, log: ChangeLog, rate: float) -> Change | None:
-        """What is to be done at the present position, where the rate is `rate`."""
-        record, rule = self._record, self.rule
-        if record.position % record.timetable.period or rate <= rule.min_lr:
-            return None
+    def lowered(self, rate: float) -> float | None:
+        return max(rate * self.rule.factor, self.rule.min_lr) if rate > self.rule.min_lr else None
+
+    def is_reached(self, log: ChangeLog) -> bool:
+        """Whether the rate is to be lowered at the present position."""
+        record = self._record
+        if record.position % record.timetable.period:
+            return False
         if self._edition != record.edition:
             self._start_over()
         if self._seen < record.epoch:
             for value in record.curves(record.step, self._seen)[self._monitored.monitor].tolist():
                 self._take_in(value * self._monitored.sign)
-        # It has been lowered here already, or was set by hand.
-        is_set = any(each.step == record.step and "learning_rate" in each.settings for each in log.inherited + log.made)
-        if is_set or not self._is_reached:
-            return None
-        return Change(record.step, {"learning_rate": max(rate * rule.factor, rule.min_lr)}, "")
+        # Not if it has been lowered here already, or was set by hand.
+        here = (each for each in chain(log.inherited, log.made) if each.step == record.step)
+        return self._is_reached and not any("learning_rate" in each.settings for each in here)
 
     def _take_in(self, value: float) -> None:
         """As Keras counts."""

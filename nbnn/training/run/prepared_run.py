@@ -10,6 +10,7 @@ from nbnn.training.run.callbacks import Callbacks
 from nbnn.training.run.changes import ChangeLog, Plan
 from nbnn.training.run.early_stopping import stopper_for
 from nbnn.training.run.lineage import Lineage
+from nbnn.training.run.plateau import plateau_for
 from nbnn.training.run.record import Record
 from nbnn.training.run.run_code import fit_arguments
 from nbnn.training.step.checkpoints import Checkpoint
@@ -44,7 +45,9 @@ class PreparedRun:
 
     @classmethod
     def of(cls, name: str, recipe: Recipe, past: Past, callbacks: Callbacks) -> PreparedRun:
-        """Mistakes in the layers, the loss and the rule for stopping early show here."""
+        """Mistakes in the layers, the loss and the callbacks' rules show here."""
         graph = StepGraph(recipe, past.record.timetable)
         stopper_for(callbacks.early_stopping, past.record, past.first_step)
+        if plateau_for(callbacks.plateau, past.record) and recipe.step.has_schedule:
+            raise ValueError("ReduceLROnPlateau would end the optimizer's schedule. Give that a number as its rate.")
         return cls(name, recipe, past, callbacks, graph, Lineage(recipe, fit_arguments(recipe, name)))

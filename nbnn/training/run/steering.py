@@ -3,8 +3,11 @@
 A replay holds no lock and changes nothing, so an interrupt during one leaves the run as it was.
 """
 
+from pathlib import Path
+
 from nbnn.errors import TrainingError
 from nbnn.runtime.store import assign_values, present_values
+from nbnn.training.run.autosave import GraphWriter, Saver
 from nbnn.training.run.best import BestEpoch
 from nbnn.training.run.callbacks import Mode
 from nbnn.training.run.controller import Controller
@@ -137,6 +140,20 @@ def restore_best(run: Controller) -> None:
                 return
         # Only now, so that a run without a best epoch goes on. A better one may have ended meanwhile.
         run.stop()
+
+
+def save(run: Controller, path: Path, write_graph: GraphWriter) -> None:
+    """A queued run has no weights of its own until its turn comes."""
+    SCHEDULER.wait(SCHEDULER.ahead_of(run).__contains__, None)
+    run.guard.require_same_layers(run.name, "be saved")
+    with run.thread.between_steps():
+        replay, particulars = way_to(run, run.step), run.particulars(run.state)
+        past = run.loop.past_to(replay.start._replace(step=replay.step))
+    past = past._replace(checkpoints=[*past.checkpoints[:-1], finite_state(run, replay)])
+    saver = Saver(run.name, write_graph, run.output.warn)
+    saver.begin(run.loop.recipe)
+    # Without the name of an automatic save, it is never deleted to make room.
+    saver.write(path, past, particulars | {"file_name": None})
 
 
 def way_to(run: Controller, step: int) -> Replay:

@@ -245,10 +245,12 @@ class TrainingLoop:
 
     def past(self) -> Past | None:
         """All that it takes to go on from the present step. None if other weights have just taken that step's place."""
-        step = self.record.step
-        if (replay := self.way_to(step)).ranges:
-            return None
-        checkpoints = [*self.checkpoints.needed_for(step), replay.start]
+        replay = self.way_to(self.record.step)
+        return None if replay.ranges else self.past_to(replay.start)
+
+    def past_to(self, state: Checkpoint) -> Past:
+        step = state.step
+        checkpoints = [*self.checkpoints.needed_for(step), state]
         return Past(
             self.record.until(step), self.log.until(step), checkpoints, self.first_step, self.epochs_called_back
         )

@@ -85,16 +85,20 @@ class _Worker:
         """The position at which Python has to look in again."""
         timetable, planned = self._record.timetable, self._loop.log.next_planned()
         boundary = timetable.boundary_of(timetable.steps if planned is None else min(planned, timetable.steps))
-        if self._run.callbacks or self._run.stopper is not None:
+        if self._run.callbacks or self._run.stopper or self._run.plateau:
             return min(boundary, (self._record.position // timetable.period + 1) * timetable.period)
         return boundary
 
     def _due_change(self) -> tuple[Change, StopCause] | None:
-        """What the plan, or else the rule for stopping early, asks for here."""
+        """What the plan, or else a callback's rule, asks for here."""
         with SCHEDULER.lock:
             record, log, stopper = self._record, self._loop.log, self._run.stopper
             if (step := log.next_planned()) == record.step and record.position == record.timetable.boundary_of(step):
                 return Change(step, log.planned_at(step), "Stopped as planned"), "plan"
+            if (plateau := self._run.plateau) and plateau.is_reached(log):
+                lowered = plateau.lowered(self._loop.learning_rate(record.step))
+                if lowered is not None:
+                    return Change(record.step, {"learning_rate": lowered}, ""), "plan"
             verdict = None if stopper is None else stopper.verdict(log)
             return None if verdict is None else (verdict, "early stopping")
 

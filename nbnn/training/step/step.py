@@ -15,6 +15,7 @@ from nbnn.training.objective.batch_checks import Checker
 from nbnn.training.objective.objective import Objective
 from nbnn.training.optimizers.schedules import Schedule
 from nbnn.training.slots import Slot
+from nbnn.trees import leaves
 
 Hyperparameters = Mapping[str, float]
 
@@ -116,6 +117,11 @@ class Step(ABC):
     def arguments(self) -> dict[str, Any]:
         """Those that make it again, for the run's file and its code."""
         return self.objective.arguments
+
+    @property
+    def has_schedule(self) -> bool:
+        optimizers = (each for _, each in leaves(self.arguments.get("optimizer")))
+        return any(isinstance(getattr(each, "learning_rate", None), Schedule) for each in optimizers)
 
     def on(self, network: Network) -> Self:
         """The same step for a copy of its network."""

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import nbnn
 from nbnn import layers as L
 from nbnn import ops
-from nbnn.training.run import autosave
 from tests.api.samples import assert_same, assert_same_run, blobs, classifier, linear, stateful_classifier, weight_of
 
 X, Y = blobs()
@@ -38,7 +37,7 @@ def gan_run(**settings):
     return gan().fit(X, train_step=gan_step, **usual | settings)
 
 
-def test_it_rewinds_forks_resumes_and_repeats_to_the_same_bits(tmp_path, monkeypatch):
+def test_it_rewinds_forks_resumes_and_repeats_to_the_same_bits(tmp_path):
     changes = {7: {"learning_rate": 0.005}}
     whole, run = gan_run(changes=changes).wait(), gan_run(changes=changes).wait()
 
@@ -49,14 +48,11 @@ def test_it_rewinds_forks_resumes_and_repeats_to_the_same_bits(tmp_path, monkeyp
     exec(whole.to_code(), names := {"model": gan(), "x": X, "y": None, "gan_step": gan_step})
     assert_same_run(names["run"], whole)
 
-    monkeypatch.setattr(nbnn.settings, "runs_folder", tmp_path)
-    monkeypatch.setattr(autosave, "SECONDS_BETWEEN_SAVES", 0)
-    (stopped := gan_run(changes=changes | {5: {"stop": True}})).wait().join()
+    run.rewind(5).save(tmp_path / "gan")
+    run.stop()
     with pytest.raises(ValueError, match="Give train_step= again"):
-        nbnn.resume(stopped.saved_to, X)
-    resumed = nbnn.resume(stopped.saved_to, X, train_step=gan_step)
-    assert_same_run(resumed, whole)
-    resumed.join()
+        nbnn.resume(tmp_path / "gan", X)
+    assert_same_run(nbnn.resume(tmp_path / "gan", X, train_step=gan_step), whole)
 
 
 def test_samples_have_the_latest_weights_and_always_the_same_noise():
