@@ -7,6 +7,7 @@ from types import ModuleType
 from nbnn import display, layers, settings, shapes
 from nbnn.api.comparison import Comparison, compare
 from nbnn.api.doctor import doctor
+from nbnn.api.groups import group
 from nbnn.api.model import Model, Sequential
 from nbnn.api.model_files import from_config, load
 from nbnn.api.run import Run, runs
@@ -24,7 +25,9 @@ from nbnn.network import initializers, regularizers
 from nbnn.network.tensor import Tensor
 from nbnn.sweeps.sweep import Sweep
 from nbnn.sweeps.sweep_setup import sweep
+from nbnn.training import losses
 from nbnn.training.optimizers import optimizers, schedules
+from nbnn.training.own_step.context import StepContext
 from nbnn.training.run import callbacks
 from nbnn.version import __version__ as __version__
 
@@ -33,6 +36,7 @@ sys.modules.update(
     {
         "nbnn.callbacks": callbacks,
         "nbnn.initializers": initializers,
+        "nbnn.losses": losses,
         "nbnn.ops": ops,
         "nbnn.optimizers": optimizers,
         "nbnn.regularizers": regularizers,
@@ -67,6 +71,7 @@ __all__ = [
     "Run",
     "Sequential",
     "ShapeError",
+    "StepContext",
     "Sweep",
     "Tensor",
     "TrainingError",
@@ -74,10 +79,12 @@ __all__ = [
     "compare",
     "doctor",
     "from_config",
+    "group",
     "image_dataset_from_directory",
     "initializers",
     "layers",
     "load",
+    "losses",
     "merge",
     "ops",
     "optimizers",

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from nbnn.api.classes import keep_thresholds
+from nbnn.api.own_step_setup import opened_for_step, own_step, refuse_objective
 from nbnn.api.run_data import RunData
 from nbnn.api.runnable import Runnable
 from nbnn.backends import selection
@@ -30,6 +31,7 @@ from nbnn.training.objective.target_scales import adapt_to_targets, scale_advice
 from nbnn.training.objective.whole_sets import refuse_too_many
 from nbnn.training.optimizers import optimizers
 from nbnn.training.optimizers.updates import Update
+from nbnn.training.own_step.step import checked_optimizers
 from nbnn.training.run.callbacks import checked_callbacks
 from nbnn.training.run.changes import checked_plan
 from nbnn.training.run.prepared_run import Past, PreparedRun
@@ -47,7 +49,7 @@ def prepare(model: Runnable, arguments: Mapping[str, Any]) -> PreparedRun:
     given = SimpleNamespace(**arguments)
     SCHEDULER.refuse_in_callback("call fit")
     model.require_runnable()
-    if not (given.loss is not None or given.y is None or given.y is given.x):
+    if not (given.loss is not None or given.train_step is not None or given.y is None or given.y is given.x):
         raise TypeError('fit needs a loss to compare the outputs with y, such as loss="mse" or "cross_entropy".')
     if model.device == "cuda":
         selection.choose(model.device)
@@ -57,15 +59,22 @@ def prepare(model: Runnable, arguments: Mapping[str, Any]) -> PreparedRun:
     is_from_seed = not SCHEDULER.touching(parameters) and model._would_draw(present_values(parameters))
     _check_settings(given)
     parts, length = Parts(given.x, given.y, given.sample_weight), RunLength(given.epochs, given.steps)
-    data = RunData.open(model, parts, given.validation_data, length, has_loss=given.loss is not None)
+    if given.train_step is None:
+        data = RunData.open(model, parts, given.validation_data, length, has_loss=given.loss is not None)
+    else:
+        refuse_objective(arguments)
+        data = opened_for_step(parts, given.validation_data, length)
     data = data.with_split(given.validation_split, given.shuffle)
 
     with names_kept_on_error(model), ExitStack() as undo:
-        # A layer that was adapted to a frame knows its columns, but only the model saves them.
-        model.columns = known_columns(model) | model.columns | _input_columns(model, data.data.first.x)
-        adapt_layers(model, data.training, lambda: model._ready_predictor().inference, undo)
-        as_wired = model._as_wired()
-        recipe = _recipe(as_wired, data, given, undo)
+        if given.train_step is None:
+            # A layer that was adapted to a frame knows its columns, but only the model saves them.
+            model.columns = known_columns(model) | model.columns | _input_columns(model, data.data.first.x)
+            adapt_layers(model, data.training, lambda: model._ready_predictor().inference, undo)
+            recipe = _recipe(as_wired := model._as_wired(), data, given, undo)
+        else:
+            made = own_step(as_wired := model._as_wired(), given.train_step, given.optimizer, data, given.batch_size)
+            recipe = Recipe(*made, given.batch_size, given.seed, data.split, given.shuffle)
         timetable = recipe.timetable(*length)
         last_step = MOST_STEPS if timetable.wanted_epochs else timetable.steps
         plan = checked_plan(given.changes, recipe.step.hyperparameters, 0, last_step)
@@ -82,7 +91,7 @@ def prepare(model: Runnable, arguments: Mapping[str, Any]) -> PreparedRun:
 def _check_settings(given: SimpleNamespace) -> None:
     given.seed = None if given.seed is None else checked_count("seed", given.seed, least=0)
     given.batch_size = checked_count("batch_size", given.batch_size)
-    given.optimizer = optimizers.get(given.optimizer)
+    given.optimizer = (optimizers.get if given.train_step is None else checked_optimizers)(given.optimizer)
     if given.shuffle not in (True, False):
         raise ValueError(f"shuffle must be True or False, but got {given.shuffle!r}.")
     given.shuffle = bool(given.shuffle)

@@ -1,6 +1,6 @@
 """A model: a network that predicts, trains and keeps its weights in files."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from io import BytesIO
@@ -170,7 +170,8 @@ class Model(Runnable):
         y: Any = None,
         *,
         loss: Any = None,
-        optimizer: str | optimizers.Optimizer = "adam",
+        optimizer: str | optimizers.Optimizer | Mapping[str, str | optimizers.Optimizer] = "adam",
+        train_step: Callable[..., Any] | None = None,
         epochs: int | None = None,
         steps: int | None = None,
         batch_size: int = 32,
@@ -195,6 +196,7 @@ class Model(Runnable):
         of the rows, and validates on the last ones.
         It lasts for `epochs` or `steps`, by default one epoch. Each callback is called with the run after each epoch.
         `changes` are settings by step, such as `{500: {"learning_rate": 1e-4}}`, which act after that many steps.
+        `train_step(step, x, y)` takes the place of `loss` and `metrics`. `optimizer` may then be a dict by model.
         `pos_label` is the one of two classes that precision, recall and F1 are about.
         `scale_targets=False` drops the note on targets that need a `TargetScaling`, and True insists on that layer.
         `seed` decides the order of the rows and the dropout; by default it follows from the model's seed and weights.

@@ -17,13 +17,14 @@ from nbnn.api.runnable import AnyModel
 from nbnn.data.splits import Split
 from nbnn.display import Displayable
 from nbnn.errors import TrainingError
+from nbnn.formats.atomic import FilePath
 from nbnn.network.parameter import Parameter
 from nbnn.offers.expressions import notes_arguments
 from nbnn.runtime.store import Values, present_values
 from nbnn.training.objective.constant_guess import ConstantGuess
 from nbnn.training.optimizers.optimizers import Optimizer
 from nbnn.training.run import steering, worker
-from nbnn.training.run.callbacks import EarlyStopping, Mode
+from nbnn.training.run.callbacks import EarlyStopping, Mode, Rule
 from nbnn.training.run.changes import Change
 from nbnn.training.run.controller import Controller
 from nbnn.training.run.early_stopping import stopper_for
@@ -33,13 +34,14 @@ from nbnn.training.run.placement import Placement
 from nbnn.training.run.prepared_run import PreparedRun
 from nbnn.training.run.progress import Progress, progress_of
 from nbnn.training.run.run_code import code_of
+from nbnn.training.run.samples import Sampler, Samples
 from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.run.states import ACTIVE, State
 from nbnn.training.run.verdict import Verdict
 from nbnn.training.settings import checked_count, checked_number
 from nbnn.training.step.health import Health
 
-Callback = Callable[["Run"], object] | EarlyStopping
+Callback = Callable[["Run"], object] | Rule
 
 
 class Run(Displayable):
@@ -61,6 +63,7 @@ class Run(Displayable):
         self._controller = Controller(self, prepared, placement, write_graph)
         self._loop, self._watch = self._controller.loop, Watch(prepared.recipe)
         self._diagnosis = Diagnosis(self._controller)
+        self._sampler = Sampler(self._controller)
         self.changed = self._controller.changed
         for note in prepared.recipe.notes:
             self._controller.output.warn(f"{note}\n")
@@ -88,8 +91,8 @@ class Run(Displayable):
         return self._loop.recipe.seed
 
     @property
-    def optimizer(self) -> Optimizer | None:
-        """With the settings that it was given."""
+    def optimizer(self) -> Optimizer | dict[str, Optimizer] | None:
+        """With the settings that it was given. A `train_step` may have several, by name."""
         return self._loop.recipe.step.arguments.get("optimizer")
 
     @property
@@ -310,6 +313,10 @@ class Run(Displayable):
             self._controller.announce()
         return fork
 
+    def save(self, path: FilePath) -> None:
+        """Write the run as it is after the present step, for `nbnn.resume`. It does not wait for the end."""
+        steering.save(self._controller, Path(path).expanduser(), self._as_wired._config_with)
+
     def to_code(self) -> str:
         """Python that repeats it bit for bit, with every change that was made by hand or by a callback."""
         controller = self._controller
@@ -336,6 +343,10 @@ class Run(Displayable):
         model = self.snapshot()
         model.initialize()
         return report_on(model, self._loop.recipe, self._loop.log.weights_step(len(model.history.step_loss)), output)
+
+    def samples(self) -> Samples:
+        """By name, the arrays that its `train_step` gives to `step.show`, with the weights of the latest step."""
+        return self._sampler.take()
 
     def plot(self) -> Any:
         """Its curves so far, as a matplotlib figure."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, cast
 from nbnn.api import first_version_runs
 from nbnn.api.clones import clone_network
 from nbnn.api.model import MODEL_KINDS, Model
+from nbnn.api.own_step_setup import opened_for_step, own_step
 from nbnn.api.run import Run
 from nbnn.api.run_data import RunData, validation_share
 from nbnn.backends import selection
@@ -31,7 +32,7 @@ from nbnn.training.objective.target_scales import with_gradient_factors
 from nbnn.training.optimizers import optimizers
 from nbnn.training.optimizers.updates import Update
 from nbnn.training.run import runs_folder, stored_data, stored_run
-from nbnn.training.run.callbacks import EarlyStopping, checked_callbacks
+from nbnn.training.run.callbacks import Callbacks, EarlyStopping, ReduceLROnPlateau, checked_callbacks
 from nbnn.training.run.prepared_run import PreparedRun
 from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.settings import checked_count
@@ -52,6 +53,7 @@ class _Given(NamedTuple):
     callbacks: Any
     model: Model | None
     device: str | None
+    train_step: Any
 
 
 class _Saved(NamedTuple):
@@ -61,6 +63,7 @@ class _Saved(NamedTuple):
     loss: Any
     metrics: Any
     optimizer: Any
+    train_step: Any
     loss_weights: Any
     class_weight: Any
     pos_label: Any
@@ -68,6 +71,7 @@ class _Saved(NamedTuple):
     had_validation_data: bool
     had_callbacks: bool
     early_stopping: EarlyStopping | None
+    plateau: ReduceLROnPlateau | None
     batch_size: int
     seed: int
     optimizer_start: int
@@ -83,7 +87,8 @@ def resume(
     sample_weight: Any = None,
     loss: Any = None,
     metrics: Any = None,
-    optimizer: optimizers.Optimizer | None = None,
+    optimizer: Any = None,
+    train_step: Any = None,
     callbacks: Any = None,
     model: Model | None = None,
     device: str | None = None,
@@ -92,14 +97,15 @@ def resume(
 
     `path` is its file, or a folder: then it is the latest run on this data, by preference one that was cut off.
     The data must be what the run had; a source of batches is taken on trust.
-    A file holds no code, so a loss, metric or callback that was a function, and an optimizer of your own class, must
-    be given again. `model` is for a model that cannot be saved; it is copied. On another `device`, the bits differ.
+    A file holds no code, so a train_step, a loss, metric or callback that was a function, and an optimizer of your own
+    class, must be given again.
+    `model` is for a model that cannot be saved; it is copied. On another `device`, the bits differ.
     """
     SCHEDULER.refuse_in_callback("resume a saved run")
     path = Path(path).expanduser()
     path.stat()  # A missing file gets Python's usual error.
     files = runs_folder.latest_files(path) if path.is_dir() else [path]
-    given = _Given(x, y, validation_data, sample_weight, loss, metrics, optimizer, callbacks, model, device)
+    given = _Given(x, y, validation_data, sample_weight, loss, metrics, optimizer, callbacks, model, device, train_step)
     refusals = []
     for file in files:
         try:
@@ -139,7 +145,7 @@ def _read(path: Path, given: _Given) -> Run:
     objective = with_gradient_factors(recipe.objective, recipe.training.arrays)
     recipe = replace(recipe, step=replace(recipe.step, objective=objective))
     chosen = checked_callbacks(given.callbacks)
-    callbacks = chosen._replace(early_stopping=chosen.early_stopping or was.early_stopping)
+    callbacks = Callbacks(chosen.functions, chosen.early_stopping or was.early_stopping, chosen.plateau or was.plateau)
     run = PreparedRun.of(was.name, recipe, past, callbacks)
     run.lineage.resumed_from = path.absolute()
     if document.get("is_fork"):
@@ -152,10 +158,13 @@ def _saved_arguments(document: Mapping[str, Any]) -> _Saved:
     validation_share(document["validation_split"])
     if not isinstance(rule := stored_run.decoded(document["early_stopping"]), EarlyStopping | None):
         raise FormatError(f"its rule for stopping early is {rule!r:.80}.")
+    if not isinstance(plateau := stored_run.decoded(document.get("plateau")), ReduceLROnPlateau | None):
+        raise FormatError(f"its rule for a plateau is {plateau!r:.80}.")
     return _Saved(
         name=str(document["name"]),
-        loss=_stored(document["loss"]),
-        metrics=_stored(document["metrics"]),
+        loss=_stored(document.get("loss")),
+        metrics=_stored(document.get("metrics")),
+        train_step=_stored(document.get("train_step")),
         optimizer=_stored(document["optimizer"]),
         loss_weights=stored_run.decoded(document.get("loss_weights")),
         class_weight=stored_run.decoded(document.get("class_weight")),
@@ -164,6 +173,7 @@ def _saved_arguments(document: Mapping[str, Any]) -> _Saved:
         had_validation_data=bool(document["validation_data"]),
         had_callbacks=bool(document["has_callbacks"]),
         early_stopping=rule,
+        plateau=plateau,
         batch_size=checked_count("batch_size", document["batch_size"]),
         seed=checked_count("seed", document["seed"], least=0),
         optimizer_start=checked_count("optimizer_start", document["optimizer_start"], least=0),
@@ -176,7 +186,11 @@ def _recipe(path: Path, network: Model, was: _Saved, given: _Given) -> Recipe:
     sparing = (DataError,) if is_all_saved else (Exception,)
     loss, metrics = _argument("loss", was.loss, given.loss), _argument("metrics", was.metrics, given.metrics)
     optimizer = _argument("optimizer", was.optimizer, given.optimizer)
-    pos_label = was.pos_label
+    parts, pos_label = Parts(given.x, given.y, given.sample_weight), was.pos_label
+    if (function := _argument("train_step", was.train_step, given.train_step)) is not None:
+        data = opened_for_step(parts, given.validation_data, RunLength())
+        made = own_step(network._as_wired(), function, optimizer, data, was.batch_size)
+        return Recipe(*made, was.batch_size, was.seed, optimizer_start=was.optimizer_start)
     if was.is_first_version:
         with _faults_of(path, sparing):
             loss = first_version_runs.stated_losses(network, loss)
@@ -184,7 +198,6 @@ def _recipe(path: Path, network: Model, was: _Saved, given: _Given) -> Recipe:
         pos_label = named if named and metrics and loss is not None else None
     network._measures = Measures(loss, metrics, was.loss_weights, pos_label)
 
-    parts = Parts(given.x, given.y, given.sample_weight)
     data = RunData.open(network, parts, given.validation_data, RunLength(), has_loss=loss is not None)
     with _faults_of(path, sparing):
         objective = make_objective(network._as_wired(), loss, metrics, was.loss_weights, data.weighted)

@@ -117,18 +117,24 @@ class Saver:
                     self._complain(f"The run could not be saved: {error}\nnbnn.settings.runs_folder says where.\n")
                 self._has_complained = True
 
-    def _write(self, past: Past, particulars: stored_run.Document) -> None:
-        assert self._path is not None and self._keys is not None
-        if not all_finite(past.checkpoints[-1].values):
-            return  # The run is about to fail, and the last file is worth more.
+    def write(self, path: Path, past: Past, particulars: stored_run.Document) -> None:
+        """On this thread, once it has begun."""
+        assert self._keys is not None
         if "data" not in self._document:
             self._document |= stored_data.fingerprints(self._recipe)
         began = time.monotonic()
         document, arrays = stored_run.write_past(past, self._keys)
         arrays |= {key: Stored.of(array) for key, array in self._constants.items()}
+        write_run(path, self._document | particulars | document, arrays)
+        self._cost = time.monotonic() - began
+
+    def _write(self, past: Past, particulars: stored_run.Document) -> None:
+        assert self._path is not None
+        if not all_finite(past.checkpoints[-1].values):
+            return  # The run is about to fail, and the last file is worth more.
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        write_run(self._path, self._document | particulars | document, arrays)
-        self.saved_to, self._cost, self._has_complained = self._path, time.monotonic() - began, False
+        self.write(self._path, past, particulars)
+        self.saved_to, self._has_complained = self._path, False
         if deleted := runs_folder.prune(self._path):
             names = ", ".join(path.name for path in deleted)
             self._complain(
