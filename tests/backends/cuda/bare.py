@@ -1,4 +1,4 @@
-"""Runs pytest or a script on a machine that may have no more than NumPy, CuPy, PyTorch, JAX and pytest.
+"""Runs pytest or a script on a machine that may have no more than `NEEDED` in scripts/gpu_report.py names.
 
     python -m tests.backends.cuda.bare pytest ARGUMENTS
     python -m tests.backends.cuda.bare SCRIPT ARGUMENTS
@@ -23,7 +23,7 @@ import pytest
 DISPENSABLE = [
     *("IPython", "anywidget", "ipykernel", "ipywidgets", "jupyter_core", "jupyter_server", "jupyterlab", "nbclient"),
     *("PIL", "graphviz", "matplotlib", "pygraphviz", "traitlets", "playwright", "xdist"),
-    *("llvmlite", "tqdm", "psutil", "safetensors", "hypothesis"),
+    *("llvmlite", "narwhals", "tqdm", "safetensors", "hypothesis"),
     *("dask", "distributed", "huggingface_hub", "keras", "onnx", "onnxruntime", "pandas", "sklearn"),
 ]
 
@@ -43,17 +43,18 @@ class _Blocker:
 
 def _rehearse():
     sys.meta_path[:] = map(_Blocker, sys.meta_path)
-    from nbnn.backends import cuda
+    from nbnn.backends.cuda import driver
 
-    def open_shim(open_gpu=cuda.open_gpu):
+    def find():
+        """It is asked before CuPy is imported."""
         if "llvmlite" not in sys.modules:
             _do_without_llvmlite()
         from tests.backends.cuda.mock_runtime import mocked_cupy
 
         mocked_cupy()
-        return open_gpu()
+        return driver.Driver(13000, (9, 0))
 
-    cuda.open_gpu, cuda.driver.find = open_shim, lambda: cuda.driver.Driver(13000, (9, 0))
+    driver.LIBRARY, driver.find = "no-driver", find
 
 
 def _do_without_tqdm():
