@@ -18,7 +18,6 @@ from nbnn.training.run.run_code import plan_of
 from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.settings import checked_count, checked_number
 from nbnn.training.step.checkpoints import Checkpoint
-from nbnn.training.step.fit_step import FitStep
 from nbnn.training.step.recipe import Recipe, steps_for
 
 # Those that the code of a fork repeats as they were given.
@@ -46,7 +45,8 @@ def prepare_fork(
     recipe = _forked_recipe(loop.recipe, step, given)
     record = _forked_record(record, recipe, given)
     own_log = _forked_log(log, record, given, Change(step, {}, f'Forked from "{parent.name}"'), recipe)
-    usual = Callbacks(parent.callbacks, parent.stopper and parent.stopper.rule, parent.plateau and parent.plateau.rule)
+    stopper, plateau = parent.stopper, parent.plateau
+    usual = Callbacks(parent.callbacks, stopper.rule if stopper else None, plateau.rule if plateau else None)
     callbacks = checked_callbacks(given["callbacks"]) if "callbacks" in given else usual
 
     state = steering.finite_state(parent, replay)
@@ -76,7 +76,7 @@ def _forked_recipe(recipe: Recipe, step: int, given: dict[str, Any]) -> Recipe:
         batch_size=checked_count("batch_size", given.get("batch_size", recipe.batch_size)),
         seed=checked_count("seed", given.get("seed", recipe.seed), least=0),
     )
-    if "batch_size" in given and isinstance(recipe.step, FitStep):
+    if "batch_size" in given and recipe.step.feeds_inputs:
         recipe.refuse_if_unlearnable()
     return recipe
 

@@ -117,7 +117,8 @@ class ParameterOwner(Settings):
         return trace.updates.get(parameter, parameter.node)
 
     def _penalize(self, name: str, weights: Node, regularizer: RegularizerSpec) -> None:
-        if regularizer is not None and (penalty := regularizers.get(regularizer)) and cast(Any, self).trainable:
+        penalty = None if regularizer is None else regularizers.get(regularizer)
+        if penalty is not None and cast(Any, self).trainable:
             self.add_loss(penalty(weights), name)
 
     def _with_activity_penalty(self, y: Node, regularizer: RegularizerSpec) -> Node:

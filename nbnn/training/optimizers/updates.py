@@ -163,7 +163,7 @@ def _clipped(optimizer: Optimizer, gradients: Gradients) -> Gradients:
     """The limit is on the gradients as `rescale_grad` will make them."""
     if (limit := optimizer.clipnorm or optimizer.global_clipnorm) is None:
         return gradients
-    clipped = {}
+    clipped: dict[Parameter, Node] = {}
     for group in [[each] for each in gradients] if optimizer.clipnorm else [list(gradients)]:
         first, *others = ((gradients[each] * gradients[each]).sum() for each in group)
         factor = limit / maximum(sqrt(sum(others, start=first)) * optimizer.rescale_grad, limit)

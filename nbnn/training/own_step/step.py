@@ -75,6 +75,8 @@ class OwnStep(Step):
     example: Sequence[Node]
     """Variables like those of a batch."""
 
+    feeds_inputs = False
+
     def __call__(self, batch: Sequence[Node], state: State) -> tuple[Iterable[Assignment], Sequence[Node]]:
         traced = self._trained(batch, state, self._outline.calls)
         return list(starmap(Assignment, traced.values.items())), self._listed(traced.measures)
@@ -88,9 +90,6 @@ class OwnStep(Step):
     @property
     def sample_names(self) -> list[str]:
         return self._outline.shown
-
-    def inputs_in(self, batch: Sequence[Node]) -> Sequence[Node]:
-        return ()
 
     def checker(self, source: str) -> Check:
         return partial(self.form.checked, source=source)

@@ -83,7 +83,7 @@ class Probe:
         self._inputs = [*inputs, done, *settings.values(), *self._slots]
 
         network = objective.network
-        fed = zip(network.inputs, step.inputs_in(inputs), strict=False)
+        fed = zip(network.inputs, inputs if step.feeds_inputs else (), strict=False)
         given = [(x.call, [node]) for x, node in fed if x.layer.is_input]
         self._measures: list[tuple[Layer, str, Node]] = []
         for call, outputs in [*given, *(trace.results or ())]:

@@ -94,6 +94,8 @@ class Recipe:
     def _validation_batch(self) -> int:
         rows, limit, network = len(self.validation), self.batch_size, self.objective.network
         if rows > limit:
+            if not self.step.feeds_inputs:
+                return limit
             limit = max(limit, row_use_of(network.trace, self.validation.arrays[: len(network.inputs)]).largest_batch)
         if rows <= limit:
             return max(rows, 1)

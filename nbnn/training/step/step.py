@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from nbnn.data.dataset import Check
 from nbnn.graph.node import Array, Node
@@ -59,6 +59,9 @@ class Step(ABC):
     objective: Objective
     """Has the network, and says what a batch holds."""
 
+    feeds_inputs: ClassVar[bool] = True
+    """Whether a batch begins with the network's inputs. Otherwise nothing is known of how it uses its rows."""
+
     @abstractmethod
     def __call__(self, batch: Sequence[Node], state: State) -> tuple[Iterable[Assignment], Sequence[Node]]:
         """The assignments act at once. They are gone through each time that the step is compiled."""
@@ -74,10 +77,6 @@ class Step(ABC):
     @property
     def sample_names(self) -> list[str]:
         return []
-
-    def inputs_in(self, batch: Sequence[Node]) -> Sequence[Node]:
-        """Those that go to the network's inputs as they are."""
-        return batch[: len(self.network.inputs)]
 
     def checker(self, source: str) -> Check:
         """Makes a batch of what the user gives. `source` goes before "inputs" and the like in errors."""

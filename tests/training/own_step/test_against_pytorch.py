@@ -115,14 +115,14 @@ def test_distillation_from_a_frozen_teacher(device_name):
         losses.append(descend(optimizer, 0.1 * F.cross_entropy(scores, y) + 0.9 * 16 * soft))
         hits.append((scores.argmax(1) == y).float().mean().item())
 
-    settings = {"optimizer": Adam(0.02, epsilon=1e-12), "validation_data": (ROWS[:5], LABELS[:5]), **IN_ORDER}
+    settings = {"optimizer": Adam(0.02, epsilon=1e-12), "validation_data": (ROWS[:11], LABELS[:11]), **IN_ORDER}
     run = nbnn.group(student=student, teacher=teacher).fit(
         ROWS, LABELS, train_step=from_the_manual("distil"), **settings
     )
 
     assert_allclose(run.history["step_loss"], losses, rtol=2e-4)
     assert_allclose(run.history["accuracy"][:6], by_epoch(hits), atol=1e-6)
-    assert run.history["val_accuracy"][-1] == pytest.approx(np.mean(student.predict_classes(ROWS[:5]) == LABELS[:5]))
+    assert run.history["val_accuracy"][-1] == pytest.approx(np.mean(student.predict_classes(ROWS[:11]) == LABELS[:11]))
     assert_weights(student, learning)
     assert_weights(teacher, knowing, 0)
 
