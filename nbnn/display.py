@@ -65,7 +65,7 @@ def export_graph(model: Any, path: Any, unfold: Any) -> None:
 
 
 def report_run(run: Any) -> None:
-    """In a kernel whose server has nbnn's extension, list a new run in JupyterLab."""
+    """In a kernel whose server has nbnn's extension, list a new run or sweep in JupyterLab."""
     if FOLDER_VARIABLE in os.environ and _kernel_shell() is not None:
         from nbnn import views
 

@@ -5,6 +5,7 @@ The server names a private folder in the environment of its kernels. Each kernel
     <mailbox>/status.json             a KernelReport, which the kernel replaces
     <mailbox>/orders.jsonl            an Order on each line, which the server appends
     <mailbox>/<view>.<edition>.still  the latest SavedStill of a view
+    <mailbox>/<view>.mirror           its Mirror, while a page asks for that
 """
 
 import json
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 FOLDER_VARIABLE = "NBNN_STATUS_FOLDER"
-STATUS, ORDERS, STILL_SUFFIX = "status.json", "orders.jsonl", ".still"
+STATUS, ORDERS, STILL_SUFFIX, MIRROR_SUFFIX = "status.json", "orders.jsonl", ".still", ".mirror"
 PRIVATE_FOLDER, PRIVATE_FILE = 0o700, 0o600
 WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
 VIEW_TYPE = "application/vnd.nbnn.view+json"
@@ -21,6 +22,9 @@ VIEW_TYPE = "application/vnd.nbnn.view+json"
 
 
 class RunReport(TypedDict):
+    """Of a sweep too, whose steps are the trials that have ended."""
+
+    kind: Literal["run", "sweep"]
     key: str
     name: str
     state: Literal["queued", "running", "paused", "finished", "stopped", "failed"]
@@ -31,6 +35,8 @@ class RunReport(TypedDict):
     curve: list[float | None]
     """The loss, thinned. None stands for a value that is not finite."""
     error: str | None
+    trouble: str | None
+    """Why a run that has ended is of no use, although it did not fail."""
     cell_id: str | None
     saved_to: str | None
     """The file to go on from. Until a resumed run has saved itself, that is the one that it came from."""
@@ -58,7 +64,26 @@ class TellView(TypedDict):
     request: Any
 
 
-Order = SteerRun | TellView
+class MirrorView(TypedDict):
+    """A page that cannot get the widget asks for its `Mirror`, again and again."""
+
+    kind: Literal["mirror_view"]
+    view: str
+    ticket: str
+
+
+Order = SteerRun | TellView | MirrorView
+
+
+class Mirror(TypedDict):
+    edition: int
+    tickets: list[str]
+    """Of the pages that have asked for it."""
+    bundle: str
+    state: dict[str, Any]
+    """Bytes are written as {"base64": text}."""
+    replies: list[Any]
+    """To the latest urgent requests."""
 
 
 class SavedStill(TypedDict):

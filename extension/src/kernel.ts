@@ -5,6 +5,9 @@ import { Store } from './store';
 
 /** A quick answer should not make a notice flash. */
 const PATIENCE_MS = 400;
+/** These would act twice, so they count as pending for longer than a second, hasty click takes to come. */
+const UNREPEATABLE = new Set<string>(['add_epochs', 'fork', 'retry']);
+const HASTE_MS = 700;
 
 interface Pending {
   command: Command;
@@ -17,6 +20,7 @@ interface Pending {
 /** Sends commands to a widget's Python half, and knows which are not answered yet. */
 export class Kernel extends Store {
   private readonly pending = new Map<string, Pending>();
+  private readonly justAsked = new Set<string>();
 
   constructor(private readonly model: Pick<AnyModel, 'on' | 'send'>) {
     super();
@@ -43,6 +47,13 @@ export class Kernel extends Store {
         entry.overdue = true;
         this.changed();
       }, PATIENCE_MS);
+      if (UNREPEATABLE.has(command.kind)) {
+        this.justAsked.add(command.kind);
+        setTimeout(() => {
+          this.justAsked.delete(command.kind);
+          this.changed();
+        }, HASTE_MS);
+      }
       if ('data' in command) {
         const { data, ...rest } = command;
         this.model.send({ ...request, command: rest }, undefined, [data]);
@@ -52,7 +63,7 @@ export class Kernel extends Store {
   }
 
   isPending(kind: Command['kind']): boolean {
-    return [...this.pending.values()].some(({ command }) => command.kind === kind);
+    return this.justAsked.has(kind) || [...this.pending.values()].some(({ command }) => command.kind === kind);
   }
 
   /** Whether a click of the user's has waited so long that a cell must be holding the kernel. */

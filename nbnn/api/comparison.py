@@ -15,6 +15,13 @@ from nbnn.display import Displayable
 from nbnn.training.optimizers.updates import FOLLOW_SCHEDULE
 
 _MOST_KINDS_LISTED = 8
+_TROUBLES = {
+    "diverged": "diverged",
+    "blown_up": "blown up",
+    "no_better": "no better than a guess",
+    "stalled": "not learning",
+    "overfitted": "overfitted",
+}
 
 
 class Comparison(Displayable):
@@ -54,19 +61,38 @@ class Comparison(Displayable):
         accounts = (run._controller.lineage.continued for run in self.runs)
         return [None if each is None else cast(Run | None, each.run()) for each in accounts]
 
-    def __repr__(self) -> str:
-        latest = [run._loop.record.latest() for run in self.runs]
-        measures = dict.fromkeys(name for each in latest for name in each)
-        rows: dict[str, list[Any]] = {"state": [run.state for run in self.runs], "step": [r.step for r in self.runs]}
-        if any(continued := self.continues):
-            rows["continues"] = [each and each.name for each in continued]
-        table = [
-            ("", [run.name for run in self.runs]),
-            *rows.items(),
-            *self.differences.items(),
-            *((name, [each.get(name) for each in latest]) for name in measures),
+    @property
+    def names(self) -> list[str]:
+        """Those of the runs, numbered where several are alike."""
+        given = [run.name for run in self.runs]
+        numbered = (f"{name} ({given[:place].count(name) + 1})" for place, name in enumerate(given))
+        return [name if given.count(name) == 1 else other for name, other in zip(given, numbered, strict=True)]
+
+    @property
+    def results(self) -> dict[str, list[Any]]:
+        """For each run, its state and step, and the measures of the last epoch that led to its weights."""
+        rows: dict[str, list[Any]] = {"state": list(map(_state_of, self.runs)), "step": [r.step for r in self.runs]}
+        if any(restored := [run.weights_step if run.weights_step != run.step else None for run in self.runs]):
+            rows["weights of step"] = restored
+        latest = [
+            (run._loop.record if step is None else run._loop.record.until(step)).latest()
+            for run, step in zip(self.runs, restored, strict=True)
         ]
-        return as_text([[name, *values] for name, values in table])
+        return rows | {name: [each.get(name) for each in latest] for each in latest for name in each}
+
+    def _in_words(self) -> dict[str, list[str | None]]:
+        """The differences, as people read them."""
+        return {
+            "later rates" if name == "rate_changes" else name: [_worded(each, name) for each in values]
+            for name, values in self.differences.items()
+        }
+
+    def __repr__(self) -> str:
+        rows: dict[str, list[Any]] = {"": self.names, **self.results}
+        names = dict(zip(self.runs, self.names, strict=True))
+        if any(continued := self.continues):
+            rows["continues"] = [each and names.get(each, each.name) for each in continued]
+        return as_text([[name, *values] for name, values in (rows | self._in_words()).items()])
 
 
 def compare(*runs: Run) -> Comparison:
@@ -75,6 +101,22 @@ def compare(*runs: Run) -> Comparison:
     if not listed or not all(isinstance(run, Run) for run in listed):
         raise TypeError(f"compare takes one or more runs, as fit returns them, but got {runs!r}.")
     return Comparison(listed)
+
+
+def _state_of(run: Run) -> str:
+    if (verdict := run.verdict()) is None or verdict.kind not in _TROUBLES:
+        return run.state
+    return f"{run.state}, {_TROUBLES[verdict.kind]}"
+
+
+def _worded(value: Any, name: str = "") -> str | None:
+    if value is None:
+        return None
+    if name == "rate_changes":
+        return "; ".join(f"{rate:g} from step {step:,}" for step, rate in value.items())
+    if isinstance(value, Mapping):
+        return "; ".join(f"{key}: {_worded(each)}" for key, each in value.items())
+    return ", ".join(str(_worded(each)) for each in value) if isinstance(value, tuple) else str(value)
 
 
 def _settings_of(run: Run) -> dict[str, Any]:

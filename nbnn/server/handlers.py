@@ -33,7 +33,7 @@ def add_handlers(server: ServerApp) -> None:
         ("files/(.+)", FileHandler, {"worker": Worker()}),
         ("runs", OverviewHandler, {"mailboxes": mailboxes}),
         (f"orders/{_KEY}", OrderHandler, {"mailboxes": mailboxes}),
-        (f"stills/{_KEY}/{_KEY}", StillHandler, {"mailboxes": mailboxes}),
+        (f"(stills|mirrors)/{_KEY}/{_KEY}", ViewHandler, {"mailboxes": mailboxes}),
     ]
     server.web_app.add_handlers(  # type: ignore[no-untyped-call]
         ".*$", [(url_path_join(server.base_url, "nbnn", route), handler, given) for route, handler, given in routes]
@@ -139,11 +139,12 @@ class OrderHandler(MailHandler):
         await self.reply(None)
 
 
-class StillHandler(MailHandler):
+class ViewHandler(MailHandler):
     @web.authenticated
     @authorized("read", "kernels")  # type: ignore[untyped-decorator]
-    async def get(self, mailbox: str, view: str) -> None:
-        await self.reply(await asyncio.to_thread(self._mailboxes.still, mailbox, view))
+    async def get(self, kind: str, mailbox: str, view: str) -> None:
+        read: Any = self._mailboxes.still if kind == "stills" else self._mailboxes.mirror
+        await self.reply(await asyncio.to_thread(read, mailbox, view))
 
 
 def _fits(body: dict[str, Any], kind: Any) -> bool:

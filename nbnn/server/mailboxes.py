@@ -14,7 +14,7 @@ import psutil
 
 from nbnn import mailbox_files
 from nbnn.formats.native.run_file import peek_run
-from nbnn.mailbox_files import KernelReport, Order, RunReport, SavedStill
+from nbnn.mailbox_files import KernelReport, Mirror, Order, RunReport, SavedStill
 from nbnn.server.messages import LastSave, ListedRun, Overview
 
 _DISMISSED, _PATHS = "dismissed.jsonl", "paths.jsonl"
@@ -66,6 +66,13 @@ class Mailboxes:
         for path in sorted((self.folder / mailbox).glob(f"{view}.*{mailbox_files.STILL_SUFFIX}"), key=_edition)[-1:]:
             with suppress(FileNotFoundError):
                 return cast(SavedStill, json.loads(path.read_bytes()))
+        return None
+
+    def mirror(self, mailbox: str, view: str) -> Mirror | None:
+        with suppress(FileNotFoundError):
+            return cast(
+                Mirror, json.loads((self.folder / mailbox / f"{view}{mailbox_files.MIRROR_SUFFIX}").read_bytes())
+            )
         return None
 
     def _add(self, mailbox: Path, overview: Overview, notebooks: Mapping[str, str]) -> None:

@@ -82,7 +82,8 @@ class Halving:
             self._saved, self._leader = {}, None
             for trial in self.trials:
                 if trial.state in UNDECIDED:
-                    self._update(trial.number, state="stopped")
+                    has_begun = trial.state != "queued" or trial.epochs
+                    self._update(trial.number, state="stopped" if has_begun else "skipped")
             pool.close()
 
     def _train(self, pool: Pool, numbers: list[int], share: float, going_on: int) -> None:

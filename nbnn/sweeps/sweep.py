@@ -210,7 +210,7 @@ class _Unsettled:
             sweep._join()
 
     def stop_all(self) -> list[str]:
-        stopped = [sweep for sweep in list(self.sweeps) if sweep.state == "running"]
+        stopped = active_sweeps()
         for sweep in stopped:
             sweep.stop()
         return [f'The exit stopped the sweep "{each.name}".' for each in stopped]
@@ -225,6 +225,11 @@ class _Unsettled:
 _UNSETTLED = _Unsettled()
 exit.register(_UNSETTLED)
 fork.in_child(_UNSETTLED.sweeps.clear)
+
+
+def active_sweeps() -> list[Sweep]:
+    """Those that are running, oldest first."""
+    return [sweep for sweep in list(_UNSETTLED.sweeps) if sweep.state == "running"]
 
 
 def _model_of(study: Study, result: Result) -> Model:

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from nbnn import display
 from nbnn.api.model import Model
 from nbnn.data.snapshots import Snapshot
 from nbnn.sweeps.grid import routed, settings_in
@@ -73,7 +74,10 @@ def sweep(
     lengths = [first.run.past.record.timetable.epochs, *(each.fit.get("epochs") for each in trials)]
     shares = shares_for(len(trials), max(each for each in lengths if isinstance(each, int))) if drop else [1.0]
     halving = Halving([Trial(*each) for each in enumerate(settings)], shares, measure, best.sign)
-    return Sweep(study, _pool(study, workers, client, first.model.device), halving)
+    started = Sweep(study, _pool(study, workers, client, first.model.device), halving)
+    display.report_run(started)
+    started.changed.emit()
+    return started
 
 
 def _first_sound_trial(study: Study) -> Prepared:

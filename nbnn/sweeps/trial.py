@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-TrialState = Literal["queued", "running", "waiting", "finished", "dropped", "stopped", "diverged", "failed"]
+TrialState = Literal["queued", "running", "waiting", "finished", "dropped", "stopped", "skipped", "diverged", "failed"]
 UNDECIDED: tuple[TrialState, ...] = ("queued", "running", "waiting")
 
 

@@ -68,6 +68,10 @@ def by_epoch(history: History) -> dict[str, list[float]]:
     return {name: values.tolist() for name, values in history.items()}
 
 
+class RunOfTrial(Run):
+    """Views list its sweep in its place."""
+
+
 class TrialRun:
     """Its run has the trial's full length, and so the rates and the order of rows of a `fit` that never halts."""
 
@@ -80,7 +84,7 @@ class TrialRun:
             prepared = replace(prepared, past=stored_run.read_past(*saved, prepared.recipe, self._keys))
             assign_values(prepared.past.checkpoints[-1].values)
         self._model = model
-        self._run = Run(model, prepared, Placement(model.device, threads, _compiling), saves=False)
+        self._run = RunOfTrial(model, prepared, Placement(model.device, threads, _compiling), saves=False)
         self._controller, self._loop = self._run._controller, self._run._loop
 
     @property

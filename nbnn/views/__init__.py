@@ -73,7 +73,7 @@ def mimebundle(subject: Any) -> MimeBundle:
     return _still_of(subject).mimebundle()
 
 
-def report_run(run: Run) -> None:
+def report_run(run: Run | Sweep) -> None:
     """Let JupyterLab list and steer it."""
     if (reporter := own_reporter()) is not None:
         reporter.follow(run, running_cell(_shell()))

@@ -18,6 +18,7 @@ from nbnn.errors import NbnnError
 from nbnn.events import Signal
 from nbnn.views.messages import Begun, Command, Done, Failed, Outcome, Reply, Request
 from nbnn.views.relay.mailbox import own_mailbox
+from nbnn.views.relay.mirror import Mirror
 from nbnn.views.still import Still
 
 DONE = Done(kind="done", message="")
@@ -57,7 +58,10 @@ class View(anywidget.AnyWidget):
         self._answered: deque[str] = deque(maxlen=_MOST_TICKETS)
         self._answering = threading.Lock()
         state["shortcut"] = {"address": self.address, "kinds": sorted(self.urgent_commands)}
-        super().__init__(_esm=_read_static(f"{self.bundle}.js"), _css=_read_static(f"{self.bundle}.css"), **state)
+        # With its key as its id, a widget inside another can be found by the reference to it.
+        state |= {"model_id": self.key, "_esm": _read_static(f"{self.bundle}.js")}
+        super().__init__(_css=_read_static(f"{self.bundle}.css"), **state)
+        self._mirror: Mirror | None = None
         self.on_msg(self._answer)
         _VIEWS[self.key] = self
 
@@ -75,12 +79,21 @@ class View(anywidget.AnyWidget):
     def perform(self, command: Command) -> Outcome:
         raise ValueError(f"This view cannot {command['kind']}.")
 
+    def be_mirrored(self, ticket: str) -> None:
+        """A page asks for this again and again, for as long as it has to do without the widget."""
+        if self._mirror is None:
+            mirror = self._mirror = Mirror(self)
+            self.observe(lambda _: mirror.write())
+        self._mirror.ask(ticket)
+
     def answer_urgent(self, request: Request) -> None:
         """A request may come twice, by two ways and on two threads. It acts once."""
         with self._answering:
             if request["command"]["kind"] in self.urgent_commands and request["ticket"] not in self._answered:
                 self._answered.append(request["ticket"])
-                self._reply(request["ticket"], request["command"])
+                reply = self._reply(request["ticket"], request["command"])
+                if self._mirror is not None:
+                    self._mirror.write(reply)
 
     def _answer(self, _widget: object, request: Request, buffers: Sequence[memoryview]) -> None:
         command = cast(Command, {**request["command"], "data": buffers[0]}) if buffers else request["command"]
@@ -92,7 +105,7 @@ class View(anywidget.AnyWidget):
         else:
             self._reply(request["ticket"], command)
 
-    def _reply(self, ticket: str, command: Command) -> None:
+    def _reply(self, ticket: str, command: Command) -> Reply:
         try:
             with Setting(CLICKED, self):
                 outcome = self.perform(command)
@@ -101,7 +114,8 @@ class View(anywidget.AnyWidget):
             outcome = Failed(kind="failed", message=describe(error))
         fields = dict(outcome)
         buffers = [fields.pop("data")] if "data" in fields else []
-        self.send(Reply(kind="reply", ticket=ticket, outcome=cast(Outcome, fields)), buffers)
+        self.send(reply := Reply(kind="reply", ticket=ticket, outcome=cast(Outcome, fields)), buffers)
+        return reply
 
     def close(self) -> None:
         if self.comm is not None:

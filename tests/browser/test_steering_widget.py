@@ -141,7 +141,7 @@ def stay_inside_a_narrow_page(notebook, run, tmp_path):
 def explore_the_curve(run, tmp_path):
     loss, mouse = run.get_by_role("figure", name="loss"), run.page.mouse
     point_at(loss, 0.5)
-    expect(loss.get_by_role("tooltip")).to_contain_text(re.compile(r"step 6\d\d .*each step.*validation"))
+    expect(loss.get_by_role("tooltip")).to_contain_text(re.compile(r"step 6\d\d.*each step.*validation"))
     run.get_by_label("Smoothing").select_option("100")
     expect(loss.locator(".nbnn-key")).to_contain_text("each step")
     expect(loss.locator(".nbnn-key")).to_contain_text("smoothed over 100 steps")

@@ -253,7 +253,7 @@ def test_a_wait_can_be_interrupted_and_a_stop_keeps_the_best_so_far():
 
     sweep.stop()
 
-    assert {sweep.state, *(trial.state for trial in sweep.trials)} == {"stopped"}
+    assert (sweep.state, {trial.state for trial in sweep.trials}) == ("stopped", {"stopped", "skipped"})
     assert sweep.best_settings == {"learning_rate": 0.03}
     assert sweep.best_model.evaluate(*data())["loss"] < linear(0).evaluate(*data(), loss="mse")["loss"]
 

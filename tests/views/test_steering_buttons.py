@@ -104,9 +104,9 @@ def test_a_divergence_is_marked_and_retried_from_before_the_blow_up(model, data,
     run = model.fit(x, y, loss="mse", optimizer="sgd", steps=200, batch_size=40, changes={50: {"learning_rate": 50}})
     browser = connect(RunView, run)
 
-    browser.wait_until(lambda: browser.status["diverged"] and browser.state["fault"])
+    browser.wait_until(lambda: browser.status["diverged_at"] and browser.state["fault"])
     assert "diverged" in browser.state["fault"]["svg"]
-    assert browser.status["diverged"]["safe_step"] == 50
+    assert browser.state["snapshot"]["assessment"]["verdict"]["step"] == 50
     browser.ask("retry", step=50, learning_rate="0.1")
 
     browser.wait_until(lambda: browser.status["state"] == "finished" and browser.state["fault"] is None)

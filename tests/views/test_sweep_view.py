@@ -41,3 +41,17 @@ def test_the_still_names_the_settings_as_text():
 
     assert r"#0 ($\&lt;b&gt;$)" in still["image/svg+xml"]
     assert f"{sweep.best_score:.4g}" in still["text/plain"]
+
+
+def test_it_names_the_winner_and_lists_an_earlier_sweep_to_be_stopped(connect):
+    earlier = nbnn.sweep(linear, RATES, *data(), loss="mse", epochs=10**6, workers=1, name="earlier")
+    sweep = nbnn.sweep(linear, RATES, *data(), **FIT).wait()
+    browser = connect(SweepView, sweep)
+    (other,) = browser.state["compared"]["others"]
+
+    browser.ask("stop_other", key=other["key"])
+
+    browser.wait_until(lambda: not browser.state["compared"]["others"])
+    assert (other["name"], earlier.state, earlier.trials[-1].state) == ("earlier", "stopped", "skipped")
+    winner = f"#{sweep.best_trial.number} wins with the lowest val_loss, {sweep.best_score:.4g}: learning_rate"
+    assert browser.state["compared"]["leader"].startswith(winner)

@@ -22,6 +22,6 @@ export function linesByTitle(curves: Curves, runs: Contender[], lens: Lens): Map
 }
 
 export function joinPins(runs: Contender[]): Pin[] {
-  const marks = runs.flatMap(({ joins }) => joins ?? []).sort((a, b) => a.step - b.step);
+  const marks = runs.flatMap(({ joins, restores }) => [joins ?? [], restores ?? []].flat()).sort((a, b) => a.step - b.step);
   return marks.map((mark, index) => ({ ...mark, tone: 'change', sign: String(index + 1) }));
 }

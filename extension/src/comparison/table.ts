@@ -19,6 +19,6 @@ export function comparisonTable({ runs, differences, results }: Compared): HTMLE
     '',
     element('thead', '', element('tr', '', element('th'), ...heads)),
     part(differences.length ? 'What differs' : 'No setting differs', differences),
-    part('Latest results', results),
+    part('Results', results),
   );
 }

@@ -30,33 +30,42 @@ export function pinElement(pin: Pin, share: number): HTMLElement {
   return made;
 }
 
+export function reading(value: number): string {
+  return Number.isFinite(value) ? measure(value) : 'not finite';
+}
+
 export function swatch(colour: string): HTMLElement {
   const made = element('i', 'nbnn-swatch');
   made.style.background = colour;
   return made;
 }
 
+/** First in the unit of the axis. */
+function placeOf(step: number, unit: Unit): string {
+  if (unit.steps === 1) return `${unit.name} ${count(step)}`;
+  return `epoch ${tick(Number((step / unit.steps).toFixed(2)))} · step ${count(step)}`;
+}
+
 /** `reach` is how many steps away a pin, or the end of a curve, still counts as under the pointer. */
 export function tooltipLines(step: number, reach: number, lines: Line[], pins: Pin[], unit: Unit): HTMLElement[] {
-  const epoch = ` · epoch ${tick(Number((step / unit.steps).toFixed(2)))}`;
   const values = lines.flatMap((line) => {
-    const row = rowAt(line.rows, step, reach);
+    const row = line.level === undefined ? rowAt(line.rows, step, reach) : [step, NaN, NaN, line.level];
     if (!row || !line.label) return [];
     const [, low = NaN, high = NaN, mean = NaN] = row;
     const spread = low < high ? element('span', 'nbnn-faint', ` ${measure(low)} to ${measure(high)}`) : '';
-    return element('div', '', swatch(strokeOf(line)), `${line.label} `, element('b', '', measure(mean)), spread);
+    return element('div', '', swatch(strokeOf(line)), `${line.label} `, element('b', '', reading(mean)), spread);
   });
   const near = pins.filter((pin) => pin.sign && Math.abs(pin.step - step) <= reach).slice(-3);
   return [
-    element('div', 'nbnn-faint', unit.steps === 1 ? `${unit.name} ${count(step)}` : `step ${count(step)}${epoch}`),
+    element('div', 'nbnn-faint', placeOf(step, unit)),
     ...values,
     ...near.map((pin) => element('div', '', pinHead(pin), pin.text)),
   ];
 }
 
 /** What the latest pins mean. The others tell it when they are hovered over. */
-export function pinList(pins: Pin[]): HTMLElement[] {
-  const place = ({ step }: Pin) => element('span', 'nbnn-faint', `step ${count(step)} `);
+export function pinList(pins: Pin[], unit: Unit): HTMLElement[] {
+  const place = ({ step }: Pin) => element('span', 'nbnn-faint', `${placeOf(step, unit)} `);
   const entries = pins.slice(-MOST_LISTED).map((pin) => element('span', '', pinHead(pin), place(pin), pin.text));
   return pins.length > MOST_LISTED ? [element('span', 'nbnn-faint', '…'), ...entries] : entries;
 }

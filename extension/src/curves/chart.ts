@@ -3,8 +3,8 @@
 import uPlot from 'uplot';
 
 import { element, onResize, setText } from '../dom';
-import { measure } from '../format';
-import { type Pin, pinElement, swatch, tooltipLines } from './annotations';
+import type { Span } from '../run/messages';
+import { type Pin, pinElement, reading, swatch, tooltipLines } from './annotations';
 import type { Lens, StepRange } from './lens';
 import { type Line, plotOptions, strokeOf, table, type Unit } from './options';
 import { column, ROW_LENGTH } from './rows';
@@ -22,7 +22,7 @@ export interface ChartData {
   logScale: boolean;
   range: StepRange;
   pins: Pin[];
-  ceiling: number;
+  span: Span | null;
 }
 
 export class Chart {
@@ -53,14 +53,14 @@ export class Chart {
 
   draw(data: ChartData): void {
     this.data = data;
-    const { lines, unit, logScale, range, pins, ceiling } = data;
+    const { lines, unit, logScale, range, pins, span } = data;
     const build = JSON.stringify([lines.map(({ label, colour, look }) => [label, colour, look]), logScale]);
     if (build !== this.build) {
       this.build = build;
       this.rebuild();
     }
-    if (lines.length) this.plot?.setData(uPlot.join(lines.map((line) => table(line, unit, logScale, ceiling))));
-    this.latest.forEach((figure, index) => setText(figure, measure(lines[index]?.rows.at(-1) ?? NaN)));
+    if (lines.length) this.plot?.setData(uPlot.join(lines.map((line) => table(line, unit, logScale, span))));
+    this.latest.forEach((figure, index) => setText(figure, reading(lines[index]?.level ?? lines[index]?.rows.at(-1) ?? NaN)));
     const [first, last] = range;
     const visible = pins.filter(({ step }) => step >= first && step <= last);
     this.pins.replaceChildren(...visible.map((pin) => pinElement(pin, (pin.step - first) / (last - first))));
@@ -68,6 +68,7 @@ export class Chart {
     Object.assign(this.node.dataset, {
       firstStep: Math.min(...steps),
       lastStep: Math.max(0, ...steps),
+      highest: span?.high ?? '',
       rows: (lines[0]?.rows.length ?? 0) / ROW_LENGTH,
     });
   }
@@ -94,8 +95,10 @@ export class Chart {
     this.plot = undefined;
     if (!lines.length) return;
     const across: uPlot.Range.Function = () => [this.data.range[0] / unit.steps, this.data.range[1] / unit.steps];
-    const up: uPlot.Range.Function = (_, least: number | null, most) =>
-      least === null ? [null, null] : uPlot.rangeNum(least, Math.min(most, this.data.ceiling), 0.1, true);
+    const up: uPlot.Range.Function = (_, least: number | null, most) => {
+      const { low, high } = this.data.span ?? { low: least, high: most };
+      return low === null ? [null, null] : uPlot.rangeNum(low, high, 0.1, true);
+    };
     const options = plotOptions(lines, unit, logScale, across, up);
     const hooks = { setCursor: [(plot: uPlot) => this.hover(plot)], setSelect: [(plot: uPlot) => this.zoom(plot)] };
     this.plot = new uPlot({ ...this.size, ...options, hooks }, [[]], this.canvas);

@@ -2,6 +2,7 @@
 
 import { button, element } from '../dom';
 import { count } from '../format';
+import type { Span } from '../run/messages';
 import type { Pin } from './annotations';
 import { Chart } from './chart';
 import type { Lens, StepRange } from './lens';
@@ -18,8 +19,8 @@ export interface Plan {
   arrange: (curves: Curves) => Map<string, Line[]>;
   unit: Unit;
   pins: Pin[];
-  /** Losses above it run off the top of a linear chart that is not zoomed. */
-  ceiling?: number;
+  /** By title. Values beyond them run off a linear chart that is not zoomed. */
+  spans: Record<string, Span>;
 }
 
 export class ChartGrid {
@@ -33,7 +34,7 @@ export class ChartGrid {
   ) {}
 
   /** The log scale applies to the losses. */
-  draw({ curves, arrange, unit, pins, ceiling = Infinity }: Plan): void {
+  draw({ curves, arrange, unit, pins, spans }: Plan): void {
     const { lens } = this;
     const ends = [...curves.values()].map((rows) => column(rows, 0).at(-1) ?? 0);
     const range: StepRange = lens.range ?? [0, Math.max(1, ...ends)];
@@ -44,10 +45,9 @@ export class ChartGrid {
       this.charts.delete(title);
     }
     for (const [title, lines] of wanted) {
-      const isLoss = title.endsWith('loss');
-      const logScale = isLoss && lens.logScale;
-      const isCapped = isLoss && !logScale && !lens.range;
-      const data = { lines, unit, logScale, range, pins, ceiling: isCapped ? ceiling : Infinity };
+      const logScale = title.endsWith('loss') && lens.logScale;
+      const span = !logScale && !lens.range && Object.hasOwn(spans, title) ? spans[title] : null;
+      const data = { lines, unit, logScale, range, pins, span: span ?? null };
       const chart = this.charts.get(title) ?? new Chart(title, data, lens, this.pick, this.signal);
       if (!this.charts.has(title)) this.node.append(chart.node);
       this.charts.set(title, chart);

@@ -6,12 +6,12 @@ export type StepRange = [first: number, last: number];
 
 /** How the user looks at a view's curves. All its charts zoom together. */
 export class Lens extends Store {
-  logScale = false;
   /** The steps to average over, or 0. */
   smoothing = 0;
   range: StepRange | null = null;
   /** The curves within `range`, thinned afresh. Until they arrive, the charts magnify what they have. */
   detail: Curves | null = null;
+  private readonly isLog: { chosen?: boolean; suggested: boolean } = { suggested: false };
   private version = '';
   private fetched = '';
 
@@ -19,8 +19,18 @@ export class Lens extends Store {
     super();
   }
 
+  get logScale(): boolean {
+    return this.isLog.chosen ?? this.isLog.suggested;
+  }
+
+  /** It holds until the user chooses. */
+  suggestLogScale(suggested: boolean): void {
+    this.isLog.suggested = suggested;
+    this.changed();
+  }
+
   toggleLogScale(): void {
-    this.logScale = !this.logScale;
+    this.isLog.chosen = !this.logScale;
     this.changed();
   }
 

@@ -3,9 +3,12 @@
 import type uPlot from 'uplot';
 
 import { tick } from '../format';
+import type { Span } from '../run/messages';
 import { column } from './rows';
 
 const FEW_POINTS = 24;
+/** uPlot finds no marks for an axis that reaches much further. */
+const HIGHEST = 1e30;
 // eslint-disable-next-line @typescript-eslint/no-unsafe-enum-assignment -- uPlot's enums exist only in its types.
 const LOGARITHMIC: uPlot.Scale.Distr = 3;
 
@@ -24,8 +27,10 @@ export interface Line {
   /** As #rrggbb. */
   colour: string;
   /** A raw line has a point for each step, and is thin and pale. */
-  look: 'raw' | 'smooth' | 'dotted';
+  look: 'raw' | 'smooth' | 'dotted' | 'level';
   rows: Float32Array;
+  /** The value of a level line, which may have no rows. */
+  level?: number;
 }
 
 export interface Unit {
@@ -49,7 +54,8 @@ export function plotOptions(
     const edge: uPlot.Series = { stroke: `${line.colour}50`, width: 1, points: { show: false } };
     const sparse = (plot: uPlot) => [...(plot.data[3 * index + 3] ?? [])].filter(Number.isFinite).length <= FEW_POINTS;
     const points = { show: line.look === 'dotted' && sparse, size: 5, fill: line.colour };
-    return [edge, edge, { stroke: strokeOf(line), width: line.look === 'raw' ? 1 : 2, points }];
+    const dash = line.look === 'level' ? [5, 4] : [];
+    return [edge, edge, { stroke: strokeOf(line), width: line.look === 'raw' || dash.length ? 1 : 2, dash, points }];
   });
   return {
     legend: { show: false },
@@ -66,10 +72,11 @@ export function plotOptions(
 }
 
 /** The columns x, low, high and mean. What cannot be drawn becomes a gap. */
-export function table({ rows }: Line, unit: Unit, logScale: boolean, ceiling: number): uPlot.AlignedData {
+export function table({ rows }: Line, unit: Unit, logScale: boolean, span: Span | null): uPlot.AlignedData {
   // A canvas drops a line to a point that is too far outside it.
+  const ceiling = span ? span.high + 100 * (span.high - span.low) : HIGHEST;
   const drawable = (value: number) =>
-    Number.isFinite(value) && (value > 0 || !logScale) ? Math.min(value, 100 * ceiling) : null;
+    Number.isFinite(value) && (value > 0 || !logScale) ? Math.min(value, ceiling) : null;
   const [low, high] = [column(rows, 1), column(rows, 2)];
   const thinned = low.some((value, row) => value < (high[row] ?? NaN));
   const edges = [low, high].map((values) => values.map((value) => (thinned ? drawable(value) : null)));

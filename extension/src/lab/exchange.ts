@@ -1,8 +1,10 @@
 /** What kernels write for the server, and read from it. nbnn/mailbox_files.py mirrors it, name for name. */
 
-import type { Request } from '../messages';
+import type { Reply, Request } from '../messages';
 
+/** Of a sweep too, whose steps are the trials that have ended. */
 export interface RunReport {
+  kind: 'run' | 'sweep';
   key: string;
   name: string;
   state: 'queued' | 'running' | 'paused' | 'finished' | 'stopped' | 'failed';
@@ -13,6 +15,8 @@ export interface RunReport {
   /** The loss, thinned. Null stands for a value that is not finite. */
   curve: (number | null)[];
   error: string | null;
+  /** Why a run that has ended is of no use, although it did not fail. */
+  trouble: string | null;
   cell_id: string | null;
   /** The file to go on from. Until a resumed run has saved itself, that is the one that it came from. */
   saved_to: string | null;
@@ -38,7 +42,23 @@ export interface TellView {
   request: Request;
 }
 
-export type Order = SteerRun | TellView;
+export interface MirrorView {
+  kind: 'mirror_view';
+  view: string;
+  ticket: string;
+}
+
+export type Order = SteerRun | TellView | MirrorView;
+
+export interface Mirror {
+  edition: number;
+  /** Of the pages that have asked for it. */
+  tickets: string[];
+  bundle: string;
+  state: Record<string, unknown>;
+  /** To the latest urgent requests. */
+  replies: Reply[];
+}
 
 export interface SavedStill {
   data: Record<string, string | Record<string, string | number>>;

@@ -8,8 +8,9 @@ import { Panel, Widget } from '@lumino/widgets';
 import { element, showText } from '../dom';
 import { KernelViews } from './presence';
 import { IRuns } from './runs/plugin';
-import type { RunsStore } from './runs/store';
+import { isActive, type RunsStore } from './runs/store';
 import { Server } from './server';
+import { standIn } from './stand_in';
 
 const VIEW_TYPE = 'application/vnd.nbnn.view+json';
 const WIDGET_TYPE = 'application/vnd.jupyter.widget-view+json';
@@ -35,6 +36,7 @@ class ViewRenderer extends Panel implements IRenderMime.IRenderer {
   private readonly caption = new Widget({ node: element('div', 'nbnn-still-caption') });
   /** What is shown, and the data that it was made from. */
   private shown: { renderer: Widget; from: unknown } | undefined;
+  private standIn: { widget: Widget; life: AbortController } | undefined;
   private fetching = false;
   private readonly timer = setInterval(() => void this.refresh(), LOOK_EVERY_MS);
 
@@ -52,6 +54,7 @@ class ViewRenderer extends Panel implements IRenderMime.IRenderer {
 
   override dispose(): void {
     clearInterval(this.timer);
+    this.dropStandIn();
     super.dispose();
   }
 
@@ -64,7 +67,11 @@ class ViewRenderer extends Panel implements IRenderMime.IRenderer {
     const presence = this.around.views.presenceOf(id);
     const live = presence === 'live' && rendermime.mimeTypes.includes(WIDGET_TYPE);
     const type = live ? WIDGET_TYPE : STILL_TYPES.find((each) => each in model.data);
-    showText(this.caption.node, CAPTIONS[presence]);
+    if (presence === 'unknown') this.askForStandIn(model);
+    else this.dropStandIn();
+    const isStoodInFor = this.standIn?.widget.isHidden === false;
+    showText(this.caption.node, isStoodInFor ? null : CAPTIONS[presence]);
+    this.shown?.renderer.setHidden(isStoodInFor);
     if (type === undefined) return;
     const from = live ? id : model.data[type];
     if (this.shown?.from === from) return;
@@ -73,6 +80,26 @@ class ViewRenderer extends Panel implements IRenderMime.IRenderer {
     this.shown = { renderer, from };
     this.insertWidget(0, renderer);
     await renderer.renderModel(model);
+  }
+
+  /** Only a kernel that has something active reads its orders. */
+  private askForStandIn(model: IRenderMime.IMimeModel): void {
+    const { address } = model.data[VIEW_TYPE] as { address: string | null };
+    const { runs, server } = this.around;
+    if (this.standIn || !address || !runs.runs.some((run) => isActive(run) && address.startsWith(run.mailbox))) return;
+    const { widget, life } = (this.standIn = { widget: new Widget(), life: new AbortController() });
+    widget.hide();
+    this.addWidget(widget);
+    standIn(server, address, widget.node, life.signal, () => {
+      widget.show();
+      void this.refresh();
+    });
+  }
+
+  private dropStandIn(): void {
+    this.standIn?.life.abort();
+    this.standIn?.widget.dispose();
+    this.standIn = undefined;
   }
 
   /** A page that was closed or reloaded has missed the kernel's updates. This puts them into the notebook. */

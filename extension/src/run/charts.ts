@@ -2,7 +2,7 @@ import { pinList } from '../curves/annotations';
 import { ChartGrid } from '../curves/grid';
 import type { Unit } from '../curves/options';
 import { element, fillWhenChanged, showText } from '../dom';
-import { ceilingOf, linesByMeasure, pinsOf } from './lines';
+import { linesByMeasure, pinsOf } from './lines';
 import type { RunStore } from './store';
 
 /** A chart for the loss and one for each metric, and below them what their pins mean. */
@@ -15,11 +15,11 @@ export function charts(run: RunStore, signal: AbortSignal): HTMLElement {
     const pins = pinsOf(status);
     const waiting = status.state === 'running' ? 'The curves start with the first step.' : null;
     showText(placeholder, curves.size ? null : waiting);
-    fillWhenChanged(notes, pins, () => pinList(pins));
-    if (picked !== null) pins.unshift({ step: picked, tone: 'picked', sign: '', text: '' });
     const unit: Unit = status.step_shift ? { name: 'step', steps: 1 } : { name: 'epoch', steps: status.steps_per_epoch };
-    const ceiling = ceilingOf(curves, status);
-    grid.draw({ curves, arrange: (shown) => linesByMeasure(shown, lens), unit, pins, ceiling });
+    fillWhenChanged(notes, [pins, unit], () => pinList(pins, unit));
+    if (picked !== null) pins.unshift({ step: picked, tone: 'picked', sign: '', text: '' });
+    const { guess, spans } = run.assessment;
+    grid.draw({ curves, arrange: (shown) => linesByMeasure(shown, lens, guess), unit, pins, spans });
   };
   run.watch(draw, signal);
   lens.watch(draw, signal);

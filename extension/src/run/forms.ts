@@ -20,7 +20,7 @@ export class Forms {
   field(name: string, label: string, { initial = (): string => '', hint = (): string => '' } = {}): HTMLElement {
     const input = element('input', 'nbnn-input');
     input.spellcheck = false;
-    this.run.watch(() => (input.placeholder = hint()), this.signal);
+    for (const store of [this.run, this.run.kernel]) store.watch(() => (input.placeholder = hint()), this.signal);
     return this.bound(name, label, input, initial);
   }
 
@@ -32,6 +32,8 @@ export class Forms {
   action(label: string, command: () => RunCommand, className = ''): HTMLButtonElement {
     const { run } = this;
     const made = button(label, () => void run.command(command()), className);
+    // The second half of a double click may land on the button that has taken this one's place, as Resume takes Pause's.
+    made.addEventListener('click', (event) => event.detail > 1 && event.stopImmediatePropagation(), { capture: true });
     run.kernel.watch(() => setPending(made, run.kernel.isPending(command().kind)), this.signal);
     return made;
   }
@@ -41,7 +43,7 @@ export class Forms {
     const made = element('div', 'nbnn-group', ...parts);
     made.addEventListener('keydown', (event) => {
       if (event.key !== 'Enter' || event.shiftKey || !(event.target instanceof HTMLInputElement)) return;
-      made.querySelector('button')?.click();
+      made.querySelector<HTMLElement>('button:not([hidden])')?.click();
     });
     return made;
   }

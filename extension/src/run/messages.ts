@@ -4,9 +4,14 @@
  */
 
 export type RunState = 'queued' | 'running' | 'paused' | 'finished' | 'stopped' | 'failed';
+export type Remedy = 'retry' | 'restore_best' | 'extend' | 'report';
 
 export interface Control {
   kind: 'pause' | 'resume' | 'stop' | 'replace_previous' | 'restore_best' | 'never_stop_early' | 'run_code' | 'sync';
+}
+
+export interface FindRetryRate {
+  kind: 'find_retry_rate';
 }
 
 export interface AskReport {
@@ -28,6 +33,7 @@ export interface Steer {
 export interface Retry {
   kind: 'retry';
   step: number;
+  /** Empty for the one that a search finds. */
   learning_rate: string;
 }
 
@@ -50,7 +56,7 @@ export interface Zoom {
   last: number;
 }
 
-export type RunCommand = Control | AskReport | StopOther | Steer | Retry | StopEarly | Fork | Zoom;
+export type RunCommand = Control | FindRetryRate | AskReport | StopOther | Steer | Retry | StopEarly | Fork | Zoom;
 
 /** The curves one after another, each with so many rows. */
 export interface Detail {
@@ -62,6 +68,12 @@ export interface Detail {
 export interface RunCode {
   kind: 'run_code';
   code: string;
+}
+
+export interface RetryRate {
+  kind: 'retry_rate';
+  rate: string;
+  reason: string;
 }
 
 export interface Mistake {
@@ -76,6 +88,7 @@ export interface Mistake {
 export interface Classification {
   kind: 'classification';
   caption: string;
+  summary: string;
   classes: string[];
   /** A row for each true class. */
   confusion: number[][];
@@ -85,11 +98,13 @@ export interface Classification {
 export interface Regression {
   kind: 'regression';
   caption: string;
+  summary: string;
   true: number[];
   predicted: number[];
+  worst: Mistake[];
 }
 
-export type RunOutcome = Detail | RunCode | Classification | Regression;
+export type RunOutcome = Detail | RunCode | RetryRate | Classification | Regression;
 
 export interface OtherRun {
   key: string;
@@ -102,11 +117,34 @@ export interface Mark {
   text: string;
 }
 
-export interface Diverged {
+export interface Finding {
+  kind: 'diverged' | 'blown_up' | 'no_better' | 'stalled' | 'overfitted' | 'improving' | 'settled';
+  text: string;
+  is_broken: boolean;
+  remedy: Remedy | null;
+  /** Where a retry goes back to. */
   step: number;
-  /** Where the offer to try again goes back to. */
-  safe_step: number;
-  suggested_rate: string;
+  epochs: number | null;
+}
+
+export interface Level {
+  label: string;
+  value: number;
+}
+
+/** The values that a linear chart shows until it is zoomed. */
+export interface Span {
+  low: number;
+  high: number;
+}
+
+export interface Assessment {
+  verdict: Finding | null;
+  guess: Level | null;
+  /** By the title of a chart. */
+  spans: Record<string, Span>;
+  /** Whether the loss is best drawn so. */
+  log_scale: boolean;
 }
 
 /** The graph of a diverged run, and the key of the box at fault. */
@@ -141,7 +179,7 @@ export interface RunStatus {
   change_count: number;
   best_step: number | null;
   early_stopping: string | null;
-  diverged: Diverged | null;
+  diverged_at: number | null;
   first_step: number;
   saved_to: string | null;
 }
@@ -156,6 +194,7 @@ export interface Choices {
 export interface Snapshot {
   seq: number;
   status: RunStatus;
+  assessment: Assessment;
   curves: Record<string, DataView>;
 }
 
@@ -183,6 +222,8 @@ export interface Contender {
   generation: number;
   /** Where it continues another run, or forks from one. */
   joins: Mark | null;
+  /** Where it went back to the weights of an earlier step. */
+  restores: Mark | null;
 }
 
 export interface TableRow {
@@ -195,5 +236,6 @@ export interface Compared {
   runs: Contender[];
   differences: TableRow[];
   results: TableRow[];
+  spans: Record<string, Span>;
   curves: Record<string, DataView>;
 }

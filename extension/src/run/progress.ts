@@ -10,7 +10,7 @@ export function stateBadge(run: RunStore, signal: AbortSignal): HTMLElement {
   badge.role = 'status';
   run.watch(() => {
     const { state, compiling } = run.status;
-    badge.dataset.state = state;
+    Object.assign(badge.dataset, { state, broken: run.verdict?.is_broken === true });
     setText(badge, state === 'running' && compiling ? 'compiling' : state);
   }, signal);
   return badge;
@@ -22,7 +22,7 @@ export function progressBar(run: RunStore, signal: AbortSignal): HTMLElement {
   bar.role = 'progressbar';
   run.watch(() => {
     const { state, step, total_steps } = run.status;
-    bar.dataset.state = state;
+    Object.assign(bar.dataset, { state, broken: run.verdict?.is_broken === true });
     bar.ariaValueNow = String(step);
     bar.ariaValueMax = String(total_steps);
     filled.style.width = `${(100 * step) / Math.max(total_steps, 1)}%`;

@@ -1,6 +1,6 @@
 /** Where the model goes wrong: a confusion matrix with the worst examples, or predicted against true. */
 
-import { element, setText } from '../dom';
+import { element, setText, showText } from '../dom';
 import { count } from '../format';
 import { Forms } from './forms';
 import type { Classification, Mistake } from './messages';
@@ -15,6 +15,7 @@ const LONGEST_LEVEL_NAME = 3;
 const LONGEST_NARROW_NAME = 10;
 
 export function examplesTab(run: RunStore, signal: AbortSignal): HTMLElement[] {
+  const summary = element('span', 'nbnn-title');
   const [caption, body] = [element('span', 'nbnn-faint'), element('div', 'nbnn-report')];
   const forms = new Forms(run, signal);
   const refresh = forms.action('Refresh', () => run.reportCommand);
@@ -24,13 +25,15 @@ export function examplesTab(run: RunStore, signal: AbortSignal): HTMLElement[] {
   run.watch(() => {
     const { report } = run;
     refresh.hidden = run.status.state !== 'running';
+    showText(summary, report?.summary ?? null);
     setText(caption, report?.caption ?? (run.answer ? '' : 'Predicting…'));
     if (report === shown) return;
     shown = report;
-    if (report?.kind === 'classification') body.replaceChildren(confusion(report), worst(report));
-    else body.replaceChildren(report ? section('Predicted against true', scatter(report)) : '');
+    if (!report) body.replaceChildren();
+    else if (report.kind === 'classification') body.replaceChildren(confusion(report), worst(report.worst));
+    else body.replaceChildren(section('Predicted against true', scatter(report)), worst(report.worst));
   }, signal);
-  const heading = element('div', 'nbnn-row nbnn-remark', caption, element('div', 'nbnn-actions', refresh));
+  const heading = element('div', 'nbnn-row nbnn-remark', summary, caption, element('div', 'nbnn-actions', refresh));
   return [...chooser, heading, body];
 }
 
@@ -65,10 +68,11 @@ function confusion({ classes, confusion }: Classification): HTMLElement {
   return section('Confusion matrix', element('div', '', legend, table));
 }
 
-function worst(report: Classification): HTMLElement {
+function worst(mistakes: Mistake[]): HTMLElement {
   const legend = element('div', 'nbnn-faint', 'True → predicted, with the highest loss first');
-  const list = element('div', 'nbnn-mistakes', ...report.worst.map(mistake));
-  list.classList.toggle('nbnn-wordy', report.classes.some((name) => name.length > LONGEST_NARROW_NAME));
+  const list = element('div', 'nbnn-mistakes', ...mistakes.map(mistake));
+  const longest = Math.max(...mistakes.flatMap((each) => [each.true.length, each.predicted.length]));
+  list.classList.toggle('nbnn-wordy', longest > LONGEST_NARROW_NAME);
   return section('Worst examples', element('div', '', legend, list));
 }
 

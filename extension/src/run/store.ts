@@ -5,7 +5,19 @@ import { type Curves, curvesFrom, floats, ROW_LENGTH } from '../curves/rows';
 import type { Kernel } from '../kernel';
 import type { KernelMessage } from '../messages';
 import { Store } from '../store';
-import type { Choices, Classification, Delta, Fault, Regression, RunCommand, RunStatus, Snapshot } from './messages';
+import type {
+  Assessment,
+  Choices,
+  Classification,
+  Delta,
+  Fault,
+  Finding,
+  RetryRate,
+  Regression,
+  RunCommand,
+  RunStatus,
+  Snapshot,
+} from './messages';
 
 export interface RunViewState {
   snapshot: Snapshot;
@@ -20,6 +32,9 @@ export type Tab = 'Steer' | 'Rewind' | 'Examples' | 'Code';
 /** Follows a run: starts from the widget's snapshot, and applies the deltas that come after it. */
 export class RunStore extends Store {
   status: RunStatus;
+  assessment: Assessment;
+  /** The rate to try again with, after the loss has blown up. */
+  retryRate: RetryRate | null = null;
   curves: Curves = new Map();
   readonly choices: Choices;
   readonly lens: Lens;
@@ -31,6 +46,8 @@ export class RunStore extends Store {
   /** What the kernel said to the last click. */
   answer: { refused: boolean; text: string } | null = null;
   private seq = 0;
+  /** The ending for which a rate was asked. */
+  private rateAskedFor = '';
   private askedForSnapshot = false;
   private readonly fetched = new Map<Tab, string>();
 
@@ -41,12 +58,16 @@ export class RunStore extends Store {
     super();
     this.choices = model.get('choices');
     this.lens = new Lens(kernel);
-    this.status = model.get('snapshot').status;
+    ({ status: this.status, assessment: this.assessment } = model.get('snapshot'));
     this.restore(model.get('snapshot'));
     model.on('change:snapshot', () => this.restore(model.get('snapshot')));
     model.on('msg:custom', (message: KernelMessage, buffers: DataView[]) => {
       if (message.kind === 'delta') this.apply(message, buffers);
     });
+  }
+
+  get verdict(): Finding | null {
+    return this.assessment.verdict;
   }
 
   get picked(): number | null {
@@ -109,8 +130,26 @@ export class RunStore extends Store {
     void this.command(command, background);
   }
 
-  private restore({ seq, status, curves }: Snapshot): void {
+  /** Unasked only where the rate is known to be at fault, since the search takes the device for a while. */
+  private async renewRate(): Promise<void> {
+    const { verdict, status } = this;
+    const isDue = verdict?.remedy === 'retry' && ['diverged', 'blown_up'].includes(verdict.kind) && status.state !== 'running';
+    const ending = isDue ? String([status.generation, status.step]) : '';
+    if (ending === this.rateAskedFor) return;
+    [this.rateAskedFor, this.retryRate] = [ending, null];
+    this.typed.delete('retry');
+    if (!isDue) return;
+    const outcome = await this.kernel.ask({ kind: 'find_retry_rate' }, { background: true });
+    if (ending !== this.rateAskedFor) return;
+    if (outcome.kind === 'retry_rate') this.retryRate = outcome;
+    if (outcome.kind === 'failed') this.answer = { refused: true, text: outcome.message };
+    this.changed();
+  }
+
+  private restore({ seq, status, assessment, curves }: Snapshot): void {
     this.seq = seq;
+    this.assessment = assessment;
+    this.lens.suggestLogScale(assessment.log_scale);
     this.curves = curvesFrom(curves);
     this.askedForSnapshot = false;
     this.follow(status);
@@ -139,6 +178,7 @@ export class RunStore extends Store {
     const horizon = (this.lens.range?.[1] ?? 0) + status.steps_per_epoch + 1;
     this.lens.follow(String([status.generation, Math.min(status.step, horizon), status.state]));
     this.renewTab(true);
+    void this.renewRate();
     this.changed();
   }
 }

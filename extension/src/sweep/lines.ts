@@ -1,7 +1,7 @@
 /** The leading trials in colour, over the others in grey. */
 
 import type { Line } from '../curves/options';
-import { column, type Curves, ROW_LENGTH } from '../curves/rows';
+import { type Curves, ROW_LENGTH } from '../curves/rows';
 import type { TrialRow } from './messages';
 
 const GREY = '#9aa1aa';
@@ -20,11 +20,4 @@ export function trialLines(curves: Curves, trials: TrialRow[]): Map<string, Line
     charts.set(title, lines);
   }
   return charts;
-}
-
-/** A trial that blows up must not flatten the curves of those that lead. */
-export function lossCeiling(charts: Map<string, Line[]>): number {
-  const leading = [...charts].flatMap(([title, lines]) => (title.endsWith('loss') ? lines : [])).filter((l) => l.label);
-  const highest = Math.max(...leading.flatMap(({ rows }) => column(rows, 3)).filter(Number.isFinite));
-  return highest > 0 ? 1.5 * highest : Infinity;
 }

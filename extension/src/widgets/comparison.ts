@@ -33,12 +33,12 @@ const widget: AnyWidget<{ compared: Compared }> = () => {
 
       const draw = () => {
         const compared = model.get('compared');
-        const { runs, differences, results } = compared;
+        const { runs, differences, results, spans } = compared;
         const pins = joinPins(runs);
         const curves = curvesFrom(compared.curves);
         const unit = { name: 'step', steps: 1 } as const;
-        grid.draw({ curves, arrange: (shown) => linesByTitle(shown, runs, lens), unit, pins });
-        fillWhenChanged(notes, pins, () => pinList(pins));
+        grid.draw({ curves, arrange: (shown) => linesByTitle(shown, runs, lens), unit, pins, spans });
+        fillWhenChanged(notes, pins, () => pinList(pins, unit));
         fillWhenChanged(table, [runs, differences, results], () => [comparisonTable(compared)]);
       };
       model.on('change:compared', draw);

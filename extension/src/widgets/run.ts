@@ -8,12 +8,14 @@ import { filesPanel } from '../files/panel';
 import { FilesStore } from '../files/store';
 import { Kernel } from '../kernel';
 import { nestedViews } from '../nested';
+import { otherRuns } from '../others';
 import { charts } from '../run/charts';
-import { failureNotice, otherRuns, queueNotice, steeringButtons } from '../run/controls';
+import { queueNotice, steeringButtons } from '../run/controls';
 import { faultGraph } from '../run/fault';
 import { figures, progressBar, smallPrint, stateBadge } from '../run/progress';
 import { RunStore, type RunViewState } from '../run/store';
 import { tabs } from '../run/tabs';
+import { verdictNotice } from '../run/verdict';
 import { withShortcut } from '../shortcut';
 
 import '../run/run.css';
@@ -48,6 +50,7 @@ const widget: AnyWidget<RunViewState> = () => {
       const actions = element('div', 'nbnn-actions', ...steeringButtons(run, signal), ...buttons);
       const title = element('span', 'nbnn-title', run.status.name);
       const nested = nestedViews({ host, signal });
+      const others = otherRuns((key) => run.command({ kind: 'stop_other', key }));
       el.append(
         card(
           'run',
@@ -56,18 +59,19 @@ const widget: AnyWidget<RunViewState> = () => {
           panel,
           pendingNotice(run.kernel, signal),
           queueNotice(run, signal),
-          failureNotice(run, signal),
+          verdictNotice(run, signal),
           faultGraph(model, signal),
           figures(run, signal),
           charts(run, signal),
           tabs(run, signal),
           log(run, signal),
-          otherRuns(run, signal),
+          others.node,
           smallPrint(run, signal),
         ),
         nested.node,
       );
 
+      run.watch(() => others.show(run.status.others), signal);
       run.watch(() => files.offerBest(run.status.best_step), signal);
       model.on('change:forks', () => nested.show(model.get('forks')));
       nested.show(model.get('forks'));

@@ -8,8 +8,9 @@ import { Lens } from '../curves/lens';
 import { type Curves, curvesFrom } from '../curves/rows';
 import { button, element, fillWhenChanged, setPending, setText, showText } from '../dom';
 import { Kernel } from '../kernel';
+import { otherRuns } from '../others';
 import { withShortcut } from '../shortcut';
-import { lossCeiling, trialLines } from '../sweep/lines';
+import { trialLines } from '../sweep/lines';
 import type { Standings } from '../sweep/messages';
 import { trialTable } from '../sweep/table';
 
@@ -40,7 +41,8 @@ const widget: AnyWidget<{ compared: Standings }> = () => {
       controls.append(stop);
       badge.role = 'status';
       const bar = element('div', 'nbnn-bar', title, badge, words, controls);
-      el.append(card('sweep', bar, progress, pendingNotice(kernel, signal), failure, grid.node, table));
+      const [leader, others] = [element('div', 'nbnn-leader'), otherRuns((key) => kernel.ask({ kind: 'stop_other', key }))];
+      el.append(card('sweep', bar, progress, pendingNotice(kernel, signal), failure, leader, grid.node, table, others.node));
 
       const draw = () => {
         const standings = model.get('compared');
@@ -48,13 +50,15 @@ const widget: AnyWidget<{ compared: Standings }> = () => {
         setText(title, standings.name);
         setText(badge, state);
         setText(words, standings.progress);
+        setText(leader, standings.leader);
+        others.show(standings.others);
         showText(failure, standings.error);
         badge.dataset.state = progress.dataset.state = state;
         filled.style.width = `${100 * standings.share_done}%`;
         stop.hidden = state !== 'running';
         const curves = curvesFrom(standings.curves);
         const arrange = (shown: Curves) => trialLines(shown, trials);
-        grid.draw({ curves, arrange, unit: { name: 'epoch', steps: 1 }, pins: [], ceiling: lossCeiling(arrange(curves)) });
+        grid.draw({ curves, arrange, unit: { name: 'epoch', steps: 1 }, pins: [], spans: standings.spans });
         fillWhenChanged(table, [standings.columns, trials], () => [trialTable(standings)]);
       };
       model.on('change:compared', draw);

@@ -118,7 +118,9 @@ def _stalled(run: Evidence) -> Verdict | None:
         return None
     if losses[-1] < run.guess.loss / 2 or np.ptp(losses) > _NO_CHANGE * losses[0]:
         return None
-    return Verdict("stalled", f"It is not learning: the loss has stayed at {losses[-1]:.3g} from the start.", "retry")
+    return Verdict(
+        "stalled", f"It is not learning: the loss has stayed at {figure(losses[-1], 3)} from the start.", "retry"
+    )
 
 
 def _against_guess(what: str, loss: float, guess: ConstantGuess, to_beat: float) -> str:
@@ -187,5 +189,5 @@ def _about(guess: ConstantGuess, loss: float) -> str:
     return f"about {figure(loss)}, by a sample of the rows" if guess.is_sampled else figure(loss)
 
 
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.4g}"
+def figure(value: float, digits: int = 4) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.{digits}g}"

@@ -1,15 +1,20 @@
 """The curves of several runs on one axis of steps, and the tables that go with them."""
 
+import math
+import re
 from typing import Any
 
 import numpy as np
 
 from nbnn.api.comparison import Comparison
 from nbnn.api.run import Run
+from nbnn.api.text_tables import cut_to
 from nbnn.graph.node import Array
+from nbnn.training.run.verdict import figure
 from nbnn.views.run.curves import Curves
-from nbnn.views.run.messages import Compared, Contender, Mark, TableRow
+from nbnn.views.run.messages import Compared, Contender, Mark, Span, TableRow
 from nbnn.views.run.plotting import Line, Plot, still_of
+from nbnn.views.run.spans import below_blow_up, sound_part
 from nbnn.views.still import Still
 from nbnn.views.wording import printable
 
@@ -27,22 +32,38 @@ class Overlay:
         self._comparison, self._runs = comparison, comparison.runs
         self._places: list[tuple[int, int]] = []
         self._curves: list[Curves] = []
+        self._partings: dict[Run, tuple[int, int]] = {}
+        """For a fork, its parent's generation and the last step that they then shared."""
 
     def _read(self) -> None:
         # A queued run learns only at its turn where it starts.
-        firsts = [run.first_step if run.parent in self._runs else 0 for run in self._runs]
+        firsts = [self._parting(run) for run in self._runs]
         if (places := list(zip(firsts, self._comparison.offsets, strict=True))) != self._places:
             self._places = places
             self._curves = [Curves(run, *place) for run, place in zip(self._runs, places, strict=True)]
         for curves in self._curves:
             curves.read()
 
+    def _parting(self, fork: Run) -> int:
+        """Up to this step its parent's curve serves. A parent that was rewound may have gone another way earlier."""
+        if (parent := fork.parent) is None or parent not in self._runs:
+            return 0
+        if (generation := parent.generation) != self._partings.setdefault(fork, (0, fork.first_step))[0]:
+            shared = min(fork.first_step, parent.step)
+            own, parents = (run.curves().step_loss[:shared] for run in (fork, parent))
+            self._partings[fork] = generation, int(np.append(own[: len(parents)] != parents, True).argmax())
+        return self._partings[fork][1]
+
     def message(self) -> Compared:
         self._read()
-        differences = [_row(name, values) for name, values in self._comparison.differences.items()]
-        curves = _keyed(self._joined([each.rows() for each in self._curves]))
-        as_bytes = {key: rows.tobytes() for key, rows in curves.items()}
-        return Compared(runs=self._contenders(), differences=differences, results=self._results(), curves=as_bytes)
+        curves = self._joined([each.rows() for each in self._curves])
+        return Compared(
+            runs=self._contenders(),
+            differences=[_row(name, values) for name, values in self._comparison._in_words().items()],
+            results=self._results(),
+            spans=self._spans(curves),
+            curves={key: rows.tobytes() for key, rows in _keyed(curves).items()},
+        )
 
     def between(self, first: int, last: int) -> dict[str, Array]:
         return _keyed(self._joined([each.between(first, last) for each in self._curves]))
@@ -50,13 +71,23 @@ class Overlay:
     def still(self) -> Still:
         self._read()
         charts: dict[str, list[Line]] = {}
-        contenders = self._contenders()
-        for run, curves in zip(contenders, self._joined([each.rows() for each in self._curves]), strict=True):
+        contenders, by_run = self._contenders(), self._joined([each.rows() for each in self._curves])
+        for run, curves in zip(contenders, by_run, strict=True):
             for name, rows in curves.items():
                 line = Line(f"{run['name']}:", run["colour"], name == "loss", rows)
-                charts.setdefault(name.replace("val_", "validation ", 1), []).append(line)
-        marks = [run["joins"] for run in contenders if run["joins"]]
-        return still_of(Plot(charts, marks, "step"), repr(self._comparison))
+                charts.setdefault(title_of(name), []).append(line)
+        marks = [mark for run in contenders for mark in (run["joins"], run["restores"]) if mark]
+        return still_of(Plot(charts, marks, "step", spans=self._spans(by_run)), repr(self._comparison))
+
+    def _spans(self, by_run: list[dict[str, Array]]) -> dict[str, Span]:
+        """A run that has blown up must not flatten the curves of the others."""
+        offsets = (offset for _, offset in self._places)
+        sound = [sound_part(*each) for each in zip(self._runs, by_run, offsets, strict=True)]
+        spans = {
+            title_of(name): below_blow_up(*([each[name] for each in side if name in each] for side in (by_run, sound)))
+            for name in {name for curves in by_run for name in curves}
+        }
+        return {title: span for title, span in spans.items() if span}
 
     def _joined(self, by_run: list[dict[str, Array]]) -> list[dict[str, Array]]:
         """The curves to draw. The epochs of a continuation hang on the last one of the run before."""
@@ -73,27 +104,26 @@ class Overlay:
 
     def _contenders(self) -> list[Contender]:
         continues = dict(zip(self._runs, self._comparison.continues, strict=True))
-        colours = _colours(continues)
+        colours, names = _colours(continues), dict(zip(self._runs, self._comparison.names, strict=True))
         return [
             Contender(
-                name=run.name,
+                name=name,
                 state=run.state,
                 colour=colours[run],
                 step=run.step,
                 generation=run.generation,
-                joins=_joint(run, continues[run], offset),
+                joins=_joint(run, continues[run], offset, names),
+                restores=_restore(run, name, offset),
             )
-            for run, (_, offset) in zip(self._runs, self._places, strict=True)
+            for run, name, (_, offset) in zip(self._runs, self._comparison.names, self._places, strict=True)
         ]
 
     def _results(self) -> list[TableRow]:
-        latest = [{name: rows[-1, -1] for name, rows in each.rows().items()} for each in self._curves]
-        names = dict.fromkeys(name for each in latest for name in each if name != "loss")
-        return [
-            _row("state", [run.state for run in self._runs]),
-            _row("step", [f"{run.step:,}" for run in self._runs]),
-            *(_row(name, [each.get(name) for each in latest]) for name in names),
-        ]
+        return [_row(name, list(map(_result, values))) for name, values in self._comparison.results.items()]
+
+
+def title_of(curve: str) -> str:
+    return re.sub("^val_", "validation ", curve)
 
 
 def _keyed(by_run: list[dict[str, Array]]) -> dict[str, Array]:
@@ -111,20 +141,31 @@ def _colours(continues: dict[Run, Run | None]) -> dict[Run, str]:
     return colours
 
 
-def _joint(run: Run, earlier: Run | None, offset: int) -> Mark | None:
-    step = offset + run.first_step
-    if earlier is not None:
-        return Mark(step=step, text=f"{run.name} continues {earlier.name}")
-    if run.parent is not None:
-        return Mark(step=step, text=f"{run.name} forks from {run.parent.name}")
-    return Mark(step=step, text=f"{run.name} continues an earlier run") if offset else None
+def _joint(run: Run, earlier: Run | None, offset: int, names: dict[Run, str]) -> Mark | None:
+    step, origin = offset + run.first_step, earlier or run.parent
+    if origin is not None:
+        verb = "forks from" if earlier is None else "continues"
+        return Mark(step=step, text=f"{names[run]} {verb} {names.get(origin, origin.name)}")
+    return Mark(step=step, text=f"{names[run]} continues an earlier run") if offset else None
+
+
+def _restore(run: Run, name: str, offset: int) -> Mark | None:
+    """The latest."""
+    for step, settings, _ in reversed(run.changes):
+        if step >= run.first_step and (source := settings.get("weights_of_step")) is not None:
+            return Mark(step=offset + step, text=f"{name} restores the weights of its step {source:,}")
+    return None
+
+
+def _result(value: Any) -> Any:
+    if isinstance(value, float):
+        return figure(value) if math.isfinite(value) else "not finite"
+    return f"{value:,}" if isinstance(value, int) else value
 
 
 def _row(label: str, values: list[Any]) -> TableRow:
-    return TableRow(label=label, cells=[printable(_cell(value))[:_LONGEST_CELL] for value in values])
+    return TableRow(label=label, cells=[cut_to(printable(_cell(value)), _LONGEST_CELL) for value in values])
 
 
 def _cell(value: Any) -> str:
-    if isinstance(value, np.floating):
-        return f"{value:.4g}"
     return "\N{EN DASH}" if value is None else str(value)

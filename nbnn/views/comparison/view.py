@@ -83,5 +83,5 @@ class ComparisonView(Following):
     def edition(self) -> Hashable:
         if any(run.state in ACTIVE for run in self._runs):
             return self._edition_at_rest
-        self._edition_at_rest = tuple((run.step, run.generation) for run in self._runs)
+        self._edition_at_rest = tuple((run.step, run.generation, run.weights_step) for run in self._runs)
         return self._edition_at_rest

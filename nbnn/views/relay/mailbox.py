@@ -1,5 +1,6 @@
 """This process's folder among the server's status files."""
 
+import base64
 import json
 import os
 import re
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from nbnn import mailbox_files
 from nbnn.formats.atomic import replace_patiently
-from nbnn.mailbox_files import KernelReport, RunReport, SavedStill
+from nbnn.mailbox_files import KernelReport, Mirror, RunReport, SavedStill
 from nbnn.views.still import MimeBundle
 
 _MOST_STILLS = 200
@@ -58,6 +59,10 @@ class Mailbox:
             if len(self._stills) > _MOST_STILLS:
                 self._drop(next(iter(self._stills)))
 
+    def keep_mirror(self, view: str, mirror: Mirror) -> None:
+        with suppress(OSError):
+            _write_private(self.folder / f"{view}{mailbox_files.MIRROR_SUFFIX}", mirror)
+
     def drop_still(self, view: str) -> None:
         with self._lock:
             self._drop(view)
@@ -73,11 +78,15 @@ def _write_private(path: Path, content: object) -> None:
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=".tmp")
     try:
         with os.fdopen(descriptor, "wb") as file:
-            file.write(json.dumps(content, allow_nan=False).encode())
+            file.write(json.dumps(content, allow_nan=False, default=_in_base64).encode())
         replace_patiently(Path(temporary), path)
     except BaseException:
         Path(temporary).unlink(missing_ok=True)
         raise
+
+
+def _in_base64(data: bytes) -> dict[str, str]:
+    return {"base64": base64.b64encode(data).decode()}
 
 
 @cache

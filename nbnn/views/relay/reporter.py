@@ -1,4 +1,4 @@
-"""Tells the server of this kernel's runs, and does what it orders."""
+"""Tells the server of this kernel's runs and sweeps, and does what it orders."""
 
 import math
 import secrets
@@ -13,9 +13,12 @@ import IPython
 
 from nbnn import mailbox_files
 from nbnn.api.run import Run
-from nbnn.mailbox_files import Order, RunReport
+from nbnn.mailbox_files import Order, RunReport, SteerRun
 from nbnn.offers.names import running_shell
+from nbnn.sweeps.sweep import Sweep
+from nbnn.sweeps.trial import UNDECIDED
 from nbnn.training.run.states import ACTIVE
+from nbnn.views.others import Work, stop
 from nbnn.views.relay.mailbox import Mailbox, own_mailbox
 from nbnn.views.relay.orders import OrderReader
 from nbnn.views.relay.resume_code import resume_code
@@ -30,22 +33,47 @@ _LONGEST_ERROR = 500
 
 
 class Entry:
-    """One run. It keeps the run, and so its data, alive only until its end has been reported."""
+    """One run or sweep. It keeps the run, and so its data, alive only until its end has been reported."""
 
-    def __init__(self, run: Run, cell_id: str | None) -> None:
+    def __init__(self, run: Work, cell_id: str | None) -> None:
         self.key, self.run = secrets.token_hex(8), weakref.ref(run)
         self.state = ""
         self._began, self.cell_id = time.time(), cell_id
         self._resume_code: tuple[object, str | None] = (None, None)
         self._curves: Curves | None = None
 
-    def report(self, run: Run) -> RunReport:
+    def report(self, work: Work) -> RunReport:
+        return self._of_sweep(work) if isinstance(work, Sweep) else self._of_run(work)
+
+    def _of_sweep(self, sweep: Sweep) -> RunReport:
+        state, trials = sweep.state, sweep.standings()
+        return RunReport(
+            kind="sweep",
+            key=self.key,
+            name=sweep.name,
+            state=state,
+            began=self._began,
+            step=sum(trial.state not in (*UNDECIDED, "skipped") for trial in trials),
+            total_steps=len(trials),
+            seconds_left=None,
+            curve=[],
+            error=sweep.error and sweep.error[:_LONGEST_ERROR],
+            trouble=None,
+            cell_id=self.cell_id,
+            saved_to=None,
+            resumed_from=None,
+            resume_code=None,
+        )
+
+    def _of_run(self, run: Run) -> RunReport:
         now, curves = run.progress(), self._curves or Curves(run)
+        verdict = run.verdict() if now.state in ("finished", "stopped") else None
         curves.read()
         self._curves = curves if now.state in ACTIVE else None
         resumed_from = run._controller.lineage.resumed_from
         saved_to = run.saved_to or resumed_from
         return RunReport(
+            kind="run",
             key=self.key,
             name=run.name,
             state=now.state,
@@ -55,6 +83,7 @@ class Entry:
             seconds_left=now.seconds_left,
             curve=_small_curve(curves),
             error=now.error and now.error[:_LONGEST_ERROR],
+            trouble=verdict.text if verdict and verdict.is_broken else None,
             cell_id=self.cell_id,
             saved_to=saved_to and str(saved_to),
             resumed_from=resumed_from and str(resumed_from),
@@ -77,18 +106,19 @@ class Reporter:
     def __init__(self, mailbox: Mailbox) -> None:
         self._mailbox = mailbox
         self._orders = OrderReader(mailbox.folder / mailbox_files.ORDERS, self._obey)
-        self._news: dict[Entry, Run] = {}
+        self._news: dict[Entry, Work] = {}
         self._reports: dict[Entry, RunReport] = {}
-        self._cells: weakref.WeakKeyDictionary[Run, str | None] = weakref.WeakKeyDictionary()
+        self._cells: weakref.WeakKeyDictionary[Work, str | None] = weakref.WeakKeyDictionary()
         self._lock = threading.Lock()
         self._steps = Throttle(self._publish, _SECONDS_BETWEEN_REPORTS)
         self._states = Throttle(self._publish, _SECONDS_BETWEEN_STATES)
         self._steps.start()
         self._states.start()
 
-    def follow(self, run: Run, cell_id: str | None) -> None:
+    def follow(self, run: Work, cell_id: str | None) -> None:
         """A fork that a button has started belongs to its parent's cell."""
-        entry = Entry(run, cell_id or (run.parent and self._cells.get(run.parent)))
+        parent = run.parent if isinstance(run, Run) else None
+        entry = Entry(run, cell_id or (parent and self._cells.get(parent)))
         self._cells[run] = entry.cell_id
         run.changed.connect(lambda: self._note(entry))
 
@@ -118,10 +148,19 @@ class Reporter:
         if order["kind"] == "tell_view":
             if (view := view_by_key(order["view"])) is not None:
                 view.answer_urgent(order["request"])
-            return
+        elif order["kind"] == "mirror_view":
+            if (view := view_by_key(order["view"])) is not None:
+                view.be_mirrored(order["ticket"])
+        else:
+            self._steer(order)
+
+    def _steer(self, order: SteerRun) -> None:
         for entry in self._reports:
             if entry.key == order["key"] and (run := entry.run()) is not None and run.state in ACTIVE:
-                {"pause": run.pause, "resume": run.resume, "stop": run.stop}[order["kind"]]()
+                if order["kind"] == "stop":
+                    stop(run)
+                elif isinstance(run, Run):
+                    {"pause": run.pause, "resume": run.resume}[order["kind"]]()
 
 
 @cache

@@ -4,12 +4,11 @@ from typing import Any
 
 from nbnn.api.run import Run
 from nbnn.offers.code import offered
-from nbnn.views import files
+from nbnn.views import files, others
 from nbnn.views.messages import Command, Done, Outcome
 from nbnn.views.parsing import typed_count, typed_rate
-from nbnn.views.run.messages import Fork, RunCode
+from nbnn.views.run.messages import Fork, RetryRate, RunCode
 from nbnn.views.run.report import report_of
-from nbnn.views.run.status import key_of, other_active_runs
 from nbnn.views.view import DONE
 
 _FORK_SETTINGS: dict[str, Any] = {
@@ -26,9 +25,7 @@ def perform(command: Command, run: Run) -> Outcome:
         case "pause" | "resume" | "stop" | "replace_previous" | "restore_best":
             getattr(run, command["kind"])()
         case "stop_other":
-            for other in other_active_runs(run):
-                if key_of(other) == command["key"]:
-                    other.stop()
+            others.stop_other(run, command["key"])
         case "set_rate":
             run.learning_rate = typed_rate(command["text"])
         case "add_epochs":
@@ -40,7 +37,10 @@ def perform(command: Command, run: Run) -> Outcome:
         case "rewind":
             run.rewind(_typed_step(command["text"]))
         case "retry":
-            run.retry(command["step"], typed_rate(command["learning_rate"]))
+            run.retry(command["step"], typed_rate(text) if (text := command["learning_rate"].strip()) else None)
+        case "find_retry_rate":
+            search = run.find_learning_rate()
+            return RetryRate(kind="retry_rate", rate=f"{search.rate:g}", reason=str(search))
         case "fork":
             return _fork(command, run)
         case "run_code":

@@ -6,10 +6,15 @@ Numbers that the user enters are as typed. The kernel parses them, so that there
 from typing import Literal, TypedDict
 
 RunState = Literal["queued", "running", "paused", "finished", "stopped", "failed"]
+Remedy = Literal["retry", "restore_best", "extend", "report"]
 
 
 class Control(TypedDict):
     kind: Literal["pause", "resume", "stop", "replace_previous", "restore_best", "never_stop_early", "run_code", "sync"]
+
+
+class FindRetryRate(TypedDict):
+    kind: Literal["find_retry_rate"]
 
 
 class AskReport(TypedDict):
@@ -32,6 +37,7 @@ class Retry(TypedDict):
     kind: Literal["retry"]
     step: int
     learning_rate: str
+    """Empty for the one that a search finds."""
 
 
 class StopEarly(TypedDict):
@@ -54,7 +60,7 @@ class Zoom(TypedDict):
     last: int
 
 
-RunCommand = Control | AskReport | StopOther | Steer | Retry | StopEarly | Fork | Zoom
+RunCommand = Control | FindRetryRate | AskReport | StopOther | Steer | Retry | StopEarly | Fork | Zoom
 
 
 class Detail(TypedDict):
@@ -70,6 +76,12 @@ class RunCode(TypedDict):
     code: str
 
 
+class RetryRate(TypedDict):
+    kind: Literal["retry_rate"]
+    rate: str
+    reason: str
+
+
 class Mistake(TypedDict):
     row: int
     true: str
@@ -82,6 +94,7 @@ class Mistake(TypedDict):
 class Classification(TypedDict):
     kind: Literal["classification"]
     caption: str
+    summary: str
     classes: list[str]
     confusion: list[list[int]]
     """A row for each true class."""
@@ -91,11 +104,13 @@ class Classification(TypedDict):
 class Regression(TypedDict):
     kind: Literal["regression"]
     caption: str
+    summary: str
     true: list[float]
     predicted: list[float]
+    worst: list[Mistake]
 
 
-RunOutcome = Detail | RunCode | Classification | Regression
+RunOutcome = Detail | RunCode | RetryRate | Classification | Regression
 
 
 class OtherRun(TypedDict):
@@ -109,11 +124,35 @@ class Mark(TypedDict):
     text: str
 
 
-class Diverged(TypedDict):
+class Finding(TypedDict):
+    kind: Literal["diverged", "blown_up", "no_better", "stalled", "overfitted", "improving", "settled"]
+    text: str
+    is_broken: bool
+    remedy: Remedy | None
     step: int
-    safe_step: int
-    """Where the offer to try again goes back to."""
-    suggested_rate: str
+    """Where a retry goes back to."""
+    epochs: int | None
+
+
+class Level(TypedDict):
+    label: str
+    value: float
+
+
+class Span(TypedDict):
+    """The values that a linear chart shows until it is zoomed."""
+
+    low: float
+    high: float
+
+
+class Assessment(TypedDict):
+    verdict: Finding | None
+    guess: Level | None
+    spans: dict[str, Span]
+    """By the title of a chart."""
+    log_scale: bool
+    """Whether the loss is best drawn so."""
 
 
 class Fault(TypedDict):
@@ -149,7 +188,7 @@ class RunStatus(TypedDict):
     change_count: int
     best_step: int | None
     early_stopping: str | None
-    diverged: Diverged | None
+    diverged_at: int | None
     first_step: int
     saved_to: str | None
 
@@ -165,6 +204,7 @@ class Snapshot(TypedDict):
 
     seq: int
     status: RunStatus
+    assessment: Assessment
     curves: dict[str, bytes]
 
 
@@ -193,6 +233,8 @@ class Contender(TypedDict):
     generation: int
     joins: Mark | None
     """Where it continues another run, or forks from one."""
+    restores: Mark | None
+    """Where it went back to the weights of an earlier step."""
 
 
 class TableRow(TypedDict):
@@ -206,4 +248,5 @@ class Compared(TypedDict):
     runs: list[Contender]
     differences: list[TableRow]
     results: list[TableRow]
+    spans: dict[str, Span]
     curves: dict[str, bytes]

@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -11,7 +12,7 @@ from PIL import Image
 
 from nbnn.graph.node import Array
 from nbnn.views.graph.fonts import runs_of
-from nbnn.views.run.messages import Mark
+from nbnn.views.run.messages import Level, Mark, Span
 from nbnn.views.still import Still, small_png
 from nbnn.views.wording import printable
 
@@ -23,7 +24,9 @@ if TYPE_CHECKING:
 # These match the live charts, in extension/src/run/lines.ts.
 BLUE, ORANGE, RED, GREY = "#2680d0", "#e07b00", "#dc4a3d", "#6b737d"
 _FEW_POINTS = 24
-_MOST_CAPTIONS = 6
+_MOST_CAPTIONS, _LETTERS_A_CHART = 6, 66
+# Times the highest loss. A constant guess beyond it would flatten the curves.
+_FARTHEST_GUESS = 3
 _PLAIN_TICKS = 1e-3, 1e5
 _DOTS_AN_INCH = 96
 _CHART_WIDTH, _CHART_HEIGHT, _CAPTION_HEIGHT = 4.4, 2.7, 0.17
@@ -46,6 +49,12 @@ class Plot(NamedTuple):
     marks: Sequence[Mark]
     unit: Literal["epoch", "step"]
     steps_a_unit: int = 1
+    spans: Mapping[str, Span] = {}
+    guess: Level | None = None
+    log_scale: bool = False
+    """This and `guess` are for the chart of the loss."""
+    remark: str = ""
+    """A line below the charts."""
 
 
 def still_of(plot: Plot, text: str) -> Still:
@@ -73,7 +82,9 @@ def figure_of(plot: Plot) -> "Figure":
     columns = count if count <= 3 else 2
     rows = math.ceil(count / columns)
     numbered = plot.marks[-_MOST_CAPTIONS:]
-    below = _CAPTION_HEIGHT * len(numbered)
+    captions = [_caption(number, mark, plot.steps_a_unit) for number, mark in enumerate(numbered, start=1)]
+    captions += textwrap.wrap(printable(plot.remark), _LETTERS_A_CHART * columns)
+    below = _CAPTION_HEIGHT * len(captions)
     width, height = _CHART_WIDTH * columns, _CHART_HEIGHT * rows + below
     figure = new_figure(width, height)
     # Fixed margins, since an automatic layout would draw everything twice.
@@ -83,26 +94,45 @@ def figure_of(plot: Plot) -> "Figure":
         axes = figure.add_subplot(rows, columns, place)
         for line in lines:
             _draw_line(axes, line, plot.steps_a_unit)
-        axes.set_xlim(left=0)
+        _frame(axes, title, plot)
         dress(axes, title, plot.unit)
         _draw_marks(axes, plot, numbered)
-    for number, mark in enumerate(numbered, start=1):
-        caption = f"{number}  step {mark['step']:,}: {printable(mark['text'])}"
-        bottom = _CAPTION_HEIGHT * (len(numbered) - number + 0.4) / height
+    for number, caption in enumerate(captions, start=1):
+        bottom = _CAPTION_HEIGHT * (len(captions) - number + 0.4) / height
         _as_written(figure.text(0.55 / width, bottom, caption, color=GREY, size=8))
     return figure
 
 
+def _caption(number: int, mark: Mark, steps_an_epoch: int) -> str:
+    epoch = f"epoch {round(mark['step'] / steps_an_epoch, 2):,g}, " if steps_an_epoch > 1 else ""
+    return f"{number}  {epoch}step {mark['step']:,}: {printable(mark['text'])}"
+
+
 def _draw_line(axes: "Axes", line: Line, steps_a_unit: int) -> None:
-    steps, low, high, mean = np.where(np.isfinite(line.rows), line.rows, np.nan).T
+    steps, low, high, mean = np.where(np.isfinite(line.rows), line.rows, np.nan).astype(float).T
     x = steps / steps_a_unit
     if not np.array_equal(low, high, equal_nan=True):
         # The outline shows a spike that is narrower than a pixel.
         axes.fill_between(x, low, high, facecolor=(line.colour, 0.15), edgecolor=(line.colour, 0.3), linewidth=0.5)
     marker = "." if not line.raw and len(x) <= _FEW_POINTS else None
     opacity, width = (0.5, 0.7) if line.raw else (1, 1.6)
-    label = f"{printable(line.label)} {line.rows[-1, -1]:.4g}"
+    label = f"{printable(line.label)} {f'{mean[-1]:.4g}' if np.isfinite(mean[-1]) else 'not finite'}"
     axes.plot(x, mean, color=line.colour, alpha=opacity, linewidth=width, marker=marker, label=label)
+
+
+def _frame(axes: "Axes", title: str, plot: Plot) -> None:
+    axes.set_xlim(left=0)
+    if title == "loss" and (guess := plot.guess):
+        limits = axes.get_ylim()
+        axes.axhline(guess["value"], color=GREY, linewidth=1, ls=":", label=f"{guess['label']} {guess['value']:.4g}")
+        if guess["value"] > _FARTHEST_GUESS * limits[1]:
+            axes.set_ylim(limits)
+    if title == "loss" and plot.log_scale:
+        axes.set_yscale("log")
+        axes.minorticks_off()
+    elif span := plot.spans.get(title):
+        margin = (span["high"] - span["low"]) / 20
+        axes.set_ylim(span["low"] - margin, span["high"] + margin)
 
 
 def _draw_marks(axes: "Axes", plot: Plot, numbered: Sequence[Mark]) -> None:
@@ -132,7 +162,9 @@ def _label_values(axes: "Axes") -> None:
     """Each tick in full, since a common factor would stand where the title is."""
     from matplotlib.ticker import EngFormatter
 
-    if _PLAIN_TICKS[0] <= max(map(abs, axes.get_ylim())) < _PLAIN_TICKS[1]:
+    if axes.get_yscale() == "log":
+        axes.yaxis.set_major_formatter("{x:g}")
+    elif _PLAIN_TICKS[0] <= max(map(abs, axes.get_ylim())) < _PLAIN_TICKS[1]:
         axes.ticklabel_format(axis="y", style="plain", useOffset=False)
     else:
         axes.yaxis.set_major_formatter(EngFormatter(sep=""))

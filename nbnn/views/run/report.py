@@ -1,5 +1,6 @@
 """A run's report, cut down to what a view can show."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ from PIL import Image
 from nbnn.api.report import Example, Report
 from nbnn.api.run import Run
 from nbnn.graph.node import Array
+from nbnn.training.run.verdict import figure
 from nbnn.views.run.messages import Classification, Mistake, Regression
 from nbnn.views.still import png_in_base64
 from nbnn.views.wording import counted, printable
 
 _MOST_CLASSES, _MOST_MISTAKES, _MOST_POINTS = 20, 12, 1500
 _SMALLEST_IMAGE, _LARGEST_THUMBNAIL = 5, 128
+_MOST_VALUES_SAID = 3
 _CHANNELS = (1, 3, 4)
 
 
@@ -21,10 +24,11 @@ def report_of(run: Run, output: str) -> Classification | Regression:
     report = run.report(output or None)
     if report is None:
         raise ValueError("There are no examples to show: the model gives neither a class nor an estimate for each row.")
-    caption = f"{counted(len(report.rows), f'{report.source} row')}, with the weights of step {report.step:,}."
+    caption = f"On {report.subject}, with the weights of step {report.step:,}."
     if report.confusion is None or report.class_names is None:
         return _regression(report, caption)
     names, confusion = list(map(printable, report.class_names)), report.confusion
+    wrong = len(report.rows) - confusion.trace()
     errors = confusion.sum(axis=0) + confusion.sum(axis=1) - 2 * confusion.diagonal()
     shown = np.sort(np.argsort(-errors, kind="stable")[:_MOST_CLASSES])
     if len(shown) < len(names):
@@ -32,9 +36,10 @@ def report_of(run: Run, output: str) -> Classification | Regression:
     return Classification(
         kind="classification",
         caption=caption,
+        summary=f"{wrong:,} wrong, an accuracy of {1 - wrong / len(report.rows):.4g}",
         classes=[names[place] for place in shown],
         confusion=confusion[np.ix_(shown, shown)].tolist(),
-        worst=[_mistake(example, names) for example in report.worst[:_MOST_MISTAKES]],
+        worst=[_mistake(example, names.__getitem__) for example in report.worst[:_MOST_MISTAKES]],
     )
 
 
@@ -46,19 +51,33 @@ def _regression(report: Report, caption: str) -> Regression:
     if len(places) > _MOST_POINTS:
         places = np.random.default_rng(0).choice(places, _MOST_POINTS, replace=False)
         caption += f" A random {_MOST_POINTS:,} of the {len(true):,} values are drawn."
+    with np.errstate(all="ignore"):
+        errors = predicted - true
+        mean, root = np.abs(errors).mean(), np.sqrt(np.square(errors).mean())
     return Regression(
-        kind="regression", caption=caption, true=true[places].tolist(), predicted=predicted[places].tolist()
+        kind="regression",
+        caption=caption,
+        summary=f"Mean absolute error {figure(mean)}, root mean square error {figure(root)}",
+        true=true[places].tolist(),
+        predicted=predicted[places].tolist(),
+        worst=[_mistake(example, _numbers) for example in report.worst[:_MOST_MISTAKES]],
     )
 
 
-def _mistake(example: Example, names: list[str]) -> Mistake:
+def _numbers(values: Array) -> str:
+    if values.size > _MOST_VALUES_SAID:
+        return f"mean {figure(values.mean())}"
+    return ", ".join(map(figure, values.ravel().tolist()))
+
+
+def _mistake(example: Example, said: Callable[[Any], str]) -> Mistake:
     inputs = example.inputs if isinstance(example.inputs, list) else [example.inputs]
     pixels = next((each for each in map(_as_pixels, inputs) if each is not None), None)
     return Mistake(
         row=example.row,
-        true=names[example.true],
-        predicted=names[example.predicted],
-        loss=f"{example.loss:.3g}",
+        true=said(example.true),
+        predicted=said(example.predicted),
+        loss=figure(example.loss, 3),
         image=None if pixels is None else _thumbnail(pixels),
     )
 

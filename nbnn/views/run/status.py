@@ -4,25 +4,16 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
-from nbnn.api.run import Run, runs
+from nbnn.api.run import Run
 from nbnn.training.optimizers import optimizers
 from nbnn.training.run.changes import Change
-from nbnn.training.run.states import ACTIVE
 from nbnn.views.files.folders import shortened
-from nbnn.views.run.messages import Choices, Diverged, Mark, OtherRun, RunStatus
+from nbnn.views.others import Work, listed
+from nbnn.views.run.messages import Choices, Mark, RunStatus
 from nbnn.views.wording import counted
 
 _LONGEST_LOG = 4000
 _MOST_CHANGES = 40
-
-
-def other_active_runs(run: Run) -> list[Run]:
-    return [other for other in runs() if other is not run and other.state in ACTIVE]
-
-
-def key_of(run: Run) -> str:
-    """Two runs may have one name."""
-    return str(id(run))
 
 
 def latest_changes(changes: Sequence[Change]) -> list[Mark]:
@@ -31,8 +22,8 @@ def latest_changes(changes: Sequence[Change]) -> list[Mark]:
     return [Mark(step=step, text=" · ".join(change.description for change in group)) for step, group in by_step]
 
 
-def status_of(run: Run, others: list[Run]) -> RunStatus:
-    progress, changes = run.progress(), run.changes
+def status_of(run: Run, others: list[Work]) -> RunStatus:
+    progress, changes, divergence = run.progress(), run.changes, run.divergence
     return RunStatus(
         name=run.name,
         state=progress.state,
@@ -47,17 +38,17 @@ def status_of(run: Run, others: list[Run]) -> RunStatus:
         device=progress.device,
         device_reason=progress.device_reason,
         split=None if run.split is None else str(run.split),
-        error=progress.error,
+        error=progress.error and _without_advice(progress.error),
         log=progress.log[-_LONGEST_LOG:],
         behind=None if progress.behind is None else progress.behind.name,
-        others=[OtherRun(key=key_of(other), name=other.name, state=other.state) for other in others],
+        others=listed(others),
         generation=run.generation,
         learning_rate=f"{run.learning_rate:.4g}",
         changes=latest_changes(changes),
         change_count=len(changes),
         best_step=run.best_step,
         early_stopping=_stopping_rule(run),
-        diverged=_diverged(run),
+        diverged_at=divergence.step if divergence and progress.state == "failed" else None,
         first_step=run.first_step,
         saved_to=None if run.saved_to is None else str(shortened(Path(run.saved_to))),
     )
@@ -77,8 +68,6 @@ def _stopping_rule(run: Run) -> str | None:
     return f"Stops once {rule.monitor} has not improved for {counted(rule.patience, 'epoch')}{then}."
 
 
-def _diverged(run: Run) -> Diverged | None:
-    if (divergence := run.divergence) is None or run.state != "failed":
-        return None
-    safe = run._diagnosis.safe_step()
-    return Diverged(step=divergence.step, safe_step=safe, suggested_rate=f"{divergence.suggested_rate:.3g}")
+def _without_advice(error: str) -> str:
+    """A button stands for the call that the error names."""
+    return "\n".join(line for line in error.splitlines() if "run.retry()" not in line)

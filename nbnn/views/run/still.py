@@ -1,9 +1,9 @@
 """A run's curves as a picture, for the saved notebook and for `run.plot()`."""
 
-import re
 from typing import TYPE_CHECKING
 
 from nbnn.api.run import Run
+from nbnn.views.run.assessment import assessment_of, chart_of
 from nbnn.views.run.curves import Curves
 from nbnn.views.run.plotting import BLUE, ORANGE, Line, Plot, figure_of, still_of
 from nbnn.views.run.status import latest_changes
@@ -32,9 +32,12 @@ def _plot_of(run: Run, curves: Curves | None) -> Plot:
             line = Line("validation", ORANGE, False, rows)
         else:
             line = Line("each step" if name == "loss" else "training", BLUE, name == "loss", rows)
-        charts.setdefault(re.sub("^(val|epoch)_", "", name), []).append(line)
+        charts.setdefault(chart_of(name), []).append(line)
     marks, progress = latest_changes(run.changes), run.progress()
     # Epochs of two lengths fit on no one scale.
-    return (
+    plot = (
         Plot(charts, marks, "step") if progress.step_shift else Plot(charts, marks, "epoch", progress.steps_per_epoch)
     )
+    found = assessment_of(run, curves.rows())
+    remark = found["verdict"]["text"] if found["verdict"] else ""
+    return plot._replace(spans=found["spans"], guess=found["guess"], log_scale=found["log_scale"], remark=remark)

@@ -9,11 +9,13 @@ import traitlets
 from nbnn.api.run import Run
 from nbnn.views.comparison.family import family_edition, family_still
 from nbnn.views.messages import Command, Outcome
+from nbnn.views.others import Work, active_beside
 from nbnn.views.run import commands
+from nbnn.views.run.assessment import assessment_of
 from nbnn.views.run.curves import Curves, as_detail
 from nbnn.views.run.fault import fault_of
 from nbnn.views.run.messages import Delta, RunStatus, Snapshot, Splice
-from nbnn.views.run.status import choices_of, other_active_runs, status_of
+from nbnn.views.run.status import choices_of, status_of
 from nbnn.views.run.still import run_still
 from nbnn.views.run.throttle import Throttle
 from nbnn.views.still import Still
@@ -31,7 +33,16 @@ class RunView(View):
     """The snapshot is widget state, so a reloaded page or an exported notebook starts from it. Deltas follow it."""
 
     bundle = "run"
-    slow_commands = View.slow_commands | {"rewind", "retry", "restore_best", "fork", "run_code", "report", "zoom"}
+    slow_commands = View.slow_commands | {
+        "rewind",
+        "retry",
+        "restore_best",
+        "fork",
+        "run_code",
+        "report",
+        "zoom",
+        "find_retry_rate",
+    }
 
     snapshot = traitlets.Dict().tag(sync=True)
     choices = traitlets.Dict().tag(sync=True)
@@ -42,8 +53,8 @@ class RunView(View):
         self._run = run
         self._curves = Curves(run)
         self._seq = 0
-        self._snapshot_due = 0.0
-        self._others: dict[Run, Callable[[], None]] = {}
+        self._snapshot_due, self._is_snapshot_wanted = 0.0, False
+        self._others: dict[Work, Callable[[], None]] = {}
         self._fork_views: dict[Run, RunView] = {}
         self._divergence: object = None
         self._lock = threading.RLock()
@@ -65,9 +76,7 @@ class RunView(View):
     def perform(self, command: Command) -> Outcome:
         match command["kind"]:
             case "sync":
-                with self._lock:
-                    self._snapshot_due = 0
-                self._throttle.hurry()
+                self._send_snapshot_soon()
                 return DONE
             case "zoom":
                 return as_detail(self._curves.between(command["first"], command["last"]))
@@ -75,6 +84,16 @@ class RunView(View):
         if command["kind"] not in ("put_piece", "get_piece"):
             self._throttle.hurry()
         return outcome
+
+    def be_mirrored(self, ticket: str) -> None:
+        """A mirror has no deltas."""
+        super().be_mirrored(ticket)
+        if self._run.state == "running":
+            self._send_snapshot_soon()
+
+    def _send_snapshot_soon(self) -> None:
+        self._is_snapshot_wanted = True
+        self._throttle.hurry()
 
     def close(self) -> None:
         with self._lock:
@@ -119,7 +138,7 @@ class RunView(View):
         return view
 
     def _next_message(self) -> tuple[Snapshot | Delta, list[bytes]]:
-        others = other_active_runs(self._run)
+        others = active_beside(self._run)
         self._watch(others)
         # The status is read first: once it says that the run has ended, the curves hold the final point.
         status = status_of(self._run, others)
@@ -127,21 +146,27 @@ class RunView(View):
         curves = self._curves.by_name
         self._seq += 1
         self._throttle.patience = min(_PATIENCE_PER_SECOND_RUN * _seconds_run(status), _MOST_PATIENCE)
-        if time.monotonic() >= self._snapshot_due or changed is None or status["state"] != "running":
-            self._snapshot_due = time.monotonic() + _SECONDS_BETWEEN_SNAPSHOTS
-            rows = {name: each.tobytes() for name, each in self._curves.rows().items()}
-            return Snapshot(seq=self._seq, status=status, curves=rows), []
+        is_due = self._is_snapshot_wanted or time.monotonic() >= self._snapshot_due
+        if is_due or changed is None or status["state"] != "running":
+            self._is_snapshot_wanted = False
+            # The first steps bring the line of the constant guess, which only a snapshot has.
+            self._snapshot_due = time.monotonic() + _SECONDS_BETWEEN_SNAPSHOTS * bool(curves)
+            rows = self._curves.rows()
+            as_bytes = {name: each.tobytes() for name, each in rows.items()}
+            return Snapshot(
+                seq=self._seq, status=status, assessment=assessment_of(self._run, rows), curves=as_bytes
+            ), []
         splices = [Splice(name=name, offset=offset) for name, offset in changed.items()]
         buffers = [curves[name].rows(offset).tobytes() for name, offset in changed.items()]
         return Delta(kind="delta", seq=self._seq, status=status, splices=splices), buffers
 
-    def _watch(self, others: list[Run]) -> None:
+    def _watch(self, others: list[Work]) -> None:
         for other in self._others.keys() - others:
             self._others.pop(other)()
         for other in others - self._others.keys():
             self._others[other] = self._watch_state(other)
 
-    def _watch_state(self, other: Run) -> Callable[[], None]:
+    def _watch_state(self, other: Work) -> Callable[[], None]:
         """A new state is urgent, unlike a step. It may have changed already, so one more update follows."""
         seen = other.state
 

@@ -9,8 +9,11 @@ from nbnn.api.text_tables import cut_to
 from nbnn.graph.node import Array
 from nbnn.sweeps.sweep import Sweep
 from nbnn.sweeps.trial import Trial, keys_of
-from nbnn.views.comparison.overlay import COLOURS
+from nbnn.views.comparison.overlay import COLOURS, title_of
+from nbnn.views.others import active_beside, listed
+from nbnn.views.run.messages import Span
 from nbnn.views.run.plotting import Line, Plot, still_of
+from nbnn.views.run.spans import around_ends
 from nbnn.views.still import Still
 from nbnn.views.sweep.messages import Standings, TrialRow
 from nbnn.views.wording import printable
@@ -34,16 +37,19 @@ class Board:
         others = (name for trial in trials for name in trial.measures if name.startswith("val_"))
         measures = list(dict.fromkeys([sweep.monitor, *others]))[:_MOST_MEASURES]
         broken = [trial for trial in trials if trial.error][:_MOST_BROKEN]
-        listed = {trial.number: trial for trial in (*trials[:_MOST_LISTED], *broken)}
+        rows = {trial.number: trial for trial in (*trials[:_MOST_LISTED], *broken)}
         return Standings(
             name=printable(sweep.name),
             state=state,
             progress=sweep.progress(),
+            leader=self._leader(trials),
             error=sweep.error,
+            others=listed(active_beside(sweep)),
+            spans={title_of(name): span for name, span in self._spans(trials).items()},
             share_done=sweep._halving.share_done(),
             count=len(trials),
             columns=[printable(str(name)) for name in (*keys, "epochs", *measures)],
-            trials=[self._row(trial, keys, measures) for trial in listed.values()],
+            trials=[self._row(trial, keys, measures) for trial in rows.values()],
             curves={key: rows.tobytes() for key, rows in self._curves(trials).items()},
         )
 
@@ -53,16 +59,41 @@ class Board:
     def still(self) -> Still:
         charts: dict[str, list[Line]] = {}
         leaders = _with_curves(self._sweep.standings())[:_LEADERS]
-        keys = keys_of(leaders)
+        keys, titles = keys_of(leaders), {}
         for trial, colour in zip(leaders, COLOURS, strict=False):
             settings = cut_to(", ".join(_cell(trial.settings.get(key)) for key in keys), _LONGEST_LABEL)
             for name in self._drawn(trial):
-                title, words = name.replace("val_", "validation ", 1), ""
+                title, words = title_of(name), ""
                 if name == self._sweep.monitor:
                     title, words = f"{cut_to(', '.join(map(str, keys)), _LONGEST_LABEL)}: {title}", f" ({settings})"
                 line = Line(f"#{trial.number}{words}:", colour, False, _rows(trial.history[name]))
                 charts.setdefault(title, []).append(line)
-        return still_of(Plot(charts, [], "epoch"), repr(self._sweep))
+                titles[name] = title
+        spans = {titles[name]: span for name, span in self._spans(leaders).items()}
+        return still_of(Plot(charts, [], "epoch", spans=spans, remark=self._leader(leaders)), repr(self._sweep))
+
+    def _leader(self, trials: list[Trial]) -> str:
+        sweep = self._sweep
+        ranking = f"the {'lowest' if sweep._halving.sign > 0 else 'highest'} {sweep.monitor}"
+        best = sweep._best[0] if sweep._best else next(iter(_with_curves(trials)), None)
+        if best is None:
+            return f"Trials are ranked by {ranking}."
+        settings = ", ".join(f"{key} {_cell(value)}" for key, value in best.settings.items())
+        verb = "leads" if sweep.state == "running" else "wins"
+        return printable(f"#{best.number} {verb} with {ranking}, {_cell(best.score)}: {settings}.")
+
+    def _spans(self, trials: list[Trial]) -> dict[str, Span]:
+        """By the name of a curve. One that was dropped early would widen them again."""
+        drawn = _with_curves(trials)[:_MOST_DRAWN]
+        leaders = [trial for trial in drawn[:_LEADERS] if trial.state != "dropped"]
+        spans = {
+            name: around_ends(
+                *([_rows(t.history[name]) for t in side if name in t.history] for side in (leaders, drawn))
+            )
+            for trial in leaders[:1]
+            for name in self._drawn(trial)
+        }
+        return {name: span for name, span in spans.items() if span}
 
     def _colour_leaders(self, trials: list[Trial]) -> None:
         """A trial keeps its colour for as long as it leads."""

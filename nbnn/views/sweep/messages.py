@@ -2,10 +2,12 @@
 
 from typing import Literal, TypedDict
 
+from nbnn.views.run.messages import OtherRun, Span
+
 
 class TrialRow(TypedDict):
     number: int
-    state: Literal["queued", "running", "waiting", "finished", "dropped", "stopped", "diverged", "failed"]
+    state: Literal["queued", "running", "waiting", "finished", "dropped", "stopped", "skipped", "diverged", "failed"]
     colour: str | None
     """Only the leading trials have one."""
     cells: list[str]
@@ -18,7 +20,11 @@ class Standings(TypedDict):
     name: str
     state: Literal["running", "finished", "stopped", "failed"]
     progress: str
+    leader: str
+    """The best trial, and the measure that ranks them."""
     error: str | None
+    others: list[OtherRun]
+    spans: dict[str, Span]
     share_done: float
     count: int
     columns: list[str]

@@ -92,7 +92,8 @@ function takeShortcuts(server: Server): void {
 function addCommands({ commands }: JupyterFrontEnd, runs: RunsStore, showPanel: () => void): string[] {
   commands.addCommand('nbnn:show-runs', { label: 'Show Runs', execute: showPanel });
   const ids = FOR_ALL_RUNS.map(([kind, label, states]) => {
-    const concerned = () => runs.runs.filter((run) => (states as readonly ShownState[]).includes(stateOf(run)));
+    const obeys = (run: ListedRun) => kind === 'stop' || run.report.kind !== 'sweep';
+    const concerned = () => runs.runs.filter((run) => obeys(run) && (states as readonly ShownState[]).includes(stateOf(run)));
     commands.addCommand(`nbnn:${kind}-all`, {
       label,
       isEnabled: () => concerned().length > 0,

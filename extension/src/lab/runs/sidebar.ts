@@ -6,7 +6,7 @@ import { count, duration, measure, moment } from '../../format';
 import { codeOffer } from '../../offer';
 import type { ListedRun } from '../messages';
 import { sparkline } from './sparkline';
-import { type Action, isActive, percentDone, type RunsStore, type ShownState, stateOf } from './store';
+import { type Action, isActive, percentDone, type RunsStore, type ShownState, stateOf, unitOf } from './store';
 
 import '../../run/run.css';
 import './runs.css';
@@ -26,7 +26,7 @@ export interface Notebooks {
 
 export function sidebar(runs: RunsStore, notebooks: Notebooks, signal: AbortSignal): HTMLElement {
   const [list, failure] = [element('div'), notice('error')];
-  const empty = element('p', 'nbnn-faint', 'No runs. Those that model.fit starts appear here, from every notebook.');
+  const empty = element('p', 'nbnn-faint', 'No runs. Those that model.fit and nbnn.sweep start appear here, from every notebook.');
   let entries = new Map<string, Entry>();
   runs.watch(() => {
     const ordered = [...runs.runs.filter(isActive), ...runs.runs.filter((run) => !isActive(run))];
@@ -56,7 +56,7 @@ function newEntry(run: ListedRun, runs: RunsStore, notebooks: Notebooks): Entry 
   const bar = Object.assign(element('div', 'nbnn-progress', filled), { role: 'progressbar' });
   const link = button('', () => notebooks.jumpTo(run), 'nbnn-link');
   const offer = codeOffer('', '', (code) => notebooks.jumpTo(run, code));
-  const buttons = ACTIONS.map(([kind, label, states]) => ({ states, made: button(label, () => void runs.act(kind, run)) }));
+  const buttons = ACTIONS.map(([kind, label, states]) => ({ kind, states, made: button(label, () => void runs.act(kind, run)) }));
   const node = element(
     'section',
     'nbnn-listed-run',
@@ -72,18 +72,18 @@ function newEntry(run: ListedRun, runs: RunsStore, notebooks: Notebooks): Entry 
   const show = (latest: ListedRun) => {
     const [{ report }, state] = [(run = latest), stateOf(latest)];
     const last = report.curve.at(-1);
-    node.dataset.state = state;
+    Object.assign(node.dataset, { state, broken: Boolean(report.trouble), kind: report.kind });
     setText(name, (node.ariaLabel = report.name));
     setText(badge, state);
     showText(link, notebooks.pathOf(run));
     curve.draw(report.curve);
     filled.style.width = `${(bar.ariaValueNow = percentDone(run).toFixed(1))}%`;
-    setText(steps, `step ${count(report.step)} / ${count(report.total_steps)}`);
+    setText(steps, `${unitOf(run)} ${count(report.step)} / ${count(report.total_steps)}`);
     showText(loss, last === undefined ? null : `loss ${measure(last ?? NaN)}`);
     showText(remark, remarkOn(run));
     offer.show((run.save && report.resume_code) ?? '');
-    for (const { states, made } of buttons) {
-      made.hidden = !states.includes(state);
+    for (const { kind, states, made } of buttons) {
+      made.hidden = !states.includes(state) || (kind === 'pause' && report.kind === 'sweep');
       setPending(made, runs.isPending(run));
     }
   };
@@ -91,11 +91,11 @@ function newEntry(run: ListedRun, runs: RunsStore, notebooks: Notebooks): Entry 
 }
 
 function remarkOn(run: ListedRun): string | null {
-  const { saved_to, error, seconds_left } = run.report;
+  const { saved_to, error, trouble, seconds_left } = run.report;
   if (stateOf(run) === 'kernel gone') {
     if (!run.save) return `${saved_to ? 'Its last save is gone' : 'It had not saved itself'}, so it cannot be resumed.`;
     const when = moment(run.save.time);
     return `Saved at step ${count(run.save.step)}, ${when}. To go on from there, run the cells above its own, and then this:`;
   }
-  return error ?? (isActive(run) && seconds_left !== null ? `${duration(seconds_left)} left` : null);
+  return error ?? trouble ?? (isActive(run) && seconds_left !== null ? `${duration(seconds_left)} left` : null);
 }

@@ -21,6 +21,10 @@ export function isActive(run: ListedRun): boolean {
   return ACTIVE.includes(stateOf(run));
 }
 
+export function unitOf({ report }: ListedRun): string {
+  return report.kind === 'sweep' ? 'trial' : 'step';
+}
+
 export function percentDone({ report }: ListedRun): number {
   return (100 * report.step) / Math.max(report.total_steps, 1);
 }
