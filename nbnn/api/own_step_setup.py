@@ -41,11 +41,14 @@ def own_step(
     if not callable(function):
         raise TypeError(f"train_step must be a function, such as train_step(step, x, y), but got {function!r:.80}.")
     require_adapted(network)
-    form = BatchForm.of(data.data.first)
+    # Where outputs know different classes, nothing says which the labels are for.
+    known, *others = {tuple(each) for each in network.class_names.values()} or [()]
+    form = BatchForm.of(data.data.first, () if others else known)
     first = data.data.checked(form.checked)
     example = batch_variables(first.arrays, min(batch_size, len(first)) if first.is_replayable else len(first))
     # A run traces it again later, when the variables that it names may have changed.
     kept = Capture(most_bytes=_MOST_COPIED_BYTES)(function)
     step = OwnStep(Objective(network, (), data.weighted), kept, checked_optimizers(optimizer), form, example)
+    step.refuse_crossed_rows()
     step = step.with_label_checks()
     return step, *data.checked_by(lambda each, source: each.checked(step.checker(source)))

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from nbnn.errors import ShapeError
+from nbnn.graph.build_context import build_context
 from nbnn.trees import mapped
 
 Axes = int | Sequence[int] | None
@@ -175,6 +176,8 @@ class Comparison(Operators):
 
     def __bool__(self) -> bool:
         op, a, b = self._test
+        if isinstance(b, int | float) and (advice := getattr(build_context().scope, "advice_on_conditions", None)):
+            raise TypeError(f"A tensor has no value while the graph is built, so Python cannot test it.\n{advice}")
         return (a is b) == (op == "equal")
 
     def _apply_op(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -133,7 +133,8 @@ def _optimizer_in(arguments: Settings) -> optimizers.Optimizer:
 
 
 def _optimizer_settings(arguments: Settings) -> list[str]:
-    return [each.name for each in fields(_optimizer_in(arguments))]
+    """Of several optimizers, none is the one that a setting would go to."""
+    return [] if isinstance(arguments.get("optimizer"), dict) else [x.name for x in fields(_optimizer_in(arguments))]
 
 
 def _unknown(key: Any, of_build: list[str], of_fit: list[str], of_optimizer: list[str]) -> str:

@@ -80,9 +80,11 @@ class Study:
         return model
 
     def _refuse_sources(self, signature: Signature, validation_data: Any) -> None:
+        # A train_step without targets is validated on inputs alone.
+        is_whole = validation_data is None or (self.y is None and not isinstance(validation_data, tuple))
         sides = [
             Parts(self.x, self.y),
-            *([] if validation_data is None else [validation_parts(validation_data, signature)]),
+            Parts(validation_data) if is_whole else validation_parts(validation_data, signature),
         ]
         if any(each.y is None and is_source(each.x, signature, needs_targets=True) for each in sides):
             raise ValueError("A sweep needs arrays, frames or memory maps: it cannot pause a source of batches.")

@@ -1,10 +1,11 @@
 """Keeps a user's loss or metric from broadcasting every row against every other by accident."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import count
 
 from nbnn.data.arrays import without_ones
 from nbnn.errors import ShapeError
+from nbnn.graph.dtype import FLOAT32, DType
 from nbnn.graph.elementwise import Map
 from nbnn.graph.movement import Reshape, View, reshape
 from nbnn.graph.node import Node, topological, variable
@@ -13,6 +14,7 @@ from nbnn.graph.shapes import PublicShape, Shape
 Formula = Callable[[Node, Node], Node]
 """Takes the targets, then the predictions."""
 
+UNCROSSING = "Give both as many axes, as with x[:, 0] or x[:, None]. To compare all pairs, write a[:, None] - b[None]."
 _UNUSUAL_SIZE = 251
 
 
@@ -25,17 +27,21 @@ def suited_targets(formula: Formula, y_true: Node, y_pred: Node) -> Node:
         return reshape(y_true, (y_true.shape[0], *without_ones(row)))
     raise ShapeError(
         f"broadcasts {crossed[0]} with {crossed[1]}, which pairs every row with every other. "
-        f"Its targets are {(None, *row)}.\n"
-        "Give both as many axes, as with x[:, 0] or x[:, None]. To compare all pairs, write a[:, None] - b[None]."
+        f"Its targets are {(None, *row)}.\n{UNCROSSING}"
     )
 
 
 def _crossed_shapes(formula: Formula, row: Shape, output: Shape) -> list[PublicShape] | None:
-    """Those of the first operands that it crosses, if any. None if the formula does not work with such shapes."""
-    rows = next(size for size in count(_UNUSUAL_SIZE) if size not in (*row, *output))
-    given = variable((rows, *row)), variable((rows, *output))
+    return crossed_shapes(lambda given: [formula(*given)], [(row, FLOAT32), (output, FLOAT32)])
+
+
+def crossed_shapes(
+    function: Callable[[Sequence[Node]], Sequence[Node]], forms: Sequence[tuple[Shape, DType]]
+) -> list[PublicShape] | None:
+    """Those of the first operands that it crosses, if any. None if it does not work with rows of these forms."""
+    rows = next(size for size in count(_UNUSUAL_SIZE) if all(size not in row for row, _ in forms))
     try:
-        nodes = topological([formula(*given)], lambda node: node.inputs)
+        nodes = topological(function([variable((rows, *row), dtype) for row, dtype in forms]), lambda node: node.inputs)
     except Exception:
         # It may need a certain number of rows. Any other mistake shows when it is called in earnest.
         return None

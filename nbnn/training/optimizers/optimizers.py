@@ -323,6 +323,10 @@ def get(optimizer: str | Optimizer) -> Optimizer:
     """A copy of an optimizer, which `exclude_from_weight_decay` may change later, or one by name."""
     if isinstance(optimizer, Optimizer):
         return copy.copy(optimizer)
+    if isinstance(optimizer, Mapping):
+        raise TypeError(
+            "Several optimizers need a train_step: see docs/own-steps.md. For rates alone, use rate_factors=."
+        )
     if not isinstance(optimizer, str) or optimizer.lower() not in BY_NAME:
         raise ValueError(
             f"There is no optimizer {optimizer!r}. Choose from: {', '.join(BY_NAME)}; "

@@ -24,13 +24,15 @@ _TYPES = {"b": BOOL, "i": INT32, "u": INT32}
 class BatchForm:
     nesting: dict[str, Any]
     """Those of x, y and sample_weight that were given, with "array" in the place of each."""
+    classes: Sequence[str] = ()
+    """Those by which text in y is numbered."""
     ranges: Mapping[int, Sequence[LabelRange]] = field(default_factory=dict)
     """By the place of an array, what the step takes for labels."""
 
     @classmethod
-    def of(cls, parts: Parts) -> Self:
+    def of(cls, parts: Parts, classes: Sequence[str] = ()) -> Self:
         given = ((name, each) for name, each in zip(_NAMES, parts, strict=True) if each is not None)
-        return cls({name: batches.mapped(lambda _: "array", each) for name, each in given})
+        return cls({name: batches.mapped(lambda _: "array", each) for name, each in given}, classes)
 
     @property
     def paths(self) -> list[tuple[Any, ...]]:
@@ -43,7 +45,8 @@ class BatchForm:
         given, arrays = dict(zip(_NAMES, parts, strict=True)), []
         labels = [f"the {source}{name}" + "".join(f"[{key!r}]" for key in keys) for name, *keys in self.paths]
         for place, (path, label) in enumerate(zip(self.paths, labels, strict=True)):
-            convert = partial(_numbers, label=label, ranges=self.ranges.get(place, ()))
+            classes = self.classes if path[0] == "y" else ()
+            convert = partial(_numbers, label=label, classes=classes, ranges=self.ranges.get(place, ()))
             arrays.append(lazy_rows.converted(reduce(getitem, path, given), convert))
         check_row_counts(arrays, labels)
         if not len(arrays[0]):
@@ -63,15 +66,17 @@ def signature_for(given: Parts) -> Signature:
         nesting = batches.mapped(lambda _: None, part)
         return list(nesting) if isinstance(nesting, dict) else list(range(len(nesting))) if nesting else ["x"]
 
-    return Signature(names(given.x), [] if given.y is None else names(given.y))
+    return Signature(names(given.x), [] if given.y is None else names(given.y), first_shape=())
 
 
-def _numbers(given: Any, label: str, ranges: Sequence[LabelRange]) -> Array:
-    if frames.is_frame(given) or targets.is_text(array := as_rows(given, 1, label)):
+def _numbers(given: Any, label: str, classes: Sequence[str], ranges: Sequence[LabelRange]) -> Array:
+    if frames.is_frame(given) or (targets.is_text(array := as_rows(given, 1, label)) and not classes):
         raise DataError(
             f"A train_step takes arrays of numbers, but {label} is a frame or holds text.\n"
-            "model.encode(x) gives the arrays for a model's inputs."
+            "model.encode(x) gives the arrays for a model's inputs. Text labels need a model with classes: set its "
+            "classes = [...] first."
         )
+    array = targets.number_texts(array, classes, label) if targets.is_text(array) else array
     array = as_numbers(array, _TYPES.get(array.dtype.kind, FLOAT32), label)
     for each in ranges:
         each.check(array, label)

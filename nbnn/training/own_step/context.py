@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
-from typing import Any, NamedTuple, NoReturn, cast
+from functools import cache, partial
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 from nbnn import trees
 from nbnn.data.arrays import fitted_shape
@@ -12,6 +13,7 @@ from nbnn.errors import ShapeError, TrainingError
 from nbnn.graph.autodiff import gradients, stop_gradient
 from nbnn.graph.composed.sampling import random_normal
 from nbnn.graph.dtype import FLOAT32, is_float
+from nbnn.graph.elementwise import equal, where
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import Node, constant, full, topological
 from nbnn.graph.op_listener import listening
@@ -25,8 +27,11 @@ from nbnn.network.tensor import Tensor
 from nbnn.network.trace import called_with, current_trace
 from nbnn.training.objective.learnability import slope_sources
 from nbnn.training.optimizers.updates import Descent, Update
+from nbnn.training.settings import checked_count
 from nbnn.training.slots import Slot
 from nbnn.training.step.step import State
+
+K = TypeVar("K")
 
 
 class Optimizers(NamedTuple):
@@ -35,8 +40,8 @@ class Optimizers(NamedTuple):
     updates: Mapping[str, Update]
     rates: Mapping[str, Node]
     owners: Mapping[Parameter, str]
-    calls: Mapping[Parameter, int]
-    """How often one step updates each, once that is known."""
+    periods: Mapping[Parameter, tuple[int, ...]]
+    """For each, the `every` of all the lines that update it, once those are known."""
     state: State
 
 
@@ -141,7 +146,7 @@ class StepContext:
         """False in validation, and where samples are drawn."""
         self._minimized: list[Node] = []
         self._shown: dict[str, Node] = {}
-        self._calls: Counter[Parameter] = Counter()
+        self._periods: dict[Parameter, tuple[int, ...]] = {}
         self._slots: dict[Slot, Node] = {}
 
     def __getitem__(self, name: str) -> Part:
@@ -167,11 +172,11 @@ class StepContext:
         slopes = iter(gradients([(y, full(y.shape, 1))], sources))
         return trees.mapped(lambda _: next(slopes), x)
 
-    def minimize(self, loss: Node, *models: Part) -> Node:
+    def minimize(self, loss: Node, *models: Part, every: int = 1) -> Node:
         """Update the models, by default the whole, along the gradient of the mean of `loss`.
 
         Their regularizers, and the losses that their layers added on the way to `loss`, count too.
-        It returns that total.
+        It returns that total. With `every=5`, it updates in the first step, the sixth, and so on.
         """
         loss, parts = as_node(loss, "minimize").astype(FLOAT32), [_part(each) for each in models or [self.model]]
         reached, weights = _reached(loss), {each: _present(each) for part in parts for each in part._trainable}
@@ -187,19 +192,20 @@ class StepContext:
         total = sum((each.mean() for each in added), start=loss.mean())
         self._minimized.append(total)
         if self.training:
-            self._descend(dict(zip(weights, gradients([(total, full((), 1))], list(weights.values())), strict=True)))
+            slopes = gradients([(total, full((), 1))], list(weights.values()))
+            self._descend(dict(zip(weights, slopes, strict=True)), every)
         return total
 
-    def apply_gradients(self, gradients: Sequence[Node], model: Part | None = None) -> None:
+    def apply_gradients(self, gradients: Sequence[Node], model: Part | None = None, *, every: int = 1) -> None:
         """Update a model along gradients of your own: one for each of its `trainable_weights`."""
         part = _part(model or self.model)
-        self._descend(part._paired(part._trainable, gradients))
+        self._descend(part._paired(part._trainable, gradients), every)
 
     def show(self, name: str, value: Node) -> None:
         """Have the run's view draw this: images, points of two coordinates, or lines. It costs a step nothing."""
         self._shown[str(name)] = as_node(value, "show").astype(FLOAT32)
 
-    def _descend(self, slopes: Mapping[Parameter, Node]) -> None:
+    def _descend(self, slopes: Mapping[Parameter, Node], every: int) -> None:
         if (optimizers := self._optimizers) is None:
             return
         owners, state, trace = optimizers.owners, optimizers.state, current_trace()
@@ -207,19 +213,32 @@ class StepContext:
             if owned.parameter in slopes and owned.parameter not in owners:
                 raise TrainingError(f'The step updates "{name}", but optimizer= names only {list(optimizers.updates)}.')
         # One node for each count, since an optimizer derives its factors once for each node.
-        places = {each: (optimizers.calls.get(each, 1), self._calls[each]) for each in slopes}
-        counts = {(calls, earlier): state.done * calls + earlier for calls, earlier in set(places.values())}
-        before = {each: counts[place] for each, place in places.items()}
+        count = cache(partial(_updates_before, state.done))
+        before = {each: count(optimizers.periods.get(each, ()), self._periods.get(each, ())) for each in slopes}
+        is_due = equal(state.done % checked_count("every", every), 0)
         slots = ChainMap(self._slots, cast(MutableMapping[Slot, Node], state.variables))
         for name, update in optimizers.updates.items():
             if own := {each: slope for each, slope in slopes.items() if owners[each] == name}:
                 start = Descent({each: _present(each) for each in own}, slots)
                 end = update.descend(own, start, before, optimizers.rates[name])
+                if every > 1:
+                    end = Descent(_if(is_due, end.weights, start.weights), _if(is_due, end.slots, slots))
                 trace.updates |= {each: stop_gradient(weight) for each, weight in end.weights.items()}
                 self._slots |= end.slots
-        self._calls.update(list(slopes))
+        self._periods |= {each: (*self._periods.get(each, ()), every) for each in slopes}
         if state.gradients is not None:
             state.gradients.update(slopes)
+
+
+def _updates_before(done: Node, periods: Sequence[int], passed: Sequence[int]) -> Node:
+    """Those of the finished steps, and those of the lines that this step has passed."""
+    earlier = ((done + period - 1) // period if period > 1 else done for period in periods)
+    here = (equal(done % period, 0).astype(done.dtype) for period in passed)
+    return sum([*earlier, *here], start=full((), 0, done.dtype))
+
+
+def _if(condition: Node, new: Mapping[K, Node], old: Mapping[K, Node]) -> dict[K, Node]:
+    return {key: where(condition, value, old[key]) for key, value in new.items()}
 
 
 class _NoParameters(Host):
@@ -229,6 +248,8 @@ class _NoParameters(Host):
 
 class StepScope(Scope):
     """Lets a step call layers that have no weights, such as a `Flatten`."""
+
+    advice_on_conditions = "Use ops.where, or step.minimize(..., every=5) to update only in some steps."
 
     def name_of(self, layer: Layer) -> None:
         return None

@@ -1,6 +1,7 @@
 """Makes a run's step of a user's function."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -8,7 +9,7 @@ from itertools import starmap
 from typing import Any, NamedTuple, Self
 
 from nbnn.data.dataset import Check
-from nbnn.errors import TrainingError
+from nbnn.errors import ShapeError, TrainingError
 from nbnn.graph.build_context import building
 from nbnn.graph.dtype import FLOAT32, INT32, is_float
 from nbnn.graph.elementwise import equal, where
@@ -18,6 +19,7 @@ from nbnn.graph.program import Assignment
 from nbnn.network.parameter import Parameter
 from nbnn.network.trace import STRUCTURE, Trace, current_trace, tracing
 from nbnn.training.objective.label_ranges import label_ranges
+from nbnn.training.objective.target_shapes import UNCROSSING, crossed_shapes
 from nbnn.training.optimizers import optimizers
 from nbnn.training.optimizers.optimizers import Optimizer
 from nbnn.training.optimizers.parameter_groups import by_parameter
@@ -27,6 +29,8 @@ from nbnn.training.own_step.batch_form import BatchForm
 from nbnn.training.own_step.context import Optimizers, StepContext, StepScope, as_node
 from nbnn.training.slots import Slot, Variables
 from nbnn.training.step.step import Hyperparameters, State, Step
+
+_RESERVED = re.compile("|step|epoch|step_loss|(val|epoch)_.*")
 
 
 class NamedMeans(NamedTuple):
@@ -46,8 +50,7 @@ class NamedMeans(NamedTuple):
 class _Outline(NamedTuple):
     """What a first trace has shown."""
 
-    calls: dict[Parameter, int]
-    """How often one step updates each."""
+    periods: dict[Parameter, tuple[int, ...]]
     measures: NamedMeans
     shown: list[str]
 
@@ -78,7 +81,7 @@ class OwnStep(Step):
     feeds_inputs = False
 
     def __call__(self, batch: Sequence[Node], state: State) -> tuple[Iterable[Assignment], Sequence[Node]]:
-        traced = self._trained(batch, state, self._outline.calls)
+        traced = self._trained(batch, state, self._outline.periods)
         return list(starmap(Assignment, traced.values.items())), self._listed(traced.measures)
 
     def validate(self, batch: Sequence[Node], number: Node) -> Sequence[Node]:
@@ -100,7 +103,7 @@ class OwnStep(Step):
 
     @cached_property
     def learned(self) -> Sequence[Parameter]:
-        return [each for each in self.network.learned_parameters() if each in self._outline.calls]
+        return [each for each in self.network.learned_parameters() if each in self._outline.periods]
 
     @property
     def slots(self) -> Sequence[Slot]:
@@ -130,6 +133,18 @@ class OwnStep(Step):
         return replace(
             step, optimizer={name: each._with(learning_rate=rate * step._share(name)) for name, each in listed}
         )
+
+    def refuse_crossed_rows(self) -> None:
+        def computed(batch: Sequence[Node]) -> list[Node]:
+            with tracing(Trace()):
+                context, measures, _ = self._called(batch, full((), 0, INT32), None)
+            return [*measures.values(), *context._minimized]
+
+        if crossed := crossed_shapes(computed, [(x.shape[1:], x.dtype) for x in self.example]):
+            raise ShapeError(
+                f"The train_step broadcasts {crossed[0]} with {crossed[1]}, which pairs every row with every other.\n"
+                + UNCROSSING
+            )
 
     def with_label_checks(self) -> Self:
         """For its targets, and for integers elsewhere, where the step hands them to an op that takes labels."""
@@ -187,21 +202,25 @@ class OwnStep(Step):
                 "so NumPy's random numbers and Python's counters would stay as they were then.\n"
                 "Use step.random_normal, step.random_uniform and step.number."
             )
-        calls = dict(trained.context._calls)
-        for name in (name for name in self._updates if not self._owned_by(name, calls)):
+        periods = trained.context._periods
+        for name in (name for name in self._updates if not self._owned_by(name, periods)):
             what = f'the weights of "{name}", which optimizer= names' if name else "any weights"
             raise TrainingError(f"The train_step does not update {what}. Call step.minimize(loss, ...) in it.")
-        return _Outline(calls, NamedMeans(list(trained.measures | validated.measures)), list(validated.context._shown))
+        return _Outline(
+            periods, NamedMeans(list(trained.measures | validated.measures)), list(validated.context._shown)
+        )
 
-    def _trained(self, batch: Sequence[Node], state: State, calls: Mapping[Parameter, int] | None) -> _Traced:
+    def _trained(
+        self, batch: Sequence[Node], state: State, periods: Mapping[Parameter, tuple[int, ...]] | None
+    ) -> _Traced:
         trace, setting, rates = current_trace(), state.hyperparameters["learning_rate"], {}
-        learned = self.network.learned_parameters() if calls is None else self.learned
+        learned = self.network.learned_parameters() if periods is None else self.learned
         for name, update in self._updates.items():
             own = rate_of(update.optimizer.learning_rate, state.done)
             rates[name] = where(equal(setting, FOLLOW_SCHEDULE), own, setting * self._share(name))
             trace.updates |= update.weights(self._owned_by(name, learned), state.variables)
         context, measures, values = self._called(
-            batch, state.done + state.start, Optimizers(self._updates, rates, self._owners, calls or {}, state)
+            batch, state.done + state.start, Optimizers(self._updates, rates, self._owners, periods or {}, state)
         )
         for name, update in self._updates.items():
             weights = {each: current_trace().updates.pop(each) for each in self._owned_by(name, learned)}
@@ -223,11 +242,7 @@ class OwnStep(Step):
 def _measures_in(result: Any, minimized: Sequence[Node]) -> dict[str, Node]:
     given = {} if result is None else result if isinstance(result, Mapping) else {"loss": result}
     for name in given:
-        if (
-            not isinstance(name, str)
-            or name.startswith(("val_", "epoch_"))
-            or name in ("", "step", "epoch", "step_loss")
-        ):
+        if not isinstance(name, str) or _RESERVED.fullmatch(name):
             raise ValueError(f"A history has its own use for the name {name!r}. Give that measure another.")
     if "loss" not in given and not minimized:
         raise TrainingError('A train_step must call step.minimize, or return a loss, as in {"loss": loss}.')

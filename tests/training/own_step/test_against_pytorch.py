@@ -127,7 +127,7 @@ def test_distillation_from_a_frozen_teacher(device_name):
     assert_weights(teacher, knowing, 0)
 
 
-def test_several_updates_of_one_model_and_its_regularizers():
+def test_several_updates_of_one_model_at_their_own_periods_with_its_regularizers():
     model = mlp(4, 0, kernel_regularizer=nbnn.regularizers.L2(0.1), activity_regularizer=nbnn.regularizers.L2(0.2))
     weights, losses = tensors(model), []
     optimizer = torch.optim.Adam(weights, 0.02, eps=1e-12)
@@ -135,12 +135,13 @@ def test_several_updates_of_one_model_and_its_regularizers():
         x, total = torch.tensor(ROWS[rows]), 0
         for turn in range(3):
             added = 0.1 * weights[0].square().sum() + 0.2 * torch.tanh(F.linear(x, *weights[:2])).square().sum(1).mean()
-            total += descend(optimizer, (in_mlp(weights, x) - turn * step / 20).square().mean() + added)
+            loss = (in_mlp(weights, x) - turn * step / 20).square().mean() + added
+            total += loss.item() if step % (3 - turn) else descend(optimizer, loss)
         losses.append(total)
 
     def thrice(step, x):
         for turn in range(3):
-            step.minimize((step.model(x) - turn * step.number / 20) ** 2)
+            step.minimize((step.model(x) - turn * step.number / 20) ** 2, every=3 - turn)
 
     run = model.fit(ROWS, train_step=thrice, optimizer=Adam(0.02, epsilon=1e-12), **IN_ORDER)
 

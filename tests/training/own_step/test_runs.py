@@ -120,6 +120,31 @@ def test_the_data_keeps_its_nesting_and_may_come_from_a_source():
     assert_array_equal(run.history["val_loss"], [4, 2])
 
 
+def test_text_labels_get_the_numbers_that_the_teacher_has_for_them():
+    teacher = classifier(1)
+    teacher.classes = ["cat", "ant", "bee"]
+
+    def train_step(step, x, y):
+        step.minimize(step["student"](x))
+        return {"label": y}
+
+    batches = [(X[:2], np.array(["bee", "bee"])), (X[:2], np.array(["cat", "ant"]))]
+    run = nbnn.group(student=classifier(), teacher=teacher).fit(batches, train_step=train_step)
+
+    assert run.history["label"] == [1.25]
+
+
+def test_a_sweep_takes_a_step_with_several_optimizers():
+    def build(start):
+        return nbnn.group(a=linear(start), b=linear(0))
+
+    sweep = nbnn.sweep(
+        build, {"start": [3, 1]}, X[:, :1], train_step=descent, optimizer={"a": "sgd", "b": "adam"}, validation_data=[1]
+    )
+
+    assert sweep.best_trial.settings == {"start": 1}
+
+
 def test_a_step_keeps_the_variables_that_it_had_when_fit_was_called():
     factor, model = 1, linear(0)
     run = model.fit([1], train_step=lambda step, x: step.minimize(step.model(x) * factor), optimizer=SGD(1), epochs=2)
@@ -154,6 +179,10 @@ OUTSIDE = classifier()
     ("train_step", "settings", "message"),
     [
         (lambda step, x, y: step.model(x), {}, "does not update any weights"),
+        (lambda step, x, y: step.minimize(step.model(x)) if step.number % 5 == 0 else 0, {}, "every=5"),
+        (lambda step, x, y: step.minimize(step.model(x)[:, :1] - y), {}, "pairs every row with every other"),
+        (lambda step, x, y: step.minimize(step.model(x)), {"y": Y.astype(str)}, "need a model with classes"),
+        (None, {"loss": "mse", "optimizer": {"scores": "sgd"}}, "Several optimizers need a train_step"),
         (stale, {}, "after that model's last update"),
         (lambda step, x, y: step.minimize(ops.argmax(step.model(x))), {}, "No gradient gets"),
         (lambda step, x, y: step.minimize(OUTSIDE(x)), {}, r'step\["name"\]'),
