@@ -12,6 +12,7 @@ from nbnn.api.model import Model, Sequential
 from nbnn.api.model_files import from_config, load
 from nbnn.api.run import Run, runs
 from nbnn.api.saved_runs import resume
+from nbnn.api.torch_modules import from_torch
 from nbnn.data.image_folder import ImageFolder, image_dataset_from_directory
 from nbnn.errors import DataError, DeviceError, FormatError, NbnnError, ShapeError, TrainingError
 from nbnn.formats.params import read_params, write_params
@@ -80,6 +81,7 @@ __all__ = [
     "doctor",
     "from_config",
     "group",
+    "from_torch",
     "image_dataset_from_directory",
     "initializers",
     "layers",

@@ -2,6 +2,7 @@
 
 from nbnn.layers import image, sequence, table
 from nbnn.layers.activation import Activation, LeakyReLU, PReLU, ReLU, Softmax
+from nbnn.layers.aten.operator import TorchOperator
 from nbnn.layers.binary.activations import GradientCancel, QActivation
 from nbnn.layers.binary.packed import PackedConv2D, PackedDense, PackedSign
 from nbnn.layers.binary.quantized import QConv2D, QDense
@@ -78,6 +79,7 @@ __all__ = [
     "Rescaling",
     "Reshape",
     "Softmax",
+    "TorchOperator",
     "Weight",
     "add",
     "average",

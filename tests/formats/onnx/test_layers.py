@@ -7,6 +7,7 @@ from nbnn import layers as L
 from nbnn import ops
 from nbnn.layers.activation import ACTIVATIONS
 from nbnn.layers.merge_layer import MODES
+from nbnn.network.op import Slot
 from tests.formats.onnx.checking import assert_exports, model_of
 
 ROWS, STEPS, MAP, PLANES = (6,), (None, 4), (None, None, 4), (4, None, None)
@@ -84,6 +85,7 @@ CASES = {
     **{f"Merge, {mode}": merged(L.Merge(mode=mode), ROWS) for mode in MODES},
     "Multiply": merged(L.Multiply()),
     "Operator": each(PLANES, L.Operator("LRN", {"nsize": 3})),
+    "TorchOperator": each(PLANES, L.TorchOperator("flip", (), {"x": Slot(0), "dims": (2,)})),
     "Operator, resizing": each(
         PLANES,
         L.Operator("UpSampling", {"scale": 2, "sample_type": "nearest"}),

@@ -1,0 +1,72 @@
+"""Imports a PyTorch module, and checks the result against it."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nbnn.api.model import Model
+from nbnn.errors import FormatError
+from nbnn.formats.importing.wirer import require_known
+from nbnn.graph.node import Array
+
+if TYPE_CHECKING:
+    from nbnn.formats.torch.importer import TorchImport, Trial
+
+_TOLERANCE, _WORST = 1e-4, 1e-2
+_ROUNDINGS = 8
+"""How many times PyTorch's own rounding error a difference may be, where that error is the larger."""
+
+
+def from_torch(module: Any, example: Any, *, device: str = "auto") -> Model:
+    """A model that computes what a `torch.nn.Module` does, with copies of its weights. The module stays as it is.
+
+    `example` is what the module is called on: an array or a tensor, a tuple of arguments, or a dict of keyword
+    arguments such as a tokenizer's output. `module.load_state_dict(model.state_dict())` takes the weights back.
+    """
+    # PyTorch is an extra.
+    from nbnn.formats.torch.importer import TorchImport
+
+    imported = TorchImport(module, example)
+    network = imported.network()
+    model = Model(network.inputs, network.outputs, seed=0, device=device)
+    model.given_name = imported.title
+    try:
+        require_known(model, imported.title)
+    except FormatError as error:
+        vars(error)["model"] = model
+        raise
+    twin = imported.pinned_network()
+    # A model of its own, so that the user's holds no programs for the example's sizes.
+    checked = Model(twin.inputs, twin.outputs, device=device) if twin else model._as_wired()
+    for trial in imported.trials:
+        _compare(checked, imported, trial)
+    return model
+
+
+def _compare(model: Model, imported: "TorchImport", trial: "Trial") -> None:
+    inputs = [np.atleast_1d(x) for x in trial.inputs]
+    ours = model._ready_predictor().inference.call(model.trace, inputs)
+    shapes = ", ".join(str(x.shape) for x in inputs)
+    for place, (name, mine, theirs) in enumerate(zip(model.output_names, ours, trial.results, strict=False)):
+        if mine.shape != theirs.shape:
+            problem = f"has the shape {mine.shape}, and PyTorch's {theirs.shape}"
+        else:
+            if (difference := _difference(mine, theirs)) <= _TOLERANCE:
+                continue
+            exact = imported.in_float64(trial)
+            if exact and difference <= min(_ROUNDINGS * _difference(theirs, exact[place]), _WORST):
+                continue
+            problem = f"differs from PyTorch's by {difference:.2g} of its largest value"
+        raise FormatError(
+            f'{imported.title} cannot be imported: for inputs of {shapes}, the output "{name}" {problem}.\n'
+            "The module may depend on what torch.export cannot see, such as earlier calls or values in NumPy."
+        )
+
+
+def _difference(mine: Array, theirs: Array) -> float:
+    """As a share of the largest value. Numbers near float32's limit stand for masked ones, and must agree as such."""
+    is_plain, wide = abs(theirs.astype(float)) < 1e30, theirs.astype(float)
+    if not np.allclose(mine[~is_plain], theirs[~is_plain], equal_nan=True):
+        return np.inf
+    largest = abs(wide[is_plain]).max(initial=1e-30)
+    return float(np.nan_to_num(abs(mine[is_plain] - wide[is_plain]).max(initial=0) / largest, nan=np.inf))

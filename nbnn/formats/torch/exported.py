@@ -1,0 +1,124 @@
+"""Has `torch.export` trace a module in one mode."""
+
+import logging
+import random
+import traceback
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr
+from dataclasses import dataclass
+from io import StringIO
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import Dim
+from torch.fx.experimental import _config as shape_settings
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+from nbnn.errors import FormatError
+from nbnn.formats.torch.example import Axis, Example, tensors_in
+from nbnn.formats.torch.substitutes import DIFFERENTIABLE, OWN_FOLDERS, Substitutes, free_lengths
+from nbnn.graph.node import topological
+
+WRAPPED = "module"
+"""The first part of each path in an exported graph."""
+
+
+@dataclass
+class Exported:
+    graph_module: torch.fx.GraphModule
+    lifted: Sequence[tuple[str, torch.Tensor]]
+    """The parameters, buffers and constants by name, which the graph takes before the inputs."""
+    output_paths: Sequence[tuple[str, ...]]
+    own_gradients: Sequence[str]
+    """The autograd functions and hooks in it, of which the graph has only the forward pass."""
+
+    @property
+    def inputs(self) -> list[Any]:
+        """Tensors without values, whose free sizes are symbols."""
+        placeholders = self.graph_module.graph.find_nodes(op="placeholder")
+        return [node.meta["val"] for node in placeholders[len(self.lifted) :]]
+
+    def run(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        return list(_Runner(self.graph_module).run(*(x for _, x in self.lifted), *tensors))
+
+
+class _Runner(torch.fx.Interpreter):
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if "_assert" in str(target):
+            return None
+        return DIFFERENTIABLE.get(str(target), target)(*args, **kwargs)
+
+
+class _Flat(torch.nn.Module):
+    """Takes and gives tensors only."""
+
+    def __init__(self, module: torch.nn.Module, example: Example, found: dict[str, Any]) -> None:
+        super().__init__()
+        self.add_module(WRAPPED, module)
+        # Export puts attributes back as they were, so what it finds goes out through a function.
+        self._arguments, self._report = example.arguments, found.update
+
+    def forward(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        args, kwargs = self._arguments(tensors)
+        before = _host_random_state()
+        with Substitutes() as substitutes:
+            outputs = dict(tensors_in(getattr(self, WRAPPED)(*args, **kwargs)))
+        if _host_random_state() != before:
+            raise FormatError(
+                "it draws from Python's or NumPy's random numbers, which a graph would hold as constants."
+            )
+        hooks = ["register_hook"] * substitutes.has_hooks
+        self._report(output_paths=list(outputs), own_gradients=[*_autograd_functions(outputs), *hooks])
+        return tuple(outputs.values())
+
+
+def _host_random_state() -> object:
+    _, keys, *rest = np.random.get_state()  # noqa: NPY002
+    return random.getstate(), bytes(keys), rest  # type: ignore[arg-type]
+
+
+def _autograd_functions(outputs: Mapping[Any, torch.Tensor]) -> set[str]:
+    roots = [y.grad_fn for y in outputs.values() if y.grad_fn is not None]
+    steps = topological(roots, lambda step: [each for each, _ in step.next_functions if each is not None])
+    return {each._forward_cls.__name__ for each in steps if hasattr(each, "_forward_cls")} - {"GeneratedBackward"}
+
+
+def exported(module: torch.nn.Module, example: Example, free: Collection[Axis]) -> Exported:
+    """The axes in `free` stay so where the module allows."""
+    found: dict[str, Any] = {}
+    flat, tensors = _Flat(module, example, found), [x.clone() for x in example.tensors]
+    sizes = [{axis: Dim.AUTO for place, axis in free if place == each} for each in range(len(tensors))]
+    try:
+        # Otherwise each size is taken to be above 1, and a branch on that goes unseen.
+        with _quiet(), free_lengths(module), torch.enable_grad(), shape_settings.patch(backed_size_oblivious=True):
+            program = torch.export.export(flat, (tensors,), dynamic_shapes=(sizes,), strict=False)
+    except Exception as error:
+        mode = " in training" if module.training else ""
+        raise FormatError(f"{type(module).__name__} cannot be imported{mode}: {_problem(error)}") from error
+    named = dict(flat.named_parameters(remove_duplicate=False)) | dict(flat.named_buffers(remove_duplicate=False))
+    targets = [spec.target for spec in program.graph_signature.input_specs if spec.target is not None]
+    lifted = [(name.removeprefix(f"{WRAPPED}."), named.get(name, program.constants.get(name))) for name in targets]
+    return Exported(program.graph_module, lifted, **found)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """When it fails, export prints the graph so far and logs advice that is meant for its own users."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with redirect_stderr(StringIO()):
+            yield
+    finally:
+        logging.disable(level)
+
+
+def _problem(error: Exception) -> str:
+    if isinstance(error, FormatError):
+        return str(error)
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(OWN_FOLDERS)]
+    line = "".join(traceback.format_list(frames[-1:])).rstrip()
+    if isinstance(error, GuardOnDataDependentSymNode):
+        return f"it branches on data, or takes a size from data.\n{line}\nUse torch.where, or a mask, in place of that."
+    return f"torch.export failed with {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}\n{line}"

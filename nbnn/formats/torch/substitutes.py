@@ -1,0 +1,120 @@
+"""Steps in during an export where PyTorch would fix a size, or ask for data, without need."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import FunctionType, MethodType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from nbnn.formats.torch.recurrent import CELLS, layer_by_layer, swept
+
+OWN_FOLDERS = tuple(f"{each}/" for each in (Path(torch.__file__).parent, Path(__file__).parent))
+"""Code in these is not the module's."""
+_IS_ABOVE = {"lt": False, "le": False, "gt": True, "ge": True}
+
+
+def _max_pool1d(
+    x: Tensor, kernel_size: list[int], stride: list[int], padding: list[int], dilation: list[int], ceil_mode: bool
+) -> Tensor:
+    sizes = [1, *kernel_size], [1, *stride], [0, *padding], [1, *dilation]
+    return torch.max_pool2d(x.unsqueeze(-2), *sizes, ceil_mode).squeeze(-2)
+
+
+_free_max_pool1d = torch.library.custom_op("nbnn::max_pool1d", _max_pool1d, mutates_args=())
+_free_max_pool1d.register_fake(_max_pool1d)
+
+DIFFERENTIABLE: dict[str, Callable[..., Any]] = {
+    "nbnn.recurrent.default": swept,
+    "nbnn.max_pool1d.default": _max_pool1d,
+}
+"""What the custom operators compute, in a form that autograd follows."""
+
+
+def _listed(sizes: Any) -> list[Any]:
+    return list(sizes) if isinstance(sizes, Sequence) else [sizes]
+
+
+def _pooled(
+    name: str, input: Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0, *rest: Any, **settings: Any
+) -> Tensor | None:
+    """A window that is as large as the map would fix its size, and so would any max pooling along one axis."""
+    rank, kernel = int(name[-2]), _listed(kernel_size)
+    is_whole = [str(size) for size in kernel] == [str(size) for size in input.shape[-rank:]]
+    if is_whole and torch.SymInt in map(type, kernel) and not any(_listed(padding)):
+        return getattr(functional, f"adaptive_{name}")(input, 1)  # type: ignore[no-any-return]
+    if name != "max_pool1d" or torch.SymInt in map(type, kernel):
+        return None
+    given = {"dilation": 1, "ceil_mode": False} | dict(zip(("dilation", "ceil_mode"), rest, strict=False)) | settings
+    sizes = map(_listed, (kernel, stride or kernel, padding, given["dilation"]))
+    return _free_max_pool1d(input, *sizes, given["ceil_mode"])  # type: ignore[no-any-return]
+
+
+def _taken_along(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    if dim is None:
+        return input.flatten()[indices.flatten()]
+    x, places = input.movedim(dim, -1), indices.movedim(dim, -1)
+    others = torch.broadcast_shapes(x.shape[:-1], places.shape[:-1])  # type: ignore[no-untyped-call]
+    return x.expand(*others, -1).gather(-1, places.expand(*others, -1)).movedim(-1, dim)
+
+
+def _unshuffled(input: Tensor, downscale_factor: int) -> Tensor:
+    blocks = input.unflatten(-1, (-1, downscale_factor)).unflatten(-3, (-1, downscale_factor))
+    return blocks.movedim((-3, -1), (-4, -3)).flatten(-5, -3)
+
+
+_RESPELT: dict[str, Callable[..., Tensor]] = {"take_along_dim": _taken_along, "pixel_unshuffle": _unshuffled}
+
+
+class Substitutes(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self._made: dict[Tensor, Any] = {}
+        self.has_hooks = False
+
+    def _is_from(self, maker: Any, x: Any) -> bool:
+        return isinstance(x, Tensor) and self._made.get(x) is maker and not x._version
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", "").strip("_"), kwargs or {}
+        self.has_hooks |= name == "register_hook"
+        if func in CELLS and isinstance(args[3], bool):
+            initial = [None if self._is_from(torch.zeros, each) else each for each in _listed(args[1])]
+            return layer_by_layer(CELLS[func], args[0], initial, *args[2:])
+        if name in _RESPELT:
+            return _RESPELT[name](*args, **kwargs)
+        if name[:-2] in ("max_pool", "avg_pool") and (y := _pooled(name, *args, **kwargs)) is not None:
+            return y
+        # Layer drop at a rate of 0, as in `if torch.rand([]) < self.layerdrop`.
+        is_draw = name in _IS_ABOVE and self._is_from(torch.rand, args[0]) and args[0].ndim == 0
+        if is_draw and type(args[1]) in (int, float) and args[1] <= 0:
+            return _IS_ABOVE[name]
+        result = func(*args, **kwargs)
+        if func in (torch.zeros, torch.rand):
+            self._made[result] = func
+        return result
+
+
+def _length(x: Any) -> Any:
+    return x.shape[0] if isinstance(x, Tensor) and x.ndim else len(x)
+
+
+@contextmanager
+def free_lengths(module: torch.nn.Module) -> Iterator[None]:
+    """Python's `len` would make a plain int of the batch, so the module's code gets another."""
+    with ExitStack() as stack:
+        for function in (each for part in module.modules() for each in (part.forward, *vars(part).values())):
+            space = (
+                getattr(inspect.unwrap(function), "__globals__", {})
+                if isinstance(function, FunctionType | MethodType)
+                else {}
+            )
+            if "len" not in space and not str(space.get("__file__")).startswith(OWN_FOLDERS):
+                space["len"] = _length
+                stack.callback(space.pop, "len")
+        yield
