@@ -41,7 +41,7 @@ class Weight(Layer):
 
     @property
     def obstacle(self) -> str | None:
-        return None if self._known_shape is not None else f'The parameter "{self.name}" has no shape yet: load its value.'
+        return f'The parameter "{self.name}" has no shape yet: load its value.' if self._known_shape is None else None
 
     def connect(self, inputs: Sequence[Tensor]) -> None:
         self.shape = self._known_shape

@@ -44,7 +44,8 @@ def without_gradients(x):
     return x * scale, y, x * x.detach()
 
 
-UNARY = "abs neg ceil floor round trunc frac sign sgn square exp exp2 expm1 sin cos atan sinh cosh asinh tanh erf erfc sigmoid"
+UNARY = "abs neg ceil floor round trunc frac sign sgn square exp exp2 expm1 sin cos atan sinh cosh asinh"
+UNARY += " tanh erf erfc sigmoid"
 POSITIVE = "log log2 log10 log1p sqrt rsqrt reciprocal tan asin acos atanh logit"
 ACTIVATIONS = "relu relu6 selu silu mish hardsigmoid hardswish gelu elu celu leaky_relu hardtanh"
 ACTIVATIONS += " softplus softsign logsigmoid tanhshrink hardshrink softshrink glu"
