@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from functools import cached_property
 from typing import Any, cast
 
@@ -81,10 +81,14 @@ class Comparison(Displayable):
         return rows | {name: [each.get(name) for each in latest] for each in latest for name in each}
 
     def _in_words(self) -> dict[str, list[str | None]]:
-        """The differences, as people read them."""
+        """The differences, as people read them. The defaults of optimizers go without saying."""
+        optimizers = [run.optimizer for run in self.runs if is_dataclass(run.optimizer)]
+        chosen = {x.name for each in optimizers for x in fields(each) if getattr(each, x.name) != x.default}
+        usual = {x.name for each in optimizers for x in fields(each)} - chosen - {"learning_rate"}
         return {
             "later rates" if name == "rate_changes" else name: [_worded(each, name) for each in values]
             for name, values in self.differences.items()
+            if name not in usual
         }
 
     def __repr__(self) -> str:
@@ -112,6 +116,8 @@ def _state_of(run: Run) -> str:
 def _worded(value: Any, name: str = "") -> str | None:
     if value is None:
         return None
+    if isinstance(value, float) and float(f"{value:g}") == value:
+        return f"{value:g}"
     if name == "rate_changes":
         return "; ".join(f"{rate:g} from step {step:,}" for step, rate in value.items())
     if isinstance(value, Mapping):

@@ -9,11 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from nbnn.api.rate_search import STEPS, RateSearch, search_from
+from nbnn.backends.reference import evaluate
 from nbnn.errors import TrainingError
-from nbnn.graph.node import Array
+from nbnn.graph.node import Array, Node
 from nbnn.network.layer import Layer
 from nbnn.process.locks import new_lock
-from nbnn.training.objective.constant_guess import ConstantGuess, constant_guess
+from nbnn.training.objective.constant_guess import ConstantGuess, constant_guess, penalties_in
 from nbnn.training.run import steering
 from nbnn.training.run.controller import Controller
 from nbnn.training.run.safe_step import safe_step
@@ -72,9 +73,27 @@ class Diagnosis:
         elif state == "failed" or not self._descends_one_loss or (evidence := self._evidence()) is None:
             return None
         else:
-            verdict = verdict_on(evidence)
+            verdict = self._despite_penalties(evidence)
         can_retry = loop.recipe.training.is_replayable and self._descends_one_loss
         return replace(verdict, remedy=None) if verdict and verdict.remedy == "retry" and not can_retry else verdict
+
+    def _despite_penalties(self, evidence: Evidence) -> Verdict | None:
+        """Penalties on weights can keep the loss of a good model above the constant guess."""
+        verdict = verdict_on(evidence)
+        if verdict is None or verdict.kind != "no_better" or not self._penalties:
+            return verdict
+        # Only once the loss is at rest does the penalty of the last weights stand for that of the last epoch.
+        if not evidence.has_ended or verdict.remedy == "extend":
+            return None
+        with self._run.thread.between_steps():
+            weights = {each.node: value for each, value in self._loop.latest_values().items()}
+        penalty = sum(float(each.mean()) for each in evaluate(self._penalties, weights))
+        bare = verdict_on(evidence._replace(levels=evidence.levels - penalty, val_losses=evidence.val_losses - penalty))
+        return verdict if bare and bare.is_broken else None
+
+    @cached_property
+    def _penalties(self) -> list[Node] | None:
+        return penalties_in(self._loop.recipe.objective)
 
     def _evidence(self) -> Evidence | None:
         loop, has_ended = self._loop, not self._run.states.is_active

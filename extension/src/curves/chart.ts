@@ -6,7 +6,7 @@ import { element, onResize, setText } from '../dom';
 import type { Span } from '../run/messages';
 import { type Pin, pinElement, reading, swatch, tooltipLines } from './annotations';
 import type { Lens, StepRange } from './lens';
-import { type Line, plotOptions, strokeOf, table, type Unit } from './options';
+import { HIGHEST, type Line, plotOptions, strokeOf, table, type Unit } from './options';
 import { column, ROW_LENGTH } from './rows';
 
 import 'uplot/dist/uPlot.min.css';
@@ -96,8 +96,9 @@ export class Chart {
     if (!lines.length) return;
     const across: uPlot.Range.Function = () => [this.data.range[0] / unit.steps, this.data.range[1] / unit.steps];
     const up: uPlot.Range.Function = (_, least: number | null, most) => {
-      const { low, high } = this.data.span ?? { low: least, high: most };
-      return low === null ? [null, null] : uPlot.rangeNum(low, high, 0.1, true);
+      const { low, high } = this.data.span ?? { low: least, high: Math.min(most, HIGHEST) };
+      if (low === null) return [null, null];
+      return logScale ? uPlot.rangeLog(low, high, 10, false) : uPlot.rangeNum(low, high, 0.1, true);
     };
     const options = plotOptions(lines, unit, logScale, across, up);
     const hooks = { setCursor: [(plot: uPlot) => this.hover(plot)], setSelect: [(plot: uPlot) => this.zoom(plot)] };

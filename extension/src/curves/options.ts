@@ -7,8 +7,9 @@ import type { Span } from '../run/messages';
 import { column } from './rows';
 
 const FEW_POINTS = 24;
-/** uPlot finds no marks for an axis that reaches much further. */
-const HIGHEST = 1e30;
+const MOST_DECADES = 7;
+/** uPlot finds no marks for an axis that reaches much further, so higher values run off the top. */
+export const HIGHEST = 1e20;
 // eslint-disable-next-line @typescript-eslint/no-unsafe-enum-assignment -- uPlot's enums exist only in its types.
 const LOGARITHMIC: uPlot.Scale.Distr = 3;
 
@@ -61,7 +62,7 @@ export function plotOptions(
     legend: { show: false },
     cursor: { y: false, points: { show: false }, drag: { x: true, y: false, setScale: false, dist: 4 } },
     padding: [10, 16, 0, 0],
-    scales: { x: { time: false, range: across }, y: logScale ? { distr: LOGARITHMIC } : { range: up } },
+    scales: { x: { time: false, range: across }, y: { range: up, ...(logScale && { distr: LOGARITHMIC }) } },
     axes: [
       { ...AXIS, size: 20, gap: 4, space: 64, label: unit.name, labelSize: 16, labelFont: AXIS.font },
       { ...AXIS, size: 54, grid: { ...AXIS.grid, filter: logScale ? powersOfTen : (_, marks) => marks } },
@@ -74,7 +75,7 @@ export function plotOptions(
 /** The columns x, low, high and mean. What cannot be drawn becomes a gap. */
 export function table({ rows }: Line, unit: Unit, logScale: boolean, span: Span | null): uPlot.AlignedData {
   // A canvas drops a line to a point that is too far outside it.
-  const ceiling = span ? span.high + 100 * (span.high - span.low) : HIGHEST;
+  const ceiling = span ? span.high + 100 * (span.high - span.low) : 100 * HIGHEST;
   const drawable = (value: number) =>
     Number.isFinite(value) && (value > 0 || !logScale) ? Math.min(value, ceiling) : null;
   const [low, high] = [column(rows, 1), column(rows, 2)];
@@ -84,5 +85,7 @@ export function table({ rows }: Line, unit: Unit, logScale: boolean, span: Span 
 }
 
 function powersOfTen(_: uPlot, marks: number[]): (number | null)[] {
-  return marks.map((mark) => (mark.toExponential(3).startsWith('1.000') ? mark : null));
+  const gap = Math.ceil(Math.log10((marks.at(-1) ?? 10) / (marks[0] ?? 1)) / MOST_DECADES);
+  const isDrawn = (mark: number) => mark.toExponential(3).startsWith('1.000') && Math.round(Math.log10(mark)) % gap === 0;
+  return marks.map((mark) => (isDrawn(mark) ? mark : null));
 }

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,14 +16,19 @@ from nbnn.runtime.calls import trace_inference
 from nbnn.runtime.store import present_values
 from nbnn.training.objective import losses
 from nbnn.training.objective.heads import Head
-from nbnn.training.objective.objective import Objective, output_facts
+from nbnn.training.objective.objective import Objective, inference_trace, output_facts
 
 _MOST_VALUES, _MOST_ROWS_FROM_DISK = 2**22, 20_000
 _HUBER_ROUNDS = 30
+# For a feature whose targets are all missing.
+_LEAST_WEIGHT = 1e-200
 
 
 class ConstantGuess(NamedTuple):
-    """The guess is the best one for the training rows, and the same for every row, such as the mean image."""
+    """The guess is the best one for the training rows, and the same for every row, such as the mean image.
+
+    On a source of batches, it takes all classes as equally likely.
+    """
 
     loss: float
     val_loss: float | None
@@ -40,13 +45,12 @@ class _Targets(NamedTuple):
 
 
 def constant_guess(objective: Objective, training: Dataset, validation: Dataset) -> ConstantGuess | None:
-    """None where it cannot be known: for a source of batches, a loss with options or of the user's, or added losses."""
+    """None where it cannot be known, as for a loss of the user's, or one that a layer adds."""
     heads = objective.heads
-    if not (heads and training.is_replayable and all(head.loss.formula in _GUESSES for head in heads)):
+    if not (heads and all(head.loss.formula in _GUESSES for head in heads)) or penalties_in(objective) is None:
         return None
-    with STRUCTURE:
-        if output_facts(objective.network).adds_losses or any(head.loss.has_options for head in heads):
-            return None
+    if not training.is_replayable:
+        return _equal_shares(objective, validation)
     is_validated = validation.is_replayable and len(validation) and not any(head.class_weights for head in heads)
     sides = [training, validation] if is_validated else [training]
     rows = [_sampled_rows(objective, each) for each in sides]
@@ -55,10 +59,34 @@ def constant_guess(objective: Objective, training: Dataset, validation: Dataset)
     for head, targets in zip(heads, by_head, strict=True):
         if not targets[0].weights.any():
             return None
-        loss_of = _GUESSES[head.loss.formula](targets[0])
+        loss_of = _GUESSES[head.loss.formula](targets[0], head.loss, _classes(objective, head))
         totals += [head.weight * (loss_of(each.values) * each.weights).sum() for each in targets]
     is_sampled = sum(map(len, rows)) < sum(map(len, sides))
     return ConstantGuess(float(totals[0]), float(totals[1]) if is_validated else None, is_sampled)
+
+
+def penalties_in(objective: Objective) -> list[Node] | None:
+    """Those on weights, which a constant guess is spared. None if layers add other losses too."""
+    with STRUCTURE:
+        if not output_facts(objective.network).adds_losses:
+            return []
+        trace, _ = inference_trace(objective.network)
+    return list(trace.penalties.values()) if len(trace.penalties) == len(trace.losses) else None
+
+
+def _equal_shares(objective: Objective, validation: Dataset) -> ConstantGuess | None:
+    """A source's targets are not known ahead, but to take all classes as equally likely costs the same for any."""
+    heads = objective.heads
+    if any(objective.weighted) or not all(head.classifies and head.class_weights is None for head in heads):
+        return None
+    loss = sum(head.weight * math.log(_classes(objective, head)) for head in heads)
+    return ConstantGuess(loss, loss if validation.is_replayable and len(validation) else None, False)
+
+
+def _classes(objective: Objective, head: Head) -> int:
+    """0 for a regression."""
+    shape = objective.network.outputs[head.place].node.shape
+    return head.loss.class_count(shape[1:2] if head.channels_first else shape[1:]) or 0
 
 
 def _needed(objective: Objective) -> slice:
@@ -102,11 +130,14 @@ def _masks(objective: Objective, arrays: list[Array]) -> list[Array]:
 def _by_place(head: Head, y: Array, weights: Array, mask: Array) -> _Targets:
     is_entropy = isinstance(head.loss, losses.CrossEntropy)
     has_labels = y.dtype.kind != "f" and is_entropy
+    counts = head.loss.counted_among(y) if head.loss.ignores else np.ones(y.shape, bool)
+    y = np.where(counts, y, 0)
     if has_labels:
-        y = y[..., None]
+        y, counts = y[..., None], counts[..., None]
     weights, mask = (
         np.repeat(each.reshape(len(y), -1), y.size // each.size, axis=1).reshape(y.shape) for each in (weights, mask)
     )
+    mask = mask * counts
     # A cross-entropy sums over the classes, where other losses take the mean of the features.
     weights = weights * mask * ((y.shape[-1] if is_entropy else 1) / max(mask.sum(dtype=float), 1))
     if head.class_weights is not None:
@@ -126,12 +157,12 @@ LossOf = Callable[[Array], Array]
 
 
 def _mean(values: Array, weights: Array) -> Array:
-    mean: Array = (values * weights).sum(axis=0) / weights.sum(axis=0)
+    mean: Array = np.average(values, axis=0, weights=weights + _LEAST_WEIGHT)
     return mean
 
 
 def _median(values: Array, weights: Array) -> Array:
-    return np.quantile(values, 0.5, axis=0, weights=weights, method="inverted_cdf")
+    return np.quantile(values, 0.5, axis=0, weights=weights + _LEAST_WEIGHT, method="inverted_cdf")
 
 
 def _surprise(shares: Array, places: int) -> Array:
@@ -140,39 +171,44 @@ def _surprise(shares: Array, places: int) -> Array:
     return surprise
 
 
-def _class_shares(targets: _Targets) -> LossOf:
-    values, weights = targets
-    if values.dtype.kind == "f":
-        return lambda y: y * _surprise(_mean(values, weights), len(values))
-    shares = np.append(np.bincount(values[:, 0], weights[:, 0]) / weights.sum(), 0)
-    return lambda y: _surprise(shares, len(values))[np.minimum(y, len(shares) - 1)]
+def _class_shares(targets: _Targets, loss: losses.Entropy, classes: int) -> LossOf:
+    (values, weights), spread = targets, loss.label_smoothing
+    is_one_hot = values.dtype.kind == "f"
+    shares = _mean(*targets) if is_one_hot else np.bincount(values[:, 0], weights[:, 0], classes) / weights.sum()
+    surprise = _surprise(shares * (1 - spread) + spread / classes, len(values))
+    by_class = surprise * (1 - spread) + surprise.mean() * spread
+    return lambda y: y * by_class if is_one_hot else by_class[y]
 
 
-def _share_of_ones(targets: _Targets) -> LossOf:
-    share, places = _mean(*targets), len(targets.values)
-    return lambda y: y * _surprise(share, places) + (1 - y) * _surprise(1 - share, places)
+def _share_of_ones(targets: _Targets, loss: losses.Entropy, _: int) -> LossOf:
+    def smoothed(y: Array) -> Array:
+        return y * (1 - loss.label_smoothing) + loss.label_smoothing / 2
+
+    share = smoothed(_mean(*targets))
+    of_one, of_zero = (_surprise(each, len(targets.values)) for each in (share, 1 - share))
+    return lambda y: of_zero + smoothed(y) * (of_one - of_zero)
 
 
-def _least_squares(targets: _Targets) -> LossOf:
+def _least_squares(targets: _Targets, *_: object) -> LossOf:
     mean = _mean(*targets)
     return lambda y: np.square(y - mean)
 
 
-def _least_deviations(targets: _Targets) -> LossOf:
+def _least_deviations(targets: _Targets, *_: object) -> LossOf:
     median = _median(*targets)
     return lambda y: np.abs(y - median)
 
 
-def _least_huber(targets: _Targets) -> LossOf:
+def _least_huber(targets: _Targets, loss: losses.Huber, _: int) -> LossOf:
     """By reweighted least squares."""
-    values, weights = targets
+    (values, weights), delta = targets, loss.delta
     centre = _median(values, weights)
     for _ in range(_HUBER_ROUNDS):
-        centre = _mean(values, weights / np.maximum(np.abs(values - centre), 1))
-    return lambda y: np.where((error := np.abs(y - centre)) < 1, error**2 / 2, error - 0.5)
+        centre = _mean(values, weights / np.maximum(np.abs(values - centre), delta))
+    return lambda y: np.where((error := np.abs(y - centre)) < delta, error**2 / 2, delta * (error - delta / 2))
 
 
-_GUESSES: dict[losses.Formula, Callable[[_Targets], LossOf]] = {
+_GUESSES: dict[losses.Formula, Callable[[_Targets, Any, int], LossOf]] = {
     losses.cross_entropy: _class_shares,
     losses.binary_cross_entropy: _share_of_ones,
     losses.squared_error: _least_squares,

@@ -66,14 +66,16 @@ def verdict_on(run: Evidence) -> Verdict | None:
     """None where the losses prove nothing."""
     # No model can do better than a guess that is always right.
     run = run._replace(guess=run.guess if run.guess and run.guess.loss > 0 else None)
-    return _blown_up(run) or _no_better(run) or _stalled(run) or _overfitted(run) or _trend(run)
+    with np.errstate(invalid="ignore"):
+        return _blown_up(run) or _no_better(run) or _stalled(run) or _overfitted(run) or _trend(run)
 
 
 def _blown_up(run: Evidence) -> Verdict | None:
     first, lowest, now = run.first_loss, float(run.levels.min()), float(run.levels[-1])
     if run.guess is None:
-        # The loss of one batch is a shaky yardstick.
-        is_beyond_start = first > 0 and now > 10 * first and (now > 10 * lowest or now > max(1e4 * first, 10))
+        # A trained model's loss on one batch is a shaky yardstick.
+        is_sure = run.is_from_seed or now > 10 * lowest or now > max(1e4 * first, 10)
+        is_beyond_start = is_sure and now > 10 * first > 0
         has_lost_progress = False
     else:
         is_beyond_start = now > 2 * max(first, run.guess.loss)

@@ -118,7 +118,7 @@ class Reporter:
     def follow(self, run: Work, cell_id: str | None) -> None:
         """A fork that a button has started belongs to its parent's cell."""
         parent = run.parent if isinstance(run, Run) else None
-        entry = Entry(run, cell_id or (parent and self._cells.get(parent)))
+        entry = Entry(run, cell_id or (self._cells.get(parent) if parent else None))
         self._cells[run] = entry.cell_id
         run.changed.connect(lambda: self._note(entry))
 

@@ -25,6 +25,7 @@ def rate_figure(search: RateSearch) -> "Figure":
     axes.axhline(search.untrained_loss, color=GREY, linewidth=1, linestyle="--", label="without training")
     axes.axvline(search.rate, color=ORANGE, linewidth=1.6, label=f"use {search.rate:g}")
     if len(blown := search.rates[~stable]):
+        axes.margins(y=0.15)
         top = axes.get_xaxis_transform()
         axes.plot(blown, np.full(len(blown), 0.95), "x", color=RED, transform=top, label="blew up")
     dress(axes, f"loss after {search.steps:,} steps", "learning rate")

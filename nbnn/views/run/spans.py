@@ -14,7 +14,8 @@ _FAR, _HEADROOM = 10, 2
 def finite_values(curves: Iterable[Array]) -> Array:
     """The lows, highs and means of all their rows."""
     values = np.concatenate([[], *(rows[:, 1:].ravel() for rows in curves)])
-    return values[np.isfinite(values)]
+    finite: Array = values[np.isfinite(values)]
+    return finite
 
 
 def sound_part(run: Run, curves: dict[str, Array], offset: int = 0) -> dict[str, Array]:

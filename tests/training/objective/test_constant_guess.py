@@ -66,6 +66,25 @@ def test_padded_steps_do_not_count_and_outputs_add_up():
     assert run.constant_guess.loss == pytest.approx(entropy + 0.5 * VALUES.var(axis=0).mean())
 
 
+@pytest.mark.parametrize(
+    ("units", "y", "loss"),
+    [
+        (2, np.where(VALUES > 4, np.nan, VALUES), "mse(ignore_missing=True)"),
+        (2, VALUES, "huber(delta=2.5)"),
+        (4, np.where(WEIGHTS > 2, -100, LABELS), "cross_entropy(ignore_class=-100, label_smoothing=0.2)"),
+        (3, np.eye(3)[LABELS], "cross_entropy(label_smoothing=0.2)"),
+        (2, np.where(VALUES > 6, np.nan, VALUES > 1), "binary_cross_entropy(label_smoothing=0.2, ignore_missing=True)"),
+    ],
+)
+def test_with_options_it_is_the_loss_that_a_model_without_inputs_comes_to(units, y, loss):
+    model = nbnn.Sequential([nbnn.Input((4,)), L.Dense(units)])
+    rate = nbnn.schedules.Cosine(0.1, 600)
+
+    run = model.fit(0 * X, y, loss=loss, optimizer=nbnn.optimizers.Adam(rate), batch_size=60, epochs=600)
+
+    assert run.constant_guess.loss == pytest.approx(run.history["loss"][-1], rel=1e-4)
+
+
 def test_a_sample_is_declared(monkeypatch):
     monkeypatch.setattr(constant_guess, "_MOST_VALUES", 80)
     run = run_of(2, VALUES, "mse")

@@ -73,7 +73,7 @@ def test_a_resumed_run_keeps_its_plan_and_its_past(folder):
     run = nbnn.resume(path, *blobs(), callbacks=[]).wait()
 
     nbnn.settings.runs_folder = None
-    assert_same_run(run, plain := full_run(changes=PLAN))
+    assert_same_run(run, plain := full_run(changes=PLAN, name=run.name))
     assert (run.changes, run.to_code()) == (plain.changes, plain.to_code())
     assert_same_run(run.fork(2), plain)
 

@@ -18,6 +18,10 @@ def reader(*layers):
     return nbnn.Sequential([nbnn.Input((64,)), L.Dense(32, activation="relu"), *layers, L.Dense(10)], seed=0)
 
 
+def batches(y):
+    return ((X[start : start + 32], y[start : start + 32]) for start in range(0, 1600, 32))
+
+
 def fitted(optimizer, rows=800, model=None, y=Y, **arguments):
     arguments = {"loss": "cross_entropy", "epochs": 10} | arguments
     return (model or reader()).fit(X[:rows], y[:rows], optimizer=optimizer, **arguments).wait()
@@ -89,15 +93,31 @@ def test_nothing_is_claimed_against_a_guess_that_cannot_be_known():
     def own(y_true, y_pred):
         return nbnn.ops.square(y_pred - y_true)
 
-    penalised = reader(L.Dense(8, kernel_regularizer=nbnn.regularizers.L2(1.0)))
-    batches = [(X[start : start + 32], Y[start : start + 32]) for start in range(0, 320, 32)]
     runs = [
         fitted(SGD(0), y=np.eye(10)[Y], loss=own),
-        fitted(SGD(0), model=penalised),
-        reader().fit(iter(batches), loss="cross_entropy", optimizer=SGD(0)).wait(),
+        reader().fit(batches(np.eye(10)[Y]), loss="mse", optimizer=SGD(0)).wait(),
     ]
 
-    assert [(run.constant_guess, run.verdict()) for run in runs] == [(None, None)] * 3
+    assert [(run.constant_guess, run.verdict()) for run in runs] == [(None, None)] * 2
+
+
+def test_a_classifier_on_a_source_is_held_to_equal_shares():
+    run = reader().fit(batches(Y), loss="cross_entropy", optimizer=SGD(0)).wait()
+
+    assert (run.constant_guess.loss, run.verdict().kind, run.verdict().remedy) == (np.log(10), "no_better", None)
+
+
+def test_a_penalty_on_weights_neither_raises_an_alarm_nor_hides_a_failure():
+    def penalised():
+        return reader(L.Dense(32, kernel_regularizer=nbnn.regularizers.L2(1.0), name="held"))
+
+    good = penalised()
+    good["held"].own_parameters["weight"].lr_mult = 0
+    good, useless = fitted(Adam(0.01), model=good), fitted(SGD(0), model=penalised())
+
+    assert good.history["loss"][-1] > 2 * good.constant_guess.loss and good.history["accuracy"][-1] > 0.9
+    assert good.verdict() is None
+    assert useless.verdict().kind == "no_better"
 
 
 def test_asking_in_every_epoch_changes_no_bit():
