@@ -19,6 +19,8 @@ MODULES = {
     "[tables](tables.md), [sequences](sequences.md), [images](images.md) and [binary networks](binary.md).",
     "nbnn.ops": "They have the meanings of NumPy and Keras. See [your own layer](own-layers.md#the-ops).",
     "nbnn.optimizers": "See [optimizers](training.md#optimizers).",
+    "nbnn.losses": "See [losses with options](recipes.md#losses-with-options).",
+    "nbnn.regularizers": "See [regularizers](recipes.md#regularizers).",
     "nbnn.schedules": "See [schedules](training.md#schedules).",
     "nbnn.callbacks": "See [stopping early](steering.md#stopping-early-and-the-best-epoch).",
     "nbnn.initializers": "An `Initializer` is any function of a shape and a NumPy generator. "
@@ -42,6 +44,11 @@ CLASSES = {
         "named_parameters learned_parameters initialize is_model",
     ),
     "Sequential": ("It has all that a [model](#model) has.", "connect"),
+    "StepContext": (
+        'It has the attributes `model`, `number` and `training`, and `step["name"]` finds a model or a layer. '
+        "See [your own training step](own-steps.md).",
+        "",
+    ),
     "Layer": (
         "See [layers](layers.md) and [your own layer](own-layers.md).",
         "is_input may_be_source family prefix kind title naming_model named_by parts held_by holders wiring all_layers "
@@ -66,7 +73,7 @@ CLASSES = {
     "ParameterStore": ("See [ParameterStore](low-level.md#parameterstore).", "require_open on"),
 }
 LISTED_WITH = {nbnn.Model: nbnn.Layer, nbnn.Sequential: nbnn.Model}
-NOT_MADE_BY_USERS = (nbnn.Run, nbnn.Sweep, nbnn.Comparison, nbnn.Tensor)
+NOT_MADE_BY_USERS = (nbnn.Run, nbnn.Sweep, nbnn.Comparison, nbnn.StepContext, nbnn.Tensor)
 
 
 def public_names(module):

@@ -1,3 +1,4 @@
+import importlib
 import os
 import signal
 
@@ -28,6 +29,12 @@ def device(request):
 @pytest.fixture(params=_ON_A_GPU or ["reference", "cpu"])
 def device_name(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def keras():
+    os.environ.setdefault("KERAS_BACKEND", "torch")
+    return importlib.import_module("keras")
 
 
 @pytest.fixture(autouse=True)

@@ -10,6 +10,7 @@ import numpy as np
 from nbnn.graph.node import Array
 from nbnn.graph.shapes import Shape
 from nbnn.network.arguments import number, one_of
+from nbnn.network.choices import Choices
 
 __all__ = [
     "Constant",
@@ -200,23 +201,14 @@ _BY_NAME: dict[str, Initializer] = {
     "xavier": Xavier(),
 }
 
+_CHOICES = Choices("initializer", _CLASSES, _BY_NAME)
+
 
 def describe(initializer: object) -> dict[str, Any] | None:
     """The plain settings that `get` makes it from again, or None for a function of the user's."""
-    if type(initializer) not in _CLASSES.values():
-        return None
-    return {"initializer": type(initializer).__name__, **vars(initializer)}
+    return _CHOICES.describe(initializer)
 
 
 def get(initializer: str | Mapping[str, Any] | Initializer) -> Initializer:
     """From a name, the result of `describe`, or a function of a shape and a NumPy generator."""
-    if isinstance(initializer, type):
-        raise TypeError(f"An initializer must be an instance. Write {initializer.__name__}().")
-    if callable(initializer):
-        return initializer
-    if isinstance(initializer, Mapping) and str(initializer.get("initializer")) in _CLASSES:
-        settings = dict(initializer)
-        return _CLASSES[settings.pop("initializer")](**settings)
-    if not isinstance(initializer, str) or initializer not in _BY_NAME:
-        raise ValueError(f"Unknown initializer {initializer!r}. Choose from: {', '.join(_BY_NAME)}.")
-    return _BY_NAME[initializer]
+    return _CHOICES.get(initializer)

@@ -1,12 +1,12 @@
 """Penalties on a layer's weights or on its output, `nbnn.regularizers`. They count in the loss."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from nbnn.graph import ops
 from nbnn.graph.node import Node
 from nbnn.network.arguments import number
+from nbnn.network.choices import Choices
 
 __all__ = ["L1", "L2", "L1L2", "l1", "l1_l2", "l2"]  # noqa: RUF022
 
@@ -58,26 +58,5 @@ l1, l2, l1_l2 = L1, L2, L1L2
 _CLASSES: dict[str, Callable[..., Regularizer]] = {kind.__name__: kind for kind in (L1, L2, L1L2)}
 _BY_NAME: dict[str, Regularizer] = {"l1": L1(), "l2": L2(), "l1_l2": L1L2(0.01, 0.01)}
 
-
-def describe(regularizer: object) -> dict[str, Any] | None:
-    """The plain settings that `get` makes it from again, or None for anything but a built-in one."""
-    if type(regularizer) not in _CLASSES.values():
-        return None
-    return {"regularizer": type(regularizer).__name__, **vars(regularizer)}
-
-
-def get(regularizer: str | Mapping[str, Any] | Regularizer) -> Regularizer:
-    """From a name, the result of `describe`, or a function from a tensor to a scalar."""
-    if isinstance(regularizer, type):
-        raise TypeError(f"A regularizer must be an instance. Write {regularizer.__name__}(1e-4).")
-    if callable(regularizer):
-        return regularizer
-    if isinstance(regularizer, Mapping) and str(regularizer.get("regularizer")) in _CLASSES:
-        settings = dict(regularizer)
-        return _CLASSES[settings.pop("regularizer")](**settings)
-    if not isinstance(regularizer, str) or regularizer.lower() not in _BY_NAME:
-        raise ValueError(
-            f"Unknown regularizer {regularizer!r}. Choose from: {', '.join(_BY_NAME)}; "
-            "or pass one such as nbnn.regularizers.L2(1e-4)."
-        )
-    return _BY_NAME[regularizer.lower()]
+_CHOICES = Choices("regularizer", _CLASSES, _BY_NAME)
+describe, get = _CHOICES.describe, _CHOICES.get

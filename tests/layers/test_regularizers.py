@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 import torch
@@ -61,9 +59,8 @@ def test_penalties_train_as_in_pytorch(device_name):
         ("GRU", (2,), (3, 4), "kernel recurrent bias"),
     ],
 )
-def test_each_setting_gives_the_loss_that_it_gives_in_keras(kind, arguments, shape, settings):
-    os.environ.setdefault("KERAS_BACKEND", "torch")
-    keras, x, models = pytest.importorskip("keras"), np.ones((2, *shape), np.float32), []
+def test_each_setting_gives_the_loss_that_it_gives_in_keras(keras, kind, arguments, shape, settings):
+    x, models = np.ones((2, *shape), np.float32), []
     for library in (nbnn, keras):
         factors = enumerate(settings.split(), start=1)
         chosen = {f"{name}_regularizer": library.regularizers.L2(0.1 * n) for n, name in factors}

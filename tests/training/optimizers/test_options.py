@@ -1,7 +1,5 @@
 """The options that all optimizers share, against Keras, and under rewind, fork, resume and `to_code`."""
 
-import os
-
 import numpy as np
 import pytest
 import torch
@@ -28,12 +26,6 @@ def trained(optimizer, device="cpu"):
 def assert_weights(ours, expected):
     for (name, value), theirs in zip(ours.get_params().items(), expected, strict=True):
         assert_allclose(value, theirs, atol=2e-5, err_msg=name)
-
-
-@pytest.fixture(scope="module")
-def keras():
-    os.environ.setdefault("KERAS_BACKEND", "torch")
-    return pytest.importorskip("keras")
 
 
 def in_keras(keras, optimizer):

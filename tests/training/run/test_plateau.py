@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 from nbnn.callbacks import ReduceLROnPlateau
@@ -14,9 +12,8 @@ from tests.api.samples import assert_same_run, linear, walk
 @pytest.mark.parametrize(
     "settings", [{"patience": 2}, {"patience": 1, "cooldown": 3, "min_lr": 0.2}, {"patience": 0, "min_delta": 1.5}]
 )
-def test_the_rate_falls_when_it_does_in_keras(settings):
-    os.environ.setdefault("KERAS_BACKEND", "torch")
-    keras, one = pytest.importorskip("keras"), np.ones((1, 1))
+def test_the_rate_falls_when_it_does_in_keras(keras, settings):
+    one = np.ones((1, 1))
     theirs = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False)])
     theirs.set_weights([8 * one])
     theirs.compile(keras.optimizers.SGD(1.0), "mae")
