@@ -32,7 +32,12 @@ export interface Open {
 }
 
 export interface UndoLoad {
-  kind: 'undo_load';
+  kind: 'undo_load' | 'undo_load_anyway';
+}
+
+/** Its answer shows that the connection works. */
+export interface Probe {
+  kind: 'probe';
 }
 
 export interface StartUpload {
@@ -62,12 +67,17 @@ export interface EndTransfer {
   token: string;
 }
 
-export type FileCommand = ListFiles | Save | Load | Open | UndoLoad | StartUpload | PutPiece | GetPiece | EndTransfer;
+export type FileCommand = ListFiles | Save | Load | Open | UndoLoad | Probe | StartUpload | PutPiece | GetPiece | EndTransfer;
 
 /** Nothing was written: the user has to agree to replace the file. */
 export interface Exists {
   kind: 'exists';
   path: string;
+}
+
+/** Nothing was undone: the user has to agree to lose what was trained since the load. */
+export interface WouldDiscard {
+  kind: 'would_discard';
 }
 
 export interface Folder {
@@ -119,4 +129,4 @@ export interface Piece {
   data: DataView;
 }
 
-export type FileOutcome = Exists | Listing | Fit | Transfer | Piece;
+export type FileOutcome = Exists | WouldDiscard | Listing | Fit | Transfer | Piece;

@@ -7,7 +7,8 @@ export function count(value: number): string {
 export function measure(value: number): string {
   if (value === 0 || !Number.isFinite(value)) return String(value);
   const size = Math.abs(value);
-  if (size < 1e-3 || size >= 1e4) return value.toExponential(1);
+  if (size < 1e-3 || size >= 1e7) return value.toExponential(2).replace('+', '');
+  if (size >= 1e3) return value.toLocaleString('en-US', { maximumFractionDigits: size < 1e5 ? 1 : 0 });
   return size < 1 ? value.toFixed(4) : value.toPrecision(4);
 }
 

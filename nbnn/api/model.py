@@ -1,5 +1,6 @@
 """A model: a network that predicts, trains and keeps its weights in files."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -14,6 +15,7 @@ from nbnn.api import fit_setup
 from nbnn.api.classes import Classes, Decisions
 from nbnn.api.clones import clone_network
 from nbnn.api.evaluation import evaluated
+from nbnn.api.likely_losses import likely_losses
 from nbnn.api.packed_models import pack_model
 from nbnn.api.peeks import peek_weights
 from nbnn.api.probabilities import Probabilities
@@ -160,7 +162,8 @@ class Model(Runnable):
         if loss is None and last.loss is not None:
             measures = Measures(*(old if new is None else new for old, new in zip(last, measures, strict=True)))
         elif loss is None and (y is not None or not inference_trace(self)[0].losses):
-            raise ValueError('This model has not been fitted, so evaluate needs a loss, such as loss="mse".')
+            likely = json.dumps(one_or_list(likely_losses(self, y)))
+            raise ValueError(f"This model has not been fitted, so evaluate needs a loss, such as loss={likely}.")
         return evaluated(predictor.network, predictor.inference, Parts(x, y, sample_weight), measures, size)
 
     @notes_arguments

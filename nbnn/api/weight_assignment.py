@@ -59,15 +59,16 @@ def set_arrays(
             f"  layers: {listed(preview.ambiguous)}\n"
             f"  missing: {listed(preview.missing)}\n  unused: {listed(preview.unused)}\n{_PAIRING}"
         )
-    kept = preview.new_head if partial else []
+    kept = preview.passed_over if partial else []
     plan = plan._replace(targets={theirs: mine for theirs, mine in plan.targets.items() if mine not in kept})
     try:
         _carry_out(network, plan, arrays, note, partial)
     except ShapeError as error:
         if preview.obstacle:
             raise
-        if preview.new_head and preview.fits_in_part:
-            error.args = (f"{error}\nTo load all but the head, pass partial=True.",)
+        if preview.passed_over and preview.fits_in_part:
+            what = "those that match" if preview.resized else "all but the head"
+            error.args = (f"{error}\nTo load {what}, pass partial=True.",)
         elif preview.missing and preview.unused and may_be_from_torch(arrays):
             error.args = (f"{error}\n{_PAIRING}",)
         raise
@@ -150,7 +151,7 @@ def _with_note(
             twin, names = _with_settings(network, settings), network.wiring.names
             preview, targets = match(twin)
             preview = replace(preview, restored=[names[layer] for layer in settings])
-            refuse_to_strand(network, settings, set(targets.values()) - set(preview.new_head))
+            refuse_to_strand(network, settings, set(targets.values()) - set(preview.passed_over))
         loaded = {theirs: mine for theirs, mine in targets.items() if mine not in preview.other_shape}
         reordered = reorderings(twin, loaded, note, origin)
     except (ShapeError, DataError) as error:

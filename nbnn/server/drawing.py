@@ -27,10 +27,10 @@ def _pictured(path: Path, question: Picture) -> Pictured:
     if record is None or 0 in record.shape:
         raise ValueError("It holds no values.")
     array = file.read(record)
-    image, caption = heat_map(array)
-    with np.errstate(over="ignore"):
+    image, caption, limit = heat_map(array)
+    with np.errstate(over="ignore", invalid="ignore"):
         figure = weight_figure("values", array)
-    return Pictured(kind="pictured", figure=figure, heat_map=image, caption=caption)
+    return Pictured(kind="pictured", figure=figure, heat_map=image, caption=caption, limit=limit)
 
 
 def main() -> None:

@@ -110,6 +110,8 @@ class Pictured(TypedDict):
     heat_map: str | None
     """A PNG in base64."""
     caption: str
+    limit: str
+    """The value at which the heat map has its full colour."""
 
 
 class Drawn(TypedDict):

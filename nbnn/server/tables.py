@@ -11,7 +11,8 @@ import numpy as np
 
 from nbnn.errors import FormatError
 from nbnn.formats.mxnet.checkpoint import bare_name
-from nbnn.formats.weights.array_file import ArrayFile
+from nbnn.formats.native.nbnn_file import is_parameter_key
+from nbnn.formats.weights.array_file import BITS, ArrayFile
 from nbnn.formats.weights.params_layout import Record
 from nbnn.server.messages import ArrayRow, Difference, Differences, Listed, Measured, Spread
 
@@ -50,13 +51,18 @@ def measured(file: ArrayFile, first: int) -> Measured:
 
 
 def differences(file: ArrayFile, other: ArrayFile, first: int) -> Differences:
-    """Arrays are paired by name, or else by that name without `arg:` or `aux:`."""
+    """Arrays are paired by name, or else by that name without `arg:` or `aux:`.
+
+    What only a whole model holds, such as the state of its dropout, is left out beside a file of weights.
+    """
     unpaired = {bare_name(name): name for name in other.records if name not in file.records}
     pairs: dict[str, str | None] = {
         name: name if name in other.records else unpaired.pop(bare_name(name), None) for name in file.records
     }
     paired = set(pairs.values())
     names = [*pairs, *(name for name in other.records if name not in paired)]
+    if file.holds_model != other.holds_model:
+        names = [name for name in names if is_parameter_key(name) or pairs.get(name)]
 
     def compare(name: str) -> Difference:
         if name not in pairs:
@@ -86,7 +92,7 @@ def _row(name: str, record: Record | None) -> ArrayRow:
         shape=list(record.shape),
         dtype=record.blocks[0].dtype,
         storage=record.storage,
-        size=math.prod(record.shape),
+        size=8 * record.blocks[0].nbytes if record.blocks[0].dtype == BITS else math.prod(record.shape),
         bytes=sum(block.nbytes for block in record.blocks),
     )
 
@@ -122,6 +128,8 @@ def _difference(name: str, file: ArrayFile, other: ArrayFile, theirs: Record | N
         return _nothing_compared(name, "holds no array")
     if mine.shape != theirs.shape:
         return _nothing_compared(name, f"{mine.shape} here, {theirs.shape} in the other file")
+    if (mine.blocks[0].dtype == BITS) != (theirs.blocks[0].dtype == BITS):
+        return _nothing_compared(name, "read as packed bits in one file only, by the symbol beside it")
     row, largest, moved, length = _nothing_compared(name, None), 0.0, 0.0, 0.0
     try:
         for here, there in zip(file.pieces(mine), other.pieces(theirs), strict=True):

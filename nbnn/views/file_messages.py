@@ -35,7 +35,13 @@ class Open(TypedDict):
 
 
 class UndoLoad(TypedDict):
-    kind: Literal["undo_load"]
+    kind: Literal["undo_load", "undo_load_anyway"]
+
+
+class Probe(TypedDict):
+    """Its answer shows that the connection works."""
+
+    kind: Literal["probe"]
 
 
 class StartUpload(TypedDict):
@@ -66,7 +72,7 @@ class EndTransfer(TypedDict):
     token: str
 
 
-FileCommand = ListFiles | Save | Load | Open | UndoLoad | StartUpload | PutPiece | GetPiece | EndTransfer
+FileCommand = ListFiles | Save | Load | Open | UndoLoad | Probe | StartUpload | PutPiece | GetPiece | EndTransfer
 
 
 class Exists(TypedDict):
@@ -74,6 +80,12 @@ class Exists(TypedDict):
 
     kind: Literal["exists"]
     path: str
+
+
+class WouldDiscard(TypedDict):
+    """Nothing was undone: the user has to agree to lose what was trained since the load."""
+
+    kind: Literal["would_discard"]
 
 
 class Folder(TypedDict):
@@ -125,4 +137,4 @@ class Piece(TypedDict):
     data: bytes
 
 
-FileOutcome = Exists | Listing | Fit | Transfer | Piece
+FileOutcome = Exists | WouldDiscard | Listing | Fit | Transfer | Piece

@@ -98,3 +98,40 @@ def test_a_file_of_200_megabytes_goes_up_and_comes_down(open_notebook, tmp_path)
     assert filecmp.cmp(big, download.value.path(), shallow=False)
     for path in (big, folder / "big.params"):
         path.unlink()
+
+
+# Once `cutAfter` large messages have gone out, all are lost for a while, and then the socket closes.
+CUT = """
+const send = WebSocket.prototype.send;
+WebSocket.prototype.send = function (data) {
+  if (data.byteLength > 1e6 && window.cutAfter-- === 0) {
+    window.isCut = true;
+    setTimeout(() => { window.isCut = window.staysCut; this.close(); }, 2000);
+  }
+  if (!window.isCut) send.call(this, data);
+};
+"""
+
+
+def test_an_upload_outlasts_a_cut_and_can_be_cancelled_during_one(open_notebook, page, tmp_path):
+    page.add_init_script(CUT)
+    notebook, view = open_model(open_notebook)
+    (folder := notebook.path.parent / "outer/inner").mkdir(parents=True)
+    (sent := tmp_path / "sent.bin").write_bytes(np.random.default_rng(0).bytes(14_000_000))
+    click(view, "Save…")
+    view.get_by_role("button", name="outer/").dblclick(delay=80)
+    expect(view.get_by_role("button", name="inner/")).to_be_visible()
+
+    page.evaluate("window.cutAfter = 1")
+    upload(view, sent)
+    expect(view.locator(".nbnn-transfer")).to_contain_text("the connection is cut", use_inner_text=True)
+    view.screenshot(path=tmp_path / "cut.png")
+    expect(view.get_by_role("button", name="sent.bin", exact=True)).to_be_visible()
+    assert filecmp.cmp(sent, folder.parent / "sent.bin", shallow=False)
+
+    page.evaluate("window.cutAfter = 1; window.staysCut = true")
+    upload(view, sent.rename(sent.with_name("other.bin")))
+    page.wait_for_function("window.isCut")
+    click(view.locator(".nbnn-transfer"), "Cancel")
+    expect(view.get_by_role("alert")).to_have_text("Uploading other.bin was cancelled.")
+    expect(view.get_by_role("button", name="Upload…")).to_be_enabled()

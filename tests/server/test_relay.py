@@ -125,3 +125,35 @@ def test_an_order_leaves_the_switch_interval_as_it_was(relay):
         assert sys.getswitchinterval() == chosen
     finally:
         sys.setswitchinterval(usual)
+
+
+def leave_dead_kernel(relay, name, **fields):
+    """A mailbox whose process is gone, with one run."""
+    report = {"key": name, "name": name, "state": "running", "began": 0, "step": 9, "saved_to": None}
+    mailbox = Mailbox(relay.server.folder, kernel_id="gone for good")
+    mailbox.report([report | {"resumed_from": None} | fields])
+
+
+def test_a_dead_kernel_keeps_its_ended_runs_and_its_last_save_until_that_is_resumed(relay, tmp_path):
+    run = paused_run(classifier(), name="saved")
+    run.save(path := tmp_path / "a.nbnn-run")
+    leave_dead_kernel(relay, "ended", state="finished")
+    leave_dead_kernel(relay, "cut off", saved_to=str(path))
+
+    def saves():
+        return {
+            each["report"]["name"]: each["save"] for each in relay.server.overview()["runs"] if not each["kernel_lives"]
+        }
+
+    last = {"step": run.step, "time": path.stat().st_mtime}
+    assert saves() == {"ended": None, "cut off": last}
+    leave_dead_kernel(relay, "resumed", began=1, saved_to=str(path), resumed_from=str(path))
+    assert saves() == {"ended": None, "resumed": last}
+
+
+def test_a_renamed_notebook_is_remembered_after_its_session(relay):
+    leave_dead_kernel(relay, "cut off")
+
+    relay.server.overview({"gone for good": "new.ipynb"})
+
+    assert [run["notebook"] for run in relay.server.overview()["runs"]] == ["new.ipynb"]

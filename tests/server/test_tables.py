@@ -1,9 +1,12 @@
+import base64
+import io
 import json
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from PIL import Image
 
 import nbnn
 from nbnn import layers as L
@@ -89,3 +92,59 @@ def test_a_model_with_one_changed_bit_fails_its_checksum_and_one_cut_short_does_
         path.write_bytes(whole[:length])
         with pytest.raises(nbnn.FormatError, match="Cannot read"):
             ArrayFile(path)
+
+
+def picture_of(folder, array):
+    nbnn.write_params(path := folder / "a.params", {"w": array})
+    return drawing.answer(path, {"kind": "picture", "version": tables.version_of(path), "name": "w"})
+
+
+def test_the_picture_of_a_large_array_loses_no_outlier_and_no_nan(tmp_path):
+    array = np.random.default_rng(0).normal(0, 0.02, (1500, 1500)).astype(np.float32)
+    array[777, 1001], array[3, 5] = 50, np.nan
+
+    picture = picture_of(tmp_path, array)
+
+    figure, finite = picture["figure"], array[np.isfinite(array)].astype(float)
+    mean, deviation, nans = (part.split() for part in figure["summary"].split(" · "))
+    assert figure["counts"] == np.histogram(finite, 40)[0].tolist()
+    assert (figure["high"], picture["limit"], nans) == ("50", "50", ["1", "NaN"])
+    assert [float(mean[1]), float(deviation[1])] == pytest.approx([finite.mean(), finite.std()], rel=5e-3)
+    pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(picture["heat_map"]))))
+    assert [pixels[777 // 6, 1001 // 6].tolist(), pixels[0, 0].tolist()] == [[200, 70, 0], [170, 0, 200]]
+
+
+@pytest.mark.parametrize(
+    ("values", "ends"),
+    [([0.996, 1.004], ["0.996", "1.004"]), ([0, 12345.6], ["0", "12,346"]), ([1e-7, 3e20], ["1e-7", "3e20"])],
+)
+def test_the_ends_of_a_histogram_can_be_read_and_told_apart(tmp_path, values, ends):
+    figure = picture_of(tmp_path, np.float32(values))["figure"]
+
+    assert [figure["low"], figure["high"]] == ends
+
+
+def test_a_model_and_its_weights_do_not_differ(tmp_path):
+    model = nbnn.Sequential([nbnn.Input((4,)), L.Dense(3), L.Dropout(0.5), L.BatchNormalization()])
+    model.save(tmp_path / "a.nbnn")
+    model.save_params(tmp_path / "a.params")
+    files = [ArrayFile(tmp_path / name) for name in ("a.nbnn", "a.params")]
+    assert len(files[0].records) > len(files[1].records)
+
+    for pair in (files, files[::-1]):
+        rows = tables.differences(*pair, 0)["rows"]
+        assert [(row["changed"], row["remark"]) for row in rows] == [(0, None)] * 6
+
+
+def test_packed_weights_are_read_as_bits_where_the_symbol_beside_them_says_so(tmp_path):
+    attributes = {"num_hidden": "2", "no_bias": "True"}
+    layer = {"op": "BinaryInferenceFullyConnected", "name": "fc", "attrs": attributes, "inputs": [[0, 0, 0], [1, 0, 0]]}
+    nodes = [*({"op": "null", "name": name, "inputs": []} for name in ("data", "fc_weight")), layer]
+    (tmp_path / "m-symbol.json").write_text(json.dumps({"nodes": nodes, "arg_nodes": [0, 1], "heads": [[2, 0, 0]]}))
+    words = np.uint32([[0xFFFFFFFF], [1]]).view(np.float32)
+    nbnn.write_params(path := tmp_path / "m-0000.params", {"arg:fc_weight": words})
+
+    picture = drawing.answer(path, {"kind": "picture", "version": tables.version_of(path), "name": "arg:fc_weight"})
+
+    assert spreads_of(path)["arg:fc_weight"] == {"low": -1, "high": 1, "nans": 0, "infinities": 0, "remark": None}
+    assert list(filter(None, picture["figure"]["counts"])) == [31, 33]

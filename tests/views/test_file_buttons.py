@@ -118,6 +118,70 @@ def test_a_preview_offers_a_partial_load(model, buttons):
     assert (fit["loads"], model.get_params()["dense1_bias"].tolist()) == ("part", [1, 1, 1])
 
 
+def test_a_file_with_another_hidden_width_gets_the_offer_of_a_partial_load_and_no_python(connect, buttons):
+    def built(width, seed):
+        layers = [nbnn.Input((4,)), *map(nbnn.layers.Dense, (width, 5, 3))]
+        return nbnn.Sequential(layers, seed=seed, device="reference")
+
+    (theirs := built(6, seed=1)).save_params("wide.params")
+    before, view = (mine := built(2, seed=2)).get_params(), connect(GraphView, mine)
+
+    assert load(view, "wide")["loads"] == "part"
+    assert load(view, "wide", partial=True)["message"] == "Loaded 3 arrays from wide.params, and left 3 as before."
+
+    expected = before | {name: theirs.get_params()[name] for name in ("dense2_bias", "dense3_weight", "dense3_bias")}
+    np.testing.assert_equal(dict(mine.get_params()), dict(expected))
+
+
+def test_undoing_a_load_after_training_asks_first(model, data, buttons):
+    before = model.get_params()
+    nbnn.write_params("ones.params", {name: np.ones_like(each) for name, each in before.items()})
+    load(buttons, "ones")
+    trained = model.fit(*data, loss="cross_entropy").model.get_params()
+
+    assert buttons.ask("undo_load") == {"kind": "would_discard"}
+    np.testing.assert_equal(model.get_params(), trained)
+    buttons.ask("undo_load_anyway")
+    np.testing.assert_equal(model.get_params(), before)
+
+
+def test_commands_that_come_again_after_a_cut_act_once_and_any_upload_is_listed(buttons):
+    token = start_upload(buttons, "up.data", 6)["token"]
+
+    for offset, piece in [(0, b"abcd"), (0, b"abcd"), (4, b"ef"), (0, b"abcd")]:
+        buttons.ask("put_piece", token=token, offset=offset, data=piece)
+    outcomes = [buttons.ask("finish_upload", token=token)["kind"] for _ in range(2)]
+    buttons.ask("close_transfer", token=token)
+
+    assert (outcomes, Path("up.data").read_bytes()) == (["done", "done"], b"abcdef")
+    assert [each["name"] for each in buttons.ask("list_files", folder="")["files"]] == ["up.data"]
+
+
+@pytest.mark.parametrize(
+    ("content", "told"),
+    [
+        (b"<html>404 Not Found</html>", 'text that begins "<html>404 Not Found</html>"'),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (b"", "it is empty"),
+        (bytes(range(200, 250)), "does not begin as"),
+    ],
+)
+def test_a_file_that_holds_no_weights_is_called_what_it_is(buttons, content, told):
+    Path("a.safetensors").write_bytes(content)
+
+    message = load(buttons, "a")["message"]
+
+    assert message.startswith("Cannot read a.safetensors as weights")
+    assert told in message
+
+
+def test_the_loss_that_evaluate_suggests_after_a_load_works(model, data):
+    with pytest.raises(ValueError, match='such as loss="cross_entropy"'):
+        model.evaluate(*data)
+
+    assert "accuracy" in model.evaluate(*data, loss="cross_entropy")
+
+
 def test_no_button_waits_for_a_run(model, data, buttons, connect):
     run = model.fit(*data, loss="cross_entropy", steps=10**9, name="endless")
     part = connect(GraphView, nbnn.Model(model.inputs, model.outputs))

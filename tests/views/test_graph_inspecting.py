@@ -74,7 +74,7 @@ def test_weights_that_are_not_finite_are_counted(connect, model):
     model.get_params()
     model.all_parameters()[1].value = np.array([np.nan, 1, 1], np.float32)
 
-    assert figures(inspect(connect(GraphView, model), "dense1"))["bias"]["summary"] == "33.3% not finite"
+    assert figures(inspect(connect(GraphView, model), "dense1"))["bias"]["summary"].endswith(" · 1 NaN")
 
 
 def test_activations_follow_the_weights(connect, model):

@@ -2,12 +2,14 @@
 
 import { button, element, fillWhenChanged } from '../dom';
 import type { FileEntry, Folder, Listing } from '../file_messages';
-import { count, fileSize } from '../format';
+import { count, fileSize, moment } from '../format';
 import type { FilesStore } from './store';
 
 export function folderBrowser(files: FilesStore, signal: AbortSignal): HTMLElement {
   const [trail, list] = [element('nav', 'nbnn-trail'), element('div', 'nbnn-entries')];
   trail.ariaLabel = 'Folder on the server';
+  // The second click of a double click would land on whatever the first has put in that place.
+  for (const part of [trail, list]) part.addEventListener('click', (event) => event.detail > 1 && event.stopPropagation(), true);
   const picker = element('input');
   picker.type = 'file';
   picker.hidden = true;
@@ -54,7 +56,7 @@ function rows(files: FilesStore, listing: Listing): HTMLElement[] {
   const fileRow = ({ name, size, modified }: FileEntry) => {
     const download = button('Download', () => void files.download(name), 'nbnn-plain nbnn-download');
     download.ariaLabel = `Download ${name}`;
-    const when = new Date(1000 * modified).toLocaleString(undefined, { dateStyle: 'medium', timeStyle: 'short' });
+    const when = moment(modified);
     const facts = [element('span', 'nbnn-faint nbnn-when', when), element('span', 'nbnn-faint', fileSize(size))];
     const row = element('div', '', button(name, () => files.choose(name), 'nbnn-plain nbnn-entry'), ...facts, download);
     row.dataset.name = name;
@@ -65,8 +67,8 @@ function rows(files: FilesStore, listing: Listing): HTMLElement[] {
     listing.omitted ? `${count(listing.omitted)} more are not listed. Type a name to reach them.` : '',
   ];
   return [
-    ...listing.files.map(fileRow),
     ...listing.folders.map(folderRow),
+    ...listing.files.map(fileRow),
     ...remarks.filter(Boolean).map((text) => element('p', 'nbnn-faint', text)),
   ];
 }

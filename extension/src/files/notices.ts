@@ -16,18 +16,19 @@ export function fileNotices(files: FilesStore, signal: AbortSignal): HTMLElement
   const [done, question, failed] = [element('span'), element('span'), notice('error')];
   const undo = button('Undo', () => void files.undoLoad());
   const success = notice('success', withActions(done, undo));
-  const replace = button('Replace', () => void files.question?.replace());
-  const exists = notice('info', withActions(question, replace, button('Cancel', () => files.dismiss())));
+  const agree = button('', () => void files.question?.agree());
+  const asking = notice('info', withActions(question, agree, button('Cancel', () => files.dismiss())));
   files.watch(() => {
     const { outcome } = files;
     success.hidden = outcome?.kind !== 'done';
     setText(done, outcome?.kind === 'done' ? outcome.message : '');
     undo.hidden = !files.justLoaded;
     showText(failed, outcome?.kind === 'failed' ? outcome.message : null);
-    exists.hidden = !files.question;
-    setText(question, files.question ? `${files.question.path} already exists.` : '');
+    asking.hidden = !files.question;
+    setText(question, files.question?.text ?? '');
+    setText(agree, files.question?.label ?? '');
   }, signal);
-  return [transferProgress(files, signal), success, failed, exists];
+  return [transferProgress(files, signal), success, failed, asking];
 }
 
 export function fitPreview(files: FilesStore, signal: AbortSignal): HTMLElement {
@@ -56,14 +57,16 @@ function names({ label, count: total, names }: NameGroup): HTMLElement {
 
 function transferProgress(files: FilesStore, signal: AbortSignal): HTMLElement {
   const [text, amount, bar] = [element('span'), element('span', 'nbnn-faint'), element('progress')];
-  const cancel = button('Cancel', () => files.moving?.cancel.abort());
-  const made = element('div', 'nbnn-row nbnn-transfer', text, bar, amount, cancel);
+  const cancel = button('Cancel', () => files.moving?.cancel());
+  const stalled = element('div', 'nbnn-faint', 'Waiting: a cell is holding the kernel, or the connection is cut. It goes on by itself.');
+  const made = element('div', 'nbnn-transfer', element('div', 'nbnn-row', text, bar, amount, cancel), stalled);
   files.watch(() => {
     const { moving } = files;
     made.hidden = !moving;
     if (!moving) return;
     setText(text, moving.description);
-    setText(amount, `${fileSize(moving.bytes)} of ${fileSize(moving.size)}`);
+    showText(amount, moving.size ? `${fileSize(moving.bytes)} of ${fileSize(moving.size)}` : null);
+    stalled.hidden = !moving.isStalled;
     bar.value = moving.bytes / Math.max(moving.size, 1);
   }, signal);
   return made;

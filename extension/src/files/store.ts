@@ -1,18 +1,18 @@
-import type { Fit, Listing } from '../file_messages';
+import type { FileCommand, Fit, Listing, Transfer } from '../file_messages';
 import type { Kernel } from '../kernel';
 import type { Done, Failed, Outcome } from '../messages';
 import { Store } from '../store';
-import { download, type Passage, upload } from './transfers';
+import { Passage } from './transfers';
 
 export type FileAction = 'save' | 'load';
 
 export const SUFFIXES = ['.params', '.safetensors', '.nbnn'];
 
-export interface Moving {
-  description: string;
-  bytes: number;
-  size: number;
-  cancel: AbortController;
+/** Before something is lost. */
+interface Question {
+  text: string;
+  label: string;
+  agree: () => Promise<void>;
 }
 
 /** The state of the Files panel. */
@@ -29,8 +29,8 @@ export class FilesStore extends Store {
   outcome: Done | Failed | null = null;
   /** Whether `outcome` tells of a load. */
   justLoaded = false;
-  question: { path: string; replace: () => Promise<void> } | null = null;
-  moving: Moving | null = null;
+  question: Question | null = null;
+  moving: Passage | null = null;
   /** Rises when the user turns to another file, which answers about the earlier one must not touch. */
   private turn = 0;
 
@@ -90,8 +90,7 @@ export class FilesStore extends Store {
     const isCurrent = this.begin();
     const outcome = await this.kernel.ask({ kind: 'save', folder, path, suffix, best, overwrite });
     // An agreement to replace one file must not carry over to another that was typed meanwhile.
-    const replace = () => this.save(true);
-    if (outcome.kind === 'exists' && isCurrent()) this.question = { path: outcome.path, replace };
+    if (outcome.kind === 'exists' && isCurrent()) this.question = replacing(outcome.path, () => this.save(true));
     this.report(outcome);
   }
 
@@ -114,27 +113,30 @@ export class FilesStore extends Store {
   }
 
   async load(partial: boolean): Promise<void> {
-    this.dismiss();
+    const isCurrent = this.begin();
     const outcome = await this.kernel.ask({ kind: 'load', folder: this.folder, path: this.path, partial });
+    if (outcome.kind === 'fit' && isCurrent()) this.fit = outcome;
     this.justLoaded = outcome.kind === 'done';
     if (this.justLoaded) this.action = null;
     this.report(outcome);
   }
 
-  async undoLoad(): Promise<void> {
+  async undoLoad(anyway = false): Promise<void> {
     this.dismiss();
-    this.report(await this.kernel.ask({ kind: 'undo_load' }));
+    const outcome = await this.kernel.ask({ kind: anyway ? 'undo_load_anyway' : 'undo_load' });
+    const text = 'The weights have been trained or set since the load. Going back would lose that.';
+    if (outcome.kind === 'would_discard') this.question = { text, label: 'Undo anyway', agree: () => this.undoLoad(true) };
+    this.report(outcome);
   }
 
   async upload(file: File, overwrite = false): Promise<void> {
     const { name, size } = file;
     const { folder } = this;
     const isCurrent = this.begin();
-    const start = await this.kernel.ask({ kind: 'start_upload', folder, name, size, overwrite });
-    const replace = () => this.upload(file, true);
-    if (start.kind === 'exists' && isCurrent()) this.question = { path: start.path, replace };
-    const outcome = await this.move(start, 'Uploading', (passage) => upload(passage, file));
-    if (outcome?.kind === 'done' && this.action === 'load' && isCurrent()) {
+    const start = { kind: 'start_upload', folder, name, size, overwrite } as const;
+    const outcome = await this.move(`Uploading ${name}`, start, (passage, transfer) => passage.upload(transfer, file));
+    if (outcome.kind === 'exists' && isCurrent()) this.question = replacing(outcome.path, () => this.upload(file, true));
+    if (outcome.kind === 'done' && this.action === 'load' && isCurrent()) {
       this.type(name);
       await this.preview();
       if (this.outcome) return this.browse(folder);
@@ -144,8 +146,8 @@ export class FilesStore extends Store {
 
   async download(path: string): Promise<void> {
     this.outcome = null;
-    const start = await this.kernel.ask({ kind: 'start_download', folder: this.folder, path });
-    this.report(await this.move(start, 'Downloading', download));
+    const start = { kind: 'start_download', folder: this.folder, path } as const;
+    this.report(await this.move(`Downloading ${path}`, start, (passage, transfer) => passage.download(transfer)));
   }
 
   private get folder(): string {
@@ -159,33 +161,29 @@ export class FilesStore extends Store {
   }
 
   private async move(
-    transfer: Outcome,
-    verb: string,
-    carry: (passage: Passage) => Promise<Outcome | null>,
-  ): Promise<Outcome | null> {
-    if (transfer.kind !== 'transfer') return transfer;
-    const { name, size, token } = transfer;
-    const moving = { description: `${verb} ${name}`, bytes: 0, size, cancel: new AbortController() };
-    const progress = (bytes: number) => {
-      moving.bytes = bytes;
-      this.changed();
-    };
-    this.moving = moving;
+    description: string,
+    start: FileCommand,
+    carry: (passage: Passage, transfer: Transfer) => Promise<Outcome>,
+  ): Promise<Outcome> {
+    const passage = (this.moving = new Passage(this.kernel, description, () => this.changed()));
     this.changed();
+    const transfer = await passage.ask(start);
     try {
-      return await carry({ kernel: this.kernel, transfer, cancelled: moving.cancel.signal, progress });
+      if (transfer.kind !== 'transfer') return transfer;
+      passage.size = transfer.size;
+      return await carry(passage, transfer);
     } catch (error) {
       // The browser refuses to read a file that has changed since it was chosen.
-      return { kind: 'failed', message: `${moving.description} failed: ${String(error)}` };
+      return { kind: 'failed', message: `${description} failed: ${String(error)}` };
     } finally {
-      if (this.moving === moving) this.moving = null;
-      void this.kernel.ask({ kind: 'close_transfer', token }, { background: true });
+      if (this.moving === passage) this.moving = null;
+      if (transfer.kind === 'transfer') void this.kernel.ask({ kind: 'close_transfer', token: transfer.token }, { background: true });
     }
   }
 
-  private report(outcome: Outcome | null): void {
-    if (outcome?.kind === 'done' || outcome?.kind === 'failed') this.outcome = outcome;
-    if (outcome?.kind === 'done' && this.action) void this.browse(this.folder);
+  private report(outcome: Outcome): void {
+    if (outcome.kind === 'done' || outcome.kind === 'failed') this.outcome = outcome;
+    if (outcome.kind === 'done' && this.action) void this.browse(this.folder);
     this.changed();
   }
 
@@ -194,6 +192,10 @@ export class FilesStore extends Store {
     if (outcome.kind === 'listing') this.listing = outcome;
     this.report(outcome);
   }
+}
+
+function replacing(path: string, agree: () => Promise<void>): Question {
+  return { text: `${path} already exists.`, label: 'Replace', agree };
 }
 
 function suffixOf(path: string): string | undefined {

@@ -1,7 +1,8 @@
 /** The panel of the selected box. */
 
 import { button, element, setText, showText } from '../dom';
-import type { Fact, Figure, Inspected, Setting } from './messages';
+import { figure } from '../figure';
+import type { Fact, Inspected, Setting } from './messages';
 import { closeButton, section } from './parts';
 import type { GraphStore, Tab } from './store';
 
@@ -124,20 +125,4 @@ function fill(control: Control | undefined, text: string): void {
 function factList(facts: Fact[]): HTMLElement[] {
   const rows = facts.flatMap(({ label, value }) => [element('span', 'nbnn-faint', label), element('span', '', value)]);
   return [element('div', 'nbnn-facts', ...rows)];
-}
-
-export function figure({ title, summary, counts, low, high, image }: Figure): HTMLElement {
-  const tallest = Math.max(...counts, 1);
-  const bars = counts.map((count) => {
-    const bar = element('i');
-    // A bin with a few outliers must not vanish.
-    bar.style.height = count ? `max(1px, ${(100 * count) / tallest}%)` : '0';
-    return bar;
-  });
-  const histogram = element('div', 'nbnn-histogram', ...bars);
-  Object.assign(histogram, { role: 'img', ariaLabel: `Histogram of ${title}, from ${low} to ${high}` });
-  const ends = element('div', 'nbnn-faint', element('span', '', low), element('span', '', high));
-  const heading = element('figcaption', '', element('b', '', title), element('span', 'nbnn-faint', summary));
-  const tiles = image ? [Object.assign(new Image(), { src: `data:image/png;base64,${image}`, alt: title })] : [];
-  return element('figure', '', heading, histogram, ends, ...tiles);
 }

@@ -104,6 +104,8 @@ export interface Pictured {
   /** A PNG in base64. */
   heat_map: string | null;
   caption: string;
+  /** The value at which the heat map has its full colour. */
+  limit: string;
 }
 
 export interface Drawn {

@@ -3,20 +3,27 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from io import BufferedReader
 from itertools import zip_longest
 from pathlib import Path
 
+import numpy as np
+
 from nbnn.errors import FormatError
+from nbnn.formats.mxnet.checkpoint import bare_name
+from nbnn.formats.mxnet.packed_weights import packed_beside
 from nbnn.formats.native.checksum import Checksum
 from nbnn.formats.native.nbnn_file import holds_model, is_safetensors
 from nbnn.formats.params import read_record
-from nbnn.formats.weights.params_layout import FILE_START, Record, Scanner
+from nbnn.formats.weights.params_layout import Record, Scanner
 from nbnn.formats.weights.safetensors_reader import DTYPES
-from nbnn.formats.weights.weight_files import opened_safetensors
+from nbnn.formats.weights.weight_files import opened_safetensors, refuse_other_files
 from nbnn.graph.node import Array
 
 _PIECE = 1 << 20
 _MOST_SPREAD_OUT = 1 << 26
+BITS = "packed bits"
+"""The type of BMXNet's binary weights. Each bit reads as -1 or +1, in the order of the file."""
 
 
 class ArrayFile:
@@ -28,16 +35,17 @@ class ArrayFile:
         self.records: dict[str, Record | None] = {}
         """By name, or by place as in "[0]". None stands for an entry that holds no array."""
         with path.open("rb") as file:
-            start = file.read(9)
-            file.seek(0)
-            if is_safetensors(start) or (path.suffix in (".safetensors", ".nbnn") and start[:2] != FILE_START[:2]):
+            if is_safetensors(refuse_other_files(path)):
                 with opened_safetensors(path) as checked:
                     self.metadata = checked.metadata
                 for name, block in sorted(checked.blocks.items(), key=lambda item: (item[1].offset, item[1].nbytes)):
                     self.records[name] = Record(block.shape, "dense", (block,))
             else:
                 records, names = Scanner(file, path).scan()
+                packed = packed_beside(path)
                 for place, (name, record) in enumerate(zip_longest(names, records)):
+                    if name and record and bare_name(name) in packed and _holds_words(record, file):
+                        record = replace(record, blocks=(replace(record.blocks[0], dtype=BITS),))
                     self.records[f"[{place}]" if name is None else name] = record
 
     @property
@@ -46,6 +54,10 @@ class ArrayFile:
 
     def read(self, record: Record) -> Array:
         """The whole array, with a sparse one spread out."""
+        if (block := record.blocks[0]).dtype == BITS:
+            raw = replace(block, shape=(block.nbytes,), dtype="uint8")
+            bits = np.unpackbits(self.read(Record(raw.shape, "dense", (raw,))), bitorder="little").view(np.int8)
+            return (2 * bits - 1).reshape(*record.shape[:-1], -1)
         if record.blocks[0].dtype not in DTYPES.values():
             raise FormatError(f"nbnn cannot read values of type {record.blocks[0].dtype}.")
         if record.storage != "dense" and math.prod(record.shape) > _MOST_SPREAD_OUT:
@@ -86,3 +98,10 @@ class ArrayFile:
                             checksum.add(piece.data)
                 if str(checksum) != self.metadata.get("nbnn.checksum"):
                     raise FormatError(f"{self.path} is damaged: its contents do not match its checksum.")
+
+
+def _holds_words(record: Record, file: BufferedReader) -> bool:
+    """Unlike the signs that nbnn saves under the same name."""
+    if record.storage != "dense" or not record.blocks[0].nbytes or record.blocks[0].dtype not in ("float32", "float64"):
+        return False
+    return not (np.abs(read_record(file, record)) == 1).all()

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from nbnn.formats.mxnet.checkpoint import renames_for
 from nbnn.formats.torch.doubtful_settings import doubtful_settings
 from nbnn.formats.torch.module_match import has_torch_norms, is_counter, match_torch_names, may_be_from_torch
-from nbnn.formats.weights.layer_positions import layer_positions
+from nbnn.formats.weights.layer_positions import Position, layer_positions
 from nbnn.graph.shapes import Shape
+from nbnn.layers.sequence.embedding import Embedding
 from nbnn.network.array_match import listed, shape_fits
 from nbnn.network.network import Network
 
@@ -31,6 +32,8 @@ class Preview:
     """PyTorch's counts of batches, and what `names` leaves out."""
     new_head: list[str] = field(default_factory=list)
     """Those of `other_shape` that belong to a last layer with another number of outputs."""
+    resized: list[str] = field(default_factory=list)
+    """The rest of `other_shape` that a partial load passes over."""
     ambiguous: list[str] = field(default_factory=list)
     """The layers that some of the unused arrays would fit, where nothing tells which is which."""
     warnings: list[str] = field(default_factory=list)
@@ -46,9 +49,13 @@ class Preview:
         return not (self.missing or self.unused or self.other_shape or self.obstacle)
 
     @property
+    def passed_over(self) -> list[str]:
+        return self.new_head + self.resized
+
+    @property
     def fits_in_part(self) -> bool:
         """Whether it would with `partial=True`."""
-        misfits = self.ambiguous or self.obstacle or self.other_shape.keys() - self.new_head
+        misfits = self.ambiguous or self.obstacle or self.other_shape.keys() - self.passed_over
         return bool(self.matched or self.renamed) and not misfits
 
     def groups(self) -> dict[str, list[str]]:
@@ -85,6 +92,8 @@ def preview_of(network: Network, stored: Mapping[str, Shape], names: Names) -> t
     fitting = {mine: theirs for mine, theirs in found.items() if shape_fits(stored[theirs], wanted[mine])}
     other_shape = {mine: (stored[theirs], wanted[mine]) for mine, theirs in found.items() if mine not in fitting}
     from_torch = [mine for mine, theirs in fitting.items() if mine != theirs] if may_be_from_torch(stored) else []
+    new_head = _new_head(network, other_shape, fitting) if other_shape and fitting else []
+    resized = _resized(network, other_shape) if other_shape and fitting else []
     preview = Preview(
         matched=[mine for mine, theirs in fitting.items() if mine == theirs],
         renamed={theirs: mine for mine, theirs in fitting.items() if mine != theirs},
@@ -92,7 +101,8 @@ def preview_of(network: Network, stored: Mapping[str, Shape], names: Names) -> t
         unused=[theirs for mine, theirs in sources.items() if mine not in wanted],
         other_shape=other_shape,
         ignored=[name for name in stored if name not in respelt],
-        new_head=_new_head(network, other_shape, fitting) if other_shape and fitting else [],
+        new_head=new_head,
+        resized=[name for name in resized if name not in new_head],
         ambiguous=ambiguous,
         warnings=doubtful_settings(network, from_torch) if from_torch else [],
     )
@@ -120,6 +130,20 @@ def _new_head(
     resized = {name for name, (has, needs) in other_shape.items() if needs and has and has[1:] == needs[1:]}
     heads = (position.parameters.values() for position in layer_positions(network) if not position.later)
     return [name for own in heads if not any(name in fit for name in own) for name in own if name in resized]
+
+
+def _resized(network: Network, other_shape: Mapping[str, tuple[Shape, Shape | None]]) -> list[str]:
+    """Another width shows in the next layers too. Where it does not, the array was made for some other place."""
+
+    def differs(position: Position) -> list[str]:
+        return [name for name in position.parameters.values() if name in other_shape]
+
+    def is_explained(position: Position) -> bool:
+        following = position.neighbours & position.later
+        is_wider = any(other_shape[name][0][:1] != (other_shape[name][1] or ())[:1] for name in differs(position))
+        return not (is_wider and following) or any(map(differs, following)) or isinstance(position.layer, Embedding)
+
+    return [name for position in layer_positions(network) if is_explained(position) for name in differs(position)]
 
 
 def _respelt(stored: list[str], names: Names) -> dict[str, str]:

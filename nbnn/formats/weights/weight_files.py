@@ -19,6 +19,7 @@ from nbnn.formats.native.config.values import CONSTANTS, parse
 from nbnn.formats.native.nbnn_file import holds_model, is_parameter_key, is_safetensors, read_contents
 from nbnn.formats.weights.data_note import DataNote, note_of
 from nbnn.formats.weights.noted_arrays import note_in, with_note
+from nbnn.formats.weights.params_layout import FILE_START
 from nbnn.formats.weights.safetensors_reader import Safetensors, opened
 from nbnn.formats.weights.safetensors_writer import Stored, write_arrays
 from nbnn.graph.node import Array
@@ -27,6 +28,7 @@ from nbnn.network.network import Network
 from nbnn.network.parameter import Unshared
 
 _NOTE_KEY = "nbnn.note"
+_SHOWN_OF_TEXT = 40
 _TORCH_SAVE_STARTS = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")
 
 
@@ -79,14 +81,30 @@ def write_safetensors(path: FilePath, arrays: Mapping[str, Array]) -> None:
 def _is_safetensors(path: FilePath) -> bool:
     if isinstance(path, Mapping):
         raise TypeError("The path of a file is needed, but got a dict. Give that to set_params.")
+    return is_safetensors(refuse_other_files(path))
+
+
+def refuse_other_files(path: FilePath) -> bytes:
+    """Say what it is instead, whatever its name. A file of weights, even one that is cut short, gives its start."""
     with Path(path).expanduser().open("rb") as file:
-        start = file.read(9)
+        start = file.read(_SHOWN_OF_TEXT)
     if start.startswith(_TORCH_SAVE_STARTS):
         raise FormatError(
             f"{path} is a zip archive or a pickle, as torch.save writes, and reading it could run code.\n"
             "Use its .safetensors version, or model.set_params(torch.load(path, weights_only=True))."
         )
-    return is_safetensors(start)
+    if is_safetensors(start) or (start and FILE_START.startswith(start[: len(FILE_START)])):
+        return start
+    text = " ".join(start.decode(errors="replace").removeprefix("\ufeff").split())
+    if not start:
+        what = "it is empty"
+    elif text.startswith("version https://git-lfs"):
+        what = "it is a Git LFS pointer. Fetch the real file with `git lfs pull`"
+    elif text.isprintable() and "\ufffd" not in text[:-1]:
+        what = f'it holds text that begins "{text}". A download may have saved an error page in its place'
+    else:
+        what = "it does not begin as a .params, .safetensors or .nbnn file does"
+    raise FormatError(f"Cannot read {path} as weights: {what}.")
 
 
 @contextmanager

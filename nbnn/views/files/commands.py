@@ -7,7 +7,7 @@ from nbnn.api.model import Model
 from nbnn.api.run import Run
 from nbnn.api.weights import can_undo_load
 from nbnn.errors import TrainingError
-from nbnn.views.file_messages import Exists, Fit, NameGroup, Piece, Save
+from nbnn.views.file_messages import Exists, Fit, NameGroup, Piece, Save, WouldDiscard
 from nbnn.views.files.folders import listing_of, path_to_open, path_to_save, path_to_upload
 from nbnn.views.files.transfers import TRANSFERS
 from nbnn.views.messages import Command, Done, Outcome
@@ -15,22 +15,26 @@ from nbnn.views.view import DONE
 from nbnn.views.wording import counted, printable
 
 _MOST_NAMES = 200
+_TAKEN, _KEPT = ("matched", "renamed"), ("missing", "other shape")
 
 
 def perform(command: Command, model: Model, run: Run | None = None) -> Outcome:
     """With `run`, the panel is that of the run's view."""
     match command["kind"]:
         case "list_files":
-            return listing_of(command["folder"], can_undo=can_undo_load(model))
+            return listing_of(command["folder"], TRANSFERS.uploaded, can_undo=can_undo_load(model))
         case "save":
             return _save(command, model, run)
         case "preview":
             return _preview(model, path_to_open(command["folder"], command["path"]))
         case "load":
             return _load(model, path_to_open(command["folder"], command["path"]), partial=command["partial"])
-        case "undo_load":
+        case "undo_load" | "undo_load_anyway":
             _refuse_during_run(model, "undo the load")
-            model.undo_load()
+            try:
+                model.undo_load(discard_training=command["kind"] == "undo_load_anyway")
+            except TrainingError:
+                return WouldDiscard(kind="would_discard")
             return Done(kind="done", message="The weights from before the load are back.")
     return _transfer(command)
 
@@ -52,6 +56,8 @@ def _transfer(command: Command) -> Outcome:
             return Piece(kind="piece", data=TRANSFERS.get(command["token"], command["offset"]))
         case "close_transfer":
             TRANSFERS.close(command["token"])
+        case "probe":
+            pass
         case _:
             raise ValueError(f"This view cannot {command['kind']}.")
     return DONE
@@ -83,11 +89,18 @@ def _preview(model: Model, path: Path) -> Fit:
     return Fit(kind="fit", path=str(path), groups=groups, loads=loads)
 
 
-def _load(model: Model, path: Path, *, partial: bool) -> Done:
+def _load(model: Model, path: Path, *, partial: bool) -> Done | Fit:
+    """A file that does not fit gets its preview, which has the button for a partial load."""
     _refuse_during_run(model, "load")
+    fit = _preview(model, path)
+    if fit["loads"] != "all" and not (partial and fit["loads"] == "part"):
+        return fit
+    counts = {group["label"]: group["count"] for group in fit["groups"]}
     model.load_params(path, partial=partial)
-    loaded = "the parameters that match" if partial else counted(model.count_params(), "parameter")
-    return Done(kind="done", message=f"Loaded {loaded} from {path}.")
+    taken, kept = (sum(counts.get(label, 0) for label in each) for each in (_TAKEN, _KEPT))
+    if not kept:
+        return Done(kind="done", message=f"Loaded {counted(model.count_params(), 'parameter')} from {path}.")
+    return Done(kind="done", message=f"Loaded {counted(taken, 'array')} from {path}, and left {kept:,} as before.")
 
 
 def _refuse_during_run(model: Model, action: str) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Container
 from itertools import islice
 from pathlib import Path
 
@@ -9,12 +10,13 @@ from nbnn.views.file_messages import FileEntry, Folder, Listing
 
 SUFFIXES = (".params", ".safetensors", ".nbnn")
 
+_LISTED = (*SUFFIXES, ".bin")
 _MOST_LISTED = 200
 _MOST_EXAMINED = 20_000
 
 
-def listing_of(folder: str, *, can_undo: bool) -> Listing:
-    """Its folders by name, and its files of weights with the newest first. Hidden ones are left out."""
+def listing_of(folder: str, uploaded: Container[Path], *, can_undo: bool) -> Listing:
+    """Its folders by name, and its files of weights and uploads, newest first. Hidden ones are left out."""
     here, folders, files = Path(folder).absolute(), [], []
     with os.scandir(here) as entries:
         for entry in islice(entries, _MOST_EXAMINED):
@@ -24,7 +26,7 @@ def listing_of(folder: str, *, can_undo: bool) -> Listing:
             with contextlib.suppress(OSError):
                 if entry.is_dir():
                     folders.append(Folder(name=entry.name, path=entry.path))
-                elif entry.name.lower().endswith(SUFFIXES) and entry.is_file():
+                elif (entry.name.lower().endswith(_LISTED) or Path(entry.path) in uploaded) and entry.is_file():
                     files.append(FileEntry(name=entry.name, size=entry.stat().st_size, modified=entry.stat().st_mtime))
     folders.sort(key=lambda each: each["name"].casefold())
     files.sort(key=lambda each: -each["modified"])

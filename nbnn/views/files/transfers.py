@@ -24,13 +24,16 @@ class _Open:
         """The user was asked only about a file that was there at the start."""
         self.token = secrets.token_hex(16)
         self.expiry: threading.Timer | None = None
+        self.lock = threading.Lock()
+        self.is_written = False
 
 
 class Transfers:
-    """A browser sends the next command of a transfer only once the last was answered."""
+    """After a cut in the connection, a browser repeats its last command, perhaps while the first is still at work."""
 
     def __init__(self) -> None:
         self._open: dict[str, _Open] = {}
+        self.uploaded: set[Path] = set()
 
     def start_upload(self, path: Path, size: int) -> Transfer:
         """Pieces gather in a file without a name, so even a killed kernel leaves none of them behind."""
@@ -40,23 +43,24 @@ class Transfers:
 
     def put(self, token: str, offset: int, data: bytes) -> None:
         upload = self._use(token)
-        if offset != upload.file.tell() or offset + len(data) > upload.size:
-            self.close(token)
-            raise ValueError(f"A piece of {upload.path.name} was lost or repeated. Upload it again.")
-        upload.file.write(data)
+        with upload.lock:
+            if upload.is_written or offset + len(data) <= upload.file.tell():
+                return
+            if offset != upload.file.tell() or offset + len(data) > upload.size:
+                self.close(token)
+                raise ValueError(f"A piece of {upload.path.name} was lost. Upload it again.")
+            upload.file.write(data)
 
     def finish_upload(self, token: str) -> Path:
         upload = self._use(token)
-        try:
-            if upload.file.tell() != upload.size:
-                raise ValueError(f"Only {upload.file.tell():,} of the {upload.size:,} bytes arrived. Upload it again.")
-            if upload.path.exists() and not upload.may_replace:
-                raise ValueError(f"{upload.path} was made during the upload, and is kept. Upload again to replace it.")
-            upload.file.seek(0)
-            with atomic_write(upload.path) as file:
-                shutil.copyfileobj(upload.file, file, PIECE_SIZE)
-        finally:
-            self.close(token)
+        with upload.lock:
+            try:
+                if not upload.is_written:
+                    _write(upload)
+            except BaseException:
+                self.close(token)
+                raise
+        self.uploaded.add(upload.path.absolute())
         return upload.path
 
     def start_download(self, path: Path) -> Transfer:
@@ -68,8 +72,10 @@ class Transfers:
 
     def get(self, token: str, offset: int) -> bytes:
         download = self._use(token)
-        download.file.seek(offset)
-        if not (data := download.file.read(min(PIECE_SIZE, max(download.size - offset, 0)))):
+        with download.lock:
+            download.file.seek(offset)
+            data = download.file.read(min(PIECE_SIZE, max(download.size - offset, 0)))
+        if not data:
             raise ValueError(f"{download.path} was cut short while it was being sent.")
         return data
 
@@ -95,6 +101,18 @@ class Transfers:
         transfer.expiry.daemon = True
         transfer.expiry.start()
         return transfer
+
+
+def _write(upload: _Open) -> None:
+    if upload.file.tell() != upload.size:
+        raise ValueError(f"Only {upload.file.tell():,} of the {upload.size:,} bytes arrived. Upload it again.")
+    if upload.path.exists() and not upload.may_replace:
+        raise ValueError(f"{upload.path} was made during the upload, and is kept. Upload again to replace it.")
+    upload.file.seek(0)
+    with atomic_write(upload.path) as file:
+        shutil.copyfileobj(upload.file, file, PIECE_SIZE)
+    upload.file.close()
+    upload.is_written = True
 
 
 TRANSFERS = Transfers()

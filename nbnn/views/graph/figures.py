@@ -1,17 +1,18 @@
 """Weights and activations as histograms and as tiles. Only these summaries go to the browser."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
 
 from nbnn.graph.node import Array
 from nbnn.views.graph.messages import Figure
-from nbnn.views.graph.numbers import brief
+from nbnn.views.graph.numbers import precise
 from nbnn.views.still import png_in_base64
 
 _BINS = 40
-_MOST_COUNTED = 1_000_000
+_PIECE = 1 << 20
 _MOST_TILES = 32
 _TILES_IN_ROW = 8
 _TILE_SIZE = 32
@@ -38,35 +39,59 @@ def activation_figure(values: Array, channels_first: bool) -> Figure:
     return _figure("activations", values, _signed(maps[:_MOST_TILES]) if maps[0].size > 1 else None)
 
 
-def heat_map(weight: Array) -> tuple[str | None, str]:
-    """A PNG in base64, with a row for each index of the first axis, and its caption. A large array is sampled."""
+def heat_map(weight: Array) -> tuple[str | None, str, str]:
+    """A PNG in base64 with a row for each index of the first axis, its caption, and the value of full colour."""
     if weight.size < 2:
-        return None, ""
+        return None, "", ""
     matrix = weight.reshape(len(weight) if weight.ndim > 1 else 1, -1)
     down, across = (math.ceil(size / _MOST_CELLS) for size in matrix.shape)
-    cells = matrix[::down, ::across]
-    colours = np.where(np.isfinite(cells)[..., None], _signed(cells), _NOT_FINITE)
-    sample = f", of which {len(cells)} by {cells.shape[1]} are shown" if down * across > 1 else ""
-    return png_in_base64(
-        Image.fromarray(colours.astype(np.uint8))
-    ), f"{len(matrix):,} by {matrix.shape[1]:,} values{sample}"
+    cells = np.stack([_extremes(matrix[top : top + down], across) for top in range(0, len(matrix), down)])
+    is_finite = np.isfinite(cells)
+    colours = np.where(is_finite[..., None], _signed(cells), _NOT_FINITE)
+    caption = f"{len(matrix):,} by {matrix.shape[1]:,} values."
+    if down * across > 1:
+        caption += f" Each point is the farthest from zero of {down:,} by {across:,}."
+    if not is_finite.all():
+        caption += " Purple is NaN or infinite."
+    limit = float(np.abs(cells[is_finite]).max(initial=0)) or 1
+    return png_in_base64(Image.fromarray(colours.astype(np.uint8))), caption, precise(limit, limit)
+
+
+def _extremes(rows: Array, width: int) -> Array:
+    """For each `width` columns. A NaN wins, so that no outlier and no fault is lost."""
+    starts = np.arange(0, rows.shape[1], width)
+    low = np.minimum.reduceat(rows.min(axis=0), starts).astype(np.float64)
+    high = np.maximum.reduceat(rows.max(axis=0), starts).astype(np.float64)
+    return np.where(-low > high, low, high)
 
 
 def _figure(title: str, values: Array, tiles: Array | None) -> Figure:
-    flat = values.reshape(-1)
-    counted = flat if flat.size <= _MOST_COUNTED else np.random.default_rng(0).choice(flat, _MOST_COUNTED)
-    finite = counted[np.isfinite(counted)].astype(np.float64)
-    image = None if tiles is None else _sheet(tiles)
-    if not finite.size:
-        return Figure(title=title, summary="no finite values", counts=[], low="", high="", image=image)
-    low, high = finite.min(), finite.max()
-    summary = f"mean {brief(finite.mean())} · std {brief(finite.std())}"
-    if finite.size < counted.size:
-        summary = f"{1 - finite.size / counted.size:.1%} not finite"
+    """Every value counts."""
+    image, flat = None if tiles is None else _sheet(tiles), values.reshape(-1)
+    parts = [(each.size, each.sum(), each.min(), each.max()) for each in _finite_pieces(flat)]
+    finite = sum(part[0] for part in parts)
+    nans = int(np.isnan(flat).sum()) if finite < flat.size else 0
+    faults = [f"{count:,} {kind}" for kind, count in (("NaN", nans), ("infinite", flat.size - finite - nans)) if count]
+    if not finite:
+        return Figure(title=title, summary=" · ".join(faults) or "no values", counts=[], low="", high="", image=image)
+    _, sums, lows, highs = zip(*parts, strict=True)
+    mean, low, high = sum(sums) / finite, min(lows), max(highs)
     spare = 0 if low < high else max(1, abs(low))
-    counts, _ = np.histogram(finite, _BINS, (low - spare, high + spare))
-    ends = brief(low - spare), brief(high + spare)
+    counts, squares = np.zeros(_BINS, int), 0.0
+    for piece in _finite_pieces(flat):
+        # Halved, since the span of float64's extremes is no float64.
+        places = (piece / 2 - (low - spare) / 2) / ((high + spare) / 2 - (low - spare) / 2) * _BINS
+        counts += np.bincount(np.minimum(places.astype(int), _BINS - 1), minlength=_BINS)
+        squares += np.square(piece - mean).sum()
+    deviation, span = math.sqrt(squares / finite), high - low
+    summary = " · ".join([f"mean {precise(mean, deviation)}", f"std {precise(deviation, deviation)}", *faults])
+    ends = precise(low - spare, span), precise(high + spare, span)
     return Figure(title=title, summary=summary, counts=counts.tolist(), low=ends[0], high=ends[1], image=image)
+
+
+def _finite_pieces(flat: Array) -> Iterator[Array]:
+    pieces = (flat[start : start + _PIECE].astype(np.float64) for start in range(0, flat.size, _PIECE))
+    return (finite for piece in pieces if (finite := piece[np.isfinite(piece)]).size)
 
 
 def _within_one(values: Array) -> Array:

@@ -14,6 +14,19 @@ def brief(value: float) -> str:
     return f"{figures}e{int(exponent)}"
 
 
+def precise(value: float, spread: float) -> str:
+    """With three figures, and more where values that differ by a hundredth of `spread` would look alike."""
+    if value == 0 or not math.isfinite(value):
+        return brief(value)
+    size = math.floor(math.log10(abs(value)))
+    finer = size - math.floor(math.log10(spread)) if 0 < spread < math.inf else 3
+    figures = min(3 + max(finer, 0), 17)
+    if -4 <= size < 9:
+        return f"{value:,.{max(figures, size + 1)}g}"
+    digits, exponent = f"{value:.{figures - 1}e}".split("e")
+    return f"{digits.rstrip('0').rstrip('.')}e{int(exponent)}"
+
+
 def amount(value: float) -> str:
     return _in_units(value, ("", " k", " M", " G", " T"))
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from inspect import signature
 from typing import Any, cast
 
+from nbnn.api.likely_losses import likely_losses
 from nbnn.api.model import Model
 from nbnn.api.rate_search import RateSearch
 from nbnn.api.run import Run
@@ -22,7 +23,6 @@ from nbnn.views.comparison.family import family_still
 from nbnn.views.messages import FormChoices, FormFields
 from nbnn.views.parsing import parsed, typed_count, typed_rate
 from nbnn.views.still import Still
-from nbnn.views.trainer.likely_losses import likely_losses
 from nbnn.views.trainer.starting_weights import StartingWeights
 
 _NOT_PASSED_ON = ("self", "x", "y", "steps")
@@ -48,7 +48,7 @@ class TrainerForm(Displayable):
         self.weights = StartingWeights(model, self.runs)
         self._written, self._calls = written_arguments(), list[str]()
         rates = {name: cast(float, kind().learning_rate) for name, kind in optimizers.BY_NAME.items()}
-        likely = likely_losses(model, y)
+        likely = ", ".join(likely_losses(model, y))
         is_unclear = (
             all(each.has_shape for each in (*model.inputs, *model.outputs)) and None in output_facts(model).holds_logits
         )

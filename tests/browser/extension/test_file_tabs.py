@@ -42,6 +42,8 @@ def test_a_weight_file_is_searched_pictured_and_compared_without_a_kernel_or_a_d
     expect(tab.get_by_role("img", name="Histogram")).to_be_visible()
     expect(tab.get_by_role("img", name="Heat map")).to_be_visible()
     site.picture("arrays")
+    click(tab, "Values")
+    expect(tab.locator("tbody tr").first).to_contain_text("scores_weight")
     tab.get_by_label("Find an array").fill("SCORES")
     expect(tab.locator("tbody tr")).to_have_count(2)
     tab.get_by_label("Find an array").clear()

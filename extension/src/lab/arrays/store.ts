@@ -9,11 +9,18 @@ export interface Comparison {
   total: number | null;
 }
 
+export interface Sorting {
+  column: number;
+  sign: 1 | -1;
+}
+
 /** A weight file in a tab. Its ranges and differences arrive in batches. */
 export class ArraysStore extends Store {
   readonly spreads: Spread[] = [];
   comparison: Comparison | null = null;
   query = '';
+  /** Null for the order in the file. */
+  sorting: Sorting | null = null;
   selected: string | null = null;
   /** Of the selected array. A text says why there is none. */
   picture: Pictured | string | null = null;
@@ -29,6 +36,14 @@ export class ArraysStore extends Store {
 
   search(query: string): void {
     this.query = query;
+    this.changed();
+  }
+
+  /** Names begin with A, and numbers with the largest. A third click goes back to the order in the file. */
+  sortBy(column: number): void {
+    const first = column === 0 ? 1 : -1;
+    if (this.sorting?.column !== column) this.sorting = { column, sign: first };
+    else this.sorting = this.sorting.sign === first ? { column, sign: first === 1 ? -1 : 1 } : null;
     this.changed();
   }
 
@@ -48,7 +63,7 @@ export class ArraysStore extends Store {
   async compare(other: string): Promise<void> {
     const comparison: Comparison = { other, rows: [], total: null };
     const { version } = this.listed;
-    [this.comparison, this.failure] = [comparison, null];
+    [this.comparison, this.failure, this.sorting] = [comparison, null, null];
     this.changed();
     const worked = await this.reportingFailure(async () => {
       while (this.comparison === comparison && comparison.rows.length < (comparison.total ?? 1)) {
@@ -63,7 +78,7 @@ export class ArraysStore extends Store {
   }
 
   stopComparing(): void {
-    this.comparison = null;
+    this.comparison = this.sorting = null;
     this.changed();
   }
 

@@ -2,7 +2,7 @@
 
 import { button, element, fillWhenChanged, setText } from '../../dom';
 import { count } from '../../format';
-import { contentsOf, type Row } from './columns';
+import { contentsOf, type Row, sorted } from './columns';
 import type { ArraysStore } from './store';
 
 const ROWS_AT_A_TIME = 500;
@@ -30,9 +30,11 @@ export function table(arrays: ArraysStore, signal: AbortSignal): HTMLElement {
     const { headings, rows } = contentsOf(arrays);
     const words = arrays.query.toLowerCase().split(/\s+/);
     const matches = rows.filter(({ name }) => words.every((word) => name.toLowerCase().includes(word)));
-    const shown = matches.slice(0, limit);
+    const shown = sorted(matches, arrays.sorting).slice(0, limit);
     const made = shown.map((row) => lineOf(row, headings.length));
-    fillWhenChanged(head, headings, () => headings.map((heading) => element('th', '', heading)));
+    fillWhenChanged(head, headings, () => headings.map((heading, column) => sorter(heading, () => arrays.sortBy(column))));
+    const { column, sign } = arrays.sorting ?? {};
+    [...head.children].forEach((cell, place) => (cell.ariaSort = place !== column ? null : sign === 1 ? 'ascending' : 'descending'));
     fillWhenChanged(body, shown.map(({ name }) => name), () => made);
     more.hidden = matches.length <= limit;
     setText(more, `Show more (${count(matches.length - limit)} left)`);
@@ -41,6 +43,10 @@ export function table(arrays: ArraysStore, signal: AbortSignal): HTMLElement {
   };
   arrays.watch(draw, signal);
   return element('div', 'nbnn-array-table', element('table', '', element('thead', '', head), body), nothing, more);
+}
+
+function sorter(heading: string, sort: () => void): HTMLElement {
+  return element('th', '', Object.assign(element('button', '', heading), { onclick: sort, title: 'Sort' }));
 }
 
 function newLine(select: () => void): HTMLElement {

@@ -4,8 +4,8 @@ import { PathExt } from '@jupyterlab/coreutils';
 
 import { card, notice } from '../../card';
 import { button, element, fillWhenChanged, setText, showText } from '../../dom';
+import { figure } from '../../figure';
 import { count, fileSize } from '../../format';
-import { figure } from '../../graph/inspector';
 import { closeButton } from '../../graph/parts';
 import type { OpenFile } from '../documents';
 import type { Pictured } from '../messages';
@@ -72,10 +72,11 @@ function details(arrays: ArraysStore, signal: AbortSignal): HTMLElement {
   return panel;
 }
 
-function figures({ figure: histogram, heat_map, caption }: Pictured): HTMLElement[] {
+function figures({ figure: histogram, heat_map, caption, limit }: Pictured): HTMLElement[] {
   if (heat_map === null) return [figure(histogram)];
   const image = element('img', 'nbnn-heat-map');
   Object.assign(image, { src: `data:image/png;base64,${heat_map}`, alt: 'Heat map' });
-  const legend = element('p', 'nbnn-faint', `${caption}. Blue is below zero, red above it, and purple not finite.`);
-  return [figure(histogram), element('figure', '', element('figcaption', '', element('b', '', 'heat map')), image, legend)];
+  const scale = element('div', 'nbnn-faint nbnn-scale', ...[`-${limit}`, '0', limit].map((mark) => element('span', '', mark)));
+  const heading = element('figcaption', '', element('b', '', 'heat map'));
+  return [figure(histogram), element('figure', '', heading, image, scale, element('p', 'nbnn-faint', caption))];
 }

@@ -1,15 +1,15 @@
-"""The form's first choice of a loss. `fit` checks whether it suits the targets."""
+"""The loss to suggest for some targets, in the form and in errors. It is never used unasked."""
 
 from typing import Any
 
 import numpy as np
 
-from nbnn.api.model import Model
 from nbnn.data import frames
+from nbnn.network.network import Network
 from nbnn.network.tensor import Tensor
 
 
-def likely_losses(model: Model, y: Any) -> str:
+def likely_losses(model: Network, y: Any) -> list[str]:
     """One name, or one for each output where they differ."""
     outputs = model.outputs
     if isinstance(y, dict) or (outputs[1:] and frames.is_frame(y)):
@@ -17,9 +17,9 @@ def likely_losses(model: Model, y: Any) -> str:
     elif len(outputs) == 1:
         y = [y]
     if not isinstance(y, list | tuple) or len(y) != len(outputs) or not outputs:
-        return "mse"
+        return ["mse"]
     names = list(map(_likely_loss, outputs, y))
-    return ", ".join(names if len(set(names)) > 1 else names[:1])
+    return names if len(set(names)) > 1 else names[:1]
 
 
 def _likely_loss(output: Tensor, y: Any) -> str:
