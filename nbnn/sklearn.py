@@ -141,7 +141,11 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             )
         arguments.setdefault("loss", "binary_cross_entropy" if scores == 1 else "cross_entropy")
         model.classes = self.classes_ if is_text(self.classes_) else None
-        return self._train(model, x, numbers, self._with_class_numbers(arguments))
+        self._train(model, x, numbers, self._with_class_numbers(arguments))
+        # Rows of weight 0 count as absent, and a class without rows is never predicted.
+        weights = arguments.get("sample_weight")
+        self._was_seen = np.bincount(numbers, None if weights is None else np.ravel(weights)) > 0
+        return self
 
     def _with_class_numbers(self, arguments: dict[str, Any]) -> dict[str, Any]:
         numbers = {label: number for number, label in enumerate(self.classes_.tolist())}
@@ -160,13 +164,19 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         """The likeliest of `classes_` for each row."""
         check_is_fitted(self, "model_")
+        if not self._was_seen.all():
+            return np.asarray(self.classes_[self.predict_proba(X).argmax(1)])
         found = self.model_.predict_classes(self._inputs(X, reset=False)).ravel()
         return np.asarray(found.astype(self.classes_.dtype) if is_text(self.classes_) else self.classes_[found])
 
     def predict_proba(self, X: Any) -> Array:
         """A column for each of `classes_`."""
         check_is_fitted(self, "model_")
-        return np.asarray(self.model_.predict_proba(self._inputs(X, reset=False)))
+        found: Array = self.model_.predict_proba(self._inputs(X, reset=False))
+        if self._was_seen.all():
+            return found
+        found = np.maximum(found, np.finfo(found.dtype).tiny) * self._was_seen
+        return np.asarray(found / found.sum(1, keepdims=True))
 
 
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
