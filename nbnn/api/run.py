@@ -10,6 +10,7 @@ from typing import Any, Self, cast
 from nbnn import display
 from nbnn.api.clones import clone_network
 from nbnn.api.diagnosis import Diagnosis, Divergence
+from nbnn.api.explanations.rows import Explanation, explain_row
 from nbnn.api.forks import prepare_fork
 from nbnn.api.rate_search import STEPS, RateSearch
 from nbnn.api.report import Report, report_on
@@ -347,6 +348,12 @@ class Run(Displayable):
     def samples(self) -> Samples:
         """By name, the arrays that its `train_step` gives to `step.show`, with the weights of the latest step."""
         return self._sampler.take()
+
+    def explain(self, row: int, output: str | None = None) -> Explanation:
+        """What drives the latest weights' prediction for a row of its `report`: a map, or the columns' shares."""
+        model = self.snapshot()
+        model.initialize()
+        return explain_row(model, self._loop.recipe, row, output)
 
     def plot(self) -> Any:
         """Its curves so far, as a matplotlib figure."""

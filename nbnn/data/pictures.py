@@ -79,12 +79,12 @@ def _stamp_of(path: Path) -> tuple[int, int]:
 @contextmanager
 def _opened(path: Path) -> Iterator[Picture]:
     """Whatever goes wrong, here or in the block, is a DataError that names the file."""
-    from PIL import Image  # Only now, since it takes a while.
+    from PIL import Image, UnidentifiedImageError  # Only now, since it takes a while.
 
     try:
         with Image.open(path) as image:
             yield image
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise DataError(f"{path} is no picture, or of a format that Pillow does not read.") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise DataError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None

@@ -20,6 +20,12 @@ export interface AskReport {
   output: string;
 }
 
+export interface Explain {
+  kind: 'explain';
+  row: string;
+  output: string;
+}
+
 export interface StopOther {
   kind: 'stop_other';
   key: string;
@@ -56,7 +62,7 @@ export interface Zoom {
   last: number;
 }
 
-export type RunCommand = Control | FindRetryRate | AskReport | StopOther | Steer | Retry | StopEarly | Fork | Zoom;
+export type RunCommand = Control | FindRetryRate | AskReport | Explain | StopOther | Steer | Retry | StopEarly | Fork | Zoom;
 
 /** The curves one after another, each with so many rows. */
 export interface Detail {
@@ -104,7 +110,24 @@ export interface Regression {
   worst: Mistake[];
 }
 
-export type RunOutcome = Detail | RunCode | RetryRate | Classification | Regression;
+export interface Share {
+  column: string;
+  value: string;
+  share: number;
+  text: string;
+}
+
+export interface Explained {
+  kind: 'explained';
+  row: number;
+  title: string;
+  caption: string;
+  /** PNGs in base64, of which the last is the map. */
+  pictures: string[];
+  shares: Share[];
+}
+
+export type RunOutcome = Detail | RunCode | RetryRate | Classification | Regression | Explained;
 
 export interface OtherRun {
   key: string;

@@ -10,6 +10,7 @@ import type {
   Choices,
   Classification,
   Delta,
+  Explained,
   Fault,
   Finding,
   RetryRate,
@@ -43,6 +44,7 @@ export class RunStore extends Store {
   readonly typed = new Map<string, string>();
   code = '';
   report: Classification | Regression | null = null;
+  explained: Explained | null = null;
   /** What the kernel said to the last click. */
   answer: { refused: boolean; text: string } | null = null;
   private seq = 0;
@@ -92,6 +94,15 @@ export class RunStore extends Store {
     return { kind: 'report', output: this.typed.get('output') ?? '' };
   }
 
+  get explainCommand(): RunCommand {
+    return { kind: 'explain', row: this.typed.get('row') ?? '', output: this.typed.get('output') ?? '' };
+  }
+
+  explain(row: number): void {
+    this.type('row', String(row));
+    void this.command(this.explainCommand);
+  }
+
   tell(text: string): void {
     this.answer = { refused: false, text };
     this.changed();
@@ -109,6 +120,8 @@ export class RunStore extends Store {
     const outcome = await this.kernel.ask(command, { background });
     if (outcome.kind === 'run_code') this.code = outcome.code;
     if (outcome.kind === 'classification' || outcome.kind === 'regression') this.report = outcome;
+    // A new report may be about other weights, or another output.
+    if (command.kind === 'explain' || command.kind === 'report') this.explained = outcome.kind === 'explained' ? outcome : null;
     if (outcome.kind === 'failed' && command.kind === 'run_code') this.code = '';
     if (outcome.kind === 'failed' && command.kind === 'report') this.report = null;
     const text = outcome.kind === 'done' || outcome.kind === 'failed' ? outcome.message : '';

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -115,11 +116,10 @@ class Category(Kind):
         return self.categories if self == Category(categories=self.categories) else super().stored()
 
     def read(self, column: frames.Column, label: str) -> Array:
-        places = {each: place for place, each in enumerate(self.categories)}
-        values = column.values[~column.missing].tolist()
+        places, values = self._places, column.values[~column.missing].tolist()
         if others := [each for each in dict.fromkeys(values) if each not in places]:
-            _refuse_misspelt([x for x in others if not is_gap_mark(x)], self.categories, frames.title(column, label))
-            places |= {each: MISSING if is_gap_mark(each) else UNKNOWN for each in others}
+            self._refuse_misspelt([x for x in others if not is_gap_mark(x)], frames.title(column, label))
+            places = places | {each: MISSING if is_gap_mark(each) else UNKNOWN for each in others}
         # A library that read "NA" as text has made it a category, and the same gap may now come as a real one.
         gap = places.get("NA", places.get("", MISSING)) if not self.gaps else MISSING
         found = np.full(len(column.values), gap, float)
@@ -131,21 +131,27 @@ class Category(Kind):
         form = f"each a learned vector of {self.embedding}" if self.embedding else "one-hot"
         return f"{len(self.categories):,} categor{'ies' if self.categories[1:] else 'y'}, {form}"
 
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        return {each: place for place, each in enumerate(self.categories)}
 
-def _refuse_misspelt(unknown: Sequence[Any], known: Sequence[Any], subject: str) -> None:
-    """A category in another type, case or spacing would pass for a new one, and quietly set no feature."""
-    kinds = {isinstance(each, str) for each in known}
-    spellings = {spelling(each): each for each in known if isinstance(each, str)} if unknown else {}
-    for each in unknown:
-        if isinstance(each, str) not in kinds:
-            raise DataError(
-                f"{subject} has {each!r:.80}, but its categories are like {known[0]!r:.80}.\nConvert it to their type."
-            )
-        if isinstance(each, str) and (meant := spellings.get(spelling(each))) is not None:
-            raise DataError(
-                f"{subject} has {each!r:.80}, but the category is spelt {meant!r:.80}.\n"
-                "Spell it as in training, for example with .str.strip() or .replace(...)."
-            )
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {spelling(each): each for each in self.categories if isinstance(each, str)}
+
+    def _refuse_misspelt(self, unknown: Sequence[Any], subject: str) -> None:
+        """A category in another type, case or spacing would pass for a new one, and quietly set no feature."""
+        for each in unknown:
+            if not any(isinstance(known, str) == isinstance(each, str) for known in self.categories):
+                raise DataError(
+                    f"{subject} has {each!r:.80}, but its categories are like {self.categories[0]!r:.80}.\n"
+                    "Convert it to their type."
+                )
+            if isinstance(each, str) and (meant := self._spellings.get(spelling(each))) is not None:
+                raise DataError(
+                    f"{subject} has {each!r:.80}, but the category is spelt {meant!r:.80}.\n"
+                    "Spell it as in training, for example with .str.strip() or .replace(...)."
+                )
 
 
 def spelling(text: str) -> str:

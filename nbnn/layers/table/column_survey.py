@@ -44,7 +44,7 @@ def kind_of(column: frames.Column, wanted: str | None = None) -> Kind:
     if column.categories:
         return _category(column)
     present = column.values[~column.missing]
-    values = list(dict.fromkeys(present.tolist())) if present.dtype.kind in "OUST" else present[:1]
+    values = list(dict.fromkeys(present.tolist())) if present.dtype.kind in "OUST" else list(present[:1])
     if not (filled := [each for each in values if not is_gap_mark(each)]):
         return _category(column) if len(values) > 1 else Ignored(note="it is empty")
     if all(dates.day_of(each) is not None for each in filled):

@@ -14,9 +14,9 @@ from nbnn.errors import DataError, ShapeError
 from nbnn.graph import ops
 from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.node import Array, Node
-from nbnn.layers.table.column_kinds import MISSING, PERIODS, Category, Date, Ignored, Kind, Number, kind_from
+from nbnn.layers.table.column_kinds import MISSING, PERIODS, UNKNOWN, Category, Date, Ignored, Kind, Number, kind_from
 from nbnn.layers.table.column_survey import FEW_FIGURES, kind_of
-from nbnn.layers.table.normalization import Standardizing, centred, deviation, nested, shrunk
+from nbnn.layers.table.normalization import Standardizing, centred, deviation, nested, restored, shrunk
 from nbnn.network.inputs import Input
 from nbnn.network.tensor import Tensor
 
@@ -129,6 +129,18 @@ class TableEncoder(Standardizing, Reader):
             values[:, : len(offset)] = shrunk(values[:, : len(offset)], offset)
         return np.where(gaps, GAP, values) if (gaps := np.isnan(values)).any() else values
 
+    def shown(self, row: Array, place: int) -> str:
+        """In words, a value of a row that `read` gave."""
+        value, kind = float(row[place]), self._kinds[self.encoded_columns[place]]
+        if isinstance(kind, Category):
+            return {MISSING: "missing", UNKNOWN: "unknown"}.get(int(value)) or str(kind.categories[int(value)])
+        if value < GAP / 2:
+            return "missing"
+        value = value if self._offset is None else restored(value, float(self._offset[place]))
+        if isinstance(kind, Date):
+            return str(np.datetime64(round(value * 1440), "m").astype("M8[m]" if "day" in kind.cycles else "M8[D]"))
+        return f"{value:.6g}"
+
     @property
     def _offset(self) -> Array | None:
         """An edit of the columns may have left it unfit."""
@@ -175,7 +187,7 @@ class TableEncoder(Standardizing, Reader):
     def build(self, x: Node) -> Node:
         if x.shape[1:] != (len(self.columns),):
             raise ShapeError(f"has {len(self.columns)} columns.\nCall it on nbnn.Input(({len(self.columns)},)).")
-        numbers, parts, waves, marks = self._of(Number), [], [], []
+        numbers, parts, waves, marks = self._of(Number), [], list[Node](), []
         if count := len(numbers):
             mean, variance = self._statistics([count])
             is_present, difference = x[:, :count] > GAP / 2, centred(x[:, :count], mean, self._offset)

@@ -158,6 +158,11 @@ def shrunk(values: Array, offset: Array) -> Array:
     return np.where(abs(difference) < abs(offset) / 2, near, far)
 
 
+def restored(value: float, offset: float) -> float:
+    """The value that a `shrunk` one stands for."""
+    return value / _SHRUNK + offset if 0 < abs(value) < abs(offset) * _SHRUNK else value
+
+
 def centred(x: Node, mean: Node, offset: Array | None) -> Node:
     """`x - mean`, of plain or `shrunk` values."""
     plain = x.astype(FLOAT32)

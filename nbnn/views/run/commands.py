@@ -7,6 +7,7 @@ from nbnn.offers.code import offered
 from nbnn.views import files, others
 from nbnn.views.messages import Command, Done, Outcome
 from nbnn.views.parsing import typed_count, typed_rate
+from nbnn.views.run.explanation import explained
 from nbnn.views.run.messages import Fork, RetryRate, RunCode
 from nbnn.views.run.report import report_of
 from nbnn.views.view import DONE
@@ -45,6 +46,10 @@ def perform(command: Command, run: Run) -> Outcome:
             return _fork(command, run)
         case "run_code":
             return RunCode(kind="run_code", code=run.to_code())
+        case "explain":
+            if not command["row"].strip():
+                raise ValueError("Click an example, or type a row, first.")
+            return explained(run, typed_count(command["row"], "The row"), command["output"])
         case "report":
             return report_of(run, command["output"])
         case _:

@@ -23,6 +23,12 @@ class AskReport(TypedDict):
     """Empty for the first."""
 
 
+class Explain(TypedDict):
+    kind: Literal["explain"]
+    row: str
+    output: str
+
+
 class StopOther(TypedDict):
     kind: Literal["stop_other"]
     key: str
@@ -60,7 +66,7 @@ class Zoom(TypedDict):
     last: int
 
 
-RunCommand = Control | FindRetryRate | AskReport | StopOther | Steer | Retry | StopEarly | Fork | Zoom
+RunCommand = Control | FindRetryRate | AskReport | Explain | StopOther | Steer | Retry | StopEarly | Fork | Zoom
 
 
 class Detail(TypedDict):
@@ -110,7 +116,24 @@ class Regression(TypedDict):
     worst: list[Mistake]
 
 
-RunOutcome = Detail | RunCode | RetryRate | Classification | Regression
+class Share(TypedDict):
+    column: str
+    value: str
+    share: float
+    text: str
+
+
+class Explained(TypedDict):
+    kind: Literal["explained"]
+    row: int
+    title: str
+    caption: str
+    pictures: list[str]
+    """PNGs in base64, of which the last is the map."""
+    shares: list[Share]
+
+
+RunOutcome = Detail | RunCode | RetryRate | Classification | Regression | Explained
 
 
 class OtherRun(TypedDict):

@@ -72,13 +72,14 @@ def _numbers(values: Array) -> str:
 
 def _mistake(example: Example, said: Callable[[Any], str]) -> Mistake:
     inputs = example.inputs if isinstance(example.inputs, list) else [example.inputs]
-    pixels = next((each for each in map(_as_pixels, inputs) if each is not None), None)
+    if (image := picture_in(inputs)) is not None:
+        image.thumbnail((_LARGEST_THUMBNAIL, _LARGEST_THUMBNAIL))
     return Mistake(
         row=example.row,
         true=said(example.true),
         predicted=said(example.predicted),
         loss=figure(example.loss, 3),
-        image=None if pixels is None else _thumbnail(pixels),
+        image=None if image is None else png_in_base64(image),
     )
 
 
@@ -93,10 +94,10 @@ def _as_pixels(given: Any) -> Array | None:
     return array[..., :3] if is_image else None
 
 
-def _thumbnail(pixels: Array) -> str:
+def picture_in(inputs: list[Any]) -> Image.Image | None:
     """Stretched to the full range, since inputs may be scaled or standardised in any way."""
+    if (pixels := next((each for each in map(_as_pixels, inputs) if each is not None), None)) is None:
+        return None
     shifted = pixels.astype(float) - pixels.min()
     levels = np.rint(255 * shifted / (shifted.max() or 1)).astype(np.uint8)
-    image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
-    image.thumbnail((_LARGEST_THUMBNAIL, _LARGEST_THUMBNAIL))
-    return png_in_base64(image)
+    return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)

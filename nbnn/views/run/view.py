@@ -34,6 +34,7 @@ class RunView(View):
 
     bundle = "run"
     slow_commands = View.slow_commands | {
+        "explain",
         "rewind",
         "retry",
         "restore_best",

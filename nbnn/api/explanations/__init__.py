@@ -1,0 +1,1 @@
+"""What drove a prediction: the places of an image, or the columns of a table."""
