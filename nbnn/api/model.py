@@ -41,6 +41,7 @@ from nbnn.formats.native.code import write_code
 from nbnn.formats.native.config.catalogue import ModelKinds
 from nbnn.formats.native.config.writer import write_config
 from nbnn.formats.native.nbnn_file import keys_of, network_from_bytes, write_model
+from nbnn.formats.torch.state_dict import state_dict_of
 from nbnn.formats.weights.data_note import note_of
 from nbnn.formats.weights.noted_arrays import with_note
 from nbnn.graph.dtype import INT32
@@ -264,6 +265,10 @@ class Model(Runnable):
         The dict carries the vocabularies, columns and classes along, and `set_params` restores them.
         """
         return with_note(super().get_params(), note_of(self).encoded())
+
+    def state_dict(self) -> dict[str, Any]:
+        """Copies of the parameters as PyTorch's tensors, for `load_state_dict` of the module that it came from."""
+        return state_dict_of(self)
 
     def set_params(self, params: Mapping[str, Any], *, partial: bool = False, names: Names = None) -> None:
         """Set every parameter from a dict like that of `get_params`, or change nothing.

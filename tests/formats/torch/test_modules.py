@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from nbnn.formats.torch.state_dict import state_dict_of
 from tests.formats.torch.comparing import Wired, assert_imports, ids, normal
 
 
@@ -210,6 +209,6 @@ def test_a_module_computes_and_learns_as_in_pytorch(case):
 
     model = assert_imports(module, *examples)
 
-    theirs, ours = module.state_dict(), state_dict_of(model)
+    theirs, ours = module.state_dict(), model.state_dict()
     assert ours.keys() == theirs.keys()
     assert all(ours[name].dtype == x.dtype and torch.equal(ours[name], x) for name, x in theirs.items())
