@@ -8,6 +8,7 @@ from nbnn import display, layers, settings, shapes
 from nbnn.api.comparison import Comparison, compare
 from nbnn.api.doctor import doctor
 from nbnn.api.groups import group
+from nbnn.api.keras_models import from_keras
 from nbnn.api.model import Model, Sequential
 from nbnn.api.model_files import from_config, load
 from nbnn.api.run import Run, runs
@@ -80,6 +81,7 @@ __all__ = [
     "compare",
     "doctor",
     "from_config",
+    "from_keras",
     "from_torch",
     "group",
     "image_dataset_from_directory",

@@ -36,6 +36,7 @@ from nbnn.data.tables import encoded_inputs
 from nbnn.errors import FormatError, ShapeError
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.file_objects import File
+from nbnn.formats.keras import weights as keras_weights
 from nbnn.formats.mxnet.export.exporter import write_checkpoint
 from nbnn.formats.native.code import write_code
 from nbnn.formats.native.config.catalogue import ModelKinds
@@ -276,6 +277,15 @@ class Model(Runnable):
         A PyTorch `state_dict()` is matched as `load_params` matches a file.
         """
         set_dict(self, params, partial, names)
+
+    def get_weights(self) -> list[Array]:
+        """Copies of the parameters, in the order and the layouts that the same model has in Keras."""
+        return keras_weights.get_weights(self)
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        """Set every parameter from a list like that of `get_weights`, here or in Keras, or change nothing."""
+        self._require_inputs()
+        keras_weights.set_weights(keras_weights.weighted_layers(self), weights)
 
     def load_params(self, path: FilePath, *, partial: bool = False, names: Names = None) -> None:
         """Set every parameter from a file of weights, with its vocabularies, columns and classes, or change nothing.

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, cast
 
+from nbnn.api.keras_models import from_keras_file, is_keras_file
 from nbnn.api.model import MODEL_KINDS, Model
 from nbnn.api.weight_assignment import set_arrays
 from nbnn.backends import selection
@@ -33,7 +34,7 @@ def load(
     input_shapes: InputShapes | None = None,
     device: str = "auto",
 ) -> Model:
-    """Open a `.nbnn` file, a JSON config or an MXNet symbol file. Its contents tell which it is.
+    """Open a `.nbnn` or `.keras` file, a JSON config or an MXNet symbol file. Its contents tell which it is.
 
     `params` is a `.params` file or a dict of arrays. `input_shapes` is by name, and includes the batch.
     `path` may be an open file.
@@ -43,6 +44,8 @@ def load(
         with as_path(path) as copy:
             return load(copy, params, input_shapes, device)
     with faults_of(f"Cannot load {path}"):
+        if is_keras_file(Path(path).expanduser()):
+            return from_keras_file(Path(path).expanduser(), params, input_shapes, device)
         document, arrays = _read(Path(path).expanduser())
     if isinstance(document, Mapping) and "nodes" in document:
         return _from_symbol(document, str(path), params, input_shapes, device)

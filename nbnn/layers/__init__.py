@@ -12,6 +12,7 @@ from nbnn.layers.dropout import Dropout, GaussianNoise
 from nbnn.layers.identity import Identity
 from nbnn.layers.image import *  # noqa: F403
 from nbnn.layers.imported.weight import Weight
+from nbnn.layers.keras.operator import KerasOperator
 from nbnn.layers.merge_layer import Merge, merge
 from nbnn.layers.merge_shorthands import (
     Add,
@@ -60,6 +61,7 @@ __all__ = [
     "Identity",
     "Input",
     "InputLayer",
+    "KerasOperator",
     "Layer",
     "LeakyReLU",
     "MaxPool2D",

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import traceback
 import warnings
+import zipfile
 from functools import cache
 from pathlib import Path
 
@@ -150,6 +151,28 @@ def symbol(chance, path):
     use(loaded)
 
 
+def keras(chance, path):
+    whole = chance.choice(sorted(DATA.glob("keras/*.keras")))
+    with zipfile.ZipFile(whole) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    if (way := chance.random()) < 0.1:
+        damaged, change = mutated_bytes(whole.read_bytes(), chance)
+        path.write_bytes(damaged)
+    else:
+        if way < 0.25:
+            members["model.weights.h5"], change = mutated_bytes(members["model.weights.h5"], chance)
+        else:
+            document, change = mutated(json.loads(members["config.json"]), chance)
+            members["config.json"] = json.dumps(document)
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, contents in members.items():
+                archive.writestr(name, contents)
+    yield f"{whole.name}, {change}"
+    loaded = nbnn.load(path)
+    yield
+    use(loaded)
+
+
 def params(chance, path):
     whole = chance.choice(sorted(DATA.glob("conformance/params/*.params")))
     damaged, change = mutated_bytes(whole.read_bytes(), chance)
@@ -186,7 +209,7 @@ def run(chance, path):
         repr(resumed), resumed.progress(), resumed.history["step_loss"], resumed.changes
 
 
-READERS = {each.__name__: each for each in (config, model, symbol, params, weights, run)}
+READERS = {each.__name__: each for each in (config, model, symbol, keras, params, weights, run)}
 
 
 def out_of_time(*_):

@@ -48,6 +48,8 @@ class MultiHeadAttention(Layer):
     kernel_regularizer: RegularizerSpec = None
     bias_regularizer: RegularizerSpec = None
     seed: int | None = None
+    mask_queries: bool = False
+    """As in Keras: a padded query sees no key. Without dropout or scores, one that sees none takes all values' mean."""
     use_causal_mask: bool = False
     return_attention_scores: bool = False
     attention_mask: Array | None = None
@@ -120,6 +122,7 @@ class MultiHeadAttention(Layer):
         limits += [] if fixed is None else [ops.constant(fixed)]
         limits = [_for_scores(each, scores.shape) for each in limits]
         limits += [mask[:, None, None] for _, mask in attended if mask is not None]
+        limits += [steps[:, None, :, None]] if self.mask_queries and steps is not None else []
         weights = self._weights(scores, limits)
         factors = dropout_factors(self, self.dropout, weights.shape, self.seed)
         mixed = ops.moveaxis((weights if factors is None else weights * factors) @ v, 1, 2)
@@ -163,6 +166,8 @@ class MultiHeadAttention(Layer):
         causal = [ops.arange(scores.shape[2])[:, None] >= ops.arange(scores.shape[3])] if is_causal else []
         allowed = reduce(ops.logical_and, [*limits, *causal]) if limits or causal else None
         weights = ops.softmax(scores if allowed is None else ops.where(allowed, scores, NEVER))
+        if self.mask_queries and not (self.dropout or self._of_this_call("return_attention_scores")):
+            limits = ()
         # A causal mask alone leaves each query a key.
         result: Node = ops.where(allowed, weights, 0) if limits else weights
         return result

@@ -79,6 +79,7 @@ CASES = {
     "GradientCancel": each(STEPS, L.GradientCancel()),
     "Identity": each(STEPS, L.Identity()),
     "InputLayer": each(STEPS, lambda x: x),
+    "KerasOperator": each(STEPS, L.KerasOperator("ELU", (Slot(0),), {"alpha": 0.5})),
     "LeakyReLU": each(STEPS, L.LeakyReLU(0.1)),
     "MaxPooling2D": each(MAP, L.MaxPooling2D(), L.MaxPooling2D(3, 2, "same"), L.MaxPooling2D(3, 2, 1)),
     "Maximum": merged(L.Maximum()),

@@ -1,0 +1,1 @@
+"""Keras 3: its models, its `.keras` files, and its lists of weights."""
