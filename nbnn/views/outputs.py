@@ -27,9 +27,14 @@ def _is_exiting() -> bool:
     return not threading.main_thread().is_alive()
 
 
+def _still_of(view: View) -> MimeBundle:
+    done = "\n".join(["# Done in this view", *view.calls]) if view.calls else ""
+    return view.still().with_details(done).mimebundle()
+
+
 def live_bundle(view: View) -> MimeBundle:
     """The widget, and its still for hosts that cannot show widgets."""
-    data, metadata = view.still().mimebundle()
+    data, metadata = _still_of(view)
     widget_data, widget_metadata = view._repr_mimebundle_() or ({}, {})
     return widget_data | data, widget_metadata | metadata
 
@@ -43,7 +48,7 @@ class Output:
         self._shell = shell
         self._display_id = uuid.uuid4().hex
         self._lock = threading.Lock()
-        self._edition = view.edition()
+        self._edition, self._calls = view.edition(), len(view.calls)
         self._updates = 0
         self._began = time.monotonic()
         self._interim_due = self._began + _FIRST_INTERIM_SECONDS
@@ -61,14 +66,14 @@ class Output:
 
     def refresh(self) -> None:
         with self._lock:
-            if self._is_live and (edition := self.view.edition()) != self._edition:
-                self._edition = edition
+            if self._is_live and (now := (self.view.edition(), len(self.view.calls))) != (self._edition, self._calls):
+                self._edition, self._calls = now
                 self._publish(live_bundle(self.view), update=True)
 
     def close(self, *, leave_still: bool) -> None:
         with self._lock:
             if leave_still:
-                self._publish(self.view.still().mimebundle(), update=True)
+                self._publish(_still_of(self.view), update=True)
             elif mailbox := own_mailbox():
                 mailbox.drop_still(self.view.key)
             self.view.close()

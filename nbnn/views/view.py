@@ -55,6 +55,8 @@ class View(anywidget.AnyWidget):
         """Where the server reaches it, if it can."""
         self.cell_id: str | None = None
         """That of its output. A view inside another has none."""
+        self.calls: list[str] = []
+        """What its buttons have done that its picture does not show, as Python."""
         self._answered: deque[str] = deque(maxlen=_MOST_TICKETS)
         self._answering = threading.Lock()
         state["shortcut"] = {"address": self.address, "kinds": sorted(self.urgent_commands)}
@@ -68,6 +70,11 @@ class View(anywidget.AnyWidget):
     def still(self) -> Still:
         """What the notebook keeps, for readers without a kernel."""
         raise NotImplementedError
+
+    def renew_still(self) -> None:
+        """After a click. Without the extension, that would rebuild the widget under the user's hands, so it waits."""
+        if self.address is not None:
+            self.still_changed.emit()
 
     def catch_up(self) -> None:
         """Show what a cell or a click has changed, if that was put off."""

@@ -8,6 +8,7 @@ from numpy.testing import assert_equal
 import nbnn
 from nbnn.views.files import transfers
 from nbnn.views.graph.view import GraphView
+from nbnn.views.outputs import live_bundle
 from nbnn.views.run.view import RunView
 
 
@@ -143,6 +144,8 @@ def test_undoing_a_load_after_training_asks_first(model, data, buttons):
     np.testing.assert_equal(model.get_params(), trained)
     buttons.ask("undo_load_anyway")
     np.testing.assert_equal(model.get_params(), before)
+    calls = 'model.load_params("ones.params")\nmodel.undo_load(discard_training=True)'
+    assert calls in live_bundle(buttons.view)[0]["text/plain"]
 
 
 def test_commands_that_come_again_after_a_cut_act_once_and_any_upload_is_listed(buttons):

@@ -86,6 +86,20 @@ def test_a_try_after_a_ruinous_one_begins_from_fresh_weights_and_both_are_compar
     assert browser.state["comparison_view"].startswith("anywidget:")
 
 
+def test_after_a_try_that_diverged_from_trained_weights_the_next_begins_where_that_one_did(model, data, connect):
+    twin = model.fit(*data, loss="cross_entropy").model.clone()
+    form = model.trainer(*data)
+    browser = connect(TrainerView, form)
+
+    start(browser, form, optimizer="sgd", learning_rate="3e38", epochs="20")
+    browser.wait_until(lambda: browser.state["fields"]["weights"] == "earlier")
+    start(browser, form, learning_rate="0.1").wait()
+    twin.fit(*data, loss="cross_entropy", optimizer=nbnn.optimizers.SGD(0.1), epochs=2, validation_split=0.1)
+
+    assert form.runs[0].state == "failed"
+    assert_equal(model.get_params(), twin.get_params())
+
+
 def test_weights_that_a_cell_has_trained_are_gone_on_from_and_never_lost(model, data, connect):
     form = model.trainer(*data)
     browser = connect(TrainerView, form)

@@ -1,5 +1,6 @@
 """What the panel's buttons do. None of them waits for a run."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -7,11 +8,14 @@ from nbnn.api.model import Model
 from nbnn.api.run import Run
 from nbnn.api.weights import can_undo_load
 from nbnn.errors import TrainingError
+from nbnn.formats.native.python_source import quoted
+from nbnn.network.parameter import settle
+from nbnn.offers.code import offered
 from nbnn.views.file_messages import Exists, Fit, NameGroup, Piece, Save, WouldDiscard
 from nbnn.views.files.folders import listing_of, path_to_open, path_to_save, path_to_upload
 from nbnn.views.files.transfers import TRANSFERS
 from nbnn.views.messages import Command, Done, Outcome
-from nbnn.views.view import DONE
+from nbnn.views.view import CLICKED, DONE
 from nbnn.views.wording import counted, printable
 
 _MOST_NAMES = 200
@@ -32,9 +36,10 @@ def perform(command: Command, model: Model, run: Run | None = None) -> Outcome:
         case "undo_load" | "undo_load_anyway":
             _refuse_during_run(model, "undo the load")
             try:
-                model.undo_load(discard_training=command["kind"] == "undo_load_anyway")
+                model.undo_load(discard_training=(anyway := command["kind"] == "undo_load_anyway"))
             except TrainingError:
                 return WouldDiscard(kind="would_discard")
+            _note(f"model.undo_load({'discard_training=True' * anyway})", model)
             return Done(kind="done", message="The weights from before the load are back.")
     return _transfer(command)
 
@@ -97,12 +102,23 @@ def _load(model: Model, path: Path, *, partial: bool) -> Done | Fit:
         return fit
     counts = {group["label"]: group["count"] for group in fit["groups"]}
     model.load_params(path, partial=partial)
+    _note(f"model.load_params({quoted(str(path))}{', partial=True' * partial})", model)
     taken, kept = (sum(counts.get(label, 0) for label in each) for each in (_TAKEN, _KEPT))
     if not kept:
         return Done(kind="done", message=f"Loaded {counted(model.count_params(), 'parameter')} from {path}.")
     return Done(kind="done", message=f"Loaded {counted(taken, 'array')} from {path}, and left {kept:,} as before.")
 
 
+def _note(call: str, model: Model) -> None:
+    """The weights show in no picture, so the saved notebook is told what has replaced them."""
+    if (view := CLICKED.get(None)) is not None:
+        view.calls.append(offered(call, model=model))
+        view.renew_still()
+
+
 def _refuse_during_run(model: Model, action: str) -> None:
     if active := model.active_runs():
         raise TrainingError(f"{active[0].name} is {active[0].state}. Stop it, or let it finish, and then {action}.")
+    # The failure of the run whose weights are about to go must not be taken for the file's.
+    with suppress(TrainingError):
+        settle(model.all_parameters(), write=True)

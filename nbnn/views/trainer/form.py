@@ -19,6 +19,7 @@ from nbnn.offers.expressions import as_written, written_arguments
 from nbnn.training.objective import losses
 from nbnn.training.objective.objective import output_facts
 from nbnn.training.optimizers import optimizers
+from nbnn.training.run.states import ACTIVE
 from nbnn.views.comparison.family import family_still
 from nbnn.views.messages import FormChoices, FormFields
 from nbnn.views.parsing import parsed, typed_count, typed_rate
@@ -46,6 +47,7 @@ class TrainerForm(Displayable):
         """Further arguments of `fit`, for which the form has no field."""
         self.started = Signal()
         self.weights = StartingWeights(model, self.runs)
+        self._judged: Run | None = None
         self._written, self._calls = written_arguments(), list[str]()
         rates = {name: cast(float, kind().learning_rate) for name, kind in optimizers.BY_NAME.items()}
         likely = ", ".join(likely_losses(model, y))
@@ -82,6 +84,16 @@ class TrainerForm(Displayable):
         """Once a cell has trained or loaded the model, Start goes on from there unless the user chooses again."""
         if self.weights.have_come_from_outside():
             self.fields = self.fields | {"weights": "present"}
+
+    def leave_broken_weights(self) -> bool:
+        """Once a try has ended badly, Start no longer goes on from it. Returns whether the choice has changed."""
+        if (run := self.run) is None or run is self._judged or run.state in ACTIVE:
+            return False
+        self._judged, verdict = run, run.verdict()
+        if self.fields["weights"] != "present" or not (run.state == "failed" or (verdict and verdict.is_broken)):
+            return False
+        self.fields = self.fields | {"weights": "earlier" if self.weights.earlier else "fresh"}
+        return True
 
     def start(self, fields: FormFields) -> Run:
         """A try that is still active is stopped, unless the new one goes on from it."""

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Literal
 
 from nbnn.api.clones import clone_network
@@ -11,7 +11,9 @@ from nbnn.api.run import Run
 from nbnn.errors import TrainingError
 from nbnn.formats.native.python_source import Speller
 from nbnn.graph.node import Array
+from nbnn.network.parameter import settle
 from nbnn.runtime.store import present_values
+from nbnn.training.run.scheduler import SCHEDULER
 
 Source = Literal["fresh", "present", "earlier"]
 
@@ -43,6 +45,11 @@ class StartingWeights:
         """Since this was last asked."""
         before = self._seen
         return self.owner == "outside" and (self._seen is not before or bool(self._model.active_runs()))
+
+    def forget_failures(self) -> None:
+        """The form shows those of its tries, so the next use of the weights need not raise them."""
+        for run in self._tries:
+            SCHEDULER.take_failure(run._controller)
 
     @contextmanager
     def set_to(self, source: Source) -> Iterator[None]:
@@ -101,3 +108,6 @@ class StartingWeights:
             )
         for run in reversed(active):
             run.stop()
+        # The failure of a run whose weights are about to go says nothing about the next one.
+        with suppress(TrainingError):
+            settle(self._model.all_parameters(), write=True)

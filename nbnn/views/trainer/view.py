@@ -6,6 +6,7 @@ import traitlets
 
 from nbnn.api.comparison import compare
 from nbnn.api.run import Run
+from nbnn.offers.code import offered
 from nbnn.training.run.states import ACTIVE
 from nbnn.views.comparison.family import family_edition, family_still
 from nbnn.views.comparison.view import ComparisonView
@@ -53,12 +54,12 @@ class TrainerView(View):
 
     def catch_up(self) -> None:
         self._form.notice_weights()
-        with self.hold_sync():
-            self.fields, self.code = dict(self._form.fields), self._form.code_for(self._form.fields)
-            self._show_status()
+        self._show_fields()
+        self._show_status()
 
     def perform(self, command: Command) -> Outcome:
         form = self._form
+        form.weights.forget_failures()
         match command["kind"]:
             case "start":
                 # The second of two clicks knows nothing of the first one's try.
@@ -67,9 +68,7 @@ class TrainerView(View):
             case "edit_form":
                 form.fields = command["fields"]
                 self.catch_up()
-                # Without the extension, a new still would rebuild the widget under the user's hands.
-                if self.address is not None:
-                    self.still_changed.emit()
+                self.renew_still()
             case "find_rate":
                 search = form.find_rate(command["fields"])
                 picture = rate_still(search).svg or ""
@@ -91,7 +90,10 @@ class TrainerView(View):
 
     def _use_weights(self, run: Run | None) -> Done:
         self._form.weights.put_back(run)
+        source = "form.earlier_params" if run is None else "run.snapshot().get_params()"
+        self.calls.append(offered(f"model.set_params({source})", model=self._form.model, form=self._form, run=run))
         self.catch_up()
+        self.renew_still()
         whose = "its earlier weights" if run is None else f"the weights of {run.name}"
         return Done(kind="done", message=f"The model now has {whose}.")
 
@@ -119,8 +121,13 @@ class TrainerView(View):
 
     def _note_news(self) -> None:
         if self.comm is not None:
+            if self._form.leave_broken_weights():
+                self._show_fields()
             self._show_status()
             self.still_changed.emit()
+
+    def _show_fields(self) -> None:
+        self.fields, self.code = dict(self._form.fields), self._form.code_for(self._form.fields)
 
     def _show_status(self) -> None:
         runs, weights = self._form.runs, self._form.weights
