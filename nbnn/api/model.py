@@ -15,6 +15,10 @@ from nbnn.api import fit_setup
 from nbnn.api.classes import Classes, Decisions
 from nbnn.api.clones import clone_network
 from nbnn.api.evaluation import evaluated
+from nbnn.api.explanations.activation_maps import activation_maps
+from nbnn.api.explanations.column_shares import ColumnShares, column_shares
+from nbnn.api.explanations.rows import background_from
+from nbnn.api.explanations.subject import Subject
 from nbnn.api.likely_losses import likely_losses
 from nbnn.api.packed_models import pack_model
 from nbnn.api.peeks import peek_weights
@@ -32,7 +36,9 @@ from nbnn.data.batches import Parts
 from nbnn.data.checks import checked_inputs
 from nbnn.data.dataset import Dataset
 from nbnn.data.entries import by_name
-from nbnn.data.tables import encoded_inputs
+from nbnn.data.image_folder import ImageFolder
+from nbnn.data.in_memory import InMemory
+from nbnn.data.tables import encoded_inputs, takers_of
 from nbnn.errors import FormatError, ShapeError
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.file_objects import File
@@ -50,6 +56,7 @@ from nbnn.graph.node import Array
 from nbnn.inspection.activations import activations_of
 from nbnn.inspection.costs import Cost, costs_of
 from nbnn.inspection.profiler import Profile, fused_layers, made_up_inputs, profile_of
+from nbnn.layers.table.text_vectorization import TextVectorization
 from nbnn.network.chain import Chain
 from nbnn.network.copies import copy_of
 from nbnn.network.definition import own_attributes
@@ -101,6 +108,15 @@ class Model(Runnable):
         found = {} if labels is None else by_name(labels, self.output_names, "output")
         self.class_names = {name: list(map(str, each)) for name, each in found.items()}
 
+    def inputs_for(self, inputs: Sequence[Any], **keywords: Any) -> tuple[Tensor, ...]:
+        tensors = super().inputs_for(inputs, **keywords)
+        # An outer input of one text has to hold its tokens too.
+        for inner, outer in zip(self.inputs, tensors, strict=False):
+            for layer in takers_of(self, inner) if outer.layer.is_input else ():
+                if isinstance(layer, TextVectorization):
+                    layer.connect([outer])
+        return tensors
+
     def encode(self, x: Any) -> dict[str, Array]:
         """By input name, the arrays that an exported model takes for `x`: columns in order, and text as numbers."""
         types = (kept_type(each) or each.dtype for each in self.inputs)
@@ -141,6 +157,7 @@ class Model(Runnable):
 
     def _sample(self, x: Any) -> Any:
         """The graph view hands on a list of arrays that are encoded already."""
+        x = x.images if isinstance(x, ImageFolder) else x
         is_encoded = isinstance(x, list) and all(
             isinstance(each, np.ndarray) and each.dtype.kind in "fiub" for each in x
         )
@@ -369,6 +386,32 @@ class Model(Runnable):
         """What each layer gives for `x` in inference, by name. All rows are computed at once."""
         predictor = self._ready_predictor()
         return activations_of(predictor.network, predictor.inference, input_arrays(self._sample(x), predictor.inputs))
+
+    def class_activation_map(
+        self, x: Any, label: Any = None, *, layer: str | None = None, output: str | None = None
+    ) -> Array:
+        """Where each image speaks for its predicted class, or for `label`: (rows, height, width), from 0 to 1.
+
+        This is Grad-CAM, on the last layer that gives a map, or on the one that is named.
+        """
+        predictor, arrays = self._ready_predictor(), joined(self._checked_data(x).parts())
+        return activation_maps(Subject.of(predictor.network, output), predictor.inference, arrays, label, layer)
+
+    def column_shares(
+        self, x: Any, background: Any = None, *, label: Any = None, output: str | None = None
+    ) -> ColumnShares:
+        """How far each column moves each row's prediction from that for the `background` rows, by default all of `x`.
+
+        These are sampled Shapley values: of the probability of the predicted class or of `label`, or of an estimate.
+        """
+        predictor, arrays = self._ready_predictor(), joined(self._checked_data(x).parts())
+        if background is None and len(arrays[0]) < 2:
+            raise ValueError("One row needs others to be compared with. Give the training rows as background.")
+        usual = background_from(InMemory.of(arrays) if background is None else self._checked_data(background))
+        return column_shares(Subject.of(predictor.network, output), predictor.inference, arrays, usual, label)
+
+    def _checked_data(self, x: Any) -> Dataset:
+        return opened(self, Parts(x)).checked(lambda parts: self._input_arrays(parts.x))
 
     def profile(self, x: Any = None, batch_size: int = 32) -> Profile:
         """Time inference on its device, kernel by kernel, on the first rows of `x` or else on noise."""

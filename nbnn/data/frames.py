@@ -139,6 +139,10 @@ def opened(table: Any) -> Frame:
 
 def _pandas_column(table: Any, place: int, name: Any) -> Column:
     column = table.iloc[:, place] if table.ndim == 2 else table
+    if column.dtype.name.startswith("period"):
+        column = column.dt.to_timestamp()
+    elif column.dtype.name == "category" and column.cat.categories.dtype.name.startswith("interval"):
+        column = column.cat.rename_categories(str)  # As pd.cut gives them.
     categories = column.cat.categories.tolist if column.dtype.name == "category" else None
     return Column(name, column.to_numpy(), column.isna().to_numpy(), column.dtype, categories)
 

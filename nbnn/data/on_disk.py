@@ -21,7 +21,8 @@ class OnDisk(InMemory):
         return signature.has_rows and (lazy_rows.holds_large(given.x) or lazy_rows.holds_large(given.y))
 
     def parts(self, batch_size: int | None = None) -> Iterator[list[Array]]:
-        return ([each[rows] for each in self.arrays] for rows in lazy_rows.slices_of(self.arrays, batch_size or 1))
+        slices = lazy_rows.slices_of(self.arrays, batch_size or 1) if len(self.arrays[0]) else [slice(0)]
+        return ([each[rows] for each in self.arrays] for rows in slices)
 
     def survey(self, purpose: str = "", remedy: str = "", most_bytes: float = math.inf) -> Iterator[list[Array]]:
         most = max(most_bytes / lazy_rows.row_bytes(self.arrays), _LEAST_SAMPLED_ROWS)

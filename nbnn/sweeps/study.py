@@ -10,6 +10,7 @@ from nbnn.api.clones import clone_network
 from nbnn.api.fit_setup import prepare
 from nbnn.api.model import Model
 from nbnn.data.batches import Parts, Signature, is_source
+from nbnn.data.image_folder import ImageFolder
 from nbnn.data.kinds import validation_parts
 from nbnn.data.lazy_rows import is_lazy
 from nbnn.data.snapshots import Snapshot
@@ -86,7 +87,8 @@ class Study:
             Parts(self.x, self.y),
             Parts(validation_data) if is_whole else validation_parts(validation_data, signature),
         ]
-        if any(each.y is None and is_source(each.x, signature, needs_targets=True) for each in sides):
+        alone = (each.x for each in sides if each.y is None and not isinstance(each.x, ImageFolder))
+        if any(is_source(x, signature, needs_targets=True) for x in alone):
             raise ValueError("A sweep needs arrays, frames or memory maps: it cannot pause a source of batches.")
 
     def _share_arrays(self, recipe: Recipe) -> None:

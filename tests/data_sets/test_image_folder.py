@@ -145,6 +145,16 @@ def test_rewind_fork_and_resume_are_exact_without_kept_pictures(pets, tmp_path_f
         assert each.model.classes == ["cat", "dog", "émeu"]
 
 
+def test_a_sweep_and_activations_take_it_too(pets):
+    folder = opened(pets)
+
+    sweep = nbnn.sweep(build, {"learning_rate": [0.01]}, folder, loss="cross_entropy", validation_data=folder[::3])
+
+    assert sweep.wait().best_model.classes == ["cat", "dog", "émeu"]
+    assert_array_equal(build().activations(folder[:2])["input1"], folder.images[:2])
+    assert build().predict(folder[:0]).shape == (0, 3)
+
+
 def test_bad_files_are_named(pets):
     whole = (pets / "cat" / "1.PNG").read_bytes()
     (pets / "cat" / "1.PNG").write_bytes(whole[: len(whole) // 2])

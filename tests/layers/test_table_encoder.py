@@ -186,6 +186,23 @@ def test_a_record_must_name_its_columns_so_that_a_misspelt_one_is_no_gap():
         classifier().predict({"wieght": 70, "colour": "red", "shop": "shop a1", "sold": None})
 
 
+def test_a_row_of_a_frame_is_a_record():
+    assert_array_equal(classifier().predict(TABLE.iloc[7]), classifier().predict(TABLE.iloc[[7]]))
+
+
+def test_periods_bins_durations_and_times_of_day_are_read():
+    moments = pd.Series(pd.date_range("2020-01-01", periods=4, freq="745h"))
+    table = {"month": moments.dt.to_period("M"), "since": moments - moments[0], "clock": moments.dt.time}
+
+    found = features(pd.DataFrame(table | {"bin": pd.cut([1, 2, 3, 4], [0, 2, 4])}))
+
+    expected = StandardScaler().fit_transform([[0, 0, 0], [31, 1, 1], [60, 2, 2], [91, 3, 3]])
+    assert_allclose(found[list(table)], expected, atol=1e-4)
+    assert found["bin=(2, 4]"].tolist() == [0, 0, 1, 1]
+    with pytest.raises(nbnn.DataError, match="one value for each row"):
+        L.TableEncoder(pd.DataFrame({"tags": [["a"], ["b", "c"]]}))
+
+
 def test_a_dict_that_lists_categories_is_no_table():
     assert L.TableEncoder({"a": [1, 2], "b": ["x", "y"]}).feature_names == ["a=1", "a=2", "b=x", "b=y"]
 

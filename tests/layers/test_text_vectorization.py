@@ -68,6 +68,13 @@ def test_the_words_of_validation_rows_stay_unknown():
     assert {"film", "unheard"} & set(model.layers[0].get_vocabulary()) == {"film"}
 
 
+def test_a_model_of_texts_nests_under_an_input_of_one_text():
+    inner = nbnn.Sequential([L.TextVectorization(vocabulary=["a", "b"], output_sequence_length=4)])
+    text = nbnn.Input((1,), dtype="string")
+
+    assert nbnn.Model(text, inner(text), device="reference").predict(["b a c"]).tolist() == [[3, 2, 1, 0]]
+
+
 def test_mistakes_are_named():
     model = nbnn.Sequential([L.TextVectorization(vocabulary=["a"])], device="reference")
     with pytest.raises(nbnn.DataError, match="has None, where TextVectorization needs text"):

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from datetime import date, datetime, time
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -53,7 +54,7 @@ class Number(Kind):
         return None if self == Number() else super().stored()
 
     def read(self, column: frames.Column, label: str) -> Array:
-        """NaN where it is missing. A duration counts in seconds."""
+        """NaN where it is missing. A duration or a time of day counts in seconds."""
         values, missing = column.values, column.missing
         if values.dtype.kind == "m":
             values = values / np.timedelta64(1, "s")
@@ -73,6 +74,8 @@ class Number(Kind):
 def _number(value: Any) -> Any:
     if isinstance(value, str):
         return float(value) if frames.reads_as_number(value) else value
+    if isinstance(value, time):
+        value = datetime.combine(date.min, value.replace(tzinfo=None)) - datetime.min
     return value.total_seconds() if hasattr(value, "total_seconds") else value
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -44,6 +44,11 @@ def kind_of(column: frames.Column, wanted: str | None = None) -> Kind:
     if column.categories:
         return _category(column)
     present = column.values[~column.missing]
+    if present.dtype == object and (nested := [each for each in present if not isinstance(each, Hashable)]):
+        raise DataError(
+            f'The column "{column.name}" holds {nested[0]!r:.80}, where one value for each row is needed.\n'
+            f'Spread it over several columns, or leave it out with types={{"{column.name}": "ignored"}}.'
+        )
     values = list(dict.fromkeys(present.tolist())) if present.dtype.kind in "OUST" else list(present[:1])
     if not (filled := [each for each in values if not is_gap_mark(each)]):
         return _category(column) if len(values) > 1 else Ignored(note="it is empty")
@@ -60,8 +65,8 @@ def _measured(kind: Number, column: frames.Column) -> tuple[Number, Array]:
 
 def _date(column: frames.Column, text_format: str | None) -> Kind:
     kind, days = _measured(Date(format=text_format), column)
-    span, has_times = (np.ptp(days), np.ptp(days % 1) > 1e-6) if len(days) else (0, False)
-    cycles = (name for name, period in PERIODS.items() if span > period and (has_times or name != "day"))
+    steps = np.diff(np.unique(days))
+    cycles = (name for name, period in PERIODS.items() if steps.sum() > period and steps.min() < 0.9 * period)
     return Date(gaps=kind.gaps, cycles=tuple(cycles), format=text_format)
 
 

@@ -149,10 +149,12 @@ class TableEncoder(Standardizing, Reader):
 
     def values_in(self, given: Any, label: str) -> Array:
         """A value for each of `encoded_columns`: a number, days since 1970, NaN, or a category's place in its list."""
+        if not frames.is_frame(given) and (row := frames.named_row(given)).keys() & self.columns.keys():
+            given = Signature().framed([row])
         if not frames.is_frame(given):
             raise DataError(
                 f"TableEncoder needs a frame or records for {label}, but got {type(given).__name__}.\n"
-                "Make one with pd.DataFrame(rows, columns=...). For one row of a frame, use df.iloc[[row]]."
+                "Make one with pd.DataFrame(rows, columns=...)."
             )
         frame = frames.selected(given, self.column_names, label, self.unread_columns)
         places = {name: place for place, name in enumerate(self.columns)}
