@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from nbnn.api.keras_models import from_keras_file, is_keras_file
 from nbnn.api.model import MODEL_KINDS, Model
+from nbnn.api.onnx_models import from_onnx_file, is_onnx_file
 from nbnn.api.weight_assignment import set_arrays
 from nbnn.backends import selection
 from nbnn.errors import FormatError
@@ -46,6 +47,8 @@ def load(
     with faults_of(f"Cannot load {path}"):
         if is_keras_file(Path(path).expanduser()):
             return from_keras_file(Path(path).expanduser(), params, input_shapes, device)
+        if is_onnx_file(Path(path).expanduser()):
+            return from_onnx_file(Path(path).expanduser(), params, input_shapes, device)
         document, arrays = _read(Path(path).expanduser())
     if isinstance(document, Mapping) and "nodes" in document:
         return _from_symbol(document, str(path), params, input_shapes, device)

@@ -166,7 +166,8 @@ def input_arrays(
 
 def checked_array(given: Any, node: Node, label: str, *, finite: bool = True) -> Array:
     """Numbers in the shape of `node`, whose first axis may be fixed too."""
-    array = as_rows(given, node.ndim, label)
+    is_scalar = node.shape == (1,) and (np.isscalar(given) or getattr(given, "ndim", None) == 0)
+    array = as_rows(np.reshape(given, 1) if is_scalar else given, node.ndim, label)
     if is_known(node.shape[0]) and not (len(array) == node.shape[0] and fitted_shape(array.shape, node.shape)):
         raise ShapeError(f"The shape of {label} is fixed at {public(node.shape)}, but got {array.shape}.")
     array = as_numbers(in_shape(array, node.shape[1:], label), node.dtype, label, finite=finite)

@@ -28,6 +28,7 @@ from nbnn.layers.merge_shorthands import (
 )
 from nbnn.layers.mxnet.layer import Operator
 from nbnn.layers.normalization import BatchNormalization, Rescaling
+from nbnn.layers.onnx.table import OnnxOperator
 from nbnn.layers.pooling import AveragePooling2D, GlobalAveragePooling2D, GlobalMaxPooling2D, MaxPooling2D
 from nbnn.layers.reshaping import Flatten, Reshape
 from nbnn.layers.sequence import *  # noqa: F403
@@ -69,6 +70,7 @@ __all__ = [
     "Maximum",
     "Merge",
     "Multiply",
+    "OnnxOperator",
     "Operator",
     "PReLU",
     "PackedConv2D",

@@ -2,6 +2,8 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -9,7 +11,8 @@ from nbnn.errors import ShapeError
 from nbnn.formats.importing.source import SourceInput
 from nbnn.graph.node import variable
 from nbnn.graph.shapes import Shape, free_shape
-from nbnn.graph.sizes import Number, free_axis, is_free
+from nbnn.graph.sizes import FUNCTIONS, Number, folded, free_axis, is_free
+from nbnn.network.network import Network
 from nbnn.network.tensor import Tensor
 
 _NEAREST_TENSORS = 64
@@ -38,6 +41,19 @@ def unsettle(outputs: Sequence[Tensor]) -> None:
     if outputs[0].has_shape and min(map(_free_count, outputs)) < max(map(_free_count, call.inputs), default=0):
         for y, (node, _) in zip(outputs, call.layer.infer(call), strict=True):
             y.node = variable(node.shape, node.dtype)
+
+
+def share_axes(network: Network) -> None:
+    """Once it is wired, give its tensors the free sizes that they would have after plain `Input`s."""
+    usual: dict[Number, Number] = {}
+    for x in network.inputs:
+        plain = free_shape(x.shape, x.layer.data_format == "channels_first")
+        usual = dict(zip(x.node.shape, plain, strict=True)) | usual
+    rewritten = cache(lambda size: folded(size, lambda axis: usual.get(axis, axis), FUNCTIONS))
+    for x in (*network.inputs, *(y for call in network.wiring.calls for y in call.outputs)):
+        with suppress(ShapeError):  # The difference of two sizes is now 0.
+            if x.has_shape and _free_count(x):
+                x.become(variable(list(map(rewritten, x.node.shape)), x.node.dtype), x.layout)
 
 
 def _free_count(x: Tensor) -> int:

@@ -15,7 +15,7 @@ import numpy as np
 from nbnn.errors import FormatError, ShapeError
 from nbnn.formats import limits
 from nbnn.formats.importing.connector import Connector, expect
-from nbnn.formats.importing.free_sizes import Formulas, input_shapes, unsettle
+from nbnn.formats.importing.free_sizes import Formulas, input_shapes, share_axes, unsettle
 from nbnn.formats.importing.source import Ref, SourceGraph, SourceInput, SourceOutput, Step, Stored, keys_in
 from nbnn.graph import ops
 from nbnn.graph.dtype import DType, nearest, stored_as
@@ -84,7 +84,9 @@ class Wirer:
         for step in self._steps:
             self.step = step
             self._wire(step)
-        return Network(self._inputs, [self._output(y) for y in self._graph.outputs])
+        network = Network(self._inputs, [self._output(y) for y in self._graph.outputs])
+        share_axes(network)
+        return network
 
     def _input(self, source: SourceInput, shape: Shape) -> Tensor:
         rows, *row = public(shape or (1,))
@@ -122,6 +124,8 @@ class Wirer:
         result = self._by_rule(arguments, attributes)
         if result is None:
             result = self._folded(step.op, arguments, attributes)
+        if isinstance(result, Tensor) and not result.has_shape:
+            result = [result] * (count or 1)
         if result is None or (count or 0) > len(_listed(result)):
             result = self._as_operator(step.op, arguments, attributes, count)
         results = _listed(result)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
-from nbnn.graph.dtype import FLOAT32, INT32, is_float
+from nbnn.graph.dtype import FLOAT32, INT32, computed_in, is_float
 from nbnn.graph.elementwise import clip, equal, floor_divide, logical_and, mod, where
 from nbnn.graph.indexing import ScatterAdd, take
 from nbnn.graph.movement import broadcast_to, concatenate, pad, reshape
@@ -20,7 +20,7 @@ from nbnn.graph.shapes import is_known, normalize_axis
 from nbnn.graph.sizes import is_free, maximum
 from nbnn.layers.imported.known import LARGEST_INT
 
-Reduction = Literal["none", "add", "mul", "max", "min"]
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 PadMode = Literal["constant", "reflect", "edge", "wrap"]
 
 
@@ -101,6 +101,10 @@ def gather_elements(x: Node, indices: Node, axis: int) -> Node:
 
 def scatter_nd(x: Node, indices: Sequence[Node], updates: Node, reduction: Reduction = "none") -> Node:
     """`x` after `x[*indices] = updates`, or `+=` and so on. Of several updates of one place, the last one stays."""
+    if reduction == "mean":
+        total = scatter_nd(x.astype(computed_in(x.dtype)), indices, updates, "add")
+        count = scatter_nd(full(x.shape, 1, total.dtype), indices, full((), 1), "add")
+        return (total / count if is_float(x.dtype) else floor_divide(total, count)).astype(x.dtype)
     places, is_inside = _flat_places(x.shape, indices)
     rows = _as_rows(x, len(indices))
     new = _as_rows(broadcast_to(updates, places.shape + rows.shape[1:]), places.ndim).astype(x.dtype)

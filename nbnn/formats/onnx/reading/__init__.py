@@ -1,0 +1,1 @@
+"""Reads an ONNX file into a source graph, for the importer's core. Only this needs the onnx package."""
