@@ -28,6 +28,8 @@ from nbnn.network.late_shapes import GivenShape, checked_shapes, complete, refus
 
 InputShapes = Mapping[str, GivenShape]
 
+_PICKLE_STARTS = (b"PK\x03\x04", b"\x80")
+
 
 def load(
     path: File,
@@ -100,6 +102,12 @@ def _read(path: Path) -> tuple[Any, dict[str, Array] | None]:
         start = file.read(9)
     if start.startswith(FILE_START):
         raise FormatError("it is a .params file, which has weights and no graph. Write load(symbol_file, params=it).")
+    if start.startswith(_PICKLE_STARTS) and not is_safetensors(start):
+        raise FormatError(
+            "it is a pickle, or a zip archive such as torch.save writes, and reading it could run code.\n"
+            "Make the module in PyTorch, give it torch.load(path, weights_only=True) with load_state_dict, and call "
+            "nbnn.from_torch(module, example). Or export it to ONNX, and load that."
+        )
     if is_safetensors(start):
         return read_contents(path)
     if path.stat().st_size > limits.JSON_BYTES:

@@ -25,12 +25,12 @@ _MOST_ELEMENTS = 4096
 
 
 def as_node(value: Any) -> Node:
-    """The ends of int64, which stand for "no limit", become those of int32."""
+    """The ends of int64 and 2**31, which stand for "no limit", become those of int32."""
     if isinstance(value, Node) or is_free(value):
         return constant(value)
     array = np.asarray(value)
     if array.dtype.kind in "iu" and array.itemsize > 2 and array.size:
-        beyond = array[(array > LARGEST_INT) | (array < -LARGEST_INT - 1)]
+        beyond = array[(array > LARGEST_INT + 1) | (array < -LARGEST_INT - 1)]
         if (wrong := beyond[abs(beyond.astype(float)) < 2**62]).size:
             raise ShapeError(f"computes with the integer {wrong[0]}, and models compute in 32 bits.")
         array = np.clip(array, -LARGEST_INT - 1, LARGEST_INT).astype(INT32)

@@ -85,6 +85,7 @@ CASES = {
     "Maximum": merged(L.Maximum()),
     **{f"Merge, {mode}": merged(L.Merge(mode=mode), ROWS) for mode in MODES},
     "Multiply": merged(L.Multiply()),
+    "OnnxOperator": each(STEPS, L.OnnxOperator("CumSum", (Slot(0), 1), {"reverse": 1})),
     "Operator": each(PLANES, L.Operator("LRN", {"nsize": 3})),
     "TorchOperator": each(PLANES, L.TorchOperator("flip", (), {"x": Slot(0), "dims": (2,)})),
     "Operator, resizing": each(

@@ -25,6 +25,7 @@ from nbnn.formats.importing.source import Ref, SourceGraph, SourceInput, SourceO
 from nbnn.formats.importing.wirer import Wirer, wired
 from nbnn.formats.onnx.reading.arrays import UnknownType, array_of, type_name
 from nbnn.formats.onnx.reading.nodes import DEFINED, NodeReader, Scope, opset_of
+from nbnn.formats.onnx.reading.patterns import joined
 from nbnn.formats.onnx.reading.rules import RULES
 from nbnn.formats.onnx.reading.weights import needed_early, weights_and_constants
 from nbnn.graph.dtype import FLOAT32
@@ -94,7 +95,7 @@ def _graph(
     if twice := [key for key, count in written.items() if count > 1]:
         raise FormatError(f'the graph has two values named "{twice[0]}".')
     outputs = [SourceOutput(Ref(y.name), y.name) for y in model.graph.output]
-    steps = _with_biases(_untied(SourceGraph([], {}, steps, outputs).needed_steps(), arrays), arrays, outputs)
+    steps = joined(SourceGraph([], arrays, _untied(steps, arrays), outputs))
     inputs = [_input(x, shapes.get(x.name), steps) for x in given if x.name not in fixed]
     early = needed_early(steps)
     for name in (x.name for x in inputs if x.name in early and len(x.shape) < 2):
@@ -135,22 +136,6 @@ def _untied(steps: Sequence[Step], arrays: dict[str, Array]) -> list[Step]:
         source = arrays.get(str(step.read[0])) if step.op == "Identity" and step.read else None
         if source is not None and source.ndim == 1:
             arrays[str(step.outputs[0])] = source.copy()
-        else:
-            kept.append(step)
-    return kept
-
-
-def _with_biases(steps: Sequence[Step], arrays: Mapping[Any, Array], outputs: Sequence[SourceOutput]) -> list[Step]:
-    """A product with a stored matrix takes in the Add of a stored vector, so that the two can be a Dense."""
-    reads = Counter([*(key for step in steps for key in step.read), *(y.value.key for y in outputs)])
-    products = {step.outputs[0]: step for step in steps if step.op == "MatMul" and len(step.read) == 2}
-    kept = []
-    for step in steps:
-        for key, bias in (step.read, step.read[::-1]) if step.op == "Add" and len(step.read) == 2 else ():
-            weight = arrays.get(products[key].read[1]) if key in products and reads[key] == 1 else None
-            if weight is not None and weight.ndim == 2 and bias in arrays and arrays[bias].shape == weight.shape[1:]:
-                products[key].arguments, products[key].outputs = [*products[key].arguments, Ref(bias)], step.outputs
-                break
         else:
             kept.append(step)
     return kept

@@ -1,0 +1,99 @@
+"""Joins the nodes that exporters spell one layer out in, so that they can become that layer."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbnn.formats.importing.source import Ref, SourceGraph, Step, keys_in
+from nbnn.graph.node import Array
+
+Pattern = Any
+"""A name for whatever is there, a number, or an operator and the patterns of its operands."""
+Found = dict[Any, Hashable]
+"""The key that each name and each operator's pattern stands for."""
+
+_CENTRED = ("Sub", "x", ("ReduceMean", "x"))
+_DEVIATION = ("Sqrt", ("Add", ("ReduceMean", ("Pow", _CENTRED, 2)), "epsilon"))
+_LAYER_NORM = ("Add", ("Mul", ("Div", _CENTRED, _DEVIATION), "gamma"), "beta")
+_GATE = ("Add", ("Erf", ("Div", "x", math.sqrt(2))), 1)
+_GELUS = ("Mul", ("Mul", "x", _GATE), 0.5), ("Mul", "x", ("Mul", _GATE, 0.5)), ("Mul", ("Mul", "x", 0.5), _GATE)
+_DENSE = ("Add", ("MatMul", "x", "weight"), "bias")
+
+
+def joined(graph: SourceGraph) -> list[Step]:
+    """Its needed steps. Its values are the initializers."""
+    return _Joiner(graph).steps()
+
+
+class _Joiner:
+    def __init__(self, graph: SourceGraph) -> None:
+        self._graph, self._steps = graph, graph.needed_steps()
+        self._makers = {step.outputs[0]: step for step in self._steps if len(step.outputs) == 1 and not step.refusal}
+        self._reads = Counter([*(key for step in self._steps for key in step.read), *keys_in(list(graph.outputs))])
+        self._arrays: Mapping[Any, Array] = graph.values
+
+    def steps(self) -> list[Step]:
+        rewrites: list[tuple[Pattern, Callable[[Found], Step | None]]] = [(_LAYER_NORM, self._layer_norm)]
+        rewrites += [(_DENSE, self._dense), *((each, _gelu) for each in _GELUS)]
+        steps = list(self._steps)
+        for place, step in enumerate(steps):
+            for pattern, rewrite in rewrites if step.op in ("Add", "Mul") and step.written else ():
+                matches = filter(self._is_private, self._matches(pattern, step.written[0], {}))
+                if new := next(filter(None, map(rewrite, matches)), None):
+                    new.outputs, new.name = step.outputs, new.name or step.name.rpartition(".")[0] or new.op
+                    steps[place] = new
+        return SourceGraph([], {}, steps, self._graph.outputs).needed_steps()
+
+    def _number(self, key: Hashable) -> float:
+        step = self._makers.get(key)
+        array = step.attributes.get("value") if step and step.op == "Constant" else self._arrays.get(key)
+        return array.item() if array is not None and array.size == 1 and array.ndim < 2 else math.nan
+
+    def _matches(self, pattern: Pattern, key: Hashable, found: Found) -> Iterator[Found]:
+        if isinstance(pattern, int | float):
+            yield from [found] if math.isclose(self._number(key), pattern, rel_tol=2e-7) else []
+        elif pattern in found or isinstance(pattern, str):
+            yield from [found | {pattern: key}] if found.get(pattern, key) == key else []
+        elif (step := self._makers.get(key)) and step.op == pattern[0]:
+            keys = step.read[:1] if step.op == "ReduceMean" else step.read
+            for order in (keys, keys[::-1]) if step.op in ("Add", "Mul") else [keys]:
+                yield from self._all_match(pattern[1:], order, found | {pattern: key})
+
+    def _all_match(self, patterns: Sequence[Pattern], keys: Sequence[Hashable], found: Found) -> Iterator[Found]:
+        if not (patterns and keys):
+            yield from [] if patterns or keys else [found]
+            return
+        for more in self._matches(patterns[0], keys[0], found):
+            yield from self._all_match(patterns[1:], keys[1:], more)
+
+    def _is_private(self, found: Found) -> bool:
+        """Whether nothing else reads what is computed on the way."""
+        _, *inner = keys = [key for pattern, key in found.items() if isinstance(pattern, tuple)]
+        reads = Counter(each for key in keys for each in self._makers[key].read)
+        return all(reads[key] == self._reads[key] for key in inner)
+
+    def _dense(self, found: Found) -> Step | None:
+        weight, bias = (self._arrays.get(found[name]) for name in ("weight", "bias"))
+        if weight is None or bias is None or weight.ndim != 2 or bias.shape != weight.shape[1:]:
+            return None
+        return Step("MatMul", _refs(found, "x", "weight", "bias"), name=self._makers[found[_DENSE[1]]].name)
+
+    def _layer_norm(self, found: Found) -> Step | None:
+        means = [self._makers[key] for pattern, key in found.items() if pattern[0] == "ReduceMean"]
+        axes = [self._number(step.read[1]) if step.read[1:] else step.attributes.get("axes") for step in means]
+        is_plain = all(each in (-1, (-1,)) for each in axes) and all(x.attributes.get("keepdims", 1) for x in means)
+        are_vectors = all(np.ndim(self._arrays.get(found[name], 0)) == 1 for name in ("gamma", "beta"))
+        if not (is_plain and are_vectors and (epsilon := self._number(found["epsilon"])) >= 0):
+            return None
+        return Step("LayerNormalization", _refs(found, "x", "gamma", "beta"), {"epsilon": epsilon})
+
+
+def _gelu(found: Found) -> Step:
+    return Step("Gelu", _refs(found, "x"))
+
+
+def _refs(found: Found, *names: str) -> list[Ref]:
+    return [Ref(found[name]) for name in names]
