@@ -37,10 +37,10 @@ def load(
     input_shapes: InputShapes | None = None,
     device: str = "auto",
 ) -> Model:
-    """Open a `.nbnn` or `.keras` file, a JSON config or an MXNet symbol file. Its contents tell which it is.
+    """Open a `.nbnn`, `.onnx` or `.keras` file, a JSON config or an MXNet symbol file. Its contents tell which it is.
 
     `params` is a `.params` file or a dict of arrays. `input_shapes` is by name, and includes the batch.
-    `path` may be an open file.
+    `path` may be an open file. For ONNX, an array in `params` that names an input fixes that input.
     """
     selection.check_name(device)
     if not is_path(path):

@@ -5,16 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from nbnn.api.model import Model
+from nbnn.formats.native.nbnn_file import is_safetensors
 from nbnn.network.late_shapes import checked_shapes
 
 _FIRST_FIELD = b"\x08"
 
 
 def is_onnx_file(path: Path) -> bool:
-    """The format has no mark, but writers start with the field of its version, and then that of a name or the graph."""
+    """The format has no mark, but writers start with the field of its version."""
     with path.open("rb") as file:
-        start = file.read(3)
-    return start.startswith(_FIRST_FIELD) and 0 not in start[1:]
+        start = file.read(9)
+    return start.startswith(_FIRST_FIELD) and not is_safetensors(start)
 
 
 def from_onnx_file(path: Path, params: Any, input_shapes: Any, device: str) -> Model:

@@ -189,7 +189,8 @@ class Wirer:
             {role: mapped(partial(placed, role), x) for role, x in attributes.items()},
         )
         inputs = list(dict.fromkeys(_found(Tensor, *trees)))
-        make = partial(self._operator, op, *mapped(lambda leaf: self._setting(leaf, inputs), trees), count)
+        given, named = mapped(lambda leaf: self._setting(leaf, inputs), trees)
+        make = partial(self._operator, op, given, named, count)
         try:
             return self._connected(make(self.step.refusal), inputs, owned)
         except Exception as error:

@@ -12,7 +12,7 @@ from nbnn.graph.dtype import FLOAT32, is_float
 from nbnn.graph.node import Array
 from nbnn.memory import require_room
 
-_TYPES = {
+_TYPES: dict[int, str] = {
     TensorProto.FLOAT: "float32",
     TensorProto.DOUBLE: "float64",
     TensorProto.FLOAT16: "float16",

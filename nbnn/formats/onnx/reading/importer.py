@@ -16,7 +16,7 @@ try:
 except ModuleNotFoundError as error:
     message = 'Opening an ONNX file needs the onnx package. In the folder of nbnn, run: pip install ".[onnx]"'
     raise ModuleNotFoundError(message, name=error.name) from error
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from nbnn.errors import DeviceError, FormatError
 from nbnn.formats import limits
@@ -67,7 +67,7 @@ def _parsed(path: Path) -> onnx.ModelProto:
         raise FormatError("an ONNX file holds less than 2 GiB. Larger weights belong in external data.")
     require_room(2 * size, str(path))
     try:
-        model = onnx.ModelProto.FromString(path.read_bytes())
+        model: onnx.ModelProto = onnx.ModelProto.FromString(path.read_bytes())
     except DecodeError:
         raise FormatError("it is cut short or damaged, or is no ONNX model.") from None
     if not (model.graph.output and model.opset_import):

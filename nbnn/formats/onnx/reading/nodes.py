@@ -144,7 +144,7 @@ class NodeReader:
         node, scope = self._defined[step]
         schema = defs.get_schema(node.op_type, scope.opset)
         if any(
-            each.name not in schema.attributes or each.type != schema.attributes[each.name].type.value
+            each.name not in schema.attributes or each.type != int(schema.attributes[each.name].type)
             for each in node.attribute
         ):
             raise UnknownType("has an attribute that ONNX does not define.")

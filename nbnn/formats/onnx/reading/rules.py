@@ -136,7 +136,7 @@ def _flatten(wirer: Wirer, x: Tensor, *, axis: int = 1) -> Any:
 def _gather(wirer: Wirer, table: Any, ids: Any, *, axis: int = 0) -> Any:
     """An Embedding refuses negative ids among the data. Those that the graph computes must count from the end."""
     if isinstance(table, Stored) and table.ndim == 2 and not axis and isinstance(ids, Tensor) and ids.layer.is_input:
-        return wirer.layer(L.Embedding(*table.shape), ids, weight=table)
+        return wirer.layer(L.Embedding(table.shape[0], table.shape[1]), ids, weight=table)
     return None
 
 
