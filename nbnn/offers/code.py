@@ -8,7 +8,7 @@ from typing import NamedTuple
 from asttokens import ASTText
 
 from nbnn.offers.expressions import Expression
-from nbnn.offers.names import name_where, notebook_variables, running_shell, unused_name
+from nbnn.offers.names import name_where, notebook_variables, running_shell, unused_name, variable_of
 from nbnn.offers.source import edited, replacing
 
 _MODULES = {"nbnn": "nbnn", "L": "nbnn.layers", "ops": "nbnn.ops", "np": "numpy"}
@@ -38,7 +38,7 @@ def offered(template: str, /, **values: object) -> str:
     uses = [each for each in nodes if isinstance(each, ast.Name)]
     imported = {each.asname or each.name for each in nodes if isinstance(each, ast.alias)}
     assigned = {each.id for each in uses if isinstance(each.ctx, ast.Store)}
-    used, spelt, imports = dict.fromkeys(each.id for each in uses), {}, []
+    used, spelt, imports = dict.fromkeys(each.id for each in uses), dict[str, str](), []
     for name in used:
         value = values.get(name, Successor(UNKNOWN) if name in assigned else None)
         if isinstance(value, Successor):
@@ -52,11 +52,6 @@ def offered(template: str, /, **values: object) -> str:
     header = re.match(r"(#.*\n)*", code)
     assert header is not None
     return header[0] + "\n".join([*dict.fromkeys(imports), code[header.end() :]])
-
-
-def variable_of(value: object, preferred: str = "") -> str | None:
-    name = name_where(lambda each: each is value, preferred)
-    return name if name is not None and name.isidentifier() else None
 
 
 def _spelled(value: object, name: str) -> str:

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import sys
 import weakref
 from collections.abc import Callable, Mapping
@@ -17,9 +18,12 @@ from nbnn.context import Setting
 from nbnn.offers.names import is_literal, name_of, name_where, notebook_variables, parts_of, running_shell
 from nbnn.offers.source import edited, replacing, site_of
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _SAMPLED, _MOST_ITEMS = 509, 16
+_ATTRIBUTE = re.compile(r"[^\W\d][^()]*\.\w+")
+_BRACKETS: dict[type, str] = {dict: "{}", list: "[]", tuple: "()"}
 
 
 class Remembered:
@@ -56,11 +60,11 @@ class Expression:
         self.source, self._value = source, Remembered(value)
         self._variables: dict[str, Remembered] | None = None
         # Where the source only leads to the value, as `data.x` does, the value tells whether it still does.
-        if frame is not None and (source.isidentifier() or "." not in source or name_of(value) != source):
+        if frame is not None and not (_ATTRIBUTE.fullmatch(source) and name_of(value) == source):
             self._variables = _variables_in(source, frame)
         self._type, self._items = type(value), None
-        if type(value) in (list, tuple, dict) and 0 < len(parts := list(parts_of(value))) <= _MOST_ITEMS:
-            is_flat = not any(type(part) in (list, tuple, dict) for _, part in parts)
+        if type(value) in _BRACKETS and 0 < len(parts := list(parts_of(value))) <= _MOST_ITEMS:
+            is_flat = not any(type(part) in _BRACKETS for _, part in parts)
             if is_flat and len(parts) == len(value):  # type: ignore[arg-type]
                 self._items = [(way[1:-1], Remembered(part)) for way, part in parts]
 
@@ -84,7 +88,8 @@ class Expression:
         if not items or not all(text for _, text in items):
             return None
         listed = ", ".join(f"{key}: {text}" if self._type is dict else text for key, text in items)
-        return {dict: "{%s}", list: "[%s]", tuple: "(%s)" if items[1:] else "(%s,)"}[self._type] % listed
+        opening, closing = _BRACKETS[self._type]
+        return opening + listed + "," * (self._type is tuple and len(items) == 1) + closing
 
 
 Arguments = Mapping[str, Expression]
@@ -123,7 +128,7 @@ def notes_arguments(function: Callable[P, R]) -> Callable[P, R]:
         with as_written(given):
             return function(*args, **kwargs)
 
-    noting.__kwdefaults__ = function.__kwdefaults__  # type: ignore[attr-defined]
+    noting.__kwdefaults__ = function.__kwdefaults__
     return noting
 
 
@@ -167,7 +172,10 @@ def _contents_of(value: Any, depth: int = 2) -> object:
     """Of a sample, which is quick, and notices `x /= 255` and a shuffle."""
     if isinstance(value, np.ndarray):
         return value.shape, hash(value.flat[:: value.size // _SAMPLED | 1].tobytes())
-    if hasattr(type(value), "iloc"):
+    package = str(type(value).__module__).partition(".")[0]
+    if package == "torch" and hasattr(value, "is_inference"):
+        return value.is_inference() or value._version
+    if package == "pandas" and hasattr(value, "iloc"):
         return value.shape, hash(repr(value.iloc[:: len(value) // _MOST_ITEMS | 1].to_numpy().tolist()))
     if is_literal(value) or isinstance(value, range | slice | np.generic):
         return repr(value)

@@ -32,6 +32,11 @@ def name_of(value: object) -> str | None:
     return name_where(lambda each: each is value)
 
 
+def variable_of(value: object, preferred: str = "") -> str | None:
+    names = [name for name, each in notebook_variables().items() if each is value and _is_public(name)]
+    return preferred if preferred in names else next(iter(names), None)
+
+
 def name_where(matches: Callable[[object], bool], preferred: str = "") -> str | None:
     """The shortest expression whose value matches. What only a cell's output holds comes last."""
     variables = notebook_variables()
@@ -61,23 +66,25 @@ def parts_of(value: object) -> Parts:
 @parts_of.register(list)
 @parts_of.register(tuple)
 def _items(value: list[object] | tuple[object, ...]) -> Parts:
-    return [(f"[{place}]", each) for place, each in enumerate(value[:_MOST_PARTS])]
+    return [(f"[{place}]", each) for place, each in enumerate(islice(value, _MOST_PARTS))]
 
 
 @parts_of.register(dict)
 def _entries(value: dict[object, object]) -> Parts:
-    entries = list(islice(value.items(), _MOST_PARTS))
+    entries = list(islice(dict.items(value), _MOST_PARTS))
     return [(f"[{json.dumps(key, ensure_ascii=False)}]", each) for key, each in entries if type(key) in (str, int)]
 
 
 def _reachable(roots: Parts) -> Iterator[tuple[str, object]]:
-    pending, seen = deque((name, each, 0) for name, each in roots), set()
+    pending, seen = deque((name, each, 0) for name, each in roots), set[int]()
     while pending:
         name, value, steps = pending.popleft()
         yield name, value
         if steps < _MOST_STEPS and id(value) not in seen and len(seen) + len(pending) < _MOST_EXAMINED:
             seen.add(id(value))
-            pending += ((name + way, part, steps + 1) for way, part in parts_of(value) if not is_literal(part))
+            # By its true type, since asking a proxy for its class may wake it.
+            parts = parts_of.dispatch(type(value))(value)
+            pending += ((name + way, part, steps + 1) for way, part in parts if not is_literal(part))
 
 
 def is_literal(value: object) -> bool:

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable
 from itertools import islice
 from types import FrameType, TracebackType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import executing
 from asttokens import ASTText
@@ -44,7 +44,7 @@ def site_of(place: FrameType | TracebackType) -> Site | None:
     # Python takes a method's call over several lines to begin at the method's name.
     exact = [node for node in ending if (node.lineno, node.col_offset) == (line, column)]
     found = exact or [node for node in ending if isinstance(node, ast.Call) and node.lineno != line]
-    return Site(cast(ASTText, source.asttext()), found[0]) if found else None
+    return Site(source.asttext(), found[0]) if found else None
 
 
 def note_origin(made: object) -> None:

@@ -91,17 +91,20 @@ class Mailboxes:
             # It was renamed, which only its session tells, and that ends with the kernel.
             mailbox_files.append_private(mailbox / _PATHS, notebook := notebooks[kernel_id])
         overview["stills"] |= {f"{mailbox.name}/{path.name.split('.')[0]}": _edition(path) for path in stills}
-        overview["runs"] += [
-            ListedRun(
-                mailbox=mailbox.name,
-                kernel_id=kernel_id,
-                notebook=notebook,
-                kernel_lives=lives,
-                save=_last_save(run) if _was_cut_off(run) and not lives else None,
-                report=run,
+        for run in runs:
+            if save := _last_save(run) if _was_cut_off(run) and not lives else None:
+                # A kernel that exits saves its runs after its last report.
+                run["step"] = max(run["step"], save["step"])
+            overview["runs"].append(
+                ListedRun(
+                    mailbox=mailbox.name,
+                    kernel_id=kernel_id,
+                    notebook=notebook,
+                    kernel_lives=lives,
+                    save=save,
+                    report=run,
+                )
             )
-            for run in runs
-        ]
 
     def _served_path(self, notebook: str | None) -> str | None:
         path = Path(notebook or "")

@@ -84,6 +84,25 @@ def test_the_call_of_a_form_does_what_start_does(notebook, weights):
     notebook.assert_decoys_are_untouched()
 
 
+def test_an_attribute_that_was_given_other_data_is_a_placeholder(notebook):
+    notebook.run(f"class Data: ...\ndata = Data()\ndata.x = inputs + 1\nfirst = net.fit(data.x, labels, {FIT}).wait()")
+    assert "    data.x,\n" in notebook["first"].to_code()
+
+    notebook.run("data.x = inputs + 2")
+
+    assert "<x: what data.x was>" in notebook["first"].to_code()
+
+
+def test_a_frame_that_was_scaled_in_place_is_a_placeholder(notebook):
+    notebook.run("import pandas as pd\nframe = pd.DataFrame(inputs, columns=list('abcd')).assign(kind=labels)")
+    notebook.run(f"first = net.fit(frame.drop(columns='kind'), frame.kind, {FIT}).wait()")
+    assert "frame.drop(columns='kind'),\n    frame.kind," in notebook["first"].to_code()
+
+    notebook.run("frame['a'] /= 2")
+
+    assert isinstance(notebook.error_of(notebook["first"].to_code()), SyntaxError)
+
+
 def test_the_hint_for_a_fork_names_that_fork(notebook):
     notebook.run("run.fork(1)\nform = net.trainer(inputs, labels)")
     run = notebook["form"].start(notebook["form"].fields).wait()

@@ -35,15 +35,15 @@ export class Passage {
   /** The kernel answers in order. So if it answers a later probe but not the command, that was lost, and goes again. */
   async ask(command: FileCommand): Promise<Outcome> {
     const [answers, began] = [[this.cancelled, this.kernel.ask(command, BACKGROUND)], Date.now()];
-    let wasHeard = false;
+    const probe = { wasHeard: false };
     for (let patience = FIRST_PATIENCE_MS; Date.now() - began < GIVE_UP_MS; patience = Math.min(1.5 * patience, LONGEST_PATIENCE_MS)) {
       const outcome = await Promise.race([...answers, new Promise<null>((resolve) => setTimeout(resolve, patience, null))]);
       this.isStalled = !outcome;
       this.changed();
       if (outcome) return outcome;
-      if (wasHeard) answers.push(this.kernel.ask(command, BACKGROUND));
-      else void this.kernel.ask({ kind: 'probe' }, BACKGROUND).then(() => (wasHeard = true));
-      wasHeard = false;
+      if (probe.wasHeard) answers.push(this.kernel.ask(command, BACKGROUND));
+      else void this.kernel.ask({ kind: 'probe' }, BACKGROUND).then(() => (probe.wasHeard = true));
+      probe.wasHeard = false;
     }
     return { kind: 'failed', message: `${this.description} failed: the kernel has not answered for an hour.` };
   }

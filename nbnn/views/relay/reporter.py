@@ -85,9 +85,9 @@ class Entry:
             error=now.error and now.error[:_LONGEST_ERROR],
             trouble=verdict.text if verdict and verdict.is_broken else None,
             cell_id=self.cell_id,
-            saved_to=saved_to and str(saved_to),
-            resumed_from=resumed_from and str(resumed_from),
-            resume_code=saved_to and self._code_for(run, saved_to),
+            saved_to=None if saved_to is None else str(saved_to),
+            resumed_from=None if resumed_from is None else str(resumed_from),
+            resume_code=None if saved_to is None else self._code_for(run, saved_to),
         )
 
     def _code_for(self, run: Run, path: Path) -> str | None:

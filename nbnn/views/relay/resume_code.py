@@ -10,6 +10,7 @@ from nbnn.offers.names import name_of
 from nbnn.training.run.stored_run import NeedsCode, decoded, encoded
 
 _DATA = ("y", "validation_data", "sample_weight")
+_MAY_BE_CODE = ("loss", "metrics", "optimizer", "train_step")
 
 
 def resume_code(run: Run, path: Path) -> str:
@@ -17,7 +18,7 @@ def resume_code(run: Run, path: Path) -> str:
     controller = run._controller
     written, fit_arguments = controller.lineage.written, run._loop.recipe.step.arguments
     needed = [name for name in _DATA if name in written] if written else ["y"]
-    needed += [name for name in ("loss", "metrics", "optimizer") if _is_code(fit_arguments.get(name))]
+    needed += [name for name in _MAY_BE_CODE if _is_code(fit_arguments.get(name))]
     needed += ["callbacks"] * bool(controller.callbacks)
     arguments = ["x", *(name if name == "y" else f"{name}={name}" for name in needed)]
     values: dict[str, object] = {name: written.get(name, UNKNOWN) for name in ("x", *needed)}
