@@ -26,6 +26,8 @@ export interface RunViewState {
   fault: Fault | null;
   /** The widgets of its latest forks. */
   forks: string[];
+  /** What its step shows, each as a PNG in base64. */
+  samples: { caption: string; png: string }[];
 }
 
 export type Tab = 'Steer' | 'Rewind' | 'Examples' | 'Code';

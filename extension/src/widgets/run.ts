@@ -13,6 +13,7 @@ import { charts } from '../run/charts';
 import { queueNotice, steeringButtons } from '../run/controls';
 import { faultGraph } from '../run/fault';
 import { figures, progressBar, smallPrint, stateBadge } from '../run/progress';
+import { samples } from '../run/samples';
 import { RunStore, type RunViewState } from '../run/store';
 import { tabs } from '../run/tabs';
 import { verdictNotice } from '../run/verdict';
@@ -62,6 +63,7 @@ const widget: AnyWidget<RunViewState> = () => {
           verdictNotice(run, signal),
           faultGraph(model, signal),
           figures(run, signal),
+          samples(model),
           charts(run, signal),
           tabs(run, signal),
           log(run, signal),

@@ -44,6 +44,11 @@ class Line(NamedTuple):
     rows: Array
 
 
+class Picture(NamedTuple):
+    caption: str
+    image: Image.Image
+
+
 class Plot(NamedTuple):
     charts: Mapping[str, Sequence[Line]]
     marks: Sequence[Mark]
@@ -55,6 +60,7 @@ class Plot(NamedTuple):
     """This and `guess` are for the chart of the loss."""
     remark: str = ""
     """A line below the charts."""
+    pictures: Sequence[Picture] = ()
 
 
 def still_of(plot: Plot, text: str) -> Still:
@@ -78,7 +84,7 @@ def new_figure(width: float, height: float) -> "Figure":
 
 
 def figure_of(plot: Plot) -> "Figure":
-    count = max(len(plot.charts), 1)
+    count = max(len(plot.charts) + len(plot.pictures), 1)
     columns = count if count <= 3 else 2
     rows = math.ceil(count / columns)
     numbered = plot.marks[-_MOST_CAPTIONS:]
@@ -97,6 +103,11 @@ def figure_of(plot: Plot) -> "Figure":
         _frame(axes, title, plot)
         dress(axes, title, plot.unit)
         _draw_marks(axes, plot, numbered)
+    for place, picture in enumerate(plot.pictures, start=len(plot.charts) + 1):
+        axes = figure.add_subplot(rows, columns, place)
+        axes.imshow(picture.image, interpolation="none")
+        axes.set_axis_off()
+        _as_written(axes.set_title(printable(picture.caption), fontsize=8, color=GREY))
     for number, caption in enumerate(captions, start=1):
         bottom = _CAPTION_HEIGHT * (len(captions) - number + 0.4) / height
         _as_written(figure.text(0.55 / width, bottom, caption, color=GREY, size=8))

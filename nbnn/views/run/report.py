@@ -83,7 +83,7 @@ def _mistake(example: Example, said: Callable[[Any], str]) -> Mistake:
     )
 
 
-def _as_pixels(given: Any) -> Array | None:
+def as_pixels(given: Any) -> Array | None:
     """(height, width, channels), if its shape is that of an image in either layout."""
     array: Array = np.asarray(given)
     if array.ndim == 2:
@@ -96,7 +96,7 @@ def _as_pixels(given: Any) -> Array | None:
 
 def picture_in(inputs: list[Any]) -> Image.Image | None:
     """Stretched to the full range, since inputs may be scaled or standardised in any way."""
-    if (pixels := next((each for each in map(_as_pixels, inputs) if each is not None), None)) is None:
+    if (pixels := next((each for each in map(as_pixels, inputs) if each is not None), None)) is None:
         return None
     shifted = pixels.astype(float) - pixels.min()
     levels = np.rint(255 * shifted / (shifted.max() or 1)).astype(np.uint8)

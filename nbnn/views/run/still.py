@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 from nbnn.api.run import Run
 from nbnn.views.run.assessment import assessment_of, chart_of
 from nbnn.views.run.curves import Curves
-from nbnn.views.run.plotting import BLUE, ORANGE, Line, Plot, figure_of, still_of
+from nbnn.views.run.plotting import BLUE, ORANGE, Line, Picture, Plot, figure_of, still_of
+from nbnn.views.run.samples import latest_pictures
 from nbnn.views.run.status import latest_changes
 from nbnn.views.still import Still
 
@@ -14,15 +15,15 @@ if TYPE_CHECKING:
 
 
 def run_figure(run: Run) -> "Figure":
-    return figure_of(_plot_of(run, None))
+    return figure_of(_plot_of(run, None, None))
 
 
-def run_still(run: Run, curves: Curves | None = None) -> Still:
-    """A view passes the curves that it has read already."""
-    return still_of(_plot_of(run, curves), repr(run))
+def run_still(run: Run, curves: Curves | None = None, pictures: list[Picture] | None = None) -> Still:
+    """A view passes the curves and the samples that it has already."""
+    return still_of(_plot_of(run, curves, pictures), repr(run))
 
 
-def _plot_of(run: Run, curves: Curves | None) -> Plot:
+def _plot_of(run: Run, curves: Curves | None, pictures: list[Picture] | None) -> Plot:
     if curves is None:
         curves = Curves(run)
         curves.read()
@@ -38,6 +39,7 @@ def _plot_of(run: Run, curves: Curves | None) -> Plot:
     plot = (
         Plot(charts, marks, "step") if progress.step_shift else Plot(charts, marks, "epoch", progress.steps_per_epoch)
     )
+    plot = plot._replace(pictures=latest_pictures(run) if pictures is None else pictures)
     found = assessment_of(run, curves.rows())
     remark = found["verdict"]["text"] if found["verdict"] else ""
     return plot._replace(spans=found["spans"], guess=found["guess"], log_scale=found["log_scale"], remark=remark)

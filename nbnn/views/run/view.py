@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 import traitlets
 
 from nbnn.api.run import Run
+from nbnn.training.run.states import ACTIVE
 from nbnn.views.comparison.family import family_edition, family_still
 from nbnn.views.messages import Command, Outcome
 from nbnn.views.others import Work, active_beside
@@ -15,11 +16,14 @@ from nbnn.views.run.assessment import assessment_of
 from nbnn.views.run.curves import Curves, as_detail
 from nbnn.views.run.fault import fault_of
 from nbnn.views.run.messages import Delta, RunStatus, Snapshot, Splice
+from nbnn.views.run.plotting import Picture
+from nbnn.views.run.samples import SampleWatcher
 from nbnn.views.run.status import choices_of, status_of
 from nbnn.views.run.still import run_still
 from nbnn.views.run.throttle import Throttle
-from nbnn.views.still import Still
+from nbnn.views.still import Still, png_in_base64
 from nbnn.views.view import DONE, View
+from nbnn.views.wording import printable
 
 _SECONDS_BETWEEN_MESSAGES = 0.1
 # The browser may draw on the cores that train, and a long curve hardly moves. So updates slow down as a run ages.
@@ -49,6 +53,7 @@ class RunView(View):
     choices = traitlets.Dict().tag(sync=True)
     fault = traitlets.Dict(allow_none=True).tag(sync=True)
     forks = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    samples = traitlets.List(traitlets.Dict()).tag(sync=True)
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -60,16 +65,19 @@ class RunView(View):
         self._divergence: object = None
         self._lock = threading.RLock()
         self._throttle = Throttle(self._update, _SECONDS_BETWEEN_MESSAGES)
+        self._sampler, self._pictures = SampleWatcher(run, self._throttle.hurry), list[Picture]()
         self._disconnects = [run.changed.connect(self._throttle.poke), self._watch_state(run)]
         super().__init__(snapshot=self._next_message()[0], choices=choices_of(run), fault=None)
         self._show_fault_and_forks()
         self._throttle.start()
 
     def still(self) -> Still:
+        if self._run.state not in ACTIVE:
+            self._sampler.refresh()
         with self._lock:
             # A cell may end between the run's last step and the next update.
             self._send_news()
-            return family_still([self._run]) if self._run.forks else run_still(self._run, self._curves)
+            return family_still([self._run]) if self._run.forks else run_still(self._run, self._curves, self._pictures)
 
     def edition(self) -> Hashable:
         return family_edition([self._run])
@@ -121,6 +129,13 @@ class RunView(View):
             else:
                 self.send(message, buffers)
             self._show_fault_and_forks()
+            self._show_samples()
+
+    def _show_samples(self) -> None:
+        self._sampler.poke()
+        if (pictures := self._sampler.pictures) is not self._pictures:
+            self._pictures = pictures
+            self.samples = [{"caption": printable(text), "png": png_in_base64(image)} for text, image in pictures]
 
     def _show_fault_and_forks(self) -> None:
         if (divergence := self._run.divergence) != self._divergence:
