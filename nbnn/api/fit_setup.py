@@ -49,6 +49,7 @@ def prepare(model: Runnable, arguments: Mapping[str, Any]) -> PreparedRun:
     given = SimpleNamespace(**arguments)
     SCHEDULER.refuse_in_callback("call fit")
     model.require_runnable()
+    model.require_joined()
     if not (given.loss is not None or given.train_step is not None or given.y is None or given.y is given.x):
         raise TypeError('fit needs a loss to compare the outputs with y, such as loss="mse" or "cross_entropy".')
     if model.device == "cuda":

@@ -14,6 +14,7 @@ from nbnn import display
 from nbnn.api import fit_setup
 from nbnn.api.classes import Classes, Decisions
 from nbnn.api.clones import clone_network
+from nbnn.api.editable import Editable
 from nbnn.api.evaluation import evaluated
 from nbnn.api.explanations.activation_maps import activation_maps
 from nbnn.api.explanations.column_shares import ColumnShares, column_shares
@@ -60,7 +61,6 @@ from nbnn.layers.table.text_vectorization import TextVectorization
 from nbnn.network.chain import Chain
 from nbnn.network.copies import copy_of
 from nbnn.network.definition import own_attributes
-from nbnn.network.edits import edit
 from nbnn.network.inputs import TEXT
 from nbnn.network.layer import Layer, one_or_list
 from nbnn.network.measures import Measures
@@ -79,7 +79,7 @@ from nbnn.training.run.changes import Change
 from nbnn.training.settings import checked_count
 
 
-class Model(Runnable):
+class Model(Editable, Runnable):
     """The layers between some inputs and some outputs.
 
     `seed` decides the first weights. `device` is "auto", "cpu", "cuda" or "reference".
@@ -353,21 +353,6 @@ class Model(Runnable):
         usual = vars(Sequential())
         added = {name: each for name, each in own_attributes(self).items() if name not in usual}
         return _unpickled, (file.getvalue(), type(self)), added | {"_device": self._device}
-
-    def configure_layers(self, settings: Mapping[str, Mapping[str, Any]]) -> edit.Edit:
-        """`configure` several layers, by name, in one edit. That is how the two sides of a sum change together."""
-        if not settings:
-            raise ValueError('configure_layers needs settings by layer name, such as {"conv1": {"filters": 32}}.')
-        return edit.configure({self[name]: each for name, each in settings.items()})
-
-    @property
-    def edits(self) -> list[edit.Edit]:
-        """Those that `undo` can take back, oldest first."""
-        return list(self._edits)
-
-    def undo(self, *, discard_training: bool = False) -> edit.Edit | None:
-        """Take back the last edit, with the weights that it reset. If their successors were trained, that raises."""
-        return edit.undo(self, discard_training)
 
     def summary(self) -> None:
         """Print its layers, with their shapes and parameter counts."""

@@ -56,6 +56,22 @@ class Chain(Network):
         twin._added, twin._given_names = list(self._added), dict(self._given_names)
         return twin
 
+    def _follow_rewiring(self, old: Wiring) -> None:
+        branches = {call.layer for call in old.calls} - set(self._added)
+        calls, ends = [call for call in self.wiring.calls if call.layer not in branches], self.wiring.inputs
+        fits = []
+        for call in calls:
+            joins_branches = call.layer in self._added and all(x.layer in branches for x in call.inputs)
+            fits.append(call.inputs == ends or joins_branches)
+            ends = call.outputs
+        if not (all(fits) and ends == self.wiring.outputs):
+            raise ValueError(
+                f'"{self.name}" is a Sequential, which has one layer after another.\n'
+                "Edit nbnn.Model(model.inputs, model.outputs).clone() instead."
+            )
+        self._added = [call.layer for call in calls]
+        self._given_names = {layer.given_name: layer for layer in self.wiring.layers if layer.given_name}
+
     def connect(self, inputs: Sequence[Tensor]) -> None:
         if not self.inputs:
             self._extend([input_like(x) for x in inputs], self._added)

@@ -119,6 +119,11 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
     def held_by(self, model: Layer) -> None:
         self._holders = (*(each for each in self._holders if each() not in (None, model)), weakref.ref(model))
 
+    def released_by(self, model: Layer) -> None:
+        self._holders = tuple(each for each in self._holders if each() is not model)
+        if self.naming_model is model:
+            self._namer = self._holders[-1] if self._holders else lambda: None
+
     @property
     def holders(self) -> list[Layer]:
         """The models that it is part of, at any depth."""

@@ -2,6 +2,7 @@
 
 import secrets
 import weakref
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -80,7 +81,7 @@ class Network(Layer):
     is_model = True
     family = "model"
     prefix = "model"
-    _links = Layer._links | {"wiring", "_edits", "_taken_from", "_names_then"}
+    _links = Layer._links | {"wiring", "_edits", "_undone", "_taken_from", "_names_then"}
 
     def __init__(
         self, inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor], seed: int | None = None
@@ -103,6 +104,10 @@ class Network(Layer):
         self._measures = Measures()
         self.wiring: Wiring = Wiring(())
         self._edits: list[Any] = []
+        self.loose_ends: tuple[Tensor, ...] = ()
+        """The outputs that are branches which have yet to be joined."""
+        self._undone: list[Any] = []
+        """The undos since the last edit. Taking one back is a redo."""
         self._taken_from: tuple[weakref.ref[Network], Wiring, object] | None = None
         """Of a snapshot: its model, the last wiring of that model that was found to agree, and what must agree."""
         self._names_then: NamesByLayer | None = None
@@ -157,7 +162,17 @@ class Network(Layer):
 
     def _marks(self) -> object:
         inputs = [] if takes_shapes_from_calls(self.wiring) else [(x.shape, x.dtype) for x in self.inputs]
-        return inputs, [(layer.revision, *layer.own_parameters.values()) for layer in self.wiring.names]
+        nested = [layer.wiring for layer in self.wiring.names if layer.wiring is not None]
+        links = [(each.outputs, [call.inputs for call in each.calls]) for each in (self.wiring, *nested)]
+        return inputs, links, [(layer.revision, *layer.own_parameters.values()) for layer in self.wiring.names]
+
+    def _follow_rewiring(self, old: Wiring) -> None:
+        """For a subclass that keeps more of its structure than the wiring."""
+
+    def _draw_newcomers(self) -> None:
+        """After an edit of the structure. By their places, they could get the very values that a neighbour has."""
+        named = self.named_parameters().items()
+        _draw_missing({each.parameter: (self.seed, 2**32 + zlib.crc32(name.encode())) for name, each in named})
 
     @property
     def layers(self) -> list[Layer]:
@@ -332,6 +347,15 @@ class Network(Layer):
             lines.append(f"Load it with input_shapes={{{example}}}, the batch axis included.")
         raise ShapeError("\n".join([f'"{self.name}" cannot run.', *lines]))
 
+    def require_joined(self) -> None:
+        """Before training."""
+        if self.loose_ends:
+            end, *_ = names = [self.wiring.name_of(y) for y in (*self.loose_ends, *self.outputs)]
+            raise ShapeError(
+                f'The branch that ends in "{end}" is not joined yet.\nMerge it with another layer, or keep it as an '
+                f"output with model.cut(after={names[len(self.loose_ends) :]})."
+            )
+
     def _require_inputs(self) -> None:
         if not self.inputs:
             raise ShapeError(f'"{self.name}" does not know the shape of its input.\nStart it with nbnn.Input(shape).')
@@ -416,6 +440,12 @@ class Network(Layer):
         inputs, outputs = (", ".join(str(x.shape) for x in side) or "?" for side in (self.inputs, self.outputs))
         sizes = f"{len(self.layers)} layer{'s' * (len(self.layers) != 1)}, {self.count_params():,} parameters"
         return f'<{type(self).__name__} "{self.name}": {inputs} -> {outputs}, {sizes}>'
+
+
+def holders_of(layers: Iterable[Layer]) -> list[Network]:
+    """The models that hold any of the layers, or are among them."""
+    found = dict.fromkeys(each for layer in layers for each in (layer, *layer.holders))
+    return [each for each in found if isinstance(each, Network)]
 
 
 def _check_names(given: Mapping[str, Sequence[str]], owners: Sequence[str], what: str) -> None:

@@ -47,7 +47,11 @@ class Call:
     outputs: tuple[Tensor, ...] = ()
 
     def __post_init__(self) -> None:
-        for x in self.inputs:
+        self.take(self.inputs)
+
+    def take(self, inputs: tuple[Tensor, ...]) -> None:
+        self.inputs = inputs
+        for x in inputs:
             _USES.setdefault(x, []).append(weakref.ref(self))
 
 
@@ -68,9 +72,9 @@ class Tensor(Operators, Displayable):
 
     @property
     def uses(self) -> list[Call]:
-        """The calls that take it, but for those that failed."""
-        calls = (reference() for reference in _USES.get(self, ()))
-        return [call for call in calls if call is not None and call in call.layer.calls]
+        """The calls that take it, but for those that failed or were rewired."""
+        calls = dict.fromkeys(reference() for reference in _USES.get(self, ()))
+        return [call for call in calls if call and call in call.layer.calls and any(x is self for x in call.inputs)]
 
     @property
     def has_shape(self) -> bool:

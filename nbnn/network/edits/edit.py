@@ -2,7 +2,7 @@
 
 import gc
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
@@ -17,14 +17,14 @@ from nbnn.network.edits.propagation import (
     Parameters,
     Propagation,
     Setups,
-    holders_of,
     hosts_of,
     models_reached,
     propagated,
     setups_for,
 )
+from nbnn.network.edits.rewiring import NO_REWIRING, Rewiring
 from nbnn.network.layer import Layer
-from nbnn.network.network import Network, is_as_drawn
+from nbnn.network.network import Network, holders_of, is_as_drawn
 from nbnn.network.parameter import settle
 from nbnn.network.sublayers import refuse_change_if_held
 from nbnn.network.tensor import Tensor
@@ -50,6 +50,10 @@ class _Before:
 
     changes: Changes
     trainable: Mapping[Layer, bool]
+    rewiring: Rewiring
+    """The way back."""
+    rewired: Rewiring = NO_REWIRING
+    """How it left those links."""
     edited: list[Layer] = field(default_factory=list)
     states: dict[Layer, _State] = field(default_factory=dict)
     """Of all the layers that it touched."""
@@ -57,7 +61,7 @@ class _Before:
 
 @dataclass(eq=False, repr=False)
 class Edit:
-    """What one `configure` or `undo` did. The lists name the parameters of all the models that it reached."""
+    """What one edit, undo or redo did. The lists name the parameters of all the models that it reached."""
 
     _layer: Callable[[], Layer | None]
     description: str
@@ -67,6 +71,9 @@ class Edit:
     restored: list[str]
     """Those that an undo has brought back."""
     _before: _Before | None = None
+    _original: "Edit | None" = None
+    """The edit that an undo or a redo is of."""
+    is_undone: bool = False
 
     @property
     def layer(self) -> Layer:
@@ -96,14 +103,36 @@ def configure(asked: Changes) -> Edit:
     parts = (_described(layer, changes.get(layer, {}), flags.get(layer) if trainable else None) for layer in asked)
     edit = _make(next(iter(asked)), "; ".join(parts), changes, trainable)
     if changes or trainable:
-        for model in holders_of(asked):
-            model._edits = [*model._edits, edit][-MOST_EDITS:]
+        _list(edit, holders_of(asked))
     _announce(edit)
     return edit
 
 
+def rewire(model: Network, rewiring: Rewiring, description: str) -> Edit:
+    """Change the structure of a model, and of others that have the same calls."""
+    edit = _make(model, description, {}, {}, rewiring)
+    _list(edit, holders_of(rewiring.layers))
+    _announce(edit)
+    return edit
+
+
+def _list(edit: Edit, models: Iterable[Network]) -> None:
+    for model in models:
+        model._edits, model._undone = [*model._edits, edit][-MOST_EDITS:], []
+
+
 def undo(model: Network, discard_training: bool) -> Edit | None:
-    return take_back(model._edits[-1], model, discard_training) if model._edits else None
+    if not model._edits:
+        return None
+    last = model._edits[-1]
+    return _reverse(last, model, f"undo {last.description}", discard_training, lists=("_edits", "_undone"))
+
+
+def redo(model: Network) -> Edit | None:
+    if not model._undone:
+        return None
+    last = model._undone[-1]
+    return _reverse(last, model, last.description.removeprefix("undo "), True, lists=("_undone", "_edits"))
 
 
 @contextmanager
@@ -118,14 +147,27 @@ def unlisted(layers: Iterable[Layer]) -> Iterator[list[Edit]]:
             model._edits = earlier
 
 
-def take_back(undone: Edit, model: Network, discard_training: bool = True) -> Edit:
-    before = undone._before
+def take_back(undone: Edit, model: Network) -> None:
+    """One that was `unlisted`."""
+    _reverse(undone, model, f"undo {undone.description}", discard_training=True)
+
+
+def _reverse(old: Edit, model: Network, description: str, discard_training: bool, lists: Sequence[str] = ()) -> Edit:
+    """In each model, `old` leaves the first of the `lists`, and its reverse joins the second."""
+    before = old._before
     assert before is not None
-    edit = _make(undone.layer, f"undo {undone.description}", before.changes, before.trainable, before, discard_training)
-    for holder in holders_of([model, undone.layer, *before.edited, *before.trainable]):
-        holder._edits = [each for each in holder._edits if each is not undone]
+    if not before.rewired.is_present():
+        raise LayerError(f"Cannot {description}: layers have been added or rewired there since.")
+    layer = old._layer() or model
+    edit = _make(layer, description, before.changes, before.trainable, before.rewiring, before, discard_training)
+    for holder in holders_of([model, layer, *before.edited, *before.trainable, *before.rewiring.layers]):
+        if lists and old in (source := getattr(holder, lists[0])):
+            setattr(holder, lists[0], [each for each in source if each is not old])
+            setattr(holder, lists[1], [*getattr(holder, lists[1]), edit])
+    edit._original = original = old._original or old
+    original.is_undone = not original.is_undone
     _announce(edit)
-    edit._before = undone._before = None
+    old._before = None
     return edit
 
 
@@ -171,24 +213,38 @@ def _make(
     description: str,
     changes: Changes,
     trainable: Mapping[Layer, bool],
+    rewiring: Rewiring = NO_REWIRING,
     undoing: _Before | None = None,
     discard_training: bool = True,
 ) -> Edit:
-    before = _Before(changes, weakref.WeakKeyDictionary({each: each.trainable for each in trainable}))
+    flags = weakref.WeakKeyDictionary({each: each.trainable for each in trainable})
+    before = _Before(changes, flags, rewiring.present())
     earlier = undoing.states if undoing else {}
     setups = {each: earlier[each].setup for each in undoing.edited} if undoing else setups_for(changes)
     spares = {each: state.dropped for each, state in earlier.items()}
-    _wait_for_runs([*models_reached(list(setups)), *holders_of(trainable), *changes, *trainable])
-    done = _propagated(setups, spares, description, None if undoing else changes)
+    _wait_for_runs([*models_reached([*setups, *rewiring.layers]), *holders_of(trainable), *changes, *trainable])
+    done = _propagated(setups, spares, rewiring, description, changes if changes and not undoing else None)
     _finish(done, before, undoing)
     if not discard_training:
-        _refuse_to_lose_training({each: state.dropped for each, state in before.states.items()}, description)
+        dropped = {each: state.dropped for each, state in before.states.items()}
+        _refuse_to_lose_training(dropped | _left_out(done, rewiring), description)
+    # The seed draws by place, and places are about to move.
+    for model in (rewired := holders_of(rewiring.layers)):
+        model.initialize()
     old = {each: dict(each.own_parameters) for each in before.states}
+    known = {each for model in rewired for each in model.all_layers()}
     with STRUCTURE:
         _pass_initializers_on(done, changes)
+        rewiring.apply()
         done.draft.swap_in(done.touched, done.reshaped)
+        before.rewired = rewiring.present()
         for each, flag in trainable.items():
             each._trainable = flag
+    for model in rewired:
+        newcomers = [each for each in model.all_layers() if each not in known]
+        old |= {each: {} for each in newcomers if undoing or all(x.latest is None for x in each.all_parameters())}
+        spares |= {each: each.own_parameters for each in newcomers if undoing}
+        model._draw_newcomers()
     # A model lists its edits. If they held it, it would outlive its last variable, and go on refusing others.
     held = weakref.ref(layer) if layer.is_model else lambda: layer
     return _report(Edit(held, description, [], [], [], before), old, spares)
@@ -198,17 +254,24 @@ def _wait_for_runs(layers: Iterable[Layer]) -> None:
     settle((parameter for layer in layers for parameter in layer.all_parameters()), write=True)
 
 
+def _left_out(done: Propagation, rewiring: Rewiring) -> dict[Layer, Parameters]:
+    """The parameters that leave a model with their layers."""
+    staying = {model: done.draft.original(done.draft[model].all_layers()) for model in holders_of(rewiring.layers)}
+    left = (layer for model, layers in staying.items() for layer in set(model.all_layers()).difference(layers))
+    return {layer: layer.own_parameters for layer in left}
+
+
 def _propagated(
-    setups: Setups, spares: Mapping[Layer, Parameters], description: str, asked: Changes | None
+    setups: Setups, spares: Mapping[Layer, Parameters], rewiring: Rewiring, description: str, asked: Changes | None
 ) -> Propagation:
-    """An undo was not `asked` for as changes, and has no fixes."""
+    """Only changes of settings that were `asked` for have fixes."""
     try:
-        if any(model.calls for model in models_reached(list(setups))):
+        if any(model.calls for model in models_reached([*setups, *rewiring.layers])):
             with suppress(ShapeError):
-                return propagated(setups, spares)
+                return propagated(setups, spares, rewiring=rewiring)
             # A called model and its output refer to each other, so it outlives its last variable. It must not refuse.
             gc.collect()
-        return propagated(setups, spares)
+        return propagated(setups, spares, rewiring=rewiring)
     except ShapeError as error:
         # The remedies are for a layer that is being connected, and may be false where more layers follow.
         problem = [line for place, line in enumerate(str(error).split("\n")) if not place or line.startswith("  ")]
@@ -280,6 +343,6 @@ def _report(edit: Edit, before: Mapping[Layer, Parameters], spares: Mapping[Laye
 
 def _announce(edit: Edit) -> None:
     assert edit._before is not None
-    touched = [*edit._before.states, *edit._before.trainable]
+    touched = [*edit._before.states, *edit._before.trainable, *edit._before.rewiring.layers]
     for layer in dict.fromkeys([*touched, *holders_of(touched)]):
         layer.changed.emit()

@@ -11,9 +11,10 @@ from nbnn.graph.build_context import building
 from nbnn.graph.node import Node, topological
 from nbnn.network.copies import Draft
 from nbnn.network.definition import layers_in, layers_inside, settled_attributes
+from nbnn.network.edits.rewiring import NO_REWIRING, Rewiring
 from nbnn.network.inputs import InputLayer
 from nbnn.network.layer import Layer
-from nbnn.network.network import Network
+from nbnn.network.network import Network, holders_of
 from nbnn.network.parameter import Parameter
 from nbnn.network.parameter_owner import form_of
 from nbnn.network.tensor import SHAPELESS, Call, Layout, Tensor
@@ -36,12 +37,18 @@ def setups_for(changes: Changes) -> Setups:
     return setups | {layer: layer._remade(settings)._setup for layer, settings in changes.items()}
 
 
-def propagated(setups: Setups, spares: Mapping[Layer, Parameters] = {}, others: Iterable[Layer] = ()) -> "Propagation":
+def propagated(
+    setups: Setups,
+    spares: Mapping[Layer, Parameters] = {},
+    others: Iterable[Layer] = (),
+    rewiring: Rewiring = NO_REWIRING,
+) -> "Propagation":
     """No layer of the user's changes. The draft has `others` too. `spares` are parameters to reuse if they fit."""
     parts = (part for setup in setups.values() for part in layers_in(dict(setup)))
-    draft = Draft([*setups, *parts, *others])
+    draft = Draft([*setups, *parts, *others, *rewiring.reached])
+    plain = Rewiring(rewiring.inputs, dict(rewiring.outputs), dict(rewiring.attributes))
     try:
-        return Propagation(draft, draft[dict(setups)], draft[dict(spares)])
+        return Propagation(draft, draft[dict(setups)], draft[dict(spares)], draft[plain])
     except ShapeError as error:
         error.layer, error.inputs = draft.original((error.layer, error.inputs))
         raise
@@ -59,9 +66,11 @@ def _calls_reached(layers: Iterable[Layer]) -> list[Call]:
 class Propagation:
     """All of its layers, calls and tensors are the draft's."""
 
-    def __init__(self, draft: Draft, setups: Setups, spares: Mapping[Layer, Parameters]) -> None:
-        self.draft, self.edited, self._spares = draft, list(setups), spares
-        reached = _calls_reached(self.edited)
+    def __init__(self, draft: Draft, setups: Setups, spares: Mapping[Layer, Parameters], rewiring: Rewiring) -> None:
+        self.draft, self.edited, self._spares, self._rewired = draft, list(setups), spares, set(rewiring.inputs)
+        for model in rewiring.apply():
+            model._check_graph()
+        reached = _calls_reached([*self.edited, *rewiring.layers])
         self._needed = self._needed_among(reached)
         self._leads: dict[Layer, Call] = {}
         """The call that decides a layer's parameters, and a nested model's inputs."""
@@ -84,6 +93,8 @@ class Propagation:
         for layer, setup in setups.items():
             layer._take_setup(setup)
             layer.revision = object()
+            self._mark(layer)
+        for layer in rewiring.layers:
             self._mark(layer)
         with building(is_connecting=True):
             self._settle_shapes()
@@ -175,7 +186,7 @@ class Propagation:
         layer: Layer = call.layer
         present, spares = self.draft.original(layer).own_parameters, self._spares.get(layer, {})
         layer.own_parameters = {}
-        if call.inputs and call.inputs[0] in self.reshaped:
+        if call.inputs and (call.inputs[0] in self.reshaped or call in self._rewired):
             layer._arriving = call.inputs[0].layout
         results = layer.infer(call)
         made = self.made[layer] = dict(layer.own_parameters)
@@ -188,12 +199,6 @@ class Propagation:
             options = (old if keeps_state or new.kind != "private" else None, spares.get(role))
             layer.own_parameters[role] = next((each for each in options if each and _fits(each, new)), new)
         return results
-
-
-def holders_of(layers: Iterable[Layer]) -> list[Network]:
-    """The models that hold any of the layers, or are among them."""
-    found = dict.fromkeys(each for layer in layers for each in (layer, *layer.holders))
-    return [each for each in found if isinstance(each, Network)]
 
 
 def hosts_of(layer: Layer) -> list[Layer]:
