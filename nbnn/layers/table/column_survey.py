@@ -44,9 +44,10 @@ def kind_of(column: frames.Column, wanted: str | None = None) -> Kind:
     if column.categories:
         return _category(column)
     present = column.values[~column.missing]
-    if present.dtype == object and (nested := [each for each in present if not isinstance(each, Hashable)]):
+    if present.dtype == object and not all(issubclass(each, Hashable) for each in set(map(type, present))):
+        nested = next(each for each in present if not isinstance(each, Hashable))
         raise DataError(
-            f'The column "{column.name}" holds {nested[0]!r:.80}, where one value for each row is needed.\n'
+            f'The column "{column.name}" holds {nested!r:.80}, where one value for each row is needed.\n'
             f'Spread it over several columns, or leave it out with types={{"{column.name}": "ignored"}}.'
         )
     values = list(dict.fromkeys(present.tolist())) if present.dtype.kind in "OUST" else list(present[:1])
@@ -117,7 +118,8 @@ def _of_text(column: frames.Column, values: Sequence[Any], filled: Sequence[Any]
             "pd.to_numeric, or read the file with decimal=, thousands= or parse_dates=. If these are categories, use "
             '.astype("category").'
         )
-    rows = sum(not is_gap_mark(each) for each in column.values[~column.missing].tolist()) if is_many else 0
+    counts = Counter(column.values[~column.missing].tolist() if len(texts) > _FEW_VALUES else ())
+    rows = sum(counts[each] for each in filled)
     if len(texts) > max(_FEW_VALUES, rows // 2):
         return Ignored(note=f"its {len(texts):,} different texts in {rows:,} rows are names or notes, not categories")
     spellings: dict[str, Any] = {}
