@@ -23,6 +23,7 @@ MODULES = {
     "nbnn.regularizers": "See [regularizers](recipes.md#regularizers).",
     "nbnn.schedules": "See [schedules](training.md#schedules).",
     "nbnn.callbacks": "See [stopping early](steering.md#stopping-early-and-the-best-epoch).",
+    "nbnn.sklearn": "See [scikit-learn](ecosystem.md#scikit-learn).",
     "nbnn.initializers": "An `Initializer` is any function of a shape and a NumPy generator. "
     "See [initializers](low-level.md#initializers).",
     "nbnn.shapes": "See [configs](files.md#configs).",
@@ -73,7 +74,7 @@ CLASSES = {
     "ParameterStore": ("See [ParameterStore](low-level.md#parameterstore).", "require_open on"),
 }
 LISTED_WITH = {nbnn.Model: nbnn.Layer, nbnn.Sequential: nbnn.Model}
-NOT_MADE_BY_USERS = (nbnn.Run, nbnn.Sweep, nbnn.Comparison, nbnn.StepContext, nbnn.Tensor)
+NOT_MADE_BY_USERS = (nbnn.ImageFolder, nbnn.Run, nbnn.Sweep, nbnn.Comparison, nbnn.StepContext, nbnn.Tensor)
 
 
 def public_names(module):
