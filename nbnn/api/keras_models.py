@@ -27,7 +27,7 @@ def from_keras(model: Any, device: str = "auto") -> Model:
     imported.device = device
     # What becomes of a mask has changed from one version of Keras to the next.
     if any(isinstance(each, Masking) or getattr(each, "mask_zero", False) for each in imported.all_layers()):
-        inputs = _padded_inputs(imported)
+        inputs = _padded_inputs(model)
         if live.predicts_otherwise(model, inputs, imported.predict(inputs)):
             raise FormatError(
                 f"{subject} cannot be imported: padded rows would give other results than in this version of Keras. "
@@ -36,14 +36,15 @@ def from_keras(model: Any, device: str = "auto") -> Model:
     return imported
 
 
-def _padded_inputs(model: Model) -> list[Any]:
+def _padded_inputs(model: Any) -> list[Any]:
     """Zeros and ones suit ids and features alike. One row is padded at its end, and one at its start."""
     random, arrays = np.random.default_rng(0), []
     for x in model.inputs:
         array = random.random([3, *(size or 32 for size in x.shape[1:])]) < 0.8
         if array.ndim > 1 and (steps := array.shape[1] // 3):
             array[1, -steps:] = array[2, :steps] = False
-        arrays.append(array.astype(x.dtype))
+        texts = np.where(array, "some words", "word").astype(object)
+        arrays.append(texts if x.dtype == "string" else array.astype(x.dtype))
     return arrays
 
 

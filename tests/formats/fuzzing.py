@@ -152,7 +152,7 @@ def symbol(chance, path):
 
 
 def keras(chance, path):
-    whole = chance.choice(sorted(DATA.glob("keras/*.keras")))
+    whole = chance.choice(sorted(DATA.glob("keras/**/*.keras")))
     with zipfile.ZipFile(whole) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     if (way := chance.random()) < 0.1:

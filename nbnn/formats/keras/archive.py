@@ -19,11 +19,11 @@ from nbnn.graph.dtype import BFLOAT16
 from nbnn.graph.node import Array
 from nbnn.memory import require_room
 
-_CONFIG, _WEIGHTS = "config.json", "model.weights.h5"
+_CONFIG, _WEIGHTS, _VOCABULARY = "config.json", "model.weights.h5", "vocabulary.txt"
 # The parts of layers, in the order of their weights. A file has them by the alphabet.
 _PARTS = ("vars", "forward_layer", "backward_layer", "query_dense", "key_dense", "value_dense", "output_dense")
 # Weights hardly shrink in a ZIP, but for the zeros of an optimizer that has not run.
-_MOST_PACKING, _SMALL = 20, 2**26
+_MOST_PACKING, _SMALL = 20, 2**25
 
 Tree = dict[str, Any]
 
@@ -46,6 +46,11 @@ class Group:
 
     def arrays(self) -> list[Array]:
         return list(_arrays(self.tree or {}))
+
+    def vocabulary(self) -> dict[str, Any]:
+        tree = self.tree or {}
+        found = {"vocabulary": tree[_VOCABULARY].decode().splitlines()} if _VOCABULARY in tree else {}
+        return found | {name: _values(each) for name, each in tree.get("vars", {}).items() if name == "idf_weights"}
 
 
 def _arrays(tree: Tree) -> Iterator[Array]:
@@ -76,27 +81,28 @@ class Archive(NamedTuple):
 @contextmanager
 def opened(path: Path) -> Iterator[Archive]:
     with zipfile.ZipFile(path) as archive:
-        most = max(_MOST_PACKING * path.stat().st_size, _SMALL)
-        config, metadata = (parse(_member(archive, name, most)) for name in (_CONFIG, "metadata.json"))
-        weights = _member(archive, _WEIGHTS, most)
+        size, most = sum(each.file_size for each in archive.filelist), _MOST_PACKING * path.stat().st_size + _SMALL
+        if size > most:
+            raise FormatError(f"it would unpack to {size:,} bytes, and a file of its size may have {most:,}.")
+        require_room(2 * size, "the contents of a .keras file")
+        config, metadata = (parse(_member(archive, name)) for name in (_CONFIG, "metadata.json"))
+        weights = _member(archive, _WEIGHTS)
+        assets = {name: _member(archive, name) for name in set(archive.namelist()) if name.endswith(_VOCABULARY)}
     version = Version.of(metadata["keras_version"])
     if version.major < 3:
         raise FormatError("it is from Keras 2. Load it in Keras 3, and give that model to nbnn.from_keras.")
     with h5py.File(io.BytesIO(weights), "r") as file:
-        yield Archive(config, Group(_tree(file)), version)
+        yield Archive(config, Group(_tree(file, assets)), version)
 
 
-def _member(archive: zipfile.ZipFile, name: str, most: int) -> bytes:
+def _member(archive: zipfile.ZipFile, name: str) -> bytes:
     if name not in archive.namelist():
         raise FormatError(f"it has no {name}, which a .keras file has.")
-    if (size := archive.getinfo(name).file_size) > most:
-        raise FormatError(f"its {name} would unpack to {size:,} bytes, and a file of its size may have {most:,}.")
-    require_room(2 * size, f"the {name} of a .keras file")
     with archive.open(name) as member:
-        return member.read(size + 1)
+        return member.read(archive.getinfo(name).file_size + 1)  # With no size, it would unpack any amount at once.
 
 
-def _tree(file: Any) -> Tree:
+def _tree(file: Any, assets: dict[str, bytes]) -> Tree:
     """Links are not followed, and no object comes twice."""
     root: Tree = {}
     groups = {"": root}
@@ -108,4 +114,6 @@ def _tree(file: Any) -> Tree:
         groups[parent][name] = groups[path] = item if isinstance(item, h5py.Dataset) else {}
 
     file.visititems(note)
+    for name, contents in assets.items():
+        groups.get(name.removeprefix("assets/").rpartition("/")[0], {})[_VOCABULARY] = contents
     return root

@@ -46,15 +46,15 @@ def _plain(spec: Spec, layer: Layer, version: Version, call: Call, inputs: Any, 
     x = inputs.given(mask)
     _check_input(layer, x)
     if isinstance(layer, L.Masking) or getattr(layer, "mask_zero", False):
-        return [Flow.of(*call(x.plain.tensor), object())]
+        return [Flow.of(call(x.plain.tensor)[0], object())]
     if spec.kind in _IDLE or (isinstance(layer, L.Activation) and layer.activation is None):
-        return [Flow(*call(x.current), x.held if x.mask else Held(), x.mask is not None)]
+        return [Flow(call(x.current)[0], x.held if x.mask else Held(), x.mask is not None)]
     if x.mask is None:
         return [Flow(y) for y in call(x.current)]
     if spec.kind == "GlobalAveragePooling1D":
-        return [Flow(*call(x.tensor))]
+        return [Flow(call(x.tensor)[0])]
     if spec.kind in _BY_STEP or (spec.kind in _ALONG_AXES and _spares_steps(spec, x.tensor)):
-        return [Flow.of(*call(x.tensor), x.mask)]
+        return [Flow.of(call(x.tensor)[0], x.mask)]
     outputs = call(x.plain.tensor)
     keeps_mask = spec.kind in _ALONG_AXES or (spec.kind == "TimeDistributed" and version.recurrence_keeps_masks)
     return [x.mask_on(outputs[0]) if keeps_mask else Flow(outputs[0]), *map(Flow, outputs[1:])]

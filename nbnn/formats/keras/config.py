@@ -32,6 +32,9 @@ class Saved(Protocol):
     def arrays(self) -> list[Array]:
         """As `get_weights` gives them."""
 
+    def vocabulary(self) -> dict[str, Any]:
+        """Of a lookup that has adapted: its "vocabulary", with the special tokens, and any "idf_weights"."""
+
 
 @dataclass(frozen=True, eq=False)
 class Ref:

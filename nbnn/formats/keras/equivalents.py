@@ -13,6 +13,7 @@ from nbnn.layers.keras.functions import MORE_ACTIVATIONS
 from nbnn.network import initializers, regularizers
 from nbnn.network.layer import Layer
 
+LOOKUPS = ("IntegerLookup", "StringLookup", "TextVectorization")
 RECURRENT = ("SimpleRNN", "LSTM", "GRU")
 _BY_RANK = (
     "Conv{}",
@@ -25,6 +26,7 @@ _BY_RANK = (
 _SAME_NAME = {
     *(name.format(rank) for name in _BY_RANK for rank in ("1D", "2D", "3D")),
     *(name + rank for name in ("DepthwiseConv", "SeparableConv", "SpatialDropout") for rank in ("1D", "2D")),
+    *LOOKUPS,
     *RECURRENT,
     *"""Activation BatchNormalization Bidirectional CategoryEncoding CenterCrop Cropping2D Dense Dot Dropout Embedding
     Flatten GaussianNoise GroupNormalization Identity LayerNormalization LeakyReLU Masking MultiHeadAttention
@@ -33,6 +35,7 @@ _SAME_NAME = {
 }
 _OFF = {"antialias", "lora_rank", "optional", "pad_to_aspect_ratio", "quantization_config", "ragged", "renorm"}
 _OFF |= {"rms_scaling", "sliding_window", "sparse", "stateful", "time_major", "use_gate"}
+_OFF |= {"idf_weights", "invert", "salt"}
 """What nbnn lacks. Each may be None or False."""
 _IDLE = {"autocast", "bounding_box_format", "flash_attention", "implementation", "lora_alpha", "name", "trainable"}
 _IDLE |= {"renorm_clipping", "renorm_momentum", "seed", "synchronized", "unroll", "use_cudnn"}
@@ -82,7 +85,7 @@ def _shown(value: Any) -> str:
 
 def _check_policy(spec: Spec, policy: Any) -> None:
     name = policy["config"].get("name", _shown(policy)) if isinstance(policy, Mapping) else policy
-    if name not in (None, *_POLICIES) and spec.kind not in ("InputLayer", "Discretization"):
+    if name not in (None, *_POLICIES) and spec.kind not in ("InputLayer", "Discretization", *LOOKUPS):
         raise Refused(f"computes in {name}, and nbnn in float32.")
 
 
@@ -146,12 +149,15 @@ def is_built_in(spec: Spec) -> bool:
 
 def built_in(spec: Spec) -> Layer:
     require_known(spec)
-    spec = _respelt(spec)
+    size, spec = spec.config.get("vocabulary_size"), _respelt(spec)
     if spec.kind not in _SAME_NAME:
         raise Refused("is a layer that nbnn does not know.")
     kind = getattr(L, spec.kind)
     settings = settings_of(spec, [each.name for each in fields(kind) if each.init])
     layer: Layer = kind(**settings | _differing(spec, settings), trainable=bool(spec.config.get("trainable", True)))
+    # A file has a token on each line, which a line break inside one would shift.
+    if size not in (None, getattr(layer, "vocabulary_size", lambda: size)()):
+        raise Refused(f"should have {size} tokens, but its vocabulary has another number.")
     return layer
 
 
@@ -167,7 +173,22 @@ def _respelt(spec: Spec) -> Spec:
         is_first = config.pop("data_format", None) == "channels_first"
         shape = (None, None, 1, 1, 1) if is_first else (None, 1, 1, 1, None)
         return replace(spec, kind="Dropout", config=config | {"noise_shape": shape})
+    if spec.kind in LOOKUPS:
+        return replace(spec, config=_with_vocabulary(spec.kind, config | spec.saved.vocabulary()))
     return spec
+
+
+def _with_vocabulary(kind: str, config: dict[str, Any]) -> dict[str, Any]:
+    for key, usual in (("encoding", "utf-8"), ("oov_method", "floormod"), ("vocabulary_dtype", "int64")):
+        if config.get(key) == usual:
+            del config[key]
+    config.pop("vocabulary_size", None)
+    if config["vocabulary"] is None:
+        raise Refused("has no vocabulary yet. Call its adapt.")
+    if kind == "StringLookup" and config["num_oov_indices"] > 1:
+        raise Refused("spreads unknown texts over several numbers, by a hash that nbnn lacks.")
+    is_text = kind != "IntegerLookup" or isinstance(config["vocabulary"], str)
+    return config if is_text else config | {"vocabulary": list(map(int, config["vocabulary"]))}
 
 
 def _differing(spec: Spec, settings: dict[str, Any]) -> dict[str, Any]:

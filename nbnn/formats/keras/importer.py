@@ -9,7 +9,7 @@ from nbnn.formats import limits
 from nbnn.formats.faults import blamed_on_file
 from nbnn.formats.keras import calls
 from nbnn.formats.keras.config import Graph, Reader, Ref, Saved, Spec, Use, snake_case
-from nbnn.formats.keras.equivalents import Refused, built_in, is_built_in, nonzero, require_known, settings_of
+from nbnn.formats.keras.equivalents import LOOKUPS, Refused, built_in, is_built_in, nonzero, require_known, settings_of
 from nbnn.formats.keras.flows import Flow, Held, joint
 from nbnn.formats.keras.operations import OPERATIONS
 from nbnn.formats.keras.order import by_depth
@@ -17,6 +17,7 @@ from nbnn.formats.keras.versions import Version
 from nbnn.formats.keras.weights import set_weights, weighted_layers
 from nbnn.graph.shapes import is_known
 from nbnn.memory import rationed
+from nbnn.network.inputs import TEXT
 from nbnn.network.layer import Layer, as_tensors, one_or_list
 from nbnn.network.network import Network
 from nbnn.network.op import Slot
@@ -65,6 +66,8 @@ class _Importer:
         self._nested: dict[Spec, Nested] = {}
         self._named: set[Spec] = set()
         self._size = 0
+        self._reads_texts = False
+        """Keras notes other shapes than it computes behind a TextVectorization."""
 
     def listed(self, model: Spec) -> Iterator[Layer]:
         """In the order of the config."""
@@ -81,8 +84,10 @@ class _Importer:
     def wired(self, model: Spec, arriving: Sequence[Flow] | None) -> Nested:
         assert model.graph is not None
         graph, start = model.graph, self._size
+        self._reads_texts |= any(spec.kind == "TextVectorization" for spec in graph.layers)
         values: dict[Use, list[Flow]] = {}
-        for (key, ref), like in zip(graph.inputs, arriving or [None] * len(graph.inputs), strict=True):
+        likes: Sequence[Flow | None] = arriving or [None for _ in graph.inputs]
+        for (key, ref), like in zip(graph.inputs, likes, strict=True):
             use = graph.uses[ref.layer, ref.call]
             values[use] = [Flow.of(_input(use.spec, key, like), like and like.mask)]
         inputs = [each for (each,) in values.values()]
@@ -91,7 +96,8 @@ class _Importer:
             found = values[graph.uses[ref.layer, ref.call]]
             # Without shapes, a layer cannot tell how many outputs it has.
             found = found if ref.index is None else [found[ref.index if found[0].tensor.has_shape else 0]]
-            _check_shape(ref, found[0].tensor)
+            if not self._reads_texts:
+                _check_shape(ref, found[0].tensor)
             return found
 
         for use in _in_order(graph):
@@ -137,6 +143,8 @@ class _Importer:
                 f"meets a mask, and nbnn does not know what {self._version} did with that. "
                 "Load the model in Keras 3.10 or later, and give it to nbnn.from_keras."
             )
+        if any(getattr(x.tensor.layer, "dtype", None) == TEXT and x.tensor.uses for x in inputs):
+            raise Refused("takes an input of text that another layer takes too, which nbnn lacks.")
         if spec.is_op:
             return self._name(spec, [Flow(y) for y in _operation(spec, args, kwargs)])
         if spec.kind in calls.MERGES:
@@ -158,7 +166,7 @@ class _Importer:
                 args, kwargs = _met_in_order(inputs, args, kwargs)
             outputs = calls.connected(spec, layer, self._version, args, kwargs)
         if is_new:
-            if outputs[0].tensor.has_shape:
+            if outputs[0].tensor.has_shape and spec.kind not in LOOKUPS:
                 _load(layer, spec)
             layer.given_name = None if spec in self._named else spec.name
             self._layers[spec] = layer
@@ -223,7 +231,7 @@ def _input(spec: Spec, key: str | None, like: Flow | None) -> Tensor:
         return L.Input(like.tensor.shape[1:], dtype=like.tensor.dtype)
     with blamed_on_file(f'the input "{spec.name}" '):
         settings_of(spec, ())
-        return L.Input(shape[1:], dtype=spec.config.get("dtype"), name=key or spec.name)
+        return L.Input(shape[1:], dtype=spec.config.get("dtype") or "float32", name=key or spec.name)
 
 
 def _named_output(y: Flow, key: str | None, taken: set[str]) -> Tensor:

@@ -40,6 +40,11 @@ class Live:
             raise Refused("has only some of its weights frozen, and nbnn freezes whole layers.")
         return [keras.ops.convert_to_numpy(each) for each in self.layer.weights]
 
+    def vocabulary(self) -> dict[str, Any]:
+        lookup = getattr(self.layer, "_lookup_layer", self.layer)
+        weights = {"idf_weights": np.array(lookup.idf_weights_const)} if lookup.output_mode == "tf_idf" else {}
+        return {"vocabulary": lookup.get_vocabulary(), **weights}
+
 
 def config_of(model: Any) -> dict[str, Any]:
     if not isinstance(model, keras.Model):

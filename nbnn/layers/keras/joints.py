@@ -22,12 +22,9 @@ def _set_mask(x: Node, mask: Node) -> Node:
 
 
 ENTRIES = {
-    name: Entry(compute, "shape")
-    for name, compute in {
-        "drop_mask": _drop_mask,
-        "set_mask": _set_mask,
-        "mask_like": lambda y, x: with_mask(y, _MASKS.mask_of(x)),
-        "as_mask": lambda x: x.astype(BOOL),
-        "pass_on": lambda *tensors: tensors,
-    }.items()
+    "drop_mask": Entry(_drop_mask, "shape"),
+    "set_mask": Entry(_set_mask, "shape"),
+    "mask_like": Entry(lambda y, x: with_mask(y, _MASKS.mask_of(x)), "shape"),
+    "as_mask": Entry(lambda x: x.astype(BOOL), "shape"),
+    "pass_on": Entry(lambda *tensors: tensors, "shape"),
 }

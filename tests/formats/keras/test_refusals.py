@@ -130,6 +130,14 @@ def test_a_file_predicts_as_the_keras_that_wrote_it_did(path):
     assert "CallArguments" not in {layer.title for layer in model.all_layers()}
 
 
+def test_vocabularies_come_along(tmp_path):
+    case = json.loads((STORED / "lookups" / "case.json").read_text())
+
+    nbnn.load(STORED / "lookups" / "model.keras").save(tmp_path / "m.nbnn")
+
+    zoo.assert_close(nbnn.load(tmp_path / "m.nbnn", device="reference").predict(case["inputs"]), case["outputs"])
+
+
 def test_a_file_opens_without_keras():
     code = "import sys, nbnn; nbnn.load(sys.argv[1]); print({'keras', 'torch'} & sys.modules.keys())"
 
