@@ -23,7 +23,7 @@ import psutil
 
 import nbnn
 from nbnn import layers as L
-from nbnn.errors import DataError, FormatError, NbnnError, TrainingError
+from nbnn.errors import DataError, DeviceError, FormatError, NbnnError, TrainingError
 from nbnn.formats.native.nbnn_file import read_contents, write_checked
 from nbnn.formats.native.run_file import read_run
 from nbnn.formats.weights.array_file import ArrayFile
@@ -34,8 +34,10 @@ from nbnn.graph.node import ancestry, variable
 from nbnn.network.trace import Trace, tracing
 from nbnn.training.run import autosave
 from tests.formats import models
-from tests.formats.mutations import mutated, mutated_arrays, mutated_bytes, mutated_header
+from tests.formats.mutations import mutated, mutated_arrays, mutated_bytes, mutated_header, mutated_message
 from tests.formats.mxnet.beyond_corpus import CASES
+from tests.formats.onnx.graphs import EVERY_GRAPH
+from tests.formats.onnx.node_cases import plain_cases
 
 DATA = Path(__file__).parents[1] / "data"
 MOST_BYTES, MOST_CPU_SECONDS = 2**31, 10
@@ -173,6 +175,20 @@ def keras(chance, path):
     use(loaded)
 
 
+def onnx(chance, path):
+    whole = chance.choice(EVERY_GRAPH)() if chance.random() < 0.5 else chance.choice(plain_cases()).model
+    if chance.random() < 0.25:
+        damaged, change = mutated_bytes(whole.SerializeToString(), chance)
+    else:
+        damaged, change = mutated_message(whole, chance)
+    path.write_bytes(damaged)
+    yield f"{whole.graph.name}, {change}"
+    with contextlib.suppress(DeviceError):  # It says that an array would not fit in memory.
+        loaded = nbnn.load(path)
+        yield
+        use(loaded)
+
+
 def params(chance, path):
     whole = chance.choice(sorted(DATA.glob("conformance/params/*.params")))
     damaged, change = mutated_bytes(whole.read_bytes(), chance)
@@ -209,7 +225,7 @@ def run(chance, path):
         repr(resumed), resumed.progress(), resumed.history["step_loss"], resumed.changes
 
 
-READERS = {each.__name__: each for each in (config, model, symbol, keras, params, weights, run)}
+READERS = {each.__name__: each for each in (config, model, symbol, keras, onnx, params, weights, run)}
 
 
 def out_of_time(*_):

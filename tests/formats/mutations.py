@@ -1,8 +1,12 @@
 """Seeded damage to JSON documents, to the headers of files, and to bytes."""
 
+import contextlib
 import copy
 import json
 import struct
+import warnings
+
+from google.protobuf import json_format
 
 NUMBERS = [0, 1, -1, 2, 3, 7, -5, 65, 10**4, 10**6, 10**9, 2**31, 2**63, 10**30, 0.5, -0.5, 1e308, float("nan"), True]
 TEXTS = ["", "x", "0", "-1", "nan", "None", "()", "(0,)", "(1,-2)", "(99999,99999)", "9" * 9, "9" * 30, "\ud800", "a\0"]
@@ -88,3 +92,12 @@ def mutated_arrays(arrays, chance):
     }
     way = chance.choice(list(ways))
     return {name: each for name, each in (arrays | {key: ways[way]}).items() if each is not None}, f"{key}: {way}"
+
+
+def mutated_message(whole, chance):
+    """Of Protocol Buffers. Only the changes that its fields can hold are tried."""
+    document = json_format.MessageToDict(whole)
+    while True:
+        changed, change = mutated(document, chance)
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="error"):
+            return json_format.ParseDict(changed, type(whole)()).SerializeToString(), change

@@ -18,7 +18,7 @@ from tests.formats import models
 from tests.formats.mutations import places
 from tests.formats.mxnet.symbols import symbol
 
-READERS = ["config", "model", "symbol", "keras", "params", "weights", "run"]
+READERS = ["config", "model", "symbol", "keras", "onnx", "params", "weights", "run"]
 RELU = symbol(("relu", "é", "data", {}))
 
 

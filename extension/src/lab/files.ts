@@ -17,6 +17,7 @@ import { Server } from './server';
 const [ARRAYS, GRAPH] = ['nbnn Arrays', 'nbnn Graph'];
 const WEIGHTS = { name: 'nbnn-weights', displayName: 'Weights', extensions: ['.params', '.safetensors'] };
 const MODEL = { name: 'nbnn-model', displayName: 'nbnn model', extensions: ['.nbnn'] };
+const IMPORTED = { name: 'nbnn-imported', displayName: 'ONNX or Keras model', extensions: ['.onnx', '.keras'] };
 // By a pattern, so that other JSON files keep their viewer.
 const SYMBOL = { name: 'nbnn-symbol', displayName: 'MXNet symbol', extensions: [], pattern: '-symbol\\.json$' };
 
@@ -32,6 +33,7 @@ export const filesPlugin: JupyterFrontEndPlugin<void> = {
     docRegistry.addModelFactory(new NoContentFactory());
     docRegistry.addFileType({ ...WEIGHTS, icon: arraysIcon, fileFormat: 'base64' });
     docRegistry.addFileType({ ...MODEL, icon: graphIcon, fileFormat: 'base64' });
+    docRegistry.addFileType({ ...IMPORTED, icon: graphIcon, fileFormat: 'base64' });
     docRegistry.addFileType({ ...SYMBOL, icon: graphIcon, mimeTypes: ['application/json'] });
 
     const showArrays = (file: OpenFile) =>
@@ -41,10 +43,10 @@ export const filesPlugin: JupyterFrontEndPlugin<void> = {
       });
     const showGraph = (file: OpenFile) =>
       graphViewer(server, file, (code) => void openNewNotebook(app, PathExt.dirname(file.path()), notebookWith(code)));
-    const [tables, graphs] = [[WEIGHTS.name, MODEL.name], [SYMBOL.name, MODEL.name]];
+    const [tables, graphs] = [[WEIGHTS.name, MODEL.name], [SYMBOL.name, IMPORTED.name]];
     for (const factory of [
       new FileTabFactory({ name: ARRAYS, fileTypes: tables, defaultFor: tables }, arraysIcon, showArrays),
-      new FileTabFactory({ name: GRAPH, fileTypes: graphs, defaultFor: [SYMBOL.name] }, graphIcon, showGraph),
+      new FileTabFactory({ name: GRAPH, fileTypes: [...graphs, MODEL.name], defaultFor: graphs }, graphIcon, showGraph),
     ]) {
       docRegistry.addWidgetFactory(factory);
       restoreTabs(factory, restorer);

@@ -81,7 +81,9 @@ def _and(a: Node, b: Node) -> Node:
     return typed_map("shift_right", INT32, a + b - _xor(a, b), 1) + where((a < 0) & (b < 0), -(2**31), 0)
 
 
-def _bit_shift(x: Node, bits: Node, *, direction: Literal["LEFT", "RIGHT"]) -> Node:
+def _bit_shift(x: Node, bits: Node, *, direction: Literal["LEFT", "RIGHT"], is_unsigned: bool = False) -> Node:
+    if is_unsigned:
+        return typed_map("shift_right", INT32, x, bits)
     factor = ops.take(np.left_shift(1, np.arange(32)).astype(INT32), bits)
     if direction == "LEFT":
         return like(where((bits >= 0) & (bits < 32), x * factor, 0), x)

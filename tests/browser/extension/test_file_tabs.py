@@ -2,13 +2,15 @@ import json
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 from playwright.sync_api import expect
 
 import nbnn
 from nbnn import layers as L
 from tests.browser.lab import choose_theme, click
-from tests.support import CORPUS
+from tests.formats.onnx import graphs
+from tests.support import CORPUS, DATA
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -96,6 +98,24 @@ def test_a_symbol_file_asks_for_its_shape_and_opens_in_a_notebook(site, page):
     expect(page.locator("#jp-main-statusbar")).to_contain_text("(ipykernel) | Idle")
     site.command("Run All Cells")
     expect(page.locator(".jp-Notebook .nbnn-viewport")).to_contain_text("1024")
+
+
+def test_onnx_and_keras_files_open_as_graphs(site, page):
+    onnx.save(graphs.convolutional(), site.folder / "net.onnx")
+    shutil.copy(DATA / "keras" / "3.16.keras", site.folder / "net.keras")
+    site.visit()
+    tab = page.locator(".nbnn-file-tab:visible .nbnn-graph")
+
+    site.open("net.keras")
+    expect(tab.locator(".nbnn-viewport")).to_contain_text("params")
+    site.picture("keras")
+    site.open("net.onnx")
+    expect(tab.locator(".nbnn-viewport")).to_contain_text("Dense 3")
+    site.picture("onnx")
+    assert site.kernels() == []
+
+    click(tab, "Open in notebook")
+    expect(page.locator(".jp-Notebook .cm-content")).to_contain_text('nbnn.load("net.onnx")')
 
 
 @pytest.mark.parametrize("app", ["notebook"])

@@ -22,7 +22,7 @@ from tests.formats.onnx.test_layers import CASES
 from tests.support import assert_close
 
 SIZES = ((1, 5, 7), (3, 8, 4))
-OWN_EXPORTS = ["Conv2D", "LSTM", "MultiHeadAttention", "Resizing", "BatchNormalization", "IntegerLookup"]
+OWN_EXPORTS = ["Conv2D", "LSTM", "MultiHeadAttention", "Resizing", "BatchNormalization", "PackedDense"]
 
 
 @pytest.fixture
@@ -189,6 +189,13 @@ def test_one_error_lists_all_that_is_unknown_and_the_graph_draws(loaded, caplog)
     assert "own.Odd" in model.to_graphviz().source
     assert 'params={"sizes": value}' in caplog.text
     assert "NonZero" in caplog.text
+
+
+def test_an_input_of_text_or_without_a_shape_still_draws(loaded):
+    model = loaded(parsed("g (string[n] words, float[] x) => (float[n] y) { y = own.Odd (words, x) }"))
+
+    with pytest.raises(nbnn.ShapeError, match=r"type string(.|\n)*input_shapes=(.|\n)*own\.Odd"):
+        model.require_runnable()
 
 
 def test_params_fix_an_input_and_input_shapes_a_size(loaded):

@@ -20,7 +20,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from nbnn.errors import DeviceError, FormatError
 from nbnn.formats import limits
-from nbnn.formats.faults import blamed_on_file
+from nbnn.formats.faults import blamed_on_file, faults_of
 from nbnn.formats.importing.source import Ref, SourceGraph, SourceInput, SourceOutput, Step, Stored
 from nbnn.formats.importing.wirer import Wirer, wired
 from nbnn.formats.onnx.reading.arrays import UnknownType, array_of, type_name
@@ -90,8 +90,10 @@ def _graph(
         except UnknownType as error:
             steps.insert(0, Step("Constant", outputs=[name], name=name, refusal=str(error)))
     given = [x for x in model.graph.input if x.name not in tensors]
-    fixed = {x.name: np.array(values.pop(x.name), _type_of(x)) for x in given if x.name in values}
+    fixed = {x.name: _fixed(x, values.pop(x.name)) for x in given if x.name in values}
     written = Counter([*arrays, *(x.name for x in given), *(key for step in steps for key in step.written)])
+    if not all(isinstance(key, str) for key in (*written, *(y.name for y in model.graph.output))):
+        raise FormatError("it has a name that is not valid text.")
     if twice := [key for key, count in written.items() if count > 1]:
         raise FormatError(f'the graph has two values named "{twice[0]}".')
     outputs = [SourceOutput(Ref(y.name), y.name) for y in model.graph.output]
@@ -111,20 +113,28 @@ def _external_bytes(tensor: onnx.TensorProto) -> int:
 
 def _type_of(x: onnx.ValueInfoProto) -> str:
     if not x.type.HasField("tensor_type"):
-        raise FormatError(f'the input "{x.name}" is no tensor, and nbnn takes only those.')
+        raise UnknownType("is no tensor, and nbnn takes only those.")
+    return type_name(x.type.tensor_type.elem_type).replace("bfloat16", "float32")
+
+
+def _fixed(x: onnx.ValueInfoProto, value: Any) -> Array:
+    with faults_of(f'the input "{x.name}"'):
+        return np.array(value, _type_of(x))
+
+
+def _input(x: onnx.ValueInfoProto, shape: GivenShape | None, steps: list[Step]) -> SourceInput:
+    """The names of free sizes are left out, since exporters give one name to sizes that may differ.
+
+    After an input that nbnn cannot take, a step that says why is added, so that the graph still draws.
+    """
     try:
-        return type_name(x.type.tensor_type.elem_type).replace("bfloat16", "float32")
+        dtype = _type_of(x)
+        if shape is None and not x.type.tensor_type.HasField("shape"):
+            raise UnknownType(f'has no shape. Load the model with input_shapes={{"{x.name}": (...)}}.')
     except UnknownType as error:
-        raise FormatError(f'the input "{x.name}" {error}') from None
-
-
-def _input(x: onnx.ValueInfoProto, shape: GivenShape | None, steps: Sequence[Step]) -> SourceInput:
-    """The names of free sizes are left out, since exporters give one name to sizes that may differ."""
-    dtype = _type_of(x)
-    if shape is None:
-        if not x.type.tensor_type.HasField("shape"):
-            raise FormatError(f'the input "{x.name}" has no shape. Load it with input_shapes={{"{x.name}": (...)}}.')
-        shape = [each.dim_value if each.dim_value > 0 else None for each in x.type.tensor_type.shape.dim]
+        steps.append(Step("Input", [Ref(x.name)], {}, [x.name], x.name, refusal=str(error)))
+        return SourceInput(x.name, [None])
+    shape = shape or [each.dim_value if each.dim_value > 0 else None for each in x.type.tensor_type.shape.dim]
     is_transposed = any(step.op in ("Transpose", "MatMul") and x.name in step.read for step in steps)
     return SourceInput(x.name, shape, dtype, channels_first=len(shape) > 3 and not is_transposed)
 

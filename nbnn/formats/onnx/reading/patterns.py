@@ -1,13 +1,12 @@
 """Joins the nodes that exporters spell one layer out in, so that they can become that layer."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from nbnn.formats.importing.source import Ref, SourceGraph, Step, keys_in
+from nbnn.formats.importing.source import Ref, SourceGraph, Step
 from nbnn.graph.node import Array
 
 Pattern = Any
@@ -20,6 +19,7 @@ _DEVIATION = ("Sqrt", ("Add", ("ReduceMean", ("Pow", _CENTRED, 2)), "epsilon"))
 _LAYER_NORM = ("Add", ("Mul", ("Div", _CENTRED, _DEVIATION), "gamma"), "beta")
 _GATE = ("Add", ("Erf", ("Div", "x", math.sqrt(2))), 1)
 _GELUS = ("Mul", ("Mul", "x", _GATE), 0.5), ("Mul", "x", ("Mul", _GATE, 0.5)), ("Mul", ("Mul", "x", 0.5), _GATE)
+_UNSIGNED_SHIFT = ("Cast", ("BitShift", ("Cast", "x"), ("Cast", "bits")))
 _DENSE = ("Add", ("MatMul", "x", "weight"), "bias")
 
 
@@ -31,17 +31,20 @@ def joined(graph: SourceGraph) -> list[Step]:
 class _Joiner:
     def __init__(self, graph: SourceGraph) -> None:
         self._graph, self._steps = graph, graph.needed_steps()
-        self._makers = {step.outputs[0]: step for step in self._steps if len(step.outputs) == 1 and not step.refusal}
-        self._reads = Counter([*(key for step in self._steps for key in step.read), *keys_in(list(graph.outputs))])
+        self._makers = {step.outputs[0]: step for step in self._steps if len(step.outputs) == 1}
         self._arrays: Mapping[Any, Array] = graph.values
 
     def steps(self) -> list[Step]:
         rewrites: list[tuple[Pattern, Callable[[Found], Step | None]]] = [(_LAYER_NORM, self._layer_norm)]
-        rewrites += [(_DENSE, self._dense), *((each, _gelu) for each in _GELUS)]
+        rewrites += [
+            (_DENSE, self._dense),
+            (_UNSIGNED_SHIFT, self._unsigned_shift),
+            *((each, _gelu) for each in _GELUS),
+        ]
         steps = list(self._steps)
         for place, step in enumerate(steps):
-            for pattern, rewrite in rewrites if step.op in ("Add", "Mul") and step.written else ():
-                matches = filter(self._is_private, self._matches(pattern, step.written[0], {}))
+            for pattern, rewrite in rewrites if step.written and not step.refusal else ():
+                matches = self._matches(pattern, step.written[0], {})
                 if new := next(filter(None, map(rewrite, matches)), None):
                     new.outputs, new.name = step.outputs, new.name or step.name.rpartition(".")[0] or new.op
                     steps[place] = new
@@ -69,11 +72,13 @@ class _Joiner:
         for more in self._matches(patterns[0], keys[0], found):
             yield from self._all_match(patterns[1:], keys[1:], more)
 
-    def _is_private(self, found: Found) -> bool:
-        """Whether nothing else reads what is computed on the way."""
-        _, *inner = keys = [key for pattern, key in found.items() if isinstance(pattern, tuple)]
-        reads = Counter(each for key in keys for each in self._makers[key].read)
-        return all(reads[key] == self._reads[key] for key in inner)
+    def _unsigned_shift(self, found: Found) -> Step | None:
+        """nbnn's own exports go by way of uint32 to shift zeros in."""
+        cast, shift, *inner = (self._makers[key] for pattern, key in found.items() if isinstance(pattern, tuple))
+        is_right = cast.attributes.get("to") == "int32" and shift.attributes.get("direction") == "RIGHT"
+        if not (is_right and all("uint32" in (each.refusal or "") for each in inner)):
+            return None
+        return Step("BitShift", _refs(found, "x", "bits"), {"direction": "RIGHT", "is_unsigned": True}, name=shift.name)
 
     def _dense(self, found: Found) -> Step | None:
         weight, bias = (self._arrays.get(found[name]) for name in ("weight", "bias"))
