@@ -23,7 +23,7 @@ R = TypeVar("R")
 
 _SAMPLED, _MOST_ITEMS = 509, 16
 _ATTRIBUTE = re.compile(r"[^\W\d][^()]*\.\w+")
-_BRACKETS: dict[type, str] = {dict: "{}", list: "[]", tuple: "()"}
+_BRACKETS: dict[type, tuple[str, str]] = {dict: ("{", "}"), list: ("[", "]"), tuple: ("(", ")")}
 
 
 class Remembered:
@@ -128,7 +128,7 @@ def notes_arguments(function: Callable[P, R]) -> Callable[P, R]:
         with as_written(given):
             return function(*args, **kwargs)
 
-    noting.__kwdefaults__ = function.__kwdefaults__
+    noting.__kwdefaults__ = function.__kwdefaults__  # type: ignore[attr-defined]
     return noting
 
 

@@ -73,6 +73,12 @@ def test_tries_and_forks_are_compared_saved_and_exported_and_offered_code_runs(s
     export = [installed, "-m", "nbconvert", "--to=html", "--stdout", site.folder / "a.ipynb"]
     assert "SGD(1000.0)" in subprocess.run(export, check=True, capture_output=True, text=True).stdout
 
+    site.show_runs()
+    for name in ("sequential #2", "sequential #2 fork 1"):
+        notebook.cell("setup").locator(".cm-content").click()
+        click(site.entry(name), "a.ipynb")
+        expect(notebook.cell("form")).to_contain_class("jp-mod-active")
+
     notebook.run("mistake")
     fix = notebook.cell("mistake").locator(".nbnn-remedy").filter(has_text="concat")
     notebook.view("mistake", "graph").screenshot(path=site.folder.parent / "fixes.png")
