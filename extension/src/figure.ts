@@ -20,7 +20,7 @@ export function figure({ title, summary, counts, low, high, image }: Figure): HT
   });
   const histogram = element('div', 'nbnn-histogram', ...bars);
   Object.assign(histogram, { role: 'img', ariaLabel: `Histogram of ${title}, from ${low} to ${high}` });
-  const top = element('div', 'nbnn-faint nbnn-tallest', `${count(tallest)} ${tallest === 1 ? 'value' : 'values'}`);
+  const top = element('div', 'nbnn-faint nbnn-tallest', `${count(tallest)} in the tallest bar`);
   const ends = element('div', 'nbnn-faint', element('span', '', low), element('span', '', high));
   const heading = element('figcaption', '', element('b', '', title), element('span', 'nbnn-faint', summary));
   const tiles = image ? [Object.assign(new Image(), { src: `data:image/png;base64,${image}`, alt: title })] : [];

@@ -213,8 +213,10 @@ def copy_the_code(notebook, run):
     notebook.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     code = open_tab(run, "Code")
     expect(code.locator("pre")).to_contain_text('"learning_rate": 0.01')
-    click(code, "Copy code")
-    expect(run.get_by_text("Copied.")).to_be_visible()
+    expect(code.get_by_text("Insert as cell")).to_be_hidden()  # Only the extension can.
+    click(code, "Copy")
+    expect(code.get_by_role("button")).to_have_text("Copied")
+    expect(code.get_by_role("button")).to_have_text("Copy")
     assert notebook.page.evaluate("navigator.clipboard.readText()") == code.locator("pre").text_content()
 
 

@@ -155,7 +155,7 @@ def test_a_history_converts_by_epoch_and_by_step():
 def test_the_trainer_form_passes_arguments_on():
     form = encoded().trainer(FRAME, LABELS, metrics=["auc"], class_weight="balanced")
     assert "val_auc" in form.start(form.fields).history
-    assert form.code.endswith('metrics=["auc"], class_weight="balanced")')
+    assert 'metrics=["auc"],\n    class_weight="balanced",' in form.code
 
 
 def test_penguins_are_told_apart_as_by_logistic_regression():

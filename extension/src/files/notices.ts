@@ -50,7 +50,7 @@ export function fitPreview(files: FilesStore, signal: AbortSignal): HTMLElement 
 function names({ label, count: total, names }: NameGroup): HTMLElement {
   const rest = total > names.length ? [`and ${count(total - names.length)} more`] : [];
   const list = element('pre', 'nbnn-code', [...names, ...rest].join('\n'));
-  const made = element('details', '', element('summary', '', `${count(total)} ${label}`), list);
+  const made = element('details', '', element('summary', '', `${count(total)} ${label.replace('other shape', 'of another shape')}`), list);
   made.open = label !== 'matched';
   return made;
 }

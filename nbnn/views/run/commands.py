@@ -4,6 +4,7 @@ from typing import Any
 
 from nbnn.api.run import Run
 from nbnn.offers.code import offered
+from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.views import files, others
 from nbnn.views.messages import Command, Done, Outcome
 from nbnn.views.parsing import typed_count, typed_rate
@@ -45,6 +46,8 @@ def perform(command: Command, run: Run) -> Outcome:
         case "fork":
             return _fork(command, run)
         case "run_code":
+            # The view shows a failure, which the code's first use of the weights would otherwise raise.
+            SCHEDULER.take_failure(run._controller)
             return RunCode(kind="run_code", code=run.to_code())
         case "explain":
             if not command["row"].strip():

@@ -150,6 +150,7 @@ class RunView(View):
 
     def _view_of(self, fork: Run) -> "RunView":
         view = RunView(fork)
+        view.calls = self.calls
         view.still_changed.connect(self._throttle.poke)
         return view
 

@@ -11,11 +11,12 @@ from nbnn.api.rate_search import RateSearch
 from nbnn.api.run import Run
 from nbnn.display import Displayable
 from nbnn.events import Signal
-from nbnn.formats.native.python_source import Speller
+from nbnn.formats.native.python_source import Speller, Unspellable
 from nbnn.graph.node import Array
 from nbnn.network.layer import one_or_list
 from nbnn.offers.code import UNKNOWN, offered
 from nbnn.offers.expressions import as_written, written_arguments
+from nbnn.offers.names import is_literal
 from nbnn.training.objective import losses
 from nbnn.training.objective.objective import output_facts
 from nbnn.training.optimizers import optimizers
@@ -27,6 +28,7 @@ from nbnn.views.still import Still
 from nbnn.views.trainer.starting_weights import StartingWeights
 
 _NOT_PASSED_ON = ("self", "x", "y", "steps")
+_MOST_SPELLED_OUT = 10
 _NUMBERS: dict[str, Callable[[str], float]] = {
     "learning_rate": typed_rate,
     "batch_size": lambda text: typed_count(text, "The batch size"),
@@ -123,7 +125,7 @@ class TrainerForm(Displayable):
             ["x", *["y"] * (self.y is not None)],
             [f"loss={speller.value(_loss_in(fields))}", f"optimizer={optimizer}({numbers.pop('learning_rate')})"],
             [f"{name}={value}" for name, value in numbers.items()],
-            *([f"{name}={name}"] for name in others),
+            *([f"{name}={_literal(value) or name}"] for name, value in others.items()),
         ]
         call = "run = model.fit(\n" + "".join(f"    {', '.join(row)},\n" for row in rows) + ")"
         values: dict[str, object] = dict.fromkeys(_NUMBERS, UNKNOWN) | {"x": self.x, "y": self.y} | others
@@ -152,6 +154,15 @@ class TrainerForm(Displayable):
 
 def _loss_in(fields: FormFields) -> Any:
     return one_or_list(fields["loss"].split(", "))
+
+
+def _literal(value: Any) -> str | None:
+    """Of a setting that is only names and numbers. Data and functions go by the notebook's names."""
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+    if len(items) <= _MOST_SPELLED_OUT and all(map(is_literal, items)):
+        with suppress(Unspellable):
+            return Speller().value(value)
+    return None
 
 
 def _settings_in(code: str) -> list[str]:

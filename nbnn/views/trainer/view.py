@@ -113,6 +113,7 @@ class TrainerView(View):
     def _show(self, run: Run) -> None:
         if run is not self._shown:
             earlier, self._shown, self._inner = self._inner, run, RunView(run)
+            self._inner.calls = self.calls
             self._inner.still_changed.connect(self._note_news)
             self.run_view = f"anywidget:{self._inner.model_id}"
             if earlier is not None:

@@ -64,5 +64,7 @@ function newLine(select: () => void): HTMLElement {
 function cellsOf({ name, cells, alarm }: Row, columns: number): HTMLElement[] {
   const made = cells.map((text, place) => element('td', place === alarm ? 'nbnn-alarm' : '', text));
   made.at(-1)?.setAttribute('colspan', String(columns - cells.length));
-  return [element('td', '', name), ...made];
+  // A long name wraps between its words.
+  const words = name.split(/(?<=[_.:/])/).flatMap((word) => [word, element('wbr')]);
+  return [element('td', '', ...words), ...made];
 }
