@@ -302,13 +302,27 @@ class Network(Layer):
     def named_parameters(self) -> dict[str, Owned]:
         """All but private state, by bare name (`dense1_weight`), in graph order."""
         named: dict[str, Owned] = {}
+        prefixed = self._prefixed_names()
         for layer, name in self.wiring.names.items():
             for role, parameter in layer.own_parameters.items():
                 if parameter.kind != "private":
                     owned, key = Owned(layer, role, parameter), parameter.name_in(name, role)
-                    if named.setdefault(key, owned) is not owned:
+                    if named.setdefault(prefixed.get(parameter, key), owned) is not owned:
                         raise ValueError(f'Two parameters would be named "{key}". Rename one of their layers.')
         return named
+
+    def _prefixed_names(self) -> dict[Parameter, str]:
+        """Imported models may have the same names for their weights. Each then gets its nested model's in front."""
+        given = Counter(each.given_name for each in self.all_parameters() if each.given_name)
+        if len(given) == given.total():
+            return {}
+        return {
+            owned.parameter: f"{self.wiring.names[model]}.{name}"
+            for model in self.wiring.layers
+            if isinstance(model, Network)
+            for name, owned in model.named_parameters().items()
+            if given[owned.parameter.given_name or ""] > 1
+        }
 
     def _unsized_parameters(self) -> dict[str, Owned]:
         return {

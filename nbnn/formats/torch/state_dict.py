@@ -23,7 +23,7 @@ def state_dict_of(network: Network) -> dict[str, Any]:
 
     arrays, state = Network.get_params(network), {}
     for name, (layer, role, parameter) in network.named_parameters().items():
-        key = parameter.given_name or f"{network.wiring.names[layer]}.{TORCH_ROLES.get(role, role)}"
+        key = name if parameter.given_name else f"{network.wiring.names[layer]}.{TORCH_ROLES.get(role, role)}"
         tensor = torch.from_numpy(arrays[name])
         state[key] = tensor.long() if parameter.dtype == INT32 or key.endswith(COUNTER) else tensor
     state |= {name: state[own] for name, own in noted(network, "tied") if own in state}

@@ -137,7 +137,9 @@ class Entropy(Loss):
         return self.ignore_missing or self.ignore_class is not None
 
     def counts(self, y_true: Node) -> Node:
-        return super().counts(y_true) if self.ignore_class is None else not_equal(y_true, self.ignore_class)
+        if self.ignore_class is None:
+            return super().counts(y_true)
+        return not_equal(y_true.astype(FLOAT32), self.ignore_class)  # Among bytes, -100 would stand for 156.
 
     def absent(self, given: Array) -> tuple[Array, float]:
         if self.ignore_class is None:

@@ -14,15 +14,13 @@ _MOST_LISTED = 30
 
 
 def by_parameter(settings: Mapping[str, T], network: Network, what: str) -> dict[Parameter, T]:
-    """From settings by the name of a nested model, a layer or a parameter. The narrowest name counts."""
+    """From settings by the name of a nested model, a layer, a parameter or a PyTorch module. The narrowest counts."""
     layers, parameters = network.wiring.by_name, network.named_parameters()
     groups = {}
     for name in settings:
-        if name in layers and layers[name].all_parameters():
-            groups[name] = layers[name].all_parameters()
-        elif name in parameters:
-            groups[name] = [parameters[name].parameter]
-        else:
+        by_path = [each.parameter for path, each in parameters.items() if f"{path}.".startswith(f"{name}.")]
+        groups[name] = list(dict.fromkeys([*(layers[name].all_parameters() if name in layers else ()), *by_path]))
+        if not groups[name]:
             known = _listed(name for name, layer in layers.items() if layer.all_parameters())
             raise ValueError(f"{what} names {name!r}, but the layers and models that have weights are: {known}.")
     widest_first = sorted(groups, key=lambda name: -len(groups[name]))

@@ -185,6 +185,14 @@ def test_text_labels_with_gaps_keep_their_loss_in_files_and_code(tmp_path):
     assert_same_run(names["run"], run)
 
 
+def test_no_byte_is_taken_for_a_negative_ignored_label():
+    model, y = nbnn.Sequential([nbnn.Input((6, 3)), L.Dense(200)], seed=0), np.full((14, 6), 156, np.uint8)
+
+    found = model.evaluate(X, y, loss="cross_entropy(ignore_class=-100)")
+
+    assert found == pytest.approx(model.evaluate(X, y, loss="cross_entropy"))
+
+
 def test_a_batch_whose_labels_are_all_ignored_teaches_nothing():
     model = tagger()
     run = model.fit(

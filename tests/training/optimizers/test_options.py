@@ -86,6 +86,17 @@ def test_rates_by_layer_and_a_global_norm_are_pytorchs_groups_and_clipping(devic
     assert_weights(ours, [each.detach().numpy() for each in weights])
 
 
+def test_the_parts_of_an_imported_module_go_by_their_paths():
+    inner = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.LayerNorm(4))
+    ours = nbnn.from_torch(torch.nn.Sequential(inner, torch.nn.Linear(4, 2)), X[:2])
+    before, optimizer = ours.state_dict(), SGD(0.1, rate_factors={"0": 0, "0.1.bias": 1}, use_ema=True)
+
+    ours.fit(X, Y, loss="mse", optimizer=optimizer)
+
+    changed = [name for name, each in ours.state_dict().items() if not torch.equal(each, before[name])]
+    assert changed == ["0.1.bias", "1.weight", "1.bias"]
+
+
 def test_the_limit_of_a_norm_is_on_the_rescaled_gradient():
     assert weight_of(walk(optimizer=SGD(1, rescale_grad=10, clipnorm=2), epochs=1).model) == pytest.approx(6)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from nbnn.optimizers import SGD, Adam
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -164,6 +165,20 @@ def test_a_group_shares_the_weights_of_models_with_equal_names_and_is_saved_whol
     assert second.name == "mine"
     assert_array_equal(loaded["student"].predict(X), classifier(0).predict(X))
     assert_array_equal(loaded["teacher"].predict(X), second.predict(X))
+
+
+def test_imported_models_may_have_the_same_names_for_their_weights(tmp_path):
+    modules = {name: torch.nn.Sequential(torch.nn.Linear(4, 3)) for name in ("student", "teacher")}
+    both = nbnn.group(**{name: nbnn.from_torch(each, X[:2]) for name, each in modules.items()})
+
+    def imitate(step, x):
+        step.minimize((step["student"](x) - step["teacher"](x)) ** 2, step["student"])
+
+    (run := both.fit(X, train_step=imitate, epochs=2)).save(tmp_path / "run")
+
+    assert_same_run(nbnn.resume(tmp_path / "run", X, train_step=imitate), run)
+    assert list(both.get_params()) == list(both.state_dict()) == list(torch.nn.ModuleDict(modules).state_dict())
+    assert list(both["student"].state_dict()) == ["0.weight", "0.bias"]
 
 
 def stale(step, x, y):
