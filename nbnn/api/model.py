@@ -20,6 +20,7 @@ from nbnn.api.explanations.activation_maps import activation_maps
 from nbnn.api.explanations.column_shares import ColumnShares, column_shares
 from nbnn.api.explanations.rows import background_from
 from nbnn.api.explanations.subject import Subject
+from nbnn.api.keras_habits import ADAM, KerasHabits, figures, is_verbose, refuse_keras_name, refuse_keras_objects
 from nbnn.api.likely_losses import likely_losses
 from nbnn.api.packed_models import pack_model
 from nbnn.api.peeks import peek_weights
@@ -27,7 +28,7 @@ from nbnn.api.probabilities import Probabilities
 from nbnn.api.rate_search import STEPS, RateSearch, search_for
 from nbnn.api.run import Callback, Run, runs_using
 from nbnn.api.run_data import opened
-from nbnn.api.runnable import Runnable
+from nbnn.api.scores import Scores
 from nbnn.api.summary import summary_of
 from nbnn.api.weight_assignment import Names, set_dict
 from nbnn.api.weights import Preview, load_weights, preview_weights, save_weights, undo_load
@@ -43,7 +44,6 @@ from nbnn.data.tables import encoded_inputs, takers_of
 from nbnn.errors import FormatError, ShapeError
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.file_objects import File
-from nbnn.formats.keras import weights as keras_weights
 from nbnn.formats.mxnet.export.exporter import write_checkpoint
 from nbnn.formats.native.code import write_code
 from nbnn.formats.native.config.catalogue import ModelKinds
@@ -79,7 +79,7 @@ from nbnn.training.run.changes import Change
 from nbnn.training.settings import checked_count
 
 
-class Model(Editable, Runnable):
+class Model(Editable, KerasHabits):
     """The layers between some inputs and some outputs.
 
     `seed` decides the first weights. `device` is "auto", "cpu", "cuda" or "reference".
@@ -123,8 +123,11 @@ class Model(Editable, Runnable):
         arrays = zip(self.input_names, joined(self._input_parts(opened(self, Parts(x)), None)), types, strict=True)
         return {name: array.astype(INT32 if dtype == TEXT else dtype) for name, array, dtype in arrays}
 
-    def predict(self, x: Any, batch_size: int | None = None) -> Any:
-        """The output for each row of `x`, or a list of outputs. `x` is what `fit` takes, a source of batches too."""
+    def predict(self, x: Any, batch_size: int | None = None, verbose: int | str = "auto") -> Any:
+        """The output for each row of `x`, or a list of outputs. `x` is what `fit` takes, a source of batches too.
+
+        It prints nothing, whatever `verbose` is.
+        """
         predictor, narrow = self._ready_predictor(), narrowed(x)
         if batch_size is None and (y := predictor.again(narrow)) is not None:
             return y
@@ -174,8 +177,14 @@ class Model(Editable, Runnable):
         sample_weight: Any = None,
         pos_label: Any = None,
         batch_size: int | None = None,
-    ) -> dict[str, float]:
-        """The loss and the metrics over all rows. By default they are those of the last `fit`."""
+        verbose: int | str = "auto",
+        return_dict: bool = True,
+    ) -> Scores:
+        """The loss and the metrics over all rows, as a dict. By default they are those of the last `fit` or `compile`.
+
+        `loss, accuracy = model.evaluate(x, y)` works too, whatever `return_dict` is. `verbose=1` or 2 prints them.
+        """
+        refuse_keras_objects(locals())
         predictor, size = self._ready_predictor(), _checked_batch(batch_size)
         measures, last = Measures(loss, metrics, loss_weights, pos_label), self._measures
         if loss is None and last.loss is not None:
@@ -183,7 +192,10 @@ class Model(Editable, Runnable):
         elif loss is None and (y is not None or not inference_trace(self)[0].losses):
             likely = json.dumps(one_or_list(likely_losses(self, y)))
             raise ValueError(f"This model has not been fitted, so evaluate needs a loss, such as loss={likely}.")
-        return evaluated(predictor.network, predictor.inference, Parts(x, y, sample_weight), measures, size)
+        values = evaluated(predictor.network, predictor.inference, Parts(x, y, sample_weight), measures, size)
+        if is_verbose(verbose):
+            print(figures(values))
+        return Scores(values, is_ordered=len(self.outputs) == 1)
 
     @notes_arguments
     def fit(
@@ -192,7 +204,7 @@ class Model(Editable, Runnable):
         y: Any = None,
         *,
         loss: Any = None,
-        optimizer: str | optimizers.Optimizer | Mapping[str, str | optimizers.Optimizer] = "adam",
+        optimizer: str | optimizers.Optimizer | Mapping[str, str | optimizers.Optimizer] = ADAM,
         train_step: Callable[..., Any] | None = None,
         epochs: int | None = None,
         steps: int | None = None,
@@ -210,6 +222,7 @@ class Model(Editable, Runnable):
         changes: Mapping[int, Mapping[str, Any]] | Sequence[Change] | None = None,
         seed: int | None = None,
         name: str | None = None,
+        verbose: int | str = "auto",
     ) -> Run:
         """Check and copy the data, start training in the background, and return the run.
 
@@ -222,8 +235,9 @@ class Model(Editable, Runnable):
         `pos_label` is the one of two classes that precision, recall and F1 are about.
         `scale_targets=False` drops the note on targets that need a `TargetScaling`, and True insists on that layer.
         `seed` decides the order of the rows and the dropout; by default it follows from the model's seed and weights.
+        `verbose=1` or 2 prints a line for each epoch. `compile` sets defaults for the optimizer, loss and metrics.
         """
-        return Run(self, fit_setup.prepare(self, locals())).launch()
+        return Run(self, fit_setup.prepare(self, self._with_compiled(locals()))).launch()
 
     def find_learning_rate(self, x: Any, y: Any = None, *, steps: int = STEPS, **arguments: Any) -> RateSearch:
         """Train copies for `steps` steps at each of about ten rates. The result has the `rate` to use, and a curve.
@@ -234,7 +248,9 @@ class Model(Editable, Runnable):
         if unknown := [name for name in arguments if name not in usual]:
             raise TypeError(f"find_learning_rate takes the arguments of fit, which has no {unknown[0]!r}.")
         own = {"x": x, "y": y, "steps": steps, "epochs": None, "callbacks": None, "changes": None, "name": "a trial"}
-        return search_for(fit_setup.prepare(self.clone(), usual | arguments | own).recipe, self.device, steps)
+        return search_for(
+            fit_setup.prepare(self.clone(), self._with_compiled(usual | arguments) | own).recipe, self.device, steps
+        )
 
     @notes_arguments
     def trainer(self, x: Any, y: Any, **arguments: Any) -> Any:
@@ -254,6 +270,7 @@ class Model(Editable, Runnable):
 
     def save(self, path: File) -> None:
         """Write the whole model as a `.nbnn` file, for `load`. `path` may be an open file."""
+        refuse_keras_name(path)
         settle(self.all_parameters(), write=False)
         with self._writing("was not saved") as model:
             if self.inputs:
@@ -294,15 +311,6 @@ class Model(Editable, Runnable):
         A PyTorch `state_dict()` is matched as `load_params` matches a file.
         """
         set_dict(self, params, partial, names)
-
-    def get_weights(self) -> list[Array]:
-        """Copies of the parameters, in the order and the layouts that the same model has in Keras."""
-        return keras_weights.get_weights(self)
-
-    def set_weights(self, weights: Sequence[Any]) -> None:
-        """Set every parameter from a list like that of `get_weights`, here or in Keras, or change nothing."""
-        self._require_inputs()
-        keras_weights.set_weights(keras_weights.weighted_layers(self), weights)
 
     def load_params(self, path: FilePath, *, partial: bool = False, names: Names = None) -> None:
         """Set every parameter from a file of weights, with its vocabularies, columns and classes, or change nothing.

@@ -32,3 +32,5 @@ find_fixes = Hook[list[Fix]]()
 """`inspection.fixes.find_fixes`, for `ShapeError.fixes`."""
 layer_config = Hook[dict[str, Any]]()
 """`formats.native.config.writer.write_entry`, for `Layer.to_config`."""
+get_weights, set_weights = Hook[list[Any]](), Hook[None]()
+"""Those of `formats.keras.weights`."""

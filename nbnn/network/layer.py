@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 from nbnn.display import Displayable
 from nbnn.errors import ShapeError
 from nbnn.events import Signal
-from nbnn.graph.node import Node, made_by
+from nbnn.graph.node import Array, Node, made_by
 from nbnn.graph.operators import Comparison, as_operand
 from nbnn.network import hooks, layouts, masks, sublayers
 from nbnn.network.declaration import LayerType, parameters_of
@@ -151,6 +151,14 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
     def to_config(self) -> dict[str, Any]:
         """Its class and settings as plain JSON data: one of the layers that `from_config` takes."""
         return hooks.layer_config(self)
+
+    def get_weights(self) -> list[Array]:
+        """Copies of the parameters, in the order and the layouts that the same layer or model has in Keras."""
+        return hooks.get_weights(self)
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        """Set every parameter from a list like that of `get_weights`, here or in Keras, or change nothing."""
+        hooks.set_weights(self, weights)
 
     def all_layers(self) -> list[Layer]:
         """Itself, and every layer inside it."""

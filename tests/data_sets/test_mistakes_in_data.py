@@ -53,7 +53,7 @@ def with_entry(array, place, value, dtype=None):
         ({"loss": "crossentropy"}, ValueError, "Choose from: cross_entropy"),
         ({"loss": lambda y_true, y_pred: 1.0}, TypeError, "must return the result of nbnn.ops"),
         ({"loss": lambda y_true, y_pred: y_true - y_pred}, ShapeError, '"scores".* cannot broadcast'),
-        ({"metrics": ["acc"]}, ValueError, "Choose from: accuracy"),
+        ({"metrics": ["hits"]}, ValueError, "Choose from: accuracy"),
         ({"metrics": ["mae"]}, ShapeError, 'its own shape for the metric "mae"'),
         ({"metrics": ["accuracy", "accuracy"]}, ValueError, 'named "accuracy"'),
         ({"callbacks": ["early"]}, TypeError, "callbacks"),

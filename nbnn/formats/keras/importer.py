@@ -14,7 +14,7 @@ from nbnn.formats.keras.flows import Flow, Held, joint
 from nbnn.formats.keras.operations import OPERATIONS
 from nbnn.formats.keras.order import by_depth
 from nbnn.formats.keras.versions import Version
-from nbnn.formats.keras.weights import set_weights, weighted_layers
+from nbnn.formats.keras.weights import weighted_layers
 from nbnn.graph.shapes import is_known
 from nbnn.memory import rationed
 from nbnn.network.inputs import TEXT
@@ -320,4 +320,4 @@ def _load(layer: Layer, spec: Spec) -> None:
     if isinstance(layer, L.Normalization) and len(arrays) == 3:
         arrays[1] = nonzero(arrays[1])
     with blamed_on_file(f'the weights of "{spec.name}" do not fit. '):
-        set_weights([layer], arrays)
+        layer.set_weights(arrays)

@@ -15,6 +15,7 @@ from nbnn.graph.shapes import Shape
 from nbnn.layers.image.convolution import DepthwiseConvolution, SeparableConvolution
 from nbnn.layers.keras import joints
 from nbnn.layers.sequence.recurrent import Recurrent
+from nbnn.network import hooks
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
 from nbnn.network.parameter import settle
@@ -125,19 +126,32 @@ def _shape_in_keras(owner: Layer, kind: Layer, role: str, shape: Shape) -> Shape
     return () if isinstance(kind, L.Normalization) and kind.axis in (None, ()) else shape
 
 
-def get_weights(network: Network) -> list[Array]:
-    settle(network.all_parameters(), write=False)
-    network.initialize()
-    return [piece.read() for layer in weighted_layers(network) for piece in pieces_of(layer)]
+def _layers_in(layer: Layer) -> list[Layer]:
+    if not isinstance(layer, Network):
+        return [layer]
+    layer._require_inputs()
+    return weighted_layers(layer)
 
 
-def set_weights(layers: Sequence[Layer], weights: Any) -> None:
-    """Set all of the layers' parameters, or none."""
-    pieces = [piece for layer in layers for piece in pieces_of(layer)]
+@hooks.get_weights.provided
+def get_weights(layer: Layer) -> list[Array]:
+    settle(layer.all_parameters(), write=False)
+    if isinstance(model := layer if layer.is_model else layer.naming_model, Network):
+        model.initialize()
+    if any(each.value is None for each in layer.all_parameters()):
+        raise ValueError(f'"{layer.name}" has no weights yet. They follow from the seed of a model, so put it in one.')
+    return [piece.read() for each in _layers_in(layer) for piece in pieces_of(each)]
+
+
+@hooks.set_weights.provided
+def set_weights(layer: Layer, weights: Any) -> None:
+    pieces = [piece for each in _layers_in(layer) for piece in pieces_of(each)]
     if not isinstance(weights, list | tuple):
         raise TypeError(
             f"set_weights takes a list of arrays, but got {type(weights).__name__}. set_params takes a dict."
         )
+    if weights and not (layer.calls or layer.is_model):
+        raise ShapeError(f"{layer.title} has no weights until it is connected. Call it on a tensor first.")
     if len(weights) != len(pieces):
         raise ShapeError(f"It takes {len(pieces)} arrays of weights, as get_weights gives, but got {len(weights)}.")
     arrays = [
@@ -150,11 +164,11 @@ def set_weights(layers: Sequence[Layer], weights: Any) -> None:
             node = piece.layer.own_parameters[role].node
             values[piece.layer][role] = np.zeros(node.shape, node.dtype)
         piece.write(array, values[piece.layer])
-    settle([each for layer in layers for each in layer.own_parameters.values()], write=True)
-    for layer, by_role in values.items():
+    settle(layer.all_parameters(), write=True)
+    for owner, by_role in values.items():
         for role, value in by_role.items():
-            layer.own_parameters[role].value = value
-        layer.params_were_set(set(by_role))
+            owner.own_parameters[role].value = value
+        owner.params_were_set(set(by_role))
 
 
 def _checked(piece: Piece, array: Array, place: int) -> Array:

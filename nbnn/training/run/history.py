@@ -1,7 +1,7 @@
 """A run's curves, as users get them."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
@@ -33,6 +33,10 @@ class History(dict[str, Array]):
 
     def __missing__(self, name: str) -> Array:
         return self._with_unit[name]
+
+    @property
+    def history(self) -> NoReturn:
+        raise AttributeError('The run has the curves: run = model.fit(...), and then run.history["loss"].')
 
     def get(self, name: str, default: Any = None) -> Any:
         return super().get(name, self._with_unit.get(name, default))
