@@ -80,11 +80,16 @@ def _blown_up(run: Evidence) -> Verdict | None:
     else:
         is_beyond_start = now > 2 * max(first, run.guess.loss)
         has_lost_progress = lowest < run.guess.loss / 2 and now > max(3 * lowest, (run.guess.loss + lowest) / 2)
-    if not (is_beyond_start or has_lost_progress):
+    if is_beyond_start or has_lost_progress:
+        text = (
+            f"The loss has blown up, from {figure(min(first, lowest) if is_beyond_start else lowest)} to {figure(now)}."
+        )
+    elif run.guess and now > run.guess.loss / 2 and (peak := run.levels.max()) > 3 * max(first, run.guess.loss):
+        text = f"The loss has blown up to {figure(peak)}, and come back only to {figure(now)}."
+    else:
         return None
-    was = min(first, lowest) if is_beyond_start else lowest
     against = "" if run.guess is None else f" A constant guess has {_about(run.guess, run.guess.loss)}."
-    return Verdict("blown_up", f"The loss has blown up, from {figure(was)} to {figure(now)}.{against}", "retry")
+    return Verdict("blown_up", text + against, "retry")
 
 
 def _no_better(run: Evidence) -> Verdict | None:

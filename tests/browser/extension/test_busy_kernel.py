@@ -12,7 +12,7 @@ sweep
 """
 CELLS = {
     "run": MODEL + endless_run("first"),
-    "evaluate": 'print("waiting")\nmodel.evaluate(x, y).keys()',
+    "evaluate": 'print("waiting")\nmodel.evaluate(x, y)\nmodel.reset()',
     "sweep": SWEEP,
     "winner": 'print("waiting")\nsweep.best_settings',
     "useless": 'model.fit(x, y, loss="cross_entropy", optimizer=nbnn.optimizers.Adam(1e3), name="wild").wait();',
