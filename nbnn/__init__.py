@@ -25,7 +25,7 @@ from nbnn.module.module import Module
 from nbnn.module.parameter_store import ParameterStore
 from nbnn.network import initializers, regularizers
 from nbnn.network.tensor import Tensor
-from nbnn.sweeps.sweep import Sweep
+from nbnn.sweeps.sweep import Sweep, active_sweeps
 from nbnn.sweeps.sweep_setup import sweep
 from nbnn.training import losses
 from nbnn.training.optimizers import optimizers, schedules
@@ -77,6 +77,7 @@ __all__ = [
     "Sweep",
     "Tensor",
     "TrainingError",
+    "active_sweeps",
     "callbacks",
     "compare",
     "doctor",
