@@ -1,4 +1,4 @@
-"""Times one contender's training step on a GPU, in true float32, with the data on the device.
+"""Times one contender's training step on a GPU, with the data on the device.
 
 scripts/gpu_report.py starts one process for each. A process compiles, prints "ready", waits for a line of input, and
 only then takes its times, so that all can compile at once and yet each has the GPU to itself. Times go out as JSON.
@@ -14,24 +14,27 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 REHEARSAL = bool(os.environ.get("NBNN_REHEARSAL"))
-SECONDS = 0.05 if REHEARSAL else 0.3
+SECONDS = 0.05 if REHEARSAL else 0.2
 Measure = Callable[[], dict[str, float]]
 
 
 def chosen(name: str):
-    from workloads import STANDARD
+    from workloads import LARGE, OTHERS, STANDARD, dense, normalized, residual
 
-    workload = STANDARD[name]
+    workload = (STANDARD | OTHERS | LARGE)[name]
     if REHEARSAL:
         workload = workload._replace(shape=tuple(min(size, 8) for size in workload.shape), batch=2)
+    if REHEARSAL and name == "resnet18":
+        # Its weights alone would take the shim seconds at each step.
+        workload = workload._replace(wire=lambda x: dense(residual(normalized(x, 8, 7, 2), (8, 16), 1), 10))
     return workload, *workload.data()
 
 
 def start_fit(workload, x, y, steps: int):
     import nbnn
 
-    image = nbnn.Input(workload.shape)
-    model = nbnn.Model(image, workload.wire(image), seed=0, device="cuda")
+    given = workload.input()
+    model = nbnn.Model(given, workload.wire(given), seed=0, device="cuda")
     return model.fit(x, y, loss="cross_entropy", batch_size=workload.batch, steps=steps)
 
 
@@ -90,7 +93,7 @@ def through_fit(name: str) -> Measure:
     def measure():
         # Its graphs grow to their full length.
         seconds_a_step(warm, time.sleep, 3 * SECONDS)
-        times = {"nbnn": statistics.median(seconds_a_step(warm, time.sleep, SECONDS) for _ in range(3))}
+        times = {"step": statistics.median(seconds_a_step(warm, time.sleep, SECONDS) for _ in range(3))}
         times["busy"] = seconds_a_step(warm, busy_cell, 4 * SECONDS)
         times["busy from the start"] = seconds_a_step(fresh, busy_cell, 4 * SECONDS)
         for run in (warm, fresh):
@@ -100,29 +103,31 @@ def through_fit(name: str) -> Measure:
     return measure
 
 
-def peer(label: str, work: Callable[[int], object]) -> Measure:
+def peer(work: Callable[[int], object]) -> Measure:
     """`work(n)` makes n steps and waits for them."""
     from timing import seconds_each
 
     work(5)
-    return lambda: {label: statistics.median(seconds_each(work, SECONDS) for _ in range(3))}
+    return lambda: {"step": statistics.median(seconds_each(work, SECONDS) for _ in range(3))}
 
 
-def in_pytorch(name: str, mode: str) -> Measure:
+def in_pytorch(name: str, mode: str, precision: str) -> Measure:
     import torch
     from twin import Twin
 
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    if precision == "float32":
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
     device, (workload, x, y) = "cpu" if REHEARSAL else "cuda", chosen(name)
     twin = Twin(workload.model()).to(device)
+    workload.check_twin(twin.parameter_count())
     optimizer = torch.optim.Adam(twin.parameters(), fused=True, capturable=mode == "graph" and not REHEARSAL)
     inputs, labels = torch.from_numpy(x).to(device), torch.from_numpy(y).to(device)
     order = torch.randperm(len(x), device=device).reshape(-1, workload.batch)
     turn = torch.zeros(1, dtype=torch.int64, device=device)
 
-    def loss_of(images, classes):
-        return torch.nn.functional.cross_entropy(twin(images), classes)
+    def loss_of(givens, classes):
+        return torch.nn.functional.cross_entropy(twin(givens), classes)
 
     if mode == "reduce-overhead":
         loss_of = torch.compile(loss_of, mode=mode) if not REHEARSAL else torch.compile(loss_of, backend="aot_eager")
@@ -150,7 +155,7 @@ def in_pytorch(name: str, mode: str) -> Measure:
             step_on(batches[step % len(batches)])
         getattr(torch, device).synchronize()
 
-    return peer(f"torch {mode}", work)
+    return peer(work)
 
 
 def _captured(step: Callable[[], None]) -> Callable[[], None]:
@@ -167,17 +172,19 @@ def _captured(step: Callable[[], None]) -> Callable[[], None]:
     return graph.replay
 
 
-def in_jax(name: str, mode: str) -> Measure:
+def in_jax(name: str, mode: str, precision: str) -> Measure:
     import jax
     from jax_twin import JaxTwin
 
-    jax.config.update("jax_default_matmul_precision", "highest")
+    if precision == "float32":
+        jax.config.update("jax_default_matmul_precision", "highest")
     if jax.default_backend() != "gpu" and not REHEARSAL:
         sys.exit("JAX finds no GPU.")
     workload, x, y = chosen(name)
     twin, x, y = JaxTwin(workload.model()), jax.device_put(x), jax.device_put(y.astype("int32"))
+    workload.check_twin(sum(each.size for each in jax.tree.leaves(twin.state[0])))
     fit = twin.fit if mode == "step" else twin.fit_in_one_loop
-    return peer(f"jax {mode}", lambda steps: fit(x, y, workload.batch, steps))
+    return peer(lambda steps: fit(x, y, workload.batch, steps))
 
 
 CONTENDERS = {"first": first_step, "nbnn": through_fit, "torch": in_pytorch, "jax": in_jax}
@@ -186,7 +193,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload")
     parser.add_argument("contender", choices=CONTENDERS)
-    parser.add_argument("mode", nargs="*", help="torch: eager, reduce-overhead or graph; jax: step or loop")
+    modes = "torch: eager, reduce-overhead or graph; jax: step or loop. Then float32, or default, which allows TF32"
+    parser.add_argument("mode", nargs="*", help=modes)
     given = parser.parse_args()
     measure = CONTENDERS[given.contender](given.workload, *given.mode)
     print("ready", flush=True)

@@ -1,4 +1,4 @@
-"""Says what a GPU's figures were taken on, and fails if the GPU cannot be used."""
+"""Says what a GPU's figures were taken on and whether it computes rightly, and fails if the GPU cannot be used."""
 
 from importlib import metadata
 
@@ -6,7 +6,7 @@ import nbnn
 from nbnn.backends.selection import choose
 
 if __name__ == "__main__":
-    nbnn.doctor()
+    nbnn.doctor(gpu=True)
     packages = {f"{each.name} {each.version}" for each in metadata.distributions()}
     print(
         ", ".join(sorted(x for x in packages if x.startswith(("numpy ", "torch ", "jax", "triton ", "nvidia-cudnn"))))

@@ -30,6 +30,15 @@ def _start_of(layer, shape, random):
         case L.BatchNormalization():
             ones, zeros = np.ones(shape[-1], "f"), np.zeros(shape[-1], "f")
             return (ones, zeros), (zeros, ones)
+        case L.LayerNormalization():
+            return (np.ones(shape[-1], "f"), np.zeros(shape[-1], "f")), ()
+        case L.Embedding():
+            return random.standard_normal((layer.input_dim, layer.output_dim), "f"), ()
+        case L.GRU():
+            return [kernel_and_bias(size, 3 * layer.units) for size in (shape[-1], layer.units)], ()
+        case L.MultiHeadAttention():
+            size = layer.num_heads * layer.key_dim
+            return (kernel_and_bias(shape[-1], 3 * size), kernel_and_bias(size, shape[-1])), ()
     return (), ()
 
 
@@ -44,7 +53,29 @@ def _padding(layer, before=(), after=()):
 
 
 def _activated(y, layer):
-    return jax.nn.relu(y) if layer.activation == "relu" else y
+    activations = {"relu": jax.nn.relu, "gelu": partial(jax.nn.gelu, approximate=False), "tanh": jnp.tanh}
+    return activations[layer.activation](y) if layer.activation in activations else y
+
+
+def _affine(x, weights):
+    return x @ weights[0] + weights[1]
+
+
+def _gru(layer, weights, x):
+    def turn(state, given):
+        new, old = (jnp.split(each, 3, -1) for each in (given, _affine(state, weights[1])))
+        reset, update = (jax.nn.sigmoid(new[gate] + old[gate]) for gate in (0, 1))
+        state = update * state + (1 - update) * jnp.tanh(new[2] + reset * old[2])
+        return state, state
+
+    last, states = lax.scan(turn, jnp.zeros((len(x), layer.units)), _affine(x, weights[0]).swapaxes(0, 1))
+    return states.swapaxes(0, 1) if layer.return_sequences else last
+
+
+def _self_attention(layer, weights, x):
+    heads = jnp.split(_affine(x, weights[0]).reshape(*x.shape[:2], -1, layer.key_dim), 3, 2)
+    mixed = jax.nn.dot_product_attention(*heads, is_causal=layer.use_causal_mask)
+    return _affine(mixed.reshape(*x.shape[:2], -1), weights[1])
 
 
 def _normalized(layer, weights, averages, x, training):
@@ -59,7 +90,7 @@ def _apply(layer, weights, inputs, key):
     x = inputs[0]
     match layer:
         case L.Dense():
-            return _activated(x @ weights[0] + weights[1], layer)
+            return _activated(_affine(x, weights), layer)
         case L.Conv2D():
             options = {"dimension_numbers": ("NHWC", "HWIO", "NHWC"), "feature_group_count": layer.groups}
             y = lax.conv_general_dilated(x, weights[0], _pair(layer.strides), _padding(layer), **options)
@@ -69,6 +100,16 @@ def _apply(layer, weights, inputs, key):
             return lax.reduce_window(x, -np.inf, lax.max, window, strides, _padding(layer, [(0, 0)], [(0, 0)]))
         case L.GlobalAveragePooling2D():
             return x.mean((1, 2))
+        case L.GlobalAveragePooling1D():
+            return x.mean(1)
+        case L.LayerNormalization():
+            return jax.nn.standardize(x, epsilon=layer.epsilon) * weights[0] + weights[1]
+        case L.Embedding():
+            return weights[x]
+        case L.GRU():
+            return _gru(layer, weights, x)
+        case L.MultiHeadAttention():
+            return _self_attention(layer, weights, x)
         case L.ReLU():
             return jax.nn.relu(x)
         case L.Dropout():

@@ -1,7 +1,7 @@
 """Runs the GPU tests and then the benchmark, within ten minutes, and writes one report as it goes.
 
-It needs CuPy, PyTorch, JAX and pytest, and no installed nbnn. Each part has processes and a time of its own, so a hang
-or a CUDA error that sticks costs one part. Time that a part does not use goes to the next.
+It needs no installed nbnn. The most telling parts come first. Each has processes and a time of its own, so a hang or a
+CUDA error that sticks costs one part. Time that a part does not use goes to the next.
 """
 
 import argparse
@@ -16,15 +16,23 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CORES = len(os.sched_getaffinity(0))
 CORPUS = ["tests/formats/mxnet/test_corpus.py", "tests/formats/mxnet/test_against_mxnet.py"]
-# The speeds to reach, as multiples of the fastest peer's and of PyTorch eager's.
-TARGETS = {"tabular": (2, 5), "mlp": (2, 5), "lenet": (2, 5), "convnet": (1.5, 5), "resnet20": (1.5, 0)}
+# Modules, with the packages that bring them. nbnn's other dependencies only serve tests that are skipped without them.
+NEEDED = {"cupy": "CuPy", "cuda.bindings": "cuda-bindings", "ml_dtypes": "ml-dtypes"}
+NEEDED |= {name: name for name in ("numpy", "psutil", "pytest")}
+# The speeds to reach in float32, as multiples of the fastest peer's and of PyTorch eager's. 0 is no target.
+TARGETS = {"mlp": (2, 5), "convnet": (1.5, 5), "transformer": (1.5, 0), "resnet18": (0, 0), "gru": (0, 0)}
+TARGETS |= {"tabular": (2, 5), "lenet": (2, 5), "resnet20": (1.5, 0)}
+FIRST_STEP_WORKLOADS = ["tabular", "mlp", "lenet", "convnet", "resnet20"]
 FIRST_STEP_SECONDS, BUSY_SHARE = 2, 0.9
 PEERS = ["torch eager", "torch reduce-overhead", "torch graph", "jax step", "jax loop"]
+PRECISIONS = {"float32": "Peers in float32 without TF32, as nbnn is:", "default": "Peers at their defaults, with TF32:"}
+CONTENDERS = ["nbnn", *(f"{peer} {precision}" for precision in PRECISIONS for peer in PEERS)]
 SECONDS_TO_MEASURE = 15
 MOST_FAILURES_SHOWN = 8
 
@@ -97,7 +105,8 @@ def quoted(text: str, lines: int = 15) -> list[str]:
 def machine(deadline: float) -> Result:
     with Process("benchmarks/gpu_machine.py") as process:
         process.wait(deadline)
-        return "passed" if process.status == 0 else "FAILED", quoted(process.output, 40)
+        passes = process.status == 0 and "FAILED" not in process.output
+        return "passed" if passes else "INCOMPLETE" if process.status is None else "FAILED", quoted(process.output, 60)
 
 
 def run_tests(deadline: float, arguments: Sequence[str], shares: Sequence[str] = ("0/1",), under=()) -> Result:
@@ -158,14 +167,18 @@ def sanitizer(deadline: float) -> Result:
     for place, tool in enumerate(tools):
         own_deadline = time.monotonic() + (deadline - time.monotonic()) / (len(tools) - place)
         under = [program, "--tool", tool, "--error-exitcode", "99"]
-        verdict, found = run_tests(own_deadline, ["tests/backends/cuda/test_schedule.py"], under=under)
+        verdict, found = run_tests(
+            own_deadline,
+            ["tests/backends/cuda/test_self_check.py", "tests/backends/cuda/test_schedule.py"],
+            under=under,
+        )
         verdicts.append(verdict)
         lines += [f"{tool}: {found[0]}", *found[1:]]
     return worst(verdicts), lines
 
 
 def worst(verdicts: Sequence[str]) -> str:
-    return min(verdicts, key=["FAILED", "INCOMPLETE", "MISSED", "passed"].index)
+    return min(verdicts, default="INCOMPLETE", key=["FAILED", "INCOMPLETE", "MISSED", "passed"].index)
 
 
 def row(*cells: object) -> str:
@@ -178,7 +191,7 @@ def head(*titles: str) -> list[str]:
 
 def first_steps(deadline: float) -> Result:
     verdicts, table, notes = [], head("workload", "import to first step, s"), []
-    for name in TARGETS:
+    for name in filter(TARGETS.__contains__, FIRST_STEP_WORKLOADS):
         with tempfile.TemporaryDirectory() as cache:
             cold = {"CUPY_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
             with Process("benchmarks/gpu.py", name, "first", **cold) as process:
@@ -190,74 +203,77 @@ def first_steps(deadline: float) -> Result:
     return worst(verdicts), [intro, "", *table, "", *notes]
 
 
-def measured(names: Sequence[str], deadline: float, notes: list[str]) -> dict[str, dict[str, float]]:
+def measured(names: Sequence[str], deadline: float, notes: list[str]) -> dict[tuple[str, str], dict[str, float]]:
     """All contenders compile at once, and then take turns on the GPU."""
-    times: dict[str, dict[str, float]] = {name: {} for name in names}
+    times = {}
     with ExitStack() as stack:
         waiting = {
             (name, contender): stack.enter_context(Process("benchmarks/gpu.py", name, *contender.split()))
+            for contender in CONTENDERS
             for name in names
-            for contender in ["nbnn", *PEERS]
         }
-        compiled_by = max(deadline - 3 * len(waiting), (time.monotonic() + deadline) / 2)
+        compiled_by = max(deadline - 1.5 * len(waiting), (time.monotonic() + deadline) / 2)
         for (name, contender), process in list(waiting.items()):
             if process.wait(compiled_by, "ready") is None:
                 notes += waiting.pop((name, contender)).trouble(f"{name}, {contender},")
                 process.end()
         for (name, contender), process in waiting.items():
-            times[name] |= (found := process.times(deadline))
-            notes += [] if found else process.trouble(f"{name}, {contender},")
+            if found := process.times(deadline):
+                times[name, contender] = found
+            else:
+                notes += process.trouble(f"{name}, {contender},")
             process.end()
     return times
 
 
 def speed(deadline: float) -> Result:
-    names, together, times, notes = list(TARGETS), max(1, CORES // 3), {}, []
+    names, together, times, notes = list(TARGETS), max(1, CORES // 4), {}, []
     for first in range(0, len(names), together):
         share = min(1, together / (len(names) - first))
         times |= measured(names[first:][:together], time.monotonic() + share * (deadline - time.monotonic()), notes)
-    steps = head("workload", "nbnn", *PEERS)
-    ratios = head(
-        "workload", "x the fastest peer", "x PyTorch eager", "kept beside a busy cell", "the same, from step 1"
-    )
-    verdicts = []
-    for name, found in times.items():
-        steps.append(row(name, *(f"{found[x] * 1e6:,.1f}" if x in found else "-" for x in ["nbnn", *PEERS])))
-        verdicts.append("passed" if found.keys() >= {"nbnn", *PEERS} else "INCOMPLETE")
-        if ours := found.get("nbnn"):
-            fastest = min((found[x] for x in PEERS if x in found), default=0)
-            figures = [fastest / ours, found.get(PEERS[0], 0) / ours]
-            figures += [ours / found["busy"], ours / found["busy from the start"]]
-            pairs = list(zip(figures, [*TARGETS[name], BUSY_SHARE, BUSY_SHARE], strict=True))
+    verdict, lines = speed_tables(times)
+    return verdict, [*lines, "", *notes]
+
+
+def speed_tables(times: dict[tuple[str, str], dict[str, float]]) -> Result:
+    steps = {key: found["step"] for key, found in times.items()}
+    peers = ["x the fastest peer", "x PyTorch eager", "x the fastest peer at its defaults"]
+    lines = ["A step of cross-entropy and Adam, with the data on the device. Targets are in brackets.", ""]
+    lines += head("workload", *peers, "kept beside a busy cell", "the same, from step 1")
+    verdicts = ["passed" if len(steps) == len(TARGETS) * len(CONTENDERS) else "INCOMPLETE"]
+    for name in TARGETS:
+        if ours := times.get((name, "nbnn")):
+            matched, usual = (
+                min(filter(None, (steps.get((name, f"{x} {each}")) for x in PEERS)), default=0) for each in PRECISIONS
+            )
+            figures = [each / ours["step"] for each in (matched, steps.get((name, f"{PEERS[0]} float32"), 0), usual)]
+            figures += [ours["step"] / ours[each] for each in ("busy", "busy from the start")]
+            pairs = list(zip(figures, [*TARGETS[name], 0, BUSY_SHARE, BUSY_SHARE], strict=True))
             verdicts += ["MISSED" for figure, target in pairs if figure < target]
-            ratios.append(row(name, *(f"{x:.2f} ({target or 'none'})" if x else "-" for x, target in pairs)))
-    intro = "Microseconds for a step of cross-entropy and Adam, in float32 without TF32, with the data on the device."
-    return worst(verdicts), [intro, "", *steps, "", "With the targets in brackets:", "", *ratios, "", *notes]
+            lines.append(row(name, *(f"{x:.2f}" + f" ({target})" * bool(target) if x else "-" for x, target in pairs)))
+    for precision, title in PRECISIONS.items():
+        lines += ["", f"Microseconds. {title}", "", *head("workload", "nbnn", *PEERS)]
+        for name in TARGETS:
+            found = (steps.get((name, each)) for each in ["nbnn", *(f"{peer} {precision}" for peer in PEERS)])
+            lines.append(row(name, *(f"{each * 1e6:,.1f}" if each else "-" for each in found)))
+    return worst(verdicts), lines
 
 
 CUDA_TESTS = "tests/backends/cuda"
 SHARING = f"{CUDA_TESTS}/test_sharing.py"
+REPEATS = [f"{CUDA_TESTS}/test_host.py", f"{CUDA_TESTS}/test_kernels.py", SHARING, "-k", "replay or bit_for_bit"]
 # The title of each part, its share of 570 seconds, and its work.
 PARTS: dict[str, tuple[str, int, Callable[[float], Result]]] = {
-    "machine": ("The machine", 25, machine),
-    "suite": ("The suite on the GPU", 100, suite),
-    "corpus": ("The MXNet corpus", 35, corpus),
-    "sanitizer": ("compute-sanitizer", 60, sanitizer),
-    "replay": (
-        "Graph replay against plain launches",
-        12,
-        tests(f"{CUDA_TESTS}/test_host.py", "-k", "replay or threads"),
-    ),
-    "repeats": (
-        "Runs repeat bit for bit",
-        15,
-        tests(f"{CUDA_TESTS}/test_kernels.py", SHARING, "-k", "bit_for_bit"),
-    ),
+    "machine": ("The machine, each form of kernel, and four training steps", 30, machine),
     "beside": ("A run beside the user's CuPy and PyTorch", 25, tests(SHARING, "-k", "beside")),
-    "arrays": ("CuPy and DLPack arrays go in", 20, tests(SHARING, "-k", "arrays")),
-    "memory": ("Out of memory, and a smaller batch", 18, tests(SHARING, "-k", "memory")),
-    "speed": ("Speed beside PyTorch and JAX, and beside a busy cell", 225, speed),
-    "first": ("Time to the first step", 35, first_steps),
+    "speed": ("Speed beside PyTorch and JAX, and beside a busy cell", 280, speed),
+    "suite": ("The suite on the GPU", 80, suite),
+    "repeats": ("Replay equals plain launches, and runs repeat bit for bit", 15, tests(*REPEATS)),
+    "memory": ("Out of memory, and a smaller batch", 15, tests(SHARING, "-k", "memory")),
+    "arrays": ("CuPy and DLPack arrays go in", 15, tests(SHARING, "-k", "arrays")),
+    "sanitizer": ("compute-sanitizer", 50, sanitizer),
+    "corpus": ("The MXNet corpus", 30, corpus),
+    "first": ("Time to the first step", 30, first_steps),
 }
 
 
@@ -270,13 +286,22 @@ def results(names: Sequence[str], seconds: float) -> Iterator[tuple[str, float, 
         yield title, time.monotonic() - start, result
 
 
+def is_there(module: str) -> bool:
+    return bool(find_spec(module.partition(".")[0]) and find_spec(module))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("gpu_report.md"))
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--seconds", type=float, default=570, help="the time for all parts together")
     parser.add_argument("--rehearse", action="store_true", help="without a GPU: the CPU shim, CPU peers and tiny sizes")
+    parser.add_argument("--workloads", nargs="+", choices=list(TARGETS), default=list(TARGETS), help="those to time")
     given = parser.parse_args()
+    if missing := [package for module, package in NEEDED.items() if not is_there(module)]:
+        sys.exit(f"The report needs packages that this Python lacks: {', '.join(missing)}.")
+    for name in TARGETS.keys() - given.workloads:
+        del TARGETS[name]
     os.environ |= {"PYTHONPATH": str(ROOT), "NBNN_RUNS": "off", "NBNN_TEST_DEVICE": "cuda", "OMP_NUM_THREADS": "1"}
     os.environ |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     opening = ["# GPU report", ""]

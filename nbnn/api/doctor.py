@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from nbnn.backends import selection
 from nbnn.backends.cuda import driver
 from nbnn.errors import DeviceError
+from nbnn.version import __version__
 
 _EXTENSION = "nbnn-lab"
 # The module that shows each extra to be there, and what it is for.
@@ -20,10 +22,13 @@ _EXTRAS = {
 }
 
 
-def doctor() -> None:
-    """Print what was found: Python, the CPU, the GPU and its check, the JupyterLab extension and the extras."""
-    findings = [("Python", f"{platform.python_version()} on {platform.platform(terse=True)}"), ("CPU", _cpu())]
-    findings += [*_gpu(), ("JupyterLab", _extension())]
+def doctor(*, gpu: bool = False) -> None:
+    """Print what was found: Python, the CPU, the GPU and its check, the JupyterLab extension and the extras.
+
+    With `gpu`, also check every form of kernel on the GPU, and try and time four training steps there.
+    """
+    findings = [("nbnn", __version__), ("Python", f"{platform.python_version()} on {platform.platform(terse=True)}")]
+    findings += [("CPU", _cpu()), *_gpu(gpu), ("JupyterLab", _extension())]
     for extra, (module, purpose) in _EXTRAS.items():
         findings.append((f"{extra} extra", "installed" if find_spec(module) else f"For {purpose}: {_install(extra)}"))
     width = max(len(name) for name, _ in findings)
@@ -41,7 +46,7 @@ def _cpu() -> str:
         return f"llvmlite does not load ({error}). To mend that, {_install()}"
 
 
-def _gpu() -> Iterator[tuple[str, str]]:
+def _gpu(in_full: bool) -> Iterator[tuple[str, str]]:
     try:
         found = driver.find()
     except DeviceError as error:
@@ -56,9 +61,20 @@ def _gpu() -> Iterator[tuple[str, str]]:
         # The next line says what is missing, and which extra brings it.
         pass
     try:
-        yield "GPU", f"{selection.choose('cuda').device.description}, which passed its check"
+        device = selection.choose("cuda").device
+        yield "GPU", f"{device.description}, which passed its check"
+        yield from _trials(device) if in_full else ()
     except DeviceError as error:
         yield "GPU", str(error)
+
+
+def _trials(device: Any) -> Iterator[tuple[str, str]]:
+    from nbnn.backends.cuda import sample_steps
+    from nbnn.backends.cuda.card import Form
+
+    for form in Form:
+        yield form, "passed" if device.allows(form) else f"FAILED: {device.faults[form]}"
+    yield from sample_steps.findings(device)
 
 
 def _extension() -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from nbnn.backends.cuda.card import Card, Form
 from nbnn.backends.cuda.device import CudaDevice
 from nbnn.backends.cuda.gpu import Gpu, GpuMemoryError
-from nbnn.backends.device import Device
+from nbnn.backends.device import Buffer, Device, Executable
 from nbnn.backends.reference import ReferenceDevice
 from nbnn.errors import DeviceError
 from nbnn.graph import ops
@@ -28,26 +28,26 @@ class CheckedDevice(CudaDevice):
 
     def __init__(self, gpu: Gpu) -> None:
         super().__init__(gpu, Card(gpu.multiprocessors, self.allows))
-        self._verdicts: dict[Form, bool] = {}
+        self.faults: dict[Form, str | None] = {}
+        """For each form that has been checked, what went wrong."""
 
     def allows(self, form: Form) -> bool:
-        if form not in self._verdicts:
+        if form not in self.faults:
             try:
-                self._verdicts[form] = self.agrees_with_reference(form)
+                self.faults[form] = None if self.agrees_with_reference(form) else "Its results were wrong."
             except GpuMemoryError:
                 raise
-            except DeviceError:
-                self._verdicts[form] = False
-            if failed := [each for each in Form if self._verdicts.get(each) is False]:
-                self.description = f"{self._gpu.name}, without what failed its check: {', '.join(failed)}"
-        return self._verdicts[form]
+            except DeviceError as error:
+                self.faults[form] = str(error)
+            if failed := [each for each in Form if self.faults.get(each)]:
+                self.description = f"{self._gpu.name} (not used, after a failed check: {', '.join(failed)})"
+        return not self.faults[form]
 
     def agrees_with_reference(self, form: Form | None) -> bool:
         """None stands for the plain forms, which nothing could replace."""
         trial = CudaDevice(self._gpu, trial_card(form, self._card))
         program, runs = trial_program(form), _RUNS_FOR_GRAPHS if form is Form.GRAPHS else 1
-        got, wanted = _results(trial, program, runs), _results(ReferenceDevice(), program, runs)
-        return all(np.abs(got[node] - want).max() <= _TOLERANCE * np.abs(want).max() for node, want in wanted.items())
+        return difference(results_of(trial, program, runs), results_of(ReferenceDevice(), program, runs)) <= _TOLERANCE
 
 
 def trial_card(form: Form | None, card: Card) -> Card:
@@ -108,9 +108,20 @@ def _keeping(*results: Node) -> Program:
     return [Assignment(variable(result.shape), result) for result in results]
 
 
-def _results(device: Device, program: Program, runs: int) -> dict[Node, Array]:
+def load(device: Device, program: Program) -> tuple[Executable, dict[Node, Buffer]]:
+    """With the same random values in its variables each time."""
     random, nodes = np.random.default_rng(0), ancestry([x for each in program for x in (each.target, each.value)])
     variables = [node for node in nodes if isinstance(node.primitive, Variable)]
     buffers = {node: device.upload(np.asarray(random.standard_normal(node.shape), node.dtype)) for node in variables}
-    device.run([(device.compile(program, buffers), runs)])
+    return device.compile(program, buffers), buffers
+
+
+def results_of(device: Device, program: Program, runs: int) -> dict[Node, Array]:
+    executable, buffers = load(device, program)
+    device.run([(executable, runs)])
     return {each.target: buffers[each.target].read() for each in program}
+
+
+def difference(got: dict[Node, Array], wanted: dict[Node, Array]) -> float:
+    """The largest, as a share of its array's largest value. NaN if there is one."""
+    return float(np.max([np.abs(got[node] - want).max() / np.abs(want).max() for node, want in wanted.items()]))

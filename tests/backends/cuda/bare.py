@@ -49,9 +49,10 @@ def _rehearse():
         """It is asked before CuPy is imported."""
         if "llvmlite" not in sys.modules:
             _do_without_llvmlite()
-        from tests.backends.cuda.mock_runtime import mocked_cupy
+        from tests.backends.cuda.mock_runtime import SAMPLES, mocked_cupy, tiny_samples
 
         mocked_cupy()
+        SAMPLES.update(tiny_samples())
         return driver.Driver(13000, (9, 0))
 
     driver.LIBRARY, driver.find = "no-driver", find

@@ -26,6 +26,7 @@ from nbnn.backends.cuda import driver, gpu
 from nbnn.backends.cuda.card import Card
 from nbnn.backends.cuda.device import CudaDevice
 from nbnn.backends.cuda.replay import CudaExecutable
+from nbnn.backends.cuda.sample_steps import SAMPLES
 from nbnn.errors import DeviceError
 from nbnn.graph.dtype import HALVES
 from tests.backends.cuda import shim
@@ -321,6 +322,11 @@ def mocked_cupy():
     need(tuple(map(int, cupy.__version__.split(".")[:2])) >= (14, 3), "CuPy takes CUDA from cuda-bindings from 14.3 on")
     _connect(cupy)
     return cupy
+
+
+def tiny_samples():
+    """For `nbnn.doctor(gpu=True)`, whose own would take the shim minutes."""
+    return {name: (network, tuple(min(x, 6) for x in sizes)) for name, (network, sizes) in SAMPLES.items()}
 
 
 def shim_device(card=None):

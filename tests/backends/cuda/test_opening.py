@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -13,8 +14,9 @@ import pytest
 import nbnn
 from benchmarks.workloads import dense
 from nbnn.backends import selection
-from nbnn.backends.cuda import driver, open_gpu, scalars
+from nbnn.backends.cuda import driver, open_gpu, sample_steps, scalars
 from nbnn.errors import DeviceError
+from tests.backends.cuda.mock_runtime import tiny_samples
 from tests.support import ROOT, need
 
 _DRIVER = """extern "C" {
@@ -147,6 +149,21 @@ def test_the_doctor_says_what_was_found_and_what_to_install(
     printed = capsys.readouterr().out
     for words in [*expected, platform.python_version(), " thread", "JupyterLab", 'pip install ".[onnx]"']:
         assert words in printed
+
+
+def test_the_doctors_gpu_report_names_what_works_and_what_fails(machine, runtime, monkeypatch, capsys):
+    machine(has_cupy=True)
+    monkeypatch.setattr(sample_steps, "SAMPLES", tiny_samples())
+    monkeypatch.setattr(sample_steps, "_SECONDS_TO_TIME", 0)
+    runtime.on_call = lambda name: 801 * (name == "cuGraphInstantiate")
+
+    nbnn.doctor(gpu=True)
+
+    found = dict(re.split("  +", line, maxsplit=1) for line in capsys.readouterr().out.splitlines())
+    assert found.pop("graph replay") == "FAILED: The GPU failed: CUDA_ERROR_NOT_SUPPORTED"
+    assert found["large tiles"] == "passed" and not any("FAILED" in each for each in found.values())
+    for name in sample_steps.SAMPLES:
+        assert re.fullmatch(r"within \S+ of the reference, repeats bit for bit, [\d,]+ us a step", found[name])
 
 
 def test_a_missing_cuda_library_gives_a_reason_of_one_line(machine, runtime, monkeypatch):

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+from scripts import gpu_report
 from tests.backends.cuda import shim
 from tests.support import ROOT
 
@@ -15,14 +16,38 @@ def rehearsed(tmp_path, *arguments):
 
 
 def test_a_rehearsal_says_that_it_is_one_and_needs_few_packages(tmp_path):
-    status, report = rehearsed(tmp_path, "--only", "machine", "replay")
+    status, report = rehearsed(tmp_path, "--only", "machine", "repeats")
 
     assert status == 0, report
     assert report.startswith("# REHEARSAL")
-    assert all(words in report for words in ("llvmlite does not load", "CPU shim, which passed", "3 passed"))
+    assert all(
+        words in report for words in ("llvmlite does not load", "CPU shim, which passed", "us a step", "5 passed")
+    )
+
+
+def test_a_python_that_lacks_packages_is_told_which(tmp_path):
+    command = [sys.executable, "-S", ROOT / "scripts/gpu_report.py"]
+
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert result.returncode == 1 and "lacks: CuPy, cuda-bindings, ml-dtypes, numpy" in result.stderr
+
+
+def test_speeds_are_judged_against_the_fastest_peer_in_float32_and_shown_at_its_defaults_too(monkeypatch):
+    monkeypatch.setattr(gpu_report, "TARGETS", {"mlp": (2, 5)})
+    times = {("mlp", each): {"step": 6} for each in gpu_report.CONTENDERS}
+    times["mlp", "nbnn"] = {"step": 1, "busy": 1, "busy from the start": 1}
+    times["mlp", "jax loop float32"], times["mlp", "jax loop default"] = {"step": 3}, {"step": 0.5}
+
+    verdict, lines = gpu_report.speed_tables(times)
+
+    assert verdict == "passed" and "| mlp | 3.00 (2) | 6.00 (5) | 0.50 | 1.00 (0.9) | 1.00 (0.9) |" in lines
+    assert gpu_report.speed_tables(times | {("mlp", "torch graph float32"): {"step": 1.9}})[0] == "MISSED"
+    del times["mlp", "jax step default"]
+    assert gpu_report.speed_tables(times)[0] == "INCOMPLETE"
 
 
 def test_a_part_that_runs_out_of_time_does_not_pass_and_the_next_one_starts(tmp_path):
-    status, report = rehearsed(tmp_path, "--only", "replay", "first", "--seconds", "0")
+    status, report = rehearsed(tmp_path, "--only", "repeats", "first", "--seconds", "0")
 
     assert (status, report.count("| INCOMPLETE |")) == (1, 2)

@@ -43,7 +43,7 @@ def test_a_sound_card_keeps_every_form(cuda):
     device = CheckedDevice(cuda._gpu)
 
     assert [form for form in Form if not device.allows(form)] == []
-    assert "without" not in device.description
+    assert "failed" not in device.description
 
 
 @pytest.mark.parametrize("form", FAULTS)
@@ -52,7 +52,7 @@ def test_a_form_that_fails_is_named_and_its_work_is_done_in_another_way(checked,
     program = trial_program(form)
 
     assert not checked.allows(form)
-    assert checked.description == f"CPU shim, without what failed its check: {form}"
+    assert checked.description == f"CPU shim (not used, after a failed check: {form})"
     sources = "".join(x.source for launch in launches(program, checked._card) for x in (launch, *launch.routines))
     assert FAULTS[form][0] not in sources
 
@@ -67,7 +67,7 @@ def test_the_check_of_shared_launches_has_a_chain_a_loop_and_a_level_with_a_prod
 
 
 def test_the_plain_forms_alone_can_train(checked):
-    checked._verdicts = dict.fromkeys(Form, False)
+    checked.faults = dict.fromkeys(Form, "Wrong.")
     step = recurrent(mixes_rows=False)
 
     for got, want in zip(after(checked, 1, *step), after(ReferenceDevice(), 1, *step), strict=True):
@@ -78,7 +78,7 @@ def test_graphs_that_the_driver_refuses_give_way_to_plain_launches(checked, runt
     runtime.on_call = lambda name: 801 * (name == "cuGraphAddChildGraphNode")
 
     assert after(checked, 30, *counting())[0] == 30
-    assert checked.description.endswith("graph replay") and not runtime.calls["cuGraphLaunch"]
+    assert checked.description.endswith("graph replay)") and not runtime.calls["cuGraphLaunch"]
 
 
 def test_a_lack_of_memory_condemns_no_form(checked, runtime):
@@ -103,5 +103,5 @@ def test_a_run_says_what_failed_and_checks_only_what_it_wants(checked, monkeypat
     run = trained("cuda")
 
     assert_close(run.history["step_loss"], trained("reference").history["step_loss"])
-    assert run.progress().device == "CPU shim, without what failed its check: tiled products"
-    assert not {Form.LARGE_TILES, Form.ROW_SCATTERS} & checked._verdicts.keys()
+    assert run.progress().device == "CPU shim (not used, after a failed check: tiled products)"
+    assert not {Form.LARGE_TILES, Form.ROW_SCATTERS} & checked.faults.keys()
