@@ -102,15 +102,18 @@ class _Plugin:
     def pytest_runtest_logstart(self, nodeid):
         self._log(nodeid, "cut short")
 
-    @pytest.hookimpl(tryfirst=True)
+    # As wrappers they come before the count for --maxfail, to which a missing package must not add.
+    @pytest.hookimpl(wrapper=True)
     def pytest_collectreport(self, report):
         if not report.passed:
             self._log_report(report)
+        return (yield)
 
-    @pytest.hookimpl(tryfirst=True)
+    @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self, report):
         if report.when == "call" or not report.passed:
             self._log_report(report)
+        return (yield)
 
 
 if __name__ == "__main__":

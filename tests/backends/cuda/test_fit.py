@@ -1,5 +1,9 @@
 """Whole runs of `fit`, against the same runs on the reference."""
 
+import subprocess
+import sys
+from importlib import import_module
+
 import pytest
 
 import nbnn
@@ -9,7 +13,7 @@ from nbnn.backends.cuda.launches import module_source
 from nbnn.backends.cuda.scalars import OPTIONS
 from tests.backends.cuda import shim
 from tests.backends.cuda.count_launches import launches
-from tests.support import assert_close
+from tests.support import ROOT, assert_close, need
 
 SMALL = {
     "tabular": STANDARD["tabular"],
@@ -48,3 +52,13 @@ def test_steps_of_full_size_compile_and_keep_to_registers(name):
     options = (*OPTIONS, "--ptxas-options=-warn-spills", "--ptxas-options=-warn-lmem-usage")
 
     assert shim.nvrtc_log(source, options, "sm_90") == ""
+
+
+def test_the_heaviest_products_of_a_large_model_are_mostly_multiply_adds_and_spill_nothing():
+    shim.need_tools()
+    need(import_module("cuda.pathfinder").find_nvidia_binary_utility("nvdisasm"), "nvdisasm is not installed")
+    command = [sys.executable, "benchmarks/gpu_products.py", "resnet18", "--cards", "sm_90", "--heaviest", "2"]
+
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+    assert result.returncode == 0 and "| resnet18 | sm_90 | 2 |" in result.stdout, result.stdout + result.stderr

@@ -21,7 +21,7 @@ def test_a_rehearsal_says_that_it_is_one_and_needs_few_packages(tmp_path):
     assert status == 0, report
     assert report.startswith("# REHEARSAL")
     assert all(
-        words in report for words in ("llvmlite does not load", "CPU shim, which passed", "us a step", "5 passed")
+        words in report for words in ("llvmlite does not load", "CPU shim, which passed", "us a step", "6 passed")
     )
 
 
