@@ -117,7 +117,8 @@ def main() -> None:
             for each, code in codes.items() if given.each else ():
                 kernel, launch = launches[each].routines[0].kernel, launches[each]
                 sizes = f"{kernel.outer} by {kernel.inner}, {launch.blocks} blocks of {launch.threads}"
-                print(f"  {code.share:.1%}, {code.overlap:.0%} after the loads, {code.registers} registers: {sizes}")
+                room = f"{code.registers} registers, {code.spilt_bytes} B spilt"
+                print(f"  {code.share:.1%}, {code.overlap:.0%} after the loads, {room}: {sizes}")
     sys.exit(misses)
 
 

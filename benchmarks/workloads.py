@@ -1,6 +1,5 @@
 """The models that are timed: five standard ones, and others that cover further shapes."""
 
-import inspect
 import math
 import tempfile
 from collections.abc import Callable
@@ -54,8 +53,7 @@ class Workload(NamedTuple):
         """What `fit` compiles for cross-entropy and Adam, with no metrics."""
         x, y = self.data(2)
         given = {"x": x, "y": y, "loss": "cross_entropy", "metrics": [], "batch_size": self.batch}
-        usual = inspect.unwrap(nbnn.Model.fit).__kwdefaults__
-        return prepare(self.model(), usual | given).graph.program(Batch(True, self.batch))
+        return prepare(self.model(), nbnn.Model.fit.__kwdefaults__ | given).graph.program(Batch(True, self.batch))
 
     def parameter_count(self) -> int:
         """Of those that learn."""

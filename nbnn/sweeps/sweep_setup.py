@@ -3,10 +3,12 @@
 import itertools
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from nbnn import display
 from nbnn.api.model import Model
+from nbnn.backends.selection import cpu_if_quicker
 from nbnn.data.snapshots import Snapshot
 from nbnn.sweeps.grid import routed, settings_in
 from nbnn.sweeps.halving import Halving, shares_for
@@ -74,7 +76,7 @@ def sweep(
     lengths = [first.run.past.record.timetable.epochs, *(each.fit.get("epochs") for each in trials)]
     shares = shares_for(len(trials), max(each for each in lengths if isinstance(each, int))) if drop else [1.0]
     halving = Halving([Trial(*each) for each in enumerate(settings)], shares, measure, best.sign)
-    started = Sweep(study, _pool(study, workers, client, first.model.device), halving)
+    started = Sweep(study, _pool(study, workers, client, first), halving)
     display.report_run(started)
     started.changed.emit()
     return started
@@ -104,9 +106,10 @@ def _require_one_loss(study: Study, measure: str) -> None:
             )
 
 
-def _pool(study: Study, workers: int | None, client: Any, device: str) -> Pool:
+def _pool(study: Study, workers: int | None, client: Any, first: Prepared) -> Pool:
     if client is None:
-        return Threads(study, workers, device)
+        work = partial(first.model._multiply_adds, 3 * first.run.recipe.batch_size)
+        return Threads(study, workers, "cpu" if cpu_if_quicker(first.model.device, work) else first.model.device)
     # Dask is an extra.
     from nbnn.sweeps.cluster import Cluster
 

@@ -25,7 +25,8 @@ def open_gpu() -> Device:
         correct = device.agrees_with_reference(None)
     except Exception as error:
         # A missing or mismatched CUDA library can raise anything, and "auto" must still reach the CPU.
-        reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        # After its first sentence CuPy may give advice of its own, for the wrong version of CUDA.
+        reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".") or type(error).__name__
         advice = f"For all that it needs, run in nbnn's folder: {driver.install_command()}"
         raise DeviceError(f"The GPU could not run its check. {reason}. {advice}") from error
     if not correct:

@@ -39,7 +39,8 @@ def _convolutional(weight: Weight, batch: int, side: int, *channels: int) -> Nod
 
 def _embedding(weight: Weight, ids: int, rows: int, width: int) -> Node:
     picked = ops.cast(ops.abs(variable((ids,))) * rows, INT32) % rows
-    return ops.softmax(ops.take(weight(rows, width), picked) * rows**0.5)
+    mixed: Node = ops.softmax(ops.take(weight(rows, width), picked) * math.sqrt(rows))
+    return mixed
 
 
 SAMPLES: dict[str, tuple[Callable[..., Node], tuple[int, ...]]] = {
@@ -64,7 +65,7 @@ def _step(network: Callable[..., Node], sizes: tuple[int, ...]) -> Program:
 
     def weight(*shape: int) -> Node:
         weights.append(variable(shape))
-        return weights[-1] * math.prod(shape[:-1]) ** -0.5
+        return weights[-1] / math.sqrt(math.prod(shape[:-1]))
 
     errors = network(weight, *sizes)
     errors -= variable(errors.shape)

@@ -7,6 +7,7 @@ from nbnn.backends.cuda import scalars
 from nbnn.backends.cuda.card import Card, Form
 from nbnn.backends.cuda.source import BLOCK, WARP, Routine, Writer
 from nbnn.compiler.kernel import Kernel
+from nbnn.graph.dtype import INT32
 from nbnn.graph.shapes import ceil_div
 
 _BLOCKS_OF_A_MULTIPROCESSOR = 4
@@ -42,7 +43,7 @@ class ScatterLayout:
         code = Writer(kernel)
         write = kernel.body[kernel.writes[0]]
         words = ceil_div(min(code.terms, _MARKED_AT_ONCE), BLOCK) * BLOCK // WARP
-        code.shared("marks", kernel.body[_row(kernel)].dtype, words)
+        code.shared("marks", INT32, words)
         code.counter("point", f"({code.count})(block / {self.owners}) * {BLOCK} + threadIdx.x")
         # A row stays in a register while its terms follow each other, as those of padding do.
         code.line("int held = -1;")

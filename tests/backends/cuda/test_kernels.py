@@ -115,10 +115,23 @@ def test_aligned_factors_are_loaded_in_fours_whichever_way_they_lie(cuda, no_cha
     assert_matches_reference(CudaDevice(cuda._gpu, card), [a @ b], values)
 
 
+@pytest.mark.parametrize(("channels", "filters", "strides"), [(16, 64, 1), (21, 61, 2), (36, 120, 1)])
+def test_convolutions_and_their_gradients_in_large_tiles(cuda, no_chains, channels, filters, strides):
+    x, weights = values = normal((2, 11, 14, channels), (3, 2, channels, filters))
+    y = ops.conv(x, weights, strides=strides, padding="same")
+    outputs = [y, *gradients([(y, ops.tanh(y))], [x, weights])]
+    card = Card(multiprocessors=1)
+
+    found = routines([Assignment(variable(each.shape), each) for each in outputs], card)
+
+    assert sum("traded" in each.text for each in found) >= 2
+    assert_matches_reference(CudaDevice(cuda._gpu, card), outputs, values)
+
+
 def test_what_starts_between_fours_is_loaded_singly(cuda, no_chains):
     """A slice does so always, and a loop's window at some turns."""
     x, steps, weights = values = normal((12, 24), (3, 66), (8, 8))
-    [turned] = ops.scan(lambda state, row: state * 0.5 + row[:64].reshape((8, 8)) @ weights, [weights], [steps])
+    [turned] = ops.scan(lambda state, row: row[:64].reshape((8, 8)) @ state, [weights], [steps])
 
     assert_matches_reference(cuda, [x[:, 1:9] @ weights, turned], values)
 

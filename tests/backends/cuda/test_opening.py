@@ -166,6 +166,17 @@ def test_the_doctors_gpu_report_names_what_works_and_what_fails(machine, runtime
         assert re.fullmatch(r"within \S+ of the reference, repeats bit for bit, [\d,]+ us a step", found[name])
 
 
+def test_missing_headers_give_one_piece_of_advice(machine, runtime, monkeypatch):
+    def fail(*arguments):
+        raise RuntimeError("Failed to find CUDA headers. Please install them (e.g., pip install cupy-cuda12x[ctk])")
+
+    machine(has_cupy=True, wheels=[13])
+    monkeypatch.setattr("cupy.cuda.compiler._core.add_runtime_include_dirs", fail)
+
+    with pytest.raises(DeviceError, match=r'CUDA headers\. For all that it needs, .* pip install "\.\[cuda13\]"$'):
+        open_gpu()
+
+
 def test_a_missing_cuda_library_gives_a_reason_of_one_line(machine, runtime, monkeypatch):
     def fail(*arguments):
         raise OSError("libnvrtc.so.13 was not found.\nMany lines of search paths")
