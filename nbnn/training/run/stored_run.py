@@ -163,5 +163,7 @@ def read_past(document: Document, arrays: Mapping[str, Array], recipe: Recipe, k
     stored = {"learning_rate": document["first_rate"]} if is_first_version(document) else document["hyperparameters"]
     first = {name: float(stored[name]) for name in recipe.step.hyperparameters}
     plan = {step: checked_plan({step: each}, first, first_step, MOST_STEPS)[step] for step, each in document["plan"]}
+    if document.get("state") == "stopped":
+        plan.get(record.step, {}).pop("stop", None)  # It has been done, and would end the resumed run at once.
     log = ChangeLog(first, plan, inherited, made).until(record.step)
     return Past(record, log, checkpoints, first_step, int(document["epochs_called_back"]))

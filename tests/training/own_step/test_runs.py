@@ -146,6 +146,17 @@ def test_a_sweep_takes_a_step_with_several_optimizers():
     assert sweep.best_trial.settings == {"start": 1}
 
 
+def test_a_step_calls_single_layers_and_gives_each_its_own_optimizer():
+    def by_layer(step, x, y):
+        scores = step["scores"](step["dense1"](x))
+        step.minimize(ops.sparse_categorical_crossentropy(y, scores, from_logits=True))
+
+    own = classifier().fit(X, Y, train_step=by_layer, optimizer={"dense1": SGD(0.1), "scores": SGD(0.3)}, seed=0)
+    usual = classifier().fit(X, Y, loss="cross_entropy", optimizer=SGD(0.1, rate_factors={"scores": 3}), seed=0)
+
+    assert_allclose(own.model.predict(X), usual.model.predict(X), atol=1e-5)
+
+
 def test_a_step_keeps_the_variables_that_it_had_when_fit_was_called():
     factor, model = 1, linear(0)
     run = model.fit([1], train_step=lambda step, x: step.minimize(step.model(x) * factor), optimizer=SGD(1), epochs=2)

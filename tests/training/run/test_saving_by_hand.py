@@ -19,6 +19,13 @@ def test_a_run_that_is_saved_at_any_moment_goes_on_to_the_same_bits(tmp_path, mo
     assert_same_run(longer, full_run(**settings | {"epochs": 4}))
 
 
+def test_a_run_that_stopped_as_planned_goes_on_with_the_rest_of_its_plan(tmp_path):
+    changes = {4: {"learning_rate": 0.02}, 9: {"learning_rate": 0.01}}
+    full_run(changes=changes | {4: changes[4] | {"stop": True}}).wait().save(tmp_path / "stopped")
+
+    assert_same_run(nbnn.resume(tmp_path / "stopped", *blobs()), full_run(changes=changes))
+
+
 def test_a_queued_run_is_saved_once_its_turn_has_come(tmp_path):
     model = stateful_classifier()
     full_run(model)
