@@ -147,7 +147,9 @@ class Entropy(Loss):
         return (given == self.ignore_class) | ((given != given) & self.ignore_missing), self.ignore_class
 
     def _way_to_ignore(self, given: Array) -> str:
-        for each in (each for each in _USUALLY_IGNORED if given.dtype.kind in "fiu" and (given == each).any()):
+        # Of only two values, such as -1 and 1 or 0 and 255, both are classes.
+        values = np.unique(on_host(given)) if given.dtype.kind in "fiu" else ()
+        for each in (each for each in _USUALLY_IGNORED if len(values) > 2 and each in values):
             return f'\nIf {each} stands for no label, use loss="{self.name.partition("(")[0]}(ignore_class={each})".'
         return super()._way_to_ignore(given)
 
