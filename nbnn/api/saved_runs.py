@@ -15,6 +15,7 @@ from nbnn.api.run_data import RunData, validation_share
 from nbnn.backends import selection
 from nbnn.data.batches import Parts
 from nbnn.data.sources import RunLength
+from nbnn.data.torch_datasets import in_batches
 from nbnn.errors import DataError, FormatError, ShapeError
 from nbnn.formats.atomic import FilePath
 from nbnn.formats.native.config.reader import read_config
@@ -186,7 +187,8 @@ def _recipe(path: Path, network: Model, was: _Saved, given: _Given) -> Recipe:
     sparing = (DataError,) if is_all_saved else (Exception,)
     loss, metrics = _argument("loss", was.loss, given.loss), _argument("metrics", was.metrics, given.metrics)
     optimizer = _argument("optimizer", was.optimizer, given.optimizer)
-    parts, pos_label = Parts(given.x, given.y, given.sample_weight), was.pos_label
+    x = in_batches(given.x, was.batch_size, was.seed)
+    parts, pos_label = Parts(x, given.y, given.sample_weight), was.pos_label
     if (function := _argument("train_step", was.train_step, given.train_step)) is not None:
         data = opened_for_step(parts, given.validation_data, RunLength())
         made = own_step(network._as_wired(), function, optimizer, data, was.batch_size)

@@ -9,6 +9,7 @@ from nbnn.data.in_memory import InMemory
 from nbnn.data.lazy_rows import with_sparse_rows
 from nbnn.data.on_disk import OnDisk
 from nbnn.data.sources import RunLength, Source
+from nbnn.data.torch_datasets import in_batches
 from nbnn.errors import DataError
 
 
@@ -17,7 +18,7 @@ def open_dataset(
 ) -> Dataset:
     if isinstance(given.x, ImageFolder):
         given = given.x.parts_with(given)
-    x, y, weights = signature.framed(given.x), given.y, given.weights
+    x, y, weights = signature.framed(in_batches(given.x)), given.y, given.weights
     if (y is None or not isinstance(x, list | tuple)) and is_source(x, signature, needs_targets=has_loss):
         if y is not None or weights is not None:
             raise ValueError(

@@ -39,9 +39,6 @@ class Source(Dataset):
     _check: Check
 
     def __init__(self, given: Any, signature: Signature, name: str, run: RunLength | None) -> None:
-        datasets = sys.modules.get("torch.utils.data")
-        if datasets and isinstance(given, datasets.Dataset) and not isinstance(given, datasets.IterableDataset):
-            raise DataError("A PyTorch Dataset gives single examples. Pass DataLoader(dataset, batch_size=32).")
         self.passes, self.name = Passes(given, signature, name, is_kept=run is not None), name
         epochs, steps = (each if isinstance(each, int) else None for each in run or RunLength())
         if self.passes.is_one_shot and (epochs or 1) > 1:

@@ -58,13 +58,14 @@ class Example:
         return self.tensors[axis[0]].shape[axis[1]]
 
     def resized(self, sizes: Sizes) -> Self:
-        """With its values over again where an axis grows. A blank tensor, which would show little, gets noise."""
+        """With its values over again where an axis grows. Noise keeps floats from being tied, or all zero."""
         tensors, random = list(self.tensors), torch.Generator().manual_seed(0)
         for (place, axis), size in sizes.items():
             tensors[place] = tensors[place].index_select(axis, torch.arange(size) % self.size((place, axis)))
         for place, x in enumerate(tensors):
-            if x.is_floating_point() and x.ndim and not x.any():
-                tensors[place] = torch.rand(x.shape, generator=random)
+            if x.is_floating_point() and x.ndim:
+                noise = torch.rand(x.shape, generator=random)
+                tensors[place] = torch.where(x == x.round(), x, x * (1 - noise / 8)) if x.any() else noise
         return replace(self, tensors=tensors)
 
 

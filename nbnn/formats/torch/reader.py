@@ -238,7 +238,10 @@ class Reader:
                 return None
 
         attributes = mapped(settled, dict(arguments))
-        mapped(settled, [size for y in tensors for size in y.shape if not _has_hint(size)])
+        if not all(_has_hint(size) for y in tensors for size in y.shape):
+            refusal = _DATA_SIZED
+        if not all(_has_hint(size) for _, x in leaves(dict(arguments)) if isinstance(x, Cell) for size in x.shape):
+            refusal = None  # An earlier step is to blame.
         if any(y.is_complex() for y in tensors):
             refusal = "computes with complex numbers."
         refs = [Ref(object()) for _ in results]

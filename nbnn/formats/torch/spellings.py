@@ -49,6 +49,7 @@ _SYNONYMS = {
     "bitwise_or": "__or__",
     "bitwise_xor": "__xor__",
     "weight_norm": "_weight_norm",
+    "grouped_mm": "grouped_mm_fallback",
     "convolution": "conv1d conv2d conv3d",
     "adaptive_avg_pool": "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d",
     "upsample_nearest": "upsample_nearest1d upsample_nearest2d upsample_nearest3d",
@@ -123,8 +124,13 @@ def _uniform(given: dict[str, Any], y: Any) -> Call:
     return Call("uniform", {"size": y.shape, "low": given.get("from", 0), "high": given.get("to", 1)})
 
 
-def _with_indices(op: str) -> Rewrite:
-    return lambda given, _: [Call(op, given), Call(f"{op} with indices", given)]
+def _first_of(op: str) -> Rewrite:
+    """For an operator whose other results are seldom used. They count as unknown operators."""
+    return lambda given, ys: [Call(f"{op}[{place}]" if place else op, given) for place in range(len(ys))]
+
+
+def _with_indices(rank: int) -> Rewrite:
+    return lambda given, _: [Call(f"max_pool{rank}d", given), Call("max_pool_indices", given)]
 
 
 def _transposed_matrix(given: dict[str, Any], y: Any) -> Call:
@@ -151,7 +157,9 @@ _REWRITES: dict[str, Rewrite] = {
     "b?mm": lambda given, _: Call("matmul", {"x": given["x"], "other": given["mat2"]}),
     "baddbmm": lambda given, _: Call("addmm", {name.replace("batch", "mat"): each for name, each in given.items()}),
     "conv_transpose.d": lambda given, _: Call("convolution", given | {"transposed": True}),
-    "adaptive_max_pool.d": _with_indices("adaptive_max_pool"),
+    "adaptive_max_pool.d": _first_of("adaptive_max_pool"),
+    "embedding_bag": _first_of("embedding_bag"),
+    **{f"max_pool{rank}d_with_indices": _with_indices(rank) for rank in (1, 2, 3)},
     "dropout": _dropout("dropout"),
     "feature_dropout": _dropout("feature_dropout"),
     "rand|rand_like|uniform": _uniform,

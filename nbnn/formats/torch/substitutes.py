@@ -44,6 +44,8 @@ def _pooled(
     name: str, input: Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0, *rest: Any, **settings: Any
 ) -> Tensor | None:
     """A window that is as large as the map would fix its size, and so would any max pooling along one axis."""
+    if settings.get("return_indices"):
+        return None
     rank, kernel = int(name[-2]), _listed(kernel_size)
     is_whole = [str(size) for size in kernel] == [str(size) for size in input.shape[-rank:]]
     if is_whole and torch.SymInt in map(type, kernel) and not any(_listed(padding)):

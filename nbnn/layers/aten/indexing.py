@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
-from nbnn.graph.dtype import BOOL
+from nbnn.graph.dtype import BOOL, FLOAT32, INT32
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import broadcast_shapes, normalize_axis
 from nbnn.layers.aten.elementwise import scaled
@@ -112,6 +112,37 @@ def _embedding(
     return looked_up(weight, indices, None if padding_idx < 0 else padding_idx)
 
 
+def _embedding_bag(
+    weight: Node,
+    indices: Node,
+    offsets: Node,
+    scale_grad_by_freq: Literal[False],
+    mode: Literal[0, 1],
+    sparse: bool,
+    per_sample_weights: Node | None,
+    include_last_offset: bool,
+    padding_idx: int | None = None,
+) -> list[Node]:
+    """Mode 0 is the sum, and 1 the mean."""
+    count = offsets.shape[0] - include_last_offset
+    shares = ops.not_equal(indices, -1 if padding_idx is None else padding_idx).astype(FLOAT32)[:, None]
+    starts = scatter_nd(ops.zeros(indices.shape[0] + 1), [offsets], ops.ones(offsets.shape), "add")
+    bags = ops.cumsum(starts, 0)[:-1].astype(INT32) - 1
+
+    def by_bag(values: Node) -> Node:
+        return scatter_nd(ops.zeros((offsets.shape[0], values.shape[1])), [bags], values, "add")[:count]
+
+    factors = shares if per_sample_weights is None else shares * per_sample_weights[:, None]
+    totals = by_bag(looked_up(weight, indices, None) * factors)
+    return [totals / ops.maximum(by_bag(shares), 1) if mode else totals]
+
+
+def _masked_scatter(x: Node, mask: Node, source: Node) -> Any:
+    chosen = ops.reshape(ops.broadcast_to(mask, x.shape), -1)
+    values = ops.take(ops.reshape(source, -1), ops.cumsum(chosen, 0) - 1, from_end=False)
+    return ops.where(mask, ops.reshape(values, x.shape), x)
+
+
 def _one_hot(x: Node, num_classes: int) -> Any:
     if num_classes < 0:
         raise ShapeError("needs num_classes, or the size of its result depends on data.")
@@ -138,6 +169,8 @@ ENTRIES = {
     "put": Entry(_put),
     "positions": Entry(_positions),
     "embedding": Entry(_embedding, "embedding"),
+    "embedding_bag": Entry(_embedding_bag, "embedding"),
+    "masked_scatter": Entry(_masked_scatter),
     "one_hot": Entry(_one_hot),
     "bucketize": Entry(_bucketize),
     "isin": Entry(_isin),

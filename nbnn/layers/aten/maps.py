@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from nbnn.graph import ops
-from nbnn.graph.node import Node
+from nbnn.graph.autodiff import gradients
+from nbnn.graph.node import Node, variable
+from nbnn.graph.reductions import positions
 from nbnn.graph.shapes import is_known
 from nbnn.graph.sizes import as_float32
 from nbnn.layers.aten.reductions import first_extreme
@@ -70,6 +72,16 @@ def _max_pool(rank: int) -> Entry:
     return Entry(compute, "pooling")
 
 
+def _max_pool_indices(
+    x: Node, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
+) -> Any:
+    """Where in its flattened channel the first largest element of each window lies."""
+    rank, places = x.ndim - 2, positions(x.shape, range(2, x.ndim))
+    settings = rank, kernel_size, stride, padding, dilation, ceil_mode
+    values, numbers = (_pooled(windows.window_elements, each, *settings, -math.inf) for each in (x, places))
+    return ops.take_along_axis(numbers, ops.argmax(values, 0, keepdims=True), 0)[0]
+
+
 def _average_pool(rank: int) -> Entry:
     def compute(
         x: Node,
@@ -110,6 +122,12 @@ def _im2col(x: Node, kernel_size: Sizes, dilation: Sizes, padding: Sizes, stride
     maps = ops.reshape(x, (-1, *x.shape[-3:]))
     taps = ops.moveaxis(windows.window_elements(maps, kernel, stride, paddings(padding, kernel, gaps), gaps), 0, 2)
     return ops.reshape(taps, (*x.shape[:-3], x.shape[-3] * math.prod(kernel), math.prod(taps.shape[3:])))
+
+
+def _col2im(x: Node, output_size: Sizes, kernel_size: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> Node:
+    """The transpose of `im2col`, and so its gradient."""
+    maps = variable((*x.shape[:-2], x.shape[-2] // math.prod(each_axis(kernel_size, 2)), *each_axis(output_size, 2)))
+    return gradients([(_im2col(maps, kernel_size, dilation, padding, stride), x)], [maps])[0]
 
 
 def _nearest(x: Node, axis: int, length: int, factor: float | None, offset: float) -> Any:
@@ -153,6 +171,7 @@ ENTRIES = {
     "convolution": Entry(_convolution, "convolution"),
     **{f"max_pool{rank}d": _max_pool(rank) for rank in (1, 2, 3)},
     **{f"avg_pool{rank}d": _average_pool(rank) for rank in (1, 2, 3)},
+    "max_pool_indices": Entry(_max_pool_indices, "pooling"),
     "adaptive_avg_pool": Entry(_adaptive_average, "pooling"),
     "adaptive_max_pool": Entry(_adaptive_max, "pooling"),
     "upsample_nearest": _upsample("nearest"),
@@ -162,5 +181,6 @@ ENTRIES = {
     "upsample_linear_aa": _upsample("linear", antialias=True),
     "upsample_cubic_aa": _upsample("cubic", antialias=True),
     "im2col": Entry(_im2col, "shape"),
+    "col2im": Entry(_col2im, "shape"),
     "grid_sampler": Entry(_grid_sampler),
 }

@@ -28,6 +28,13 @@ def _addmm(x: Node, mat1: Node, mat2: Node, beta: float, alpha: float) -> Node:
     return product + scaled(x, beta) if beta else product
 
 
+def _grouped_mm(x: Node, offs: Node, weight: Node) -> Any:
+    """The rows up to each offset meet one of the matrices. Since sizes are static, all rows pay for all of them."""
+    rows, starts = ops.arange(x.shape[0])[:, None], ops.pad(offs, [(1, 0)])[:-1]
+    spread = ops.where(((rows >= starts) & (rows < offs))[:, :, None], x[:, None], 0)
+    return ops.reshape(spread, (x.shape[0], -1)) @ ops.reshape(weight, (-1, weight.shape[-1]))
+
+
 def _bilinear(input1: Node, input2: Node, weight: Node, bias: Node | None = None) -> Any:
     y = ops.einsum("...i,oij,...j->...o", input1, weight, input2)
     return y if bias is None else y + bias
@@ -90,6 +97,7 @@ ENTRIES = {
     "linear": Entry(_linear, "dense"),
     "addmm": Entry(_addmm, "dense"),
     "bilinear": Entry(_bilinear, "dense"),
+    "grouped_mm": Entry(_grouped_mm, "dense"),
     "matmul": Entry(_matmul),
     "einsum": Entry(_einsum),
     "scaled_dot_product_attention": Entry(_attention, "attention"),

@@ -83,6 +83,21 @@ def _cdist(x1: Node, x2: Node, p: float, compute_mode: int | None = None) -> Any
     return vector_norm(x1[..., None, :] - x2[..., None, :, :], p, -1)
 
 
+def _histc(x: Node, bins: int, min: float, max: float) -> Any:
+    values = ops.reshape(x, (-1, 1))
+    low, high = (values.min(), values.max()) if min == max else (ops.constant(min), ops.constant(max))
+    places = ops.minimum(ops.floor((values - low) * bins / (high - low)), bins - 1)
+    return (ops.equal(places, ops.arange(bins)) & (values <= high)).sum(0)
+
+
+def _median(x: Node, dim: int | None = None, keepdim: bool = False) -> Any:
+    """Of two in the middle, the lower."""
+    if dim is None:
+        return _median(ops.reshape(x, -1), 0)[0]
+    middle = (ops.moveaxis(y, dim, 0)[(x.shape[dim] - 1) // 2] for y in _sort(x, dim, descending=False))
+    return [ops.expand_dims(y, dim) if keepdim else y for y in middle]
+
+
 def _cumsum(x: Node, dim: int) -> Any:
     return ops.cumsum(x, dim)
 
@@ -127,6 +142,8 @@ ENTRIES = {
     "linalg_vector_norm": Entry(vector_norm),
     "norm": Entry(_norm),
     "cdist": Entry(_cdist),
+    "histc": Entry(_histc),
+    "median": Entry(_median),
     "cumsum": Entry(_cumsum),
     "cumprod": Entry(_cumprod),
     "topk": Entry(_topk),

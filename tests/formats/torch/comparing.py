@@ -4,6 +4,7 @@ from copy import deepcopy
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map
 
 import nbnn
 from nbnn.backends.selection import choose
@@ -77,12 +78,27 @@ def prediction_errors(model, module, example):
     return [error_of(*pair) for pair in zip(ours if isinstance(ours, list) else [ours], theirs, strict=True)]
 
 
+def _backward(module, example, count=None):
+    """The outputs of a pass in training, and the weights of the sum whose gradients it leaves."""
+    outputs = outputs_of(module.train(), example)[:count]
+    weights = [normal(*y.shape, seed=place) for place, y in enumerate(outputs)]
+    sum((y * dy).sum() for y, dy in zip(outputs, weights, strict=True) if y.requires_grad).backward()
+    return outputs, weights
+
+
+def rounding_in_training(module, example):
+    """How far PyTorch's own gradients in float32 are from those in float64."""
+    exact = deepcopy(module).double()
+    _backward(module, example)
+    _backward(exact, tree_map(lambda x: x.double() if x.is_floating_point() else x, example))
+    pairs = [(a.grad, b.grad) for a, b in zip(module.parameters(), exact.parameters(), strict=True) if a.grad is not None]
+    return max(float((a - b).abs().max()) for a, b in pairs) / max(float(b.abs().max()) for _, b in pairs)
+
+
 def training_errors(model, module, example):
     """By name: of the outputs, gradients and buffers of one pass in training. Gradients share one scale."""
-    module, arrays = deepcopy(module).train(), [x.numpy() for x in as_tuple(example)]
-    theirs = outputs_of(module, example)[: len(model.outputs)]
-    weights = [normal(*y.shape, seed=place) for place, y in enumerate(theirs)]
-    sum((y * dy).sum() for y, dy in zip(theirs, weights, strict=True) if y.requires_grad).backward()
+    module, arrays = deepcopy(module), [x.numpy() for x in as_tuple(example)]
+    theirs, weights = _backward(module, example, len(model.outputs))
 
     values = {variable(x.shape, stored_as(x.dtype)): x.astype(stored_as(x.dtype)) for x in arrays}
     with tracing(Trace(training=True)) as trace:

@@ -111,7 +111,8 @@ ON_SEQUENCES = {
         lambda x: ((x > 0).any(), (x > -1).all(1), (x > 0).sum(1), x.cumsum(1), x.cumprod(2), (x > 0).cumsum(1)),
         lambda x: (x.topk(2), x.topk(2, 1, largest=False), x.sort(1), x.argsort(2, descending=True)),
         lambda x: (F.cosine_similarity(x, x.flip(1) + 1, -1), torch.cdist(x, x + 1), F.pairwise_distance(x, x * x)),
-        lambda x: (x.diff(dim=1), F.mse_loss(x, x * x), F.l1_loss(x, x * x), torch.count_nonzero(x > 0, 1)),
+        lambda x: (x.median(), x.median(1), torch.histc(x.detach(), 5, -0.5, 0.5)),
+        lambda x: (x.diff(dim=1), F.mse_loss(x, x * x), F.l1_loss(x, x * x), F.cross_entropy(x.flatten(0, 1), places(x, 6)[..., 0].flatten()), torch.count_nonzero(x > 0, 1)),
     ],
     "movement": [
         lambda x: (
@@ -174,6 +175,8 @@ ON_SEQUENCES = {
             x.scatter_add(2, places(x, 6), x),
         ),
         lambda x: (x.index_add(2, torch.tensor([1, 1]), x[..., :2]), x.index_fill(2, torch.tensor([1, 3]), 2.0)),
+        lambda x: (x.masked_scatter(x > 0, x * 2), x.index_copy(2, torch.tensor([3, 1]), x[..., :2])),
+        lambda x: [F.embedding_bag(places(x[..., 0], 3), x[0, :3], mode=mode, padding_idx=1) for mode in ("sum", "mean")],
         lambda x: (torch.bucketize(x, torch.tensor([-1.0, 0.0, 1.0])), torch.isin(places(x, 6), torch.tensor([1, 4]))),
     ],
     "creation": [
@@ -252,6 +255,7 @@ ON_MAPS = {
             F.max_pool1d(x[:, 0], x.size(3)),
             F.max_pool1d(x[:, 0], 3, 2, 1, 1, True),
         ),
+        lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
         lambda x: (F.adaptive_max_pool2d(x, 1), F.adaptive_max_pool2d(x, (3, 2)), F.adaptive_max_pool1d(x[:, 0], 1)),
     ],
     "resizing": [
@@ -268,6 +272,7 @@ ON_MAPS = {
         lambda x: [F.interpolate(x, (3, 4), mode=mode, antialias=True) for mode in ("bilinear", "bicubic")],
         lambda x: F.interpolate(x[..., ::2, ::2], x.shape[2:], mode="bilinear"),
         lambda x: F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1).tanh(), align_corners=False),
+        lambda x: F.fold(F.unfold(x, 3), x.shape[2:], 3),
         lambda x: (F.pixel_shuffle(x, 2), F.pixel_unshuffle(x, 2), F.channel_shuffle(x, 2), F.unfold(x, 3, 1, 1)),
     ],
     "convolutions and norms": [

@@ -1,0 +1,81 @@
+"""Imports 60 architectures that a seed draws from timm and transformers, and prints the table for docs/importing.md.
+
+    python -m tests.formats.torch.survey [seed] [name ...]
+
+It ends with an error if one of them imports and is wrong, or fewer than 90% match.
+"""
+
+import random
+import sys
+import time
+import warnings
+from copy import deepcopy
+from functools import partial
+from itertools import islice
+
+import timm
+import torch
+import transformers
+from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
+
+import nbnn
+from tests.formats.torch.architectures import from_timm, from_transformers
+from tests.formats.torch.comparing import prediction_errors, rounding_in_training, shaken, training_errors
+
+RECURRENT = ["falcon_mamba", "mamba", "mamba2", "recurrent_gemma", "rwkv", "xlstm", "sequencer"]
+
+
+def drawn(seed, only):
+    """One that PyTorch itself cannot run at a small size makes way for the next."""
+    makers = {name: partial(from_transformers, name) for name in MODEL_MAPPING_NAMES}
+    families = {name: partial(from_timm, name) for name in timm.list_modules()}
+    recurrent = {name: families.pop(name, None) or makers.pop(name) for name in RECURRENT}
+    for group, count in ((makers, 29), (recurrent, 3), (families, 28)):
+        names = random.Random(seed).sample(sorted(group), len(group))
+        yield from islice(built(group, [name for name in names if name in only or not only]), count)
+
+
+def built(makers, names):
+    for name in names:
+        try:
+            case = makers[name]()
+        except Exception:
+            continue
+        yield getattr(case[0], "name", name), "timm" if makers[name].func is from_timm else "transformers", *case
+
+
+def tried(module, example, other):
+    """The verdict, and the cells of the table."""
+    try:
+        model = nbnn.from_torch(shaken(module), example)
+    except nbnn.FormatError as error:
+        return "refused", ["", "", "", " ".join(str(error).split())[:400]]
+    if None not in model.inputs[0].shape[1:]:
+        other = torch.utils._pytree.tree_map(lambda x: torch.cat([x, x.flip(0)[:1]]), example)
+    outputs = max(prediction_errors(model, module, other))
+    training = max(training_errors(model, module, other).values())
+    is_right = outputs < 1e-4 and (training < 1e-4 or training < 8 * rounding_in_training(deepcopy(module), other))
+    shapes = ", ".join(dict.fromkeys(str(x.shape).replace("None", "·") for x in model.inputs))
+    return "matches" if is_right else "WRONG", [shapes, f"{outputs:.0e}", f"{training:.0e}", ""]
+
+
+def main(seed="0", *only):
+    warnings.simplefilter("ignore")
+    transformers.logging.set_verbosity_error()
+    print("| architecture | from | result | inputs | outputs | training | why |\n|---|---|---|---|---|---|---|")
+    verdicts = []
+    for name, library, *case in drawn(int(seed), only):
+        start = time.process_time()
+        try:
+            verdict, cells = tried(*case)
+        except Exception as error:
+            verdict, cells = "FAILS", ["", "", "", " ".join(repr(error).split())[:400]]
+        print("|", " | ".join([name, library, verdict, *cells]), "|", flush=True)
+        print(f"{time.process_time() - start:.0f} s", file=sys.stderr)
+        verdicts.append(verdict)
+    print(f"\n{verdicts.count('matches')} of {len(verdicts)} match.")
+    return {"WRONG", "FAILS"} & set(verdicts) or verdicts.count("matches") < 0.9 * len(verdicts)
+
+
+if __name__ == "__main__":
+    sys.exit(bool(main(*sys.argv[1:])))

@@ -1,0 +1,321 @@
+"""What an imported module is like, what can be done with it, and what is refused."""
+
+import random
+import subprocess
+import sys
+from collections import namedtuple
+from copy import deepcopy
+from functools import cache
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+import torch.nn.functional as F
+from numpy.testing import assert_allclose
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import nbnn
+from nbnn import layers as L
+from tests.formats.torch.comparing import Wired, assert_imports, ids, normal, prediction_errors, shaken
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.unused, self.head = nn.Embedding(20, 6), nn.Linear(2, 2), nn.Linear(6, 3)
+        self.body = nn.Sequential(nn.Conv1d(6, 6, 3, padding=1), nn.BatchNorm1d(6), nn.ReLU(), nn.Conv1d(6, 6, 1))
+        self.again = self.embedding
+        self.register_buffer("order", torch.arange(6).flip(0))
+
+    def forward(self, tokens, mask):
+        x = self.body(self.embedding(tokens)[..., self.order].transpose(1, 2)) * mask[:, None]
+        return {"logits": self.head(x.sum(2) / mask.sum(1, keepdim=True))}
+
+
+def words(rows, steps=5):
+    return {"tokens": ids(rows, steps, seed=rows), "mask": (torch.arange(steps) < ids(rows, 1, limit=steps) + 1).long()}
+
+
+@cache
+def _tagger():
+    torch.manual_seed(0)
+    module = shaken(Tagger())
+    return module, nbnn.from_torch(module, words(2))
+
+
+@pytest.fixture
+def tagger():
+    module, model = _tagger()
+    return deepcopy(module), model.clone()
+
+
+def linear(function, **parts):
+    """`function(self, x)` on the result of a linear layer."""
+    return Wired(lambda self, x: function(self, self.fc(x)), fc=nn.Linear(3, 3), **parts)
+
+
+def test_modules_become_built_in_layers_under_their_own_names(tagger):
+    _, model = tagger
+
+    kinds = [type(model[name]) for name in ("embedding", "body.0", "body.1", "body.2", "head")]
+
+    assert kinds == [L.Embedding, L.Conv1D, L.BatchNormalization, L.ReLU, L.Dense]
+    assert (model.input_names, model.output_names) == (["tokens", "mask"], ["logits"])
+    assert [x.shape for x in model.inputs] == [(None, None)] * 2
+
+
+def test_ten_steps_on_a_dataset_of_dicts_go_back_into_the_module(tagger):
+    module, model = tagger
+    batch = words(40) | {"labels": ids(40, limit=3)}
+    rows = [{name: x[row].tolist() for name, x in batch.items()} for row in range(40)]
+    dataset = torch.utils.data.Subset(rows, range(40))
+    optimizer = torch.optim.AdamW(module.parameters(), 0.01, eps=1e-3, weight_decay=0.1)
+    for start in range(0, 40, 4):
+        tokens, mask, labels = (x[start : start + 4] for x in batch.values())
+        optimizer.zero_grad()
+        F.cross_entropy(module(tokens, mask)["logits"], labels).backward()
+        optimizer.step()
+
+    ours = nbnn.optimizers.AdamW(0.01, epsilon=1e-3, weight_decay=0.1)
+    model.fit(dataset, loss="cross_entropy", optimizer=ours, batch_size=4, shuffle=False)
+    trained = Tagger()
+    trained.load_state_dict(model.state_dict())
+
+    torch.testing.assert_close(trained.state_dict(), module.state_dict(), atol=1e-5, rtol=1e-4)
+    with torch.no_grad():
+        expected = module.eval()(batch["tokens"], batch["mask"])["logits"]
+    for given in (dataset, DataLoader(torch.utils.data.StackDataset(**batch), 16), words(40)):
+        assert_allclose(model.predict(given), expected, atol=1e-4)
+
+
+def test_a_dataset_is_shuffled_by_the_seed():
+    dataset = TensorDataset(normal(12, 3), normal(12, 1))
+
+    def losses(**settings):
+        model = nbnn.Sequential([nbnn.Input((3,)), L.Dense(1)], seed=0, device="reference")
+        run = model.fit(dataset, loss="mse", optimizer=nbnn.optimizers.SGD(0.0), batch_size=4, epochs=2, **settings)
+        return list(run.wait().history["step_loss"])
+
+    first, in_order = losses(seed=1), losses(shuffle=False)
+
+    assert first == losses(seed=1) != losses(seed=2)
+    assert first[:3] != first[3:]
+    assert in_order[:3] == in_order[3:]
+
+
+def test_examples_of_several_lengths_are_refused(tagger):
+    dataset = torch.utils.data.Subset([{"tokens": [1] * n, "mask": [1] * n} for n in (2, 3)], range(2))
+
+    with pytest.raises(nbnn.DataError, match="collate_fn"):
+        tagger[1].predict(dataset)
+
+
+def test_a_saved_model_opens_without_pytorch_and_keeps_its_state_dict(tagger, tmp_path):
+    module, model = tagger
+    model.save(path := tmp_path / "tagger.nbnn")
+    code = f"""
+import sys, numpy as np
+sys.modules["torch"] = None
+import nbnn
+print(nbnn.load({str(path)!r}).predict([np.arange(9)[None], np.ones((1, 9), int)]).tolist())
+"""
+
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+
+    expected = module.eval()(torch.arange(9)[None], torch.ones(1, 9))["logits"].detach()
+    assert_allclose(eval(printed), expected, atol=1e-5)
+    torch.testing.assert_close(nbnn.load(path).state_dict(), dict(module.state_dict()), atol=0, rtol=0)
+
+
+def test_it_exports_to_onnx_with_free_sizes(tagger, tmp_path):
+    module, model = tagger
+    model.export_onnx(path := tmp_path / "tagger.onnx")
+
+    (scores,) = onnxruntime.InferenceSession(path).run(None, model.encode(words(3, 8)))
+
+    assert_allclose(scores, module.eval()(**words(3, 8))["logits"].detach(), atol=1e-5)
+
+
+def test_a_submodule_is_frozen_and_takes_a_new_head(tagger):
+    module, model = tagger
+    model["body"].trainable = False
+    pooled = L.GlobalAveragePooling1D()(model["body"].output)
+    other = nbnn.Model(model.inputs[0], L.Dense(2, name="new")(pooled), seed=0)
+
+    other.fit(ids(8, 5), np.arange(8) % 2, loss="cross_entropy")
+
+    before, after = module.state_dict(), other.state_dict()
+    assert [name for name in before if name in after and not torch.equal(before[name], after[name])] == ["embedding.weight"]
+    assert after["new.weight"].shape == (2, 6)
+
+
+def test_it_takes_the_modules_state_dict_again(tagger):
+    module, model = shaken(Tagger()), tagger[1]
+
+    model.set_params(module.state_dict())
+
+    assert max(prediction_errors(model, module, words(3))) < 1e-5
+
+
+def test_ids_out_of_range_are_refused(tagger):
+    with pytest.raises(nbnn.DataError, match="20"):
+        tagger[1].predict({"tokens": [[1, 20]], "mask": [[1, 1]]})
+
+
+def test_the_module_is_left_as_it_was():
+    def forward(self, x):
+        self.seen.append(x)
+        self.latest = x
+        return self.norm(x)
+
+    module = linear(forward, norm=nn.BatchNorm1d(3), seen=[]).double()
+    module.norm.eval()
+    before, memory, draws = deepcopy(module.state_dict()), module.fc.weight.data_ptr(), torch.get_rng_state()
+
+    nbnn.from_torch(module, np.zeros((1, 3)), device="reference")
+
+    torch.testing.assert_close(module.state_dict(), before, atol=0, rtol=0)
+    assert (module.training, module.norm.training, module.seen, hasattr(module, "latest")) == (True, False, [], False)
+    assert module.fc.weight.data_ptr() == memory
+    assert torch.equal(torch.get_rng_state(), draws)
+
+
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_dropout_and_stochastic_depth_follow_nbnns_mode(mode):
+    def forward(self, x):
+        x = x * 0 + 1
+        kept = x.new_empty(x.shape[0], 1).bernoulli_(0.75) / 0.75 if self.training else 1
+        return self.dropout(x), x * kept
+
+    module = getattr(linear(forward, dropout=nn.Dropout(0.25)), mode)()
+    model, x = nbnn.from_torch(module, normal(2, 3), device="reference"), normal(2000, 3).numpy()
+
+    in_training = nbnn.Model(given := nbnn.Input((3,)), model(given, training=True), seed=0).predict(x)
+
+    assert all((y == 1).all() for y in model.predict(x))
+    for y in in_training:
+        assert_allclose(np.unique(y), [0, 4 / 3])
+        assert (y == 0).mean() == pytest.approx(0.25, abs=0.03)
+
+
+def test_a_module_that_samples_in_inference_goes_on_sampling():
+    module = linear(lambda self, x: F.dropout(x * 0 + 1, 0.5) * 0 + 3 + 2 * torch.randn_like(x))
+
+    y = nbnn.from_torch(module, normal(2, 3), device="reference").predict(normal(3000, 3).numpy())
+
+    assert (y.mean(), y.std()) == pytest.approx((3, 2), abs=0.1)
+
+
+def test_arguments_and_results_may_be_nested():
+    pair = namedtuple("Pair", "scaled state")
+
+    def forward(self, x, state, factor):
+        y, (hidden, _) = self.lstm(x, state)
+        return pair(y * factor, {"hidden": hidden, "note": "text"})
+
+    module = Wired(forward, lstm=nn.LSTM(3, 4, batch_first=True))
+    x, state = normal(3, 6, 3), (normal(1, 3, 4), normal(1, 3, 4, seed=1))
+
+    model = nbnn.from_torch(module, (normal(2, 5, 3), tuple(each[:, :2] for each in state), 2.0), device="reference")
+
+    assert model.output_names == ["scaled", "state_hidden"]
+    assert_allclose(model.predict([x, *state])[0], module(x, state, 2.0).scaled.detach(), atol=1e-5)
+
+
+def test_outputs_that_exist_in_training_only_are_left_out(caplog):
+    module = linear(lambda self, x: (x.tanh(), self.aux(x)) if self.training else x.tanh(), aux=nn.Linear(3, 2))
+
+    model = nbnn.from_torch(module, normal(2, 3), device="reference")
+
+    assert len(model.outputs) == 1
+    assert "training only" in caplog.text
+    assert model.state_dict().keys() == module.state_dict().keys()
+
+
+def test_a_module_that_takes_time_first_predicts_but_does_not_fit():
+    module = Wired(lambda self, x: self.gru(x)[0], gru=nn.GRU(3, 2))
+
+    model = assert_imports(module, normal(5, 2, 3), normal(70, 3, 3))
+
+    with pytest.raises(nbnn.ShapeError, match="time"):
+        model.fit(normal(8, 3, 3), normal(8, 3, 2), loss="mse")
+
+
+@pytest.mark.parametrize(("limit", "refused"), [(6, 9), (1, 1)])
+def test_a_size_at_which_the_module_takes_another_path_is_refused(limit, refused):
+    module = linear(lambda self, x: x.sin() if x.shape[1] > limit else x.cos())
+
+    model = assert_imports(module, normal(2, 4, 3), normal(1, 5, 3))
+
+    with pytest.raises(nbnn.ShapeError, match=r"input1.shape\[1\] .* \(line \d+ of test_from_torch.py\)"):
+        model.predict(normal(2, refused, 3))
+
+
+def test_all_unknown_operators_are_listed_with_their_modules():
+    parts = {"first": Wired(lambda _, x: x.lgamma()), "second": Wired(lambda _, x: torch.fft.rfft(x).abs())}
+    module = linear(lambda self, x: self.second(self.first(x))[x[:, 0] > 0], **parts)
+
+    with pytest.raises(nbnn.FormatError) as caught:
+        nbnn.from_torch(module, normal(4, 3))
+
+    assert all(each in str(caught.value) for each in ('"first"', "lgamma", '"second.fft_rfft"', "depends on data"))
+    assert "lgamma" in caught.value.model.to_graphviz().source
+
+
+def branching(self, x):
+    if x.sum() > 0:
+        return x
+    return -x
+
+
+class Reversed(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.clone())
+    backward = staticmethod(lambda _, dy: -dy)
+
+
+def remembering(self, x):
+    self.calls = getattr(self, "calls", 0) + 1
+    return x * self.calls
+
+
+def clipping(self, x):
+    self.fc.weight.data.clamp_(-0.1, 0.1)
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (branching, r"branches on data(.|\n)*if x.sum\(\) > 0"),
+        (lambda self, x: x + 0.01 * torch.compiler.is_exporting(), r"for inputs of \(2, 3\).*differs"),
+        (lambda self, x: x * (1 if torch.compiler.is_exporting() else x.shape[0] - 1), r"inputs of \(3, 3\).*differs"),
+        (remembering, "differs"),
+        (lambda self, x: x if self.training and random.random() < 0.1 else -x, "in training.*random numbers"),
+        (lambda self, x: Reversed.apply(x), "gradient of Reversed"),
+        (clipping, 'changes the parameter "fc.weight"'),
+    ],
+)
+def test_what_would_be_wrong_is_refused(function, message):
+    module = linear(function)
+    before = deepcopy(module.state_dict())
+
+    with pytest.raises(nbnn.FormatError, match=message):
+        nbnn.from_torch(module, normal(2, 3), device="reference")
+
+    torch.testing.assert_close(module.state_dict(), before, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("module", "example", "error", "message"),
+    [
+        ({}, normal(2, 3), TypeError, "torch.nn.Module"),
+        (nn.Linear(3, 2), (2, 3), nbnn.DataError, "needs an example"),
+        (nn.Linear(3, 2), normal(2, 4), nbnn.DataError, "Linear fails on the example"),
+        (nn.Embedding(3, 2), {"input": [[1], [1, 2]]}, nbnn.DataError, "padding=True"),
+    ],
+)
+def test_bad_arguments_are_named(module, example, error, message):
+    with pytest.raises(error, match=message):
+        nbnn.from_torch(module, example)
