@@ -27,7 +27,10 @@ from nbnn.network.torch_tensors import is_from_torch
 
 Settings = Mapping[Layer, Mapping[str, Any]]
 
-_PAIRING = 'Name the layers as PyTorch does, or pair them with names={"their.layer": "my_layer"}.'
+_PAIRING = (
+    "Import the module with nbnn.from_torch, name the layers as PyTorch does, or pair them with "
+    'names={"their.layer": "my_layer"}.'
+)
 
 _log = logging.getLogger("nbnn")
 
@@ -53,12 +56,6 @@ def set_arrays(
     shapes, note = {name: tuple(np.shape(array)) for name, array in arrays.items()}, DataNote.decoded(note_in(arrays))
     plan = _plan(network, shapes, names, note, _origin(arrays, from_file))
     preview = plan.preview
-    if preview.ambiguous:
-        raise ShapeError(
-            "Nothing tells which arrays are for some layers, so the model is unchanged.\n"
-            f"  layers: {listed(preview.ambiguous)}\n"
-            f"  missing: {listed(preview.missing)}\n  unused: {listed(preview.unused)}\n{_PAIRING}"
-        )
     kept = preview.passed_over if partial else []
     plan = plan._replace(targets={theirs: mine for theirs, mine in plan.targets.items() if mine not in kept})
     try:

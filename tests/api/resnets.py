@@ -19,11 +19,10 @@ def pretrained(depth):
 
 
 def resnet(depth=18, naming="dots", classes=1000, size=64, width=64, epsilon=1e-5, device="auto"):
-    """`naming` is "dots", "underscores", "shortcuts", "foreign", "automatic", "nested" or "stages"."""
+    """`naming` is "dots", "underscores", "automatic" or "nested"."""
 
     def name(path):
-        spellings = {"dots": path, "underscores": path.replace(".", "_"), "foreign": f"my_{path}_layer"}
-        spellings["shortcuts"] = path.replace("downsample.0", "skip").replace("downsample.1", "skip_norm")
+        spellings = {"dots": path, "underscores": path.replace(".", "_")}
         return spellings.get(naming, path.split(".", 2)[-1] if naming == "nested" else None)
 
     def unit(x, filters, kernel, stride, conv, norm):
@@ -46,10 +45,10 @@ def resnet(depth=18, naming="dots", classes=1000, size=64, width=64, epsilon=1e-
         nest = nbnn.Sequential(name=f"layer{stage + 1}")
         y = x
         for index in range(count):
-            start = nbnn.Input(y.shape[1:]) if naming in ("nested", "stages") else y
+            start = nbnn.Input(y.shape[1:]) if naming == "nested" else y
             y = block(start, width << stage, 2 if stage and not index else 1, f"layer{stage + 1}.{index}")
-            if naming in ("nested", "stages"):
-                nest.add(nbnn.Model(start, y))
+            if naming == "nested":
+                nest.add(nbnn.Model(start, y, name=str(index)))
         x = nest(x) if nest.layers else y
     x = L.GlobalAveragePooling2D(name="features")(x)
     return nbnn.Model(image, L.Dense(classes, name=name("fc"))(x), seed=0, device=device)

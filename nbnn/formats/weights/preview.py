@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from nbnn.formats.mxnet.checkpoint import renames_for
 from nbnn.formats.torch.doubtful_settings import doubtful_settings
-from nbnn.formats.torch.module_match import has_torch_norms, is_counter, match_torch_names, may_be_from_torch
+from nbnn.formats.torch.module_match import is_counter, match_torch_names, may_be_from_torch
+from nbnn.formats.torch.state_dict import noted
 from nbnn.formats.weights.layer_positions import Position, layer_positions
 from nbnn.graph.shapes import Shape
 from nbnn.layers.sequence.embedding import Embedding
@@ -29,13 +30,11 @@ class Preview:
     other_shape: dict[str, tuple[Shape, Shape | None]]
     """By the model's name: the shape in the file, and the one that the model needs."""
     ignored: list[str] = field(default_factory=list)
-    """PyTorch's counts of batches, and what `names` leaves out."""
+    """PyTorch's counts of batches, further names of tied weights, and what `names` leaves out."""
     new_head: list[str] = field(default_factory=list)
     """Those of `other_shape` that belong to a last layer with another number of outputs."""
     resized: list[str] = field(default_factory=list)
     """The rest of `other_shape` that a partial load passes over."""
-    ambiguous: list[str] = field(default_factory=list)
-    """The layers that some of the unused arrays would fit, where nothing tells which is which."""
     warnings: list[str] = field(default_factory=list)
     """About settings that PyTorch's weights were probably not trained with."""
     restored: list[str] = field(default_factory=list)
@@ -55,7 +54,7 @@ class Preview:
     @property
     def fits_in_part(self) -> bool:
         """Whether it would with `partial=True`."""
-        misfits = self.ambiguous or self.obstacle or self.other_shape.keys() - self.passed_over
+        misfits = self.obstacle or self.other_shape.keys() - self.passed_over
         return bool(self.matched or self.renamed) and not misfits
 
     def groups(self) -> dict[str, list[str]]:
@@ -67,7 +66,6 @@ class Preview:
             "unused": self.unused,
             "other shape": [f"{name} is {has}, not {needs}" for name, (has, needs) in self.other_shape.items()],
             "ignored": self.ignored,
-            "ambiguous": self.ambiguous,
             "warnings": self.warnings,
             "restored": self.restored,
             "obstacle": [self.obstacle] if self.obstacle else [],
@@ -82,10 +80,15 @@ class Preview:
 def preview_of(network: Network, stored: Mapping[str, Shape], names: Names) -> tuple[Preview, dict[str, str]]:
     """The preview, and the name under which to set each array that is not ignored."""
     wanted = network.parameter_shapes()
-    respelt = _respelt([name for name in stored if not is_counter(name) or name in wanted], names)
+    tied = {name: own for name, own in noted(network, "tied") if name in stored}
+    # A file may hold a tied weight under any of its names.
+    stand_ins = {own: name for name, own in tied.items() if own not in stored}
+    spare = {*tied, *dict(noted(network, "empty")), *filter(is_counter, stored.keys() - wanted)} - {*stand_ins.values()}
+    respelt = _respelt([name for name in stored if name not in spare], names)
+    respelt = {old: tied.get(new, new) for old, new in respelt.items()}
     shapes = {new: stored[old] for old, new in respelt.items()}
     chosen = [new for old, new in respelt.items() if new != old]
-    renames, ambiguous = _renames(network, shapes, chosen)
+    renames = _renames(network, shapes, chosen)
     targets = {old: renames.get(new, new) for old, new in respelt.items()}
     sources = {mine: theirs for theirs, mine in targets.items()}
     found = {mine: sources[mine] for mine in wanted if mine in sources}
@@ -103,25 +106,21 @@ def preview_of(network: Network, stored: Mapping[str, Shape], names: Names) -> t
         ignored=[name for name in stored if name not in respelt],
         new_head=new_head,
         resized=[name for name in resized if name not in new_head],
-        ambiguous=ambiguous,
         warnings=doubtful_settings(network, from_torch) if from_torch else [],
     )
     return preview, targets
 
 
-def _renames(network: Network, stored: Mapping[str, Shape], chosen: list[str]) -> tuple[dict[str, str], list[str]]:
-    """The network's name for each stored one that differs, and the layers that are in doubt."""
-    wanted, has_norms = network.parameter_shapes(), has_torch_norms(stored)
-    general = renames_for(network, stored)
+def _renames(network: Network, stored: Mapping[str, Shape], chosen: list[str]) -> dict[str, str]:
+    """The network's name for each stored one that differs."""
+    wanted, general = network.parameter_shapes(), renames_for(network, stored)
     if not may_be_from_torch(stored) or wanted.keys() <= {general.get(name, name) for name in stored}:
-        return general, []
-    found, ambiguous = match_torch_names(network, stored, chosen)
+        return general
+    found = match_torch_names(network, stored, chosen)
     renames = {theirs: mine for theirs, mine in found.items() if mine not in stored and theirs not in wanted}
     # The general rules still serve for what is not a plain module, and for automatic names that are PyTorch's too.
     taken = set(renames.values())
-    renames = {theirs: mine for theirs, mine in general.items() if mine not in taken} | renames
-    # Without norms the file may be Gluon's, of which a partial load takes the names that agree.
-    return renames, ambiguous if has_norms or not renames else []
+    return {theirs: mine for theirs, mine in general.items() if mine not in taken} | renames
 
 
 def _new_head(

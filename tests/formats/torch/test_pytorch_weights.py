@@ -33,7 +33,7 @@ def chain(*layers, shape=(4,)):
     return nbnn.Sequential([nbnn.Input(shape), *layers], seed=0, device="reference")
 
 
-@pytest.mark.parametrize(("depth", "naming", "device"), [(18, "dots", "cpu"), (50, "automatic", "reference")])
+@pytest.mark.parametrize(("depth", "naming", "device"), [(18, "dots", "cpu"), (50, "dots", "reference")])
 def test_timms_resnets_compute_what_pytorch_does(depth, naming, device, caplog):
     model, path = resnet(depth, naming, device=device), pretrained(depth)
     caplog.clear()
@@ -44,15 +44,9 @@ def test_timms_resnets_compute_what_pytorch_does(depth, naming, device, caplog):
     assert not caplog.text
 
 
-@pytest.mark.parametrize(
-    ("depth", "naming"),
-    [
-        *((18, each) for each in ("underscores", "nested", "stages", "automatic", "foreign", "shortcuts")),
-        (50, "nested"),
-    ],
-)
-def test_layers_are_found_however_they_are_named(depth, naming, saved):
-    model, path = narrow(depth, naming), saved(state := state_of(depth))
+@pytest.mark.parametrize("naming", ["underscores", "nested"])
+def test_layers_are_found_by_their_names(naming, saved):
+    model, path = narrow(18, naming), saved(state := state_of())
 
     preview = model.preview_params(path)
     model.load_params(path)
@@ -62,9 +56,8 @@ def test_layers_are_found_however_they_are_named(depth, naming, saved):
     assert_close(model.predict(IMAGES), torch_scores(state, IMAGES))
 
 
-@pytest.mark.parametrize("naming", ["dots", "automatic"])
-def test_a_prefix_in_the_file_and_a_wrapper_around_the_model_do_not_matter(naming, saved):
-    inner = narrow(18, naming)
+def test_a_prefix_in_the_file_and_a_wrapper_around_the_model_do_not_matter(saved):
+    inner = narrow()
     inner.given_name = "base"
     model = chain(inner, shape=(64, 64, 3))
 
@@ -82,9 +75,8 @@ def test_half_precision_is_widened(dtype, saved):
     assert_array_equal(model.get_params()["layer2.0.downsample.1_gamma"], state["layer2.0.downsample.1.weight"].float())
 
 
-@pytest.mark.parametrize(("naming", "head"), [("dots", "fc"), ("automatic", "dense1")])
-def test_a_head_of_another_size_stays_new_in_a_partial_load(naming, head, saved, caplog):
-    model, path = narrow(18, naming, classes=5), saved(state_of())
+def test_a_head_of_another_size_stays_new_in_a_partial_load(saved, caplog):
+    model, path, head = narrow(classes=5), saved(state_of()), "fc"
     before = model.get_params()
 
     with pytest.raises(nbnn.FormatError, match="partial=True"):
@@ -112,14 +104,12 @@ def test_a_head_with_a_new_name_does_not_get_the_old_weights(saved):
     assert model.preview_params(saved(state_of())).missing == ["new_fc_weight", "new_fc_bias"]
 
 
-def test_a_deeper_file_is_not_spread_over_unnamed_layers(saved):
-    extra = {name.replace("1.1", "1.2"): value + 1 for name, value in state_of().items() if "layer1.1" in name}
-    model, path = narrow(18, "automatic"), saved(state_of() | extra)
+def test_unnamed_layers_are_not_matched_by_their_place(saved):
+    model = narrow(18, "automatic")
 
-    with pytest.raises(nbnn.FormatError, match=r"(?s)Nothing tells.*names="):
-        model.load_params(path, partial=True)
+    with pytest.raises(nbnn.FormatError, match=r"(?s)from_torch.*names="):
+        model.load_params(saved(state_of()))
 
-    assert not model.preview_params(path).fits_in_part
     assert all(parameter.value is None for parameter in model.all_parameters())
 
 
@@ -132,46 +122,29 @@ def twins():
 def test_alike_layers_side_by_side_are_not_guessed_at(names, saved):
     theirs = nn.ModuleDict({**{name: nn.Linear(4, 4) for name in names}, "out": nn.Linear(4, 2)})
 
-    with pytest.raises(nbnn.FormatError, match="layers: dense1; dense2"):
-        twins().load_params(saved(theirs.state_dict()), partial=True)
-
-
-def test_the_numbers_of_a_sequential_count_as_numbers_and_may_have_gaps(saved):
-    theirs = nn.Sequential(*(each for _ in range(7) for each in (nn.Linear(4, 4), nn.Tanh())))
-    model, x = chain(*(L.Dense(4, "tanh") for _ in range(7))), torch.randn(3, 4)
-
-    model.load_params(saved(theirs.state_dict()))
-
-    assert_close(model.predict(x.numpy()), theirs(x).detach())
-
-
-def test_norms_may_come_before_their_layers(saved):
-    parts = {"bn1": nn.BatchNorm1d(4), "fc1": nn.Linear(4, 4), "bn2": nn.BatchNorm1d(4), "fc2": nn.Linear(4, 4)}
-    model = chain(L.BatchNormalization(), L.Dense(4), L.BatchNormalization(), L.Dense(4))
-
-    renamed = model.preview_params(saved(nn.ModuleDict({"block": nn.ModuleDict(parts)}).state_dict())).renamed
-
-    assert [renamed[f"block.{name}.bias"] for name in parts] == ["bn1_beta", "dense1_bias", "bn2_beta", "dense2_bias"]
+    with pytest.raises(nbnn.FormatError, match="dense1_weight"):
+        twins().load_params(saved(theirs.state_dict()))
 
 
 def test_a_bias_that_the_file_lacks_is_named(saved):
     path = saved(nn.Sequential(nn.Linear(4, 3, bias=False), nn.BatchNorm1d(3)).state_dict())
 
-    preview = chain(L.Dense(3), L.BatchNormalization()).preview_params(path)
+    preview = chain(L.Dense(3, name="0"), L.BatchNormalization(name="1")).preview_params(path)
 
-    assert (preview.missing, preview.unused) == (["dense1_bias"], [])
+    assert (preview.missing, preview.unused) == (["0_bias"], [])
 
 
 def test_keras_defaults_that_change_the_result_are_pointed_out(saved, caplog):
     path = saved(nn.Sequential(nn.Conv2d(3, 2, 3, 2, 1), nn.BatchNorm2d(2), nn.Conv2d(2, 2, 3, 1, 1)).state_dict())
     same = {"padding": "same"}
-    layers = [L.Conv2D(2, 3, 2, **same), L.BatchNormalization(), L.Conv2D(2, 3, **same), L.MaxPooling2D(3, 2, **same)]
+    layers = [L.Conv2D(2, 3, 2, **same, name="0"), L.BatchNormalization(name="1"), L.Conv2D(2, 3, **same, name="2")]
+    layers.append(L.MaxPooling2D(3, 2, **same))
     model = chain(*layers, L.MaxPooling2D(2, **same), shape=(8, 8, 3))
 
     model.load_params(path)
 
     epsilon, padding = model.preview_params(path).warnings
-    assert ("epsilon=1e-5" in epsilon, epsilon.endswith(": bn1"), padding.endswith(": conv1; pool1")) == (True,) * 3
+    assert ("epsilon=1e-5" in epsilon, epsilon.endswith(": 1"), padding.endswith(": 0; pool1")) == (True,) * 3
     assert caplog.messages[-2:] == [epsilon, padding]
 
 
@@ -203,7 +176,7 @@ def test_a_child_module_may_be_part_of_one_layer(saved):
 
     path = saved(nn.ModuleDict({"attention": nn.MultiheadAttention(4, 1, bias=False)}).state_dict())
 
-    assert chain(Projected()).preview_params(path).renamed == {
-        "attention.in_proj_weight": "projected1_in_proj_weight",
-        "attention.out_proj.weight": "projected1_out_proj_weight",
+    assert chain(Projected(name="attention")).preview_params(path).renamed == {
+        "attention.in_proj_weight": "attention_in_proj_weight",
+        "attention.out_proj.weight": "attention_out_proj_weight",
     }

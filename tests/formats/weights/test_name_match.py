@@ -16,10 +16,9 @@ def attention():
     return nn.ModuleDict({"key": nn.Linear(4, 4), "query": nn.Linear(4, 4), "out": nn.Linear(4, 2)})
 
 
-@pytest.mark.parametrize("naming", ["dots", "automatic"])
-def test_a_state_dict_is_matched_as_a_file_is(naming):
-    (model := narrow(18, naming)).set_params(state_of())
-    (other_head := narrow(18, naming, classes=3)).set_params(state_of(), partial=True)
+def test_a_state_dict_is_matched_as_a_file_is():
+    (model := narrow()).set_params(state_of())
+    (other_head := narrow(classes=3)).set_params(state_of(), partial=True)
 
     assert_close(model.predict(IMAGES), torch_scores(state_of(), IMAGES))
     assert_close(other_head.get_params()["bn1_gamma"], state_of()["bn1.weight"])
@@ -38,10 +37,10 @@ def test_a_flattened_map_and_a_transposed_convolution_keep_pytorchs_meaning():
 @pytest.mark.parametrize(
     "names",
     [
-        {"query": "dense1", "key": "dense2"},
-        {"query": "dense1"},
-        {f"{old}.{role}": f"dense{i}_{role}" for i, old in ((1, "query"), (2, "key")) for role in ("weight", "bias")},
-        lambda name: name.replace("query", "dense1").replace("key", "dense2"),
+        {"query": "dense1", "key": "dense2", "out": "dense3"},
+        {"out": "dense3"}
+        | {f"{old}.{role}": f"dense{i}_{role}" for i, old in ((1, "query"), (2, "key")) for role in ("weight", "bias")},
+        lambda name: name.replace("query", "dense1").replace("key", "dense2").replace("out", "dense3"),
     ],
 )
 def test_names_settle_what_is_in_doubt(names, tmp_path):
