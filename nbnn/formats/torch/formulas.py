@@ -11,6 +11,8 @@ import torch
 
 from nbnn.formats.torch.example import Axis
 from nbnn.formats.torch.substitutes import OWN_FOLDERS
+from nbnn.graph.node import variable
+from nbnn.graph.sizes import free_axis
 from nbnn.layers.imported.operator import worked_out
 
 Formula = Any
@@ -75,7 +77,8 @@ class Symbols:
     """Those of one exported graph."""
 
     def __init__(self, inputs: Sequence[Any], names: Sequence[str]) -> None:
-        self._names, self._environment = names, inputs[0].fake_mode.shape_env
+        self._ranks = {name: x.ndim for name, x in zip(names, inputs, strict=True)}
+        self._environment = inputs[0].fake_mode.shape_env
         sizes = {(place, axis): size for place, x in enumerate(inputs) for axis, size in enumerate(x.shape)}
         self._sizes = {axis: size.node for axis, size in sizes.items() if isinstance(size, torch.SymInt)}
         self._formulas: dict[Any, Formula] = {}
@@ -106,7 +109,6 @@ class Symbols:
 
     def conditions(self) -> Iterator[Condition]:
         """What the graph was traced for, but for what PyTorch itself checks of its arguments or their layout."""
-        words = {size._expr: sympy.Symbol(f"{self._names[i]}.shape[{axis}]") for (i, axis), size in self._sizes.items()}
         fixed = {size._expr: size.expr for size in self._sizes.values() if not size.expr.free_symbols}
         for guard in self._environment.guards:
             test, frame = guard.expr.xreplace(fixed), guard.sloc.framework_loc
@@ -114,10 +116,16 @@ class Symbols:
                 continue
             is_users = isinstance(frame, FrameSummary) and not frame.filename.startswith(OWN_FOLDERS)
             if is_users or not ("shape_check" in str(frame) or "Indicator" in str(test)):
-                wording = _worded(test.xreplace(words))
+                wording = self._worded(test)
                 wording += f" (line {frame.lineno} of {Path(frame.filename).name})" if is_users else ""
                 is_doubtful = _only_excludes_one(test) or (isinstance(test, sympy.Ne) and not is_users)
                 yield Condition(self.formula(test), wording, is_users, is_doubtful)
+
+    def _worded(self, test: Any) -> str:
+        if isinstance(test, sympy.Rel):
+            return f"{self._worded(test.lhs)} {test.rel_op} {self._worded(test.rhs)}"
+        labels = [[f"{name}.shape[{axis}]" for axis in range(rank)] for name, rank in self._ranks.items()]
+        return str(worked_out(self.formula(test), [variable(list(map(free_axis, each))) for each in labels]))
 
 
 def _only_excludes_one(test: Any) -> bool:
@@ -127,5 +135,3 @@ def _only_excludes_one(test: Any) -> bool:
     return (test.rel_op, test.rhs) in (("!=", 0), ("!=", 1), (">", 0), (">", 1), (">=", 1), (">=", 2))
 
 
-def _worded(test: Any) -> str:
-    return f"{test.lhs} {test.rel_op} {test.rhs}" if isinstance(test, sympy.Rel) else str(test)

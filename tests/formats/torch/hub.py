@@ -2,8 +2,10 @@
 
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 
 from tests.formats.torch.comparing import normal
+from tests.support import need
 
 TEXTS = [
     "The cat sat on the mat.",
@@ -57,6 +59,13 @@ HUB = {
     "whisper-tiny": _whisper,
     "resnet18": _resnet,
 }
+
+
+def need_the_hub():
+    try:
+        hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
+    except OSError as error:
+        need(False, f"MiniLM cannot be downloaded: {error}")
 
 
 def from_hub(name):

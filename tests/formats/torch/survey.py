@@ -16,6 +16,7 @@ from itertools import islice
 import timm
 import torch
 import transformers
+from torch.utils._pytree import tree_map
 from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
 
 import nbnn
@@ -50,19 +51,28 @@ def tried(module, example, other):
         model = nbnn.from_torch(shaken(module), example)
     except nbnn.FormatError as error:
         return "refused", ["", "", "", " ".join(str(error).split())[:400]]
-    if None not in model.inputs[0].shape[1:]:
-        other = torch.utils._pytree.tree_map(lambda x: torch.cat([x, x.flip(0)[:1]]), example)
-    outputs = max(prediction_errors(model, module, other))
-    training = max(training_errors(model, module, other).values())
-    is_right = outputs < 1e-4 and (training < 1e-4 or training < 8 * rounding_in_training(deepcopy(module), other))
+    more_rows, notes = tree_map(lambda x: torch.cat([x, x.flip(0)[:1]]), example), []
+    other = other if None in model.inputs[0].shape[1:] else more_rows
+    try:
+        outputs = max(prediction_errors(model, module, other))
+    except nbnn.ShapeError as error:
+        if "was imported for" not in str(error):
+            raise
+        notes.append("Refuses the sizes at which the module takes another path.")
+        outputs = max(prediction_errors(model, module, other := more_rows))
+    training, limit = max(training_errors(model, module, other).values()), 1e-4
+    if training > limit:
+        limit = 8 * (rounding := rounding_in_training(deepcopy(module), other))
+        notes.append(f"PyTorch's own gradients differ by {rounding:.0e} between float32 and float64.")
     shapes = ", ".join(dict.fromkeys(str(x.shape).replace("None", "·") for x in model.inputs))
-    return "matches" if is_right else "WRONG", [shapes, f"{outputs:.0e}", f"{training:.0e}", ""]
+    cells = [shapes, f"{outputs:.0e}", f"{training:.0e}", " ".join(notes)]
+    return "matches" if outputs < 1e-4 and training <= limit else "WRONG", cells
 
 
 def main(seed="0", *only):
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
-    print("| architecture | from | result | inputs | outputs | training | why |\n|---|---|---|---|---|---|---|")
+    print("| architecture | from | result | inputs | outputs | training | note |\n|---|---|---|---|---|---|---|")
     verdicts = []
     for name, library, *case in drawn(int(seed), only):
         start = time.process_time()

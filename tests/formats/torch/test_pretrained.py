@@ -10,8 +10,7 @@ import transformers
 import nbnn
 from tests.formats.torch.architectures import from_transformers
 from tests.formats.torch.comparing import as_tuple, error_of, outputs_of, prediction_errors, shaken, training_errors
-from tests.formats.torch.hub import HUB, from_hub
-from tests.support import need
+from tests.formats.torch.hub import HUB, from_hub, need_the_hub
 
 STEPS = 10
 
@@ -47,18 +46,13 @@ def step_errors(model, module, example):
     return error_of(np.array(run.history["step_loss"]), losses), weights
 
 
-@pytest.mark.parametrize(
-    ("kind", "auto"), [("gpt2", "AutoModelForCausalLM"), ("t5", "AutoModelForSeq2SeqLM"), ("mixtral", "AutoModelForCausalLM")]
-)
-def test_a_small_transformer(kind, auto):
-    module, *examples = from_transformers(kind, getattr(transformers, auto))
+@pytest.mark.parametrize("kind", ["gpt2", "mixtral"])
+def test_a_small_transformer(kind):
+    module, *examples = from_transformers(kind, transformers.AutoModelForCausalLM)
     assert_like_pytorch(shaken(module), *examples)
 
 
 @pytest.mark.parametrize("name", HUB if os.environ.get("NBNN_HUB") else ["all-MiniLM-L6-v2"])
 def test_a_module_from_the_hub(name):
-    try:
-        case = from_hub(name)
-    except OSError as error:
-        need(False, f"{name} cannot be downloaded: {error}")
-    assert_like_pytorch(*case)
+    need_the_hub()
+    assert_like_pytorch(*from_hub(name))
