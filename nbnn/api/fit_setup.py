@@ -18,6 +18,7 @@ from nbnn.data import frames
 from nbnn.data.batches import Parts
 from nbnn.data.sources import RunLength
 from nbnn.data.tables import gathered_inputs, intake_of, known_columns, tables_in
+from nbnn.data.torch_datasets import in_batches
 from nbnn.network.data_names import names_kept_on_error
 from nbnn.network.measures import Measures
 from nbnn.runtime.store import present_values
@@ -59,6 +60,8 @@ def prepare(model: Runnable, arguments: Mapping[str, Any]) -> PreparedRun:
     parameters = model.all_parameters()
     is_from_seed = not SCHEDULER.touching(parameters) and model._would_draw(present_values(parameters))
     _check_settings(given)
+    order = (model.seed if given.seed is None else given.seed) if given.shuffle else None
+    given.x = in_batches(given.x, given.batch_size, order)
     parts, length = Parts(given.x, given.y, given.sample_weight), RunLength(given.epochs, given.steps)
     if given.train_step is None:
         data = RunData.open(model, parts, given.validation_data, length, has_loss=given.loss is not None)

@@ -14,7 +14,11 @@ from nbnn.network.torch_tensors import detached
 def in_batches(given: Any, batch_size: int = 32, seed: int | None = None) -> Any:
     """A `DataLoader` for a `Dataset`, which with a seed shuffles it anew for each pass. All else stays as it is."""
     torch = sys.modules.get("torch")
-    if not torch or not isinstance(given, torch.utils.data.Dataset) or isinstance(given, torch.utils.data.IterableDataset):
+    if (
+        not torch
+        or not isinstance(given, torch.utils.data.Dataset)
+        or isinstance(given, torch.utils.data.IterableDataset)
+    ):
         return given
     generator = torch.Generator().manual_seed(seed or 0)
     return torch.utils.data.DataLoader(given, batch_size, seed is not None, collate_fn=_stacked, generator=generator)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,6 +35,7 @@ from nbnn.network.late_shapes import complete, takes_shapes_from_calls
 from nbnn.network.layer import Layer, as_tensors, one_or_list
 from nbnn.network.measures import Measures
 from nbnn.network.parameter import Parameter, require_room_to_draw, settle
+from nbnn.network.submodule import Submodule
 from nbnn.network.tensor import Layout, Tensor
 from nbnn.network.trace import Trace, current_trace
 from nbnn.network.wiring import Wiring
@@ -247,9 +248,11 @@ class Network(Layer):
         set_names(self, subject, changed)
 
     def __getitem__(self, name: str) -> Layer:
-        """The layer with this name, in nested models too."""
+        """The layer with this name, in nested models too. The start of dotted names gives a `Submodule` of those."""
         by_name = self.wiring.by_name
         if name not in by_name:
+            if inside := [layer for each, layer in by_name.items() if each.startswith(f"{name}.")]:
+                return cast(Layer, Submodule(name, inside, self.wiring))
             raise KeyError(f"There is no layer named {name!r}. The layers are: {', '.join(by_name)}.")
         layer: Layer = by_name[name]
         return layer

@@ -133,5 +133,3 @@ def _only_excludes_one(test: Any) -> bool:
         return False
     test = test.reversed if test.lhs.is_number else test
     return (test.rel_op, test.rhs) in (("!=", 0), ("!=", 1), (">", 0), (">", 1), (">=", 1), (">=", 2))
-
-

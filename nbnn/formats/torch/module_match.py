@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from os.path import commonprefix
+from itertools import takewhile
 
 from nbnn.formats.torch.state_dict import COUNTER, TORCH_ROLES
 from nbnn.formats.weights.layer_positions import Position, layer_positions
@@ -46,7 +46,8 @@ def match_torch_names(network: Network, stored: Shapes, chosen: Collection[str] 
     modules = _modules(stored, {role for position in positions for role in position.parameters})
     picked = {path for path, roles in modules.items() if any(name in chosen for name in roles.values())}
     # All of the file's names may start with those of wrappers, such as "module".
-    shared = len(commonprefix([_words(path)[:-1] for path in modules])) if len(modules) > 1 else 0
+    starts = zip(*(_words(path)[:-1] for path in modules), strict=False) if len(modules) > 1 else ()
+    shared = len(list(takewhile(lambda words: len(set(words)) == 1, starts)))
     found = max((_by_name(positions, modules, picked, skipped) for skipped in range(shared + 1)), key=len)
     return {
         theirs: mine
@@ -104,5 +105,3 @@ def _by_name(positions: list[Position], modules: Modules, picked: set[str], skip
             if not rivals and len(paths.get(words, ())) == 1 and position not in found.values():
                 found.setdefault(paths[words][0], position)
     return found
-
-

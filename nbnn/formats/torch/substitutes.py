@@ -88,6 +88,8 @@ class Substitutes(TorchFunctionMode):
         if func in CELLS and isinstance(args[3], bool):
             initial = [None if self._is_from(torch.zeros, each) else each for each in _listed(args[1])]
             return layer_by_layer(CELLS[func], args[0], initial, *args[2:])
+        if name == "get" and func.__self__ is Tensor.data:  # Export loses track of what `.data` gives.
+            return args[0].detach()
         if name in _RESPELT:
             return _RESPELT[name](*args, **kwargs)
         if name[:-2] in ("max_pool", "avg_pool") and (y := _pooled(name, *args, **kwargs)) is not None:

@@ -29,7 +29,8 @@ _SMALL = {
 }
 _RATES = ".*(dropout|pdrop|layerdrop|drop_path|drop_connect).*|mask_(time|feature)_prob"
 _MOST_PARAMETERS = 40e6
-_BY_SIZE = "test_ zepto atto femto pico nano xxs xxt _xs micro mini 025 035 050 tiny b0 _t[_0-9]|_t$ small _s[_0-9]|_s$ 18 26 50"
+_BY_SIZE = "test_ zepto atto femto pico nano xxs xxt _xs micro mini 025 035 050 tiny b0"
+_BY_SIZE += " _t[_0-9]|_t$ small _s[_0-9]|_s$ 18 26 50"
 
 
 def _small_config(kind):
@@ -84,7 +85,9 @@ def from_timm(family):
     module = timm.create_model(name, num_classes=10).eval()
     module.name = name
     for part in module.modules():
-        for rate in {"drop_prob", "drop_rate"} & vars(part).keys() | ({"p"} if isinstance(part, torch.nn.Dropout) else set()):
+        for rate in {"drop_prob", "drop_rate"} & vars(part).keys() | (
+            {"p"} if isinstance(part, torch.nn.Dropout) else set()
+        ):
             setattr(part, rate, 0.0)
     usual = module.pretrained_cfg["input_size"][-1]
     for first, second in ((96, 64), (usual, usual)):

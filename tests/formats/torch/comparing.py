@@ -91,7 +91,9 @@ def rounding_in_training(module, example):
     exact = deepcopy(module).double()
     _backward(module, example)
     _backward(exact, tree_map(lambda x: x.double() if x.is_floating_point() else x, example))
-    pairs = [(a.grad, b.grad) for a, b in zip(module.parameters(), exact.parameters(), strict=True) if a.grad is not None]
+    pairs = [
+        (a.grad, b.grad) for a, b in zip(module.parameters(), exact.parameters(), strict=True) if a.grad is not None
+    ]
     return max(float((a - b).abs().max()) for a, b in pairs) / max(float(b.abs().max()) for _, b in pairs)
 
 

@@ -71,8 +71,9 @@ def test_ten_steps_on_a_dataset_of_dicts_go_back_into_the_module(tagger):
     batch = words(40) | {"labels": ids(40, limit=3)}
     rows = [{name: x[row].tolist() for name, x in batch.items()} for row in range(40)]
     dataset = torch.utils.data.Subset(rows, range(40))
-    optimizer = torch.optim.AdamW(module.parameters(), 0.01, eps=1e-3, weight_decay=0.1)
-    for start in range(0, 40, 4):
+    optimizer = torch.optim.AdamW(module.parameters(), 0.01, weight_decay=0.1)
+    for step, start in enumerate(range(0, 40, 4), 1):
+        optimizer.param_groups[0]["eps"] = 1e-3 / (1 - 0.999**step) ** 0.5  # nbnn adds it where Keras does.
         tokens, mask, labels = (x[start : start + 4] for x in batch.values())
         optimizer.zero_grad()
         F.cross_entropy(module(tokens, mask)["logits"], labels).backward()
@@ -147,7 +148,9 @@ def test_a_submodule_is_frozen_and_takes_a_new_head(tagger):
     other.fit(ids(8, 5), np.arange(8) % 2, loss="cross_entropy")
 
     before, after = module.state_dict(), other.state_dict()
-    assert [name for name in before if name in after and not torch.equal(before[name], after[name])] == ["embedding.weight"]
+    assert [name for name in before if name in after and not torch.equal(before[name], after[name])] == [
+        "embedding.weight"
+    ]
     assert after["new.weight"].shape == (2, 6)
 
 

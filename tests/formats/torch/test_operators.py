@@ -41,7 +41,7 @@ def without_gradients(x):
     y = x * 1
     with torch.no_grad():
         y.clamp_(-0.5, 0.5)
-    return x * scale, y, x * x.detach()
+    return x * scale, y, x * x.detach() * x.data
 
 
 UNARY = "abs neg ceil floor round trunc frac sign sgn square exp exp2 expm1 sin cos atan sinh cosh asinh"
@@ -112,7 +112,13 @@ ON_SEQUENCES = {
         lambda x: (x.topk(2), x.topk(2, 1, largest=False), x.sort(1), x.argsort(2, descending=True)),
         lambda x: (F.cosine_similarity(x, x.flip(1) + 1, -1), torch.cdist(x, x + 1), F.pairwise_distance(x, x * x)),
         lambda x: (x.median(), x.median(1), torch.histc(x.detach(), 5, -0.5, 0.5)),
-        lambda x: (x.diff(dim=1), F.mse_loss(x, x * x), F.l1_loss(x, x * x), F.cross_entropy(x.flatten(0, 1), places(x, 6)[..., 0].flatten()), torch.count_nonzero(x > 0, 1)),
+        lambda x: (
+            x.diff(dim=1),
+            F.mse_loss(x, x * x),
+            F.l1_loss(x, x * x),
+            F.cross_entropy(x.flatten(0, 1), places(x, 6)[..., 0].flatten()),
+            torch.count_nonzero(x > 0, 1),
+        ),
     ],
     "movement": [
         lambda x: (
@@ -176,7 +182,9 @@ ON_SEQUENCES = {
         ),
         lambda x: (x.index_add(2, torch.tensor([1, 1]), x[..., :2]), x.index_fill(2, torch.tensor([1, 3]), 2.0)),
         lambda x: (x.masked_scatter(x > 0, x * 2), x.index_copy(2, torch.tensor([3, 1]), x[..., :2])),
-        lambda x: [F.embedding_bag(places(x[..., 0], 3), x[0, :3], mode=mode, padding_idx=1) for mode in ("sum", "mean")],
+        lambda x: [
+            F.embedding_bag(places(x[..., 0], 3), x[0, :3], mode=mode, padding_idx=1) for mode in ("sum", "mean")
+        ],
         lambda x: (torch.bucketize(x, torch.tensor([-1.0, 0.0, 1.0])), torch.isin(places(x, 6), torch.tensor([1, 4]))),
     ],
     "creation": [
