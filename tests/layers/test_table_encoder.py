@@ -127,7 +127,8 @@ def test_it_says_what_it_made_of_each_column(capsys):
     [
         ("Unnamed: 0", RANDOM.permutation(300)[:200], "left out"),
         ("PassengerId", RANDOM.permutation(10**6)[:200], "left out"),
-        ("Sample Number", np.r_[1:120, 1:82], "left out"),
+        ("Sample Number", np.random.default_rng(1).permutation(np.r_[1:120, 1:82]), "left out"),
+        ("n", np.r_[1:120, 1:82], "seems only to number"),
         ("year", np.arange(1820, 2020), "seems only to number"),
         ("k", RANDOM.permutation(300)[:200], "seems only to number"),
         ("hour", np.arange(200) % 24, None),

@@ -22,9 +22,9 @@ _FEW_VALUES = 50
 FEW_FIGURES = 12
 _FIGURE = re.compile(r"\W*\d[\d\W]*(?:[eE][+-]?\d+|[^\W\d]{1,3}\W*)?")
 _LEAST_NUMBERED_ROWS, _MOST_RESTARTS = 30, 4
+_NAME_OF_A_COUNTER = re.compile(r"(row|sample|record|serial|case|s) ?(number|num|no|nr)")
 _NAME_OF_AN_ID = re.compile(
-    r"(^|.* )(id|uid|rowid)|(row |sample )?(index|idx)|row ?(names?)?|unnamed( \d+)?|no|nr|index level \d+|"
-    r"(row|sample|record|serial|case|s) ?(number|num|no|nr)|"
+    r"(.* )?(id|uid|rowid)|(row |sample )?(index|idx)|row ?(names?)?|(unnamed|index level)( \d+)?|no|nr|"
 )
 
 
@@ -77,13 +77,15 @@ def _number(column: frames.Column) -> Kind:
     if kind.gaps or len(values) < _LEAST_NUMBERED_ROWS or (values % 1).any():
         return kind
     words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(column.name))).strip().lower()
-    is_named, are_distinct = _NAME_OF_AN_ID.fullmatch(words), len(np.unique(values)) == len(values)
+    repeats = np.unique(values, return_counts=True)[1].max() - 1
     restarts = int((np.diff(values) != 1).sum())
     counts = restarts <= min(_MOST_RESTARTS, len(values) // _LEAST_NUMBERED_ROWS - 1)
-    if is_named and (counts or are_distinct):
+    # Once rows are shuffled, a counter that began again in each group shows only in how seldom its values repeat.
+    is_counter = _NAME_OF_A_COUNTER.fullmatch(words) and repeats <= _MOST_RESTARTS
+    if is_counter or (_NAME_OF_AN_ID.fullmatch(words) and (counts or not repeats)):
         return Ignored(note="it only numbers the rows")
     # Shuffled or split, the numbers of rows still differ, and lie closer together than chance allows.
-    is_dense = are_distinct and len(values) ** 2 > _LEAST_NUMBERED_ROWS * np.ptp(values)
+    is_dense = not repeats and len(values) ** 2 > _LEAST_NUMBERED_ROWS * np.ptp(values)
     if counts or (is_dense and np.ptp(values) < 4 * len(values)):
         return Number(note="it seems only to number the rows, so a model can learn their order from it")
     return kind
