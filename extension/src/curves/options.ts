@@ -65,7 +65,7 @@ export function plotOptions(
     scales: { x: { time: false, range: across }, y: { range: up, ...(logScale && { distr: LOGARITHMIC }) } },
     axes: [
       { ...AXIS, size: 20, gap: 4, space: 64, label: unit.name, labelSize: 16, labelFont: AXIS.font },
-      { ...AXIS, size: 54, grid: { ...AXIS.grid, filter: logScale ? powersOfTen : (_, marks) => marks } },
+      { ...AXIS, size: 54, ...(logScale && { splits: logMarks, filter: (_, marks) => marks }) },
     ],
     series: [{}, ...series],
     bands: lines.map(({ colour }, index) => ({ series: [3 * index + 2, 3 * index + 1], fill: `${colour}26` })),
@@ -84,8 +84,12 @@ export function table({ rows }: Line, unit: Unit, logScale: boolean, span: Span 
   return [column(rows, 0).map((step) => step / unit.steps), ...edges, column(rows, 3).map(drawable)];
 }
 
-function powersOfTen(_: uPlot, marks: number[]): (number | null)[] {
-  const gap = Math.ceil(Math.log10((marks.at(-1) ?? 10) / (marks[0] ?? 1)) / MOST_DECADES);
-  const isDrawn = (mark: number) => mark.toExponential(3).startsWith('1.000') && Math.round(Math.log10(mark)) % gap === 0;
-  return marks.map((mark) => (isDrawn(mark) ? mark : null));
+/** uPlot's own crowd a log axis that spans many powers of ten. */
+function logMarks(_: uPlot, __: number, low: number, high: number): number[] {
+  const [first, decades] = [Math.floor(Math.log10(low)), Math.log10(high / low)];
+  const factors = decades > 2.5 ? [1] : decades > 0.8 ? [1, 2, 5] : [1, 2, 3, 4, 5, 6, 7, 8, 9];
+  return Array.from({ length: Math.ceil(decades) + 2 }, (_, index) => first + index)
+    .filter((power) => power % Math.max(1, Math.ceil(decades / MOST_DECADES)) === 0)
+    .flatMap((power) => factors.map((factor) => Number(`${factor}e${power}`)))
+    .filter((mark) => mark >= low && mark <= high);
 }
