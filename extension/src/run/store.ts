@@ -157,7 +157,6 @@ export class RunStore extends Store {
     const outcome = await this.kernel.ask({ kind: 'find_retry_rate' }, { background: true });
     if (ending !== this.rateAskedFor) return;
     if (outcome.kind === 'retry_rate') this.retryRate = outcome;
-    if (outcome.kind === 'failed') this.answer = { refused: true, text: outcome.message };
     this.changed();
   }
 

@@ -101,6 +101,20 @@ def test_nothing_is_claimed_against_a_guess_that_cannot_be_known():
     assert [(run.constant_guess, run.verdict()) for run in runs] == [(None, None)] * 2
 
 
+def test_a_step_of_the_users_gets_no_verdict_even_if_its_loss_climbs():
+    def ascend(step, x):
+        step.minimize(-nbnn.ops.square(step["player"](x)), step["player"])
+        return {"loss": nbnn.ops.square(step["player"](x))}
+
+    game = nbnn.group(player=reader())
+    run = game.fit(X[:320], train_step=ascend, optimizer=Adam(0.1), epochs=5).wait()
+
+    assert run.history["loss"][-1] > 100 * run.history["loss"][0]
+    assert (run.verdict(), run.constant_guess) == (None, None)
+    with pytest.raises(TypeError, match="step of your own"):
+        run.find_learning_rate()
+
+
 def test_a_classifier_on_a_source_is_held_to_equal_shares():
     run = reader().fit(batches(Y), loss="cross_entropy", optimizer=SGD(0)).wait()
 
