@@ -6,6 +6,7 @@ from typing import Any
 
 from nbnn.errors import DataError
 from nbnn.formats.native.python_source import Speller, Unspellable, quoted
+from nbnn.layers.imported.operator import TableOperator
 from nbnn.layers.merge_layer import Merge
 from nbnn.network import initializers
 from nbnn.network.chain import Chain
@@ -163,7 +164,7 @@ class _Writer:
         return f"ops.{layer.op}({speller.arguments(*layer.args, **layer.kwargs)})"
 
     def _constructor(self, layer: Layer) -> str:
-        if isinstance(layer, Op) or "prefix" in vars(layer) or not self._follows_from_its_calls(layer):
+        if isinstance(layer, Op | TableOperator) or "prefix" in vars(layer) or not self._follows_from_its_calls(layer):
             raise Unspellable
         notes = {role: self._stored_as(layer, role) for role in layer.own_parameters | layer.awaited}
         spelt = self._speller.arguments(**{role: note for role, note in notes.items() if note})

@@ -25,7 +25,7 @@ class Entry:
     compute: Callable[..., Any]
     family: str = "op"
     sizes_only: bool = field(default=False, kw_only=True)
-    """Whether it reads the shapes of its operands, and none of their values."""
+    """Whether its result can follow from the shapes of its operands. The importer then tries to work it out."""
 
     @cached_property
     def signature(self) -> inspect.Signature:

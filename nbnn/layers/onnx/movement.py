@@ -36,10 +36,13 @@ def one_number(value: Any) -> Any:
 
 
 def _nothing(shape: Ints = (0,), dtype: Any = INT32) -> Array:
+    """A free size becomes 0 too."""
     return np.empty([size if is_known(size) else 0 for size in shape], dtype)
 
 
 def _shape(x: Any, *, start: int = 0, end: int | None = None) -> Node | Array:
+    if x.shape.count(0) > 1:
+        raise ShapeError("cannot tell the free sizes of an empty array.")
     return node_of(chosen, (len(chosen),)) if (chosen := x.shape[start:end]) else _nothing()
 
 
@@ -126,10 +129,10 @@ def _slice(x: Node, starts: Ints, ends: Ints, axes: Ints | None = None, steps: I
         size = x.shape[axis := normalize_axis(axis, x.ndim)]
         # Going back from before the start, Python takes nothing, and ONNX the first element.
         start = sizes.maximum(start, -size) if step < 0 and is_known(size) else start
-        if all(map(is_known, (*x.shape, start))) and not sizes.is_free(end):
+        if is_known(size) and not any(map(sizes.is_free, (start, end, step))):
             shape = [*x.shape[:axis], chosen_by(slice(start, end, step), size)[1], *x.shape[axis + 1 :]]
             if shape[axis] < 1:
-                return _nothing([max(each, 0) for each in shape], x.dtype)
+                return _nothing([sizes.maximum(each, 0) for each in shape], x.dtype)
         x = indexing.cut(x, axis, start, end, step)
     return x
 
@@ -239,7 +242,7 @@ ENTRIES = {
     "Pad": Entry(_pad, "shape"),
     "Reshape": Entry(_reshape, "shape"),
     "ReverseSequence": Entry(_reverse_sequence, "shape"),
-    "Slice": Entry(_slice, "shape"),
+    "Slice": Entry(_slice, "shape", sizes_only=True),
     "SpaceToDepth": Entry(_space_to_depth, "shape"),
     "Split": Entry(_split, "shape"),
     "Squeeze": Entry(_squeeze, "shape"),

@@ -5,6 +5,7 @@ names of its inputs and outputs, and its attributes as pairs. What a body reads 
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from nbnn.errors import ShapeError
@@ -41,7 +42,11 @@ class Bodies:
 
     def entries(self) -> dict[str, Entry]:
         defined = {name: Entry(self._function, family) for family, names in FUNCTIONS.items() for name in names}
-        return defined | {"If": Entry(self._if), "Loop": Entry(self._loop), "Scan": Entry(self._scan, "recurrent")}
+        return defined | {
+            "If": Entry(self._if, sizes_only=True),
+            "Loop": Entry(self._loop),
+            "Scan": Entry(self._scan, "recurrent"),
+        }
 
     def _function(self, *operands: Any, body: Body) -> list[Any]:
         inputs, steps, outputs = body
@@ -59,8 +64,16 @@ class Bodies:
 
     def _if(self, condition: Node, *outer: Any, then_branch: Body, else_branch: Body) -> list[Any]:
         if (test := known(condition)) is not None:
-            is_true = not sizes.holds(sizes.equal(test.item(), 0))
-            return self._function(*outer, body=then_branch if is_true else else_branch)
+            fails = sizes.equal(test.item(), 0)
+            taken, other = (else_branch, then_branch) if sizes.holds(fails) else (then_branch, else_branch)
+            results = self._function(*outer, body=taken)
+            with suppress(ShapeError):  # The other branch is then for no size that the graph can take.
+                others = self._nodes(other, *outer) if sizes.is_free(fails) else ()
+                pairs = zip(map(as_node, results), others, strict=False)
+                return [
+                    _of_either_shape(*pair, fails if taken is else_branch else 1 - fails) for pair in pairs
+                ] or results
+            return results
         pairs = list(zip(self._nodes(then_branch, *outer), self._nodes(else_branch, *outer), strict=True))
         if any(a.ndim != b.ndim or differing_axes([a.shape, b.shape]) for a, b in pairs):
             raise ShapeError("branches on data, to results of different shapes.")
@@ -116,6 +129,18 @@ class Bodies:
             raise ShapeError("needs a number of turns, and a condition that always holds.")
         last, stacked = self._turns(turn, list(map(as_node, operands[:end])), [arange(one_number(count)).astype(INT32)])
         return last + stacked
+
+
+def _of_either_shape(y: Node, other: Node, is_taken: int) -> Node:
+    """Sizes that are folded later must hold whichever way a branch on a free size goes."""
+    if y.ndim != other.ndim:
+        raise ValueError("gives results whose rank depends on a free size. Fix that size with input_shapes.")
+    shape = [sizes.where(is_taken, *pair) for pair in zip(y.shape, other.shape, strict=True)]
+    if y.shape == other.shape and known(y) is not None:
+        return like(where(full((), is_taken, INT32), y, other), y)
+    if known(y) is not None:
+        raise ValueError("gives sizes whose number depends on a free size. Fix that size with input_shapes.")
+    return reshape(y, shape)
 
 
 def _at(values: Ints, place: int) -> int:

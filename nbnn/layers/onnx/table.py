@@ -2,10 +2,20 @@
 
 from nbnn.layers.imported.entry import Entry
 from nbnn.layers.imported.operator import TableOperator
-from nbnn.layers.onnx import elementwise, movement, normalization, quantization, recurrent, resizing, sums, windows
+from nbnn.layers.onnx import (
+    elementwise,
+    movement,
+    normalization,
+    quantization,
+    recurrent,
+    resizing,
+    sampling,
+    sums,
+    windows,
+)
 from nbnn.layers.onnx.subgraphs import Bodies
 
-_FAMILIES = (elementwise, movement, normalization, quantization, recurrent, resizing, sums, windows)
+_FAMILIES = (elementwise, movement, normalization, quantization, recurrent, resizing, sampling, sums, windows)
 OPERATORS: dict[str, Entry] = {name: entry for family in _FAMILIES for name, entry in family.ENTRIES.items()}
 OPERATORS |= Bodies(OPERATORS).entries()
 

@@ -105,6 +105,67 @@ def test_inputs_whose_sizes_share_a_name_may_still_differ(loaded):
     assert loaded(written).predict([np.ones((1, 2)), np.ones((1, 5))]).tolist() == [[5, 5]]
 
 
+def test_a_branch_on_a_free_size_holds_on_both_sides(loaded):
+    written = parsed("""g (float[n, t] x) => (float[n, u] y) <int64[1] six = {6}> {
+        length = Shape <start = 1> (x)
+        is_long = Greater (length, six)
+        z = If <then_branch = yes () => (float[n, u] r) { r = Concat <axis = 1> (x, x) },
+                else_branch = no () => (float[n, u] s) { s = Neg (x) }> (is_long)
+        count = If <then_branch = yes () => (int64[1] a) { a = Identity (six) },
+                    else_branch = no () => (int64[1] b) { b = Shape <start = 1> (z) }> (is_long)
+        new = Shape <start = 1> (z)
+        total = Add (new, count)
+        factor = Cast <to = 1> (total)
+        y = Mul (z, factor)
+    }""")
+
+    assert_like_runtime(model := loaded(written), written)
+    assert_like_runtime(model, exported(model))
+
+
+def test_a_branch_on_a_free_size_to_another_rank_is_refused(loaded):
+    model = loaded(
+        parsed("""g (float[n, t] x) => (float[] y) <int64[1] one = {1}> {
+            length = Shape <start = 1> (x)
+            is_one = Equal (length, one)
+            y = If <then_branch = yes () => (float[n] r) { r = ReduceSum <keepdims = 0> (x, one) },
+                    else_branch = no () => (float[n, t] s) { s = Identity (x) }> (is_one)
+        }""")
+    )
+
+    with pytest.raises(nbnn.ShapeError, match="rank depends on a free size"):
+        model.require_runnable()
+
+
+def test_an_empty_slice_may_be_joined_to_the_rest(loaded):
+    written = parsed("""g (float[n, 4] x) => (float[n, 4] y) <int64[1] four = {4}, int64[1] one = {1}> {
+        rest = Slice (x, four, four, one)
+        y = Concat <axis = 1> (x, rest)
+    }""")
+
+    assert_like_runtime(loaded(written), written)
+
+
+def test_random_numbers_are_new_at_each_call(loaded):
+    model = loaded(
+        parsed("g (float[n, t] x) => (float[n, t] y) { y = RandomNormalLike <mean = 3.0, scale = 2.0> (x) }")
+    )
+
+    first, second = (model.predict(np.zeros((4, 2500))) for _ in range(2))
+
+    assert (first.mean(), first.std(), (first - second).std()) == pytest.approx((3, 2, 8**0.5), abs=0.1)
+
+
+def test_its_code_builds_it_again(loaded):
+    model, made = loaded(graphs.attending()), {}
+
+    exec(model.to_code(), made)
+    made["model"].device = "reference"
+    made["model"].set_params(model.get_params())
+
+    assert_like_runtime(made["model"], graphs.attending())
+
+
 def test_a_dense_layer_after_a_channels_last_map_keeps_the_order_of_its_weights(loaded):
     text = "g (float[n, 2, 3, 4] x) => (float[n, 5] y) { t = Transpose <perm = [0, 2, 3, 1]> (x) f = Flatten (t) "
     written = parsed(text + "y = MatMul (f, w) }", w=(24, 5))

@@ -8,7 +8,7 @@ from tests.formats.onnx.node_cases import plain_cases, refusal_or_check
 
 DEVICE = os.environ.get("NBNN_ONNX_DEVICE", "reference")
 # All that a case of known operators may be refused for.
-LIMITS = "empty array|selects nothing|type uint(32|64)|drops at random|of opset 8|holds a Slice, which needs its starts"
+LIMITS = "empty array|selects nothing|type uint(32|64)|drops at random|has a seed|of opset 8|holds a Slice, which needs its starts"
 # They take the log of a float32 sum of 1 and 3e-8, and expect 3e-8.
 BEYOND_FLOAT32 = "logsoftmax_small_log_probability.*_expanded"
 

@@ -44,7 +44,7 @@ def needed_early(steps: Sequence[Step]) -> set[Hashable]:
     """The keys of all that shapes and settings are worked out from. `steps` are in order."""
     needed: set[Hashable] = set()
     for step in reversed(steps):
-        passes_on = not needed.isdisjoint(step.written) and not getattr(OPERATORS.get(step.op), "sizes_only", False)
+        passes_on = not needed.isdisjoint(step.written) and step.op not in ("EyeLike", "Shape", "Size")
         needed.update(key for key, _, is_size in _operands(step) if is_size or passes_on)
     return needed
 
