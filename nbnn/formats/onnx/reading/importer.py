@@ -53,7 +53,10 @@ def network_from_onnx(path: Path, input_shapes: Mapping[str, GivenShape], values
             network = wired(graph, OnnxOperator, rules)
     refuse_unknown_names(input_shapes, network.input_names, ())
     if obstacles := [f"  {each}" for layer in network.wiring.names if (each := layer.obstacle)]:
-        _log.warning("\n".join([f"{path} draws, but cannot run.", *obstacles]))
+        early = needed_early(graph.steps) if any("before data arrives" in each for each in obstacles) else ()
+        names = [x.name for x in graph.inputs if x.name in early and len(x.shape) < 2]
+        remedies = [f'To fix the input "{name}", load it with params={{"{name}": value}}.' for name in names]
+        _log.warning("\n".join([f"{path} draws, but cannot run.", *obstacles, *remedies]))
     elif "vocabularies" not in notes:
         # Other programs may use these keys in their own way.
         for key in notes.keys() & {"class_names", "columns"}:
@@ -99,9 +102,6 @@ def _graph(
     outputs = [SourceOutput(Ref(y.name), y.name) for y in model.graph.output]
     steps = joined(SourceGraph([], arrays, _untied(steps, arrays), outputs))
     inputs = [_input(x, shapes.get(x.name), steps) for x in given if x.name not in fixed]
-    early = needed_early(steps)
-    for name in (x.name for x in inputs if x.name in early and len(x.shape) < 2):
-        _log.warning('The input "%s" decides a shape or a setting. Fix it, with params={"%s": value}.', name, name)
     if not inputs:
         raise FormatError("the graph has no input.")
     return SourceGraph(inputs, weights_and_constants(arrays, steps) | fixed, steps, outputs)

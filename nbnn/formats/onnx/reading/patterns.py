@@ -17,6 +17,8 @@ Found = dict[Any, Hashable]
 _CENTRED = ("Sub", "x", ("ReduceMean", "x"))
 _DEVIATION = ("Sqrt", ("Add", ("ReduceMean", ("Pow", _CENTRED, 2)), "epsilon"))
 _LAYER_NORM = ("Add", ("Mul", ("Div", _CENTRED, _DEVIATION), "gamma"), "beta")
+_SHIFTED = ("Sub", "x", ("ReduceMax", "x"))
+_LOG_SOFTMAX = ("Sub", _SHIFTED, ("Log", ("ReduceSum", ("Exp", _SHIFTED))))
 _GATE = ("Add", ("Erf", ("Div", "x", math.sqrt(2))), 1)
 _GELUS = ("Mul", ("Mul", "x", _GATE), 0.5), ("Mul", "x", ("Mul", _GATE, 0.5)), ("Mul", ("Mul", "x", 0.5), _GATE)
 _UNSIGNED_SHIFT = ("Cast", ("BitShift", ("Cast", "x"), ("Cast", "bits")))
@@ -38,6 +40,7 @@ class _Joiner:
         rewrites: list[tuple[Pattern, Callable[[Found], Step | None]]] = [(_LAYER_NORM, self._layer_norm)]
         rewrites += [
             (_DENSE, self._dense),
+            (_LOG_SOFTMAX, self._log_softmax),
             (_UNSIGNED_SHIFT, self._unsigned_shift),
             *((each, _gelu) for each in _GELUS),
         ]
@@ -61,7 +64,7 @@ class _Joiner:
         elif pattern in found or isinstance(pattern, str):
             yield from [found | {pattern: key}] if found.get(pattern, key) == key else []
         elif (step := self._makers.get(key)) and step.op == pattern[0]:
-            keys = step.read[:1] if step.op == "ReduceMean" else step.read
+            keys = step.read[:1] if step.op.startswith("Reduce") else step.read
             for order in (keys, keys[::-1]) if step.op in ("Add", "Mul") else [keys]:
                 yield from self._all_match(pattern[1:], order, found | {pattern: key})
 
@@ -86,12 +89,21 @@ class _Joiner:
             return None
         return Step("MatMul", _refs(found, "x", "weight", "bias"), name=self._makers[found[_DENSE[1]]].name)
 
+    def _axis(self, found: Found) -> int | None:
+        """The one that all its reductions fold and keep, if there is one."""
+        folds = [self._makers[key] for pattern, key in found.items() if pattern[0].startswith("Reduce")]
+        axes = {(self._number(step.read[1]),) if step.read[1:] else step.attributes.get("axes") for step in folds}
+        match list(axes):
+            case [(int(axis),)] if all(step.attributes.get("keepdims", 1) for step in folds):
+                return axis
+        return None
+
+    def _log_softmax(self, found: Found) -> Step | None:
+        return None if (axis := self._axis(found)) is None else Step("LogSoftmax", _refs(found, "x"), {"axis": axis})
+
     def _layer_norm(self, found: Found) -> Step | None:
-        means = [self._makers[key] for pattern, key in found.items() if pattern[0] == "ReduceMean"]
-        axes = [self._number(step.read[1]) if step.read[1:] else step.attributes.get("axes") for step in means]
-        is_plain = all(each in (-1, (-1,)) for each in axes) and all(x.attributes.get("keepdims", 1) for x in means)
         are_vectors = all(np.ndim(self._arrays.get(found[name], 0)) == 1 for name in ("gamma", "beta"))
-        if not (is_plain and are_vectors and (epsilon := self._number(found["epsilon"])) >= 0):
+        if not (self._axis(found) == -1 and are_vectors and (epsilon := self._number(found["epsilon"])) >= 0):
             return None
         return Step("LayerNormalization", _refs(found, "x", "gamma", "beta"), {"epsilon": epsilon})
 
