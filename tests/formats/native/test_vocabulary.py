@@ -31,6 +31,7 @@ def vocabulary():
     functions |= {f"initializer {name}": each for name, each in initializers._CLASSES.items() if is_dataclass(each)}
     words = {name: described(inspect.signature(each).parameters.values()) for name, each in functions.items()}
     words |= {f"operator {name}": described(entry.attributes.values()) for name, entry in OPERATORS.items()}
+    words |= {f"onnx {name}": described(entry.attributes.values()) for name, entry in layers.OnnxOperator.table.items()}
     words |= {f"initializer {name}": initializers.describe(each) for name, each in initializers._BY_NAME.items()}
     return words | {f"activation {name}": {} for name in ACTIVATIONS} | {f"number {name}": {} for name in FUNCTIONS}
 
