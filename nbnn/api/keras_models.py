@@ -7,7 +7,7 @@ import numpy as np
 
 from nbnn.api.model import Model
 from nbnn.backends import selection
-from nbnn.errors import FormatError
+from nbnn.errors import DeviceError, FormatError
 from nbnn.formats.faults import blamed_on_file, faults_of
 from nbnn.formats.importing.wirer import require_known
 from nbnn.formats.keras.importer import network_from_keras
@@ -71,7 +71,7 @@ def from_keras_file(path: Path, params: Any, input_shapes: Any, device: str) -> 
     except ImportError as error:
         raise ImportError('Opening a .keras file needs h5py: pip install "nbnn[keras]".') from error
 
-    with blamed_on_file(), opened(path) as archive:
+    with blamed_on_file(sparing=(DeviceError,)), opened(path) as archive:
         model = cast(Model, network_from_keras(*archive, Model))
     model.device = device
     return model

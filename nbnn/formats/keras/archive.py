@@ -1,11 +1,12 @@
 """Opens a `.keras` file: a ZIP of a JSON config and an HDF5 file of weights."""
 
-import io
+import shutil
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
 import h5py
@@ -19,7 +20,7 @@ from nbnn.graph.dtype import BFLOAT16
 from nbnn.graph.node import Array
 from nbnn.memory import require_room
 
-_CONFIG, _WEIGHTS, _VOCABULARY = "config.json", "model.weights.h5", "vocabulary.txt"
+_CONFIG, _METADATA, _WEIGHTS, _VOCABULARY = "config.json", "metadata.json", "model.weights.h5", "vocabulary.txt"
 # The parts of layers, in the order of their weights. A file has them by the alphabet.
 _PARTS = ("vars", "forward_layer", "backward_layer", "query_dense", "key_dense", "value_dense", "output_dense")
 # Weights hardly shrink in a ZIP, but for the zeros of an optimizer that has not run.
@@ -80,26 +81,28 @@ class Archive(NamedTuple):
 
 @contextmanager
 def opened(path: Path) -> Iterator[Archive]:
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(path) as archive, TemporaryFile() as weights:
         size, most = sum(each.file_size for each in archive.filelist), _MOST_PACKING * path.stat().st_size + _SMALL
         if size > most:
             raise FormatError(f"it would unpack to {size:,} bytes, and a file of its size may have {most:,}.")
-        require_room(2 * size, "the contents of a .keras file")
-        config, metadata = (parse(_member(archive, name)) for name in (_CONFIG, "metadata.json"))
-        weights = _member(archive, _WEIGHTS)
-        assets = {name: _member(archive, name) for name in set(archive.namelist()) if name.endswith(_VOCABULARY)}
-    version = Version.of(metadata["keras_version"])
-    if version.major < 3:
-        raise FormatError("it is from Keras 2. Load it in Keras 3, and give that model to nbnn.from_keras.")
-    with h5py.File(io.BytesIO(weights), "r") as file:
-        yield Archive(config, Group(_tree(file, assets)), version)
+        if missing := {_CONFIG, _METADATA, _WEIGHTS} - set(archive.namelist()):
+            raise FormatError(f"it has no {min(missing)}, which a .keras file has.")
+        config, metadata = (parse(_text(archive, name)) for name in (_CONFIG, _METADATA))
+        if (version := Version.of(metadata["keras_version"])).major < 3:
+            raise FormatError("it is from Keras 2. Load it in Keras 3, and give that model to nbnn.from_keras.")
+        assets = {name: _text(archive, name) for name in set(archive.namelist()) if name.endswith(_VOCABULARY)}
+        # HDF5 seeks, which is slow in a ZIP. In memory, an optimizer's state would take twice the room of the weights.
+        with archive.open(_WEIGHTS) as member:
+            shutil.copyfileobj(member, weights)
+        with h5py.File(weights, "r") as file:
+            yield Archive(config, Group(_tree(file, assets)), version)
 
 
-def _member(archive: zipfile.ZipFile, name: str) -> bytes:
-    if name not in archive.namelist():
-        raise FormatError(f"it has no {name}, which a .keras file has.")
+def _text(archive: zipfile.ZipFile, name: str) -> bytes:
+    if (size := archive.getinfo(name).file_size) > limits.JSON_BYTES:
+        raise FormatError(f"its {name} may have up to {limits.JSON_BYTES:,} bytes.")
     with archive.open(name) as member:
-        return member.read(archive.getinfo(name).file_size + 1)  # With no size, it would unpack any amount at once.
+        return member.read(size + 1)  # With no size, it would unpack any amount at once.
 
 
 def _tree(file: Any, assets: dict[str, bytes]) -> Tree:
@@ -114,6 +117,8 @@ def _tree(file: Any, assets: dict[str, bytes]) -> Tree:
         groups[parent][name] = groups[path] = item if isinstance(item, h5py.Dataset) else {}
 
     file.visititems(note)
+    arrays = [each for path, each in groups.items() if path.startswith("layers/") and isinstance(each, h5py.Dataset)]
+    require_room(sum(each.id.get_storage_size() for each in arrays), "the weights of a .keras file")
     for name, contents in assets.items():
         groups.get(name.removeprefix("assets/").rpartition("/")[0], {})[_VOCABULARY] = contents
     return root

@@ -45,6 +45,8 @@ def _plain(spec: Spec, layer: Layer, version: Version, call: Call, inputs: Any, 
         return [Flow(y) for y in call(*(x.plain.tensor for x in inputs))]
     x = inputs.given(mask)
     _check_input(layer, x)
+    if x.mask is not None and layer.family == "recurrent" and not isinstance(layer, L.TimeDistributed):
+        raise Refused("meets a mask, which nbnn lacks for this layer.")
     if isinstance(layer, L.Masking) or getattr(layer, "mask_zero", False):
         return [Flow.of(call(x.plain.tensor)[0], object())]
     if spec.kind in _IDLE or (isinstance(layer, L.Activation) and layer.activation is None):
@@ -157,6 +159,13 @@ def merged(spec: Spec, inputs: Sequence[Flow], mask: Any = None) -> Flow:
             return Flow.of(PAIRWISE[spec.kind](*tensors), kept)
     y = L.KerasOperator(spec.kind, (tuple(map(Slot, range(len(tensors)))),), settings)(tensors)
     return Flow.of(y, object() if is_along_steps else kept)
+
+
+def in_a_list(query: Flow, value: Flow, key: Flow | None = None, training: bool | None = None) -> tuple[Any, Any]:
+    """The arguments of a GroupedQueryAttention, as Keras's other attention layers take them."""
+    if any(x.mask for x in (query, value, key or value)):
+        raise Refused("meets a mask, which nbnn lacks for this layer.")
+    return ([query, value, key or value],), {"training": training}
 
 
 def attended(layer: Layer, inputs: Sequence[Flow], mask: Any = None, training: bool | None = None) -> list[Flow]:

@@ -14,7 +14,7 @@ from nbnn.formats.native.config.values import checked
 from nbnn.graph.node import Array
 from nbnn.trees import leaves
 
-MODELS = ("Functional", "Model", "Sequential")
+_FUNCTIONAL, _CHAINS = ("Functional", "Model"), ("Sequential", "Pipeline")
 
 
 class Saved(Protocol):
@@ -62,7 +62,7 @@ class Spec:
 
     @property
     def is_op(self) -> bool:
-        return self.module.startswith(("keras.src.ops", "keras.ops"))
+        return _is_op(self.module)
 
     @property
     def is_keras(self) -> bool:
@@ -92,6 +92,10 @@ class Graph(NamedTuple):
 
 def is_keras(module: object) -> bool:
     return str(module).partition(".")[0] == "keras"
+
+
+def _is_op(module: object) -> bool:
+    return str(module).startswith(("keras.src.ops", "keras.ops", "keras.src.activations"))
 
 
 def snake_case(name: str) -> str:
@@ -133,7 +137,7 @@ class Reader:
         if not spec.is_op and (earlier := self._shared(spec)):
             earlier.mentions += 1
             return earlier
-        if spec.is_keras and kind in MODELS:
+        if spec.is_keras and kind in _FUNCTIONAL + _CHAINS:
             spec.config, spec.graph = {"trainable": config.get("trainable", True)}, self._graph(spec, config, depth)
         elif spec.is_keras and kind == "TimeDistributed":
             spec.inner = self.spec(config["layer"], saved.wrapped(), depth + 1)
@@ -159,12 +163,12 @@ class Reader:
         if len(entries) > limits.LAYERS:
             raise FormatError(f"the model has more than {limits.LAYERS:,} layers.")
         for entry in entries:
-            stem = "" if ".ops" in str(entry.get("module"))[:13] else snake_case(entry["class_name"])
+            stem = "" if _is_op(entry.get("module")) else snake_case(entry["class_name"])
             numbered = f"{stem}_{counts[stem]}" if counts[stem] else stem
             counts[stem] += 1
             saved = model.saved.member(entry.get("name") or entry["config"].get("name"), numbered)
             layers.append(self.spec(entry, saved, depth + 1))
-        return _chain(layers) if model.kind == "Sequential" else _functional(layers, entries, config)
+        return _chain(layers) if model.kind in _CHAINS else _functional(layers, entries, config)
 
 
 def _chain(layers: list[Spec]) -> Graph:
@@ -187,7 +191,7 @@ def _functional(layers: list[Spec], entries: Sequence[Any], config: Mapping[str,
                 raise FormatError("it is from Keras 2. Load it in Keras 3, and give that model to nbnn.from_keras.")
             uses[spec.name, place] = Use(spec, decoded(node["args"]), decoded(node["kwargs"]))
     # Here alone, the calls of a functional model count from 1.
-    nested = {spec.name for spec in layers if spec.graph is not None and spec.kind != "Sequential"}
+    nested = {spec.name for spec in layers if spec.kind in _FUNCTIONAL}
 
     def ends(tree: Any, key: str | None = None) -> list[tuple[str | None, Ref]]:
         match tree:

@@ -42,13 +42,19 @@ _IDLE |= {"renorm_clipping", "renorm_momentum", "seed", "synchronized", "unroll"
 """What changes no result, or only with one of the above."""
 _IDLE_IN = {
     "Discretization": {"epsilon", "num_bins"},
-    "EinsumDense": {"bias_axes", "output_shape"},  # The weights have these shapes.
+    "EinsumDense": {"bias_axes", "output_shape"},
+    "GroupedQueryAttention": {"head_dim", "num_key_value_heads", "num_query_heads", "use_bias"},
+    **{
+        f"ConvLSTM{rank}D": {"filters", "kernel_size", "unit_forget_bias", "use_bias", "zero_output_for_mask"}
+        for rank in "123"
+    },
     "InputLayer": {"batch_shape"},
     "LayerScale": {"init_values", "projection_dim"},
     "MultiHeadAttention": {"attention_axes"},  # Checked at each call.
     "RandomBrightness": {"data_format"},
     "Resizing": {"fill_mode", "fill_value"},
 }
+"""Mostly what the shapes of the weights tell."""
 _POLICIES = ("float16", "bfloat16", "float32", "float64", "mixed_float16", "mixed_bfloat16")
 _REASONS = {
     "Lambda": "holds Python code, which nbnn does not run. Use keras.ops on the tensor in its place.",

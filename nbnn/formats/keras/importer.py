@@ -24,7 +24,7 @@ from nbnn.network.op import Slot
 from nbnn.network.tensor import Tensor
 from nbnn.trees import leaves, mapped
 
-_ATTENTIONS = ("Attention", "AdditiveAttention")
+_ATTENTIONS = ("Attention", "AdditiveAttention", "GroupedQueryAttention")
 
 
 class Nested(NamedTuple):
@@ -155,7 +155,10 @@ class _Importer:
         is_new = spec not in self._layers
         if spec.kind in _ATTENTIONS:
             of_call = {name: bool(kwargs.pop(name, False)) for name in ("return_attention_scores", "use_causal_mask")}
-            layer = _operator(spec, len(args[0] if args else kwargs["inputs"]), **of_call)
+            if spec.kind == "GroupedQueryAttention":
+                args, kwargs = calls.in_a_list(*args, **kwargs)
+            outputs_count = 1 + of_call.pop("return_attention_scores")
+            layer = _operator(spec, len(args[0] if args else kwargs["inputs"]), outputs_count, **of_call)
             if not is_new and (self._layers[spec].own_parameters or layer.settings != self._layers[spec].settings):
                 raise Refused("is called more than once, which nbnn lacks for this layer.")
             layer = self._layers.get(spec, layer)
@@ -301,18 +304,20 @@ def _is_policy(key: str, value: Any) -> bool:
     return key == "dtype" and isinstance(value, dict)
 
 
-def _operator(spec: Spec, count: int | None, return_attention_scores: bool = False, **of_call: Any) -> Layer:
+def _operator(spec: Spec, count: int | None, outputs: int | None = None, **of_call: Any) -> Layer:
     """With a `count`, it takes a list of so many tensors."""
     if (entry := L.KerasOperator.table.get(spec.kind)) is None:
         raise Refused("is a layer that nbnn does not know.")
     settings = settings_of(spec, list(entry.attributes)) | of_call
+    if any(callable(each) for each in settings.values()):
+        raise Refused("has an activation that nbnn lacks for this layer.")
     weights = [
         {"weight": f"weight{place or ''}", "shape": array.shape, "kind": "learned", "dtype": "float32"}
         for place, array in enumerate(spec.saved.arrays())
     ]
     arguments = (Slot(0) if count is None else tuple(map(Slot, range(count))), *weights)
     trainable = bool(spec.config.get("trainable", True))
-    return L.KerasOperator(spec.kind, arguments, settings, 1 + return_attention_scores, trainable=trainable)  # type: ignore[call-arg]
+    return L.KerasOperator(spec.kind, arguments, settings, outputs, trainable=trainable)  # type: ignore[call-arg]
 
 
 def _load(layer: Layer, spec: Spec) -> None:

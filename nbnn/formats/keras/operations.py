@@ -5,8 +5,10 @@ from typing import Any
 
 from nbnn.formats.keras.equivalents import Refused
 from nbnn.graph import ops
+from nbnn.graph.dtype import nearest
+from nbnn.layers import ReLU
 
-_ALIKE = """abs add all any cast ceil cos divide elu equal erf exp expand_dims expm1 floor floor_divide greater
+_ALIKE = """abs add all any ceil cos divide elu equal erf exp expand_dims expm1 floor floor_divide greater
 greater_equal hard_sigmoid isnan leaky_relu less less_equal log log1p log_sigmoid logical_and logical_not logical_or
 logsumexp matmul maximum mean minimum mod moveaxis multiply negative not_equal ones_like power relu relu6 rsqrt selu
 sigmoid sign silu sin softplus softsign split sqrt square stack std stop_gradient subtract sum swapaxes tanh tile tril
@@ -58,15 +60,17 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     },
     "absolute": ops.abs,
     "broadcast_to": _broadcast_to,
+    "cast": lambda x, dtype: ops.cast(x, nearest(dtype).name),
     "clip": lambda x, x_min, x_max: ops.clip(x, x_min, x_max),
     "concatenate": lambda xs, axis=0: ops.concatenate(xs, axis),
-    "convert_to_tensor": lambda x, dtype=None, sparse=None, ragged=None: ops.cast(x, dtype or x.dtype),
+    "convert_to_tensor": lambda x, dtype=None, sparse=None, ragged=None: ops.cast(x, nearest(dtype or x.dtype).name),
     "cumsum": _plain(ops.cumsum, dtype=None),
     "einsum": lambda *operands, subscripts: ops.einsum(subscripts, *operands),
     "get_item": lambda x, key: x[key],
     "norm": _norm,
     "normalize": lambda x, axis=-1, order=2, epsilon=None: ops.normalize(x, axis, order, epsilon or 1e-7),
     "one_hot": _plain(_one_hot, axis=-1, sparse=False),
+    "re_lu": lambda x, **settings: ReLU(**settings)(x),
     "reciprocal": lambda x: ops.divide(1.0, x),
     "reshape": lambda x, newshape: ops.reshape(x, newshape),
     "round": _plain(ops.round, decimals=0),

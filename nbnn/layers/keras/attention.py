@@ -1,4 +1,4 @@
-"""Keras's attention with one head and no projections: Luong's, and Bahdanau's additive form."""
+"""Keras's other kinds of attention: Luong's, Bahdanau's additive form, and that with grouped queries."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -7,7 +7,7 @@ from typing import Any, Literal
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import Node
-from nbnn.layers.imported.attention import dropped
+from nbnn.layers.imported.attention import attention, dropped
 from nbnn.layers.imported.entry import Entry
 from nbnn.layers.keras.joints import apart, with_mask
 from nbnn.network.masks import NEVER, filled
@@ -54,4 +54,21 @@ def _bahdanau(
     )
 
 
-ENTRIES = {"Attention": Entry(_luong, "attention"), "AdditiveAttention": Entry(_bahdanau, "attention")}
+def _grouped(inputs: Sequence[Node], *weights: Node, dropout: float = 0.0, use_causal_mask: bool = False) -> Node:
+    """The weights are the kernels of the query, the key, the value and the output, each followed by any bias."""
+    if len(weights) not in (4, 8):
+        raise ShapeError(f"cannot have {len(weights)} weights.")
+    kernels, biases = (weights, (0.0,) * 4) if len(weights) == 4 else (weights[::2], weights[1::2])
+    q, k, v = (
+        ops.moveaxis(ops.einsum("btf,fhd->bthd", x, kernel) + bias, 1, 2)
+        for x, kernel, bias in zip((inputs[0], inputs[-1], inputs[1]), kernels, biases, strict=False)
+    )
+    y: Node = ops.einsum("bhtd,hdf->btf", attention(q, k, v, causal=use_causal_mask, rate=dropout), kernels[3])
+    return y + biases[3]
+
+
+ENTRIES = {
+    "GroupedQueryAttention": Entry(_grouped, "attention"),
+    "Attention": Entry(_luong, "attention"),
+    "AdditiveAttention": Entry(_bahdanau, "attention"),
+}

@@ -26,10 +26,12 @@ def test_an_application_matches_and_its_weights_go_back(name):
     shape = None if is_whole else (32, 32, 3)
     model = getattr(keras.applications, name)(weights=None, input_shape=shape, classifier_activation=None)
     model = randomized(model if is_whole else keras.Model(model.input, model.get_layer("block2b_add").output))
+    arrays = [abs(each) * np.float32([20, 80])[:, None, None, None] for each in zoo.inputs_for(model, rows=2)]
 
-    imported = nbnn.from_keras(model)
+    imported = nbnn.from_keras(zoo.calibrated(model, arrays))
 
-    zoo.assert_same(model, imported, arrays := [abs(each) * 80 for each in zoo.inputs_for(model, rows=2)])
+    zoo.assert_same(model, imported, arrays)
+    assert np.ptp(outputs := imported.predict(arrays), axis=0).max() > 0.1 * abs(outputs).max()
     imported.set_weights([each * 0.9 if each.ndim else each for each in imported.get_weights()])
     model.set_weights(imported.get_weights())
     zoo.assert_same(zoo.settled(model), imported, arrays)

@@ -52,6 +52,17 @@ def randomized(model):
     return settled(model)
 
 
+def calibrated(model, arrays):
+    """With statistics that are far from the data's, a deep network gives the same for every input."""
+    norms, random = [each for each in model.layers if isinstance(each, K.BatchNormalization)], np.random.default_rng(0)
+    for norm in norms:
+        norm.momentum = 0.0
+    model(arrays[0], training=True)
+    for weight in (each for norm in norms for each in norm.non_trainable_weights):
+        weight.assign(ops.convert_to_numpy(weight) * random.uniform(0.95, 1.3, weight.shape))
+    return model
+
+
 def settled(model):
     """A Normalization computes with copies of its weights."""
     for layer in model.layers:
@@ -128,6 +139,7 @@ def arithmetic(x):
         (2 - x) * ops.flip(x, 1) / (abs(x) + np.float32([1, 2, 3, 4])) - x[..., :1] ** 2,
         ops.where(x > 0, ops.sqrt(ops.relu(x)), ops.exp(ops.clip(x, -1, 1))),
         ops.concatenate(ops.split(x, 2, -1)[::-1], 1) @ ops.transpose(x[:, :3, :2], (0, 2, 1)),
+        K.ReLU()(keras.activations.relu(x, 0.1, 2.0) - 0.5),
         ops.einsum("bij,bkj->bik", ops.softmax(x, 1), ops.gelu(x)),
         ops.stack([ops.mean(x, 1), ops.max(x, 1), ops.std(x, 1), ops.prod(x, 1), ops.norm(x, axis=1)], 1),
         ops.reshape(ops.pad(ops.roll(x, 2, 1), ((0, 0), (1, 0), (0, 2))), (-1, 36)),
@@ -192,6 +204,7 @@ MODELS = {
             *(K.GroupNormalization(2), K.BatchNormalization(axis=1, scale=False), K.PReLU(shared_axes=[1, 2])),
             *(K.RandomRotation(0.1), K.RandomZoom(0.1), K.RandomTranslation(0.1, 0.1), K.RandomContrast(0.1)),
             *(K.RandomBrightness(0.1), K.SpatialDropout2D(0.5), K.Rescaling([1.0, 2.0, 3.0, 4.0])),
+            K.Pipeline([K.RandomFlip(), K.Rescaling(2.0)]),
             K.TimeDistributed(K.Conv1D(2, 3)),
             K.TimeDistributed(keras.Sequential([keras.Input((8, 4)), K.Flatten(), K.Dense(2)])),
         ],
@@ -201,6 +214,8 @@ MODELS = {
         lambda: [
             *(K.Conv3D(2, 2), K.Conv3DTranspose(2, 2, 2), K.MaxPooling3D(2), K.GlobalAveragePooling3D(keepdims=True)),
             *(K.ZeroPadding3D((1, 0, 2)), K.Cropping3D(1), K.UpSampling3D((1, 2, 3)), K.SpatialDropout3D(0.5)),
+            K.ConvLSTM2D(2, 3, padding="same", return_sequences=True, go_backwards=True),
+            K.ConvLSTM2D(3, 2, 2, return_state=True),
         ],
     ),
     "steps": each(
@@ -212,6 +227,9 @@ MODELS = {
             *(K.LayerNormalization((1, 2), center=False), K.Normalization(None), K.Normalization(1, [1] * 5, [4] * 5)),
             *(K.GaussianNoise(0.5), K.GaussianDropout(0.5), K.AlphaDropout(0.5), K.ActivityRegularization(0.1)),
             *(K.EinsumDense("abc,cde->abde", (None, 2, 3), "relu", "de"), K.Discretization([-0.5, 0, 1])),
+            lambda x: K.GroupQueryAttention(3, 4, 2)(x, x * 2, x * 3, use_causal_mask=True),
+            lambda x: K.CategoryEncoding(4, "count")(ops.cast(ops.argmax(x, -1), "int64")),
+            lambda x: K.RepeatVector(2)(x[:, 0]),
         ],
     ),
     "recurrent": each(
