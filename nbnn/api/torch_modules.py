@@ -30,11 +30,7 @@ def from_torch(module: Any, example: Any, *, device: str = "auto") -> Model:
     network = imported.network()
     model = Model(network.inputs, network.outputs, seed=0, device=device)
     model.given_name = imported.title
-    try:
-        require_known(model, imported.title)
-    except FormatError as error:
-        vars(error)["model"] = model
-        raise
+    require_known(model, imported.title)
     twin = imported.pinned_network()
     # A model of its own, so that the user's holds no programs for the example's sizes.
     checked = Model(twin.inputs, twin.outputs, device=device) if twin else model._as_wired()

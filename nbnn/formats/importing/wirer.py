@@ -48,7 +48,9 @@ def wired(graph: SourceGraph, operator: type[TableOperator], rules: Mapping[str,
 def require_known(network: Network, subject: str = "The model") -> None:
     obstacles = [f"  {each}" for layer in network.wiring.names if (each := layer.obstacle)]
     if obstacles:
-        raise FormatError("\n".join([f"{subject} cannot be imported.", *obstacles]))
+        error = FormatError("\n".join([f"{subject} cannot be imported.", *obstacles]))
+        vars(error)["model"] = network  # It still draws.
+        raise error
 
 
 @dataclass

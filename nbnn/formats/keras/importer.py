@@ -110,7 +110,7 @@ class _Importer:
         ends = [(key, y) for key, ref in graph.outputs for y in flows(ref)]
         taken = {spec.name for spec in graph.layers} | {x.tensor.name for x in inputs}
         outputs = [y.current if arriving else _named_output(y, key, taken) for key, y in ends]
-        network = self._model([x.tensor for x in inputs], outputs, name=model.name)  # type: ignore[call-arg]
+        network = self._model([x.tensor for x in inputs], outputs, None if arriving else 0, name=model.name)  # type: ignore[call-arg]
         network._trainable = model.config["trainable"] or bool(network.learned_parameters())
         return Nested(network, [x.mask for x in arriving or ()], inputs, [y for _, y in ends], self._size - start)
 

@@ -56,8 +56,8 @@ def test_one_error_lists_all_that_cannot_be_imported_and_the_graph_still_draws(t
             attempt()
         for part in ('"twice": Lambda holds', '"deep": Lambda', '"own": Dense is not', "kernel_constraint=MaxNorm"):
             assert part in str(raised.value)
-    loaded.export_graph(tmp_path / "m.svg")
-    assert "twice" in (tmp_path / "m.svg").read_text()
+        (raised.value.model if error is FormatError else loaded).export_graph(tmp_path / "m.svg")
+        assert "twice" in (tmp_path / "m.svg").read_text()
 
 
 @pytest.mark.parametrize(
