@@ -211,6 +211,8 @@ def _differing(spec: Spec, settings: dict[str, Any]) -> dict[str, Any]:
             return parts
         case "Normalization", {"variance": variance} if variance is not None:
             return {"variance": nonzero(np.array(variance))}
+        case "Normalization", _:
+            return {"adapt_in_fit": False}
         case "Softmax", {"axis": [axis]}:
             return {"axis": axis}
         case "Rescaling", _ if any(np.size(each) != np.shape(np.atleast_1d(each))[-1] for each in settings.values()):

@@ -14,7 +14,7 @@ from nbnn.formats.keras.flows import Flow, Held, joint
 from nbnn.formats.keras.operations import OPERATIONS
 from nbnn.formats.keras.order import by_depth
 from nbnn.formats.keras.versions import Version
-from nbnn.formats.keras.weights import weighted_layers
+from nbnn.formats.keras.weights import pieces_of, weighted_layers
 from nbnn.graph.shapes import is_known
 from nbnn.memory import rationed
 from nbnn.network.inputs import TEXT
@@ -131,7 +131,8 @@ class _Importer:
 
     def _name(self, spec: Spec, outputs: list[Flow]) -> list[Flow]:
         """For a layer that is made anew at each call."""
-        if spec not in self._named and spec not in self._layers and spec not in self._nested:
+        is_called = spec in self._layers or (spec in self._nested and self._nested[spec].network.calls)
+        if not (spec in self._named or is_called):
             outputs[0].tensor.layer.given_name = spec.name
             self._named.add(spec)
         return outputs
@@ -239,10 +240,15 @@ def _input(spec: Spec, key: str | None, like: Flow | None) -> Tensor:
 
 def _named_output(y: Flow, key: str | None, taken: set[str]) -> Tensor:
     """Losses and targets go by the keys of a dict of outputs."""
+    if key is None and y.current is not y.tensor:
+        key = y.tensor.name
     if key is None or y.current.name == key:
         return y.current
     (named,) = joint("pass_on", y.current)
-    named.layer.given_name = f"{key}_output" if key in taken else key
+    while key in taken:
+        key += "_output"
+    taken.add(key)
+    named.layer.given_name = key
     return named
 
 
@@ -326,3 +332,7 @@ def _load(layer: Layer, spec: Spec) -> None:
         arrays[1] = nonzero(arrays[1])
     with blamed_on_file(f'the weights of "{spec.name}" do not fit. '):
         layer.set_weights(arrays)
+    # Where Keras has one bias for nbnn's two, only one learns, or their sum would learn twice as fast.
+    for piece in pieces_of(layer):
+        if len(piece.roles) > len(piece.shape) == 1:
+            layer.own_parameters[piece.roles[1]].lr_mult = 0.0

@@ -199,6 +199,8 @@ class Normalization(Standardizing):
     variance: Any = None
     invert: bool = False
     offset: Any = None
+    adapt_in_fit: bool = True
+    """With False, as in Keras, only `adapt` changes its statistics."""
 
     def __post_init__(self) -> None:
         if isinstance(self.axis, Sequence):
@@ -224,7 +226,7 @@ class Normalization(Standardizing):
     @property
     def is_adapted(self) -> bool:
         # What it would invert are the statistics of other data than that which reaches it.
-        return self.mean is not None or self.invert or super().is_adapted
+        return self.mean is not None or self.invert or not self.adapt_in_fit or super().is_adapted
 
     def adapt(self, data: Any) -> None:
         """Take the statistics from an array, a frame or a source of batches. A flat list counts as one feature."""

@@ -1,6 +1,7 @@
 """Keras's models give Keras's numbers, train as they do there, and their weights go back."""
 
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -40,25 +41,28 @@ def test_an_application_matches_and_its_weights_go_back(name):
 def regularized(x):
     penalties = {"kernel_regularizer": keras.regularizers.L1L2(0.01, 0.02), "bias_regularizer": "l2"}
     frozen = keras.Sequential([K.Dense(4), K.BatchNormalization(), K.Dense(4)])
-    x = K.Conv1D(4, 2, **penalties)(frozen(x))
+    x = K.Conv1D(4, 2, **penalties)(frozen(K.Normalization()(x)))
     frozen.trainable, frozen.layers[2].trainable = False, True
     x = K.GRU(3, return_sequences=True, **penalties)(K.BatchNormalization(momentum=0.8)(x))
+    x = K.Bidirectional(K.LSTM(2, return_sequences=True, **penalties))(x)
     x = K.ActivityRegularization(l2=0.01)(K.MultiHeadAttention(2, 2, **penalties)(x, K.Dropout(0.5)(x, training=False)))
     return K.Dense(2, activity_regularizer="l1")(K.Flatten()(K.Attention(use_scale=True)([x, x])))
 
 
 def test_training_takes_the_same_steps_with_regularizers_and_frozen_layers():
     model = randomized(functional(regularized, STEPS))
-    imported, (x,), y = nbnn.from_keras(model, device="reference"), zoo.inputs_for(model), np.eye(4, 2)
+    model.layers[1].set_weights([np.zeros(4), np.ones(4), np.array(0)])  # As if it had never adapted.
+    zoo.settled(model)
+    imported, (x,), y = pickle.loads(pickle.dumps(nbnn.from_keras(model))), zoo.inputs_for(model), np.eye(4, 2)
     model.compile(keras.optimizers.SGD(0.05), "mse")
-    before = imported.get_weights()
+    imported.device, before = "reference", imported.get_weights()
 
     run = imported.fit(x, y, loss="mse", optimizer=nbnn.optimizers.SGD(0.05), epochs=5)
 
     assert_allclose(run.history["loss"], model.fit(x, y, epochs=5, verbose=0).history["loss"], rtol=1e-4)
     for ours, theirs in zip(imported.get_weights(), model.get_weights(), strict=True):
         assert_close(ours, theirs, 1e-4)
-    assert_array_equal(before[0], imported.get_weights()[0])
+    assert_array_equal(before[3], imported.get_weights()[3])
 
 
 def test_names_are_kerass_and_dicts_go_by_their_keys():
