@@ -1,13 +1,20 @@
 """Imports a PyTorch module, and checks the result against it."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nbnn.api.model import Model
-from nbnn.errors import FormatError
+from nbnn.backends import selection
+from nbnn.errors import FormatError, ShapeError
 from nbnn.formats.importing.wirer import require_known
-from nbnn.graph.node import Array
+from nbnn.graph.dtype import stored_as
+from nbnn.graph.node import Array, variable
+from nbnn.network.network import Network
+from nbnn.network.trace import Trace
+from nbnn.runtime.calls import CompiledCall, trace_inference
+from nbnn.runtime.store import DeviceParameters, present_values
 
 if TYPE_CHECKING:
     from nbnn.formats.torch.importer import TorchImport, Trial
@@ -31,19 +38,28 @@ def from_torch(module: Any, example: Any, *, device: str = "auto") -> Model:
     model = Model(network.inputs, network.outputs, seed=0, device=device)
     model.given_name = imported.title
     require_known(model, imported.title)
-    twin = imported.pinned_network()
-    # A model of its own, so that the user's holds no programs for the example's sizes.
-    checked = Model(twin.inputs, twin.outputs, device=device) if twin else model._as_wired()
+    checked, store = imported.pinned_network() or model, DeviceParameters(selection.choose(device).device)
+    store.write(present_values(checked.all_parameters()))
     for trial in imported.trials:
-        _compare(checked, imported, trial)
+        shapes = ", ".join(str(x.shape) for x in trial.inputs)
+        try:
+            _compare(model.output_names, _outputs(checked, store, trial.inputs), imported, trial)
+        except (ShapeError, FormatError) as error:
+            raise FormatError(f"{imported.title} cannot be imported: for inputs of {shapes}, {error}") from None
     return model
 
 
-def _compare(model: Model, imported: "TorchImport", trial: "Trial") -> None:
-    inputs = [np.atleast_1d(x) for x in trial.inputs]
-    ours = model._ready_predictor().inference.call(model.trace, inputs)
-    shapes = ", ".join(str(x.shape) for x in inputs)
-    for place, (name, mine, theirs) in enumerate(zip(model.output_names, ours, trial.results, strict=False)):
+def _outputs(network: Network, store: DeviceParameters, inputs: Sequence[Array]) -> list[Array]:
+    arrays = [np.atleast_1d(x).astype(stored_as(x.dtype)) for x in inputs]
+    nodes = [variable(x.shape, x.dtype) for x in arrays]
+    # With a trace, it is not taken for a prediction, which would keep a rearranged copy of the weights.
+    call = CompiledCall(store, nodes, trace_inference(network.trace, nodes), Trace())
+    call.forward(arrays)
+    return call.outputs(on_gpu=False)
+
+
+def _compare(names: Sequence[str], ours: Sequence[Array], imported: "TorchImport", trial: "Trial") -> None:
+    for place, (name, mine, theirs) in enumerate(zip(names, ours, trial.results, strict=False)):
         if mine.shape != theirs.shape:
             problem = f"has the shape {mine.shape}, and PyTorch's {theirs.shape}"
         else:
@@ -54,7 +70,7 @@ def _compare(model: Model, imported: "TorchImport", trial: "Trial") -> None:
                 continue
             problem = f"differs from PyTorch's by {difference:.2g} of its largest value"
         raise FormatError(
-            f'{imported.title} cannot be imported: for inputs of {shapes}, the output "{name}" {problem}.\n'
+            f'the output "{name}" {problem}.\n'
             "The module may depend on what torch.export cannot see, such as earlier calls or values in NumPy."
         )
 

@@ -62,7 +62,8 @@ class _Flat(torch.nn.Module):
     def forward(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         args, kwargs = self._arguments(tensors)
         before = _host_random_state()
-        with Substitutes() as substitutes:
+        has_lengths = any(isinstance(size, torch.SymInt) for x in tensors for size in x.shape[1:])
+        with Substitutes(watches_sizes=has_lengths) as substitutes:
             outputs = dict(tensors_in(getattr(self, WRAPPED)(*args, **kwargs)))
         if _host_random_state() != before:
             raise FormatError(

@@ -18,6 +18,7 @@ from nbnn.formats.torch.formulas import Condition, Formula, Symbols, axes_in, ho
 from nbnn.formats.torch.loan import Loan
 from nbnn.formats.torch.reader import Reader, Reading, as_array
 from nbnn.formats.torch.source_graph import Weights, source_graph
+from nbnn.formats.torch.substitutes import IntricateSizes
 from nbnn.graph.node import Array
 from nbnn.layers.aten.creation import DROPOUTS, RANDOM
 from nbnn.layers.aten.operator import TorchOperator
@@ -55,7 +56,12 @@ class TorchImport:
             groups = trials.free_axes(module, example)
         # With one row, the batch would be taken for an axis that broadcasts.
         traced = example.resized({axis: max(example.size(axis), 2) for axis in groups[0]})
-        inference, training = (self._mode(loan, weights, traced, groups, each) for each in (False, True))
+        try:
+            inference, training = (self._mode(loan, weights, traced, groups, each) for each in (False, True))
+        except IntricateSizes:
+            inference, training = (
+                self._mode(loan, weights, traced, [[x for x in groups[0] if not x[1]]], each) for each in (False, True)
+            )
         inputs, conditions = _inputs(traced, inference, training)
         self.graph = self._blamed(source_graph, inputs, weights, inference.reading, training.reading, conditions)
         free = {(place, axis) for place, x in enumerate(inputs) for axis, n in enumerate(x.shape) if isinstance(n, str)}

@@ -36,7 +36,9 @@ class Weights:
         self._names_by_id = {id(x): self._names.get(memory_of(x)) for x in (*self._saved.values(), *module.buffers())}
         self.tied = [(name, own) for name, x in self._saved.items() if (own := self.name_of(x)) not in (name, None)]
         self.empty = [(name, tuple(x.shape)) for name, x in self._saved.items() if not x.numel()]
-        self._arrays = {name: as_array(x) for name, x in self._tensors.items()}
+        # Buffers may change while the module is tried out.
+        copies = {name: x if isinstance(x, torch.nn.Parameter) else x.clone() for name, x in self._tensors.items()}
+        self._arrays = {name: as_array(x) for name, x in copies.items()}
 
     @property
     def saved_names(self) -> list[str]:

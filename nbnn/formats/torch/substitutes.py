@@ -7,6 +7,7 @@ from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any
 
+import sympy
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -17,6 +18,14 @@ from nbnn.formats.torch.recurrent import CELLS, layer_by_layer, swept
 OWN_FOLDERS = tuple(f"{each}/" for each in (Path(torch.__file__).parent, Path(__file__).parent))
 """Code in these is not the module's."""
 _IS_ABOVE = {"lt": False, "le": False, "gt": True, "ge": True}
+_LONGEST_FORMULA = 100
+
+
+class IntricateSizes(BaseException):
+    """With TensorFlow's "same" padding, each stride triples the formula of a free size, and PyTorch would take hours.
+
+    It is no `Exception`, so that it gets past whatever catches those.
+    """
 
 
 def _max_pool1d(
@@ -74,13 +83,21 @@ _RESPELT: dict[str, Callable[..., Tensor]] = {"take_along_dim": _taken_along, "p
 
 
 class Substitutes(TorchFunctionMode):
-    def __init__(self) -> None:
+    def __init__(self, watches_sizes: bool) -> None:
         super().__init__()
+        self._watches_sizes = watches_sizes
         self._made: dict[Tensor, Any] = {}
+        self._short: set[Any] = set()
         self.has_hooks = False
 
     def _is_from(self, maker: Any, x: Any) -> bool:
         return isinstance(x, Tensor) and self._made.get(x) is maker and not x._version
+
+    def _refuse_long_formulas(self, y: Tensor) -> None:
+        for formula in {size.node.expr for size in y.shape if isinstance(size, torch.SymInt)} - self._short:
+            if len(list(sympy.preorder_traversal(formula))) > _LONGEST_FORMULA:
+                raise IntricateSizes
+            self._short.add(formula)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", "").strip("_"), kwargs or {}
@@ -99,6 +116,8 @@ class Substitutes(TorchFunctionMode):
         if is_draw and type(args[1]) in (int, float) and args[1] <= 0:
             return _IS_ABOVE[name]
         result = func(*args, **kwargs)
+        if isinstance(result, Tensor) and result.ndim > 2 and self._watches_sizes:
+            self._refuse_long_formulas(result)
         if func in (torch.zeros, torch.rand):
             self._made[result] = func
         return result

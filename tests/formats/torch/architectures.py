@@ -28,7 +28,7 @@ _SMALL = {
     ".*_token_id|.*_index": 1,
 }
 _RATES = ".*(dropout|pdrop|layerdrop|drop_path|drop_connect).*|mask_(time|feature)_prob"
-_MOST_PARAMETERS = 40e6
+_MOST_PARAMETERS = 30e6
 _BY_SIZE = "test_ zepto atto femto pico nano xxs xxt _xs micro mini 025 035 050 tiny b0"
 _BY_SIZE += " _t[_0-9]|_t$ small _s[_0-9]|_s$ 18 26 50"
 
@@ -44,6 +44,12 @@ def _small_config(kind):
         elif re.fullmatch("pos_embed_(shift|jitter|rescale)", name):
             settings[name] = None
     return type(usual)(**settings)
+
+
+def _require_small(make):
+    with torch.device("meta"):
+        if sum(x.numel() for x in make().parameters()) > _MOST_PARAMETERS:
+            raise ValueError("It stays too large.")
 
 
 def _examples(module, rows, steps, seed):
@@ -65,9 +71,7 @@ def from_transformers(kind, auto=transformers.AutoModel):
     """It raises where the architecture has parts, inputs or sizes that this recipe does not know."""
     torch.manual_seed(0)
     config = _small_config(kind)
-    with torch.device("meta"):
-        if sum(x.numel() for x in auto.from_config(config).parameters()) > _MOST_PARAMETERS:
-            raise ValueError("It stays too large.")
+    _require_small(lambda: auto.from_config(config))
     module = auto.from_config(config).float().eval()
     examples = _examples(module, 2, 10, 0), _examples(module, 3, 13, 1)
     with torch.no_grad():
@@ -82,6 +86,7 @@ def from_timm(family):
     torch.manual_seed(0)
     names, words = timm.list_models(module=family), _BY_SIZE.split()
     name = min(names, key=lambda name: next((place for place, word in enumerate(words) if re.search(word, name)), 99))
+    _require_small(lambda: timm.create_model(name, num_classes=10))
     module = timm.create_model(name, num_classes=10).eval()
     module.name = name
     for part in module.modules():

@@ -7,6 +7,7 @@ import torch
 from torch.utils._pytree import tree_map
 
 import nbnn
+from nbnn.backends.reference import evaluate
 from nbnn.backends.selection import choose
 from nbnn.formats.torch.example import tensors_in
 from nbnn.graph.autodiff import gradients
@@ -86,20 +87,11 @@ def _backward(module, example, count=None):
     return outputs, weights
 
 
-def rounding_in_training(module, example):
-    """How far PyTorch's own gradients in float32 are from those in float64."""
-    exact = deepcopy(module).double()
-    _backward(module, example)
-    _backward(exact, tree_map(lambda x: x.double() if x.is_floating_point() else x, example))
-    pairs = [
-        (a.grad, b.grad) for a, b in zip(module.parameters(), exact.parameters(), strict=True) if a.grad is not None
-    ]
-    return max(float((a - b).abs().max()) for a, b in pairs) / max(float(b.abs().max()) for _, b in pairs)
-
-
-def training_errors(model, module, example):
+def training_errors(model, module, example, in_float64=False):
     """By name: of the outputs, gradients and buffers of one pass in training. Gradients share one scale."""
     module, arrays = deepcopy(module), [x.numpy() for x in as_tuple(example)]
+    if in_float64:
+        module, example = module.double(), tree_map(lambda x: x.double() if x.is_floating_point() else x, example)
     theirs, weights = _backward(module, example, len(model.outputs))
 
     values = {variable(x.shape, stored_as(x.dtype)): x.astype(stored_as(x.dtype)) for x in arrays}
@@ -110,7 +102,8 @@ def training_errors(model, module, example):
     values |= {seed: dy for _, seed, dy in pairs} | {each.node: each.value for each in model.all_parameters()}
     learned, updated = model.learned_parameters(), list(trace.updates)
     slopes = gradients([(y, seed) for y, seed, _ in pairs], [each.node for each in learned])
-    results = iter(compute(choose(model.device).device, [*outputs, *slopes, *trace.updates.values()], values))
+    wanted, device = [*outputs, *slopes, *trace.updates.values()], choose(model.device).device
+    results = iter(evaluate(wanted, values, np.dtype(float)) if in_float64 else compute(device, wanted, values))
 
     errors = {f"output {place}": error_of(next(results), y) for place, y in enumerate(theirs)}
     expected = {name: x.grad for name, x in module.named_parameters() if x.grad is not None}

@@ -9,7 +9,6 @@ import random
 import sys
 import time
 import warnings
-from copy import deepcopy
 from functools import partial
 from itertools import islice
 
@@ -21,13 +20,13 @@ from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
 
 import nbnn
 from tests.formats.torch.architectures import from_timm, from_transformers
-from tests.formats.torch.comparing import prediction_errors, rounding_in_training, shaken, training_errors
+from tests.formats.torch.comparing import prediction_errors, shaken, training_errors
 
 RECURRENT = ["falcon_mamba", "mamba", "mamba2", "recurrent_gemma", "rwkv", "xlstm", "sequencer"]
 
 
 def drawn(seed, only):
-    """One that PyTorch itself cannot run at a small size makes way for the next."""
+    """One that has no small form, or that PyTorch itself cannot run, makes way for the next."""
     makers = {name: partial(from_transformers, name) for name in MODEL_MAPPING_NAMES}
     families = {name: partial(from_timm, name) for name in timm.list_modules()}
     recurrent = {name: families.pop(name, None) or makers.pop(name) for name in RECURRENT}
@@ -60,13 +59,13 @@ def tried(module, example, other):
             raise
         notes.append("Refuses the sizes at which the module takes another path.")
         outputs = max(prediction_errors(model, module, other := more_rows))
-    training, limit = max(training_errors(model, module, other).values()), 1e-4
-    if training > limit:
-        limit = 8 * (rounding := rounding_in_training(deepcopy(module), other))
-        notes.append(f"PyTorch's own gradients differ by {rounding:.0e} between float32 and float64.")
+    if (training := max(training_errors(model, module, other).values())) > 1e-4:
+        # Rounding can put an input of a ReLU on the other side of 0, and with few rows that shows.
+        notes.append(f"Training is compared in float64. In float32: {training:.0e}.")
+        training = max(training_errors(model, module, other, in_float64=True).values())
     shapes = ", ".join(dict.fromkeys(str(x.shape).replace("None", "·") for x in model.inputs))
     cells = [shapes, f"{outputs:.0e}", f"{training:.0e}", " ".join(notes)]
-    return "matches" if outputs < 1e-4 and training <= limit else "WRONG", cells
+    return "matches" if max(outputs, training) < 1e-4 else "WRONG", cells
 
 
 def main(seed="0", *only):

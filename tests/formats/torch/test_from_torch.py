@@ -1,5 +1,6 @@
 """What an imported module is like, what can be done with it, and what is refused."""
 
+import math
 import random
 import subprocess
 import sys
@@ -254,6 +255,18 @@ def test_a_size_at_which_the_module_takes_another_path_is_refused(limit, refused
 
     with pytest.raises(nbnn.ShapeError, match=r"input1.shape\[1\] .* \(line \d+ of test_from_torch.py\)"):
         model.predict(normal(2, refused, 3))
+
+
+def test_sizes_whose_formulas_grow_without_end_are_fixed():
+    def forward(self, x):
+        for _ in range(6):
+            missing = max((math.ceil(x.size(2) / 2) - 1) * 2 + 3 - x.size(2), 0)
+            x = self.conv(F.pad(x, (missing // 2, missing - missing // 2)))
+        return x
+
+    model = assert_imports(Wired(forward, conv=nn.Conv1d(2, 2, 3, 2)), normal(2, 2, 200), normal(3, 2, 200))
+
+    assert model.input.shape == (None, 2, 200)
 
 
 def test_all_unknown_operators_are_listed_with_their_modules():
