@@ -1,8 +1,12 @@
 """The errors that nbnn raises."""
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from types import TracebackType
 from typing import NamedTuple
+
+_NOT_THE_USERS = ("nbnn", "IPython", "contextlib")
 
 
 class Fix(NamedTuple):
@@ -21,9 +25,10 @@ class NbnnError(Exception):
 class ShapeError(NbnnError, ValueError):
     """Shapes do not fit together. The fields let a view mark the spot without parsing the text."""
 
-    def __init__(self, message: str, *, axis: int | None = None) -> None:
+    def __init__(self, message: str, *, axis: int | Sequence[int] | None = None) -> None:
         super().__init__(message)
-        self.axis = axis
+        self.axes = list(axis) if isinstance(axis, Sequence) else [] if axis is None else [axis]
+        self.axis = self.axes[0] if self.axes else None
         self.layer: object | None = None
         self.inputs: tuple[object, ...] = ()
         self.shapes: tuple[tuple[int | None, ...], ...] = ()
@@ -34,6 +39,19 @@ class ShapeError(NbnnError, ValueError):
     def fixes(self) -> list[Fix]:
         """Looked for when first asked, since each is tried out."""
         return self.find_fixes()
+
+    def _render_traceback_(self) -> list[str]:
+        """For IPython. The mistake is in the user's line, and nbnn's own frames would only push that out of sight."""
+        entries, entry = [], self.__traceback__
+        while entry is not None:
+            entries.append(entry)
+            entry = entry.tb_next
+        users = None
+        for each in reversed(entries):
+            if str(each.tb_frame.f_globals.get("__name__")).partition(".")[0] not in _NOT_THE_USERS:
+                users = TracebackType(users, each.tb_frame, each.tb_lasti, each.tb_lineno)
+        formatter = sys.modules["IPython"].get_ipython().InteractiveTB
+        return list(formatter.structured_traceback(type(self), type(self)(str(self)), users, tb_offset=0))
 
 
 class LayerError(NbnnError, AttributeError, TypeError):

@@ -62,18 +62,25 @@ def differing_axes(shapes: Sequence[Shape]) -> list[int]:
     return [axis for axis, sizes in enumerate(zip(*shapes, strict=True)) if len(set(filter(is_known, sizes))) > 1]
 
 
+def that_differ(axes: Sequence[int]) -> str:
+    *others, last = axes
+    return f"axes {', '.join(map(str, others))} and {last} differ" if others else f"axis {last} differs"
+
+
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
     """NumPy's rule. A known size wins over a free one. Of two free ones, either may turn out to be 1."""
     if len(distinct := set(shapes) - {()}) < 2:
         return next(iter(distinct), ())
     rank = max(map(len, shapes))
-    result = []
+    result, differing = [], []
     for axis, sizes in enumerate(zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)):
         wide = [size for size in dict.fromkeys(sizes) if size != 1] or [1]
         if len(known := set(filter(is_known, wide))) > 1:
-            listed = " and ".join(str(public(shape)) for shape in shapes)
-            raise ShapeError(f"cannot broadcast {listed}: axis {axis} differs.", axis=axis)
+            differing.append(axis)
         result.append(known.pop() if known else reduce(maximum, wide))
+    if differing:
+        listed = " and ".join(str(public(shape)) for shape in shapes)
+        raise ShapeError(f"cannot broadcast {listed}: {that_differ(differing)}.", axis=differing)
     return tuple(result)
 
 

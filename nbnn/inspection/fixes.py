@@ -1,7 +1,7 @@
 """Finds ways out of a ShapeError. Guesses are cheap: only those that shape inference accepts are offered."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, cast
 
@@ -10,14 +10,15 @@ from nbnn.formats.native.python_source import Speller, Unspellable, quoted
 from nbnn.graph.build_context import building
 from nbnn.graph.node import topological
 from nbnn.graph.shapes import PublicShape
+from nbnn.inspection.adapters import Adapters, matching, reshaping
 from nbnn.layers.merge_layer import Merge
-from nbnn.layers.pooling import GlobalAveragePooling2D
-from nbnn.layers.reshaping import Flatten, Reshape
+from nbnn.layers.reshaping import Reshape
 from nbnn.network import hooks
 from nbnn.network.copies import Draft
-from nbnn.network.edits.propagation import Changes, holders_of, propagated, setups_for
+from nbnn.network.edits.propagation import Changes, propagated, setups_for
 from nbnn.network.layer import Layer
-from nbnn.network.network import Network
+from nbnn.network.network import Network, holders_of
+from nbnn.network.op import Op, Slot
 from nbnn.network.tensor import Call, Tensor
 from nbnn.network.wiring import Wiring
 from nbnn.offers.names import Parts, name_of, parts_of
@@ -78,13 +79,27 @@ def _fixes_for_call(call: Call) -> list[Fix]:
             fix = _as_call(f"Use {Speller().arguments(**settings)}", call, names, {layer: settings}, twin=twin)
             _try_call(twin, draft[inputs])
             fixes.append(fix)
-    for description, adapters in _adapters(inputs):
+    if isinstance(layer, Op) and inputs[1:]:
+        with suppress(*_REFUSALS):
+            fix = _as_call("Concatenate them instead", call, names, {}, twin=Merge(mode="concat"))
+            _try_call(Merge(mode="concat"), Draft(around)[inputs])
+            fixes.append(fix)
+    joins = getattr(layer, "mode", None) == "concat" or getattr(layer, "op", None) == "concatenate"
+    # Flattening two maps would make them fit too, but nobody means that.
+    adapted = _adapted(call, names, matching(inputs, may_project=not joins)) or _adapted(call, names, reshaping(inputs))
+    return [*fixes[: _MOST_FIXES - len(adapted[:2])], *adapted][:_MOST_FIXES]
+
+
+def _adapted(call: Call, names: Mapping[Layer, str], guesses: Iterable[Adapters]) -> list[Fix]:
+    fixes = []
+    for description, adapters in guesses:
         with suppress(*_REFUSALS):
             description = description.format(", ".join(names[x.layer] for x in adapters))
-            draft, fix = Draft(around), _as_call(description, call, names, {}, adapters=adapters)
-            _try_call(draft[layer], [adapters[x](draft[x]) if x in adapters else draft[x] for x in inputs])
+            draft = Draft([call.layer, *(x.layer for x in call.inputs)])
+            fix = _as_call(description, call, names, {}, adapters=adapters)
+            _try_call(draft[call.layer], [adapters[x](draft[x]) if x in adapters else draft[x] for x in call.inputs])
             fixes.append(fix)
-    return fixes[:_MOST_FIXES]
+    return fixes
 
 
 def _fixes_for_edit(asked: Changes) -> list[Fix]:
@@ -212,16 +227,6 @@ def _layers_before(x: Tensor) -> list[Layer]:
     return found
 
 
-def _adapters(inputs: Sequence[Tensor]) -> Iterator[tuple[str, dict[Tensor, Layer]]]:
-    """Layers to put before some of the inputs."""
-    if any(x.ndim > 2 for x in inputs):
-        yield "Flatten {} first", {x: Flatten() for x in inputs if x.ndim > 2}
-    if any(x.ndim == 4 for x in inputs):
-        yield "Pool {} globally first", {x: GlobalAveragePooling2D() for x in inputs if x.ndim == 4}
-    if len(inputs) == 1 and inputs[0].ndim == 3 and None not in (row := inputs[0].shape[1:]):
-        yield "Give {} an axis of one channel first", {inputs[0]: Reshape((*cast(Sequence[int], row), 1))}
-
-
 def _as_call(
     description: str,
     call: Call,
@@ -253,6 +258,9 @@ def _code(
     ]
     arriving = [f"{speller.layer(adapters[x])}({variables[x]})" if x in adapters else variables[x] for x in inputs]
     values: dict[str, object] = {name: x for x, name in variables.items()}
+    if isinstance(layer, Op):
+        arguments = Speller(lambda each: arriving[each.index] if isinstance(each, Slot) else None).arguments
+        return "\n".join([*lines, f"nbnn.ops.{layer.op}({arguments(*layer.args, **layer.kwargs)})"]), values
     if layer.calls or layer.wiring:
         values[callee := speller.variable(names[layer])] = layer
     else:

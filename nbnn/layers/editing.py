@@ -20,7 +20,10 @@ class Field(NamedTuple):
 
 def editable(layer: Layer) -> dict[str, Field]:
     """The settings that a simple form can change, by the names that `configure` takes."""
-    offered = {name: _field(layer, name, value) for name, value in layer._configurable().items()}
+    settings = layer._configurable()
+    if "pool_size" in settings and settings.get("strides") is None:
+        settings["strides"] = settings["pool_size"]
+    offered = {name: _field(layer, name, value) for name, value in settings.items()}
     if any(each.kind != "private" for each in layer.all_parameters()) or layer.awaited:
         offered["trainable"] = Field(layer.trainable, "bool")
     return {name: field for name, field in offered.items() if field is not None}

@@ -12,7 +12,7 @@ from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.node import Node
-from nbnn.graph.shapes import Shape, differing_axes
+from nbnn.graph.shapes import Shape, differing_axes, that_differ
 from nbnn.network.arguments import integer, one_of
 from nbnn.network.declaration import with_checked_arguments
 from nbnn.network.inputs import Input, inputs_declared_by
@@ -189,16 +189,16 @@ class Merge(Layer):
         if self.mode != "concat":
             if differing:
                 other = f', or use mode="concat" with concat_axis={joinable}' if joinable else ""
-                problem = f"{mode} needs equal shapes, but axis {differing[0]} differs."
-                raise ShapeError(f"{problem}\nMake the shapes equal{other}.", axis=differing[0])
+                problem = f"{mode} needs equal shapes, but {that_differ(differing)}."
+                raise ShapeError(f"{problem}\nMake the shapes equal{other}.", axis=differing)
         elif not 0 < abs(self.concat_axis) < rank:
             raise ShapeError(
                 f"{mode} cannot use concat_axis={self.concat_axis}: the axes after the batch are 1 to {rank - 1}."
             )
         elif wrong := [axis for axis in differing if axis != self.concat_axis % rank]:
-            problem = f"{mode} joins along axis {self.concat_axis % rank}, but axis {wrong[0]} differs."
+            problem = f"{mode} joins along axis {self.concat_axis % rank}, but {that_differ(wrong)}."
             remedy = f"concat_axis={joinable} would work." if joinable else "All other axes must be equal."
-            raise ShapeError(f"{problem}\n{remedy}", axis=wrong[0])
+            raise ShapeError(f"{problem}\n{remedy}", axis=wrong)
 
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
         return [joined(inputs, outputs[0])] if self.mode == "concat" else super().output_layouts(inputs, outputs)

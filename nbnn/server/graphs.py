@@ -2,11 +2,15 @@
 
 import glob
 import json
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from nbnn.api.model import Model
 from nbnn.api.model_files import load
+from nbnn.errors import FormatError
 from nbnn.server.messages import Draw, Drawn
+from nbnn.views.graph.folds import Folds
 from nbnn.views.graph.messages import Colouring, GraphStatus, SetShapes
 from nbnn.views.graph.view import GraphView
 from nbnn.views.messages import Command, Failed, Outcome
@@ -27,13 +31,17 @@ _ALLOWED = {
     "dismiss",
     "set_shapes",
 }
-_MOST_OPEN = 4
+_MOST_OPEN, _MOST_REMEMBERED = 4, 1000
 
 
 class FileGraph(GraphView):
-    def __init__(self, path: Path) -> None:
-        self._path, self._loaded = path, load(path)
+    def __init__(self, path: Path, folds: Folds) -> None:
+        self._path, self._loaded = path, _with_its_weights(path)
+        if self._loaded.given_name is None and path.suffix != ".nbnn":
+            self._loaded.given_name = path.name.removesuffix(_SYMBOL_ENDING).removesuffix(path.suffix)
         super().__init__(self._loaded)
+        self._sheet.folds = folds
+        self._publish(redraw=True)
         self._asked_for = list(self.status["shapeless"])
 
     def perform(self, command: Command) -> Outcome:
@@ -56,6 +64,10 @@ class FileGraph(GraphView):
             arguments.append(f"input_shapes={{{', '.join(shapes)}}}")
         return f"import nbnn\n\nmodel = nbnn.load({', '.join(arguments)})\nmodel"
 
+    @property
+    def _can_build(self) -> bool:
+        return False
+
     def _status(self) -> GraphStatus:
         status = super()._status()
         status["locked"], status["undo"] = "Open the model in a notebook to edit it.", None
@@ -63,6 +75,14 @@ class FileGraph(GraphView):
 
     def _colourings(self) -> list[Colouring]:
         return [each for each in super()._colourings() if each != "time"]
+
+
+def _with_its_weights(path: Path) -> Model:
+    """They tell which input shapes fit."""
+    with suppress(FormatError):
+        if checkpoint := _latest_checkpoint(path):
+            return load(path, checkpoint)
+    return load(path)
 
 
 class _Open:
@@ -80,10 +100,16 @@ def _slot(_path: Path, _viewer: str) -> _Open:
     return _Open()
 
 
+@lru_cache(maxsize=_MOST_REMEMBERED)
+def _folds(_path: Path, _viewer: str) -> Folds:
+    """They outlast the model, which is loaded again when a tab returns to it."""
+    return Folds()
+
+
 def drawn(path: Path, question: Draw) -> Drawn:
     slot = _slot(path, question["viewer"])
     if slot.view is None:
-        slot.view = FileGraph(path)
+        slot.view = FileGraph(path, _folds(path, question["viewer"]))
         if question["shapes"] and slot.view.status["shapeless"]:
             slot.view.perform(SetShapes(kind="set_shapes", shapes=question["shapes"]))
     view = slot.view

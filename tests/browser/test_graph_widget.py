@@ -153,7 +153,7 @@ def edit(graph, other):
     box(graph, "both").click()
     graph.get_by_label("mode", exact=True).select_option("concat")
     for each in (graph, other):
-        expect(each.locator(".shape").nth(4)).to_have_text("(None, 8, 8, 8)")
+        expect(each.locator(".shape").nth(4)).to_have_text("(batch, 8, 8, 8)")
         expect(each.locator(".nbnn-note")).to_contain_text("Reset dense1_weight.")
 
     click(graph, "Copy code")

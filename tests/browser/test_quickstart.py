@@ -51,9 +51,9 @@ def wire_the_model(notebook):
 
     notebook.run("model")
 
-    shapes = ["(None, 8, 8, 1)"] * 2 + ["(None, 8, 8, 16)"] * 2 + ["(None, 8, 8, 32)"]
+    shapes = ["(batch, 8, 8, 1)"] * 2 + ["(batch, 8, 8, 16)"] * 2 + ["(batch, 8, 8, 32)"]
     expect(merge.locator(".shape")).to_have_text(shapes)
-    expect(model.locator(".shape")).to_have_text([*shapes, "(None, 4, 4, 32)", *["(None, 512)"] * 2, "(None, 10)"])
+    expect(model.locator(".shape")).to_have_text([*shapes, "(batch, 4, 4, 32)", *["(batch, 512)"] * 2, "(batch, 10)"])
     expect(model.locator(".layer", has_text="Dense")).to_contain_text("5,130 params")
 
 

@@ -16,6 +16,16 @@ def concat_of_two_sizes():
     return L.Concatenate(), {"a": L.Conv2D(4, 3, name="a")(x), "b": L.Conv2D(8, 1, name="b")(x)}
 
 
+def strided_residual():
+    x = Input((7, 7, 2), name="x")
+    return L.Add(), {"x": x, "y": L.Conv2D(4, 3, strides=2, padding="same", name="y")(x)}
+
+
+def odd_skip():
+    skip = Input((25, 25, 2), name="skip")
+    return L.Concatenate(), {"skip": skip, "up": L.UpSampling2D(2, name="up")(Input((12, 12, 2)))}
+
+
 def concat_on_the_wrong_axis():
     return L.Concatenate(), {"a": Input((3, 5), name="a"), "b": Input((4, 5), name="b")}
 
@@ -41,8 +51,16 @@ def nothing_helps():
 
 
 EXPECTED = {
-    sum_of_two_widths: ["Give b filters=4", "Give a filters=8", 'Use mode="concat", concat_axis=3'],
-    concat_of_two_sizes: ['Give a padding="same"', "Flatten a, b first", "Pool a, b globally first"],
+    sum_of_two_widths: [
+        "Give b filters=4",
+        "Give a filters=8",
+        'Use mode="concat", concat_axis=3',
+        "Project b to 4 channels",
+        "Project a to 8 channels",
+    ],
+    concat_of_two_sizes: ['Give a padding="same"', "Crop b to 4 by 4", "Pad a to 6 by 6"],
+    strided_residual: ["Project x with a stride of 2"],
+    odd_skip: ["Crop skip to 24 by 24", "Pad up to 25 by 25"],
     concat_on_the_wrong_axis: ['Use mode="concat", concat_axis=1', "Flatten a, b first"],
     map_beside_features: ["Flatten a first", "Pool a globally first"],
     kernel_too_large: ['Use padding="same"'],

@@ -20,6 +20,7 @@ MISTAKES = {
     "function": (BRANCHES, 'both = nbnn.merge([fine, wide], mode="sum")'),
     "named layer": (BRANCHES + "join = L.Merge()", "both = join([fine, wide])"),
     "operator": (BRANCHES, "both = fine + wide"),
+    "strided operator": ("", "both = image + L.Conv2D(4, 3, strides=2, padding='same')(image)"),
     "inline": ("", "é = 'é'; both = L.Merge()([L.Conv2D(4, 1)(image), L.Conv2D(6, 1)(image)])"),
     "in a function": (BLOCK, "both = block(image, 32)"),
     "by a helper": (HELPER, "both = L.Merge()([conv(image, 4), conv(image, 6)])"),
@@ -55,7 +56,7 @@ def fixes_after(notebook, setup, mistake):
 @pytest.mark.parametrize("case", MISTAKES)
 def test_every_fix_runs_and_gives_what_the_failed_statement_would_have(notebook, case):
     count = len(fixes_after(notebook, *MISTAKES[case]))
-    assert count or case == "operator"
+    assert count
 
     for place in range(count):
         notebook.run(fixes_after(notebook, *MISTAKES[case])[place]["code"])

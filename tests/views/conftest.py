@@ -30,8 +30,8 @@ def connect(monkeypatch):
     monkeypatch.setattr(comm, "create_comm", BrowserEnd)
     views = []
 
-    def make(kind, subject):
-        views.append(view := kind(subject))
+    def make(kind, *subject):
+        views.append(view := kind(*subject))
         view.comm.view = view
         return view.comm
 

@@ -24,7 +24,7 @@ def test_every_edge_has_its_shape_and_every_layer_its_parameter_count():
 
     svg = still(nbnn.Model(image, L.Concatenate()([fine, wide])))
 
-    assert shapes(svg) == [*["(None, 8, 8, 1)"] * 2, "(None, 8, 8, 4)", "(None, 8, 8, 2)", "(None, 8, 8, 6)"]
+    assert shapes(svg) == [*["(batch, 8, 8, 1)"] * 2, "(batch, 8, 8, 4)", "(batch, 8, 8, 2)", "(batch, 8, 8, 6)"]
     assert texts(svg, "layer") == [
         ["image", "0 params", "Input float32"],
         ["conv1", "40 params", "Conv2D 4 · 3\N{MULTIPLICATION SIGN}3 · same · relu"],
@@ -99,7 +99,7 @@ def test_a_layer_redraws_when_it_is_connected(connect):
 
     layer(nbnn.Input((5,)))
 
-    assert shapes(browser.state["drawing"]["svg"]) == ["(None, 5)", "(None, 3)"]
+    assert shapes(browser.state["drawing"]["svg"]) == ["(batch, 5)", "(batch, 3)"]
 
 
 def test_many_added_layers_are_all_drawn_once_the_cell_ends(model, connect, capfd):

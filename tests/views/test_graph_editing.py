@@ -34,7 +34,7 @@ def test_an_edit_redraws_every_view_and_names_the_weights_that_it_reset(connect,
 
     for each in (browser, other):
         each.view.catch_up()
-        assert "(None, 7)" in shapes(drawn(each))
+        assert "(batch, 7)" in shapes(drawn(each))
         assert "Reset hidden_weight, hidden_bias, scores_weight." in note(each)["text"]
 
 
@@ -42,7 +42,7 @@ def test_undo_takes_an_edit_back(connect, branched):
     browser = connect(GraphView, branched)
     before = drawn(browser)
     configure(browser, "both", "mode", "concat")
-    assert "(None, 12)" in shapes(drawn(browser))
+    assert "(batch, 12)" in shapes(drawn(browser))
 
     browser.ask("undo")
 
@@ -150,7 +150,7 @@ def test_a_nested_model_that_gets_the_wrong_shape_is_the_box_at_fault(connect):
 
     svg = drawn(connect(GraphView, raised.value))
 
-    assert (at_fault(svg), shapes(svg)) == (["inner"], ["(None, 4)"])
+    assert (at_fault(svg), shapes(svg)) == (["inner"], ["(batch, 4)"])
 
 
 def test_a_graph_without_an_input_shape_takes_one_from_the_form(connect):
@@ -165,5 +165,5 @@ def test_a_graph_without_an_input_shape_takes_one_from_the_form(connect):
     browser.ask("set_shapes", shapes={"data": "(1, 1, 28, 28)"})
 
     assert (note(browser), browser.state["status"]["shapeless"]) == (None, [])
-    assert shapes(drawn(browser))[-1] == "(None, 10)"
+    assert shapes(drawn(browser))[-1] == "(batch, 10)"
     assert model.predict(np.zeros((2, 1, 28, 28))).shape == (2, 10)

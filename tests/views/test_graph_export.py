@@ -97,7 +97,10 @@ def load_real(name):
 @pytest.mark.parametrize("name", ["resnet-152", "inceptionv3_ucf101"])
 def test_every_edge_of_a_real_graph_is_drawn_with_the_shape_that_mxnet_infers(name, tmp_path):
     model, known = load_real(name)
-    expected = {node: str((None, *shape[1:])) for node, shape in (known["inputs"] | known["nodes"]).items()}
+    expected = {
+        node: str((None, *shape[1:])).replace("None", "batch")
+        for node, shape in (known["inputs"] | known["nodes"]).items()
+    }
 
     svg, dot = (exported(model, tmp_path / file, unfold=True) for file in ("m.svg", "m.dot"))
 
@@ -110,13 +113,15 @@ def test_every_edge_of_a_real_graph_is_drawn_with_the_shape_that_mxnet_infers(na
 
 
 def test_the_stages_of_a_resnet_fold_into_their_repeated_units(tmp_path):
-    shown = names(exported(load_real("resnet-152")[0], tmp_path / "m.svg"))
+    stages = [f"down to {size} {TIMES} {size}" for size in (56, 28, 14, 7)]
+    shown = names(exported(load_real("resnet-152")[0], tmp_path / "m.svg", unfold=stages))
 
     # Its stages have 3, 8, 36 and 3 units, and the first of each changes the shape.
-    assert [name for name in shown if TIMES in name] == [f"block {TIMES} {times}" for times in (2, 7, 35, 2)]
+    assert [name for name in shown if TIMES in name] == [f"residual block {TIMES} {times}" for times in (2, 7, 35, 2)]
 
 
 def test_the_modules_of_an_inception_fold_whole(tmp_path):
-    shown = names(exported(load_real("inceptionv3_ucf101")[0], tmp_path / "m.svg"))
+    stages = [f"down to {size} {TIMES} {size}" for size in (35, 17, 8)]
+    shown = names(exported(load_real("inceptionv3_ucf101")[0], tmp_path / "m.svg", unfold=stages))
 
     assert {f"inception30_{module}" for module in ("A1", "B", "C4", "D", "E1")} <= set(shown)

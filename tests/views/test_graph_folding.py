@@ -18,19 +18,19 @@ def residual_net(blocks):
 def test_repeated_blocks_are_one_box_with_the_sum_of_their_parameters(connect):
     svg = drawn(connect(GraphView, residual_net(12)))
 
-    assert names(svg) == ["input1", "dense1", f"block {TIMES} 12", "dense26"]
+    assert names(svg) == ["input1", "dense1", f"residual block {TIMES} 12", "dense26"]
     assert texts(svg, "layer")[2][1] == f"{12 * (8 * 16 + 16 + 16 * 8 + 8):,} params"
-    assert shapes(svg) == ["(None, 4)", "(None, 8)", "(None, 8)", "(None, 2)"]
+    assert shapes(svg) == ["(batch, 4)", "(batch, 8)", "(batch, 8)", "(batch, 2)"]
 
 
 def test_a_repeat_unfolds_into_its_turns_with_the_first_one_open_and_folds_again(connect):
     browser = connect(GraphView, residual_net(12))
-    folded, key = drawn(browser), key_of(browser, f"block {TIMES}")
+    folded, key = drawn(browser), key_of(browser, f"residual block {TIMES}")
 
     browser.ask("unfold", key=key)
-    assert names(drawn(browser), "heading") == [f"block {TIMES} 12", "block"]
+    assert names(drawn(browser), "heading") == [f"residual block {TIMES} 12", "residual block"]
     assert names(drawn(browser))[2:4] == ["dense2", "dense3"]
-    assert names(drawn(browser)).count("block") == 11
+    assert names(drawn(browser)).count("residual block") == 11
 
     browser.ask("fold", key=key)
     assert drawn(browser) == folded
@@ -42,7 +42,7 @@ def test_blocks_that_differ_in_a_setting_are_no_repeat(connect):
 
     shown = names(drawn(connect(GraphView, model)))
 
-    assert [name for name in shown if TIMES in name] == [f"block {TIMES} 5", f"block {TIMES} 6"]
+    assert [name for name in shown if TIMES in name] == [f"residual block {TIMES} 5", f"residual block {TIMES} 6"]
     assert "dense12" in shown
 
 
@@ -53,7 +53,7 @@ def test_each_call_of_a_nested_model_unfolds_by_itself(connect):
     browser.ask("unfold", key=key_of(browser, "tower"))
 
     assert names(drawn(browser)) == ["input1", "dense1", "dense2", "tower"]
-    assert shapes(drawn(browser)) == ["(None, 3)", "(None, 5)", "(None, 3)", "(None, 3)"]
+    assert shapes(drawn(browser)) == ["(batch, 3)", "(batch, 5)", "(batch, 3)", "(batch, 3)"]
 
 
 def test_search_finds_folded_layers_by_name_or_kind_and_reveals_them(connect):

@@ -46,8 +46,8 @@ def test_the_inspector_gives_shapes_parameters_arithmetic_and_memory(connect, co
     facts = inspect(connect(GraphView, convnet), "conv")["facts"]
 
     assert {fact["label"]: fact["value"] for fact in facts} == {
-        "input": "(None, 6, 6, 1)",
-        "output": "(None, 4, 4, 4)",
+        "input": "(batch, 6, 6, 1)",
+        "output": "(batch, 4, 4, 4)",
         "weight": "(4, 1, 3, 3)",
         "bias": "(4,)",
         "parameters": "40",

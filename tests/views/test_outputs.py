@@ -71,7 +71,7 @@ def test_the_still_follows_a_change_made_in_a_later_cell(shell, model):
     shell.run_cell("second")
 
     (data,) = shell.shown.values()
-    assert "(None, 7)" in data["image/svg+xml"]
+    assert "(batch, 7)" in data["image/svg+xml"]
 
 
 def test_a_terminal_gets_text_and_only_displaying_loads_the_views(tmp_path):

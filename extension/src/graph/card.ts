@@ -4,6 +4,7 @@ import { card } from '../card';
 import { element, setText } from '../dom';
 import { inspector } from './inspector';
 import { notes, shapeForm } from './notes';
+import { script } from './script';
 import { searchBox } from './search';
 import { stage } from './stage';
 import type { GraphStore } from './store';
@@ -34,5 +35,6 @@ export function graphCard(graph: GraphStore, added: Additions, signal: AbortSign
     element('div', 'nbnn-desk', stage(graph, search.field, signal), inspector(graph, signal)),
     ...(added.below ?? []),
     ...notes(graph, signal),
+    script(graph, signal),
   );
 }

@@ -85,8 +85,12 @@ function settingsForm(graph: GraphStore, signal: AbortSignal): HTMLElement {
     });
   });
   const form = element('fieldset', '', rows);
+  const reason = Object.assign(element('p', 'nbnn-reason'), { role: 'alert' });
   let shown: Inspected | null = null;
   graph.watch(() => {
+    for (const [name, each] of controls) each.ariaInvalid = String(name === graph.rejected?.setting);
+    showText(reason, graph.rejected?.reason ?? null);
+    controls.get(graph.rejected?.setting ?? '')?.parentElement?.after(reason);
     form.hidden = !controls.size;
     form.disabled = graph.status.locked !== null;
     if (shown === graph.inspected) return;

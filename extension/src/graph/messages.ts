@@ -1,7 +1,7 @@
 /** What the graph's widget and the kernel say to each other. nbnn/views/graph/messages.py mirrors it. */
 
 export interface Plain {
-  kind: 'fold_all' | 'undo' | 'undo_anyway' | 'dismiss' | 'code';
+  kind: 'fold_all' | 'undo' | 'undo_anyway' | 'redo' | 'dismiss' | 'code';
 }
 
 export interface Fold {
@@ -34,6 +34,25 @@ export interface Configure {
   text: string;
 }
 
+/** Asks what an action can be done with. `other` is the key of a second box. */
+export interface Palette {
+  kind: 'palette';
+  action: 'insert' | 'branch' | 'merge' | 'replace' | 'duplicate' | 'remove' | 'cut' | 'keep' | 'freeze';
+  key: string;
+  other: string | null;
+}
+
+export type Action = Palette['action'];
+
+/** `text` is a choice from the palette, as the user may have changed it. */
+export interface Build {
+  kind: 'build';
+  action: 'insert' | 'branch' | 'merge' | 'replace' | 'duplicate' | 'remove' | 'cut' | 'keep' | 'freeze';
+  key: string;
+  other: string | null;
+  text: string;
+}
+
 export interface SetShapes {
   kind: 'set_shapes';
   shapes: Record<string, string>;
@@ -46,7 +65,7 @@ export interface Colour {
 
 export type Colouring = Colour['colouring'];
 
-export type GraphCommand = Plain | Fold | Find | Export | Inspect | Configure | SetShapes | Colour;
+export type GraphCommand = Plain | Fold | Find | Export | Inspect | Configure | Palette | Build | SetShapes | Colour;
 
 export interface Match {
   key: string;
@@ -58,6 +77,23 @@ export interface Found {
   kind: 'found';
   matches: Match[];
   total: number;
+}
+
+export interface Choice {
+  text: string;
+  fits: boolean;
+  result: string;
+}
+
+export interface Choices {
+  kind: 'choices';
+  choices: Choice[];
+}
+
+export interface Built {
+  kind: 'built';
+  /** The box to go on from. */
+  key: string | null;
 }
 
 export interface Exported {
@@ -99,6 +135,7 @@ export interface Inspected {
   name: string;
   caption: string;
   folded: boolean;
+  actions: Action[];
   settings: Setting[];
   facts: Fact[];
   health: Fact[];
@@ -106,7 +143,7 @@ export interface Inspected {
   remarks: string[];
 }
 
-export type GraphOutcome = Found | Exported | Code | Inspected;
+export type GraphOutcome = Found | Choices | Built | Exported | Code | Inspected;
 
 export interface Drawing {
   title: string;
@@ -135,9 +172,17 @@ export interface GraphStatus {
   /** Why nothing can be edited now. */
   locked: string | null;
   undo: string | null;
+  redo: string | null;
+  can_build: boolean;
+  can_merge: boolean;
+  /** The code of the edits that were made in this view. */
+  script: string;
+  script_id: string;
   note: Note | null;
   /** The names of the inputs that have no shape. */
   shapeless: string[];
+  /** By the key of a box, a small PNG of its activations, in base64. */
+  previews: Record<string, string>;
 }
 
 /** Figures that take the place of a box's parameter count and caption. `heat`, from 0 to 1, gives its colour. */

@@ -17,6 +17,16 @@ export function paint(boxes: SVGGElement[], overlay: Overlay): void {
   }
 }
 
+export function showPreviews(boxes: SVGGElement[], previews: Record<string, string>): void {
+  for (const box of boxes) {
+    const [spot, png] = [box.querySelector('.preview'), previews[box.dataset.key ?? '']];
+    if (!spot || !png) continue;
+    const place = Object.fromEntries(['x', 'y', 'width', 'height'].map((name) => [name, spot.getAttribute(name) ?? '']));
+    const image = box.querySelector('image') ?? box.appendChild(shape('image', place));
+    if (!image.getAttribute('href')?.endsWith(png)) image.setAttribute('href', `data:image/png;base64,${png}`);
+  }
+}
+
 function marks(box: SVGGElement, readout: Readout): SVGElement {
   const at = (part: string, name: string) => Number(box.querySelector(`.${part}`)?.getAttribute(name));
   const [left, right, upper, lower] = [at('caption', 'x'), at('size', 'x'), at('size', 'y'), at('caption', 'y')];
@@ -36,7 +46,7 @@ function marks(box: SVGGElement, readout: Readout): SVGElement {
   return made;
 }
 
-function shape(tag: 'g' | 'rect' | 'text', attributes: Record<string, string | number>, text = ''): SVGElement {
+function shape(tag: 'g' | 'image' | 'rect' | 'text', attributes: Record<string, string | number>, text = ''): SVGElement {
   const made = document.createElementNS('http://www.w3.org/2000/svg', tag);
   for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, String(value));
   made.textContent = text;

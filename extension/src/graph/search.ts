@@ -37,6 +37,7 @@ export function searchBox(graph: GraphStore): { box: HTMLElement; field: HTMLInp
     const more = found.total - options.length;
     const rest = more ? `and ${count(more)} more` : options.length ? '' : 'No layer matches';
     list.replaceChildren(...options, ...(rest ? [element('div', 'nbnn-faint', rest)] : []));
+    options[active]?.scrollIntoView({ block: 'nearest' });
     list.hidden = !field.value.trim() || document.activeElement !== field;
   };
 

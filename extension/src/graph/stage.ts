@@ -1,8 +1,9 @@
 /** The picture, and what clicks and keys do to it. */
 
 import { button, element, showText } from '../dom';
+import { actionBar, ACTIONS, dragToMerge, palette } from './build';
 import type { Overlay } from './messages';
-import { paint } from './overlay';
+import { paint, showPreviews } from './overlay';
 import type { GraphStore } from './store';
 import { Viewport, ZOOM_STEP } from './viewport';
 
@@ -19,11 +20,15 @@ export function stage(graph: GraphStore, search: HTMLElement, signal: AbortSigna
     if (!boxAt(event)) viewport.fit();
   });
   node.addEventListener('keydown', (event) => {
-    const action = keyActions(graph, viewport, search, event.shiftKey)[event.key];
-    if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+    const reverse = () => void graph.reverse(event.shiftKey ? 'redo' : 'undo');
+    const withControl = event.key.toLowerCase() === 'z' ? reverse : undefined;
+    const action = event.ctrlKey || event.metaKey ? withControl : keyActions(graph, viewport, search, event.shiftKey)[event.key];
+    if (!action || event.altKey) return;
     event.preventDefault();
+    event.stopPropagation();
     action();
   });
+  dragToMerge(node, graph);
   follow(graph, viewport, signal);
 
   const zoomOut = button('−', () => viewport.zoom(1 / ZOOM_STEP));
@@ -41,9 +46,11 @@ export function stage(graph: GraphStore, search: HTMLElement, signal: AbortSigna
     foldAll.hidden = !node.querySelector('.heading');
     showText(legend, graph.overlay.legend);
   }, signal);
-  const hint = element('div', 'nbnn-hint nbnn-faint', 'Click a layer · Drag to pan · Ctrl + scroll to zoom');
+  const hint = element('span', 'nbnn-hint nbnn-faint', 'Click a layer or a shape · Drag to pan · Ctrl + scroll to zoom');
   const buttons = element('div', 'nbnn-zoom nbnn-actions', foldAll, zoomOut, zoomIn, fit);
-  return element('div', 'nbnn-stage', legend, node, hint, buttons);
+  const footer = element('div', 'nbnn-footer', actionBar(graph, signal), hint, buttons);
+  const choices = palette(graph, () => node.focus({ preventScroll: true }), signal);
+  return element('div', 'nbnn-stage', legend, node, choices, footer);
 }
 
 /** Keep the picture, its overlay and its selected box as the store has them. */
@@ -63,6 +70,7 @@ function follow(graph: GraphStore, viewport: Viewport, signal: AbortSignal): voi
     const redrawn = svg !== graph.drawing.svg;
     if (redrawn) viewport.show((svg = graph.drawing.svg), graph.anchor);
     if (redrawn || overlay !== graph.overlay) paint(viewport.boxes(), (overlay = graph.overlay));
+    showPreviews(viewport.boxes(), graph.status.previews);
 
     const selected = viewport.find(graph.selected);
     if (selected && selected.dataset.key !== marked?.dataset.key) bringIntoSight(graph.selected);
@@ -79,10 +87,14 @@ function boxAt(event: Event): SVGGElement | null {
 }
 
 function onClick(event: MouseEvent, graph: GraphStore): void {
+  const ends = event.target instanceof Element ? event.target.closest<SVGGElement>('[data-ends]')?.dataset.ends : '';
+  const [source, target] = ends?.split(' ') ?? [];
+  if (source && graph.status.can_build && graph.status.locked === null) void graph.offer('insert', source, target || null);
   const box = boxAt(event);
   if (!box) return;
   const onToggle = event.target instanceof Element && event.target.matches('.toggle, .heading *');
   if (onToggle) toggle(box, graph);
+  else if (graph.merging !== null) void graph.offer('merge', graph.merging, box.dataset.key ?? null);
   else graph.select(box.dataset.key ?? null);
 }
 
@@ -102,13 +114,17 @@ function keyActions(
     const place = keys.indexOf(graph.selected ?? '');
     graph.select(keys[place < 0 ? 0 : place + by] ?? graph.selected);
   };
+  const enter = () =>
+    graph.merging === null ? toggle(viewport.find(graph.selected), graph) : void graph.offer('merge', graph.merging, graph.selected);
+  const actions = (graph.inspected?.actions ?? []).map((action) => [ACTIONS[action].key, () => void graph.begin(action)] as const);
   return {
+    ...Object.fromEntries(actions),
     ArrowUp: () => (shift ? viewport.pan(0, KEY_PAN) : step(-1)),
     ArrowDown: () => (shift ? viewport.pan(0, -KEY_PAN) : step(1)),
     ArrowLeft: () => viewport.pan(KEY_PAN, 0),
     ArrowRight: () => viewport.pan(-KEY_PAN, 0),
-    Enter: shift ? undefined : () => toggle(viewport.find(graph.selected), graph),
-    Escape: () => graph.select(null),
+    Enter: shift ? undefined : enter,
+    Escape: () => (graph.merging === null ? graph.select(null) : graph.closePalette()),
     '/': () => search.focus(),
     '+': () => viewport.zoom(ZOOM_STEP),
     '-': () => viewport.zoom(1 / ZOOM_STEP),

@@ -3,7 +3,7 @@ import type { AnyModel } from '@anywidget/types';
 import type { Kernel } from '../kernel';
 import type { Outcome } from '../messages';
 import { Store } from '../store';
-import type { Drawing, GraphCommand, GraphStatus, Inspected, Overlay } from './messages';
+import type { Action, Choice, Drawing, GraphCommand, GraphStatus, Inspected, Overlay } from './messages';
 import type { Camera } from './viewport';
 
 export interface GraphState {
@@ -24,6 +24,11 @@ export class GraphStore extends Store {
   failure: string | null = null;
   code: string | null = null;
   tab: Tab = 'Settings';
+  palette: { action: Action; key: string; other: string | null; choices: Choice[] } | null = null;
+  /** The box whose partner for a merge is being chosen. */
+  merging: string | null = null;
+  /** Why the kernel could not read what was typed into a field. */
+  rejected: { setting: string; reason: string } | null = null;
   private revision: number;
 
   constructor(
@@ -79,6 +84,7 @@ export class GraphStore extends Store {
   select(key: string | null): void {
     this.selected = this.anchor = key;
     if (key === null) this.inspected = null;
+    this.rejected = null;
     this.changed();
     void this.inspect(true);
   }
@@ -94,9 +100,57 @@ export class GraphStore extends Store {
   }
 
   async configure(key: string, setting: string, text: string): Promise<void> {
-    const outcome = await this.perform({ kind: 'configure', key, setting, text });
-    // The field still holds what was typed.
-    if (outcome.kind === 'failed') await this.inspect(false);
+    const outcome = await this.kernel.ask({ kind: 'configure', key, setting, text });
+    const { note } = this.status;
+    const reason = outcome.kind === 'failed' ? outcome.message : note?.tone === 'refused' ? note.text.split('\n')[0] : '';
+    this.rejected = reason ? { setting, reason } : null;
+    this.changed();
+  }
+
+  /** An action on the selected box. */
+  async begin(action: Action): Promise<void> {
+    if (this.selected === null || this.status.locked !== null) return;
+    if (action !== 'merge') return this.offer(action, this.selected, null);
+    this.merging = this.selected;
+    this.changed();
+  }
+
+  /** Open the palette, or act at once if there is nothing to choose. */
+  async offer(action: Action, key: string, other: string | null): Promise<void> {
+    if (this.kernel.isPending('palette') || this.kernel.isPending('build')) return;
+    this.merging = null;
+    const outcome = await this.perform({ kind: 'palette', action, key, other });
+    if (outcome.kind !== 'choices') return;
+    if (outcome.choices.length) this.palette = { action, key, other, choices: outcome.choices };
+    else this.built(await this.perform({ kind: 'build', action, key, other, text: '' }));
+    this.changed();
+  }
+
+  async build(text: string): Promise<void> {
+    if (this.palette === null || this.kernel.isPending('build')) return;
+    const { action, key, other } = this.palette;
+    this.built(await this.perform({ kind: 'build', action, key, other, text }));
+  }
+
+  closePalette(): void {
+    this.palette = this.merging = null;
+    this.changed();
+  }
+
+  /** Keys say where a box is, so after an edit the selected one would be another layer. */
+  async reverse(kind: 'undo' | 'redo'): Promise<void> {
+    if (this.status[kind] === null) return;
+    this.closePalette();
+    const before = this.inspected?.name;
+    await this.perform({ kind });
+    await this.inspect(false);
+    if (this.inspected?.name !== before) this.select(null);
+  }
+
+  private built(outcome: Outcome): void {
+    if (outcome.kind !== 'built') return;
+    this.closePalette();
+    this.select(outcome.key);
   }
 
   async inspect(afresh: boolean): Promise<void> {
@@ -106,7 +160,7 @@ export class GraphStore extends Store {
     if (key !== this.selected) return;
     if (outcome.kind === 'inspected') this.inspected = outcome;
     else this.selected = this.inspected = null;
-    if (outcome.kind === 'failed') this.failure = outcome.message;
+    if (outcome.kind === 'failed' && afresh) this.failure = outcome.message;
     this.changed();
   }
 

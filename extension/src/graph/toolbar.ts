@@ -3,12 +3,15 @@
 import { button, element } from '../dom';
 import { copy } from '../offer';
 import type { Colouring, Export } from './messages';
+import { TAB_EVENT } from './script';
 import type { GraphStore } from './store';
 
 const FORMATS: Export['format'][] = ['svg', 'png', 'dot'];
 
 export function toolbar(graph: GraphStore, search: HTMLElement, signal: AbortSignal): HTMLElement {
-  const undo = button('Undo', () => void graph.perform({ kind: 'undo' }));
+  const undo = button('Undo', () => void graph.reverse('undo'));
+  const redo = button('Redo', () => void graph.reverse('redo'));
+  const tab = button('Open in a tab', () => tab.dispatchEvent(new CustomEvent(TAB_EVENT, { bubbles: true })), 'nbnn-insert');
   const code = button('Copy code', () => void copyCode(graph));
   code.title = 'Python that builds this model, as it is now';
   const exports = FORMATS.map((format) => {
@@ -18,12 +21,14 @@ export function toolbar(graph: GraphStore, search: HTMLElement, signal: AbortSig
   });
   graph.watch(() => {
     const { status } = graph;
-    undo.hidden = status.undo === null;
-    undo.disabled = status.locked !== null;
-    undo.title = status.locked ?? `Undo ${status.undo ?? ''}`;
+    for (const [control, edit] of [[undo, status.undo], [redo, status.redo]] as const) {
+      control.hidden = edit === null;
+      control.disabled = status.locked !== null;
+      control.title = status.locked ?? `${control.textContent} ${edit ?? ''}`;
+    }
     code.hidden = !status.is_model;
   }, signal);
-  const actions = element('div', 'nbnn-actions', undo, code, element('div', 'nbnn-segments', ...exports));
+  const actions = element('div', 'nbnn-actions', undo, redo, code, tab, element('div', 'nbnn-segments', ...exports));
   return element('div', 'nbnn-tools nbnn-row', search, colourChoice(graph, signal), actions);
 }
 

@@ -1,6 +1,7 @@
 /** A window onto a picture, with pan and zoom. A plain wheel or one finger still scrolls the page. */
 
 import { element, onResize } from '../dom';
+import { Minimap } from './minimap';
 
 const TALLEST = 620;
 const SHORTEST = 130;
@@ -22,6 +23,7 @@ export interface Camera {
 
 export class Viewport {
   readonly node = element('div', 'nbnn-viewport');
+  private readonly minimap = new Minimap((x, y) => this.centre(x, y));
   private picture?: SVGSVGElement;
   private size = { width: 1, height: 1 };
   private width = 0;
@@ -43,16 +45,20 @@ export class Viewport {
     const before = this.find(anchor)?.getBBox();
     this.picture = document.importNode(parsed, true);
     this.size = { width: Number(parsed.getAttribute('width')), height: Number(parsed.getAttribute('height')) };
-    this.node.replaceChildren(this.picture);
+    this.node.replaceChildren(this.picture, this.minimap.node);
+    this.minimap.draw(this.picture, this.size);
     this.node.style.setProperty('--height', `${Math.min(Math.max(this.size.height, SHORTEST), TALLEST)}px`);
     const after = this.find(anchor)?.getBBox();
     const { camera } = this;
     if (this.fittingScale >= Math.max(camera.scale, LEAST_READABLE) && camera.scale <= 1) camera.placing = 'start';
     else if (before && after && this.fittingScale < LEAST_READABLE) {
-      this.pan(0, (before.y - after.y) * camera.scale);
+      this.pan((before.x - after.x) * camera.scale, (before.y - after.y) * camera.scale);
       this.keepFilled();
     }
     this.place();
+    // A block that has opened may be far wider than the window, and empty under its heading.
+    const heading = this.find(anchor);
+    if (heading?.matches('.heading')) this.bringIntoSight(this.firstBoxUnder(heading) ?? heading);
   }
 
   /** A box, or the heading of an unfolded part. */
@@ -81,6 +87,17 @@ export class Viewport {
     camera.placing = null;
     this.keepFilled();
     this.place();
+  }
+
+  private firstBoxUnder(heading: SVGGElement): SVGGElement | undefined {
+    const frame = this.picture?.querySelector<SVGGElement>(`.region[data-frame="${CSS.escape(heading.dataset.key ?? '')}"]`)?.getBBox();
+    const isInside = ({ x, y }: DOMRect) => frame && x >= frame.x && y >= frame.y && x < frame.x + frame.width && y < frame.y + frame.height;
+    return this.boxes().find((box) => box.matches('.layer') && isInside(box.getBBox()));
+  }
+
+  private centre(x: number, y: number): void {
+    const { camera, node } = this;
+    this.pan(node.clientWidth / 2 - x * camera.scale - camera.left, node.clientHeight / 2 - y * camera.scale - camera.top);
   }
 
   fit(): void {
@@ -133,15 +150,23 @@ export class Viewport {
       this.keepFilled();
     }
     this.picture?.style.setProperty('transform', `translate(${camera.left}px, ${camera.top}px) scale(${camera.scale})`);
+    // From afar only the names show, and those grow so that they can still be read.
+    this.picture?.style.setProperty('--scale', String(camera.scale));
+    this.picture?.classList.toggle('distant', camera.scale < LEAST_READABLE);
+    const [x, y] = [-camera.left / camera.scale, -camera.top / camera.scale];
+    this.minimap.mark({ x, y, width: node.clientWidth / camera.scale, height: node.clientHeight / camera.scale });
   }
 
   /** Browsers report a pinch on a touchpad as a wheel with Ctrl. */
   private onWheel(event: WheelEvent): void {
-    if (!event.ctrlKey && !event.metaKey) return;
+    const zooms = event.ctrlKey || event.metaKey;
+    const hasOwnTab = this.node.closest('.jp-MainAreaWidget') && !this.node.closest('.jp-Notebook, .jp-CodeConsole');
+    if (!zooms && !hasOwnTab) return;
     event.preventDefault();
     const frame = this.node.getBoundingClientRect();
     const notches = Math.min(Math.max(-event.deltaY / 30, -1), 1);
-    this.zoom(ZOOM_STEP ** notches, event.clientX - frame.left, event.clientY - frame.top);
+    if (zooms) this.zoom(ZOOM_STEP ** notches, event.clientX - frame.left, event.clientY - frame.top);
+    else this.pan(-event.deltaX, -event.deltaY);
   }
 
   /** The pointer is captured only once it moves, so that a click still reaches the box under it. */

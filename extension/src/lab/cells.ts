@@ -1,8 +1,9 @@
-/** The plugin behind Insert as cell. */
+/** The plugin behind Insert as cell, the cell of a graph's edits, and Open in a tab. */
 
 import type { JupyterFrontEnd, JupyterFrontEndPlugin } from '@jupyterlab/application';
 import { INotebookTracker, type Notebook, type NotebookPanel } from '@jupyterlab/notebook';
 
+import { type Script, SCRIPT_EVENT, TAB_EVENT } from '../graph/script';
 import { INSERT_EVENT, TAKES_CELLS } from '../offer';
 
 /** The new cell is selected, so that Shift+Enter runs it. */
@@ -14,17 +15,39 @@ export async function insertCell(notebook: Notebook, below: number, source: stri
   notebook.activate();
 }
 
+const EDITS = 'nbnn_edits';
+const HEADING = '# Edits made in the graph above. They have been applied; Run All makes them again.';
+
+/** It comes after the cells of earlier views' edits, as it did in time. */
+function keepScript(notebook: Notebook, below: number, { id, code }: Script): void {
+  const cells = notebook.model?.sharedModel;
+  if (!cells) return;
+  const source = `${HEADING}\n${code}`;
+  const own = cells.cells.findIndex((cell) => cell.getMetadata(EDITS) === id);
+  while (cells.cells[below + 1]?.getMetadata(EDITS)) below += 1;
+  if (own >= 0 && code) cells.getCell(own).setSource(source);
+  else if (own >= 0) cells.deleteCell(own);
+  else if (code) cells.insertCell(below + 1, { cell_type: 'code', source, metadata: { trusted: true, [EDITS]: id } });
+}
+
 export const cellsPlugin: JupyterFrontEndPlugin<void> = {
   id: 'nbnn-lab:cells',
   description: 'Puts the code that a view offers into a new cell below that view.',
   autoStart: true,
   requires: [INotebookTracker],
-  activate(_: JupyterFrontEnd, notebooks: INotebookTracker) {
+  activate(app: JupyterFrontEnd, notebooks: INotebookTracker) {
     const equip = ({ content }: NotebookPanel) => {
       content.addClass(TAKES_CELLS);
-      content.node.addEventListener(INSERT_EVENT, (event) => {
-        const place = content.widgets.findIndex(({ node }) => node.contains(event.target as Node));
-        if (place >= 0) void insertCell(content, place, (event as CustomEvent<string>).detail);
+      const on = (name: string, act: (place: number, event: Event) => unknown) =>
+        content.node.addEventListener(name, (event) => {
+          const place = content.widgets.findIndex(({ node }) => node.contains(event.target as Node));
+          if (place >= 0) act(place, event);
+        });
+      on(INSERT_EVENT, (place, event) => insertCell(content, place, (event as CustomEvent<string>).detail));
+      on(SCRIPT_EVENT, (place, event) => keepScript(content, place, (event as CustomEvent<Script>).detail));
+      on(TAB_EVENT, (place) => {
+        content.activeCellIndex = place;
+        return app.commands.execute('notebook:create-output-view');
       });
     };
     notebooks.forEach(equip);

@@ -3,6 +3,7 @@
 import type { AnyWidget } from '@anywidget/types';
 
 import { pendingNotice } from '../card';
+import { element } from '../dom';
 import { filesPanel } from '../files/panel';
 import { FilesStore } from '../files/store';
 import { graphCard } from '../graph/card';
@@ -22,7 +23,10 @@ const widget: AnyWidget<GraphState> = () => {
     render({ el, signal }) {
       const { buttons, panel } = filesPanel(files, signal);
       const below = [pendingNotice(graph.kernel, signal)];
-      el.append(graphCard(graph, { buttons: graph.status.is_model ? buttons : [], above: [panel], below }, signal));
+      // The view of a tensor becomes that of a model when it is built on.
+      const saving = element('div', 'nbnn-actions', ...buttons);
+      graph.watch(() => (saving.hidden = !graph.status.is_model), signal);
+      el.append(graphCard(graph, { buttons: [saving], above: [panel], below }, signal));
     },
   };
 };

@@ -8,6 +8,7 @@ from nbnn.layers.merge_layer import Merge
 from nbnn.network.inputs import InputLayer
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
+from nbnn.network.tensor import Call
 from nbnn.trees import leaves
 from nbnn.views.wording import counted
 
@@ -31,6 +32,8 @@ _COLOURS = {
 _PLAIN = "#858d98"
 
 _MERGE_SIGNS = {"sum": "+", "mul": TIMES, "concat": "a|b", "ave": "avg", "cos": "cos", "dot": "a·b", "max": "max"}
+_MERGING_OPS = {"add": "sum", "plus": "sum", "mul": "mul", "multiply": "mul"}
+_MERGING_OPS |= dict.fromkeys(("cat", "concat", "concatenate"), "concat")
 _WINDOWS = ("kernel_size", "pool_size")
 _PER_AXIS = ("strides", "padding", "dilation_rate")
 _SELF_EVIDENT = ("kernel", "num_filter", "num_hidden", "act_type", "pool_type", "mode", "sample_type", "scalar")
@@ -48,8 +51,13 @@ def colour(family: str) -> str:
     return _COLOURS.get(family, _PLAIN)
 
 
-def merge_sign(layer: Layer) -> str | None:
-    return _MERGE_SIGNS[layer.mode] if isinstance(layer, Merge) else None
+def merge_sign(call: Call) -> str | None:
+    """Of a Merge, and of an op or an imported operator that does a Merge's work."""
+    if isinstance(layer := call.layer, Merge):
+        return _MERGE_SIGNS[layer.mode]
+    is_operator = call.inputs[1:] and (isinstance(layer, ImportedOperator) or layer.family == "op")
+    name = layer.kind.partition(".")[0].strip("_").rpartition("_")[2]
+    return _MERGE_SIGNS[_MERGING_OPS[name]] if is_operator and name in _MERGING_OPS else None
 
 
 def caption(layer: Layer) -> str:

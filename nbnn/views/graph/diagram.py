@@ -1,10 +1,14 @@
 """The boxes and arrows that picture an outline, with some of its parts folded."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
 from nbnn.errors import ShapeError
+from nbnn.graph.shapes import BATCH
 from nbnn.network.layer import Layer
+from nbnn.network.tensor import Call
 from nbnn.views.graph.captions import TIMES, caption, colour, merge_sign
 from nbnn.views.graph.folds import Folds
 from nbnn.views.graph.outline import Outline, Subject, known_outputs, outline_of
@@ -31,6 +35,8 @@ class Box:
     focused: bool = False
     faulty: bool = False
     region: int | None = None
+    label: str = ""
+    """What it shows of its name, if not all."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +57,8 @@ class Arrow:
     target: int | None
     shape: str
     faulty: bool = False
-    stress: tuple[int, int] | None = None
-    """The characters of `shape` that are the axis at fault."""
+    stress: tuple[tuple[int, int], ...] = ()
+    """The characters of `shape` that are the axes at fault."""
 
     @property
     def is_loose(self) -> bool:
@@ -66,6 +72,8 @@ class Diagram:
     boxes: list[Box] = field(default_factory=list)
     arrows: list[Arrow] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
+    has_previews: bool = False
+    """Whether the boxes have room for a picture of their activations."""
 
 
 def diagram_of(subject: Subject) -> Diagram:
@@ -76,16 +84,17 @@ def diagram_of(subject: Subject) -> Diagram:
 
 
 def folded_diagram(outline: Outline, folds: Folds, mistake: ShapeError | None = None, framed: bool = True) -> Diagram:
-    diagram = Diagram(printable(outline.title), outline.summary)
+    diagram = Diagram(printable(outline.title), outline.summary, has_previews=outline.has_sample)
     places: dict[Part | None, int] = {}
 
     def add(parts: list[Part], region: int | None) -> None:
         for part in parts:
+            label = printable(part.label if framed else part.name)
             if not folds.is_open(part):
                 places.update(dict.fromkeys(part.leaves(), len(diagram.boxes)))
-                diagram.boxes.append(replace(box_of(part, outline, mistake), region=region))
+                diagram.boxes.append(replace(box_of(part, outline, mistake), region=region, label=label))
             elif framed:
-                diagram.regions.append(Region(part.key, printable(part.name), _colour(part), region))
+                diagram.regions.append(Region(part.key, label, _colour(part), region))
                 add(part.children, len(diagram.regions) - 1)
             else:
                 add(part.children, None)
@@ -96,7 +105,7 @@ def folded_diagram(outline: Outline, folds: Folds, mistake: ShapeError | None = 
     for link in outline.links:
         source, target = places.get(link.source), places.get(link.target)
         if source != target and (target, link.tensor) not in entering:
-            diagram.arrows.append(_arrow(link, source, target, mistake))
+            diagram.arrows.append(_arrow(link, source, target, outline, mistake))
             if target is not None and diagram.boxes[target].folded:
                 entering.add((target, link.tensor))
     return diagram
@@ -105,7 +114,7 @@ def folded_diagram(outline: Outline, folds: Folds, mistake: ShapeError | None = 
 def box_of(part: Part, outline: Outline, mistake: ShapeError | None = None) -> Box:
     name = printable(part.name)
     if part.call is not None:
-        box = _layer_box(part, part.call.layer, outline)
+        box = _layer_box(part, part.call, outline)
         if mistake is not None and part.call.layer is mistake.layer:
             return replace(box, params="does not fit", colour=colour("unknown"), connected=True, faulty=True)
         return box
@@ -115,10 +124,14 @@ def box_of(part: Part, outline: Outline, mistake: ShapeError | None = None) -> B
     kinds = Counter(layer.title for layer in sorted(layers, key=lambda each: -each.count_params()))
     named = " · ".join(f"{count:,} {kind}" for kind, count in kinds.items())
     text = caption(layers[0]) if part.kind == "repeat" and len(set(map(caption, layers))) == 1 else named
+    if part.kind == "unit":
+        text = " · ".join(
+            [caption(layers[0]).replace(" · use_bias=False", ""), *(f"+ {_short_title(layer)}" for layer in layers[1:])]
+        )
     return Box(
         part.key,
         name,
-        printable(f"{counted(len(leaves), 'layer')} · {text}"),
+        printable(text if part.kind == "unit" else f"{counted(len(leaves), 'layer')} · {text}"),
         _size(layers),
         _colour(part),
         _tags(layers, 1),
@@ -127,7 +140,14 @@ def box_of(part: Part, outline: Outline, mistake: ShapeError | None = None) -> B
     )
 
 
-def _layer_box(part: Part, layer: Layer, outline: Outline) -> Box:
+def _short_title(layer: Layer) -> str:
+    function = layer._configurable()
+    name = function.get("activation") or function.get("act_type") or layer.title
+    return "norm" if layer.family == "normalization" else str(getattr(name, "__name__", name)).lower()
+
+
+def _layer_box(part: Part, call: Call, outline: Outline) -> Box:
+    layer = call.layer
     return Box(
         part.key,
         printable(part.name),
@@ -135,7 +155,7 @@ def _layer_box(part: Part, layer: Layer, outline: Outline) -> Box:
         _size([layer]),
         _colour(part),
         _tags([layer], outline.uses[layer]),
-        merge_sign(layer),
+        merge_sign(call),
         folded=bool(part.children),
         connected=bool(known_outputs(layer)),
         focused=layer is outline.focus,
@@ -143,7 +163,8 @@ def _layer_box(part: Part, layer: Layer, outline: Outline) -> Box:
 
 
 def _colour(part: Part) -> str:
-    return colour("model" if part.call is None else part.call.layer.family)
+    call = part.children[0].call if part.kind == "unit" else part.call
+    return colour("model" if call is None else "merge" if merge_sign(call) else call.layer.family)
 
 
 def _size(layers: list[Layer]) -> str:
@@ -163,18 +184,20 @@ def _tags(layers: list[Layer], uses: int) -> tuple[str, ...]:
     return (*width_tags(layers), *(tag for tag, applies in tags.items() if applies))
 
 
-def _arrow(link: Link, source: int | None, target: int | None, mistake: ShapeError | None) -> Arrow:
-    shape = _UNKNOWN_SHAPE if link.tensor is None else str(link.tensor.shape)
+def _arrow(link: Link, source: int | None, target: int | None, outline: Outline, mistake: ShapeError | None) -> Arrow:
     for call, index in link.entries:
         if mistake is not None and call.layer is mistake.layer and call.inputs == mistake.inputs:
             # After a refused edit, the tensors have their old shapes again. The error has those that did not fit.
-            sizes = mistake.shapes[index] if index < len(mistake.shapes) else call.inputs[index].shape
-            return Arrow(source, target, str(sizes), faulty=True, stress=_place_of_axis(sizes, mistake.axis))
-    return Arrow(source, target, shape)
+            tried, own = mistake.shapes[index] if index < len(mistake.shapes) else None, call.inputs[index]
+            sizes = (
+                own.node.shape if tried in (None, own.shape) else (BATCH if tried[0] is None else tried[0], *tried[1:])
+            )
+            return Arrow(source, target, str(sizes), faulty=True, stress=_places_of_axes(sizes, mistake.axes))
+    shape = _UNKNOWN_SHAPE if link.sizes is None else str(tuple(outline.plainest.get(x, x) for x in link.sizes))
+    return Arrow(source, target, f"{shape} · not joined yet" if link.is_unjoined else shape, faulty=link.is_unjoined)
 
 
-def _place_of_axis(sizes: tuple[int | None, ...], axis: int | None) -> tuple[int, int] | None:
-    if axis is None or not -len(sizes) <= axis < len(sizes):
-        return None
-    start = len("(") + sum(len(f"{size}, ") for size in sizes[: axis % len(sizes)])
-    return start, start + len(str(sizes[axis]))
+def _places_of_axes(sizes: Sequence[object], axes: Sequence[int]) -> tuple[tuple[int, int], ...]:
+    starts = list(accumulate((len(f"{size}, ") for size in sizes), initial=len("(")))
+    inside = sorted({axis % len(sizes) for axis in axes if -len(sizes) <= axis < len(sizes)})
+    return tuple((starts[axis], starts[axis] + len(str(sizes[axis]))) for axis in inside)

@@ -8,6 +8,7 @@ from nbnn.views.graph.diagram import Diagram, folded_diagram
 from nbnn.views.graph.dot import to_digraph
 from nbnn.views.graph.folds import Folds
 from nbnn.views.graph.outline import Outline, Subject, outline_of
+from nbnn.views.graph.overview import fit_to_panel
 from nbnn.views.graph.picture import picture_of
 from nbnn.views.graph.png import to_png_file
 from nbnn.views.graph.svg import to_svg
@@ -23,7 +24,7 @@ def export_graph(subject: Subject, path: FilePath, unfold: bool | Iterable[str])
     writer = WRITERS.get(Path(path).suffix.lower().removeprefix("."))
     if writer is None:
         raise ValueError(f"A graph is exported as .svg, .png or .dot, but got {str(path)!r}.")
-    outline = outline_of(subject)
+    outline = outline_of(subject) if unfold is True else fit_to_panel(outline_of(subject))
     content = writer(folded_diagram(outline, _folds(outline, unfold)))
     with atomic_write(path) as file:
         file.write(content)

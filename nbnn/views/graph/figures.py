@@ -28,7 +28,7 @@ def weight_figure(title: str, weight: Array) -> Figure:
     if weight.ndim != 4 or weight.shape[2:] == (1, 1):
         return _figure(title, weight, None)
     filters = weight[:_MOST_TILES]
-    return _figure(title, weight, _in_colour(filters) if weight.shape[1] == 3 else _signed(filters[:, 0]))
+    return _figure(title, weight, _in_colour(filters) if weight.shape[1] == 3 else signed_colours(filters[:, 0]))
 
 
 def activation_figure(values: Array, channels_first: bool) -> Figure:
@@ -36,7 +36,7 @@ def activation_figure(values: Array, channels_first: bool) -> Figure:
     if values.ndim != 4 or not values.size:
         return _figure("activations", values, None)
     maps = values[0] if channels_first else np.moveaxis(values[0], -1, 0)
-    return _figure("activations", values, _signed(maps[:_MOST_TILES]) if maps[0].size > 1 else None)
+    return _figure("activations", values, signed_colours(maps[:_MOST_TILES]) if maps[0].size > 1 else None)
 
 
 def heat_map(weight: Array) -> tuple[str | None, str, str]:
@@ -47,7 +47,7 @@ def heat_map(weight: Array) -> tuple[str | None, str, str]:
     down, across = (math.ceil(size / _MOST_CELLS) for size in matrix.shape)
     cells = np.stack([_extremes(matrix[top : top + down], across) for top in range(0, len(matrix), down)])
     is_finite = np.isfinite(cells)
-    colours = np.where(is_finite[..., None], _signed(cells), _NOT_FINITE)
+    colours = np.where(is_finite[..., None], signed_colours(cells), _NOT_FINITE)
     caption = f"{len(matrix):,} by {matrix.shape[1]:,} values."
     if down * across > 1:
         caption += f" Each point is the farthest from zero of {down:,} by {across:,}."
@@ -104,7 +104,7 @@ def _in_colour(filters: Array) -> Array:
     return np.moveaxis(127.5 + 127.5 * _within_one(filters), 1, -1)
 
 
-def _signed(maps: Array) -> Array:
+def signed_colours(maps: Array) -> Array:
     scaled = _within_one(maps)
     return np.stack([np.interp(scaled, (-1, 0, 1), ramp) for ramp in zip(_NEGATIVE, _ZERO, _POSITIVE, strict=True)], -1)
 

@@ -28,6 +28,9 @@ class Folds:
     def fold(self, part: Part) -> None:
         self._open.pop(part.key, None)
 
+    def fold_all(self) -> None:
+        self._open.clear()
+
     def unfold(self, part: Part) -> None:
         """A repeat opens with its first turn, which shows what all of them are like."""
         self.reveal(part)

@@ -1,9 +1,11 @@
 """What the inspector says about one box."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from nbnn.api.peeks import peek_values
+from nbnn.graph.node import Array
 from nbnn.network.layer import Layer
+from nbnn.network.tensor import Tensor
 from nbnn.training.step.health import Health
 from nbnn.views.graph.diagram import box_of
 from nbnn.views.graph.figures import activation_figure, weight_figure
@@ -31,6 +33,7 @@ def inspected(part: Part, outline: Outline, measured: Measurements | None, healt
         name=box.name,
         caption=" · ".join([box.caption, *box.tags]),
         folded=box.folded,
+        actions=[],
         settings=[],
         facts=_listed(facts),
         health=_listed(_health(part, health) if health else ()),
@@ -44,20 +47,22 @@ def inspected(part: Part, outline: Outline, measured: Measurements | None, healt
 
 def add_activations(result: Inspected, part: Part, outline: Outline, measured: Measurements, afresh: bool) -> None:
     """Those of its last layer."""
-    last, errand = part.leaves()[-1], measured.activations(afresh=afresh)
-    if errand is None or last.call is None:
+    if (errand := measured.activations(afresh=afresh)) is None:
         return
     if errand.result is None:
         result["remarks"].append(errand.error or "Computing the activations…")
         return
+    found = activations_in(part, outline, errand.result)
+    result["figures"][:0] = [activation_figure(values, y.layout.channels_first) for y, values in found]
+
+
+def activations_in(part: Part, outline: Outline, by_name: Mapping[str, Array]) -> list[tuple[Tensor, Array]]:
+    if (last := part.leaves()[-1]).call is None:
+        return []
     outputs = last.call.outputs
     first = outline.parts_of(last.call.layer).index(last) * len(outputs)
     names = (f"{last.name}:{place}" if place else last.name for place in range(first, first + len(outputs)))
-    result["figures"][:0] = [
-        activation_figure(errand.result[name], y.layout.channels_first)
-        for name, y in zip(names, outputs, strict=True)
-        if name in errand.result
-    ]
+    return [(y, by_name[name]) for name, y in zip(names, outputs, strict=True) if name in by_name]
 
 
 def _add_weights(result: Inspected, layer: Layer) -> None:
@@ -88,8 +93,8 @@ def _shapes(part: Part, outline: Outline) -> Facts:
             if link.tensor is not None and (link.source in inside) != (link.target in inside)
         }
         arriving, leaving = ([x for x, enters in crossing.items() if enters == side] for side in (True, False))
-    yield "input", _lines([str(x.shape) for x in arriving])
-    yield "output", _lines([str(y.shape) for y in leaving])
+    for label, tensors in (("input", arriving), ("output", leaving)):
+        yield label, _lines([str(x.node.shape) if x.has_shape else "?" for x in tensors])
 
 
 def _parameters(part: Part) -> Facts:

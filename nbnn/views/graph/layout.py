@@ -15,7 +15,7 @@ from nbnn.views.graph.diagram import Diagram
 Point = tuple[float, float]
 
 _PIXELS_AN_INCH = 72
-_MARGIN = 14
+MARGIN = 14
 _GAP_ACROSS = 22
 _GAP_DOWN = 18
 _REGION_PADDING = 10
@@ -45,7 +45,7 @@ class Frame(NamedTuple):
 class Layout:
     size: Size
     boxes: list[Frame]
-    labels: list[Frame]
+    labels: Sequence[Frame | None]
     regions: list[Frame]
     curves: list[list[Point]]
     """For each arrow a start, and then three points for each cubic Bézier piece."""
@@ -100,7 +100,7 @@ def _read(graph: dict[str, Any], boxes: Sequence[Size], labels: Sequence[Size], 
     def point(text: str) -> Point:
         """Graphviz counts upwards from the bottom."""
         x, y = map(float, text.split(","))
-        return _MARGIN + x, _MARGIN + height - y
+        return MARGIN + x, MARGIN + height - y
 
     def frame(centre: str, size: Size) -> Frame:
         x, y = point(centre)
@@ -113,7 +113,7 @@ def _read(graph: dict[str, Any], boxes: Sequence[Size], labels: Sequence[Size], 
     places = {each["name"]: each.get("pos") or each["bb"] for each in graph.get("objects", ())}
     edges = sorted(graph.get("edges", ()), key=lambda edge: int(edge["id"]))
     return Layout(
-        Size(width + 2 * _MARGIN, height + 2 * _MARGIN),
+        Size(width + 2 * MARGIN, height + 2 * MARGIN),
         [frame(places[f"box{index}"], size) for index, size in enumerate(boxes)],
         [frame(places.get(f"end{index}") or edges[index]["lp"], size) for index, size in enumerate(labels)],
         [cluster(places[f"cluster{index}"]) for index in range(regions)],

@@ -2,6 +2,7 @@
 
 import unicodedata
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 from nbnn.views.graph.layout import Frame, Point, Size
@@ -40,14 +41,14 @@ class Text:
     role: Role
     anchor: Literal["start", "middle", "end"] = "start"
     bold: bool = False
-    stress: tuple[int, int] | None = None
+    stress: tuple[tuple[int, int], ...] = ()
     """The characters that stand out as an alarm."""
     part: str = ""
 
-    def pieces(self) -> tuple[str, str, str]:
-        """Before, in and after the stress."""
-        start, stop = self.stress or (0, 0)
-        return self.text[:start], self.text[start:stop], self.text[stop:]
+    def pieces(self) -> list[tuple[str, bool]]:
+        """Each with whether it is stressed."""
+        cuts = pairwise([0, *(end for span in self.stress for end in span), len(self.text)])
+        return [(self.text[start:stop], place % 2 == 1) for place, (start, stop) in enumerate(cuts)]
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Group:
     accent: str = LIGHT_THEME["line"]
     tooltip: str = ""
     key: str = ""
-    """Of the part that it pictures."""
+    """Of the part that it pictures. A shape has those of its two ends."""
 
     def colour(self, role: Role) -> str:
         return LIGHT_THEME.get(role, self.accent)

@@ -3,10 +3,11 @@
 from typing import Literal, TypedDict
 
 Colouring = Literal["kind", "parameters", "arithmetic", "time", "health"]
+Action = Literal["insert", "branch", "merge", "replace", "duplicate", "remove", "cut", "keep", "freeze"]
 
 
 class Plain(TypedDict):
-    kind: Literal["fold_all", "undo", "undo_anyway", "dismiss", "code"]
+    kind: Literal["fold_all", "undo", "undo_anyway", "redo", "dismiss", "code"]
 
 
 class Fold(TypedDict):
@@ -40,6 +41,25 @@ class Configure(TypedDict):
     text: str
 
 
+class Palette(TypedDict):
+    """Asks what an action can be done with. `other` is the key of a second box."""
+
+    kind: Literal["palette"]
+    action: Action
+    key: str
+    other: str | None
+
+
+class Build(TypedDict):
+    """`text` is a choice from the palette, as the user may have changed it."""
+
+    kind: Literal["build"]
+    action: Action
+    key: str
+    other: str | None
+    text: str
+
+
 class SetShapes(TypedDict):
     kind: Literal["set_shapes"]
     shapes: dict[str, str]
@@ -50,7 +70,7 @@ class Colour(TypedDict):
     colouring: Colouring
 
 
-GraphCommand = Plain | Fold | Find | Export | Inspect | Configure | SetShapes | Colour
+GraphCommand = Plain | Fold | Find | Export | Inspect | Configure | Palette | Build | SetShapes | Colour
 
 
 class Match(TypedDict):
@@ -63,6 +83,23 @@ class Found(TypedDict):
     kind: Literal["found"]
     matches: list[Match]
     total: int
+
+
+class Choice(TypedDict):
+    text: str
+    fits: bool
+    result: str
+
+
+class Choices(TypedDict):
+    kind: Literal["choices"]
+    choices: list[Choice]
+
+
+class Built(TypedDict):
+    kind: Literal["built"]
+    key: str | None
+    """The box to go on from."""
 
 
 class Exported(TypedDict):
@@ -105,6 +142,7 @@ class Inspected(TypedDict):
     name: str
     caption: str
     folded: bool
+    actions: list[Action]
     settings: list[Setting]
     facts: list[Fact]
     health: list[Fact]
@@ -112,7 +150,7 @@ class Inspected(TypedDict):
     remarks: list[str]
 
 
-GraphOutcome = Found | Exported | Code | Inspected
+GraphOutcome = Found | Choices | Built | Exported | Code | Inspected
 
 
 class Drawing(TypedDict):
@@ -143,9 +181,17 @@ class GraphStatus(TypedDict):
     locked: str | None
     """Why nothing can be edited now."""
     undo: str | None
+    redo: str | None
+    can_build: bool
+    can_merge: bool
+    script: str
+    """The code of the edits that were made in this view."""
+    script_id: str
     note: Note | None
     shapeless: list[str]
     """The names of the inputs that have no shape."""
+    previews: dict[str, str]
+    """By the key of a box, a small PNG of its activations, in base64."""
 
 
 class Readout(TypedDict):

@@ -1,6 +1,7 @@
 """The figures and colours that are painted onto a drawing's boxes."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from nbnn.inspection.costs import Cost
 from nbnn.inspection.profiler import Profile
 from nbnn.network.layer import Layer
 from nbnn.training.step.health import Flag, Health, LayerHealth
+from nbnn.views.graph.diagram import Box, Diagram
 from nbnn.views.graph.measurements import MOST_ROWS, Errand
 from nbnn.views.graph.messages import Colouring, Overlay, Readout
 from nbnn.views.graph.numbers import amount, brief, duration
@@ -110,3 +112,17 @@ def health_of(part: Part, health: Health) -> LayerHealth | None:
 def _of_known(reduce: Callable[[list[float]], float], values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return float(reduce(known)) if known else None
+
+
+def written_in(diagram: Diagram, overlay: Overlay) -> Diagram:
+    """For an export, which the browser does not paint on."""
+
+    def measured(box: Box) -> Box:
+        if (readout := overlay["readouts"].get(box.key)) is None:
+            return box
+        figures = " · ".join(filter(None, [readout["left"] or box.caption, readout["right"]]))
+        return replace(
+            box, params=readout["top"], caption=figures, tags=tuple(filter(None, [readout["flag"], *box.tags]))
+        )
+
+    return replace(diagram, boxes=list(map(measured, diagram.boxes)))

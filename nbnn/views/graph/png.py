@@ -59,11 +59,10 @@ def _draw(canvas: ImageDraw.ImageDraw, mark: Mark, group: Group) -> None:
 
 
 def _write(canvas: ImageDraw.ImageDraw, mark: Text, group: Group) -> None:
-    plain = (group.colour(mark.role), mark.bold)
     runs = [
-        (text, font, colour)
-        for piece, (colour, bold) in zip(mark.pieces(), (plain, (group.colour("alarm"), True), plain), strict=True)
-        for text, font in runs_of(piece, _SCALE * _FONT_SHRINK * mark.size, bold)
+        (text, font, group.colour("alarm" if stressed else mark.role))
+        for piece, stressed in mark.pieces()
+        for text, font in runs_of(piece, _SCALE * _FONT_SHRINK * mark.size, stressed or mark.bold)
     ]
     widths = [font.getlength(text) for text, font, _ in runs]
     ((x, y),) = _scaled([mark.at])

@@ -77,7 +77,7 @@ class _Rewrite:
             if not (self._is_made_here(layer) or self._repeats_cell) and name_of(layer):
                 line = f"layer.configure({Speller().arguments(**changes.pop(layer))})"
                 self._first_lines.append(offered(line, layer=layer))
-        if all(map(self._is_made_here, changes)):
+        if (self._fix.changes or self._fix.twin is None) and all(map(self._is_made_here, changes)):
             for layer, settings in changes.items():
                 self._edit_constructor(layer, settings)
         elif self._fix.twin is not None:

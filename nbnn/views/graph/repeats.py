@@ -19,8 +19,8 @@ class Repeat(NamedTuple):
         return self.start + self.period * self.times
 
 
-def find_repeats(tokens: Sequence[Hashable], least: int, awkwardness: Callable[[int], Any]) -> list[Repeat]:
-    """Repeats of at least `least` tokens in all, in order. They do not overlap, and the longer one wins.
+def find_repeats(tokens: Sequence[Hashable], awkwardness: Callable[[int], Any]) -> list[Repeat]:
+    """In order. They do not overlap, and the longer one wins.
 
     `abcabcabc` also repeats `bca`, so a pattern starts at the place of lowest `awkwardness`.
     """
@@ -29,22 +29,22 @@ def find_repeats(tokens: Sequence[Hashable], least: int, awkwardness: Callable[[
     candidates = [
         (start - stop, period, start, stop)
         for period in range(1, min(_LONGEST_PATTERN, len(codes) // 2) + 1)
-        for start, stop in _periodic_spans(codes, period, least)
+        for start, stop in _periodic_spans(codes, period)
     ]
     free = np.ones(len(codes), bool)
     found = []
     for _, period, start, stop in sorted(candidates):
-        for first, last in _true_spans(free[start:stop], max(least, 2 * period)):
+        for first, last in _true_spans(free[start:stop], 2 * period):
             begin = min(range(start + first, start + first + period), key=awkwardness)
             repeat = Repeat(begin, period, (start + last - begin) // period)
-            if repeat.times > 1 and repeat.stop - begin >= least:
+            if repeat.times > 1:
                 free[begin : repeat.stop] = False
                 found.append(repeat)
     return sorted(found)
 
 
-def _periodic_spans(codes: NDArray[np.int_], period: int, least: int) -> Iterator[tuple[int, int]]:
-    for start, stop in _true_spans(codes[period:] == codes[:-period], max(period, least - period)):
+def _periodic_spans(codes: NDArray[np.int_], period: int) -> Iterator[tuple[int, int]]:
+    for start, stop in _true_spans(codes[period:] == codes[:-period], period):
         yield start, stop + period
 
 

@@ -1,29 +1,33 @@
 """The picture in one view: what is drawn, what is unfolded, and how to find things in it."""
 
+from collections.abc import Sequence
+
 from nbnn.errors import ShapeError
+from nbnn.graph.node import Array
 from nbnn.views.graph.diagram import Diagram, box_of, folded_diagram
 from nbnn.views.graph.folds import Folds
 from nbnn.views.graph.messages import Drawing, Found, Match
 from nbnn.views.graph.outline import Subject, outline_of
+from nbnn.views.graph.overview import fit_to_panel
 from nbnn.views.graph.parts import Part
 from nbnn.views.graph.picture import picture_of
 from nbnn.views.graph.png import to_png
 from nbnn.views.graph.svg import to_svg
 from nbnn.views.still import Still
 
-_MOST_MATCHES = 6
+_MOST_MATCHES = 2000
 
 
 class Sheet:
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
-        self.outline = outline_of(subject)
+    def __init__(self, subject: Subject, sample: Sequence[Array] | None = None) -> None:
+        self.subject, self._sample = subject, sample
+        self.read_again()
         self.folds = Folds()
         self.diagram = Diagram("", "")
         self.reveal(self.outline.focus)
 
     def read_again(self) -> None:
-        self.outline = outline_of(self._subject)
+        self.outline = fit_to_panel(outline_of(self.subject, self._sample))
 
     def draw(self, mistake: ShapeError | None = None) -> Drawing:
         """The layout is the slow part, so it is kept while the diagram stays the same."""
@@ -36,7 +40,7 @@ class Sheet:
         return Drawing(title=diagram.title, summary=diagram.summary, svg=self._svg)
 
     def still(self) -> Still:
-        return Still(repr(self._subject), self._svg, to_png(self._picture))
+        return Still(repr(self.subject), self._svg, to_png(self._picture))
 
     def part(self, key: str) -> Part:
         if key not in self.outline.by_key:
@@ -56,7 +60,10 @@ class Sheet:
         wanted = query.strip().casefold()
 
         def rank(part: Part) -> int | None:
-            name, kind = part.name.casefold(), part.call.layer.title.casefold() if part.call else ""
+            name, kind = (
+                part.name.casefold(),
+                f"{part.call.layer.title} {part.call.layer.family}".casefold() if part.call else "",
+            )
             return next(
                 (rank for rank, fits in enumerate([name == wanted, wanted in name, wanted in kind]) if fits), None
             )

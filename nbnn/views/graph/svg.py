@@ -5,6 +5,7 @@ from html import escape
 from nbnn.views.graph.layout import Point
 from nbnn.views.graph.marks import Arrowhead, Curve, Group, Mark, Picture, Rectangle, Role, Text
 
+_KEY_NAMES = {"shape": "ends", "region": "frame"}
 _FONTS = "'Helvetica Neue', Helvetica, Arial, 'Liberation Sans', sans-serif"
 
 
@@ -19,7 +20,7 @@ def to_svg(picture: Picture) -> str:
 
 def _group(group: Group) -> str:
     tooltip = f"<title>{escape(group.tooltip)}</title>" if group.tooltip else ""
-    key = f' data-key="{group.key}"' if group.key else ""
+    key = f' data-{_KEY_NAMES.get(group.kind, "key")}="{group.key}"' if group.key else ""
     return f'<g class="{group.kind}"{key}>{tooltip}{"".join(_mark(mark, group) for mark in group.marks)}</g>'
 
 
@@ -33,11 +34,10 @@ def _mark(mark: Mark, group: Group) -> str:
             return f"<rect {place} {_paint(group, mark.fill, mark.outline, mark.part)}{style}/>"
         case Text(at=(x, y)):
             style = f'font-size="{mark.size}" text-anchor="{mark.anchor}"' + (' font-weight="600"' if mark.bold else "")
-            before, stressed, after = map(escape, mark.pieces())
-            if stressed:
-                stressed = f'<tspan font-weight="700" {_paint(group, "alarm", None)}>{stressed}</tspan>'
+            alarm = f'<tspan font-weight="700" {_paint(group, "alarm", None)}>{{}}</tspan>'
+            text = "".join((alarm if stressed else "{}").format(escape(piece)) for piece, stressed in mark.pieces())
             paint = _paint(group, mark.role, None, mark.part)
-            return f'<text x="{x:.1f}" y="{y:.1f}" {style} {paint}>{before}{stressed}{after}</text>'
+            return f'<text x="{x:.1f}" y="{y:.1f}" {style} {paint}>{text}</text>'
         case Curve(points):
             path = f"M{_points(points[:1])}C{_points(points[1:])}"
             return f'<path d="{path}" stroke-width="1.3" {_paint(group, None, mark.role)}/>'

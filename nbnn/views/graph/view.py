@@ -7,21 +7,23 @@ from collections.abc import Callable, Hashable
 
 import traitlets
 
-from nbnn.api.model import Model
+from nbnn.api.model import Model, Sequential
 from nbnn.errors import ShapeError
 from nbnn.graph.node import Array
 from nbnn.network.edits.edit import Edit
 from nbnn.offers.code import Successor, offered
+from nbnn.offers.names import name_of
 from nbnn.views import files
 from nbnn.views.graph import overlays
+from nbnn.views.graph.builder import actions_for, choices_for, step_for
 from nbnn.views.graph.editor import Editor, note_of, settings_of
 from nbnn.views.graph.export import WRITERS
-from nbnn.views.graph.folds import Folds
 from nbnn.views.graph.inspector import add_activations, inspected
 from nbnn.views.graph.measurements import Measurements
-from nbnn.views.graph.messages import Code, Colouring, Exported, GraphStatus, Inspected, Overlay
-from nbnn.views.graph.outline import Subject
+from nbnn.views.graph.messages import Build, Built, Choices, Code, Colouring, Exported, GraphStatus, Inspected, Overlay
+from nbnn.views.graph.outline import Subject, known_outputs
 from nbnn.views.graph.polling import POLLER
+from nbnn.views.graph.previews import previews_of
 from nbnn.views.graph.sheet import Sheet
 from nbnn.views.graph.watcher import Watcher
 from nbnn.views.messages import Command, Outcome
@@ -56,7 +58,7 @@ class GraphView(View):
         self._model = subject if isinstance(subject, Model) else None
         self._error = subject if isinstance(subject, ShapeError) else None
         self._sample = sample
-        self._sheet, self._editor, self._watcher = Sheet(subject), Editor(self._model), Watcher()
+        self._sheet, self._editor, self._watcher = Sheet(subject, sample), Editor(subject), Watcher()
         self._colouring: Colouring = "kind"
         self._measured: Measurements | None = None
         self._disconnects: list[Callable[[], None]] = []
@@ -99,20 +101,31 @@ class GraphView(View):
             case "inspect":
                 return self._inspect(command["key"], afresh=command["afresh"])
             case "export":
-                content = base64.b64encode(WRITERS[command["format"]](sheet.diagram)).decode()
+                content = base64.b64encode(
+                    WRITERS[command["format"]](overlays.written_in(sheet.diagram, self._overlay(self._colouring)))
+                ).decode()
                 return Exported(kind="exported", name=f"{sheet.diagram.title}.{command['format']}", base64=content)
             case "code" if self._model is not None:
                 return Code(kind="code", code=offered(self._model.to_code(), model=Successor(self._model)))
             case "fold" | "unfold" | "reveal":
                 getattr(sheet.folds, command["kind"])(sheet.part(command["key"]))
             case "fold_all":
-                sheet.folds = Folds()
+                sheet.folds.fold_all()
             case "colour":
                 self._colour_by(command["colouring"])
             case "dismiss":
                 editor.dismiss()
             case "configure" if self._error is None and (call := sheet.part(command["key"]).call) is not None:
                 self._edit(lambda: editor.configure(call.layer, command["setting"], command["text"]))
+            case "palette":
+                other = command["other"] and sheet.part(command["other"])
+                return Choices(
+                    kind="choices", choices=choices_for(command["action"], sheet.part(command["key"]), other or None)
+                )
+            case "build" if self._can_build:
+                return self._build(command)
+            case "redo":
+                self._edit(editor.redo)
             case "undo" | "undo_anyway":
                 self._edit(lambda: editor.undo(discard_training=command["kind"] == "undo_anyway"))
             case "set_shapes":
@@ -136,9 +149,39 @@ class GraphView(View):
         result["folded"] &= not self._sheet.folds.is_open(part)
         if part.call is not None and self._error is None:
             result["settings"] = settings_of(part.call.layer)
+        if self._can_build:
+            result["actions"] = actions_for(part, self._model)
         if self._measured is not None:
             add_activations(result, part, outline, self._measured, afresh)
         return result
+
+    @property
+    def _can_build(self) -> bool:
+        """On a model, and on what is in none yet. A part of a model is built on in that model's view."""
+        focus = self._sheet.outline.focus
+        if self._error is not None or focus is None or not (ends := known_outputs(focus)):
+            return False
+        return all(y.has_shape for y in ends) and (self._model is not None or not any(map(name_of, focus.holders)))
+
+    def _build(self, command: Build) -> Built:
+        sheet = self._sheet
+        part, other = sheet.part(command["key"]), sheet.part(command["other"]) if command["other"] else None
+        if self._model is None:
+            self._model = sheet.subject = self._editor.start_model()
+            self._stale = True
+        known = set(self._model.all_layers())
+        step = step_for(self._model, command["action"], part, other, command["text"])
+        self._edit(lambda: self._editor.build(step))
+        # The box to go on from: the new one, or else the one before.
+        nearby = [each for each in self._model.all_layers() if each not in known] or part.layers()[-1:]
+        nearby += [x.layer for call in part.calls()[:1] for x in call.inputs]
+        key = next(filter(None, map(sheet.reveal, nearby)), None)
+        self._publish(redraw=True)
+        return Built(kind="built", key=key)
+
+    def _previews(self) -> dict[str, str]:
+        errand = self._measured and self._measured.activations(afresh=False)
+        return previews_of(self._sheet.boxes, self._sheet.outline, errand.result) if errand and errand.result else {}
 
     def _colour_by(self, colouring: Colouring) -> None:
         if colouring not in self._colourings():
@@ -236,13 +279,19 @@ class GraphView(View):
         return state | {"status": self._status(), "overlay": self._overlay(self._colouring)}
 
     def _status(self) -> GraphStatus:
-        last = self._editor.last_edit
+        last, undone = self._editor.last_edit, self._editor.last_undo
         return GraphStatus(
             revision=self._revision,
             is_model=self._model is not None,
             colourings=self._colourings(),
             locked=self._watcher.locked,
             undo=None if last is None else last.description,
+            redo=None if undone is None else undone.description.removeprefix("undo "),
+            can_build=self._can_build,
+            can_merge=self._can_build and not isinstance(self._model, Sequential),
+            script=self._editor.script,
+            script_id=self._editor.script_id,
+            previews=self._previews(),
             note=self._editor.note and self._editor.note.copy(),
             shapeless=self._shapeless,
         )

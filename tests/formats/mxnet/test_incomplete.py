@@ -91,7 +91,7 @@ def test_an_unknown_operator_is_marked_and_what_precedes_it_runs():
 
     diagram = diagram_of(model)
     assert [box.name for box in diagram.boxes if "cannot run" in box.tags] == ["odd"]
-    assert [arrow.shape for arrow in diagram.arrows] == ["(None, 3)", "(None, 3)", "?", "?"]
+    assert [arrow.shape for arrow in diagram.arrows] == ["(batch, 3)", "(batch, 3)", "?", "?"]
     with pytest.raises(ShapeError, match='"odd" has the operator Odd'):
         model.fit(np.ones((1, 3)), np.ones((1, 3)), loss="mse")
     assert_close(nbnn.Model(model.input, model["first"].output).predict([[-1, 0, 2]]), [[0, 0, 2]])
