@@ -17,6 +17,18 @@ WATCH_SECONDS = 4
 STOPWATCH = Path(__file__).with_name("stopwatch.js").read_text()
 
 
+IMPORTED = ("unet", "minilm", "gpt2", "vit")
+IMPORTS = f"""\
+import sys, torch, transformers as T
+sys.path.append({str(Path(__file__).resolve().parent.parent)!r})
+from tests.views.test_graph_overview import unet
+unet, ids = unet(4), torch.ones(2, 8, dtype=torch.long)
+bert = T.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
+minilm = nbnn.from_torch(T.BertModel(bert), dict(input_ids=ids, attention_mask=ids.clone()))
+gpt2 = nbnn.from_torch(T.GPT2Model(T.GPT2Config(use_cache=False, n_embd=96)), ids)
+vit = nbnn.from_torch(T.ViTModel(T.ViTConfig(hidden_size=96, intermediate_size=384)), torch.ones(2, 3, 224, 224))"""
+
+
 def cells_for(resnet: Path, workload: str) -> dict[str, str]:
     load = f"nbnn.load({str(resnet)!r}, input_shapes={{'data': (1, 3, 224, 224)}})"
     return {
@@ -24,6 +36,8 @@ def cells_for(resnet: Path, workload: str) -> dict[str, str]:
         "load": f"resnet = {load}",
         "resnet": "resnet",
         "load_and_show": load,
+        "imports": IMPORTS,
+        **{name: name for name in IMPORTED},
         "fifty": "nbnn.Sequential([nbnn.Input((8,)), *(L.Dense(16 + each) for each in range(50))])",
         "chain": "widths = np.random.default_rng(0).integers(1, 1000, 5000).tolist()\n"
         "nbnn.Sequential([nbnn.Input((8,)), *map(L.Dense, widths)])",
@@ -44,17 +58,17 @@ def seconds_until_drawn(cell: Locator, keys: str, text: str) -> float:
 
 def seconds_to_show(notebook: Notebook, name: str) -> float:
     notebook.cell(name).locator(".cm-content").click()
-    return seconds_until_drawn(notebook.cell(name), "ControlOrMeta+Enter", "(None, ")
+    return seconds_until_drawn(notebook.cell(name), "ControlOrMeta+Enter", "(batch, ")
 
 
 def seconds_to_edit(notebook: Notebook) -> list[float]:
     notebook.run("fifty")
     graph, times = notebook.view("fifty", "graph"), []
-    expect(graph.locator(".layer")).to_have_count(51)
-    graph.locator(".layer").nth(2).click()
+    graph.get_by_label("Find a layer").fill("dense2")
+    graph.page.keyboard.press("Enter")
     for units in range(100, 100 + ROUNDS):
         graph.get_by_label("units").fill(str(units))
-        times.append(seconds_until_drawn(notebook.cell("fifty"), "Enter", f"(None, {units})"))
+        times.append(seconds_until_drawn(notebook.cell("fifty"), "Enter", f"(batch, {units})"))
         expect(graph.locator(".nbnn-inspector header")).to_contain_text(f"Dense {units}")
     return times
 
@@ -79,12 +93,13 @@ def report(what: str, values: list[float], goal: float, form: str = "{:.3f} s") 
 
 
 def measure(notebook: Notebook, workload: str) -> None:
-    notebook.run("start", "load")
+    notebook.run("start", "load", "imports")
     print("| What | Median | Range | Goal |\n|---|---|---|---|")
     report("ResNet-152, as the kernel's first view", [seconds_to_show(notebook, "resnet")], 1)
     for what, name, goal in [
         ("ResNet-152", "resnet", 1),
         ("ResNet-152, with `load`", "load_and_show", 1),
+        *((name, name, 1) for name in IMPORTED),
         ("Building and drawing 5,000 layers that do not repeat", "chain", 3),
     ]:
         report(what, [seconds_to_show(notebook, name) for _ in range(ROUNDS)], goal)

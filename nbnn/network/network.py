@@ -452,10 +452,12 @@ class Network(Layer):
             parameter.value = None
         for layer in layers_with_names(self):
             layer.data_names = {}
+        self.changed.emit()
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(str(x.shape) for x in side) or "?" for side in (self.inputs, self.outputs))
-        sizes = f"{len(self.layers)} layer{'s' * (len(self.layers) != 1)}, {self.count_params():,} parameters"
+        count = sum(not (layer.is_input or layer.is_model) for layer in self.all_layers())
+        sizes = f"{count} layer{'s' * (count != 1)}, {self.count_params():,} parameters"
         return f'<{type(self).__name__} "{self.name}": {inputs} -> {outputs}, {sizes}>'
 
 
@@ -474,4 +476,9 @@ def _check_names(given: Mapping[str, Sequence[str]], owners: Sequence[str], what
 
 
 def _numbered(names: list[str]) -> list[str]:
-    return [f"{name}_{names[:i].count(name)}" if names.count(name) > 1 else name for i, name in enumerate(names)]
+    taken = {name for name in names if names.count(name) == 1}
+    numbered: list[str] = []
+    for name in names:
+        free = (f"{name}_{number}" for number in range(2 * len(names)) if f"{name}_{number}" not in {*taken, *numbered})
+        numbered.append(name if name in taken else next(free))
+    return numbered

@@ -149,11 +149,12 @@ def edit(graph, other):
     expect(box(graph, "both")).to_contain_text("does not fit")
     expect(graph.locator(".shape tspan")).to_have_text(["6", "4"])
     expect(graph.get_by_label("filters")).to_have_value("4")
+    expect(graph.locator(".nbnn-inspector .nbnn-reason")).to_contain_text("axis 3 differs")
 
     box(graph, "both").click()
     graph.get_by_label("mode", exact=True).select_option("concat")
-    for each in (graph, other):
-        expect(each.locator(".shape").nth(4)).to_have_text("(batch, 8, 8, 8)")
+    for each, rows in ((graph, 32), (other, "batch")):
+        expect(each.locator(".shape").nth(4)).to_have_text(f"({rows}, 8, 8, 8)")
         expect(each.locator(".nbnn-note")).to_contain_text("Reset dense1_weight.")
 
     click(graph, "Copy code")
@@ -192,9 +193,10 @@ def test_a_mistake_is_drawn_under_its_traceback_though_nothing_was_displayed_bef
     notebook.run("wrong")
 
     expect(graph.locator(".shape tspan")).to_have_text(["64", "32"])
-    expect(graph.locator(".nbnn-remedy").last).to_contain_text('mode="concat"')
+    expect(graph.locator(".nbnn-remedy").nth(2)).to_contain_text('mode="concat"')
     error, picture = notebook.save()["wrong"]
     assert error["ename"] == "ShapeError"
+    assert "merge_layer.py" not in "".join(error["traceback"])
     assert "does not fit" in "".join(picture["data"]["image/svg+xml"])
 
 
@@ -206,12 +208,18 @@ def test_an_imported_resnet_gets_its_input_shape_from_the_form_and_unfolds(open_
     notebook.run("load")
 
     enter(graph, "Shape of data", "1, 3, 224, 224")
-    expect(graph.locator(".shape").last).to_have_text(str((None, *known["softmax"][1:])))
+    expect(graph.locator(".shape").last).to_have_text(f"(batch, {known['softmax'][1]})")
     enter(graph, "Find a layer", "stage3_unit20_conv2")
 
-    expect(graph.locator(".heading .name")).to_have_text(["block \N{MULTIPLICATION SIGN} 35", "stage3_unit20"])
-    expect(graph.locator(".nbnn-facts")).to_contain_text(f"output{(None, *known['stage3_unit20_conv2'][1:])}")
+    times = "\N{MULTIPLICATION SIGN}"
+    headings = [f"down to 14 {times} 14", f"residual block {times} 35", "stage3_unit20"]
+    expect(graph.locator(".heading .name")).to_have_text(headings)
+    sizes = ", ".join(map(str, known["stage3_unit20_conv2"][1:]))
+    expect(graph.locator(".nbnn-facts")).to_contain_text(f"output(batch, {sizes})")
     expect_in_sight(graph, box(graph, "stage3_unit20_conv2"))
+    graph.screenshot(path=notebook.path.with_suffix(".png"))
+    graph.locator(".nbnn-minimap").click(position={"x": 10, "y": 2})
+    expect_in_sight(graph, box(graph, "data"))
 
 
 def test_thirty_views_run_ten_times_leave_a_small_notebook_and_no_spare_widgets(open_notebook):
