@@ -14,6 +14,7 @@ from nbnn.formats.native.config.values import checked
 from nbnn.graph.node import Array
 from nbnn.trees import leaves
 
+_BEYOND_ANY_AXIS = 2**31 - 1
 _FUNCTIONAL, _CHAINS = ("Functional", "Model"), ("Sequential", "Pipeline")
 
 
@@ -111,7 +112,8 @@ def decoded(value: Any) -> Any:
         case {"class_name": "__tuple__", "config": {"value": items} | items}:
             return decoded(items)
         case {"class_name": "__slice__", "config": bounds}:
-            return slice(*(decoded(bounds[each]) for each in ("start", "stop", "step")))
+            given = (decoded(bounds[each]) for each in ("start", "stop", "step"))
+            return slice(*(each and min(max(each, -_BEYOND_ANY_AXIS), _BEYOND_ANY_AXIS) for each in given))
         case {"class_name": "__ellipsis__"}:
             return ...
         case {"class_name": "__numpy__" | "__tensor__", "config": {"value": items, "dtype": str(dtype)}}:
