@@ -28,6 +28,11 @@ MISTAKES = {
         HELPER + "def make():\n    a = conv(image, 4)\n    return L.Add()([a, conv(a, 6)])",
         "both = make()",
     ),
+    "in a constructor": (
+        "class Net(nbnn.Model):\n    def __init__(self, x):\n"
+        "        super().__init__(x, L.Add()([L.Dense(2)(x), L.Dense(3)(x)]))",
+        "both = Net(nbnn.Input((4,)))",
+    ),
     "in a loop": ("", "both = image\nfor _ in range(3):\n    both = L.Conv2D(2, 4)(both)"),
     "sequential": ("", "both = nbnn.Sequential([\n    image,\n    L.Conv2D(2, 5),\n    L.Conv2D(2, 5),\n])"),
     "sequential without channels": ("", "both = nbnn.Sequential([nbnn.Input((8, 8)), L.Conv2D(2, 3)])"),

@@ -124,6 +124,13 @@ def test_the_ends_of_a_histogram_can_be_read_and_told_apart(tmp_path, values, en
     assert [figure["low"], figure["high"]] == ends
 
 
+def test_the_heat_map_of_binary_weights_shows_the_commoner_sign(tmp_path):
+    picture = picture_of(tmp_path, np.float32([-1, -1, 1] * 128 + [-1, 1, 1] * 128))
+
+    pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(picture["heat_map"]))))
+    assert pixels[0].tolist() == [[0, 90, 160]] * 128 + [[200, 70, 0]] * 128
+
+
 def test_a_model_and_its_weights_do_not_differ(tmp_path):
     model = nbnn.Sequential([nbnn.Input((4,)), L.Dense(3), L.Dropout(0.5), L.BatchNormalization()])
     model.save(tmp_path / "a.nbnn")

@@ -62,7 +62,9 @@ def _extremes(rows: Array, width: int) -> Array:
     starts = np.arange(0, rows.shape[1], width)
     low = np.minimum.reduceat(rows.min(axis=0), starts).astype(np.float64)
     high = np.maximum.reduceat(rows.max(axis=0), starts).astype(np.float64)
-    return np.where(-low > high, low, high)
+    # In binary weights both are always there, and then the commoner sign wins.
+    total = np.add.reduceat(rows.sum(axis=0, dtype=np.float64), starts)
+    return np.where((-low > high) | ((-low == high) & (total < 0)), low, high)
 
 
 def _figure(title: str, values: Array, tiles: Array | None) -> Figure:

@@ -39,12 +39,17 @@ class _Rewrite:
 
     def __init__(self, fix: ConnectionFix, error: ShapeError) -> None:
         entries = list(_entries(error.__traceback__))
-        inside = next(place for place, each in enumerate([*entries, None]) if each is None or _is_nbnns(each))
-        sites = [site_of(each) for each in entries[:inside]]
+        # nbnn may have called the user's code, as it does a model's constructor. Deeper still is a layer's `build`.
+        inferring = (place for place, each in enumerate(entries) if each.tb_frame.f_locals.get("call") is fix.call)
+        entries = entries[: next(inferring, 0)]
+        callers = [each for each in entries if not _is_nbnns(each)]
+        sites = [site_of(each) for each in callers]
         if not sites or (failed := sites[-1]) is None:
             raise Unspellable
-        self._fix, self._failed, self._locals = fix, failed, entries[inside - 1].tb_frame.f_locals
-        self._in_chain = any(each.tb_frame.f_code is Chain.add.__code__ for each in entries)
+        self._fix, self._failed, self._locals = fix, failed, callers[-1].tb_frame.f_locals
+        self._in_chain = any(
+            each.tb_frame.f_code is Chain.add.__code__ for each in entries[entries.index(callers[-1]) :]
+        )
         first = next(filter(None, sites))
         # A loop has changed variables on its way, so it runs again from the top of its cell.
         self._repeats_cell = any(isinstance(each, _LOOPS) for each in _upwards(first.node))
