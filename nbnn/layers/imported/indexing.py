@@ -35,6 +35,8 @@ def cut(x: Node, axis: int, start: int | None, stop: int | None, step: int | Non
 
 def padded(x: Node, pairs: Sequence[tuple[int, int]], mode: PadMode = "constant", value: Operand = 0) -> Node:
     """With (before, after) more elements on each axis. A negative width crops first."""
+    if len(pairs) != x.ndim:
+        raise ShapeError(f"needs a pair of widths for each of {x.ndim} axes, but got {len(pairs)}.")
     if mode == "constant" and isinstance(value, int | float):
         return pad(x, pairs, value)
     if mode == "constant":

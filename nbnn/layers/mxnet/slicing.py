@@ -12,7 +12,7 @@ from nbnn.graph.node import Node
 from nbnn.graph.reductions import positions
 from nbnn.graph.shapes import is_known, normalize_axes, normalize_axis, public
 from nbnn.graph.sizes import at_least, is_empty
-from nbnn.layers.imported.indexing import cut
+from nbnn.layers.imported.indexing import cut, padded
 from nbnn.layers.mxnet.attributes import Axes, Count, DataType, FloatType, Widths, Within
 from nbnn.layers.mxnet.entry import Entry, Slot
 from nbnn.layers.mxnet.reshaping import map_sizes
@@ -103,20 +103,10 @@ def _pad(
     data: Node, *, mode: Literal["constant", "edge", "reflect"], pad_width: Widths, constant_value: float = 0.0
 ) -> Node:
     widths = list(zip(pad_width[::2], pad_width[1::2], strict=True))
-    if mode == "constant" or len(widths) != data.ndim:
-        return movement.pad(data, widths, constant_value)
-    for axis, (before, after) in enumerate(widths):
-        start = [flip(_border(data, axis, before, mode), axis)] if before else []
-        end = [_border(flip(data, axis), axis, after, mode)] if after else []
-        data = concatenate([*start, data, *end], axis)
-    return data
-
-
-def _border(x: Node, axis: int, width: int, mode: str) -> Node:
-    """What lies before the start of an axis, nearest first."""
-    if mode == "reflect":
-        return _exactly(x, axis, 1, width)
-    return movement.broadcast_to(cut(x, axis, 0, 1), (*x.shape[:axis], width, *x.shape[axis + 1 :]))
+    for axis, (size, pair) in enumerate(zip(data.shape, widths, strict=False)):
+        if mode == "reflect" and is_empty(size - max(pair)):
+            raise ShapeError(f"cannot reflect {max(pair)} elements on axis {axis} of {public(data.shape)}.", axis=axis)
+    return padded(data, widths, mode, constant_value)
 
 
 def _in_range(indices: Node, size: int, mode: str) -> Node:

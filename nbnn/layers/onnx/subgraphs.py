@@ -69,9 +69,9 @@ class Bodies:
             results = self._function(*outer, body=taken)
             with suppress(ShapeError):  # The other branch is then for no size that the graph can take.
                 others = self._nodes(other, *outer) if sizes.is_free(fails) else ()
-                pairs = zip(map(as_node, results), others, strict=False)
+                both = zip(map(as_node, results), others, strict=False)
                 return [
-                    _of_either_shape(*pair, fails if taken is else_branch else 1 - fails) for pair in pairs
+                    _of_either_shape(*pair, fails if taken is else_branch else 1 - fails) for pair in both
                 ] or results
             return results
         pairs = list(zip(self._nodes(then_branch, *outer), self._nodes(else_branch, *outer), strict=True))

@@ -252,6 +252,28 @@ def test_one_error_lists_all_that_is_unknown_and_the_graph_draws(loaded, caplog)
     assert "NonZero" in caplog.text
 
 
+def test_a_graph_that_cannot_run_is_saved_with_its_weights(loaded, tmp_path):
+    model = loaded(
+        parsed("g (float[n, 4] x) => (float[n, 2] y) { a = own.Odd (x, u) y = MatMul (a, w) }", u=(3,), w=(4, 2))
+    )
+
+    model.save(tmp_path / "model.nbnn")
+
+    np.testing.assert_equal(dict(nbnn.load(tmp_path / "model.nbnn").get_params()), dict(model.get_params()))
+    assert model.count_params() == 11
+
+
+def test_a_frozen_import_keeps_its_weights_under_a_new_head(loaded):
+    body = loaded(graphs.convolutional())
+    body.trainable, before = False, body.get_params()
+    model = nbnn.Model(body.input, L.Dense(2)(L.GlobalMaxPooling2D()(body["MaxPool"].output)), device="reference")
+
+    model.fit(made_up(model, 8, 6, 6)[0], [0, 1] * 4, loss="cross_entropy").wait()
+
+    assert model.count_params() == 76 + 16 + 10
+    np.testing.assert_equal(dict(body.get_params()), dict(before))
+
+
 def test_an_input_of_text_or_without_a_shape_still_draws(loaded):
     model = loaded(parsed("g (string[n] words, float[] x) => (float[n] y) { y = own.Odd (words, x) }"))
 

@@ -143,10 +143,8 @@ class NodeReader:
         """ONNX's own function for a step. Some depend on the types of the operands, which are by default float32."""
         node, scope = self._defined[step]
         schema = defs.get_schema(node.op_type, scope.opset)
-        if any(
-            each.name not in schema.attributes or each.type != int(schema.attributes[each.name].type)
-            for each in node.attribute
-        ):
+        kinds: dict[str, Any] = {name: each.type for name, each in schema.attributes.items()}
+        if any(each.name not in kinds or each.type != int(kinds[each.name]) for each in node.attribute):
             raise UnknownType("has an attribute that ONNX does not define.")
         if not (schema.min_input <= len(step.arguments) <= schema.max_input and all(node.input[: schema.min_input])):
             raise UnknownType(f"needs {schema.min_input} to {schema.max_input} inputs.")
