@@ -158,7 +158,8 @@ def edit(graph, other):
         expect(each.locator(".nbnn-note")).to_contain_text("Reset dense1_weight.")
 
     click(graph, "Copy code")
-    expect(graph.locator(".nbnn-code")).to_contain_text('mode="concat"')
+    expect(graph.locator(".nbnn-note .nbnn-code")).to_contain_text('mode="concat"')
+    expect(graph.locator(".nbnn-script .nbnn-code")).to_have_text('both.layer.configure(mode="concat")')
     eventually(lambda: 'mode="concat"' in graph.page.evaluate("navigator.clipboard.readText()"))
     click(other, "Undo")
     expect(graph.get_by_label("mode", exact=True)).to_have_value("sum")
@@ -217,7 +218,6 @@ def test_an_imported_resnet_gets_its_input_shape_from_the_form_and_unfolds(open_
     sizes = ", ".join(map(str, known["stage3_unit20_conv2"][1:]))
     expect(graph.locator(".nbnn-facts")).to_contain_text(f"output(batch, {sizes})")
     expect_in_sight(graph, box(graph, "stage3_unit20_conv2"))
-    graph.screenshot(path=notebook.path.with_suffix(".png"))
     graph.locator(".nbnn-minimap").click(position={"x": 10, "y": 2})
     expect_in_sight(graph, box(graph, "data"))
 

@@ -64,8 +64,10 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_first_screen_fits_with_legible_text_and_no_box_on_another(connect, name):
-    svg = drawn(connect(GraphView, MODELS[name]()))
+    assert_fits(drawn(connect(GraphView, MODELS[name]())))
 
+
+def assert_fits(svg):
     root, boxes = ElementTree.fromstring(svg), frames(svg)
     assert int(root.get("width")) <= 900
     assert int(root.get("height")) <= 620
@@ -133,3 +135,27 @@ def test_every_axis_that_differs_is_marked(connect, join):
         join(x, L.Conv2D(5, 2, strides=2)(x))
 
     assert stressed(drawn(connect(GraphView, caught.value))) == ["8", "8", "2", "4", "4", "5"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "stack"),
+    [
+        ("BertModel", {"intermediate_size": 8}, "encoder.layer"),
+        ("GPT2LMHeadModel", {"use_cache": False, "bos_token_id": 0, "eos_token_id": 0}, "transformer.h"),
+        ("ViTModel", {"intermediate_size": 8, "image_size": 8, "patch_size": 4}, "layer"),
+    ],
+)
+def test_an_imported_transformer_shows_its_stack_of_blocks(connect, kind, settings, stack):
+    import torch
+    import transformers
+
+    made = getattr(transformers, kind)
+    sizes = {"vocab_size": 9, "hidden_size": 8, "num_hidden_layers": 3, "num_attention_heads": 2}
+    ids = torch.ones(2, 5, dtype=torch.long)
+    example = torch.ones(2, 3, 8, 8) if kind == "ViTModel" else {"input_ids": ids, "attention_mask": ids.clone()}
+    model = nbnn.from_torch(made(made.config_class(**sizes, **settings)), example)
+
+    svg = drawn(connect(GraphView, model))
+
+    assert_fits(svg)
+    assert any(stack in name and name.endswith(f"{TIMES} 3") for name in names(svg))

@@ -9,7 +9,7 @@ from nbnn.views.graph.diagram import Arrow, Diagram
 from nbnn.views.graph.layout import MARGIN, Frame, Layout, Point, Size, lay_out
 
 _GUTTER = 14
-_MOST_RANKS = 7
+_MOST_RANKS, _MOST_TRIED = 7, 3
 _LANE, _BEND = 7, 8
 
 
@@ -31,8 +31,8 @@ def as_a_u(diagram: Diagram) -> Columns | None:
     return None
 
 
-def as_a_newspaper(diagram: Diagram, count: int) -> Columns | None:
-    """No arrow passes over a column, and as few as may be join two."""
+def as_a_newspaper(diagram: Diagram, count: int) -> list[Columns]:
+    """No arrow passes over a column. The best come first, in which the fewest join two."""
     joins, found = sorted(_joins(diagram), key=lambda ends: ends[1]), []
 
     def ranks(start: int, stop: int) -> int:
@@ -48,7 +48,7 @@ def as_a_newspaper(diagram: Diagram, count: int) -> Columns | None:
         heights = [ranks(*each) for each in pairwise(cuts)]
         if max(passed, default=0) <= 1 and max(heights) <= _MOST_RANKS:
             found.append((sum(passed), max(heights), heights[-1], cuts))
-    return Columns(min(found)[-1]) if found else None
+    return [Columns(each[-1]) for each in sorted(found)[:_MOST_TRIED]]
 
 
 def _joins(diagram: Diagram) -> list[tuple[int, int]]:

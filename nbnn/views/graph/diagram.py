@@ -85,11 +85,14 @@ def diagram_of(subject: Subject) -> Diagram:
 
 def folded_diagram(outline: Outline, folds: Folds, mistake: ShapeError | None = None, framed: bool = True) -> Diagram:
     diagram = Diagram(printable(outline.title), outline.summary, has_previews=outline.has_sample)
+    # What most names begin with tells no box from another.
+    roots = Counter(part.name.partition(".")[0] for part in outline.parts if "." in part.name)
+    root = next((f"{name}." for name, count in roots.items() if framed and 2 * count >= len(outline.parts) > 4), "")
     places: dict[Part | None, int] = {}
 
     def add(parts: list[Part], region: int | None) -> None:
         for part in parts:
-            label = printable(part.label if framed else part.name)
+            label = printable(part.label.removeprefix(root) if framed else part.name)
             if not folds.is_open(part):
                 places.update(dict.fromkeys(part.leaves(), len(diagram.boxes)))
                 diagram.boxes.append(replace(box_of(part, outline, mistake), region=region, label=label))
@@ -102,12 +105,20 @@ def folded_diagram(outline: Outline, folds: Folds, mistake: ShapeError | None = 
     add(outline.parts, None)
     # A tensor that several layers of a folded part read gets one arrow.
     entering = set()
+    # Several tensors between two folded parts get one too, which says how many more there are.
+    between: dict[tuple[int | None, int | None], tuple[int, str, int]] = {}
     for link in outline.links:
         source, target = places.get(link.source), places.get(link.target)
         if source != target and (target, link.tensor) not in entering:
-            diagram.arrows.append(_arrow(link, source, target, outline, mistake))
+            arrow = _arrow(link, source, target, outline, mistake)
             if target is not None and diagram.boxes[target].folded:
                 entering.add((target, link.tensor))
+                place, shape, others = between.get((source, target), (len(diagram.arrows), arrow.shape, -1))
+                between[source, target] = place, shape, others + 1
+                if others >= 0 and not (arrow.faulty or diagram.arrows[place].faulty):
+                    diagram.arrows[place] = replace(arrow, shape=f"{shape} and {others + 1} more")
+                    continue
+            diagram.arrows.append(arrow)
     return diagram
 
 

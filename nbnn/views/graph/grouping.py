@@ -171,7 +171,11 @@ def in_stretches(parts: list[Part], count: int) -> list[Part]:
 
 
 def _span(parts: list[Part]) -> str:
-    return f"{parts[0].leaves()[0].name} … {parts[-1].leaves()[-1].name}"
+    """From the first layer with weights to the last, since those have the telling names."""
+    leaves = [leaf for part in parts for leaf in part.leaves()]
+    weighty = [leaf for leaf in leaves if leaf.call and leaf.call.layer.own_parameters]
+    first, *_, last = weighty if weighty[1:] else leaves
+    return f"{first.name} … {last.name}"
 
 
 def group(kind: PartKind, name: str, parts: list[Part]) -> Part:

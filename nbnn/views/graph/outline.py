@@ -66,6 +66,8 @@ class Outline:
         self.parts = parts
         for part in parts:
             part.parent = None
+        for part in walk(parts):
+            part.adopt(part.children)
         vars(self).pop("by_key", None)
 
     def parts_of(self, layer: object) -> list[Part]:

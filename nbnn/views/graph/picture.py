@@ -77,7 +77,7 @@ def _laid_out(diagram: Diagram) -> tuple[list[_Fitted], Layout]:
         return fitted, whole
     plates = [_label_size(arrow, on_plate=True) for arrow in diagram.arrows]
     counts = () if _fits(whole) else (1, 2, 3)
-    for columns in filter(None, chain([as_a_u(diagram)], (as_a_newspaper(diagram, count) for count in counts))):
+    for columns in filter(None, chain([as_a_u(diagram)], *(as_a_newspaper(diagram, count) for count in counts))):
         for width in _NARROWER:
             narrow = [_fit(box, width, diagram.has_previews) for box in diagram.boxes]
             if any(
