@@ -17,7 +17,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from nbnn.errors import FormatError
 from nbnn.formats.torch.example import Axis, Example, tensors_in
-from nbnn.formats.torch.substitutes import DIFFERENTIABLE, OWN_FOLDERS, Substitutes, free_lengths
+from nbnn.formats.torch.substitutes import DIFFERENTIABLE, OWN_FOLDERS, Substitutes, python_substitutes
 from nbnn.graph.node import topological
 
 WRAPPED = "module"
@@ -92,7 +92,7 @@ def exported(module: torch.nn.Module, example: Example, free: Collection[Axis]) 
     sizes = [{axis: Dim.AUTO for place, axis in free if place == each} for each in range(len(tensors))]
     try:
         # Otherwise each size is taken to be above 1, and a branch on that goes unseen.
-        with _quiet(), free_lengths(module), torch.enable_grad(), shape_settings.patch(backed_size_oblivious=True):
+        with _quiet(), python_substitutes(module), torch.enable_grad(), shape_settings.patch(backed_size_oblivious=True):
             program = torch.export.export(flat, (tensors,), dynamic_shapes=(sizes,), strict=False)
     except Exception as error:
         mode = " in training" if module.training else ""

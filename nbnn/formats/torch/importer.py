@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -20,8 +21,10 @@ from nbnn.formats.torch.reader import Reader, Reading, as_array
 from nbnn.formats.torch.source_graph import Weights, source_graph
 from nbnn.formats.torch.substitutes import IntricateSizes
 from nbnn.graph.node import Array
+from nbnn.layers.aten.bookkeeping import STATE_DICT
 from nbnn.layers.aten.creation import DROPOUTS, RANDOM
 from nbnn.layers.aten.operator import TorchOperator
+from nbnn.layers.normalization import BatchNormalization
 from nbnn.network.network import Network
 
 _log = logging.getLogger("nbnn")
@@ -98,7 +101,12 @@ class TorchImport:
             return _Mode(reading, symbols.free, list(_needed(symbols, module, program, example)))
 
     def network(self) -> Network:
-        return wired(self.graph, TorchOperator, RULES)
+        network = wired(self.graph, TorchOperator, RULES)
+        for layer, _, parameter in network.named_parameters().values():
+            # A table or a mask is not learned, so `reset` and a config must not draw it anew.
+            if parameter.kind == "state" and not (isinstance(layer, BatchNormalization) or layer.title == STATE_DICT):
+                parameter.initializer = partial(_as_imported, parameter.value)
+        return network
 
     def pinned_network(self) -> Network | None:
         """If it draws random numbers in inference: a twin whose draws are those of the trials."""
@@ -113,6 +121,10 @@ class TorchImport:
         with Loan(self._module, torch.float64).in_mode(training=False) as module:
             results = trials.attempted(module, replace(trial.example, tensors=tensors))
         return results and list(map(as_array, results))
+
+
+def _as_imported(values: Any, shape: object, random: object) -> Any:
+    return values
 
 
 def _first_trial(module: torch.nn.Module, example: Example) -> Trial:

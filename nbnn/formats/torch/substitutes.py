@@ -6,11 +6,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any
+from unittest.mock import patch
 
 import sympy
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.modules import transformer
 from torch.overrides import TorchFunctionMode
 
 from nbnn.formats.torch.recurrent import CELLS, layer_by_layer, swept
@@ -128,9 +130,10 @@ def _length(x: Any) -> Any:
 
 
 @contextmanager
-def free_lengths(module: torch.nn.Module) -> Iterator[None]:
-    """Python's `len` would make a plain int of the batch, so the module's code gets another."""
+def python_substitutes(module: torch.nn.Module) -> Iterator[None]:
+    """Python's `len` would make a plain int of the batch, and a transformer would look at the values of its mask."""
     with ExitStack() as stack:
+        stack.enter_context(patch.object(transformer, "_detect_is_causal_mask", lambda mask, hint, size: hint is True))
         for function in (each for part in module.modules() for each in (part.forward, *vars(part).values())):
             space = (
                 getattr(inspect.unwrap(function), "__globals__", {})

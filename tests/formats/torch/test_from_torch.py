@@ -163,6 +163,17 @@ def test_it_takes_the_modules_state_dict_again(tagger):
     assert max(prediction_errors(model, module, words(3))) < 1e-5
 
 
+def test_a_config_and_a_reset_keep_the_buffers_that_are_not_learned(tagger):
+    module, model = tagger
+    rebuilt = nbnn.from_config(model.to_config())
+
+    model.reset()
+
+    for each in (model, rebuilt):
+        assert torch.equal(each.state_dict()["order"], module.order)
+        assert not torch.equal(each.state_dict()["head.weight"], module.head.weight)
+
+
 def test_ids_out_of_range_are_refused(tagger):
     with pytest.raises(nbnn.DataError, match="20"):
         tagger[1].predict({"tokens": [[1, 20]], "mask": [[1, 1]]})

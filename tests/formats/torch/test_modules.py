@@ -118,7 +118,7 @@ def encoder():
 def translator():
     def forward(self, source, target):
         later = nn.Transformer.generate_square_subsequent_mask(target.size(1))
-        y = self.transformer(source, target, tgt_mask=later, tgt_is_causal=True)
+        y = self.transformer(source, target, tgt_mask=later)
         return self.attention(y, source, source)
 
     transformer = nn.Transformer(8, 2, 1, 1, 16, 0.0, "gelu", batch_first=True)
