@@ -60,10 +60,11 @@ def _outputs(network: Network, store: DeviceParameters, inputs: Sequence[Array])
 
 def _compare(names: Sequence[str], ours: Sequence[Array], imported: "TorchImport", trial: "Trial") -> None:
     for place, (name, mine, theirs) in enumerate(zip(names, ours, trial.results, strict=False)):
-        if mine.shape != theirs.shape:
+        # A module that ends in `squeeze()` drops a batch of one row, and the model keeps it.
+        if mine.squeeze().shape != theirs.squeeze().shape:
             problem = f"has the shape {mine.shape}, and PyTorch's {theirs.shape}"
         else:
-            if (difference := _difference(mine, theirs)) <= _TOLERANCE:
+            if (difference := _difference(mine.reshape(theirs.shape), theirs)) <= _TOLERANCE:
                 continue
             exact = imported.in_float64(trial)
             if exact and difference <= min(_ROUNDINGS * _difference(theirs, exact[place]), _WORST):

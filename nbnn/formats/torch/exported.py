@@ -29,6 +29,7 @@ class Exported:
     graph_module: torch.fx.GraphModule
     lifted: Sequence[tuple[str, torch.Tensor]]
     """The parameters, buffers and constants by name, which the graph takes before the inputs."""
+    is_training: bool
     output_paths: Sequence[tuple[str, ...]]
     own_gradients: Sequence[str]
     """The autograd functions and hooks in it, of which the graph has only the forward pass."""
@@ -92,7 +93,7 @@ def exported(module: torch.nn.Module, example: Example, free: Collection[Axis]) 
     sizes = [{axis: Dim.AUTO for place, axis in free if place == each} for each in range(len(tensors))]
     try:
         # Otherwise each size is taken to be above 1, and a branch on that goes unseen.
-        with _quiet(), python_substitutes(module), torch.enable_grad(), shape_settings.patch(backed_size_oblivious=True):
+        with quiet(), python_substitutes(module), torch.enable_grad(), shape_settings.patch(backed_size_oblivious=True):
             program = torch.export.export(flat, (tensors,), dynamic_shapes=(sizes,), strict=False)
     except Exception as error:
         mode = " in training" if module.training else ""
@@ -100,11 +101,11 @@ def exported(module: torch.nn.Module, example: Example, free: Collection[Axis]) 
     named = dict(flat.named_parameters(remove_duplicate=False)) | dict(flat.named_buffers(remove_duplicate=False))
     targets = [spec.target for spec in program.graph_signature.input_specs if spec.target is not None]
     lifted = [(name.removeprefix(f"{WRAPPED}."), named.get(name, program.constants.get(name))) for name in targets]
-    return Exported(program.graph_module, lifted, **found)
+    return Exported(program.graph_module, lifted, module.training, **found)
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """When it fails, export prints the graph so far and logs advice that is meant for its own users."""
     level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
@@ -115,10 +116,15 @@ def _quiet() -> Iterator[None]:
         logging.disable(level)
 
 
+def _is_the_modules(frame: traceback.FrameSummary) -> bool:
+    is_built_in = frame.name == "forward" and "nn/modules" in frame.filename
+    return is_built_in or not frame.filename.startswith((*OWN_FOLDERS, "<string>"))
+
+
 def _problem(error: Exception) -> str:
     if isinstance(error, FormatError):
         return str(error)
-    frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(OWN_FOLDERS)]
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if _is_the_modules(each)]
     line = "".join(traceback.format_list(frames[-1:])).rstrip()
     if isinstance(error, GuardOnDataDependentSymNode):
         return f"it branches on data, or takes a size from data.\n{line}\nUse torch.where, or a mask, in place of that."

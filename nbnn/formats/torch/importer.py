@@ -51,6 +51,8 @@ class TorchImport:
     def __init__(self, module: torch.nn.Module, given: Any) -> None:
         if not isinstance(module, torch.nn.Module):
             raise TypeError(f"from_torch takes a torch.nn.Module and an example of its input, but got {module!r:.80}.")
+        if isinstance(module, torch.jit.ScriptModule):
+            raise TypeError("from_torch takes no TorchScript. Pass the module that was scripted, or export it to ONNX.")
         self.title, self._module, loan = type(module).__name__, module, Loan(module)
         example = Example.of(module, given)
         with loan.in_mode(training=False):

@@ -1,11 +1,13 @@
 """Joins what a module computes in inference and in training into one graph."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import Any
 
 from nbnn.formats.importing.source import Ref, Step
+from nbnn.formats.torch.reader import Reading
+from nbnn.formats.torch.state_dict import COUNTER
 from nbnn.trees import mapped
 
 _SWITCHES = {
@@ -13,6 +15,8 @@ _SWITCHES = {
     "feature_dropout": "p",
     "scaled_dot_product_attention": "dropout_p",
     "batch_norm": "training",
+    "instance_norm": "use_input_stats",
+    "rrelu": "training",
 }
 
 
@@ -22,7 +26,7 @@ class BothModes:
     The steps of the other mode are traced too, but nothing computes what no output needs.
     """
 
-    def __init__(self, inference: Sequence[Step], training: Sequence[Step]) -> None:
+    def __init__(self, inference: Reading, training: Reading) -> None:
         self.steps: list[Step] = []
         self._same: dict[Hashable, Hashable] = {}
         self._choices: dict[tuple[Ref, Ref], Ref] = {}
@@ -50,13 +54,14 @@ class BothModes:
         attributes = {role: self.chosen(x, second.attributes[role], first.name) for role, x in first.attributes.items()}
         if (switch := _SWITCHES.get(first.op)) and attributes[switch] != second.attributes[switch]:
             attributes["in_training"] = [(switch, second.attributes[switch])]
-        if first.op == "batch_norm" and "num_batches_tracked" in second.attributes:
-            attributes["num_batches_tracked"] = second.attributes["num_batches_tracked"]
+        if first.op == "batch_norm" and COUNTER in second.attributes:
+            attributes[COUNTER] = second.attributes[COUNTER]
         return replace(first, attributes=attributes)
 
 
-def _aligned(first: Sequence[Step], second: Sequence[Step]) -> Iterator[tuple[Step | None, Step | None]]:
-    matcher = SequenceMatcher(None, list(_looks(first)), list(_looks(second)), autojunk=False)
+def _aligned(inference: Reading, training: Reading) -> Iterator[tuple[Step | None, Step | None]]:
+    first, second = inference.steps, training.steps
+    matcher = SequenceMatcher(None, list(_looks(inference)), list(_looks(training)), autojunk=False)
     for change, a, a_end, b, b_end in matcher.get_opcodes():
         if change == "equal":
             yield from zip(first[a:a_end], second[b:b_end], strict=True)
@@ -65,10 +70,10 @@ def _aligned(first: Sequence[Step], second: Sequence[Step]) -> Iterator[tuple[St
             yield from ((None, step) for step in second[b:b_end])
 
 
-def _looks(steps: Sequence[Step]) -> Iterator[str]:
+def _looks(reading: Reading) -> Iterator[Hashable]:
     """Equal for steps that differ at most in their computed operands, and in what the mode switches."""
-    for step in steps:
-        spared = _SWITCHES.get(step.op), "num_batches_tracked"
+    for step in reading.steps:
+        spared = _SWITCHES.get(step.op), COUNTER
         compared = {role: each for role, each in step.attributes.items() if role not in spared}
         looks = mapped(lambda x: "computed" if isinstance(x, Ref) and type(x.key) is object else x, compared)
-        yield repr((step.name, step.op, looks, len(step.outputs), step.refusal))
+        yield repr((step.name, step.op, looks, step.refusal)), reading.shapes.get(step)

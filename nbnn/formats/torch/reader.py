@@ -15,7 +15,7 @@ from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from nbnn.formats.importing.source import Ref, Step
-from nbnn.formats.torch.exported import WRAPPED, Exported
+from nbnn.formats.torch.exported import WRAPPED, Exported, quiet
 from nbnn.formats.torch.formulas import Formula, Symbols, axes_in, renumbered
 from nbnn.formats.torch.spellings import UNCHANGED, Call, is_empty, respelt
 from nbnn.graph.node import Array
@@ -58,6 +58,8 @@ class Reading:
     outputs: dict[tuple[str, ...], Ref] = field(default_factory=dict)
     changed: dict[str, Ref] = field(default_factory=dict)
     """The last value of each buffer that is changed in place."""
+    shapes: dict[Step, object] = field(default_factory=dict)
+    """Of each step's results."""
     is_time_major: bool = False
 
 
@@ -187,7 +189,7 @@ class Reader:
 
         try:
             # In inference mode, operators arrive whole.
-            with self._program.inputs[0].fake_mode, torch.inference_mode(), _Recorder() as recorder:
+            with self._program.inputs[0].fake_mode, torch.inference_mode(), quiet(), _Recorder() as recorder:
                 results = rule(*args, **kwargs)
             if any(func is functional for func, *_ in recorder.calls):
                 return None
@@ -246,6 +248,10 @@ class Reader:
             refusal = "computes with complex numbers."
         refs = [Ref(object()) for _ in results]
         self._reading.steps.append(Step(op, (), attributes, [ref.key for ref in refs], self._path, refusal))
+        shapes = (
+            tuple(size.node.expr if isinstance(size, torch.SymInt) else size for size in y.shape) for y in tensors
+        )
+        self._reading.shapes[self._reading.steps[-1]] = tuple(shapes)
         return refs
 
     def _value(self, x: Any) -> Any:
@@ -277,7 +283,7 @@ class Reader:
             return
         if x.call is None:
             name = next((name for name, cell in self._stored.items() if cell is x), None)
-            if name is not None:
+            if name is not None and self._program.is_training:  # A prediction changes no state.
                 value = self._step(
                     "assign", {"buffer": Ref(("stored", name)), "value": self._step("detach", {"x": value})}
                 )

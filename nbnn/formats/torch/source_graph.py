@@ -72,7 +72,7 @@ def source_graph(
     _count_in_batch_norms(training)
     if changed := [name for name in (*inference.changed, *training.changed) if weights.is_learned(name)]:
         raise FormatError(f'it changes the parameter "{changed[0]}" in place, which only an optimizer may do here.')
-    both = BothModes(_without_assignments(inference), training.steps)
+    both = BothModes(inference, training)
     outputs = _outputs(both, inference.outputs, both.renamed(training.outputs))
     updates = both.renamed(list(training.changed.values()))
     steps = SourceGraph(inputs, {}, both.steps, [*outputs, *map(SourceOutput, updates)]).needed_steps()
@@ -103,14 +103,6 @@ def _count_in_batch_norms(training: Reading) -> None:
     for step in training.steps:
         if (counter := step.attributes.get(COUNTER)) is not None:
             training.changed.pop(counter.key[1], None)
-
-
-def _without_assignments(inference: Reading) -> list[Step]:
-    """A prediction changes no state."""
-    return [
-        replace(step, op="to", attributes={"x": step.attributes["value"]}) if step.op == "assign" else step
-        for step in inference.steps
-    ]
 
 
 def _outputs(

@@ -167,6 +167,7 @@ _REWRITES: dict[str, Rewrite] = {
     "randint(_like)?": lambda given, y: Call(
         "randint", {"size": y.shape, "high": given["high"], "low": given.get("low", 0)}
     ),
+    "exponential": lambda given, y: Call("exponential", {"size": y.shape, "lambd": given["lambd"]}),
     "bernoulli": lambda given, y: Call("bernoulli", {"size": y.shape, "p": given.get("p", given["x"])}),
 }
 
@@ -182,4 +183,4 @@ def respelt(op: str, arguments: dict[str, Any], result: Any) -> Call | list[Call
 
 
 def is_draw(op: str) -> bool:
-    return op.removesuffix("_like") in ("rand", "randn", "randint", "uniform", "normal", "bernoulli")
+    return op.removesuffix("_like") in ("rand", "randn", "randint", "uniform", "normal", "bernoulli", "exponential")

@@ -44,6 +44,14 @@ def _bernoulli(size: Sequence[int], p: Node) -> Any:
     return _uniform(size) < p
 
 
+def _exponential(size: Sequence[int], lambd: float) -> Any:
+    return -ops.log1p(-ops.maximum(_uniform(size), 2.0**-25)) / lambd
+
+
+def _rrelu(x: Node, lower: float, upper: float, training: bool) -> Any:
+    return ops.leaky_relu(x, _uniform(x.shape, lower, upper) if training else (lower + upper) / 2)
+
+
 def _dropout(x: Node, p: float) -> Node:
     if p in (0, 1):
         return x * 0 if p else x
@@ -54,7 +62,13 @@ def _feature_dropout(x: Node, p: float) -> Node:
     return x * _dropout(ops.ones((*x.shape[:2], *[1] * (x.ndim - 2))), p) if p else x
 
 
-RANDOM = {"uniform": _uniform, "randint": _randint, "normal": _normal, "bernoulli": _bernoulli}
+RANDOM = {
+    "uniform": _uniform,
+    "randint": _randint,
+    "normal": _normal,
+    "bernoulli": _bernoulli,
+    "exponential": _exponential,
+}
 DROPOUTS = {"dropout": _dropout, "feature_dropout": _feature_dropout}
 
 ENTRIES = {
@@ -62,6 +76,7 @@ ENTRIES = {
     "arange": Entry(_arange),
     "linspace": Entry(_linspace),
     "eye": Entry(_eye),
+    "rrelu": Entry(_rrelu, "activation"),
     **{name: Entry(function) for name, function in RANDOM.items()},
     **{name: Entry(function, "regularization") for name, function in DROPOUTS.items()},
 }

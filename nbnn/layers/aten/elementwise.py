@@ -173,6 +173,7 @@ _BINARY: dict[str, Callable[[Node, Node], Any]] = {
     "maximum": ops.maximum,
     "minimum": ops.minimum,
     "atan2": functions.atan2,
+    "hypot": lambda a, b: ops.sqrt(a * a + b * b),
     "logaddexp": lambda a, b: ops.maximum(a, b) + ops.log1p(ops.exp(-abs(a - b))),
     "eq": ops.equal,
     "ne": ops.not_equal,

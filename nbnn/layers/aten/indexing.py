@@ -18,11 +18,13 @@ _REDUCTIONS: dict[str | None, Any] = {
     None: "none",
     "add": "add",
     "sum": "add",
+    "mean": "add",
     "multiply": "mul",
     "prod": "mul",
     "amax": "max",
     "amin": "min",
 }
+_NEUTRAL = {"add": 0, "mul": 1, "max": -math.inf, "min": math.inf}
 
 
 class _Indexed:
@@ -84,16 +86,20 @@ def _scatter(
     index: Node,
     src: Node | None = None,
     value: float = 0,
-    reduce: Literal["add", "sum", "multiply", "prod", "amax", "amin"] | None = None,
+    reduce: Literal["add", "sum", "mean", "multiply", "prod", "amax", "amin"] | None = None,
     include_self: bool = True,
-) -> Node:
-    if not include_self:
-        raise ShapeError("needs include_self=True.")
+) -> Any:
     updates = ops.full(index.shape, value, x.dtype) if src is None else src[tuple(map(slice, index.shape))]
-    return scatter_elements(x, index, updates, dim, _REDUCTIONS[reduce])
+    counts, reduction = (
+        scatter_elements(ops.zeros(x.shape), index, ops.ones(index.shape), dim, "add"),
+        _REDUCTIONS[reduce],
+    )
+    start = x if include_self else ops.where(counts > 0, _NEUTRAL[reduction], x).astype(x.dtype)
+    y = scatter_elements(start, index, updates, dim, reduction)
+    return y / ops.maximum(counts + include_self, 1) if reduce == "mean" else y
 
 
-def _scatter_add(x: Node, dim: int, index: Node, src: Node) -> Node:
+def _scatter_add(x: Node, dim: int, index: Node, src: Node) -> Any:
     return _scatter(x, dim, index, src, reduce="add")
 
 

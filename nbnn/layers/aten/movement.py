@@ -112,6 +112,10 @@ def _diagonal(x: Node, offset: int, dim1: int, dim2: int) -> Any:
     return ops.reshape(x, (*x.shape[:-2], rows * columns))[..., : columns * columns : columns + 1]
 
 
+def _trace(x: Node) -> Any:
+    return _diagonal(x, 0, 0, 1).sum()
+
+
 def _triangle(function: Callable[..., Any]) -> Entry:
     def compute(x: Node, diagonal: int) -> Any:
         return function(x, diagonal)
@@ -182,6 +186,7 @@ _SHAPING: dict[str, Callable[..., Any]] = {
 
 ENTRIES = {
     **{name: Entry(function, "shape") for name, function in _SHAPING.items()},
+    "trace": Entry(_trace),
     "tril": _triangle(ops.tril),
     "triu": _triangle(ops.triu),
     "cat": Entry(_cat, "merge"),

@@ -1,14 +1,14 @@
 """Normalizations."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import Node
-from nbnn.graph.normalization import normalize, normalize_by
+from nbnn.graph.normalization import blend, normalize, normalize_by
 from nbnn.layers.imported import norms, states
 from nbnn.layers.imported.entry import Entry
 
@@ -46,8 +46,13 @@ def _instance_norm(
     momentum: float,
     eps: float,
 ) -> Node:
-    if running_mean is not None:
-        raise ShapeError("needs track_running_stats=False.")
+    if not use_input_stats:
+        return _batch_norm(x, weight, bias, running_mean, running_var, False, momentum, eps)
+    if running_mean is not None and running_var is not None and not states.is_frozen():
+        lengths, count = range(2, x.ndim), math.prod(x.shape[2:])
+        variance = x.var(lengths) * ops.divide(count, count - 1)
+        for state, rows in ((running_mean, x.mean(lengths)), (running_var, variance)):
+            states.update(state, blend(states.latest(state), rows.mean(0), momentum))
     return norms.group_norm(x, x.shape[1], eps, weight, bias)
 
 

@@ -89,7 +89,9 @@ def _backward(module, example, count=None):
 
 def training_errors(model, module, example, in_float64=False):
     """By name: of the outputs, gradients and buffers of one pass in training. Gradients share one scale."""
-    module, arrays = deepcopy(module), [x.numpy() for x in as_tuple(example)]
+    # Old spectral norm keeps a computed weight, which PyTorch does not copy.
+    computed = {id(x): x.detach() for part in module.modules() for x in vars(part).values() if torch.is_tensor(x)}
+    module, arrays = deepcopy(module, computed), [x.numpy() for x in as_tuple(example)]
     if in_float64:
         module, example = module.double(), tree_map(lambda x: x.double() if x.is_floating_point() else x, example)
     theirs, weights = _backward(module, example, len(model.outputs))

@@ -40,7 +40,9 @@ def unet():
         return self.last(torch.cat([skip, y], 1))
 
     down = nn.Sequential(nn.Conv2d(1, 4, 3, padding=1, padding_mode="reflect"), nn.GroupNorm(2, 4), nn.SiLU())
-    middle = nn.Sequential(nn.Conv2d(4, 6, 3, padding=1), nn.InstanceNorm2d(6, affine=True), nn.LeakyReLU(0.1))
+    middle = nn.Sequential(
+        nn.Conv2d(4, 6, 3, padding=1), nn.InstanceNorm2d(6, affine=True, track_running_stats=True), nn.LeakyReLU(0.1)
+    )
     module = Wired(forward, down=down, middle=middle, up=nn.ConvTranspose2d(6, 4, 2, 2), last=nn.Conv2d(8, 2, 1))
     return module, normal(2, 1, 8, 8), normal(3, 1, 11, 13)
 
@@ -153,7 +155,7 @@ def siamese():
 def reparametrized():
     norms = nn.utils.parametrizations
     module = nn.Sequential(norms.weight_norm(nn.Linear(3, 4)), nn.ELU(), norms.spectral_norm(nn.Linear(4, 2)))
-    return module, normal(2, 3), normal(5, 3)
+    return module.append(nn.utils.spectral_norm(nn.Linear(2, 3))), normal(2, 3), normal(5, 3)
 
 
 def moving_average():
@@ -172,6 +174,12 @@ def partly_frozen():
     for parameter in (*module[:2].parameters(), module[2].weight):
         parameter.requires_grad = False
     return module, normal(2, 3), normal(5, 3)
+
+
+def recommender():
+    tables = {"users": nn.Embedding(20, 3), "items": nn.Embedding(20, 3)}
+    module = Wired(lambda self, user, item: (self.users(user) * self.items(item)).sum(1).squeeze(), **tables)
+    return module, (ids(1), ids(1)), (ids(5), ids(5, seed=1))
 
 
 def other_path_in_training():
@@ -198,6 +206,7 @@ CASES = [
     reparametrized,
     moving_average,
     partly_frozen,
+    recommender,
     other_path_in_training,
 ]
 

@@ -111,6 +111,7 @@ ON_SEQUENCES = {
         lambda x: ((x > 0).any(), (x > -1).all(1), (x > 0).sum(1), x.cumsum(1), x.cumprod(2), (x > 0).cumsum(1)),
         lambda x: (x.topk(2), x.topk(2, 1, largest=False), x.sort(1), x.argsort(2, descending=True)),
         lambda x: (F.cosine_similarity(x, x.flip(1) + 1, -1), torch.cdist(x, x + 1), F.pairwise_distance(x, x * x)),
+        lambda x: (torch.hypot(x, x + 1), x[0].trace()),
         lambda x: (x.median(), x.median(1), torch.histc(x.detach(), 5, -0.5, 0.5)),
         lambda x: (
             x.diff(dim=1),
@@ -185,6 +186,7 @@ ON_SEQUENCES = {
         lambda x: [
             F.embedding_bag(places(x[..., 0], 3), x[0, :3], mode=mode, padding_idx=1) for mode in ("sum", "mean")
         ],
+        lambda x: [x.scatter_reduce(2, places(x, 6), x * x, how, include_self=False) for how in ("mean", "amax")],
         lambda x: (torch.bucketize(x, torch.tensor([-1.0, 0.0, 1.0])), torch.isin(places(x, 6), torch.tensor([1, 4]))),
     ],
     "creation": [
