@@ -149,6 +149,7 @@ def _settings_of(run: Run) -> dict[str, Any]:
         "model_seed": recipe.objective.network.seed,
         "validation_split": recipe.split and recipe.split.share,
         "shuffle": None if recipe.shuffle else False,
+        "precision": recipe.precision,
         "early_stopping": plain(run.early_stopping),
         "device": run._loop.placement.name,
     }

@@ -14,6 +14,7 @@ from nbnn.api.own_step_setup import opened_for_step, own_step, refuse_objective
 from nbnn.api.run_data import RunData
 from nbnn.api.runnable import Runnable
 from nbnn.backends import selection
+from nbnn.compiler.precision import checked_precision
 from nbnn.data import frames
 from nbnn.data.batches import Parts
 from nbnn.data.sources import RunLength
@@ -60,6 +61,7 @@ def prepare(model: Runnable, arguments: Mapping[str, Any]) -> PreparedRun:
     parameters = model.all_parameters()
     is_from_seed = not SCHEDULER.touching(parameters) and model._would_draw(present_values(parameters))
     _check_settings(given)
+    precision = model.precision if given.precision is None else checked_precision(given.precision)
     order = (model.seed if given.seed is None else given.seed) if given.shuffle else None
     given.x = in_batches(given.x, given.batch_size, order)
     parts, length = Parts(given.x, given.y, given.sample_weight), RunLength(given.epochs, given.steps)
@@ -79,6 +81,7 @@ def prepare(model: Runnable, arguments: Mapping[str, Any]) -> PreparedRun:
         else:
             made = own_step(as_wired := model._as_wired(), given.train_step, given.optimizer, data, given.batch_size)
             recipe = Recipe(*made, given.batch_size, given.seed, data.split, given.shuffle)
+        recipe = replace(recipe, precision=precision)
         timetable = recipe.timetable(*length)
         last_step = MOST_STEPS if timetable.wanted_epochs else timetable.steps
         plan = checked_plan(given.changes, recipe.step.hyperparameters, 0, last_step)

@@ -29,6 +29,7 @@ def group(**models: Model) -> Model:
     seed = next((each.seed for each in models.values() if each._seed_was_given), None)
     device = next((each.device for each in models.values() if each.device != "auto"), "auto")
     joined = Model(inputs, outputs, seed, device)
+    joined.precision = "bfloat16" if all(each.precision == "bfloat16" for each in models.values()) else "float32"
     joined.given_name = "_and_".join(models) if len(models) > 1 else None
     return joined
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Self
 
 from nbnn.backends import selection
+from nbnn.compiler.precision import checked_precision
 from nbnn.inspection.costs import costs_of
 from nbnn.network.network import Network
 from nbnn.network.trace import STRUCTURE
@@ -27,6 +28,7 @@ class Runnable(Network):
         self.history = History()
         """In a snapshot, the history of its run up to then."""
         self._predictor: Predicting | None = None
+        self._precision = "float32"
 
     @property
     def device(self) -> str:
@@ -37,6 +39,15 @@ class Runnable(Network):
     def device(self, name: str) -> None:
         selection.check_name(name)
         self._device, self._predictor = name, None
+
+    @property
+    def precision(self) -> str:
+        """With "bfloat16", the factors of its products and convolutions are rounded to 16 bits. It may be set."""
+        return self._precision
+
+    @precision.setter
+    def precision(self, name: str) -> None:
+        self._precision, self._predictor = checked_precision(name), None
 
     def _as_wired(self) -> Self:
         twin = super()._as_wired()
@@ -66,5 +77,5 @@ class Runnable(Network):
             alias.__dict__ = vars(self)
             work = partial(self._multiply_adds, _USUAL_ROWS)
             choice = selection.cpu_if_quicker(self._device, work) or selection.choose(self._device)
-            predictor = self._predictor = Predicting(alias, Inference(alias, choice.device))
+            predictor = self._predictor = Predicting(alias, Inference(alias, choice.device, precision=self.precision))
         return predictor

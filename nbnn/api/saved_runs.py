@@ -13,6 +13,7 @@ from nbnn.api.own_step_setup import opened_for_step, own_step
 from nbnn.api.run import Run
 from nbnn.api.run_data import RunData, validation_share
 from nbnn.backends import selection
+from nbnn.compiler.precision import checked_precision
 from nbnn.data.batches import Parts
 from nbnn.data.sources import RunLength
 from nbnn.data.torch_datasets import in_batches
@@ -76,6 +77,7 @@ class _Saved(NamedTuple):
     batch_size: int
     seed: int
     optimizer_start: int
+    precision: str
 
 
 @notes_arguments
@@ -133,7 +135,7 @@ def _read(path: Path, given: _Given) -> Run:
         had = "validation_data" if was.had_validation_data else "no validation_data"
         raise DataError(f"The run had {had}, and must be given the same.")
     network.device = saved_device if given.device is None else given.device
-    recipe = _recipe(path, network, was, given)
+    recipe = replace(_recipe(path, network, was, given), precision=was.precision)
     for which, found in stored_data.fingerprints(recipe, document).items():
         if found != document.get(which):
             raise DataError(f'This is not the {which} that the run "{was.name}" had: its values or their order differ.')
@@ -178,6 +180,7 @@ def _saved_arguments(document: Mapping[str, Any]) -> _Saved:
         batch_size=checked_count("batch_size", document["batch_size"]),
         seed=checked_count("seed", document["seed"], least=0),
         optimizer_start=checked_count("optimizer_start", document["optimizer_start"], least=0),
+        precision=checked_precision(document.get("precision", "float32")),
     )
 
 

@@ -69,6 +69,8 @@ class Device(ABC):
     """"cpu", "cuda" or "reference"."""
     description: str
     """The hardware, in words for users."""
+    gains_from_bfloat16 = False
+    """Whether it multiplies rounded factors faster than others."""
 
     @abstractmethod
     def zeros(self, shape: Shape, dtype: DType) -> Buffer: ...

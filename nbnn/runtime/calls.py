@@ -8,6 +8,7 @@ import numpy as np
 
 from nbnn.backends import transfers
 from nbnn.backends.device import LEAST_LENT, Buffer, Device, Executable
+from nbnn.compiler.precision import in_precision
 from nbnn.errors import LayerError
 from nbnn.graph.dtype import INT32
 from nbnn.graph.node import Array, Node, Variable, ancestry, full, variable
@@ -66,6 +67,7 @@ class CompiledCall:
         trace: Trace | None = None,
         backward: Program = (),
         shared: Mapping[Node, Buffer] | None = None,
+        precision: str = "float32",
     ) -> None:
         updates = trace.updates if trace else {}
         self._store, self._device, self.inputs = store, store.device, inputs
@@ -76,6 +78,7 @@ class CompiledCall:
             *(Assignment(parameter.node, value) for parameter, value in updates.items()),
         ]
         forward, self._backward_program = split(forward, backward) if backward else (forward, ())
+        forward = in_precision(forward, precision)
         self.buffers = {**store.buffers, **(shared or {})}
         self.buffers |= {x: self._device.zeros(x.shape, x.dtype) for x in inputs}
         allocate_variables(self._device, [*forward, *self._backward_program], self.buffers)

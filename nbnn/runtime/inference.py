@@ -46,7 +46,14 @@ class Inference:
     Layers that sample take each batch's key from `keys`. Without any they draw the same each time, as inspections want.
     """
 
-    def __init__(self, network: Network, place: Device | DeviceParameters, capacity: int = MOST_SIGNATURES) -> None:
+    def __init__(
+        self,
+        network: Network,
+        place: Device | DeviceParameters,
+        capacity: int = MOST_SIGNATURES,
+        precision: str = "float32",
+    ) -> None:
+        self._precision = precision
         self._network, self._layers, self._parameters = network, network.all_layers(), network.all_parameters()
         self._has_state = any(parameter.kind != "learned" for parameter in self._parameters)
         self._has_rows = not without_free_rows(network.input_nodes)
@@ -144,7 +151,8 @@ class Inference:
         if not training:
             key = variable((), INT32, "key")
             outputs = trace_inference(function, inputs, key)
-            return CompiledCall(self.store, [*inputs, key] if key in set(ancestry(outputs)) else inputs, outputs)
+            inputs += [key] * (key in set(ancestry(outputs)))
+            return CompiledCall(self.store, inputs, outputs, precision=self._precision)
         with tracing(Trace(training=True, key=self._counter.key)) as trace:
             outputs = function(inputs)
-        return CompiledCall(self.store, [*inputs, self._counter.node], outputs, trace)
+        return CompiledCall(self.store, [*inputs, self._counter.node], outputs, trace, precision=self._precision)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from nbnn.backends.cpu.pairs import reach_of
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.tiling import transposed_axis
 from nbnn.compiler.kernel import Kernel, Storage
@@ -81,7 +82,7 @@ def row_size(storage: Storage, tasks: Sequence[Task]) -> int | None:
                 if task.axis is None or each.row is not None:
                     return None
                 one_row = [1 if axis == task.axis else extent for axis, extent in enumerate(task.kernel.extents)]
-                low, high = each.access.bounds(one_row)
+                low, high = reach_of(each, each.access, one_row)
                 sizes.add(size if low >= 0 and high < (size := each.access.strides[task.axis]) else None)
     return sizes.pop() if len(sizes) == 1 else None
 

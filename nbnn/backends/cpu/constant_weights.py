@@ -70,7 +70,7 @@ class Prologue:
         for kernel in self.kernels:
             body = tuple((x.op, x.dtype, x.args, x.number, recipe_of(x.access, x.writes)) for x in kernel.body)
             for number, storage in enumerate(kernel.written_storages):
-                recipe = recipes[storage] = (kernel.extents, body, number, storage.size, storage.fill)
+                recipe = recipes[storage] = (kernel.extents, body, number, storage.size, storage.dtype, storage.fill)
                 if storage in wanted:
                     if (buffer := shared.get(recipe)) is None:
                         buffer = shared[recipe] = HostBuffer(aligned_zeros((storage.size,), storage.dtype))

@@ -14,6 +14,7 @@ from nbnn.backends.cpu.constant_weights import Prologue
 from nbnn.backends.cpu.cores import usable_cores
 from nbnn.backends.cpu.executable import CpuExecutable
 from nbnn.backends.cpu.jit import Jit
+from nbnn.backends.cpu.pairs import narrowed
 from nbnn.backends.cpu.schedule import schedule, storages_in
 from nbnn.backends.cpu.target import Target, host
 from nbnn.backends.cpu.team import Team
@@ -109,6 +110,7 @@ class CpuDevice(Device):
         self.target, self.threads = target or host(), threads or usable_cores()
         vectors = {16: "AVX-512", 8: "AVX2", 4: "SSE" if self.target.is_x86 else "NEON"}[self.target.lanes]
         self.description = f"CPU, {self.threads} thread{'s' * (self.threads > 1)}, {vectors}"
+        self.gains_from_bfloat16 = self.target.multiplies_pairs
         self.nap = _nap()
         self._jit, self.team = Jit(self.target), Team()
         self._prepared: WeakValueDictionary[Hashable, HostBuffer] = WeakValueDictionary()
@@ -136,6 +138,7 @@ class CpuDevice(Device):
     def compile_kernels(
         self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer], constant_weights: Collection[Node] = ()
     ) -> Executable:
+        kernels = narrowed(kernels) if self.gains_from_bfloat16 else kernels
         prologue = Prologue.of_inference(kernels, constant_weights)
         phases = schedule(kernels, self.target, prologue)
         buffers = {**buffers, **prologue.keep(storages_in(phases), buffers, self._prepared)}

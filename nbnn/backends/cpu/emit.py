@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cache, partial, reduce
 from itertools import count, product
 
-from nbnn.backends.cpu import maths, vectors
+from nbnn.backends.cpu import maths, pairs, vectors
 from nbnn.backends.cpu.code import Code, Value, literal, vector, word
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.tiling import Tiling, choose_tiling, interleaved_lanes, stretches, varying_axes
@@ -18,7 +18,7 @@ from nbnn.graph.shapes import ceil_div, contiguous_strides
 # `fresh` says that this call is the first to add to its partial sums, which hold nothing yet.
 PARAMETERS = "ptr %arguments, i64 %fresh"
 
-_IN_MEMORY = maths.IN_REGISTERS | {BOOL: "i8"}
+_IN_MEMORY = maths.IN_REGISTERS | {BOOL: "i8", pairs.PAIR: "i32"}
 # A longer epilogue is looped over the stored tile, which compiles much sooner than a copy for each vector.
 _LONGEST_UNROLLED_EPILOGUE = 200
 # A float32 that takes more terms than this drifts, so a longer sum goes in blocks, whose totals are added as doubles.
@@ -232,12 +232,16 @@ class _Tile:
             term = self.body[fold.args[0]]
             if fold.number == "add" and term.op == "multiply" and fold.dtype == FLOAT32:
                 a, b = (self.value(arg, point) for arg in term.args)
-                new = self.code.math("fmuladd", a, b, total)
+                new = self._multiply_add(a, b, total)
             else:
                 new = _combine(self.code, fold, total, self.value(fold.args[0], point))
             if self.axis in self.nest.inner_axes and active < self.lanes:
                 new = self.code.select(vectors.mask(active, self.lanes), new, total)
             totals[place, point] = new
+
+    def _multiply_add(self, a: Value, b: Value, total: Value) -> Value:
+        is_paired = a.element != total.element
+        return pairs.multiply_add(self.code, a, b, total) if is_paired else self.code.math("fmuladd", a, b, total)
 
     def write(self) -> None:
         code, writes = self.code, [self.body[place] for place in self.nest.kernel.writes]
@@ -250,6 +254,8 @@ class _Tile:
                     total = maths.apply(code, "add", (old, value))
                     fresh = code.binary("icmp ne", Value("i64", 0, "%fresh"), 0)
                     value = total if write.row is not None else code.select(fresh, value, total)
+                elif pairs.is_narrowed(write):
+                    value = pairs.rounded(code, value)
                 vectors.store(
                     code, address, code.convert("zext", value, "i8") if write.dtype == BOOL else value, active
                 )
@@ -265,13 +271,15 @@ class _Tile:
 
     def _compute(self, place: int, point: Point) -> Value:
         code, each = self.code, self.body[place]
-        element = maths.IN_REGISTERS[each.dtype]
         if each.op == "fold":
             return self.results[place, point]
         if each.op == "literal":
-            return literal(float(each.number), element, self.lanes)
+            return literal(float(each.number), maths.IN_REGISTERS[each.dtype], self.lanes)
         if each.op == "cast":
             return maths.cast(code, self.value(each.args[0], point), self.body[each.args[0]].dtype, each.dtype)
+        if each.op == "multiply" and self.body[each.args[0]].dtype == pairs.PAIR:
+            a, b = (self.value(arg, point) for arg in each.args)
+            return pairs.multiply_add(code, a, b, literal(0, "float", self.lanes))
         if each.access is None:
             return maths.apply(code, each.op, [self.value(arg, point) for arg in each.args])
         if each.op == "position":
@@ -279,17 +287,18 @@ class _Tile:
             return code.binary("add", first, self._lane_offsets(each.access, "i32"))
         if self.nest.tiling.transposed_axis is not None:
             return self._load_block(place, each.access, point, self.nest.tiling.transposed_axis)
-        address, stored = self._address(each, point), _IN_MEMORY[each.dtype]
-        if self.axis in self.nest.varying[place]:
-            loaded = vectors.load(code, address, stored, self.lanes, self._active(point))
-        else:
-            loaded = vectors.broadcast(code, address, stored, self.lanes)
-        return code.binary("icmp ne", loaded, 0) if each.dtype == BOOL else loaded
+        active = self._active(point) if self.axis in self.nest.varying[place] else None
+        return self._load(each, self._address(each, point), active)
+
+    def _load(self, each: Instruction, address: Value, active: int | None) -> Value:
+        if pairs.is_narrowed(each):
+            return pairs.load(self.code, each, address, self.lanes, active)
+        loaded = vectors.load(self.code, address, _IN_MEMORY[each.dtype], self.lanes, active)
+        return self.code.binary("icmp ne", loaded, 0) if each.dtype == BOOL else loaded
 
     def _load_block(self, place: int, access: Access, point: Point, across: int) -> Value:
-        element = _IN_MEMORY[self.body[place].dtype]
         starts = (self._start(access, (*point[:-1], row)) for row in range(self.sizes[-1]))
-        rows = [vectors.load(self.code, start, element, self.lanes, self.sizes[across]) for start in starts]
+        rows = [self._load(self.body[place], start, self.sizes[across]) for start in starts]
         for turn, column in enumerate(vectors.transposed(self.code, rows)):
             self._values[self._key(place, (*point[:across], turn, *point[across + 1 :]))] = column
         return self._values[self._key(place, point)]
@@ -306,14 +315,14 @@ class _Tile:
 
     def _address(self, each: Instruction, point: Point) -> Value:
         """One pointer where the lanes are consecutive or all the same, and otherwise one for each lane."""
-        assert each.access
-        code, element, start = self.code, _IN_MEMORY[each.dtype], self._start(each.access, point)
+        assert each.access and each.access.storage
+        code, element, start = self.code, _IN_MEMORY[each.access.storage.dtype], self._start(each.access, point)
         if each.row is not None:
             row = self.value(each.row, point)
             if self.axis not in self.nest.varying[each.row]:
                 row = code.let("i32", 0, f"extractelement {row}, i32 0")
             start = code.offset(start, element, code.binary("mul", code.convert("sext", row, "i64"), int(each.number)))
         stride = 0 if self.axis is None else each.access.strides[self.axis]
-        if stride == 0 or (stride == 1 and not start.lanes):
+        if stride == 0 or (stride == pairs.unit_of(each) and not start.lanes):
             return start
         return code.offset(start, element, self._lane_offsets(each.access, "i64"))

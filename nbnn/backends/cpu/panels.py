@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nbnn.backends.cpu.pairs import in_pairs, is_apart, is_narrowed, is_paired
 from nbnn.backends.cpu.tiling import best_axis
 from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
 from nbnn.graph.shapes import ceil_div, contiguous_strides
@@ -46,6 +47,44 @@ def _factor_at(kernel: Kernel, place: int) -> ColumnFactor:
     return ColumnFactor(place, access, reuse, 4 * footprint, footprint * reuse < math.prod(kernel.extents))
 
 
+def paired(kernel: Kernel, lanes: int, runs: int) -> list[Kernel]:
+    """The product in pairs of bfloat16 if it can be, after a kernel that joins those of its row factor if need be.
+
+    The pairs of the column factor are joined as it is packed.
+    """
+    factor = column_factor(kernel)
+    if factor is None or factor.reuse * runs < _LEAST_REUSE or kernel.outer[-1] < lanes or is_paired(kernel):
+        return [kernel]
+    assert kernel.factors
+    place = sum(kernel.factors) - factor.place
+    kernel = in_pairs(kernel, place)
+    return list(_with_pairs_joined(kernel, place)) if is_apart(kernel.body[place]) else [kernel]
+
+
+def _with_pairs_joined(kernel: Kernel, place: int) -> tuple[Kernel, Kernel]:
+    """The copy keeps the order of the original. Places and taps with one stride share their elements there too."""
+    strides = _factor_at(kernel, place).access.strides
+    reach = reach_by_stride(strides, kernel.extents)
+    extents = list(reach.values())
+    size, *dense = contiguous_strides([1, *extents[:-1], _spaced(extents[-1])])
+    new = dict(zip(reach, dense, strict=True))
+    return _copied(kernel, place, extents, list(reach), size, dense, [new.get(stride, 0) for stride in strides])
+
+
+def reach_by_stride(strides: Sequence[int], extents: Sequence[int]) -> dict[int, int]:
+    """Loops that meet each element once, longest stride first. The places and taps of a window become one."""
+    reach: dict[int, int] = {}
+    for stride, extent in zip(strides, extents, strict=True):
+        if stride and extent > 1:
+            reach[stride] = reach.get(stride, 1) + extent - 1
+    return {stride: reach[stride] for stride in sorted(reach, key=abs, reverse=True)}
+
+
+def _spaced(width: int) -> int:
+    """One line more keeps the rows of a tile apart in the cache."""
+    return width + _CACHE_LINE * (width % _WIDE_ROW == 0)
+
+
 def packed(kernel: Kernel, lanes: int, runs: int = 1) -> list[Kernel]:
     """The kernel, after one that packs its column factor if that pays. One copy serves so many `runs`."""
     factor, last = column_factor(kernel), len(kernel.outer) - 1
@@ -56,6 +95,7 @@ def packed(kernel: Kernel, lanes: int, runs: int = 1) -> list[Kernel]:
     ragged = columns > lanes and columns % lanes and factor.reuse * runs >= _REUSE_WORTH_ALIGNING
     width = ceil_div(columns, lanes) * lanes if ragged and not factor.overlaps else columns
     in_order = factor.access.strides[last] == 1 and (width == columns or factor.is_aligned(lanes))
+    in_order &= not is_narrowed(kernel.body[factor.place])
     by_columns = [kernel] if in_order else list(_with_copy(kernel, factor, last, width))
     if kernel.outer[last] >= lanes or not factor.access.strides[-1]:
         return by_columns
@@ -79,8 +119,7 @@ def with_rows_in_order(kernel: Kernel) -> list[Kernel]:
     other = _factor_at(kernel, sum(kernel.factors) - factor.place)
     is_across = other.access.strides[last] >= _WIDE_ROW and math.prod(kernel.inner) >= _LONG_SUM
     pays = is_across and other.reuse >= _WIDE_ROW and not other.overlaps
-    # One line more keeps the rows of a tile apart in the cache.
-    width = kernel.extents[last] + _CACHE_LINE * (kernel.extents[last] % _WIDE_ROW == 0)
+    width = _spaced(kernel.extents[last])
     return list(_with_copy(kernel, other, last, width, in_order_of_loops=True)) if pays else [kernel]
 
 
@@ -113,12 +152,25 @@ def _with_copy(
     axes.append(last)
     extents = [kernel.extents[axis] for axis in axes]
     size, *dense = contiguous_strides([1, *extents[:-1], width or extents[-1]])
-    load, copy = kernel.body[factor.place], Storage(size, kernel.body[factor.place].dtype)
-    body = (
-        load._replace(access=factor.access._replace(strides=tuple(strides[axis] for axis in axes))),
-        Instruction("store", load.dtype, (0,), Access(copy, 0, tuple(dense))),
-    )
     new = dict(zip(axes, dense, strict=True))
-    load = load._replace(access=Access(copy, 0, tuple(new.get(axis, 0) for axis in range(len(strides)))))
-    product = kernel.with_body((*kernel.body[: factor.place], load, *kernel.body[factor.place + 1 :]))
-    return Kernel(tuple(extents), (), body, kernel.origins), product
+    reads = [new.get(axis, 0) for axis in range(len(strides))]
+    return _copied(kernel, factor.place, extents, [strides[axis] for axis in axes], size, dense, reads)
+
+
+def _copied(
+    kernel: Kernel,
+    place: int,
+    extents: Sequence[int],
+    source: Sequence[int],
+    size: int,
+    target: Sequence[int],
+    reads: Sequence[int],
+) -> tuple[Kernel, Kernel]:
+    """A kernel that copies a factor from one set of strides to another, and the product, which `reads` the copy."""
+    load = kernel.body[place]
+    assert load.access
+    copy = Storage(size, load.dtype)
+    store = Instruction("store", load.dtype, (0,), Access(copy, 0, tuple(target)))
+    copying = Kernel(tuple(extents), (), (load.at(load.access._replace(strides=tuple(source))), store), kernel.origins)
+    load = Instruction("load", load.dtype, (), Access(copy, 0, tuple(reads)))
+    return copying, kernel.with_body((*kernel.body[:place], load, *kernel.body[place + 1 :]))

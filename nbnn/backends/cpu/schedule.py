@@ -11,6 +11,7 @@ from nbnn.backends.cpu.chain_assignment import Placer, cycles_of
 from nbnn.backends.cpu.chains import Chain
 from nbnn.backends.cpu.constant_weights import Prologue
 from nbnn.backends.cpu.exactness import Need, needs_of
+from nbnn.backends.cpu.panels import column_factor, paired
 from nbnn.backends.cpu.recomputation import with_recomputing
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.winograd import with_fewer_products
@@ -58,7 +59,10 @@ def _schedule(
             phases += [*placer.phases(), Repeated(loop, turn)]
             placer = Placer(target, serial, prologue)
         elif again or not prologue.takes(step):
-            preparing, working = with_fewer_products(step, target.lanes, needs.get(original), prologue.storages)
+            factor = column_factor(step)
+            *joining, product = paired(step, target.lanes, prologue.runs_of(factor and factor.access.storage))
+            preparing, working = with_fewer_products(product, target.lanes, needs.get(original), prologue.storages)
+            working = [*joining, *working]
             wanted = {storage for kernel in preparing for storage in kernel.read_storages}
             early = [kernel for kernel in again if wanted.intersection(kernel.written_storages)]
             placer.add_all([*early, *preparing])

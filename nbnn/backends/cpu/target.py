@@ -18,6 +18,11 @@ class Target(NamedTuple):
     def is_x86(self) -> bool:
         return self.triple.startswith("x86")
 
+    @property
+    def multiplies_pairs(self) -> bool:
+        """Whether it has the dot product of bfloat16."""
+        return "+avx512bf16" in self.features
+
 
 @cache
 def host() -> Target:

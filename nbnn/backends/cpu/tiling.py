@@ -7,6 +7,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from nbnn.backends.cpu.maths import CYCLES, POLYNOMIALS
+from nbnn.backends.cpu.pairs import unit_of
 from nbnn.backends.cpu.target import Target
 from nbnn.compiler.kernel import Instruction, Kernel
 from nbnn.graph.shapes import ceil_div
@@ -61,7 +62,8 @@ class _Costs:
         total, memory = part
         for each in memory if axis is not None else ():
             assert axis is not None and each.access
-            if each.access.strides[axis] not in (0, 1) or (each.row is not None and axis in self._varying[each.row]):
+            is_indexed = each.row is not None and axis in self._varying[each.row]
+            if is_indexed or each.access.strides[axis] not in (0, unit_of(each)):
                 total += 2.0 * min(self.lanes, self.kernel.extents[axis]) - 0.5
         return total
 
@@ -127,9 +129,10 @@ def transposed_axis(kernel: Kernel, lanes: int) -> int | None:
     load, store = kernel.body
     if load.op != "load" or not (load.access and store.access) or store.access.strides[-1] != 1:
         return None
-    across = load.access.strides.index(1) if 1 in load.access.strides[:-1] else None
+    unit = unit_of(load)
+    across = load.access.strides.index(unit) if unit in load.access.strides[:-1] else None
     enough = across is not None and min(kernel.outer[across], kernel.outer[-1]) > lanes // 4
-    return across if enough and load.access.strides[-1] not in (0, 1) else None
+    return across if enough and load.access.strides[-1] not in (0, unit) else None
 
 
 def _product_tiling(kernel: Kernel, target: Target, axis: int, lanes: int) -> Tiling:

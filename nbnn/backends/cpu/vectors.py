@@ -13,8 +13,10 @@ def _zeros(element: str, lanes: int) -> Value:
     return Value(element, lanes, "zeroinitializer")
 
 
-def load(code: Code, pointer: Value, element: str, lanes: int, active: int) -> Value:
-    """From one pointer, consecutive elements. From a vector of pointers, one element each."""
+def load(code: Code, pointer: Value, element: str, lanes: int, active: int | None) -> Value:
+    """From one pointer, consecutive elements, or without `active` one for all lanes. From many pointers, one each."""
+    if active is None:
+        return code.splat(code.let(element, 0, f"load {element}, {pointer}, align 1"), lanes)
     if active == lanes and not pointer.lanes:
         return code.let(element, lanes, f"load {vector_type(element, lanes)}, {pointer}, align 1")
     rest = _zeros(element, lanes)
@@ -32,10 +34,6 @@ def store(code: Code, pointer: Value, x: Value, active: int) -> None:
 
 def _alignment(element: str) -> Value:
     return literal({"i8": 1, "i16": 2}.get(element, 4), "i32")
-
-
-def broadcast(code: Code, pointer: Value, element: str, lanes: int) -> Value:
-    return code.splat(code.let(element, 0, f"load {element}, {pointer}"), lanes)
 
 
 def transposed(code: Code, rows: Sequence[Value]) -> list[Value]:

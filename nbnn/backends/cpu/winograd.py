@@ -17,7 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nbnn.backends.cpu.exactness import Need
-from nbnn.backends.cpu.panels import packed
+from nbnn.backends.cpu.pairs import is_paired
+from nbnn.backends.cpu.panels import packed, reach_by_stride
 from nbnn.backends.cpu.tiling import best_axis
 from nbnn.compiler.kernel import Access, BodyBuilder, Instruction, Kernel, Storage
 from nbnn.graph.dtype import FLOAT32
@@ -106,7 +107,7 @@ def _rewrites(kernel: Kernel, most_points: int) -> Iterator[_Rewrite]:
 
 def _windows(kernel: Kernel) -> Iterator[tuple[int, int, int]]:
     factors, rank = _factors(kernel), len(kernel.outer)
-    if not factors or kernel.body[kernel.folds[0]].dtype != FLOAT32:
+    if not factors or kernel.body[kernel.folds[0]].dtype != FLOAT32 or is_paired(kernel):
         return
     for signal, access in enumerate(factors):
         other = factors[1 - signal].strides
@@ -229,12 +230,8 @@ def _transform(
     access: Access, step: int, strides: Sequence[int], extents: Sequence[int], matrix: Array, is_map: bool
 ) -> tuple[Kernel, Access]:
     """A kernel that applies a matrix to elements `step` apart, and the access to its result, with the points last."""
-    # Axes with one stride, the places and taps of another window, become one: no element is transformed twice.
-    reach: dict[int, int] = {}
-    for stride, extent in zip(strides, extents, strict=True):
-        if stride and extent > 1:
-            reach[stride] = reach.get(stride, 1) + extent - 1
-    loops = sorted(reach, key=abs, reverse=True)
+    reach = reach_by_stride(strides, extents)
+    loops = list(reach)
     order = [*loops[:is_map], 0, *loops[is_map:]]
     size, *dense = _spaced_strides([reach.get(stride, len(matrix)) for stride in order], order.index(0))
     layout, result, body = dict(zip(order, dense, strict=True)), Storage(size, FLOAT32), BodyBuilder()

@@ -96,6 +96,8 @@ class _Writer:
         if not layer._seed_was_given:
             # Passed as an argument, it would also decide the weights of a nested model.
             self._lines.append(f"{variable}.seed = {layer.seed}")
+        if (precision := getattr(layer, "precision", "float32")) != "float32":
+            self._lines.append(f'{variable}.precision = "{precision}"')
 
     def _chain(self, chain: Chain) -> str:
         entries = [self._layer(layer) for layer in chain.layers]

@@ -80,6 +80,7 @@ class Saver:
             "optimizer_start": recipe.optimizer_start,
             "batch_size": recipe.batch_size,
             "seed": recipe.seed,
+            "precision": recipe.precision,
         }
         rows, arrays = stored_data.write_rows(recipe)
         self._document, self._constants = self._document | rows, self._constants | arrays

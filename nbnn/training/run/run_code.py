@@ -36,6 +36,7 @@ def fit_arguments(recipe: Recipe, name: str) -> dict[str, Any]:
     weighted = recipe.objective.weighted
     held_out = tuple(map(_Variable, ("x_val", "y_val", "sample_weight_val")[: 2 + weighted.validation]))
     is_streamed = not recipe.training.is_replayable
+    is_usual_precision = recipe.precision == getattr(recipe.step.network, "precision", None) == "float32"
     arguments = recipe.step.arguments | {
         "sample_weight": _Variable("sample_weight") if weighted.training and not is_streamed else None,
         "batch_size": recipe.batch_size,
@@ -44,6 +45,7 @@ def fit_arguments(recipe: Recipe, name: str) -> dict[str, Any]:
         "validation_data": (held_out if recipe.validation.is_replayable else _Variable("validation_source"))
         if recipe.has_validation_data
         else None,
+        "precision": None if is_usual_precision else recipe.precision,
         "seed": recipe.seed,
         "name": name,
     }

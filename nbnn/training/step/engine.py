@@ -124,7 +124,9 @@ class Engine:
                 locks.enter_context(compiler_lock)
                 locks.enter_context(STRUCTURE)
                 self._judged_forms.add(form)
-            self._judge = self._judge or Inference(self._recipe.objective.network, self.store)
+            self._judge = self._judge or Inference(
+                self._recipe.objective.network, self.store, precision=self._recipe.precision
+            )
             return self._judge.run_as_stored(function, arrays, size)
 
     def probe(self, scalars: Sequence[Node], timetable: Timetable, step: int) -> Array:

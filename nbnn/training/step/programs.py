@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nbnn.compiler.precision import in_precision
 from nbnn.data.arrays import batch_variables
 from nbnn.data.lazy_rows import row_bytes
 from nbnn.errors import TrainingError
@@ -64,7 +65,7 @@ class StepGraph:
         self._sides = {TRAINING: recipe.training, VALIDATION: recipe.validation}
         self.fed = {training for training, each in self._sides.items() if not each.is_resident}
         """The sides that get their rows in blocks, and not from arrays on the device."""
-        self._step, self._validation = recipe.step, timetable.validation
+        self._step, self._validation, self._precision = recipe.step, timetable.validation, recipe.precision
         network, training, validation = recipe.step.network, timetable.training, timetable.validation
         if not recipe.step.learned:
             raise TrainingError(f'The model "{network.name}" has nothing to train: it is frozen, or has no weights.')
@@ -109,6 +110,9 @@ class StepGraph:
         return batch if examples.is_replayable else Batch(batch.training, len(examples), form)
 
     def program(self, batch: Batch) -> Program:
+        return in_precision(self._assignments(batch), self._precision)
+
+    def _assignments(self, batch: Batch) -> Program:
         traced = self.forward(batch)
         if not batch.training:
             return self._bookkeeping(traced.measures, Counters(1, 0, batch.rows * bool(traced.block), 1))

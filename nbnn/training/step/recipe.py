@@ -42,6 +42,7 @@ class Recipe:
     shuffle: bool = True
     optimizer_start: int = 0
     """The step at which the slots were 0, and from which schedules count: a fork may bring a new optimizer."""
+    precision: str = "float32"
     notes: tuple[str, ...] = ()
     """What the run has to say when it starts."""
 

@@ -41,7 +41,7 @@ _COMMON_KEYS = {*_CLASS_KEYS, "index", "id", "name", "trainable", "kind", "input
 _COMMON_KEYS |= {"extra", "keys", "data_names"}
 _LAYER_KEYS = {*_COMMON_KEYS, *_SETTINGS_KEYS, "traced", "parameters", "awaited", "first_call", "layout", "cut"}
 _LAYER_KEYS |= {"vocabulary_was_learned"}
-_NETWORK_KEYS = {*_COMMON_KEYS, "format", "version", "seed", "seed_was_drawn", "fitted"}
+_NETWORK_KEYS = {*_COMMON_KEYS, "format", "version", "seed", "seed_was_drawn", "precision", "fitted"}
 _NETWORK_KEYS |= {"input_layers", "layers", "outputs", "written_by"}
 _MIX_PADDING = {"mix_padding": True}
 
@@ -226,6 +226,8 @@ class _Reader:
             network = self._graph(entries, inputs, entry.get("outputs"), common, trainable, depth)
         if entry.get("seed_was_drawn"):
             network._seed_was_given = False
+        if "precision" in entry:
+            network.precision = entry["precision"]  # type: ignore[attr-defined]
         if "fitted" in entry:
             fitted = self._codec.decode(checked(entry["fitted"], Mapping, '"fitted"'))
             network._measures = read_measures(fitted)

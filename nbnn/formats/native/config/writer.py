@@ -197,6 +197,8 @@ class _Writer:
         entry["seed"] = network.seed
         if not network._seed_was_given:
             entry["seed_was_drawn"] = True
+        if (precision := getattr(network, "precision", "float32")) != "float32":
+            entry["precision"] = precision
         if fitted := write_measures(network._measures):
             entry["fitted"] = self.codec.encode(fitted)
         if base is Chain:
