@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nbnn
 from nbnn import layers as L
+from nbnn.backends.cpu.target import host
 from nbnn.graph.dtype import BFLOAT16
 
 X = np.random.default_rng(0).standard_normal((96, 32), np.float32)
@@ -85,10 +86,10 @@ def test_files_copies_and_code_keep_a_models_precision(tmp_path):
         assert_array_equal(each.predict(X), model.predict(X))
 
 
-def test_a_run_says_where_it_gains_nothing(on_device):
-    run = network().fit(X, Y, steps=8, precision="bfloat16", **FIT).wait()
+def test_a_run_says_where_it_gains_nothing(device_name):
+    run = network(device_name).fit(X, Y, steps=8, precision="bfloat16", **FIT).wait()
 
-    assert run.progress().log.count("gains no speed") == (not on_device.gains_from_bfloat16)
+    assert run.progress().log.count("gains no speed") == (device_name != "cpu" or not host().multiplies_pairs)
 
 
 @pytest.mark.parametrize("name", ["float16", "mixed_bfloat16", 16, ["bfloat16"]])

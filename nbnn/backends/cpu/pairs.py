@@ -96,7 +96,7 @@ def is_narrowed(each: Instruction) -> bool:
 
 def is_apart(each: Instruction) -> bool:
     """Whether it loads a pair whose halves are no neighbours."""
-    return each.dtype == PAIR and each.number > 1
+    return each.dtype == PAIR and int(each.number) > 1
 
 
 def unit_of(each: Instruction) -> int:
