@@ -104,9 +104,17 @@ def _batch_norm(
         return wirer.operator("batch_norm", x=x, **weights, **states, **settings)
     if training or running_mean is None:
         return None
-    switches = {"center": bias is not None, "scale": weight is not None, "use_global_stats": not in_training}
-    counts = num_batches_tracked is not None
-    layer = L.BatchNormalization(1, 1 - momentum, eps, debias=False, unbiased=True, count_batches=counts, **switches)
+    layer = L.BatchNormalization(
+        1,
+        1 - momentum,
+        eps,
+        center=bias is not None,
+        scale=weight is not None,
+        use_global_stats=not in_training,
+        debias=False,
+        unbiased=True,
+        count_batches=num_batches_tracked is not None,
+    )
     statistics = {"moving_mean": running_mean, "moving_var": running_var, "batches": num_batches_tracked}
     return wirer.layer(layer, x, gamma=weight, beta=bias, **statistics)
 

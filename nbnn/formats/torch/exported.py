@@ -91,9 +91,10 @@ def exported(module: torch.nn.Module, example: Example, free: Collection[Axis]) 
     found: dict[str, Any] = {}
     flat, tensors = _Flat(module, example, found), [x.clone() for x in example.tensors]
     sizes = [{axis: Dim.AUTO for place, axis in free if place == each} for each in range(len(tensors))]
+    # Otherwise each size is taken to be above 1, and a branch on that goes unseen.
+    with_ones = shape_settings.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
     try:
-        # Otherwise each size is taken to be above 1, and a branch on that goes unseen.
-        with quiet(), python_substitutes(module), torch.enable_grad(), shape_settings.patch(backed_size_oblivious=True):
+        with quiet(), python_substitutes(module), torch.enable_grad(), with_ones:
             program = torch.export.export(flat, (tensors,), dynamic_shapes=(sizes,), strict=False)
     except Exception as error:
         mode = " in training" if module.training else ""

@@ -122,7 +122,7 @@ class TorchImport:
         tensors = [x.double() if x.is_floating_point() else x for x in trial.example.tensors]
         with Loan(self._module, torch.float64).in_mode(training=False) as module:
             results = trials.attempted(module, replace(trial.example, tensors=tensors))
-        return results and list(map(as_array, results))
+        return list(map(as_array, results)) if results else None
 
 
 def _as_imported(values: Any, shape: object, random: object) -> Any:

@@ -193,8 +193,8 @@ class Reader:
                 results = rule(*args, **kwargs)
             if any(func is functional for func, *_ in recorder.calls):
                 return None
-            for func, *operands, result in recorder.calls:
-                made = self._called(func, *cells_of(operands), result)
+            for func, positional, named, result in recorder.calls:
+                made = self._called(func, cells_of(positional), cells_of(named), result)
                 pairs = zip(leaves(result), leaves(made), strict=True)
                 cells.update({like: cell for (_, like), (_, cell) in pairs if torch.is_tensor(like)})
             results = cells_of(results)

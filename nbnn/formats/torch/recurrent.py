@@ -63,7 +63,7 @@ def layer_by_layer(
     count = len(weights) // (layers * directions)
     x = x if batch_first else x.transpose(0, 1)
     for layer in range(layers):
-        x, outputs = torch.dropout(x, dropout, training) if layer else x, []
+        x, outputs = torch.dropout(x, dropout, training) if layer else x, list[Tensor]()
         for place in range(layer * directions, (layer + 1) * directions):
             own: list[Any] = list(weights[place * count : (place + 1) * count])
             own = [*own[:2], *(own[2:] if has_biases else [None, None, *own[2:]]), None][:5]

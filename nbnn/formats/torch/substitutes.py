@@ -77,7 +77,7 @@ def _taken_along(input: Tensor, indices: Tensor, dim: int | None = None) -> Tens
 
 
 def _unshuffled(input: Tensor, downscale_factor: int) -> Tensor:
-    blocks = input.unflatten(-1, (-1, downscale_factor)).unflatten(-3, (-1, downscale_factor))
+    blocks = torch.unflatten(torch.unflatten(input, -1, (-1, downscale_factor)), -3, (-1, downscale_factor))
     return blocks.movedim((-3, -1), (-4, -3)).flatten(-5, -3)
 
 
@@ -96,7 +96,8 @@ class Substitutes(TorchFunctionMode):
         return isinstance(x, Tensor) and self._made.get(x) is maker and not x._version
 
     def _refuse_long_formulas(self, y: Tensor) -> None:
-        for formula in {size.node.expr for size in y.shape if isinstance(size, torch.SymInt)} - self._short:
+        sizes: tuple[int | torch.SymInt, ...] = y.shape
+        for formula in {size.node.expr for size in sizes if isinstance(size, torch.SymInt)} - self._short:
             if len(list(sympy.preorder_traversal(formula))) > _LONGEST_FORMULA:
                 raise IntricateSizes
             self._short.add(formula)

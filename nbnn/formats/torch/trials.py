@@ -14,7 +14,7 @@ PINNED_DRAW = 0.5
 _TOLERANCE = 1e-4
 
 
-class _Pinned(TorchDispatchMode):
+class _Pinned(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Nothing is dropped, and every other random number is the same, so that results can be compared."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -1,6 +1,6 @@
 """Operators that make arrays, random ones too."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from nbnn.graph import ops, random
@@ -62,7 +62,7 @@ def _feature_dropout(x: Node, p: float) -> Node:
     return x * _dropout(ops.ones((*x.shape[:2], *[1] * (x.ndim - 2))), p) if p else x
 
 
-RANDOM = {
+RANDOM: dict[str, Callable[..., Any]] = {
     "uniform": _uniform,
     "randint": _randint,
     "normal": _normal,

@@ -1,7 +1,7 @@
 """Normalizations."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -74,14 +74,13 @@ def _weight_norm(v: Node, g: Node, dim: int) -> Any:
     return v * (g / ops.norm(v, 2, [axis for axis in range(v.ndim) if axis != dim], keepdims=True))
 
 
-ENTRIES = {
-    name: Entry(function, "normalization")
-    for name, function in {
-        "batch_norm": _batch_norm,
-        "instance_norm": _instance_norm,
-        "layer_norm": _layer_norm,
-        "rms_norm": _rms_norm,
-        "group_norm": _group_norm,
-        "weight_norm": _weight_norm,
-    }.items()
+_NORMS: dict[str, Callable[..., Any]] = {
+    "batch_norm": _batch_norm,
+    "instance_norm": _instance_norm,
+    "layer_norm": _layer_norm,
+    "rms_norm": _rms_norm,
+    "group_norm": _group_norm,
+    "weight_norm": _weight_norm,
 }
+
+ENTRIES = {name: Entry(function, "normalization") for name, function in _NORMS.items()}
