@@ -87,13 +87,18 @@ class Model(Editable, KerasHabits):
 
     def __init__(
         self,
-        inputs: Tensor | Sequence[Tensor],
+        inputs: Tensor | Sequence[Tensor] | Mapping[str, Tensor],
         outputs: Tensor | Sequence[Tensor],
         seed: int | None = None,
         device: str = "auto",
     ) -> None:
         self.device = device
-        super().__init__(inputs, outputs, seed)
+        super().__init__(list(inputs.values()) if isinstance(inputs, Mapping) else inputs, outputs, seed)
+        if isinstance(inputs, Mapping) and list(inputs) != list(self.input_names):
+            raise ValueError(
+                f"Data is matched to the inputs' names, {list(self.input_names)}, but the keys are {list(inputs)}. "
+                "Give each Input its key as name=."
+            )
 
     @property
     def classes(self) -> Any:

@@ -90,6 +90,11 @@ class Reader(Adaptive):
         """What a run should say about how it reads the data."""
         return []
 
+    @property
+    def reading(self) -> object:
+        """Equal for two layers of one class whose `read` gives the same."""
+        return self.settings
+
     def read(self, given: Any, label: str) -> Array:
         """What its `build` gets for the user's data."""
         raise NotImplementedError

@@ -87,8 +87,9 @@ def intake_of(network: Network) -> Intake:
 
 def _read_alike(takers: Sequence[Layer]) -> bool:
     """As the members of an ensemble may. The host numbers the text once for all of them."""
-    is_settled = all(isinstance(each, Reader) and (each.is_adapted or not each.needs_vocabulary) for each in takers)
-    return len(takers) == 1 or (is_settled and len({(type(each), repr(each.settings)) for each in takers}) == 1)
+    settled = [each for each in takers if isinstance(each, Reader) and (each.is_adapted or not each.needs_vocabulary)]
+    readings = {(type(each), repr(each.reading)) for each in settled}
+    return len(takers) == 1 or (len(settled) == len(takers) and len(readings) == 1)
 
 
 def _needs_exact(layer: Layer | None, part: Part) -> bool:

@@ -35,6 +35,14 @@ def test_predict_takes_any_number_of_rows(device_name, rows):
     assert_close(model.predict(x), by_numpy(model, x))
 
 
+def test_inputs_may_be_a_dict_whose_keys_are_their_names():
+    a, b = nbnn.Input((1,), name="a"), nbnn.Input((1,), name="b")
+
+    assert nbnn.Model({"b": b, "a": a}, a - b).predict({"a": [[5.0]], "b": [[2.0]]}) == 3
+    with pytest.raises(ValueError, match="its key as name="):
+        nbnn.Model({"b": a, "a": b}, a - b)
+
+
 def test_predict_takes_lists_dicts_and_other_types():
     model, (x, _) = classifier(), blobs(4)
 

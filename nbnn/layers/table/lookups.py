@@ -163,6 +163,10 @@ class StringLookup(Lookup, Reader):
         super()._start()
         self._numbered: tuple[Any, dict[Any, int]] = (None, {})
 
+    @property
+    def reading(self) -> object:
+        return self.settings | {"output_mode": self._first_unknown}  # The mode counts only as it moves the numbers.
+
     def read(self, given: Any, label: str) -> Array:
         tokens = self.values_in(given, label)
         self.refuse_unknown(tokens, label)

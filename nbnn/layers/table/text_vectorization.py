@@ -110,6 +110,10 @@ class TextVectorization(StringLookup):
         weights = [math.log(1 + texts / (1 + texts_with[each.encode()])) for each in vocabulary]
         self.set_vocabulary(vocabulary, weights if self.output_mode == "tf_idf" else None)
 
+    @property
+    def reading(self) -> object:
+        return self.settings
+
     def read(self, given: Any, label: str) -> Array:
         """For a bag, the padding is -1."""
         if self._numbered[0] is not self.vocabulary:
