@@ -16,6 +16,7 @@ import numpy as np
 import psutil
 import torch
 import workloads
+from large_models import CLASSES, LARGE
 from meters import peak_bytes, seconds_of
 from report import header, ms, row
 from timing import alternating, seconds_a_step
@@ -29,69 +30,21 @@ sys.path.append(str(Path(__file__).parents[1]))
 from tests.formats.torch.hub import HUB, from_hub
 
 
-class Block(nn.Module):
-    def __init__(self, width: int, heads: int, causal: bool) -> None:
-        super().__init__()
-        self.norm, self.qkv, self.out = nn.LayerNorm(width), nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
-        )
-        self.heads, self.causal = heads, causal
-
-    def forward(self, x):
-        q, k, v = (y.unflatten(2, (self.heads, -1)).transpose(1, 2) for y in self.qkv(self.norm(x)).chunk(3, 2))
-        mixed = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
-        x = x + self.out(mixed.transpose(1, 2).flatten(2))
-        return x + self.mlp(x)
-
-
-class Transformer(nn.Module):
-    def __init__(self, words: int, width: int, heads: int, depth: int, causal: bool) -> None:
-        super().__init__()
-        self.body = nn.Sequential(nn.Embedding(words, width), *(Block(width, heads, causal) for _ in range(depth)))
-        self.head = nn.Linear(width, 10)
-
-    def forward(self, ids):
-        return self.head(self.body(ids).mean(1))
-
-
-class Residual(nn.Module):
-    def __init__(self, channels: int, width: int) -> None:
-        super().__init__()
-        first = nn.Conv2d(channels, width, 3, width // channels, 1), nn.BatchNorm2d(width), nn.ReLU()
-        self.path = nn.Sequential(*first, nn.Conv2d(width, width, 3, 1, 1), nn.BatchNorm2d(width))
-        self.skip = nn.Identity() if channels == width else nn.Conv2d(channels, width, 1, 2)
-
-    def forward(self, x):
-        return (self.skip(x) + self.path(x)).relu()
-
-
-def transformers(shape, words, width, heads, depth, causal):
-    ids, given = np.random.default_rng(0).integers(words, size=shape), nbnn.Input(shape[1:], dtype="int32")
-    ours = nbnn.Model(given, workloads.transformer(L.Embedding(words, width)(given), heads, depth, 10, causal))
-    return Transformer(words, width, heads, depth, causal), ids, ours, ids
-
-
-def resnets():
-    """Ours is channels-last."""
-    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
-    stem = nn.Conv2d(3, 64, 7, 2, 3), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(3, 2, 1)
-    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)
-    x, given = np.random.default_rng(0).normal(size=(16, 3, 128, 128)), nbnn.Input((128, 128, 3))
-    ours = nbnn.Model(given, workloads.resnet(given, 2))
-    return nn.Sequential(*stem, *map(Residual, widths, widths[1:]), *head), x, ours, np.moveaxis(x, 1, -1)
-
-
-TWINS = {
-    "minilm": lambda: transformers((16, 64), 30_522, 384, 12, 6, False),
-    "long-context": lambda: transformers((4, 1024), 256, 128, 4, 2, True),
-    "resnet18": resnets,
-}
+def in_layers(name: str) -> nbnn.Model:
+    """The ResNet is channels-last."""
+    large = LARGE[name]
+    if large.words is None:
+        image = nbnn.Input((*large.shape[2:], large.shape[1]))
+        return nbnn.Model(image, workloads.resnet(image, 2, CLASSES))
+    ids, module = nbnn.Input(large.shape[1:], dtype="int32"), large.module()
+    x, block = L.Embedding(large.words, module.embedding.embedding_dim)(ids), module.blocks[0]
+    return nbnn.Model(ids, workloads.transformer(x, block.heads, len(module.blocks), CLASSES, block.causal))
 
 
 def steps(name: str) -> None:
-    module, x, ours, our_x = TWINS[name]()
-    imported, y = nbnn.from_torch(module, x[:2]), np.arange(len(x)) % 10
+    large, ours = LARGE[name], in_layers(name)
+    x, y = large.data(1)
+    imported, our_x = nbnn.from_torch(large.module(), x[:2]), x if large.words else np.moveaxis(x, 1, -1)
     times = alternating(lambda: seconds_a_step(imported, x, y, len(x)), lambda: seconds_a_step(ours, our_x, y, len(x)))
     row(name, *map(ms, times), f"{times[0] / times[1]:.2f}")
 
@@ -141,5 +94,5 @@ if __name__ == "__main__":
             subprocess.run([sys.executable, __file__, "one-import", each], check=True, stderr=subprocess.DEVNULL)
     else:
         header("workload", "imported, ms", "in nbnn's layers, ms", "ratio")
-        for each in given.names or TWINS:
+        for each in given.names or LARGE:
             steps(each)

@@ -119,9 +119,9 @@ def resnet20(x):
     return dense(residual(L.ReLU()(normalized(x, 16)), (16, 32, 64), 3), 10)
 
 
-def resnet(x, depth):
+def resnet(x, depth, classes=1000):
     x = L.MaxPooling2D(3, 2, padding=1)(L.ReLU()(normalized(x, 64, 7, 2)))
-    return dense(residual(x, (64, 128, 256, 512), depth), 1000)
+    return dense(residual(x, (64, 128, 256, 512), depth), classes)
 
 
 def separable(x, stem=24, blocks=((40, 1), (72, 2), (72, 1), (144, 2)), classes=37):
