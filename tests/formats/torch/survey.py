@@ -1,4 +1,4 @@
-"""Imports 60 architectures that a seed draws from timm and transformers, and prints the table for docs/importing.md.
+"""Imports 60 architectures that a seed draws from timm and transformers, and prints docs/import-survey.md's table.
 
     python -m tests.formats.torch.survey [seed] [name ...]
 
