@@ -214,7 +214,7 @@ def _recipe(path: Path, network: Model, was: _Saved, given: _Given) -> Recipe:
     with _faults_of(path, sparing):
         objective = completed(with_functions_kept(objective), training.arrays, network.class_names, pos_label)
         objective = with_class_weights(objective, was.class_weight, training, {})
-        step = FitStep(objective, Update(optimizers.get(optimizer)))
+        step = FitStep(objective, Update(optimizers.get(optimizer)).on(objective.network))
         return Recipe(step, training, validation, was.batch_size, was.seed, optimizer_start=was.optimizer_start)
 
 

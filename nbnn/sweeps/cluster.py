@@ -33,7 +33,7 @@ class Cluster:
         except Exception as error:
             raise TypeError(
                 f"build and the arguments of fit cannot be sent to the cluster: {error}\n"
-                "Make or load models and layers inside build."
+                "Make what cannot be pickled inside build."
             ) from error
 
     def open(self, report: Report) -> None:

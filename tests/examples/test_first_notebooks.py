@@ -22,7 +22,7 @@ def test_the_quickstart_learns_the_digits_and_keeps_stills(execute, tmp_path):
     assert f"After load:  {accuracy:.1%}" in "".join(each.get("text", "") for each in outputs["save"])
     assert (tmp_path / "digits.params").exists()
     merge, model, run = (outputs[cell][0].data for cell in ("merge", "model", "fit"))
-    assert "(None, 8, 8, 32)" in merge["image/svg+xml"]
+    assert "(batch, 8, 8, 32)" in merge["image/svg+xml"]
     assert "finished" in run["text/plain"]
     for data in (merge, model, run):
         assert {"application/vnd.jupyter.widget-view+json", "image/svg+xml", "image/png"} <= data.keys()

@@ -140,12 +140,12 @@ def test_the_work_of_every_step_is_counted():
     assert costs_of(network)[layer].multiply_adds == 5 * 4 * 6 * (4 + 6)
 
 
-@pytest.mark.parametrize(("levels", "prefix"), [(1, ""), (3, ""), (1, "rnn."), (3, "rnn.")])
-def test_a_state_dict_of_stacked_layers_loads_by_its_order(levels, prefix):
-    x, theirs = normal(2, 5, 6), torch.nn.LSTM(6, 3, levels, batch_first=True, bidirectional=True)
-    stack = [L.Bidirectional(L.LSTM(3, return_sequences=True)) for _ in range(levels)]
+@pytest.mark.parametrize("names", [["rnn"], ["rnn.0", "rnn.1", "rnn.2"]])
+def test_a_state_dict_of_stacked_layers_loads_by_their_numbers(names):
+    x, theirs = normal(2, 5, 6), torch.nn.LSTM(6, 3, len(names), batch_first=True, bidirectional=True)
+    stack = [L.Bidirectional(L.LSTM(3, return_sequences=True), name=name) for name in names]
     model = nbnn.Sequential([nbnn.Input((5, 6)), *stack], device="reference")
 
-    model.set_params(theirs.state_dict(prefix=prefix))
+    model.set_params(theirs.state_dict(prefix="rnn."))
 
     assert_close(model.predict(x), theirs(torch.tensor(x))[0].detach())

@@ -457,7 +457,7 @@ def test_a_method_that_nbnn_would_not_use_is_refused(method, base, arguments):
 
 
 def test_such_a_method_is_refused_on_an_object_too():
-    with pytest.raises(NbnnError, match=r"nbnn\.Module"):
+    with pytest.raises(NbnnError, match=r"fit\(x, y, train_step="):
         model_of().train_step = lambda batch: {}
 
 

@@ -1,5 +1,6 @@
 import os
 import signal
+import threading
 from collections import Counter
 
 import numpy as np
@@ -82,10 +83,17 @@ def test_it_outlives_every_worker_that_had_the_data_and_can_be_stopped(client):
 
 
 def test_what_cannot_travel_raises_at_once(client):
-    base = linear()
+    lock = threading.Lock()
 
-    with pytest.raises(TypeError, match="Make or load models and layers inside build"):
-        nbnn.sweep(lambda: base, RATES, *data(), loss="mse", client=client)
+    with pytest.raises(TypeError, match=r"(?s)cannot be sent to the cluster.*lock.*inside build"):
+        nbnn.sweep(lambda: lock and linear(), RATES, *data(), loss="mse", client=client)
+
+
+def test_a_model_made_outside_build_travels(client):
+    base = linear()
+    here, there = (nbnn.sweep(lambda: base, RATES, *data(), **FIT, client=each).wait() for each in (None, client))
+
+    assert_same_sweep(here, there)
 
 
 def test_closing_the_client_fails_the_sweep(client):

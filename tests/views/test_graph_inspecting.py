@@ -33,9 +33,12 @@ def figures(inspected):
 def activations(browser, name):
     """They arrive later, and the revision says when to ask again."""
     revision = browser.state["status"]["revision"]
-    if "activations" not in figures(inspect(browser, name)):
-        browser.wait_until(lambda: browser.state["status"]["revision"] > revision)
-    return figures(browser.ask("inspect", key=key_of(browser, name), afresh=False))["activations"]
+    found = figures(inspect(browser, name))
+    while "activations" not in found:
+        browser.wait_until(lambda seen=revision: browser.state["status"]["revision"] > seen)
+        revision = browser.state["status"]["revision"]
+        found = figures(browser.ask("inspect", key=key_of(browser, name), afresh=False))
+    return found["activations"]
 
 
 def readout(browser, name):

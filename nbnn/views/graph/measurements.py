@@ -67,6 +67,7 @@ class Measurements:
         self._model, self._sample, self._done = model, sample, done
         self._activations: Errand[dict[str, Array]] | None = None
         self._values: Values = {}
+        self._may_be_stale = False
         self.timing: Errand[Profile] | None = None
 
     @cached_property
@@ -90,7 +91,10 @@ class Measurements:
         """None without a sample. With `afresh`, those of older weights are not good enough."""
         if self._sample is None:
             return None
-        if self._activations is None or (afresh and self._activations.is_done):
+        # The wish outlasts an errand under way, which may have taken older weights.
+        self._may_be_stale |= afresh
+        if self._activations is None or (self._may_be_stale and self._activations.is_done):
+            self._may_be_stale = False
             values = peek_values(self._model.all_parameters())
             # Values are replaced, and never changed in place.
             same = values.keys() == self._values.keys() and all(values[key] is self._values[key] for key in values)

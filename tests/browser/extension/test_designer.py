@@ -28,7 +28,7 @@ def test_the_two_branch_model_is_built_trained_and_made_again_by_run_all(site, p
 
     box(view, "image").click()
     click(view, "Insert after")
-    expect(view.get_by_role("option").first).to_be_visible()
+    expect(view.get_by_role("listbox").get_by_role("option").first).to_be_visible()
     site.picture("palette")
     choose(view, "conv2d(", "conv1")
     box(view, "image").click()
