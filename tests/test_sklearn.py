@@ -82,3 +82,20 @@ def test_mistakes_are_named():
         Classifier(lambda: linear((13,), 4)).fit(X, Y)
     with pytest.raises(TypeError, match='Did you mean "epochs"'):
         Classifier(linear, epoch=3).fit(X, Y)
+
+
+def test_it_trains_with_what_build_has_compiled_and_a_rate_goes_to_that_optimizer():
+    def build():
+        model = nbnn.Sequential([nbnn.Input((1,)), L.Dense(1, kernel_initializer="zeros")], device="reference")
+        model.compile(nbnn.optimizers.SGD(0.5), "mae", metrics=["rmse"])
+        return model
+
+    x, y = np.full((4, 1), 2.0), np.full(4, 10.0)
+
+    compiled, slower = (Regressor(build, steps=1, **each).fit(x, y) for each in ({}, {"learning_rate": 0.25}))
+
+    # The slope of the absolute error is -2 for the weight, and -1 for the bias.
+    assert compiled.predict(x[:1]) == pytest.approx([0.5 * 5])
+    assert slower.predict(x[:1]) == pytest.approx([0.25 * 5])
+    assert list(slower.history_) == ["loss", "rmse"]
+    assert Regressor(build, steps=1, loss="mse").fit(x, y).history_["loss"] == pytest.approx([100])
