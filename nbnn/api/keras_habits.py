@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from nbnn.api.runnable import Runnable
 from nbnn.network.layer import Layer
 from nbnn.network.measures import Measures
-from nbnn.training.optimizers import optimizers
+from nbnn.training.own_step.step import checked_optimizers
 from nbnn.training.run.callbacks import Rule
 from nbnn.trees import leaves
 
@@ -67,15 +67,17 @@ class KerasHabits(Runnable):
                 "sample weights weigh those metrics too."
             )
         refuse_keras_objects({"optimizer": optimizer, "loss": loss, "metrics": metrics})
-        self._compiled = optimizers.get(optimizer), Measures(loss, metrics, loss_weights)
+        checked_optimizers(optimizer)
+        # No copy, since in Keras `exclude_from_weight_decay` may follow `compile`.
+        self._compiled = optimizer, Measures(loss, metrics, loss_weights)
         self._measures = self._compiled[1]
 
     def _with_compiled(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """Those of `fit`. A loss or a step that is given comes without the metrics of `compile`."""
+        """Those of `fit`. A step, or a loss in the place of the compiled one, comes without the compiled metrics."""
         refuse_keras_objects(arguments)
         optimizer, measures = self._compiled
         filled = {"optimizer": optimizer} if arguments["optimizer"] is ADAM else {}
-        if arguments["loss"] is None and arguments["train_step"] is None:
+        if (arguments["loss"] is None or measures.loss is None) and arguments["train_step"] is None:
             filled |= {name: value for name, value in measures._asdict().items() if arguments[name] is None}
         if is_verbose(arguments["verbose"]):
             given = arguments["callbacks"]

@@ -196,7 +196,7 @@ class Model(Editable, KerasHabits):
             measures = Measures(*(old if new is None else new for old, new in zip(last, measures, strict=True)))
         elif loss is None and (y is not None or not inference_trace(self)[0].losses):
             likely = json.dumps(one_or_list(likely_losses(self, y)))
-            raise ValueError(f"This model has not been fitted, so evaluate needs a loss, such as loss={likely}.")
+            raise ValueError(f"evaluate needs a loss, such as loss={likely}: no fit or compile has given one.")
         values = evaluated(predictor.network, predictor.inference, Parts(x, y, sample_weight), measures, size)
         if is_verbose(verbose):
             print(figures(values))

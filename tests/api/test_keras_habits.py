@@ -5,10 +5,11 @@ import pickle
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import nbnn
 from nbnn import layers as L
+from nbnn import ops
 
 X = np.random.default_rng(0).normal(size=(24, 3)).astype(np.float32)
 Y = (X[:, 0] > 0).astype(int)
@@ -49,6 +50,61 @@ def test_compile_gives_the_run_that_fits_own_arguments_give_and_those_come_first
     assert twin.fit(X, Y).optimizer == nbnn.optimizers.SGD(0.1)
     run = twin.fit(X, np.eye(2)[Y], loss="mse", optimizer="adam")
     assert (run.optimizer, list(run.history)) == (nbnn.optimizers.Adam(), ["loss"])
+
+
+def test_weights_may_be_excluded_from_decay_after_compile():
+    model, optimizer = small(), nbnn.optimizers.SGD(0.5, weight_decay=0.5)
+    model.set_weights([np.ones_like(each) for each in model.get_weights()])
+    model.compile(optimizer, "mse")
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+
+    model.fit(X, model.predict(X), steps=1)
+
+    kernel, bias, *_ = model.get_weights()
+    assert_allclose(kernel, 0.75)
+    assert_allclose(bias, 1)
+
+
+def test_metrics_that_are_compiled_without_a_loss_serve_the_loss_of_fit():
+    model = small()
+    model.compile(metrics=["auc"])
+    stopping = nbnn.callbacks.EarlyStopping("auc", patience=2, verbose=1)
+
+    assert list(model.fit(X, Y, loss=LOSS, callbacks=[stopping]).history) == ["loss", "auc"]
+
+
+def test_compile_takes_the_optimizers_of_a_step():
+    model = small()
+    model.compile({"hidden": "sgd"})
+
+    run = model.fit(X, train_step=lambda step, x: step.minimize(step.model(x)[:, 0], step["hidden"]))
+
+    assert run.wait().optimizer == {"hidden": nbnn.optimizers.SGD()}
+
+
+@pytest.mark.parametrize(
+    ("name", "in_keras"),
+    [
+        ("hinge", 1.004832),
+        ("squared_hinge", 1.184757),
+        ("categorical_hinge", 0.8665956),
+        ("kld", 0.9256024),
+        ("poisson", 0.6418683),
+        ("cosine_similarity", -0.6452405),
+        ("log_cosh", 0.08386126),
+        ("mape", 74.8792),
+        ("msle", 0.09033159),
+    ],
+)
+def test_the_line_for_another_loss_of_keras_gives_its_value(name, in_keras):
+    model = nbnn.Sequential([nbnn.Input((3,)), L.Activation("softmax")], device="reference")
+    x, y = np.array([[0.5, -1, 2], [1, 0, 0.25]]), np.array([[0, 0, 1.0], [0, 1, 0]]) + (name == "mape")
+    with pytest.raises(ValueError, match="Write loss=") as caught:
+        model.evaluate(x, y, loss=name)
+
+    loss = eval(str(caught.value).partition("loss=")[2], {"ops": ops})
+
+    assert model.evaluate(x, y, loss=loss)["loss"] == pytest.approx(in_keras, rel=1e-5)
 
 
 def test_scores_stay_a_dict_and_give_values_by_place():

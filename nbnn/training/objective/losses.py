@@ -294,6 +294,23 @@ _IN_KERAS = {
     "mean_absolute_error": "mae",
 }
 SPELLINGS = BY_NAME | {theirs: BY_NAME[ours] for theirs, ours in _IN_KERAS.items()} | {"ctc": CTC(ctc.ctc, name="ctc")}
+_AS_FUNCTIONS = {
+    "hinge": "ops.relu(1 - ops.where(y > 0, p, -p))",
+    "squared_hinge": "ops.relu(1 - ops.where(y > 0, p, -p)) ** 2",
+    "categorical_hinge": "ops.relu(1 + ops.max((1 - y) * p, axis=-1) - ops.sum(y * p, axis=-1))",
+    "kl_divergence": "ops.sum(y * ops.log(ops.maximum(y, 1e-7) / ops.maximum(p, 1e-7)), axis=-1)",
+    "poisson": "p - y * ops.log(p + 1e-7)",
+    "cosine_similarity": "-ops.sum(ops.normalize(y) * ops.normalize(p), axis=-1)",
+    "log_cosh": "p - y + ops.softplus(2 * (y - p)) - 0.6931472",
+    "mean_absolute_percentage_error": "100 * ops.abs(y - p) / ops.maximum(ops.abs(y), 1e-7)",
+    "mean_squared_logarithmic_error": "(ops.log1p(ops.relu(y)) - ops.log1p(ops.relu(p))) ** 2",
+}
+"""Keras's other losses, of the targets y and the predictions p."""
+_SHORT_NAMES = {
+    "kld": "kl_divergence",
+    "mape": "mean_absolute_percentage_error",
+    "msle": "mean_squared_logarithmic_error",
+}
 
 
 def get(loss: Any) -> Loss:
@@ -303,6 +320,8 @@ def get(loss: Any) -> Loss:
     if callable(loss):
         return UserLoss(loss)
     name, bracket, rest = loss.partition("(") if isinstance(loss, str) else ("", "", "")
+    if formula := _AS_FUNCTIONS.get(_SHORT_NAMES.get(name.lower(), name.lower())):
+        raise ValueError(f"nbnn has no name for Keras's {loss!r}. Write loss=lambda y, p: {formula}")
     if (plain := SPELLINGS.get(name.lower())) is None:
         raise ValueError(
             f"There is no loss {loss!r}. Choose from: {', '.join(NAMES)}, ctc; or pass a function of tensors."

@@ -1,7 +1,7 @@
 """What `fit` takes as `callbacks` besides functions, `nbnn.callbacks`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from nbnn.training.run.loggers import MLflow, TensorBoard
@@ -17,6 +17,7 @@ class EarlyStopping:
     """Stops a run once `monitor` has not improved by more than `min_delta` for `patience` epochs.
 
     With `restore_best_weights`, the model gets the weights of the best epoch then, or when the run finishes.
+    It prints nothing, whatever `verbose` is.
     """
 
     monitor: str = "val_loss"
@@ -24,6 +25,7 @@ class EarlyStopping:
     patience: int = 0
     mode: Mode = "auto"
     restore_best_weights: bool = False
+    verbose: int = field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
         checked_number("min_delta", self.min_delta)
