@@ -195,6 +195,7 @@ def _recipe(path: Path, network: Model, was: _Saved, given: _Given) -> Recipe:
     if (function := _argument("train_step", was.train_step, given.train_step)) is not None:
         data = opened_for_step(parts, given.validation_data, RunLength())
         made = own_step(network._as_wired(), function, optimizer, data, was.batch_size)
+        _ = made[0].slots  # Traces the step here, so that its errors do not pass for damage to the file.
         return Recipe(*made, was.batch_size, was.seed, optimizer_start=was.optimizer_start)
     if was.is_first_version:
         with _faults_of(path, sparing):

@@ -8,6 +8,7 @@ import numpy as np
 
 from nbnn.data import frames
 from nbnn.data.arrays import as_given, fitted_shape, without_free_rows
+from nbnn.data.row_stores import is_sparse
 from nbnn.errors import DataError
 from nbnn.graph.gpu_arrays import on_host
 from nbnn.graph.shapes import Shape
@@ -47,6 +48,8 @@ class Signature(NamedTuple):
 
     def framed(self, x: Any) -> Any:
         """A frame for a dict of columns, a record or a list of them, since their names count. Else `x` as it is."""
+        if isinstance(x, Mapping) and is_sparse(x):  # SciPy's DOK format is a dict.
+            return x.tocsr()  # type: ignore[attr-defined]
         if isinstance(x, Mapping) and len(x) > 1 and not any(name in x for name in (*self.inputs, "data")):
             x = frames.opened(x) if frames.lists_columns(x) else x
         if frames.is_record(x):

@@ -18,7 +18,9 @@ def build(width=30):
 
 
 @pytest.mark.parametrize("is_large", [False, True])
-@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array, sparse.lil_matrix])
+@pytest.mark.parametrize(
+    "kind", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array, sparse.lil_matrix, sparse.dok_array]
+)
 def test_a_sparse_matrix_trains_and_predicts_as_its_dense_twin(kind, is_large, monkeypatch):
     dense, model, twin = MATRIX.toarray(), build(), build()
     twin.fit(dense, Y, loss="cross_entropy", epochs=2, validation_split=0.2, seed=0).wait()

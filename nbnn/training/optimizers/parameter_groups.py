@@ -48,7 +48,7 @@ def spared_from_decay(optimizer: Optimizer, network: Network) -> frozenset[Param
 
 
 def _keras_name(owned: Owned) -> str:
-    if owned.layer.family == "embedding":
+    if owned.layer.family == "embedding" or owned.role.startswith("embedding"):
         return "embeddings"
     if "weight_hh" in owned.role:
         return "recurrent_kernel"

@@ -188,3 +188,14 @@ def test_a_wrong_option_is_refused_before_the_run(options, message):
         untouched.fit(X, Y, loss="mse", optimizer=Adam(**options))
 
     assert_same(untouched.get_params(), model().get_params())
+
+
+def test_excluding_embeddings_from_decay_spares_those_of_a_table_encoder():
+    table = [{"town": town} for town in "abac"]
+    net = nbnn.Sequential([L.TableEncoder(table, types={"town": "embedding"}), L.Dense(1)], device="reference")
+    before, optimizer = net.get_params(), SGD(0.5, weight_decay=0.5, no_weight_decay=["bias", "embeddings"])
+
+    after = net.fit(table, net.predict(table), loss="mse", optimizer=optimizer, steps=1).model.get_params()
+
+    assert_allclose(after["table_encoder1_embedding0"], before["table_encoder1_embedding0"], atol=1e-7)
+    assert_allclose(after["dense1_weight"], before["dense1_weight"] * 0.75, atol=1e-7)

@@ -53,6 +53,8 @@ def test_it_rewinds_forks_resumes_and_repeats_to_the_same_bits(tmp_path):
     run.stop()
     with pytest.raises(ValueError, match="Give train_step= again"):
         nbnn.resume(tmp_path / "gan", X)
+    with pytest.raises(nbnn.ShapeError, match=r'^The step calls "generator" on \(16, 4\)'):
+        nbnn.resume(tmp_path / "gan", X, train_step=lambda step, x: step.minimize(step["generator"](x)))
     assert_same_run(nbnn.resume(tmp_path / "gan", X, train_step=gan_step), whole)
 
 
