@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nbnn import layers as L
+from nbnn.formats.importing.source import Stored
 from nbnn.formats.importing.wirer import Rule, Wirer
 from nbnn.formats.torch.state_dict import COUNTER
 from nbnn.layers.aten.elementwise import PLAIN_ACTIVATIONS
@@ -96,7 +97,7 @@ def _batch_norm(
     in_training: Any = (),
     num_batches_tracked: Any = None,
 ) -> Any:
-    if in_training and weight is not None and weight.frozen:
+    if in_training and isinstance(weight, Stored) and weight.frozen:
         # PyTorch's takes the batch's statistics all the same. So only its weights are frozen, as layers of their own.
         weights = {role: each and wirer.tensor(each) for role, each in (("weight", weight), ("bias", bias))}
         states = {"running_mean": running_mean, "running_var": running_var, COUNTER: num_batches_tracked}

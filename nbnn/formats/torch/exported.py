@@ -3,7 +3,7 @@
 import logging
 import random
 import traceback
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from io import StringIO
@@ -64,6 +64,7 @@ class _Flat(torch.nn.Module):
         args, kwargs = self._arguments(tensors)
         before = _host_random_state()
         has_lengths = any(isinstance(size, torch.SymInt) for x in tensors for size in x.shape[1:])
+        buffers = [(part, name, x) for part in self.modules() for name, x in part._buffers.items() if x is not None]
         with Substitutes(watches_sizes=has_lengths) as substitutes:
             outputs = dict(tensors_in(getattr(self, WRAPPED)(*args, **kwargs)))
         if _host_random_state() != before:
@@ -72,7 +73,23 @@ class _Flat(torch.nn.Module):
             )
         hooks = ["register_hook"] * substitutes.has_hooks
         self._report(output_paths=list(outputs), own_gradients=[*_autograd_functions(outputs), *hooks])
-        return tuple(outputs.values())
+        return _with_assignments(outputs.values(), buffers if getattr(self, WRAPPED).training else ())
+
+
+def _with_assignments(
+    outputs: Iterable[torch.Tensor], buffers: Iterable[tuple[torch.nn.Module, str, torch.Tensor]]
+) -> tuple[torch.Tensor, ...]:
+    """Export forgets `self.mean = ...`, so it becomes a change in place. What may view the old value is copied."""
+    assigned = [(part, name, old, part._buffers.get(name)) for part, name, old in buffers]
+    changes = [
+        (part, name, old, new.detach().clone())
+        for part, name, old, new in assigned
+        if new is not None and new is not old and str(new.shape) == str(old.shape)
+    ]
+    results = tuple(y.clone() if changes else y for y in outputs)
+    for part, name, old, new in changes:
+        part._buffers[name] = old.copy_(new)
+    return results
 
 
 def _host_random_state() -> object:
@@ -83,7 +100,8 @@ def _host_random_state() -> object:
 def _autograd_functions(outputs: Mapping[Any, torch.Tensor]) -> set[str]:
     roots = [y.grad_fn for y in outputs.values() if y.grad_fn is not None]
     steps = topological(roots, lambda step: [each for each, _ in step.next_functions if each is not None])
-    return {each._forward_cls.__name__ for each in steps if hasattr(each, "_forward_cls")} - {"GeneratedBackward"}
+    names = {each._forward_cls.__name__ for each in steps if hasattr(each, "_forward_cls")}
+    return {name for name in names if not name.startswith("GeneratedBackward")}  # Those of custom operators.
 
 
 def exported(module: torch.nn.Module, example: Example, free: Collection[Axis]) -> Exported:

@@ -16,7 +16,7 @@ from nbnn.formats.torch.equivalents import RULES
 from nbnn.formats.torch.example import Axis, Example
 from nbnn.formats.torch.exported import Exported, exported
 from nbnn.formats.torch.formulas import Condition, Formula, Symbols, axes_in, holds
-from nbnn.formats.torch.loan import Loan
+from nbnn.formats.torch.loan import Loan, memory_of
 from nbnn.formats.torch.reader import Reader, Reading, as_array
 from nbnn.formats.torch.source_graph import Weights, source_graph
 from nbnn.formats.torch.substitutes import IntricateSizes
@@ -53,12 +53,18 @@ class TorchImport:
             raise TypeError(f"from_torch takes a torch.nn.Module and an example of its input, but got {module!r:.80}.")
         if isinstance(module, torch.jit.ScriptModule):
             raise TypeError("from_torch takes no TorchScript. Pass the module that was scripted, or export it to ONNX.")
+        if any(torch.nn.parameter.is_lazy(x) or x.is_meta for x in (*module.parameters(), *module.buffers())):
+            raise FormatError(
+                f"{type(module).__name__} cannot be imported: some of its weights have no values yet.\n"
+                "Call a lazy module once, and load the weights of one that is on the meta device."
+            )
         self.title, self._module, loan = type(module).__name__, module, Loan(module)
         example = Example.of(module, given)
         with loan.in_mode(training=False):
             weights = Weights(module)
             self.trials = [_first_trial(module, example)]
             groups = trials.free_axes(module, example)
+        self._blamed(_refuse_views, module)
         # With one row, the batch would be taken for an axis that broadcasts.
         traced = example.resized({axis: max(example.size(axis), 2) for axis in groups[0]})
         try:
@@ -74,6 +80,8 @@ class TorchImport:
             raise FormatError(f"{self.title} cannot be imported: it loops over its rows, or makes an int of them.")
         if (0, 0) not in free:
             _log.warning("%s takes only as many rows as its example has, and so does the model.", self.title)
+        with loan.in_mode(training=True):
+            self._blamed(_refuse_unseen, module, traced.resized(dict.fromkeys(set(groups[0]) & free, 2)))
         with loan.in_mode(training=False):
             # After a first call, a module that remembers anything gives another result.
             trials.attempted(module, traced.resized(dict.fromkeys(set(groups[0]) & free, 2)))
@@ -94,6 +102,7 @@ class TorchImport:
             program = exported(module, example, [axis for group in groups for axis in group])
             symbols = Symbols(program.inputs, example.names)
             reading = Reader(program, symbols, example.names, weights.name_of).read()
+        loan.changing.update(reading.changed)
         with loan.in_mode(training) as module:
             if training and program.own_gradients and not trials.gradients_agree(module, program, example):
                 raise FormatError(
@@ -127,6 +136,33 @@ class TorchImport:
 
 def _as_imported(values: Any, shape: object, random: object) -> Any:
     return values
+
+
+def _refuse_unseen(module: torch.nn.Module, example: Example) -> None:
+    """What acts in training only, and is in no graph."""
+    if hooked := [name for name, x in module.named_parameters() if trials.changes_its_gradient(x)]:
+        raise FormatError(
+            f'a hook changes the gradient of "{hooked[0]}".\n'
+            "Remove it, and mask the gradient in forward, as in torch.where(mask, weight, weight.detach())."
+        )
+    if names := trials.remembered(module, example):
+        raise FormatError(
+            f"its results depend on earlier calls in training, which change {', '.join(names)}.\n"
+            "Make that a buffer of one shape."
+        )
+
+
+def _refuse_views(module: torch.nn.Module) -> None:
+    """Such parameters change together, and their copies would not."""
+    firsts: dict[int, tuple[str, object]] = {}
+    for name, x in module.named_parameters():
+        if x.requires_grad and x.numel() and x.data_ptr():
+            other, memory = firsts.setdefault(x.data_ptr(), (name, memory_of(x)))
+            if memory != memory_of(x):
+                raise FormatError(
+                    f'the parameter "{name}" is a view of "{other}".\n'
+                    "Keep one of them, and take the view in forward, as in F.linear(x, weight.T)."
+                )
 
 
 def _first_trial(module: torch.nn.Module, example: Example) -> Trial:

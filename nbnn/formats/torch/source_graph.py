@@ -56,7 +56,7 @@ class Weights:
         for name, array in self._arrays.items():
             is_parameter = isinstance(self._tensors[name], torch.nn.Parameter) and array.dtype == np.float32
             array = array.astype(np.float32) if name.endswith(COUNTER) else array
-            kind: Any = "learned" if is_parameter and name not in spare else "state"
+            kind: Any = "learned" if is_parameter and name not in (*spare, *changed) else "state"
             stored = Stored(name, array.view(Unshared), kind, frozen=name not in learning)
             values["stored", name] = stored if name in self._saved or name in changed else array
         return values
@@ -69,6 +69,7 @@ def source_graph(
     training: Reading,
     conditions: Sequence[Condition],
 ) -> SourceGraph:
+    _refuse_stale_statistics(training)
     _count_in_batch_norms(training)
     if changed := [name for name in (*inference.changed, *training.changed) if weights.is_learned(name)]:
         raise FormatError(f'it changes the parameter "{changed[0]}" in place, which only an optimizer may do here.')
@@ -90,6 +91,17 @@ def source_graph(
         outputs[0] = outputs[0]._replace(value=Ref((STATE_DICT,)))
     values = weights.values(list(training.changed), spare, learning) | inference.constants | training.constants
     return SourceGraph(inputs, values, steps, outputs)
+
+
+def _refuse_stale_statistics(training: Reading) -> None:
+    """A norm changes them in place, and any step but another norm would get them as they were before."""
+    updated = set[Hashable]()
+    for step in training.steps:
+        if step.op in ("batch_norm", "instance_norm"):
+            if step.attributes.get("training") or step.attributes.get("use_input_stats"):
+                updated.update(keys_in([step.attributes["running_mean"], step.attributes["running_var"]]))
+        elif stale := [key[1] for key in step.read if key in updated and isinstance(key, tuple)]:
+            raise FormatError(f'it reads "{stale[0]}" after its norm has changed it. Clone it before that call.')
 
 
 def _count_in_batch_norms(training: Reading) -> None:

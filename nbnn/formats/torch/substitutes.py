@@ -110,6 +110,10 @@ class Substitutes(TorchFunctionMode):
             return layer_by_layer(CELLS[func], args[0], initial, *args[2:])
         if name == "get" and func.__self__ is Tensor.data:  # Export loses track of what `.data` gives.
             return args[0].detach()
+        if name == "set" and func.__self__ is Tensor.data and str(args[0].shape) == str(args[1].shape):
+            if args[1].untyped_storage()._cdata != args[0].untyped_storage()._cdata:
+                args[0].detach().copy_(args[1])
+            return None
         if name in _RESPELT:
             return _RESPELT[name](*args, **kwargs)
         if name[:-2] in ("max_pool", "avg_pool") and (y := _pooled(name, *args, **kwargs)) is not None:
@@ -130,11 +134,21 @@ def _length(x: Any) -> Any:
     return x.shape[0] if isinstance(x, Tensor) and x.ndim else len(x)
 
 
+def _enter_as_no_grad(self: Any) -> None:
+    """Export sees where `no_grad` ends gradients, but not where `inference_mode` does."""
+    self._context = torch.no_grad() if self.mode else torch._C._InferenceMode(False)
+    self._context.__enter__()
+
+
 @contextmanager
 def python_substitutes(module: torch.nn.Module) -> Iterator[None]:
     """Python's `len` would make a plain int of the batch, and a transformer would look at the values of its mask."""
     with ExitStack() as stack:
         stack.enter_context(patch.object(transformer, "_detect_is_causal_mask", lambda mask, hint, size: hint is True))
+        stack.enter_context(patch.object(torch.inference_mode, "__enter__", _enter_as_no_grad))
+        stack.enter_context(
+            patch.object(torch.inference_mode, "__exit__", lambda self, *error: self._context.__exit__(*error))
+        )
         for function in (each for part in module.modules() for each in (part.forward, *vars(part).values())):
             space = (
                 getattr(inspect.unwrap(function), "__globals__", {})

@@ -1,6 +1,7 @@
 """Runs the module itself: for results to compare with, and to see which of its sizes may vary."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -129,14 +130,66 @@ def graph_agrees(module: torch.nn.Module, program: Exported, example: Example) -
         return False
 
 
+@contextmanager
+def _buffers_kept(module: torch.nn.Module) -> Iterator[None]:
+    """So that the next call starts from the same buffers. No state of a graph follows one that changes its shape."""
+    kept = [
+        (part, name, x, x.detach().clone())
+        for part in module.modules()
+        for name, x in part.named_buffers(recurse=False)
+    ]
+    try:
+        yield
+    finally:
+        for part, name, x, values in kept:
+            if getattr(part._buffers.get(name), "shape", None) == values.shape:
+                part._buffers[name], x.data = x, values
+
+
+def _attributes(module: torch.nn.Module) -> dict[str, object]:
+    """The numbers and tensors that are neither parameters nor buffers, in a form that compares by value.
+
+    Of the buffers, it has the shapes.
+    """
+    return {name: x.shape for name, x in module.named_buffers()} | {
+        f"{path}.{name}".lstrip("."): x.detach().double().sum().item() if torch.is_tensor(x) else x
+        for path, part in module.named_modules()
+        for name, x in vars(part).items()
+        if (isinstance(x, int | float) and name != "training") or (torch.is_tensor(x) and not x.is_meta)
+    }
+
+
+def remembered(module: torch.nn.Module, example: Example) -> list[str]:
+    """The attributes that a call in training changes, if later calls in either mode then give other results."""
+
+    def results(training: bool) -> list[torch.Tensor]:
+        torch.default_generator.manual_seed(0)
+        with _buffers_kept(module):
+            return attempted(module.train(training), example) or []
+
+    predicted = results(False)
+    before, first = _attributes(module), results(True)
+    changed = [name for name, x in _attributes(module).items() if x != before.get(name)]
+    return changed if changed and not (_agree(results(True), first) and _agree(results(False), predicted)) else []
+
+
+def changes_its_gradient(x: torch.Tensor) -> bool:
+    """Whether a hook on the parameter does. The graph has no trace of those."""
+    if not (x.requires_grad and x._backward_hooks):
+        return False
+    slope = torch.randn(x.shape)
+    with torch.enable_grad():
+        return not torch.equal(torch.autograd.grad(x.clone(), x, slope.clone())[0], slope)
+
+
 def gradients_agree(module: torch.nn.Module, program: Exported, example: Example) -> bool:
     """Whether the graph has the module's gradients, although it lacks the backward pass of its autograd functions."""
     learned = [x for x in module.parameters() if x.requires_grad]
 
     def gradients(run: Callable[[], Sequence[torch.Tensor]]) -> Sequence[torch.Tensor]:
         torch.default_generator.manual_seed(0)
-        with torch.enable_grad():
-            terms = [(y * torch.randn_like(y)).sum() for y in run() if y.requires_grad]
+        with torch.enable_grad(), _buffers_kept(module):
+            terms = [(y * torch.randn(y.shape)).sum() for y in run() if y.requires_grad]
             return torch.autograd.grad(terms, learned, materialize_grads=True) if terms and learned else []
 
     ours = gradients(lambda: program.run([x.clone() for x in example.tensors]))

@@ -50,6 +50,10 @@ class TorchOperator(TableOperator):
         return self.op in _REARRANGING
 
     @property
+    def _takes_maps(self) -> bool:
+        return super()._takes_maps or self.op.startswith("upsample")
+
+    @property
     def _time_axis(self) -> int | None:
         return 0 if self.attributes.get("is_time_major") else None
 

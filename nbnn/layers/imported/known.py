@@ -18,20 +18,20 @@ from nbnn.graph.movement import Assemble, Reshape, View, reshape, stack
 from nbnn.graph.node import Array, Iota, Node, Scalar, Table, ancestry, constant, full
 from nbnn.graph.reductions import Reduce
 from nbnn.graph.shapes import is_known
-from nbnn.graph.sizes import Number, is_free
+from nbnn.graph.sizes import LARGEST_KNOWN, Number, is_free
 
 LARGEST_INT = 2**31 - 1
 _MOST_ELEMENTS = 4096
 
 
 def as_node(value: Any) -> Node:
-    """The ends of int64 and 2**31, which stand for "no limit", become those of int32."""
+    """The ends of int64, 2**31 and the 2**56 of nbnn's exports stand for "no limit", and become those of int32."""
     if isinstance(value, Node) or is_free(value):
         return constant(value)
     array = np.asarray(value)
     if array.dtype.kind in "iu" and array.itemsize > 2 and array.size:
         beyond = array[(array > LARGEST_INT + 1) | (array < -LARGEST_INT - 1)]
-        if (wrong := beyond[abs(beyond.astype(float)) < 2**62]).size:
+        if (wrong := beyond[(abs(beyond.astype(float)) < 2**62) & (abs(beyond) != LARGEST_KNOWN)]).size:
             raise ShapeError(f"computes with the integer {wrong[0]}, and models compute in 32 bits.")
         array = np.clip(array, -LARGEST_INT - 1, LARGEST_INT).astype(INT32)
     return constant(array).astype(nearest(array.dtype))

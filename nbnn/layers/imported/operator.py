@@ -139,14 +139,20 @@ class TableOperator(ImportedOperator):
                 return node_of([worked_out(each, inputs) for each in formulas], tuple(shape), np.dtype(name))
         return value
 
+    @property
+    def _takes_maps(self) -> bool:
+        return self.family in ("convolution", "pooling")
+
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
         """Never with an order of features, since imported weights follow the order that the graph has."""
 
         def is_channels_first(y: Node) -> bool:
-            if self.family in ("convolution", "pooling"):
+            if self._takes_maps:
                 return self.channels_first and y.ndim > 2
             if isinstance(y.primitive, View) and y.ndim > 1 and y.primitive.walks[1].axis > 1:
-                return False
+                # The last axis of a map moves to the front, as in `permute(0, 3, 1, 2)`.
+                order = [each.axis for each in y.primitive.walks]
+                return self.channels_first and y.ndim > 3 and order == [0, y.ndim - 1, *range(1, y.ndim - 1)]
             return any(x.layout.channels_first and x.ndim == y.ndim for x in inputs)
 
         return [Layout(is_channels_first(y)) for y in outputs]

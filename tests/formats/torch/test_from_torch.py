@@ -312,16 +312,36 @@ def clipping(self, x):
     return x
 
 
+def binarizing(self, x):
+    self.fc.weight.data = self.fc.weight.data.sign()
+    return x
+
+
+def warming_up(self, x):
+    self.steps = getattr(self, "steps", 0) + self.training
+    return x * self.steps
+
+
+def centring(self, x):
+    if self.training:
+        self.centre = x.detach().mean(0)
+    return x - getattr(self, "centre", 0)
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
         (branching, r"branches on data(.|\n)*if x.sum\(\) > 0"),
         (lambda self, x: x + 0.01 * torch.compiler.is_exporting(), r"for inputs of \(2, 3\).*differs"),
         (lambda self, x: x * (1 if torch.compiler.is_exporting() else x.shape[0] - 1), r"inputs of \(3, 3\).*differs"),
-        (remembering, "differs"),
+        (remembering, "earlier calls in training, which change calls"),
+        (lambda self, x: x if self.training else remembering(self, x), "differs"),
         (lambda self, x: x if self.training and random.random() < 0.1 else -x, "in training.*random numbers"),
         (lambda self, x: Reversed.apply(x), "gradient of Reversed"),
         (clipping, 'changes the parameter "fc.weight"'),
+        (binarizing, 'changes the parameter "fc.weight"'),
+        (warming_up, "earlier calls in training, which change steps"),
+        (centring, "earlier calls in training, which change centre"),
     ],
 )
 def test_what_would_be_wrong_is_refused(function, message):
@@ -334,10 +354,88 @@ def test_what_would_be_wrong_is_refused(function, message):
     torch.testing.assert_close(module.state_dict(), before, atol=0, rtol=0)
 
 
+def test_a_tensor_that_training_changes_must_be_a_buffer_and_is_left_as_it_was():
+    module = linear(lambda self, x: x + self.total.add_(self.training), total=torch.zeros(1))
+
+    with pytest.raises(nbnn.FormatError, match="which change total"):
+        nbnn.from_torch(module, normal(2, 3))
+
+    assert module.total == 0
+
+
+def test_a_hook_on_a_parameter_is_refused_only_if_it_changes_the_gradient():
+    module = nn.Linear(3, 2)
+    module.bias.register_hook(lambda _: None)
+    nbnn.from_torch(module, normal(2, 3), device="reference")
+    module.weight.register_hook(torch.tril)
+
+    with pytest.raises(nbnn.FormatError, match='a hook changes the gradient of "weight"'):
+        nbnn.from_torch(module, normal(2, 3))
+
+
+def test_a_parameter_that_is_a_view_of_another_is_refused():
+    module = nn.Sequential(nn.Linear(3, 2), nn.Linear(2, 3))
+    module[1].weight = nn.Parameter(module[0].weight.T)
+
+    with pytest.raises(nbnn.FormatError, match=r'"1.weight" is a view of "0.weight"'):
+        nbnn.from_torch(module, normal(2, 3))
+
+
+def test_statistics_that_are_read_after_their_norm_are_refused():
+    module = Wired(lambda self, x: self.norm(x) + self.norm.running_mean, norm=nn.BatchNorm1d(3))
+
+    with pytest.raises(nbnn.FormatError, match=r'reads "norm.running_mean" after'):
+        nbnn.from_torch(module, normal(2, 3))
+
+
+def test_a_frozen_teacher_follows_its_student_as_in_pytorch():
+    def forward(self, x):
+        if self.training:
+            self.teacher.weight.data.lerp_(self.student.weight.data, 0.5)
+        return self.student(x) - 2 * self.teacher(x)
+
+    module = Wired(forward, student=nn.Linear(3, 2), teacher=nn.Linear(3, 2).requires_grad_(False))
+    x, y, optimizer = normal(4, 3), normal(4, 2), torch.optim.SGD(module.parameters(), 0.1)
+    model = nbnn.from_torch(module, x)
+
+    model.fit(x, y, loss="mse", optimizer=nbnn.optimizers.SGD(0.1), epochs=3)
+
+    for _ in range(3):
+        optimizer.zero_grad()
+        F.mse_loss(module(x), y).backward()
+        optimizer.step()
+    torch.testing.assert_close(model.state_dict(), dict(module.state_dict()))
+
+
+@pytest.mark.parametrize(
+    "as_map",
+    [
+        lambda scores: scores.permute(0, 3, 1, 2),
+        lambda scores: F.interpolate(scores.flatten(1, 2).mT.unflatten(2, (3, 3)), scale_factor=1.0),
+    ],
+)
+def test_a_map_of_scores_has_its_classes_first_after_a_linear_head(as_map):
+    module = Wired(lambda self, x: as_map(self.fc(x.permute(0, 2, 3, 1))), fc=nn.Linear(2, 3))
+    x, labels = normal(4, 2, 3, 3), ids(4, 3, 3, limit=3)
+
+    scores = nbnn.from_torch(module, x).evaluate(x, labels, loss="cross_entropy")
+
+    assert scores["loss"] == pytest.approx(F.cross_entropy(module(x), labels).item(), rel=1e-5)
+
+
+def test_an_export_whose_slices_end_at_free_sizes_opens_again(tmp_path):
+    module, x = nn.Unfold(2, stride=3), normal(3, 2, 11, 10)
+    nbnn.from_torch(module, normal(2, 2, 9, 8)).export_onnx(tmp_path / "patches.onnx")
+
+    assert_allclose(nbnn.load(tmp_path / "patches.onnx").predict(x), module(x))
+
+
 @pytest.mark.parametrize(
     ("module", "example", "error", "message"),
     [
         ({}, normal(2, 3), TypeError, "torch.nn.Module"),
+        (nn.LazyLinear(2), normal(2, 3), nbnn.FormatError, "no values yet"),
+        (nn.Linear(3, 2, device="meta"), normal(2, 3), nbnn.FormatError, "no values yet"),
         (nn.Linear(3, 2), (2, 3), nbnn.DataError, "needs an example"),
         (nn.Linear(3, 2), normal(2, 4), nbnn.DataError, "Linear fails on the example"),
         (nn.Embedding(3, 2), {"input": [[1], [1, 2]]}, nbnn.DataError, "padding=True"),

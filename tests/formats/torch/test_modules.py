@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from tests.formats.torch.comparing import Wired, assert_imports, ids, normal
 
@@ -169,6 +170,55 @@ def moving_average():
     return Wired(forward, fc=nn.Linear(3, 2), **buffers), normal(2, 3), normal(5, 3)
 
 
+def assigned_buffers():
+    def forward(self, x):
+        y = self.fc(x) * self.newer.clone()
+        if self.training:
+            self.older, self.newer = self.newer, y.detach().mean(0)
+            self.mean.data = 0.9 * self.mean + 0.1 * y.detach().mean(0)
+        return y - self.mean + self.older
+
+    buffers = {name: nn.Buffer(normal(2, seed=seed)) for seed, name in enumerate(("older", "newer", "mean"))}
+    return Wired(forward, fc=nn.Linear(3, 2), **buffers), normal(2, 3), normal(5, 3)
+
+
+def rounded_through_data():
+    def forward(self, x):
+        y = self.first(x)
+        if self.training:
+            y.data = y.data.sign()
+        return self.second(y)
+
+    return Wired(forward, first=nn.Linear(3, 4), second=nn.Linear(4, 2)), normal(2, 3), normal(5, 3)
+
+
+def backbone_in_inference_mode():
+    backbone = Wired(torch.inference_mode()(lambda self, x: self.fc(x).relu_()), fc=nn.Linear(3, 4))
+    module = Wired(lambda self, x: self.head(self.backbone(x).clone()), backbone=backbone, head=nn.Linear(4, 2))
+    return module, normal(2, 3), normal(5, 3)
+
+
+def checkpointed():
+    def forward(self, x):
+        return checkpoint(self.second, self.first(x), use_reentrant=self.training)
+
+    return Wired(forward, first=nn.Linear(3, 4), second=nn.Linear(4, 2)), normal(2, 3), normal(5, 3)
+
+
+def computed_first_state():
+    def forward(self, x):
+        return self.gru(x, self.fc(x[:, 0]).expand(2, -1, -1))[0]
+
+    gru = nn.GRU(3, 2, bidirectional=True, batch_first=True)
+    return Wired(forward, fc=nn.Linear(3, 2), gru=gru), normal(4, 5, 3), normal(3, 6, 3)
+
+
+def norm_with_a_computed_scale():
+    module = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4))
+    nn.utils.parametrize.register_parametrization(module[1], "weight", nn.Softplus())
+    return module, normal(2, 3), normal(5, 3)
+
+
 def partly_frozen():
     module = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 4), nn.LayerNorm(4))
     for parameter in (*module[:2].parameters(), module[2].weight):
@@ -205,6 +255,12 @@ CASES = [
     siamese,
     reparametrized,
     moving_average,
+    assigned_buffers,
+    rounded_through_data,
+    backbone_in_inference_mode,
+    checkpointed,
+    computed_first_state,
+    norm_with_a_computed_scale,
     partly_frozen,
     recommender,
     other_path_in_training,
