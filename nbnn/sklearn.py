@@ -99,10 +99,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 "Make the model inside build. For a pretrained one, return model.clone()."
             )
         _TRAINED.add(model)
-        # Settings such as the rate are about the optimizer that `build` has compiled.
-        optimizer, measures = model._compiled
-        (arguments,) = routed(self.build, [asked | settings], of_data | {"optimizer": optimizer})
-        of_fit = arguments.of_fit()
+        of_fit, measures = arguments.of_fit(model), model._compiled[1]
         if measures.loss is not None and "loss" not in of_fit:
             of_fit = measures._asdict() | of_fit
         if self.random_state is not None:

@@ -367,7 +367,7 @@ class Model(Editable, KerasHabits):
         self.save(file := BytesIO())
         usual = vars(Sequential())
         added = {name: each for name, each in own_attributes(self).items() if name not in usual}
-        return _unpickled, (file.getvalue(), type(self)), added | {"_device": self._device}
+        return _unpickled, (file.getvalue(), type(self)), added | {"_device": self._device, "_compiled": self._compiled}
 
     def summary(self) -> None:
         """Print its layers, with their shapes and parameter counts."""

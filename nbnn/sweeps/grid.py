@@ -85,10 +85,13 @@ class Arguments(NamedTuple):
     fit: Settings
     optimizer: Settings
 
-    def of_fit(self) -> Settings:
+    def of_fit(self, model: Model) -> Settings:
         if not self.optimizer:
             return dict(self.fit)
-        return self.fit | {"optimizer": _optimizer_in(self.fit)._with(**self.optimizer)}
+        optimizer = optimizers.get(self.fit.get("optimizer", model._compiled[0]))
+        if unknown := self.optimizer.keys() - {each.name for each in fields(optimizer)}:
+            raise TypeError(f'The model was compiled with {type(optimizer).__name__}, which has no "{min(unknown)}".')
+        return self.fit | {"optimizer": optimizer._with(**self.optimizer)}
 
 
 def routed(build: Callable[..., Any], trials: Sequence[Settings], common: Settings) -> list[Arguments]:
@@ -123,18 +126,24 @@ def routed(build: Callable[..., Any], trials: Sequence[Settings], common: Settin
     return [route(settings) for settings in trials]
 
 
+def require_one_loss(trials: Sequence[Settings]) -> None:
+    for key in ("loss", "loss_weights"):
+        if any(each.get(key) != trials[0].get(key) for each in trials):
+            raise ValueError(
+                f'The trials differ in "{key}", so their losses cannot be compared.\n'
+                'Rank them by a metric, such as metrics=["mae"], monitor="val_mae".'
+            )
+
+
 def _keywords(signature: inspect.Signature) -> list[str]:
     parameters = signature.parameters.values()
     return [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
 
 
-def _optimizer_in(arguments: Settings) -> optimizers.Optimizer:
-    return optimizers.get(arguments.get("optimizer", "adam"))
-
-
 def _optimizer_settings(arguments: Settings) -> list[str]:
     """Of several optimizers, none is the one that a setting would go to."""
-    return [] if isinstance(arguments.get("optimizer"), dict) else [x.name for x in fields(_optimizer_in(arguments))]
+    optimizer = arguments.get("optimizer", "adam")
+    return [] if isinstance(optimizer, dict) else [each.name for each in fields(optimizers.get(optimizer))]
 
 
 def _unknown(key: Any, of_build: list[str], of_fit: list[str], of_optimizer: list[str]) -> str:

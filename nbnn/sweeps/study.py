@@ -18,7 +18,7 @@ from nbnn.graph.node import Array
 from nbnn.network.parameter import settle
 from nbnn.process.locks import new_lock
 from nbnn.runtime.store import present_values
-from nbnn.sweeps.grid import Arguments
+from nbnn.sweeps.grid import Arguments, Settings, require_one_loss
 from nbnn.training.run.prepared_run import PreparedRun
 from nbnn.training.step.recipe import Recipe
 
@@ -44,6 +44,8 @@ class Study:
     """For `fit`, and for the models that `build` gives none."""
     snapshot: Snapshot | None = None
     """Of the arguments, in the process that took it."""
+    ranking_loss: Settings | None = None
+    """What the first trial was compiled with, if trials are ranked by their loss."""
     _arrays: dict[tuple[bool, int], Array] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -51,14 +53,16 @@ class Study:
 
     def prepare(self, number: int) -> Prepared:
         """Build the trial's model, and check the arguments of its `fit`."""
-        arguments = self.trials[number].of_fit()
         with _preparing:
             if self.snapshot is not None:
                 self.snapshot.require_unchanged()
             model = self._model(number)
+            arguments = self.trials[number].of_fit(model)
             self._refuse_sources(Signature.of(model), arguments.get("validation_data"))
             own = {"x": self.x, "y": self.y, "seed": self.seed, "name": f"{self.name}, trial {number}"}
-            run = prepare(model, (Model.fit.__kwdefaults__ or {}) | own | arguments)
+            run = prepare(model, model._with_compiled((Model.fit.__kwdefaults__ or {}) | own | arguments))
+            if self.ranking_loss is not None and "loss" not in arguments:
+                require_one_loss([self.ranking_loss, model._compiled[1]._asdict()])
             model.initialize()
             self._share_arrays(run.recipe)
         # Now, since a later rung starts from other weights.

@@ -10,7 +10,7 @@ from nbnn import display
 from nbnn.api.model import Model
 from nbnn.backends.selection import cpu_if_quicker
 from nbnn.data.snapshots import Snapshot
-from nbnn.sweeps.grid import routed, settings_in
+from nbnn.sweeps.grid import require_one_loss, routed, settings_in
 from nbnn.sweeps.halving import Halving, shares_for
 from nbnn.sweeps.pools import Pool, Threads
 from nbnn.sweeps.study import Prepared, Study
@@ -71,7 +71,8 @@ def sweep(
     best = BestEpoch(first.run.past.record, 0, monitor, mode)
     measure = best.monitor
     if monitor is None:
-        _require_one_loss(study, measure)
+        require_one_loss([each.fit for each in trials])
+        study.ranking_loss = first.model._compiled[1]._asdict()
 
     lengths = [first.run.past.record.timetable.epochs, *(each.fit.get("epochs") for each in trials)]
     shares = shares_for(len(trials), max(each for each in lengths if isinstance(each, int))) if drop else [1.0]
@@ -94,16 +95,6 @@ def _first_sound_trial(study: Study) -> Prepared:
         except Exception as error:
             errors = errors or [error]
     raise errors[0]
-
-
-def _require_one_loss(study: Study, measure: str) -> None:
-    for key in ("loss", "loss_weights"):
-        values = [each.fit.get(key) for each in study.trials]
-        if any(value != values[0] for value in values):
-            raise ValueError(
-                f'The trials differ in "{key}", so their {measure} cannot be compared.\n'
-                'Rank them by a metric, such as metrics=["mae"], monitor="val_mae".'
-            )
 
 
 def _pool(study: Study, workers: int | None, client: Any, first: Prepared) -> Pool:

@@ -104,3 +104,13 @@ def test_a_regression_has_no_probabilities():
 
 def test_the_version_is_that_of_the_package():
     assert nbnn.__version__ == version("nbnn")
+
+
+@pytest.mark.parametrize("copied", [lambda model: pickle.loads(pickle.dumps(model)), lambda model: model.clone()])
+def test_a_copy_trains_with_what_was_compiled(copied):
+    model = nbnn.Sequential([nbnn.Input((1,)), L.Dense(1, use_bias=False, kernel_initializer="zeros")])
+    model.compile(nbnn.optimizers.SGD(0.25), "mse")
+
+    (twin := copied(model)).fit(np.ones((4, 1)), np.full((4, 1), 3.0), steps=1).wait()
+
+    assert twin.get_weights()[0].item() == 0.25 * 2 * 3

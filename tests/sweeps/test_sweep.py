@@ -323,3 +323,23 @@ def test_a_model_whose_own_fit_would_be_passed_over_is_refused():
 
     with pytest.raises(TypeError, match="Halved overrides fit"):
         nbnn.sweep(lambda: Halved([nbnn.Input(x.shape[1:]), L.Dense(1)]), RATES, x, y, **FIT)
+
+
+def compiled(loss="mae"):
+    model = linear(seed=0)
+    model.compile("sgd", loss)
+    return model
+
+
+def test_trials_train_with_what_build_has_compiled():
+    ours = nbnn.sweep(compiled, RATES, *data(), epochs=2)
+    spelled_out = nbnn.sweep(lambda: linear(seed=0), RATES, *data(), epochs=2, optimizer="sgd", loss="mae")
+
+    assert_same_sweep(ours.wait(), spelled_out.wait())
+
+
+def test_a_trial_compiled_with_another_loss_is_not_ranked():
+    first, second = nbnn.sweep(compiled, {"loss": ["mae", "mse"]}, *data(), epochs=2).wait().trials
+
+    assert (first.state, second.state) == ("finished", "failed")
+    assert 'differ in "loss"' in str(second.error)
