@@ -44,13 +44,18 @@ def built(makers, names):
         yield getattr(case[0], "name", name), "timm" if makers[name].func is from_timm else "transformers", *case
 
 
+def with_more_rows(x):
+    """Pictures differ, since batch norm over two values magnifies rounding until nothing can be compared."""
+    return torch.cat([x.roll(shift, -1) if x.is_floating_point() else x for shift in range(3)])
+
+
 def tried(module, example, other):
     """The verdict, and the cells of the table."""
     try:
         model = nbnn.from_torch(shaken(module), example)
     except nbnn.FormatError as error:
         return "refused", ["", "", "", " ".join(str(error).split())[:400]]
-    more_rows, notes = tree_map(lambda x: torch.cat([x, x.flip(0)[:1]]), example), []
+    more_rows, notes = tree_map(with_more_rows, example), []
     other = other if None in model.inputs[0].shape[1:] else more_rows
     try:
         outputs = max(prediction_errors(model, module, other))

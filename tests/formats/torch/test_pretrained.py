@@ -15,10 +15,10 @@ from tests.formats.torch.hub import HUB, from_hub, need_the_hub
 STEPS = 10
 
 
-def assert_like_pytorch(module, example, other):
+def assert_like_pytorch(module, example, other, in_float64=False):
     model = nbnn.from_torch(module, example)
     outputs = max(error for each in (example, other) for error in prediction_errors(model, module, each))
-    gradients = max(training_errors(model, module, other).values())
+    gradients = max(training_errors(model, module, other, in_float64).values())
     losses, weights = step_errors(model, module, other)
     print(f"outputs {outputs:.0e}, gradients {gradients:.0e}, losses {losses:.0e}, weights {weights:.0e}")
     assert max(outputs, gradients, losses, weights) < 1e-4
@@ -55,4 +55,5 @@ def test_a_small_transformer(kind):
 @pytest.mark.parametrize("name", HUB if os.environ.get("NBNN_HUB") else ["all-MiniLM-L6-v2"])
 def test_a_module_from_the_hub(name):
     need_the_hub()
-    assert_like_pytorch(*from_hub(name))
+    # Rounding flips some of its ReLUs, so PyTorch's own gradients differ by 7e-3 between float32 and float64.
+    assert_like_pytorch(*from_hub(name), in_float64=name == "resnet18")
