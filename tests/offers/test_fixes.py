@@ -34,6 +34,12 @@ MISTAKES = {
         "both = Net(nbnn.Input((4,)))",
     ),
     "in a loop": ("", "both = image\nfor _ in range(3):\n    both = L.Conv2D(2, 4)(both)"),
+    "skips in a loop": (
+        "def unet(x):\n    skips = []\n    for _ in range(3):\n"
+        "        skips.append(x)\n        x = L.MaxPooling2D(2)(x)\n    for _ in range(3):\n"
+        "        x = L.Merge(mode='concat')([L.UpSampling2D(2)(x), skips.pop()])\n    return x",
+        "both = unet(nbnn.Input((9, 9, 1)))",
+    ),
     "sequential": ("", "both = nbnn.Sequential([\n    image,\n    L.Conv2D(2, 5),\n    L.Conv2D(2, 5),\n])"),
     "sequential without channels": ("", "both = nbnn.Sequential([nbnn.Input((8, 8)), L.Conv2D(2, 3)])"),
     "added": ("both = nbnn.Sequential([nbnn.Input((8, 8))])", "both.add(L.Conv2D(2, 3))"),
@@ -84,6 +90,17 @@ def test_a_fix_in_a_function_mends_the_function(notebook):
     assert fix["description"] == "Give conv1 filters=32, in every call of block"
     assert fix["code"] == BLOCK.replace("(16,", "(32,") + "\nboth = block(image, 32)"
     assert notebook["again"].shape == (None, 8, 8, 32)
+
+
+def test_a_projection_in_a_block_acts_only_in_the_calls_that_need_one(notebook):
+    block = "def block(x, filters, step):\n    return x + L.Conv2D(filters, 3, strides=step, padding='same')(x)"
+    calls = "both = block(block(block(image, 1, 1), 4, 2), 8, 2)"
+
+    notebook.run(fixes_after(notebook, block, calls)[0]["code"])
+
+    assert notebook["both"].shape == (None, 2, 2, 8)
+    projections = (1 + 1) * 4 + (4 + 1) * 8
+    assert nbnn.Model(notebook["image"], notebook["both"]).count_params() == 10 + 40 + 37 * 8 + projections
 
 
 def test_the_fix_of_an_edit_changes_that_layer(notebook):

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from types import TracebackType
@@ -21,6 +22,7 @@ from nbnn.offers.source import Replacement, Site, edited, origin_of, replacing, 
 from nbnn.views.graph.messages import Remedy
 
 _LOOPS = (ast.For, ast.While)
+_REPEATERS = (*_LOOPS, ast.ListComp, ast.GeneratorExp)
 
 
 def remedies_of(error: ShapeError) -> list[Remedy]:
@@ -59,6 +61,12 @@ class _Rewrite:
             self._statements[:0] = [Site(first.cell, each) for each in body[: body.index(self._statements[0].node)]]
         if (definition := Site(failed.cell, _top_statement(failed.node))) not in self._statements:
             self._statements.insert(0, definition)
+        # Where two shapes have to agree, and the line joins other tensors too, which may agree already.
+        is_pair = len(error.shapes) == 2 and len(set(map(len, error.shapes))) == 1 and not self._in_chain
+        is_adapted = is_pair and len(fix.adapters) == 1 and not fix.changes
+        is_in_loop = any(isinstance(each, _LOOPS) for each in _upwards(failed.node))
+        is_repeated = (is_in_loop or any(map(_may_repeat, filter(None, sites[:-1])))) and _takes_lines(failed.node)
+        self._tested_axes = [axis % len(error.shapes[0]) for axis in error.axes] if is_adapted and is_repeated else []
         self._first_lines: list[str] = []
         self._edits: dict[ASTText, list[Replacement]] = {each.cell: [] for each in self._statements}
 
@@ -74,6 +82,7 @@ class _Rewrite:
             pieces.append(text + "\n" * hasattr(node, "name"))
         function = next((each.name for each in _upwards(self._failed.node) if isinstance(each, ast.FunctionDef)), None)
         scope = f", in every call of {function}" if function and any(self._edits.values()) else ""
+        scope = ", wherever the shapes at this line differ" if self._tested_axes else scope
         return Remedy(description=self._fix.description + scope, code="\n".join([*self._first_lines, *pieces]))
 
     def _change_settings(self) -> None:
@@ -128,6 +137,9 @@ class _Rewrite:
 
     def _add_adapters(self) -> None:
         adapters, call, (cell, node) = self._fix.adapters, self._fix.call, self._failed
+        if self._tested_axes:
+            self._adapt_where_needed()
+            return
         if adapters and not self._in_chain:
             for x, argument in zip(call.inputs, self._arguments(), strict=True):
                 if x in adapters:
@@ -144,6 +156,31 @@ class _Rewrite:
                 self._edits[cell].append(Replacement(start, start, f"{self._made(adapter)},{gap}"))
             else:
                 raise Unspellable
+
+    def _adapt_where_needed(self) -> None:
+        ((x, adapter),) = self._fix.adapters.items()
+        inputs, arguments = self._fix.call.inputs, self._arguments()
+        names = [self._as_variable(node, stem) for node, stem in zip(arguments, ("first", "second"), strict=True)]
+        place = next(place for place, each in enumerate(inputs) if each is x)
+        own, other = names[place], names[1 - place]
+        low, high = min(self._tested_axes), max(self._tested_axes)
+        axes = f"{low}" if low == high else f"{low}:{high + 1}"
+        # A projection takes its width from the other tensor, which has another in the next pass.
+        width = rf"\b(Conv\dD|Dense)\({inputs[1 - place].shape[-1]}\b"
+        made = re.sub(width, rf"\1({other}.shape[-1]", self._made(adapter))
+        adapted = f"{made}({own}) if {own}.shape[{axes}] != {other}.shape[{axes}] else {own}"
+        # The user's own variable may be needed as it is further on.
+        fitted = unused_name("fitted", self._locals)
+        self._insert_line(f"{fitted} = {adapted}")
+        for node, name in zip(arguments, [fitted if each == own else each for each in names], strict=True):
+            self._replace(node, name)
+
+    def _as_variable(self, node: ast.expr, stem: str) -> str:
+        if isinstance(node, ast.Name):
+            return node.id
+        name = unused_name(stem, self._locals)
+        self._insert_line(f"{name} = {self._text(node)}")
+        return name
 
     def _arguments(self) -> list[ast.expr]:
         """The expression of each input of the call that failed."""
@@ -166,10 +203,10 @@ class _Rewrite:
         self._edits[self._failed.cell].append(replacing(self._failed.cell, node, text))
 
     def _insert_line(self, line: str) -> None:
-        """Before the statement that failed. A lambda or a comprehension has variables that no statement can reach."""
+        """Before the statement that failed."""
         cell, above = self._failed.cell, list(_upwards(self._failed.node))
         place = next(place for place, each in enumerate(above) if isinstance(each, ast.stmt))
-        if any(isinstance(each, ast.Lambda) or hasattr(each, "generators") for each in above[:place]):
+        if not _takes_lines(self._failed.node):
             raise Unspellable
         start = span_of(cell, above[place])[0]
         indent = "" if above[place] is above[-2] else _line_before(cell, start)
@@ -184,6 +221,19 @@ def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
 
 def _is_nbnns(entry: TracebackType) -> bool:
     return str(entry.tb_frame.f_globals.get("__name__")).startswith("nbnn.")
+
+
+def _may_repeat(site: Site) -> bool:
+    """Whether it stands in a loop, or calls a function that its cell calls elsewhere too."""
+    *inner, cell = _upwards(site.node)
+    name = getattr(getattr(site.node, "func", None), "id", None)
+    calls = [each for each in ast.walk(cell) if isinstance(each, ast.Call) and getattr(each.func, "id", "") == name]
+    return len(calls) > 1 or any(isinstance(each, _REPEATERS) for each in inner)
+
+
+def _takes_lines(node: ast.AST) -> bool:
+    """A lambda or a comprehension has variables that no statement can reach."""
+    return not any(isinstance(each, ast.Lambda) or hasattr(each, "generators") for each in _upwards(node))
 
 
 def _upwards(node: Any) -> Iterator[Any]:
