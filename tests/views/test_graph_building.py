@@ -29,6 +29,12 @@ def palette(browser, action, name, other=None):
     return {each["text"]: each["fits"] for each in browser.ask("palette", action=action, **keys)["choices"]}
 
 
+def script_of(*browsers):
+    """As the notebook has it: one cell for each id, in the order of the edits."""
+    cells = {each["id"]: each["code"] for browser in browsers for each in browser.state["status"]["scripts"]}
+    return "\n".join(filter(None, map(cells.get, sorted(cells))))
+
+
 def two_branches(browser):
     build(browser, "insert", "image", 'Conv2D(16, 3, padding="same", activation="relu")')
     build(browser, "branch", "image", 'Conv2D(16, 5, padding="same", activation="relu")')
@@ -47,7 +53,7 @@ def test_a_lone_input_becomes_the_quickstarts_model_and_its_code_makes_the_same(
     build(browser, "duplicate", "pool1")
     browser.ask("undo")
 
-    script = browser.state["status"]["script"]
+    script = script_of(browser)
     built = notebook[name := script.partition(" ")[0]]
     assert built.count_params() == (9 + 1) * 16 + (25 + 1) * 8 + (4 * 4 * 24 + 1) * 10
     notebook.run(f"{START}\n{script}")
@@ -55,6 +61,25 @@ def test_a_lone_input_becomes_the_quickstarts_model_and_its_code_makes_the_same(
     assert notebook[name].to_config() == built.to_config()
     np.testing.assert_array_equal(notebook[name].predict(X), built.predict(X))
     notebook.assert_decoys_are_untouched()
+
+
+def test_two_views_of_a_model_write_its_edits_in_one_order_and_undo_each_others_lines(connect, notebook):
+    notebook.run(start := 'net = nbnn.Sequential([nbnn.Input((4,)), nbnn.layers.Dense(3, name="scores")])')
+    upper, lower = connect(GraphView, notebook["net"]), connect(GraphView, notebook["net"])
+    build(upper, "insert", "scores", "ReLU()")
+    build(lower, "insert", "scores", "Dropout(0.5)")
+    upper.view.catch_up()
+    build(upper, "remove", "dropout1")
+    edited = notebook["net"].to_config()
+    every_edit = script_of(lower, upper)
+
+    lower.view.close()
+    upper.ask("undo")
+    upper.ask("undo")
+
+    assert script_of(lower, upper) == every_edit.partition("\nnet.insert(L.Dropout")[0] != every_edit
+    notebook.run(f"{start}\n{every_edit}")
+    assert notebook["net"].to_config()["layers"] == edited["layers"]
 
 
 def test_the_palette_puts_first_what_fits(connect):
@@ -80,9 +105,9 @@ def test_a_merge_asks_which_input_goes_on_and_undo_and_redo_follow(connect):
     build(browser, "remove", "skip", "dense1")
     assert names(drawn(browser)) == ["x", "dense1"]
     browser.ask("undo")
-    assert (names(drawn(browser))[-1], browser.state["status"]["script"]) == ("skip", "")
+    assert (names(drawn(browser))[-1], script_of(browser)) == ("skip", "")
     browser.ask("redo")
-    assert browser.state["status"]["script"] == 'model.remove("skip", keep="dense1")'
+    assert script_of(browser) == 'model.remove("skip", keep="dense1")'
 
 
 @pytest.mark.parametrize(

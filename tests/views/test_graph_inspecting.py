@@ -138,6 +138,51 @@ def test_every_open_view_shows_a_runs_health_on_the_same_drawing_and_folds_hide_
     assert "weight" in figures(inspect(early, "scores"))
 
 
+def legend(browser):
+    return browser.state["overlay"]["legend"]
+
+
+def test_a_view_that_is_opened_after_a_run_measures_the_weights_that_it_left(connect, data):
+    model = deep_sigmoids()
+    run = model.fit(*data, loss="cross_entropy", optimizer=nbnn.optimizers.SGD(1e-6), steps=3, name="brief").wait()
+    browser = connect(GraphView, model)
+    assert "health" in browser.state["status"]["colourings"]
+    assert run.health() is None
+
+    browser.ask("colour", colouring="health")
+
+    browser.wait_until(lambda: legend(browser).startswith("brief, step 3:"))
+    assert readout(browser, f"Dense {TIMES}")["flag"] == "vanishing"
+    assert dict(map(dict.values, inspect(browser, "scores")["health"]))["at step"] == "3"
+
+
+def test_the_health_after_a_divergence_says_whose_weights_it_has(connect, model, data):
+    run = model.fit(data[0], data[0][:, :3], loss="mse", optimizer=nbnn.optimizers.SGD(1e6), epochs=50, name="wild")
+    with pytest.raises(nbnn.errors.TrainingError):
+        run.wait()
+    browser = connect(GraphView, model)
+
+    browser.ask("colour", colouring="health")
+
+    browser.wait_until(lambda: legend(browser).startswith(f"wild, its last finite weights before step {run.step}:"))
+
+
+def test_health_ends_at_the_last_step_and_follows_the_weights_that_are_put_in(connect, model, data):
+    untrained = model.get_params()
+    first = model.fit(*data, loss="cross_entropy", steps=2, name="first").wait()
+    browser = connect(GraphView, model)
+    second = model.fit(*data, loss="cross_entropy", steps=10**8, name="second")
+    browser.wait_until(lambda: legend(browser).startswith("second"))
+
+    second.stop()
+    browser.wait_until(lambda: legend(browser).startswith(f"second, step {second.step:,}:"))
+    model.set_params(first.snapshot().get_params())
+    browser.wait_until(lambda: legend(browser).startswith("first, step 2:"))
+    model.set_params(untrained)
+    browser.wait_until(lambda: browser.state["overlay"]["colouring"] == "kind")
+    assert "health" not in browser.state["status"]["colourings"]
+
+
 def test_a_closed_view_stops_watching(connect, model, data, monkeypatch):
     watchers = []
     monkeypatch.setattr(nbnn.Run, "watch", lambda run: watchers.append(run) or watchers.pop)

@@ -156,6 +156,12 @@ export interface Remedy {
   code: string;
 }
 
+/** The code of some edits. The `id`s of one model's scripts are alike up to their colon. */
+export interface Script {
+  id: string;
+  code: string;
+}
+
 /** What the last edit did, or why it was refused. `key` is that of the box at fault. */
 export interface Note {
   tone: 'edited' | 'refused' | 'would_discard' | 'mistake';
@@ -175,9 +181,7 @@ export interface GraphStatus {
   redo: string | null;
   can_build: boolean;
   can_merge: boolean;
-  /** The code of the edits that were made in this view. */
-  script: string;
-  script_id: string;
+  scripts: Script[];
   note: Note | null;
   /** The names of the inputs that have no shape. */
   shapeless: string[];

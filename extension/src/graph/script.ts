@@ -7,21 +7,17 @@ import type { GraphStore } from './store';
 export const SCRIPT_EVENT = 'nbnn:script';
 export const TAB_EVENT = 'nbnn:tab';
 
-export interface Script {
-  /** Tells the views apart, and stays after a reload. */
-  id: string;
-  code: string;
-}
-
 export function script(graph: GraphStore, signal: AbortSignal): HTMLElement {
   const offer = codeOffer('', element('span', '', 'Your edits. Put them in a cell below this one, for Run All.'));
   const node = element('div', 'nbnn-script', offer.node);
-  let written = graph.status.script;
+  const written = new Map(graph.status.scripts.map(({ id, code }) => [id, code]));
   graph.watch(() => {
-    const { script: code, script_id: id } = graph.status;
-    const detail: Script = { id, code };
-    if (code !== written) node.dispatchEvent(new CustomEvent(SCRIPT_EVENT, { detail, bubbles: true }));
-    written = code;
+    const { scripts } = graph.status;
+    for (const detail of scripts.filter(({ id, code }) => code !== written.get(id))) {
+      written.set(detail.id, detail.code);
+      node.dispatchEvent(new CustomEvent(SCRIPT_EVENT, { detail, bubbles: true }));
+    }
+    const code = scripts.flatMap((each) => each.code || []).join('\n');
     offer.show(node.closest(`.${TAKES_CELLS}`) ? '' : code);
   }, signal);
   return node;

@@ -3,7 +3,8 @@
 import type { JupyterFrontEnd, JupyterFrontEndPlugin } from '@jupyterlab/application';
 import { INotebookTracker, type Notebook, type NotebookPanel } from '@jupyterlab/notebook';
 
-import { type Script, SCRIPT_EVENT, TAB_EVENT } from '../graph/script';
+import type { Script } from '../graph/messages';
+import { SCRIPT_EVENT, TAB_EVENT } from '../graph/script';
 import { INSERT_EVENT, TAKES_CELLS } from '../offer';
 
 /** The new cell is selected, so that Shift+Enter runs it. */
@@ -16,14 +17,19 @@ export async function insertCell(notebook: Notebook, below: number, source: stri
 }
 
 const EDITS = 'nbnn_edits';
-const HEADING = '# Edits made in the graph above. They have been applied; Run All makes them again.';
+const HEADING = '# Edits made in a graph. They are applied already, so this cell is only for Run All.';
 
-/** It comes after the cells of earlier views' edits, as it did in time. */
+/** It comes after the cells of the model's earlier edits, as it did in time, in whichever view those were made. */
 function keepScript(notebook: Notebook, below: number, { id, code }: Script): void {
   const cells = notebook.model?.sharedModel;
   if (!cells) return;
   const source = `${HEADING}\n${code}`;
   const own = cells.cells.findIndex((cell) => cell.getMetadata(EDITS) === id);
+  const history = id.slice(0, id.indexOf(':') + 1);
+  cells.cells.forEach((cell, place) => {
+    const other = cell.getMetadata(EDITS);
+    if (typeof other === 'string' && other.startsWith(history)) below = Math.max(below, place);
+  });
   while (cells.cells[below + 1]?.getMetadata(EDITS)) below += 1;
   if (own >= 0 && code) cells.getCell(own).setSource(source);
   else if (own >= 0) cells.deleteCell(own);

@@ -43,6 +43,8 @@ function codeTab(run: RunStore, signal: AbortSignal): HTMLElement[] {
   const offer = codeOffer('', element('span', 'nbnn-faint', 'Python that repeats this run, with each change at its step.'));
   run.watch(() => offer.show(run.code), signal);
   // A cell may have given its variables other values since.
-  offer.node.addEventListener('pointerenter', () => void run.command({ kind: 'run_code' }, true));
+  for (const approach of ['pointerenter', 'focusin']) {
+    offer.node.addEventListener(approach, () => void run.command({ kind: 'run_code' }, true));
+  }
   return [offer.node];
 }

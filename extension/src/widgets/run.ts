@@ -23,7 +23,7 @@ import '../run/run.css';
 
 function log(run: RunStore, signal: AbortSignal): HTMLElement {
   const text = element('pre', 'nbnn-code');
-  const made = element('details', 'nbnn-log', element('summary', 'nbnn-faint', 'Output of callbacks'), text);
+  const made = element('details', 'nbnn-log', element('summary', 'nbnn-faint', 'Notes, and what callbacks print'), text);
   made.open = true;
   // It cannot scroll until it is in the page.
   onResize(text, () => (text.scrollTop = text.scrollHeight), signal);

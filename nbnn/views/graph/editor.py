@@ -1,6 +1,5 @@
 """What the inspector's controls, Undo and the shape form do. They refuse where the call itself would wait for a run."""
 
-import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,9 +18,10 @@ from nbnn.network.wiring import Wiring
 from nbnn.offers.code import offered
 from nbnn.offers.names import running_shell, unused_name
 from nbnn.views.graph.builder import Step
-from nbnn.views.graph.messages import Note, Setting
+from nbnn.views.graph.messages import Note, Script, Setting
 from nbnn.views.graph.outline import Subject
 from nbnn.views.graph.remedies import remedies_of
+from nbnn.views.graph.scripts import Scribe
 from nbnn.views.graph.watcher import lock_reason
 
 _MOST_NAMED = 8
@@ -33,9 +33,7 @@ class Editor:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self.model = _model_of(subject)
-        self.script_id = uuid.uuid4().hex
-        self._lines: list[tuple[Edit | None, str]] = []
-        """The code of what was done here. Undoing an edit takes its line away."""
+        self._scribe = Scribe(self.model)
         self._last_seen = self.last_edit
         self.note: Note | None = None
         self.mistake: ShapeError | None = None
@@ -50,12 +48,17 @@ class Editor:
         return next(reversed(self.model._undone), None) if self.model is not None else None
 
     @property
-    def script(self) -> str:
-        return "\n".join(line for edit, line in self._lines if edit is None or not edit.is_undone)
+    def scripts(self) -> list[Script]:
+        return self._scribe.scripts
+
+    def _write(self, edit: Edit | None, line: str) -> None:
+        self._scribe.follow(self.model)
+        self._scribe.write(edit, line)
 
     def model_changed(self) -> None:
         """An edit from a cell, or from another view, is reported too."""
         self.model = self.model or _model_of(self._subject)
+        self._scribe.follow(self.model)
         last = self.last_edit
         if self.mistake is not None or last is not self._last_seen:
             self.dismiss()
@@ -90,7 +93,7 @@ class Editor:
         named = [[name for x in side for name in ends if ends[name] is x] for side in (model.inputs, model.outputs)]
         sides = (names[0] if len(names) == 1 else f"[{', '.join(names)}]" for names in named)
         name = unused_name("model")
-        self._lines.append((None, offered(f"{name} = nbnn.Model({', '.join(sides)}, seed={model.seed})", **ends)))
+        self._write(None, offered(f"{name} = nbnn.Model({', '.join(sides)}, seed={model.seed})", **ends))
         if (shell := running_shell()) is not None:
             shell.user_ns[name] = model
         self._subject = model
@@ -103,7 +106,7 @@ class Editor:
 
     def _written(self, edit: Edit | None, code: Callable[[], str]) -> Edit | None:
         if edit is not None:
-            self._lines.append((edit, code()))
+            self._write(edit, code())
         return edit
 
     def redo(self) -> Edit | None:
@@ -114,8 +117,8 @@ class Editor:
 
     def _reversed(self, edit: Edit | None, code: str) -> Edit | None:
         """An edit that a cell made stays in the notebook, so taking it back needs a line."""
-        if edit is not None and not any(each is edit._original for each, _ in self._lines):
-            self._lines.append((None, offered(code, model=self.model)))
+        if edit is not None and not self._scribe.has_line_of(edit._original):
+            self._write(None, offered(code, model=self.model))
         return edit
 
     def undo(self, *, discard_training: bool) -> Edit | None:

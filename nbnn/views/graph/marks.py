@@ -96,4 +96,6 @@ def _character_width(character: str) -> float:
         return 0.32
     if character in "mwMW@%" or unicodedata.east_asian_width(character) in "WF":
         return 1.0
+    if character in "+=\N{MULTIPLICATION SIGN}":  # As wide as in DejaVu Sans, which Linux often falls back on.
+        return 0.84
     return 0.72 if character.isupper() else 0.58

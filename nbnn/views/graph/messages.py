@@ -164,6 +164,13 @@ class Remedy(TypedDict):
     code: str
 
 
+class Script(TypedDict):
+    """The code of some edits. The `id`s of one model's scripts are alike up to their colon."""
+
+    id: str
+    code: str
+
+
 class Note(TypedDict):
     """What the last edit did, or why it was refused. `key` is that of the box at fault."""
 
@@ -184,9 +191,7 @@ class GraphStatus(TypedDict):
     redo: str | None
     can_build: bool
     can_merge: bool
-    script: str
-    """The code of the edits that were made in this view."""
-    script_id: str
+    scripts: list[Script]
     note: Note | None
     shapeless: list[str]
     """The names of the inputs that have no shape."""

@@ -66,7 +66,7 @@ def _shares(
     return Overlay(colouring=colouring, legend=f"{spell(total)} {what}. Stronger colour is more.", readouts=readouts)
 
 
-def health_overlay(boxes: Sequence[Part], health: Health, source: str) -> Overlay:
+def health_overlay(boxes: Sequence[Part], health: Health, moment: str) -> Overlay:
     readouts = {}
     for box in boxes:
         if (each := health_of(box, health)) is not None:
@@ -86,7 +86,7 @@ def health_overlay(boxes: Sequence[Part], health: Health, source: str) -> Overla
             )
     is_binary = any(each.flip_share is not None or each.cancelled_share is not None for each in health.layers.values())
     counts = "dead units, cancelled gradients, sign flips" if is_binary else "dead units"
-    legend = f"{source}, step {health.step:,}: range of activations, {counts}, ∇ gradient size, Δ update ÷ weight."
+    legend = f"{moment}: range of activations, {counts}, ∇ gradient size, Δ update ÷ weight."
     return Overlay(colouring="health", legend=legend, readouts=readouts)
 
 

@@ -188,6 +188,8 @@ class GraphView(View):
             raise ValueError(f"This graph cannot be coloured by {colouring} now.")
         if colouring == "time" and self._measured is not None:
             self._measured.start_timing()
+        if colouring == "health":
+            self._watcher.take_last_look()
         self._overlay(colouring)  # If it fails, the view stays as it is.
         self._colouring = colouring
 
@@ -214,7 +216,6 @@ class GraphView(View):
             self._sheet.read_again()
             self._editor.model_changed()
             self._follow()
-            self._watcher.health = None
             self._colouring = self._colouring if self._colouring in ("parameters", "arithmetic") else "kind"
             self._stale, self._edition = False, None
             self._revision += 1
@@ -253,12 +254,18 @@ class GraphView(View):
 
     def _poll(self) -> None:
         with self._lock:
-            source, locked = self._watcher.health and self._watcher.source, self._watcher.locked
-            if self.comm is None or not self._watcher.poll():
+            watcher = self._watcher
+            health, source, locked = watcher.health, watcher.source, watcher.locked
+            if self.comm is None or not watcher.poll():
                 return
-            if self._watcher.health is not None and self._watcher.source != source:
+            if watcher.health is not None and (health is None or watcher.source != source):
                 self._colouring = "health"
-            self._revision += self._watcher.locked != locked
+            if self._colouring == "health":
+                watcher.take_last_look()
+                if not (watcher.knows_health or watcher.locked):
+                    self._colouring = "kind"
+            # An open inspector asks again, but not for each sample of an active run.
+            self._revision += watcher.locked != locked or not watcher.locked
             self._publish(redraw=False)
 
     def _publish(self, *, redraw: bool) -> None:
@@ -289,8 +296,7 @@ class GraphView(View):
             redo=None if undone is None else undone.description.removeprefix("undo "),
             can_build=self._can_build,
             can_merge=self._can_build and not isinstance(self._model, Sequential),
-            script=self._editor.script,
-            script_id=self._editor.script_id,
+            scripts=self._editor.scripts,
             previews=self._previews(),
             note=self._editor.note and self._editor.note.copy(),
             shapeless=self._shapeless,
@@ -298,7 +304,7 @@ class GraphView(View):
 
     def _colourings(self) -> list[Colouring]:
         offered: dict[Colouring, object] = {"kind": True, "parameters": self._error is None}
-        offered |= {"arithmetic": self._measured, "time": self._measured, "health": self._watcher.health}
+        offered |= {"arithmetic": self._measured, "time": self._measured, "health": self._watcher.knows_health}
         return [colouring for colouring, applies in offered.items() if applies]
 
     def _overlay(self, colouring: Colouring) -> Overlay:
@@ -311,5 +317,7 @@ class GraphView(View):
             case "time" if measured is not None and measured.timing is not None:
                 return overlays.time_overlay(boxes, measured.timing, self._sheet.outline.names)
             case "health" if health is not None:
-                return overlays.health_overlay(boxes, health, self._watcher.source)
+                return overlays.health_overlay(boxes, health, self._watcher.moment)
+            case "health" if self._watcher.knows_health:
+                return Overlay(colouring="health", legend=self._watcher.excuse, readouts={})
         return overlays.PLAIN

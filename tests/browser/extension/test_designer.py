@@ -4,6 +4,7 @@ import nbformat
 import numpy as np
 from playwright.sync_api import expect
 
+from tests.browser.extension.site import MODEL
 from tests.browser.lab import Notebook, click, expect_state
 
 
@@ -65,3 +66,24 @@ def test_the_two_branch_model_is_built_trained_and_made_again_by_run_all(site, p
 
     click(view, "Open in a tab")
     expect(page.locator(".jp-LinkedOutputView .layer")).to_have_count(7)
+
+
+def test_edits_in_two_views_of_a_model_reach_the_notebook_in_their_order(site, page):
+    page.set_viewport_size({"width": 1400, "height": 2600})
+    site.write_notebook("two.ipynb", {"upper": f"{MODEL}model", "lower": "model"})
+    site.visit()
+    site.open_notebook("two.ipynb").run("upper", "lower")
+    upper, lower = (page.locator(".jp-Notebook .nbnn-graph").nth(place) for place in (0, 1))
+    cells = page.locator(".jp-Notebook .cm-content")
+
+    box(lower, "dense1").click()
+    page.keyboard.press("i")
+    choose(lower, "Dropout(0.5)", "dropout1")
+    box(upper, "dropout1").click()
+    click(upper, "Remove")
+    expect(cells).to_contain_text(["Sequential", "model", "model.insert(L.Dropout", 'model.remove("dropout1")'])
+
+    click(upper, "Undo")
+    expect(cells).to_have_count(3)
+    click(upper, "Undo")
+    expect(cells).to_have_count(2)
