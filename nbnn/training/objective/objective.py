@@ -11,9 +11,12 @@ from nbnn.data.entries import by_name, one_for_each, target_aliases
 from nbnn.errors import ShapeError, TrainingError
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.elementwise import maximum
+from nbnn.graph.movement import View
 from nbnn.graph.node import Array, Node, full
 from nbnn.graph.shapes import Shape, is_known
+from nbnn.layers.imported.operator import TableOperator
 from nbnn.network.network import Network
+from nbnn.network.tensor import Tensor
 from nbnn.network.trace import Trace, current_trace, tracing
 from nbnn.training.objective import losses, metrics
 from nbnn.training.objective.folds import Fold, unfolded
@@ -256,7 +259,8 @@ def make_objective(
         if each is not None:
             is_masked = (chosen := losses.get(each)).judges_steps and masked[place]
             steps = max([is_masked, *(axis for axis, size in enumerate(y.node.shape) if not is_known(size))])
-            settings = (y.layout.channels_first and y.ndim > 2, place, weights.get(names[place], 1.0), is_masked)
+            is_first = y.layout.channels_first or (isinstance(chosen, losses.CrossEntropy) and _is_turned(y))
+            settings = (is_first and y.ndim > 2, place, weights.get(names[place], 1.0), is_masked)
             heads.append(Head(names[place], chosen, (), *settings, int(steps) * chosen.judges_steps))
     if metrics and not heads:
         raise ValueError("Metrics compare an output with its targets, so they need a loss for that output.")
@@ -270,6 +274,15 @@ def make_objective(
         if taken.count(name) > 1 or (name.startswith("val_") and name.removeprefix("val_") in taken):
             raise ValueError(f'Two measures would be named "{name}". Rename the metric function or the output.')
     return objective
+
+
+def _is_turned(y: Tensor) -> bool:
+    """Whether an import moves a dense layer's scores to axis 1, where PyTorch wants the classes of a sequence."""
+    layer, inputs = y.layer, y.call.inputs
+    if not (isinstance(layer, TableOperator) and layer._only_rearranges and inputs[0].layer.family == "dense"):
+        return False
+    move = layer.trace([x.node for x in inputs])[0].primitive
+    return isinstance(move, View) and [walk.axis for walk in move.walks] == [0, 2, 1]
 
 
 def _loss_weights(given: Any, network: Network) -> dict[str, float]:

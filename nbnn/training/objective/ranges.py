@@ -17,6 +17,7 @@ from nbnn.graph.node import Iota, Node, Scalar, Table, Variable, ancestry, topol
 from nbnn.graph.products import Contract
 from nbnn.graph.reductions import Reduce
 from nbnn.graph.scan import Scan
+from nbnn.graph.sizes import is_free
 from nbnn.layers.dropout import Dropout
 from nbnn.layers.image.augmentation import SpatialDropout2D
 from nbnn.layers.image.resizing import Resizing, UpSampling2D
@@ -154,7 +155,7 @@ def _range(node: Node, sources: Sequence[Range], ranges: Ranges) -> Range:
         return _hull(sources)
     match node.primitive:
         case Scalar(value):
-            return Range(value, value)
+            return Range() if is_free(value) else Range(value, value)
         case Table(values):
             return Range(float(values.min()), float(values.max()), reach=Reach.BOTH_SIGNS)
         case _ if not sources:

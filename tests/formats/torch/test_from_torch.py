@@ -423,6 +423,30 @@ def test_a_map_of_scores_has_its_classes_first_after_a_linear_head(as_map):
     assert scores["loss"] == pytest.approx(F.cross_entropy(module(x), labels).item(), rel=1e-5)
 
 
+@pytest.mark.parametrize("is_turned_back", [True, False])
+def test_the_classes_of_a_sequence_are_on_the_axis_of_its_linear_head(is_turned_back):
+    def scores(self, x):
+        by_step = self.head(self.mix(x).transpose(1, 2))
+        return by_step.transpose(1, 2) if is_turned_back else by_step
+
+    module = Wired(scores, mix=nn.Linear(3, 3), head=nn.Linear(3, 3))
+    x, labels = normal(4, 3, 3), ids(4, 3, limit=3)
+
+    found = nbnn.from_torch(module, x).evaluate(x, labels, loss="cross_entropy")
+
+    expected = F.cross_entropy(module(x) if is_turned_back else module(x).mT, labels)
+    assert found["loss"] == pytest.approx(expected.item(), rel=1e-5)
+
+
+def test_scores_that_are_resized_from_a_free_size_train():
+    module = nn.Sequential(nn.Conv2d(2, 3, 1), nn.Upsample(3, mode="bilinear"))
+    x, labels = normal(4, 2, 2, 2), ids(4, 3, 3, limit=3)
+
+    run = nbnn.from_torch(module, x).fit(x, labels, loss="cross_entropy", steps=1).wait()
+
+    assert run.history["step_loss"][0] == pytest.approx(F.cross_entropy(module(x), labels).item(), rel=1e-5)
+
+
 def test_an_export_whose_slices_end_at_free_sizes_opens_again(tmp_path):
     module, x = nn.Unfold(2, stride=3), normal(3, 2, 11, 10)
     nbnn.from_torch(module, normal(2, 2, 9, 8)).export_onnx(tmp_path / "patches.onnx")
