@@ -17,7 +17,7 @@ from nbnn.graph.node import Array
 Kind = Literal["stratified", "random", "end", "windows"]
 
 _WORDS = {
-    "stratified": "at random, stratified by class",
+    "stratified": "at random, stratified by the targets",
     "random": "at random",
     "end": "from the end",
     "windows": "from the end, since the rows are overlapping windows",

@@ -67,7 +67,7 @@ def verdict_on(run: Evidence) -> Verdict | None:
     # No model can do better than a guess that is always right.
     run = run._replace(guess=run.guess if run.guess and run.guess.loss > 0 else None)
     with np.errstate(invalid="ignore"):
-        return _blown_up(run) or _no_better(run) or _stalled(run) or _overfitted(run) or _trend(run)
+        return _blown_up(run) or _no_better(run) or _stalled(run) or _overfitted(run) or _lost_lead(run) or _trend(run)
 
 
 def _blown_up(run: Evidence) -> Verdict | None:
@@ -156,6 +156,15 @@ def _overfitted(run: Evidence) -> Verdict | None:
         return None
     rise = f"the validation loss has risen from {figure(val[epoch - 1])} to {figure(val[-1])}"
     return Verdict("overfitted", f"It has overfitted since epoch {epoch:,}: {rise}.", "restore_best")
+
+
+def _lost_lead(run: Evidence) -> Verdict | None:
+    """An earlier epoch beat the guess, but the weights that the run ends with do not."""
+    guess, val = run.guess, run.val_losses
+    if not (run.has_ended and len(val)) or guess is None or guess.val_loss is None or val[-1] < guess.val_loss:
+        return None
+    text = _against_guess("the validation loss ends at", float(val[-1]), guess, guess.val_loss)
+    return Verdict("no_better", text, "report" if run.best_epoch is None else "restore_best")
 
 
 def _trend(run: Evidence) -> Verdict | None:

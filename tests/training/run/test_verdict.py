@@ -7,7 +7,9 @@ from sklearn.datasets import load_diabetes, load_digits
 
 import nbnn
 from nbnn import layers as L
+from nbnn.training.objective.constant_guess import ConstantGuess
 from nbnn.training.run.safe_step import safe_step
+from nbnn.training.run.verdict import Evidence, verdict_on
 from tests.training.run.study import study
 
 X, Y = load_digits(return_X_y=True)
@@ -59,6 +61,14 @@ def test_after_a_typed_rate_has_failed_too_a_lower_one_is_offered():
         run.retry(0, 5) if run.learning_rate == 10 else run.retry()
 
     assert run.history["loss"][-1] < 0.7 * y.var()
+
+
+def test_a_run_that_ends_behind_the_guess_is_broken_although_an_epoch_was_ahead():
+    losses, val_losses = np.array([0.9, 0.8, 0.8, 0.8]), np.array([0.9, 0.8, 0.85, 1.03])
+    run = Evidence(1, losses, losses, val_losses, 500, ConstantGuess(1, 1, False), 40, 40, True, True, 2, True)
+
+    assert (verdict_on(run).is_broken, verdict_on(run).remedy) == (True, "restore_best")
+    assert verdict_on(run._replace(has_ended=False)) is None
 
 
 def test_overfitting_is_dated_and_over_once_the_best_weights_are_back():
