@@ -130,6 +130,7 @@ def jupyter_lab(folder, home, python=None, app="jupyterlab", options=()):
             server.wait(PATIENCE)
         finally:
             server.kill()
+            server.wait()
 
 
 class Notebook:

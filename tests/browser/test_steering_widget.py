@@ -171,6 +171,8 @@ def steer_and_rewind(notebook, run):
     eventually(lambda: last_step_drawn(run) == 32 * STEPS_AN_EPOCH)
     expect_state(run, "finished")
     expect(run.get_by_role("figure", name="loss").locator(".nbnn-pin")).to_have_count(1)
+    # The last still rebuilds the view.
+    notebook.run("step")
 
     step = pick_a_step(run, 0.5)
     click(run.get_by_role("tabpanel"), "Rewind")

@@ -1,5 +1,6 @@
 import base64
 import io
+import time
 
 import numpy as np
 from numpy.testing import assert_array_equal
@@ -17,7 +18,9 @@ def climbing(step, x):
 
 
 def test_the_samples_follow_the_run_back_and_forth_and_end_in_its_still(connect):
-    run = linear(0).fit([1], train_step=climbing, optimizer=nbnn.optimizers.SGD(2**-10), steps=ENDLESS)
+    # Unchecked, so small a model would take all its steps before the second sample.
+    slowly = {"steps": ENDLESS, "callbacks": [lambda run: time.sleep(0.001)]}
+    run = linear(0).fit([1], train_step=climbing, optimizer=nbnn.optimizers.SGD(2**-10), **slowly)
     browser = connect(RunView, run)
 
     def captions():

@@ -2,7 +2,7 @@
 
 import { button, element, showText } from '../dom';
 import { actionBar, ACTIONS, dragToMerge, palette } from './build';
-import type { Overlay } from './messages';
+import type { Action, Overlay } from './messages';
 import { paint, showPreviews } from './overlay';
 import type { GraphStore } from './store';
 import { Viewport, ZOOM_STEP } from './viewport';
@@ -116,7 +116,7 @@ function keyActions(
   };
   const enter = () =>
     graph.merging === null ? toggle(viewport.find(graph.selected), graph) : void graph.offer('merge', graph.merging, graph.selected);
-  const actions = (graph.inspected?.actions ?? []).map((action) => [ACTIONS[action].key, () => void graph.begin(action)] as const);
+  const actions = Object.entries(ACTIONS).map(([action, { key }]) => [key, () => void graph.begin(action as Action)] as const);
   return {
     ...Object.fromEntries(actions),
     ArrowUp: () => (shift ? viewport.pan(0, KEY_PAN) : step(-1)),

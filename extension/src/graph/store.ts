@@ -30,6 +30,7 @@ export class GraphStore extends Store {
   /** Why the kernel could not read what was typed into a field. */
   rejected: { setting: string; reason: string } | null = null;
   private revision: number;
+  private inspection = Promise.resolve();
 
   constructor(
     private readonly model: Pick<AnyModel<GraphState>, 'get' | 'on'>,
@@ -86,7 +87,7 @@ export class GraphStore extends Store {
     if (key === null) this.inspected = null;
     this.rejected = null;
     this.changed();
-    void this.inspect(true);
+    this.inspection = this.inspect(true);
   }
 
   async fold(kind: 'fold' | 'unfold', key: string): Promise<void> {
@@ -107,11 +108,13 @@ export class GraphStore extends Store {
     this.changed();
   }
 
-  /** An action on the selected box. */
+  /** An action on the selected box. Its key may be pressed before the kernel has said what the box allows. */
   async begin(action: Action): Promise<void> {
-    if (this.selected === null || this.status.locked !== null) return;
-    if (action !== 'merge') return this.offer(action, this.selected, null);
-    this.merging = this.selected;
+    const key = this.selected;
+    await this.inspection;
+    if (key === null || key !== this.selected || this.status.locked !== null || !this.inspected?.actions.includes(action)) return;
+    if (action !== 'merge') return this.offer(action, key, null);
+    this.merging = key;
     this.changed();
   }
 

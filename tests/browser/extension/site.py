@@ -76,6 +76,12 @@ class Site:
 
         eventually(chosen)
 
+    def restart_kernel(self):
+        """To its end: Jupyter's server hangs if it is stopped in the middle."""
+        self.command("Restart Kernel…")
+        with self.page.expect_response(lambda response: "/restart" in response.url):
+            self.page.locator(".jp-Dialog .jp-mod-accept").click()
+
     def show_runs(self):
         """The palette may still close just before it gets the Enter key."""
         eventually(lambda: self.page.locator("#nbnn-runs").is_visible() or self.command("Show Runs"))

@@ -100,8 +100,7 @@ def test_a_run_that_a_restart_cut_off_is_resumed_from_the_sidebar_of_its_renamed
     eventually(lambda: any("nbnn.resume" in each.read_text() for each in site.home.glob("runtime/*/*/status.json")))
 
     def restart():
-        site.command("Restart Kernel…")
-        page.locator(".jp-Dialog .jp-mod-accept").click()
+        site.restart_kernel()
         expect_state(entry, "kernel gone")
         expect(entry).to_contain_text("Saved at step")
 

@@ -81,8 +81,7 @@ def test_a_reopened_notebook_goes_live_or_else_shows_the_final_curves(site, page
     notebook.cell("run").locator(".cm-content").click()
     eventually(lambda: "stopped" in "".join(notebook.save()["run"][0]["data"]["text/plain"]))
 
-    site.command("Restart Kernel…")
-    page.locator(".jp-Dialog .jp-mod-accept").click()
+    site.restart_kernel()
     for _ in range(2):
         expect(notebook.cell("run")).to_contain_text("the kernel that made this view is gone")
         expect(notebook.cell("run").locator(".jp-RenderedSVG img")).to_be_visible()
@@ -103,8 +102,7 @@ def test_a_failure_is_announced_and_a_restart_cuts_a_run_off(site, page):
     expect(site.entry("bad")).to_contain_text("division by zero")
     notebook.run("run")
     expect_state(site.entry("first"), "running")
-    site.command("Restart Kernel…")
-    page.locator(".jp-Dialog .jp-mod-accept").click()
+    site.restart_kernel()
 
     expect_state(site.entry("first"), "kernel gone")
     expect(site.entry("first")).to_contain_text("cannot be resumed")
