@@ -87,12 +87,14 @@ class _CellNotice(Waiting):
 class _ProgressBar(Waiting):
     def __init__(self) -> None:
         self._bar: Any = None
+        self._name = ""  # A bar that TQDM_DISABLE has turned off keeps no name.
 
     def show(self, work: Awaited) -> None:
-        if self._bar is None or self._bar.desc != work.name or work.done < self._bar.n:
+        if self._bar is None or self._name != work.name or work.done < self._bar.n:
             from tqdm import tqdm
 
             self.close()
+            self._name = work.name
             interval = 0 if sys.stderr.isatty() else _BAR_INTERVAL_IN_FILES
             self._bar = tqdm(
                 desc=work.name, total=work.total, initial=work.done, unit=work.unit, mininterval=interval, miniters=0

@@ -26,6 +26,16 @@ def test_a_script_stops_paused_runs_and_waits_for_the_others_with_a_progress_bar
     assert "queued: 100%" in result.stderr
 
 
+def test_a_script_waits_in_silence_where_progress_bars_are_turned_off(monkeypatch):
+    monkeypatch.setenv("TQDM_DISABLE", "1")
+
+    result = script(
+        "import time\nprint(fit(classifier(), epochs=4, callbacks=lambda run: time.sleep(0.2)).wait().state)"
+    )
+
+    assert (result.stdout, result.stderr) == ("finished\n", "")
+
+
 def test_a_failure_that_nobody_saw_is_printed_and_fails_the_script():
     result = script("atexit.register(print, 'tidied')\nfit(classifier(), callbacks=lambda run: 1 / 0)")
 
