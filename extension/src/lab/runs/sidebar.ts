@@ -76,7 +76,8 @@ function newEntry(run: ListedRun, runs: RunsStore, notebooks: Notebooks): Entry 
     setText(name, (node.ariaLabel = report.name));
     setText(badge, state);
     showText(link, notebooks.pathOf(run));
-    curve.draw(report.curve);
+    // The last value is one step's. Behind the means, its noise would look like a cliff.
+    curve.draw(report.curve.slice(0, -1));
     filled.style.width = `${(bar.ariaValueNow = percentDone(run).toFixed(1))}%`;
     setText(steps, `${unitOf(run)} ${count(report.step)} / ${count(report.total_steps)}`);
     showText(loss, last === undefined ? null : `loss ${measure(last ?? NaN)}`);
