@@ -29,11 +29,13 @@ gpt2 = nbnn.from_torch(T.GPT2Model(T.GPT2Config(use_cache=False, n_embd=96)), id
 vit = nbnn.from_torch(T.ViTModel(T.ViTConfig(hidden_size=96, intermediate_size=384)), torch.ones(2, 3, 224, 224))"""
 
 
-def cells_for(resnet: Path, workload: str) -> dict[str, str]:
+def cells_for(resnet: Path, inception: Path, workload: str) -> dict[str, str]:
     load = f"nbnn.load({str(resnet)!r}, input_shapes={{'data': (1, 3, 224, 224)}})"
     return {
         "start": "import numpy as np\nimport nbnn\nfrom nbnn import layers as L",
-        "load": f"resnet = {load}",
+        "load": f"resnet = {load}\n"
+        f"inception = nbnn.load({str(inception)!r}, input_shapes={{'data': (1, 3, 299, 299)}})",
+        "inception": "inception",
         "resnet": "resnet",
         "load_and_show": load,
         "imports": IMPORTS,
@@ -99,7 +101,7 @@ def measure(notebook: Notebook, workload: str) -> None:
     for what, name, goal in [
         ("ResNet-152", "resnet", 1),
         ("ResNet-152, with `load`", "load_and_show", 1),
-        *((name, name, 1) for name in IMPORTED),
+        *((name, name, 1) for name in ("inception", *IMPORTED)),
         ("Building and drawing 5,000 layers that do not repeat", "chain", 3),
     ]:
         report(what, [seconds_to_show(notebook, name) for _ in range(ROUNDS)], goal)
@@ -110,9 +112,10 @@ def measure(notebook: Notebook, workload: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("resnet", type=Path, help="MXNet's resnet-152-symbol.json")
+    parser.add_argument("inception", type=Path, help="the symbol file of an Inception v3")
     parser.add_argument("--workload", default="mlp", help="one of workloads.STANDARD")
     given = parser.parse_args()
-    with open_notebook(cells_for(given.resnet.resolve(), given.workload)) as notebook:
+    with open_notebook(cells_for(given.resnet.resolve(), given.inception.resolve(), given.workload)) as notebook:
         measure(notebook, given.workload)
 
 
