@@ -1,4 +1,4 @@
-"""The manual's samples run, its links lead somewhere, and its reference matches the code."""
+"""The manual's samples run, its links lead somewhere, and its reference lacks no public name."""
 
 import re
 import runpy
@@ -9,7 +9,7 @@ import nbnn
 from tests.api.resnets import pretrained
 from tests.support import EXAMPLES, ROOT
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"(?P<skipped><!-- not run: [^\n]+ -->\n+)?^```(?P<language>\w*)\n(?P<code>.*?)^```$", re.M | re.S)
 
 
@@ -74,9 +74,7 @@ def test_the_index_lists_every_page_and_the_readme_every_example():
     assert not set(EXAMPLES.glob("*.ipynb")) - {file for file, _ in links_of(ROOT / "README.md")}
 
 
-def test_the_reference_has_every_public_name_as_it_is_now():
-    script = runpy.run_path(str(ROOT / "scripts" / "reference.py"))
+def test_the_api_reference_asks_for_every_public_name():
+    pages = "".join(page.read_text("utf-8") for page in (ROOT / "docs" / "api").glob("*.md"))
 
-    stored = script["PAGE"].read_text("utf-8")
-
-    assert stored.splitlines() == script["reference"]().splitlines(), "Run: python scripts/reference.py"
+    assert set(re.findall(r"^::: nbnn\.(\w+)$", pages, re.M)) == {*nbnn.__all__, "sklearn"}
