@@ -7,6 +7,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from nbnn.backends.cpu.target import IS_LLVM_15
+
 Key = TypeVar("Key", bound=Hashable)
 
 _SUFFIXES = {"float": "f32", "double": "f64", "ptr": "p0"}
@@ -41,6 +43,8 @@ def literal(number: float, element: str, lanes: int = 0) -> Value:
             text = "0x" + struct.pack(">d", np.float32(number) if element == "float" else number).hex()
     else:
         text = str(int(number))
+    if lanes and IS_LLVM_15:
+        return Value(element, lanes, "<" + ", ".join([f"{element} {text}"] * lanes) + ">")
     return Value(element, lanes, f"splat ({element} {text})" if lanes else text)
 
 

@@ -13,7 +13,7 @@ from llvmlite import binding
 from nbnn.backends.compiler_locks import IN_LLVM, KERNEL_CACHE
 from nbnn.backends.cpu import driver, emit, handover
 from nbnn.backends.cpu.code import Code
-from nbnn.backends.cpu.target import Target
+from nbnn.backends.cpu.target import IS_LLVM_15, Target
 from nbnn.compiler.kernel import Kernel
 
 _MOST_CACHED_KERNELS = 4096
@@ -41,12 +41,19 @@ def object_code(functions: Mapping[str, tuple[str, Code]], target: Target) -> by
     definitions = [code.define(name, parameters, target.lanes) for name, (parameters, code) in functions.items()]
     declarations = sorted({each for _, code in functions.values() for each in code.declarations})
     with (
-        binding.create_context() as context,
+        _context() as context,
         binding.parse_assembly("\n".join(definitions + declarations), context) as module,
     ):
         module.verify()
         result: bytes = _machine(target).emit_object(module)
         return result
+
+
+def _context() -> Any:
+    if not IS_LLVM_15:
+        return binding.create_context()
+    # It reads `ptr` only on request. The public switch is for the whole process, and would reach numba.
+    return binding.context.ContextRef(binding.ffi.lib.LLVMPY_ContextCreate(True))
 
 
 @cache

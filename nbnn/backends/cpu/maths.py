@@ -66,7 +66,7 @@ def _extreme(code: Code, largest: bool, a: Value, b: Value) -> Value:
         return code.math("smax" if largest else "smin", a, b)
     # One instruction, which keeps a NaN in a. A NaN in b needs more, unless b is a number in the source.
     result = code.select(code.binary("fcmp ogt" if largest else "fcmp olt", b, a), b, a)
-    is_number = b.name.startswith("splat") and "0x7ff8" not in b.name
+    is_number = b.name.startswith(("splat", "<")) and "0x7ff8" not in b.name
     return result if is_number else code.select(code.binary("fcmp uno", b, b), b, result)
 
 

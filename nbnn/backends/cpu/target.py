@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from llvmlite import binding
 
+IS_LLVM_15: bool = binding.llvm_version_info[0] == 15
+"""That of llvmlite 0.44, which numba holds in place on Colab."""
+
 
 class Target(NamedTuple):
     triple: str
@@ -20,8 +23,8 @@ class Target(NamedTuple):
 
     @property
     def multiplies_pairs(self) -> bool:
-        """Whether it has the dot product of bfloat16."""
-        return "+avx512bf16" in self.features
+        """Whether it has the dot product of bfloat16. LLVM 15 cannot compute with that type."""
+        return "+avx512bf16" in self.features and not IS_LLVM_15
 
 
 @cache

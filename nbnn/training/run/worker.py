@@ -73,8 +73,9 @@ class _Worker:
         is_first, device = self._loop.placement.choice is None, self._loop.placement.device()
         if is_first and self._loop.recipe.precision == "bfloat16" and not device.gains_from_bfloat16:
             self._run.output.warn(
-                f'precision="bfloat16" gains no speed here ({device.description}): that takes a CPU with AVX-512 BF16. '
-                'The factors are rounded all the same, so "float32" is both quicker and more exact.\n'
+                f'precision="bfloat16" gains no speed here ({device.description}): that takes a CPU with AVX-512 BF16, '
+                'and llvmlite 0.45 or later. The factors are rounded all the same, so "float32" is both quicker and '
+                "more exact.\n"
             )
         self._run.changed.emit()
         self._loop.compile_next()
