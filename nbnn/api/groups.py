@@ -1,6 +1,7 @@
 """Joins models that are trained together."""
 
 from nbnn.api.model import Model
+from nbnn.compiler.precision import PRECISIONS
 from nbnn.network.inputs import input_like
 from nbnn.network.layer import as_tensors
 from nbnn.network.tensor import Tensor
@@ -29,7 +30,7 @@ def group(**models: Model) -> Model:
     seed = next((each.seed for each in models.values() if each._seed_was_given), None)
     device = next((each.device for each in models.values() if each.device != "auto"), "auto")
     joined = Model(inputs, outputs, seed, device)
-    joined.precision = "bfloat16" if all(each.precision == "bfloat16" for each in models.values()) else "float32"
+    joined.precision = min((each.precision for each in models.values()), key=PRECISIONS.index)
     joined.given_name = "_and_".join(models) if len(models) > 1 else None
     return joined
 

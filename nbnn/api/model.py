@@ -240,7 +240,8 @@ class Model(Editable, KerasHabits):
         `train_step(step, x, y)` takes the place of `loss` and `metrics`. `optimizer` may then be a dict by model.
         `pos_label` is the one of two classes that precision, recall and F1 are about.
         `scale_targets=False` drops the note on targets that need a `TargetScaling`, and True insists on that layer.
-        `precision="bfloat16"` rounds the factors of products to 16 bits, in this run. By default it is the model's.
+        `precision="bfloat16"` rounds the factors of products to 16 bits, in this run, and `"tf32"` lets a GPU round
+        them to 19. By default it is the model's.
         `seed` decides the order of the rows and the dropout; by default it follows from the model's seed and weights.
         `verbose=1` or 2 prints a line for each epoch. `compile` sets defaults for the optimizer, loss and metrics.
         """

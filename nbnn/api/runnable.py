@@ -42,7 +42,7 @@ class Runnable(Network):
 
     @property
     def precision(self) -> str:
-        """With "bfloat16", the factors of its products and convolutions are rounded to 16 bits. It may be set."""
+        """The factors of its products are rounded to 16 bits with "bfloat16", and on a GPU to 19 with "tf32"."""
         return self._precision
 
     @precision.setter

@@ -69,8 +69,20 @@ class Device(ABC):
     """"cpu", "cuda" or "reference"."""
     description: str
     """The hardware, in words for users."""
-    gains_from_bfloat16 = False
-    """Whether it multiplies rounded factors faster than others."""
+    gains_from_bfloat16 = gains_from_tf32 = False
+    """Whether it multiplies factors that are rounded in that way faster than others."""
+
+    def lack_of_gain(self, precision: str) -> str | None:
+        """What to tell a user who has chosen a precision that is no quicker here."""
+        start, card = f'precision="{precision}" gains no speed here ({self.description})', "an Ampere or newer GPU"
+        if precision == "tf32" and not self.gains_from_tf32:
+            return f"{start}: that takes {card}. The run computes in float32."
+        if precision == "bfloat16" and not self.gains_from_bfloat16:
+            return (
+                f"{start}: that takes a CPU with AVX-512 BF16 and llvmlite 0.45 or later, or {card}. "
+                'The factors are rounded all the same, so "float32" is both quicker and more exact.'
+            )
+        return None
 
     @abstractmethod
     def zeros(self, shape: Shape, dtype: DType) -> Buffer: ...

@@ -61,6 +61,8 @@ class Instruction(NamedTuple):
     | fold        | value        | the value over all inner axes, combined by the scalar function `number`|
     | store       | value, [row] | writes where a load would read                                         |
     | accumulate  | value, [row] | adds where a load would read                                           |
+
+    The `number` of a multiply may name a precision, to which a device is free to round both factors.
     """
 
     op: str

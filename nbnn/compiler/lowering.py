@@ -198,7 +198,9 @@ class _Lowering:
 
         def write(draft: _Draft) -> int:
             indices = (tuple(draft.index[axes.index(label)] for label in own) for own in names)
-            return draft.apply(contraction.term, node, *map(draft.value, node.inputs, indices))
+            factors = tuple(map(draft.value, node.inputs, indices))
+            precision = 0 if contraction.precision == "float32" else contraction.precision
+            return draft.body.add(Instruction(contraction.term, node.dtype, factors, number=precision))
 
         shape = tuple(sizes[label] for label in axes)
         draft, total = self._draft(shape, write)

@@ -1,13 +1,13 @@
-"""What `precision="bfloat16"` means: the factors of the layers' products are rounded, and all else stays float32.
+"""What `precision` means: the factors of the layers' products are rounded, and all else stays float32.
 
-That is more graph, so every device gives the same kind of result. One that can multiply the rounded numbers faster
-finds them in its kernels.
+For "bfloat16" that is more graph, so every device gives the same kind of result. "tf32" only allows the rounding, to
+devices that gain by it. Either way the product is marked, for those that can multiply rounded numbers faster.
 """
 
 import math
 from collections.abc import Container, Iterable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from nbnn.graph.dtype import BFLOAT16, FLOAT32
 from nbnn.graph.movement import Assemble, Reshape, View
@@ -16,7 +16,8 @@ from nbnn.graph.products import Contract
 from nbnn.graph.program import Assignment, Program
 from nbnn.graph.scan import Body, Scan
 
-PRECISIONS = ("float32", "bfloat16")
+PRECISIONS = ("float32", "tf32", "bfloat16")
+"""The most exact first."""
 
 # Shorter sums gain nothing, and are often of coordinates or positions, which need all their digits.
 _LEAST_TERMS = 8
@@ -26,21 +27,21 @@ _LEAST_SHARE = 1 / 32
 
 def checked_precision(name: object) -> str:
     if not (isinstance(name, str) and name in PRECISIONS):
-        raise ValueError(f'precision must be "float32" or "bfloat16", but got {name!r:.80}.')
+        raise ValueError(f'precision must be "float32", "tf32" or "bfloat16", but got {name!r:.80}.')
     return name
 
 
 def in_precision(program: Program, precision: str) -> Program:
     if precision == "float32":
         return program
-    new = _Rewriter().of(source for each in program for source in each.sources)
+    new = _Rewriter(precision).of(source for each in program for source in each.sources)
     return [Assignment(each.target, *(new[source] for source in each.sources)) for each in program]
 
 
 class _Rewriter:
-    def __init__(self, leaves: Container[Node] = ()) -> None:
-        self._leaves, self._new = leaves, dict[Node, Node]()
-        self._body = cache(_rewritten_body)
+    def __init__(self, precision: str, leaves: Container[Node] = ()) -> None:
+        self._precision, self._leaves, self._new = precision, leaves, dict[Node, Node]()
+        self._body = cache(partial(_rewritten_body, precision))
 
     def of(self, roots: Iterable[Node]) -> dict[Node, Node]:
         for node in ancestry(roots, self._leaves):
@@ -54,8 +55,9 @@ class _Rewriter:
         if isinstance(primitive, Scan):
             body, inside = self._body(primitive.body)
             primitive = Scan(body, inside.of([primitive.value])[primitive.value])
-        elif _is_worth_rounding(node):
-            inputs = list(map(self._rounded, inputs))
+        elif isinstance(primitive, Contract) and _is_worth_rounding(node, primitive):
+            primitive = replace(primitive, precision=self._precision)
+            inputs = list(map(self._rounded, inputs)) if self._precision == "bfloat16" else inputs
         return Node(primitive, inputs, node.shape, node.dtype)
 
     def _rounded(self, x: Node) -> Node:
@@ -66,16 +68,15 @@ class _Rewriter:
         return x.astype(BFLOAT16).astype(FLOAT32)
 
 
-def _rewritten_body(body: Body) -> tuple[Body, _Rewriter]:
-    inside = _Rewriter(set(body.sources))
+def _rewritten_body(precision: str, body: Body) -> tuple[Body, _Rewriter]:
+    inside = _Rewriter(precision, set(body.sources))
     new = inside.of(body.following)
     return replace(body, following=tuple(new[x] for x in body.following), known_gradients={}), inside
 
 
-def _is_worth_rounding(node: Node) -> bool:
+def _is_worth_rounding(node: Node, product: Contract) -> bool:
     """Losses and metrics come from no layer. With one column, as in a depthwise convolution, memory sets the pace."""
-    product = node.primitive
-    if not isinstance(product, Contract) or node.origin is None or node.dtype != FLOAT32:
+    if node.origin is None or node.dtype != FLOAT32:
         return False
     sizes = zip(product.right, node.inputs[1].shape, strict=True)
     columns = math.prod(size for label, size in sizes if label not in product.left)

@@ -18,7 +18,7 @@ class Contract(Primitive):
     """An einsum of two inputs. Each label names an axis in at least two of the three arrays, and in none twice.
 
     `term` is the scalar function whose values are summed: multiply, or differing_bits for ints. The inputs are widened
-    to `accumulator`, in which the terms are made and summed.
+    to `accumulator`, in which the terms are made and summed. A device may round the factors to `precision` first.
     """
 
     left: Labels
@@ -26,6 +26,7 @@ class Contract(Primitive):
     result: Labels
     term: str = "multiply"
     accumulator: DType = FLOAT32
+    precision: str = "float32"
 
     def count_terms(self, node: Node) -> int:
         sizes = zip((*self.left, *self.right), (*node.inputs[0].shape, *node.inputs[1].shape), strict=True)

@@ -92,12 +92,26 @@ def test_a_run_says_where_it_gains_nothing(device_name):
     assert run.progress().log.count("gains no speed") == (device_name != "cpu" or not host().multiplies_pairs)
 
 
+def test_tf32_on_a_cpu_is_float32_to_the_bit_and_the_run_says_so():
+    images = np.random.default_rng(0).standard_normal((32, 12, 12, 16), np.float32)
+
+    def run_in(precision):
+        layers = [L.Conv2D(32, 3), L.BatchNormalization(), L.Reshape((10, 320)), L.GRU(16), L.Dense(16)]
+        model = nbnn.Sequential([nbnn.Input((12, 12, 16)), *layers], 0, "cpu")
+        return model.fit(images, Y[:32], steps=3, precision=precision, **FIT).wait()
+
+    run = run_in("tf32")
+
+    assert bits(run.model) == bits(run_in("float32").model)
+    assert "computes in float32" in run.progress().log
+
+
 @pytest.mark.parametrize("name", ["float16", "mixed_bfloat16", 16, ["bfloat16"]])
 def test_another_precision_is_refused(name):
     model = network()
-    with pytest.raises(ValueError, match='precision must be "float32" or "bfloat16"'):
+    with pytest.raises(ValueError, match='precision must be "float32", "tf32" or "bfloat16"'):
         model.precision = name
-    with pytest.raises(ValueError, match='precision must be "float32" or "bfloat16"'):
+    with pytest.raises(ValueError, match='precision must be "float32", "tf32" or "bfloat16"'):
         model.fit(X, Y, precision=name, **FIT)
     with pytest.raises(nbnn.FormatError, match="precision must be"):
         nbnn.from_config(model.to_config() | {"precision": name})

@@ -14,13 +14,13 @@ from nbnn.backends.cpu.constant_weights import Prologue
 from nbnn.backends.cpu.cores import usable_cores
 from nbnn.backends.cpu.executable import CpuExecutable
 from nbnn.backends.cpu.jit import Jit
-from nbnn.backends.cpu.pairs import narrowed
 from nbnn.backends.cpu.schedule import schedule, storages_in
 from nbnn.backends.cpu.target import Target, host
 from nbnn.backends.cpu.team import Team
 from nbnn.backends.device import Buffer, Commands, Device, Executable, StopFlag
 from nbnn.backends.host import HostBuffer, LendingBuffer, aligned_zeros
 from nbnn.compiler.loop import Step
+from nbnn.compiler.narrowing import narrowed
 from nbnn.graph.dtype import DType
 from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import Shape

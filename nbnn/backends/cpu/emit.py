@@ -12,6 +12,7 @@ from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.tiling import Tiling, choose_tiling, interleaved_lanes, stretches, varying_axes
 from nbnn.compiler.kernel import Access, BodyBuilder, Instruction, Kernel, Storage
 from nbnn.compiler.layout import strides_like
+from nbnn.compiler.narrowing import is_narrowed
 from nbnn.graph.dtype import BOOL, FLOAT32, INT32, DType
 from nbnn.graph.shapes import ceil_div, contiguous_strides
 
@@ -254,7 +255,7 @@ class _Tile:
                     total = maths.apply(code, "add", (old, value))
                     fresh = code.binary("icmp ne", Value("i64", 0, "%fresh"), 0)
                     value = total if write.row is not None else code.select(fresh, value, total)
-                elif pairs.is_narrowed(write):
+                elif is_narrowed(write):
                     value = pairs.rounded(code, value)
                 vectors.store(
                     code, address, code.convert("zext", value, "i8") if write.dtype == BOOL else value, active
@@ -291,7 +292,7 @@ class _Tile:
         return self._load(each, self._address(each, point), active)
 
     def _load(self, each: Instruction, address: Value, active: int | None) -> Value:
-        if pairs.is_narrowed(each):
+        if is_narrowed(each):
             return pairs.load(self.code, each, address, self.lanes, active)
         loaded = vectors.load(self.code, address, _IN_MEMORY[each.dtype], self.lanes, active)
         return self.code.binary("icmp ne", loaded, 0) if each.dtype == BOOL else loaded

@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nbnn.backends.cpu.pairs import in_pairs, is_apart, is_narrowed, is_paired
+from nbnn.backends.cpu.pairs import in_pairs, is_apart, is_paired
 from nbnn.backends.cpu.tiling import best_axis
 from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
+from nbnn.compiler.narrowing import is_narrowed
 from nbnn.graph.shapes import ceil_div, contiguous_strides
 
 # With fewer uses of each element, a copy costs more than it saves.

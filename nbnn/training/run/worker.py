@@ -71,12 +71,8 @@ class _Worker:
     def _compile(self) -> None:
         self._run.thread.activity = "compiling"
         is_first, device = self._loop.placement.choice is None, self._loop.placement.device()
-        if is_first and self._loop.recipe.precision == "bfloat16" and not device.gains_from_bfloat16:
-            self._run.output.warn(
-                f'precision="bfloat16" gains no speed here ({device.description}): that takes a CPU with AVX-512 BF16, '
-                'and llvmlite 0.45 or later. The factors are rounded all the same, so "float32" is both quicker and '
-                "more exact.\n"
-            )
+        if is_first and (note := device.lack_of_gain(self._loop.recipe.precision)):
+            self._run.output.warn(f"{note}\n")
         self._run.changed.emit()
         self._loop.compile_next()
         self._run.thread.activity = None
