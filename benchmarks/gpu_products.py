@@ -1,6 +1,7 @@
 """Reads the machine code of the large workloads' products: how much of their loops is multiply-adds, and what spills.
 
 It needs NVRTC and nvdisasm, which the `nvrtc` extra brings, and no GPU. Products count by their arithmetic.
+On tensor cores the multiply-adds are instructions of whole warps, each worth 32 or 64 others, and have no target.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from nbnn.backends.cuda.launches import Launch, launches_in, module_source
 from nbnn.backends.cuda.scalars import OPTIONS
 from nbnn.backends.cuda.schedule import schedule
 from nbnn.compiler.plan import plan
+from nbnn.compiler.precision import PRECISIONS
 
 # With the multiprocessors of a T4, an RTX 3090 and an H100.
 CARDS = {"sm_75": 40, "sm_86": 82, "sm_90": 132}
@@ -70,7 +72,7 @@ def main_loop(listing: str) -> list[str]:
         if label:
             labels[label] = len(instructions)
             continue
-        instructions.append("FFMA" if name.startswith("FFMA") else name)
+        instructions.append("FFMA" if name.startswith(("FFMA", "HMMA")) else name)
         if name.startswith("BRA") and target in labels:
             loops.append(instructions[labels[target] :])
     return max((x for x in loops if any(y.startswith("BAR") for y in x)), key=lambda x: (x.count("FFMA"), -len(x)))
@@ -90,6 +92,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(LARGE), help=f"some of: {', '.join(LARGE)}")
     parser.add_argument("--cards", nargs="+", choices=CARDS, default=list(CARDS))
+    parser.add_argument("--precision", choices=PRECISIONS, default="float32")
     parser.add_argument("--heaviest", type=int, help="only so many products of each workload")
     parser.add_argument("--each", action="store_true", help="a line for each product too")
     given = parser.parse_args()
@@ -97,8 +100,10 @@ def main() -> None:
     print("|---" * 8 + "|")
     misses = False
     for name in given.names:
-        kernels = plan(LARGE[name].step_program())
+        kernels = plan(LARGE[name].step_program(given.precision))
         for card in given.cards:
+            if given.precision != "float32" and card == "sm_75":
+                continue
             launches, counted = products_of(kernels, Card(CARDS[card]))
             work = dict(counted.most_common(given.heaviest))
             codes = {each: machine_code(launches[each], card) for each in work}
@@ -113,7 +118,7 @@ def main() -> None:
             )
             figures = (f"{each:.1%}" for each in (share, min(shares), wide / loads))
             print("|", " | ".join(map(str, (name, card, len(codes), *figures, max(registers), sum(spills)))), "|")
-            misses |= share < TARGET or any(spills)
+            misses |= (share < TARGET and given.precision == "float32") or any(spills)
             for each, code in codes.items() if given.each else ():
                 kernel, launch = launches[each].routines[0].kernel, launches[each]
                 sizes = f"{kernel.outer} by {kernel.inner}, {launch.blocks} blocks of {launch.threads}"

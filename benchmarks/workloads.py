@@ -49,10 +49,11 @@ class Workload(NamedTuple):
         model.device = "cpu"
         return model, x
 
-    def step_program(self):
+    def step_program(self, precision: str = "float32"):
         """What `fit` compiles for cross-entropy and Adam, with no metrics."""
         x, y = self.data(2)
         given = {"x": x, "y": y, "loss": "cross_entropy", "metrics": [], "batch_size": self.batch}
+        given["precision"] = precision
         return prepare(self.model(), nbnn.Model.fit.__kwdefaults__ | given).graph.program(Batch(True, self.batch))
 
     def parameter_count(self) -> int:

@@ -73,7 +73,7 @@ def _trials(device: Any) -> Iterator[tuple[str, str]]:
     from nbnn.backends.cuda.card import Form
 
     for form in Form:
-        yield form, "passed" if device.allows(form) else f"FAILED: {device.faults[form]}"
+        yield form, device.verdict(form)
     yield from sample_steps.findings(device)
 
 

@@ -13,6 +13,8 @@ class Form(StrEnum):
     LANES = "parallel sums"
     TILES = "tiled products"
     LARGE_TILES = "large tiles"
+    BFLOAT16 = "tensor cores in bfloat16"
+    TF32 = "tensor cores in TF32"
     ROW_SCATTERS = "parallel scatters"
     SHARED_LAUNCHES = "shared launches"
     GRAPHS = "graph replay"
@@ -25,3 +27,5 @@ class Card:
     """The first question about a form starts its check, so it is asked last, when the form is wanted."""
     unaligned: frozenset[Storage] = frozenset()
     """The windows of loops that do not always start at a multiple of 16 bytes, as all other arrays do."""
+    has_tensor_cores: bool = True
+    """For bfloat16 and TF32, as from Ampere on."""

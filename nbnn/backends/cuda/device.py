@@ -48,6 +48,7 @@ class CudaDevice(Device):
     def __init__(self, gpu: Gpu, card: Card) -> None:
         self._gpu, self._card, self._allocator = gpu, card, Allocator(gpu)
         self.description = gpu.name
+        self.gains_from_bfloat16 = self.gains_from_tf32 = card.has_tensor_cores
 
     def zeros(self, shape: Shape, dtype: DType) -> Buffer:
         return CudaBuffer(self._gpu, self._allocator.zeros(shape, np.dtype(dtype)))

@@ -18,7 +18,7 @@ from nbnn.errors import DeviceError
 ORDINAL = 0
 # The status in both the runtime and the driver.
 _OUT_OF_MEMORY = 2
-_MULTIPROCESSOR_COUNT = 16
+_MULTIPROCESSOR_COUNT, _MAJOR_CAPABILITY, _AMPERE = 16, 75, 8
 # Each module costs NVRTC a start of its own, which is about the time for this much source.
 _LEAST_MODULE_CHARACTERS = 8000
 _MOST_MODULES = 16
@@ -55,6 +55,7 @@ class Gpu:
         with self._selected():
             self.name: str = cuda.runtime.getDeviceProperties(ORDINAL)["name"].decode()
             self.multiprocessors: int = cuda.runtime.deviceGetAttribute(_MULTIPROCESSOR_COUNT, ORDINAL)
+            self.has_tensor_cores: bool = cuda.runtime.deviceGetAttribute(_MAJOR_CAPABILITY, ORDINAL) >= _AMPERE
             self._memory_stream = cupy.cuda.Stream(non_blocking=True)
 
     def for_memory(self) -> AbstractContextManager[Any]:

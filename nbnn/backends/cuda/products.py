@@ -41,7 +41,10 @@ class ProductLayout:
 
     @staticmethod
     def of(kernel: Kernel, card: Card) -> "ProductLayout | None":
-        """None unless the kernel is a product in which the elements of both factors are used several times."""
+        """None unless the kernel is a product in which the elements of both factors are used several times.
+
+        It has yet to be split into parts.
+        """
         if kernel.factors is None:
             return None
         sides = [_with_longest_tile(Side.of(kernel, factor, card)) for factor in (0, 1)]
@@ -50,11 +53,10 @@ class ProductLayout:
         # Neighbouring threads take neighbouring columns, so those are what lies together in the result.
         rows, columns = sorted(sides, key=lambda side: side.axes[-1])
         stack = tuple(axis for axis in range(len(kernel.outer)) if axis not in rows.axes + columns.axes)
-        products, terms = math.prod(kernel.outer[axis] for axis in stack), math.prod(kernel.inner)
+        products = math.prod(kernel.outer[axis] for axis in stack)
 
-        most_parts = terms // _TERMS_AFTER_SPLIT if terms >= _TERMS_TO_SPLIT else 1
         while max(rows.tile, columns.tile) > 16:
-            fills = products * rows.tiles * columns.tiles * most_parts >= _BUSY_SHARE * card.multiprocessors
+            fills = products * rows.tiles * columns.tiles * _most_parts(kernel) >= _BUSY_SHARE * card.multiprocessors
             if fills and (rows.tile * columns.tile not in _LARGE_PATCHES or card.allows(Form.LARGE_TILES)):
                 break
             if rows.tile >= columns.tile:
@@ -63,24 +65,33 @@ class ProductLayout:
                 columns = replace(columns, tile=columns.tile // 2)
         height, width = _LARGE_PATCHES.get(rows.tile * columns.tile, (2, 2))
         rows, columns = replace(rows, name="row", patch=height), replace(columns, name="column", patch=width)
-        whole = ProductLayout(rows, columns, stack, 1, rows.threads * columns.threads)
-        return replace(whole, parts=whole._best_parts(products, terms, most_parts, card.multiprocessors))
+        return ProductLayout(rows, columns, stack, 1, rows.patches * columns.patches)
 
-    def _best_parts(self, products: int, terms: int, most: int, multiprocessors: int) -> int:
+    def in_parts(self, kernel: Kernel, card: Card) -> "ProductLayout":
         """The busiest multiprocessor decides, so blocks should come in nearly whole multiples of their number."""
-        tiles, elements = products * self.rows.tiles * self.columns.tiles, self.rows.tile * self.columns.tile
+        tiles, elements = self._tiles(kernel), self.rows.tile * self.columns.tile
+        terms, multiprocessors = math.prod(kernel.inner), card.multiprocessors
 
         def length(parts: int) -> int:
             return ceil_div(terms, parts * self.depth) * self.depth
 
         def cycles(parts: int) -> float:
             of_a_term = max(ceil_div(tiles * parts, multiprocessors) * elements / _ARITHMETIC_UNITS, _CYCLES_OF_A_TERM)
-            return of_a_term * length(parts) + (parts > 1) * (of_a_term * _TERMS_OF_A_PARTIAL_SUM + _CYCLES_OF_A_LAUNCH)
+            of_joining = of_a_term * _TERMS_OF_A_PARTIAL_SUM + _CYCLES_OF_A_LAUNCH
+            return of_a_term * length(parts) / self.gain + (parts > 1) * of_joining
 
         least = ceil_div(terms, LONGEST_SUM)
-        best = min(range(least, max(least, min(most, least + 4 * multiprocessors)) + 1), key=cycles)
+        best = min(range(least, max(least, min(_most_parts(kernel), least + 4 * multiprocessors)) + 1), key=cycles)
         # Rounding to whole slabs must leave no part without terms.
-        return ceil_div(terms, length(best))
+        return replace(self, parts=ceil_div(terms, length(best)))
+
+    def _tiles(self, kernel: Kernel) -> int:
+        return math.prod(kernel.outer[axis] for axis in self.stack) * self.rows.tiles * self.columns.tiles
+
+    @property
+    def gain(self) -> int:
+        """Its speed, as a multiple of that in float32."""
+        return 1
 
     @property
     def needs_own_launch(self) -> bool:
@@ -104,19 +115,14 @@ class ProductLayout:
     def routine(self, kernel: Kernel) -> Routine:
         code = Writer(kernel, self.parts)
         rows, columns = self.rows, self.columns
-        slabs = [Slab(code, side, self.depth, self.threads) for side in (rows, columns)]
-        # Threads beyond those with a patch only help to fetch.
-        workers = rows.threads * columns.threads
-        and_has_patch = f" && threadIdx.x < {workers}" * (workers < self.threads)
-
+        slabs = [self._slab(code, side) for side in (rows, columns)]
         code.counter("column0", f"({code.count})(block % {columns.tiles}) * {columns.tile}")
         code.counter("row0", f"({code.count})(block / {columns.tiles} % {rows.tiles}) * {rows.tile}")
         code.line(f"[[maybe_unused]] const {code.count} stack = block / {columns.tiles * rows.tiles};")
-        code.line(f"const unsigned top = threadIdx.x / {columns.threads}, left = threadIdx.x % {columns.threads};")
         code.stretch(self.depth)
         for slab in slabs:
             slab.declare(self.stack)
-        code.line(f"{scalars.TYPES[kernel.body[kernel.folds[0]].dtype]} sums[{rows.patch}][{columns.patch}] = {{}};")
+        self._declare_sums(code)
 
         # The next slabs are on their way from memory while the present ones are multiplied.
         code.line("#pragma unroll 1")
@@ -124,20 +130,29 @@ class ProductLayout:
             with code.block("if (start < end)"):
                 for slab in slabs:
                     slab.fetch()
-            with code.block(f"if (start > first{and_has_patch})"):
+            with code.block(f"if (start > first{self._and_has_patch})"):
                 self._multiply(code, "spare ^ 1")
             code.line("if (start >= end) break;")
             for slab in slabs:
                 slab.fill("spare")
             code.line("__syncthreads();")
 
-        if self.needs_own_launch:
-            self._finish_by_rows(code)
-        else:
-            with code.unrolled("i", rows.patch):
-                self._finish_row(code, "sums[i][j]", and_has_patch)
-        blocks = code.points // (rows.size * columns.size) * rows.tiles * columns.tiles
-        return code.finish("product", blocks, self.threads)
+        self._finish(code)
+        return code.finish("product", self._tiles(kernel), self.threads)
+
+    @property
+    def _and_has_patch(self) -> str:
+        """Threads beyond those with a patch only help to fetch."""
+        workers = self.rows.patches * self.columns.patches
+        return f" && threadIdx.x < {workers}" * (workers < self.threads and not self.needs_own_launch)
+
+    def _slab(self, code: Writer, side: Side) -> Slab:
+        return Slab(code, side, self.depth, self.threads)
+
+    def _declare_sums(self, code: Writer) -> None:
+        rows, columns, dtype = self.rows, self.columns, code.kernel.body[code.kernel.folds[0]].dtype
+        code.line(f"const unsigned top = threadIdx.x / {columns.patches}, left = threadIdx.x % {columns.patches};")
+        code.line(f"{scalars.TYPES[dtype]} sums[{rows.patch}][{columns.patch}] = {{}};")
 
     def _row(self, number: str) -> str:
         """Where a patch's row lies in the tile."""
@@ -161,35 +176,51 @@ class ProductLayout:
             else:
                 code.line(f"sums[i][j] += {scalars.call(term.op, term.dtype, a, b)};")
 
+    def _finish(self, code: Writer) -> None:
+        if self.needs_own_launch:
+            self._finish_by_rows(code)
+        else:
+            with code.unrolled("i", self.rows.patch):
+                self._finish_row(code, "sums[i][j]")
+
     def _finish_by_rows(self, code: Writer) -> None:
         """The threads of a row, which share a warp, trade their sums so that neighbours write neighbouring elements.
 
         The loop is not written out, so a long epilogue costs neither registers nor time to compile.
         """
         rows, columns = self.rows, self.columns
-        code.shared("traded", code.kernel.body[code.kernel.folds[0]].dtype, rows.threads, columns.tile)
+        code.shared("traded", code.kernel.body[code.kernel.folds[0]].dtype, rows.patches, columns.tile)
         code.line("#pragma unroll 1")
         with code.block(f"for (unsigned i = 0; i < {rows.patch}; i++)"):
             with code.unrolled("each", rows.patch), code.block("if (each == i)"), code.unrolled("j", columns.patch):
                 code.line(f"traded[top][{self._column('j')}] = sums[each][j];")
             code.line("__syncwarp();")
-            self._finish_row(code, f"traded[top][left + j * {columns.threads}]")
+            self._finish_row(code, f"traded[top][left + j * {columns.patches}]")
             code.line("__syncwarp();")
 
-    def _finish_row(self, code: Writer, total: str, and_has_patch: str = "") -> None:
+    def _finish_row(self, code: Writer, total: str) -> None:
+        with code.unrolled("j", self.columns.patch):
+            self._finish_element(code, self._row("i"), f"left + j * {self.columns.patches}", total)
+
+    def _finish_element(self, code: Writer, row: str, column: str, total: str) -> None:
+        """Run the epilogue at this place of the tile."""
         rows, columns = self.rows, self.columns
-        with code.unrolled("j", columns.patch):
-            code.counter("row", f"row0 + {self._row('i')}")
-            code.counter("column", f"column0 + left + j * {columns.threads}")
-            # Without a test at each element, the loads of a whole row are on their way together.
-            tests = [f"{side.name} < {side.size}" for side in (rows, columns) if side.size % side.tile] or ["true"]
-            with code.block(f"if ({' && '.join(tests)}{and_has_patch})"):
-                counters = {"stack": self.stack, "row": rows.axes, "column": columns.axes}
-                code.compute(code.kernel.epilogue, counters, total=total)
+        code.counter("row", f"row0 + {row}")
+        code.counter("column", f"column0 + {column}")
+        # Without a test at each element, the loads of a whole row are on their way together.
+        tests = [f"{side.name} < {side.size}" for side in (rows, columns) if side.size % side.tile] or ["true"]
+        with code.block(f"if ({' && '.join(tests)}{self._and_has_patch})"):
+            counters = {"stack": self.stack, "row": rows.axes, "column": columns.axes}
+            code.compute(code.kernel.epilogue, counters, total=total)
+
+
+def _most_parts(kernel: Kernel) -> int:
+    terms = math.prod(kernel.inner)
+    return terms // _TERMS_AFTER_SPLIT if terms >= _TERMS_TO_SPLIT else 1
 
 
 def _in_groups(side: Side, thread: str, number: str, group: int) -> str:
-    return f"{number} / {group} * {side.threads * group} + {thread} * {group} + {number} % {group}"
+    return f"{number} / {group} * {side.patches * group} + {thread} * {group} + {number} % {group}"
 
 
 def _with_longest_tile(side: Side) -> Side:

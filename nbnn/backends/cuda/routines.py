@@ -10,6 +10,7 @@ from nbnn.backends.cuda.folds import FoldLayout
 from nbnn.backends.cuda.maps import MapLayout
 from nbnn.backends.cuda.products import ProductLayout
 from nbnn.backends.cuda.scatters import ScatterLayout
+from nbnn.backends.cuda.tensor_cores import TensorLayout
 from nbnn.compiler.kernel import Kernel
 
 LAUNCH_WAITS = 4
@@ -19,8 +20,10 @@ Layout = MapLayout | FoldLayout | ProductLayout | ScatterLayout
 
 def own_layout(kernel: Kernel, card: Card) -> Layout:
     """For a kernel that is spread over the whole GPU."""
+    if product := ProductLayout.of(kernel, card):
+        return (TensorLayout.instead_of(product, kernel, card) or product).in_parts(kernel, card)
     if kernel.folds:
-        return ProductLayout.of(kernel, card) or FoldLayout.of(kernel, card)
+        return FoldLayout.of(kernel, card)
     return ScatterLayout.of(kernel, card) or MapLayout()
 
 

@@ -16,9 +16,11 @@ from nbnn.backends.cuda.launches import Launch, Repeated, Strand, fits
 from nbnn.backends.cuda.products import ProductLayout
 from nbnn.backends.cuda.routines import LAUNCH_WAITS, Layout, chunk_layout, own_layout, own_waits
 from nbnn.backends.cuda.source import BLOCK, VECTOR_BYTES
+from nbnn.backends.cuda.tensor_cores import precision_of
 from nbnn.compiler.fusion import Dependencies
 from nbnn.compiler.kernel import Kernel, Storage
-from nbnn.compiler.loop import Loop, Step
+from nbnn.compiler.loop import Loop, Step, kernels_in
+from nbnn.compiler.narrowing import narrowed
 from nbnn.compiler.partial_folds import split_folds
 
 # A kernel may be this much slower in a chain than on its own, which is less than the launch that it saves.
@@ -46,6 +48,13 @@ class _Chain:
 
 
 def schedule(steps: Sequence[Step], card: Card) -> list[Launch | Repeated]:
+    precisions = (precision_of(kernel) for kernel, _ in kernels_in(steps))
+    if card.has_tensor_cores and any(each and each.form is Form.BFLOAT16 for each in precisions):
+        steps = narrowed(steps) if card.allows(Form.BFLOAT16) else steps
+    return _scheduled(steps, card)
+
+
+def _scheduled(steps: Sequence[Step], card: Card) -> list[Launch | Repeated]:
     # The folds of a chain have lanes.
     shares = card.allows(Form.LANES) and card.allows(Form.SHARED_LAUNCHES)
     scheduler = _Scheduler(card, shares)
@@ -150,7 +159,7 @@ def _side_by_side(chains: Sequence[_Chain], card: Card, shares: bool) -> Iterato
         first, layout = chain.steps[0], chain.layout
         if isinstance(first, Loop):
             if not shares or (strand := _in_one_launch(first, card)) is None:
-                yield Repeated(first, schedule(first.steps, _inside(first, card)))
+                yield Repeated(first, _scheduled(first.steps, _inside(first, card)))
                 continue
         elif layout is None:
             strand = _in_chunks(chain.kernels, chain.waits)

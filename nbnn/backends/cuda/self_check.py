@@ -10,11 +10,12 @@ from nbnn.backends.cuda.device import CudaDevice
 from nbnn.backends.cuda.gpu import Gpu, GpuMemoryError
 from nbnn.backends.device import Buffer, Device, Executable
 from nbnn.backends.reference import ReferenceDevice
+from nbnn.compiler.precision import in_precision
 from nbnn.errors import DeviceError
 from nbnn.graph import ops
 from nbnn.graph.autodiff import gradients
 from nbnn.graph.dtype import INT32
-from nbnn.graph.node import Array, Node, Variable, ancestry, variable
+from nbnn.graph.node import Array, Node, Variable, ancestry, made_by, variable
 from nbnn.graph.program import Assignment, Program
 from nbnn.graph.random import uniform
 
@@ -27,9 +28,14 @@ class CheckedDevice(CudaDevice):
     """It does without the forms that fail on its card, and its description names them."""
 
     def __init__(self, gpu: Gpu) -> None:
-        super().__init__(gpu, Card(gpu.multiprocessors, self.allows))
+        super().__init__(gpu, Card(gpu.multiprocessors, self.allows, has_tensor_cores=gpu.has_tensor_cores))
         self.faults: dict[Form, str | None] = {}
         """For each form that has been checked, what went wrong."""
+
+    def verdict(self, form: Form) -> str:
+        if form in (Form.BFLOAT16, Form.TF32) and not self._card.has_tensor_cores:
+            return "not on this card"
+        return "passed" if self.allows(form) else f"FAILED: {self.faults[form]}"
 
     def allows(self, form: Form) -> bool:
         if form not in self.faults:
@@ -77,6 +83,18 @@ def _products(rows: int, terms: int, columns: int) -> Program:
     return _keeping(ops.relu(whole), variable((1031, rows // 4 * 2 - 1)).T @ variable((columns - 1, 1031)).T)
 
 
+def _on_tensor_cores(precision: str) -> Program:
+    """Each factor lies each way, in vectors and singly. Their few digits fit both precisions, so the sums are exact."""
+
+    def factor(*shape: int) -> Node:
+        whole: Node = ops.floor(variable(shape) * 8)
+        return whole
+
+    with made_by("a layer"):
+        products = factor(248, 40) @ factor(40, 248), factor(45, 123).T @ factor(125, 45).T
+    return in_precision(_keeping(*products), precision)
+
+
 def _row_scatter() -> Program:
     table, rows = variable((19, 21)), ops.cast(ops.abs(variable((301,))) * 5, INT32) % 19
     return _keeping(*gradients([(ops.take(table, rows), variable((301, 21)))], [table]))
@@ -94,6 +112,8 @@ _TRIALS: dict[Form | None, Callable[[], Program]] = {
     Form.LANES: _lanes,
     Form.TILES: lambda: _products(37, 20, 28),
     Form.LARGE_TILES: lambda: _products(251, 20, 252),
+    Form.BFLOAT16: lambda: _on_tensor_cores("bfloat16"),
+    Form.TF32: lambda: _on_tensor_cores("tf32"),
     Form.ROW_SCATTERS: _row_scatter,
     Form.SHARED_LAUNCHES: _shared_launches,
     Form.GRAPHS: _plain,

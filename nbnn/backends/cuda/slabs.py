@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 from nbnn.backends.cuda import scalars
 from nbnn.backends.cuda.card import Card
-from nbnn.backends.cuda.source import Writer, is_nearer
+from nbnn.backends.cuda.source import VECTOR_BYTES, Writer, is_nearer
 from nbnn.compiler.kernel import Access, Instruction, Kernel
+from nbnn.compiler.narrowing import is_narrowed
+from nbnn.graph.dtype import BFLOAT16, DType
 from nbnn.graph.shapes import ceil_div
 
 VECTOR = 4
-"""The elements of one load of 128 bits."""
+"""The floats of one load of 128 bits."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,10 @@ class Side:
         axes = tuple(axis for axis in range(rank) if access.strides[axis] and not _access(other).strides[axis])
         inner = tuple(range(rank, len(kernel.extents)))
         by_terms = is_nearer(access.strides, inner, axes)
+        vector = VECTOR_BYTES // _stored_type(load).itemsize
         is_aligned = load.dtype.itemsize == 4 and access.storage not in card.unaligned
-        vector = VECTOR if is_aligned and _lies_in_vectors(kernel, access, inner if by_terms else axes) else 1
+        if not (is_aligned and _lies_in_vectors(kernel, access, inner if by_terms else axes, vector)):
+            vector = 1
         return Side("", factor, axes, math.prod(kernel.outer[axis] for axis in axes), by_terms, vector, 0)
 
     @property
@@ -46,7 +50,7 @@ class Side:
         return ceil_div(self.size, self.tile)
 
     @property
-    def threads(self) -> int:
+    def patches(self) -> int:
         return self.tile // self.patch
 
 
@@ -55,14 +59,18 @@ def _access(load: Instruction) -> Access:
     return load.access
 
 
-def _lies_in_vectors(kernel: Kernel, access: Access, axes: tuple[int, ...]) -> bool:
-    """Whether each four steps through these axes are neighbours in memory, from a multiple of four on."""
+def _stored_type(load: Instruction) -> DType:
+    return BFLOAT16 if is_narrowed(load) else load.dtype
+
+
+def _lies_in_vectors(kernel: Kernel, access: Access, axes: tuple[int, ...], vector: int) -> bool:
+    """Whether each `vector` steps through these axes are neighbours in memory, from a multiple of that on."""
     run, others = 1, list(access.strides)
     for axis in reversed(axes):
         if access.strides[axis] != run:
             break
         run, others[axis] = run * kernel.extents[axis], 0
-    return all(each % VECTOR == 0 for each in (run, access.offset, *others))
+    return all(each % vector == 0 for each in (run, access.offset, *others))
 
 
 class Slab:
@@ -76,7 +84,8 @@ class Slab:
         # Splitting renumbers the body, but keeps the order of the factors.
         self._load = code.kernel.body[code.kernel.factors[side.factor]]
         self._code, self._side, self._depth, self._name = code, side, depth, side.name
-        self._kind = scalars.TYPES[self._load.dtype] + "4" * (side.vector > 1)
+        self._stored = _stored_type(self._load)
+        self._kind = "int4" if side.vector > VECTOR else scalars.TYPES[self._stored] + "4" * (side.vector > 1)
         self._width = 1 if side.by_terms else side.vector
         """The rows or columns of one load."""
         # Neighbouring threads fetch what lies together in memory.
@@ -91,10 +100,13 @@ class Slab:
         self._loads = ceil_div(side.tile, self._gap)
         self._takes_part = [f"{side.name}_along < {side.tile}"] * (self._gap > side.tile)
 
+    def _reserve(self) -> None:
+        # The spare elements spread the terms of one row over the banks.
+        self._code.shared(f"{self._name}_slab", self._load.dtype, 2, self._depth, self._side.tile + VECTOR)
+
     def declare(self, stack: tuple[int, ...]) -> None:
         code, side, name = self._code, self._side, self._name
-        # The spare elements spread the terms of one row over the banks.
-        code.shared(f"{name}_slab", self._load.dtype, 2, self._depth, side.tile + VECTOR)
+        self._reserve()
         code.line(f"const unsigned {name}_deep = {self._deep}, {name}_along = {self._along};")
         code.line(f"{self._kind} {name}_next[{self._loads}];")
         code.line(f"{code.offset} {name}_start[{self._loads}];")
@@ -114,7 +126,7 @@ class Slab:
         at = f"{name}_start[i] + {name}_step"
         element = f"*(const {self._kind}*)({array} + ({at}))" if self._side.vector > 1 else f"{array}[{at}]"
         if tests := self._takes_part + [f"{name}_term < end"] * bool(code.terms % self._depth):
-            element = f"{' && '.join(tests)} ? {element} : {self._kind}{{}}"
+            element = f"{' && '.join(tests)} ? {element} : {self._kind + '{}' if self._side.vector > 1 else 0}"
         with code.unrolled("i", self._loads):
             code.line(f"{name}_next[i] = {element};")
 
@@ -127,10 +139,21 @@ class Slab:
         return f"{code.address(access, {'start': code.inner_axes})} + {within}"
 
     def fill(self, buffer: str) -> None:
-        code, side, name = self._code, self._side, self._name
-        head = "".join(f"if ({test}) " for test in self._takes_part)
-        with code.unrolled("i", self._loads):
-            for place, member in enumerate([".x", ".y", ".z", ".w"] if side.vector > 1 else [""]):
-                deep, along = (place, 0) if side.by_terms else (0, place)
-                cell = f"[{name}_deep + {deep}][{name}_along + i * {self._gap} + {along}]"
-                code.line(f"{head}{name}_slab[{buffer}]{cell} = {name}_next[i]{member};")
+        code, name = self._code, self._name
+        with code.unrolled("i", self._loads), code.block(f"if ({' && '.join(self._takes_part) or 'true'})"):
+            self._store(buffer, f"{name}_along + i * {self._gap}", f"{name}_deep")
+
+    def _store(self, buffer: str, along: str, deep: str) -> None:
+        for place, member in enumerate(self._members()):
+            cell = f"[{deep} + {place}][{along}]" if self._side.by_terms else f"[{deep}][{along} + {place}]"
+            self._code.line(f"{self._name}_slab[{buffer}]{cell} = {member};")
+
+    def _members(self) -> list[str]:
+        """The values that one load has brought."""
+        vector = self._side.vector
+        members = [f"{self._name}_next[i]{each}" for each in ([".x", ".y", ".z", ".w"] if vector > 1 else [""])]
+        if vector > VECTOR:
+            members = [each for word in members for each in (word, f"({word} >> 16)")]
+        return [
+            scalars.convert(each, BFLOAT16, self._load.dtype) if is_narrowed(self._load) else each for each in members
+        ]

@@ -9,7 +9,8 @@ from functools import cached_property
 
 from nbnn.backends.cuda import scalars
 from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
-from nbnn.graph.dtype import DType
+from nbnn.compiler.narrowing import is_narrowed
+from nbnn.graph.dtype import BFLOAT16, DType
 from nbnn.graph.shapes import ceil_div
 
 WARP = 32
@@ -166,7 +167,9 @@ class Writer:
         for place in places:
             each = self.kernel.body[place]
             if each.op == "store":
-                self.line(f"{self.element(each, counters)} = v{each.args[0]};")
+                value = f"v{each.args[0]}"
+                value = scalars.convert(value, each.dtype, BFLOAT16) if is_narrowed(each) else value
+                self.line(f"{self.element(each, counters)} = {value};")
             elif each.op == "accumulate":
                 self.line(f"{self.element(each, counters)} += v{each.args[0]};")
             else:
@@ -178,7 +181,8 @@ class Writer:
         if op == "literal":
             return scalars.literal(float(number), dtype)
         if op == "load":
-            return self.element(instruction, counters)
+            element = self.element(instruction, counters)
+            return scalars.convert(element, BFLOAT16, dtype) if is_narrowed(instruction) else element
         if access is not None:
             return f"(int)({self.address(access, counters)})"
         if op == "cast":

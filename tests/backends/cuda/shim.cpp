@@ -126,6 +126,54 @@ unsigned shim_shuffle(unsigned bits, int distance) {
   return taken;
 }
 
+// PTX ISA, "Warp-level matrix load instruction: ldmatrix". Threads 8n to 8n + 7 give the rows of matrix n. Four threads
+// take a row, or with .trans a column.
+void shim_ldmatrix(unsigned* const* results, const void* row, bool transposes) {
+  static const unsigned short* rows[WARP];
+  const unsigned laneid = threadIdx.x % WARP;
+  if (reinterpret_cast<unsigned long>(row) % 16) shim_fault("a misaligned row of a matrix");
+  rows[laneid] = static_cast<const unsigned short*>(row);
+  wait_in(AT_SHUFFLE);
+  for (unsigned matrix = 0; matrix < 4; matrix++) {
+    *results[matrix] = 0;
+    for (unsigned half = 0; half < 2; half++) {
+      const unsigned line = laneid / 4, place = laneid % 4 * 2 + half;
+      const unsigned element = transposes ? rows[8 * matrix + place][line] : rows[8 * matrix + line][place];
+      *results[matrix] |= element << 16 * half;
+    }
+  }
+  wait_in(AT_SHUFFLE);
+}
+
+// PTX ISA, "Matrix Fragments for mma.m16n8k8" and "for mma.m16n8k16 with floating point type", in the manual's names. It
+// leaves the order and the rounding of the sum open.
+void shim_mma(float* const* d, const unsigned* a, const unsigned* b, const float* c, bool is_tf32) {
+  static float A[16][16], B[16][8];
+  const unsigned laneid = threadIdx.x % WARP, groupID = laneid >> 2, threadID_in_group = laneid % 4;
+  const auto element = [=](const unsigned* registers, unsigned i) {
+    return __int_as_float(is_tf32 ? registers[i] & ~0x1fffu : registers[i / 2] >> 16 * (i % 2) << 16);
+  };
+  if (is_tf32) {
+    for (unsigned i = 0; i < 4; i++)
+      A[i == 0 || i == 2 ? groupID : groupID + 8][i < 2 ? threadID_in_group : threadID_in_group + 4] = element(a, i);
+    for (unsigned i = 0; i < 2; i++) B[i == 0 ? threadID_in_group : threadID_in_group + 4][groupID] = element(b, i);
+  } else {
+    for (unsigned i = 0; i < 8; i++) {
+      const unsigned row = i < 2 || (4 <= i && i < 6) ? groupID : groupID + 8;
+      A[row][threadID_in_group * 2 + (i & 1) + (i < 4 ? 0 : 8)] = element(a, i);
+    }
+    for (unsigned i = 0; i < 4; i++) B[threadID_in_group * 2 + (i & 1) + (i < 2 ? 0 : 8)][groupID] = element(b, i);
+  }
+  wait_in(AT_SHUFFLE);
+  for (unsigned i = 0; i < 4; i++) {
+    const unsigned row = i < 2 ? groupID : groupID + 8, col = threadID_in_group * 2 + (i & 1);
+    double sum = c[i];
+    for (unsigned k = 0; k < (is_tf32 ? 8 : 16); k++) sum += double(A[row][k]) * B[k][col];
+    *d[i] = sum;
+  }
+  wait_in(AT_SHUFFLE);
+}
+
 void shim_note(const void* address, bool writes) {
   History& history = histories[address];
   check_order(history.write);

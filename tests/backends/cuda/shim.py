@@ -22,6 +22,7 @@ _KERNEL = re.compile(r"__launch_bounds__\((\d+)(?:, 1)?\) (\w+)\((.*?)\) \{\n(.*
 _ROUTINE = re.compile(r"__forceinline__ void (\w+)(.*?)^\}", re.DOTALL | re.MULTILINE)
 _POINTER = re.compile(r"(?:const )?(float|int|bool|(?:un)?signed char|(?:unsigned )?short)\*(?: __restrict__)?")
 _WRITE = re.compile(r"^( *s\d+)\[(.*?)\]( \+?= )", re.MULTILINE)
+_PTX = re.compile(r'asm(?: volatile)?\("(\S+) (.*?);"(.*?)(?: : "memory")?\);$', re.MULTILINE)
 _DTYPES = {"float": np.float32, "int": np.int32, "bool": np.bool_, "unsigned char": np.uint8}
 _DTYPES |= {"signed char": np.int8, "short": np.int16, "unsigned short": np.uint16}
 _GXX = ["g++", "-std=c++17", "-shared", "-fPIC", "-pipe", "-ffp-contract=off", "-fno-exceptions", f"-I{HERE}"]
@@ -101,7 +102,7 @@ class Function:
     def __init__(self, library, threads, name, parameters, body):
         self.name, self.most_threads = name, int(threads)
         self.dtypes = [np.dtype(_DTYPES[kind]) for kind in _POINTER.findall(parameters)]
-        self._cooperates = "__sync" in body or "_sync(" in body
+        self._cooperates = "__sync" in body or "_sync(" in body or ".sync" in body
         self._entry = getattr(library, f"enter_{name}")
 
     def run(self, blocks, threads, arrays):
@@ -116,16 +117,29 @@ class Function:
         assert fault is None, f"{self.name} has {fault.decode()}"
 
 
+def _as_call(statement):
+    """Of the function in shim.h that has the instruction's name."""
+    instruction, template, bindings = statement.groups()
+    operands = [each.strip(" ,:") for each in re.split(r'"[=+]?[rf]"', bindings)[1:]]
+    arguments = (operands[int(number)] for number in re.findall(r"%(\d+)", template))
+    return f"{instruction.replace('.', '_')}({', '.join(arguments)});"
+
+
 def build(source, options):
     """The functions of a module, by name."""
 
     def check():
+        # Inline PTX is read only when machine code is made.
+        architecture = "sm_80" if _PTX.search(source) else "compute_75"
         # Optimizing is nine tenths of NVRTC's time. The tests of whole steps go on to machine code.
-        log = nvrtc_log(source, (*options, *["-Ofc=max"] * (_nvrtc_version() >= (12, 9))), "compute_75")
+        log = nvrtc_log(source, (*options, *["-Ofc=max"] * (_nvrtc_version() >= (12, 9))), architecture)
         assert not log, log
 
     kernels = _KERNEL.findall(source)
-    lines = ['#include "shim.h"', _WRITE.sub(r"\1.written(\2)\3", _POINTER.sub(r"Checked<\1>", source))]
+    lines = [
+        '#include "shim.h"',
+        _WRITE.sub(r"\1.written(\2)\3", _POINTER.sub(r"Checked<\1>", _PTX.sub(_as_call, source))),
+    ]
     for _, name, parameters, _ in kernels:
         arguments = ", ".join(f"{{given[{place}]}}" for place in range(parameters.count("*")))
         lines.append(f'extern "C" void enter_{name}(const Argument* given) {{ {name}({arguments}); }}')

@@ -24,6 +24,8 @@ FAULTS = {
     Form.LANES: ("distance /= 2", "distance /= 4"),
     Form.TILES: ("spare ^ 1]", "spare]"),
     Form.LARGE_TILES: ("= sums[each][j]", "= sums[0][j]"),
+    Form.BFLOAT16: (".x4.trans.", ".x4."),
+    Form.TF32: ("{%8, %9}", "{%9, %8}"),
     Form.ROW_SCATTERS: ("total += values[i]", "total = values[i]"),
     Form.SHARED_LAUNCHES: ("turn++", "turn += 2"),
 }
