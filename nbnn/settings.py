@@ -2,7 +2,16 @@
 
 import os
 
-_given = os.environ.get("NBNN_RUNS", "nbnn_runs")
+import platformdirs
 
-runs_folder: str | os.PathLike[str] | None = None if _given.lower() in ("", "0", "off", "none") else _given
+
+def _folder(variable: str, default: str) -> str | os.PathLike[str] | None:
+    given = os.environ.get(variable, default)
+    return None if given.lower() in ("", "0", "off", "none") else given
+
+
+runs_folder = _folder("NBNN_RUNS", "nbnn_runs")
 """Where long runs save themselves. None turns that off. A run takes the value that it finds when it is made."""
+
+cache_folder = _folder("NBNN_CACHE", platformdirs.user_cache_dir("nbnn", appauthor=False))
+"""Where compiled code is kept for later processes. None turns that off."""

@@ -1,6 +1,9 @@
+import atexit
 import importlib
 import os
+import shutil
 import signal
+import tempfile
 
 import pytest
 
@@ -13,6 +16,11 @@ from tests.support import avx2_device
 mock_runtime.install()
 # The variable is for the scripts and kernels that tests start.
 os.environ["NBNN_RUNS"], nbnn.settings.runs_folder = "off", None
+# All processes of one run of the suite share their compiled code. Name a folder to keep it for the next run.
+if "NBNN_TEST_CACHE" not in os.environ:
+    os.environ["NBNN_TEST_CACHE"] = tempfile.mkdtemp(prefix="nbnn-tests-")
+    atexit.register(shutil.rmtree, os.environ["NBNN_TEST_CACHE"], ignore_errors=True)
+os.environ["NBNN_CACHE"] = nbnn.settings.cache_folder = os.environ["NBNN_TEST_CACHE"]
 # A shell starts its background jobs deaf to interrupts, which some tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import nbnn
 from nbnn.backends.cpu.device import CpuDevice
+from nbnn.backends.cpu.jit import Jit
 from nbnn.backends.cpu.target import Target, host
 from nbnn.graph.node import variable
 from nbnn.graph.program import Assignment
@@ -35,6 +37,13 @@ def avx2_device():
     if "+avx2" not in host().features:
         pytest.skip("this processor has no AVX2")
     return CpuDevice(Target(host().triple, "haswell", lanes=8, registers=16))
+
+
+def compile_afresh(monkeypatch):
+    """For a test that replaces a function of the compiler. No stored program may stand in, nor come of it."""
+    monkeypatch.setattr(nbnn.settings, "cache_folder", None)
+    monkeypatch.setattr(Jit, "stored_program", lambda *_: None)
+    monkeypatch.setattr(Jit, "store_program", lambda *_: None)
 
 
 def compute(device, outputs, values, constant_weights=()):

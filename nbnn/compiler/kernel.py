@@ -106,6 +106,11 @@ class Kernel:
     def extents(self) -> tuple[int, ...]:
         return self.outer + self.inner
 
+    @property
+    def content(self) -> Hashable:
+        """All that decides its code."""
+        return self.outer, self.inner, self.body
+
     @cached_property
     def folds(self) -> list[int]:
         return [place for place, each in enumerate(self.body) if each.op == "fold"]

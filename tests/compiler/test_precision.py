@@ -17,7 +17,7 @@ from nbnn.graph.dtype import BFLOAT16
 from nbnn.graph.node import made_by, variable
 from nbnn.graph.program import Assignment
 from tests.backends.cpu.guards import guard
-from tests.support import compute
+from tests.support import compile_afresh, compute
 
 needs_pairs = pytest.mark.skipif(not host().multiplies_pairs, reason="this processor has no AVX-512 BF16")
 
@@ -126,6 +126,7 @@ def test_drawn_products_in_pairs_match_the_reference_and_stay_within_their_array
 @needs_pairs
 def test_the_dot_product_is_used_and_threads_change_no_bit(monkeypatch):
     used, original = [], pairs.multiply_add
+    compile_afresh(monkeypatch)
     monkeypatch.setattr(pairs, "multiply_add", lambda *args: used.append(args) or original(*args))
     values = drawn((2048, 96), (96, 80))
     outputs = with_gradients(ops.matmul, values)

@@ -77,18 +77,18 @@ def test_random_programs_match_the_reference_over_several_runs(device, seed, mon
 def test_a_guard_catches_an_access_that_strays_by_one_element(at_end, offset):
     script = f"""
 import pytest
-from nbnn.backends.cpu import device, executable
+from nbnn.backends.cpu import device, image
 from nbnn.graph.node import variable
 from tests.compiler.random_programs import RandomProgram
 from tests.backends.cpu.guards import guard
 from tests.support import compute
 
 guard(pytest.MonkeyPatch(), {at_end})
-place = executable.CpuExecutable._place
+place = image.ImageWriter._place
 def strayed(self, storage, windows):
     found = place(self, storage, windows)
     return found._replace(address=found.address + {offset} * storage.is_temporary)
-executable.CpuExecutable._place = strayed
+image.ImageWriter._place = strayed
 x = variable((5, 5))
 compute(device.CpuDevice(threads=1), [x @ (x + 1)], {{x: [[1] * 5] * 5}})
 """

@@ -1,16 +1,23 @@
 """Takes the work that depends on weights alone out of a loop, or out of inference until the weights change."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple, cast
 
-from nbnn.backends.device import Buffer
-from nbnn.backends.host import HostBuffer, aligned_zeros
+from nbnn.compiler.digests import digest, kernel_digest, table_digest
 from nbnn.compiler.kernel import Access, Kernel, Storage
 from nbnn.compiler.loop import Loop, Step, Window
 from nbnn.graph.node import Node, variable
 
 _MANY_RUNS = 1000
+
+
+class Prepared(NamedTuple):
+    """An array that is made from weights. Programs for several batch sizes share it."""
+
+    recipe: str
+    weights: tuple[Node, ...]
 
 
 class Prologue:
@@ -55,26 +62,23 @@ class Prologue:
             self.storages.update(kernel.written_storages)
         return taken
 
-    def keep(
-        self, wanted: Collection[Storage], given: Mapping[Node, Buffer], shared: MutableMapping[Hashable, HostBuffer]
-    ) -> dict[Node, Buffer]:
-        """Make variables of its results. Programs for other batch sizes find them in `shared`, by their recipe."""
-        recipes: dict[Storage | None, Hashable] = {None: None}
-        buffers: dict[Node, Buffer] = {}
+    def results(self, wanted: Collection[Storage]) -> dict[Node, Prepared]:
+        """Make variables of those that are wanted."""
+        made: dict[Storage, Prepared] = {}
 
-        def recipe_of(access: Access | None, writes: bool) -> Hashable:
-            source = access and access.storage
-            known = recipes.get(source) or (source and (source if source.variable is None else given[source.variable]))
-            return access and (None if writes else known, *access[1:])
+        def origin_of(storage: Storage) -> Prepared:
+            if storage.table is not None:
+                return Prepared(table_digest(storage.table), ())
+            return made.get(storage) or Prepared("", (cast(Node, storage.variable),))
 
         for kernel in self.kernels:
-            body = tuple((x.op, x.dtype, x.args, x.number, recipe_of(x.access, x.writes)) for x in kernel.body)
+            origins, content = list(map(origin_of, kernel.read_storages)), kernel_digest(kernel)
+            weights = tuple(dict.fromkeys(weight for each in origins for weight in each.weights))
+            inputs = [(each.recipe, list(map(weights.index, each.weights))) for each in origins]
             for number, storage in enumerate(kernel.written_storages):
-                recipe = recipes[storage] = (kernel.extents, body, number, storage.size, storage.dtype, storage.fill)
-                if storage in wanted:
-                    if (buffer := shared.get(recipe)) is None:
-                        buffer = shared[recipe] = HostBuffer(aligned_zeros((storage.size,), storage.dtype))
-                        buffer.array.fill(storage.fill or 0)
-                    storage.variable = variable((storage.size,), storage.dtype)
-                    buffers[storage.variable] = buffer
-        return buffers
+                made[storage] = Prepared(digest(content, inputs, number, storage.fill), weights)
+        results = {}
+        for storage in (each for each in made if each in wanted):
+            storage.variable = variable((storage.size,), storage.dtype)
+            results[storage.variable] = made[storage]
+        return results

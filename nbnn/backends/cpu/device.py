@@ -4,6 +4,7 @@ import ctypes
 import math
 import sys
 import time
+from collections import ChainMap
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
@@ -12,17 +13,22 @@ from weakref import WeakValueDictionary
 from nbnn.backends.cpu import driver
 from nbnn.backends.cpu.constant_weights import Prologue
 from nbnn.backends.cpu.cores import usable_cores
-from nbnn.backends.cpu.executable import CpuExecutable
+from nbnn.backends.cpu.executable import CpuExecutable, buffer_for
+from nbnn.backends.cpu.image import Image, ImageWriter, from_bytes, to_bytes
 from nbnn.backends.cpu.jit import Jit
 from nbnn.backends.cpu.schedule import schedule, storages_in
 from nbnn.backends.cpu.target import Target, host
 from nbnn.backends.cpu.team import Team
 from nbnn.backends.device import Buffer, Commands, Device, Executable, StopFlag
 from nbnn.backends.host import HostBuffer, LendingBuffer, aligned_zeros
+from nbnn.compiler.digests import ProgramContent
+from nbnn.compiler.kernel import Kernel
 from nbnn.compiler.loop import Step
 from nbnn.compiler.narrowing import narrowed
+from nbnn.compiler.plan import plan
 from nbnn.graph.dtype import DType
 from nbnn.graph.node import Array, Node
+from nbnn.graph.program import Program
 from nbnn.graph.shapes import Shape
 from nbnn.memory import require_room
 
@@ -135,23 +141,68 @@ class CpuDevice(Device):
     def borrow(self, values: Array) -> Buffer:
         return HostBuffer(values) if values.flags.c_contiguous and values.flags.aligned else self.upload(values)
 
+    def compile(
+        self, program: Program, buffers: Mapping[Node, Buffer], constant_weights: Collection[Node] = ()
+    ) -> Executable:
+        content = ProgramContent(program, constant_weights)
+        if stored := self._jit.stored_program(content.digest):
+            images = from_bytes(stored)
+            if executable := self._bound(images, {}, content.variables, content.tables, buffers):
+                return executable
+        return self._compiled(plan(program), content.variables, buffers, constant_weights, content.digest)
+
     def compile_kernels(
         self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer], constant_weights: Collection[Node] = ()
     ) -> Executable:
-        kernels = narrowed(kernels) if self.gains_from_bfloat16 else kernels
-        prologue = Prologue.of_inference(kernels, constant_weights)
-        phases = schedule(kernels, self.target, prologue)
-        buffers = {**buffers, **prologue.keep(storages_in(phases), buffers, self._prepared)}
-        executable = CpuExecutable(phases, buffers, self._jit, self.threads)
-        if prologue.kernels:
-            executable.prologue = CpuExecutable(
-                schedule(prologue.kernels, self.target), buffers, self._jit, self.threads
-            )
-            executable.is_stale = True
-            for node in {each.variable for kernel in prologue.kernels for each in kernel.read_storages} & {
-                *constant_weights
-            }:
-                cast(HostBuffer, buffers[cast(Node, node)]).watch(executable)
+        return self._compiled(kernels, list(buffers), buffers, constant_weights)
+
+    def _compiled(
+        self,
+        steps: Sequence[Step],
+        variables: Sequence[Node],
+        buffers: Mapping[Node, Buffer],
+        constant_weights: Collection[Node],
+        name: str | None = None,
+    ) -> CpuExecutable:
+        steps = narrowed(steps) if self.gains_from_bfloat16 else steps
+        prologue = Prologue.of_inference(steps, constant_weights)
+        schedules = [schedule(steps, self.target, prologue)]
+        prepared = prologue.results(storages_in(schedules[0]))
+        schedules += [schedule(prologue.kernels, self.target)] if prologue.kernels else []
+        numbers = {node: number for number, node in enumerate(variables)}
+        writers = [ImageWriter(phases, numbers, prepared) for phases in schedules]
+        images = [writer.image for writer in writers]
+        kernels, tables = ChainMap(*(each.kernels for each in writers)), ChainMap(*(each.tables for each in writers))
+        executable = self._bound(images, kernels, variables, tables, buffers)
+        assert executable is not None
+        if name is not None:
+            self._jit.store_program(name, to_bytes(images))
+        return executable
+
+    def _bound(
+        self,
+        images: Sequence[Image],
+        kernels: Mapping[str, Kernel],
+        variables: Sequence[Node],
+        tables: Mapping[str, Array],
+        buffers: Mapping[Node, Buffer],
+    ) -> CpuExecutable | None:
+        """The images of a program and of its prologue, if it has one. None if a kernel or a table is not at hand."""
+        parts = []
+        for image in images:
+            functions = self._jit.functions(image.kernels, kernels)
+            if functions is None or any(each.table not in tables for each in image.sources if each.table):
+                return None
+            arrays = [
+                buffer_for(each, [buffers[variables[number]] for number in each.variables], tables, self._prepared)
+                for each in image.sources
+            ]
+            parts.append(CpuExecutable(image, functions, arrays, self.threads))
+        executable = parts[0]
+        if parts[1:]:
+            executable.prologue, executable.is_stale = parts[1], True
+            for weight in parts[1].read:
+                weight.watch(executable)
         executable.run_once = _OneRun(self, executable).play
         return executable
 

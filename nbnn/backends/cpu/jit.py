@@ -1,22 +1,27 @@
-"""Compiles kernels to machine code, each only once, and loads them into the process."""
+"""Compiles kernels to machine code, loads them into the process, and keeps them and programs there and on disk."""
 
 import ctypes
 import itertools
 import sys
-from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import llvmlite
 from llvmlite import binding
 
+from nbnn.backends import disk_cache
 from nbnn.backends.compiler_locks import IN_LLVM, KERNEL_CACHE
 from nbnn.backends.cpu import driver, emit, handover
 from nbnn.backends.cpu.code import Code
 from nbnn.backends.cpu.target import IS_LLVM_15, Target
+from nbnn.compiler.digests import compiler_digest, digest
 from nbnn.compiler.kernel import Kernel
 
-_MOST_CACHED_KERNELS = 4096
+T = TypeVar("T")
+
+_MOST_CACHED_KERNELS, _MOST_CACHED_PROGRAMS = 4096, 32
 
 # A library's name can never be used again.
 _library_numbers = itertools.count()
@@ -41,6 +46,7 @@ def object_code(functions: Mapping[str, tuple[str, Code]], target: Target) -> by
     definitions = [code.define(name, parameters, target.lanes) for name, (parameters, code) in functions.items()]
     declarations = sorted({each for _, code in functions.values() for each in code.declarations})
     with (
+        IN_LLVM,
         _context() as context,
         binding.parse_assembly("\n".join(definitions + declarations), context) as module,
     ):
@@ -71,40 +77,85 @@ def _machine(target: Target) -> Any:
 class Jit:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self._cache: OrderedDict[Hashable, Function] = OrderedDict()
+        self._functions: OrderedDict[str, Function] = OrderedDict()
+        self._programs: OrderedDict[str, bytes] = OrderedDict()
         with IN_LLVM:
             _machine(target)
             # JITLink keeps code beside its constants, where the older linker aborts if they land far apart.
             self._engine = binding.create_lljit_compiler(use_jit_link=sys.platform != "win32")
 
     def load_driver(self) -> list[Function]:
-        return self._load(driver_functions(self.target))
+        (key,) = self._keys(["driver"])
+        if (code := disk_cache.read(key)) is None:
+            disk_cache.write({key: (code := object_code(driver_functions(self.target), self.target))})
+        return self._load(code, ["drive", "lead", "watch"])
 
-    def functions(self, kernels: Sequence[Kernel]) -> list[Function]:
-        """The kernels' accesses must all be to arguments, which makes their content a key."""
-        keys = [(kernel.outer, kernel.inner, kernel.body) for kernel in kernels]
+    def stored_program(self, name: str) -> bytes | None:
+        (key,) = self._keys([name])
         with KERNEL_CACHE:
-            found = {key: self._cache[key] for key in keys if key in self._cache}
-        missing = {key: kernel for key, kernel in zip(keys, kernels, strict=True) if key not in found}
+            stored = self._programs.get(key)
+        if stored := stored or disk_cache.read(key):
+            _remember(self._programs, {key: stored}, _MOST_CACHED_PROGRAMS)
+        return stored
+
+    def store_program(self, name: str, stored: bytes) -> None:
+        entry = dict.fromkeys(self._keys([name]), stored)
+        _remember(self._programs, entry, _MOST_CACHED_PROGRAMS)
+        disk_cache.write(entry)
+
+    def functions(self, names: Sequence[str], kernels: Mapping[str, Kernel]) -> list[Function] | None:
+        """By their digests. Those that no cache has are compiled from `kernels`; None if one is not there either."""
+        keys = self._keys(names)
+        with KERNEL_CACHE:
+            found = {key: self._functions[key] for key in keys if key in self._functions}
+        found |= self._from_disk(key for key in keys if key not in found)
+        missing = {key: name for key, name in zip(keys, names, strict=True) if key not in found}
+        if not kernels.keys() >= set(missing.values()):
+            return None
         if missing:
-            bodies = (emit.emit(kernel, self.target) for kernel in missing.values())
-            named = {f"kernel{number}": (emit.PARAMETERS, code) for number, code in enumerate(bodies)}
-            found.update(zip(missing, self._load(named), strict=True))
-        with KERNEL_CACHE:
-            for key, function in found.items():
-                self._cache[key] = function
-                self._cache.move_to_end(key)
-            while len(self._cache) > _MOST_CACHED_KERNELS:
-                self._cache.popitem(last=False)
+            found |= self._compiled({key: kernels[name] for key, name in missing.items()})
+        _remember(self._functions, found, _MOST_CACHED_KERNELS)
         return [found[key] for key in keys]
 
-    def _load(self, functions: Mapping[str, tuple[str, Code]]) -> list[Function]:
+    def _keys(self, names: Sequence[str]) -> list[str]:
+        maker = digest(
+            compiler_digest("nbnn.backends.cpu"), self.target, llvmlite.__version__, binding.llvm_version_info
+        )
+        return [digest(maker, name) for name in names]
+
+    def _compiled(self, kernels: Mapping[str, Kernel]) -> dict[str, Function]:
+        """Each call of LLVM costs a millisecond, so they share one object file. A kernel's own entry names that."""
+        named = {f"kernel{key}": (emit.PARAMETERS, emit.emit(kernel, self.target)) for key, kernel in kernels.items()}
+        code, file = object_code(named, self.target), digest(*kernels)
+        disk_cache.write({file: code, **dict.fromkeys(kernels, file.encode())})
+        return dict(zip(kernels, self._load(code, list(named)), strict=True))
+
+    def _from_disk(self, keys: Iterable[str]) -> dict[str, Function]:
+        files: defaultdict[bytes | None, list[str]] = defaultdict(list)
+        for key in keys:
+            files[disk_cache.read(key)].append(key)
+        found: dict[str, Function] = {}
+        for file, inside in files.items():
+            if code := file and disk_cache.read(file.decode()):
+                found.update(zip(inside, self._load(code, [f"kernel{key}" for key in inside]), strict=True))
+        return found
+
+    def _load(self, code: bytes, names: Sequence[str]) -> list[Function]:
         with IN_LLVM:
-            builder = binding.JITLibraryBuilder().add_object_img(object_code(functions, self.target))
-            for name in functions:
+            builder = binding.JITLibraryBuilder().add_object_img(code)
+            for name in names:
                 builder.export_symbol(name)
             if sys.platform == "win32":
                 # A function calls this if its frame is larger than a page.
                 builder.import_symbol("__chkstk", ctypes.cast(ctypes.windll.ntdll["__chkstk"], ctypes.c_void_p).value)
             library = builder.link(self._engine, f"nbnn{next(_library_numbers)}")
-        return [Function(library[name], (library, self._engine)) for name in functions]
+        return [Function(library[name], (library, self._engine)) for name in names]
+
+
+def _remember(cache: OrderedDict[str, T], entries: Mapping[str, T], most: int) -> None:
+    with KERNEL_CACHE:
+        for key, entry in entries.items():
+            cache[key] = entry
+            cache.move_to_end(key)
+        while len(cache) > most:
+            cache.popitem(last=False)

@@ -8,10 +8,12 @@ import sys
 import numpy as np
 import pytest
 
-from nbnn.backends.cpu import constant_weights, device, executable
+from nbnn.backends.cpu import device, executable, image
 from nbnn.compiler.memory import Arena
+from tests.support import compile_afresh
 
 PAGE = mmap.PAGESIZE
+_allocated, _memory = executable._allocated, image.ImageWriter._memory
 
 
 def _pages(nbytes):
@@ -32,15 +34,17 @@ def guarded_zeros(shape, dtype, at_end):
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
-class _GuardedArena(Arena):
-    """No two temporaries share memory. The guards are set once the arena has its place."""
+class _GuardedMemory(image.Memory):
+    """No two temporaries share memory. `spans` has the start and the end of each."""
 
-    def prepare(self, memory):
-        super().prepare(memory)
-        for storage, offset in self.offsets.items():
-            address = memory.ctypes.data + offset
-            forbid(address - address % PAGE - PAGE)
-            forbid(_pages(address + storage.nbytes))
+
+def _guarded_rows(memory, copies):
+    rows = _allocated(memory, copies)
+    for start, end in memory.spans:
+        for address in (row.ctypes.data for row in rows):
+            forbid(address + start - (address + start) % PAGE - PAGE)
+            forbid(_pages(address + end))
+    return rows
 
 
 def guard(monkeypatch, at_end):
@@ -53,10 +57,21 @@ def guard(monkeypatch, at_end):
         for storage in dict.fromkeys(each for stage in stages for each in stage if each.is_temporary):
             offsets[storage] = size + PAGE + (-storage.nbytes % PAGE if at_end else 0)
             size += _pages(storage.nbytes) + 2 * PAGE
-        return _GuardedArena(size, offsets, tuple(each for each in offsets if each.fill))
+        return Arena(size, offsets, tuple(each for each in offsets if each.fill))
 
-    monkeypatch.setattr(executable, "arrange", arrange)
-    monkeypatch.setattr(executable, "ALIGNMENT", PAGE)
-    monkeypatch.setattr(executable, "aligned_zeros", lambda shape, dtype: guarded_zeros(shape, dtype, False))
-    for module in (device, constant_weights):
-        monkeypatch.setattr(module, "aligned_zeros", lambda shape, dtype: guarded_zeros(shape, dtype, at_end))
+    def memory(writer, arena, region, before, after):
+        made = _GuardedMemory(*_memory(writer, arena, region, before, after))
+        made.spans = [(before + start, before + start + each.nbytes) for each, start in arena.offsets.items()]
+        return made
+
+    def zeros(shape, dtype):
+        # Arenas are rows of bytes, and have guards inside.
+        return guarded_zeros(shape, dtype, at_end and len(shape) == 1)
+
+    compile_afresh(monkeypatch)
+    monkeypatch.setattr(image, "arrange", arrange)
+    monkeypatch.setattr(image, "ALIGNMENT", PAGE)
+    monkeypatch.setattr(image.ImageWriter, "_memory", memory)
+    monkeypatch.setattr(executable, "_allocated", _guarded_rows)
+    monkeypatch.setattr(executable, "aligned_zeros", zeros)
+    monkeypatch.setattr(device, "aligned_zeros", lambda shape, dtype: guarded_zeros(shape, dtype, at_end))
