@@ -1,4 +1,4 @@
-"""Three models of the kind that people bring, as PyTorch modules, each with a batch of made-up data."""
+"""Models of the kind that people bring, as PyTorch modules, each with a batch of made-up data."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -35,8 +35,13 @@ class Transformer(nn.Module):
         return self.head(self.blocks(self.embedding(ids)).mean(1))
 
 
-def normed_conv(channels, filters, size, stride):
-    return nn.Sequential(nn.Conv2d(channels, filters, size, stride, size // 2, bias=False), nn.BatchNorm2d(filters))
+def normed_conv(channels, filters, size, stride, groups=1):
+    conv = nn.Conv2d(channels, filters, size, stride, size // 2, groups=groups, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(filters))
+
+
+def pooled_head(channels):
+    return [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, CLASSES)]
 
 
 class Residual(nn.Module):
@@ -53,8 +58,7 @@ class Residual(nn.Module):
 def resnet18():
     widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
     stem = [normed_conv(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
-    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, CLASSES)]
-    return nn.Sequential(*stem, *map(Residual, widths, widths[1:]), *head)
+    return nn.Sequential(*stem, *map(Residual, widths, widths[1:]), *pooled_head(512))
 
 
 class Large(NamedTuple):

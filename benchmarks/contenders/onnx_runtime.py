@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch
-from meters import call_timer
+from meters import TURN, call_timer
 from timing import workload_named
 from twin import CORES, Twin
 
@@ -37,10 +37,11 @@ def session_of(file: bytes, threads: int) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
 
 
-def _best_timer(file: bytes, x: np.ndarray):
+def best_timer(file: bytes, x: np.ndarray, duration: float = TURN / 3):
     def timer_on(threads: int):
         session = session_of(file, threads)
-        return call_timer(session.run, [session.get_outputs()[0].name], {session.get_inputs()[0].name: x})
+        arguments = [session.get_outputs()[0].name], {session.get_inputs()[0].name: x}
+        return call_timer(session.run, *arguments, duration=duration)
 
     # Only one session lives at a time, since each has threads that spin.
     return timer_on(min({1, CORES}, key=lambda threads: timer_on(threads)()))
@@ -51,7 +52,7 @@ def from_pytorch(name: str, rows: int):
     network, (x, _) = Twin(workload.model()), workload.rows(rows)
     if x.ndim == 4:
         network, x = ChannelsFirst(network), np.moveaxis(x, -1, 1).copy()
-    return _best_timer(exported(network.eval(), torch.from_numpy(x)), x)
+    return best_timer(exported(network.eval(), torch.from_numpy(x)), x)
 
 
 def from_nbnn(name: str, rows: int):
@@ -59,4 +60,4 @@ def from_nbnn(name: str, rows: int):
     model, x = workload.ours(workload.rows(rows)[0])
     with tempfile.TemporaryDirectory() as folder:
         model.export_onnx(path := Path(folder, "model.onnx"))
-        return _best_timer(path.read_bytes(), x)
+        return best_timer(path.read_bytes(), x)
