@@ -8,6 +8,7 @@ from itertools import count, product
 
 from nbnn.backends.cpu import maths, pairs, vectors
 from nbnn.backends.cpu.code import Code, Value, literal, vector, word
+from nbnn.backends.cpu.prefetching import Prefetcher
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.tiling import Tiling, choose_tiling, interleaved_lanes, stretches, varying_axes
 from nbnn.compiler.kernel import Access, BodyBuilder, Instruction, Kernel, Storage
@@ -122,8 +123,17 @@ class _Nest:
             for fold in self.kernel.folds
         }
         needed = {access.storage for place in self.kernel.summands if (access := body[place].access)}
+        prefetcher = Prefetcher(code, self.kernel, self.tiling, sizes, bases)
+        if self.kernel.factors:
+            vectors.free_all_registers(code, self.target)
         bases = {storage: base for storage, base in bases.items() if storage in needed}
-        self._loops(self.inner_axes, bases, sizes, totals, lambda moved, sizes: _Tile(self, moved, sizes).fold(totals))
+        bases[prefetcher.cursor], self.strides[prefetcher.cursor] = word(0), prefetcher.cursor_strides
+
+        def turn(moved: Bases, sizes: Point) -> None:
+            prefetcher.turn(moved)
+            _Tile(self, moved, sizes).fold(totals)
+
+        self._loops(self.inner_axes, bases, sizes, totals, turn)
 
         parts: dict[tuple[int, Point], list[Value]] = {}
         for (fold, point), total in totals.items():

@@ -15,6 +15,7 @@ from nbnn.graph.shapes import ceil_div
 # Cycles from one multiply-add to the next that needs its result.
 _LATENCY = 4
 _SHORT_BODY = 24
+_LINE = 16
 
 
 class Tiling(NamedTuple):
@@ -145,6 +146,11 @@ def _product_tiling(kernel: Kernel, target: Target, axis: int, lanes: int) -> Ti
     def loads(tile: Sequence[int]) -> list[int]:
         return [math.prod([tile[each] for each in axes]) for axes in moves]
 
+    def new_lines(tile: Sequence[int]) -> int:
+        """Those of a factor that is read across its rows, at each turn of the sum."""
+        across = (x.strides for x in accesses if not x.strides[axis] and x.strides[-1] >= _LINE)
+        return sum(math.prod([size for size, step in zip(tile, x, strict=True) if step >= _LINE]) for x in across)
+
     def time(tile: Sequence[int]) -> float:
         total = 0.0
         parts = [stretches(count, size) for count, size in zip(counts, tile, strict=True)]
@@ -153,7 +159,7 @@ def _product_tiling(kernel: Kernel, target: Target, axis: int, lanes: int) -> Ti
             sums, reads = math.prod(sizes), sum(loads(sizes))
             turns = math.prod([count for _, count, _ in combination])
             # The last term stands for the time to compile one more variant.
-            total += turns * (max(sums / 2, reads / 2, _LATENCY) + 0.5 + 0.1 * reads) + 0.002 * math.prod(counts)
+            total += turns * (max(sums / 2, reads / 2, _LATENCY) + 0.5 + 0.1 * reads + 0.3 * new_lines(sizes)) + 0.002 * math.prod(counts)
         return total
 
     rows = [each for each in range(rank) if each != axis]

@@ -3,6 +3,14 @@
 from collections.abc import Callable, Sequence
 
 from nbnn.backends.cpu.code import Code, Value, literal, vector, vector_type
+from nbnn.backends.cpu.target import Target
+
+
+def free_all_registers(code: Code, target: Target) -> None:
+    """Otherwise LLVM keeps an epilogue's constants in registers throughout, and spills a product's totals instead."""
+    name = {16: "zmm", 8: "ymm", 4: "xmm"}[target.lanes] if target.is_x86 else "v"
+    clobbered = ",".join(f"~{{{name}{number}}}" for number in range(target.registers))
+    code.do(f'call void asm sideeffect "", "{clobbered}"()')
 
 
 def mask(active: int, lanes: int) -> Value:
