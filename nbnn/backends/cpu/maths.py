@@ -29,7 +29,7 @@ _INSTRUCTIONS = {
     "shift_right": ("", "lshr"),
 }
 # Rough costs in cycles a vector, where it is not half of one.
-CYCLES = {"divide": 5, "sqrt": 8, "exp": 10, "log": 16, "tanh": 24, "erf": 28, "quotient": 20, "remainder": 40}
+CYCLES = {"divide": 5, "sqrt": 8, "exp": 8, "log": 16, "tanh": 11, "erf": 12, "quotient": 20, "remainder": 40}
 CYCLES |= {"sin": 50, "cos": 50, "power": 60}
 POLYNOMIALS = {"exp", "log", "tanh", "erf", "sin", "cos", "power"}
 # The first 203 bits of 1 / (2 pi), in parts of 29, so that each times a float32 is exact as a double.
@@ -145,23 +145,23 @@ def _polynomial(code: Code, x: Value, coefficients: Sequence[float]) -> Value:
     return result
 
 
+def _clipped(code: Code, x: Value, low: float, high: float) -> Value:
+    return _extreme(code, False, _extreme(code, True, x, _like(x, low)), _like(x, high))
+
+
 def _exp(code: Code, x: Value) -> Value:
-    """2**n * exp(r), with r within log(2) / 2 of 0."""
-    x = _extreme(code, False, _extreme(code, True, x, _like(x, -104)), _like(x, 89))
-    # Next to this number floats are one apart, so adding it rounds, and leaves n in the low bits.
-    rounder = 1.5 * 2**23
+    """2**(n - 1) * 2 exp(r), with r within log(2) / 2 of 0, since 2**128 is no float. Under 1.7e-38 it gives 0."""
+    x = _clipped(code, x, -87.3, 89)
+    # Next to this number floats are one apart, so adding it rounds, and leaves the exponent in the low bits.
+    rounder = 1.5 * 2**23 + 126
     shifted = code.math("fmuladd", x, _like(x, 1 / math.log(2)), _like(x, rounder))
     n = code.binary("fsub", shifted, rounder)
     coarse_log = 355 / 512
     for part in (coarse_log, math.log(2) - coarse_log):
         x = code.math("fmuladd", n, _like(x, -part), x)
-    result = _polynomial(code, x, [1 / math.factorial(power) for power in range(8)])
-    # 2**n comes in two halves, since alone it may be out of range where the result is not.
-    whole = code.binary("sub", code.convert("bitcast", shifted, "i32"), 0x4B400000 - 2 * 127)
-    half = code.binary("ashr", whole, 1)
-    for exponent in (half, code.binary("sub", whole, half)):
-        result = code.binary("fmul", result, code.convert("bitcast", code.binary("shl", exponent, 23), "float"))
-    return result
+    fitted = [1, 1, 0.499999934, 0.166665201, 0.0416683942, 0.00836878082, 0.00138144665]
+    scale = code.convert("bitcast", code.binary("shl", code.convert("bitcast", shifted, "i32"), 23), "float")
+    return code.binary("fmul", _polynomial(code, x, [2 * each for each in fitted]), scale)
 
 
 def _log(code: Code, x: Value, in_doubles: bool = False) -> Value:
@@ -216,25 +216,24 @@ def _odd_series(code: Code, x: Value, coefficients: Sequence[float]) -> Value:
     return code.binary("fmul", x, _polynomial(code, code.binary("fmul", x, x), coefficients))
 
 
-def _odd_function(code: Code, x: Value, limit: float, series: Sequence[float], gap_to_one: Value) -> Value:
-    """A series near 0, where subtracting from 1 would lose digits."""
-    far = code.math("copysign", code.binary("fsub", _like(x, 1), gap_to_one), x)
-    return code.select(code.binary("fcmp olt", code.math("fabs", x), limit), _odd_series(code, x, series), far)
+def _saturating(code: Code, x: Value, limit: float, above: Sequence[float], below: Sequence[float]) -> Value:
+    """x * P(x**2) / Q(x**2), within -1 and 1. Past the limit it grows with x, and so ends at exactly those."""
+    square = _extreme(code, False, code.binary("fmul", x, x), _like(x, limit**2))
+    ratio = code.binary(
+        "fdiv", code.binary("fmul", x, _polynomial(code, square, above)), _polynomial(code, square, below)
+    )
+    return _clipped(code, ratio, -1, 1)
 
 
+# The coefficients are fitted for the least relative error, which with rounding is under 4e-7.
 def _tanh(code: Code, x: Value) -> Value:
-    growth = _exp(code, code.binary("fmul", code.math("fabs", x), 2))
-    gap = code.binary("fdiv", _like(x, 2), code.binary("fadd", growth, 1))
-    return _odd_function(code, x, 0.3, [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835], gap)
+    above = [1, 0.133839786, 0.00349899405, 2.06612294e-05, 1.34197782e-08]
+    return _saturating(code, x, 9, above, [1, 0.46717301, 0.0258901976, 0.000329103495, 7.80471112e-07])
 
 
 def _erf(code: Code, x: Value) -> Value:
-    """Away from 0, formula 7.1.26 of Abramowitz and Stegun, good to 1.5e-7."""
-    t = code.binary("fdiv", _like(x, 1), _polynomial(code, code.math("fabs", x), [1, 0.3275911]))
-    weight = _polynomial(code, t, [0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
-    gap = code.binary("fmul", weight, _exp(code, _negative(code, code.binary("fmul", x, x))))
-    series = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(7)]
-    return _odd_function(code, x, 0.7, series, gap)
+    above = [1.12837923, 0.192935348, 0.0530194826, 0.00385641842, 0.000283824076, 1.98987823e-06]
+    return _saturating(code, x, 4, above, [1, 0.504317343, 0.115096271, 0.0151539361, 0.00117875938, 3.74130286e-05])
 
 
 _COMPOSED: dict[str, Callable[..., Value]] = {
