@@ -11,6 +11,8 @@ from nbnn.graph.node import Iota, Node, Operand, Primitive, Scalar, Table, arang
 from nbnn.graph.shapes import is_known, normalize_axis
 
 _MOST_TERMS, _TERMS_OF_A_PART = 2**15, 4096
+# A smaller table of gradients stays in the cache, and a narrower row costs no more than its number.
+_LARGE_TABLE, _WIDE_ROW = 2**18, 8
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,32 @@ class Gather(Primitive):
         table, indices = node.inputs
         count, (size, *rest) = indices.size, table.shape
         rows, places = reshape(dy, (count, *rest)), reshape(indices, (-1,))
+        if _are_few(count, table):
+            return _through_used_rows(rows, places, table)
         # One row may get all the terms, and drift. So many go to several tables, which together are no larger than dy.
         parts = count // max(size, _TERMS_OF_A_PART) if is_known(count * size) and count > _MOST_TERMS else 1
         if parts < 2:
             return Node(ScatterAdd(), (rows, places), table.shape, FLOAT32)
         places = places + remainder(arange(count), parts) * size
         return reshape(Node(ScatterAdd(), (rows, places), (parts * size, *rest), FLOAT32), (parts, size, *rest)).sum(0)
+
+
+def _are_few(count: int, table: Node) -> bool:
+    """Whether comparing all pairs of indices costs less than filling and reading a whole table."""
+    if not is_known(count * table.size) or table.size < max(_LARGE_TABLE, _WIDE_ROW * table.shape[0]):
+        return False
+    return 2 * count <= table.shape[0] and count**2 <= 4 * table.size
+
+
+def _through_used_rows(rows: Node, places: Node, table: Node) -> Node:
+    """The same sums in the same order, but only those of the used rows are stored. The others share a row of zeros."""
+    count = places.size
+    numbers = arange(count) + 1
+    first_uses = where(equal(expand_dims(places, 1), places), numbers, count).min(1)
+    sums = Node(ScatterAdd(), (rows, first_uses), (count + 1, *table.shape[1:]), FLOAT32)
+    once_each = where(equal(first_uses, numbers), numbers, 0).astype(FLOAT32)
+    sum_of_each_row = Node(ScatterAdd(), (once_each, places), table.shape[:1], FLOAT32).astype(INT32)
+    return Node(Gather(), (sums, sum_of_each_row), table.shape, FLOAT32)
 
 
 @dataclass(frozen=True)
