@@ -13,7 +13,7 @@ from nbnn.graph.shapes import ceil_div, contiguous_strides
 # With fewer uses of each element, a copy costs more than it saves.
 _LEAST_REUSE = 12
 _REUSE_WORTH_ALIGNING = 100
-_WIDE_ROW, _LONG_SUM = 256, 1536
+_WIDE_ROW, _LONG_SUM = 256, 256
 _CACHE_LINE = 16
 
 
@@ -114,12 +114,13 @@ def with_rows_in_order(kernel: Kernel) -> list[Kernel]:
     """The kernel, after one that transposes its other factor if that is large and is read across its rows.
 
     Each term of a weight's gradient lies a whole row on from the last, so a long sum uses few of the cache's sets.
+    The copy that joins pairs has spaced its rows already.
     """
     factor, last = column_factor(kernel), len(kernel.extents) - 1
     assert factor and kernel.factors
     other = _factor_at(kernel, sum(kernel.factors) - factor.place)
     is_across = other.access.strides[last] >= _WIDE_ROW and math.prod(kernel.inner) >= _LONG_SUM
-    pays = is_across and other.reuse >= _WIDE_ROW and not other.overlaps
+    pays = is_across and other.reuse >= _WIDE_ROW and not other.overlaps and not is_paired(kernel)
     width = _spaced(kernel.extents[last])
     return list(_with_copy(kernel, other, last, width, in_order_of_loops=True)) if pays else [kernel]
 

@@ -17,8 +17,8 @@ from nbnn.graph.shapes import ceil_div, contiguous_strides
 _LINE_BYTES = 64
 _FRACTION_BITS = 20
 _TURNS_AHEAD = 24
-# A smaller factor is in the cache already.
-_LEAST_BYTES = 2**17
+# What is smaller is in the cache already.
+_LEAST_TERMS, _LEAST_BYTES = 2**19, 2**17
 # LLVM's numbers for the caches.
 _FIRST_LEVEL, _SECOND_LEVEL = 3, 2
 
@@ -34,7 +34,8 @@ class Prefetcher:
         self.cursor = Storage(0, INT32)
         """A fraction, which the loops of the sum move through a list of addresses by the `cursor_strides`."""
         self.cursor_strides = (0,) * len(kernel.extents)
-        if kernel.factors and tiling.vector_axis in range(len(kernel.outer)):
+        is_long = math.prod(kernel.extents) >= _LEAST_TERMS
+        if kernel.factors and is_long and tiling.vector_axis in range(len(kernel.outer)):
             self._make_list(self._wanted(), bases)
 
     def _wanted(self) -> list[tuple[Storage, set[int]]]:
@@ -55,7 +56,10 @@ class Prefetcher:
             if access.strides[-1] * itemsize >= _LINE_BYTES:
                 self._across.append((access.storage, access.bounds(self._sizes)[1] + self._some_turns_on(access)))
             elif step := self._to_next_tile(access):
-                wanted[access._replace(offset=access.offset + step)] = (*self._sizes[: len(kernel.outer)], *kernel.inner)
+                wanted[access._replace(offset=access.offset + step)] = (
+                    *self._sizes[: len(kernel.outer)],
+                    *kernel.inner,
+                )
         return [(x.storage, _lines(x, x.storage, sizes)) for x, sizes in wanted.items() if x.storage]
 
     def _some_turns_on(self, access: Access) -> int:

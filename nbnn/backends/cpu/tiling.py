@@ -159,7 +159,9 @@ def _product_tiling(kernel: Kernel, target: Target, axis: int, lanes: int) -> Ti
             sums, reads = math.prod(sizes), sum(loads(sizes))
             turns = math.prod([count for _, count, _ in combination])
             # The last term stands for the time to compile one more variant.
-            total += turns * (max(sums / 2, reads / 2, _LATENCY) + 0.5 + 0.1 * reads + 0.3 * new_lines(sizes)) + 0.002 * math.prod(counts)
+            total += turns * (
+                max(sums / 2, reads / 2, _LATENCY) + 0.5 + 0.1 * reads + 0.3 * new_lines(sizes)
+            ) + 0.002 * math.prod(counts)
         return total
 
     rows = [each for each in range(rank) if each != axis]
