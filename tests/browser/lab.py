@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -22,7 +23,6 @@ _OPTIONS = [
     "--no-browser",
     "--allow-root",
     "--ServerApp.ip=127.0.0.1",
-    "--ServerApp.port=0",
     "--LabApp.extension_manager=readonly",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
 ]
@@ -78,13 +78,13 @@ def expect_state(run, state):
     expect(run.locator(".nbnn-state")).to_have_text(state)
 
 
-def last_step_drawn(run):
-    return float(run.get_by_role("figure", name="loss").get_attribute("data-last-step"))
+def last_step_drawn(run, figure="loss"):
+    return float(run.get_by_role("figure", name=figure).get_attribute("data-last-step"))
 
 
-def expect_curve_to_grow(run):
+def expect_curve_to_grow(run, figure="loss"):
     seen = set()
-    eventually(lambda: seen.add(last_step_drawn(run)) or len(seen) > 2)
+    eventually(lambda: seen.add(last_step_drawn(run, figure)) or len(seen) > 2)
 
 
 @contextmanager
@@ -113,6 +113,9 @@ def jupyter_lab(folder, home, python=None, app="jupyterlab", options=()):
     else:
         # An installed nbnn needs no Node, compiler or Graphviz of the system's.
         environment["PATH"] = str(Path(python).parent)
+    # An older server, such as Colab's, does not tell which port it got for 0.
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        options = [f"--ServerApp.port={free.getsockname()[1]}", *options]
     server = subprocess.Popen([python or sys.executable, "-m", app, *_OPTIONS, *options], cwd=folder, env=environment)
 
     def address():

@@ -19,7 +19,10 @@ def app():
 
 @pytest.fixture
 def site(page, installed, app, tmp_path):
-    """A server with the extension, under a base URL. The browser's console must show no error meanwhile."""
+    """A server with the extension, under a URL prefix as on JupyterHub, which no request may leave.
+
+    The browser's console must show no error meanwhile.
+    """
     folder, home = tmp_path / "work", tmp_path / "jupyter"
     folder.mkdir()
     page.set_viewport_size({"width": 1300, "height": 900})
@@ -29,5 +32,6 @@ def site(page, installed, app, tmp_path):
             yield site
         finally:
             page.screenshot(path=tmp_path / "last.png")
+        assert [url for url in site.requests if not url.startswith((address, "blob:", "data:"))] == []
         # Notebook 7 logs errors about its own settings, with or without nbnn.
         assert [error for error in site.errors if "nbnn" in error or "/static/notebook/" not in error] == []
