@@ -4,11 +4,14 @@ With NBNN_MXNET_PYTHON, an interpreter that has mxnet 1.9.1, they are recorded a
 `python -m tests.formats.mxnet.test_against_mxnet` then renews the recordings that are kept in the repository.
 """
 
+import atexit
 import json
 import os
+import shutil
 import subprocess
 import tarfile
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -40,17 +43,19 @@ def fresh(tmp_path_factory):
     return record(tmp_path_factory.mktemp("fresh"))
 
 
-@pytest.fixture(scope="session")
-def kept(tmp_path_factory):
-    root = tmp_path_factory.mktemp("kept")
+@cache
+def kept():
+    """The folder of the recordings, unpacked once for all tests."""
+    root = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, root)
     with tarfile.open(KEPT) as archive:
         archive.extractall(root, filter="data")
     return root
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_an_operator_computes_what_mxnet_recorded(case, kept, device_name):
-    assert_as_recorded(choose(device_name).device, kept / case)
+def test_an_operator_computes_what_mxnet_recorded(case, device_name):
+    assert_as_recorded(choose(device_name).device, kept() / case)
 
 
 @pytest.mark.skipif(not PYTHON, reason="NBNN_MXNET_PYTHON is not set")

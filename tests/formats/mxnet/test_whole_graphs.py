@@ -1,7 +1,6 @@
 """Cells and detectors, as MXNet wired and computed them in `build_with_mxnet`."""
 
 import json
-import tarfile
 
 import numpy as np
 import pytest
@@ -18,18 +17,17 @@ from tests.formats.mxnet.symbols import (
     recorded_as,
     symbol,
 )
-from tests.formats.mxnet.test_against_mxnet import KEPT, kept  # noqa: F401
+from tests.formats.mxnet.test_against_mxnet import kept
 from tests.formats.onnx.checking import exported, runner
 from tests.support import assert_close
 
-with tarfile.open(KEPT) as archive:
-    GRAPHS = sorted(each.name[2:] for each in archive if each.isdir() and each.name.startswith("./graph-"))
+GRAPHS = sorted(each.name for each in kept().glob("graph-*"))
 
 
 @pytest.fixture
-def opened(kept):  # noqa: F811
+def opened():
     def load(name, edit=str, **shapes):
-        recorded, folder = np.load(kept / name / "case.npz"), kept / name
+        recorded, folder = np.load(kept() / name / "case.npz"), kept() / name
         arrays = recorded_as("in", recorded)
         document = json.loads(edit((folder / "model-symbol.json").read_text()))
         shapes = {name: array.shape for name, array in arrays.items()} | shapes
@@ -43,13 +41,13 @@ def as_list(outputs):
 
 
 @pytest.mark.parametrize("name", GRAPHS)
-def test_a_graph_computes_what_mxnet_recorded(name, kept, device_name):  # noqa: F811
-    assert_as_recorded(choose(device_name).device, kept / name)
+def test_a_graph_computes_what_mxnet_recorded(name, device_name):
+    assert_as_recorded(choose(device_name).device, kept() / name)
 
 
 @pytest.mark.parametrize("name", ["graph-yolo", "graph-ssd-train"])
-def test_a_detector_runs_on_every_device(name, kept, device):  # noqa: F811
-    network, inputs, recorded = open_case(kept / name)
+def test_a_detector_runs_on_every_device(name, device):
+    network, inputs, recorded = open_case(kept() / name)
 
     assert_outputs(execute(device, network, inputs).outputs, "out", recorded)
 

@@ -2,7 +2,6 @@
 
 import json
 import runpy
-import tarfile
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ import nbnn
 from tests.formats.mxnet import beyond_corpus, test_corpus, test_real_files
 from tests.formats.mxnet.export import models
 from tests.formats.mxnet.symbols import model_of, recorded_as
-from tests.formats.mxnet.test_against_mxnet import KEPT
+from tests.formats.mxnet.test_against_mxnet import kept
 from tests.support import CORPUS, real
 
 ZOO = ["resnet18_v1", "squeezenet1.1", "mobilenetv2_1.0", "densenet121"]
@@ -57,9 +56,7 @@ def real_checkpoint(name, scratch):
 
 
 def one_operator(name, scratch):
-    with tarfile.open(KEPT) as archive:
-        archive.extractall(scratch, [each for each in archive if each.name.startswith(f"./{name}/")], filter="data")
-    return recorded_in(scratch / name)
+    return recorded_in(kept() / name)
 
 
 def zoo(name, scratch):
