@@ -83,7 +83,7 @@ def _extension() -> str:
     try:
         version, paths = metadata.version("jupyterlab"), import_module("jupyter_core.paths")
     except ImportError:
-        return f"not installed. For the views, {_install()}"
+        return f"not installed. For its extension, {_install('lab')}"
     if any(Path(folder, _EXTENSION, "package.json").exists() for folder in paths.jupyter_path("labextensions")):
         return f"{version}, with nbnn's extension"
     return f"{version}, without nbnn's extension. To add it, {_install()} and then restart JupyterLab"
