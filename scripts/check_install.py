@@ -14,8 +14,10 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SOURCES = ("wheel", "sdist", "git")
+SOURCES = ("wheel", "sdist", "git", "colab")
+COLAB = ROOT / "scripts" / "colab.txt"
 
+_SOURCE_HELP = "install from this (default: from each); colab is the wheel, among the versions that Colab has"
 _BUILT = ("nbnn/views/static/", "nbnn/labextension/")
 _NEEDED = (
     "/licenses/LICENSE",
@@ -24,6 +26,15 @@ _NEEDED = (
     "nbnn/labextension/static/third-party-licenses.json",
     "share/jupyter/labextensions/nbnn-lab/package.json",
 )
+# Both compile with llvmlite, in one process.
+_BESIDE_NUMBA = """
+import numba, numpy as np, nbnn
+
+x = np.array([[-1.0, 2.0]])
+assert numba.njit(lambda x: x.sum())(x) == 1
+assert nbnn.Sequential([nbnn.Input((2,)), nbnn.layers.ReLU()], device="cpu").predict(x).tolist() == [[0, 2]]
+assert numba.njit(lambda x: x.max())(x) == 2
+"""
 
 
 def run(*command: str | Path, cwd: Path, **variables: str) -> str:
@@ -82,12 +93,13 @@ def _traces(files: dict[str, bytes], folder: Path) -> list[str]:
     ]
 
 
-def install(source: str, package: Path, folder: Path, base: str, lowest: bool) -> str:
-    """Returns the new environment's Python."""
+def new_python(base: str, folder: Path) -> str:
     prefix = folder / "environment"
     uv("venv", "--clear", "--seed", "--no-python-downloads", "--python", base, prefix, cwd=folder)
-    programs = prefix / ("Scripts" if os.name == "nt" else "bin")
-    python = str(shutil.which("python", path=programs))
+    return str(shutil.which("python", path=prefix / ("Scripts" if os.name == "nt" else "bin")))
+
+
+def install(python: str, source: str, package: Path, folder: Path, lowest: bool) -> None:
     into = ["pip", "install", "--python", python]
     # Only what a requirements file names counts as direct, so the dependencies come first.
     dependencies = ["--requirements", folder / "clone/pyproject.toml", "--extra", "examples", "--only-binary", ":all:"]
@@ -95,13 +107,26 @@ def install(source: str, package: Path, folder: Path, base: str, lowest: bool) -
     if source == "git":
         run(python, "-m", "pip", "install", "--quiet", f"git+{(folder / 'clone').as_uri()}", cwd=folder)
     else:
-        uv(*into, "--no-cache", package, cwd=folder, PATH=str(programs))
-    return python
+        uv(*into, "--no-cache", package, cwd=folder, PATH=str(Path(python).parent))
+
+
+def install_as_on_colab(python: str, wheel: Path, folder: Path) -> None:
+    """pip installs the wheel among Colab's versions, and must leave them as they are."""
+    into = ["pip", "install", "--python", python, "--only-binary", ":all:", "--requirements", COLAB]
+    uv(*into, cwd=folder)
+    before = set(uv("pip", "freeze", "--python", python, cwd=folder).splitlines())
+    run(python, "-m", "pip", "install", "--quiet", "--no-compile", wheel, cwd=folder)
+    if changed := before - set(uv("pip", "freeze", "--python", python, cwd=folder).splitlines()):
+        sys.exit(f"pip replaced {', '.join(sorted(changed))}.")
+    run(python, "-c", _BESIDE_NUMBA, cwd=folder)
+    # JupyterLab stands in for Colab's own page.
+    uv(*into, "jupyterlab", "pytest", cwd=folder)
+    print(run(sys.executable, "-m", "tests.backends.cpu.elsewhere", python, cwd=ROOT), end="")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--source", action="append", choices=SOURCES, help="install from this (default: from each)")
+    parser.add_argument("--source", action="append", choices=SOURCES, help=_SOURCE_HELP)
     parser.add_argument("--python", default=sys.executable, help="the interpreter of the clean environments")
     parser.add_argument("--lowest", action="store_true", help="take the lowest declared version of each dependency")
     chosen = parser.parse_args()
@@ -110,17 +135,12 @@ def main() -> None:
         wheel, sdist = build(folder)
         print(f"{wheel.name} and {sdist.name} hold what they should.", flush=True)
         for source in chosen.source or SOURCES:
-            python = install(source, wheel if source == "wheel" else sdist, folder, chosen.python, chosen.lowest)
-            run(
-                sys.executable,
-                "-m",
-                "pytest",
-                "-q",
-                "tests/browser/installed.py",
-                cwd=ROOT,
-                NBNN_TEST_PYTHON=python,
-                CI="1",
-            )
+            python = new_python(chosen.python, folder)
+            if source == "colab":
+                install_as_on_colab(python, wheel, folder)
+            else:
+                install(python, source, wheel if source == "wheel" else sdist, folder, chosen.lowest)
+            run(sys.executable, "-m", "pytest", "tests/browser/installed.py", cwd=ROOT, NBNN_TEST_PYTHON=python, CI="1")
             print(f"{source}: the quickstart runs on {run(python, '-V', cwd=folder)}", end="", flush=True)
 
 

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.browser.extension.site import Site
 from tests.browser.lab import click, expect_curve_to_grow, expect_state, jupyter_lab
-from tests.browser.test_quickstart import endless_quickstart, save_in_mid_run, wire_the_model
+from tests.browser.test_quickstart import endless_quickstart, save_in_mid_run, train_from_the_form, wire_the_model
 
 SURROUNDINGS = """\
 import shutil, sys
@@ -49,6 +49,7 @@ def test_the_quickstart_runs_with_nothing_else_on_the_path(site):
     expect_state(run, "stopped")
     assert "accuracy" in notebook.printed_by("evaluate")
     assert "After load" in notebook.printed_by("save")
+    train_from_the_form(notebook)
 
     site.open("digits.params")
     expect(site.page.get_by_text("dense1_weight").last).to_be_visible()

@@ -21,16 +21,20 @@ def traced(case):
     return y, gradients([(y, dy)], inputs), values
 
 
+def in_pytorch(case, values):
+    *inputs, dy = (torch.tensor(value, dtype=torch.float64, requires_grad=True) for value in values.values())
+    y = case.theirs(*inputs)
+    return [each.detach().numpy() for each in (y, *torch.autograd.grad(y, inputs, dy))]
+
+
 @each_case
 def test_values_and_gradients_match_pytorch(case, device):
     y, input_gradients, values = traced(case)
-    *inputs, dy = (torch.tensor(value, dtype=torch.float64, requires_grad=True) for value in values.values())
-    expected = case.theirs(*inputs)
 
     results = compute(device, [y, *input_gradients], values)
 
-    for got, want in zip(results, [expected, *torch.autograd.grad(expected, inputs, dy)], strict=True):
-        assert_close(got, want.detach().numpy(), 1e-5)
+    for got, want in zip(results, in_pytorch(case, values), strict=True):
+        assert_close(got, want, 1e-5)
 
 
 @each_case
