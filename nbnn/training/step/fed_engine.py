@@ -55,7 +55,7 @@ class FedEngine(Engine):
         """The latest batches that a source has given to train on."""
         self._recent_bytes, self.is_starved = 0, False
         self._trained_on: Tally | None = None
-        """Of the epoch's batches before those. None if the epoch began in another engine."""
+        """Of the epoch's batches before those. None if it began in another engine, and they cannot be read again."""
         self._begin_validation()
 
     def has_compiled(self, batch: Batch) -> bool:
@@ -131,6 +131,11 @@ class FedEngine(Engine):
         sizes: list[int] = []
         feed, most = self._feed(timetable, training), min(min(stop, end) - start, LOG_ROWS)
         feed.wanted = math.inf if timetable.wanted_epochs else timetable.steps - timetable.step_at(start)
+        judged = self._sources.get(training) if self._recipe.step.measures.whole_columns(training) else None
+        if judged and self._trained_on is None and (offset := _place_of(timetable, start)[1]):
+            judged.repeat()
+            if judged.repeated == offset:
+                self._begin_epoch()
         while len(sizes) < most and goes_on():
             if feed.has_ended:
                 if sizes or not timetable.is_counted:
@@ -147,15 +152,20 @@ class FedEngine(Engine):
                 raise
             if block is None:
                 continue
+            if judged and judged.repeated:
+                self._keep(block, count := min(block.batches, judged.repeated))
+                feed.advance(count)
+                continue
             if not self.has_compiled(block.batch):
                 break
             counters = Counters(len(sizes), timetable.step_at(position), 0, _place_of(timetable, position)[1])
             played = self._play_block(block, most - len(sizes), counters, flag)
             feed.advance(played)
             sizes += [block.batch.rows] * played
-            if training in self._sources and played and self._recipe.step.measures.whole_columns(training):
-                arrays = [array[: played * block.batch.rows] for array in block.arrays]
-                self._keep(arrays, begins_epoch=not _place_of(timetable, position)[1])
+            if judged and played:
+                if not _place_of(timetable, position)[1]:
+                    self._begin_epoch()
+                self._keep(block, played)
         return self._counted(self._buffers[self._graph.log].read()[: len(sizes)], sizes)
 
     def judge(self, training: bool, compiler_lock: threading.RLock) -> list[float]:
@@ -196,10 +206,12 @@ class FedEngine(Engine):
         """With the column that a record has for the rows of a source's batches."""
         return rows if self._recipe.training.is_replayable else np.column_stack([rows, np.array(sizes, FLOAT32)])
 
-    def _keep(self, arrays: list[Array], *, begins_epoch: bool) -> None:
-        if begins_epoch:
-            self._trained_on, self._recent, self._recent_bytes = self._tally(TRAINING, self._compiler_lock), deque(), 0
+    def _begin_epoch(self) -> None:
+        self._trained_on, self._recent, self._recent_bytes = self._tally(TRAINING, self._compiler_lock), deque(), 0
+
+    def _keep(self, block: Block, batches: int) -> None:
         if self._trained_on is not None:
+            arrays = [array[: batches * block.batch.rows] for array in block.arrays]
             self._drop_down_to(_KEPT_BYTES)
             self._recent.append(arrays)
             self._recent_bytes += sum(array.nbytes for array in arrays)

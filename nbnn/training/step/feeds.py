@@ -142,6 +142,8 @@ class SourceFeed(Feed):
         self._reader: Prefetcher[batches.Parts] | None = None
         self.taken = 0
         """How many batches of the present pass have been played."""
+        self.repeated = 0
+        """How many of those that come next were played already."""
 
     @property
     def has_ended(self) -> bool:
@@ -151,6 +153,12 @@ class SourceFeed(Feed):
         """Those that a resumed run had taken of its pass. An iterator stands where the user has put it."""
         self.taken = 0 if self._passes.goes_on else count
 
+    def repeat(self) -> None:
+        """Give the batches that were played in this pass again, which a new pass would read only to skip them."""
+        if self.taken and not (self._passes.goes_on or self.has_ended):
+            self.rest()
+            self.taken, self.repeated = 0, self.repeated + self.taken
+
     def begin_again(self) -> None:
         if not self.taken:
             raise self._passes.emptiness()
@@ -159,7 +167,7 @@ class SourceFeed(Feed):
                 f"The {self._name} is an iterator, and has given all of its {self.taken:,} batches, but the run "
                 f"needs more.\n{REITERABLE}"
             )
-        self._reader, self.taken = None, 0
+        self._reader, self.taken, self.repeated = None, 0, 0
 
     def fetch(self, epoch: int, offset: int, seconds: float) -> Block | None:
         if self._reader is None or self._reader.is_relieved:
@@ -194,6 +202,7 @@ class SourceFeed(Feed):
         assert self._reader is not None
         self._reader.drop(count)
         self.taken, self.wanted = self.taken + count, self.wanted - count
+        self.repeated = max(self.repeated - count, 0)
 
     def rest(self) -> None:
         """The next pass skips the batches that this one has given. An iterator could not give the others again."""

@@ -155,6 +155,18 @@ def test_an_epoch_that_is_cut_and_goes_on_shows_no_measure_of_a_part():
     assert cut == pytest.approx(whole)
 
 
+@pytest.mark.parametrize("steps", [2, 5, 7])
+def test_an_epoch_that_is_resumed_from_a_file_midway_is_measured_whole(tmp_path, steps):
+    run = identity((None, 1)).fit(RAGGED, loss="mse", metrics=["rmse"], optimizer=STILL, steps=steps).wait()
+    run.save(tmp_path / "run.nbnn-run")
+
+    resumed = nbnn.resume(tmp_path / "run.nbnn-run", RAGGED).wait().extend(steps=12 - steps).wait()
+
+    errors = [(x - y).ravel() ** 2 for x, y in RAGGED]
+    assert_allclose(resumed.history["rmse"], [np.sqrt(np.concatenate(errors).mean())] * 3, 1e-5)
+    assert_allclose(resumed.history["loss"], [np.concatenate(errors).mean()] * 3, 1e-5)
+
+
 def test_a_report_leaves_padding_out():
     layers = [nbnn.Input((3,), dtype="int32"), L.Embedding(2, 1, "zeros", mask_zero=True)]
     run = nbnn.Sequential(layers, device="reference").fit([[1, 1, 0]], [[1, 3, 0]], loss="mse", optimizer=STILL)
