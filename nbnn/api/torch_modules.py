@@ -9,12 +9,13 @@ from nbnn.api.model import Model
 from nbnn.backends import selection
 from nbnn.errors import FormatError, ShapeError
 from nbnn.formats.importing.wirer import require_known
+from nbnn.graph.array_copies import in_c_order
 from nbnn.graph.dtype import stored_as
 from nbnn.graph.node import Array, variable
 from nbnn.network.network import Network
 from nbnn.network.trace import Trace
 from nbnn.runtime.calls import CompiledCall, trace_inference
-from nbnn.runtime.store import DeviceParameters, present_values
+from nbnn.runtime.store import DeviceParameters
 
 if TYPE_CHECKING:
     from nbnn.formats.torch.importer import TorchImport, Trial
@@ -34,12 +35,16 @@ def from_torch(module: Any, example: Any, *, device: str = "auto") -> Model:
     from nbnn.formats.torch.importer import TorchImport
 
     imported = TorchImport(module, example)
-    network = imported.network()
+    network, pinned = imported.networks()
     model = Model(network.inputs, network.outputs, seed=0, device=device)
     model.given_name = imported.title
     require_known(model, imported.title)
-    checked, store = imported.pinned_network() or model, DeviceParameters(selection.choose(device).device)
-    store.write(present_values(checked.all_parameters()))
+    checked, store = pinned or model, DeviceParameters(selection.choose(device).device)
+    # One by one, each weight is put in the order of computing, so that the device needs no second copy of them all.
+    for parameter in checked.all_parameters():
+        if (value := parameter.value) is not None:
+            parameter.value = value = value if value.flags.c_contiguous else in_c_order(value, value.dtype)
+            store.buffers[parameter.node] = store.device.borrow(value)
     for trial in imported.trials:
         shapes = ", ".join(str(x.shape) for x in trial.inputs)
         try:

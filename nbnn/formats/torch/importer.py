@@ -74,7 +74,7 @@ class TorchImport:
                 self._mode(loan, weights, traced, [[x for x in groups[0] if not x[1]]], each) for each in (False, True)
             )
         inputs, conditions = _inputs(traced, inference, training)
-        self.graph = self._blamed(source_graph, inputs, weights, inference.reading, training.reading, conditions)
+        self._graph = self._blamed(source_graph, inputs, weights, inference.reading, training.reading, conditions)
         free = {(place, axis) for place, x in enumerate(inputs) for axis, n in enumerate(x.shape) if isinstance(n, str)}
         if any(traced.size(axis) != example.size(axis) for axis in set(groups[0]) - free):
             raise FormatError(f"{self.title} cannot be imported: it loops over its rows, or makes an int of them.")
@@ -111,20 +111,20 @@ class TorchImport:
                 )
             return _Mode(reading, symbols.free, list(_needed(symbols, module, program, example)))
 
-    def network(self) -> Network:
-        network = wired(self.graph, TorchOperator, RULES)
+    def networks(self) -> tuple[Network, Network | None]:
+        """The network and, if it draws random numbers in inference, a twin whose draws are those of the trials.
+
+        They alone have the weights from then on.
+        """
+        graph = self._graph
+        del self._graph
+        network = wired(graph, TorchOperator, RULES)
         for layer, _, parameter in network.named_parameters().values():
             # A table or a mask is not learned, so `reset` and a config must not draw it anew.
             if parameter.kind == "state" and not (isinstance(layer, BatchNormalization) or layer.title == STATE_DICT):
                 parameter.initializer = partial(_as_imported, parameter.value)
-        return network
-
-    def pinned_network(self) -> Network | None:
-        """If it draws random numbers in inference: a twin whose draws are those of the trials."""
-        steps = [each for step in self.graph.steps for each in _pinned(step)]
-        if steps == list(self.graph.steps):
-            return None
-        return wired(replace(self.graph, steps=steps), TorchOperator, RULES)
+        steps = [each for step in graph.steps for each in _pinned(step)]
+        return network, None if steps == list(graph.steps) else wired(replace(graph, steps=steps), TorchOperator, RULES)
 
     def in_float64(self, trial: Trial) -> list[Array] | None:
         """The results of a trial without float32's rounding, if the module can compute them."""
