@@ -58,6 +58,7 @@ class _Nest:
         self.varying = [sorted(axes) for axes in varying_axes(kernel)]
         self.strides = {x.access.storage: x.access.strides for x in kernel.body if x.access}
         self.inner_axes = range(len(kernel.outer), len(kernel.extents))
+        self.prefetcher = Prefetcher(code, kernel, self.tiling)
 
     def run(self, bases: Bases) -> None:
         self._loops(self.tiling.order, bases, (1,) * len(self.kernel.extents), {}, self._outer_tile)
@@ -123,11 +124,12 @@ class _Nest:
             for fold in self.kernel.folds
         }
         needed = {access.storage for place in self.kernel.summands if (access := body[place].access)}
-        prefetcher = Prefetcher(code, self.kernel, self.tiling, sizes, bases)
+        prefetcher = self.prefetcher
+        self.strides[prefetcher.cursor] = prefetcher.start_tile(sizes, bases)
         if self.kernel.factors:
             vectors.free_all_registers(code, self.target)
         bases = {storage: base for storage, base in bases.items() if storage in needed}
-        bases[prefetcher.cursor], self.strides[prefetcher.cursor] = word(0), prefetcher.cursor_strides
+        bases[prefetcher.cursor] = word(0)
 
         def turn(moved: Bases, sizes: Point) -> None:
             prefetcher.turn(moved)
