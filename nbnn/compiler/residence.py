@@ -14,6 +14,8 @@ from nbnn.graph.reductions import Reduce
 from nbnn.graph.scan import Scan
 
 _CHEAP = {"add", "subtract", "multiply", "negative", "cast", "less", "less_equal", "equal", "not_equal"}
+_MASKING = _CHEAP | {"where", "and", "or", "abs", "maximum", "minimum"}
+_LARGE_MASK, _SMALLER, _LONGEST_MASK = 2**14, 32, 16
 _MOST_RECOMPUTATIONS = 6
 _LONGEST_RECOMPUTED_CHAIN = 3
 # Expressions are lowered by recursion.
@@ -60,6 +62,8 @@ def stored_nodes(order: Sequence[Node], results: Iterable[Node]) -> set[Node]:
         if isinstance(node.primitive, Scalar | Iota) or made_of_scalars:
             free.add(node)
 
+    free |= _masks(order)
+
     stored = set(results)
     demands: defaultdict[Node, _Demand] = defaultdict(_Demand)
     for node in reversed(order):
@@ -70,6 +74,20 @@ def stored_nodes(order: Sequence[Node], results: Iterable[Node]) -> set[Node]:
         for index, source in enumerate(node.inputs):
             demands[source].include(_passed_on(node, index, demand))
     return stored
+
+
+def _masks(order: Sequence[Node]) -> set[Node]:
+    """Large nodes that a few cheap steps make of far smaller ones, as a causal mask is made of two ranges."""
+    steps: dict[Node, int] = {}
+    for node in (each for each in order if each.size >= _LARGE_MASK):
+        primitive, count = node.primitive, sum(steps.get(x, _LONGEST_MASK) for x in node.inputs)
+        if isinstance(primitive, View) and count >= _LONGEST_MASK and node.inputs[0].size * _SMALLER <= node.size:
+            steps[node] = 0
+        elif isinstance(primitive, Scalar | View) and count < _LONGEST_MASK:
+            steps[node] = count
+        elif isinstance(primitive, Map) and primitive.function in _MASKING and count < _LONGEST_MASK - 1:
+            steps[node] = count + 1
+    return set(steps)
 
 
 def _must_store(node: Node, demand: _Demand, free: bool) -> bool:

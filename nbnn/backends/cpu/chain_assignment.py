@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from nbnn.backends.cpu.chains import MOST_PARTIAL_SUMS, Chain, Task, chunk_for, follows
 from nbnn.backends.cpu.constant_weights import Prologue
 from nbnn.backends.cpu.panels import column_factor, in_panels, packed, panel_by_panel, with_rows_in_order
+from nbnn.backends.cpu.routines import routine_of
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.tiling import best_axis
 from nbnn.compiler.fusion import Dependencies
@@ -20,6 +21,8 @@ _BYTES_A_CYCLE = 32
 
 
 def cycles_of(kernel: Kernel, target: Target, runs: int = 1) -> float:
+    if routine := routine_of(kernel):
+        return routine.cycles
     factor = column_factor(kernel)
     computing = best_axis(packed(kernel.coalesced(), target.lanes, runs)[-1], target.lanes)[0]
     return max(computing, factor.nbytes / _BYTES_A_CYCLE if factor else 0)
@@ -44,7 +47,9 @@ class Placer:
         factor = column_factor(kernel)
         runs = self.prologue.runs_of(factor and factor.access.storage)
         cost = cycles_of(kernel, self.target, runs)
-        if not self.serial and cost >= _SMALL_KERNEL and runs == 1 and _sums_over_rows(kernel):
+        if routine_of(kernel):
+            self._place_apart(kernel, cost)
+        elif not self.serial and cost >= _SMALL_KERNEL and runs == 1 and _sums_over_rows(kernel):
             *packing, kernel = packed(kernel, self.target.lanes, runs)
             for each in packing:
                 self.add(each)
@@ -61,6 +66,11 @@ class Placer:
             for each in packing:
                 self.add(each)
             self._place_by_rows(kernel, cost)
+
+    def _place_apart(self, routine: Kernel, cost: float) -> None:
+        phase = max((task.chain.phase + 1 for task in self._before(routine)), default=0)
+        chain = Chain(phase, math.prod(routine.outer), chunk=1, private={routine.written_storages[0]})
+        self._record(Task(routine, 0 if routine.outer else None, cost), chain)
 
     def _place_by_columns(self, kernel: Kernel, cost: float, nbytes: int, runs: int) -> None:
         """Each piece keeps one panel of the large factor in its cache, and runs all rows past it."""

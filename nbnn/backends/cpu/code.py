@@ -142,13 +142,19 @@ class Code:
             self.enter(onward)
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
-        inside, after = self.label(), self.label()
+    def when(self, condition: Value, carried: dict[Key, Value] | None = None) -> Iterator[None]:
+        """The body may replace the entries of `carried`."""
+        carried = {} if carried is None else carried
+        before, inside, after, initial = self.block, self.label(), self.label(), dict(carried)
         self.branch(condition, inside, after)
         self.enter(inside)
         yield
+        last = self.block
         self.jump(after)
         self.enter(after)
+        for key, old in initial.items():
+            merged = f"phi {old.type} [{old.name}, %{before}], [{carried[key].name}, %{last}]"
+            carried[key] = self.let(old.element, old.lanes, merged)
 
     @contextmanager
     def loop(self, turns: Value | int, carried: dict[Key, Value] | None = None) -> Iterator[Value]:

@@ -29,6 +29,8 @@ _LONGEST_SUM, _TERMS_OF_A_BLOCK = 4096, 1024
 Point = tuple[int, ...]
 Bases = dict[Storage, Value]
 Totals = dict[tuple[int, Point], Value]
+# An axis, and the turn at which it stops early. That is a whole number of its tiles, and may lie beyond its end.
+Limit = tuple[int, Value]
 
 
 @cache
@@ -43,17 +45,22 @@ def argument(number: int, dtype: DType | None) -> Storage:
 def emit(kernel: Kernel, target: Target) -> Code:
     """The kernel's accesses must all be to arguments."""
     code = Code()
-    arguments = Value("ptr", 0, "%arguments")
-    bases = {each: code.field(arguments, each.size, "i64" if each.pattern else "ptr") for each in kernel.storages}
-    _Nest(code, kernel, target).run(bases)
+    Nest(code, kernel, target).run(read_arguments(code, kernel))
     return code
 
 
-class _Nest:
+def read_arguments(code: Code, kernel: Kernel) -> Bases:
+    arguments = Value("ptr", 0, "%arguments")
+    return {each: code.field(arguments, each.size, "i64" if each.pattern else "ptr") for each in kernel.storages}
+
+
+class Nest:
     """The loops over a kernel's tiles."""
 
-    def __init__(self, code: Code, kernel: Kernel, target: Target, tiling: Tiling | None = None) -> None:
-        self.code, self.kernel, self.target = code, kernel, target
+    def __init__(
+        self, code: Code, kernel: Kernel, target: Target, tiling: Tiling | None = None, limit: Limit | None = None
+    ) -> None:
+        self.code, self.kernel, self.target, self.limit = code, kernel, target, limit
         self.tiling = tiling or choose_tiling(kernel, target)
         self.varying = [sorted(axes) for axes in varying_axes(kernel)]
         self.strides = {x.access.storage: x.access.strides for x in kernel.body if x.access}
@@ -71,7 +78,7 @@ class _Nest:
             return
         axis, code = axes[0], self.code
         for start, turns, size in stretches(self.kernel.extents[axis], self.tiling.tile[axis]):
-            with self._loop(turns, axes[1:], totals) as turn:
+            with self._limited(axis, start, turns, totals) as taken, self._loop(turns, taken, axes[1:], totals) as turn:
                 scaled = cache(partial(code.binary, "mul nsw", turn))
                 moved = dict(bases)
                 for storage, base in bases.items():
@@ -82,20 +89,33 @@ class _Nest:
                 self._loops(axes[1:], moved, (*sizes[:axis], size, *sizes[axis + 1 :]), totals, body)
 
     @contextmanager
-    def _loop(self, turns: int, deeper: Sequence[int], totals: Totals) -> Iterator[Value]:
+    def _limited(self, axis: int, start: int, turns: int, totals: Totals) -> Iterator[Value | int]:
+        """Yields how many of a stretch's turns are taken."""
+        if self.limit is None or self.limit[0] != axis:
+            yield turns
+        elif start:
+            with self.code.when(self.code.binary("icmp ugt", self.limit[1], start), totals):
+                yield turns
+        else:
+            tiles = self.code.binary("udiv", self.limit[1], self.tiling.tile[axis])
+            yield self.code.math("smin", tiles, word(turns))
+
+    @contextmanager
+    def _loop(self, turns: int, taken: Value | int, deeper: Sequence[int], totals: Totals) -> Iterator[Value]:
         code, body = self.code, self.kernel.body
         sums = [key for key, total in totals.items() if total.element == "float" and body[key[0]].number == "add"]
         terms = math.prod(ceil_div(self.kernel.extents[axis], self.tiling.tile[axis]) for axis in deeper)
         if not sums or turns == 1 or turns * terms <= _LONGEST_SUM:
-            with code.loop(turns, totals) as turn:
+            with code.loop(taken, totals) as turn:
                 yield turn
             return
         length = ceil_div(_TERMS_OF_A_BLOCK, terms)
         totals.update({key: code.convert("fpext", totals[key], "double") for key in sums})
-        with code.loop(ceil_div(turns, length), totals) as block:
+        taken = word(taken) if isinstance(taken, int) else taken
+        with code.loop(code.binary("udiv", code.binary("add", taken, length - 1), length), totals) as block:
             first, so_far = code.binary("mul", block, length), dict(totals)
             totals.update({key: literal(0, "float", self.tiling.lanes) for key in sums})
-            with code.loop(code.math("smin", code.binary("sub", word(turns), first), word(length)), totals) as turn:
+            with code.loop(code.math("smin", code.binary("sub", taken, first), word(length)), totals) as turn:
                 yield code.binary("add nuw nsw", first, turn)
             for key in sums:
                 totals[key] = code.binary("fadd", so_far[key], code.convert("fpext", totals[key], "double"))
@@ -164,7 +184,7 @@ class _Nest:
             if is_single:
                 results = {key: code.shuffle(folded[key[0]][0], folded[key[0]][0], [0]) for key in results}
                 _Tile(
-                    _Nest(code, kernel, self.target, tiling._replace(vector_axis=None, lanes=1)), bases, sizes, results
+                    Nest(code, kernel, self.target, tiling._replace(vector_axis=None, lanes=1)), bases, sizes, results
                 ).write()
             else:
                 spilled = {fold: dict(zip(count(0, lanes), each, strict=False)) for fold, each in folded.items()}
@@ -201,7 +221,7 @@ class _Nest:
             lambda x: Instruction("load", x.dtype, (), Access(next(pending), 0, strides)) if x.op == "fold" else x,
         )
         epilogue = Kernel(sizes, (), body.finish())
-        _Nest(code, epilogue, self.target, tiling).run({storage: bases[storage] for storage in epilogue.storages})
+        Nest(code, epilogue, self.target, tiling).run({storage: bases[storage] for storage in epilogue.storages})
 
 
 def _dot(point: Point, strides: Sequence[int]) -> int:
@@ -223,7 +243,7 @@ def _combine(code: Code, fold: Instruction, a: Value, b: Value) -> Value:
 class _Tile:
     """Straight-line code for one tile. A value that several points share is computed once."""
 
-    def __init__(self, nest: _Nest, bases: Bases, sizes: Point, results: Totals | None = None) -> None:
+    def __init__(self, nest: Nest, bases: Bases, sizes: Point, results: Totals | None = None) -> None:
         self.nest, self.bases, self.sizes, self.results = nest, bases, sizes, results or {}
         self.code, self.body = nest.code, nest.kernel.body
         self.axis, self.lanes = nest.tiling.vector_axis, nest.tiling.lanes

@@ -15,6 +15,7 @@ from nbnn.backends import disk_cache
 from nbnn.backends.compiler_locks import IN_LLVM, KERNEL_CACHE
 from nbnn.backends.cpu import driver, emit, handover
 from nbnn.backends.cpu.code import Code
+from nbnn.backends.cpu.routines import emit_any
 from nbnn.backends.cpu.target import IS_LLVM_15, Target
 from nbnn.compiler.digests import compiler_digest, digest
 from nbnn.compiler.kernel import Kernel
@@ -125,7 +126,7 @@ class Jit:
 
     def _compiled(self, kernels: Mapping[str, Kernel]) -> dict[str, Function]:
         """Each call of LLVM costs a millisecond, so they share one object file. A kernel's own entry names that."""
-        named = {f"kernel{key}": (emit.PARAMETERS, emit.emit(kernel, self.target)) for key, kernel in kernels.items()}
+        named = {f"kernel{key}": (emit.PARAMETERS, emit_any(kernel, self.target)) for key, kernel in kernels.items()}
         code, file = object_code(named, self.target), digest(*kernels)
         disk_cache.write({file: code, **dict.fromkeys(kernels, file.encode())})
         return dict(zip(kernels, self._load(code, list(named)), strict=True))

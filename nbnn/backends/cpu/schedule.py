@@ -12,11 +12,13 @@ from nbnn.backends.cpu.chains import Chain
 from nbnn.backends.cpu.constant_weights import Prologue
 from nbnn.backends.cpu.exactness import Need, needs_of
 from nbnn.backends.cpu.panels import column_factor, paired
+from nbnn.backends.cpu.query_blocks import in_query_blocks
 from nbnn.backends.cpu.recomputation import with_recomputing
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.winograd import with_fewer_products
 from nbnn.compiler.kernel import Storage
 from nbnn.compiler.loop import Loop, Step, kernels_in
+from nbnn.compiler.score_matrices import in_passes
 
 # In cycles. A program or a loop's turn that is shorter stays on one thread.
 _SMALL_PROGRAM = 150_000
@@ -35,6 +37,7 @@ Phase = list[Chain] | Repeated
 
 def schedule(steps: Sequence[Step], target: Target, prologue: Prologue | None = None) -> list[Phase]:
     prologue = prologue or Prologue()
+    steps = in_passes(steps, lambda each: in_query_blocks(each, target.lanes))
     needs = needs_of(steps, Need.CLOSENESS if prologue.storages else Need.UNKNOWN)
     # Dense layers gain from two caches for their weights. One image would be cut in strips, with barriers between.
     is_dense = all(len(kernel.inner) < 2 for kernel, _ in kernels_in(steps))

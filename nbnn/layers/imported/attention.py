@@ -56,5 +56,9 @@ def attention(
     scores = q @ ops.swapaxes(for_each_head(k, q), -1, -2) * (q.shape[-1] ** -0.5 if scale is None else scale)
     bias = None if mask is None else as_bias(mask)
     if causal:
-        bias = where(arange(k.shape[-2]) <= arange(q.shape[-2])[:, None], 0.0 if bias is None else bias, -math.inf)
+        earlier = arange(k.shape[-2]) <= arange(q.shape[-2])[:, None]
+        if bias is None:  # Each query sees a key.
+            scores = where(earlier, scores, -math.inf)
+        else:
+            bias = where(earlier, bias, -math.inf)
     return dropped(attention_weights(scores, bias), rate) @ for_each_head(v, q)
