@@ -34,8 +34,12 @@ class Pass(NamedTuple):
     """For each row, along the stack and the queries: how many keys count. The later ones may be left out."""
 
 
-def in_passes(steps: Sequence[Step], carry_out: Callable[[Pass], list[Kernel]]) -> list[Step]:
-    """The steps, with the kernels that `carry_out` gives in place of each pass."""
+def in_passes(
+    steps: Sequence[Step],
+    carry_out: Callable[[Pass], list[Kernel]],
+    accepts: Callable[[Sequence[Part], set[Storage]], bool] = lambda parts, scores: True,
+) -> list[Step]:
+    """The steps, with the kernels that `carry_out` gives in place of each pass of the matrices that it `accepts`."""
     result, softmaxes = list(steps), [step for step in steps if isinstance(step, Kernel) and _finds_maxima(step)]
     users = _users_of_products(steps) if softmaxes else {}
     masks: dict[Hashable, list[Kernel]] = {}
@@ -48,6 +52,8 @@ def in_passes(steps: Sequence[Step], carry_out: Callable[[Pass], list[Kernel]]) 
         first, *_, last = (place for place, step in enumerate(result) if step in parts)
         levels = _levels(result[first : last + 1], ordered, scores)
         if scores.isdisjoint(softmax.storages) or not _is_attention(ordered, levels, result[: last + 1]):
+            continue
+        if not accepts(list(ordered.values()), scores):
             continue
         measuring, reach = reach_of_rows(list(ordered.values()), scores, masks)
         middle: list[Step] = []

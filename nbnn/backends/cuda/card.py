@@ -15,9 +15,14 @@ class Form(StrEnum):
     LARGE_TILES = "large tiles"
     BFLOAT16 = "tensor cores in bfloat16"
     TF32 = "tensor cores in TF32"
+    ATTENTION = "fused attention"
+    TENSOR_ATTENTION = "attention on tensor cores"
     ROW_SCATTERS = "parallel scatters"
     SHARED_LAUNCHES = "shared launches"
     GRAPHS = "graph replay"
+
+
+TENSOR_FORMS = (Form.BFLOAT16, Form.TF32, Form.TENSOR_ATTENTION)
 
 
 @dataclass(frozen=True)

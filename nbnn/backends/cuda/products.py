@@ -5,12 +5,14 @@ thread keeps a patch of the tile in registers, on which it finally runs the epil
 """
 
 import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from nbnn.backends.cuda import scalars
 from nbnn.backends.cuda.card import Card, Form
 from nbnn.backends.cuda.slabs import VECTOR, Side, Slab
-from nbnn.backends.cuda.source import BLOCK, LONGEST_SUM, Routine, Writer
+from nbnn.backends.cuda.source import BLOCK, LONGEST_SUM, Routine, Writer, brackets
 from nbnn.compiler.kernel import Kernel
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.shapes import ceil_div
@@ -63,6 +65,10 @@ class ProductLayout:
                 rows = replace(rows, tile=rows.tile // 2)
             else:
                 columns = replace(columns, tile=columns.tile // 2)
+        return ProductLayout.of_tiles(rows, columns, stack)
+
+    @staticmethod
+    def of_tiles(rows: Side, columns: Side, stack: tuple[int, ...]) -> "ProductLayout":
         height, width = _LARGE_PATCHES.get(rows.tile * columns.tile, (2, 2))
         rows, columns = replace(rows, name="row", patch=height), replace(columns, name="column", patch=width)
         return ProductLayout(rows, columns, stack, 1, rows.patches * columns.patches)
@@ -115,15 +121,20 @@ class ProductLayout:
     def routine(self, kernel: Kernel) -> Routine:
         code = Writer(kernel, self.parts)
         rows, columns = self.rows, self.columns
-        slabs = [self._slab(code, side) for side in (rows, columns)]
         code.counter("column0", f"({code.count})(block % {columns.tiles}) * {columns.tile}")
         code.counter("row0", f"({code.count})(block / {columns.tiles} % {rows.tiles}) * {rows.tile}")
         code.line(f"[[maybe_unused]] const {code.count} stack = block / {columns.tiles * rows.tiles};")
         code.stretch(self.depth)
+        self.declare_place(code)
+        code.line(f"{scalars.TYPES[kernel.body[kernel.folds[0]].dtype]} sums{self.sums_shape} = {{}};")
+        self.accumulate(code, [self.slab(code, side) for side in (rows, columns)])
+        self.finish(code)
+        return code.finish("product", self._tiles(kernel), self.threads)
+
+    def accumulate(self, code: Writer, slabs: Sequence[Slab], row_buffer: str = "spare ^ 1") -> None:
+        """Add to `sums` the terms from `first` to `end`."""
         for slab in slabs:
             slab.declare(self.stack)
-        self._declare_sums(code)
-
         # The next slabs are on their way from memory while the present ones are multiplied.
         code.line("#pragma unroll 1")
         with code.block(f"for ({code.count} start = first, spare = 0;; start += {self.depth}, spare ^= 1)"):
@@ -131,14 +142,11 @@ class ProductLayout:
                 for slab in slabs:
                     slab.fetch()
             with code.block(f"if (start > first{self._and_has_patch})"):
-                self._multiply(code, "spare ^ 1")
+                self._multiply(code, row_buffer, "spare ^ 1")
             code.line("if (start >= end) break;")
             for slab in slabs:
                 slab.fill("spare")
             code.line("__syncthreads();")
-
-        self._finish(code)
-        return code.finish("product", self._tiles(kernel), self.threads)
 
     @property
     def _and_has_patch(self) -> str:
@@ -146,13 +154,24 @@ class ProductLayout:
         workers = self.rows.patches * self.columns.patches
         return f" && threadIdx.x < {workers}" * (workers < self.threads and not self.needs_own_launch)
 
-    def _slab(self, code: Writer, side: Side) -> Slab:
+    def slab(self, code: Writer, side: Side) -> Slab:
         return Slab(code, side, self.depth, self.threads)
 
-    def _declare_sums(self, code: Writer) -> None:
-        rows, columns, dtype = self.rows, self.columns, code.kernel.body[code.kernel.folds[0]].dtype
-        code.line(f"const unsigned top = threadIdx.x / {columns.patches}, left = threadIdx.x % {columns.patches};")
-        code.line(f"{scalars.TYPES[dtype]} sums[{rows.patch}][{columns.patch}] = {{}};")
+    @property
+    def sums_shape(self) -> str:
+        return brackets(self.rows.patch, self.columns.patch)
+
+    def declare_place(self, code: Writer) -> None:
+        """Where a thread's patch lies in the tile."""
+        across = self.columns.patches
+        code.line(f"[[maybe_unused]] const unsigned top = threadIdx.x / {across}, left = threadIdx.x % {across};")
+
+    @contextmanager
+    def elements(self, code: Writer) -> Iterator[tuple[str, str, str]]:
+        """A loop over a thread's sums, which gives the row and the column in the tile, and the index."""
+        with code.unrolled("i", self.rows.patch), code.unrolled("j", self.columns.patch):
+            self.declare_place(code)
+            yield self._row("i"), self._column("j"), "[i][j]"
 
     def _row(self, number: str) -> str:
         """Where a patch's row lies in the tile."""
@@ -162,7 +181,7 @@ class ProductLayout:
         """A large patch has its columns in fours, each of which is one load from shared memory."""
         return _in_groups(self.columns, "left", number, VECTOR if self.needs_own_launch else 1)
 
-    def _multiply(self, code: Writer, buffer: str) -> None:
+    def _multiply(self, code: Writer, row_buffer: str, column_buffer: str) -> None:
         kernel = code.kernel
         term = kernel.body[kernel.body[kernel.folds[0]].args[0]]
         with (
@@ -170,13 +189,15 @@ class ProductLayout:
             code.unrolled("i", self.rows.patch),
             code.unrolled("j", self.columns.patch),
         ):
-            a, b = f"row_slab[{buffer}][deep][{self._row('i')}]", f"column_slab[{buffer}][deep][{self._column('j')}]"
+            a = f"row_slab[{row_buffer}][deep][{self._row('i')}]"
+            b = f"column_slab[{column_buffer}][deep][{self._column('j')}]"
             if term.dtype == FLOAT32:
                 code.line(f"sums[i][j] = fmaf({a}, {b}, sums[i][j]);")
             else:
                 code.line(f"sums[i][j] += {scalars.call(term.op, term.dtype, a, b)};")
 
-    def _finish(self, code: Writer) -> None:
+    def finish(self, code: Writer) -> None:
+        """Run the epilogue on `sums`."""
         if self.needs_own_launch:
             self._finish_by_rows(code)
         else:

@@ -27,7 +27,8 @@ _ACCESS_SECONDS = 5e-12
 
 def _guess_seconds(launch: Launch) -> float:
     def of_routine(routine: Routine) -> float:
-        each = _TILED_TERM_SECONDS if routine.form == "product" else _ACCESS_SECONDS * len(routine.kernel.storages)
+        is_tiled = routine.form in ("product", "attention")
+        each = _TILED_TERM_SECONDS if is_tiled else _ACCESS_SECONDS * len(routine.kernel.storages)
         return _ROUTINE_SECONDS + each * math.prod(routine.kernel.extents)
 
     return _LAUNCH_SECONDS + sum(strand.turns * sum(map(of_routine, strand.routines)) for strand in launch.strands)

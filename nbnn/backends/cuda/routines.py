@@ -10,16 +10,20 @@ from nbnn.backends.cuda.folds import FoldLayout
 from nbnn.backends.cuda.maps import MapLayout
 from nbnn.backends.cuda.products import ProductLayout
 from nbnn.backends.cuda.scatters import ScatterLayout
+from nbnn.backends.cuda.score_folds import ScoreFold
+from nbnn.backends.cuda.score_tiles import ScoreLayout
 from nbnn.backends.cuda.tensor_cores import TensorLayout
 from nbnn.compiler.kernel import Kernel
 
 LAUNCH_WAITS = 4
 
-Layout = MapLayout | FoldLayout | ProductLayout | ScatterLayout
+Layout = MapLayout | FoldLayout | ProductLayout | ScatterLayout | ScoreLayout
 
 
 def own_layout(kernel: Kernel, card: Card) -> Layout:
     """For a kernel that is spread over the whole GPU."""
+    if isinstance(kernel, ScoreFold):
+        return ScoreLayout.of(kernel, card)
     if product := ProductLayout.of(kernel, card):
         return (TensorLayout.instead_of(product, kernel, card) or product).in_parts(kernel, card)
     if kernel.folds:

@@ -9,12 +9,15 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from nbnn.backends.cuda import chunks
 from nbnn.backends.cuda.card import Card, Form
 from nbnn.backends.cuda.launches import Launch, Repeated, Strand, fits
 from nbnn.backends.cuda.products import ProductLayout
 from nbnn.backends.cuda.routines import LAUNCH_WAITS, Layout, chunk_layout, own_layout, own_waits
+from nbnn.backends.cuda.score_folds import can_fold, in_score_folds
+from nbnn.backends.cuda.score_tiles import ScoreLayout
 from nbnn.backends.cuda.source import BLOCK, VECTOR_BYTES
 from nbnn.backends.cuda.tensor_cores import precision_of
 from nbnn.compiler.fusion import Dependencies
@@ -22,6 +25,7 @@ from nbnn.compiler.kernel import Kernel, Storage
 from nbnn.compiler.loop import Loop, Step, kernels_in
 from nbnn.compiler.narrowing import narrowed
 from nbnn.compiler.partial_folds import split_folds
+from nbnn.compiler.score_matrices import in_passes
 
 # A kernel may be this much slower in a chain than on its own, which is less than the launch that it saves.
 _SPARE_WAITS = LAUNCH_WAITS - 1
@@ -44,14 +48,14 @@ class _Chain:
 
     @property
     def needs_own_launch(self) -> bool:
-        return isinstance(self.layout, ProductLayout) and self.layout.needs_own_launch
+        return isinstance(self.layout, ProductLayout | ScoreLayout) and self.layout.needs_own_launch
 
 
 def schedule(steps: Sequence[Step], card: Card) -> list[Launch | Repeated]:
     precisions = (precision_of(kernel) for kernel, _ in kernels_in(steps))
     if card.has_tensor_cores and any(each and each.form is Form.BFLOAT16 for each in precisions):
         steps = narrowed(steps) if card.allows(Form.BFLOAT16) else steps
-    return _scheduled(steps, card)
+    return _scheduled(in_passes(steps, in_score_folds, partial(can_fold, card=card)), card)
 
 
 def _scheduled(steps: Sequence[Step], card: Card) -> list[Launch | Repeated]:
@@ -90,6 +94,9 @@ class _Scheduler:
             self._start(step, {}, None)
             return
         layout = own_layout(step, self._card)
+        if isinstance(layout, ScoreLayout):
+            self._start(step, {}, layout)
+            return
         limit = own_waits(step, layout) + _SPARE_WAITS * (layout.parts == 1)
         waits = {n: each for n, each in chunks.waits_by_chunks(step, self._most_work).items() if each <= limit}
         if waits and self._join(step, waits):
@@ -97,8 +104,8 @@ class _Scheduler:
         if layout.parts == 1 or waits:
             self._start(step, waits, layout if layout.parts == 1 else None)
         else:
-            partial, rest = split_folds(step, layout.parts)
-            self._start(partial, {}, layout)
+            in_parts, rest = split_folds(step, layout.parts)
+            self._start(in_parts, {}, layout)
             self.add(rest)
 
     def _latest(self, step: Step) -> tuple[int, list[Step]]:
@@ -163,10 +170,10 @@ def _side_by_side(chains: Sequence[_Chain], card: Card, shares: bool) -> Iterato
                 continue
         elif layout is None:
             strand = _in_chunks(chain.kernels, chain.waits)
+        elif chain.needs_own_launch or (isinstance(layout, ProductLayout) and len(chains) == 1):
+            yield Launch([Strand([layout.routine(first)])])
+            continue
         elif isinstance(layout, ProductLayout):
-            if len(chains) == 1 or chain.needs_own_launch:
-                yield Launch([Strand([layout.routine(first)])])
-                continue
             strand = Strand([layout.in_full_blocks().routine(first)])
         else:
             strand = Strand([layout.routine(first)])

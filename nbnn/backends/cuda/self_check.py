@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nbnn.backends.cuda.card import Card, Form
+from nbnn.backends.cuda.card import TENSOR_FORMS, Card, Form
 from nbnn.backends.cuda.device import CudaDevice
 from nbnn.backends.cuda.gpu import Gpu, GpuMemoryError
 from nbnn.backends.device import Buffer, Device, Executable
@@ -15,13 +15,15 @@ from nbnn.errors import DeviceError
 from nbnn.graph import ops
 from nbnn.graph.autodiff import gradients
 from nbnn.graph.dtype import INT32
-from nbnn.graph.node import Array, Node, Variable, ancestry, made_by, variable
+from nbnn.graph.node import Array, Node, Variable, ancestry, arange, made_by, variable
 from nbnn.graph.program import Assignment, Program
 from nbnn.graph.random import uniform
 
 # Enough for a graph that holds several runs.
 _RUNS_FOR_GRAPHS = 10
 _TOLERANCE = 1e-4
+# Where weights are rounded after they are computed. A fragment in the wrong place is off by far more.
+_TOLERANCE_OF_ROUNDING = 1e-2
 
 
 class CheckedDevice(CudaDevice):
@@ -33,7 +35,7 @@ class CheckedDevice(CudaDevice):
         """For each form that has been checked, what went wrong."""
 
     def verdict(self, form: Form) -> str:
-        if form in (Form.BFLOAT16, Form.TF32) and not self._card.has_tensor_cores:
+        if form in TENSOR_FORMS and not self._card.has_tensor_cores:
             return "not on this card"
         return "passed" if self.allows(form) else f"FAILED: {self.faults[form]}"
 
@@ -53,7 +55,8 @@ class CheckedDevice(CudaDevice):
         """None stands for the plain forms, which nothing could replace."""
         trial = CudaDevice(self._gpu, trial_card(form, self._card))
         program, runs = trial_program(form), _RUNS_FOR_GRAPHS if form is Form.GRAPHS else 1
-        return difference(results_of(trial, program, runs), results_of(ReferenceDevice(), program, runs)) <= _TOLERANCE
+        error = difference(results_of(trial, program, runs), results_of(ReferenceDevice(), program, runs))
+        return error <= (_TOLERANCE_OF_ROUNDING if form is Form.TENSOR_ATTENTION else _TOLERANCE)
 
 
 def trial_card(form: Form | None, card: Card) -> Card:
@@ -95,6 +98,15 @@ def _on_tensor_cores(precision: str) -> Program:
     return in_precision(_keeping(*products), precision)
 
 
+def _attention(precision: str, backwards: bool = False) -> Program:
+    """It is causal, so that tiles are skipped, and leaves remainders."""
+    q, k, v = variable((7, 130, 24)), variable((7, 150, 24)), variable((7, 150, 24))
+    with made_by("a layer"):
+        scores = ops.where(arange(150) <= arange(130)[:, None], q @ ops.swapaxes(k, 1, 2) * 0.2, -np.inf)
+        y = ops.softmax(scores) @ v
+    return in_precision(_keeping(y, *(gradients([(y, ops.tanh(y))], [k]) if backwards else ())), precision)
+
+
 def _row_scatter() -> Program:
     table, rows = variable((19, 21)), ops.cast(ops.abs(variable((301,))) * 5, INT32) % 19
     return _keeping(*gradients([(ops.take(table, rows), variable((301, 21)))], [table]))
@@ -114,6 +126,8 @@ _TRIALS: dict[Form | None, Callable[[], Program]] = {
     Form.LARGE_TILES: lambda: _products(251, 20, 252),
     Form.BFLOAT16: lambda: _on_tensor_cores("bfloat16"),
     Form.TF32: lambda: _on_tensor_cores("tf32"),
+    Form.ATTENTION: lambda: _attention("float32", backwards=True),
+    Form.TENSOR_ATTENTION: lambda: [*_attention("bfloat16"), *_attention("tf32")],
     Form.ROW_SCATTERS: _row_scatter,
     Form.SHARED_LAUNCHES: _shared_launches,
     Form.GRAPHS: _plain,

@@ -1,6 +1,7 @@
 """How a block of a product brings one factor into shared memory, a few terms at a time."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nbnn.backends.cuda import scalars
@@ -31,12 +32,12 @@ class Side:
     patch: int = 1
 
     @staticmethod
-    def of(kernel: Kernel, factor: int, card: Card) -> "Side":
-        """Without a tile yet."""
+    def of(kernel: Kernel, factor: int, card: Card, axes: tuple[int, ...] = ()) -> "Side":
+        """Without a tile yet. Unless they are given, it takes all the axes that it can."""
         assert kernel.factors is not None
         load, other = (kernel.body[kernel.factors[each]] for each in (factor, 1 - factor))
         access, rank = _access(load), len(kernel.outer)
-        axes = tuple(axis for axis in range(rank) if access.strides[axis] and not _access(other).strides[axis])
+        axes = axes or tuple(x for x in range(rank) if access.strides[x] and not _access(other).strides[x])
         inner = tuple(range(rank, len(kernel.extents)))
         by_terms = is_nearer(access.strides, inner, axes)
         vector = VECTOR_BYTES // _stored_type(load).itemsize
@@ -100,13 +101,13 @@ class Slab:
         self._loads = ceil_div(side.tile, self._gap)
         self._takes_part = [f"{side.name}_along < {side.tile}"] * (self._gap > side.tile)
 
-    def _reserve(self) -> None:
+    def reserve(self, buffers: int = 2) -> None:
         # The spare elements spread the terms of one row over the banks.
-        self._code.shared(f"{self._name}_slab", self._load.dtype, 2, self._depth, self._side.tile + VECTOR)
+        self._code.shared(f"{self._name}_slab", self._load.dtype, buffers, self._depth, self._side.tile + VECTOR)
 
     def declare(self, stack: tuple[int, ...]) -> None:
         code, side, name = self._code, self._side, self._name
-        self._reserve()
+        self.reserve()
         code.line(f"const unsigned {name}_deep = {self._deep}, {name}_along = {self._along};")
         code.line(f"{self._kind} {name}_next[{self._loads}];")
         code.line(f"{code.offset} {name}_start[{self._loads}];")
@@ -119,8 +120,7 @@ class Slab:
     def fetch(self) -> None:
         """Into registers, for the terms from `start` on."""
         code, name, access = self._code, self._name, _access(self._load)
-        assert access.storage is not None
-        array = f"s{code.kernel.storages.index(access.storage)}"
+        array = code.array(access)
         code.line(f"[[maybe_unused]] const {code.count} {name}_term = start + {name}_deep;")
         code.line(f"const {code.offset} {name}_step = {self._address_of_term()};")
         at = f"{name}_start[i] + {name}_step"
@@ -144,7 +144,11 @@ class Slab:
             self._store(buffer, f"{name}_along + i * {self._gap}", f"{name}_deep")
 
     def _store(self, buffer: str, along: str, deep: str) -> None:
-        for place, member in enumerate(self._members()):
+        self.put(buffer, along, deep, self._members())
+
+    def put(self, buffer: str, along: str, deep: str, members: Sequence[str]) -> None:
+        """Values that follow each other in the direction of its loads."""
+        for place, member in enumerate(members):
             cell = f"[{deep} + {place}][{along}]" if self._side.by_terms else f"[{deep}][{along} + {place}]"
             self._code.line(f"{self._name}_slab[{buffer}]{cell} = {member};")
 

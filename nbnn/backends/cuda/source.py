@@ -10,7 +10,7 @@ from functools import cached_property
 from nbnn.backends.cuda import scalars
 from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
 from nbnn.compiler.narrowing import is_narrowed
-from nbnn.graph.dtype import BFLOAT16, DType
+from nbnn.graph.dtype import BFLOAT16, UINT8, DType
 from nbnn.graph.shapes import ceil_div
 
 WARP = 32
@@ -66,6 +66,14 @@ def is_nearer(strides: Sequence[int], axes: Sequence[int], others: Sequence[int]
     return mine < theirs
 
 
+def brackets(*sizes: int) -> str:
+    return "".join(f"[{size}]" for size in sizes)
+
+
+def _bytes_of(dtype: DType, sizes: Sequence[int]) -> int:
+    return ceil_div(math.prod(sizes) * dtype.itemsize, VECTOR_BYTES) * VECTOR_BYTES
+
+
 def _reach(kernel: Kernel) -> int:
     """No counter or address is larger."""
     sizes = [math.prod(kernel.outer), math.prod(kernel.inner), *(storage.size for storage in kernel.storages)]
@@ -77,18 +85,22 @@ def _reach(kernel: Kernel) -> int:
 class Writer:
     """With several `parts`, each range of blocks folds one stretch of the terms and writes one row of results."""
 
-    def __init__(self, kernel: Kernel, parts: int = 1) -> None:
-        self.kernel, self.parts = kernel, parts
-        self.points, self.terms = math.prod(kernel.outer), math.prod(kernel.inner)
-        self.outer_axes = range(len(kernel.outer))
-        self.inner_axes = range(len(kernel.outer), len(kernel.extents))
+    def __init__(self, kernel: Kernel, parts: int = 1, steps: Sequence[Kernel] = ()) -> None:
+        self.parts, self._storages = parts, kernel.storages
+        self._turn_to(kernel)
         self._lines: list[str] = []
         self._depth = 1
         self._shared_bytes = 0
-        integer = "int" if _reach(kernel) < _NARROW_LIMIT else "long long"
+        integer = "int" if max(map(_reach, steps or [kernel])) < _NARROW_LIMIT else "long long"
         # Counters are unsigned, since they are divided. Addresses are signed, since strides can be negative.
         self.offset = integer
         self.count = f"unsigned {integer}"
+
+    def _turn_to(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.points, self.terms = math.prod(kernel.outer), math.prod(kernel.inner)
+        self.outer_axes = range(len(kernel.outer))
+        self.inner_axes = range(len(kernel.outer), len(kernel.extents))
 
     def line(self, text: str) -> None:
         self._lines.append("  " * self._depth + text)
@@ -98,7 +110,7 @@ class Writer:
 
     @contextmanager
     def block(self, head: str) -> Iterator[None]:
-        self.line(head + " {")
+        self.line(f"{head} {{".lstrip())
         self._depth += 1
         yield
         self._depth -= 1
@@ -112,8 +124,8 @@ class Writer:
             yield
 
     def shared(self, name: str, dtype: DType, *sizes: int) -> None:
-        self._shared_bytes += ceil_div(math.prod(sizes) * dtype.itemsize, 16) * 16
-        self.line(f"__shared__ __align__(16) {scalars.TYPES[dtype]} {name}{''.join(f'[{size}]' for size in sizes)};")
+        self._shared_bytes += _bytes_of(dtype, sizes)
+        self.line(f"__shared__ __align__(16) {scalars.TYPES[dtype]} {name}{brackets(*sizes)};")
 
     @contextmanager
     def rounds(self, share: int, width: int, slot: str) -> Iterator[str]:
@@ -151,16 +163,20 @@ class Writer:
             if stride:
                 yield f"({self.offset})({turn})" + f" * {stride}" * (stride != 1)
 
+    def array(self, access: Access) -> str:
+        assert access.storage is not None
+        return f"s{self._storages.index(access.storage)}"
+
     def element(self, instruction: Instruction, counters: Counters, row: str = "") -> str:
         """The element that a load or a write touches, in its own computed row unless another is named."""
         access = instruction.access
-        assert access is not None and access.storage is not None
+        assert access is not None
         address = self.address(access, counters)
         if instruction.row is not None:
             address += f" + ({self.offset}){row or f'v{instruction.row}'} * {instruction.number}"
         if instruction.writes and self.parts > 1:
             address += f" + ({self.offset})part * {self.points}"
-        return f"s{self.kernel.storages.index(access.storage)}[{address}]"
+        return f"{self.array(access)}[{address}]"
 
     def compute(self, places: Iterable[int], counters: Counters, total: str = "total{}") -> None:
         """Put the value of place n in `vn`. A fold's is read from `total`, formatted with its place."""
@@ -197,3 +213,30 @@ class Writer:
         numbers = [f"  const unsigned block = number % {blocks}, part = number / {blocks};"] * split
         text = "\n".join([head, *numbers, *self._lines, "}\n"])
         return Routine(kernel, form, text, blocks * self.parts, threads, self._shared_bytes)
+
+
+class SharingWriter(Writer):
+    """For a kernel that is made of `steps`, each in its own scope. Shared arrays of one name share their memory."""
+
+    def __init__(self, kernel: Kernel, steps: Sequence[Kernel]) -> None:
+        super().__init__(kernel, 1, steps)
+        self._pools: dict[str, int] = {}
+
+    @contextmanager
+    def working_on(self, step: Kernel) -> Iterator[None]:
+        outside = self.kernel
+        self._turn_to(step)
+        with self.block(""):
+            yield
+        self._turn_to(outside)
+
+    def shared(self, name: str, dtype: DType, *sizes: int) -> None:
+        self._pools[name] = max(self._pools.get(name, 0), _bytes_of(dtype, sizes))
+        self.line(f"auto& {name} = *({scalars.TYPES[dtype]}(*){brackets(*sizes)}){name}_pool;")
+
+    def finish(self, form: str, blocks: int, threads: int = BLOCK) -> Routine:
+        lines, self._lines = self._lines, []
+        for name, nbytes in self._pools.items():
+            super().shared(f"{name}_pool", UINT8, nbytes)
+        self._lines += lines
+        return super().finish(form, blocks, threads)

@@ -4,13 +4,15 @@ The instruction is `mma.sync`, on 16 rows, 8 columns and 32 bytes of terms. In e
 the word n % 4 of the row or column n / 4.
 """
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nbnn.backends.cuda.card import Card, Form
 from nbnn.backends.cuda.products import ProductLayout
 from nbnn.backends.cuda.slabs import Side, Slab
-from nbnn.backends.cuda.source import VECTOR_BYTES, WARP, Writer
+from nbnn.backends.cuda.source import VECTOR_BYTES, WARP, Writer, brackets
 from nbnn.compiler.kernel import Kernel
 from nbnn.graph.dtype import BFLOAT16, FLOAT32, INT32, DType
 
@@ -67,22 +69,35 @@ class TensorLayout(ProductLayout):
     def gain(self) -> int:
         return self.precision.gain
 
-    def _slab(self, code: Writer, side: Side) -> Slab:
+    def slab(self, code: Writer, side: Side) -> Slab:
         return _TensorSlab(code, side, self.depth, self.threads, self.precision)
 
-    def _declare_sums(self, code: Writer) -> None:
-        rows, columns = self.rows, self.columns
-        code.line(f"const unsigned warp = threadIdx.x / {WARP}, lane = threadIdx.x % {WARP};")
-        code.line(f"const unsigned top = warp / {columns.patches} * {rows.patch};")
-        code.line(f"const unsigned left = warp % {columns.patches} * {columns.patch};")
-        code.line(f"float sums[{rows.patch // 16}][{columns.patch // 8}][4] = {{}};")
+    @property
+    def sums_shape(self) -> str:
+        return brackets(self.rows.patch // 16, self.columns.patch // 8, 4)
 
-    def _multiply(self, code: Writer, buffer: str) -> None:
+    def declare_place(self, code: Writer) -> None:
+        rows, columns = self.rows, self.columns
+        top, left = f"warp / {columns.patches} * {rows.patch}", f"warp % {columns.patches} * {columns.patch}"
+        lanes = f"warp = threadIdx.x / {WARP}, lane = threadIdx.x % {WARP}"
+        code.line(f"[[maybe_unused]] const unsigned {lanes}, top = {top}, left = {left};")
+
+    @contextmanager
+    def elements(self, code: Writer) -> Iterator[tuple[str, str, str]]:
+        with (
+            code.unrolled("i", self.rows.patch // 16),
+            code.unrolled("j", self.columns.patch // 8),
+            code.unrolled("k", 4),
+        ):
+            self.declare_place(code)
+            yield "top + i * 16 + k / 2 * 8 + lane / 4", "left + j * 8 + lane % 4 * 2 + k % 2", "[i][j][k]"
+
+    def _multiply(self, code: Writer, row_buffer: str, column_buffer: str) -> None:
         rows, columns, (_, name, _, _), terms = self.rows, self.columns, self.precision, self.precision.terms
         with code.unrolled("step", self.depth // terms):
             # The four registers of 16 rows are one operand, and those of 16 columns are two.
-            self._load_fragments(code, rows, buffer, "top", "{} % 2", "{} / 2")
-            self._load_fragments(code, columns, buffer, "left", "{} / 2", "{} % 2")
+            self._load_fragments(code, rows, row_buffer, "top", "{} % 2", "{} / 2")
+            self._load_fragments(code, columns, column_buffer, "left", "{} / 2", "{} % 2")
             with code.unrolled("i", rows.patch // 16), code.unrolled("j", columns.patch // 8):
                 instruction = f"mma.sync.aligned.m16n8k{terms}.row.col.f32.{name}.{name}.f32"
                 operands = "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3}"
@@ -115,7 +130,7 @@ class TensorLayout(ProductLayout):
                 with code.unrolled("n", 4):
                     code.line(f"{words}[i][n] = {cell('n', 'lane / 4', 'lane % 4')};")
 
-    def _finish(self, code: Writer) -> None:
+    def finish(self, code: Writer) -> None:
         """A warp trades eight rows at a time, so that neighbours write neighbouring elements."""
         height, width = self.rows.patch, self.columns.patch
 
@@ -151,17 +166,21 @@ class _TensorSlab(Slab):
         super().__init__(code, side, depth, threads)
         self._dtype = precision.dtype
 
-    def _reserve(self) -> None:
+    def reserve(self, buffers: int = 2) -> None:
         side, spare = self._side, VECTOR_BYTES // self._dtype.itemsize
         # The spare elements spread over the banks the lines that are read together.
         sizes = (side.tile, self._depth + spare) if side.by_terms else (self._depth, side.tile + 8)
-        self._code.shared(f"{side.name}_slab", self._dtype, 2, *sizes)
+        self._code.shared(f"{side.name}_slab", self._dtype, buffers, *sizes)
 
     def _store(self, buffer: str, along: str, deep: str) -> None:
-        code, side, members = self._code, self._side, self._members()
         if self._dtype == self._stored:
-            code.line(f"{'*(int4*)&' * (side.vector > 1)}{_cell(side, buffer, along, deep)} = {side.name}_next[i];")
-            return
+            cell = "*(int4*)&" * (self._side.vector > 1) + _cell(self._side, buffer, along, deep)
+            self._code.line(f"{cell} = {self._name}_next[i];")
+        else:
+            super()._store(buffer, along, deep)
+
+    def put(self, buffer: str, along: str, deep: str, members: Sequence[str]) -> None:
+        code, side = self._code, self._side
         code.line(f"unsigned bits[{len(members)}];")
         for place, member in enumerate(members):
             if self._dtype == BFLOAT16:

@@ -106,6 +106,17 @@ void run_fibers(unsigned threads) {
 
 void __syncthreads() { wait_in(AT_BARRIER); }
 
+int __syncthreads_or(int vote) {
+  static int any;
+  any |= vote;
+  wait_in(AT_BARRIER);
+  const int result = any;
+  wait_in(AT_BARRIER);
+  any = 0;
+  wait_in(AT_BARRIER);
+  return result;
+}
+
 void __syncwarp() { wait_in(AT_SHUFFLE); }
 
 unsigned __ballot_sync(unsigned, bool vote) {

@@ -8,6 +8,7 @@ struct Argument { void* data; long long size; };
 extern "C" {
 extern Index3 threadIdx, blockIdx;
 void __syncthreads();
+int __syncthreads_or(int vote);
 void __syncwarp();
 unsigned __ballot_sync(unsigned lanes, bool vote);
 unsigned shim_shuffle(unsigned bits, int distance);

@@ -26,6 +26,8 @@ FAULTS = {
     Form.LARGE_TILES: ("= sums[each][j]", "= sums[0][j]"),
     Form.BFLOAT16: (".x4.trans.", ".x4."),
     Form.TF32: ("{%8, %9}", "{%9, %8}"),
+    Form.ATTENTION: ("(!__syncthreads_or", "(__syncthreads_or"),
+    Form.TENSOR_ATTENTION: ("k / 2 * 8 + lane / 4", "k % 2 * 8 + lane / 4"),
     Form.ROW_SCATTERS: ("total += values[i]", "total = values[i]"),
     Form.SHARED_LAUNCHES: ("turn++", "turn += 2"),
 }
