@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from nbnn.backends.cpu import chain_assignment, chains, panels, recomputation, schedule, winograd
+from nbnn.backends.cpu import chain_assignment, chains, panels, recomputation, schedule, slices, winograd
 from nbnn.backends.cpu.device import CpuDevice
 from nbnn.backends.reference import ReferenceDevice, evaluate
 from nbnn.graph import convolution
@@ -17,7 +17,7 @@ from tests.support import ROOT, assert_close, compute
 
 
 def as_if_large(monkeypatch, seed):
-    """Small graphs then take the paths of large ones: chains, partial sums, panels, phases and Winograd's method."""
+    """Small graphs then take the paths of large ones: chains, partial sums, panels, slices and Winograd's method."""
     for module, name, value in [
         (schedule, "_SMALL_PROGRAM", 0),
         (schedule, "_SMALL_INFERENCE", 0),
@@ -30,6 +30,9 @@ def as_if_large(monkeypatch, seed):
         (panels, "_LONG_SUM", 8),
         (recomputation, "_LARGE_BYTES", 0),
         (recomputation, "_LONG_WAIT", seed % 3),
+        (slices, "_BARRIER_CYCLES", 0),
+        (slices, "_CYCLES_OF_A_CALL", 0),
+        (slices, "_ELEMENTS_A_CYCLE", np.inf),
         (winograd, "_LEAST_GAIN", -np.inf),
         (winograd, "_LEAST_CONSTANT_GAIN", -np.inf),
         (convolution, "_WORTH_SKIPPING", 1),
@@ -50,6 +53,10 @@ def test_random_graphs_match_the_reference_in_float64_and_stay_within_their_arra
         assert_close(got, want, 1e-3)
     if isinstance(device, CpuDevice):
         monkeypatch.setattr(device, "threads", 1)
+        # One thread plays the slices of many.
+        monkeypatch.setattr("nbnn.backends.cpu.device.in_slices", lambda *given: slices.in_slices(*given[:2], 24))
+        monkeypatch.setattr(device._jit, "stored_program", lambda name: None)
+        monkeypatch.setattr(device._jit, "store_program", lambda name, stored: None)
         guard(monkeypatch, at_end=seed % 8 < 6)
         for got, want in zip(compute(device, outputs, graph.values, weights), results, strict=True):
             np.testing.assert_array_equal(got, want)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from nbnn.backends.cpu.chains import MOST_PARTIAL_SUMS, Chain, Task, chunk_for, follows
+from nbnn.backends.cpu.chains import MOST_PARTIAL_SUMS, Chain, Task, chunk_for, follows, pieces_for
 from nbnn.backends.cpu.constant_weights import Prologue
 from nbnn.backends.cpu.panels import column_factor, in_panels, packed, panel_by_panel, with_rows_in_order
 from nbnn.backends.cpu.routines import routine_of
@@ -93,7 +93,7 @@ class Placer:
         *packing, kernel = panel_by_panel(kernel, panel)
         for each in packing:
             chain.private.update(each.written_storages)
-            self._record(Task(each, len(each.outer) - 1, 0), chain)
+            self._record(Task(each, len(each.outer) - 1, best_axis(each, self.target.lanes)[0]), chain)
         self._record(Task(kernel, len(kernel.outer) - 1, cost), chain)
 
     def _place_by_rows(self, kernel: Kernel, cost: float) -> Task:
@@ -138,6 +138,7 @@ class Placer:
         phases: list[list[Chain]] = [[] for _ in range(max((chain.phase + 1 for chain in chains), default=0))]
         for chain in sorted(chains, key=lambda chain: chain.phase):
             chain.chunk = chain.chunk or chunk_for(chain, self.target)
+            chain.pieces = pieces_for(chain)
             for task in chain.tasks:
                 if combiner := task.combiner:
                     for partial in task.kernel.written_storages:

@@ -1,8 +1,9 @@
 """A chain: kernels that a thread takes a few rows through. While a row passes through, it stays in the cache."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from nbnn.backends.cpu.pairs import reach_of
 from nbnn.backends.cpu.target import Target
@@ -36,6 +37,7 @@ class Chain:
     extent: int
     tasks: list[Task] = field(default_factory=list)
     chunk: int = 0
+    pieces: int = 0
     private: set[Storage] = field(default_factory=set)
     """Storages that already have the size of one chunk."""
 
@@ -44,14 +46,28 @@ class Chain:
         return ceil_div(self.extent, self.chunk)
 
     @property
-    def pieces(self) -> int:
-        return min(
-            self.chunks, _MOST_PIECES, *(_most_partial_sums(task.kernel) for task in self.tasks if task.combiner)
-        )
+    def last_rows(self) -> int:
+        return self.extent - (self.chunks - 1) * self.chunk
+
+    @property
+    def bounds(self) -> list[tuple[int, int]]:
+        """For each piece, its first chunk and that of the next."""
+        return list(pairwise(number * self.chunks // self.pieces for number in range(self.pieces + 1)))
 
     def add(self, task: Task) -> None:
         self.tasks.append(task)
         task.chain = self
+
+    def with_tasks(self, tasks: Iterable[Task]) -> "Chain":
+        """One that is cut the same way, for copies of the tasks."""
+        chain = replace(self, tasks=[])
+        for task in tasks:
+            chain.add(Task(task.kernel, task.axis, task.cycles, task.combiner))
+        return chain
+
+
+def pieces_for(chain: Chain) -> int:
+    return min(chain.chunks, _MOST_PIECES, *(_most_partial_sums(task.kernel) for task in chain.tasks if task.combiner))
 
 
 def _most_partial_sums(kernel: Kernel) -> int:

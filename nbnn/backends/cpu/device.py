@@ -17,6 +17,7 @@ from nbnn.backends.cpu.executable import CpuExecutable, buffer_for
 from nbnn.backends.cpu.image import Image, ImageWriter, from_bytes, to_bytes
 from nbnn.backends.cpu.jit import Jit
 from nbnn.backends.cpu.schedule import schedule, storages_in
+from nbnn.backends.cpu.slices import in_slices
 from nbnn.backends.cpu.target import Target, host
 from nbnn.backends.cpu.team import Team
 from nbnn.backends.device import Buffer, Commands, Device, Executable, StopFlag
@@ -145,11 +146,12 @@ class CpuDevice(Device):
         self, program: Program, buffers: Mapping[Node, Buffer], constant_weights: Collection[Node] = ()
     ) -> Executable:
         content = ProgramContent(program, constant_weights)
-        if stored := self._jit.stored_program(content.digest):
+        name = f"{content.digest} on {self.threads} threads"
+        if stored := self._jit.stored_program(name):
             images = from_bytes(stored)
             if executable := self._bound(images, {}, content.variables, content.tables, buffers):
                 return executable
-        return self._compiled(plan(program), content.variables, buffers, constant_weights, content.digest)
+        return self._compiled(plan(program), content.variables, buffers, constant_weights, name)
 
     def compile_kernels(
         self, kernels: Sequence[Step], buffers: Mapping[Node, Buffer], constant_weights: Collection[Node] = ()
@@ -170,7 +172,7 @@ class CpuDevice(Device):
         prepared = prologue.results(storages_in(schedules[0]))
         schedules += [schedule(prologue.kernels, self.target)] if prologue.kernels else []
         numbers = {node: number for number, node in enumerate(variables)}
-        writers = [ImageWriter(phases, numbers, prepared) for phases in schedules]
+        writers = [ImageWriter(in_slices(phases, self.target, self.threads), numbers, prepared) for phases in schedules]
         images = [writer.image for writer in writers]
         kernels, tables = ChainMap(*(each.kernels for each in writers)), ChainMap(*(each.tables for each in writers))
         executable = self._bound(images, kernels, variables, tables, buffers)

@@ -5,7 +5,6 @@ Each region of memory, and each function, stands at a made-up address, which `ex
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -103,7 +102,7 @@ class ImageWriter:
         self._calls = {
             (chain, rows): [call_for(task, rows, private) for task in chain.tasks]
             for chain in runs
-            for rows in {chain.chunk, _last_rows(chain)}
+            for rows in {chain.chunk, chain.last_rows}
         }
         every_call = [call for each in self._calls.values() for call in each]
         arena, scratch = self._arrange(stages, private, max((len(call.arguments) for call in every_call), default=1))
@@ -145,7 +144,7 @@ class ImageWriter:
             tables = {
                 (chain, rows): self._table([x for call in self._calls[chain, rows] for x in self._words(call, windows)])
                 for chain in phase
-                for rows in {chain.chunk, _last_rows(chain)}
+                for rows in {chain.chunk, chain.last_rows}
             }
             pieces = [piece for chain in phase for piece in _pieces(chain, tables)]
             # By place within their chain, so that each thread's share has the same rows of every chain.
@@ -232,15 +231,10 @@ def _stages(phases: Sequence[Phase], around: list[Storage]) -> Iterator[_Stage]:
             yield phase, around
 
 
-def _last_rows(chain: Chain) -> int:
-    return chain.extent - (chain.chunks - 1) * chain.chunk
-
-
 def _pieces(chain: Chain, tables: Mapping[tuple[Chain, int], int]) -> list[tuple[float, tuple[int, ...]]]:
     """Each piece's place within the chain, and its words."""
-    calls = (tables[chain, chain.chunk], tables[chain, _last_rows(chain)], len(chain.tasks))
-    bounds = [number * chain.chunks // chain.pieces for number in range(chain.pieces + 1)]
+    calls = (tables[chain, chain.chunk], tables[chain, chain.last_rows], len(chain.tasks))
     return [
         (number / chain.pieces, (*calls, first, end - first, chain.chunks - 1, number))
-        for number, (first, end) in enumerate(pairwise(bounds))
+        for number, (first, end) in enumerate(chain.bounds)
     ]
