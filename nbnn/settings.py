@@ -14,4 +14,4 @@ runs_folder = _folder("NBNN_RUNS", "nbnn_runs")
 """Where long runs save themselves. None turns that off. A run takes the value that it finds when it is made."""
 
 cache_folder = _folder("NBNN_CACHE", platformdirs.user_cache_dir("nbnn", appauthor=False))
-"""Where compiled code is kept for later processes. None turns that off."""
+"""Where compiled code is kept for later processes. None turns that off. Large checkpoints lie there too."""

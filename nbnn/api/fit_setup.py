@@ -39,6 +39,7 @@ from nbnn.training.run.changes import checked_plan
 from nbnn.training.run.prepared_run import Past, PreparedRun
 from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.settings import MOST_STEPS, checked_count
+from nbnn.training.step.checkpoints import is_large
 from nbnn.training.step.fit_step import FitStep
 from nbnn.training.step.recipe import Recipe
 
@@ -90,6 +91,8 @@ def prepare(model: Runnable, arguments: Mapping[str, Any]) -> PreparedRun:
         undo.pop_all()
 
     model._take_fitted(as_wired)
+    if is_large(each.node for each in run.graph.trained):
+        model._predictor = None  # Its copies of the weights are about to go out of date.
     RUNS_NAMED[model.name] += given.name is None
     run.lineage.is_from_seed = is_from_seed
     return run

@@ -26,6 +26,10 @@ class Buffer(ABC):
     def read(self) -> Array:
         """A copy on the host."""
 
+    def peek(self) -> Array:
+        """The contents on the host, which may be the buffer's own memory."""
+        return self.read()
+
     @abstractmethod
     def write(self, values: Array) -> None:
         """Replace the contents with an array of the same shape."""

@@ -40,6 +40,9 @@ class HostBuffer(Buffer):
     def read(self) -> Array:
         return self.array.copy()
 
+    def peek(self) -> Array:
+        return self.array
+
     def write(self, values: Array) -> None:
         if self.watchers is not None:
             self.note_change()

@@ -205,7 +205,7 @@ class Controller:
         """Hand the weights to the model. If they are not finite, fail instead, and return False."""
         if self.state != "queued":
             try:
-                self.loop.check_weights()
+                self.loop.wind_up(may_close=SCHEDULER.inside is self)
             except TrainingError as error:
                 self.fail(error)
                 return False

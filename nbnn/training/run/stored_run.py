@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
-from functools import partial
 from itertools import starmap
 from typing import Any
 
@@ -81,14 +80,18 @@ class StateKeys:
         self._parameters = list(keys)
 
     def arrays_of(self, checkpoint: Checkpoint, prefix: str) -> dict[str, Stored]:
-        def stored(parameter: Parameter | None, array: Array) -> Stored:
-            if parameter is None:
-                return Stored.of(array)
-            return Stored(parameter.shape, parameter.dtype, partial(parameter.to_public, array))
+        """Each is fetched only when it is written, since the checkpoint may lie on disk."""
 
-        arrays = [*(checkpoint.values[each] for each in self._parameters), *(checkpoint.slots or ())]
-        listed = zip((self._weights | self._slots).items(), arrays, strict=False)
-        return {prefix + key: stored(slot.parameter, array) for (key, slot), array in listed}
+        def stored(parameter: Parameter | None, arrays: Any, place: Parameter | int) -> Stored:
+            if parameter is None:
+                return Stored.of(arrays[place])
+            return Stored(parameter.shape, parameter.dtype, lambda: parameter.to_public(arrays[place]))
+
+        values, slots = checkpoint.values, checkpoint.slots or ()
+        places: list[tuple[Any, Parameter | int]] = [(values, each) for each in self._parameters]
+        places += [(slots, place) for place in range(len(slots))]
+        listed = zip((self._weights | self._slots).items(), places, strict=False)
+        return {prefix + key: stored(slot.parameter, *place) for (key, slot), place in listed}
 
     def checkpoint_from(self, described: Document, arrays: Mapping[str, Array], prefix: str) -> Checkpoint:
         def read(key: str, slot: Slot) -> Array:

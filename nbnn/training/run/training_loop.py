@@ -21,7 +21,8 @@ from nbnn.training.run.placement import Placement
 from nbnn.training.run.prepared_run import Past
 from nbnn.training.run.recovery import Recovery
 from nbnn.training.step import divergence
-from nbnn.training.step.checkpoints import Checkpoint, Checkpoints, all_finite
+from nbnn.training.step.checkpoints import Checkpoint, Checkpoints, all_finite, on_disk
+from nbnn.training.step.disk_arrays import DiskValues
 from nbnn.training.step.engine import Engine
 from nbnn.training.step.fed_engine import FedEngine, source_feeds
 from nbnn.training.step.feeds import SourceFeed
@@ -33,7 +34,7 @@ from nbnn.training.step.replay import Replay
 from nbnn.training.step.timetable import TRAINING, VALIDATION, Batch
 
 # A checkpoint is due once a hundred times its own cost has passed, within these limits in seconds.
-_CHECKPOINT_SHARE, _SOONEST_CHECKPOINT, _LATEST_CHECKPOINT = 0.01, 2.0, 30.0
+_CHECKPOINT_SHARE, _SOONEST_CHECKPOINT, _LATEST_CHECKPOINT = 0.01, 2.0, 300.0
 _NO_STEP = -1
 
 
@@ -113,6 +114,22 @@ class TrainingLoop:
         step, kept = self.record.step, self.checkpoints
         kept.kept = [*kept.needed_for(step), *(each for each in kept.kept if each.step == step)]
         self._on_host, self._opened = self._present(), None
+
+    def _move_to_disk(self) -> None:
+        """Large checkpoints that came in memory. Their weights leave the model too, until somebody asks for them."""
+        for checkpoint in self.checkpoints.kept:
+            if (moved := on_disk(checkpoint, self.trained)) is None:
+                continue
+            self.checkpoints.kept = [moved if each is checkpoint else each for each in self.checkpoints.kept]
+            assert isinstance(moved.values, DiskValues)
+            holder = DiskValues({each: moved.values.entries[each] for each in self.trained})
+            if not isinstance(self.first_values, DiskValues) and all(
+                value is checkpoint.values[each] for each, value in self.first_values.items()
+            ):
+                self.first_values = holder
+            for parameter in self.trained:
+                if parameter.latest is checkpoint.values[parameter]:
+                    parameter.latest = holder
 
     def start_from(self, values: Values) -> bool:
         """Return whether these are other weights than those at which it had stopped."""
@@ -205,7 +222,7 @@ class TrainingLoop:
     def keep_checkpoint(self) -> None:
         kept = self.checkpoints.kept
         if kept and kept[-1].step < self.record.step and self._on_host is None:
-            self.checkpoints.add(self._present())
+            self.checkpoints.add(self._engine.checkpoint(self.record.step))
 
     def protect_best(self, step_to_restore: int | None) -> None:
         """Keep that step's checkpoint. A source cannot be replayed, so its best epoch's is kept in any case."""
@@ -274,6 +291,7 @@ class TrainingLoop:
         if self._on_host is not None:
             self._engine.write(self._on_host)
             self._on_host = None
+            self._move_to_disk()
         self._keep_checkpoint_if_due()
         start, first_step = record.position, record.step
         if timetable.is_streamed and not start % timetable.period:
@@ -320,10 +338,22 @@ class TrainingLoop:
         if whole and (has_ended or steps == record.timetable.steps):
             record.amend(whole, self._engine.judge(TRAINING, self.placement.compiler_lock))
 
-    def check_weights(self) -> None:
-        """The last step's update has no later loss to give it away."""
-        if self._on_host is None and not all_finite(self._values(self.trained)):
+    def wind_up(self, *, may_close: bool) -> None:
+        """Check the weights, since the last step's update has no later loss to give it away.
+
+        A large engine leaves its own arrays as the last checkpoint, which saves a copy of each.
+        """
+        if self._on_host is not None:
+            return
+        # Of a source's batches, only the engine knows what a metric of the whole epoch needs.
+        has_tally = self._sources and self.recipe.step.measures.whole_columns(TRAINING)
+        last = self._engine.peek(self.record.step) if may_close and self._engine.is_large and not has_tally else None
+        if not all_finite({each: last.values[each] for each in self.trained} if last else self._values(self.trained)):
             raise self._diverged(f"The weights were no longer finite after step {self.record.step:,}", 1)
+        if last:
+            self.rest()
+            self.checkpoints.add(last)
+            self._on_host, self._opened = last, None
 
     def _present(self) -> Checkpoint:
         return self._on_host or self._engine.read(self.record.step)

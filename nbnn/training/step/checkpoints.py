@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbnn.graph.node import Array
+from nbnn.graph.node import Array, Node
 from nbnn.network.parameter import Parameter
 from nbnn.runtime.store import Values
+from nbnn.training.step.disk_arrays import DiskSlots, DiskValues, nbytes_of, written
 
 MOST_CHECKPOINTS, MOST_BYTES = 64, 2**29
 # Whatever they weigh: the first, the best, and the latest two, of which the later may be about to diverge.
 _FEWEST_CHECKPOINTS = 4
+MOST_BYTES_IN_MEMORY = MOST_BYTES // _FEWEST_CHECKPOINTS
+"""Of one checkpoint. A larger one goes to disk."""
 
 
 class Checkpoint(NamedTuple):
@@ -23,6 +26,25 @@ class Checkpoint(NamedTuple):
     """In the order of the step's. None stands for zeros."""
     is_jump: bool = False
     """Whether its weights were put there after that step, so that no replay leads to them."""
+
+
+def is_large(arrays: Iterable[Node]) -> bool:
+    return sum(each.size * each.dtype.itemsize for each in arrays) > MOST_BYTES_IN_MEMORY
+
+
+def on_disk(checkpoint: Checkpoint, trained: Sequence[Parameter]) -> Checkpoint | None:
+    """None if it is there already, or is small, or the disk does not take it. Frozen weights stay the model's."""
+    if isinstance(checkpoint.values, DiskValues):
+        return None
+    arrays = [*(checkpoint.values[each] for each in trained), *(checkpoint.slots or ())]
+    if nbytes_of(arrays) <= MOST_BYTES_IN_MEMORY:
+        return None
+    try:
+        stored = written(arrays)
+    except OSError:
+        return None
+    values = DiskValues({**checkpoint.values, **dict(zip(trained, stored, strict=False))})
+    return checkpoint._replace(values=values, slots=checkpoint.slots and DiskSlots(stored[len(trained) :]))
 
 
 def all_finite(values: Values) -> bool:
@@ -70,4 +92,4 @@ class Checkpoints:
     def _bytes(self, checkpoints: Iterable[Checkpoint]) -> int:
         """Frozen parameters are shared with the model."""
         weights = sum(parameter.node.size * parameter.node.dtype.itemsize for parameter in self._trained)
-        return sum(weights + sum(array.nbytes for array in each.slots or ()) for each in checkpoints)
+        return sum(weights + nbytes_of(each.slots or ()) for each in checkpoints)

@@ -20,7 +20,7 @@ from nbnn.runtime.calls import Function
 from nbnn.runtime.inference import Inference
 from nbnn.runtime.store import DeviceParameters
 from nbnn.training.objective.whole_sets import Tally
-from nbnn.training.step.checkpoints import Checkpoint
+from nbnn.training.step.checkpoints import Checkpoint, is_large, on_disk
 from nbnn.training.step.programs import LOG_ROWS, Counters, StepGraph
 from nbnn.training.step.recipe import Recipe
 from nbnn.training.step.step import Hyperparameters
@@ -33,7 +33,7 @@ class Engine:
     ) -> None:
         """`data` is that of another engine of the same graph, which this one then shares."""
         self._device, self._recipe, self._graph = device, recipe, graph
-        self._shuffled = range(0)
+        self._shuffled, self._is_unused = range(0), True
         self._executables: dict[Batch, Executable] = {}
         self.store = DeviceParameters(device)
         self.store.allocate(graph.parameters)
@@ -74,10 +74,24 @@ class Engine:
         slots = [self._buffers[node].read() for node in self._graph.slots.values()]
         return Checkpoint(step, self.store.read(self._graph.parameters), slots)
 
+    @property
+    def is_large(self) -> bool:
+        return is_large([*(each.node for each in self._graph.trained), *self._graph.slots.values()])
+
+    def peek(self, step: int) -> Checkpoint:
+        """The same without copies, and so only true until it plays or writes again."""
+        trained = {each: self.store.buffers[each.node].peek() for each in self._graph.trained}
+        frozen = self.store.read(each for each in self._graph.parameters if each not in trained)
+        return Checkpoint(step, frozen | trained, [self._buffers[node].peek() for node in self._graph.slots.values()])
+
+    def checkpoint(self, step: int) -> Checkpoint:
+        """The same to be kept: on disk, if it is large and there is room."""
+        return (self.is_large and on_disk(self.peek(step), self._graph.trained)) or self.read(step)
+
     def write(self, checkpoint: Checkpoint) -> None:
         self.store.write(checkpoint.values)
-        slots = checkpoint.slots
-        for place, node in enumerate(self._graph.slots.values()):
+        slots, was_unused, self._is_unused = checkpoint.slots, self._is_unused, False
+        for place, node in enumerate(() if slots is None and was_unused else self._graph.slots.values()):
             self._buffers[node].write(np.zeros(node.shape, node.dtype) if slots is None else slots[place])
 
     def play(

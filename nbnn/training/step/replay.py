@@ -27,7 +27,7 @@ class Replay:
     def play(self, engine: Engine, compiler_lock: "threading.RLock") -> Checkpoint:
         for _ in self.measures(engine, compiler_lock):
             pass
-        return engine.read(self.step)
+        return engine.checkpoint(self.step)
 
     def measures(self, engine: Engine, compiler_lock: "threading.RLock") -> Iterator[Array]:
         """A row for each step. It plays a few at a time, so that an interrupt acts soon."""
