@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
+from nbnn.cgroups import groups_for
 from nbnn.context import Setting
 from nbnn.errors import DeviceError
 
@@ -15,11 +16,10 @@ STEP_BYTES = 1 << 13
 
 # Asking the system takes a fraction of a millisecond, which only large allocations can spare.
 _ALWAYS_FITS = 1 << 26
-_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-# By controller, which version 2 leaves empty: the files of the limit and the use, and the entries for the file cache.
+# By the version of cgroups: the files of the limit and the use, and the entries for the file cache.
 _ACCOUNTS = {
-    "": ("memory.max", "memory.current", ("active_file", "inactive_file")),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")),
+    2: ("memory.max", "memory.current", ("active_file", "inactive_file")),
+    1: ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")),
 }
 
 
@@ -61,18 +61,13 @@ def free_bytes() -> int:
 
 
 def _room_in_cgroups() -> Iterator[int]:
-    """A limit may be set on any group above the process's own. The file cache gives way, so it counts as free."""
-    lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
-    for _, controller, name in (line.split(":", 2) for line in lines):
-        if controller not in _ACCOUNTS:
-            continue
-        limit, used, cached = _ACCOUNTS[controller]
-        own = Path(name.lstrip("/"))
-        for group in (_CGROUPS / controller / each for each in (own, *own.parents)):
-            # A group may be hidden from a container, or have "max" as its limit.
-            with suppress(OSError, ValueError):
-                room = int((group / limit).read_text()) - int((group / used).read_text())
-                yield room + _cached_bytes(group, cached)
+    """The file cache gives way, so it counts as free."""
+    for version, group in groups_for("memory"):
+        limit, used, cached = _ACCOUNTS[version]
+        # A group may be hidden from a container, or have "max" as its limit.
+        with suppress(OSError, ValueError):
+            room = int((group / limit).read_text()) - int((group / used).read_text())
+            yield room + _cached_bytes(group, cached)
 
 
 def _cached_bytes(group: Path, entries: tuple[str, ...]) -> int:

@@ -7,8 +7,8 @@ MB = 10**6
 
 @pytest.fixture
 def cgroups(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr("nbnn.cgroups._MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr("nbnn.cgroups._ROOT", tmp_path)
 
     def write(files):
         for name, text in files.items():

@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import sys
 import time
 from collections import ChainMap
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -16,6 +15,7 @@ from nbnn.backends.cpu.cores import usable_cores
 from nbnn.backends.cpu.executable import CpuExecutable, buffer_for
 from nbnn.backends.cpu.image import Image, ImageWriter, from_bytes, to_bytes
 from nbnn.backends.cpu.jit import Jit
+from nbnn.backends.cpu.naps import Nap
 from nbnn.backends.cpu.schedule import schedule, storages_in
 from nbnn.backends.cpu.slices import in_slices
 from nbnn.backends.cpu.target import Target, host
@@ -45,15 +45,6 @@ _SPINS_OF_A_CALL, _SPINS_IN_THE_BACKGROUND = 4000, 800
 _NEVER = StopFlag()
 
 
-def _nap() -> tuple[int, int]:
-    """The system's function for a short sleep, and its argument. Code gets it by address, and so links to nothing."""
-    if sys.platform == "win32":
-        function, duration = ctypes.windll.kernel32.Sleep, 1
-    else:
-        function, duration = ctypes.CDLL(None).usleep, 50
-    return cast(int, ctypes.cast(function, ctypes.c_void_p).value), duration
-
-
 class _Job:
     """One run of a list of commands. Each thread that works on it holds it, and with it the code and the memory."""
 
@@ -67,9 +58,10 @@ class _Job:
         words[driver.COMMANDS] = ctypes.addressof(words) + 8 * commands_at
         words[driver.ENTRIES], words[driver.THREADS] = len(commands), threads
         words[driver.STOP_FLAG] = ctypes.addressof(stop.word)
-        words[driver.NAP], words[driver.NAP_ARGUMENT] = device.nap
+        words[driver.NAP], words[driver.NAP_ARGUMENT] = device.native.nap.function, device.native.nap.argument
         words[driver.SPINS] = _SPINS_OF_A_CALL if stop is _NEVER else _SPINS_IN_THE_BACKGROUND
         words[driver.RUN_LIMIT] = sum(repeats for _, repeats in commands)
+        words[driver.CYCLES] = int(commands[0][0].cycles)
 
     def work(self, thread: int) -> None:
         self.device.native.drive(self.words, thread)
@@ -79,7 +71,7 @@ class _OneRun:
     """A job that is set up once. For a small program, making a job takes longer than running it."""
 
     def __init__(self, device: "CpuDevice", executable: CpuExecutable) -> None:
-        threads = min(device.threads, executable.most_pieces, 1 + int(executable.cycles) // _CYCLES_FOR_A_WATCHER)
+        threads = min(device.threads, executable.useful_threads, 1 + int(executable.cycles) // _CYCLES_FOR_A_WATCHER)
         self._words = _Job(device, [(executable, 1)], _NEVER, max(threads, 1)).words
         self._view = memoryview(self._words).cast("B")
         self._fresh, self._native, self._team, self._jobs = bytes(self._view), device.native, device.team, device.jobs
@@ -103,6 +95,7 @@ class _Native(NamedTuple):
     drive: Any
     lead: Any
     watch: Any
+    nap: Nap
     library: object
 
 
@@ -118,7 +111,6 @@ class CpuDevice(Device):
         vectors = {16: "AVX-512", 8: "AVX2", 4: "SSE" if self.target.is_x86 else "NEON"}[self.target.lanes]
         self.description = f"CPU, {self.threads} thread{'s' * (self.threads > 1)}, {vectors}"
         self.gains_from_bfloat16 = self.target.multiplies_pairs
-        self.nap = _nap()
         self._jit, self.team = Jit(self.target), Team()
         self._prepared: WeakValueDictionary[Hashable, HostBuffer] = WeakValueDictionary()
         self.jobs: set[_Job] = set()
@@ -131,9 +123,10 @@ class CpuDevice(Device):
 
     @cached_property
     def native(self) -> _Native:
-        drive, lead, watch = self._jit.load_driver()
+        drive, lead, watch, timer_nap = self._jit.load_driver()
         of_job, of_board = (ctypes.CFUNCTYPE(None, ctypes.c_void_p, last) for last in (ctypes.c_int64, ctypes.c_void_p))
-        return _Native(of_job(drive.address), of_board(lead.address), of_board(watch.address), drive.library)
+        functions = of_job(drive.address), of_board(lead.address), of_board(watch.address)
+        return _Native(*functions, Nap(timer_nap.address), drive.library)
 
     def zeros(self, shape: Shape, dtype: DType) -> Buffer:
         require_room(math.prod(shape) * dtype.itemsize, "the model's arrays")
@@ -224,7 +217,7 @@ class CpuDevice(Device):
         threads = 1
         if sum(executable.cycles * repeats for executable, repeats in entries) > _CYCLES_WORTH_HELP:
             fair_share = self.threads // (len(self.jobs) + 1)
-            threads = max(1, min(fair_share, max(executable.most_pieces for executable, _ in entries)))
+            threads = max(1, min(fair_share, max(executable.useful_threads for executable, _ in entries)))
         job = _Job(self, entries, stop or _NEVER, threads)
         drive = self.native.drive
         try:

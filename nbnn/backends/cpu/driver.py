@@ -22,7 +22,7 @@ PARAMETERS = "ptr %job, i64 %me"
 
 # The words of a job. Those that threads write lie two cache lines apart.
 LINE = 16
-COMMANDS, ENTRIES, THREADS, STOP_FLAG, NAP, NAP_ARGUMENT, SPINS, RUN_LIMIT = range(8)
+COMMANDS, ENTRIES, THREADS, STOP_FLAG, NAP, NAP_ARGUMENT, SPINS, RUN_LIMIT, CYCLES = range(9)
 DONE, SEATS, CLAIMS = LINE, LINE + 1, 2 * LINE
 PIECE_WORDS = 7
 
@@ -122,8 +122,7 @@ def wait_until(code: Code, target: Target, condition: Callable[[], Value]) -> No
         pause(code, target)
         # Yielding in place of sleeping would take a third of a busy cell's core.
         with code.when(code.binary("icmp uge", spins, code.field(_JOB, SPINS))):
-            duration = code.convert("trunc", code.field(_JOB, NAP_ARGUMENT), "i32")
-            code.do(f"call void {code.field(_JOB, NAP, 'ptr').name}({duration})")
+            code.do(f"call void {code.field(_JOB, NAP, 'ptr').name}({code.field(_JOB, NAP_ARGUMENT)})")
     code.jump(over)
     code.enter(over)
 

@@ -40,7 +40,7 @@ def buffer_for(
 class CpuExecutable(Executable):
     def __init__(self, image: Image, functions: Sequence[Function], buffers: Sequence[HostBuffer], threads: int):
         """`buffers` are those of the image's sources."""
-        self.cycles, self.most_pieces = image.cycles, image.most_pieces
+        self.cycles, self.most_pieces, self.useful_threads = image.cycles, image.most_pieces, image.useful_threads
         self.prologue: CpuExecutable | None = None
         self.run_once: Callable[[], None] | None = None
         self.is_stale = False

@@ -15,6 +15,8 @@ WORDS = 4
 
 # About a tenth of a millisecond.
 _SPINS_OF_WATCHING = 4000
+# After jobs of so many cycles, a helper goes to see whether it is being crowded out.
+_CYCLES_OF_A_SHIFT = 200_000_000
 
 _BOARD, _JOB = Value("ptr", 0, "%board"), Value("ptr", 0, "%job")
 
@@ -46,7 +48,8 @@ def emit_lead(target: Target) -> Code:
 def emit_watch(target: Target) -> Code:
     """Helps with each job that is posted, and returns when none has been for a while. It takes no job of its own."""
     code = Code()
-    leave, state = code.label(), {"seen": word(-1), "idle": word(0)}
+    leave, state, worked = code.label(), {"seen": word(-1), "idle": word(0)}, code.local("i64", 1)
+    code.do(f"store i64 0, {worked}")
     with code.loop(2**62, state):
         serial = _read(code, SERIAL)
         is_new = code.binary("icmp ne", serial, state["seen"])
@@ -58,10 +61,14 @@ def emit_watch(target: Target) -> Code:
                 seat = code.binary("add", _change(code, "add", job, driver.SEATS, word(1)), 1)
                 with code.when(code.binary("icmp slt", seat, code.field(job, driver.THREADS))):
                     code.do(f"call void @drive({job}, {seat})")
+                    code.do(
+                        f"store {code.binary('add', code.field(worked, 0), code.field(job, driver.CYCLES))}, {worked}"
+                    )
             _change(code, "sub", _BOARD, INSIDE, word(1))
         driver.pause(code, target)
         state |= {"seen": serial, "idle": code.select(is_new, word(0), code.binary("add", state["idle"], 1))}
         code.branch(code.binary("icmp sgt", state["idle"], _SPINS_OF_WATCHING), leave)
+        code.branch(code.binary("icmp sgt", code.field(worked, 0), _CYCLES_OF_A_SHIFT), leave)
     code.jump(leave)
     code.enter(leave)
     return code

@@ -5,6 +5,7 @@ Each region of memory, and each function, stands at a made-up address, which `ex
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -25,6 +26,7 @@ from nbnn.memory import require_room
 REGION_BITS = 44
 # After these regions come the functions, and then two for each array: its elements and its displacement.
 _WORDS, _ARENA, _SCRATCH, _ZERO, _FIRST_FUNCTION = range(1, 6)
+_SLACK = 1.03
 
 
 class Memory(NamedTuple):
@@ -57,6 +59,7 @@ class Image(NamedTuple):
     sources: Sequence[Source]
     cycles: float
     most_pieces: int
+    useful_threads: int
 
     @classmethod
     def from_json(cls, words: Array, described: Any) -> Self:
@@ -121,6 +124,7 @@ class ImageWriter:
             self._sources,
             sum(task.cycles * count for chain, count in runs.items() for task in chain.tasks),
             max((sum(chain.pieces for chain in phase) for phase, _ in stages), default=0),
+            _useful_threads([phase for phase, _ in stages], runs),
         )
 
     def _number_kernels(self, kernels: Sequence[Kernel]) -> None:
@@ -229,6 +233,17 @@ def _stages(phases: Sequence[Phase], around: list[Storage]) -> Iterator[_Stage]:
             yield from _stages(phase.phases, around + [window.whole for window in phase.loop.windows.values()])
         else:
             yield phase, around
+
+
+def _useful_threads(phases: Sequence[list[Chain]], runs: Mapping[Chain, int]) -> int:
+    """The fewest that are about as quick as any number, by the schedule's own count. More would only wait."""
+    longest, pieces = [], []
+    for phase in filter(None, phases):
+        cycles = {chain: max(sum(task.cycles for task in chain.tasks), 1) * runs[chain] for chain in phase}
+        longest.append(max(each / chain.pieces for chain, each in cycles.items()))
+        pieces.append(round(sum(cycles.values()) / longest[-1], 6))
+    counts = np.array(pieces)
+    return next(n for n in count(1) if np.ceil(counts / n) @ longest <= _SLACK * sum(longest))
 
 
 def _pieces(chain: Chain, tables: Mapping[tuple[Chain, int], int]) -> list[tuple[float, tuple[int, ...]]]:

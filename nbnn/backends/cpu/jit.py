@@ -13,7 +13,7 @@ from llvmlite import binding
 
 from nbnn.backends import disk_cache
 from nbnn.backends.compiler_locks import IN_LLVM, KERNEL_CACHE
-from nbnn.backends.cpu import driver, emit, handover
+from nbnn.backends.cpu import driver, emit, handover, naps
 from nbnn.backends.cpu.code import Code
 from nbnn.backends.cpu.routines import emit_any
 from nbnn.backends.cpu.target import IS_LLVM_15, Target
@@ -39,6 +39,7 @@ def driver_functions(target: Target) -> dict[str, tuple[str, Code]]:
         "drive": (driver.PARAMETERS, driver.emit_driver(target)),
         "lead": (handover.PARAMETERS, handover.emit_lead(target)),
         "watch": (handover.PARAMETERS, handover.emit_watch(target)),
+        "timer_nap": (naps.PARAMETERS, naps.emit_timer_nap()),
     }
 
 
@@ -89,7 +90,7 @@ class Jit:
         (key,) = self._keys(["driver"])
         if (code := disk_cache.read(key)) is None:
             disk_cache.write({key: (code := object_code(driver_functions(self.target), self.target))})
-        return self._load(code, ["drive", "lead", "watch"])
+        return self._load(code, ["drive", "lead", "watch", "timer_nap"])
 
     def stored_program(self, name: str) -> bytes | None:
         (key,) = self._keys([name])

@@ -4,18 +4,21 @@ import ctypes
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from nbnn.backends.cpu import handover
+from nbnn.backends.cpu.crowding import Crowding
 from nbnn.process import fork
 
 _NICENESS = 10
+_SECONDS_OF_SITTING_OUT = 0.1
 
 
 class Team:
-    """Helpers start when first needed, and use no CPU between jobs."""
+    """Helpers start when first needed, and use no CPU between jobs. One that other work keeps from a core sits out."""
 
     def __init__(self) -> None:
         self._start_afresh()
@@ -42,7 +45,22 @@ class Team:
             # There it applies to this thread alone, which then gives way to a busy cell.
             with suppress(OSError):
                 os.nice(_NICENESS)
+        crowding = Crowding()
         while True:
             work, number = self._queue.get()
-            work(number)
-            del work
+            if crowding.is_crowded:
+                crowding.try_out()
+            if not crowding.is_crowded:
+                work(number)
+                del work
+                crowding.review()
+            else:
+                del work
+                self._sit_out()
+
+    def _sit_out(self) -> None:
+        """A job gets on without the helpers that never come. Calls for help that wait would keep its memory."""
+        time.sleep(_SECONDS_OF_SITTING_OUT)
+        with suppress(Empty):
+            while self._queue.qsize() > 1:
+                self._queue.get_nowait()
