@@ -19,7 +19,9 @@ Measure = Callable[[], dict[str, float]]
 
 
 def chosen(name: str):
-    from workloads import LARGE, OTHERS, STANDARD, dense, normalized, residual
+    from workloads import LARGE, OTHERS, STANDARD, dense, normalized, residual, transformer
+
+    from nbnn.layers import Embedding
 
     workload = (STANDARD | OTHERS | LARGE)[name]
     if REHEARSAL:
@@ -27,15 +29,17 @@ def chosen(name: str):
     if REHEARSAL and name == "resnet18":
         # Its weights alone would take the shim seconds at each step.
         workload = workload._replace(wire=lambda x: dense(residual(normalized(x, 8, 7, 2), (8, 16), 1), 10))
+    if REHEARSAL and name in LARGE and workload.ids:
+        workload = workload._replace(wire=lambda x: transformer(Embedding(96, 16)(x), 2, 1, 2), ids=96)
     return workload, *workload.data()
 
 
-def start_fit(workload, x, y, steps: int):
+def start_fit(workload, x, y, steps: int, precision: str = "float32"):
     import nbnn
 
     given = workload.input()
     model = nbnn.Model(given, workload.wire(given), seed=0, device="cuda")
-    return model.fit(x, y, loss="cross_entropy", batch_size=workload.batch, steps=steps)
+    return model.fit(x, y, loss="cross_entropy", batch_size=workload.batch, steps=steps, precision=precision)
 
 
 def wait_for(run) -> None:
@@ -60,7 +64,7 @@ def first_step(name: str) -> Measure:
     return measure
 
 
-def through_fit(name: str) -> Measure:
+def through_fit(name: str, precision: str) -> Measure:
     from responsiveness import busy_cell
 
     workload, x, y = chosen(name)
@@ -73,7 +77,7 @@ def through_fit(name: str) -> Measure:
             wait_for(run)
 
     def started():
-        run = start_fit(workload, x, y, 10**8)
+        run = start_fit(workload, x, y, 10**8, precision)
         while run.step < 1 and run.state in ("queued", "running"):
             time.sleep(0.001)
         pause(run)
@@ -88,15 +92,16 @@ def through_fit(name: str) -> Measure:
         pause(run)
         return (time.perf_counter() - start) / (run.step - first)
 
-    warm, fresh = started(), started()
+    warm = started()
+    beside_a_cell = {"busy": warm, "busy from the start": started()} if precision == "float32" else {}
 
     def measure():
         # Its graphs grow to their full length.
         seconds_a_step(warm, time.sleep, 3 * SECONDS)
         times = {"step": statistics.median(seconds_a_step(warm, time.sleep, SECONDS) for _ in range(3))}
-        times["busy"] = seconds_a_step(warm, busy_cell, 4 * SECONDS)
-        times["busy from the start"] = seconds_a_step(fresh, busy_cell, 4 * SECONDS)
-        for run in (warm, fresh):
+        for label, run in beside_a_cell.items():
+            times[label] = seconds_a_step(run, busy_cell, 4 * SECONDS)
+        for run in (warm, *beside_a_cell.values()):
             run.stop()
         return times
 
@@ -127,7 +132,9 @@ def in_pytorch(name: str, mode: str, precision: str) -> Measure:
     turn = torch.zeros(1, dtype=torch.int64, device=device)
 
     def loss_of(givens, classes):
-        return torch.nn.functional.cross_entropy(twin(givens), classes)
+        # A capture cannot keep the rounded weights from one step to the next.
+        with torch.autocast(device, torch.bfloat16, precision == "bfloat16", cache_enabled=mode != "graph"):
+            return torch.nn.functional.cross_entropy(twin(givens), classes)
 
     if mode == "reduce-overhead":
         loss_of = torch.compile(loss_of, mode=mode) if not REHEARSAL else torch.compile(loss_of, backend="aot_eager")
@@ -193,7 +200,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload")
     parser.add_argument("contender", choices=CONTENDERS)
-    modes = "torch: eager, reduce-overhead or graph; jax: step or loop. Then float32, or default, which allows TF32"
+    modes = (
+        "nbnn: a precision. torch: eager, reduce-overhead or graph; jax: step or loop; "
+        "then float32, default (which allows TF32) or, for torch, bfloat16"
+    )
     parser.add_argument("mode", nargs="*", help=modes)
     given = parser.parse_args()
     measure = CONTENDERS[given.contender](given.workload, *given.mode)

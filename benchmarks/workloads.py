@@ -193,4 +193,6 @@ OTHERS = {
 LARGE = {
     "resnet18": Workload((224, 224, 3), 64, lambda x: resnet(x, 2)),
     "bert-small": Workload((128,), 32, lambda x: transformer(L.Embedding(30_522, 512)(x), 8, 4, 2), ids=30_522),
+    "minilm": Workload((128,), 32, lambda x: transformer(L.Embedding(30_522, 384)(x), 12, 6, 2), ids=30_522),
+    "long-text": Workload((2048,), 4, lambda x: transformer(L.Embedding(96, 512)(x), 8, 2, 96, True), ids=96),
 }

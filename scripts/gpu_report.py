@@ -31,13 +31,22 @@ TARGETS |= {"tabular": (2, 5), "lenet": (2, 5), "resnet20": (1.5, 0)}
 FIRST_STEP_WORKLOADS = ["tabular", "mlp", "lenet", "convnet", "resnet20"]
 FIRST_STEP_SECONDS, BUSY_SHARE = 2, 0.9
 PEERS = ["torch eager", "torch reduce-overhead", "torch graph", "jax step", "jax loop"]
-PRECISIONS = {"float32": "Peers in float32 without TF32, as nbnn is:", "default": "Peers at their defaults, with TF32:"}
-CONTENDERS = ["nbnn", *(f"{peer} {precision}" for precision in PRECISIONS for peer in PEERS)]
+# For each of the peers' precisions: nbnn's that matches it, and a title.
+PRECISIONS = {
+    "float32": ("nbnn float32", "All in float32, without TF32:"),
+    "default": ("nbnn tf32", 'Peers at their defaults, which allow TF32, and nbnn with precision="tf32":'),
+}
+CONTENDERS = [x for name, (ours, _) in PRECISIONS.items() for x in (ours, *(f"{peer} {name}" for peer in PEERS))]
+# In bfloat16, as multiples of the speed of PyTorch's fastest way under autocast.
+BFLOAT16_TARGETS = {"resnet18": 1, "minilm": 1, "long-text": 0}
+BFLOAT16_CONTENDERS = [f"{each} bfloat16" for each in ["nbnn", *PEERS] if not each.startswith("jax")]
 SECONDS_TO_MEASURE = 15
 MOST_FAILURES_SHOWN = 8
 
 # A verdict, and lines of Markdown.
 Result = tuple[str, list[str]]
+# By workload and contender.
+Times = dict[tuple[str, str], dict[str, float]]
 
 
 class Process:
@@ -203,13 +212,13 @@ def first_steps(deadline: float) -> Result:
     return worst(verdicts), [intro, "", *table, "", *notes]
 
 
-def measured(names: Sequence[str], deadline: float, notes: list[str]) -> dict[tuple[str, str], dict[str, float]]:
+def measured(names: Sequence[str], contenders: Sequence[str], deadline: float, notes: list[str]) -> Times:
     """All contenders compile at once, and then take turns on the GPU."""
     times = {}
     with ExitStack() as stack:
         waiting = {
             (name, contender): stack.enter_context(Process("benchmarks/gpu.py", name, *contender.split()))
-            for contender in CONTENDERS
+            for contender in contenders
             for name in names
         }
         compiled_by = max(deadline - 1.5 * len(waiting), (time.monotonic() + deadline) / 2)
@@ -226,23 +235,53 @@ def measured(names: Sequence[str], deadline: float, notes: list[str]) -> dict[tu
     return times
 
 
-def speed(deadline: float) -> Result:
-    names, together, times, notes = list(TARGETS), max(1, CORES // 4), {}, []
+def race(deadline: float, names: Sequence[str], contenders: Sequence[str], tables: Callable[[Times], Result]) -> Result:
+    if not names:
+        return "not run", ["None of its workloads was chosen."]
+    together, times, notes = max(1, CORES // 4), {}, []
     for first in range(0, len(names), together):
-        share = min(1, together / (len(names) - first))
-        times |= measured(names[first:][:together], time.monotonic() + share * (deadline - time.monotonic()), notes)
-    verdict, lines = speed_tables(times)
+        own_deadline = time.monotonic() + min(1, together / (len(names) - first)) * (deadline - time.monotonic())
+        times |= measured(names[first:][:together], contenders, own_deadline, notes)
+    verdict, lines = tables(times)
     return verdict, [*lines, "", *notes]
 
 
-def speed_tables(times: dict[tuple[str, str], dict[str, float]]) -> Result:
+def speed(deadline: float) -> Result:
+    return race(deadline, list(TARGETS), CONTENDERS, speed_tables)
+
+
+def bfloat16(deadline: float) -> Result:
+    return race(deadline, list(BFLOAT16_TARGETS), BFLOAT16_CONTENDERS, bfloat16_table)
+
+
+def microseconds(times: Times, name: str, contenders: Sequence[str]) -> list[str]:
+    return [f"{times[name, each]['step'] * 1e6:,.1f}" if (name, each) in times else "-" for each in contenders]
+
+
+def bfloat16_table(times: Times) -> Result:
+    lines = ["Microseconds of a step. PyTorch is under autocast. Targets are in brackets.", ""]
+    lines += head("workload", "x the fastest peer", *BFLOAT16_CONTENDERS)
+    verdicts = ["passed" if len(times) == len(BFLOAT16_TARGETS) * len(BFLOAT16_CONTENDERS) else "INCOMPLETE"]
+    for name, target in BFLOAT16_TARGETS.items():
+        ours, *peers = (times.get((name, each), {}).get("step") for each in BFLOAT16_CONTENDERS)
+        ratio = min(filter(None, peers), default=0) / ours if ours else 0
+        verdicts += ["MISSED"] * (0 < ratio < target)
+        lines.append(row(name, beside_target(ratio, target), *microseconds(times, name, BFLOAT16_CONTENDERS)))
+    return worst(verdicts), lines
+
+
+def beside_target(figure: float, target: float) -> str:
+    return f"{figure:.2f}" + f" ({target})" * bool(target) if figure else "-"
+
+
+def speed_tables(times: Times) -> Result:
     steps = {key: found["step"] for key, found in times.items()}
     peers = ["x the fastest peer", "x PyTorch eager", "x the fastest peer at its defaults"]
     lines = ["A step of cross-entropy and Adam, with the data on the device. Targets are in brackets.", ""]
     lines += head("workload", *peers, "kept beside a busy cell", "the same, from step 1")
     verdicts = ["passed" if len(steps) == len(TARGETS) * len(CONTENDERS) else "INCOMPLETE"]
     for name in TARGETS:
-        if ours := times.get((name, "nbnn")):
+        if ours := times.get((name, "nbnn float32")):
             matched, usual = (
                 min(filter(None, (steps.get((name, f"{x} {each}")) for x in PEERS)), default=0) for each in PRECISIONS
             )
@@ -250,12 +289,11 @@ def speed_tables(times: dict[tuple[str, str], dict[str, float]]) -> Result:
             figures += [ours["step"] / ours[each] for each in ("busy", "busy from the start")]
             pairs = list(zip(figures, [*TARGETS[name], 0, BUSY_SHARE, BUSY_SHARE], strict=True))
             verdicts += ["MISSED" for figure, target in pairs if figure < target]
-            lines.append(row(name, *(f"{x:.2f}" + f" ({target})" * bool(target) if x else "-" for x, target in pairs)))
-    for precision, title in PRECISIONS.items():
+            lines.append(row(name, *(beside_target(*pair) for pair in pairs)))
+    for precision, (matching, title) in PRECISIONS.items():
         lines += ["", f"Microseconds. {title}", "", *head("workload", "nbnn", *PEERS)]
-        for name in TARGETS:
-            found = (steps.get((name, each)) for each in ["nbnn", *(f"{peer} {precision}" for peer in PEERS)])
-            lines.append(row(name, *(f"{each * 1e6:,.1f}" if each else "-" for each in found)))
+        contenders = [matching, *(f"{peer} {precision}" for peer in PEERS)]
+        lines += (row(name, *microseconds(times, name, contenders)) for name in TARGETS)
     return worst(verdicts), lines
 
 
@@ -266,12 +304,13 @@ REPEATS = [f"{CUDA_TESTS}/test_host.py", f"{CUDA_TESTS}/test_kernels.py", SHARIN
 PARTS: dict[str, tuple[str, int, Callable[[float], Result]]] = {
     "machine": ("The machine, each form of kernel, and four training steps", 30, machine),
     "beside": ("A run beside the user's CuPy and PyTorch", 25, tests(SHARING, "-k", "beside")),
-    "speed": ("Speed beside PyTorch and JAX, and beside a busy cell", 280, speed),
-    "suite": ("The suite on the GPU", 80, suite),
+    "speed": ("Speed beside PyTorch and JAX, and beside a busy cell", 240, speed),
+    "bfloat16": ("Speed in bfloat16, beside PyTorch", 60, bfloat16),
+    "suite": ("The suite on the GPU", 70, suite),
     "repeats": ("Replay equals plain launches, and runs repeat bit for bit", 15, tests(*REPEATS)),
     "memory": ("Out of memory, and a smaller batch", 15, tests(SHARING, "-k", "memory")),
     "arrays": ("CuPy and DLPack arrays go in", 15, tests(SHARING, "-k", "arrays")),
-    "sanitizer": ("compute-sanitizer", 50, sanitizer),
+    "sanitizer": ("compute-sanitizer", 40, sanitizer),
     "corpus": ("The MXNet corpus", 30, corpus),
     "first": ("Time to the first step", 30, first_steps),
 }
@@ -296,12 +335,14 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--seconds", type=float, default=570, help="the time for all parts together")
     parser.add_argument("--rehearse", action="store_true", help="without a GPU: the CPU shim, CPU peers and tiny sizes")
-    parser.add_argument("--workloads", nargs="+", choices=list(TARGETS), default=list(TARGETS), help="those to time")
+    workloads = list(TARGETS | BFLOAT16_TARGETS)
+    parser.add_argument("--workloads", nargs="+", choices=workloads, default=workloads, help="those to time")
     given = parser.parse_args()
     if missing := [package for module, package in NEEDED.items() if not is_there(module)]:
         sys.exit(f"The report needs packages that this Python lacks: {', '.join(missing)}.")
-    for name in TARGETS.keys() - given.workloads:
-        del TARGETS[name]
+    for targets in (TARGETS, BFLOAT16_TARGETS):
+        for name in targets.keys() - given.workloads:
+            del targets[name]
     os.environ |= {"PYTHONPATH": str(ROOT), "NBNN_RUNS": "off", "NBNN_TEST_DEVICE": "cuda", "OMP_NUM_THREADS": "1"}
     os.environ |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     opening = ["# GPU report", ""]

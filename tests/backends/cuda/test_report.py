@@ -36,7 +36,7 @@ def test_a_python_that_lacks_packages_is_told_which(tmp_path):
 def test_speeds_are_judged_against_the_fastest_peer_in_float32_and_shown_at_its_defaults_too(monkeypatch):
     monkeypatch.setattr(gpu_report, "TARGETS", {"mlp": (2, 5)})
     times = {("mlp", each): {"step": 6} for each in gpu_report.CONTENDERS}
-    times["mlp", "nbnn"] = {"step": 1, "busy": 1, "busy from the start": 1}
+    times["mlp", "nbnn float32"] = {"step": 1, "busy": 1, "busy from the start": 1}
     times["mlp", "jax loop float32"], times["mlp", "jax loop default"] = {"step": 3}, {"step": 0.5}
 
     verdict, lines = gpu_report.speed_tables(times)
@@ -45,6 +45,18 @@ def test_speeds_are_judged_against_the_fastest_peer_in_float32_and_shown_at_its_
     assert gpu_report.speed_tables(times | {("mlp", "torch graph float32"): {"step": 1.9}})[0] == "MISSED"
     del times["mlp", "jax step default"]
     assert gpu_report.speed_tables(times)[0] == "INCOMPLETE"
+
+
+def test_bfloat16_is_judged_against_the_fastest_peer(monkeypatch):
+    monkeypatch.setattr(gpu_report, "BFLOAT16_TARGETS", {"minilm": 1})
+    times = {("minilm", each): {"step": 2} for each in gpu_report.BFLOAT16_CONTENDERS}
+
+    verdict, lines = gpu_report.bfloat16_table(times | {("minilm", "torch graph bfloat16"): {"step": 1}})
+
+    assert verdict == "MISSED" and lines[-1].startswith("| minilm | 0.50 (1) |")
+    assert gpu_report.bfloat16_table(times)[0] == "passed"
+    del times["minilm", "nbnn bfloat16"]
+    assert gpu_report.bfloat16_table(times)[0] == "INCOMPLETE"
 
 
 def test_a_part_that_runs_out_of_time_does_not_pass_and_the_next_one_starts(tmp_path):
