@@ -201,12 +201,12 @@ class Kernel:
     def _all_strides(self) -> set[tuple[int, ...]]:
         return {each.access.strides for each in self.body if each.access}
 
-    def coalesced(self) -> "Kernel":
-        """Neighbouring axes become one wherever every access runs through them evenly."""
+    def coalesced(self, first: int = 0) -> "Kernel":
+        """Neighbouring axes, from the `first` on, become one wherever every access runs through them evenly."""
         groups: tuple[list[tuple[int, int, int]], list[tuple[int, int, int]]] = ([], [])
         for axis, extent in enumerate(self.extents):
             axes = groups[axis >= len(self.outer)]
-            joins = axes and all(strides[axis - 1] == strides[axis] * extent for strides in self._all_strides)
+            joins = axes and axis > first and all(x[axis - 1] == x[axis] * extent for x in self._all_strides)
             axes.append((extent * axes.pop()[0] if joins else extent, axis, 1))
         return self.with_axes(*groups)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from nbnn.backends.cpu.chains import MOST_PARTIAL_SUMS, Chain, Task, chunk_for, follows, pieces_for
 from nbnn.backends.cpu.constant_weights import Prologue
-from nbnn.backends.cpu.panels import column_factor, in_panels, packed, panel_by_panel, with_rows_in_order
+from nbnn.backends.cpu.panels import ColumnFactor, column_factor, in_panels, packed, panel_by_panel, with_rows_in_order
 from nbnn.backends.cpu.routines import routine_of
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.tiling import best_axis
@@ -18,6 +18,7 @@ _SMALL_KERNEL = 8_000
 # A factor beyond this many bytes would not stay in the second-level cache beside the rest.
 _LARGE_FACTOR = 600_000
 _BYTES_A_CYCLE = 32
+_FEW_ROWS = 256
 
 
 def cycles_of(kernel: Kernel, target: Target, runs: int = 1) -> float:
@@ -34,6 +35,7 @@ class Placer:
         self.tasks: list[Task] = []
         self.dependencies = Dependencies()
         self._also_after: set[int] = set()
+        self._constant_bytes = sum(each.nbytes for each in prologue.storages)
 
     def add_all(self, kernels: Sequence[Kernel], together_with: Kernel | None = None) -> None:
         """Kernels that stand for `together_with` start no sooner than it could, so their temporaries live briefly."""
@@ -56,7 +58,11 @@ class Placer:
             partial, combine = split_folds(kernel, MOST_PARTIAL_SUMS, "accumulate")
             task = self._place(partial, cost, [len(kernel.outer)])
             task.combiner = self._place_by_rows(combine, cycles_of(combine, self.target))
-        elif factor and factor.nbytes > _LARGE_FACTOR and not (kernel.outer[1:] and factor.access.strides[0]):
+        elif (
+            factor
+            and self._is_large(factor, kernel.outer[-1], runs)
+            and not (kernel.outer[1:] and factor.access.strides[0])
+        ):
             *transposing, kernel = with_rows_in_order(kernel)
             for each in transposing:
                 self.add(each)
@@ -66,6 +72,11 @@ class Placer:
             for each in packing:
                 self.add(each)
             self._place_by_rows(kernel, cost)
+
+    def _is_large(self, factor: ColumnFactor, columns: int, runs: int) -> bool:
+        """Weights that come from afar for a few rows are read by one thread alone."""
+        is_streamed = runs > 1 and factor.reuse <= _FEW_ROWS <= columns and self._constant_bytes > 8 * _LARGE_FACTOR
+        return factor.nbytes > _LARGE_FACTOR // (4 if is_streamed else 1)
 
     def _place_apart(self, routine: Kernel, cost: float) -> None:
         phase = max((task.chain.phase + 1 for task in self._before(routine)), default=0)

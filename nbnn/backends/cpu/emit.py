@@ -65,9 +65,10 @@ class Nest:
         self.varying = [sorted(axes) for axes in varying_axes(kernel)]
         self.strides = {x.access.storage: x.access.strides for x in kernel.body if x.access}
         self.inner_axes = range(len(kernel.outer), len(kernel.extents))
-        self.prefetcher = Prefetcher(code, kernel, self.tiling)
+        self.prefetcher = Prefetcher(code, kernel, self.tiling, self.strides)
 
     def run(self, bases: Bases) -> None:
+        bases = bases | self.prefetcher.start_kernel(bases)
         self._loops(self.tiling.order, bases, (1,) * len(self.kernel.extents), {}, self._outer_tile)
 
     def _loops(
@@ -144,15 +145,13 @@ class Nest:
             for fold in self.kernel.folds
         }
         needed = {access.storage for place in self.kernel.summands if (access := body[place].access)}
-        prefetcher = self.prefetcher
-        self.strides[prefetcher.cursor] = prefetcher.start_tile(sizes, bases)
+        prefetching = self.prefetcher.start_tile(sizes, bases)
         if self.kernel.factors:
             vectors.free_all_registers(code, self.target)
-        bases = {storage: base for storage, base in bases.items() if storage in needed}
-        bases[prefetcher.cursor] = word(0)
+        bases = {storage: base for storage, base in bases.items() if storage in needed} | prefetching
 
         def turn(moved: Bases, sizes: Point) -> None:
-            prefetcher.turn(moved)
+            self.prefetcher.turn(moved)
             _Tile(self, moved, sizes).fold(totals)
 
         self._loops(self.inner_axes, bases, sizes, totals, turn)

@@ -50,7 +50,7 @@ def unit_of(each: Instruction) -> int:
 def reach_of(each: Instruction, access: Access, extents: Sequence[int]) -> tuple[int, int]:
     """The bounds of its access, with the second half of the last pair."""
     low, high = access.bounds(extents)
-    return low, high + (int(each.number) if each.dtype == PAIR else 0)
+    return low, high + (max(int(each.number), 0) if each.dtype == PAIR else 0)
 
 
 def load(code: Code, each: Instruction, address: Value, lanes: int, active: int | None) -> Value:

@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from operator import add
 from typing import NamedTuple
 
-from nbnn.backends.cpu.pairs import in_pairs, is_apart, is_paired
+from nbnn.backends.cpu.pairs import PAIR, in_pairs, is_apart, is_paired
+from nbnn.backends.cpu.prefetching import IN_PANELS
 from nbnn.backends.cpu.tiling import best_axis
 from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
 from nbnn.compiler.narrowing import is_narrowed
+from nbnn.graph.dtype import BFLOAT16
 from nbnn.graph.shapes import ceil_div, contiguous_strides
 
 # With fewer uses of each element, a copy costs more than it saves.
 _LEAST_REUSE = 12
 _REUSE_WORTH_ALIGNING = 100
+_REUSE_WORTH_PADDING, _TERMS_WORTH_PADDING = 48, 7
 _WIDE_ROW, _LONG_SUM = 256, 256
 _CACHE_LINE = 16
 
@@ -48,8 +52,8 @@ def _factor_at(kernel: Kernel, place: int) -> ColumnFactor:
     return ColumnFactor(place, access, reuse, 4 * footprint, footprint * reuse < math.prod(kernel.extents))
 
 
-def paired(kernel: Kernel, lanes: int, runs: int) -> list[Kernel]:
-    """The product in pairs of bfloat16 if it can be, after a kernel that joins those of its row factor if need be.
+def paired(kernel: Kernel, lanes: int, runs: int, may_pad: bool = False) -> list[Kernel]:
+    """The product in pairs of bfloat16 if it can be, after kernels that pad and join its factors if need be.
 
     The pairs of the column factor are joined as it is packed.
     """
@@ -58,8 +62,35 @@ def paired(kernel: Kernel, lanes: int, runs: int) -> list[Kernel]:
         return [kernel]
     assert kernel.factors
     place = sum(kernel.factors) - factor.place
-    kernel = in_pairs(kernel, place)
-    return list(_with_pairs_joined(kernel, place)) if is_apart(kernel.body[place]) else [kernel]
+    padding, product = [], in_pairs(kernel, place)
+    if may_pad and not is_paired(product) and factor.reuse * runs >= _REUSE_WORTH_PADDING:
+        *padding, product = _with_even_sum(kernel, place)
+        product = in_pairs(product, place)
+    return [*padding, *(_with_pairs_joined(product, place) if is_apart(product.body[place]) else [product])]
+
+
+def _with_even_sum(kernel: Kernel, row_factor: int) -> list[Kernel]:
+    """Copies of both factors with a 0 after their terms, and the product of those, if that pays."""
+    assert kernel.factors
+    joined, padding = kernel.coalesced(len(kernel.outer)), []
+    factors = [_factor_at(joined, place) for place in (row_factor, sum(kernel.factors) - row_factor)]
+    axis = max(range(len(joined.outer), len(joined.extents)), key=joined.extents.__getitem__)
+    is_long = joined.extents[axis] >= _TERMS_WORTH_PADDING and factors[0].reuse >= 2 * _LEAST_REUSE
+    if not (is_long and all(is_narrowed(kernel.body[x.place]) and x.access.strides[axis] > 0 for x in factors)):
+        return [kernel]
+    for place, access, *_ in factors:
+        # Windows may overlap along that axis, so it gets a loop of its own.
+        others = [stride * (each != axis) for each, stride in enumerate(access.strides)]
+        loops = [(stride, count, 0) for stride, count in reach_by_stride(others, joined.extents).items()]
+        loops = sorted([*loops, (access.strides[axis], joined.extents[axis], 1)], key=lambda loop: -abs(loop[0]))
+        source, extents, gaps = zip(*loops, strict=True)
+        size, *dense = contiguous_strides([1, *map(add, extents, gaps)])
+        new = {(stride, gap): step for stride, gap, step in zip(source, gaps, dense, strict=True)}
+        reads = [new.get((stride, each == axis), 0) for each, stride in enumerate(access.strides)]
+        copy = Storage(size, BFLOAT16, fill=0, pattern=(BFLOAT16, extents, gaps))
+        copying, joined = _copied(joined, place, extents, source, copy, dense, reads)
+        padding.append(copying)
+    return [*padding, joined.resized(axis, joined.extents[axis] + 1)]
 
 
 def _with_pairs_joined(kernel: Kernel, place: int) -> tuple[Kernel, Kernel]:
@@ -69,7 +100,9 @@ def _with_pairs_joined(kernel: Kernel, place: int) -> tuple[Kernel, Kernel]:
     extents = list(reach.values())
     size, *dense = contiguous_strides([1, *extents[:-1], _spaced(extents[-1])])
     new = dict(zip(reach, dense, strict=True))
-    return _copied(kernel, place, extents, list(reach), size, dense, [new.get(stride, 0) for stride in strides])
+    return _copied(
+        kernel, place, extents, list(reach), Storage(size, PAIR), dense, [new.get(stride, 0) for stride in strides]
+    )
 
 
 def reach_by_stride(strides: Sequence[int], extents: Sequence[int]) -> dict[int, int]:
@@ -139,7 +172,9 @@ def in_panels(kernel: Kernel, panel: int) -> tuple[Kernel, Kernel]:
     kernel = kernel.with_axes([(columns // panel, last, panel), *rows, (panel, last, 1)], inner)
     factor = column_factor(kernel)
     assert factor
-    return _with_copy(kernel, factor, len(kernel.outer) - 1)
+    packer, kernel = _with_copy(kernel, factor, len(kernel.outer) - 1)
+    body = [x._replace(number=IN_PANELS) if place == factor.place else x for place, x in enumerate(kernel.body)]
+    return packer, kernel.with_body(tuple(body))
 
 
 def _with_copy(
@@ -156,7 +191,8 @@ def _with_copy(
     size, *dense = contiguous_strides([1, *extents[:-1], width or extents[-1]])
     new = dict(zip(axes, dense, strict=True))
     reads = [new.get(axis, 0) for axis in range(len(strides))]
-    return _copied(kernel, factor.place, extents, [strides[axis] for axis in axes], size, dense, reads)
+    copy = Storage(size, kernel.body[factor.place].dtype)
+    return _copied(kernel, factor.place, extents, [strides[axis] for axis in axes], copy, dense, reads)
 
 
 def _copied(
@@ -164,14 +200,13 @@ def _copied(
     place: int,
     extents: Sequence[int],
     source: Sequence[int],
-    size: int,
+    copy: Storage,
     target: Sequence[int],
     reads: Sequence[int],
 ) -> tuple[Kernel, Kernel]:
     """A kernel that copies a factor from one set of strides to another, and the product, which `reads` the copy."""
     load = kernel.body[place]
     assert load.access
-    copy = Storage(size, load.dtype)
     store = Instruction("store", load.dtype, (0,), Access(copy, 0, tuple(target)))
     copying = Kernel(tuple(extents), (), (load.at(load.access._replace(strides=tuple(source))), store), kernel.origins)
     load = Instruction("load", load.dtype, (), Access(copy, 0, tuple(reads)))

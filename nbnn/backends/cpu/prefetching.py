@@ -7,15 +7,20 @@ takes from an optimizer's state, nor the next tile's rows. Asked for all at once
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import islice, product
+from itertools import islice, product, takewhile
 
-from nbnn.backends.cpu.code import Code, Value, literal, vector
+from nbnn.backends.cpu.code import Code, Value, literal, vector, word
 from nbnn.backends.cpu.tiling import Tiling
 from nbnn.compiler.kernel import Access, Kernel, Storage
-from nbnn.graph.dtype import INT32
-from nbnn.graph.shapes import ceil_div, contiguous_strides
+from nbnn.graph.dtype import INT32, UINT8
+from nbnn.graph.shapes import Shape, ceil_div, contiguous_strides
+
+IN_PANELS = -1
+"""The `number` of a factor's load, if the next call's part of that factor follows this one's in memory."""
 
 _LINE_BYTES = 64
+# With more uses of each weight, the wait for the first does not count.
+_MOST_REUSE = 512
 _FRACTION_BITS = 20
 _TURNS_AHEAD = 24
 # It lies on the stack, where Windows checks a frame of more than a page.
@@ -27,38 +32,59 @@ _FIRST_LEVEL, _SECOND_LEVEL = 3, 2
 
 
 class Prefetcher:
-    def __init__(self, code: Code, kernel: Kernel, tiling: Tiling) -> None:
-        self._code, self._kernel, self._tiling = code, kernel, tiling
+    """It adds bases of its own to a kernel's loops, which move them by what it notes in `strides`."""
+
+    def __init__(self, code: Code, kernel: Kernel, tiling: Tiling, strides: dict[Storage | None, Shape]) -> None:
+        self._code, self._kernel, self._tiling, self._strides = code, kernel, tiling, strides
         self._across: list[tuple[Storage, int]] = []
-        self._count = 0
-        self.cursor = Storage(0, INT32)
-        """A fraction, which the loops of the sum move through a list of addresses."""
+        # A fraction that goes through a tile's list of addresses, and an address that goes through the weights.
+        self._cursor, self._sweep = Storage(0, INT32), Storage(0, UINT8)
+
+    def start_kernel(self, bases: Mapping[Storage, Value]) -> dict[Storage, Value]:
+        """Weights that come in panels are asked for a block ahead, or the block's first tile would wait for them."""
+        kernel, tiling = self._kernel, self._tiling
+        weights = next((x.access for x in kernel.body if x.op == "load" and x.number == IN_PANELS and not x.args), None)
+        if not (weights and weights.storage) or math.prod(kernel.extents) > _MOST_REUSE * kernel.footprint(weights):
+            return {}
+        strides, itemsize = [0] * len(kernel.extents), weights.storage.dtype.itemsize
+        left = block = kernel.footprint(weights) * itemsize
+        for axis in takewhile(weights.strides.__getitem__, tiling.order):
+            block //= 1 if axis == tiling.vector_axis else kernel.extents[axis]
+        for axis in (*tiling.order, *range(len(kernel.outer), len(strides))):
+            strides[axis] = ceil_div(left, kernel.extents[axis])
+            left = strides[axis] * min(tiling.tile[axis], kernel.extents[axis])
+        self._strides[self._sweep] = tuple(strides)
+        return {self._sweep: self._code.offset(bases[weights.storage], "i8", weights.offset * itemsize + block)}
+
+    def start_tile(self, sizes: Shape, bases: Mapping[Storage, Value]) -> dict[Storage, Value]:
+        """Write the tile's list of addresses."""
+        code, kernel, along = self._code, self._kernel, self._tiling.vector_axis
+        own = {self._sweep: bases[self._sweep]} if self._sweep in bases else {}
+        self._across, count, turns = [], 0, math.prod(kernel.inner)
+        is_long = kernel.factors and math.prod(kernel.extents) >= _LEAST_TERMS
+        if is_long and along is not None and along < len(kernel.outer):
+            for storage, offsets in [*self._of_epilogue(sizes, along), *self._of_rows(sizes, along)]:
+                if offsets := offsets[: min(_LONGEST_LIST, turns) - count]:
+                    addresses = code.offset(bases[storage], "i8", vector(offsets, "i64"))
+                    code.do(f"store {addresses}, {code.offset(self._list, 'ptr', count)}, align 8")
+                    count += len(offsets)
+        paces = ((count << _FRACTION_BITS) // turns * each for each in contiguous_strides(kernel.inner))
+        self._strides[self._cursor] = (*[0] * len(kernel.outer), *paces)
+        return own | ({self._cursor: word(0)} if count else {})
+
+    def turn(self, bases: Mapping[Storage, Value]) -> None:
+        code = self._code
+        if self._cursor in bases:
+            index = code.binary("lshr", bases[self._cursor], _FRACTION_BITS)
+            _prefetch(code, code.field(self._list, index, "ptr"), _SECOND_LEVEL)
+        if self._sweep in bases:
+            _prefetch(code, bases[self._sweep], _SECOND_LEVEL)
+        for storage, offset in self._across:
+            _prefetch(code, code.offset(bases[storage], "i8", offset * storage.dtype.itemsize), _FIRST_LEVEL)
 
     @cached_property
     def _list(self) -> Value:
         return self._code.local("ptr", _LONGEST_LIST)
-
-    def start_tile(self, sizes: Sequence[int], bases: Mapping[Storage, Value]) -> tuple[int, ...]:
-        """Make the list for a tile, and give the cursor's strides."""
-        code, kernel, along = self._code, self._kernel, self._tiling.vector_axis
-        self._across, self._count = [], 0
-        is_long = math.prod(kernel.extents) >= _LEAST_TERMS
-        if kernel.factors and is_long and along is not None and along < len(kernel.outer):
-            for storage, offsets in [*self._of_epilogue(sizes, along), *self._of_rows(sizes, along)]:
-                if offsets := offsets[: min(_LONGEST_LIST, math.prod(kernel.inner)) - self._count]:
-                    addresses = code.offset(bases[storage], "i8", vector(offsets, "i64"))
-                    code.do(f"store {addresses}, {code.offset(self._list, 'ptr', self._count)}, align 8")
-                    self._count += len(offsets)
-        pace = (self._count << _FRACTION_BITS) // math.prod(kernel.inner)
-        return (*[0] * len(kernel.outer), *(pace * each for each in contiguous_strides(kernel.inner)))
-
-    def turn(self, bases: Mapping[Storage, Value]) -> None:
-        code = self._code
-        if self._count:
-            index = code.binary("lshr", bases[self.cursor], _FRACTION_BITS)
-            _prefetch(code, code.field(self._list, index, "ptr"), _SECOND_LEVEL)
-        for storage, offset in self._across:
-            _prefetch(code, code.offset(bases[storage], "i8", offset * storage.dtype.itemsize), _FIRST_LEVEL)
 
     def _of_epilogue(self, sizes: Sequence[int], along: int) -> Iterator[tuple[Storage, list[int]]]:
         body = self._kernel.body

@@ -63,7 +63,8 @@ def _schedule(
             placer = Placer(target, serial, prologue)
         elif again or not prologue.takes(step):
             factor = column_factor(step)
-            *joining, product = paired(step, target.lanes, prologue.runs_of(factor and factor.access.storage))
+            runs = prologue.runs_of(factor and factor.access.storage)
+            *joining, product = paired(step, target.lanes, runs, may_pad=True)
             preparing, working = with_fewer_products(product, target.lanes, needs.get(original), prologue.storages)
             working = [*joining, *working]
             wanted = {storage for kernel in preparing for storage in kernel.read_storages}

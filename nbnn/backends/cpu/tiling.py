@@ -15,7 +15,10 @@ from nbnn.graph.shapes import ceil_div
 # Cycles from one multiply-add to the next that needs its result.
 _LATENCY = 4
 _SHORT_BODY = 24
-_LINE = 16
+# In floats.
+_LINE, _FIRST_CACHE = 16, 8192
+# From beyond the first cache, no more arrive in the time of a turn.
+_MOST_VECTORS = 4
 
 
 class Tiling(NamedTuple):
@@ -147,9 +150,12 @@ def _product_tiling(kernel: Kernel, target: Target, axis: int, lanes: int) -> Ti
         return [math.prod([tile[each] for each in axes]) for axes in moves]
 
     def new_lines(tile: Sequence[int]) -> int:
-        """Those of a factor that is read across its rows, at each turn of the sum."""
+        """At each turn: those of a factor that is read across its rows, and the vectors that come too slowly."""
         across = (x.strides for x in accesses if not x.strides[axis] and x.strides[-1] >= _LINE)
-        return sum(math.prod([size for size, step in zip(tile, x, strict=True) if step >= _LINE]) for x in across)
+        lines = sum(math.prod([size for size, step in zip(tile, x, strict=True) if step >= _LINE]) for x in across)
+        return lines + 2 * max(tile[axis] - _MOST_VECTORS, 0) * (
+            tile[axis] * lanes * math.prod(kernel.inner) > _FIRST_CACHE
+        )
 
     def time(tile: Sequence[int]) -> float:
         total = 0.0
@@ -158,10 +164,8 @@ def _product_tiling(kernel: Kernel, target: Target, axis: int, lanes: int) -> Ti
             sizes = [size for _, _, size in combination]
             sums, reads = math.prod(sizes), sum(loads(sizes))
             turns = math.prod([count for _, count, _ in combination])
-            # The last term stands for the time to compile one more variant.
-            total += turns * (
-                max(sums / 2, reads / 2, _LATENCY) + 0.5 + 0.1 * reads + 0.3 * new_lines(sizes)
-            ) + 0.002 * math.prod(counts)
+            total += turns * (max(sums / 2, reads / 2, _LATENCY) + 0.5 + 0.1 * reads + 0.3 * new_lines(sizes))
+            total += 0.002 * math.prod(counts)  # For the time to compile one more variant.
         return total
 
     rows = [each for each in range(rank) if each != axis]
