@@ -34,7 +34,7 @@ class ScoreFold(Kernel):
     """The places in `element` of what each fold of the part takes, or of its factor if it is a product."""
     reach: Access | None
 
-    def coalesced(self) -> Kernel:
+    def coalesced(self, first: int = 0) -> Kernel:
         return self
 
 
