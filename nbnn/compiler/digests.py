@@ -14,14 +14,14 @@ import numpy as np
 
 from nbnn import version
 from nbnn.compiler.kernel import Kernel
-from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.autodiff import Checked, CustomGradient
 from nbnn.graph.node import Array, Node, Table, Variable, topological
 from nbnn.graph.program import Program
 from nbnn.graph.scan import Body
 
 _PLAIN = (int, float, str, type(None), np.generic)
 # They serve gradients, which a program has behind it.
-_UNUSED_FIELDS = {(CustomGradient, "rules"), (Body, "known_gradients")}
+_UNUSED_FIELDS = {(CustomGradient, "rules"), (Checked, "rules"), (Body, "known_gradients")}
 
 _name_of = cache(str)
 

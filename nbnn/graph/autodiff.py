@@ -4,8 +4,9 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from nbnn.errors import ShapeError
+from nbnn.graph.build_context import building
 from nbnn.graph.dtype import is_float
-from nbnn.graph.node import Node, Primitive, ancestry, full, made_by
+from nbnn.graph.node import Node, Primitive, ancestry, full
 
 Rule = Callable[[Node], Node]
 
@@ -22,6 +23,13 @@ class CustomGradient(Primitive):
 
     def gradient(self, node: Node, dy: Node, index: int) -> Node | None:
         return self.rules[index - 1](dy) if index else None
+
+
+@dataclass(frozen=True, eq=False)
+class Checked(CustomGradient):
+    """Integers, and for each whether it is wrong. If one is, the call that computes it raises: see `checks.py`."""
+
+    problem: str = ""
 
 
 def custom_gradient(value: Node, rules: Mapping[Node, Rule] | Sequence[tuple[Node, Rule]], name: str = "") -> Node:
@@ -61,7 +69,7 @@ def gradients(seeds: Sequence[tuple[Node, Node]], sources: Sequence[Node], leave
         receive(output, seed)
     for node in reversed(order):
         if node in totals and node not in leaves:
-            with made_by(node.origin):
+            with building(origin=node.origin, wraps=True):  # Its integers are places, and need no check.
                 for index, x in enumerate(node.inputs):
                     share = node.primitive.gradient(node, totals[node], index) if x in affected else None
                     if share is not None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nbnn.graph.build_context import building
 from nbnn.graph.dtype import INT32
 from nbnn.graph.elementwise import where
 from nbnn.graph.movement import pad, reshape
@@ -23,11 +24,12 @@ _BIT_VALUES = (np.uint32(1) << np.arange(WORD_BITS, dtype=np.uint32)).view(INT32
 def pack_bits(bits: Node) -> Node:
     """(..., count) booleans -> (..., words). The first goes into the lowest bit, and spare bits are 0."""
     *lead, count = bits.shape
-    if count <= WORD_BITS:
-        return where(bits, _BIT_VALUES[:count], 0).sum(-1, keepdims=True)
-    words = ceil_div(count, WORD_BITS)
-    whole = pad(bits, [(0, 0)] * len(lead) + [(0, words * WORD_BITS - count)])
-    return where(reshape(whole, (*lead, words, WORD_BITS)), _BIT_VALUES, 0).sum(-1)
+    with building(wraps=True):
+        if count <= WORD_BITS:
+            return where(bits, _BIT_VALUES[:count], 0).sum(-1, keepdims=True)
+        words = ceil_div(count, WORD_BITS)
+        whole = pad(bits, [(0, 0)] * len(lead) + [(0, words * WORD_BITS - count)])
+        return where(reshape(whole, (*lead, words, WORD_BITS)), _BIT_VALUES, 0).sum(-1)
 
 
 def differing_dense(x: Node, weight: Node) -> Node:

@@ -20,6 +20,8 @@ class BuildContext(NamedTuple):
     plain_ints: dict[int, Any] = {}  # noqa: RUF012 (shared outside `explored`)
     """The latest free sizes that became plain ints, by stand-in."""
     in_scan: bool = False
+    wraps: bool = False
+    """Whether integers are meant to wrap or saturate, as in a hash. Otherwise that is an error."""
     padding: Literal["honoured", "mixed", "refused"] | None = None
     """What ops do along padded steps. None is outside a network, where they know of no padding."""
     trace: Any = None

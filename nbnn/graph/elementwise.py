@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nbnn.graph.build_context import build_context, building
 from nbnn.graph.dtype import (
     BOOL,
     FLOAT32,
@@ -47,6 +48,7 @@ class Map(Primitive):
     """
 
     function: str
+    wraps: bool = field(default=False, compare=False, repr=False)
 
     def gradient(self, node: Node, dy: Node, index: int) -> Node | None:
         rule = _DERIVATIVES[self.function][index]
@@ -55,7 +57,7 @@ class Map(Primitive):
 
 def _map(function: str, inputs: list[Node], dtype: DType) -> Node:
     shape = broadcast_shapes([x.shape for x in inputs])
-    return Node(Map(function), [broadcast_to(x, shape) for x in inputs], shape, dtype)
+    return Node(Map(function, build_context().wraps), [broadcast_to(x, shape) for x in inputs], shape, dtype)
 
 
 def in_float32(function: Callable[..., Node]) -> Callable[..., Node]:
@@ -115,7 +117,8 @@ def _in_two_floats(operand: Operand) -> tuple[Node, Operand]:
     if x.dtype != INT32:
         return cast(x, FLOAT32), 0.0
     rounded = minimum(cast(x, FLOAT32), 2.0**31 - 2**7)
-    return rounded, cast(x - cast(rounded, INT32), FLOAT32)
+    with building(wraps=True):  # It cannot, which spares a check.
+        return rounded, cast(x - cast(rounded, INT32), FLOAT32)
 
 
 def _sum(function: str, a: Operand, b: Operand) -> Node:
@@ -131,7 +134,7 @@ def typed_map(function: str, dtype: DType, *operands: Operand) -> Node:
 
 
 def cast(x: Operand, dtype: DTypeLike) -> Node:
-    """Convert to bool, or to a type of up to 32 bits but uint32. A float saturates at int32's range; NaN gives 0."""
+    """Convert to bool, or to a type of up to 32 bits but uint32. A float must fit int32 to become one; NaN gives 0."""
     if type(x) is Node and x.dtype is dtype:
         return x
     x, dtype = constant(x), cast_target(dtype)
@@ -245,8 +248,13 @@ def _divmod(first: Operand, second: Operand) -> tuple[Node, Node]:
     if type(second) is float and second.is_integer() and 0 < abs(second) < 2**31 and _rounds_integers(first, second):
         whole, rest = _divmod(first, int(second))
         return cast(whole, dtype), cast(rest, dtype)
-    a, b = _widened(first, dtype), _widened(second, dtype)
-    if is_float(dtype):
+    with building(wraps=True):  # Only in the branches that are not chosen.
+        whole, rest = _floored(_widened(first, dtype), _widened(second, dtype))
+    return cast(whole, dtype), cast(rest, dtype)
+
+
+def _floored(a: Node, b: Node) -> tuple[Node, Node]:
+    if is_float(a.dtype):
         rest = remainder(a, b)
         whole = where(equal(b, 0), floor(a / b), _nearest_whole((a - rest) / b))
     else:
@@ -254,7 +262,7 @@ def _divmod(first: Operand, second: Operand) -> tuple[Node, Node]:
         divisor = where(by_sign, 1, b)
         rest, whole = remainder(a, divisor), where(by_sign, a * b, _arithmetic("quotient", a, divisor))
     is_short = where(b < 0, rest > 0, rest < 0)
-    return cast(whole - is_short, dtype), cast(where(is_short, rest + b, rest), dtype)
+    return whole - is_short, where(is_short, rest + b, rest)
 
 
 def _nearest_whole(x: Node) -> Node:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from nbnn.errors import ShapeError
 from nbnn.graph import sizes
+from nbnn.graph.autodiff import Checked
+from nbnn.graph.build_context import building
 from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.elementwise import clip, equal, remainder, where
 from nbnn.graph.movement import Reshape, expand_dims, moveaxis, reshape, transpose
@@ -60,22 +62,42 @@ class ScatterAdd(Primitive):
 
 
 def take(table: Operand, indices: Operand, axis: int = 0, from_end: bool = True) -> Node:
-    """The slices at `indices`, by default rows. Negative ones count from the end, or else are clipped like the rest."""
-    table, indices = constant(table), constant(indices).astype(INT32)
-    if from_end:
-        _check_range(indices, table.shape[normalize_axis(axis, table.ndim)])
+    """The slices at `indices`, by default rows. Negative ones count from the end, and one out of range is an error.
+
+    With `from_end=False`, all are clipped into the range instead.
+    """
+    table = constant(table)
     if axis := normalize_axis(axis, table.ndim):
         rows = take(moveaxis(table, axis, 0), indices, 0, from_end)
-        before = range(indices.ndim, indices.ndim + axis)
-        return transpose(rows, [*before, *range(indices.ndim), *range(before.stop, rows.ndim)])
-    if from_end:
-        indices = where(indices < 0, indices + sizes.minimum(table.shape[0], 2**31 - 1), indices)
-    indices = clip(indices, 0, sizes.minimum(table.shape[0], 2**31) - 1)
-    return Node(Gather(), (table, indices), indices.shape + table.shape[1:], table.dtype)
+        count = constant(indices).ndim
+        return transpose(rows, [*range(count, count + axis), *range(count), *range(count + axis, rows.ndim)])
+    places = places_along(table.shape[0], indices, from_end)
+    return Node(Gather(), (table, places), places.shape + table.shape[1:], table.dtype)
+
+
+def places_along(size: int, indices: Operand, from_end: bool = True) -> Node:
+    """Indices as `take` reads them, counted from 0."""
+    if not from_end:
+        return _clipped(size, indices)
+    indices, most = constant(indices).astype(INT32), sizes.minimum(size, 2**31 - 1)
+    _check_range(indices, size)
+    with building(wraps=True):  # Only where the sum is not used.
+        places = where(indices < 0, indices + most, indices)
+    problem = (
+        f"took an index that is out of range, along an axis of size {size}.\n"
+        "Look for it in the data, and in what computes the indices. ops.clip keeps them in a range."
+    )
+    checked = Checked((lambda dy: dy,), problem=problem)
+    return Node(checked, (_clipped(size, places), (indices < -most) | (indices >= most)), indices.shape, INT32)
+
+
+def _clipped(size: int, indices: Operand) -> Node:
+    with building(wraps=True):
+        return clip(constant(indices).astype(INT32), 0, sizes.minimum(size, 2**31) - 1)
 
 
 def _check_range(indices: Node, size: int) -> None:
-    """Of constants. Indices that are computed have no values yet."""
+    """Of constants, at once. Indices that are computed are checked when they are."""
     while isinstance(indices.primitive, Reshape):
         indices = indices.inputs[0]
     match indices.primitive:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from nbnn.graph.build_context import building
 from nbnn.graph.dtype import INT32
 from nbnn.graph.elementwise import typed_map, where
 from nbnn.graph.movement import broadcast_to, reshape
@@ -28,7 +29,8 @@ def _scramble(x: Node) -> Node:
 @heard_as("fold_in")
 def fold_in(key: Node, number: Operand) -> Node:
     """A new key, for a step or a layer. A key is an int32 scalar."""
-    return _scramble(_scramble(key + 0x3C6EF372) + number)
+    with building(wraps=True):
+        return _scramble(_scramble(key + 0x3C6EF372) + number)
 
 
 @heard_as("random_uniform")
@@ -36,7 +38,8 @@ def uniform(key: Node, shape: Sequence[int]) -> Node:
     """Floats in [0, 1)."""
     counter = reshape(arange(math.prod(shape)), shape)
     # The key enters twice, or two keys would give shifted copies of one stream.
-    bits = _scramble(_xor(_scramble(counter + key), key))
+    with building(wraps=True):
+        bits = _scramble(_xor(_scramble(counter + key), key))
     return _shift_right(bits, 8) * 2.0**-24
 
 

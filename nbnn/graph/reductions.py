@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nbnn.graph.autodiff import stop_gradient
+from nbnn.graph.build_context import build_context
 from nbnn.graph.dtype import computed_in, promoted
 from nbnn.graph.elementwise import cast, equal, in_float32, not_equal, where
 from nbnn.graph.movement import broadcast_to, pad, reshape, squeeze
@@ -21,6 +22,7 @@ class Reduce(Primitive):
 
     function: str
     axes: tuple[int, ...]
+    wraps: bool = field(default=False, compare=False, repr=False)
 
     def gradient(self, node: Node, dy: Node, index: int) -> Node:
         x = node.inputs[0]
@@ -35,7 +37,7 @@ def _reduce(function: str, x: Node, axis: Axes, keepdims: bool) -> Node:
     dtype, x = promoted([x.dtype]), x.astype(computed_in(x.dtype))
     if folded := tuple(each for each in axes if x.shape[each] != 1):
         shape = [1 if each in folded else size for each, size in enumerate(x.shape)]
-        x = Node(Reduce(function, folded), (x,), shape, x.dtype)
+        x = Node(Reduce(function, folded, build_context().wraps), (x,), shape, x.dtype)
     return cast(x if keepdims else squeeze(x, axes), dtype)
 
 

@@ -67,12 +67,12 @@ def scan(
     before, after = ([(public(x.shape), x.dtype.name) for x in each] for each in (states, following))
     if before != after:
         raise ShapeError(f"has a step that must give states like those it takes, {before}, but it gives {after}.")
-    loop = _Loop.around(dict(zip(states, initial, strict=True)), following, slices, reverse)
+    loop = Loop.around(dict(zip(states, initial, strict=True)), following, slices, reverse)
     return [loop.stacked(each) for each in following]
 
 
 @dataclass(frozen=True)
-class _Loop:
+class Loop:
     body: Body
     inputs: Sequence[Node]
 
@@ -84,7 +84,7 @@ class _Loop:
         slices: Mapping[Node, Node],
         reverse: bool,
         others: Sequence[Node] = (),
-    ) -> "_Loop":
+    ) -> "Loop":
         """Whatever `following` and `others` need that is the same at each turn is computed once, outside."""
         varying = {*initial, *slices}
         used = [*following, *others]
@@ -130,7 +130,7 @@ def _is_number(node: Node) -> bool:
 
 def _gradients(body: Body, value: Node, inputs: Sequence[Node], dy: Node) -> list[Node]:
     """A loop the other way carries the states' gradients. It looks sums up, and computes the rest again."""
-    forward, leaves = _Loop(body, inputs), frozenset(body.sources)
+    forward, leaves = Loop(body, inputs), frozenset(body.sources)
     carried = {place: variable(x.shape) for place, x in enumerate(body.states) if is_float(x.dtype)}
     arriving = variable(value.shape)
     seeds = [(value, arriving), *((body.following[place], each) for place, each in carried.items())]
@@ -144,7 +144,7 @@ def _gradients(body: Body, value: Node, inputs: Sequence[Node], dy: Node) -> lis
     needed = set(ancestry(shares, frozenset(kept)))
     slices = {arriving: dy} | {x: forward.stacked(x) for x in kept if x in needed}
     initial = {each: full(each.shape, 0) for each in carried.values()}
-    backward = _Loop.around(initial, [shares[place] for place in carried], slices, not body.reverse, shares)
+    backward = Loop.around(initial, [shares[place] for place in carried], slices, not body.reverse, shares)
 
     states, sliced = len(body.states), len(body.states) + len(body.slices)
     return [

@@ -204,7 +204,7 @@ def _flip(heard: _Listener, op: Any, x: Node, axis: Axes) -> Any:
     return None if plain is x else op(plain, axis)
 
 
-def _take_along_axis(heard: _Listener, op: Any, x: Node, indices: Any, axis: int) -> Node | None:
+def _take_along_axis(heard: _Listener, op: Any, x: Node, indices: Any, axis: int, from_end: bool) -> Node | None:
     tracker, indices, axis = heard.tracker, ops.constant(indices), normalize_axis(axis, x.ndim)
     if not (tracker.paddings(x) or tracker.paddings(indices)) or x.ndim != indices.ndim:
         return None
@@ -216,11 +216,15 @@ def _take_along_axis(heard: _Listener, op: Any, x: Node, indices: Any, axis: int
         return None
     chosen = tracker.bare(indices).astype(int)
     if own is None:
-        y = op(tracker.bare(x), chosen, axis)
+        y = op(tracker.bare(x), chosen, axis, from_end)
     else:
         count = own.spread(x.ndim).sum(axis, keepdims=True)
-        wanted = ops.clip(ops.where(chosen < 0, chosen + count, chosen), 0, count - 1)
-        y = ops.where(count > 0, picked(tracker.bare(x), own.spread(x.ndim), wanted, axis), 0)
+        wanted = ops.where(chosen < 0, chosen + count, chosen) if from_end else chosen
+        # Indices that are themselves laid out along padded steps may hold anything there.
+        must_exist = from_end and not (tracker.paddings(indices) or tracker.facts(indices).positional)
+        wanted = ops.where(wanted < 0, count, wanted) if must_exist else ops.clip(wanted, 0, count - 1)
+        y = picked(tracker.bare(x), own.spread(x.ndim), ops.where(count > 0, wanted, -1), axis, must_exist=must_exist)
+        y = ops.where(count > 0, y, 0)
         y = tracker.honoured(y.astype(x.dtype))
     return tracker.alias(y, tracker.merged([*others, *tracker.paddings(indices)]))
 

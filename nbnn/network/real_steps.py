@@ -14,10 +14,13 @@ def ranks(real: Node) -> Node:
     return before
 
 
-def picked(x: Node, real: Node, wanted: Node, axis: int = 1) -> Node:
-    """The real steps of `x` with the `wanted` ranks. `real` and `wanted` have as many axes as `x`."""
+def picked(x: Node, real: Node, wanted: Node, axis: int = 1, *, must_exist: bool = False) -> Node:
+    """The real steps of `x` with the `wanted` ranks. `real` and `wanted` have as many axes as `x`.
+
+    A rank below 0 gives the first step. One beyond the last gives the last step, or an error if it `must_exist`.
+    """
     reached = ops.expand_dims(ops.cumsum(real, axis), axis + 1) <= ops.expand_dims(wanted, axis)
-    y: Node = ops.take_along_axis(x, reached.sum(axis), axis)
+    y: Node = ops.take_along_axis(x, reached.sum(axis), axis, must_exist)
     return y
 
 
@@ -48,7 +51,7 @@ def _following(tracker: PaddingTracker, x: Node, axis: int, leader: Padding) -> 
     facts, own, target = tracker.facts(x), tracker.only(x, axis), leader.mask.real
     if axis in facts.positional and axis == leader.steps.axis:
         note_use()
-        y = ops.take_along_axis(tracker.bare(x), leader.spread(x.ndim, ranks(target)), axis)
+        y = ops.take_along_axis(tracker.bare(x), leader.spread(x.ndim, ranks(target)), axis, from_end=False)
         return tracker.alias(y, facts.paddings, Facts((), facts.by_data | {axis}, facts.by_place))
     if not (own and own.mask.is_moved and own.mask is not leader.mask and own.mask.real.shape[1] != 1):
         return x

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ import numpy as np
 from nbnn.backends import transfers
 from nbnn.backends.device import LEAST_LENT, Buffer, Device, Executable
 from nbnn.compiler.precision import in_precision
-from nbnn.errors import LayerError
+from nbnn.errors import DataError, LayerError
+from nbnn.graph.checks import checks_in, first_failed
 from nbnn.graph.dtype import INT32
+from nbnn.graph.elementwise import where
 from nbnn.graph.node import Array, Node, Variable, ancestry, full, variable
 from nbnn.graph.program import Assignment, Program
 from nbnn.graph.random import fold_in
@@ -70,12 +73,18 @@ class CompiledCall:
         precision: str = "float32",
     ) -> None:
         updates = trace.updates if trace else {}
+        checks = checks_in([*outputs, *updates.values()])
+        self._problems, self._failure = [each.message for each in checks], variable((), INT32, "failure")
+        failed = first_failed(checks, count(1))
+        if checks:
+            updates = {each: where(failed > 0, each.node, value) for each, value in updates.items()}
         self._store, self._device, self.inputs = store, store.device, inputs
         self._outputs = [variable(y.shape, y.dtype) for y in outputs]
         self._updated = list(updates)
         forward: Program = [
             *map(Assignment, self._outputs, outputs),
             *(Assignment(parameter.node, value) for parameter, value in updates.items()),
+            *([Assignment(self._failure, failed)] if checks else []),
         ]
         forward, self._backward_program = split(forward, backward) if backward else (forward, ())
         forward = in_precision(forward, precision)
@@ -105,10 +114,15 @@ class CompiledCall:
                     transfers.write(buffer, array)
             # First, because an interrupt can arrive as soon as the program has run.
             self._store.publish(self._updated)
-            self._device.run(self._commands)
+            self._run()
         finally:
             for buffer in lent:
                 buffer.take_back()
+
+    def _run(self) -> None:
+        self._device.run(self._commands)
+        if self._problems and (number := int(self.buffers[self._failure].read())):
+            raise DataError(self._problems[number - 1])
 
     def on_host(self, array: Array) -> list[Array]:
         """The outputs of inference on one NumPy array, which may fill only the first rows of the input."""
@@ -117,7 +131,7 @@ class CompiledCall:
             return [y[:rows] for y in self.on_host(array.take(range(buffer.shape[0]), 0, mode="clip"))]
         if array.nbytes < LEAST_LENT:
             buffer.write(array)
-            self._device.run(self._commands)
+            self._run()
         else:
             self.forward([array])
         return [each.read() for each in self._output_buffers]

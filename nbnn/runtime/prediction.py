@@ -9,8 +9,9 @@ import numpy as np
 from nbnn.data.arrays import without_free_rows
 from nbnn.data.memory_maps import require_whole_file
 from nbnn.data.tables import intake_of
+from nbnn.errors import DataError
 from nbnn.graph.dtype import is_float
-from nbnn.graph.elementwise import logical_or, not_equal, where
+from nbnn.graph.elementwise import logical_or, not_equal
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import Array, Node, full
 from nbnn.network.id_inputs import IdInput
@@ -57,20 +58,23 @@ class Predicting:
         self.wiring, self.inputs = network.wiring, network.input_nodes
         self._parameters, self._types = frozenset(network.all_parameters()), list(map(kept_type, network.outputs))
         intake = intake_of(network)
-        lookups = [x.primitive.lookups if isinstance(x.primitive, IdInput) else () for x in self.inputs.values()]
-        limits = [[each.size for each in of_input if not each.keys] for of_input in lookups]
+        first = next(iter(self.inputs.values()))
+        has_float_ids = isinstance(first.primitive, IdInput) and is_float(first.dtype)
         self._screens = not without_free_rows(self.inputs)
-        self._function = _Screened(network, limits) if self._screens else network.trace
+        self._function = _Screened(network) if self._screens else network.trace
         is_plain = len(self.inputs) == 1 and intake.is_plain and not any(self._types)
-        # Ids in part of an input, or as floats, are checked on the host alone.
-        are_screened = not any(each.keys or is_float(network.inputs[0].node.dtype) for each in lookups[0])
-        self._takes_shortcuts = is_plain and self._screens and are_screened
+        # Only the host sees whether such ids are whole.
+        self._takes_shortcuts = is_plain and self._screens and not has_float_ids
         self._shortcuts: dict[tuple[Any, ...], _Shortcut] = {}
 
     def predict(self, x: Any, arrays_of: Callable[[bool], list[Array]], batch_size: int | None) -> Any:
         """`arrays_of` gives the inputs. With True, it looks at each value too, and names a wrong one."""
         arrays = arrays_of(not self._screens)
-        results = self.inference.run(self._function, arrays, batch_size, iter(self.inference.new_draws()))
+        try:
+            results = self.inference.run(self._function, arrays, batch_size, iter(self.inference.new_draws()))
+        except DataError:
+            arrays_of(True)  # If the fault lies in the data itself, this names its row.
+            raise
         if self._screens and results.pop().any():
             arrays_of(True)
         elif self._takes_shortcuts and batch_size is None and type(x) is np.ndarray and len(x):
@@ -95,22 +99,24 @@ class Predicting:
         with store.lock:
             if not store.is_up_to_date(self._parameters):
                 return None
-            results = shortcut.call.on_host(x)
+            try:
+                results = shortcut.call.on_host(x)
+            except DataError:
+                return None
         if results.pop().tobytes() != shortcut.all_clear:
             return None
         return results if len(results) > 1 else results[0]
 
 
 class _Screened:
-    """The network's outputs, and last, for each row, whether an input is not finite or an id is out of range."""
+    """The network's outputs, and last, for each row, whether an input is not finite."""
 
-    def __init__(self, network: Network, limits: Sequence[Sequence[int]]) -> None:
-        self._network, self._limits = network, limits
+    def __init__(self, network: Network) -> None:
+        self._network = network
 
     def __call__(self, inputs: Sequence[Node]) -> list[Node]:
         # Zero times a number is zero, unless that number is an infinity or a NaN.
         signs = [x * 0 for x in inputs if is_float(x.dtype)]
-        signs += [where((x < 0) | (x >= min(each)), 1, 0) for x, each in zip(inputs, self._limits, strict=True) if each]
         by_row = (not_equal(reshape(each, (each.shape[0], -1)).sum(1), 0) for each in signs)
         suspects = reduce(logical_or, by_row) if signs else full(inputs[0].shape[:1], False, bool)
         return [*self._network.trace(inputs), suspects]

@@ -133,7 +133,7 @@ def test_edges(device_name):
     x, n, m, zero = variable(halves.shape), variable(whole.shape, INT32), variable((3, 3)), variable((2,))
     lengths = ops.norm(zero) + ops.std(zero) + ops.normalize(zero)[0] * 0
     outputs = [ops.round(x), n // 41, n % -7, ops.logsumexp(m[:2], 1), ops.top_k(m[:2], 3)[1], ops.isnan(m)]
-    outputs += [ops.in_top_k(ops.zeros(3), m, 1), ops.take_along_axis(x, np.array([-1, 99]), 0)]
+    outputs += [ops.in_top_k(ops.zeros(3), m, 1), ops.take_along_axis(x, np.array([-1, 11]), 0)]
     outputs += gradients([(lengths, ops.ones(()))], [zero])
 
     got = compute(choose(device_name).device, outputs, {x: halves, n: whole, m: masked, zero: [0, 0]})

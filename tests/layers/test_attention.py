@@ -116,7 +116,10 @@ def test_an_id_that_is_computed_out_of_range_gets_no_other_ids_vector(device_nam
     ids = nbnn.Input((3,), dtype="int32")
     model = nbnn.Model(ids, L.Embedding(3, 1)(ids * 2 - 2), device=device_name)
 
-    assert np.isnan(model.predict([[0, 1, 3]])).ravel().tolist() == [True, False, True]
+    assert np.isfinite(model.predict([[1, 2, 1]])).all()
+    for wrong in (0, 3):
+        with pytest.raises(nbnn.DataError, match=r'"embedding1" took an index that is out of range.* of size 3'):
+            model.predict([[1, wrong, 1]])
 
 
 def test_a_block_of_positions_norm_and_causal_convolution(device):

@@ -13,9 +13,12 @@ from nbnn.formats.onnx.prediction import Choice, FreshKey, Heard, blamed_on
 from nbnn.formats.onnx.primitives import write_primitive
 from nbnn.formats.onnx.steps import Step
 from nbnn.formats.onnx.values import Value, held, tensor
-from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.autodiff import Checked, CustomGradient
 from nbnn.graph.branches import Branch
-from nbnn.graph.node import Node, topological
+from nbnn.graph.dtype import INT32
+from nbnn.graph.guards import unguarded
+from nbnn.graph.indexing import Gather
+from nbnn.graph.node import Node, ancestry, full, topological
 from nbnn.graph.scan import Body, Scan
 from nbnn.graph.shapes import is_known
 
@@ -29,12 +32,17 @@ class Converter:
         self._known: Mapping[Node, Value] = {}
         self._results: dict[Body | Branch[list[Node]], list[str]] = {}
         """Of the loops and branches that the graph at hand has."""
+        self._asserted: set[Node] = set()
+        """The indices that must be in range, whatever the layer does with them."""
 
     def values_of(self, outputs: Sequence[Node], given: Mapping[Node, Value]) -> list[Value]:
         outer, values = (self._known, self._results), {**self._known, **given}
         self._known, self._results = values, dict(self._results)
         for x in given.values():
             self._offer(x)
+        order = ancestry(outputs, values)
+        suspects = {x: x.inputs[1] for x in order if isinstance(x.primitive, Checked)}
+        self._asserted |= {x for x, uses in unguarded(order, outputs, suspects).items() if uses == [suspects[x]]}
         for node in topological(outputs, lambda node: () if node in values else self._step(node).operands):
             if node not in values:
                 operands, write = self._step(node)
@@ -55,6 +63,11 @@ class Converter:
         if step := composite(node, self._heard):
             return step
         match node.primitive:
+            case Checked() if node in self._asserted:
+                # ONNX has no assertion, but its runtimes refuse to read place 1 of one element.
+                places, is_wrong = node.inputs
+                zeros = Node(Gather(), (full((1,), 0, INT32), is_wrong.astype(INT32)), node.shape, INT32)
+                return Step([places + zeros], lambda graph, x: x)
             case CustomGradient():
                 return Step(node.inputs[:1], lambda graph, x: x)
             case Scan(body, value):

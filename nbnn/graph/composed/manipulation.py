@@ -13,7 +13,8 @@ from nbnn.graph.autodiff import custom_gradient, gradients
 from nbnn.graph.composed import parts
 from nbnn.graph.composed.parts import broadcast_to, expand_dims, full, take, transpose
 from nbnn.graph.dtype import FLOAT32, INT32, nearest
-from nbnn.graph.elementwise import clip, equal, where
+from nbnn.graph.elementwise import equal, where
+from nbnn.graph.indexing import places_along
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import Node, Operand, constant
 from nbnn.graph.shapes import differing_axes, is_known, normalize_axis, public
@@ -122,12 +123,12 @@ def repeat(x: Operand, repeats: int, axis: int) -> Node:
     return reshape(copies, (*before, size * repeats, *after))
 
 
-def take_along_axis(x: Node, indices: Operand, axis: int) -> Node:
+def take_along_axis(x: Node, indices: Operand, axis: int, from_end: bool = True) -> Node:
     """The elements at `indices` along an axis, as PyTorch's `gather`. The other axes broadcast.
 
-    Negative indices count from the end, and those out of range are clipped.
+    Negative indices count from the end, and one out of range is an error. With `from_end=False`, all are clipped.
     """
-    indices, axis = constant(indices).astype(INT32), normalize_axis(axis, x.ndim)
+    indices, axis = constant(indices), normalize_axis(axis, x.ndim)
     if indices.ndim != x.ndim or any(
         each != axis and 1 not in (x.shape[each], indices.shape[each])
         for each in differing_axes([x.shape, indices.shape])
@@ -135,8 +136,7 @@ def take_along_axis(x: Node, indices: Operand, axis: int) -> Node:
         raise ShapeError(
             f"cannot pick from {public(x.shape)} by indices of {public(indices.shape)}: all axes but {axis} must match."
         )
-    size = x.shape[axis]
-    chosen, flat = clip(where(indices < 0, indices + size, indices), 0, size - 1), full((), 0, INT32)
+    chosen, flat = places_along(x.shape[axis], indices, from_end), full((), 0, INT32)
     # The last axes, along which the indices do not vary, are copied whole.
     rank = max(each for each, length in enumerate(indices.shape) if each == axis or length != 1) + 1
     chosen = reshape(chosen, chosen.shape[:rank])
@@ -145,5 +145,5 @@ def take_along_axis(x: Node, indices: Operand, axis: int) -> Node:
         flat = flat * length + along
     y = take(reshape(x, (-1, *x.shape[rank:])), flat, from_end=False)
     # Named, since the flat places hide that each element stays in its row.
-    rules = [(x, lambda dy: gradients([(y, dy)], [x], {x})[0]), (indices, lambda dy: dy)]
+    rules = [(x, lambda dy: gradients([(y, dy)], [x], {x})[0]), (indices.astype(INT32), lambda dy: dy)]
     return custom_gradient(y, rules, f"{PICK} {axis}")

@@ -11,7 +11,7 @@ from nbnn.graph.node import Node
 from nbnn.graph.shapes import broadcast_shapes, normalize_axis
 from nbnn.layers.aten.elementwise import scaled
 from nbnn.layers.imported.entry import Entry
-from nbnn.layers.imported.indexing import gather, gather_elements, gather_nd, scatter_elements, scatter_nd
+from nbnn.layers.imported.indexing import gather_elements, gather_nd, scatter_elements, scatter_nd
 from nbnn.layers.sequence.embedding import looked_up
 
 _REDUCTIONS: dict[str | None, Any] = {
@@ -69,7 +69,7 @@ def _index_put(x: Node, indices: Sequence[Node | None], values: Node, accumulate
 
 
 def _index_select(x: Node, dim: int, index: Node) -> Any:
-    return gather(x, ops.reshape(index, -1), dim)
+    return ops.take(x, ops.reshape(index, -1), dim)
 
 
 def _index_add(x: Node, dim: int, index: Node, source: Node, alpha: float) -> Any:

@@ -1,18 +1,17 @@
 """Cutting, padding, gathering and scattering.
 
-Negative indices count from the end. A program cannot raise, so an index out of range gives NaN among floats.
+Negative indices count from the end. One out of range is an error.
 """
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any, Literal
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.dtype import FLOAT32, INT32, computed_in, is_float
-from nbnn.graph.elementwise import clip, equal, floor_divide, logical_and, mod, where
-from nbnn.graph.indexing import ScatterAdd, take
+from nbnn.graph.elementwise import equal, floor_divide, mod, where
+from nbnn.graph.indexing import ScatterAdd, places_along, take
 from nbnn.graph.movement import broadcast_to, concatenate, pad, reshape
 from nbnn.graph.node import Node, Operand, arange, full
 from nbnn.graph.reductions import positions, reduce_max, reduce_min, reduce_prod
@@ -60,28 +59,12 @@ def _bordered(x: Node, axis: int, before: int, after: int, mode: str) -> Node:
     return take(x, mod(places, size) if mode == "wrap" else places, axis, from_end=False)
 
 
-def _is_inside(indices: Node, size: int) -> Node:
-    return (indices >= -size) & (indices < size)
-
-
-def _unless_outside(y: Node, is_inside: Node, first_axis: int = 0) -> Node:
-    if not is_float(y.dtype):
-        return y
-    return where(reshape(is_inside, is_inside.shape + (1,) * (y.ndim - first_axis - is_inside.ndim)), y, math.nan)
-
-
-def gather(x: Node, indices: Node, axis: int = 0) -> Node:
-    """NumPy's `take`."""
-    axis = normalize_axis(axis, x.ndim)
-    return _unless_outside(ops.take(x, indices, axis), _is_inside(indices, x.shape[axis]), axis)
-
-
-def _flat_places(shape: Sequence[int], indices: Sequence[Node]) -> tuple[Node, Node]:
-    """The place of each among the leading axes, and whether it lies inside them."""
-    flat, pairs = full((), 0, INT32), list(zip(indices, shape[: len(indices)], strict=True))
-    for each, size in pairs:
-        flat = flat * size + clip(where(each < 0, each + size, each), 0, size - 1)
-    return flat, reduce(logical_and, (_is_inside(*pair) for pair in pairs))
+def _flat_places(shape: Sequence[int], indices: Sequence[Node]) -> Node:
+    """The place of each among the leading axes."""
+    flat = full((), 0, INT32)
+    for each, size in zip(indices, shape[: len(indices)], strict=True):
+        flat = flat * size + places_along(size, each)
+    return flat
 
 
 def _as_rows(x: Node, count: int) -> Node:
@@ -90,15 +73,15 @@ def _as_rows(x: Node, count: int) -> Node:
 
 def gather_nd(x: Node, indices: Sequence[Node]) -> Node:
     """`x[*indices]`, for arrays of integers that broadcast."""
-    places, is_inside = _flat_places(x.shape, indices)
-    return _unless_outside(take(_as_rows(x, len(indices)), places, from_end=False), is_inside)
+    return take(_as_rows(x, len(indices)), _flat_places(x.shape, indices), from_end=False)
 
 
 def gather_elements(x: Node, indices: Node, axis: int) -> Node:
     """PyTorch's `gather`. On the other axes, the indices may be shorter than `x`."""
     axis = normalize_axis(axis, x.ndim)
     x = x[tuple(slice(None if each == axis else size) for each, size in enumerate(indices.shape))]
-    return _unless_outside(ops.take_along_axis(x, indices, axis), _is_inside(indices, x.shape[axis]))
+    y: Node = ops.take_along_axis(x, indices, axis)
+    return y
 
 
 def scatter_nd(x: Node, indices: Sequence[Node], updates: Node, reduction: Reduction = "none") -> Node:
@@ -107,7 +90,7 @@ def scatter_nd(x: Node, indices: Sequence[Node], updates: Node, reduction: Reduc
         total = scatter_nd(x.astype(computed_in(x.dtype)), indices, updates, "add")
         count = scatter_nd(full(x.shape, 1, total.dtype), indices, full((), 1), "add")
         return (total / count if is_float(x.dtype) else floor_divide(total, count)).astype(x.dtype)
-    places, is_inside = _flat_places(x.shape, indices)
+    places = _flat_places(x.shape, indices)
     rows = _as_rows(x, len(indices))
     new = _as_rows(broadcast_to(updates, places.shape + rows.shape[1:]), places.ndim).astype(x.dtype)
     places, ones = reshape(places, (places.size,)), (1,) * (rows.ndim - 1)
@@ -121,7 +104,7 @@ def scatter_nd(x: Node, indices: Sequence[Node], updates: Node, reduction: Reduc
         neutral: Any = {"add": 0, "mul": 1}.get(reduction, rows)
         fold = {"add": ops.sum, "mul": reduce_prod, "max": reduce_max, "min": reduce_min}[reduction]
         y = fold(concatenate([rows[None], where(lands, new[:, None], neutral)]), 0)
-    return _unless_outside(reshape(y, x.shape).astype(x.dtype), ops.all(is_inside))
+    return reshape(y, x.shape).astype(x.dtype)
 
 
 def _summed(values: Node, places: Node, count: int) -> Node:

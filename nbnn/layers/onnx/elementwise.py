@@ -11,6 +11,7 @@ import numpy as np
 from nbnn.errors import ShapeError
 from nbnn.graph import elementwise as maths
 from nbnn.graph import functions, ops
+from nbnn.graph.build_context import building
 from nbnn.graph.dtype import BOOL, INT32, is_float
 from nbnn.graph.elementwise import equal, not_equal, typed_map, where
 from nbnn.graph.node import Node, full
@@ -55,11 +56,13 @@ def _divide(a: Node, b: Node) -> Node:
 def _power(base: Node, exponent: Node) -> Node:
     if is_float(base.dtype) or is_float(exponent.dtype):
         return functions.power(base, exponent)
-    y, square = full((), 1, INT32), base
+    y, square, small = full((), 1, INT32), base, where((exponent >= 0) & (exponent < 32), exponent, 0)
     for bit in range(5):
-        y, square = where(equal(exponent // 2**bit % 2, 1), y * square, y), square * square
+        y = y * where(equal(small // 2**bit % 2, 1), square, 1)
+        needed = where(small >= 2 ** (bit + 1), square, 1)  # One that is not could overflow.
+        square = needed * needed
     # With any other exponent, only the powers of 0, 1 and -1 fit.
-    return where((exponent >= 0) & (exponent < 32), y, functions.power(base, exponent).astype(INT32))
+    return y * functions.power(base, exponent - small).astype(INT32)
 
 
 def _mod(a: Node, b: Node, *, fmod: int = 0) -> Node:
@@ -78,15 +81,17 @@ def _xor(a: Node, b: Node) -> Node:
 
 def _and(a: Node, b: Node) -> Node:
     """The carries of a sum are the bits that both have."""
-    return typed_map("shift_right", INT32, a + b - _xor(a, b), 1) + where((a < 0) & (b < 0), -(2**31), 0)
+    with building(wraps=True):
+        return typed_map("shift_right", INT32, a + b - _xor(a, b), 1) + where((a < 0) & (b < 0), -(2**31), 0)
 
 
 def _bit_shift(x: Node, bits: Node, *, direction: Literal["LEFT", "RIGHT"], is_unsigned: bool = False) -> Node:
     if is_unsigned:
         return typed_map("shift_right", INT32, x, bits)
-    factor = ops.take(np.left_shift(1, np.arange(32)).astype(INT32), bits)
+    factor = ops.take(np.left_shift(1, np.arange(32)).astype(INT32), bits, from_end=False)
     if direction == "LEFT":
-        return like(where((bits >= 0) & (bits < 32), x * factor, 0), x)
+        with building(wraps=True):
+            return like(where((bits >= 0) & (bits < 32), x * factor, 0), x)
     return like(where((bits >= 0) & (bits < 31), x // factor, where(x < 0, -1, 0)), x)
 
 

@@ -160,9 +160,9 @@ def _trilu(x: Node, k: Node | None = None, *, upper: int = 1) -> Any:
     return (ops.triu if upper else ops.tril)(x, 0 if k is None else k)
 
 
-def _gather(x: Node, indices: Node, *, axis: int = 0) -> Node:
+def _gather(x: Node, indices: Node, *, axis: int = 0) -> Any:
     if indices.ndim or (place := known(indices)) is None:
-        return indexing.gather(x, indices, axis)
+        return ops.take(x, indices, axis)
     return x[(slice(None),) * normalize_axis(axis, x.ndim) + (place.item(),)]
 
 

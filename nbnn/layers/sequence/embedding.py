@@ -1,6 +1,5 @@
 """Learned vectors for ids, and for the places in a sequence."""
 
-import math
 from dataclasses import KW_ONLY
 
 from nbnn.errors import ShapeError
@@ -8,7 +7,6 @@ from nbnn.graph import ops
 from nbnn.graph.dtype import INT32
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import is_known
-from nbnn.network import masks
 from nbnn.network.arguments import integer, positive_integer
 from nbnn.network.initializers import Initializer
 from nbnn.network.inputs import Input
@@ -21,7 +19,7 @@ from nbnn.network.tensor import Tensor
 class Embedding(Layer):
     """Ids from 0 up to `input_dim`: (batch, ...) -> (batch, ..., output_dim). With `mask_zero`, id 0 is padding.
 
-    Data with an id out of range is refused. One that the model computes gives NaN, and never another id's vector.
+    An id out of range is an error, whether the data holds it or the model computes it.
     As in PyTorch, the vector of `padding_idx` gets no gradient. That id is not masked.
     """
 
@@ -63,10 +61,8 @@ class Embedding(Layer):
 
 
 def looked_up(table: Node, ids: Node, padding_idx: int | None) -> Node:
-    y = ops.take(table, ids, from_end=False)
-    if padding_idx is not None:
-        y = ops.where(ops.equal(ids, padding_idx)[..., None], ops.stop_gradient(y), y)
-    return masks.filled(y, (ids >= 0) & (ids < table.shape[0]), math.nan)
+    y: Node = ops.take(table, ops.where(ids < 0, table.shape[0], ids))  # No id counts from the end.
+    return y if padding_idx is None else ops.where(ops.equal(ids, padding_idx)[..., None], ops.stop_gradient(y), y)
 
 
 class PositionEmbedding(Layer):

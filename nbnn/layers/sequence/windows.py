@@ -95,7 +95,7 @@ def _shifted(x: Node, shift: Node, spare: int) -> Node:
     """Each row from its step `shift` on, with `spare` steps more at both ends. Zeros come in."""
     places = ops.reshape(ops.arange(x.shape[1] + 2 * spare), (1, -1, *[1] * (x.ndim - 2))) + (shift - spare)
     framed = ops.pad(x, [(0, 0), (1, 1), *[(0, 0)] * (x.ndim - 2)])
-    y: Node = ops.take_along_axis(framed, ops.maximum(places + 1, 0), 1)
+    y: Node = ops.take_along_axis(framed, places + 1, 1, from_end=False)
     return y
 
 

@@ -12,6 +12,7 @@ from nbnn.data.arrays import exact_numbers
 from nbnn.data.batches import Signature
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph import ops
+from nbnn.graph.build_context import building
 from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.node import Array, Node
 from nbnn.layers.table.column_kinds import MISSING, PERIODS, UNKNOWN, Category, Date, Ignored, Kind, Number, kind_from
@@ -199,7 +200,8 @@ class TableEncoder(Standardizing, Reader):
                 waves += _waves(difference[:, one] + mean[one], is_present[:, one], getattr(kind, "cycles", ()))
                 marks += [ops.logical_not(is_present[:, one])] if kind.gaps else []
         for place, category in enumerate(self._of(Category).values(), start=count):
-            parts.append(self._features_of(x[:, place].astype(INT32), category, place))
+            with building(wraps=True):  # The host has numbered the categories, which spares a check.
+                parts.append(self._features_of(x[:, place].astype(INT32), category, place))
             marks += [ops.equal(x[:, place : place + 1], MISSING)] if category.gaps else []
         features: Node = ops.concatenate([*parts, *waves, *(each.astype(FLOAT32) for each in marks)], -1)
         return features

@@ -259,8 +259,9 @@ class IntegerLookup(Lookup):
 
 
 def _last_not_above(ascending: Array, x: Node) -> Node:
-    """A binary search. `take` clips, so a place beyond the end stands for the last."""
+    """A binary search."""
     place = ops.full(x.shape, 0, INT32)
     for power in reversed(range((len(ascending) - 1).bit_length())):
-        place = ops.where(ops.take(ascending, place + 2**power) <= x, place + 2**power, place)
+        further = ops.minimum(place + 2**power, len(ascending) - 1)
+        place = ops.where(ops.take(ascending, further) <= x, further, place)
     return place

@@ -11,6 +11,7 @@ from nbnn.data.adaptive import Adaptive
 from nbnn.data.arrays import exact_numbers
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph import ops
+from nbnn.graph.build_context import building
 from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.node import Array, Node
 from nbnn.graph.shapes import is_known, may_equal, normalize_axis
@@ -172,7 +173,8 @@ def centred(x: Node, mean: Node, offset: Array | None) -> Node:
     difference: Node = plain - high - (offset - high).astype(FLOAT32)
     if x.dtype == INT32:
         whole = offset.round().clip(-(2**31), 2**31 - 1)
-        exact = (x - whole.astype(INT32)).astype(FLOAT32) - (offset - whole).astype(FLOAT32)
+        with building(wraps=True):  # Only where it is not used.
+            exact = (x - whole.astype(INT32)).astype(FLOAT32) - (offset - whole).astype(FLOAT32)
         difference = ops.where(ops.abs(difference) < 2.0**30, exact, difference)
     else:
         is_shrunk = ops.logical_and(ops.abs(plain) < abs(high) * _SHRUNK, ops.not_equal(plain, 0))

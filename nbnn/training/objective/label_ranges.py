@@ -23,7 +23,7 @@ _COMPARING = ("equal", "not_equal", "less", "less_equal", "greater", "greater_eq
 _TAKERS: dict[str, tuple[int, Callable[..., int | None]]] = {
     "one_hot": (0, lambda _, classes, *rest: classes),
     "take": (1, lambda table, *_: _shape(table)[0]),
-    "take_along_axis": (1, lambda x, _, axis: _shape(x)[axis]),
+    "take_along_axis": (1, lambda x, _, axis, *rest: _shape(x)[axis]),
     "in_top_k": (0, lambda _, scores, *rest: scores.shape[-1]),
     "sparse_categorical_crossentropy": (0, lambda _, output, *rest: output.shape[-1]),
     "categorical_crossentropy": (0, lambda *_: None),

@@ -10,7 +10,7 @@ from contextlib import suppress
 import numpy as np
 
 from nbnn.backends.device import Buffer, Device, StopFlag
-from nbnn.errors import DeviceError, DivergenceError, NbnnError, TrainingError
+from nbnn.errors import DataError, DeviceError, DivergenceError, NbnnError, TrainingError
 from nbnn.graph.node import Array, Node
 from nbnn.network.parameter import Parameter
 from nbnn.runtime.store import Values, assign_values, present_values
@@ -28,7 +28,7 @@ from nbnn.training.step.fed_engine import FedEngine, source_feeds
 from nbnn.training.step.feeds import SourceFeed
 from nbnn.training.step.health import Moment
 from nbnn.training.step.pace import Pace
-from nbnn.training.step.programs import StepGraph
+from nbnn.training.step.programs import Problem, StepGraph
 from nbnn.training.step.recipe import Recipe
 from nbnn.training.step.replay import Replay
 from nbnn.training.step.timetable import TRAINING, VALIDATION, Batch
@@ -317,6 +317,8 @@ class TrainingLoop:
         if not math.isfinite(sum(rows[:, 0].tolist())):
             if not timetable.is_counted:
                 record.timetable = timetable
+            if problem := self._engine.problem():
+                raise self._refused(rows, problem)
             self._find_divergence(rows)
         with record.lock:
             record.append(rows)
@@ -372,10 +374,25 @@ class TrainingLoop:
                 self.record.append(rows[: place + 1])
                 raise self._diverged(f"The loss became {rows[place, 0]} at step {self.record.step:,}", 2)
 
-    def _diverged(self, problem: str, steps_back: int) -> DivergenceError:
-        step, network = self.record.step, self.recipe.objective.network
+    def _refused(self, rows: Array, problem: Problem) -> DataError:
+        """Go back to before the batch in which a check failed."""
+        timetable, start = self.record.timetable, self.record.position
+        spoilt = np.flatnonzero(np.isnan(rows[:, 0])).tolist()
+        failed = next(place for place in spoilt if timetable.end_of_pass(start + place)[1] == problem.training)
+        self.record.append(rows[:failed])
+        step = kept = self.record.step
+        if timetable.step_at(start + len(rows)) > step:
+            self._on_host = self._recovery().last_finite(self.checkpoints.kept, step)
+            kept = self._on_host.step
+        when = f"At step {step + 1:,}" if problem.training else f"In the validation after step {step:,}"
+        return DataError(f"{when}: {problem.message}\n{_weights_after(kept)}")
+
+    def _recovery(self) -> Recovery:
         timetable = self.record.timetable
-        recovery = Recovery(self.recipe, self._graph, self._engine, timetable, self.log, self.placement.compiler_lock)
+        return Recovery(self.recipe, self._graph, self._engine, timetable, self.log, self.placement.compiler_lock)
+
+    def _diverged(self, problem: str, steps_back: int) -> DivergenceError:
+        step, network, recovery = self.record.step, self.recipe.objective.network, self._recovery()
         self._on_host = good = recovery.last_finite(self.checkpoints.kept, step - steps_back)
         layer = None
         # The good weights matter more than the culprit, whose search compiles a program and needs memory.
@@ -384,6 +401,9 @@ class TrainingLoop:
                 layer = recovery.culprit(good, is_bad_itself=steps_back == 2 and good.step == step - 1)
         name = None if layer is None else network.wiring.names[layer]
         self.divergence = divergence.Divergence(step, layer, name)
-        kept = f"after step {good.step:,}" if good.step else "that the run started from"
         culprit = "" if name is None else f' The first layer to go wrong was "{name}".'
-        return DivergenceError(problem, f"The model has the weights {kept}.{culprit}\n{recovery.remedy(good)}")
+        return DivergenceError(problem, f"{_weights_after(good.step)}{culprit}\n{recovery.remedy(good)}")
+
+
+def _weights_after(step: int) -> str:
+    return "The model has the weights " + (f"after step {step:,}." if step else "that the run started from.")

@@ -21,7 +21,7 @@ from nbnn.runtime.inference import Inference
 from nbnn.runtime.store import DeviceParameters
 from nbnn.training.objective.whole_sets import Tally
 from nbnn.training.step.checkpoints import Checkpoint, is_large, on_disk
-from nbnn.training.step.programs import LOG_ROWS, Counters, StepGraph
+from nbnn.training.step.programs import LOG_ROWS, Counters, Problem, StepGraph
 from nbnn.training.step.recipe import Recipe
 from nbnn.training.step.step import Hyperparameters
 from nbnn.training.step.timetable import TRAINING, VALIDATION, Batch, Timetable
@@ -40,7 +40,7 @@ class Engine:
         self._judge: Inference | None = None
         self._judged_forms: set[object] = set()
 
-        working = [graph.counters, *graph.hyperparameters.values(), graph.log, *graph.slots.values()]
+        working = [graph.counters, graph.failure, *graph.hyperparameters.values(), graph.log, *graph.slots.values()]
         arrays: dict[Node, Array] = {}
         self._orders = np.empty((0, 0), INT32)
         """The order of the rows in some epochs, if the device picks them."""
@@ -90,6 +90,7 @@ class Engine:
 
     def write(self, checkpoint: Checkpoint) -> None:
         self.store.write(checkpoint.values)
+        self._buffers[self._graph.failure].write(np.zeros((), INT32))
         slots, was_unused, self._is_unused = checkpoint.slots, self._is_unused, False
         for place, node in enumerate(() if slots is None and was_unused else self._graph.slots.values()):
             self._buffers[node].write(np.zeros(node.shape, node.dtype) if slots is None else slots[place])
@@ -115,6 +116,11 @@ class Engine:
         self.store.mark_changed(self._graph.trained)
         played = self._device.run(programs, flag) if programs else 0
         return self._buffers[self._graph.log].read()[:played]
+
+    def problem(self) -> Problem | None:
+        """Why a loss since the last `write` is NaN, if a check has failed."""
+        number = int(self._buffers[self._graph.failure].read())
+        return self._graph.problems[number - 1] if number else None
 
     def judge(self, training: bool, compiler_lock: threading.RLock) -> list[float]:
         """The metrics of whole sets, with the present weights, on the training or the validation rows."""

@@ -1,5 +1,6 @@
 """The programs of a run. A training step is one program, from picking its rows to logging its loss."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -10,8 +11,9 @@ from nbnn.compiler.precision import in_precision
 from nbnn.data.arrays import batch_variables
 from nbnn.data.lazy_rows import row_bytes
 from nbnn.errors import TrainingError
+from nbnn.graph.checks import checks_in, first_failed
 from nbnn.graph.dtype import INT32
-from nbnn.graph.elementwise import remainder
+from nbnn.graph.elementwise import remainder, where
 from nbnn.graph.indexing import take
 from nbnn.graph.movement import reshape, stack
 from nbnn.graph.node import Node, arange, variable
@@ -44,6 +46,11 @@ class Counters(NamedTuple):
     validation_batch: int = 0
 
 
+class Problem(NamedTuple):
+    message: str
+    training: bool
+
+
 class Forward(NamedTuple):
     measures: Sequence[Node]
     updates: dict[Parameter, Node]
@@ -74,6 +81,9 @@ class StepGraph:
             self._batch_size = len(recipe.training)
         self.parameters = network.all_parameters()
         self.counters = variable((len(Counters._fields),), INT32, "counters")
+        self.failure = variable((), INT32, "failure")
+        """The place in `problems` of the first check that has failed, counted from 1."""
+        self.problems: list[Problem] = []
         self.key = variable((), INT32, "key")
         self.hyperparameters = {name: variable((), name=name) for name in recipe.step.hyperparameters}
         self.log = variable((LOG_ROWS, recipe.step.measures.width), name="log")
@@ -114,11 +124,23 @@ class StepGraph:
 
     def _assignments(self, batch: Batch) -> Program:
         traced = self.forward(batch)
-        if not batch.training:
-            return self._bookkeeping(traced.measures, Counters(1, 0, batch.rows * bool(traced.block), 1))
-        updates = [Assignment(parameter.node, value) for parameter, value in traced.updates.items()]
-        advance = Counters(log_row=1, step=1, order_place=batch.rows)
-        return [*updates, *traced.assignments, *self._bookkeeping(traced.measures, advance)]
+        advance = Counters(1, 0, batch.rows * bool(traced.block), 1)
+        if batch.training:
+            advance = Counters(log_row=1, step=1, order_place=batch.rows)
+        changes = [*(Assignment(each.node, value) for each, value in traced.updates.items()), *traced.assignments]
+        loss, *others = traced.measures
+        if checks := checks_in(traced.measures, [each.value for each in changes], {self.counters: (0, 2**30)}):
+            failed = first_failed(checks, (self._number_of(Problem(each.message, batch.training)) for each in checks))
+            # After a divergence any check may fail, and the divergence is the cause.
+            is_first = (self.failure < 1) & (abs(loss.mean()) < math.inf)
+            changes.append(Assignment(self.failure, where(is_first, failed, self.failure)))
+            loss = where(failed > 0, math.nan, loss)
+        return [*changes, *self._bookkeeping([loss, *others], advance)]
+
+    def _number_of(self, problem: Problem) -> int:
+        if problem not in self.problems:
+            self.problems.append(problem)
+        return self.problems.index(problem) + 1
 
     def _counter(self, name: str) -> Node:
         return self.counters[Counters._fields.index(name)]

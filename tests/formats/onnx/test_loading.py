@@ -179,10 +179,15 @@ def test_softmax_before_opset_13_takes_in_the_later_axes(loaded):
     assert_like_runtime(loaded(written), written)
 
 
-def test_an_index_out_of_range_gives_nan_and_not_another_row(loaded):
+def test_an_index_out_of_range_is_an_error_as_in_onnx_runtime(loaded):
     written = parsed("g (int64[n] i) => (float[n, 2] y) { j = Neg (i) y = Gather (table, j) }", table=(3, 2))
 
-    assert np.isnan(loaded(written).predict(np.array([3, 4, -2, -3]))).any(1).tolist() == [False, True, False, True]
+    model = loaded(written)
+
+    assert model.predict(np.array([3, -2])).shape == (2, 2)
+    for wrong in (4, -3):
+        with pytest.raises(nbnn.DataError, match="out of range"):
+            model.predict(np.array([3, wrong]))
 
 
 @pytest.mark.parametrize("case", CASES if os.environ.get("NBNN_ONNX_DEVICE") else OWN_EXPORTS)

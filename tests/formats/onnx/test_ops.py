@@ -81,7 +81,7 @@ CASES = {
     "concatenate": lambda x: ops.concatenate([x, ops.moveaxis(x, 1, 2)[:, :1, :1] + x, x[:, 1:]], 1),
     "stack": lambda x: ops.stack([x, -x], 2),
     "narrow types": lambda x: [x.astype("float16") * 3, x.astype("bfloat16") + x, (x * 200).astype("int8")],
-    "take": lambda x: ops.take(KERNEL, x * 3),
+    "take": lambda x: ops.take(KERNEL, x * 3, from_end=False),
     "one_hot": lambda x: ops.one_hot(ops.cast(x * 2, "int32"), 3),
     "matmul": lambda x: [x @ KERNEL[0, 0], x @ KERNEL[0, 0, 0, :3], x @ ops.moveaxis(x, -1, -2)],
     "zeros": lambda x: ops.zeros(x.shape[:2]),

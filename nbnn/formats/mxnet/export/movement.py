@@ -162,12 +162,12 @@ def _take(y: Node, table: Any, chosen: Any, axis: int, from_end: bool) -> Held:
     return Held(port if indices.ndim else reshaped(port, ops.expand_dims(y, axis % rows.ndim).shape, y.shape), y)
 
 
-def _take_along_axis(y: Node, x: Held, chosen: Any, axis: int) -> Held:
+def _take_along_axis(y: Node, x: Held, chosen: Any, axis: int, from_end: bool) -> Held:
     indices, last = as_held(chosen).astype(int), _length(x, axis) - 1
     flat: Any = 0
     for each, size in enumerate(x.shape):
         if each == axis % x.ndim:
-            along = ops.clip(ops.where(indices < 0, indices + last + 1, indices), 0, last)
+            along = ops.clip(ops.where(indices < 0, indices + last + 1, indices) if from_end else indices, 0, last)
         else:
             along = _arange(ops.arange(size), size)[(slice(None), *[None] * (x.ndim - each - 1))]
         flat = along + flat * _length(x, each)
