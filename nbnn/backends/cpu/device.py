@@ -165,7 +165,8 @@ class CpuDevice(Device):
         prepared = prologue.results(storages_in(schedules[0]))
         schedules += [schedule(prologue.kernels, self.target)] if prologue.kernels else []
         numbers = {node: number for number, node in enumerate(variables)}
-        writers = [ImageWriter(in_slices(phases, self.target, self.threads), numbers, prepared) for phases in schedules]
+        schedules = [in_slices(phases, self.target, self.threads) for phases in schedules]
+        writers = [ImageWriter(phases, numbers, prepared, self.threads) for phases in schedules]
         images = [writer.image for writer in writers]
         kernels, tables = ChainMap(*(each.kernels for each in writers)), ChainMap(*(each.tables for each in writers))
         executable = self._bound(images, kernels, variables, tables, buffers)

@@ -4,8 +4,8 @@ Each region of memory, and each function, stands at a made-up address, which `ex
 """
 
 import json
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from nbnn.backends.cpu.calls import Call, call_for, private_storages
 from nbnn.backends.cpu.chains import Chain
 from nbnn.backends.cpu.constant_weights import Prepared
 from nbnn.backends.cpu.schedule import Phase, Repeated, chains_in
+from nbnn.backends.cpu.slices import cycles_on
 from nbnn.backends.host import ALIGNMENT
 from nbnn.compiler.digests import kernel_digest, table_digest
 from nbnn.compiler.kernel import Kernel, Storage
@@ -92,7 +93,9 @@ class _Moving(NamedTuple):
 
 
 class ImageWriter:
-    def __init__(self, phases: Sequence[Phase], variables: Mapping[Node, int], prepared: Mapping[Node, Prepared]):
+    def __init__(
+        self, phases: Sequence[Phase], variables: Mapping[Node, int], prepared: Mapping[Node, Prepared], threads: int
+    ):
         runs, stages = dict(chains_in(phases)), list(_stages(phases, []))
         self._variables, self._prepared = variables, prepared
         self._written = {each for chain in runs for task in chain.tasks for each in task.kernel.written_storages}
@@ -124,7 +127,7 @@ class ImageWriter:
             self._sources,
             sum(task.cycles * count for chain, count in runs.items() for task in chain.tasks),
             max((sum(chain.pieces for chain in phase) for phase, _ in stages), default=0),
-            _useful_threads([phase for phase, _ in stages], runs),
+            _useful_threads(phases, threads),
         )
 
     def _number_kernels(self, kernels: Sequence[Kernel]) -> None:
@@ -235,15 +238,10 @@ def _stages(phases: Sequence[Phase], around: list[Storage]) -> Iterator[_Stage]:
             yield phase, around
 
 
-def _useful_threads(phases: Sequence[list[Chain]], runs: Mapping[Chain, int]) -> int:
-    """The fewest that are about as quick as any number, by the schedule's own count. More would only wait."""
-    longest, pieces = [], []
-    for phase in filter(None, phases):
-        cycles = {chain: max(sum(task.cycles for task in chain.tasks), 1) * runs[chain] for chain in phase}
-        longest.append(max(each / chain.pieces for chain, each in cycles.items()))
-        pieces.append(round(sum(cycles.values()) / longest[-1], 6))
-    counts = np.array(pieces)
-    return next(n for n in count(1) if np.ceil(counts / n) @ longest <= _SLACK * sum(longest))
+def _useful_threads(phases: Sequence[Phase], threads: int) -> int:
+    """The fewest that are about as quick as all, by the schedule's own count. More would only wait."""
+    enough = _SLACK * cycles_on(threads, phases)
+    return 1 + bisect_left(range(1, threads), True, key=lambda count: cycles_on(count, phases) <= enough)
 
 
 def _pieces(chain: Chain, tables: Mapping[tuple[Chain, int], int]) -> list[tuple[float, tuple[int, ...]]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -201,6 +201,22 @@ class TrainingLoop:
     def publish(self) -> None:
         """Give the model the present weights."""
         assign_values(self._values(self.trained))
+
+    def lend(self) -> Callable[[], None]:
+        """Give the model the present weights, until the result is called. Large ones are copied only on demand."""
+        if self._on_host is not None or not self._engine.is_large:
+            self.publish()
+            return lambda: None
+        store, earlier = self._engine.store, {each: each.latest for each in self.trained}
+        store.publish(self.trained)
+
+        def take_back() -> None:
+            with store.lock:
+                is_unread = all(each.latest is store for each in earlier)
+                for parameter, latest in earlier.items():
+                    parameter.latest = latest if is_unread else parameter.value
+
+        return take_back
 
     def latest_values(self) -> Values:
         return self._values(self._graph.parameters) if self.has_values else present_values(self._graph.parameters)

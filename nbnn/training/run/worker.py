@@ -132,11 +132,14 @@ class _Worker:
         with SCHEDULER.lock:
             if run.state != "running" or not self._owes_callbacks():
                 return
-            self._loop.publish()
+            take_back = self._loop.lend()
             self._loop.epochs_called_back, run.thread.activity = self._record.epoch, "calling back"
-        with printing_to(run.output.write):
-            for callback in run.callbacks:
-                callback(self._handle)
+        try:
+            with printing_to(run.output.write):
+                for callback in run.callbacks:
+                    callback(self._handle)
+        finally:
+            take_back()
         with SCHEDULER.changing():
             stops, run.is_asked_to_stop, run.thread.activity = run.is_asked_to_stop, False, None
             run.announce()

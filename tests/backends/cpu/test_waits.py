@@ -5,12 +5,12 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from numpy.testing import assert_array_equal
 
 from nbnn.backends.cpu import naps, team
+from nbnn.backends.cpu.chains import Chain, Task
 from nbnn.backends.cpu.crowding import Crowding
 from nbnn.backends.cpu.device import CpuDevice
 from nbnn.backends.cpu.image import _useful_threads
@@ -81,11 +81,6 @@ def test_a_crowded_helper_takes_no_work_until_it_has_a_core_again(monkeypatch):
     assert done.acquire(timeout=30)
 
 
-class Chain:
-    def __init__(self, pieces, cycles):
-        self.pieces, self.tasks = pieces, [SimpleNamespace(cycles=cycles)]
-
-
 @pytest.mark.parametrize(
     ("phases", "want"),
     [
@@ -93,12 +88,12 @@ class Chain:
         ([[(8, 1e6)]], 8),
         ([[(8, 1e6), (8, 1e6)]], 16),
         # The wide phase takes 1% of the time that 8 threads need.
-        ([[(8, 1e6)], [(400, 1e4)]], 8),
-        ([[(1, 1e6), (400, 1e3)]], 2),
+        ([[(8, 1e6)], [(32, 1e4)]], 8),
+        ([[(1, 1e6), (32, 1e3)]], 2),
         ([[(1, 1e6)], [(32, 1e4)]], 1),
     ],
 )
 def test_a_job_takes_no_thread_that_would_only_wait(phases, want):
-    phases = [[Chain(*each) for each in phase] for phase in phases]
+    phases = [[Chain(0, pieces, [Task(None, 0, cycles)], 1, pieces) for pieces, cycles in phase] for phase in phases]
 
-    assert _useful_threads(phases, {chain: 1 for phase in phases for chain in phase}) == want
+    assert _useful_threads(phases, 64) == want

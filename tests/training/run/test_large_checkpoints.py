@@ -59,6 +59,21 @@ def test_rewind_fork_extend_and_save_give_the_same_bits(make_large, tmp_path):
         assert_array_equal(got[name], wanted[name])
 
 
+def test_callbacks_see_the_present_weights_whether_or_not_earlier_ones_looked(make_large):
+    def seen_at(steps):
+        seen = []
+        run = full_run(steps=40, callbacks=[lambda run: run.step in steps and seen.append(run.model.get_weights())])
+        seen.append(run.wait().model.get_weights())
+        assert len(seen) == 3
+        return [each for weights in seen for each in weights]
+
+    want = seen_at({6, 15})
+    make_large()
+
+    for got, wanted in zip(seen_at({6, 15}), want, strict=True):
+        assert_array_equal(got, wanted)
+
+
 @pytest.mark.parametrize("fault", ["nearly full", "full"])
 def test_a_full_disk_leaves_them_in_memory(make_large, monkeypatch, fault):
     def full(_):
