@@ -89,7 +89,7 @@ def test_a_crowded_helper_takes_no_work_until_it_has_a_core_again(monkeypatch):
         ([[(8, 1e6), (8, 1e6)]], 16),
         # The wide phase takes 1% of the time that 8 threads need.
         ([[(8, 1e6)], [(32, 1e4)]], 8),
-        ([[(1, 1e6), (32, 1e3)]], 2),
+        ([[(1, 1e6), (32, 4e5)]], 2),
         ([[(1, 1e6)], [(32, 1e4)]], 1),
     ],
 )
