@@ -74,6 +74,10 @@ class TrainingError(NbnnError, RuntimeError):
     """A run failed, or was asked for something that it cannot do in its present state."""
 
 
+class WorkerError(TrainingError):
+    """A cluster cannot train: a worker has died or hangs, the client is closed, or the workers cannot exchange sums."""
+
+
 class DivergenceError(TrainingError):
     """The loss or the weights of a run stopped being finite."""
 

@@ -55,7 +55,7 @@ def prepare(model: Runnable, arguments: Mapping[str, Any]) -> PreparedRun:
     model.require_joined()
     if not (given.loss is not None or given.train_step is not None or given.y is None or given.y is given.x):
         raise TypeError('fit needs a loss to compare the outputs with y, such as loss="mse" or "cross_entropy".')
-    if model.device == "cuda":
+    if model.device == "cuda" and given.client is None:
         selection.choose(model.device)
     callbacks = checked_callbacks(given.callbacks)
     # Asked before layers adapt, since the run's code will have them adapt again.

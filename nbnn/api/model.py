@@ -76,6 +76,7 @@ from nbnn.runtime.store import present_values
 from nbnn.training.objective.objective import inference_trace
 from nbnn.training.optimizers import optimizers
 from nbnn.training.run.changes import Change
+from nbnn.training.run.placement import Placement
 from nbnn.training.settings import checked_count
 
 
@@ -226,6 +227,7 @@ class Model(Editable, KerasHabits):
         callbacks: Callback | Iterable[Callback] | None = None,
         changes: Mapping[int, Mapping[str, Any]] | Sequence[Change] | None = None,
         precision: str | None = None,
+        client: Any = None,
         seed: int | None = None,
         name: str | None = None,
         verbose: int | str = "auto",
@@ -242,10 +244,12 @@ class Model(Editable, KerasHabits):
         `scale_targets=False` drops the note on targets that need a `TargetScaling`, and True insists on that layer.
         `precision="bfloat16"` rounds the factors of products to 16 bits, in this run, and `"tf32"` lets a GPU round
         them to 19. By default it is the model's.
+        `client` is a Dask client, whose workers then share each batch. `batch_size` is that of them all.
         `seed` decides the order of the rows and the dropout; by default it follows from the model's seed and weights.
         `verbose=1` or 2 prints a line for each epoch. `compile` sets defaults for the optimizer, loss and metrics.
         """
-        return Run(self, fit_setup.prepare(self, self._with_compiled(locals()))).launch()
+        arguments, placement = self._with_compiled(locals()), Placement.of(self.device, client)
+        return Run(self, fit_setup.prepare(self, arguments), placement).launch()
 
     def find_learning_rate(self, x: Any, y: Any = None, *, steps: int = STEPS, **arguments: Any) -> RateSearch:
         """Train copies for `steps` steps at each of about ten rates. The result has the `rate` to use, and a curve.
@@ -256,9 +260,8 @@ class Model(Editable, KerasHabits):
         if unknown := [name for name in arguments if name not in usual]:
             raise TypeError(f"find_learning_rate takes the arguments of fit, which has no {unknown[0]!r}.")
         own = {"x": x, "y": y, "steps": steps, "epochs": None, "callbacks": None, "changes": None, "name": "a trial"}
-        return search_for(
-            fit_setup.prepare(self.clone(), self._with_compiled(usual | arguments) | own).recipe, self.device, steps
-        )
+        recipe = fit_setup.prepare(self.clone(), self._with_compiled(usual | arguments) | own).recipe
+        return search_for(recipe, Placement.of(self.device, arguments.get("client")), steps)
 
     @notes_arguments
     def trainer(self, x: Any, y: Any, **arguments: Any) -> Any:

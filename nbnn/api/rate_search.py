@@ -72,13 +72,13 @@ class RateSearch(Displayable):
         return f"<RateSearch: {self}>"
 
 
-def search_for(recipe: Recipe, device: str, steps: int) -> RateSearch:
+def search_for(recipe: Recipe, placement: Placement, steps: int) -> RateSearch:
     """From the weights that the recipe's network has, which nobody else may be using."""
     recipe.step.network.initialize()
     values = present_values(recipe.step.network.all_parameters())
     recipe = replace(_on_arrays(recipe, steps), validation=InMemory.of([])).seeded(values)
     timetable = recipe.timetable(None, steps)
-    loop = TrainingLoop(recipe, StepGraph(recipe, timetable), Past.empty(recipe, timetable, {}), Placement(device))
+    loop = TrainingLoop(recipe, StepGraph(recipe, timetable), Past.empty(recipe, timetable, {}), placement)
     return search_from(loop, Checkpoint(0, values, None), steps)
 
 

@@ -183,7 +183,9 @@ class Run(Displayable):
         self._controller.pause()
 
     def resume(self) -> None:
-        """Go on after a pause."""
+        """Go on after a pause. After the loss of a cluster's worker, go on with the workers that are there now."""
+        if self.state == "failed" and self._controller.has_lost_workers:
+            self.rewind(self.step)
         self._controller.resume()
 
     def stop(self) -> None:
@@ -302,7 +304,8 @@ class Run(Displayable):
         It takes `learning_rate`, `optimizer`, `batch_size`, `seed`, `changes`, `callbacks` and `name`. `epochs` or
         `steps` count from the fork; without them it ends where this run does.
         """
-        fork = Run(*prepare_fork(self._controller, self._as_wired, step, settings))
+        model, prepared = prepare_fork(self._controller, self._as_wired, step, settings)
+        fork = Run(model, prepared, Placement(model.device, cluster=self._controller.placement.cluster))
         fork.parent = self
         fork.launch()
         with SCHEDULER.changing():

@@ -35,6 +35,7 @@ from nbnn.training.optimizers import optimizers
 from nbnn.training.optimizers.updates import Update
 from nbnn.training.run import runs_folder, stored_data, stored_run
 from nbnn.training.run.callbacks import Callbacks, EarlyStopping, ReduceLROnPlateau, checked_callbacks
+from nbnn.training.run.placement import Placement
 from nbnn.training.run.prepared_run import PreparedRun
 from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.settings import checked_count
@@ -56,6 +57,7 @@ class _Given(NamedTuple):
     model: Model | None
     device: str | None
     train_step: Any
+    client: Any
 
 
 class _Saved(NamedTuple):
@@ -95,6 +97,7 @@ def resume(
     callbacks: Any = None,
     model: Model | None = None,
     device: str | None = None,
+    client: Any = None,
 ) -> Run:
     """Continue a saved run in the background, as if it had never stopped. Its model is `run.model`.
 
@@ -103,12 +106,15 @@ def resume(
     A file holds no code, so a train_step, a loss, metric or callback that was a function, and an optimizer of your own
     class, must be given again.
     `model` is for a model that cannot be saved; it is copied. On another `device`, the bits differ.
+    With a Dask `client` it goes on on its workers, however many the run had before.
     """
     SCHEDULER.refuse_in_callback("resume a saved run")
     path = Path(path).expanduser()
     path.stat()  # A missing file gets Python's usual error.
     files = runs_folder.latest_files(path) if path.is_dir() else [path]
-    given = _Given(x, y, validation_data, sample_weight, loss, metrics, optimizer, callbacks, model, device, train_step)
+    given = _Given(
+        x, y, validation_data, sample_weight, loss, metrics, optimizer, callbacks, model, device, train_step, client
+    )
     refusals = []
     for file in files:
         try:
@@ -154,7 +160,7 @@ def _read(path: Path, given: _Given) -> Run:
     if document.get("is_fork"):
         run.lineage.arguments = None
     run.lineage.is_from_seed = bool(document.get("from_seed")) and not document.get("scale_targets")
-    return Run(network, run)
+    return Run(network, run, Placement.of(network.device, given.client))
 
 
 def _saved_arguments(document: Mapping[str, Any]) -> _Saved:

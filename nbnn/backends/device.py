@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from nbnn.compiler.loop import Step
 from nbnn.compiler.plan import plan
+from nbnn.data.lazy_rows import LazyRows
 from nbnn.errors import DeviceError
 from nbnn.graph.dtype import DType
 from nbnn.graph.node import Array, Node
@@ -73,8 +74,15 @@ class Device(ABC):
     """"cpu", "cuda" or "reference"."""
     description: str
     """The hardware, in words for users."""
+    is_remote = False
+    """Whether it is the workers of a cluster."""
     gains_from_bfloat16 = gains_from_tf32 = False
     """Whether it multiplies factors that are rounded in that way faster than others."""
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether it has lost a worker, and with that all its buffers."""
+        return False
 
     def lack_of_gain(self, precision: str) -> str | None:
         """What to tell a user who has chosen a precision that is no quicker here."""
@@ -100,6 +108,13 @@ class Device(ABC):
     def borrow(self, values: Array) -> Buffer:
         """A buffer for programs to read `values` from, in place where the device can."""
         return self.upload(values)
+
+    def can_borrow(self, rows: LazyRows) -> bool:
+        """Whether `borrow` takes data on disk, which is otherwise fed in blocks."""
+        return False
+
+    def read_all(self, buffers: Sequence[Buffer]) -> list[Array]:
+        return [buffer.read() for buffer in buffers]
 
     def compile(
         self, program: Program, buffers: Mapping[Node, Buffer], constant_weights: Collection[Node] = ()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import product
 
+from nbnn.compiler.exchanges import Exchange, WorkerSum
 from nbnn.compiler.indices import Domain, Index, NotLinear, SplitLoop
 from nbnn.compiler.kernel import Access, BodyBuilder, Instruction, Kernel
 from nbnn.compiler.layout import Home, Homes, strides_like
@@ -155,6 +156,11 @@ class _Lowering:
                 self._finish(draft, node, "store", (total,), draft.access(home._replace(strides=kept), draft.index))
             case ScatterAdd():
                 self._scatter(node)
+            case WorkerSum(offsets):
+                home = self.homes.of[node] = self.homes.temporary(node, (1,))
+                for part, offset in zip(node.inputs[1:], offsets, strict=True):
+                    self.snapshot(part, Home(home.storage, offset, contiguous_strides(part.shape)))
+                self.kernels.append(Exchange.of(self.homes.of[node.inputs[0]].storage, home.storage))
             case _:
                 self.copy(node, partial(self.homes.settle, node))
 
@@ -176,9 +182,9 @@ class _Lowering:
         home = self.homes.in_place(node) or self.snapshot(source)._replace(strides=contiguous_strides(node.shape))
         self.homes.of[node] = home
 
-    def snapshot(self, node: Node) -> Home:
-        """A copy of a node in a temporary of its own, in C order."""
-        home = self.homes.temporary(node, contiguous_strides(node.shape))
+    def snapshot(self, node: Node, given: Home | None = None) -> Home:
+        """A copy of a node, by default in a temporary of its own, in C order."""
+        home = given or self.homes.temporary(node, contiguous_strides(node.shape))
         self.copy(node, lambda wish: home)
         return home
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from nbnn.compiler.exchanges import WorkerSum
 from nbnn.graph.elementwise import Map
 from nbnn.graph.indexing import Gather, ScatterAdd
 from nbnn.graph.movement import Assemble, Reshape, View
@@ -94,9 +95,9 @@ def _must_store(node: Node, demand: _Demand, free: bool) -> bool:
     primitive = node.primitive
     if isinstance(primitive, View | Reshape):
         return demand.depth > 2 * _DEEPEST_EXPRESSION
-    if isinstance(primitive, Variable | Table | Contract | Assemble | ScatterAdd | Scan) or demand.needs_memory:
+    if isinstance(primitive, Variable | Table | Contract | Assemble | ScatterAdd | Scan | WorkerSum):
         return True
-    if demand.depth > _DEEPEST_EXPRESSION and node.inputs:
+    if demand.needs_memory or (demand.depth > _DEEPEST_EXPRESSION and node.inputs):
         return True
     if free:
         return False
@@ -122,7 +123,7 @@ def _passed_on(node: Node, index: int, demand: _Demand) -> _Demand:
         return _Demand({node}, needs_memory=True)
     if isinstance(primitive, Scan):
         return _Demand({(primitive.body, index)}, needs_memory=index >= len(primitive.body.states))
-    if isinstance(primitive, Assemble):
+    if isinstance(primitive, Assemble | WorkerSum):
         return _Demand({(node, index)})
     return _Demand(
         demand.uses,

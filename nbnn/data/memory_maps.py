@@ -77,6 +77,14 @@ def _path_of(array: Array) -> Any:
     return next((each.filename for each in _bases(array) if isinstance(each, np.memmap) and each.filename), None)
 
 
+def place_in_file(array: Any) -> tuple[str, int] | None:
+    """The path and the offset, if it is one stretch of a file that shows all that was written to the map."""
+    whole = _bases(array)[-2] if is_mapped(array) and array.flags.c_contiguous else None
+    if isinstance(whole, np.memmap) and whole.filename and whole.mode != "c":
+        return str(whole.filename), whole.offset + array.ctypes.data - whole.ctypes.data
+    return None
+
+
 def _changed(array: Array, change: str) -> DataError:
     return DataError(
         f"The file {_path_of(array) or 'of a memory map'} {change} while it was mapped, as when it is written anew.\n"

@@ -3,13 +3,20 @@
 import math
 from typing import NamedTuple
 
-from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.autodiff import CustomGradient, custom_gradient
 from nbnn.graph.indexing import Gather, ScatterAdd
 from nbnn.graph.movement import Reshape, View
-from nbnn.graph.node import Node
+from nbnn.graph.node import Node, arange
 from nbnn.graph.products import Contract
 from nbnn.graph.reductions import Reduce
 from nbnn.graph.scan import Scan
+
+BATCH_ROWS = "rows of the batch"
+
+
+def batch_rows(count: int) -> Node:
+    """0, 1, 2, ... under a name. The workers of a cluster share out all that follows from it."""
+    return custom_gradient(arange(count), {}, BATCH_ROWS)
 
 
 class Axis(NamedTuple):

@@ -51,12 +51,11 @@ class DeviceParameters:
                 self._mirrors[parameter] = value
 
     def read(self, parameters: Iterable[Parameter]) -> dict[Parameter, Array]:
-        values = {}
-        for parameter in parameters:
-            if parameter not in self._mirrors:
-                self._mirrors[parameter] = self.buffers[parameter.node].read()
-            values[parameter] = self._mirrors[parameter]
-        return values
+        values = {parameter: self._mirrors.get(parameter) for parameter in parameters}
+        stale = [parameter for parameter, value in values.items() if value is None]
+        fresh = dict(zip(stale, self.device.read_all([self.buffers[each.node] for each in stale]), strict=True))
+        self._mirrors |= fresh
+        return {parameter: fresh[parameter] if value is None else value for parameter, value in values.items()}
 
     def is_up_to_date(self, parameters: Collection[Parameter]) -> bool:
         return all(map(is_, map(_latest, parameters), map(self._mirrors.get, parameters, repeat(self))))

@@ -4,10 +4,8 @@ The study travels as a worker plugin, which the scheduler hands once to each wor
 A trial's state comes home after each rung. So no worker is the only holder of anything.
 """
 
-import secrets
 import threading
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -15,7 +13,7 @@ import cloudpickle  # type: ignore[import-untyped]
 import dask
 import distributed
 
-from nbnn.errors import TrainingError
+from nbnn.cluster.tenancy import Tenancy
 from nbnn.sweeps.study import Study
 from nbnn.sweeps.trial_run import Outcome, failure
 from nbnn.sweeps.trial_runner import Report, Task, TrialRunner
@@ -23,11 +21,8 @@ from nbnn.sweeps.trial_runner import Report, Task, TrialRunner
 
 class Cluster:
     def __init__(self, study: Study, workers: int | None, client: Any) -> None:
-        if not isinstance(client, distributed.Client) or client.asynchronous:
-            raise TypeError(f"client must be a dask.distributed.Client that is not asynchronous, but got {client!r}.")
-        self._client: Any = client
-        self._workers, self._name = workers, f"nbnn-sweep-{secrets.token_hex(8)}"
-        self._require_client()
+        self._tenancy = Tenancy(client, "sweep")
+        self._client, self._workers, self._name = client, workers, self._tenancy.name
         try:
             self._delivery: _Delivery | None = _Delivery(cloudpickle.dumps(study))
         except Exception as error:
@@ -37,14 +32,11 @@ class Cluster:
             ) from error
 
     def open(self, report: Report) -> None:
-        self._client.subscribe_topic(self._name, lambda event: report(*event[1]))
-        self._client.register_plugin(_Janitor(self._client.id, self._name), name=self._name)
-        with suppress(OSError):  # A worker has died meanwhile. Its successor gets the plugin like the others.
-            self._client.register_plugin(self._delivery, name=self._name)
+        self._tenancy.begin(self._delivery, report)
         self._delivery, self._executor = None, self._client.get_executor(pure=False)
 
     def slots(self) -> int:
-        self._require_client()
+        self._tenancy.require_client()
         threads: int = sum(self._client.nthreads().values())
         return min(threads, self._workers or threads)
 
@@ -55,16 +47,7 @@ class Cluster:
         return future
 
     def close(self) -> None:
-        if self._client.status == "running":
-            with suppress(ValueError):  # It has been done before.
-                self._client.unsubscribe_topic(self._name)
-                self._client.unregister_scheduler_plugin(self._name)
-            with suppress(ValueError, OSError):
-                self._client.unregister_worker_plugin(self._name)
-
-    def _require_client(self) -> None:
-        if self._client.status != "running":
-            raise TrainingError("The Dask client is closed. Keep it open until the sweep has ended: call wait().")
+        self._tenancy.end()
 
 
 class _Delivery(distributed.WorkerPlugin):
@@ -84,22 +67,6 @@ class _Delivery(distributed.WorkerPlugin):
             if isinstance(self._contents, bytes):
                 self._contents = TrialRunner(cloudpickle.loads(self._contents), cores, report, self._halted)
             return self._contents
-
-
-class _Janitor(distributed.SchedulerPlugin):
-    """If the client goes, as when a kernel is restarted, the cluster must neither keep its data nor train on."""
-
-    def __init__(self, client: str, name: str) -> None:
-        self._client, self._name = client, name
-
-    def remove_client(self, scheduler: Any, client: str) -> None:
-        if client == self._client:
-            scheduler.remove_plugin(self._name)
-            scheduler.loop.add_callback(self._withdraw, scheduler)
-
-    async def _withdraw(self, scheduler: Any) -> None:
-        with suppress(ValueError, OSError):
-            await scheduler.unregister_worker_plugin(None, self._name)
 
 
 def train_trial(name: str, task: Task) -> Outcome:

@@ -16,7 +16,7 @@ from nbnn.training.optimizers import optimizers
 Settings = dict[str, Any]
 
 MOST_TRIALS = 100_000
-_THE_SWEEPS_OWN = ("x", "y", "validation_split", "validation_data", "shuffle", "name")
+_THE_SWEEPS_OWN = ("x", "y", "validation_split", "validation_data", "shuffle", "name", "client")
 
 
 def settings_in(grid: Any, most: int | None, seed: int) -> list[Settings]:

@@ -190,6 +190,8 @@ export interface RunStatus {
   seconds_left: number | null;
   device: string;
   device_reason: string;
+  workers: string[];
+  exchange_share: number | null;
   split: string | null;
   error: string | null;
   log: string;

@@ -8,6 +8,7 @@ from itertools import count, product
 
 from nbnn.backends.cpu import maths, pairs, vectors
 from nbnn.backends.cpu.code import Code, Value, literal, vector, word
+from nbnn.backends.cpu.exchanges import EXCHANGE, emit_exchange
 from nbnn.backends.cpu.prefetching import Prefetcher
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.tiling import Tiling, choose_tiling, interleaved_lanes, stretches, varying_axes
@@ -45,7 +46,11 @@ def argument(number: int, dtype: DType | None) -> Storage:
 def emit(kernel: Kernel, target: Target) -> Code:
     """The kernel's accesses must all be to arguments."""
     code = Code()
-    Nest(code, kernel, target).run(read_arguments(code, kernel))
+    bases = read_arguments(code, kernel)
+    if kernel.body[-1].op == EXCHANGE:
+        emit_exchange(code, kernel, *bases.values())
+    else:
+        Nest(code, kernel, target).run(bases)
     return code
 
 

@@ -32,7 +32,7 @@ def needs_of(steps: Sequence[Step], of_results: Need) -> dict[Step, Need]:
     for kernel in reversed(steps):
         if isinstance(kernel, Loop):
             # Any turn may compare what it reads.
-            stored.update(dict.fromkeys(kernel.read_storages, Need.TIES))
+            stored.update(dict.fromkeys(kernel.read_storages if kernel.steps else (), Need.TIES))
             continue
         needs = [Need.NOTHING] * len(kernel.body)
         for place, each in reversed(list(enumerate(kernel.body))):

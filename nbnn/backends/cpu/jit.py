@@ -90,7 +90,7 @@ class Jit:
         (key,) = self._keys(["driver"])
         if (code := disk_cache.read(key)) is None:
             disk_cache.write({key: (code := object_code(driver_functions(self.target), self.target))})
-        return self._load(code, ["drive", "lead", "watch", "timer_nap"])
+        return self.load(code, ["drive", "lead", "watch", "timer_nap"])
 
     def stored_program(self, name: str) -> bytes | None:
         (key,) = self._keys([name])
@@ -130,7 +130,7 @@ class Jit:
         named = {f"kernel{key}": (emit.PARAMETERS, emit_any(kernel, self.target)) for key, kernel in kernels.items()}
         code, file = object_code(named, self.target), digest(*kernels)
         disk_cache.write({file: code, **dict.fromkeys(kernels, file.encode())})
-        return dict(zip(kernels, self._load(code, list(named)), strict=True))
+        return dict(zip(kernels, self.load(code, list(named)), strict=True))
 
     def _from_disk(self, keys: Iterable[str]) -> dict[str, Function]:
         files: defaultdict[bytes | None, list[str]] = defaultdict(list)
@@ -139,10 +139,10 @@ class Jit:
         found: dict[str, Function] = {}
         for file, inside in files.items():
             if code := file and disk_cache.read(file.decode()):
-                found.update(zip(inside, self._load(code, [f"kernel{key}" for key in inside]), strict=True))
+                found.update(zip(inside, self.load(code, [f"kernel{key}" for key in inside]), strict=True))
         return found
 
-    def _load(self, code: bytes, names: Sequence[str]) -> list[Function]:
+    def load(self, code: bytes, names: Sequence[str]) -> list[Function]:
         with IN_LLVM:
             builder = binding.JITLibraryBuilder().add_object_img(code)
             for name in names:

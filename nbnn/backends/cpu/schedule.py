@@ -11,11 +11,13 @@ from nbnn.backends.cpu.chain_assignment import Placer, cycles_of
 from nbnn.backends.cpu.chains import Chain
 from nbnn.backends.cpu.constant_weights import Prologue
 from nbnn.backends.cpu.exactness import Need, needs_of
+from nbnn.backends.cpu.exchanges import exchange_phase
 from nbnn.backends.cpu.panels import column_factor, paired
 from nbnn.backends.cpu.query_blocks import in_query_blocks
 from nbnn.backends.cpu.recomputation import with_recomputing
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.winograd import with_fewer_products
+from nbnn.compiler.exchanges import Exchange
 from nbnn.compiler.kernel import Storage
 from nbnn.compiler.loop import Loop, Step, kernels_in
 from nbnn.compiler.score_matrices import in_passes
@@ -54,7 +56,10 @@ def _schedule(
     phases: list[Phase] = []
     placer = Placer(target, serial, prologue)
     for original, (again, step) in zip(steps, with_recomputing(steps), strict=True):
-        if isinstance(step, Loop):
+        if isinstance(step, Exchange):
+            phases += [*placer.phases(), exchange_phase(step)]
+            placer = Placer(target, serial, prologue)
+        elif isinstance(step, Loop):
             invariant = Prologue.of_loop(step)
             turn = _schedule(step.steps, target, invariant, {}, _SMALL_PROGRAM if serial else _SMALL_TURN)
             before, loop = invariant.before(step)

@@ -119,8 +119,9 @@ class RandomCrop(_Random, ToSize):
         if not self.training:
             return centre(x, self.height, self.width)
         batch, rows, columns, channels = x.shape
+        # The clip changes nothing, but lets a cluster prove that each image is read by itself.
         top, left = (
-            ops.floor(self._uniform((batch, 1, 1)) * (margin + 1)).astype(INT32)
+            ops.clip(ops.floor(self._uniform((batch, 1, 1)) * (margin + 1)).astype(INT32), 0, margin)
             for margin in margins(x, self.height, self.width)
         )
         first_rows = ops.arange(batch)[:, None, None] * rows + top

@@ -70,10 +70,10 @@ class Warp(Varying):
         taps = []
         for step, share in enumerate([1 - (places - below), places - below][: 1 if interpolation == "nearest" else 2]):
             wanted = below.astype(INT32) + step
-            read = wanted % size if self.fill_mode == "wrap" else ops.clip(wanted, 0, size - 1)
+            read = wanted % size if self.fill_mode == "wrap" else wanted
             if self.fill_mode == "reflect":
                 read = ops.minimum(wanted % (2 * size), 2 * size - 1 - wanted % (2 * size))
-            taps.append((read, (wanted >= 0) & (wanted < size), share))
+            taps.append((ops.clip(read, 0, size - 1), (wanted >= 0) & (wanted < size), share))
         return taps
 
 

@@ -44,6 +44,10 @@ class Saver:
         self._has_complained, self._lock = False, new_lock()
 
     @property
+    def is_on(self) -> bool:
+        return self._path is not None
+
+    @property
     def has_begun(self) -> bool:
         return self._keys is not None
 
@@ -57,7 +61,7 @@ class Saver:
         self._saved_position = position
 
     def is_due(self, position: int) -> bool:
-        return self._path is not None and position != self._saved_position and time.monotonic() >= self._due
+        return self.is_on and position != self._saved_position and time.monotonic() >= self._due
 
     def begin(self, recipe: Recipe) -> None:
         """Describe the model, while the run still keeps it from being edited."""

@@ -6,7 +6,7 @@ import traceback
 import weakref
 from typing import Any
 
-from nbnn.errors import NbnnError, TrainingError
+from nbnn.errors import NbnnError, TrainingError, WorkerError
 from nbnn.events import Signal
 from nbnn.process.console import Awaited
 from nbnn.runtime.store import present_values
@@ -19,7 +19,7 @@ from nbnn.training.run.output_log import OutputLog
 from nbnn.training.run.placement import Placement
 from nbnn.training.run.plateau import plateau_for
 from nbnn.training.run.prepared_run import PreparedRun
-from nbnn.training.run.run_code import call_code, fit_arguments, plan_of
+from nbnn.training.run.run_code import Supplied, call_code, fit_arguments, plan_of
 from nbnn.training.run.run_thread import RunThread
 from nbnn.training.run.scheduler import SCHEDULER, Failure
 from nbnn.training.run.states import ACTIVE, State, StateMachine, StopCause
@@ -49,6 +49,8 @@ class Controller:
         self.trained, self.used = frozenset(prepared.graph.trained), frozenset(prepared.graph.parameters)
         self.is_asked_to_stop = False
         """By one of its own callbacks."""
+        self.has_lost_workers = False
+        """Whether that is why it last failed."""
 
     @property
     def name(self) -> str:
@@ -91,6 +93,11 @@ class Controller:
     def pause(self) -> None:
         with self.thread.between_steps():
             if self.state == "running":
+                try:
+                    self.loop.come_home()
+                except WorkerError as error:
+                    self.fail(error)
+                    return
                 self.loop.publish()
                 self.save("paused")
                 self.announce()
@@ -133,6 +140,9 @@ class Controller:
         text = str(error) if ours else f"At step {self.step:,}, {type(error).__name__}: {error}"
         # The frames of the traceback would keep the device's memory.
         traceback.clear_frames(error.__traceback__)
+        self.has_lost_workers = isinstance(error, WorkerError)
+        if self.has_lost_workers:
+            text += self._fall_back()
         try:
             self.loop.publish()
         except Exception as broken:
@@ -145,6 +155,18 @@ class Controller:
         SCHEDULER.remove(self)
         for run in cancelled:
             run.cancel(f'Cancelled, because the run "{self.name}" failed.')
+
+    def _fall_back(self) -> str:
+        """Go back to the last checkpoint, save it, and say so."""
+        self.loop.fall_back()
+        self.save("failed")
+        self.saver.join()
+        path = self.saver.saved_to
+        later = f" On another cluster, use nbnn.resume({str(path)!r}, x, y, client=client)." if path else ""
+        return (
+            f"\nThe model has the weights after step {self.step:,}. "
+            f"The run's resume() goes on from there, with the workers that the client has then.{later}"
+        )
 
     def join(self) -> None:
         self.thread.join()
@@ -198,7 +220,10 @@ class Controller:
         return self.account_with(plan, self.step, self.loop.record.total_steps)
 
     def account_with(self, plan: Plan, step: int, total_steps: int) -> Account:
-        call = call_code(self.lineage.arguments, total_steps, self.loop.first_step, plan)
+        arguments = self.lineage.arguments
+        if arguments is not None and self.placement.cluster is not None and self.lineage.forked_at is None:
+            arguments = {**arguments, "client": Supplied("client")}
+        call = call_code(arguments, total_steps, self.loop.first_step, plan)
         return self.lineage.account(self.handle, self.name, step, call)
 
     def _wind_up(self, state: State) -> bool:
@@ -206,6 +231,7 @@ class Controller:
         if self.state != "queued":
             try:
                 self.loop.wind_up(may_close=SCHEDULER.inside is self)
+                self.loop.come_home()
             except TrainingError as error:
                 self.fail(error)
                 return False

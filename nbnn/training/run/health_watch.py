@@ -102,5 +102,5 @@ class Watch:
             with STRUCTURE:
                 run.guard.require_unedited(run.name, "be inspected")
                 probe = Probe(self._recipe, self._batch)
-            probe.open(run.placement.device(), list(run.used))
+            probe.open(run.placement.own_device(), list(run.used))
         return probe

@@ -26,6 +26,10 @@ class Progress:
     compiling: bool
     device: str
     device_reason: str
+    workers: tuple[str, ...]
+    """The addresses of a cluster's workers."""
+    exchange_share: float | None
+    """The share of the workers' time that goes to exchanging gradients, and to waiting for the slowest."""
     error: str | None
     behind: Any
     """The run that it is queued behind, or None."""
@@ -36,7 +40,7 @@ class Progress:
 def progress_of(controller: Controller) -> Progress:
     record, pace, placement = controller.loop.record, controller.loop.pace, controller.placement
     state, choice, timetable = controller.state, placement.choice, record.timetable
-    ahead = SCHEDULER.ahead_of(controller)
+    ahead, cluster = SCHEDULER.ahead_of(controller), placement.cluster and placement.cluster.latest
     hint = controller.loop.recipe.training.batches_hint
     is_known = not (timetable.wanted_epochs and record.step >= hint)
     is_open_ended = not (timetable.is_counted or timetable.wanted_epochs or hint)
@@ -53,6 +57,8 @@ def progress_of(controller: Controller) -> Progress:
         compiling=state == "running" and (controller.thread.activity == "compiling" or choice is None),
         device=choice.device.description if choice else placement.name,
         device_reason=choice.reason if choice else "not opened yet",
+        workers=tuple(cluster.workers) if cluster else (),
+        exchange_share=cluster.exchange_share if cluster else None,
         error=controller.states.error,
         behind=ahead[-1].handle() if ahead else None,
         log=controller.output.text,

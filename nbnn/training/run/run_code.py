@@ -28,21 +28,21 @@ def public_name(value: object) -> str | None:
     return next((f"{module.__name__.rpartition('.')[2]}.{name}" for module in found), None)
 
 
-class _Variable(str):
+class Supplied(str):
     """An argument that the user has to supply, under this name."""
 
 
 def fit_arguments(recipe: Recipe, name: str) -> dict[str, Any]:
     weighted = recipe.objective.weighted
-    held_out = tuple(map(_Variable, ("x_val", "y_val", "sample_weight_val")[: 2 + weighted.validation]))
+    held_out = tuple(map(Supplied, ("x_val", "y_val", "sample_weight_val")[: 2 + weighted.validation]))
     is_streamed = not recipe.training.is_replayable
     is_usual_precision = recipe.precision == getattr(recipe.step.network, "precision", None) == "float32"
     arguments = recipe.step.arguments | {
-        "sample_weight": _Variable("sample_weight") if weighted.training and not is_streamed else None,
+        "sample_weight": Supplied("sample_weight") if weighted.training and not is_streamed else None,
         "batch_size": recipe.batch_size,
         "validation_split": recipe.split and recipe.split.share,
         "shuffle": None if recipe.shuffle else False,
-        "validation_data": (held_out if recipe.validation.is_replayable else _Variable("validation_source"))
+        "validation_data": (held_out if recipe.validation.is_replayable else Supplied("validation_source"))
         if recipe.has_validation_data
         else None,
         "precision": None if is_usual_precision else recipe.precision,
@@ -84,11 +84,11 @@ def _spelled(arguments: Mapping[str, Any]) -> CallCode:
             given = ((each, getattr(value, each.name)) for each in fields(value))
             telling = {each.name: its for each, its in given if its != each.default or each.name == "learning_rate"}
             return f"nbnn.{name}({speller.arguments(**telling)})"
-        if not (callable(value) or isinstance(value, _Variable | optimizers.Optimizer)):
+        if not (callable(value) or isinstance(value, Supplied | optimizers.Optimizer)):
             return None
         own[argument] = None
         if id(value) not in assumed:
-            name = value if isinstance(value, _Variable) else getattr(value, "__name__", "")
+            name = value if isinstance(value, Supplied) else getattr(value, "__name__", "")
             usable = (
                 name.isidentifier() and not keyword.iskeyword(name) and name not in (*_OWN_NAMES, *assumed.values())
             )

@@ -49,6 +49,6 @@ class Sampler:
         with run.placement.compiler_lock:
             with STRUCTURE, tracing(Trace()):
                 shown = recipe.step.samples(batch, number)
-            self._store = DeviceParameters(run.placement.device())
+            self._store = DeviceParameters(run.placement.own_device())
             self._store.allocate(list(run.used))
             return CompiledCall(self._store, [*batch, number], [shown[name] for name in recipe.step.sample_names])

@@ -42,7 +42,8 @@ class TrainingLoop:
     """Its caller lets one thread in at a time. Only `compile_next` and spare engines may overlap with the rest."""
 
     def __init__(self, recipe: Recipe, graph: StepGraph, past: Past, placement: Placement) -> None:
-        self.recipe, self._graph, self.placement, self.pace = recipe, graph, placement, Pace()
+        self.recipe, self._graph, self.placement = recipe, graph, placement
+        self.pace = Pace(is_remote=placement.cluster is not None)
         self.record, self.log = past.record, past.log
         self.first_step, self.epochs_called_back = past.first_step, past.epochs_called_back
         self.best = BestEpoch(past.record, past.first_step)
@@ -69,7 +70,9 @@ class TrainingLoop:
 
     @property
     def is_open(self) -> bool:
-        return self._opened is not None
+        """While its state is on the host, it can go on with other workers than those that it had."""
+        opened = self._opened
+        return opened is not None and not (opened.store.device.is_lost and self._on_host is not None)
 
     @property
     def _engine(self) -> Engine:
@@ -87,6 +90,8 @@ class TrainingLoop:
     def _new_engine(
         self, device: Device, data: Mapping[Node, Buffer] | None, sources: Mapping[bool, SourceFeed]
     ) -> Engine:
+        if device.is_remote:
+            self._graph.feed_only_what_is_refused(device)
         if self._graph.fed:
             return FedEngine(device, self.recipe, self._graph, data, sources, self.placement.compiler_lock)
         return Engine(device, self.recipe, self._graph, data)
@@ -130,6 +135,18 @@ class TrainingLoop:
             for parameter in self.trained:
                 if parameter.latest is checkpoint.values[parameter]:
                     parameter.latest = holder
+
+    def come_home(self) -> None:
+        """Before a rest: a cluster may be gone by the time that the state is wanted."""
+        if self.placement.cluster is not None and self._on_host is None:
+            self._on_host = self._present()
+            self.checkpoints.add(self._on_host)
+
+    def fall_back(self) -> None:
+        """To the latest state that is on the host, since the device's is lost."""
+        if self.checkpoints.kept and self._on_host is None:
+            sound = (each for each in reversed(self.checkpoints.kept) if all_finite(each.values))
+            self.go_back(next(sound, self.checkpoints.kept[0]))
 
     def start_from(self, values: Values) -> bool:
         """Return whether these are other weights than those at which it had stopped."""
@@ -265,8 +282,8 @@ class TrainingLoop:
     def spare_engine(self) -> Engine:
         """It shares only the data with the run's own."""
         with self.placement.compiler_lock:
-            opened = self._opened
-            return self._new_engine(self.placement.device(), opened.data if opened else None, {})
+            opened, device = self._opened, self.placement.device()
+            return self._new_engine(device, opened.data if opened and opened.store.device is device else None, {})
 
     def require_replayable(self, name: str, consequence: str) -> None:
         if not self.recipe.training.is_replayable:

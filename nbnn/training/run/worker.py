@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from nbnn.errors import WorkerError
 from nbnn.process import exit
 from nbnn.process.stdout import printing_to
 from nbnn.training.run.changes import Change
@@ -49,6 +50,8 @@ class _Worker:
 
     def give_up(self, error: BaseException) -> None:
         run = self._run
+        if isinstance(error, WorkerError) and run.saver.is_on and not run.saver.has_begun:
+            run.saver.begin(self._loop.recipe)
         with SCHEDULER.changing():
             activity, run.thread.activity, run.is_asked_to_stop = run.thread.activity, None, False
             if run.state in ("running", "paused"):

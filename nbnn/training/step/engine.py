@@ -9,6 +9,7 @@ from itertools import takewhile
 import numpy as np
 
 from nbnn.backends.device import Buffer, Device, Executable, StopFlag
+from nbnn.backends.selection import choose
 from nbnn.data import lazy_rows
 from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.gpu_arrays import on_host
@@ -50,7 +51,7 @@ class Engine:
             self._orders = np.zeros(graph.order.shape, INT32).reshape(-1, len(recipe.training))
         if len(recipe.validation) and VALIDATION not in graph.fed:
             arrays |= zip(graph.validation_data, recipe.validation.arrays, strict=True)
-            arrays[graph.validation_rows] = recipe.validation.rows
+            arrays[graph.validation_rows] = np.asarray(recipe.validation.rows)
         self.data: Mapping[Node, Buffer] = data or {node: _placed(device, array) for node, array in arrays.items()}
         self._buffers = {**self.data, **{node: device.zeros(node.shape, node.dtype) for node in working}}
         key = np.random.SeedSequence(recipe.seed).generate_state(1).view(INT32)
@@ -71,7 +72,7 @@ class Engine:
 
     def read(self, step: int) -> Checkpoint:
         """Its state, which is that after `step`."""
-        slots = [self._buffers[node].read() for node in self._graph.slots.values()]
+        slots = self._device.read_all([self._buffers[node] for node in self._graph.slots.values()])
         return Checkpoint(step, self.store.read(self._graph.parameters), slots)
 
     @property
@@ -80,6 +81,8 @@ class Engine:
 
     def peek(self, step: int) -> Checkpoint:
         """The same without copies, and so only true until it plays or writes again."""
+        if self._device.is_remote:
+            return self.read(step)
         trained = {each: self.store.buffers[each.node].peek() for each in self._graph.trained}
         frozen = self.store.read(each for each in self._graph.parameters if each not in trained)
         return Checkpoint(step, frozen | trained, [self._buffers[node].peek() for node in self._graph.slots.values()])
@@ -144,9 +147,11 @@ class Engine:
                 locks.enter_context(compiler_lock)
                 locks.enter_context(STRUCTURE)
                 self._judged_forms.add(form)
-            self._judge = self._judge or Inference(
-                self._recipe.objective.network, self.store, precision=self._recipe.precision
-            )
+            if self._judge is None:
+                store = DeviceParameters(choose("auto").device) if self._device.is_remote else self.store
+                self._judge = Inference(self._recipe.objective.network, store, precision=self._recipe.precision)
+            if self._device.is_remote:  # The rows are here, so the weights come to them.
+                self._judge.store.write(self.store.read(self._graph.parameters))
             return self._judge.run_as_stored(function, arrays, size)
 
     def probe(self, scalars: Sequence[Node], timetable: Timetable, step: int) -> Array:
@@ -189,6 +194,6 @@ class Engine:
 
 def _placed(device: Device, array: Array) -> Buffer:
     """An array that is on the GPU already is not copied again."""
-    if not isinstance(array, lazy_rows.LazyRows):
+    if not isinstance(array, lazy_rows.LazyRows) or device.is_remote:
         return device.borrow(array)
     return device.borrow(array.stored if device.name == "cuda" else on_host(array.stored))

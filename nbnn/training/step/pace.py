@@ -10,7 +10,9 @@ _MEMORY = 0.75
 
 
 class Pace:
-    def __init__(self) -> None:
+    def __init__(self, *, is_remote: bool = False) -> None:
+        """On a cluster each range takes a round trip."""
+        self._shortest = _LONGEST_RANGE if is_remote else _SHORTEST_RANGE
         self.batches = 1
         """How many the next range should hold. The first ones are short, so that the curve starts at once."""
         self._last_end: float | None = None
@@ -28,7 +30,7 @@ class Pace:
         if batches:
             old_seconds, old_batches, old_examples = (each * _MEMORY for each in self._recent)
             self._recent = (old_seconds + now - began + gap, old_batches + batches, old_examples + examples)
-            seconds = min(max(gap * _RANGE_PER_GAP, _SHORTEST_RANGE), _LONGEST_RANGE)
+            seconds = min(max(gap * _RANGE_PER_GAP, self._shortest), _LONGEST_RANGE)
             fitting = int(batches * seconds / max(now - began, 1e-6))
             self.batches = max(min(fitting, self.batches * _FASTEST_GROWTH), 1)
 

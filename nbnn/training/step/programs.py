@@ -7,16 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nbnn.backends.device import Device
 from nbnn.compiler.precision import in_precision
 from nbnn.data.arrays import batch_variables
-from nbnn.data.lazy_rows import row_bytes
+from nbnn.data.dataset import Dataset
+from nbnn.data.lazy_rows import LazyRows, row_bytes
 from nbnn.errors import TrainingError
+from nbnn.graph.axes import batch_rows
 from nbnn.graph.checks import checks_in, first_failed
 from nbnn.graph.dtype import INT32
 from nbnn.graph.elementwise import remainder, where
 from nbnn.graph.indexing import take
 from nbnn.graph.movement import reshape, stack
-from nbnn.graph.node import Node, arange, variable
+from nbnn.graph.node import Node, variable
 from nbnn.graph.program import Assignment, Program
 from nbnn.graph.random import fold_in
 from nbnn.network.parameter import Parameter
@@ -107,6 +110,16 @@ class StepGraph:
         """For a device that has no room for the data."""
         self.fed, self._traced = {TRAINING, VALIDATION}, BoundedCache(2 * MOST_KINDS)
 
+    def feed_only_what_is_refused(self, device: Device) -> None:
+        """For a cluster, whose workers may read data on disk for themselves."""
+
+        def is_taken(side: Dataset) -> bool:
+            lazy = (each for each in side.arrays if isinstance(each, LazyRows))
+            return side.is_resident or (side.is_replayable and all(map(device.can_borrow, lazy)))
+
+        if (fed := {training for training, side in self._sides.items() if not is_taken(side)}) != self.fed:
+            self.fed, self._traced = fed, BoundedCache(2 * MOST_KINDS)
+
     def forward(self, batch: Batch) -> Forward:
         def traced() -> Forward:
             with STRUCTURE:
@@ -148,7 +161,8 @@ class StepGraph:
     def _trace(self, batch: Batch) -> Forward:
         block, number = self._block(batch), self._counter("validation_batch")
         if block:
-            rows = [take(array, self._counter("order_place") + arange(batch.rows), from_end=False) for array in block]
+            chosen = self._counter("order_place") + batch_rows(batch.rows)
+            rows = [take(array, chosen, from_end=False) for array in block]
         elif batch.training:
             rows = _gathered(self.training_data, self.order, self._counter("order_place"), batch.rows)
         else:
@@ -180,5 +194,5 @@ class StepGraph:
 
 
 def _gathered(data: Sequence[Node], order: Node, start: Node, rows: int) -> list[Node]:
-    chosen = take(order, start + arange(rows), from_end=False)
+    chosen = take(order, start + batch_rows(rows), from_end=False)
     return [take(array, chosen, from_end=False) for array in data]

@@ -199,6 +199,8 @@ class RunStatus(TypedDict):
     seconds_left: float | None
     device: str
     device_reason: str
+    workers: list[str]
+    exchange_share: float | None
     split: str | None
     error: str | None
     log: str

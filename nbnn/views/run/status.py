@@ -37,6 +37,8 @@ def status_of(run: Run, others: list[Work]) -> RunStatus:
         seconds_left=progress.seconds_left,
         device=progress.device,
         device_reason=progress.device_reason,
+        workers=list(progress.workers),
+        exchange_share=progress.exchange_share,
         split=None if run.split is None else str(run.split),
         error=progress.error and _without_advice(progress.error),
         log=progress.log[-_LONGEST_LOG:],

@@ -43,7 +43,7 @@ def test_a_function_may_have_a_frame_of_many_pages():
     frame = code.local("i64", 10_000)
     code.do(f"store volatile i64 7, {frame}")
     code.do(f"store {code.let('i64', 0, f'load volatile i64, {frame}')}, {Value('ptr', 0, '%out')}")
-    (function,) = Jit(host())._load(object_code({"large": ("ptr %out", code)}, host()), ["large"])
+    (function,) = Jit(host()).load(object_code({"large": ("ptr %out", code)}, host()), ["large"])
     out = ctypes.c_int64()
 
     ctypes.CFUNCTYPE(None, ctypes.c_void_p)(function.address)(ctypes.byref(out))

@@ -1,0 +1,187 @@
+"""The workers of a run. It gives all of them the same orders, and waits for none that has died or hangs."""
+
+import asyncio
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import distributed
+
+from nbnn.cluster.links import Word
+from nbnn.cluster.member import Answer, Member, Order
+from nbnn.cluster.tenancy import Tenancy
+from nbnn.errors import WorkerError
+
+T = TypeVar("T")
+
+PATIENCE = 15.0
+"""A worker hangs if the scheduler has had no heartbeat from it for so many seconds."""
+_GLANCE = 0.5
+
+
+class Crew:
+    """The workers that a client has now. Once one is lost, so is the crew."""
+
+    def __init__(self, client: Any) -> None:
+        self._tenancy = tenancy = Tenancy(client, "run")
+        self.workers: list[str] = []
+        self._fault: str | None = None
+        self._complaints = complaints = list[tuple[str, str]]()
+        self._latest: Future[Any] | None = None
+        # No waiting in a finalizer, and none at exit, when the scheduler clears up after the client.
+        self._disband = weakref.finalize(self, _in_background, tenancy.end)
+        self._disband.atexit = False
+        self._awaited(
+            _in_background(partial(tenancy.begin, _Berth(tenancy.name), lambda *news: complaints.append(news)))
+        )
+        self.workers = sorted(self._awaited(_in_background(self._heartbeats)))
+        if not self.workers:
+            raise self.lost("The Dask cluster has no workers. Call client.wait_for_workers(n) first.")
+
+    @property
+    def is_lost(self) -> bool:
+        return bool(self._fault or self._first_gone() or self._tenancy.client.status != "running")
+
+    def _first_gone(self) -> str | None:
+        """MPI ends all workers after the first."""
+        return next((worker for worker in self._tenancy.gone if worker in self.workers), None)
+
+    def tell(self, orders: Sequence[Order]) -> Callable[[], list[Answer]]:
+        """Orders arrive in the order of these calls. The function waits for the answers, and may be interrupted."""
+        if self._fault:
+            raise WorkerError(self._fault)
+        earlier, name = self._latest, self._tenancy.name
+        send = partial(self._tenancy.client.run, _obey, name, orders, workers=self.workers, on_error="return")
+        sent = self._latest = _in_background(send, after=earlier)
+        return partial(self._answers, sent)
+
+    def _answers(self, sent: Future[dict[str, Any]]) -> list[Answer]:
+        answers = self._awaited(sent)
+        if failed := [(worker, _told(each)) for worker, each in answers.items() if isinstance(each, Exception)]:
+            raise self._blame("The worker {} failed: {}".format(*(self._complaints or failed)[0]))
+        return [Answer(*answers[worker]) for worker in self.workers]
+
+    def _awaited(self, future: Future[T]) -> T:
+        """Time is counted in glances, so that a kernel that was itself held up blames nobody."""
+        pulse, signs = None, _Signs(self.workers)
+        while not wait([future], _GLANCE).done:
+            if self._complaints:
+                raise self._blame("The worker {} failed: {}".format(*self._complaints[0]))
+            if self.is_lost:
+                raise self._blame(self._fault or "")
+            if pulse is None or pulse.done():
+                if pulse is not None and not pulse.exception():
+                    signs.note(pulse.result())
+                pulse = _in_background(self._heartbeats)
+            if silence := signs.silence_after(_GLANCE):
+                raise self.lost(silence)
+        if error := future.exception():
+            raise self._blame(f"The cluster failed: {_told(error)}") from error
+        return future.result()
+
+    def _heartbeats(self) -> dict[str, tuple[float, int]]:
+        name = self._tenancy.name
+        found: dict[str, tuple[float, int]] = self._tenancy.client.run_on_scheduler(
+            lambda dask_scheduler: {
+                address: (each.last_seen, each.metrics.get(name, 0)) for address, each in dask_scheduler.workers.items()
+            }
+        )
+        return found
+
+    def _blame(self, otherwise: str) -> WorkerError:
+        """When a worker dies, the others may complain before the scheduler has told of it."""
+        if not self.is_lost:
+            time.sleep(2 * _GLANCE)
+        if worker := self._first_gone():
+            return self.lost(f"The worker {worker} has died, or has left the cluster.")
+        if self._tenancy.client.status != "running":
+            return self.lost("The Dask client was closed, or has lost its scheduler.")
+        return self.lost(otherwise)
+
+    def lost(self, fault: str) -> WorkerError:
+        """The other workers stop waiting for their sums, and let go of the run."""
+        self._fault = self._fault or fault
+        self._disband()
+        return WorkerError(self._fault)
+
+
+class _Signs:
+    """How long ago there was one: of the scheduler, of each worker, and of a sum that got somewhere."""
+
+    def __init__(self, workers: Sequence[str]) -> None:
+        self._workers, self._latest = workers, dict[str, tuple[float, int]]()
+        self._now = self._scheduler = self._sums = 0.0
+        self._heard = dict.fromkeys(workers, 0.0)
+
+    def note(self, heartbeats: dict[str, tuple[float, int]]) -> None:
+        self._scheduler = self._now
+        for worker in self._workers:
+            (seen, ticks), before = heartbeats.get(worker, (0, 0)), self._latest.get(worker, (0, 0))
+            self._heard[worker] = self._heard[worker] if seen == before[0] else self._now
+            self._sums = self._sums if ticks % 2 and ticks == before[1] else self._now
+        self._latest = heartbeats
+
+    def silence_after(self, seconds: float) -> str | None:
+        self._now += seconds
+        silent = [worker for worker, heard in self._heard.items() if self._now - heard > PATIENCE]
+        if self._now - self._scheduler > PATIENCE - 2 * _GLANCE:
+            return f"The Dask scheduler has not answered for {PATIENCE:.0f} seconds."
+        if silent:
+            return f"The worker {silent[0]} hangs: it has given no sign of life for {PATIENCE:.0f} seconds."
+        if self._workers and self._now - self._sums > PATIENCE + 5:
+            return "All workers wait for each other's gradients, and none arrive. Check the network between them."
+        return None
+
+
+def _told(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def _in_background(function: Callable[[], T], after: Future[Any] | None = None) -> Future[T]:
+    """On a daemon thread, since a call to a cluster may never return."""
+    future: Future[T] = Future()
+
+    def work() -> None:
+        wait([after] if after else [])
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    with suppress(RuntimeError):  # Python is shutting down.
+        threading.Thread(target=work, name="nbnn cluster", daemon=True).start()
+        return future
+    future.set_exception(WorkerError("Python is shutting down."))
+    return future
+
+
+class _Berth(distributed.WorkerPlugin):
+    """Keeps a member, and the thread on which it works. Dask's own stay free, as does the one that sends heartbeats."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def setup(self, worker: Any) -> None:
+        self.member, self.thread = Member(worker), ThreadPoolExecutor(1, "nbnn run")
+        # It comes along with each heartbeat.
+        worker.metrics[self._name] = lambda _: int(self.member.link.words[Word.TICKS])
+
+    def teardown(self, worker: Any) -> None:
+        del worker.metrics[self._name]
+        self.member.link.abort()
+        self.thread.shutdown(wait=False, cancel_futures=True)
+
+
+async def _obey(name: str, orders: Sequence[Order], dask_worker: Any) -> tuple[Any, ...] | Exception:
+    berth = dask_worker.plugins[name]
+    try:
+        return tuple(await asyncio.wrap_future(berth.thread.submit(berth.member.obey, orders)))
+    except Exception as error:
+        # At once, since the other workers may be waiting for this one, and the answers for them.
+        dask_worker.log_event(name, (dask_worker.address, _told(error)))
+        return error

@@ -1,0 +1,236 @@
+"""Rewrites a program for one worker, which has some rows of the batch, so that all workers reach its results.
+
+The rows are followed from the node that numbers them. It knows primitives and no layers. A sum over the rows is taken
+over the worker's own, and then over the workers. For anything else that mixes rows, the workers put its inputs
+together, and each computes all of it.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from nbnn.cluster.cuts import Cut, Share
+from nbnn.cluster.places import stay_in_rows
+from nbnn.cluster.sums import Summed, joined, packed, summed
+from nbnn.compiler.simplify import simplify
+from nbnn.graph.dtype import FLOAT32
+from nbnn.graph.elementwise import Map
+from nbnn.graph.indexing import Gather, ScatterAdd
+from nbnn.graph.movement import Reshape, View
+from nbnn.graph.node import Iota, Node, Primitive, ancestry, arange, topological, variable
+from nbnn.graph.products import Contract
+from nbnn.graph.program import Assignment, Program
+from nbnn.graph.reductions import Reduce
+from nbnn.graph.scan import Body, Scan
+
+Form = Cut | Literal["term"] | None
+"""What a worker has of a node: a part, a term of the sum that the node is, or with None the whole."""
+
+_Wanted = tuple[Node, Form]
+_Way = tuple[Sequence[_Wanted], Callable[[list[Node]], Node]]
+
+
+@dataclass(frozen=True)
+class RowNumbers(Primitive):
+    """0, 1, 2, ... for the rows of the batch."""
+
+
+def split(program: Program, rank: int, workers: int, link: Node) -> Program:
+    """`link` is the variable by which sums reach the collective library."""
+    program = simplify(program)
+    sources = [source for each in program for source in each.sources]
+    order = ancestry(sources)
+    numbers = [node for node in order if isinstance(node.primitive, RowNumbers)]
+    is_shared = workers > 1 and len(numbers) == 1 and numbers[0].size > 1
+    splitter = _Splitter(Share.of(numbers[0].size if is_shared else 1, rank, workers), {})
+    if is_shared:
+        splitter.forms[numbers[0]] = Cut(0)
+        splitter.follow(order)
+    new = iter(packed(splitter.made((source, None) for source in sources), link))
+    return [Assignment(each.target, *(next(new) for _ in each.sources)) for each in program]
+
+
+class _Splitter:
+    def __init__(self, share: Share, sources: Mapping[Node, Form]) -> None:
+        """`sources` are those of a loop's body, with the form in which each arrives."""
+        self._share, self._sources = share, sources
+        self.forms = dict(sources)
+        """In which each node comes about without an exchange."""
+        self._uses = Counter[Node]()
+        self._ways: dict[_Wanted, _Way] = {}
+        self._made = {(x, form): variable(self._shape(x, form), x.dtype) for x, form in sources.items()}
+        self._loops: dict[tuple[Body, tuple[Node, ...]], _Loop] = {}
+
+    def _shape(self, node: Node, form: Form) -> tuple[int, ...]:
+        return self._share.shape(node.shape, form) if isinstance(form, Cut) else node.shape
+
+    def follow(self, order: Iterable[Node]) -> None:
+        new = [node for node in order if node not in self.forms]
+        self._uses.update(x for node in new for x in node.inputs)
+        for node in new:
+            self.forms[node] = self._form_of(node)
+
+    def _form_of(self, node: Node) -> Form:
+        forms = [self.forms[x] for x in node.inputs]
+        # Any cut gives the right result, so a guess is safe: noise with as many rows, as a generator's, is the batch's.
+        is_noise = isinstance(node.primitive, Reshape) and isinstance(node.inputs[0].primitive, Iota)
+        if is_noise and node.shape[:1] == (self._share.rows,):
+            return Cut(0)
+        if not any(forms):
+            return None
+        if isinstance(node.primitive, Scan):
+            return self._follow_loop(node, node.primitive)
+        if _is_linear(node) and all(self.forms[x] == "term" and self._uses[x] == 1 for x in node.inputs):
+            return self._note(node, "term", forms)
+        if isinstance(node.primitive, Gather | ScatterAdd) and (within := self._follow_places(node)):
+            return within
+        cuts = [(index, form) for index, form in enumerate(forms) if isinstance(form, Cut)]
+        # Where inputs disagree, the smaller ones are put together.
+        for index, cut in sorted(cuts, key=lambda each: -node.inputs[each[0]].size):
+            if after := self._share.cut_after(node, index, cut):
+                return after
+            if node.dtype == FLOAT32 and (parts := _parts_of_a_term(node, index, cut)):
+                return self._note(node, "term", parts)
+            if isinstance(node.primitive, Reduce) and node.primitive.axes[1:]:
+                self._reduce_within_rows_first(node, node.primitive, cut)
+        return None
+
+    def _note(self, node: Node, form: Form, inputs: Sequence[Form], primitive: Primitive | None = None) -> Form:
+        """The node in that form is its primitive of its inputs in theirs."""
+        shape, wanted = self._shape(node, form), list(zip(node.inputs, inputs, strict=True))
+        self._ways[node, form] = wanted, lambda made: Node(primitive or node.primitive, made, shape, node.dtype)
+        return form
+
+    def _follow_places(self, node: Node) -> Cut | None:
+        """Where a table is the flattened batch, and each row's indices point into that row."""
+        (values, indices), share, gathers = node.inputs, self._share, isinstance(node.primitive, Gather)
+        length, rest = divmod((values if gathers else node).shape[0], share.rows)
+        table, cut = Cut(0, length), self.forms[indices]
+        if cut is None and indices.ndim and indices.shape[0] % share.rows == 0:
+            cut = Cut(0, indices.shape[0] // share.rows)
+        if rest or not isinstance(cut, Cut) or self.forms[values] not in ([table] if gathers else [cut, None]):
+            return None
+        if not stay_in_rows(indices, cut, share, length):
+            return None
+        form = cut if gathers else table
+        self._ways[node, form] = (
+            [(values, table if gathers else cut), (indices, cut)],
+            lambda x: Node(node.primitive, [x[0], x[1] - share.start * length], self._shape(node, form), node.dtype),
+        )
+        return form
+
+    def _reduce_within_rows_first(self, node: Node, reduce: Reduce, cut: Cut) -> None:
+        """A maximum or a count of the batch then takes one number a row from each worker."""
+        source, within = node.inputs[0], tuple(axis for axis in reduce.axes if axis != cut.axis)
+        shape = [1 if axis in within else size for axis, size in enumerate(source.shape)]
+        self.forms[by_row := Node(Reduce(reduce.function, within), [source], shape, node.dtype)] = cut
+        across = Reduce(reduce.function, (cut.axis,))
+        self._ways[node, None] = [(by_row, None)], lambda made: Node(across, made, node.shape, node.dtype)
+
+    def _follow_loop(self, node: Node, scan: Scan) -> Form:
+        if (key := (scan.body, node.inputs)) not in self._loops:
+            self._loops[key] = _Loop(self._share, scan.body, node.inputs, self.forms)
+        loop = self._loops[key]
+        if (found := loop.stacked(scan.value)) is None:
+            return None
+        return self._note(node, found[0], loop.forms, found[1])
+
+    def made(self, wanted: Iterable[_Wanted]) -> list[Node]:
+        wanted = list(wanted)
+        for each in topological(wanted, lambda each: () if each in self._made else self._way(*each)[0]):
+            if each not in self._made:
+                needs, make = self._ways[each]
+                self._made[each] = make([self._made[need] for need in needs])
+        return [self._made[each] for each in wanted]
+
+    def _way(self, node: Node, form: Form) -> _Way:
+        if (node, form) not in self._ways:
+            if isinstance(form, Cut):
+                self._plan_part(node, form)
+            else:
+                self._plan_whole(node)
+        return self._ways[node, form]
+
+    def _plan_whole(self, node: Node) -> None:
+        share, own = self._share, self.forms.get(node)
+        if isinstance(node.primitive, RowNumbers):
+            self._ways[node, None] = (), lambda _: arange(node.size)
+        elif isinstance(own, Cut):
+            self._ways[node, None] = [(node, own)], lambda made: joined(made[0], node.shape, own, share)
+        elif own == "term":
+            self._ways[node, None] = [(node, own)], lambda made: summed(made[0], share)
+        elif node.inputs:
+            self._note(node, None, [None] * len(node.inputs))
+        else:
+            self._ways[node, None] = (), lambda _: node
+
+    def _plan_part(self, node: Node, cut: Cut) -> None:
+        """Of what is the same on all workers too, such as dropout's mask, only the part is computed."""
+        share, is_computed = self._share, self.forms.get(node) in (cut, None) and node not in self._sources
+        if is_computed and isinstance(node.primitive, Iota | RowNumbers):
+            self._ways[node, cut] = (), lambda _: share.counted(node.size, cut)
+        elif is_computed and (cuts := share.cuts_before(node, cut)) is not None:
+            self._note(node, cut, cuts, share.primitive(node, cuts))
+        else:
+            self._ways[node, cut] = [(node, None)], lambda made: share.sliced(made[0], cut)
+
+
+def _is_linear(node: Node) -> bool:
+    """And no larger than its inputs, so that it is better summed over the workers than they are."""
+    match node.primitive:
+        case Map("add") | Reduce("add") | Reshape() | View():
+            return node.size <= node.inputs[0].size
+    return False
+
+
+def _parts_of_a_term(node: Node, index: int, cut: Cut) -> list[Cut | None] | None:
+    """If the node sums over the axis along which that input is cut."""
+    match node.primitive:
+        case Reduce("add"):
+            return [cut]
+        case Contract(left, right):
+            return Share.along_label((left, right)[index][cut.axis], cut.inner, left, right)
+        # The rows of an embedding's gradient are usually far fewer than those of its table, and travel in its place.
+        case ScatterAdd() if node.inputs[0].size >= node.size:
+            return [cut, cut]
+    return None
+
+
+class _Loop:
+    """The body of a scan, for a worker's rows. No exchange takes place inside."""
+
+    def __init__(self, share: Share, body: Body, inputs: Sequence[Node], outside: Mapping[Node, Form]) -> None:
+        self._sources: dict[Node, Form] = {}
+        for source, x in zip(body.sources, inputs, strict=True):
+            cut, turns = outside[x], x.ndim - source.ndim
+            self._sources[source] = _moved(cut, -turns) if isinstance(cut, Cut) and cut.axis >= turns else None
+        # A state may start from zeros, and takes on the rows after some turns.
+        while True:
+            self._inside = _Splitter(share, dict(self._sources))
+            self._inside.follow(ancestry(body.following, self._sources))
+            after = zip(body.states, map(self._inside.forms.get, body.following), strict=True)
+            if not (taken := {x: cut for x, cut in after if isinstance(cut, Cut) and not self._sources[x]}):
+                break
+            self._sources |= taken
+        pairs = zip(body.sources, inputs, strict=True)
+        self.forms = [_moved(self._sources[source], x.ndim - source.ndim) for source, x in pairs]
+        """Of the scan's inputs."""
+        states, slices, constants = (
+            tuple(self._inside.made((x, self._sources[x]) for x in each))
+            for each in (body.states, body.slices, body.constants)
+        )
+        following = self._inside.made(zip(body.following, map(self._sources.get, body.states), strict=True))
+        self._body = Body(states, tuple(following), slices, constants, body.reverse)
+
+    def stacked(self, value: Node) -> tuple[Form, Scan] | None:
+        """None if the body mixes rows."""
+        self._inside.follow(ancestry([value], self._sources))
+        [own] = self._inside.made([(value, form := self._inside.forms[value])])
+        if any(isinstance(x.primitive, Summed) for x in ancestry([own, *self._body.following])):
+            return None
+        return _moved(form, 1), Scan(self._body, own)
+
+
+def _moved(form: Form, axes: int) -> Form:
+    return form._replace(axis=form.axis + axes) if isinstance(form, Cut) else form

@@ -1,0 +1,205 @@
+"""With real worker processes."""
+
+import os
+import signal
+from contextlib import contextmanager
+
+import numpy as np
+import psutil
+import pytest
+from distributed import Client
+
+import nbnn
+from nbnn.cluster import crew
+from tests.browser.lab import eventually
+from tests.cluster.clusters import mpi_cluster, ordinary_cluster
+from tests.cluster.problems import FIT, assert_alike, convnet, pictures
+
+DATA = pictures()
+VALIDATED = FIT | {"validation_data": pictures(21)}
+ENDLESS = FIT | {"steps": 10**8}
+
+
+@pytest.fixture(scope="module")
+def gloo():
+    with ordinary_cluster(2) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def mpi():
+    with mpi_cluster(3) as client:
+        yield client
+
+
+def assert_same_bits(run, other):
+    found, expected = (each.snapshot().get_params() for each in (run, other))
+    assert all(np.array_equal(found[name], expected[name]) for name in expected)
+    assert np.array_equal(run.curves().step_loss, other.curves().step_loss)
+
+
+def under_way(client, **settings):
+    """A run without end, past a checkpoint."""
+    run = convnet().fit(*DATA, **ENDLESS | settings, client=client)
+    eventually(lambda: len(run._loop.checkpoints.kept) > 1 or run.state == "failed")
+    return run
+
+
+def a_worker(client):
+    return max(client.run(os.getpid).items())
+
+
+@contextmanager
+def frozen(process, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(crew, "PATIENCE", 5.0)
+        os.kill(process, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(process, signal.SIGCONT)
+
+
+def assert_at_checkpoint(run):
+    assert (run.state, len(run.curves().step_loss)) == ("failed", run.step)
+    assert run.step == run._loop.checkpoints.kept[-1].step > 0
+    values = run._loop.checkpoints.kept[-1].values
+    assert all(np.array_equal(parameter.value, value) for parameter, value in values.items())
+
+
+@pytest.mark.parametrize(("cluster", "library", "workers"), [("gloo", "Gloo", 2), ("mpi", "MPI", 3)])
+def test_50_steps_match_one_process_and_repeat_bit_for_bit(cluster, library, workers, request):
+    client = request.getfixturevalue(cluster)
+
+    run, again, alone = (convnet().fit(*DATA, **VALIDATED, client=each).wait() for each in (client, client, None))
+
+    assert_alike(run, alone)
+    assert_same_bits(run, again)
+    progress = run.progress()
+    assert (len(progress.workers), progress.device_reason.split()[-1]) == (workers, library)
+    assert 0 < progress.exchange_share < 1
+    assert "client=client" in run.to_code()
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    listening = {each.laddr.ip for x in family for each in x.net_connections() if each.status == psutil.CONN_LISTEN}
+    assert listening == {"127.0.0.1"}
+
+
+def test_pause_rewind_a_new_rate_and_a_fork(mpi):
+    planned = convnet().fit(*DATA, **FIT, changes={23: {"learning_rate": 0.01}}, client=mpi).wait()
+    run = convnet().fit(
+        *DATA, **FIT, callbacks=lambda run: run.step == 40 and run.generation == 0 and run.pause(), client=mpi
+    )
+    eventually(lambda: run.state == "paused")
+
+    fork = run.fork(23, learning_rate=0.01, callbacks=[])
+    run.rewind(23)
+    run.learning_rate = 0.01
+    run.resume()
+
+    assert_same_bits(run.wait(), planned)
+    assert_same_bits(fork.wait(), planned)
+    assert fork.progress().workers == run.progress().workers
+
+
+def test_a_saved_run_goes_on_with_another_number_of_workers(mpi, gloo, tmp_path):
+    first = convnet().fit(*DATA, **FIT, changes={17: {"stop": True}}, client=mpi).wait()
+    first.save(path := tmp_path / "first.nbnn-run")
+
+    assert_alike(nbnn.resume(path, *DATA, client=gloo), convnet().fit(*DATA, **FIT))
+
+
+def test_stop_at_any_time(mpi):
+    at_once = convnet().fit(*DATA, **ENDLESS, client=mpi)
+    at_once.stop()
+    run = convnet().fit(*DATA, **ENDLESS, client=mpi)
+    eventually(lambda: run.step)
+    run.stop()
+
+    assert (at_once.state, run.state) == ("stopped", "stopped")
+    assert_same_bits(run, convnet().fit(*DATA, **FIT | {"steps": run.step}, client=mpi).wait())
+
+
+def test_a_run_outlives_its_client_and_the_workers_let_go_of_it(mpi):
+    def tenants():
+        return {x for names in mpi.run(lambda dask_worker: list(dask_worker.plugins)).values() for x in names}
+
+    before = tenants()
+    with Client(mpi.scheduler.address, set_as_default=False) as client:
+        finished, endless = convnet().fit(*DATA, **FIT, client=client).wait(), under_way(client)
+
+    with pytest.raises(nbnn.TrainingError, match="client was closed"):
+        endless.wait()
+    assert_at_checkpoint(endless)
+    assert_alike(finished, convnet().fit(*DATA, **FIT))
+    assert finished.inspect().step == 50
+    eventually(lambda: tenants() <= before)
+
+
+@pytest.mark.parametrize("cluster", ["gloo", "mpi"])
+def test_stop_returns_while_a_worker_hangs_and_the_run_goes_on_once_it_is_back(cluster, request, monkeypatch):
+    client = request.getfixturevalue(cluster)
+    run, (address, process) = under_way(client), a_worker(client)
+
+    with frozen(process, monkeypatch):
+        run.stop()
+
+    with pytest.raises(nbnn.TrainingError, match=f"The worker {address} hangs"):
+        run.wait()
+    assert_at_checkpoint(run)
+    step = run.step
+    run.resume()
+    eventually(lambda: run.step > step)
+
+
+def test_a_killed_worker_is_named_and_its_successor_takes_part(gloo):
+    run, (address, process) = under_way(gloo), a_worker(gloo)
+
+    os.kill(process, signal.SIGKILL)
+
+    with pytest.raises(nbnn.TrainingError, match=f"(?s)The worker {address} has died.*weights after step"):
+        run.wait()
+    assert_at_checkpoint(run)
+    step = run.step
+    gloo.wait_for_workers(2)
+    run.resume()
+    eventually(lambda: run.step > step)
+    assert len(set(run.progress().workers) - {address}) == 2
+
+
+def test_a_killed_mpi_job_leaves_a_file_to_resume(tmp_path, monkeypatch):
+    monkeypatch.setattr(nbnn.settings, "runs_folder", tmp_path)
+    with mpi_cluster(2) as client:
+        assert_alike(*(convnet().fit(*DATA, **VALIDATED, client=each) for each in (client, None)))
+        run, (address, process) = under_way(client), a_worker(client)
+
+        os.kill(process, signal.SIGKILL)
+
+        with pytest.raises(nbnn.TrainingError, match=f"(?s)The worker {address} has died.*nbnn.resume"):
+            run.wait()
+    assert_at_checkpoint(run)
+    resumed = nbnn.resume(run.saved_to, *DATA)
+    eventually(lambda: resumed.step > run.step)
+    assert np.array_equal(resumed.curves().step_loss[: run.step], run.curves().step_loss)
+
+
+def test_the_error_of_one_worker_frees_the_others(mpi):
+    def fail_once():
+        from nbnn.cluster.member import Member
+
+        def run(self, commands, usual=Member.run):
+            Member.run = usual
+            raise MemoryError("no room")
+
+        Member.run = run
+
+    mpi.run(fail_once, workers=[address := a_worker(mpi)[0]])
+
+    with pytest.raises(nbnn.TrainingError, match=f"The worker {address} failed: MemoryError: no room"):
+        convnet().fit(*DATA, **FIT, client=mpi).wait()
+
+
+def test_what_is_no_cluster_raises_in_fit():
+    with pytest.raises(TypeError, match=r"client must be a dask\.distributed\.Client"):
+        convnet().fit(*DATA, **FIT, client="tcp://127.0.0.1:8786")
+    with ordinary_cluster(0) as client, pytest.raises(nbnn.TrainingError, match="has no workers"):
+        convnet().fit(*DATA, **FIT, client=client)
