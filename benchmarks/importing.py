@@ -1,6 +1,7 @@
 """What an import from PyTorch costs, and an imported module's step beside that of the same model in nbnn's layers.
 
-`imports` takes the pretrained modules that the tests compare, each in a process of its own. ResNet-18 needs timm.
+`imports` takes the pretrained modules that the tests compare, each in a process of its own. It needs Linux, and
+ResNet-18 needs timm.
 """
 
 import argparse
@@ -25,6 +26,7 @@ from torch import nn
 import nbnn
 from nbnn import layers as L
 from nbnn.formats.torch import importer, trials
+from nbnn.formats.torch.example import Example
 
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.formats.torch.hub import HUB, from_hub
@@ -50,7 +52,10 @@ def steps(name: str) -> None:
 
 
 def one_import(name: str) -> None:
-    """PyTorch's share is its exports and the runs of the module. Memory is what is held beyond the module."""
+    """PyTorch's share is its exports and the runs of the module. Memory is what is held beyond the module.
+
+    Any comparison at two sizes takes the memory of the module's own pass on a row more, so that is measured first.
+    """
     module, example, _ = from_hub(name)
     nbnn.from_torch(nn.Linear(2, 2), torch.ones(2, 2))  # Loads the libraries.
     for x in module.parameters():
@@ -67,7 +72,11 @@ def one_import(name: str) -> None:
 
         return call
 
+    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak of loading the module.
     before = psutil.Process().memory_info().rss
+    given = Example.of(module, example)
+    trials.results_of(module.eval(), given.resized({(at, 0): len(x) + 1 for at, x in enumerate(given.tensors)}))
+    own_pass = peak_bytes() - before
     with ExitStack() as stack:
         for owner, function in ((importer, "exported"), (trials, "results_of")):
             stack.enter_context(patch.object(owner, function, timed(getattr(owner, function))))
@@ -78,6 +87,7 @@ def one_import(name: str) -> None:
         f"{sum(theirs):.2f}",
         f"{weights / 1e6:.0f}",
         f"{(peak_bytes() - before) / weights:.1f}",
+        f"{own_pass / weights:.1f}",
     )
 
 
@@ -89,7 +99,7 @@ if __name__ == "__main__":
     if given.job == "one-import":
         one_import(*given.names)
     elif given.job == "imports":
-        header("module", "nbnn, s", "PyTorch, s", "weights, MB", "peak memory / weights")
+        header("module", "nbnn, s", "PyTorch, s", "weights, MB", "peak memory / weights", "the module's own pass")
         for each in given.names or [name for name in HUB if name != "resnet18" or find_spec("timm")]:
             subprocess.run([sys.executable, __file__, "one-import", each], check=True, stderr=subprocess.DEVNULL)
     else:
