@@ -9,6 +9,7 @@ import json
 import logging
 import math
 import random
+import resource
 import signal
 import sys
 import tempfile
@@ -16,6 +17,7 @@ import traceback
 import warnings
 import zipfile
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -153,8 +155,21 @@ def symbol(chance, path):
     use(loaded)
 
 
-def keras(chance, path):
-    whole = chance.choice(sorted(DATA.glob("keras/**/*.keras")))
+@cache
+def saved_by_keras(name, folder):
+    zoo = import_module("tests.formats.keras.zoo")
+    zoo.MODELS[name]().save(path := folder / f"{name}.keras")
+    return path
+
+
+def keras_zoo(chance, path):
+    """Every layer that nbnn takes, in files that the installed Keras writes."""
+    name = chance.choice(list(import_module("tests.formats.keras.zoo").MODELS))
+    yield from keras(chance, path, saved_by_keras(name, path.parent))
+
+
+def keras(chance, path, whole=None):
+    whole = whole or chance.choice(sorted(DATA.glob("keras/**/*.keras")))
     with zipfile.ZipFile(whole) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     if (way := chance.random()) < 0.1:
@@ -225,17 +240,24 @@ def run(chance, path):
         repr(resumed), resumed.progress(), resumed.history["step_loss"], resumed.changes
 
 
-READERS = {each.__name__: each for each in (config, model, symbol, keras, onnx, params, weights, run)}
+READERS = {each.__name__: each for each in (config, model, symbol, keras, keras_zoo, onnx, params, weights, run)}
 
 
 def out_of_time(*_):
     raise OutOfTime
 
 
+def cap_memory(nbytes=None):
+    if sys.platform == "linux":
+        _, most = resource.getrlimit(resource.RLIMIT_AS)
+        resource.setrlimit(resource.RLIMIT_AS, (nbytes or most, most))
+
+
 def fault_of(reader, seed, path):
     """None for a good end, which before the file has been read may be a FormatError."""
     case = reader(random.Random(seed), path)
     change, was_read = next(case), False
+    cap_memory(psutil.Process().memory_info().vms + MOST_BYTES)
     signal.setitimer(signal.ITIMER_PROF, MOST_CPU_SECONDS)
     try:
         next(case, None)
@@ -252,17 +274,15 @@ def fault_of(reader, seed, path):
             return f"{reader.__name__} {seed} {'use' if was_read else 'read'}: {error!r:.150} at {trail} ({change})"
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
+        cap_memory()
     return None
 
 
 def main(names, first, count):
-    import resource
-
     logging.disable()
     warnings.simplefilter("ignore", RuntimeWarning)  # Odd numbers overflow.
+    warnings.filterwarnings("ignore", module="keras")
     signal.signal(signal.SIGPROF, out_of_time)
-    if sys.platform == "linux":
-        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + MOST_BYTES,) * 2)
     with tempfile.TemporaryDirectory() as folder:
         for name in names.split(","):
             for seed in range(int(first), int(first) + int(count)):

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,9 @@ from nbnn.formats.sparse import RowSparseArray
 from tests.formats import models
 from tests.formats.mutations import places
 from tests.formats.mxnet.symbols import symbol
+from tests.support import DATA
 
-READERS = ["config", "model", "symbol", "keras", "onnx", "params", "weights", "run"]
+READERS = ["config", "model", "symbol", "keras", "keras_zoo", "onnx", "params", "weights", "run"]
 RELU = symbol(("relu", "é", "data", {}))
 
 
@@ -76,6 +78,15 @@ def test_half_a_character_is_no_name(tmp_path):
         nbnn.load(tmp_path / "symbol.json")
     with pytest.raises(FormatError, match="surrogates"):
         nbnn.from_config("3", [{"class": "Dense", "units": 1, "name": "\ud800"}])
+
+
+def test_half_a_character_is_no_class_of_keras(tmp_path):
+    with zipfile.ZipFile(DATA / "keras/3.3.keras") as whole, zipfile.ZipFile(tmp_path / "m.keras", "w") as damaged:
+        for name in whole.namelist():
+            damaged.writestr(name, whole.read(name).replace(b'"class_name": "Dense"', rb'"class_name": "\ud800"'))
+
+    with pytest.raises(FormatError, match="surrogates"):
+        nbnn.load(tmp_path / "m.keras")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])

@@ -1,5 +1,6 @@
 """Opens a `.keras` file: a ZIP of a JSON config and an HDF5 file of weights."""
 
+import json
 import shutil
 import zipfile
 from collections.abc import Iterator
@@ -88,6 +89,7 @@ def opened(path: Path) -> Iterator[Archive]:
         if missing := {_CONFIG, _METADATA, _WEIGHTS} - set(archive.namelist()):
             raise FormatError(f"it has no {min(missing)}, which a .keras file has.")
         config, metadata = (parse(_text(archive, name)) for name in (_CONFIG, _METADATA))
+        json.dumps(config, ensure_ascii=False).encode()  # JSON can spell half of a character.
         if (version := Version.of(metadata["keras_version"])).major < 3:
             raise FormatError("it is from Keras 2. Load it in Keras 3, and give that model to nbnn.from_keras.")
         assets = {name: _text(archive, name) for name in set(archive.namelist()) if name.endswith(_VOCABULARY)}
