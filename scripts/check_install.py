@@ -87,7 +87,7 @@ def _differences(kind: str, names: set[str], wanted: set[str]) -> list[str]:
 def _traces(files: dict[str, bytes], folder: Path) -> list[str]:
     """Of the machine that built them."""
     registry = run(shutil.which("npm") or "npm", "config", "get", "registry", cwd=folder).strip()
-    traces = [folder.name, str(ROOT), f"{Path.home()}{os.sep}", registry]
+    traces = [folder.name, f"{ROOT}{os.sep}", f"{Path.home()}{os.sep}", registry]
     return [
         f"{name} holds {trace}." for name, content in files.items() for trace in traces if trace.encode() in content
     ]

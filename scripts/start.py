@@ -27,9 +27,12 @@ def python(*arguments: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other arguments go to JupyterLab or pytest.")
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="Other arguments go to JupyterLab or pytest.", allow_abbrev=False
+    )
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("--extra", action="append", default=[], help="install this extra too, such as cuda13")
+    parser.add_argument("--all", action="store_true", help="run the tests that are marked wide too")
     chosen, rest = parser.parse_known_args()
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"nbnn needs Python 3.11 or later, but this is {sys.version.split()[0]}.")
@@ -43,7 +46,8 @@ def main() -> None:
     signal.signal(signal.SIGINT, lambda *_: None)
     extra, command = TASKS[chosen.task]
     python("pip", "install", "--editable", f".[{','.join([extra, *chosen.extra])}]")
-    python(*command, *rest)
+    quick = ["-m", "not wide"] if chosen.task == "test" and not chosen.all else []
+    python(*command, *quick, *rest)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import atexit
+import gc
 import importlib
 import os
 import shutil
@@ -26,9 +27,27 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # With NBNN_TEST_DEVICE=cuda, a GPU takes the place of the usual devices, and `-m gpu` selects the tests that use it.
 _ON_A_GPU = [pytest.param("cuda", marks=pytest.mark.gpu)] * (os.environ.get("NBNN_TEST_DEVICE") == "cuda")
+_STAND_INS = [pytest.param(name, marks=pytest.mark.wide) for name in ("avx2", "cuda-shim")]
 
 
-@pytest.fixture(scope="session", params=_ON_A_GPU or ["reference", "cpu", "avx2", "cuda-shim"])
+def pytest_configure(config):
+    if getattr(config.option, "numprocesses", None):
+        # The workers fill the cores, so the threads of PyTorch and OpenBLAS would only spin.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_itemcollected(item):
+    if item.nodeid.startswith(("tests/browser/", "tests/examples/")) and "quickstart" not in item.nodeid:
+        item.add_marker(pytest.mark.wide)
+
+
+def pytest_collection_finish():
+    """Otherwise each full collection of garbage walks through all of PyTorch and pytest, for most of a second."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", params=_ON_A_GPU or ["reference", "cpu", *_STAND_INS])
 def device(request):
     special = {"avx2": avx2_device, "cuda-shim": mock_runtime.shim_device}
     return special[request.param]() if request.param in special else selection.choose(request.param).device

@@ -41,6 +41,7 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+@pytest.mark.wide
 @each_of(list(filter(script_of, PAGES)))
 def test_the_samples_of_a_page_run_from_top_to_bottom(page, tmp_path, monkeypatch):
     script = tmp_path / f"{page.name}.py"

@@ -25,6 +25,7 @@ RELU = symbol(("relu", "é", "data", {}))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs caps on memory and time")
+@pytest.mark.wide
 def test_damage_gives_a_format_error_or_a_model_that_works():
     count = os.environ.get("NBNN_FUZZ_CASES", "80")
     command = [sys.executable, "-m", "tests.formats.fuzzing", ",".join(READERS), "0", count]

@@ -20,12 +20,12 @@ from nbnn import layers as L
 from nbnn.backends import selection
 from tests.support import ROOT, assert_close, compute
 
+nbnn.settings.runs_folder = nbnn.settings.cache_folder = None
 # Sums in another order can round a factor of bfloat16 the other way.
 TOLERANCES = {"float32": 1e-4, "bfloat16": 1e-2}
 
 
 def losses_of_a_fit(device, precision):
-    nbnn.settings.runs_folder = None
     x = np.random.default_rng(0).normal(size=(128, 12, 12, 3))
     layers = [L.Conv2D(16, 3), L.BatchNormalization(), L.ReLU(), L.MaxPooling2D(2), L.Flatten(), L.Dropout(0.1)]
     model = nbnn.Sequential([nbnn.Input(x.shape[1:]), *layers, L.Dense(3)], seed=0, device=device)

@@ -109,6 +109,7 @@ def test_a_buffer_of_the_wrong_size_never_reaches_native_code():
     ],
     ids=lambda target: target.triple,
 )
+@pytest.mark.wide
 def test_every_op_compiles_for_other_processors_and_needs_no_library(target):
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()

@@ -6,7 +6,9 @@ from tests.backends.cuda.hardware import real_gpu
 from tests.backends.cuda.mock_runtime import RUNTIME, mocked_cupy, shim_device
 
 
-@pytest.fixture(scope="session", params=["shim", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(
+    scope="session", params=[pytest.param("shim", marks=pytest.mark.wide), pytest.param("gpu", marks=pytest.mark.gpu)]
+)
 def cuda(request):
     return shim_device() if request.param == "shim" else real_gpu()
 

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from scripts import gpu_report
 from tests.backends.cuda import shim
 from tests.support import ROOT
@@ -15,6 +17,7 @@ def rehearsed(tmp_path, *arguments):
     return subprocess.run(command, cwd=tmp_path, capture_output=True).returncode, report.read_text()
 
 
+@pytest.mark.wide
 def test_a_rehearsal_says_that_it_is_one_and_needs_few_packages(tmp_path):
     status, report = rehearsed(tmp_path, "--only", "machine", "repeats")
 

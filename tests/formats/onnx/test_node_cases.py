@@ -3,6 +3,8 @@
 import os
 import re
 
+import pytest
+
 from nbnn.layers.onnx.table import OPERATORS
 from tests.formats.onnx.node_cases import plain_cases, refusal_or_check
 
@@ -11,6 +13,7 @@ DEVICE = os.environ.get("NBNN_ONNX_DEVICE", "reference")
 LIMITS = "empty array|selects nothing|type uint(32|64)|at random|has a seed|of opset 8|Slice, which needs its starts"
 
 
+@pytest.mark.wide
 def test_each_case_passes_or_is_refused_and_most_pass(tmp_path):
     cases = plain_cases()
 

@@ -53,6 +53,7 @@ def test_a_small_transformer(kind):
 
 
 @pytest.mark.parametrize("name", HUB if os.environ.get("NBNN_HUB") else ["all-MiniLM-L6-v2"])
+@pytest.mark.wide
 def test_a_module_from_the_hub(name):
     need_the_hub()
     # Rounding flips some of its ReLUs, so PyTorch's own gradients differ by 7e-3 between float32 and float64.

@@ -33,6 +33,7 @@ def chain(*layers, shape=(4,)):
     return nbnn.Sequential([nbnn.Input(shape), *layers], seed=0, device="reference")
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(("depth", "naming", "device"), [(18, "dots", "cpu"), (50, "dots", "reference")])
 def test_timms_resnets_compute_what_pytorch_does(depth, naming, device, caplog):
     model, path = resnet(depth, naming, device=device), pretrained(depth)
