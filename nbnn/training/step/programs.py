@@ -147,7 +147,7 @@ class StepGraph:
             # After a divergence any check may fail, and the divergence is the cause.
             is_first = (self.failure < 1) & (abs(loss.mean()) < math.inf)
             changes.append(Assignment(self.failure, where(is_first, failed, self.failure)))
-            loss = where(failed > 0, math.nan, loss)
+            loss = where(failed > 0, math.nan, loss.mean())
         return [*changes, *self._bookkeeping([loss, *others], advance)]
 
     def _number_of(self, problem: Problem) -> int:
