@@ -48,39 +48,72 @@ nav:
   - Home: README.md
   - Guides:
       - docs/README.md
-      - docs/architecture.md
-      - docs/binary.md
-      - docs/ecosystem.md
-      - docs/explanations.md
-      - docs/files.md
-      - docs/fine-tuning.md
-      - docs/formats.md
-      - docs/gpu.md
-      - docs/graph.md
-      - docs/images.md
-      - docs/import-survey.md
-      - docs/importing.md
-      - docs/inspecting.md
-      - docs/install.md
-      - docs/jupyterlab.md
-      - docs/keras-and-mxnet.md
-      - docs/large-data.md
-      - docs/layers.md
+      - Start here:
+          - docs/install.md
+          - docs/coming-from.md
+          - docs/layers.md
+          - docs/importing.md
+          - docs/training.md
+          - docs/steering.md
+          - docs/files.md
+      - Your data:
+          - docs/tables.md
+          - docs/images.md
+          - docs/sequences.md
+          - docs/large-data.md
+      - In the notebook:
+          - docs/graph.md
+          - docs/views.md
+          - docs/explanations.md
+          - docs/jupyterlab.md
+      - Going further:
+          - docs/fine-tuning.md
+          - docs/recipes.md
+          - docs/sweeps.md
+          - docs/own-layers.md
+          - docs/own-steps.md
+          - docs/binary.md
+          - docs/precision.md
+          - docs/gpu.md
+      - With other tools:
+          - docs/ecosystem.md
+          - docs/onnx.md
+          - docs/mxnet.md
+          - docs/low-level.md
+  - Reference:
       - docs/limits.md
-      - docs/low-level.md
-      - docs/mxnet.md
-      - docs/onnx.md
-      - docs/own-layers.md
-      - docs/own-steps.md
       - docs/performance.md
-      - docs/precision.md
-      - docs/recipes.md
-      - docs/sequences.md
-      - docs/steering.md
-      - docs/sweeps.md
-      - docs/tables.md
-      - docs/training.md
-      - docs/views.md
+      - Models:
+          - Layers: docs/reference/layers.md
+          - Your own layers: docs/reference/own-layers.md
+          - Editing and inspecting: docs/reference/editing.md
+          - Binary networks: docs/reference/binary.md
+      - Training:
+          - Fitting and evaluating: docs/reference/training.md
+          - Optimizers and losses: docs/reference/optimizers.md
+          - Runs: docs/reference/runs.md
+          - Your own step: docs/reference/own-steps.md
+          - Sweeps: docs/reference/sweeps.md
+      - Data:
+          - Tables: docs/reference/tables.md
+          - Images: docs/reference/images.md
+          - Sequences: docs/reference/sequences.md
+          - Large data: docs/reference/large-data.md
+      - The notebook:
+          - Views: docs/reference/views.md
+          - The graph: docs/reference/graph.md
+          - The extension: docs/reference/jupyterlab.md
+      - Files:
+          - Saving and loading: docs/reference/files.md
+          - File formats: docs/formats.md
+          - Importing: docs/reference/importing.md
+          - Survey of imports: docs/import-survey.md
+          - ONNX: docs/reference/onnx.md
+      - Other tools:
+          - Keras: docs/reference/keras.md
+          - MXNet: docs/reference/mxnet.md
+          - Module and CachedOp: docs/reference/low-level.md
+          - Estimators and loggers: docs/reference/ecosystem.md
   - API:
       - docs/api/README.md
       - docs/api/model.md
@@ -94,3 +127,4 @@ nav:
   - Project:
       - CHANGELOG.md
       - CONTRIBUTING.md
+      - docs/architecture.md

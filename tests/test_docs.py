@@ -71,7 +71,8 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 def test_the_index_lists_every_page_and_the_readme_every_example():
     index = ROOT / "docs" / "README.md"
 
-    assert set(index.parent.glob("*.md")) - {file for file, _ in links_of(index)} == {index}
+    pages = {*index.parent.glob("*.md"), *index.parent.glob("reference/*.md")}
+    assert pages - {file for file, _ in links_of(index)} == {index}
     assert not set(EXAMPLES.glob("*.ipynb")) - {file for file, _ in links_of(ROOT / "README.md")}
 
 
