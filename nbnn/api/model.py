@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from io import BytesIO
 from pathlib import Path
 from typing import Any, Self
 
@@ -43,7 +42,7 @@ from nbnn.data.in_memory import InMemory
 from nbnn.data.tables import encoded_inputs, takers_of
 from nbnn.errors import FormatError, ShapeError
 from nbnn.formats.atomic import FilePath
-from nbnn.formats.file_objects import File
+from nbnn.formats.file_objects import File, NewFile
 from nbnn.formats.mxnet.export.exporter import write_checkpoint
 from nbnn.formats.native.code import write_code
 from nbnn.formats.native.config.catalogue import ModelKinds
@@ -368,7 +367,7 @@ class Model(Editable, KerasHabits):
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self.save(file := BytesIO())
+        self.save(file := NewFile())
         usual = vars(Sequential())
         added = {name: each for name, each in own_attributes(self).items() if name not in usual}
         return _unpickled, (file.getvalue(), type(self)), added | {"_device": self._device, "_compiled": self._compiled}

@@ -141,7 +141,7 @@ def _selected(network: Network, frame: Any, columns: Sequence[str], name: str, w
 
 def matched(network: Network, found: Mapping[str, Any], what: str) -> dict[str, Any]:
     """Each frame with the columns that are known for its name."""
-    columns = known_columns(network)
+    columns = known_columns(network) if any(map(frames.is_frame, found.values())) else {}
     return {
         name: _selected(network, each, columns[name], name, what) if frames.is_frame(each) and name in columns else each
         for name, each in found.items()

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 File = FilePath | IO[bytes]
 
 
+class NewFile(BytesIO):
+    """One in memory that its maker drops after an error, so that it is written in place."""
+
+
 def is_path(file: File) -> TypeIs[FilePath]:
     if isinstance(file, TextIOBase):
         raise TypeError('The file is open for text, but a model is binary. Open it with "rb" or "wb".')
@@ -32,6 +36,9 @@ def written(file: File) -> Iterator[BinaryIO]:
     if is_path(file):
         with atomic_write(file) as opened:
             yield opened
+        return
+    if isinstance(file, NewFile):
+        yield file
         return
     # Writers seek, which a pipe or a member of an archive cannot.
     yield (buffer := BytesIO())

@@ -61,6 +61,8 @@ class Inference:
         self._counter = CallCounter(network.seed)
         self._row_uses: BoundedCache[RowUse] = BoundedCache(MOST_SIGNATURES)
         self.calls: BoundedCache[CompiledCall] = BoundedCache(capacity)
+        self.objectives: dict[Hashable, Function] = {}
+        """Those that `evaluate` has made."""
 
     def new_draws(self) -> Draws:
         return Draws(self._network)

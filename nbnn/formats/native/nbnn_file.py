@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Mapping
 from functools import partial
-from io import BytesIO
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from nbnn.errors import FormatError
 from nbnn.formats import limits
 from nbnn.formats.atomic import FilePath
-from nbnn.formats.file_objects import File, as_path, written
+from nbnn.formats.file_objects import File, written
 from nbnn.formats.native.checksum import Checksum
 from nbnn.formats.native.config.catalogue import VERSION, Keys, ModelKinds
 from nbnn.formats.native.config.reader import Reading, check_version, read_config
@@ -73,20 +72,19 @@ def write_checked(path: File, metadata: dict[str, str], document: str, arrays: M
 
 
 def network_from_bytes(contents: bytes, kinds: ModelKinds) -> Network:
-    with as_path(BytesIO(contents)) as path:
-        config, arrays = read_contents(path)
+    config, arrays = read_contents(contents)
     reading = read_config(config, kinds, arrays)
     restore_values(reading, arrays)
     return reading.network
 
 
-def read_contents(path: FilePath) -> Contents:
+def read_contents(path: FilePath | bytes) -> Contents:
     """The config and all arrays, once the checksum has been found to hold."""
     return read_checked(path, "nbnn.version", "nbnn.graph", "model", check_version)
 
 
 def read_checked(
-    path: FilePath, version_key: str, document_key: str, kind: str, check: Callable[[Any], None]
+    path: FilePath | bytes, version_key: str, document_key: str, kind: str, check: Callable[[Any], None]
 ) -> Contents:
     """The JSON document and the arrays of a file from `write_checked`. `check` is first given its version."""
     with safetensors_reader.opened(path) as file:

@@ -45,6 +45,8 @@ class _Windows(Primitive):
 
 def torch_orders(network: Network) -> TorchOrders:
     graph = _Graph(network)
+    if all(x.layout.feature_order is None for x in network.inputs) and not any(map(_regroups, graph.nodes)):
+        return TorchOrders({}, {})
     orders = _Orders(graph.nodes)
     for x, node in zip(network.inputs, graph.inputs, strict=True):
         if x.layout.feature_order is not None:
@@ -64,6 +66,12 @@ def torch_orders(network: Network) -> TorchOrders:
         roots = (orders.root(Axis(node, axis)) for axis in range(1, node.ndim) if x.layout.feature_order is None)
         found.doubts.update((None, orders.causes[root]) for root in roots if root in orders.causes)
     return found
+
+
+def _regroups(node: Node) -> bool:
+    """Whether it is a reshape that does more than add or drop axes of size 1."""
+    sides = (node, *node.inputs) if isinstance(node.primitive, Reshape) else ()
+    return len({tuple(size for size in each.shape if size != 1) for each in sides}) > 1
 
 
 class _Graph:

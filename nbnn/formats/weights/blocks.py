@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from io import BufferedReader
+from io import BufferedIOBase
 from typing import Any
 
 import numpy as np
@@ -33,10 +33,10 @@ class BlockReader:
     It hands out memory from large allocations. Those get huge pages, and page faults are most of the time of a read.
     """
 
-    def __init__(self, file: BufferedReader, blocks: Iterable[Block]) -> None:
+    def __init__(self, file: BufferedIOBase, blocks: Iterable[Block]) -> None:
         self._file, self._free = file, np.empty(0, np.uint8)
         self._left = sum(block.nbytes * (2 if block.dtype == "bfloat16" else 1) for block in blocks)
-        require_room(self._left, f"the arrays of {file.name}")
+        require_room(self._left, f"the arrays of {getattr(file, 'name', 'a pickle')}")
 
     def read(self, block: Block, show: Callable[[memoryview], None] = lambda piece: None) -> NDArray[Any]:
         """`show` is given the bytes as they arrive."""

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from io import BufferedReader
+from io import BufferedIOBase, BytesIO
 from pathlib import Path
 
 from nbnn.errors import FormatError
@@ -24,7 +24,7 @@ DTYPES = {"BOOL": "bool", "BF16": "bfloat16"} | {
 class Safetensors:
     """An open file. All comes through one handle, so a save that replaces the file meanwhile does no harm."""
 
-    def __init__(self, file: BufferedReader) -> None:
+    def __init__(self, file: BufferedIOBase) -> None:
         length = int.from_bytes(file.read(8), "little")
         entries = json.loads(file.read(length))
         if len(entries) > limits.ARRAYS:
@@ -63,13 +63,18 @@ class Safetensors:
 
 
 @contextmanager
-def opened(path: FilePath) -> Iterator[Safetensors]:
-    """A fault, here or in the block, is a FormatError that leaves the file for the caller to name."""
+def opened(path: FilePath | bytes) -> Iterator[Safetensors]:
+    """A fault, here or in the block, is a FormatError that leaves the file for the caller to name.
+
+    Bytes are the contents of a file, from a pickle. That is trusted anyway, so the library does not check it.
+    """
     from safetensors import SafetensorError, safe_open
 
-    path = Path(path).expanduser()
     try:
-        with path.open("rb") as file:
+        if isinstance(path, bytes):
+            yield Safetensors(BytesIO(path))
+            return
+        with (path := Path(path).expanduser()).open("rb") as file:
             with safe_open(path, "numpy"):
                 contents = Safetensors(file)
             yield contents

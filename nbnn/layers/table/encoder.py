@@ -197,7 +197,8 @@ class TableEncoder(Standardizing, Reader):
             parts.append(ops.where(is_present, difference / deviation(variance), 0))
             for place, kind in enumerate(numbers.values()):
                 one = slice(place, place + 1)
-                waves += _waves(difference[:, one] + mean[one], is_present[:, one], getattr(kind, "cycles", ()))
+                if cycles := getattr(kind, "cycles", ()):
+                    waves += _waves(difference[:, one] + mean[one], is_present[:, one], cycles)
                 marks += [ops.logical_not(is_present[:, one])] if kind.gaps else []
         for place, category in enumerate(self._of(Category).values(), start=count):
             with building(wraps=True):  # The host has numbered the categories, which spares a check.

@@ -1,6 +1,8 @@
 """Refuses to train what cannot learn, whatever the loss."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Literal
 
 from nbnn.data.arrays import batch_variables
 from nbnn.errors import TrainingError
@@ -16,13 +18,24 @@ from nbnn.training.objective.logits import holds_logits
 from nbnn.training.objective.moved_targets import refuse_changing_targets
 from nbnn.training.objective.objective import Objective, inference_trace
 from nbnn.training.objective.ranges import are_same, range_of, softmax_axis
-from nbnn.training.objective.zero_weights import refuse_stuck_at_zero
+from nbnn.training.objective.trace_cache import remembered
+from nbnn.training.objective.zero_weights import has_zero_matrix, refuse_stuck_at_zero
 
 _CLIPS = (Map("where"), Map("maximum"), Map("minimum"), Reshape())
 
 
 def refuse_unlearnable(objective: Objective, sample: Sequence[Array], batch_size: int) -> None:
     """`sample` has the form of the arrays that the objective takes."""
+    check = partial(_is_learnable, objective, sample, batch_size)
+    # The weights and the user's functions may be others at each call. All else follows from the wiring.
+    if has_zero_matrix(objective.network) or not objective.is_built_in:
+        check()
+        return
+    forms = ((each.shape[1:], each.dtype) for each in sample)
+    remembered(objective.network, ("learnable", objective.heads, objective.trainable, batch_size, *forms), check)
+
+
+def _is_learnable(objective: Objective, sample: Sequence[Array], batch_size: int) -> Literal[True]:
     network, batch = objective.network, batch_variables(sample, max(batch_size, 2))
     weights, count = {each.node for each in network.learned_parameters()}, len(network.inputs)
     outputs, losses = _traced(objective, batch)
@@ -51,6 +64,7 @@ def refuse_unlearnable(objective: Objective, sample: Sequence[Array], batch_size
     counted = [loss for place, loss in enumerate(losses) if all(head.weight for head in objective.heads[place:][:1])]
     _refuse_stranded(counted, weights)
     refuse_stuck_at_zero(network, counted)
+    return True
 
 
 def _traced(objective: Objective, batch: Sequence[Node]) -> tuple[Sequence[Node], list[Node]]:

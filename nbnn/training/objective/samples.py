@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,8 @@ def completed(
             heads[place] = _with_folds(head, targets, outputs[head.place])
         if labels:
             heads[place] = _with_threshold(heads[place], targets, outputs[head.place], labels)
-    return replace(objective, heads=_with_pos_labels(heads, class_names, pos_label, objective))
+    chosen = _with_pos_labels(heads, class_names, pos_label, objective)
+    return objective if all(map(is_, chosen, objective.heads)) else replace(objective, heads=chosen)
 
 
 def with_functions_kept(objective: Objective) -> Objective:

@@ -17,9 +17,13 @@ from nbnn.network.network import Network
 from nbnn.network.parameter import Parameter
 
 
+def has_zero_matrix(network: Network) -> bool:
+    return any(each.node.ndim > 1 and _starts_at_zero(each) for each in network.learned_parameters())
+
+
 def refuse_stuck_at_zero(network: Network, losses: Sequence[Node]) -> None:
     stuck = {each.node for each in network.learned_parameters() if _starts_at_zero(each)}
-    order = ancestry(losses) if any(node.ndim > 1 for node in stuck) else []
+    order = ancestry(losses) if has_zero_matrix(network) else []
     stuck.intersection_update(order)
     # Those that a first step changes may open the way to others.
     while stuck and (moving := stuck.intersection(_reached(losses, _zeros(order, stuck)))):
