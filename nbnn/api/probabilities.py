@@ -46,12 +46,10 @@ class Probabilities:
 
 def _probabilities(head: Head, output: Node, is_given: bool) -> Node:
     if isinstance(head.loss, losses.CrossEntropy) and not is_given:
-        by_class: Node = ops.softmax(head.scores(output))
-        return by_class
+        return ops.softmax(head.scores(output))
     scores = output if is_given else head.scores(output)
     scores = ops.moveaxis(scores, 1, -1) if head.channels_first else scores
     if not head.has_one_score(scores):
         return scores if is_given else ops.sigmoid(scores)
     scores = scores[..., 0] if scores.ndim > 1 + head.step_axes and scores.shape[-1] == 1 else scores
-    both: Node = ops.stack([1 - scores, scores] if is_given else [ops.sigmoid(-scores), ops.sigmoid(scores)], -1)
-    return both
+    return ops.stack([1 - scores, scores] if is_given else [ops.sigmoid(-scores), ops.sigmoid(scores)], -1)

@@ -3,10 +3,10 @@
 Inside a layer or a loss they take and give nodes. On the tensors between layers, each call becomes a layer of its own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from functools import wraps
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 import numpy as np
 
@@ -30,13 +30,25 @@ from nbnn.graph.composed import arithmetic, entropies, manipulation, sampling, s
 from nbnn.graph.composed import einsum as einstein
 from nbnn.graph.dtype import FLOAT32, cast_target, stored_as
 from nbnn.graph.op_listener import F, heard_as
-from nbnn.graph.operators import SPELT_OPS, as_operand
+from nbnn.graph.operators import SPELT_OPS, Operators, as_operand
 from nbnn.graph.scan_body import watched
 
 # Saved models refer to ops by these names, and to their arguments by name or position, so neither may change.
 BY_NAME: dict[str, Callable[..., Any]] = {}
 COMPOSED: set[str] = set()
 """The names that no trace holds, because it holds the ops that they call."""
+
+
+_X = TypeVar("_X", bound=Operators)
+
+
+class _Op(Protocol):
+    """Tells type checkers that an op gives a node for nodes, and a tensor for tensors."""
+
+    @overload
+    def __call__(self, x: _X | Sequence[_X], /, *args: Any, **kwargs: Any) -> _X: ...
+    @overload
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
 def _node_op(function: F, name: str | None = None) -> F:
@@ -46,11 +58,11 @@ def _node_op(function: F, name: str | None = None) -> F:
     return heard
 
 
-def _op(function: Callable[..., node.Node], name: str | None = None) -> Callable[..., Any]:
+def _op(function: Callable[..., node.Node], name: str | None = None) -> _Op:
     return _for_tensors_too(_node_op(function, name), name or function.__name__)
 
 
-def _composed(function: Callable[..., Any], name: str | None = None) -> Callable[..., Any]:
+def _composed(function: Callable[..., Any], name: str | None = None) -> _Op:
     """An op that traces record as the ops that it calls. Between layers it is one layer, like any other."""
     name = name or function.__name__
     BY_NAME[name] = function
@@ -79,7 +91,7 @@ def _is_in_graph(x: Any) -> bool:
     return isinstance(x, node.Node) or hasattr(x, "_apply_op")
 
 
-def _quantizer(function: Callable[[node.Node], node.Node], values: Callable[..., Any]) -> Callable[..., Any]:
+def _quantizer(function: Callable[[node.Node], node.Node], values: Callable[..., Any]) -> _Op:
     """An op that computes at once on an array. Floats keep their type."""
     in_graph = _op(function)
 
@@ -100,8 +112,8 @@ constant = _node_op(node.constant)
 full = _node_op(node.full)
 _node_op(node.arange)
 arange = manipulation.arange
-zeros = _composed(manipulation.zeros)
-ones = _composed(manipulation.ones)
+zeros: Callable[..., Any] = _composed(manipulation.zeros)
+ones: Callable[..., Any] = _composed(manipulation.ones)
 zeros_like = _composed(manipulation.zeros_like)
 ones_like = _composed(manipulation.ones_like)
 eye = _composed(manipulation.eye)
@@ -226,7 +238,7 @@ logsumexp = _composed(statistics.logsumexp)
 cumsum = _op(statistics.cumsum)
 argsort = _op(sorting.argsort)
 sort = _composed(statistics.sort)
-top_k = _composed(statistics.top_k)
+top_k: Callable[..., Any] = _composed(statistics.top_k)
 in_top_k = _composed(statistics.in_top_k)
 any = _composed(statistics.reduce_any, "any")
 all = _composed(statistics.reduce_all, "all")
@@ -243,7 +255,7 @@ pad = _op(movement.pad)
 concatenate = _op(movement.concatenate)
 stack = _op(movement.stack)
 swapaxes = _composed(manipulation.swapaxes)
-split = _composed(manipulation.split)
+split: Callable[..., Any] = _composed(manipulation.split)
 tile = _composed(manipulation.tile)
 repeat = _composed(manipulation.repeat)
 tril = _composed(manipulation.tril)

@@ -76,7 +76,7 @@ class Activation(Layer):
             function = ops.softmax if isinstance(function, Softmax) and function.axis is None else function
             for over_axis in (ops.softmax, ops.log_softmax):
                 if function is over_axis:
-                    return cast(Node, over_axis(x, 1))
+                    return over_axis(x, 1)
         return activate(x, function)
 
 
@@ -99,7 +99,7 @@ class ReLU(Layer):
     def build(self, x: Node) -> Node:
         x = x.astype(FLOAT32)
         plain = not (self.negative_slope or self.threshold)
-        y: Node = ops.relu(x) if plain else ops.where(x > self.threshold, x, (x - self.threshold) * self.negative_slope)
+        y = ops.relu(x) if plain else ops.where(x > self.threshold, x, (x - self.threshold) * self.negative_slope)
         return y if self.max_value is None else ops.where(y >= self.max_value, self.max_value, y)
 
 
@@ -164,5 +164,5 @@ class Softmax(Layer):
         channels = 1 if self._arriving.channels_first else -1
         axis = channels if self.axis is None else self.axis
         x, mask = self._apart(x) if axis in (1, 1 - x.ndim) and is_tracing() else (x, None)
-        y: Node = ops.softmax(masks.filled(x, mask, masks.NEVER), axis)
+        y = ops.softmax(masks.filled(x, mask, masks.NEVER), axis)
         return y if mask is None else self.with_mask(y, mask)

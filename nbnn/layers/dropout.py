@@ -25,8 +25,7 @@ def dropout_factors(layer: Layer, rate: float, shape: Sequence[int], seed: int |
     """For layers with dropout inside: what to multiply by, or None if nothing is dropped."""
     if not (rate and layer.training):
         return None
-    factors: Node = ops.where(ops.random_uniform(_key(seed), shape) >= rate, 1 / (1 - rate), 0.0)
-    return factors
+    return ops.where(ops.random_uniform(_key(seed), shape) >= rate, 1 / (1 - rate), 0.0)
 
 
 class Dropout(Layer):

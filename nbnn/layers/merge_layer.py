@@ -32,13 +32,11 @@ def _dot(parts: Sequence[Node]) -> Node:
 
 def inverse_norm(x: Node) -> Node:
     """Along the last axis, which stays."""
-    inverse: Node = ops.rsqrt(ops.maximum(ops.square(x).sum(-1, keepdims=True), _LEAST_SQUARED_NORM))
-    return inverse
+    return ops.rsqrt(ops.maximum(ops.square(x).sum(-1, keepdims=True), _LEAST_SQUARED_NORM))
 
 
 def _cosine(parts: Sequence[Node]) -> Node:
-    cosine: Node = ops.expand_dims(_dot(parts) * inverse_norm(parts[0]) * inverse_norm(parts[1]), 2)
-    return cosine
+    return ops.expand_dims(_dot(parts) * inverse_norm(parts[0]) * inverse_norm(parts[1]), 2)
 
 
 _OF_EQUAL_SHAPES: dict[str, Callable[[Sequence[Node]], Node]] = {
@@ -167,8 +165,7 @@ class Merge(Layer):
     def build(self, *parts: Node) -> Node:
         self._check([x.shape for x in parts])
         if self.mode == "concat":
-            whole: Node = ops.concatenate(parts, self.concat_axis)
-            return whole
+            return ops.concatenate(parts, self.concat_axis)
         if self.mode in ("dot", "cos") and parts[0].ndim == 1:
             parts = tuple(ops.expand_dims(x, 1) for x in parts)
         return _OF_EQUAL_SHAPES[self.mode]([x.astype(FLOAT32) for x in parts])

@@ -85,8 +85,8 @@ class MaskUser:
         if place not in self._keeps_steps:
             return y
         # By way of an op, which puts a table of positions in line with the real steps.
-        real: Node = spread(mask_or_all(alike[0]), y.ndim)
-        return cast(Node, ops.where(real | ~real, y, y).astype(y.dtype))
+        real = spread(mask_or_all(alike[0]), y.ndim)
+        return ops.where(real | ~real, y, y).astype(y.dtype)
 
 
 def _along_steps(x: Node) -> list[Padding]:
@@ -206,8 +206,7 @@ def fits(mask: Node, y: Node) -> bool:
 
 def spread(mask: Node, rank: int) -> Node:
     """With axes of size 1 at its end, to broadcast against a tensor of this rank."""
-    result: Node = ops.reshape(mask, (*mask.shape, *[1] * (rank - mask.ndim)))
-    return result
+    return ops.reshape(mask, (*mask.shape, *[1] * (rank - mask.ndim)))
 
 
 def filled(x: Node, mask: Node | None, value: float = 0) -> Node:

@@ -10,8 +10,7 @@ from nbnn.network.padding import Facts, Padding, PaddingTracker, note_use
 
 
 def ranks(real: Node) -> Node:
-    before: Node = ops.cumsum(real, 1) - real
-    return before
+    return ops.cumsum(real, 1) - real
 
 
 def picked(x: Node, real: Node, wanted: Node, axis: int = 1, *, must_exist: bool = False) -> Node:
@@ -20,8 +19,7 @@ def picked(x: Node, real: Node, wanted: Node, axis: int = 1, *, must_exist: bool
     A rank below 0 gives the first step. One beyond the last gives the last step, or an error if it `must_exist`.
     """
     reached = ops.expand_dims(ops.cumsum(real, axis), axis + 1) <= ops.expand_dims(wanted, axis)
-    y: Node = ops.take_along_axis(x, reached.sum(axis), axis, must_exist)
-    return y
+    return ops.take_along_axis(x, reached.sum(axis), axis, must_exist)
 
 
 def unmerged(tracker: PaddingTracker, x: Node, axis: int) -> Node:

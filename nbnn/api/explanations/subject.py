@@ -60,8 +60,7 @@ class Subject:
             return _by_row(y)
         head: Head = self.classifier.heads[0]
         logits = _by_row(head.scores(y))
-        both: Node = ops.concatenate([-logits, logits], -1) if logits.shape[1] == 1 else logits
-        return both
+        return ops.concatenate([-logits, logits], -1) if logits.shape[1] == 1 else logits
 
     def chosen(self, values: Array, label: Any) -> Array:
         """For each row of its values, the place of `label`, or by default of the highest."""
@@ -85,5 +84,4 @@ class Subject:
 
 
 def _by_row(y: Node) -> Node:
-    rows: Node = ops.reshape(y.astype(FLOAT32), (y.shape[0], -1))
-    return rows
+    return ops.reshape(y.astype(FLOAT32), (y.shape[0], -1))

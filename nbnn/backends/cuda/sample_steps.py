@@ -39,8 +39,7 @@ def _convolutional(weight: Weight, batch: int, side: int, *channels: int) -> Nod
 
 def _embedding(weight: Weight, ids: int, rows: int, width: int) -> Node:
     picked = ops.cast(ops.abs(variable((ids,))) * rows, INT32) % rows
-    mixed: Node = ops.softmax(ops.take(weight(rows, width), picked) * math.sqrt(rows))
-    return mixed
+    return ops.softmax(ops.take(weight(rows, width), picked) * math.sqrt(rows))
 
 
 SAMPLES: dict[str, tuple[Callable[..., Node], tuple[int, ...]]] = {

@@ -90,8 +90,7 @@ def _on_tensor_cores(precision: str) -> Program:
     """Each factor lies each way, in vectors and singly. Their few digits fit both precisions, so the sums are exact."""
 
     def factor(*shape: int) -> Node:
-        whole: Node = ops.floor(variable(shape) * 8)
-        return whole
+        return ops.floor(variable(shape) * 8)
 
     with made_by("a layer"):
         products = factor(248, 40) @ factor(40, 248), factor(45, 123).T @ factor(125, 45).T

@@ -65,7 +65,7 @@ class QConv2D(Conv2D):
     def _input_size(self, x: Node, window: Sequence[int]) -> Node:
         """The mean of |x| under each window."""
         box = ops.full((*window, 1, 1), 1)
-        total: Node = ops.conv(abs(x).sum(-1, keepdims=True), box, self.strides, "valid", self.dilation_rate)
+        total = ops.conv(abs(x).sum(-1, keepdims=True), box, self.strides, "valid", self.dilation_rate)
         return total / (x.shape[-1] * math.prod(window))
 
 
@@ -90,8 +90,7 @@ def _quantized(weight: Node, bits: int) -> Node:
     if bits == FLOAT_BITS:
         return weight
     if bits == 1:
-        signs: Node = ops.det_sign(weight)
-        return signs
+        return ops.det_sign(weight)
     squashed = ops.tanh(weight)
     return 2 * to_levels(squashed / (2 * ops.maximum(ops.max(abs(squashed)), _LEAST_SPREAD)) + 0.5, bits) - 1
 

@@ -126,8 +126,7 @@ class RandomCrop(_Random, ToSize):
         )
         first_rows = ops.arange(batch)[:, None, None] * rows + top
         pixels = (first_rows + ops.arange(self.height)[:, None]) * columns + left + ops.arange(self.width)
-        y: Node = ops.take(ops.reshape(x, (batch * rows * columns, channels)), pixels, from_end=False)
-        return y
+        return ops.take(ops.reshape(x, (batch * rows * columns, channels)), pixels, from_end=False)
 
 
 class SpatialDropout2D(_Random):
@@ -148,5 +147,4 @@ class SpatialDropout2D(_Random):
     def transform(self, x: Node) -> Node:
         if not (self.training and self.rate):
             return x
-        y: Node = ops.where(self._uniform((x.shape[0], 1, 1, x.shape[-1])) >= self.rate, x * (1 / (1 - self.rate)), 0)
-        return y
+        return ops.where(self._uniform((x.shape[0], 1, 1, x.shape[-1])) >= self.rate, x * (1 / (1 - self.rate)), 0)

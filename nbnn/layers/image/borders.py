@@ -27,8 +27,7 @@ class ZeroPadding2D(MapLayer):
         self.padding = widths_per_axis(self, "padding", self.padding, self.rank)
 
     def transform(self, x: Node) -> Node:
-        y: Node = ops.pad(x, [(0, 0), *_pairs(self.padding), (0, 0)])
-        return y
+        return ops.pad(x, [(0, 0), *_pairs(self.padding), (0, 0)])
 
 
 class Cropping2D(MapLayer):
@@ -100,5 +99,4 @@ def margins(x: Node, height: int, width: int) -> tuple[int, int]:
 def centre(x: Node, height: int, width: int) -> Node:
     top, left = (margin // 2 for margin in margins(x, height, width))
     # A slice of a free axis might be shorter, for all that its formula tells.
-    y: Node = ops.broadcast_to(x[:, top : top + height, left : left + width], (x.shape[0], height, width, x.shape[3]))
-    return y
+    return ops.broadcast_to(x[:, top : top + height, left : left + width], (x.shape[0], height, width, x.shape[3]))

@@ -11,8 +11,7 @@ def repeated(x: Node, factors: Sequence[int]) -> Node:
     """Each pixel becomes a block of its copies."""
     (batch, height, width, channels), (down, across) = x.shape, factors
     blocks = ops.broadcast_to(x[:, :, None, :, None], (batch, height, down, width, across, channels))
-    y: Node = ops.reshape(blocks, (batch, height * down, width * across, channels))
-    return y
+    return ops.reshape(blocks, (batch, height * down, width * across, channels))
 
 
 def nearest(x: Node, lengths: Sequence[int]) -> Node:
@@ -39,5 +38,4 @@ def bilinear(x: Node, lengths: Sequence[int], align_corners: bool = False) -> No
 
 def _picked(x: Node, axis: int, places: Node) -> Node:
     """Places are rounded down, and those beyond the end count as the last."""
-    y: Node = ops.moveaxis(ops.take(ops.moveaxis(x, axis, 0), ops.floor(places), from_end=False), 0, axis)
-    return y
+    return ops.moveaxis(ops.take(ops.moveaxis(x, axis, 0), ops.floor(places), from_end=False), 0, axis)

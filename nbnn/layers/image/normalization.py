@@ -67,7 +67,7 @@ class GroupNormalization(Layer):
         y = centred * factor
         if self.center:
             y = y + per_channel("beta", init=self.beta_initializer, regularizer=self.beta_regularizer)
-        result: Node = ops.moveaxis(y, -1, axis)
+        result = ops.moveaxis(y, -1, axis)
         return result if mask is None else self.with_mask(result, mask)
 
 
@@ -78,5 +78,4 @@ def _group_mean(x: Node, groups: int, mask: Node | None) -> Node:
         share = masks.spread(mask, x.ndim).mean(1, keepdims=True)
         of_channels = of_channels / ops.where(share > 0, share, 1)
     grouped = ops.reshape(of_channels, (x.shape[0], groups, x.shape[-1] // groups))
-    means: Node = ops.reshape(ops.broadcast_to(grouped.mean(-1, keepdims=True), grouped.shape), of_channels.shape)
-    return means
+    return ops.reshape(ops.broadcast_to(grouped.mean(-1, keepdims=True), grouped.shape), of_channels.shape)

@@ -60,8 +60,7 @@ class Warp(Varying):
                 if self.fill_mode == "constant":
                     part = ops.where((row_inside & column_inside)[..., None], part, self.fill_value)
                 parts.append(part if interpolation == "nearest" else part * (row_share * column_share)[..., None])
-        y: Node = sum(parts[1:], parts[0])
-        return y
+        return sum(parts[1:], parts[0])
 
     def _taps(self, places: Node, size: int, interpolation: str) -> list[tuple[Node, Node, Node]]:
         """Along one axis: each pixel to read, whether it lay in the image, and its share."""

@@ -26,8 +26,7 @@ def for_each_head(x: Node, query: Node) -> Node:
         return x
     if query.shape[-3] % x.shape[-3]:
         raise ShapeError(f"cannot share {x.shape[-3]} heads of keys among {query.shape[-3]} of queries.")
-    repeated: Node = ops.repeat(x, query.shape[-3] // x.shape[-3], -3)
-    return repeated
+    return ops.repeat(x, query.shape[-3] // x.shape[-3], -3)
 
 
 def as_bias(mask: Node) -> Node:

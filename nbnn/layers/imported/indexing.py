@@ -102,7 +102,7 @@ def scatter_nd(x: Node, indices: Sequence[Node], updates: Node, reduction: Reduc
     else:
         lands = reshape(equal(places[:, None], arange(rows.shape[0])), (places.size, rows.shape[0], *ones))
         neutral: Any = {"add": 0, "mul": 1}.get(reduction, rows)
-        fold = {"add": ops.sum, "mul": reduce_prod, "max": reduce_max, "min": reduce_min}[reduction]
+        fold: Any = {"add": ops.sum, "mul": reduce_prod, "max": reduce_max, "min": reduce_min}[reduction]
         y = fold(concatenate([rows[None], where(lands, new[:, None], neutral)]), 0)
     return reshape(y, x.shape).astype(x.dtype)
 

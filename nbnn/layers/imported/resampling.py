@@ -55,8 +55,7 @@ def resized(
     scale = length / old if scale is None else scale
     only_repeats = scale == 1 or (mode, coordinates, rounding) == ("nearest", "asymmetric", "floor")
     if only_repeats and is_known(scale) and scale == int(scale) and length == old * int(scale):
-        repeated: Node = ops.repeat(x, int(scale), axis)
-        return repeated
+        return ops.repeat(x, int(scale), axis)
     places, shrinking = source_places(old, length, scale, coordinates), sizes.minimum(scale, 1) if antialias else None
     return resampled(x, axis, places, mode, rounding, cubic, shrinking, exclude_outside)
 

@@ -62,8 +62,7 @@ def _conv_integer(
     x: Node, weight: Node, x_zero: Node | None = None, weight_zero: Node | None = None, **window: Any
 ) -> Node:
     centred = x - _for_each(x, x_zero, 1), (weight - _for_each(weight, weight_zero, 0)).astype(FLOAT32)
-    whole: Node = ops.round(conv(*centred, **window))
-    return whole.astype(INT32)
+    return ops.round(conv(*centred, **window)).astype(INT32)
 
 
 def _linear_matmul(

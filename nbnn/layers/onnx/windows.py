@@ -184,8 +184,7 @@ def _global_average(x: Node) -> Node:
 
 
 def _global_max(x: Node) -> Node:
-    largest: Node = ops.max(x, range(2, x.ndim), True)
-    return largest
+    return ops.max(x, range(2, x.ndim), True)
 
 
 def _global_lp(x: Node, *, p: int = 2) -> Node:

@@ -169,8 +169,7 @@ class MultiHeadAttention(Layer):
         if self.mask_queries and not (self.dropout or self._of_this_call("return_attention_scores")):
             limits = ()
         # A causal mask alone leaves each query a key.
-        result: Node = ops.where(allowed, weights, 0) if limits else weights
-        return result
+        return ops.where(allowed, weights, 0) if limits else weights
 
     def _output(self, mixed: Node, query: Shape, steps: Node | None) -> Node:
         shape = self.output_shape if isinstance(self.output_shape, Sequence) else query[-1:]

@@ -36,11 +36,10 @@ class Dot(Layer):
             raise ShapeError(f"needs equal sizes on the axes {self.axes}.")
         left, right = (ops.reshape(x, (x.shape[0], -1, x.shape[-1])) for x in (a, b))
         shape = (*a.shape[1:-1], *b.shape[1:-1]) or (1,)
-        y: Node = ops.reshape(left @ ops.moveaxis(right, 1, 2), (a.shape[0], *shape))
-        return y
+        return ops.reshape(left @ ops.moveaxis(right, 1, 2), (a.shape[0], *shape))
 
     def _summed_axis_last(self, x: Node, axis: int) -> Node:
         if normalize_axis(axis, x.ndim) == 0:
             raise ShapeError("cannot sum along axis 0, which is the batch.", axis=0)
-        moved: Node = ops.moveaxis(x.astype(FLOAT32), axis, -1)
+        moved = ops.moveaxis(x.astype(FLOAT32), axis, -1)
         return moved * inverse_norm(moved) if self.normalize else moved

@@ -39,8 +39,7 @@ class _AlongAxes(Layer):
         feature_axis = -1 if axes[-1] == x.ndim - 1 else None
         shape = [x.shape[axis] for axis in axes]
         values = self.param(name, shape, init, feature_axis=feature_axis, regularizer=regularizer)
-        shaped: Node = ops.reshape(values, [size if axis in axes else 1 for axis, size in enumerate(x.shape)])
-        return shaped
+        return ops.reshape(values, [size if axis in axes else 1 for axis, size in enumerate(x.shape)])
 
 
 class LayerNormalization(_AlongAxes):
@@ -73,7 +72,7 @@ class RMSNormalization(_AlongAxes):
 
     def build(self, x: Node) -> Node:
         x = x.astype(FLOAT32)
-        y: Node = x * ops.rsqrt(ops.square(x).mean(self._axes(x), keepdims=True) + self.epsilon)
+        y = x * ops.rsqrt(ops.square(x).mean(self._axes(x), keepdims=True) + self.epsilon)
         return y * self._per_element(x, "gamma", "ones")
 
 
@@ -84,7 +83,6 @@ def standardized(x: Node, axes: Sequence[int], epsilon: float, is_padded: bool =
 
     # Written out, the gradient needs two sums, of which neither waits for the other.
     def gradient(dy: Node) -> Node:
-        result: Node = (dy - dy.mean(axes, keepdims=True) - y * (dy * y).mean(axes, keepdims=True)) * inverse
-        return result
+        return (dy - dy.mean(axes, keepdims=True) - y * (dy * y).mean(axes, keepdims=True)) * inverse
 
     return y if is_padded else ops.custom_gradient(y, {x: gradient})

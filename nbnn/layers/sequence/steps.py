@@ -27,8 +27,7 @@ class RepeatVector(Layer):
     def build(self, x: Node) -> Node:
         if x.ndim != 2:
             raise ShapeError("needs (batch, features).")
-        y: Node = ops.broadcast_to(x[:, None], (x.shape[0], self.n, x.shape[1]))
-        return y
+        return ops.broadcast_to(x[:, None], (x.shape[0], self.n, x.shape[1]))
 
 
 class Permute(Layer):
@@ -45,8 +44,7 @@ class Permute(Layer):
         self.dims = tuple(map(int, dims))
 
     def build(self, x: Node) -> Node:
-        y: Node = ops.transpose(x, (0, *self.dims))
-        return y
+        return ops.transpose(x, (0, *self.dims))
 
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
         return [layouts.transposed(inputs[0], (0, *self.dims))]

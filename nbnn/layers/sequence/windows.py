@@ -30,10 +30,8 @@ def _mask_after(mask: Node, span: int, strides: int, padding: Padding) -> Node:
     reach = _reach(span, padding)
     real = mask.astype(FLOAT32)[:, :, None]
     if reach < 1:
-        found: Node = ops.max_pool(real, 2 - reach, strides, 1 - reach)[:, :, 0] > 0
-    else:
-        found = ops.max_pool(1 - real, reach, strides)[:, :, 0] < 1
-    return found
+        return ops.max_pool(real, 2 - reach, strides, 1 - reach)[:, :, 0] > 0
+    return ops.max_pool(1 - real, reach, strides)[:, :, 0] < 1
 
 
 class _AlongSteps(MapLayer):
@@ -95,8 +93,7 @@ def _shifted(x: Node, shift: Node, spare: int) -> Node:
     """Each row from its step `shift` on, with `spare` steps more at both ends. Zeros come in."""
     places = ops.reshape(ops.arange(x.shape[1] + 2 * spare), (1, -1, *[1] * (x.ndim - 2))) + (shift - spare)
     framed = ops.pad(x, [(0, 0), (1, 1), *[(0, 0)] * (x.ndim - 2)])
-    y: Node = ops.take_along_axis(framed, places + 1, 1, from_end=False)
-    return y
+    return ops.take_along_axis(framed, places + 1, 1, from_end=False)
 
 
 class _Filtering1D(_Sliding, Filtering):
@@ -169,8 +166,7 @@ class AveragePooling1D(_Sliding, AveragePooling):
 
     def transform_padded(self, x: Node, mask: Node) -> Node:
         share = self.transform(mask.astype(FLOAT32)[:, :, None])
-        y: Node = self.transform(masks.filled(x, mask)) / ops.where(share > 0, share, 1)
-        return y
+        return self.transform(masks.filled(x, mask)) / ops.where(share > 0, share, 1)
 
 
 class GlobalMaxPooling1D(_AlongSteps, GlobalMaxPooling):

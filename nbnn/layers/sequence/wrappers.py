@@ -1,7 +1,7 @@
 """Layers that take another layer as a description of their work. The parameters are the wrapper's own."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from nbnn.capture import is_nbnns
 from nbnn.errors import LayerError, ShapeError
@@ -109,11 +109,11 @@ class UnfoldSteps(Layer):
 def _folded(x: Node) -> Node:
     if x.ndim < 2:
         raise ShapeError("needs (batch, steps, ...).")
-    return cast(Node, ops.reshape(x, (x.shape[0] * x.shape[1], *x.shape[2:])))
+    return ops.reshape(x, (x.shape[0] * x.shape[1], *x.shape[2:]))
 
 
 def _unfolded(y: Node, x: Node) -> Node:
-    return cast(Node, ops.reshape(y, (*x.shape[:2], *y.shape[1:])))
+    return ops.reshape(y, (*x.shape[:2], *y.shape[1:]))
 
 
 def _at_each_step(model: Network, **common: Any) -> Network:

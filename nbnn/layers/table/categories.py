@@ -16,11 +16,10 @@ def encoded(indices: Node, depth: int, mode: str) -> Node:
     is_single = indices.ndim > 1 and (
         holds(equal(indices.shape[-1], 1)) if mode == "one_hot" else indices.shape[-1] == 1
     )
-    hot: Node = ops.one_hot(indices[..., 0] if is_single else indices, depth)
+    hot = ops.one_hot(indices[..., 0] if is_single else indices, depth)
     if mode == "one_hot" or indices.ndim == 1 or is_single:
         return hot
-    folded: Node = (ops.sum if mode == "count" else ops.max)(hot, -2)
-    return folded
+    return (ops.sum if mode == "count" else ops.max)(hot, -2)
 
 
 class CategoryEncoding(Layer):

@@ -204,16 +204,13 @@ class TableEncoder(Standardizing, Reader):
             with building(wraps=True):  # The host has numbered the categories, which spares a check.
                 parts.append(self._features_of(x[:, place].astype(INT32), category, place))
             marks += [ops.equal(x[:, place : place + 1], MISSING)] if category.gaps else []
-        features: Node = ops.concatenate([*parts, *waves, *(each.astype(FLOAT32) for each in marks)], -1)
-        return features
+        return ops.concatenate([*parts, *waves, *(each.astype(FLOAT32) for each in marks)], -1)
 
     def _features_of(self, numbers: Node, kind: Category, place: int) -> Node:
         if not kind.embedding:
-            hot: Node = ops.one_hot(numbers, len(kind.categories))
-            return hot
+            return ops.one_hot(numbers, len(kind.categories))
         table = self.param(f"embedding{place}", (len(kind.categories), kind.embedding), "random_uniform")
-        vectors: Node = ops.where(numbers[:, None] >= 0, ops.take(table, numbers, from_end=False), 0)
-        return vectors
+        return ops.where(numbers[:, None] >= 0, ops.take(table, numbers, from_end=False), 0)
 
 
 def _waves(days: Node, is_present: Node, cycles: Sequence[str]) -> Iterator[Node]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -179,14 +179,12 @@ def centred(x: Node, mean: Node, offset: Array | None) -> Node:
     else:
         is_shrunk = ops.logical_and(ops.abs(plain) < abs(high) * _SHRUNK, ops.not_equal(plain, 0))
         difference = ops.where(is_shrunk, plain * (1 / _SHRUNK), difference)
-    result: Node = difference - (mean - high)
-    return result
+    return difference - (mean - high)
 
 
 def deviation(variance: Node) -> Node:
     """A constant feature is only shifted."""
-    result: Node = ops.where(variance > 0, ops.sqrt(variance), 1.0)
-    return result
+    return ops.where(variance > 0, ops.sqrt(variance), 1.0)
 
 
 class Normalization(Standardizing):
@@ -288,7 +286,7 @@ class Normalization(Standardizing):
         shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
         mean, variance = (ops.reshape(each, shape) if each.size > 1 else ops.reshape(each, ()) for each in statistics)
         if self.invert:
-            return cast(Node, x.astype(FLOAT32) * deviation(variance) + mean)
+            return x.astype(FLOAT32) * deviation(variance) + mean
         return centred(x, mean, self._offset_in(x.shape)) / deviation(variance)
 
     def _given(self, values: Any, kept: Sequence[int]) -> Node:

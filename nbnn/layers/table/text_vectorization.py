@@ -144,8 +144,7 @@ class TextVectorization(StringLookup):
         if (length := self.output_sequence_length) is None or (is_known(x.shape[1]) and x.shape[1] == length):
             return x
         places = ops.arange(length)
-        padded: Node = ops.where(places < x.shape[1], ops.take(x, places, 1, from_end=False), 0)
-        return padded
+        return ops.where(places < x.shape[1], ops.take(x, places, 1, from_end=False), 0)
 
     def _bags(self, x: Node) -> Node:
         """Adds each token to its count, where a sum of one-hot rows would cost a whole vocabulary for each."""

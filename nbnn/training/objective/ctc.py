@@ -29,14 +29,12 @@ def ctc(labels: Node, logits: Node) -> Node:
     start = ops.broadcast_to(ops.where(places < 1, 0.0, _NEVER), path.shape)
     last, end = ops.scan(advance, [start], [emitted])[0][-1], 2 * (labels > 0).sum(1, keepdims=True)
     loss = -ops.logsumexp(ops.where((places <= end) & (places >= end - 1), last, _NEVER), axis=1)
-    result: Node = ops.where(loss > -_NEVER / 2, math.inf, loss)
-    return result
+    return ops.where(loss > -_NEVER / 2, math.inf, loss)
 
 
 def with_blank_padding(logits: Node, mask: Node) -> Node:
     """A step that is sure to be blank changes no likelihood."""
-    result: Node = ops.where(mask[:, :, None], logits, ops.where(ops.arange(logits.shape[2]) < 1, 0.0, _NEVER))
-    return result
+    return ops.where(mask[:, :, None], logits, ops.where(ops.arange(logits.shape[2]) < 1, 0.0, _NEVER))
 
 
 def check_alignable(labels: Array, steps: int, label: str) -> None:
@@ -48,11 +46,9 @@ def check_alignable(labels: Array, steps: int, label: str) -> None:
 
 
 def _shifted(x: Node, by: int, fill: float) -> Node:
-    result: Node = ops.pad(x[:, :-by], [(0, 0), (by, 0)], fill)
-    return result
+    return ops.pad(x[:, :-by], [(0, 0), (by, 0)], fill)
 
 
 def _log_of_sum(a: Node, b: Node, c: Node) -> Node:
     top = ops.stop_gradient(ops.maximum(ops.maximum(a, b), c))
-    result: Node = top + ops.log(ops.exp(a - top) + ops.exp(b - top) + ops.exp(c - top))
-    return result
+    return top + ops.log(ops.exp(a - top) + ops.exp(b - top) + ops.exp(c - top))

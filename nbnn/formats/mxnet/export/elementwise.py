@@ -72,24 +72,21 @@ def _where(y: Node, condition: Any, a: Any, b: Any) -> Held:
 def _clip(y: Node, x: Any, low: Any, high: Any) -> Held:
     if isinstance(low, Real) and isinstance(high, Real) and float(low) <= float(high):
         return as_held(x).through("clip", a_min=float(low), a_max=float(high))
-    raised = ops.where(as_held(x) < low, low, x)
-    clipped: Held = raised if high is x else ops.where(raised > high, high, raised)
-    return clipped
+    raised: Held = ops.where(as_held(x) < low, low, x)
+    return raised if high is x else ops.where(raised > high, high, raised)
 
 
 def _leaky_relu(y: Node, x: Held, slope: Any) -> Held:
     # With a slope outside this range, MXNet's kernels give wrong gradients or values.
     if isinstance(slope, Real) and 0 <= float(slope) <= 1:
         return x.through("LeakyReLU", act_type="leaky", slope=float(slope))
-    leaked: Held = ops.where(x > 0, x, x * slope)
-    return leaked
+    return ops.where(x > 0, x, x * slope)
 
 
 def _elu(y: Node, x: Held, alpha: Any) -> Held:
     if isinstance(alpha, Real):
         return x.through("LeakyReLU", act_type="elu", slope=float(alpha))
-    scaled: Held = ops.where(x > 0, x, ops.elu(x) * alpha)
-    return scaled
+    return ops.where(x > 0, x, ops.elu(x) * alpha)
 
 
 def _cast(y: Node, operand: Any, dtype: Any) -> Held:
@@ -100,7 +97,7 @@ def _cast(y: Node, operand: Any, dtype: Any) -> Held:
         raise FormatError("it casts to bfloat16, which MXNet's Cast lacks.")
     if y.dtype == BOOL:
         return x.through("_not_equal_scalar", scalar=0)
-    whole: Held = x.through("trunc") if is_float(x.like.dtype) else x
+    whole = x.through("trunc") if is_float(x.like.dtype) else x
     if y.dtype == INT32:
         return whole
     least, count = np.iinfo(y.dtype).min, 2 ** (8 * y.dtype.itemsize)

@@ -1,9 +1,7 @@
 """Writes each kind of layer in MXNet's operators."""
 
-import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -20,7 +18,6 @@ from nbnn.graph.movement import moveaxis
 from nbnn.graph.node import Node
 from nbnn.layers.activation import ACTIVATIONS, ActivationSpec
 from nbnn.layers.imported import weight
-from nbnn.layers.merge_layer import inverse_norm
 from nbnn.layers.mxnet.constants import BATCH_ROLE
 from nbnn.layers.mxnet.entry import LABEL_ROLE
 from nbnn.network.op import Op
@@ -66,13 +63,12 @@ def written(use: Use) -> list[Held]:
 
 def _activated(use: Use, x: Any, activation: ActivationSpec) -> Held:
     if activation is None or isinstance(activation, str):
-        result: Any = ACTIVATIONS[activation or "linear"](x)
+        result = cast(Held, ACTIVATIONS[activation or "linear"](x))
     elif isinstance(activation, L.Layer):
         (result,) = written(Use(activation, [x], [x.like], use.variables))
     else:
         (result,) = traced(L.Activation(activation), [x], use.tensor)
-    y: Held = result
-    return y
+    return result
 
 
 def _activation(use: Use) -> Any:
@@ -106,8 +102,7 @@ def _on_map(transform: Callable[[Use, Held, Node], Held]) -> Callable[[Use], Hel
     def rule(use: Use) -> Held:
         if use.layer.data_format != "channels_first":
             return transform(use, use.x, use.results[0])
-        y: Held = ops.moveaxis(transform(use, ops.moveaxis(use.x, 1, -1), moveaxis(use.results[0], 1, -1)), -1, 1)
-        return y
+        return ops.moveaxis(transform(use, ops.moveaxis(use.x, 1, -1), moveaxis(use.results[0], 1, -1)), -1, 1)
 
     return rule
 
@@ -156,21 +151,6 @@ def _dropout(use: Use) -> Held:
 def _flatten(use: Use) -> Any:
     is_moved = use.layer.data_format == "channels_first" and use.x.ndim > 2
     return ops.reshape(ops.moveaxis(use.x, 1, -1) if is_moved else use.x, use.results[0].shape)
-
-
-def _merge(use: Use) -> Any:
-    mode = use.layer.mode
-    parts: Sequence[Any] = use.inputs
-    if mode == "concat":
-        return ops.concatenate(parts, use.layer.concat_axis)
-    if mode not in ("dot", "cos"):
-        merged = reduce({"mul": operator.mul, "max": ops.maximum}.get(mode, operator.add), parts)
-        return merged / len(parts) if mode == "ave" else merged
-    a, b = (x[:, None] if x.ndim == 1 else x for x in parts)
-    product = (a * b).sum(1, keepdims=True)
-    if mode == "dot":
-        return product
-    return ops.expand_dims(product * inverse_norm(a) * inverse_norm(b), 2)
 
 
 def _operator(use: Use) -> list[Held]:
@@ -232,10 +212,10 @@ _BY_CLASS: dict[type, Callable[[Use], Held | Sequence[Held]]] = {
     L.Activation: _activation,
     L.LeakyReLU: lambda use: ops.leaky_relu(use.x, use.layer.negative_slope),
     L.Softmax: lambda use: ops.softmax(use.x, _softmax_axis(use.layer, use.layer)),
-    L.Merge: _merge,
     L.Operator: _operator,
     L.Weight: lambda use: use.tensor(weight.ROLE),
     L.Identity: _by_its_own_build,
+    L.Merge: _by_its_own_build,
     L.ReLU: _by_its_own_build,
     L.Rescaling: _by_its_own_build,
     Op: _op,

@@ -75,7 +75,7 @@ def _subscript(y: Node, x: Held, key: Any) -> Held:
     keys = index_keys(key, x.ndim)
     cuts = [each for each in keys if each is not None]
     part = _cut(x, [each if isinstance(each, slice) else slice(each, each + 1 or None) for each in cuts])
-    result: Held = ops.squeeze(part, [axis for axis, each in enumerate(cuts) if not isinstance(each, slice)])
+    result = ops.squeeze(part, [axis for axis, each in enumerate(cuts) if not isinstance(each, slice)])
     for axis, each in enumerate(each for each in keys if each is None or isinstance(each, slice)):
         if each is None:
             result = _expand_dims(ops.expand_dims(result.like, axis), result, axis)

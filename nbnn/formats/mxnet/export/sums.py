@@ -28,7 +28,7 @@ def _softmax(op: str) -> Rule:
         if len(axes) == 1:
             return x.through(op, axis=x.held_axis(axes[0]))
         shifted = x - ops.stop_gradient(ops.max(x, axes, keepdims=True))
-        logarithms: Held = shifted - ops.log(ops.exp(shifted).sum(axes, keepdims=True))
+        logarithms = shifted - ops.log(ops.exp(shifted).sum(axes, keepdims=True))
         return logarithms.through("exp") if op == "softmax" else logarithms
 
     return rule
