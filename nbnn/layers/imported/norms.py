@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from nbnn.errors import ShapeError
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.functions import rsqrt
-from nbnn.graph.movement import reshape
+from nbnn.graph.movement import moveaxis, reshape
 from nbnn.graph.node import Node, full
 from nbnn.graph.normalization import blend, normalize, normalize_by
+from nbnn.graph.pooling import sum_pool
 from nbnn.graph.shapes import normalize_axes
 from nbnn.graph.sizes import maximum
 from nbnn.layers.imported.states import is_frozen, latest, update
@@ -38,6 +39,14 @@ def group_norm(x: Node, groups: int, eps: float, gamma: Node | None = None, beta
     grouped = reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
     y = reshape(layer_norm(grouped, range(2, grouped.ndim), eps), x.shape)
     return _affine(y, *(None if each is None else per_channel(each, x) for each in (gamma, beta)))
+
+
+def local_response_norm(x: Node, size: int, alpha: float, beta: float, bias: float) -> Node:
+    """By the squares of `size` neighbouring channels. Of an even number, one more lies after than before."""
+    x = moveaxis(x, 1, -1)
+    lines = reshape(x * x, (-1, x.shape[-1], 1))
+    nearby = reshape(sum_pool(lines, size, 1, [((size - 1) // 2, size // 2)]), x.shape)
+    return moveaxis(x * (bias + nearby * (alpha / size)) ** -beta, -1, 1)
 
 
 def batch_norm(

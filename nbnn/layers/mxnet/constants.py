@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from nbnn.graph.composed import manipulation
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import Node, arange, full
@@ -10,7 +11,6 @@ from nbnn.graph.shapes import ceil_div, normalize_axis
 from nbnn.layers.mxnet.attributes import Count, DataType, Widths
 from nbnn.layers.mxnet.elementwise import as_type
 from nbnn.layers.mxnet.entry import Entry
-from nbnn.layers.mxnet.reshaping import repeat_each
 
 BATCH_ROLE = "batch_like"
 
@@ -39,7 +39,7 @@ def _filled(default: float | None) -> Entry:
 
 
 def _counting(count: int, start: float, step: float, repeat: int) -> Node:
-    return repeat_each(arange(count).astype(FLOAT32) * step + start, 0, repeat)
+    return manipulation.repeat(arange(count).astype(FLOAT32) * step + start, repeat, 0)
 
 
 def _range_length(start: float, stop: float | None, step: float) -> int:

@@ -7,11 +7,11 @@ from nbnn.errors import ShapeError
 from nbnn.graph import functions
 from nbnn.graph.autodiff import stop_gradient
 from nbnn.graph.elementwise import sqrt, square
-from nbnn.graph.movement import expand_dims, moveaxis, reshape
+from nbnn.graph.movement import reshape
 from nbnn.graph.node import Node, full
 from nbnn.graph.normalization import Normalized, blend, normalize, normalize_by
-from nbnn.graph.pooling import sum_pool
 from nbnn.graph.shapes import normalize_axis
+from nbnn.layers.imported.norms import local_response_norm
 from nbnn.layers.mxnet.attributes import Count, FloatType, NotNegative, Share
 from nbnn.layers.mxnet.entry import Entry, Slot
 from nbnn.network.trace import current_trace
@@ -101,10 +101,7 @@ def _l2_normalization(
 
 
 def _lrn(data: Node, *, nsize: Count, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2.0) -> Node:
-    x = moveaxis(data, 1, -1)
-    lines = expand_dims(reshape(square(x), (-1, x.shape[-1])), -1)
-    nearby = reshape(sum_pool(lines, nsize, 1, nsize // 2), x.shape)
-    return moveaxis(x * (knorm + nearby * (alpha / nsize)) ** -beta, -1, 1)
+    return local_response_norm(data, nsize, alpha, beta, knorm)
 
 
 def _softmax(function: Callable[[Node, int], Node]) -> Entry:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from nbnn.errors import ShapeError
 from nbnn.graph import movement
+from nbnn.graph.composed.manipulation import repeat, swapaxes, tile
 from nbnn.graph.movement import broadcast_to, reshape, transpose
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import is_known, normalize_axis, public
@@ -85,32 +86,19 @@ def _transpose(data: Node, *, axes: Axes = ()) -> Node:
 
 
 def _swap_axes(data: Node, *, dim1: int = 0, dim2: int = 0) -> Node:
-    first, second = normalize_axis(dim1, data.ndim), normalize_axis(dim2, data.ndim)
-    return transpose(data, [{first: second, second: first}.get(axis, axis) for axis in range(data.ndim)])
+    return swapaxes(data, dim1, dim2)
 
 
 def _reverse(data: Node, *, axis: Axes) -> Node:
     return movement.flip(data, axis)
 
 
-def repeat_each(x: Node, axis: int, times: int, *, as_a_whole: bool = False) -> Node:
-    """Lengthen an axis by repeating each element in place, or all of them one after the other."""
-    place = axis if as_a_whole else axis + 1
-    copies = broadcast_to(movement.expand_dims(x, place), (*x.shape[:place], times, *x.shape[place:]))
-    return reshape(copies, (*x.shape[:axis], x.shape[axis] * times, *x.shape[axis + 1 :]))
-
-
 def _repeat(data: Node, *, repeats: Count, axis: int | None = None) -> Node:
-    if axis is None:
-        return repeat_each(reshape(data, (-1,)), 0, repeats)
-    return repeat_each(data, normalize_axis(axis, data.ndim), repeats)
+    return repeat(reshape(data, (-1,)), repeats, 0) if axis is None else repeat(data, repeats, axis)
 
 
 def _tile(data: Node, *, reps: Sizes) -> Node:
-    data = reshape(data, (1,) * (len(reps) - data.ndim) + data.shape)
-    for axis, times in enumerate(reps, start=data.ndim - len(reps)):
-        data = repeat_each(data, axis, times, as_a_whole=True)
-    return data
+    return tile(data, reps)
 
 
 def _broadcast_to(data: Node, *, shape: Widths = ()) -> Node:

@@ -7,7 +7,7 @@ from nbnn.errors import ShapeError
 from nbnn.graph import indexing, movement
 from nbnn.graph.dtype import INT32
 from nbnn.graph.elementwise import clip, equal, floor, where
-from nbnn.graph.movement import concatenate, flip, moveaxis, reshape, squeeze, transpose
+from nbnn.graph.movement import concatenate, flip, reshape, squeeze
 from nbnn.graph.node import Node
 from nbnn.graph.reductions import positions
 from nbnn.graph.shapes import is_known, normalize_axes, normalize_axis, public
@@ -116,9 +116,7 @@ def _in_range(indices: Node, size: int, mode: str) -> Node:
 
 def _take(a: Node, indices: Node, *, axis: int = 0, mode: Literal["clip", "wrap"] = "clip") -> Node:
     axis = normalize_axis(axis, a.ndim)
-    rows = indexing.take(moveaxis(a, axis, 0), _in_range(indices, a.shape[axis], mode), from_end=False)
-    chosen = indices.ndim
-    return transpose(rows, [*range(chosen, chosen + axis), *range(chosen), *range(chosen + axis, rows.ndim)])
+    return indexing.take(a, _in_range(indices, a.shape[axis], mode), axis, from_end=False)
 
 
 def _pick(

@@ -5,10 +5,8 @@ from typing import Literal
 from nbnn.graph import ops
 from nbnn.graph.elementwise import equal, where
 from nbnn.graph.functions import rsqrt
-from nbnn.graph.movement import moveaxis
 from nbnn.graph.node import Node
 from nbnn.graph.normalization import blend, moments, normalize
-from nbnn.graph.pooling import sum_pool
 from nbnn.graph.shapes import normalize_axis
 from nbnn.layers.imported import norms
 from nbnn.layers.imported.entry import Entry
@@ -64,9 +62,7 @@ def _lp_norm(x: Node, *, axis: int = -1, p: Literal[1, 2] = 2) -> Node:
 
 
 def _lrn(x: Node, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Node:
-    lines = ops.reshape(moveaxis(x * x, 1, -1), (-1, x.shape[1], 1))
-    nearby = ops.reshape(sum_pool(lines, size, 1, [((size - 1) // 2, size // 2)]), moveaxis(x, 1, -1).shape)
-    return x * (bias + moveaxis(nearby, -1, 1) * (alpha / size)) ** -beta
+    return norms.local_response_norm(x, size, alpha, beta, bias)
 
 
 ENTRIES = {
