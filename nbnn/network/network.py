@@ -36,7 +36,7 @@ from nbnn.network.layer import Layer, as_tensors, one_or_list
 from nbnn.network.measures import Measures
 from nbnn.network.parameter import Parameter, require_room_to_draw, settle
 from nbnn.network.submodule import Submodule
-from nbnn.network.tensor import Layout, Tensor
+from nbnn.network.tensor import Call, Layout, Tensor
 from nbnn.network.trace import Trace, current_trace
 from nbnn.network.wiring import Wiring
 
@@ -284,20 +284,19 @@ class Network(Layer):
             raise ShapeError(f"was built for {' and '.join(str(x.shape) for x in self.inputs)}.")
         if any(node.dtype == FLOAT32 != x.node.dtype for x, node in zip(self.inputs, inputs, strict=True)):
             raise ShapeError("was built for integers, and would cut off the fractions of the floats that it got.")
-        values = {x: node.astype(x.dtype) for x, node in zip(self.inputs, inputs, strict=True)}
-        for call in self.wiring.calls:
-            arriving = [values[x] for x in call.inputs]
-            try:
-                outputs = current_trace().outputs_of(call, arriving)
-            except ShapeError as error:
-                if error.layer is None:
-                    self.wiring.locate(error, call, [x.shape for x in arriving])
-                raise
-            if (results := current_trace().results) is not None:
-                results.append((call, outputs))
-            for y, node in zip(call.outputs, outputs, strict=True):
-                values.setdefault(y, node)
-        return [values[y] for y in self.outputs]
+        arriving = (node.astype(x.dtype) for x, node in zip(self.inputs, inputs, strict=True))
+        return self.wiring.follow(arriving, self._traced_call)
+
+    def _traced_call(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
+        try:
+            outputs = current_trace().outputs_of(call, inputs)
+        except ShapeError as error:
+            if error.layer is None:
+                self.wiring.locate(error, call, [x.shape for x in inputs])
+            raise
+        if (results := current_trace().results) is not None:
+            results.append((call, outputs))
+        return outputs
 
     def output_layouts(self, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> list[Layout]:
         return [y.layout for y in self.outputs]

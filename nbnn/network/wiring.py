@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import TypeVar
 
 from nbnn.errors import ShapeError
 from nbnn.graph.node import topological
 from nbnn.graph.shapes import Shape, public
 from nbnn.network.tensor import AnyLayer, Call, Tensor
+
+T = TypeVar("T")
 
 
 class Wiring:
@@ -39,6 +42,14 @@ class Wiring:
         """Each layer once, input layers first. A nested model counts as one layer."""
         sources = [x.layer for x in self.inputs if x.layer.is_input]
         return list(dict.fromkeys(sources + [call.layer for call in self.calls]))
+
+    def follow(self, arriving: Iterable[T], through: Callable[[Call, list[T]], Sequence[T]]) -> list[T]:
+        """Start with a value for each input, take the values `through` each call, and give those of the outputs."""
+        values = dict(zip(self.inputs, arriving, strict=True))
+        for call in self.calls:
+            for y, value in zip(call.outputs, through(call, [values[x] for x in call.inputs]), strict=True):
+                values.setdefault(y, value)  # A model may be cut at one of a call's outputs, and need another.
+        return [values[y] for y in self.outputs]
 
     def walk(self) -> Iterator[tuple[AnyLayer, AnyLayer | None]]:
         """Each layer and those nested in it, with the nested model that holds it. Shared layers may come again."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from nbnn import layers as L
@@ -12,7 +11,7 @@ from nbnn.layers.binary.quantized import Quantized
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
 from nbnn.network.op import Op
-from nbnn.network.tensor import Tensor
+from nbnn.network.tensor import Call, Tensor
 
 _SIGNS = ("det_sign", "approx_sign")
 # In inference these only choose among the elements of their inputs.
@@ -41,24 +40,18 @@ class Flow:
     def __init__(self, network: Network) -> None:
         self.inputs = [Value(x) for x in network.inputs]
         self.steps: list[Step] = []
-        self.outputs = self._follow(network, self.inputs)
+        self.outputs = network.wiring.follow(self.inputs, self._through)
         for y in self.outputs:
             y.is_output = True
 
-    def _follow(self, network: Network, inputs: Sequence[Value]) -> list[Value]:
-        values = dict(zip(network.inputs, inputs, strict=True))
-        for call in network.wiring.calls:
-            arriving = [values[x] for x in call.inputs]
-            if isinstance(call.layer, Network):
-                made = self._follow(call.layer, arriving)
-            else:
-                self.steps.append(step := Step(call.layer, arriving))
-                made = step.outputs = [Value(y, step, _gives_signs(step)) for y in call.outputs]
-                for x in arriving:
-                    x.readers.append(step)
-            for y, value in zip(call.outputs, made, strict=True):
-                values.setdefault(y, value)
-        return [values[y] for y in network.outputs]
+    def _through(self, call: Call, arriving: list[Value]) -> list[Value]:
+        if isinstance(call.layer, Network):
+            return call.layer.wiring.follow(arriving, self._through)
+        self.steps.append(step := Step(call.layer, arriving))
+        step.outputs = [Value(y, step, _gives_signs(step)) for y in call.outputs]
+        for x in arriving:
+            x.readers.append(step)
+        return step.outputs
 
 
 def op_name(layer: Layer) -> str | None:

@@ -16,7 +16,7 @@ from nbnn.network.array_match import listed
 from nbnn.network.data_names import SUBJECTS, Names, Subject, names_found, set_names, without_parameters
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network, is_as_drawn
-from nbnn.network.tensor import Tensor
+from nbnn.network.tensor import Call, Tensor
 
 Places = dict[str, tuple[int, int]]
 """By the name of an array that depends on something: which of how many such things that is, for the array's layer."""
@@ -103,7 +103,8 @@ class Dependents:
         for name, each in network.named_parameters().items():
             self.arrays.setdefault(each.layer, []).append(name)
         self._sources: dict[Layer, dict[object, None]] = {}
-        results = self._follow(network, [[place] for place in range(len(network.inputs))])
+        inputs: list[list[object]] = [[place] for place in range(len(network.inputs))]
+        results = network.wiring.follow(inputs, self._through)
         self.tables: dict[Layer, Places] = self._places(self._sources, lambda source: isinstance(source, Layer))
         self.inputs: dict[int, Places] = self._places(self._sources, lambda source: isinstance(source, int))
         self.nested_heads = [name for each in self._places(self._sources, _is_map).values() for name in each]
@@ -114,26 +115,19 @@ class Dependents:
                     outputs.setdefault(source.layer, {})[place] = None
         self.outputs: dict[int, Places] = self._places(outputs, lambda _: True)
 
-    def _follow(self, network: Network, arriving: Sequence[list[object]]) -> list[list[object]]:
+    def _through(self, call: Call, given: list[list[object]]) -> list[list[object]]:
         """For each output, what has reached it since the last layer that mixes features."""
-        reached: dict[Tensor, list[object]] = dict(zip(network.inputs, arriving, strict=False))
-        for call in network.wiring.calls:
-            layer, given = call.layer, [reached.get(x, []) for x in call.inputs]
-            if isinstance(layer, Network):
-                for place, (outer, inner) in enumerate(zip(call.inputs, layer.inputs, strict=False)):
-                    if outer.layout.feature_order is not None and inner.layout.feature_order is None:
-                        given[place] = [*given[place], _MAP]
-                results = self._follow(layer, given)
-            else:
-                sources = list(dict.fromkeys(source for each in given for source in each))
-                sources += [layer] * bool(layer.data_settings)
-                if layer in self.arrays:
-                    self._sources.setdefault(layer, {}).update(dict.fromkeys(sources))
-                    sources = [*([] if layer.mixes_features else sources), _Weights(layer)]
-                results = [sources] * len(call.outputs)
-            for y, sources in zip(call.outputs, results, strict=True):
-                reached.setdefault(y, sources)
-        return [reached[y] for y in network.outputs]
+        if isinstance(layer := call.layer, Network):
+            for place, (outer, inner) in enumerate(zip(call.inputs, layer.inputs, strict=False)):
+                if outer.layout.feature_order is not None and inner.layout.feature_order is None:
+                    given[place] = [*given[place], _MAP]
+            return layer.wiring.follow(given, self._through)
+        sources = list(dict.fromkeys(source for each in given for source in each))
+        sources += [layer] * bool(layer.data_settings)
+        if layer in self.arrays:
+            self._sources.setdefault(layer, {}).update(dict.fromkeys(sources))
+            sources = [*([] if layer.mixes_features else sources), _Weights(layer)]
+        return [sources] * len(call.outputs)
 
     def _places(self, sources: Mapping[Layer, Iterable[object]], is_wanted: Any) -> dict[Any, Places]:
         found: dict[Any, Places] = {}

@@ -1,12 +1,11 @@
 """Where each layer with parameters stands in a network, seen straight through nested models."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
-from nbnn.network.tensor import Tensor
-from nbnn.network.wiring import Wiring
+from nbnn.network.tensor import Call
 
 
 @dataclass(eq=False)
@@ -32,31 +31,22 @@ def layer_positions(network: Network) -> list[Position]:
         roles.setdefault(layer, {})[role] = name
     positions: dict[Layer, Position] = {}
 
-    def follow(
-        wiring: Wiring, arriving: Sequence[set[Position]], holders: tuple[str, ...]
-    ) -> dict[Tensor, set[Position]]:
-        """For each tensor, the last positions that it came through."""
-        last = dict(zip(wiring.inputs, arriving, strict=False))
-        for call in wiring.calls:
-            layer, sources = call.layer, [last.get(x, set()) for x in call.inputs]
-            feeding: set[Position] = set().union(*sources)
-            if isinstance(layer, Network):
-                inner = follow(layer.wiring, sources, (*holders, layer.given_name) if layer.given_name else holders)
-                last |= {y: inner.get(end, set()) for y, end in zip(call.outputs, layer.outputs, strict=True)}
-                continue
-            if layer in roles:
-                position = positions.setdefault(
-                    layer, Position(layer, network.wiring.names[layer], holders, roles[layer])
-                )
-                for source in feeding:
-                    position.earlier |= {source, *source.earlier}
-                    position.neighbours.add(source)
-                    source.neighbours.add(position)
-                feeding = {position}
-            last |= dict.fromkeys(call.outputs, feeding)
-        return last
+    def through(holders: tuple[str, ...], call: Call, sources: list[set[Position]]) -> list[set[Position]]:
+        """For each output, the last positions that it came through."""
+        if isinstance(layer := call.layer, Network):
+            inside = (*holders, layer.given_name) if layer.given_name else holders
+            return layer.wiring.follow(sources, partial(through, inside))
+        feeding: set[Position] = set().union(*sources)
+        if layer in roles:
+            position = positions.setdefault(layer, Position(layer, network.wiring.names[layer], holders, roles[layer]))
+            for source in feeding:
+                position.earlier |= {source, *source.earlier}
+                position.neighbours.add(source)
+                source.neighbours.add(position)
+            feeding = {position}
+        return [feeding] * len(call.outputs)
 
-    follow(network.wiring, (), ())
+    network.wiring.follow([set[Position]() for _ in network.inputs], partial(through, ()))
     for position in positions.values():
         for source in position.earlier:
             source.later.add(position)

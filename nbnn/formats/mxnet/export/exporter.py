@@ -24,6 +24,7 @@ from nbnn.network.arguments import is_integer
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
 from nbnn.network.overrides import refuse_own_builds
+from nbnn.network.tensor import Call
 from nbnn.network.trace import Trace, tracing
 
 
@@ -52,20 +53,18 @@ def write_checkpoint(network: Network, prefix: FilePath, epoch: int) -> tuple[Pa
 def _outputs_of(
     network: Network, inputs: Sequence[Held], variables: Variables, names: Mapping[Layer, str]
 ) -> list[Held]:
-    values = {x: held.astype(x.dtype) for x, held in zip(network.inputs, inputs, strict=True)}
-    for call in network.wiring.calls:
-        layer, arriving = call.layer, [values[x] for x in call.inputs]
+    def through(call: Call, arriving: list[Held]) -> list[Held]:
+        layer = call.layer
         if layer.arguments_for_next:
             raise FormatError(f'MXNet cannot express {layer.title} "{names[layer]}": its calls take no arguments.')
         if isinstance(layer, Network):
-            outputs = _outputs_of(layer, arriving, variables, names)
-        else:
-            if any(y.layout.paddings for y in call.outputs):
-                raise FormatError(f'MXNet cannot express {layer.title} "{names[layer]}": it has no padding masks.')
-            outputs = _results_of(layer, arriving, variables, names[layer])
-        for y, held in zip(call.outputs, outputs, strict=True):
-            values.setdefault(y, held)
-    return [values[y] for y in network.outputs]
+            return _outputs_of(layer, arriving, variables, names)
+        if any(y.layout.paddings for y in call.outputs):
+            raise FormatError(f'MXNet cannot express {layer.title} "{names[layer]}": it has no padding masks.')
+        return _results_of(layer, arriving, variables, names[layer])
+
+    typed = (held.astype(x.dtype) for x, held in zip(network.inputs, inputs, strict=True))
+    return network.wiring.follow(typed, through)
 
 
 def _results_of(layer: Layer, inputs: Sequence[Held], variables: Variables, name: str) -> list[Held]:
