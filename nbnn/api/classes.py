@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbnn.graph.node import Array, Node
+from nbnn.network.data_names import write_names
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
 from nbnn.network.tensor import Tensor
@@ -71,9 +72,7 @@ def keep_thresholds(objective: Objective) -> None:
             stated = head.loss.from_logits
             if stated is not None or set(y.shape[1:]) - {1}:
                 threshold = 0.0 if (from_logits if stated is None else stated) else 0.5
-        layer, key = _threshold_holder(y)
-        others = {each: held for each, held in layer.data_names.items() if each != key}
-        layer.data_names = others if threshold is None else others | {key: (repr(threshold),)}
+        write_names(*_threshold_holder(y), None if threshold is None else (repr(threshold),))
 
 
 def _threshold_holder(y: Tensor) -> tuple[Layer, tuple[str, int]]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from nbnn.api.clones import clone_network
 from nbnn.api.runnable import Runnable
+from nbnn.network.copies import clone_network
 from nbnn.training.optimizers.schedules import Schedule
 from nbnn.training.run import steering
 from nbnn.training.run.callbacks import Callbacks, checked_callbacks

@@ -12,7 +12,6 @@ import numpy as np
 from nbnn import display
 from nbnn.api import fit_setup
 from nbnn.api.classes import Classes, Decisions
-from nbnn.api.clones import clone_network
 from nbnn.api.editable import Editable
 from nbnn.api.evaluation import evaluated
 from nbnn.api.explanations.activation_maps import activation_maps
@@ -58,7 +57,7 @@ from nbnn.inspection.costs import Cost, costs_of
 from nbnn.inspection.profiler import Profile, fused_layers, made_up_inputs, profile_of
 from nbnn.layers.table.text_vectorization import TextVectorization
 from nbnn.network.chain import Chain
-from nbnn.network.copies import copy_of
+from nbnn.network.copies import clone_network, copy_of
 from nbnn.network.definition import own_attributes
 from nbnn.network.inputs import TEXT
 from nbnn.network.layer import Layer, one_or_list
@@ -125,7 +124,7 @@ class Model(Editable, KerasHabits):
     def encode(self, x: Any) -> dict[str, Array]:
         """By input name, the arrays that an exported model takes for `x`: columns in order, and text as numbers."""
         types = (kept_type(each) or each.dtype for each in self.inputs)
-        arrays = zip(self.input_names, joined(self._input_parts(opened(self, Parts(x)), None)), types, strict=True)
+        arrays = zip(self.input_names, joined(self._checked_data(x).parts()), types, strict=True)
         return {name: array.astype(INT32 if dtype == TEXT else dtype) for name, array, dtype in arrays}
 
     def predict(self, x: Any, batch_size: int | None = None, verbose: int | str = "auto") -> Any:
@@ -139,26 +138,29 @@ class Model(Editable, KerasHabits):
         data, size = opened(self, Parts(x)), _checked_batch(batch_size)
         if data.is_resident:
             return predictor.predict(narrow, partial(self._input_arrays, x), size)
-        results = predicted(predictor.inference, predictor.network.trace, self._input_parts(data, size), size)
+        parts = self._with_checked_inputs(data).parts(size)
+        results = predicted(predictor.inference, predictor.network.trace, parts, size)
         return one_or_list(list(map(in_type, results, map(kept_type, self.outputs))))
 
     def predict_classes(self, x: Any, batch_size: int | None = None) -> Any:
         """The likeliest class for each row: its text label if `classes` has them, and otherwise its number."""
         predictor, size = self._ready_predictor(), _checked_batch(batch_size)
         decisions = Decisions.of(predictor.network, self._measures.loss)
-        numbers = predicted(predictor.inference, decisions, self._input_parts(opened(self, Parts(x)), size), size)
+        numbers = predicted(predictor.inference, decisions, self._checked_data(x).parts(size), size)
         return one_or_list(decisions.labels(numbers, self.class_names))
 
     def predict_proba(self, x: Any, batch_size: int | None = None) -> Any:
         """The probability of each class, along the last axis. As in scikit-learn, one score gives two columns."""
         predictor, size = self._ready_predictor(), _checked_batch(batch_size)
         function = Probabilities.of(predictor.network, self._measures.loss)
-        parts = self._input_parts(opened(self, Parts(x)), size)
-        return one_or_list(predicted(predictor.inference, function, parts, size))
+        return one_or_list(predicted(predictor.inference, function, self._checked_data(x).parts(size), size))
 
-    def _input_parts(self, data: Dataset, batch_size: int | None) -> Iterator[list[Array]]:
+    def _checked_data(self, x: Any) -> Dataset:
+        return self._with_checked_inputs(opened(self, Parts(x)))
+
+    def _with_checked_inputs(self, data: Dataset) -> Dataset:
         """A source's targets are ignored."""
-        return data.checked(lambda parts: self._input_arrays(parts.x)).parts(batch_size)
+        return data.checked(lambda parts: self._input_arrays(parts.x))
 
     def _input_arrays(self, x: Any, check_values: bool = True) -> list[Array]:
         return checked_inputs(self, x, finite=check_values, nodes=self._ready_predictor().inputs)
@@ -412,9 +414,6 @@ class Model(Editable, KerasHabits):
             raise ValueError("One row needs others to be compared with. Give the training rows as background.")
         usual = background_from(InMemory.of(arrays) if background is None else self._checked_data(background))
         return column_shares(Subject.of(predictor.network, output), predictor.inference, arrays, usual, label)
-
-    def _checked_data(self, x: Any) -> Dataset:
-        return opened(self, Parts(x)).checked(lambda parts: self._input_arrays(parts.x))
 
     def profile(self, x: Any = None, batch_size: int = 32) -> Profile:
         """Time inference on its device, kernel by kernel, on the first rows of `x` or else on noise."""

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from nbnn import display
-from nbnn.api.clones import clone_network
 from nbnn.api.diagnosis import Diagnosis, Divergence
 from nbnn.api.explanations.rows import Explanation, explain_row
 from nbnn.api.forks import prepare_fork
@@ -19,6 +18,7 @@ from nbnn.data.splits import Split
 from nbnn.display import Displayable
 from nbnn.errors import TrainingError
 from nbnn.formats.atomic import FilePath
+from nbnn.network.copies import clone_network
 from nbnn.network.parameter import Parameter
 from nbnn.offers.expressions import notes_arguments
 from nbnn.runtime.store import Values, present_values

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from nbnn.api import first_version_runs
-from nbnn.api.clones import clone_network
 from nbnn.api.model import MODEL_KINDS, Model
 from nbnn.api.own_step_setup import opened_for_step, own_step
 from nbnn.api.run import Run
@@ -23,6 +22,7 @@ from nbnn.formats.native.config.reader import read_config
 from nbnn.formats.native.nbnn_file import keys_of, parameters_by_key, parameters_read
 from nbnn.formats.native.run_file import SUFFIX, read_run
 from nbnn.graph.node import Array
+from nbnn.network.copies import clone_network
 from nbnn.network.measures import Measures
 from nbnn.network.parameter import Parameter
 from nbnn.offers.expressions import notes_arguments

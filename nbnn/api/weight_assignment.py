@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbnn.api.clones import clone_network
 from nbnn.errors import DataError, NbnnError, ShapeError
 from nbnn.formats.mxnet.checkpoint import bare_names, is_checkpoint
 from nbnn.formats.torch.module_match import has_torch_norms, may_be_from_torch
@@ -20,6 +19,7 @@ from nbnn.formats.weights.preview import Preview, preview_of
 from nbnn.graph.shapes import Shape
 from nbnn.layers.table.lookups import Lookup
 from nbnn.network.array_match import listed, match_arrays
+from nbnn.network.copies import clone_network
 from nbnn.network.edits import edit
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network

@@ -1,14 +1,14 @@
 """Copies of a graph of layers. Edits, trials of fixes, clones, packing and files all work on one."""
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import replace
 from operator import is_
 from typing import Any, TypeVar
 
 from nbnn.capture import ATOMS, Capture
-from nbnn.graph.node import Node, topological
+from nbnn.graph.node import Array, Node, topological
 from nbnn.network.definition import Definition, layers_inside, own_attributes
 from nbnn.network.layer import Layer
 from nbnn.network.parameter import Parameter
@@ -110,6 +110,11 @@ def copy_of(model: L, parameter: Callable[[Parameter], Parameter] | None = None)
     for layer, names in (getattr(model, "_names_then", None) or {}).items():
         twins[layer].data_names = names
     return twins[model]
+
+
+def clone_network(network: L, values: Mapping[Parameter, Array]) -> L:
+    """One that shares no parameter either. Those that are not in `values` have no value in it."""
+    return copy_of(network, lambda each: replace(each, value=values.get(each), keeper=None))
 
 
 def contents(layer: Layer) -> dict[str, Any]:

@@ -123,10 +123,11 @@ def set_names(network: Wired, subject: Subject, given: Mapping[int, Names | None
         is_shared = any(len(claims[port]) > 1 for port in ports)
         if place in given or is_shared:
             for port in (*ends, *ports):
-                _write(_layer(network, port), (subject, port.place), names if len(claims.get(port, ())) == 1 else None)
+                is_uncontested = len(claims.get(port, ())) == 1
+                write_names(_layer(network, port), (subject, port.place), names if is_uncontested else None)
             own[ends[0]] = names if is_shared or not ports else None
     for port, names in own.items():
-        _write(_layer(network, port), (subject, port.place), names)
+        write_names(_layer(network, port), (subject, port.place), names)
     if network._names_then is not None:
         network._names_then = names_by_layer(network)
 
@@ -144,7 +145,7 @@ def inherit_names(network: Wired) -> None:
         for place, mine in enumerate(_routes(network, subject)):
             found = {names for tensors, names in theirs if tensors <= mine.tensors or mine.tensors <= tensors}
             if len(found) == 1:
-                _write(cast(Layer, network), (subject, place), found.pop())
+                write_names(cast(Layer, network), (subject, place), found.pop())
 
 
 def without_parameters(network: Wired, subject: Subject, place: int) -> bool:
@@ -185,7 +186,7 @@ def _held_by(network: Wired, layer: Layer) -> Mapping[tuple[str, int], Names]:
     return (network._names_then or {}).get(layer, layer.data_names)
 
 
-def _write(layer: Layer, key: tuple[str, int], names: Names | None) -> None:
+def write_names(layer: Layer, key: tuple[str, int], names: Names | None) -> None:
     others = {each: held for each, held in layer.data_names.items() if each != key}
     layer.data_names = others | {key: names} if names else others
 

@@ -5,6 +5,7 @@ import threading
 import time
 from typing import Any, NamedTuple
 
+from nbnn.offers.names import running_shell
 from nbnn.process import fork
 
 # A shorter wait is over before the notice could be read.
@@ -14,24 +15,19 @@ _BAR_INTERVAL_IN_FILES = 10.0
 _last_said: object = None
 
 
-def _shell() -> Any:
-    module = sys.modules.get("IPython")
-    return module and module.get_ipython()
-
-
 def in_notebook() -> bool:
-    return getattr(_shell(), "kernel", None) is not None
+    return getattr(running_shell(), "kernel", None) is not None
 
 
 def is_interactive() -> bool:
     """A child that was forked from a session has its shell, but nobody at it."""
-    return (_shell() is not None or hasattr(sys, "ps1")) and not fork.is_multiprocessing_child()
+    return (running_shell() is not None or hasattr(sys, "ps1")) and not fork.is_multiprocessing_child()
 
 
 def say_once(text: str, about: object) -> None:
     """Not again and again from a loop in one cell."""
     global _last_said
-    said = (text, about, getattr(_shell(), "execution_count", None))
+    said = (text, about, getattr(running_shell(), "execution_count", None))
     if said != _last_said:
         _last_said = said
         print(text, file=sys.stderr)

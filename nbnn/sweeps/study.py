@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbnn.api.clones import clone_network
 from nbnn.api.fit_setup import prepare
 from nbnn.api.model import Model
 from nbnn.data.batches import Parts, Signature, is_source
@@ -15,6 +14,7 @@ from nbnn.data.kinds import validation_parts
 from nbnn.data.lazy_rows import is_lazy
 from nbnn.data.snapshots import Snapshot
 from nbnn.graph.node import Array
+from nbnn.network.copies import clone_network
 from nbnn.network.parameter import settle
 from nbnn.process.locks import new_lock
 from nbnn.runtime.store import present_values

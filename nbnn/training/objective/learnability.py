@@ -7,6 +7,7 @@ from typing import Literal
 from nbnn.data.arrays import batch_variables
 from nbnn.errors import TrainingError
 from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.axes import operands
 from nbnn.graph.dtype import is_float
 from nbnn.graph.elementwise import Map
 from nbnn.graph.movement import Reshape
@@ -141,7 +142,7 @@ def _idle_layers(roots: Sequence[Node], inputs: Sequence[Node]) -> list[object]:
     """Those whose results are made from the inputs, but do not change with them. None stands for a loss."""
     made, changing, idle = set(inputs), set(inputs), []
     for node in ancestry(roots):
-        sources = node.inputs[:1] if isinstance(node.primitive, CustomGradient) else node.inputs
+        sources = operands(node)
         idle += [x.origin for x in sources if x.origin is not node.origin and x in made and x not in changing]
         if not made.isdisjoint(sources):
             made.add(node)

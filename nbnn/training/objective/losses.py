@@ -51,10 +51,6 @@ class Loss:
             raise ValueError(f"ignore_missing must be True or False, but got {self.ignore_missing!r}.")
 
     @property
-    def has_options(self) -> bool:
-        return "(" in self.name
-
-    @property
     def ignores(self) -> bool:
         """Whether some targets may not count."""
         return self.ignore_missing

@@ -7,7 +7,6 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from nbnn.api.clones import clone_network
 from nbnn.api.model import Model
 from nbnn.api.peeks import peek_values
 from nbnn.data.arrays import input_arrays, without_free_rows
@@ -16,6 +15,7 @@ from nbnn.errors import ShapeError
 from nbnn.graph.node import Array
 from nbnn.inspection.costs import Cost
 from nbnn.inspection.profiler import Profile
+from nbnn.network.copies import clone_network
 from nbnn.network.layer import Layer
 from nbnn.runtime.store import Values
 from nbnn.views.view import describe

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Literal
 
-from nbnn.api.clones import clone_network
 from nbnn.api.model import Model
 from nbnn.api.run import Run
 from nbnn.errors import TrainingError
 from nbnn.formats.native.python_source import Speller
 from nbnn.graph.node import Array
+from nbnn.network.copies import clone_network
 from nbnn.network.parameter import settle
 from nbnn.runtime.store import present_values
 from nbnn.training.run.scheduler import SCHEDULER
