@@ -26,6 +26,16 @@ def small():
     return nbnn.Sequential([nbnn.Input((3,)), L.Dense(2)], seed=0)
 
 
+def test_a_merge_of_half_precision_tensors_is_not_rounded_in_the_export(tmp_path):
+    a, b = nbnn.Input((1,), name="a"), nbnn.Input((1,), name="b")
+    model = nbnn.Model([a, b], L.Add()([a.astype("float16"), b.astype("float16")]), device="reference")
+    x = [np.full((1, 1), 2048, np.float32), np.ones((1, 1), np.float32)]
+
+    again = nbnn.load(*model.export_mxnet(tmp_path / "net"), device="reference")
+
+    assert model.predict(x).item() == again.predict(x).item() == 2049  # Which float16 cannot hold.
+
+
 def test_the_files_are_named_as_mxnet_expects(tmp_path):
     paths = small().export_mxnet(str(tmp_path / "net.v2"), epoch=12)
 
