@@ -86,10 +86,8 @@ def _note_arguments(layer: Any, args: tuple[Any, ...], settings: dict[str, Any])
     """Nothing else tells what a constructor of the user's was given, and `configure` calls it again."""
     given: dict[str, Any] = {}
     if layer._init_is_written and not (is_nbnns(layer.__init__) or layer.is_model):
-        layer._arguments, given = (
-            (args, settings),
-            dict(zip(parameters_of(layer.__init__), args, strict=False)) | settings,
-        )
+        layer._arguments = args, settings
+        given = dict(zip(parameters_of(layer.__init__), args, strict=False)) | settings
     layer._assigned = frozenset(name for name, value in given.items() if vars(layer).get(name, MISSING) is value)
 
 

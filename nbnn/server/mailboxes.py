@@ -83,10 +83,8 @@ class Mailboxes:
         if not lives and (not (runs or stills) or _is_old(mailbox)):
             shutil.rmtree(mailbox)
             return
-        kernel_id, notebook = (
-            report["kernel_id"],
-            [self._served_path(report["notebook"]), *_lines_in(mailbox / _PATHS)][-1],
-        )
+        kernel_id = report["kernel_id"]
+        notebook = [self._served_path(report["notebook"]), *_lines_in(mailbox / _PATHS)][-1]
         if notebooks.get(kernel_id, notebook) != notebook:
             # It was renamed, which only its session tells, and that ends with the kernel.
             mailbox_files.append_private(mailbox / _PATHS, notebook := notebooks[kernel_id])

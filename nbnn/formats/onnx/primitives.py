@@ -55,10 +55,8 @@ def write_primitive(graph: Graph, node: Node, inputs: Sequence[Value]) -> Value:
             return held(graph.add("Gather", *(tensor(graph, x) for x in inputs)), node.shape)
         case ScatterAdd():
             rows, places = tensor(graph, inputs[0]), tensor(graph, reshaped(graph, inputs[1], (inputs[1].shape[0], 1)))
-            zeros, places = (
-                graph.add("ConstantOfShape", graph.integers(node.shape)),
-                graph.add("Cast", places, to=_INT64),
-            )
+            zeros = graph.add("ConstantOfShape", graph.integers(node.shape))
+            places = graph.add("Cast", places, to=_INT64)
             return held(graph.add("ScatterND", zeros, places, rows, reduction="add"), node.shape)
     raise FormatError(f"it uses {node!r}, which does not come from its inputs, its parameters and nbnn.ops.")
 

@@ -12,10 +12,8 @@ from nbnn.network.network import Network
 
 def doubtful_settings(network: Network, loaded: Collection[str]) -> list[str]:
     """A sentence for each kind. `loaded` names the parameters that come from PyTorch."""
-    layers, names = (
-        {each.layer for name, each in network.named_parameters().items() if name in loaded},
-        network.wiring.names,
-    )
+    layers = {each.layer for name, each in network.named_parameters().items() if name in loaded}
+    names = network.wiring.names
     norms = [name for layer, name in names.items() if layer in layers and _has_keras_epsilon(layer)]
     shifted = [
         name for layer, name in names.items() if (layer in layers or layer.family == "pooling") and _is_shifted(layer)

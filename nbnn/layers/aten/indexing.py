@@ -90,10 +90,8 @@ def _scatter(
     include_self: bool = True,
 ) -> Any:
     updates = ops.full(index.shape, value, x.dtype) if src is None else src[tuple(map(slice, index.shape))]
-    counts, reduction = (
-        scatter_elements(ops.zeros(x.shape), index, ops.ones(index.shape), dim, "add"),
-        _REDUCTIONS[reduce],
-    )
+    counts = scatter_elements(ops.zeros(x.shape), index, ops.ones(index.shape), dim, "add")
+    reduction = _REDUCTIONS[reduce]
     start = x if include_self else ops.where(counts > 0, _NEUTRAL[reduction], x).astype(x.dtype)
     y = scatter_elements(start, index, updates, dim, reduction)
     return y / ops.maximum(counts + include_self, 1) if reduce == "mean" else y

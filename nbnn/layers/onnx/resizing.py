@@ -54,10 +54,8 @@ def _resize(
             continue
         start, end = (roi or ())[place :: len(lengths)]
         shares = arange(new) / (new - 1) if new != 1 else arange(1) + 0.5
-        places, shrinking = (
-            (start + shares * (end - start)) * (old - 1),
-            formulas.minimum(scale, 1) if antialias else None,
-        )
+        places = (start + shares * (end - start)) * (old - 1)
+        shrinking = formulas.minimum(scale, 1) if antialias else None
         y = resampled(y, axis, places, mode, *filtering, shrinking, bool(exclude_outside))
         outside.append(reshape((places < 0) | (places > old - 1), (-1,) + (1,) * (x.ndim - axis - 1)))
     return like(reduce(lambda y, is_outside: where(is_outside, extrapolation_value, y), outside, y), x)

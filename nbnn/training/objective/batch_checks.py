@@ -54,10 +54,8 @@ def _learn_classes(objective: Objective, data: Dataset, names: ClassNames, sourc
         if not targets.is_text(first := labelled.arrays[0][:1] if data.is_replayable else labelled.arrays[0]):
             continue
         output = inference_trace(objective.network)[1][head.place]
-        classes, found = (
-            head.loss.class_count(head.scores(output).shape) or 0,
-            set(targets.class_names_in(first, label)),
-        )
+        classes = head.loss.class_count(head.scores(output).shape) or 0
+        found = set(targets.class_names_in(first, label))
         for (part,) in (
             labelled.survey("Finding the classes", "set model.classes first") if len(found) < classes else ()
         ):

@@ -198,10 +198,8 @@ def counted_targets(
     """For each part, a head's targets, and the weight of each. That of padding and of ignored targets is 0."""
     network, place = objective.network, objective.heads.index(head)
     for part in parts:
-        inputs, (targets, *factors) = (
-            part[: len(network.inputs)],
-            part[len(network.inputs) + place :: len(objective.heads)],
-        )
+        inputs = part[: len(network.inputs)]
+        targets, *factors = part[len(network.inputs) + place :: len(objective.heads)]
         if head.is_masked:
             with tracing(Trace()) as trace:
                 mask = trace.masks[network.trace(given := batch_variables(inputs, len(targets)))[head.place]]

@@ -60,10 +60,8 @@ class Sheet:
         wanted = query.strip().casefold()
 
         def rank(part: Part) -> int | None:
-            name, kind = (
-                part.name.casefold(),
-                f"{part.call.layer.title} {part.call.layer.family}".casefold() if part.call else "",
-            )
+            name = part.name.casefold()
+            kind = f"{part.call.layer.title} {part.call.layer.family}".casefold() if part.call else ""
             return next(
                 (rank for rank, fits in enumerate([name == wanted, wanted in name, wanted in kind]) if fits), None
             )

@@ -93,9 +93,8 @@ class Entry:
     def _code_for(self, run: Run, path: Path) -> str | None:
         """Looking through the notebook's variables takes the GIL, so it is done only when they may have changed."""
         shell = running_shell()
-        if (moment := (path, shell and (shell.execution_count, id(shell.last_execution_result)))) != self._resume_code[
-            0
-        ]:
+        moment = path, shell and (shell.execution_count, id(shell.last_execution_result))
+        if moment != self._resume_code[0]:
             self._resume_code = moment, resume_code(run, path)
         return self._resume_code[1]
 
