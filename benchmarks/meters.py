@@ -1,9 +1,13 @@
 """Measures time and memory. MXNet's interpreter imports this too, so it needs only the standard library."""
 
+import os
 import resource
 import sys
 import time
 from collections.abc import Callable
+
+# A first call is to compile, however often a script has run before.
+os.environ.setdefault("NBNN_CACHE", "off")
 
 TURN = 0.3
 """Seconds that a contender is timed for in one round."""

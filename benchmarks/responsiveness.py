@@ -14,9 +14,9 @@ from workers import ROUNDS
 from workloads import Workload
 
 
-def first_steps(name: str, byte_code: str) -> list[float]:
+def first_steps(name: str, byte_code: str, compiled: str = "off") -> list[float]:
     """What first_steps.py prints. Its byte code is cached in the folder given, as an installed package has it."""
-    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": byte_code}
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": byte_code, "NBNN_CACHE": compiled}
     command = [sys.executable, Path(__file__).with_name("first_steps.py"), name]
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if result.returncode:
@@ -48,10 +48,12 @@ def shares_kept(workload: Workload) -> tuple[float, float]:
 if __name__ == "__main__":
     workloads = chosen_workloads(__doc__)
     waits = ("`fit` returns", "import to first step", "`configure` to first step", "rebuilding to first step")
-    header("workload", *(f"{wait}, s" for wait in waits), "run keeps", "cell keeps")
+    header("workload", *(f"{wait}, s" for wait in waits), "import to first step, warm, s", "run keeps", "cell keeps")
     with tempfile.TemporaryDirectory() as folder:
         first_steps("lenet", folder)  # This fills the cache of byte code.
         for name, workload in workloads.items():
             times = zip(*(first_steps(name, folder) for _ in range(ROUNDS)), strict=True)
             seconds = [f"{statistics.median(each):.3f}" for each in times]
+            _, *warm = (first_steps(name, folder, folder)[1] for _ in range(1 + ROUNDS))
+            seconds.append(f"{statistics.median(warm):.3f}")
             row(name, *seconds, *(f"{share:.0%}" for share in shares_kept(workload)))

@@ -2,7 +2,8 @@
 
 import ctypes
 import math
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, Protocol
 from weakref import WeakSet
 
 import numpy as np
@@ -36,6 +37,8 @@ class HostBuffer(Buffer):
         self._loan: Array | None = None
         self.watchers: WeakSet[Watcher] | None = None
         """Those who keep something that was computed from its contents."""
+        self.heap: Callable[[], Any] = lambda: None
+        """Gives the memory for temporaries, if the programs that write it share some."""
 
     def read(self) -> Array:
         return self.array.copy()

@@ -20,6 +20,8 @@ class Arena:
     """In bytes."""
     fills: tuple[Storage, ...]
     """The temporaries whose every element must first be set to their fill, which is not 0."""
+    heap_bytes: int = 0
+    """At its end. These need not start as zeros, and hold nothing from one run to the next."""
 
     def prepare(self, memory: Array) -> None:
         """Apply the fills to zeroed bytes, in a NumPy or CuPy array."""
@@ -52,7 +54,7 @@ def arrange(stages: Iterable[Iterable[Storage]]) -> Arena:
         else:
             offsets[storage], filled_bytes = filled_bytes, filled_bytes + _room_for(storage)
     offsets = {each: offset + filled_bytes * (each.pattern is None) for each, offset in offsets.items()}
-    return Arena(filled_bytes + heap.nbytes, offsets, tuple(storage for storage in lives if storage.fill))
+    return Arena(filled_bytes + heap.nbytes, offsets, tuple(storage for storage in lives if storage.fill), heap.nbytes)
 
 
 def _room_for(storage: Storage) -> int:

@@ -235,6 +235,8 @@ class CpuDevice(Device):
         return runs
 
     def _before_running(self, executable: CpuExecutable) -> None:
+        if executable.heap.nbytes < executable.heap_bytes:
+            executable.heap.grow(executable.heap_bytes)
         if executable.is_stale and executable.prologue:
             self.run([(executable.prologue, 1)])
             executable.is_stale = False

@@ -1,6 +1,7 @@
 """An image with its memory, its buffers and its functions: what the driver can play."""
 
 import ctypes
+import weakref
 from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from typing import cast
 
@@ -37,6 +38,30 @@ def buffer_for(
     return buffer
 
 
+class Heap:
+    """Memory for temporaries. Programs that write one buffer never run at once, so they share it.
+
+    A run thus needs it once, for however many lengths of sequence.
+    """
+
+    def __init__(self) -> None:
+        self.start, self.nbytes = ctypes.c_int64(0), 0
+
+    def grow(self, nbytes: int) -> None:
+        """Not while one of its programs runs."""
+        memory = aligned_zeros((nbytes,), UINT8)
+        self.start.value, self._memory, self.nbytes = memory.ctypes.data, memory, nbytes
+
+
+def _heap_for(written: Sequence[HostBuffer]) -> Heap:
+    """Each heap belongs to one buffer."""
+    found = next(filter(None, (each.heap() for each in written)), None)
+    heap: Heap = found or Heap()
+    if written and not found:
+        written[-1].heap = weakref.ref(heap)
+    return heap
+
+
 class CpuExecutable(Executable):
     def __init__(self, image: Image, functions: Sequence[Function], buffers: Sequence[HostBuffer], threads: int):
         """`buffers` are those of the image's sources."""
@@ -49,9 +74,12 @@ class CpuExecutable(Executable):
         self.read = [buffer for source, buffer in given if not source.is_written]
         self.written = [buffer for source, buffer in given if source.is_written]
 
-        require_room(image.arena.nbytes + threads * image.scratch.nbytes, "the activations of one batch")
+        self.heap, self.heap_bytes = _heap_for(self.written), image.heap_bytes
+        more = max(image.heap_bytes - self.heap.nbytes, 0)
+        require_room(image.arena.nbytes + more + threads * image.scratch.nbytes, "the activations of one batch")
         words, arena, scratch = image.words.copy(), _allocated(image.arena, 1), _allocated(image.scratch, threads)
-        starts = [0, *(each.ctypes.data for each in (words, arena, scratch)), ctypes.addressof(_ZERO)]
+        starts = [0, *(each.ctypes.data for each in (words, arena, scratch))]
+        starts += map(ctypes.addressof, (_ZERO, self.heap.start))
         starts += [function.address for function in functions]
         starts += [x for each in buffers for x in (each.array.ctypes.data, ctypes.addressof(each.displacement))]
         regions = (words + (1 << REGION_BITS - 1)) >> REGION_BITS

@@ -26,7 +26,7 @@ from nbnn.memory import require_room
 # Regions lie so many bits apart. Numbers that are no addresses stay within half of that, on either side of 0.
 REGION_BITS = 44
 # After these regions come the functions, and then two for each array: its elements and its displacement.
-_WORDS, _ARENA, _SCRATCH, _ZERO, _FIRST_FUNCTION = range(1, 6)
+_WORDS, _ARENA, _SCRATCH, _ZERO, _HEAP_START, _FIRST_FUNCTION = range(1, 7)
 _SLACK = 1.03
 
 
@@ -61,6 +61,8 @@ class Image(NamedTuple):
     cycles: float
     most_pieces: int
     useful_threads: int
+    heap_bytes: int
+    """The part of the arena that is not in `arena`, since programs can share it."""
 
     @classmethod
     def from_json(cls, words: Array, described: Any) -> Self:
@@ -128,6 +130,7 @@ class ImageWriter:
             sum(task.cycles * count for chain, count in runs.items() for task in chain.tasks),
             max((sum(chain.pieces for chain in phase) for phase, _ in stages), default=0),
             _useful_threads(phases, threads),
+            self._heap_bytes,
         )
 
     def _number_kernels(self, kernels: Sequence[Kernel]) -> None:
@@ -185,7 +188,10 @@ class ImageWriter:
         self._own = arrange([private[each] for each in task if each in private] for phase in by_phase for task in phase)
         require_room(shared.nbytes + self._own.nbytes, "the activations of one batch")
         header = ceil_div(8 * arguments, ALIGNMENT) * ALIGNMENT
-        return self._memory(shared, _ARENA, 0, 0), self._memory(self._own, 0, header, 2 * ALIGNMENT)
+        arena, self._heap_bytes = self._memory(shared, _ARENA, 0, -shared.heap_bytes), shared.heap_bytes
+        in_heap = ((each, offset - arena.nbytes) for each, offset in shared.offsets.items() if offset >= arena.nbytes)
+        self._places |= {each: _Moving(offset, 0, _address(_HEAP_START)) for each, offset in in_heap}
+        return arena, self._memory(self._own, 0, header, 2 * ALIGNMENT)
 
     def _memory(self, arena: Arena, region: int, before: int, after: int) -> Memory:
         self._places |= {each: _Moving(_address(region) + before + offset) for each, offset in arena.offsets.items()}

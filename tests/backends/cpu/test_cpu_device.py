@@ -157,3 +157,19 @@ def test_callers_that_share_the_watching_helpers_each_get_their_own_results(thre
 
     assert device.team.board[handover.SERIAL] >= 200
     assert [device.team.board[each] for each in (handover.OWNER, handover.POSTED, handover.INSIDE)] == [0, 0, 0]
+
+
+def test_programs_that_write_one_buffer_share_their_temporaries_and_others_do_not():
+    device, total, apart = CpuDevice(), variable(()), variable(())
+    squares = [variable((size, size)) for size in (40, 200, 90)]
+    buffers = {each: device.upload(np.full(each.shape, each in squares, "f")) for each in (total, apart, *squares)}
+    programs = []
+    for x in squares:
+        programs.append(device.compile([Assignment(total, total + ((x @ x) @ x).max())], buffers))
+        device.run([(each, 1) for each in programs])
+    other = device.compile([Assignment(apart, ((x @ x) @ x).max())], buffers)
+
+    assert buffers[total].read() == 3 * 40**2 + 2 * 200**2 + 90**2
+    assert {each.heap.nbytes for each in programs} == {programs[1].heap_bytes}
+    assert programs[1].heap_bytes >= 4 * 200**2
+    assert other.heap is not programs[0].heap
