@@ -64,7 +64,7 @@ def _as_one_expression(parts: Sequence[Part], scores: set[Storage]) -> tuple[lis
 
 
 def _zeros(body: Sequence[Instruction], peak: int) -> set[int]:
-    """The places that are 0 at a hidden key: exp(logit - peak), and what is in proportion to that."""
+    """The places that are 0 or false at a hidden key: exp(logit - peak), and what is in proportion to that."""
     homes = {x.access for x in body if x.op == "store" and x.args == (peak,)}
     peaks = [place for place, x in enumerate(body) if x.op == "load" and not x.args and x.access in homes]
     shifted = {Instruction("subtract", FLOAT32, (body[peak].args[0], each)) for each in peaks}
@@ -75,9 +75,9 @@ def _zeros(body: Sequence[Instruction], peak: int) -> set[int]:
             (op == "literal" and number == 0)
             or (op == "exp" and body[args[0]] in shifted)
             or (op in ("multiply", "negative", "cast") and any(are_zero))
-            or (op in ("add", "subtract") and all(are_zero))
+            or (op in ("add", "subtract", "not_equal") and all(are_zero))
             or (op == "divide" and are_zero[0])
-            or (op == "where" and all(are_zero[1:]))
+            or (op == "where" and are_zero[2] and any(are_zero[:2]))
         ):
             zeros.add(place)
     return zeros

@@ -6,8 +6,12 @@ from typing import NamedTuple
 from nbnn.compiler.kernel import Storage
 from nbnn.graph.movement import Assemble, Reshape, View, Walk
 from nbnn.graph.node import Node, Table, Variable
+from nbnn.graph.products import Contract
 from nbnn.graph.program import Program
 from nbnn.graph.shapes import Shape, contiguous_strides
+
+# A product's last axis goes into vector lanes.
+_WIDE_ENOUGH = 16
 
 
 class Home(NamedTuple):
@@ -33,6 +37,15 @@ def strides_like(shape: Shape, model: Sequence[int]) -> Shape:
     return tuple(dense[axis] for axis in range(len(shape)))
 
 
+def _reorders(node: Node) -> bool:
+    """Whether it is a view that only puts its source's axes in another order."""
+    if not isinstance(node.primitive, View):
+        return False
+    source, walks = node.inputs[0], node.primitive.walks
+    seen = {walk.axis: size for walk, size in zip(walks, node.shape, strict=True) if walk.step == 1}
+    return source.size == node.size and seen == {axis: size for axis, size in enumerate(source.shape) if size > 1}
+
+
 class Homes:
     """A node is laid out like what it is computed from, so a transpose moves no data. A node that is to be padded or
     joined lives inside the result from the start, where that keeps its last axis contiguous. Likewise a result lives in
@@ -44,7 +57,10 @@ class Homes:
         self._lodgings: dict[Node, _Lodging] = {}
         self.lodged: set[tuple[Node, int]] = set()
         """The parts that need no copying."""
+        self._transposes: dict[Node, Node | None] = {}
         for node in order:
+            for source in (x for x in node.inputs if isinstance(x.primitive, Contract)):
+                self._transposes[source] = node if source not in self._transposes and _reorders(node) else None
             if isinstance(node.primitive, Variable):
                 self.of[node] = self.of_variable(node)
             elif isinstance(node.primitive, Table):
@@ -62,11 +78,17 @@ class Homes:
     def _offer_lodging(self, whole: Node, index: int, part: Node) -> None:
         if not isinstance(part.primitive, View):
             self._lodgings.setdefault(part, _Lodging(whole, index, tuple(Walk(axis, 1) for axis in range(part.ndim))))
-            return
-        source, walks = part.inputs[0], part.primitive.walks
-        seen = {walk.axis: size for walk, size in zip(walks, part.shape, strict=True) if walk.step == 1}
-        if source.size == part.size and seen == {axis: size for axis, size in enumerate(source.shape) if size > 1}:
-            self._lodgings.setdefault(source, _Lodging(whole, index, walks))
+        elif _reorders(part):
+            self._lodgings.setdefault(part.inputs[0], _Lodging(whole, index, part.primitive.walks))
+
+    def strides_of_product(self, node: Node, product: Contract) -> Shape:
+        """A stack of products that is only used transposed, as the gradient of attention's keys is, is made so."""
+        user, is_stack = self._transposes.get(node), product.left[:1] == product.right[:1] == product.result[:1]
+        if user is None or not (isinstance(user.primitive, View) and is_stack and user.shape[-1] >= _WIDE_ENOUGH):
+            return contiguous_strides(node.shape)
+        walks = zip(user.primitive.walks, contiguous_strides(user.shape), strict=True)
+        wished = {walk.axis: stride for walk, stride in walks if walk.step}
+        return tuple(wished.get(axis, 0) for axis in range(node.ndim))
 
     def in_place(self, node: Node) -> Home | None:
         """The home of a stored node, or of views and reshapes of one that need no copy."""

@@ -212,7 +212,7 @@ class _Lowering:
         draft, total = self._draft(shape, write)
         if math.prod(shape) > node.size:
             total = draft.body.add(Instruction("fold", node.dtype, (total,), number="add"))
-        home = self.homes.settle(node, contiguous_strides(node.shape))
+        home = self.homes.settle(node, self.homes.strides_of_product(node, contraction))
         self._finish(draft, node, "store", (total,), draft.access(home, draft.index[: node.ndim]))
 
     def _scatter(self, node: Node) -> None:

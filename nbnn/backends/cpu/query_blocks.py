@@ -22,14 +22,14 @@ from nbnn.graph.shapes import ceil_div
 _MOST_ROWS, _LEAST_ROWS = 64, 16
 # A few blocks of so many scores fit in the second-level cache.
 _SCORES_OF_A_BLOCK = 100_000
-_WANTED_TURNS = 32
+_WANTED_TURNS, _LEAST_TURNS, _BLOCKS_OF_A_TEAM = 32, 8, 4
 
 
 def in_query_blocks(whole: Pass, lanes: int) -> list[Kernel]:
     """The routine, and the kernels that finish its sums over the queries."""
     *stack, queries, keys = whole.parts[0].extents
     rows = _rows_of_a_block(queries, keys)
-    teams = max(1, min(_WANTED_TURNS // math.prod(stack), queries // rows))
+    teams = _teams_for(math.prod(stack), queries // rows)
     frame, parts, finishing = _Frame(whole, teams), [], []
     for part in whole.parts:
         if part.sums_queries:
@@ -47,6 +47,13 @@ def _rows_of_a_block(queries: int, keys: int) -> int:
     most = max(_LEAST_ROWS, min(_MOST_ROWS, _SCORES_OF_A_BLOCK // keys)) // 2 * 2
     even_share = 2 * ceil_div(queries, 2 * ceil_div(queries, most))
     return next((rows for rows in range(most, most * 5 // 8, -2) if queries % rows == 0), min(even_share, queries))
+
+
+def _teams_for(matrices: int, blocks: int) -> int:
+    """How many share a matrix. Each packs its keys and values, and has partial sums, which takes some blocks to pay."""
+    return max(
+        min(ceil_div(_LEAST_TURNS, matrices), blocks), min(_WANTED_TURNS // matrices, blocks // _BLOCKS_OF_A_TEAM)
+    )
 
 
 def _spaced(width: int) -> int:

@@ -15,6 +15,7 @@ from nbnn.compiler.loop import Loop, Step
 _LARGE_BYTES = 2**20
 # So many steps between two readers are taken for the way to the loss and back.
 _LONG_WAIT = 12
+_MOST_SOURCES = 2
 
 
 def with_recomputing(steps: Sequence[Step]) -> list[tuple[list[Kernel], Step]]:
@@ -54,7 +55,8 @@ def with_recomputing(steps: Sequence[Step]) -> list[tuple[list[Kernel], Step]]:
 def _is_cheap(kernel: Kernel) -> bool:
     kept = kernel.written_storages[0]
     is_plain = not kernel.inner and len(kernel.writes) == 1 and not any(each.op in CYCLES for each in kernel.body)
-    return is_plain and kept.is_temporary and kept.nbytes >= _LARGE_BYTES
+    is_light = sum(each.nbytes >= kept.nbytes for each in kernel.read_storages) <= _MOST_SOURCES
+    return is_plain and is_light and kept.is_temporary and kept.nbytes >= _LARGE_BYTES
 
 
 def _renamed(kernel: Kernel, old: Storage, new: Storage) -> Kernel:

@@ -93,6 +93,9 @@ CASES = {
     "a mask that depends on scores": Case(
         lambda xp, s, earlier, real: softmax(xp, xp.where(earlier | (s > 1), s, -1e9)), False
     ),
+    "NaNs replaced, as in ONNX files": Case(
+        lambda xp, *given: xp.where(xp.not_equal(x := causal(xp, *given), x), 0.5, x), True
+    ),
     "by hand": Case(by_hand, False),
     "more keys than one sum takes": Case(lambda xp, s, earlier, real: or_zeros(xp, s, real), True, 32, 4300, (2, 1, 1)),
 }
