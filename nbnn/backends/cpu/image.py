@@ -137,13 +137,13 @@ class ImageWriter:
         self.kernels: dict[str, Kernel] = {}
         """By their digests."""
         self._functions: dict[Kernel, int] = {}
-        addresses: dict[object, int] = {}
+        digests: dict[object, str] = {}
+        addresses: dict[str, int] = {}
         for kernel in kernels:
-            # Most have a twin, which is found sooner than a digest is taken.
-            unused = _address(_FIRST_FUNCTION + len(addresses))
-            self._functions[kernel] = addresses.setdefault(kernel.content, unused)
-            if self._functions[kernel] == unused:
-                self.kernels[kernel_digest(kernel)] = kernel
+            # Most have a twin, which is found sooner than a digest is taken. Twins with a NaN compare unequal.
+            name = digests.get(kernel.content) or digests.setdefault(kernel.content, kernel_digest(kernel))
+            self.kernels.setdefault(name, kernel)
+            self._functions[kernel] = addresses.setdefault(name, _address(_FIRST_FUNCTION + len(addresses)))
 
     def _records(self, phases: Sequence[Phase], windows: Mapping[Storage, _Moving]) -> list[tuple[int, int, int]]:
         records = []

@@ -84,6 +84,14 @@ def looped(step, reverse=False):
     return lambda a, b: ops.scan(step, [b[0]], [a], reverse)[0]
 
 
+def test_kernels_that_are_equal_but_for_their_nans_share_a_function():
+    values = {variable((3,)): [1, -1, 2], variable((3,)): [-1, 4, 5]}
+
+    results = compute(CpuDevice(), [ops.where(x > 0, x, float("nan")) for x in values], values)
+
+    assert_array_equal(results, [[1, np.nan, 2], [np.nan, 4, 5]])
+
+
 def test_programs_that_differ_in_one_detail_are_told_apart():
     a, b = np.arange(9.0).reshape(3, 3), np.arange(9.0).reshape(3, 3) ** 2
     cases = [
