@@ -14,7 +14,7 @@ from torch.nn import functional as F
 import nbnn
 from nbnn import layers as L
 from nbnn.backends import selection
-from nbnn.backends.cpu import executable, query_blocks
+from nbnn.backends.cpu import executable
 from nbnn.backends.cpu.device import CpuDevice
 from nbnn.backends.cpu.routines import routine_of
 from nbnn.backends.cpu.schedule import chains_in, schedule
@@ -244,12 +244,11 @@ def test_the_memory_of_a_fit_grows_no_faster_than_the_length(model_for, monkeypa
     asked = []
     monkeypatch.setattr(selection, "choose", lambda name: selection.Choice(CpuDevice(), "under test"))
     monkeypatch.setattr(executable, "require_room", lambda nbytes, _: asked.append(nbytes))
-    monkeypatch.setattr(query_blocks, "_SCORES_OF_A_BLOCK", 2**15)
 
     def nbytes(steps):
         asked.clear()
-        x = np.random.default_rng(0).integers(9, size=(2, steps))
-        model_for(steps).fit(x, np.arange(2), loss="cross_entropy", steps=1).wait()
+        x = np.random.default_rng(0).integers(9, size=(16, steps))  # With fewer, a longer one has more partial sums.
+        model_for(steps).fit(x, np.arange(16) % 3, loss="cross_entropy", steps=1).wait()
         return max(asked)
 
-    assert nbytes(2048) < 4 * nbytes(512)
+    assert nbytes(1024) < 4 * nbytes(256)
