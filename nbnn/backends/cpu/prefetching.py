@@ -87,8 +87,8 @@ class Prefetcher:
         return self._code.local("ptr", _LONGEST_LIST)
 
     def _of_epilogue(self, sizes: Sequence[int], along: int) -> Iterator[tuple[Storage, list[int]]]:
-        body = self._kernel.body
-        for access in dict.fromkeys(body[place].access for place in self._kernel.epilogue if body[place].row is None):
+        epilogue = map(self._kernel.body.__getitem__, self._kernel.epilogue)
+        for access in dict.fromkeys(each.access for each in epilogue if each.row is None and each.op != "position"):
             if access and access.storage and access.strides[along] == 1 and sum(map(bool, access.strides)) > 1:
                 yield access.storage, sorted(_lines(access, access.storage, sizes))
 
