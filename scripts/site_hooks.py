@@ -10,7 +10,7 @@ from mkdocs.structure.files import File, Files
 import nbnn
 
 ROOT = Path(__file__).resolve().parent.parent
-SOURCES = ("*.md", "LICENSE", "docs/**/*.*", "examples/*.ipynb", "tests/data/conformance/README.md")
+SOURCES = ("*.md", "LICENSE", "docs/**/*.*", "examples/*.ipynb", "tests/data/*/README.md")
 
 # The members without an underscore that only the rest of nbnn calls.
 INTERNAL = set(

@@ -235,19 +235,21 @@ class Model(Editable, KerasHabits):
     ) -> Run:
         """Check and copy the data, start training in the background, and return the run.
 
-        `x` and `validation_data` may be sources of batches, such as a DataLoader. Large memory maps are not copied.
-        `validation_split` holds out rows chosen by the data alone: see `run.split`. `shuffle=False` keeps the order
-        of the rows, and validates on the last ones.
-        It lasts for `epochs` or `steps`, by default one epoch. Each callback is called with the run after each epoch.
-        `changes` are settings by step, such as `{500: {"learning_rate": 1e-4}}`, which act after that many steps.
-        `train_step(step, x, y)` takes the place of `loss` and `metrics`. `optimizer` may then be a dict by model.
-        `pos_label` is the one of two classes that precision, recall and F1 are about.
-        `scale_targets=False` drops the note on targets that need a `TargetScaling`, and True insists on that layer.
-        `precision="bfloat16"` rounds the factors of products to 16 bits, in this run, and `"tf32"` lets a GPU round
-        them to 19. By default it is the model's.
-        `client` is a Dask client, whose workers then share each batch. `batch_size` is that of them all.
-        `seed` decides the order of the rows and the dropout; by default it follows from the model's seed and weights.
-        `verbose=1` or 2 prints a line for each epoch. `compile` sets defaults for the optimizer, loss and metrics.
+        - `x` and `validation_data` may be sources of batches, such as a DataLoader. Large memory maps are not copied.
+        - The run lasts for `epochs` or `steps`, by default one epoch.
+        - `validation_split` holds out rows that depend on the data alone: see `run.split`.
+        - `shuffle=False` keeps the order of the rows, and validates on the last ones.
+        - `callbacks` are called with the run after each epoch. `verbose=1` or 2 prints a line for each epoch.
+        - `changes` are settings by step, such as `{500: {"learning_rate": 1e-4}}`, which act after that many steps.
+        - `train_step(step, x, y)` takes the place of `loss` and `metrics`. `optimizer` may then be a dict by model.
+        - `pos_label` is the class that precision, recall and F1 are about, where there are two.
+        - `scale_targets=False` drops the note on targets that need a `TargetScaling`, and True insists on that layer.
+        - `precision="bfloat16"` rounds the factors of products to 16 bits in this run, and `"tf32"` lets a GPU round
+          them to 19. By default it is the model's.
+        - `seed` decides the order of the rows and the dropout. By default it follows from the model's seed and weights.
+        - `client` is a Dask client, whose workers then share each batch. `batch_size` counts the rows of them all.
+
+        `compile` sets defaults for the optimizer, the loss and the metrics.
         """
         arguments, placement = self._with_compiled(locals()), Placement.of(self.device, client)
         return Run(self, fit_setup.prepare(self, arguments), placement).launch()
