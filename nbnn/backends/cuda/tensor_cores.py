@@ -104,7 +104,7 @@ class TensorLayout(ProductLayout):
                 sums = ", ".join(f'"+f"(sums[i][j][{n}])' for n in range(4))
                 factors = [f'"r"(row_words[i][{n}])' for n in range(4)]
                 factors += [f'"r"(column_words[j / 2][j % 2 * 2 + {n}])' for n in range(2)]
-                code.line(f'asm("{instruction} {operands};" : {sums} : {", ".join(factors)});')
+                code.line(f'asm volatile("{instruction} {operands};" : {sums} : {", ".join(factors)});')
 
     def _load_fragments(self, code: Writer, side: Side, buffer: str, start: str, along: str, deep: str) -> None:
         """`along` and `deep` give, of a register's number, which half of the rows and of the terms it holds."""
