@@ -48,9 +48,7 @@ def _padded_inputs(model: Any) -> list[Any]:
     return arrays
 
 
-def is_keras_file(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(512)
+def is_keras_file(start: bytes) -> bool:
     if start.startswith(b"\x89HDF"):
         raise FormatError(
             "it is an HDF5 file, as Keras writes for weights and once wrote for models. "

@@ -47,11 +47,13 @@ def load(
         with as_path(path) as copy:
             return load(copy, params, input_shapes, device)
     with faults_of(f"Cannot load {path}"):
-        if is_keras_file(Path(path).expanduser()):
-            return from_keras_file(Path(path).expanduser(), params, input_shapes, device)
-        if is_onnx_file(Path(path).expanduser()):
-            return from_onnx_file(Path(path).expanduser(), params, input_shapes, device)
-        document, arrays = _read(Path(path).expanduser())
+        with (file := Path(path).expanduser()).open("rb") as opened:
+            start = opened.read(512)
+        if is_keras_file(start):
+            return from_keras_file(file, params, input_shapes, device)
+        if is_onnx_file(start):
+            return from_onnx_file(file, params, input_shapes, device)
+        document, arrays = _read(file, start)
     if isinstance(document, Mapping) and "nodes" in document:
         return _from_symbol(document, str(path), params, input_shapes, device)
     with faults_of(f"Cannot load {path}"):
@@ -97,9 +99,7 @@ def _is_shape_or_its_text(given: Any) -> bool:
     return is_shape(given)
 
 
-def _read(path: Path) -> tuple[Any, dict[str, Array] | None]:
-    with path.open("rb") as file:
-        start = file.read(9)
+def _read(path: Path, start: bytes) -> tuple[Any, dict[str, Array] | None]:
     if start.startswith(FILE_START):
         raise FormatError("it is a .params file, which has weights and no graph. Write load(symbol_file, params=it).")
     if start.startswith(_PICKLE_STARTS) and not is_safetensors(start):

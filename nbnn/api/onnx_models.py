@@ -11,10 +11,8 @@ from nbnn.network.late_shapes import checked_shapes
 _FIRST_FIELD = b"\x08"
 
 
-def is_onnx_file(path: Path) -> bool:
+def is_onnx_file(start: bytes) -> bool:
     """The format has no mark, but writers start with the field of its version."""
-    with path.open("rb") as file:
-        start = file.read(9)
     return start.startswith(_FIRST_FIELD) and not is_safetensors(start)
 
 
