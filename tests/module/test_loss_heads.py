@@ -7,7 +7,7 @@ import nbnn
 from nbnn import layers as L
 from tests.formats.mxnet.beyond_corpus import CASES
 from tests.formats.mxnet.symbols import open_case
-from tests.formats.mxnet.test_against_mxnet import kept  # noqa: F401
+from tests.formats.mxnet.test_against_mxnet import kept
 from tests.support import assert_close
 
 HEADS = [name for name in CASES if name.partition("-")[0].endswith(("output", "loss"))]
@@ -15,8 +15,8 @@ HEADS.remove("softmaxoutput-2")  # It has labels that are no class, which a Modu
 
 
 @pytest.mark.parametrize("name", HEADS)
-def test_a_module_gives_mxnets_gradient(name, kept):  # noqa: F811
-    network, arrays, recorded = open_case(kept / name)
+def test_a_module_gives_mxnets_gradient(name):
+    network, arrays, recorded = open_case(kept() / name)
     (data,), labels = network.input_names, {name: arrays[name] for name in network.label_names}
     model = nbnn.Model(network.inputs, network.outputs, device="reference")
     module = nbnn.Module(model, arrays[data].shape, inputs_need_grad=True)

@@ -10,7 +10,7 @@ from nbnn import layers as L
 from nbnn.layers.mxnet.table import ALIASES, OPERATORS
 from tests.formats.mxnet.beyond_corpus import CASES as BEYOND_CORPUS
 from tests.formats.mxnet.symbols import assert_outputs, open_case
-from tests.formats.mxnet.test_against_mxnet import kept  # noqa: F401
+from tests.formats.mxnet.test_against_mxnet import kept
 from tests.formats.mxnet.test_corpus import CASES
 from tests.formats.mxnet.test_real_files import CHECKPOINTS, load
 from tests.formats.onnx.checking import assert_agrees, assert_exports, exported, model_of, runner
@@ -56,8 +56,8 @@ def test_a_graph_of_the_corpus(case):
 
 
 @pytest.mark.parametrize("case", sorted(BEYOND_CORPUS.keys() - OVER_THE_BATCH))
-def test_an_operator_beyond_the_corpus(case, kept):  # noqa: F811
-    assert_as_recorded(kept / case)
+def test_an_operator_beyond_the_corpus(case):
+    assert_as_recorded(kept() / case)
 
 
 @pytest.mark.parametrize("op", UNRECORDED)
@@ -68,8 +68,8 @@ def test_an_operator_without_a_recording_gives_what_predict_does(op):
 
 
 @pytest.mark.parametrize("case", sorted(OVER_THE_BATCH))
-def test_a_product_over_the_batch_takes_any_number_of_rows(case, kept):  # noqa: F811
-    network, inputs, recorded = open_case(kept / case)
+def test_a_product_over_the_batch_takes_any_number_of_rows(case):
+    network, inputs, recorded = open_case(kept() / case)
     run = runner(exported(nbnn.Model(network.inputs, network.outputs)))
 
     assert_outputs(run([inputs["data"]]), "out", recorded)
