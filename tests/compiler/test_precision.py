@@ -138,16 +138,16 @@ def test_the_dot_product_is_used_and_threads_change_no_bit(monkeypatch):
 
 
 @needs_pairs
-@pytest.mark.parametrize("shapes", [[(67, 45), (45, 51)], [(2, 13, 13, 3), (7, 7, 3, 32)]], ids=["dense", "stem"])
+@pytest.mark.parametrize("shapes", [[(67, 45), (45, 51)], [(2, 17, 17, 3), (7, 7, 3, 32)]], ids=["dense", "stem"])
 def test_an_odd_number_of_terms_is_padded_to_pairs_that_no_neighbour_reaches(shapes, monkeypatch):
     guard(monkeypatch, at_end=True)
     used, original = [], pairs.multiply_add
     monkeypatch.setattr(pairs, "multiply_add", lambda *args: used.append(args) or original(*args))
     values = drawn(*shapes)
     x, w = values
-    values[x].flat[-x.shape[-1]] = np.nan
+    values[x].reshape(-1, x.shape[-1])[7, 0] = np.nan
     with made_by("a layer"):
-        outputs = in_bfloat16([x @ w if x.ndim == 2 else ops.conv(x, w, 1, "valid")])
+        outputs = in_bfloat16([x @ w if x.ndim == 2 else ops.conv(x, w, 2, "valid")])
 
     [result], [expected] = compute(CpuDevice(threads=1), outputs, values), evaluate(outputs, values)
 

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 
 from nbnn.backends.cpu.chains import MOST_PARTIAL_SUMS, Chain, Task, chunk_for, follows, pieces_for
 from nbnn.backends.cpu.constant_weights import Prologue
-from nbnn.backends.cpu.panels import ColumnFactor, column_factor, in_panels, packed, panel_by_panel, with_rows_in_order
+from nbnn.backends.cpu.panels import (
+    LARGE_FACTOR,
+    ColumnFactor,
+    column_factor,
+    in_panels,
+    packed,
+    panel_by_panel,
+    with_rows_in_order,
+)
 from nbnn.backends.cpu.routines import routine_of
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.tiling import best_axis
@@ -15,8 +23,6 @@ from nbnn.compiler.partial_folds import split_folds
 
 # In cycles. Below this, passing data between cores costs more than a second core saves.
 _SMALL_KERNEL = 8_000
-# A factor beyond this many bytes would not stay in the second-level cache beside the rest.
-_LARGE_FACTOR = 600_000
 _BYTES_A_CYCLE = 32
 _FEW_ROWS = 256
 
@@ -39,8 +45,10 @@ class Placer:
 
     def add_all(self, kernels: Sequence[Kernel], together_with: Kernel | None = None) -> None:
         """Kernels that stand for `together_with` start no sooner than it could, so their temporaries live briefly."""
-        self._also_after = self.dependencies.of(together_with) if together_with and len(kernels) > 1 else set()
+        self._also_after = set()
         for kernel in kernels:
+            if together_with and len(kernels) > 1:
+                self._also_after = self.dependencies.of(together_with) | self.dependencies.of(kernels[-1])
             self.add(kernel)
 
     def add(self, kernel: Kernel) -> None:
@@ -75,8 +83,8 @@ class Placer:
 
     def _is_large(self, factor: ColumnFactor, columns: int, runs: int) -> bool:
         """Weights that come from afar for a few rows are read by one thread alone."""
-        is_streamed = runs > 1 and factor.reuse <= _FEW_ROWS <= columns and self._constant_bytes > 8 * _LARGE_FACTOR
-        return factor.nbytes > _LARGE_FACTOR // (4 if is_streamed else 1)
+        is_streamed = runs > 1 and factor.reuse <= _FEW_ROWS <= columns and self._constant_bytes > 8 * LARGE_FACTOR
+        return factor.nbytes > LARGE_FACTOR // (4 if is_streamed else 1)
 
     def _place_apart(self, routine: Kernel, cost: float) -> None:
         phase = max((task.chain.phase + 1 for task in self._before(routine)), default=0)
@@ -86,7 +94,7 @@ class Placer:
     def _place_by_columns(self, kernel: Kernel, cost: float, nbytes: int, runs: int) -> None:
         """Each piece keeps one panel of the large factor in its cache, and runs all rows past it."""
         columns, panel = kernel.outer[-1], self.target.lanes * (4 if self.target.registers > 16 else 2)
-        if panel > 2 * self.target.lanes and (nbytes * panel // columns > _LARGE_FACTOR or columns < 4 * panel):
+        if panel > 2 * self.target.lanes and (nbytes * panel // columns > LARGE_FACTOR or columns < 4 * panel):
             panel //= 2
         if columns <= panel:
             self._place_by_rows(kernel, cost)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from operator import add
 from typing import NamedTuple
 
@@ -12,6 +13,9 @@ from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
 from nbnn.compiler.narrowing import is_narrowed
 from nbnn.graph.dtype import BFLOAT16
 from nbnn.graph.shapes import ceil_div, contiguous_strides
+
+LARGE_FACTOR = 600_000
+"""A factor beyond this many bytes would not stay in the second-level cache beside the rest."""
 
 # With fewer uses of each element, a copy costs more than it saves.
 _LEAST_REUSE = 12
@@ -62,47 +66,60 @@ def paired(kernel: Kernel, lanes: int, runs: int, may_pad: bool = False) -> list
         return [kernel]
     assert kernel.factors
     place = sum(kernel.factors) - factor.place
-    padding, product = [], in_pairs(kernel, place)
+    product = in_pairs(kernel, place)
     if may_pad and not is_paired(product) and factor.reuse * runs >= _REUSE_WORTH_PADDING:
-        *padding, product = _with_even_sum(kernel, place)
-        product = in_pairs(product, place)
-    return [*padding, *(_with_pairs_joined(product, place) if is_apart(product.body[place]) else [product])]
+        return _padded_to_pairs(kernel, place, lanes, runs)
+    return _with_pairs_joined(product, place)
 
 
-def _with_even_sum(kernel: Kernel, row_factor: int) -> list[Kernel]:
-    """Copies of both factors with a 0 after their terms, and the product of those, if that pays."""
+def _padded_to_pairs(kernel: Kernel, row_factor: int, lanes: int, runs: int) -> list[Kernel]:
+    """With an odd number of terms, both factors are copied with a 0 after those, if that pays."""
     assert kernel.factors
-    joined, padding = kernel.coalesced(len(kernel.outer)), []
-    factors = [_factor_at(joined, place) for place in (row_factor, sum(kernel.factors) - row_factor)]
-    axis = max(range(len(joined.outer), len(joined.extents)), key=joined.extents.__getitem__)
-    is_long = joined.extents[axis] >= _TERMS_WORTH_PADDING and factors[0].reuse >= 2 * _LEAST_REUSE
-    if not (is_long and all(is_narrowed(kernel.body[x.place]) and x.access.strides[axis] > 0 for x in factors)):
+    product = kernel.coalesced(len(kernel.outer))
+    rows, columns = (_factor_at(product, place) for place in (row_factor, sum(kernel.factors) - row_factor))
+    axis = max(range(len(product.outer), len(product.extents)), key=product.extents.__getitem__)
+    terms = product.extents[axis]
+    fits = all(is_narrowed(kernel.body[x.place]) and x.access.strides[axis] > 0 for x in (rows, columns))
+    if not fits or terms % 2 == 0 or terms < _TERMS_WORTH_PADDING or rows.reuse < 2 * _LEAST_REUSE:
         return [kernel]
-    for place, access, *_ in factors:
-        # Windows may overlap along that axis, so it gets a loop of its own.
-        others = [stride * (each != axis) for each, stride in enumerate(access.strides)]
-        loops = [(stride, count, 0) for stride, count in reach_by_stride(others, joined.extents).items()]
-        loops = sorted([*loops, (access.strides[axis], joined.extents[axis], 1)], key=lambda loop: -abs(loop[0]))
-        source, extents, gaps = zip(*loops, strict=True)
-        size, *dense = contiguous_strides([1, *map(add, extents, gaps)])
-        new = {(stride, gap): step for stride, gap, step in zip(source, gaps, dense, strict=True)}
-        reads = [new.get((stride, each == axis), 0) for each, stride in enumerate(access.strides)]
-        copy = Storage(size, BFLOAT16, fill=0, pattern=(BFLOAT16, extents, gaps))
-        copying, joined = _copied(joined, place, extents, source, copy, dense, reads)
-        padding.append(copying)
-    return [*padding, joined.resized(axis, joined.extents[axis] + 1)]
+    of_columns, product = _with_a_zero(product, columns, axis)
+    of_rows, product = _with_a_zero(product, rows, axis)
+    product = in_pairs(product.resized(axis, terms + 1), row_factor)
+    *packing, product = [product] if columns.nbytes > LARGE_FACTOR else packed(product, lanes, runs)
+    return [of_columns, *packing, of_rows, *_with_pairs_joined(product, row_factor)]
 
 
-def _with_pairs_joined(kernel: Kernel, place: int) -> tuple[Kernel, Kernel]:
+def _with_a_zero(kernel: Kernel, factor: ColumnFactor, axis: int) -> tuple[Kernel, Kernel]:
+    """Windows share their elements in the copy too, except along the padded axis."""
+    strides = [stride * (each != axis) for each, stride in enumerate(factor.access.strides)]
+    reach = reach_by_stride(strides, kernel.extents)
+    # The places of a strided window are some of its taps.
+    hosts = {stride: stride for stride in reach}
+    for place, tap in list(pairwise(reach))[::-1]:
+        if tap in reach and 0 < place / tap < reach[tap] and place % tap == 0:
+            hosts[place], reach[tap] = tap, reach[tap] + (reach.pop(place) - 1) * (place // tap)
+    loops = [(stride, count, 0) for stride, count in reach.items()]
+    loops.append((factor.access.strides[axis], kernel.extents[axis], 1))
+    source, extents, gaps = zip(*sorted(loops, key=lambda loop: -abs(loop[0])), strict=True)
+    size, *dense = contiguous_strides([1, *map(add, extents, gaps)])
+    new = {stride: step for stride, step, gap in zip(source, dense, gaps, strict=True) if not gap}
+    reads = [stride and new[hosts[stride]] * (stride // hosts[stride]) for stride in strides]
+    reads[axis] = dense[gaps.index(1)]
+    copy = Storage(size, BFLOAT16, fill=0, pattern=(BFLOAT16, extents, gaps))
+    return _copied(kernel, factor.place, extents, source, copy, dense, reads)
+
+
+def _with_pairs_joined(kernel: Kernel, place: int) -> list[Kernel]:
     """The copy keeps the order of the original. Places and taps with one stride share their elements there too."""
+    if not is_apart(kernel.body[place]):
+        return [kernel]
     strides = _factor_at(kernel, place).access.strides
     reach = reach_by_stride(strides, kernel.extents)
     extents = list(reach.values())
     size, *dense = contiguous_strides([1, *extents[:-1], _spaced(extents[-1])])
     new = dict(zip(reach, dense, strict=True))
-    return _copied(
-        kernel, place, extents, list(reach), Storage(size, PAIR), dense, [new.get(stride, 0) for stride in strides]
-    )
+    reads = [new.get(stride, 0) for stride in strides]
+    return list(_copied(kernel, place, extents, list(reach), Storage(size, PAIR), dense, reads))
 
 
 def reach_by_stride(strides: Sequence[int], extents: Sequence[int]) -> dict[int, int]:
