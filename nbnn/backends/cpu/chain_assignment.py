@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from nbnn.backends.cpu.chains import MOST_PARTIAL_SUMS, Chain, Task, chunk_for, follows, pieces_for
 from nbnn.backends.cpu.constant_weights import Prologue
+from nbnn.backends.cpu.pairs import is_paired
 from nbnn.backends.cpu.panels import (
     LARGE_FACTOR,
     ColumnFactor,
@@ -41,7 +42,7 @@ class Placer:
         self.tasks: list[Task] = []
         self.dependencies = Dependencies()
         self._also_after: set[int] = set()
-        self._constant_bytes = sum(each.nbytes for each in prologue.storages)
+        self._has_many_weights = sum(each.nbytes for each in prologue.storages) > 8 * LARGE_FACTOR
 
     def add_all(self, kernels: Sequence[Kernel], together_with: Kernel | None = None) -> None:
         """Kernels that stand for `together_with` start no sooner than it could, so their temporaries live briefly."""
@@ -66,11 +67,7 @@ class Placer:
             partial, combine = split_folds(kernel, MOST_PARTIAL_SUMS, "accumulate")
             task = self._place(partial, cost, [len(kernel.outer)])
             task.combiner = self._place_by_rows(combine, cycles_of(combine, self.target))
-        elif (
-            factor
-            and self._is_large(factor, kernel.outer[-1], runs)
-            and not (kernel.outer[1:] and factor.access.strides[0])
-        ):
+        elif factor and self._is_large(factor, kernel, runs) and not (kernel.outer[1:] and factor.access.strides[0]):
             *transposing, kernel = with_rows_in_order(kernel)
             for each in transposing:
                 self.add(each)
@@ -81,10 +78,10 @@ class Placer:
                 self.add(each)
             self._place_by_rows(kernel, cost)
 
-    def _is_large(self, factor: ColumnFactor, columns: int, runs: int) -> bool:
-        """Weights that come from afar for a few rows are read by one thread alone."""
-        is_streamed = runs > 1 and factor.reuse <= _FEW_ROWS <= columns and self._constant_bytes > 8 * LARGE_FACTOR
-        return factor.nbytes > LARGE_FACTOR // (4 if is_streamed else 1)
+    def _is_large(self, factor: ColumnFactor, kernel: Kernel, runs: int) -> bool:
+        """Smaller ones too are best read by one thread, if they come from afar for a few rows, or are packed anew."""
+        is_streamed = runs > 1 and factor.reuse <= _FEW_ROWS <= kernel.outer[-1] and self._has_many_weights
+        return factor.nbytes > LARGE_FACTOR // (4 if is_streamed else 2 if runs == 1 and is_paired(kernel) else 1)
 
     def _place_apart(self, routine: Kernel, cost: float) -> None:
         phase = max((task.chain.phase + 1 for task in self._before(routine)), default=0)

@@ -14,7 +14,7 @@ from nbnn.graph.shapes import ceil_div
 
 # Cycles from one multiply-add to the next that needs its result.
 _LATENCY = 4
-_SHORT_BODY = 24
+_SHORT_BODY, _FEW = 24, 4
 # In floats.
 _LINE, _FIRST_CACHE = 16, 8192
 # From beyond the first cache, no more arrive in the time of a turn.
@@ -103,7 +103,10 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
         tile[across] = tile[-1] = target.lanes
         return Tiling(order[-1], target.lanes, tuple(tile), order, across)
     _, axis = best_axis(kernel, target.lanes)
+    short = len(kernel.summands or kernel.body) <= _SHORT_BODY
     if axis is None:
+        if short and tile and not kernel.inner and kernel.outer[-1] <= _FEW:
+            tile[-1] = kernel.outer[-1]
         return Tiling(None, 1, tuple(tile), order)
     extent = kernel.extents[axis]
     lanes = min(target.lanes, max(4, 1 << (extent - 1).bit_length()))
@@ -111,13 +114,21 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
         return _product_tiling(kernel, target, axis, lanes)
     if not kernel.inner:
         lanes = interleaved_lanes(kernel, lanes, extent)
-    vectors, short = ceil_div(extent, lanes), len(kernel.summands or kernel.body) <= _SHORT_BODY
+    vectors = ceil_div(extent, lanes)
     room = max(1, 4 // max(1, len(kernel.folds))) if short else 1
     tile[axis] = lanes * (min(vectors, room) if kernel.folds or vectors <= room else 1)
     if kernel.folds and axis != len(tile) - 1:
         # Several running totals hide the latency of adding.
         tile[-1] = min(kernel.extents[-1], max(1, room * lanes // tile[axis]))
+    if short and axis and vectors > room and _gathers_rows(kernel):
+        # Rows that lie anywhere in memory are waited for together.
+        tile[0] = min(kernel.outer[0], _FEW)
     return Tiling(axis, lanes, tuple(tile), order)
+
+
+def _gathers_rows(kernel: Kernel) -> bool:
+    varying = varying_axes(kernel)
+    return not kernel.inner and any(x.op == "load" and x.row is not None and 0 in varying[x.row] for x in kernel.body)
 
 
 def interleaved_lanes(kernel: Kernel, lanes: int, extent: int) -> int:
