@@ -23,7 +23,7 @@ def as_if_large(monkeypatch, seed):
         (schedule, "_SMALL_INFERENCE", 0),
         (schedule, "_SMALL_TURN", 0),
         (chain_assignment, "_SMALL_KERNEL", seed % 3 * 100),
-        (chain_assignment, "_LARGE_FACTOR", 1000),
+        (chain_assignment, "LARGE_FACTOR", 1000),
         (panels, "_REUSE_WORTH_ALIGNING", 0),
         (chains, "_SMALL_PARTIAL_SUM", seed % 4 * 10),
         (panels, "_WIDE_ROW", 4),
