@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nbnn.backends.cpu import pairs
+from nbnn.backends.cpu import pairs, panels
 from nbnn.backends.cpu.device import CpuDevice
 from nbnn.backends.cpu.target import host
 from nbnn.backends.reference import evaluate
@@ -115,6 +115,8 @@ def drawn_layer(random):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("NBNN_PRODUCTS", "24"))))
 def test_drawn_products_in_pairs_match_the_reference_and_stay_within_their_arrays(seed, monkeypatch):
     guard(monkeypatch, at_end=bool(seed % 2))
+    if seed % 4 > 1:
+        monkeypatch.setattr(panels, "_REUSE_WORTH_PADDING", 0)
     function, (x, w, *columns) = drawn_layer(np.random.default_rng(seed))
     values = drawn(x, w or (x[-1], *columns))
     outputs = with_gradients(function, values)

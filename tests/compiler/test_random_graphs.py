@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from nbnn.backends.cpu import chain_assignment, chains, panels, recomputation, schedule, slices, winograd
+from nbnn.backends.cpu import chain_assignment, chains, panels, prefetching, recomputation, schedule, slices, winograd
 from nbnn.backends.cpu.device import CpuDevice
 from nbnn.backends.reference import ReferenceDevice, evaluate
 from nbnn.graph import convolution
@@ -28,6 +28,8 @@ def as_if_large(monkeypatch, seed):
         (chains, "_SMALL_PARTIAL_SUM", seed % 4 * 10),
         (panels, "_WIDE_ROW", 4),
         (panels, "_LONG_SUM", 8),
+        (prefetching, "_LEAST_TERMS", 0),
+        (prefetching, "_LEAST_BYTES", 0),
         (recomputation, "_LARGE_BYTES", 0),
         (recomputation, "_LONG_WAIT", seed % 3),
         (slices, "_BARRIER_CYCLES", 0),
