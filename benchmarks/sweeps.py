@@ -13,6 +13,8 @@ import nbnn
 from nbnn import layers as L
 from nbnn.sweeps.halving import shares_for
 
+nbnn.settings.cache_folder = None  # The first sweep is to compile.
+
 GRID = {"units": [32, 128, 256], "learning_rate": [0.0003, 0.001, 0.003, 0.01]}
 EPOCHS, BATCH = 32, 32
 

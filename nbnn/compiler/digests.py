@@ -115,9 +115,11 @@ class ProgramContent:
             return tuple([each if type(each) is int else self._spelled(each) for each in value])
         if isinstance(value, np.dtype):
             return _name_of(value)
+        if (number := self._numbers.get(value)) is not None:
+            return [number]
         if isinstance(value, Node):
             self._walk([value])
-        elif value not in self._numbers:
+        else:
             kind: type = type(value)
             self._number(value, (kind.__name__, [self._spelled(getattr(value, name)) for name in _fields_of(kind)]))
         return [self._numbers[value]]

@@ -82,7 +82,8 @@ def _widened(x: Operand, dtype: DType) -> Node:
 
 
 def _arithmetic(function: str, *operands: Operand, floating: bool = False) -> Node:
-    if all(type(x) is Node and x.dtype is FLOAT32 for x in operands):  # Most are, and need no promotion.
+    # Most need no promotion.
+    if all(type(x) is float or (type(x) is Node and x.dtype is FLOAT32) for x in operands):
         return _map(function, list(map(constant, operands)), FLOAT32)
     dtype = result_type(*operands, floating=floating)
     return cast(_map(function, [_widened(x, dtype) for x in operands], computed_in(dtype)), dtype)

@@ -140,10 +140,11 @@ def topological(roots: Iterable[T], inputs_of: Callable[[T], Iterable[T]]) -> li
     stack: list[tuple[T | None, Iterator[T]]] = [(None, iter(roots))]
     while stack:
         item, pending = stack[-1]
-        following = next((each for each in pending if each not in seen), None)
-        if following is not None:
-            seen.add(following)
-            stack.append((following, iter(inputs_of(following))))
+        for following in pending:
+            if following not in seen:
+                seen.add(following)
+                stack.append((following, iter(inputs_of(following))))
+                break
         else:
             stack.pop()
             if item is not None:
