@@ -124,7 +124,12 @@ def selu(x: Node) -> Node:
 @in_float32
 def gelu(x: Node) -> Node:
     """The exact form, with erf."""
-    return x * 0.5 * (1 + erf(x * math.sqrt(0.5)))
+
+    def slope(dy: Node) -> Node:
+        # Of -x, so that this erf is not the one of the forward pass, which would be kept in memory until now.
+        return dy * (0.5 - 0.5 * erf(x * -math.sqrt(0.5)) + x * exp(x * x * -0.5) * (1 / math.sqrt(math.tau)))
+
+    return custom_gradient(x * 0.5 * (1 + erf(x * math.sqrt(0.5))), {x: slope})
 
 
 @in_float32

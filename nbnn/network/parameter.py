@@ -99,9 +99,11 @@ class Parameter:
     def __repr__(self) -> str:
         return f"<Parameter {self.shape}, {self.kind}>"
 
-    def to_public(self, value: Array) -> Array:
-        """A new array in the layout of files."""
-        public = in_c_order(value.transpose(np.argsort(self.order)), self.dtype)
+    def to_public(self, value: Array, *, may_share: bool = False) -> Array:
+        """An array in the layout of files. It is a new one, unless it `may_share` memory with the value."""
+        public = value.transpose(np.argsort(self.order))
+        if not (may_share and public.flags.c_contiguous and public.dtype == self.dtype):
+            public = in_c_order(public, self.dtype)
         if self.features is None:
             return public
         axis, places = self.features

@@ -60,7 +60,7 @@ def write_model(path: File, network: Network, kinds: ModelKinds) -> None:
     arrays = {key: Stored.of(each) for key, each in constants.items()}
     for key, parameter in named.items():
         arrays[key] = Stored(
-            parameter.shape, parameter.dtype, partial(parameter.to_public, np.asarray(parameter.value))
+            parameter.shape, parameter.dtype, partial(parameter.to_public, np.asarray(parameter.value), may_share=True)
         )
     write_checked(path, {"nbnn.version": str(VERSION), "nbnn.graph": graph}, graph, arrays)
 

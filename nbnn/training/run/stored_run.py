@@ -85,7 +85,7 @@ class StateKeys:
         def stored(parameter: Parameter | None, arrays: Any, place: Parameter | int) -> Stored:
             if parameter is None:
                 return Stored.of(arrays[place])
-            return Stored(parameter.shape, parameter.dtype, lambda: parameter.to_public(arrays[place]))
+            return Stored(parameter.shape, parameter.dtype, lambda: parameter.to_public(arrays[place], may_share=True))
 
         values, slots = checkpoint.values, checkpoint.slots or ()
         places: list[tuple[Any, Parameter | int]] = [(values, each) for each in self._parameters]

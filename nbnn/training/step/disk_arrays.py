@@ -21,6 +21,7 @@ from nbnn.network.parameter import Parameter
 
 # The user's own files come first.
 _BYTES_LEFT_FREE = 2**30
+_BYTES_MAPPED = 2**23
 
 
 class _File:
@@ -46,10 +47,12 @@ class DiskArray:
 
     def read(self) -> Array:
         """Through a map, since threads and forked processes share the file's position."""
-        skipped = self._start % mmap.ALLOCATIONGRANULARITY
-        place = {"length": skipped + self.nbytes, "offset": self._start - skipped}
-        with mmap.mmap(self._file.stream.fileno(), access=mmap.ACCESS_READ, **place) as pages:
-            array = np.frombuffer(pages, np.uint8, offset=skipped).copy()
+        array, skipped = np.empty(self.nbytes, np.uint8), self._start % mmap.ALLOCATIONGRANULARITY
+        for start in range(0, self.nbytes, _BYTES_MAPPED):
+            piece = array[start : start + _BYTES_MAPPED]
+            place = {"length": skipped + len(piece), "offset": self._start + start - skipped}
+            with mmap.mmap(self._file.stream.fileno(), access=mmap.ACCESS_READ, **place) as pages:
+                piece[:] = np.frombuffer(pages, np.uint8, offset=skipped)
         return array.view(self._dtype).reshape(self._shape).transpose(self._axes)
 
 

@@ -136,7 +136,7 @@ def test_training_with_adam_keeps_three_copies_of_the_weights_and_allocates_four
     assert peak < 5 * 12 * 2**20
 
 
-@pytest.mark.parametrize("shape", [(), (5,), (3, 1, 4), (70, 300)])
+@pytest.mark.parametrize("shape", [(), (5,), (3, 1, 4), (1500, 1501)])
 def test_an_array_comes_back_whatever_its_layout(shape):
     array = np.random.default_rng(0).random(shape, np.float32)
     arrays = [np.asarray(each) for each in (array > 0.5, array, array.T, np.broadcast_to(array, (2, *shape)))]
