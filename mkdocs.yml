@@ -14,6 +14,8 @@ theme:
     - { media: "(prefers-color-scheme: light)", scheme: default }
     - { media: "(prefers-color-scheme: dark)", scheme: slate }
 
+extra_css: [docs/site.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
