@@ -115,7 +115,9 @@ class _Frame:
     def routine(self, parts: Sequence[Part], rows: int, lanes: int) -> tuple[Routine, list[Storage]]:
         """With the storages that its windows are on. The first is its scratch."""
         plans, cycles = [], 0.0
-        for start, blocks, size in stretches(self.queries, rows):
+        # Blocks that overlap save compiling all again for the last, but sums would count some rows twice.
+        overlapping = [(0, ceil_div(self.queries, rows), rows)]
+        for start, blocks, size in stretches(self.queries, rows) if self.partial_sums else overlapping:
             once, each, scores = self._kernels(parts, size, lanes)
             if not start:
                 once += (self._clearing(x) for part in parts for x in _accumulations(part))
@@ -149,7 +151,7 @@ class _Frame:
 
         done = tuple(Stretch(*place, leaves(once, {}), leaves(each, axes)) for place, once, each, axes in plans)
         count_at = arena.offsets[self._count] if self.whole.reach else None
-        return Routine(tuple(self.stack), self.teams, tuple(windows), done, count_at, cycles), storages
+        return Routine(tuple(self.stack), self.teams, self.queries, tuple(windows), done, count_at, cycles), storages
 
     def _clearing(self, write: Instruction) -> Kernel:
         assert write.access and write.access.storage

@@ -41,7 +41,10 @@ class Leaf(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """Blocks of one size, from the row `start` on. A team runs `once`, and then `each` for every block of its own."""
+    """Blocks of one size, from the row `start` on. A team runs `once`, and then `each` for every block of its own.
+
+    A block that would end beyond the last row starts earlier, and writes some rows again, with the same bits.
+    """
 
     start: int
     blocks: int
@@ -53,6 +56,7 @@ class Stretch(NamedTuple):
 class Routine(NamedTuple):
     stack: tuple[int, ...]
     teams: int
+    rows: int
     windows: tuple[Window, ...]
     stretches: tuple[Stretch, ...]
     count_at: int | None
@@ -115,7 +119,8 @@ def emit_any(kernel: Kernel, target: Target) -> Code:
             own = code.binary("udiv", code.binary("sub", word(blocks + routine.teams - 1), team), routine.teams)
             with code.loop(1 if start else own) as number:
                 block = code.binary("add", code.binary("mul", number, routine.teams), team)
-                run(each, word(start) if start else code.binary("mul", block, rows))
+                first = code.math("umin", code.binary("mul", block, rows), word(routine.rows - rows))
+                run(each, word(start) if start else first)
     return code
 
 
