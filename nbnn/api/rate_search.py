@@ -12,7 +12,7 @@ import numpy as np
 from nbnn import display
 from nbnn.data.in_memory import InMemory
 from nbnn.display import Displayable
-from nbnn.errors import TrainingError
+from nbnn.errors import DataError, TrainingError
 from nbnn.graph.node import Array
 from nbnn.runtime.store import present_values
 from nbnn.training.run.placement import Placement
@@ -90,6 +90,8 @@ def search_from(loop: TrainingLoop, start: Checkpoint, steps: int, failed_rate: 
     trial = _Trial(engine, loop.placement.compiler_lock, start, timetable)
     try:
         unchanged = trial.losses(0, math.inf)
+        if problem := engine.problem():
+            raise DataError(problem.message)
         if unchanged is None:
             raise TrainingError("The loss is not finite even before training, so no learning rate can help.")
         # Scaled by the spread too, since a loss of the user's may lie around 0.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbnn.graph.autodiff import Checked, CustomGradient
+from nbnn.graph.autodiff import Checked, CustomGradient, custom_gradient
 from nbnn.graph.axes import operands
 from nbnn.graph.bits import WORD_BITS
 from nbnn.graph.dtype import BOOL, FLOAT32, INT32, is_float
@@ -26,6 +26,7 @@ from nbnn.graph.scan import Loop, Scan
 Bounds = tuple[float, float]
 
 _ANY_INTEGER: Bounds = (-(2**31), 2**31 - 1)
+_ONLY_SHOWN = "only shown"
 _TOO_LARGE = (
     "made an integer beyond ±2,147,483,647, and models compute in 32 bits.\n"
     'Cast to "float32" before the arithmetic, or keep the numbers smaller, as % does.'
@@ -49,7 +50,13 @@ def checks_in(results: Sequence[Node], others: Sequence[Node] = (), known: Mappi
     What `others` share with `results` is judged by its use in the results, and not in their gradients.
     """
     search = _Search(dict(known))
+    results = [x for x in results if not (isinstance(x.primitive, CustomGradient) and x.primitive.name == _ONLY_SHOWN)]
     return [*search.checks(results), *search.checks(others)]
+
+
+def only_shown(result: Node) -> Node:
+    """A result that is not checked: a look inside a model, at values that it may throw away."""
+    return custom_gradient(result, {}, _ONLY_SHOWN)
 
 
 def first_failed(checks: Sequence[Check], numbers: Iterable[int]) -> Node:
@@ -67,6 +74,8 @@ class _Search:
 
     def checks(self, roots: Sequence[Node]) -> Iterator[Check]:
         order, suspects = topological(roots, self._sources), {}
+        # Only hashes shift zeros in, and one that comes back from ONNX no longer says that it wraps.
+        hashed = {node.inputs[0] for node in order if node.primitive == Map("shift_right")}
         for node in order:
             if node in self.bounds:
                 continue
@@ -78,7 +87,7 @@ class _Search:
             self.bounds[node] = found if fits else (low, high)
             if isinstance(node.primitive, Checked) and self.bounds[node.inputs[1]][1]:
                 suspects[node] = node.inputs[1]
-            elif not fits and node.dtype == INT32 and not getattr(node.primitive, "wraps", False):
+            elif not fits and node.dtype == INT32 and not (getattr(node.primitive, "wraps", False) or node in hashed):
                 suspects[node] = _has_overflowed(node)
         for node, uses in unguarded(order, roots, suspects).items():
             problem = node.primitive.problem if isinstance(node.primitive, Checked) else _TOO_LARGE

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nbnn.graph.checks import only_shown
 from nbnn.graph.node import Array, Node, variable
 from nbnn.network.network import Network
 from nbnn.network.tensor import Call
@@ -24,14 +25,15 @@ class _Taps:
 def _named_outputs(network: Network, inputs: Sequence[Node]) -> list[tuple[str, Node]]:
     results: list[tuple[Call, Sequence[Node]]] = []
     current_trace().results = results
-    network.trace(inputs)
+    outputs = network.trace(inputs)
     given = zip(network.input_names, network.inputs, inputs, strict=True)
     named = [(name, node.astype(x.dtype)) for name, x, node in given]
     seen: Counter[str] = Counter()
     for call, nodes in results:
         name = network.wiring.names[call.layer]
         for node in nodes:
-            named.append((f"{name}:{seen[name]}" if seen[name] else name, node))
+            shown = node if node in set(outputs) else only_shown(node)
+            named.append((f"{name}:{seen[name]}" if seen[name] else name, shown))
             seen[name] += 1
     return named
 

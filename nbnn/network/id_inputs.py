@@ -88,7 +88,8 @@ def _rows_taken_by(layer: Layer) -> int:
             ids.append(result)
         elif places:
             axis = args[2] if len(args) > 2 else kwargs.get("axis", 0)
-            lengths.append(constant(args[0]).shape[axis] if (op, places) == ("take", [1]) else 0)
+            must_fit = (op, places) == ("take", [1]) and (args[3] if len(args) > 3 else kwargs.get("from_end", True))
+            lengths.append(constant(args[0]).shape[axis] if must_fit else 0)
         return result
 
     # A mistake in the layer shows when it is called in earnest.

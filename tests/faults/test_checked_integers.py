@@ -45,6 +45,7 @@ ARITHMETIC = {
     "cumsum": (lambda x: ops.cumsum(x, 1), lambda x: x.cumsum(1), [MOST - 1, 1], [MOST, 1]),
     "matmul": (lambda x: x @ np.array([[3], [-1]]), None, [2**30, 2**30 + 1], [2**30, 2**30]),
     "scan": (running_product, lambda x: x.cumprod(1), [2**15, 2**15], [2**16, 2**15]),
+    "two masks": (lambda x: ((y := x * 1000) > 0) * (y > 5), None, [2_000_000, -5], [3_000_000, 0]),
     "behind a comparison": (lambda x: x * 1000 > 0, None, [2_000_000, -5], [3_000_000, 0]),
 }
 
@@ -96,6 +97,10 @@ def test_a_computed_index_is_in_range_or_an_error(on_device, case, wrong):
 GUARDED = {
     "where": lambda x: ops.where(x > 5, 0, ops.take(TABLE, x - 1)),
     "product": lambda x: -ops.take_along_axis(ops.constant(-TABLE)[None], x - 1, 1) * (x <= 5),
+    "mask of numbers": lambda x: ops.take(TABLE, x - 1) * (1 - (x > 5)),
+    "and": lambda x: ((ops.take(TABLE, x - 1) > 0) & (x <= 5)) * x * 10,
+    "after a sum": lambda x: ops.where(x > 5, 0, ops.take(np.stack([TABLE - 1, TABLE * 0 + 1], 1), x - 1).sum(-1)),
+    "after joining": lambda x: ops.where(x > 5, 0, ops.stack([ops.take(TABLE, x[:, i] - 1) for i in (0, 1)], 1)),
 }
 
 
@@ -118,6 +123,50 @@ def test_a_loss_may_leave_out_labels_of_no_class():
     run = model.fit(np.ones((4, 1)), np.array([0, -100, 1, -100]), loss=loss, steps=1).wait()
 
     assert run.history["loss"][0] == pytest.approx(np.log(2) / 2)
+    assert run.inspect().step == 1
+
+
+def test_a_later_layer_may_throw_an_overflow_away(on_device):
+    """As the buckets of T5's and MPNet's relative positions do, imported op by op."""
+    x = nbnn.Input((2,))
+    model = nbnn.Model(x, ops.where(x < 8, 0, ops.minimum(ops.cast(x * x - 1 / x, "int32") + 8, 99)))
+
+    assert model.predict([[0, 9], [-1, 20]]).tolist() == [[0, 88], [0, 99]]
+    assert "cast1" in model.activations([[0, 9]])
+    for compute in (model.predict, model.activations):
+        with pytest.raises(DataError, match='"cast1" made an integer beyond'):
+            compute([[0, 1e9]])
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x // 3600 + x % -7, lambda x: ops.random_uniform(ops.fold_in(x[0, 0], 3), x.shape)]
+)
+def test_an_export_opens_again_with_the_largest_integers(function, tmp_path):
+    model, x = model_of(function), np.array([[MOST, -MOST]], np.int32)
+    model.export_onnx(tmp_path / "model.onnx")
+
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    assert_array_equal(nbnn.load(tmp_path / "model.onnx").predict(x), session.run(None, {model.input_names[0]: x})[0])
+
+
+CLASSIFIED = {
+    "encoding": lambda: L.CategoryEncoding(3),
+    "cross-entropy": lambda: Applied(lambda x: ops.sparse_categorical_crossentropy(x, ops.ones((*x.shape, 3)))),
+}
+
+
+@pytest.mark.parametrize("case", CLASSIFIED)
+@pytest.mark.parametrize("wrong", [-1, 3])
+def test_a_number_of_no_class_is_an_error_on_the_shortcut_too(case, wrong):
+    model = nbnn.Sequential([nbnn.Input((2,), dtype="int32"), CLASSIFIED[case]()])
+    model.predict(np.array([[0, 2]], np.int32))
+
+    with pytest.raises(DataError, match=r"out of range|whole numbers from 0 to 2"):
+        model.predict(np.array([[0, wrong]], np.int32))
+
+
+def test_ids_in_the_data_may_be_clipped():
+    assert model_of(lambda x: ops.take(TABLE, x, from_end=False)).predict([[9, -9]]).tolist() == [[50, 10]]
 
 
 def test_an_exported_lookup_fails_too(tmp_path):
@@ -174,6 +223,11 @@ def test_a_run_fails_at_that_step_with_the_weights_before_it(device_name):
         run.wait()
     assert run.step == 5
     assert_array_equal(model.predict(IDS), twin.predict(IDS))
+
+
+def test_a_search_for_a_rate_names_the_layer():
+    with pytest.raises(DataError, match='"embedding1" took an index'):
+        regression("cpu").find_learning_rate(IDS + 1, TARGETS, loss="mse")
 
 
 @pytest.mark.parametrize("streamed", [False, True])

@@ -2,7 +2,7 @@
 
 from nbnn.errors import ShapeError
 from nbnn.graph import functions
-from nbnn.graph.composed.parts import arange
+from nbnn.graph.composed.parts import arange, take
 from nbnn.graph.elementwise import clip, equal, log, where
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import Node
@@ -37,8 +37,14 @@ def categorical_crossentropy(target: Node, output: Node, from_logits: bool = Fal
 
 def sparse_categorical_crossentropy(target: Node, output: Node, from_logits: bool = False) -> Node:
     """For class numbers, with or without a last axis of size 1."""
-    labels = reshape(target, (*output.shape[:-1], 1))
+    labels = class_numbers(reshape(target, (*output.shape[:-1], 1)), output.shape[-1])
     return categorical_crossentropy(equal(labels, arange(output.shape[-1])), output, from_logits)
+
+
+def class_numbers(labels: Node, classes: int) -> Node:
+    """The labels as integers. One that names no class is an error, where a one-hot row would be all zeros."""
+    numbers: Node = take(arange(classes), where(labels < 0, classes, labels))
+    return numbers
 
 
 def _check_alike(target: Node, output: Node) -> None:

@@ -55,6 +55,7 @@ def _root(x: Node) -> Node:
 
 def logsumexp(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     """log(sum(exp(x))), without overflow."""
+    x = x if is_float(x.dtype) else x.astype(FLOAT32)
     largest = stop_gradient(reduce_max(x, axis, keepdims=True))
     shift = where(abs(largest) < math.inf, largest, 0)
     y = log(exp(x - shift).sum(axis, keepdims=True)) + shift

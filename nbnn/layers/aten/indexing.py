@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
+from nbnn.graph.composed.entropies import class_numbers
 from nbnn.graph.dtype import BOOL, FLOAT32, INT32
 from nbnn.graph.node import Node
 from nbnn.graph.shapes import broadcast_shapes, normalize_axis
@@ -150,7 +151,7 @@ def _masked_scatter(x: Node, mask: Node, source: Node) -> Any:
 def _one_hot(x: Node, num_classes: int) -> Any:
     if num_classes < 0:
         raise ShapeError("needs num_classes, or the size of its result depends on data.")
-    return ops.one_hot(x, num_classes)
+    return ops.one_hot(class_numbers(x, num_classes), num_classes)
 
 
 def _bucketize(x: Node, boundaries: Node, out_int32: bool, right: bool) -> Any:

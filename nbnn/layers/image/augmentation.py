@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar, cast
 
 from nbnn.graph import ops
+from nbnn.graph.build_context import building
 from nbnn.graph.dtype import INT32
 from nbnn.graph.node import Node
 from nbnn.layers.image.borders import ToSize, centre, margins
@@ -120,10 +121,11 @@ class RandomCrop(_Random, ToSize):
             return centre(x, self.height, self.width)
         batch, rows, columns, channels = x.shape
         # The clip changes nothing, but lets a cluster prove that each image is read by itself.
-        top, left = (
-            ops.clip(ops.floor(self._uniform((batch, 1, 1)) * (margin + 1)).astype(INT32), 0, margin)
-            for margin in margins(x, self.height, self.width)
-        )
+        with building(wraps=True):  # It cannot, which spares a check.
+            top, left = (
+                ops.clip(ops.floor(self._uniform((batch, 1, 1)) * (margin + 1)).astype(INT32), 0, margin)
+                for margin in margins(x, self.height, self.width)
+            )
         first_rows = ops.arange(batch)[:, None, None] * rows + top
         pixels = (first_rows + ops.arange(self.height)[:, None]) * columns + left + ops.arange(self.width)
         return ops.take(ops.reshape(x, (batch * rows * columns, channels)), pixels, from_end=False)

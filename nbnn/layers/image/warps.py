@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY
 
 from nbnn.graph import ops
 from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.build_context import building
 from nbnn.graph.dtype import INT32
 from nbnn.graph.node import Node, Operand
 from nbnn.layers.image.augmentation import Factor, Varying
@@ -68,7 +69,8 @@ class Warp(Varying):
         below = ops.floor(places)
         taps = []
         for step, share in enumerate([1 - (places - below), places - below][: 1 if interpolation == "nearest" else 2]):
-            wanted = below.astype(INT32) + step
+            with building(wraps=True):  # It cannot, which spares a check.
+                wanted = below.astype(INT32) + step
             read = wanted % size if self.fill_mode == "wrap" else wanted
             if self.fill_mode == "reflect":
                 read = ops.minimum(wanted % (2 * size), 2 * size - 1 - wanted % (2 * size))

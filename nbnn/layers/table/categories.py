@@ -1,7 +1,7 @@
 """Turns numbers of categories into features."""
 
 from nbnn.graph import ops
-from nbnn.graph.dtype import INT32
+from nbnn.graph.composed.entropies import class_numbers
 from nbnn.graph.node import Node
 from nbnn.graph.sizes import equal, holds
 from nbnn.network.arguments import one_of, positive_integer
@@ -40,4 +40,4 @@ class CategoryEncoding(Layer):
         return ("num_tokens", self.num_tokens) if type(self).build is CategoryEncoding.build else None
 
     def build(self, x: Node) -> Node:
-        return encoded(x.astype(INT32), self.num_tokens, self.output_mode)
+        return encoded(class_numbers(x, self.num_tokens), self.num_tokens, self.output_mode)

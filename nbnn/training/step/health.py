@@ -10,6 +10,7 @@ import numpy as np
 
 from nbnn.backends.device import Device
 from nbnn.graph import ops
+from nbnn.graph.checks import only_shown
 from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.movement import stack
 from nbnn.graph.node import Array, Node, ancestry, variable
@@ -109,7 +110,8 @@ class Probe:
     def open(self, device: Device, parameters: Sequence[Parameter]) -> None:
         self._store = DeviceParameters(device)
         self._store.allocate(parameters)
-        self._call = CompiledCall(self._store, self._inputs, [stack([node for _, _, node in self._measures])])
+        measures = only_shown(stack([node for _, _, node in self._measures]))
+        self._call = CompiledCall(self._store, self._inputs, [measures])
 
     def measure(self, moment: Moment) -> Health:
         slots = moment.slots or [np.zeros(node.shape, node.dtype) for node in self._slots]
