@@ -72,6 +72,7 @@ nav:
           - docs/fine-tuning.md
           - docs/recipes.md
           - docs/sweeps.md
+          - docs/cluster.md
           - docs/own-layers.md
           - docs/own-steps.md
           - docs/binary.md

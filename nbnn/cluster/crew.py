@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import distributed
+from distributed.metrics import time as dask_time
 
 from nbnn.cluster.links import Word
 from nbnn.cluster.member import Answer, Member, Order
@@ -18,10 +19,19 @@ from nbnn.cluster.tenancy import Tenancy
 from nbnn.errors import WorkerError
 
 T = TypeVar("T")
+Heartbeats = dict[str, tuple[float, int]]
+"""For each worker, the seconds since its last one, and the ticks of its link then."""
 
 PATIENCE = 15.0
 """A worker hangs if the scheduler has had no heartbeat from it for so many seconds."""
 _GLANCE = 0.5
+# After this share of the patience a worker is suspected. The rest lets it be heard, if the scheduler was held up too.
+_SUSPECT = 0.8
+# Until its first answer a worker is importing nbnn, which holds up its heartbeats, on a network drive for long.
+_PATIENCE_AT_FIRST = 4
+
+_hung: set[str] = set()
+"""Workers that have failed a run by their silence. Later runs go without them, until they are heard again."""
 
 
 class Crew:
@@ -31,17 +41,20 @@ class Crew:
         self._tenancy = tenancy = Tenancy(client, "run")
         self.workers: list[str] = []
         self._fault: str | None = None
+        self._has_answered = False
         self._complaints = complaints = list[tuple[str, str]]()
         self._latest: Future[Any] | None = None
         # No waiting in a finalizer, and none at exit, when the scheduler clears up after the client.
         self._disband = weakref.finalize(self, _in_background, tenancy.end)
         self._disband.atexit = False
-        self._awaited(
-            _in_background(partial(tenancy.begin, _Berth(tenancy.name), lambda *news: complaints.append(news)))
-        )
-        self.workers = sorted(self._awaited(_in_background(self._heartbeats)))
+        self._awaited(_in_background(partial(tenancy.begin, lambda *news: complaints.append(news))))
+        heartbeats = self._awaited(_in_background(self._heartbeats))
+        _hung.intersection_update(worker for worker, (silence, _) in heartbeats.items() if silence > PATIENCE / 2)
+        self.workers = sorted(heartbeats.keys() - _hung)
         if not self.workers:
             raise self.lost("The Dask cluster has no workers. Call client.wait_for_workers(n) first.")
+        # It goes to those that hang too, so nobody waits for it here.
+        _in_background(partial(tenancy.deliver, _Berth(tenancy.name)))
 
     @property
     def is_lost(self) -> bool:
@@ -61,14 +74,13 @@ class Crew:
         return partial(self._answers, sent)
 
     def _answers(self, sent: Future[dict[str, Any]]) -> list[Answer]:
-        answers = self._awaited(sent)
+        answers, self._has_answered = self._awaited(sent), True
         if failed := [(worker, _told(each)) for worker, each in answers.items() if isinstance(each, Exception)]:
             raise self._blame("The worker {} failed: {}".format(*(self._complaints or failed)[0]))
         return [Answer(*answers[worker]) for worker in self.workers]
 
     def _awaited(self, future: Future[T]) -> T:
-        """Time is counted in glances, so that a kernel that was itself held up blames nobody."""
-        pulse, signs = None, _Signs(self.workers)
+        pulse, signs = None, _Signs(self.workers, PATIENCE * (1 if self._has_answered else _PATIENCE_AT_FIRST))
         while not wait([future], _GLANCE).done:
             if self._complaints:
                 raise self._blame("The worker {} failed: {}".format(*self._complaints[0]))
@@ -84,13 +96,8 @@ class Crew:
             raise self._blame(f"The cluster failed: {_told(error)}") from error
         return future.result()
 
-    def _heartbeats(self) -> dict[str, tuple[float, int]]:
-        name = self._tenancy.name
-        found: dict[str, tuple[float, int]] = self._tenancy.client.run_on_scheduler(
-            lambda dask_scheduler: {
-                address: (each.last_seen, each.metrics.get(name, 0)) for address, each in dask_scheduler.workers.items()
-            }
-        )
+    def _heartbeats(self) -> Heartbeats:
+        found: Heartbeats = self._tenancy.client.run_on_scheduler(_heartbeats, self._tenancy.name)
         return found
 
     def _blame(self, otherwise: str) -> WorkerError:
@@ -110,30 +117,36 @@ class Crew:
         return WorkerError(self._fault)
 
 
+def _heartbeats(name: str, dask_scheduler: Any) -> Heartbeats:
+    workers = dask_scheduler.workers.items()
+    return {address: (dask_time() - each.last_seen, each.metrics.get(name, 0)) for address, each in workers}
+
+
 class _Signs:
-    """How long ago there was one: of the scheduler, of each worker, and of a sum that got somewhere."""
+    """Of life, while one call is awaited: from the scheduler, from each worker, and from the sums between them."""
 
-    def __init__(self, workers: Sequence[str]) -> None:
-        self._workers, self._latest = workers, dict[str, tuple[float, int]]()
-        self._now = self._scheduler = self._sums = 0.0
-        self._heard = dict.fromkeys(workers, 0.0)
+    def __init__(self, workers: Sequence[str], patience: float) -> None:
+        self._workers, self._patience, self._latest = workers, patience, Heartbeats()
+        self._unanswered = self._suspected = self._stuck = 0.0
 
-    def note(self, heartbeats: dict[str, tuple[float, int]]) -> None:
-        self._scheduler = self._now
-        for worker in self._workers:
-            (seen, ticks), before = heartbeats.get(worker, (0, 0)), self._latest.get(worker, (0, 0))
-            self._heard[worker] = self._heard[worker] if seen == before[0] else self._now
-            self._sums = self._sums if ticks % 2 and ticks == before[1] else self._now
-        self._latest = heartbeats
+    def note(self, heartbeats: Heartbeats) -> None:
+        now, before = ([each.get(worker, (0, 0))[1] for worker in self._workers] for each in (heartbeats, self._latest))
+        if not (now and now == before and all(ticks % 2 for ticks in now)):
+            self._stuck = 0.0
+        self._unanswered, self._latest = 0.0, heartbeats
 
     def silence_after(self, seconds: float) -> str | None:
-        self._now += seconds
-        silent = [worker for worker, heard in self._heard.items() if self._now - heard > PATIENCE]
-        if self._now - self._scheduler > PATIENCE - 2 * _GLANCE:
-            return f"The Dask scheduler has not answered for {PATIENCE:.0f} seconds."
-        if silent:
-            return f"The worker {silent[0]} hangs: it has given no sign of life for {PATIENCE:.0f} seconds."
-        if self._workers and self._now - self._sums > PATIENCE + 5:
+        """Time is counted in glances, so that a kernel that was itself held up blames nobody."""
+        patience = self._patience
+        silent = [worker for worker in self._workers if self._latest.get(worker, (0, 0))[0] > _SUSPECT * patience]
+        self._unanswered, self._stuck = self._unanswered + seconds, self._stuck + seconds
+        self._suspected = (self._suspected + seconds) * bool(silent)
+        if self._unanswered > patience:
+            return f"The Dask scheduler has not answered for {patience:.0f} seconds."
+        if self._suspected > (1 - _SUSPECT) * patience:
+            _hung.update(silent)
+            return f"The worker {silent[0]} hangs: it has given no sign of life for {patience:.0f} seconds."
+        if self._stuck > patience + 5:
             return "All workers wait for each other's gradients, and none arrive. Check the network between them."
         return None
 
@@ -178,6 +191,9 @@ class _Berth(distributed.WorkerPlugin):
 
 
 async def _obey(name: str, orders: Sequence[Order], dask_worker: Any) -> tuple[Any, ...] | Exception:
+    async with asyncio.timeout(PATIENCE * _PATIENCE_AT_FIRST):
+        while name not in dask_worker.plugins:
+            await asyncio.sleep(0.01)
     berth = dask_worker.plugins[name]
     try:
         return tuple(await asyncio.wrap_future(berth.thread.submit(berth.member.obey, orders)))

@@ -71,7 +71,8 @@ class ClusterDevice(Device):
         self._bytes, self._playing, self._exchanging = 0, 0.0, 0.0
         self._data: dict[int, tuple[object, int]] = {}
         """By the identity of each array that the workers have, which is kept so that it stays its own."""
-        self.workers = self._crew.workers
+        self.workers, self.repeated = self._crew.workers, 0.0
+        """The share of the others' multiply-adds that a worker does too, in the program that splits worst."""
         profiles = [Profile(*answer.results[0]) for answer in self._ask(("open", name))]
         self.library = self._library_for(profiles)
         self._places: list[int] | None = [(each.place_in_mpi_job or (0,))[0] for each in profiles]
@@ -177,10 +178,10 @@ class ClusterDevice(Device):
         self, program: Program, buffers: Mapping[Node, Buffer], constant_weights: Collection[Node] = ()
     ) -> Executable:
         executable, numbers = _Remote(self), {node: cast(_Remote, each).number for node, each in buffers.items()}
-        first, *others = (
-            x.results for x in self._ask(("compile", executable.number, packed_program(program, numbers)))
-        )
-        if any(each != first for each in others):
+        answers = self._ask(("compile", executable.number, packed_program(program, numbers)))
+        (exchanges, repeated), *others = (answer.results[0] for answer in answers)
+        self.repeated = max(self.repeated, repeated)
+        if any(each != exchanges for each, _ in others):
             raise self._crew.lost("The workers would exchange different sums. They must have the same code of nbnn.")
         return executable
 

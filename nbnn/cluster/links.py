@@ -23,8 +23,8 @@ from nbnn.backends.device import StopFlag
 
 # In elements. A piece stays in the cache while the library goes over it, and each that ends is a sign of life.
 _PIECE = 2**18
-# For about a millisecond. Then it naps between polls, since the worker that it waits for may need this core.
-_EAGER_POLLS, _NAP_MICROSECONDS = 5000, 20
+# A few milliseconds of polls come before naps, unless the worker that it waits for may need this very core.
+_EAGER_POLLS, _POLLS_IF_CROWDED, _NAP_MICROSECONDS = 100_000, 100, 20
 _TO_MEET, _TO_SUM, _GLANCE = timedelta(minutes=1), timedelta(days=1), timedelta(seconds=0.2)
 
 abandoned: list[object] = []
@@ -41,17 +41,19 @@ class Word(IntEnum):
     NANOSECONDS = auto()
     STATUS = auto()
     # The rest are for MPI.
+    EAGER_POLLS = auto()
     START, TEST, NAP, CLOCK, IN_PLACE, FLOAT, ADD, GROUP, REQUEST = (auto() for _ in range(9))
 
 
 class Link:
     """By itself, that of a worker who is alone."""
 
-    def __init__(self, address: str) -> None:
-        """`address` is the IP address at which Dask knows the worker."""
+    def __init__(self, address: str, *, is_crowded: bool = False) -> None:
+        """`address` is the IP address at which Dask knows the worker. A crowded machine has more threads than cores."""
         self.address, self.halt = address, StopFlag()
         self.words = np.zeros(len(Word), np.int64)
         self.words[Word.HALT_FLAG] = ctypes.addressof(self.halt.word)
+        self.words[Word.EAGER_POLLS] = _POLLS_IF_CROWDED if is_crowded else _EAGER_POLLS
         self.fault: str | None = None
 
     def invite(self) -> Any:
@@ -153,7 +155,7 @@ def _native_mpi_sum() -> Function:
             call(Word.TEST, request, is_done, status)
             code.branch(code.binary("icmp ne", code.field(is_done, 0, "i32"), 0), over)
             leave_if_halted()
-            with code.when(code.binary("icmp ugt", polls, _EAGER_POLLS)):
+            with code.when(code.binary("icmp ugt", polls, code.field(link, Word.EAGER_POLLS.value))):
                 code.do(f"call i32 {code.field(link, Word.NAP.value, 'ptr').name}(i32 {_NAP_MICROSECONDS})")
         code.jump(over)
         code.enter(over)

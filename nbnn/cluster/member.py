@@ -79,7 +79,9 @@ class Member:
     def take_place(self, library: str, workers: Sequence[str]) -> Any:
         """The first worker gives the invitation."""
         self._rank, self._workers = workers.index(self._worker.address), len(workers)
-        self.link = LIBRARIES[library](self._worker.ip)
+        hosts = [address.rpartition(":")[0] for address in workers]
+        threads = hosts.count(hosts[self._rank]) * self._worker.state.nthreads
+        self.link = LIBRARIES[library](self._worker.ip, is_crowded=threads > psutil.cpu_count())
         return None if self._rank else [self.link.invite()]
 
     def join(self, invitation: Any, places: Sequence[int]) -> None:
@@ -111,10 +113,10 @@ class Member:
         for kept in (self._buffers, self._executables, self._files):
             kept.pop(number, None)
 
-    def compile(self, number: int, packed: bytes) -> list[tuple[int, ...]]:
-        """Gives the offsets within each exchange, and its size, in which the workers must agree."""
+    def compile(self, number: int, packed: bytes) -> tuple[list[tuple[int, ...]], float]:
+        """Gives the offsets and the size of each exchange, in which the workers must agree, and what it repeats."""
         (whole, numbers), words = unpacked_program(packed), self.link.words.view(INT32)
-        program = split(whole, self._rank, self._workers, link := variable(words.shape, INT32, "link"))
+        program, repeated = split(whole, self._rank, self._workers, link := variable(words.shape, INT32, "link"))
         buffers = {node: self._buffers[each] for node, each in numbers.items()}
         if isinstance(self.link, Nccl):
             from nbnn.cluster.segments import Segments
@@ -123,7 +125,7 @@ class Member:
         else:
             self._executables[number] = self._device.compile(program, buffers | {link: self._device.borrow(words)})
         nodes = ancestry(source for each in program for source in each.sources)
-        return [(*x.primitive.offsets, x.size) for x in nodes if isinstance(x.primitive, WorkerSum)]
+        return [(*x.primitive.offsets, x.size) for x in nodes if isinstance(x.primitive, WorkerSum)], repeated
 
     def run(self, commands: Sequence[tuple[int, int]]) -> None:
         self._require_unchanged_files()

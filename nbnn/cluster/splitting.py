@@ -6,9 +6,9 @@ together, and each computes all of it.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nbnn.cluster.cuts import Cut, Share
 from nbnn.cluster.places import stay_in_rows
@@ -36,19 +36,34 @@ class RowNumbers(Primitive):
     """0, 1, 2, ... for the rows of the batch."""
 
 
-def split(program: Program, rank: int, workers: int, link: Node) -> Program:
+class Split(NamedTuple):
+    program: Program
+    repeated: float
+    """The share of the other workers' multiply-adds that this one does too."""
+
+
+def split(program: Program, rank: int, workers: int, link: Node) -> Split:
     """`link` is the variable by which sums reach the collective library."""
     program = simplify(program)
     sources = [source for each in program for source in each.sources]
     order = ancestry(sources)
     numbers = [node for node in order if isinstance(node.primitive, RowNumbers)]
     is_shared = workers > 1 and len(numbers) == 1 and numbers[0].size > 1
-    splitter = _Splitter(Share.of(numbers[0].size if is_shared else 1, rank, workers), {})
+    splitter = _Splitter(share := Share.of(numbers[0].size if is_shared else 1, rank, workers), {})
     if is_shared:
         splitter.forms[numbers[0]] = Cut(0)
         splitter.follow(order)
-    new = iter(packed(splitter.made((source, None) for source in sources), link))
-    return [Assignment(each.target, *(next(new) for _ in each.sources)) for each in program]
+    results = packed(splitter.made((source, None) for source in sources), link)
+    new, whole, fair = iter(results), _multiply_adds(sources), share.own / share.rows
+    repeated = (_multiply_adds(results) / whole - fair) / (1 - fair) if is_shared and whole else 0
+    return Split([Assignment(each.target, *(next(new) for _ in each.sources)) for each in program], repeated)
+
+
+def _multiply_adds(roots: Sequence[Node], leaves: Collection[Node] = ()) -> int:
+    order = [node for node in ancestry(roots, leaves) if node not in leaves]
+    turns = {x.primitive.body: x.shape[0] for x in order if isinstance(x.primitive, Scan)}
+    looped = sum(count * _multiply_adds(body.following, set(body.sources)) for body, count in turns.items())
+    return looped + sum(x.primitive.count_terms(x) for x in order if isinstance(x.primitive, Contract))
 
 
 class _Splitter:

@@ -27,8 +27,8 @@ class Tenancy:
         if self.client.status != "running":
             raise WorkerError(f"The Dask client is closed. Keep it open until the {self._kind} has ended: call wait().")
 
-    def begin(self, plugin: Any, hear: Callable[..., object]) -> None:
-        """The scheduler hands the plugin once to each worker, also to one that joins or restarts."""
+    def begin(self, hear: Callable[..., object]) -> None:
+        """`hear` gets the events that the plugin logs."""
         gone = self.gone
 
         def on_event(event: tuple[float, Any]) -> None:
@@ -36,6 +36,9 @@ class Tenancy:
 
         self.client.subscribe_topic(self.name, on_event)
         self.client.register_plugin(_Janitor(self.client.id, self.name), name=self.name)
+
+    def deliver(self, plugin: Any) -> None:
+        """The scheduler hands it once to each worker, also to one that joins or restarts."""
         with suppress(OSError):  # A worker has died meanwhile. Its successor gets the plugin like the others.
             self.client.register_plugin(plugin, name=self.name)
 

@@ -32,7 +32,8 @@ class Cluster:
             ) from error
 
     def open(self, report: Report) -> None:
-        self._tenancy.begin(self._delivery, report)
+        self._tenancy.begin(report)
+        self._tenancy.deliver(self._delivery)
         self._delivery, self._executor = None, self._client.get_executor(pure=False)
 
     def slots(self) -> int:

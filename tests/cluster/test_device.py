@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 import nbnn
+from nbnn import layers as L
 from nbnn.backends import selection
 from nbnn.cluster import links, member
 from nbnn.cluster.crew import PATIENCE, _Signs
 from nbnn.data import lazy_rows
+from nbnn.views.run.status import status_of
 from tests.backends.cuda import mock_runtime
 from tests.cluster.problems import FIT, assert_alike, convnet, pictures
 from tests.cluster.threads import Meeting, ThreadCrew, use_threads
@@ -88,6 +90,26 @@ def test_a_divergence_is_found_and_retried():
     assert_alike(run.retry(3, 0.001), convnet().fit(X, Y, **SHORT))
 
 
+def test_a_model_that_the_workers_cannot_share_says_so():
+    class Reversed(nbnn.Layer):
+        def build(self, x):
+            return nbnn.ops.flip(x, 0)
+
+    def log(*layers):
+        model = nbnn.Sequential([nbnn.Input(X.shape[1:]), *layers, L.Reshape((6, 12)), L.SimpleRNN(32), L.Dense(3)])
+        return model.fit(X, Y, **FIT | {"steps": 1}, client=2).wait().progress().log
+
+    assert "Each worker repeats" in log(Reversed())
+    assert log() == ""
+
+
+def test_the_view_shows_the_workers():
+    status = status_of(convnet().fit(X, Y, **SHORT, client=2).wait(), [])
+
+    assert status["workers"] == ["thread 0", "thread 1"]
+    assert status["device"].startswith("2 \N{MULTIPLICATION SIGN} CPU, 1 thread")
+
+
 def test_without_a_library_one_error_says_how_to_start_a_cluster(monkeypatch):
     monkeypatch.setattr(links, "has_gloo", lambda: False)
 
@@ -105,10 +127,12 @@ def test_without_a_library_one_error_says_how_to_start_a_cluster(monkeypatch):
     ],
 )
 def test_a_slow_worker_is_told_from_a_silent_one_and_from_a_broken_network(ticks, seen, told):
-    signs, silence = _Signs(["a", "b"]), None
+    signs, silence = _Signs(["a", "b"], PATIENCE), None
     for glance in range(int(4 * PATIENCE)):
         if ticks:
-            signs.note({name: (glance * beats, tick) for name, beats, tick in zip("ab", seen, ticks, strict=True)})
+            signs.note(
+                {name: (glance / 2 * (not beats), tick) for name, beats, tick in zip("ab", seen, ticks, strict=True)}
+            )
         silence = silence or signs.silence_after(0.5)
 
     assert told in silence if told else silence is None

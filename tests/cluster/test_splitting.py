@@ -127,6 +127,20 @@ def test_weights_of_samples_clipping_and_metrics_of_whole_sets():
     sizes_exchanged(FLAT, [L.Dense(4, "tanh", kernel_regularizer="l2")], optimizer=optimizer, **settings)
 
 
+def test_bfloat16_rounds_the_same_factors():
+    sizes_exchanged(MAPS, [L.Conv2D(4, 3), L.Flatten(), L.Dense(8)], precision="bfloat16")
+
+
+def test_a_failed_check_on_one_workers_row_fails_the_run():
+    lookup = Function(lambda x: ops.take(np.ones(9), abs(x).astype("int32")))
+    model = nbnn.Sequential([nbnn.Input((6,)), lookup, L.Dense(3)])
+    x = FLAT.copy()
+    x[21, 0] = 50
+
+    with pytest.raises(nbnn.TrainingError, match=r"At step 2: .* out of range"):
+        model.fit(x, LABELS, loss="cross_entropy", batch_size=BATCH, shuffle=False, client=3).wait()
+
+
 def test_a_step_of_ones_own_with_noise_a_penalty_on_gradients_and_two_updates():
     def gan_step(step, real):
         fake = step["generator"](step.random_normal((real.shape[0], 4)))

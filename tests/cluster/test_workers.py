@@ -38,9 +38,9 @@ def assert_same_bits(run, other):
     assert np.array_equal(run.curves().step_loss, other.curves().step_loss)
 
 
-def under_way(client, **settings):
+def under_way(client):
     """A run without end, past a checkpoint."""
-    run = convnet().fit(*DATA, **ENDLESS | settings, client=client)
+    run = convnet().fit(*DATA, **ENDLESS, client=client)
     eventually(lambda: len(run._loop.checkpoints.kept) > 1 or run.state == "failed")
     return run
 
@@ -136,19 +136,21 @@ def test_a_run_outlives_its_client_and_the_workers_let_go_of_it(mpi):
 
 
 @pytest.mark.parametrize("cluster", ["gloo", "mpi"])
-def test_stop_returns_while_a_worker_hangs_and_the_run_goes_on_once_it_is_back(cluster, request, monkeypatch):
+def test_stop_returns_while_a_worker_hangs_and_the_run_goes_on_without_it(cluster, request, monkeypatch):
     client = request.getfixturevalue(cluster)
     run, (address, process) = under_way(client), a_worker(client)
 
     with frozen(process, monkeypatch):
         run.stop()
 
-    with pytest.raises(nbnn.TrainingError, match=f"The worker {address} hangs"):
-        run.wait()
-    assert_at_checkpoint(run)
-    step = run.step
-    run.resume()
-    eventually(lambda: run.step > step)
+        with pytest.raises(nbnn.TrainingError, match=f"The worker {address} hangs"):
+            run.wait()
+        assert_at_checkpoint(run)
+        step = run.step
+        run.resume()
+        eventually(lambda: run.step > step)
+        assert set(run.progress().workers) == set(client.nthreads()) - {address}
+    eventually(lambda: client.run_on_scheduler(crew._heartbeats, "")[address][0] < 1)
 
 
 def test_a_killed_worker_is_named_and_its_successor_takes_part(gloo):

@@ -15,7 +15,10 @@ const STEERING: [Control['kind'], string, RunState[]][] = [
 export function steeringButtons(run: RunStore, signal: AbortSignal): HTMLElement[] {
   return STEERING.map(([kind, label, states]) => {
     const made = new Forms(run, signal).action(label, () => ({ kind }), kind === 'resume' ? 'nbnn-primary' : '');
-    run.watch(() => (made.hidden = !states.includes(run.status.state)), signal);
+    run.watch(() => {
+      const { state, has_lost_workers } = run.status;
+      made.hidden = !(states.includes(state) || (kind === 'resume' && has_lost_workers));
+    }, signal);
     return made;
   });
 }

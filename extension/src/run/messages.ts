@@ -192,6 +192,7 @@ export interface RunStatus {
   device_reason: string;
   workers: string[];
   exchange_share: number | null;
+  has_lost_workers: boolean;
   split: string | null;
   error: string | null;
   log: string;

@@ -10,6 +10,8 @@ from nbnn.training.run.controller import Controller
 from nbnn.training.run.scheduler import SCHEDULER
 from nbnn.training.run.states import StopCause
 
+_MUCH_REPEATED = 0.25
+
 
 def launch(run: Controller) -> None:
     """Give a new or an ended run its thread, and its place in the queue. The caller is `SCHEDULER.changing`."""
@@ -78,6 +80,11 @@ class _Worker:
             self._run.output.warn(f"{note}\n")
         self._run.changed.emit()
         self._loop.compile_next()
+        if is_first and (cluster := self._loop.placement.cluster) and cluster.latest.repeated >= _MUCH_REPEATED:
+            self._run.output.warn(
+                f"Each worker repeats {cluster.latest.repeated:.0%} of the others' arithmetic, because the model mixes "
+                "the rows of a batch by more than sums. The result is right, but a cluster gains it less.\n"
+            )
         self._run.thread.activity = None
 
     def _play(self) -> None:

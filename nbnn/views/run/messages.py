@@ -201,6 +201,7 @@ class RunStatus(TypedDict):
     device_reason: str
     workers: list[str]
     exchange_share: float | None
+    has_lost_workers: bool
     split: str | None
     error: str | None
     log: str

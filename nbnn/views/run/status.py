@@ -39,6 +39,7 @@ def status_of(run: Run, others: list[Work]) -> RunStatus:
         device_reason=progress.device_reason,
         workers=list(progress.workers),
         exchange_share=progress.exchange_share,
+        has_lost_workers=progress.state == "failed" and run._controller.has_lost_workers,
         split=None if run.split is None else str(run.split),
         error=progress.error and _without_advice(progress.error),
         log=progress.log[-_LONGEST_LOG:],
