@@ -117,7 +117,11 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
     vectors = ceil_div(extent, lanes)
     room = max(1, 4 // max(1, len(kernel.folds))) if short else 1
     tile[axis] = lanes * (min(vectors, room) if kernel.folds or vectors <= room else 1)
-    if kernel.folds and axis != len(tile) - 1:
+    if kernel.folds and short and axis < len(kernel.outer) and vectors > room:
+        # Sums down the columns take wide strips, since memory gives a few lines of each row slowly.
+        most = max(room, target.registers // 2 // len(kernel.folds))
+        tile[axis] = lanes * ceil_div(vectors, ceil_div(vectors, most))
+    elif kernel.folds and axis != len(tile) - 1:
         # Several running totals hide the latency of adding.
         tile[-1] = min(kernel.extents[-1], max(1, room * lanes // tile[axis]))
     if short and axis and vectors > room and _gathers_rows(kernel):
