@@ -22,7 +22,7 @@ _LINE_BYTES = 64
 # With more uses of each weight, the wait for the first does not count.
 _MOST_REUSE = 512
 _FRACTION_BITS = 20
-_TURNS_AHEAD = 24
+_TURNS_AHEAD, _SHORT_SUM = 24, 128
 # It lies on the stack, where Windows checks a frame of more than a page.
 _LONGEST_LIST = 192
 # What is smaller is in the cache already.
@@ -90,7 +90,12 @@ class Prefetcher:
         epilogue = map(self._kernel.body.__getitem__, self._kernel.epilogue)
         for access in dict.fromkeys(each.access for each in epilogue if each.row is None and each.op != "position"):
             if access and access.storage and access.strides[along] == 1 and sum(map(bool, access.strides)) > 1:
-                yield access.storage, sorted(_lines(access, access.storage, sizes))
+                # A short sum is over before they come, so it asks for those of the next rows.
+                ahead = self._to_next_tile(access) if math.prod(self._kernel.inner) <= _SHORT_SUM else 0
+                yield (
+                    access.storage,
+                    sorted(_lines(access._replace(offset=access.offset + ahead), access.storage, sizes)),
+                )
 
     def _of_rows(self, sizes: Sequence[int], along: int) -> Iterator[tuple[Storage, list[int]]]:
         """Of the factor that is read one number at a time. Across its rows, each turn asks for a later turn's line."""
@@ -115,7 +120,8 @@ class Prefetcher:
 
     def _to_next_tile(self, access: Access) -> int:
         tile, extents = self._tiling.tile, self._kernel.extents
-        steps = (tile[axis] * access.strides[axis] for axis in self._tiling.order[::-1] if extents[axis] > tile[axis])
+        rows = (axis for axis in self._tiling.order[::-1] if axis != self._tiling.vector_axis)
+        steps = (tile[axis] * access.strides[axis] for axis in rows if extents[axis] > tile[axis])
         return next(filter(None, steps), 0)
 
 
