@@ -15,8 +15,7 @@ from large_models import LARGE
 from report import compared, header, row, summary
 from workers import Worker, race
 
-from nbnn.compiler.precision import PRECISIONS
-
+PRECISIONS = ("float32", "bfloat16")
 OURS, FIRST_PEER, SECOND_PEER = (
     Worker("contenders.imported", limit=900, TORCHINDUCTOR_COMPILE_THREADS="1") for _ in range(3)
 )

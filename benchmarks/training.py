@@ -54,6 +54,9 @@ def arguments_for(peer: str, name: str, folder: str) -> tuple:
 if __name__ == "__main__":
     parser = parser_of(__doc__, avx2=True)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="besides PyTorch eager")
+    parser.add_argument(
+        "--precision", choices=["float32", "bfloat16"], default="float32", help="nbnn's. The peers keep float32"
+    )
     chosen = parser.parse_args()
     workloads, (ours, pytorch) = workloads_in(chosen.names), first_workers(chosen.avx2)
     peers = chosen.peers if workloads.keys() & STANDARD.keys() and not chosen.avx2 else []
@@ -67,7 +70,7 @@ if __name__ == "__main__":
         titles = [title for title, _ in rivals.values()]
         header("workload", "nbnn", "PyTorch eager", *titles, "ratio", "floor", "floor / nbnn")
         for name in filter(group.__contains__, workloads):
-            entries = {"nbnn": (ours, "step", name), "eager": (pytorch, "step", name)}
+            entries = {"nbnn": (ours, "step", name, chosen.precision), "eager": (pytorch, "step", name)}
             with tempfile.TemporaryDirectory() as folder:
                 for peer, (_, worker) in rivals.items():
                     entries[peer] = (worker, "compiled_step" if peer == "compile" else "step")

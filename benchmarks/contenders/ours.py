@@ -20,8 +20,10 @@ def _prepared(name: str, rows: int | None = None):
     return *workload.ours(x), y, workload.batch
 
 
-def step(name: str):
-    return partial(seconds_a_step, *_prepared(name), duration=1.5 * TURN)
+def step(name: str, precision: str = "float32"):
+    model, *data = _prepared(name)
+    model.precision = precision
+    return partial(seconds_a_step, model, *data, duration=1.5 * TURN)
 
 
 def module_step(name: str):
