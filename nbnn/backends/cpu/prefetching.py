@@ -87,15 +87,14 @@ class Prefetcher:
         return self._code.local("ptr", _LONGEST_LIST)
 
     def _of_epilogue(self, sizes: Sequence[int], along: int) -> Iterator[tuple[Storage, list[int]]]:
-        epilogue = map(self._kernel.body.__getitem__, self._kernel.epilogue)
-        for access in dict.fromkeys(each.access for each in epilogue if each.row is None and each.op != "position"):
-            if access and access.storage and access.strides[along] == 1 and sum(map(bool, access.strides)) > 1:
-                # A short sum is over before they come, so it asks for those of the next rows.
-                ahead = self._to_next_tile(access) if math.prod(self._kernel.inner) <= _SHORT_SUM else 0
-                yield (
-                    access.storage,
-                    sorted(_lines(access._replace(offset=access.offset + ahead), access.storage, sizes)),
-                )
+        """Nothing waits for a lone store. A short sum is over before its lines come, so it asks for the next tile's."""
+        body, is_short = self._kernel.body, math.prod(self._kernel.inner) <= _SHORT_SUM
+        direct = (body[place].access for place in self._kernel.epilogue if body[place].row is None)
+        accesses = [x for x in direct if x and x.strides[along] == 1 and sum(map(bool, x.strides)) > 1]
+        for access in dict.fromkeys(accesses) if len(accesses) > 1 else ():
+            if storage := access.storage:
+                wanted = access._replace(offset=access.offset + is_short * self._to_next_tile(access))
+                yield storage, sorted(_lines(wanted, storage, sizes))
 
     def _of_rows(self, sizes: Sequence[int], along: int) -> Iterator[tuple[Storage, list[int]]]:
         """Of the factor that is read one number at a time. Across its rows, each turn asks for a later turn's line."""
