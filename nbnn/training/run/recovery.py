@@ -66,7 +66,7 @@ class Recovery:
         return "Lower the learning rate, or scale the data. run.retry() goes back, finds a rate and goes on."
 
     def _is_finite(self, state: Checkpoint) -> bool:
-        return all_finite({parameter: state.values[parameter] for parameter in self.graph.trained})
+        return all_finite(state.values, self.graph.trained)
 
     def _replayed(self, start: Checkpoint, step: int) -> Checkpoint:
         replay = Replay(start, self.log.between(start.step, step), self.timetable)

@@ -168,7 +168,7 @@ def way_to(run: Controller, step: int) -> Replay:
 
 def finite_state(run: Controller, replay: Replay) -> Checkpoint:
     state = run.loop.reach(replay, run.name)
-    if not all_finite({parameter: state.values[parameter] for parameter in run.trained}):
+    if not all_finite(state.values, run.trained):
         raise TrainingError(f"The weights were no longer finite after step {state.step:,}. Choose an earlier one.")
     return state
 

@@ -383,7 +383,7 @@ class TrainingLoop:
         # Of a source's batches, only the engine knows what a metric of the whole epoch needs.
         has_tally = self._sources and self.recipe.step.measures.whole_columns(TRAINING)
         last = self._engine.peek(self.record.step) if may_close and self._engine.is_large and not has_tally else None
-        if not all_finite({each: last.values[each] for each in self.trained} if last else self._values(self.trained)):
+        if not all_finite(last.values if last else self._values(self.trained), self.trained):
             raise self._diverged(f"The weights were no longer finite after step {self.record.step:,}", 1)
         if last:
             self.rest()

@@ -47,8 +47,9 @@ def on_disk(checkpoint: Checkpoint, trained: Sequence[Parameter]) -> Checkpoint 
     return checkpoint._replace(values=values, slots=checkpoint.slots and DiskSlots(stored[len(trained) :]))
 
 
-def all_finite(values: Values) -> bool:
-    return all(np.isfinite(value).all() for value in values.values())
+def all_finite(values: Values, among: Iterable[Parameter] | None = None) -> bool:
+    """One at a time, since they may lie on disk."""
+    return all(np.isfinite(values[each]).all() for each in (values if among is None else among))
 
 
 class Checkpoints:
