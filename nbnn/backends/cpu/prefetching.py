@@ -128,7 +128,10 @@ def _lines(access: Access, storage: Storage, extents: Sequence[int]) -> list[int
     """Their offsets in bytes. The starts of all rows come first, since the processor foresees their ends."""
     size = storage.dtype.itemsize
     moving = [(extent, stride * size) for extent, stride in zip(extents, access.strides, strict=True) if stride]
-    steps = [range(0, extent * step, step * ceil_div(_LINE_BYTES, abs(step))) for extent, step in moving]
+    steps = [[*range(0, extent * step, step * ceil_div(_LINE_BYTES, abs(step)))] for extent, step in moving]
+    if any(step > _LINE_BYTES and step % _LINE_BYTES for _, step in moving):
+        # A row that starts within a line reaches into one more.
+        steps = [[*each, (extent - 1) * step] for each, (extent, step) in zip(steps, moving, strict=True)]
     return list(
         dict.fromkeys(access.offset * size + sum(each) for each in islice(product(*steps[::-1]), 2 * _LONGEST_LIST))
     )
