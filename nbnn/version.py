@@ -2,7 +2,7 @@
 
 import time
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 IMPORTED_AT = time.time()
 """Files of the package that are newer may not be the code that is running."""
