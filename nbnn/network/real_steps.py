@@ -5,12 +5,14 @@ from typing import Any
 
 from nbnn.graph import ops
 from nbnn.graph.axes import Place
+from nbnn.graph.build_context import building
 from nbnn.graph.node import Node
 from nbnn.network.padding import Facts, Padding, PaddingTracker, note_use
 
 
 def ranks(real: Node) -> Node:
-    return ops.cumsum(real, 1) - real
+    with building(wraps=True):  # It cannot, which spares a check.
+        return ops.cumsum(real, 1) - real
 
 
 def picked(x: Node, real: Node, wanted: Node, axis: int = 1, *, must_exist: bool = False) -> Node:

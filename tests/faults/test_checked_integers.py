@@ -203,6 +203,22 @@ def test_what_cannot_go_wrong_costs_no_check(function):
     assert not checks_in(trace_inference(lambda given: [function(*given)], [variable((3, 2), "int32")]))
 
 
+@pytest.mark.parametrize(
+    ("shape", "layers"),
+    [
+        ((8, 8, 1), lambda: [L.RandomRotation(0.1), L.RandomCrop(6, 6), L.Flatten()]),
+        ((5,), lambda: [L.Embedding(2, 2, mask_zero=True), L.PositionEmbedding(5), L.GlobalAveragePooling1D()]),
+    ],
+)
+def test_a_usual_step_has_no_check(shape, layers):
+    model = nbnn.Sequential([nbnn.Input(shape, dtype="uint8"), *layers(), L.Dense(2)], device="reference")
+    x, y = np.ones((2, *shape), np.uint8), np.arange(2)
+
+    run = model.fit(x, y, loss="cross_entropy", class_weight={0: 1, 1: 2}, steps=1).wait()
+
+    assert [each.message for each in run._loop._graph.problems if "embedding1" not in each.message[:24]] == []
+
+
 def regression(device_name):
     x = nbnn.Input((1,), dtype="int32")
     return nbnn.Model(x, L.Dense(1)(L.Flatten()(L.Embedding(8, 2)(x * 2))), device=device_name, seed=0)

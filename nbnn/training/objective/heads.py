@@ -14,7 +14,7 @@ from nbnn.graph.dtype import FLOAT32, INT32, is_float
 from nbnn.graph.elementwise import equal, where
 from nbnn.graph.indexing import take
 from nbnn.graph.movement import broadcast_to, moveaxis, reshape
-from nbnn.graph.node import Node, arange, full
+from nbnn.graph.node import Node, arange, constant, full
 from nbnn.graph.operators import as_operand
 from nbnn.graph.reductions import argmax
 from nbnn.graph.shapes import public
@@ -147,7 +147,9 @@ class Head:
     def _class_weight(self, y_true: Node, table: Any) -> Node:
         if isinstance(self.loss, losses.BinaryCrossEntropy):
             return y_true.astype(FLOAT32) * float(table[1] - table[0]) + float(table[0])
-        return take(table, y_true)[..., None] if not is_float(y_true.dtype) else (y_true * table).sum(-1, keepdims=True)
+        if is_float(y_true.dtype):
+            return (y_true * constant(table)).sum(-1, keepdims=True)
+        return take(table, y_true, from_end=False)[..., None]  # The host has checked the labels.
 
     def outcome(self, metric: Whole, y_true: Node, output: Node, weights: Node | None) -> list[Node]:
         """The fields of a `metrics.Outcome`, by row."""
