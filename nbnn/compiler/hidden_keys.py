@@ -11,8 +11,9 @@ from nbnn.compiler.score_parts import Part
 from nbnn.graph.dtype import BOOL, FLOAT32, INT32
 from nbnn.graph.shapes import contiguous_strides
 
-# A key is hidden if the mask puts it so far under another. Scores that could make up for that have lost all digits.
-_HIDING_GAP = 1e8
+# A key is hidden if the mask puts it so far under another. Scores do make up for 1e9, as in the squared distances
+# between unscaled rows, but one that made up for this could not be squared.
+_HIDING_GAP = 1e20
 # For the functions that may stand between scores and softmax: the arguments that may depend on scores.
 _GENTLE = dict.fromkeys(("add", "subtract", "multiply", "maximum", "minimum", "negative", "tanh", "cast"), (0, 1))
 _GENTLE |= {"divide": (0,), "where": (1, 2)}  # type: ignore[dict-item]

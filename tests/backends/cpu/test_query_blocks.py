@@ -82,7 +82,7 @@ CASES = {
     ),
     "capped, with a bias and a window": Case(
         lambda xp, s, earlier, real: softmax(
-            xp, xp.where(distances(xp, s) < 20, xp.tanh(s) * 5 - distances(xp, s) / 8, -1e9)
+            xp, xp.where(distances(xp, s) < 20, xp.tanh(s) * 5 - distances(xp, s) / 8, -1e30)
         ),
         True,
     ),
@@ -219,6 +219,17 @@ def test_the_values_of_hidden_keys_are_not_read():
     (y,) = compute(CpuDevice(), ours(case, values)[:1], values)
 
     assert np.isfinite(y[:, :, :128]).all()
+
+
+def test_far_keys_count_when_the_scores_are_squared_distances():
+    keys = np.arange(200, dtype=np.float32)[:, None] * np.float32([256, 256])
+    nearest = np.arange(40) * 5
+    values = {variable(x.shape): x for x in (keys[nearest], keys, np.eye(200, 8, dtype=np.float32) + keys[:, :1])}
+    q, k, v = values
+    y = ops.softmax(2 * (q @ k.T) - (k * k).sum(1)) @ v
+
+    assert routines_in([y])
+    assert_close(compute(CpuDevice(), [y], values)[0], values[v][nearest], 1e-6)
 
 
 def built_in(steps):
