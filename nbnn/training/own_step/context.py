@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 from nbnn import trees
 from nbnn.data.arrays import fitted_shape
 from nbnn.errors import ShapeError, TrainingError
-from nbnn.graph.autodiff import gradients, stop_gradient
+from nbnn.graph.autodiff import custom_gradient, gradients, stop_gradient
 from nbnn.graph.composed.sampling import random_normal
 from nbnn.graph.dtype import FLOAT32, is_float
 from nbnn.graph.elementwise import equal, where
@@ -169,7 +169,7 @@ class StepContext:
                 "The step asks for the gradient of a value that does not depend on those tensors.\n"
                 "They must be the very floats that it was computed from, and not a copy or a slice of them."
             )
-        slopes = iter(gradients([(y, full(y.shape, 1))], sources))
+        slopes = iter(_gradients(y, sources))
         return trees.mapped(lambda _: next(slopes), x)
 
     def minimize(self, loss: Node, *models: Part, every: int = 1) -> Node:
@@ -192,7 +192,7 @@ class StepContext:
         total = sum((each.mean() for each in added), start=loss.mean())
         self._minimized.append(total)
         if self.training:
-            slopes = gradients([(total, full((), 1))], list(weights.values()))
+            slopes = _gradients(total, list(weights.values()))
             self._descend(dict(zip(weights, slopes, strict=True)), every)
         return total
 
@@ -228,6 +228,18 @@ class StepContext:
         self._periods |= {each: (*self._periods.get(each, ()), every) for each in slopes}
         if state.gradients is not None:
             state.gradients.update(slopes)
+
+
+def _gradients(y: Node, sources: Sequence[Node]) -> list[Node]:
+    """Each is padded as its source is."""
+    tracker = current_trace().padding
+    with listening(None):
+        slopes = gradients([(y, full(y.shape, 1))], sources)
+    if not tracker.masks:
+        return slopes
+    # What lies behind a custom gradient is not searched for masks.
+    sealed = (custom_gradient(slope, {slope: lambda dy: dy}) for slope in slopes)
+    return [tracker.note(each, tracker.paddings(x), tracker.facts(x)) for each, x in zip(sealed, sources, strict=True)]
 
 
 def _updates_before(done: Node, periods: Sequence[int], passed: Sequence[int]) -> Node:

@@ -16,6 +16,7 @@ from nbnn.graph.elementwise import equal, where
 from nbnn.graph.fingerprint import fingerprint
 from nbnn.graph.node import Array, Node, full, variable
 from nbnn.graph.program import Assignment
+from nbnn.network.padded_ops import honouring
 from nbnn.network.parameter import Parameter
 from nbnn.network.trace import STRUCTURE, Trace, current_trace, tracing
 from nbnn.training.objective.label_ranges import label_ranges
@@ -230,9 +231,9 @@ class OwnStep(Step):
 
     def _called(self, batch: Sequence[Node], number: Node, optimizers: Optimizers | None) -> _Traced:
         context = StepContext(self.network, number, optimizers)
-        with building(scope=StepScope(self.network)):
+        with building(scope=StepScope(self.network)), honouring(current_trace().padding, []):
             result = self.function(context, *self.form.arguments(batch))
-        return _Traced(context, _measures_in(result, context._minimized), {})
+            return _Traced(context, _measures_in(result, context._minimized), {})
 
     def _listed(self, measures: Mapping[str, Node]) -> list[Node]:
         """One that only training or only validation has is NaN in the other."""
@@ -247,7 +248,8 @@ def _measures_in(result: Any, minimized: Sequence[Node]) -> dict[str, Node]:
     if "loss" not in given and not minimized:
         raise TrainingError('A train_step must call step.minimize, or return a loss, as in {"loss": loss}.')
     total = {"loss": sum(minimized[1:], start=minimized[0])} if minimized else {"loss": given["loss"]}
-    return {name: as_node(each, f'The measure "{name}"').astype(FLOAT32) for name, each in {**total, **given}.items()}
+    nodes = {name: as_node(each, f'The measure "{name}"').astype(FLOAT32) for name, each in {**total, **given}.items()}
+    return {name: x.mean() if current_trace().padding.paddings(x) else x for name, x in nodes.items()}
 
 
 def _nominal(rate: float | Schedule) -> float:
