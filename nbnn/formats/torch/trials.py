@@ -1,5 +1,6 @@
 """Runs the module itself: for results to compare with, and to see which of its sizes may vary."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +14,7 @@ from nbnn.formats.torch.spellings import is_draw
 
 PINNED_DRAW = 0.5
 _TOLERANCE = 1e-4
+_LATE = math.factorial(12)
 
 
 class _Pinned(TorchDispatchMode):  # type: ignore[no-untyped-call]
@@ -170,7 +172,20 @@ def remembered(module: torch.nn.Module, example: Example) -> list[str]:
     predicted = results(False)
     before, first = _attributes(module), results(True)
     changed = [name for name, x in _attributes(module).items() if x != before.get(name)]
-    return changed if changed and not (_agree(results(True), first) and _agree(results(False), predicted)) else []
+
+    def stays() -> bool:
+        return _agree(results(True), first) and _agree(results(False), predicted)
+
+    if not changed or not stays():
+        return changed
+    # A count may act only much later, as in `if self.steps > 1000`, or at round numbers.
+    for owner, _, name in (each.rpartition(".") for each in changed):
+        if type(vars(part := module.get_submodule(owner)).get(name)) is int:
+            for late in (_LATE - 1, _LATE):
+                setattr(part, name, late)
+                if not stays():
+                    return changed
+    return []
 
 
 def changes_its_gradient(x: torch.Tensor) -> bool:

@@ -322,6 +322,11 @@ def warming_up(self, x):
     return x * self.steps
 
 
+def switching_late(self, x):
+    self.steps = getattr(self, "steps", 0) + self.training
+    return -x if self.steps > 1000 else x
+
+
 def centring(self, x):
     if self.training:
         self.centre = x.detach().mean(0)
@@ -341,6 +346,7 @@ def centring(self, x):
         (clipping, 'changes the parameter "fc.weight"'),
         (binarizing, 'changes the parameter "fc.weight"'),
         (warming_up, "earlier calls in training, which change steps"),
+        (switching_late, "earlier calls in training, which change steps"),
         (centring, "earlier calls in training, which change centre"),
     ],
 )
