@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.build_context import build_context, building
 from nbnn.graph.dtype import is_float
@@ -30,6 +31,8 @@ from nbnn.trees import leaves
 
 ELEMENTWISE = {"add", "subtract", "multiply", "divide", "floor_divide", "mod", "power", "maximum", "minimum", "clip"}
 ELEMENTWISE |= {"less", "less_equal", "equal", "not_equal", "logical_and", "logical_or", "where"}
+_MOST_OPS = 20_000
+"""After a free size has become a plain number. That is huge, so a loop over it would never end."""
 _signature = cache(inspect.signature)
 
 
@@ -47,10 +50,15 @@ class _Listener:
     def __init__(self, tracker: PaddingTracker, inputs: Sequence[Node], declared: Sequence[int | None]) -> None:
         self.tracker, self._outer, self._observer = tracker, build_context().listener, build_context().size_observer
         self._declared, self._lengths = declared, set[Size]()
+        self._ops_left = math.inf
         self._follow(inputs)
 
     def __call__(self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        y = None
+        y, self._ops_left = None, self._ops_left - 1
+        if self._ops_left < 0:
+            raise ShapeError(
+                "loops over an axis of any length, as in range(x.shape[1]).\nUse ops.scan, or fix the length."
+            )
         if self.tracker.masks and build_context().padding != "mixed" and name in _RULES:
             with listening(self._outer):
                 y = _RULES[name](self, getattr(ops, name), *_in_order(function, args, kwargs))
@@ -81,6 +89,7 @@ class _Listener:
     def converted(self, size: Size, kind: type) -> Any:
         if kind is float and build_context().padding != "mixed":  # As in math.sqrt(x.shape[1]).
             self.refuse_lengths(size)
+        self._ops_left = min(self._ops_left, _MOST_OPS)
         return self._observer.converted(size, kind) if self._observer else stand_in(size)
 
     def recovered(self, number: float) -> Any:

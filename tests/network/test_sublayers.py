@@ -170,3 +170,13 @@ def test_what_would_silently_do_something_else_is_refused(misuse, error, text):
 
     with pytest.raises(error, match=text):
         misuse(dense)
+
+
+def test_a_python_loop_over_a_free_axis_is_refused():
+    class Summing(nbnn.Layer):
+        def build(self, x):
+            return sum(x[:, step] for step in range(x.shape[1]))
+
+    assert Summing()(nbnn.Input((4, 3))).shape == (None, 3)
+    with pytest.raises(nbnn.ShapeError, match="loops over an axis of any length"):
+        Summing()(nbnn.Input((None, 3)))
