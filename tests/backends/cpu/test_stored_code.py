@@ -57,6 +57,14 @@ def test_another_process_neither_plans_nor_compiles(tmp_path, work):
     assert work == []
 
 
+@posix_only
+def test_a_user_with_no_home_has_no_folder():
+    script = "import pwd; pwd.getpwuid = {}.__getitem__; import nbnn; assert nbnn.settings.cache_folder is None"
+    kept = {name: value for name, value in os.environ.items() if name not in ("HOME", "XDG_CACHE_HOME", "NBNN_CACHE")}
+
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=kept, check=True)
+
+
 def test_a_second_fit_plans_nothing_even_with_no_folder(work, monkeypatch):
     monkeypatch.setattr(nbnn.settings, "cache_folder", None)
     first = nbnn.Sequential([nbnn.Input((3, 2)), nbnn.layers.LSTM(3)], device="cpu")
