@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+import dask
 from report import header, ms, row
 from workloads import STANDARD
 
@@ -137,6 +138,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--gloo", action="store_true", help="time nbnn on Gloo, in place of MPI")
     given, nbnn.settings.runs_folder, alone = parser.parse_args(), None, []
+    # Dask's profiler wakes each of its processes a hundred times a second, and two cores have none to spare.
+    os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
+    dask.config.refresh()
     cluster = ordinary_cluster if given.gloo else mpi_cluster
     header("model", "one worker, ms", "two, ms", "exchanging", "gain", "PyTorch on two, ms", "ratio")
     with cluster(1) as one, cluster(2) as two:
