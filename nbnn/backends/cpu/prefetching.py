@@ -89,7 +89,9 @@ class Prefetcher:
     def _of_epilogue(self, sizes: Sequence[int], along: int) -> Iterator[tuple[Storage, list[int]]]:
         """Nothing waits for a lone store. A short sum is over before its lines come, so it asks for the next tile's."""
         body, is_short = self._kernel.body, math.prod(self._kernel.inner) <= _SHORT_SUM
-        direct = (body[place].access for place in self._kernel.epilogue if body[place].row is None)
+        epilogue = map(body.__getitem__, self._kernel.epilogue)
+        # A position, as dropout has, is a number and no address.
+        direct = (each.access for each in epilogue if each.row is None and each.op != "position")
         accesses = [x for x in direct if x and x.strides[along] == 1 and sum(map(bool, x.strides)) > 1]
         for access in dict.fromkeys(accesses) if len(accesses) > 1 else ():
             if storage := access.storage:

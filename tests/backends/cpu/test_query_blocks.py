@@ -198,6 +198,16 @@ def test_dropout_draws_the_same_in_both_passes_and_on_any_number_of_threads():
     assert [routine.count_at is not None for routine in routines_in(outputs)] == [True, True]
 
 
+def test_dropout_in_a_product_that_is_long_enough_to_prefetch():
+    key = ops.constant(np.int32(7))
+    case = Case(lambda *given: random.dropout(key, (x := causal(*given)), 0.3, x.shape), True, 256, 256, (1, 1, 1), 64)
+    values = drawn(case)
+    outputs = ours(case, values)
+
+    for got, want in zip(compute(CpuDevice(), outputs, values), evaluate(outputs, values), strict=True):
+        assert_close(got, want, 2e-5)
+
+
 def test_weights_that_are_returned_and_a_learned_bias_are_whole():
     case = CASES["causal"]
     values = drawn(case)
