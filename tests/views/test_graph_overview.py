@@ -159,3 +159,10 @@ def test_an_imported_transformer_shows_its_stack_of_blocks(connect, kind, settin
 
     assert_fits(svg)
     assert any(stack in name and name.endswith(f"{TIMES} 3") for name in names(svg))
+
+
+def test_the_check_of_an_imported_modules_sizes_shows_no_formulas(connect):
+    torch = pytest.importorskip("torch")
+    model = nbnn.from_torch(torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3)), torch.ones(2, 3, 16, 16))
+
+    assert [each for each in texts(drawn(connect(GraphView, model))) if "require" in each] == ["require"]

@@ -37,6 +37,7 @@ _MERGING_OPS |= dict.fromkeys(("cat", "concat", "concatenate"), "concat")
 _WINDOWS = ("kernel_size", "pool_size")
 _PER_AXIS = ("strides", "padding", "dilation_rate")
 _SELF_EVIDENT = ("kernel", "num_filter", "num_hidden", "act_type", "pool_type", "mode", "sample_type", "scalar")
+_BOOKKEEPING = ("num_args", "opset", "earlier", "is_time_major")
 _SWITCHES = {
     "return_sequences": "sequences",
     "return_state": "state",
@@ -44,7 +45,7 @@ _SWITCHES = {
     "use_causal_mask": "causal",
     "return_attention_scores": "scores",
 }
-_MOST_SETTINGS = 4
+_MOST_SETTINGS, _LONGEST_VALUE = 4, 24
 
 
 def colour(family: str) -> str:
@@ -85,12 +86,13 @@ def _attributes(layer: ImportedOperator) -> list[str]:
     plain = {"stride": {1}, "dilate": {1}, "pad": {0}, "adj": {0}}
     shown = []
     for name, value in layer.attributes.items():
-        if name in ("num_args", "opset") or not all(isinstance(x, str | int | float | None) for _, x in leaves(value)):
+        if name in _BOOKKEEPING or not all(isinstance(x, str | int | float | None) for _, x in leaves(value)):
             continue
         if name in plain and isinstance(value, tuple) and set(value) <= plain[name]:
             continue
         text = TIMES.join(map(str, value)) if name == "kernel" else _number_text(value)
-        shown.append(text if name in _SELF_EVIDENT else f"{name}={text}")
+        if len(text) <= _LONGEST_VALUE:
+            shown.append(text if name in _SELF_EVIDENT else f"{name}={text}")
     return shown
 
 
