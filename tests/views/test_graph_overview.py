@@ -165,4 +165,4 @@ def test_the_check_of_an_imported_modules_sizes_shows_no_formulas(connect):
     torch = pytest.importorskip("torch")
     model = nbnn.from_torch(torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3)), torch.ones(2, 3, 16, 16))
 
-    assert [each for each in texts(drawn(connect(GraphView, model))) if "require" in each] == ["require"]
+    assert ["input_sizes", "0 params", "require"] in texts(drawn(connect(GraphView, model)), "layer")
