@@ -1,6 +1,7 @@
 """The workers of a run. It gives all of them the same orders, and waits for none that has died or hangs."""
 
 import asyncio
+import sys
 import threading
 import time
 import weakref
@@ -19,8 +20,8 @@ from nbnn.cluster.tenancy import Tenancy
 from nbnn.errors import WorkerError
 
 T = TypeVar("T")
-Heartbeats = dict[str, tuple[float, int]]
-"""For each worker, the seconds since its last one, and the ticks of its link then."""
+Heartbeats = dict[str, tuple[float, int, int]]
+"""For each worker, the seconds since its last one, and the ticks of its link and its `_Berth.effort` then."""
 
 PATIENCE = 15.0
 """A worker hangs if the scheduler has had no heartbeat from it for so many seconds."""
@@ -49,7 +50,7 @@ class Crew:
         self._disband.atexit = False
         self._awaited(_in_background(partial(tenancy.begin, lambda *news: complaints.append(news))))
         heartbeats = self._awaited(_in_background(self._heartbeats))
-        _hung.intersection_update(worker for worker, (silence, _) in heartbeats.items() if silence > PATIENCE / 2)
+        _hung.intersection_update(worker for worker, (silence, *_) in heartbeats.items() if silence > PATIENCE / 2)
         self.workers = sorted(heartbeats.keys() - _hung)
         if not self.workers:
             raise self.lost("The Dask cluster has no workers. Call client.wait_for_workers(n) first.")
@@ -119,7 +120,7 @@ class Crew:
 
 def _heartbeats(name: str, dask_scheduler: Any) -> Heartbeats:
     workers = dask_scheduler.workers.items()
-    return {address: (dask_time() - each.last_seen, each.metrics.get(name, 0)) for address, each in workers}
+    return {address: (dask_time() - each.last_seen, *each.metrics.get(name, (0, 0))) for address, each in workers}
 
 
 class _Signs:
@@ -128,10 +129,14 @@ class _Signs:
     def __init__(self, workers: Sequence[str], patience: float) -> None:
         self._workers, self._patience, self._latest = workers, patience, Heartbeats()
         self._unanswered = self._suspected = self._stuck = 0.0
+        self._stalled: list[str] = []
 
     def note(self, heartbeats: Heartbeats) -> None:
-        now, before = ([each.get(worker, (0, 0))[1] for worker in self._workers] for each in (heartbeats, self._latest))
-        if not (now and now == before and all(ticks % 2 for ticks in now)):
+        now, before = ({x: each.get(x, (0, 0, 0))[1:] for x in self._workers} for each in (heartbeats, self._latest))
+        # Those in a sum wait for the others, who are only slow for as long as they compute.
+        self._stalled = [worker for worker, (ticks, _) in now.items() if ticks % 2 == 0]
+        has_moved = any(now[x][0] != before[x][0] for x in now) or any(now[x] != before[x] for x in self._stalled)
+        if has_moved or len(self._stalled) == len(now):
             self._stuck = 0.0
         self._unanswered, self._latest = 0.0, heartbeats
 
@@ -146,6 +151,8 @@ class _Signs:
         if self._suspected > (1 - _SUSPECT) * patience:
             _hung.update(silent)
             return f"The worker {silent[0]} hangs: it has given no sign of life for {patience:.0f} seconds."
+        if self._stuck > patience + 5 and self._stalled:
+            return f"The worker {self._stalled[0]} hangs: it computes nothing while the others wait for its gradients."
         if self._stuck > patience + 5:
             return "All workers wait for each other's gradients, and none arrive. Check the network between them."
         return None
@@ -181,8 +188,21 @@ class _Berth(distributed.WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         self.member, self.thread = Member(worker), ThreadPoolExecutor(1, "nbnn run")
-        # It comes along with each heartbeat.
-        worker.metrics[self._name] = lambda _: int(self.member.link.words[Word.TICKS])
+        self._clock: int | None = None
+        # They come along with each heartbeat.
+        worker.metrics[self._name] = lambda _: (int(self.member.link.words[Word.TICKS]), self.effort())
+
+    def effort(self) -> int:
+        """It rises unless the thread is stuck within an order, as on a drive that does not answer."""
+        return time.monotonic_ns() if (clock := self._clock) is None else time.clock_gettime_ns(clock)
+
+    def obey(self, orders: Sequence[Order]) -> Answer:
+        if sys.platform == "linux":
+            self._clock = time.pthread_getcpuclockid(threading.get_ident())
+        try:
+            return self.member.obey(orders)
+        finally:
+            self._clock = None
 
     def teardown(self, worker: Any) -> None:
         del worker.metrics[self._name]
@@ -196,7 +216,7 @@ async def _obey(name: str, orders: Sequence[Order], dask_worker: Any) -> tuple[A
             await asyncio.sleep(0.01)
     berth = dask_worker.plugins[name]
     try:
-        return tuple(await asyncio.wrap_future(berth.thread.submit(berth.member.obey, orders)))
+        return tuple(await asyncio.wrap_future(berth.thread.submit(berth.obey, orders)))
     except Exception as error:
         # At once, since the other workers may be waiting for this one, and the answers for them.
         dask_worker.log_event(name, (dask_worker.address, _told(error)))

@@ -118,21 +118,22 @@ def test_without_a_library_one_error_says_how_to_start_a_cluster(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("ticks", "seen", "told"),
+    ("ticks", "seen", "computes", "told"),
     [
-        ((3, 3), (1, 1), "network"),
-        ((3, 2), (1, 1), None),
-        ((3, 3), (1, 0), "worker b hangs"),
-        (None, None, "scheduler"),
+        ((3, 3), (1, 1), True, "network"),
+        ((3, 2), (1, 1), True, None),
+        ((2, 2), (1, 1), False, None),
+        ((3, 2), (1, 1), False, "worker b hangs"),
+        ((3, 3), (1, 0), True, "worker b hangs"),
+        (None, None, True, "scheduler"),
     ],
 )
-def test_a_slow_worker_is_told_from_a_silent_one_and_from_a_broken_network(ticks, seen, told):
+def test_a_slow_worker_is_told_from_a_silent_one_and_from_a_broken_network(ticks, seen, computes, told):
     signs, silence = _Signs(["a", "b"], PATIENCE), None
     for glance in range(int(4 * PATIENCE)):
         if ticks:
-            signs.note(
-                {name: (glance / 2 * (not beats), tick) for name, beats, tick in zip("ab", seen, ticks, strict=True)}
-            )
+            workers = zip("ab", seen, ticks, strict=True)
+            signs.note({name: (glance / 2 * (not beats), tick, glance * computes) for name, beats, tick in workers})
         silence = silence or signs.silence_after(0.5)
 
     assert told in silence if told else silence is None

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from contextlib import contextmanager
 
 import numpy as np
@@ -184,20 +185,62 @@ def test_a_killed_mpi_job_leaves_a_file_to_resume(tmp_path, monkeypatch):
     assert np.array_equal(resumed.curves().step_loss[: run.step], run.curves().step_loss)
 
 
-def test_the_error_of_one_worker_frees_the_others(mpi):
-    def fail_once():
+def upset(client, *, hangs=False):
+    """The next steps of one worker, whose address it gives."""
+
+    def once():
         from nbnn.cluster.member import Member
 
         def run(self, commands, usual=Member.run):
             Member.run = usual
+            time.sleep(60 * hangs)
             raise MemoryError("no room")
 
         Member.run = run
 
-    mpi.run(fail_once, workers=[address := a_worker(mpi)[0]])
+    client.run(once, workers=[address := a_worker(client)[0]])
+    return address
 
-    with pytest.raises(nbnn.TrainingError, match=f"The worker {address} failed: MemoryError: no room"):
+
+def test_the_error_of_one_worker_frees_the_others(mpi):
+    with pytest.raises(nbnn.TrainingError, match=f"The worker {upset(mpi)} failed: MemoryError: no room"):
         convnet().fit(*DATA, **FIT, client=mpi).wait()
+
+
+def test_a_worker_hangs_if_its_steps_do_although_its_heart_beats(mpi, monkeypatch):
+    run = under_way(mpi)
+    monkeypatch.setattr(crew, "PATIENCE", 4.0)
+
+    with pytest.raises(nbnn.TrainingError, match=f"The worker {upset(mpi, hangs=True)} hangs: it computes nothing"):
+        run.wait()
+    assert_at_checkpoint(run)
+
+
+def test_a_new_rate_outlasts_the_loss_of_a_worker(mpi):
+    run = under_way(mpi)
+    eventually(lambda: run.step > run._loop.checkpoints.kept[-1].step)
+
+    run.learning_rate = 0.007
+    upset(mpi)
+
+    with pytest.raises(nbnn.TrainingError, match="no room"):
+        run.wait()
+    assert run.learning_rate == 0.007
+
+
+def test_a_run_on_a_source_goes_on_at_the_batch_after_its_checkpoint(mpi):
+    def batches():
+        return ((DATA[0][start : start + 16], DATA[1][start : start + 16]) for start in range(0, 64, 16))
+
+    settings = {"loss": "cross_entropy", "seed": 1, "validation_data": batches}
+    run = convnet().fit(batches, **settings, steps=6, client=mpi).wait()
+    upset(mpi)
+    with pytest.raises(nbnn.TrainingError, match="weights after step 6"):
+        run.extend(steps=8).wait()
+
+    run.resume()
+
+    assert_alike(run, convnet().fit(batches, **settings, steps=14))
 
 
 def test_what_is_no_cluster_raises_in_fit():

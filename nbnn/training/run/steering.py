@@ -22,6 +22,9 @@ from nbnn.training.step.replay import Replay
 def set_rate(run: Controller, rate: float) -> None:
     with run.thread.between_steps():
         if rate != run.loop.log.after(run.step)["learning_rate"]:
+            # The loss of a worker undoes all since the last checkpoint. A callback is called again, but nobody else.
+            if run.placement.cluster is not None and SCHEDULER.inside is not run:
+                run.loop.keep_checkpoint()
             run.loop.set_hyperparameter("learning_rate", rate)
             run.announce()
 
@@ -79,7 +82,9 @@ def replace_previous(run: Controller) -> None:
 
 def rewind(run: Controller, step: int) -> None:
     SCHEDULER.refuse_in_callback("rewind a run")
-    run.loop.require_replayable(run.name, "it cannot be rewound")
+    # A run that has lost its workers stands at a checkpoint, and so do its sources.
+    if not (run.state == "failed" and run.has_lost_workers and step == run.step):
+        run.loop.require_replayable(run.name, "it cannot be rewound")
     was_running = run.state == "running"
     while True:
         with run.thread.between_steps():

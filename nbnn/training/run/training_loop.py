@@ -60,9 +60,13 @@ class TrainingLoop:
         self._on_host: Checkpoint | None = past.checkpoints[-1] if past.checkpoints else Checkpoint(_NO_STEP, {}, None)
         """The present state, whenever the device does not have it."""
         self._checkpoint_due = 0.0
-        self._sources = source_feeds(recipe)
+        self._open_sources()
+
+    def _open_sources(self) -> None:
+        """At the batch that comes after the present step."""
+        self._sources = source_feeds(self.recipe)
         if feed := self._sources.get(TRAINING):
-            feed.skip(past.record.step % past.record.timetable.training.batches)
+            feed.skip(self.record.step % self.record.timetable.training.batches)
 
     @property
     def trained(self) -> Sequence[Parameter]:
@@ -147,6 +151,8 @@ class TrainingLoop:
         if self.checkpoints.kept and self._on_host is None:
             sound = (each for each in reversed(self.checkpoints.kept) if all_finite(each.values))
             self.go_back(next(sound, self.checkpoints.kept[0]))
+        self.rest()
+        self._open_sources()
 
     def start_from(self, values: Values) -> bool:
         """Return whether these are other weights than those at which it had stopped."""
