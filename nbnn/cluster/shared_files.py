@@ -10,8 +10,6 @@ from nbnn.data.memory_maps import place_in_file, unmapped
 from nbnn.graph.node import Array
 from nbnn.graph.shapes import Shape
 
-_SAMPLED_ROWS = 64
-
 
 class SharedFile(NamedTuple):
     path: str
@@ -40,4 +38,7 @@ class SharedFile(NamedTuple):
 
 
 def _checksum(array: Any) -> int:
-    return zlib.crc32(unmapped(array[:: max(len(array) // _SAMPLED_ROWS, 1)]).tobytes())
+    checksum = 0
+    for part in slices_of([array]):
+        checksum = zlib.crc32(unmapped(array[part]).tobytes(), checksum)
+    return checksum

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+import zlib
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ from nbnn import layers as L
 from nbnn.backends import selection
 from nbnn.cluster import links, member
 from nbnn.cluster.crew import PATIENCE, _Signs
+from nbnn.cluster.shared_files import SharedFile
 from nbnn.data import lazy_rows
 from nbnn.views.run.status import status_of
 from tests.backends.cuda import mock_runtime
@@ -80,6 +82,16 @@ def test_a_shared_file_is_checked(tmp_path):
 
     with pytest.raises(nbnn.TrainingError, match="Row 41"):
         run.wait()
+
+
+def test_a_copy_of_a_shared_file_that_differs_in_one_row_is_not_taken(tmp_path):
+    np.save(path := tmp_path / "x.npy", np.zeros((1000, 2), np.float32))
+    here = SharedFile(str(path), 128, (1000, 2), "float32", zlib.crc32(bytes(8000)))
+    assert here.opened() is not None
+
+    np.load(path, mmap_mode="r+")[501] = 1
+
+    assert here.opened() is None
 
 
 def test_a_divergence_is_found_and_retried():
