@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
 from tests.browser.extension.site import MODEL, endless_run
-from tests.browser.lab import click, expect_curve_to_grow, expect_state
+from tests.browser.lab import click, eventually, expect_curve_to_grow, expect_state
 
 SWEEP = """
 build = lambda: nbnn.Sequential([nbnn.Input((8,)), L.Dense(2)])
@@ -48,8 +48,14 @@ def test_runs_and_sweeps_are_shown_and_stopped_while_a_cell_waits_for_them(site,
     click(run, "Stop")
     expect(page.locator("#jp-main-statusbar")).to_contain_text("Idle")
     expect_state(run, "stopped")
-    run.get_by_role("tab", name="Code").click()
-    expect(run.locator("pre").first).to_contain_text("0.025")
+
+    def shows_the_rate_in_its_code():
+        """The real view takes the stand-in's place at any moment now, and has no tab open."""
+        if (tab := run.get_by_role("tab", name="Code")).get_attribute("aria-selected") != "true":
+            tab.click()
+        return "0.025" in "".join(run.locator("pre").all_text_contents())
+
+    eventually(shows_the_rate_in_its_code)
 
     notebook.run("sweep")
     notebook.run("sweep")
