@@ -138,7 +138,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--gloo", action="store_true", help="time nbnn on Gloo, in place of MPI")
     given, nbnn.settings.runs_folder, alone = parser.parse_args(), None, []
-    # Dask's profiler wakes each of its processes a hundred times a second, and two cores have none to spare.
+    # Dask's profiler and its clock wake each of its processes 150 times a second, and two cores have none to spare.
+    os.environ["DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL"] = "1s"
     os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
     dask.config.refresh()
     cluster = ordinary_cluster if given.gloo else mpi_cluster
