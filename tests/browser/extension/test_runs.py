@@ -133,6 +133,8 @@ def test_notebook_7_lists_runs_and_steers_them_while_a_cell_is_busy(site, page):
     expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
 
     # Notebook drops the command if it comes before the kernel is connected, though its indicator says idle.
+    # It may then also open a dialog, which covers the menu.
+    page.add_locator_handler(page.locator(".jp-Dialog"), lambda dialog: dialog.get_by_role("button").last.click())
     for _ in range(10):
         site.menu("Run", "Run All Cells")
         with suppress(AssertionError):
