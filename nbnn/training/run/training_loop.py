@@ -21,7 +21,7 @@ from nbnn.training.run.placement import Placement
 from nbnn.training.run.prepared_run import Past
 from nbnn.training.run.recovery import Recovery
 from nbnn.training.step import divergence
-from nbnn.training.step.checkpoints import Checkpoint, Checkpoints, all_finite, on_disk
+from nbnn.training.step.checkpoints import Checkpoint, Checkpoints, all_finite, bytes_in, on_disk
 from nbnn.training.step.disk_arrays import DiskValues
 from nbnn.training.step.engine import Engine
 from nbnn.training.step.fed_engine import FedEngine, source_feeds
@@ -35,6 +35,7 @@ from nbnn.training.step.timetable import TRAINING, VALIDATION, Batch
 
 # A checkpoint is due once a hundred times its own cost has passed, within these limits in seconds.
 _CHECKPOINT_SHARE, _SOONEST_CHECKPOINT, _LATEST_CHECKPOINT = 0.01, 2.0, 300.0
+_CHECKPOINT_BYTES_A_SECOND = 1e9
 _NO_STEP = -1
 
 
@@ -402,7 +403,8 @@ class TrainingLoop:
     def _keep_checkpoint_if_due(self) -> None:
         if (began := time.perf_counter()) >= self._checkpoint_due:
             self.keep_checkpoint()
-            cost = time.perf_counter() - began
+            # At the start there is one already, so its time says nothing of the next one's.
+            cost = max(time.perf_counter() - began, bytes_in(self._engine.state) / _CHECKPOINT_BYTES_A_SECOND)
             self._checkpoint_due = began + min(max(cost / _CHECKPOINT_SHARE, _SOONEST_CHECKPOINT), _LATEST_CHECKPOINT)
 
     def _find_divergence(self, rows: Array) -> None:

@@ -28,8 +28,12 @@ class Checkpoint(NamedTuple):
     """Whether its weights were put there after that step, so that no replay leads to them."""
 
 
+def bytes_in(arrays: Iterable[Node]) -> int:
+    return sum(each.size * each.dtype.itemsize for each in arrays)
+
+
 def is_large(arrays: Iterable[Node]) -> bool:
-    return sum(each.size * each.dtype.itemsize for each in arrays) > MOST_BYTES_IN_MEMORY
+    return bytes_in(arrays) > MOST_BYTES_IN_MEMORY
 
 
 def on_disk(checkpoint: Checkpoint, trained: Sequence[Parameter]) -> Checkpoint | None:
@@ -92,5 +96,5 @@ class Checkpoints:
 
     def _bytes(self, checkpoints: Iterable[Checkpoint]) -> int:
         """Frozen parameters are shared with the model."""
-        weights = sum(parameter.node.size * parameter.node.dtype.itemsize for parameter in self._trained)
+        weights = bytes_in(parameter.node for parameter in self._trained)
         return sum(weights + nbytes_of(each.slots or ()) for each in checkpoints)

@@ -76,8 +76,12 @@ class Engine:
         return Checkpoint(step, self.store.read(self._graph.parameters), slots)
 
     @property
+    def state(self) -> list[Node]:
+        return [*(each.node for each in self._graph.trained), *self._graph.slots.values()]
+
+    @property
     def is_large(self) -> bool:
-        return is_large([*(each.node for each in self._graph.trained), *self._graph.slots.values()])
+        return is_large(self.state)
 
     def peek(self, step: int) -> Checkpoint:
         """The same without copies, and so only true until it plays or writes again."""

@@ -143,3 +143,15 @@ def test_an_array_comes_back_whatever_its_layout(shape):
 
     for stored, want in zip(disk_arrays.written(arrays), arrays, strict=True):
         assert_array_equal(stored.read(), want, strict=True)
+
+
+@pytest.mark.parametrize(("bytes_a_second", "is_early"), [(1e15, True), (1, False)])
+def test_the_first_checkpoint_waits_as_long_as_its_size_asks(monkeypatch, bytes_a_second, is_early):
+    monkeypatch.setattr(pace, "_FASTEST_GROWTH", 1)
+    monkeypatch.setattr(training_loop, "_SOONEST_CHECKPOINT", 0)
+    monkeypatch.setattr(training_loop, "_CHECKPOINT_SHARE", 1)
+    monkeypatch.setattr(training_loop, "_CHECKPOINT_BYTES_A_SECOND", bytes_a_second)
+
+    run = full_run(steps=12).wait()
+
+    assert any(0 < each.step < 12 for each in run._loop.checkpoints.kept) == is_early
