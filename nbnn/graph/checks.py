@@ -28,7 +28,7 @@ Bounds = tuple[float, float]
 _ANY_INTEGER: Bounds = (-(2**31), 2**31 - 1)
 _ONLY_SHOWN = "only shown"
 _TOO_LARGE = (
-    "made an integer beyond ±2,147,483,647, and models compute in 32 bits.\n"
+    "made an integer beyond ±2,147,483,647, or one from NaN. Models compute in 32 bits.\n"
     'Cast to "float32" before the arithmetic, or keep the numbers smaller, as % does.'
 )
 
@@ -148,7 +148,7 @@ class _Search:
             a, b = (limits.get(each, self.bounds[each]) for each in (smaller, larger))
             inner = {smaller: (a[0], min(a[1], b[1])), larger: (max(a[0], b[0]), b[1])}
             is_nested = x.primitive == Map("where") and not limits
-            if a[0] <= b[1]:
+            if a[0] < b[1] or (a[0] == b[1] and smaller is condition.inputs[1]):
                 found.append(self._chosen(x, inner) if is_nested else inner.get(x, self.bounds[x]))
         return _hull(found or [self.bounds[x] for x in branches])
 
@@ -190,7 +190,7 @@ def _has_overflowed(node: Node) -> Node:
     """The same step in floats is off by a rounding, whereas one that has wrapped is off by a multiple of 2**32."""
     primitive, floats = node.primitive, [x.astype(FLOAT32) for x in node.inputs]
     if primitive == Map("cast"):
-        return (floats[0] < -(2.0**31)) | (floats[0] >= 2.0**31)
+        return ~((floats[0] >= -(2.0**31)) & (floats[0] < 2.0**31))
     if isinstance(primitive, Contract):
         primitive = replace(primitive, accumulator=FLOAT32)
     rough = Node(primitive, floats, node.shape, FLOAT32)

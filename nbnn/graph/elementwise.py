@@ -249,8 +249,7 @@ def _divmod(first: Operand, second: Operand) -> tuple[Node, Node]:
     if type(second) is float and second.is_integer() and 0 < abs(second) < 2**31 and _rounds_integers(first, second):
         whole, rest = _divmod(first, int(second))
         return cast(whole, dtype), cast(rest, dtype)
-    with building(wraps=True):  # Only in the branches that are not chosen.
-        whole, rest = _floored(_widened(first, dtype), _widened(second, dtype))
+    whole, rest = _floored(_widened(first, dtype), _widened(second, dtype))
     return cast(whole, dtype), cast(rest, dtype)
 
 
@@ -261,9 +260,10 @@ def _floored(a: Node, b: Node) -> tuple[Node, Node]:
     else:
         by_sign = (b >= -1) & (b <= 0)
         divisor = where(by_sign, 1, b)
-        rest, whole = remainder(a, divisor), where(by_sign, a * b, _arithmetic("quotient", a, divisor))
+        rest, whole = remainder(a, divisor), where(by_sign, a * clip(b, -1, 0), _arithmetic("quotient", a, divisor))
     is_short = where(b < 0, rest > 0, rest < 0)
-    return whole - is_short, where(is_short, rest + b, rest)
+    with building(wraps=True):  # Only where it is not short.
+        return whole - is_short, where(is_short, rest + b, rest)
 
 
 def _nearest_whole(x: Node) -> Node:

@@ -40,6 +40,7 @@ ARITHMETIC = {
     "multiply to zero": (lambda x: x * 2**16, None, [2**15 - 1, -(2**15)], [2**16, 0]),
     "power": (lambda x: x**5, None, [73, -73], [74, 0]),
     "negative": (lambda x: -x, None, [MOST, -MOST], [-MOST - 1, 0]),
+    "division": (lambda x: x // x[:, ::-1], None, [-MOST - 1, -2], [-MOST - 1, -1]),
     "abs": (abs, None, [MOST, -MOST], [-MOST - 1, 0]),
     "sum": (lambda x: x.sum(1), None, [MOST - 1, 1], [MOST, 1]),
     "cumsum": (lambda x: ops.cumsum(x, 1), lambda x: x.cumsum(1), [MOST - 1, 1], [MOST, 1]),
@@ -67,6 +68,14 @@ def test_a_float_that_no_integer_holds_is_an_error(on_device):
     assert model.predict([[-(2.0**31), 2.0**31 - 128]]).tolist() == [[-(2**31), 2**31 - 128]]
     with pytest.raises(DataError, match="made an integer beyond"):
         model.predict([[0, 2.0**31]])
+
+
+def test_an_index_that_was_nan_is_an_error(on_device):
+    model = model_of(lambda x: ops.take(TABLE, ops.sqrt(x).astype(int)), "float32")
+
+    assert model.predict([[4, 9]]).tolist() == [[30, 40]]
+    with pytest.raises(DataError, match="or one from NaN"):
+        model.predict([[4, -9]])
 
 
 def test_division_of_the_largest_integers_is_no_error(on_device):
@@ -194,6 +203,7 @@ def test_an_index_beyond_the_real_steps_is_an_error_as_it_is_without_the_padding
     [
         lambda x: ops.take(TABLE, ops.clip(x, 0, 4)),
         lambda x: ops.take(TABLE, x, from_end=False) * 1000,
+        lambda x: x // 3600,
         lambda x: (x > 0).sum(1) * 7 + ops.argmax(x),
         lambda x: x.astype("uint8") @ np.ones((2, 3), np.uint8),
         lambda x: ops.random_uniform(ops.fold_in(x[0, 0], 3), (4,)),

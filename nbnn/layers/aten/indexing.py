@@ -69,16 +69,22 @@ def _index_put(x: Node, indices: Sequence[Node | None], values: Node, accumulate
     return ops.transpose(scatter_nd(at.source, at.indices, updates, "add" if accumulate else "none"), _undone(at.order))
 
 
+def _from_start(x: Node, dim: int, index: Node) -> Any:
+    """Outside `x[...]` a negative index is an error, such as a label of -100 that was not left out."""
+    return ops.where(index < 0, x.shape[dim], index)
+
+
 def _index_select(x: Node, dim: int, index: Node) -> Any:
-    return ops.take(x, ops.reshape(index, -1), dim)
+    return ops.take(x, ops.reshape(_from_start(x, dim, index), -1), dim)
 
 
 def _index_add(x: Node, dim: int, index: Node, source: Node, alpha: float) -> Any:
-    return _index_put(x, [*[None] * normalize_axis(dim, x.ndim), index], scaled(source, alpha), accumulate=True)
+    indices = [*[None] * normalize_axis(dim, x.ndim), _from_start(x, dim, index)]
+    return _index_put(x, indices, scaled(source, alpha), accumulate=True)
 
 
 def _gather(x: Node, dim: int, index: Node, sparse_grad: bool = False) -> Node:
-    return gather_elements(x, index, dim)
+    return gather_elements(x, _from_start(x, dim, index), dim)
 
 
 def _scatter(
@@ -91,6 +97,7 @@ def _scatter(
     include_self: bool = True,
 ) -> Any:
     updates = ops.full(index.shape, value, x.dtype) if src is None else src[tuple(map(slice, index.shape))]
+    index = _from_start(x, dim, index)
     counts = scatter_elements(ops.zeros(x.shape), index, ops.ones(index.shape), dim, "add")
     reduction = _REDUCTIONS[reduce]
     start = x if include_self else ops.where(counts > 0, _NEUTRAL[reduction], x).astype(x.dtype)

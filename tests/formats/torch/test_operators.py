@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import nbnn
 from tests.formats.torch.comparing import Wired, assert_imports, normal
 
 
@@ -318,3 +319,27 @@ def test_operators_on_sequences(family):
 @pytest.mark.parametrize("family", ON_MAPS)
 def test_operators_on_maps(family):
     assert_free(ON_MAPS[family], [4, 1, 1], normal(2, 4, 8, 10), normal(3, 4, 12, 14, seed=1))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, index: x.gather(1, index),
+        lambda x, index: x.index_select(1, index[0]),
+        lambda x, index: x.scatter(1, index, 1.0),
+        lambda x, index: x.scatter_add(1, index, x),
+        lambda x, index: x.index_add(1, index[0], x[:, :1]),
+    ],
+)
+def test_a_negative_index_is_an_error_where_it_is_one_in_pytorch(function):
+    class Picking(nn.Module):
+        def forward(self, x, index):
+            return function(x, index)
+
+    x, index = normal(2, 4), torch.tensor([[3], [0]])
+    model = nbnn.from_torch(Picking(), (x, index))
+
+    with pytest.raises((RuntimeError, IndexError), match="out of"):
+        function(x, index - 4)
+    with pytest.raises(nbnn.DataError, match="out of range"):
+        model.predict([x.numpy(), index.numpy() - 4])
