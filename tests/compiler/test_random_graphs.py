@@ -31,6 +31,7 @@ def as_if_large(monkeypatch, seed):
         (prefetching, "_LEAST_TERMS", 0),
         (prefetching, "_LEAST_BYTES", 0),
         (recomputation, "_LARGE_BYTES", 0),
+        (recomputation, "_MANY_BYTES", 0),
         (recomputation, "_LONG_WAIT", seed % 3),
         (slices, "_BARRIER_CYCLES", 0),
         (slices, "_CYCLES_OF_A_CALL", 0),

@@ -1,6 +1,7 @@
 """Computes a large activation a second time for the backward pass, where what it comes from is kept anyway.
 
 A batch norm's result is the usual case. It then stays in the cache both times, and takes no memory in between.
+Where activations are many, so is the result of an activation function, such as GELU, whose input is stored beside it.
 """
 
 from collections import defaultdict
@@ -9,13 +10,15 @@ from dataclasses import replace
 from itertools import pairwise
 
 from nbnn.backends.cpu.maths import CYCLES
-from nbnn.compiler.kernel import Kernel, Storage
+from nbnn.compiler.kernel import BodyBuilder, Instruction, Kernel, Storage
 from nbnn.compiler.loop import Loop, Step
 
 _LARGE_BYTES = 2**20
 # So many steps between two readers are taken for the way to the loss and back.
 _LONG_WAIT = 12
 _MOST_SOURCES = 2
+# Of all temporaries. Beyond it, a quarter of a transformer's memory is worth half a percent of its time.
+_MANY_BYTES = 2**29
 
 
 def with_recomputing(steps: Sequence[Step]) -> list[tuple[list[Kernel], Step]]:
@@ -34,17 +37,27 @@ def with_recomputing(steps: Sequence[Step]) -> list[tuple[list[Kernel], Step]]:
 
     result: list[tuple[list[Kernel], Step]] = [([], step) for step in steps]
     dropped: set[Storage] = set()
+    are_many = sum(each.nbytes for each in writers if each.is_temporary) > _MANY_BYTES
     for place, step in enumerate(steps):
-        if not (isinstance(step, Kernel) and _is_cheap(step)) or writers[kept := step.written_storages[0]] != [place]:
+        if not isinstance(step, Kernel):
+            continue
+        maker = step if _is_cheap(step) else _from_other_result(step) if are_many else None
+        if maker is None or not _is_large(kept := maker.written_storages[0]):
+            continue
+        if any(writers[each] != [place] for each in step.written_storages):
             continue
         later = next((after for before, after in pairwise(readers[kept]) if after - before > _LONG_WAIT), None)
         late_readers = [each for each in readers[kept] if later is not None and each >= later]
-        if not late_readers or any(isinstance(steps[each], Loop) for each in late_readers):
+        if not late_readers:
             continue
-        if all(is_at_hand(source, place, late_readers[0]) for source in step.read_storages):
+        # An activation function is repeated where its own gradient is, which comes before its bias is updated.
+        when = min(late_readers[0], *(readers[each][-1] for each in step.written_storages if readers[each]))
+        if when <= place + _LONG_WAIT or any(isinstance(steps[each], Loop) for each in (when, *late_readers)):
+            continue
+        if all(is_at_hand(source, place, when) for source in maker.read_storages):
             dropped.add(kept)
             again = replace(kept)
-            result[late_readers[0]][0].append(_renamed(step, kept, again))
+            result[when][0].append(_renamed(maker, kept, again))
             for each in late_readers:
                 ahead, reader = result[each]
                 assert isinstance(reader, Kernel)
@@ -56,7 +69,30 @@ def _is_cheap(kernel: Kernel) -> bool:
     kept = kernel.written_storages[0]
     is_plain = not kernel.inner and len(kernel.writes) == 1 and not any(each.op in CYCLES for each in kernel.body)
     is_light = sum(each.nbytes >= kept.nbytes for each in kernel.read_storages) <= _MOST_SOURCES
-    return is_plain and is_light and kept.is_temporary and kept.nbytes >= _LARGE_BYTES
+    return is_plain and is_light
+
+
+def _is_large(storage: Storage) -> bool:
+    return storage.is_temporary and storage.nbytes >= _LARGE_BYTES
+
+
+def _from_other_result(kernel: Kernel) -> Kernel | None:
+    """If one of a product's two results follows from the other: a kernel that computes it from there."""
+    writes = [kernel.body[place] for place in kernel.writes]
+    if not kernel.factors or len(writes) != 2 or any(each.op != "store" or each.row is not None for each in writes):
+        return None
+    source, result = sorted(writes, key=lambda each: each.args)
+    if not (source.access and source.access.storage and source.access.storage.dtype == source.dtype):
+        return None
+    body, rank = list(kernel.body), len(kernel.outer)
+    body[source.args[0]] = load = Instruction("load", source.dtype, (), source.access)
+    builder = BodyBuilder()
+    builder.extend(body)
+    kept = builder.finish(lambda write: write.access == result.access)
+    if load not in kept or any(each.op == "fold" for each in kept):
+        return None
+    maker = Kernel(kernel.outer, (), kept, kernel.origins)
+    return maker.with_accesses(lambda access: access._replace(strides=access.strides[:rank]))
 
 
 def _renamed(kernel: Kernel, old: Storage, new: Storage) -> Kernel:
