@@ -2,10 +2,14 @@
 
 import os
 import sys
+from contextvars import ContextVar
 from typing import Any
 
+from nbnn.context import Setting
 from nbnn.errors import ShapeError
 from nbnn.mailbox_files import FOLDER_VARIABLE
+
+_REPORTS_RUNS = ContextVar("reports_runs", default=True)
 
 
 class Displayable:
@@ -66,10 +70,15 @@ def export_graph(model: Any, path: Any, unfold: Any) -> None:
 
 def report_run(run: Any) -> None:
     """In a kernel whose server has nbnn's extension, list a new run or sweep in JupyterLab."""
-    if FOLDER_VARIABLE in os.environ and _kernel_shell() is not None:
+    if _REPORTS_RUNS.get() and FOLDER_VARIABLE in os.environ and _kernel_shell() is not None:
         from nbnn import views
 
         views.report_run(run)
+
+
+def unreported() -> Setting[bool]:
+    """For a call that waits for its own run: JupyterLab neither lists that run nor announces its end."""
+    return Setting(_REPORTS_RUNS, False)
 
 
 def draw_shape_errors() -> None:

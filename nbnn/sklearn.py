@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
+from nbnn import display
 from nbnn.api.model import Model
 from nbnn.data import frames
 from nbnn.data.batches import Signature
@@ -111,7 +112,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _train(self, model: Model, x: Any, y: Array, arguments: dict[str, Any]) -> Self:
         if (weights := arguments.get("sample_weight")) is not None:
             arguments["sample_weight"] = np.asarray(weights)
-        run = model.fit(x, y, **arguments)
+        with display.unreported():
+            run = model.fit(x, y, **arguments)
         try:
             run.wait()
         finally:

@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import nbnn
+from nbnn import display, mailbox_files, views
 from nbnn import layers as L
 from nbnn.sklearn import Classifier, Regressor
 
@@ -99,3 +100,15 @@ def test_it_trains_with_what_build_has_compiled_and_a_rate_goes_to_that_optimize
     assert slower.predict(x[:1]) == pytest.approx([0.25 * 5])
     assert list(slower.history_) == ["loss", "rmse"]
     assert Regressor(build, steps=1, loss="mse").fit(x, y).history_["loss"] == pytest.approx([100])
+
+
+def test_jupyterlab_hears_of_no_fit_of_a_search_but_of_a_later_run(monkeypatch, tmp_path):
+    reported = []
+    monkeypatch.setenv(mailbox_files.FOLDER_VARIABLE, str(tmp_path))
+    monkeypatch.setattr(display, "_kernel_shell", object)
+    monkeypatch.setattr(views, "report_run", reported.append)
+
+    search = GridSearchCV(Classifier(linear, **QUICK), {"epochs": [1, 2]}, cv=2, error_score="raise").fit(X, Y)
+    later = search.best_estimator_.model_.fit(X, Y, loss="cross_entropy").wait()
+
+    assert reported == [later]
