@@ -19,8 +19,8 @@ INTERNAL = set(
         """all_layers all_parameters arguments_for_next become can_trace connect data_settings declared_inputs family
         has_shape held_by holders infer inherited_mask initialize input_nodes inputs_for is_fresh is_input is_model join
         kind knows_its_size launch learned_parameters locate may_be_source mixes_features named_by named_parameters
-        naming_model obstacle on output_count output_layouts params_were_set parts prefix rearrange_for released_by
-        require_joined require_open size_awaited state_settings title trace trace_call uses wiring""",
+        naming_model obstacle on output_count output_layouts params_were_set parts parts_with prefix rearrange_for
+        released_by require_joined require_open size_awaited state_settings title trace trace_call uses wiring""",
     )
 )
 

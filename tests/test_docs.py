@@ -80,3 +80,9 @@ def test_the_api_reference_asks_for_every_public_name():
     pages = "".join(page.read_text("utf-8") for page in (ROOT / "docs" / "api").glob("*.md"))
 
     assert set(re.findall(r"^::: nbnn\.(\w+)$", pages, re.M)) == {*nbnn.__all__, "sklearn"}
+
+
+def test_every_op_layer_and_loss_has_a_docstring_for_the_api_reference():
+    public = [(nbnn.ops, nbnn.ops.BY_NAME), (nbnn.layers, nbnn.layers.__all__), (nbnn.losses, nbnn.losses.__all__)]
+
+    assert not [name for module, names in public for name in names if not getattr(module, name).__doc__]

@@ -152,18 +152,22 @@ def cast(x: Operand, dtype: DTypeLike) -> Node:
 
 
 def add(a: Operand, b: Operand) -> Node:
+    """a + b, with NumPy's broadcasting."""
     return _sum("add", a, b)
 
 
 def subtract(a: Operand, b: Operand) -> Node:
+    """a - b, with NumPy's broadcasting."""
     return _sum("subtract", a, b)
 
 
 def multiply(a: Operand, b: Operand) -> Node:
+    """a * b, with NumPy's broadcasting."""
     return _arithmetic("multiply", a, b)
 
 
 def divide(a: Operand, b: Operand) -> Node:
+    """a / b, with NumPy's broadcasting. Integers give floats."""
     return _arithmetic("divide", a, b, floating=True)
 
 
@@ -180,50 +184,60 @@ def minimum(a: Operand, b: Operand) -> Node:
 
 
 def negative(x: Operand) -> Node:
+    """-x."""
     return _arithmetic("negative", x)
 
 
 def absolute(x: Operand) -> Node:
+    """The absolute value. Its gradient at 0 is 0."""
     return _arithmetic("abs", x)
 
 
 @heard_as("exp")
 def exp(x: Operand) -> Node:
+    """e to the power of x."""
     return _arithmetic("exp", x, floating=True)
 
 
 @heard_as("log")
 def log(x: Operand) -> Node:
+    """The natural logarithm, which is -inf at 0 and NaN below it."""
     return _arithmetic("log", x, floating=True)
 
 
 @heard_as("sqrt")
 def sqrt(x: Operand) -> Node:
+    """The square root, which is NaN below 0."""
     return _arithmetic("sqrt", x, floating=True)
 
 
 @heard_as("tanh")
 def tanh(x: Operand) -> Node:
+    """The hyperbolic tangent."""
     return _arithmetic("tanh", x, floating=True)
 
 
 @heard_as("erf")
 def erf(x: Operand) -> Node:
+    """The Gaussian error function."""
     return _arithmetic("erf", x, floating=True)
 
 
 @heard_as("floor")
 def floor(x: Operand) -> Node:
+    """The largest whole number that is not above x. Floats stay floats."""
     return _arithmetic("floor", x) if is_float(result_type(x)) else cast(x, INT32)
 
 
 @heard_as("sin")
 def sin(x: Operand) -> Node:
+    """The sine of an angle in radians."""
     return _arithmetic("sin", x, floating=True)
 
 
 @heard_as("cos")
 def cos(x: Operand) -> Node:
+    """The cosine of an angle in radians."""
     return _arithmetic("cos", x, floating=True)
 
 
@@ -272,32 +286,39 @@ def _nearest_whole(x: Node) -> Node:
 
 
 def less(a: Operand, b: Operand) -> Node:
+    """a < b, as booleans."""
     return _comparison("less", a, b)
 
 
 def less_equal(a: Operand, b: Operand) -> Node:
+    """a <= b, as booleans."""
     return _comparison("less_equal", a, b)
 
 
 @heard_as("equal")
 def equal(a: Operand, b: Operand) -> Node:
+    """a == b, as booleans."""
     return _comparison("equal", a, b)
 
 
 @heard_as("not_equal")
 def not_equal(a: Operand, b: Operand) -> Node:
+    """a != b, as booleans."""
     return _comparison("not_equal", a, b)
 
 
 def logical_and(a: Operand, b: Operand) -> Node:
+    """True where both are nonzero."""
     return typed_map("and", BOOL, a, b)
 
 
 def logical_or(a: Operand, b: Operand) -> Node:
+    """True where either is nonzero."""
     return typed_map("or", BOOL, a, b)
 
 
 def logical_not(x: Operand) -> Node:
+    """True where x is zero."""
     return equal(x, 0)
 
 
@@ -319,6 +340,7 @@ def _sign(x: Node, otherwise: Operand = 0.0) -> Node:
 
 
 def square(x: Node) -> Node:
+    """x * x."""
     return x * x
 
 

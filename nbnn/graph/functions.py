@@ -32,6 +32,7 @@ _LARGEST_MULTIPLIED_POWER = 8
 
 
 def rsqrt(x: Node) -> Node:
+    """1 / sqrt(x)."""
     return 1 / sqrt(x)
 
 
@@ -109,15 +110,18 @@ def relu6(x: Node) -> Node:
 
 
 def leaky_relu(x: Node, negative_slope: Operand = 0.2) -> Node:
+    """x above 0, and `negative_slope * x` below it."""
     return where(x > 0, x, x * negative_slope)
 
 
 def elu(x: Node, alpha: float = 1.0) -> Node:
+    """x above 0, and `alpha * (exp(x) - 1)` below it."""
     y = where(x > 0, x, alpha * expm1(x))
     return custom_gradient(y, {x: lambda dy: where(x > 0, dy, dy * (y + alpha))})
 
 
 def selu(x: Node) -> Node:
+    """An `elu` that is scaled to keep a mean of 0 and a variance of 1 (arXiv:1706.02515)."""
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
@@ -134,16 +138,19 @@ def gelu(x: Node) -> Node:
 
 @in_float32
 def sigmoid(x: Node) -> Node:
+    """1 / (1 + exp(-x))."""
     # The rule uses the result, so that a gradient of this gradient does not go through an exponential that overflows.
     y: Node = custom_gradient(1 / (1 + exp(-x)), {x: lambda dy: dy * y * (1 - y)}, name="sigmoid")
     return y
 
 
 def hard_sigmoid(x: Node) -> Node:
+    """A straight line from 0 at x = -3 to 1 at x = 3, and flat beyond."""
     return relu6(x + 3) / 6
 
 
 def silu(x: Node) -> Node:
+    """x * sigmoid(x), also called swish."""
     return x * sigmoid(x)
 
 
@@ -154,6 +161,7 @@ def softplus(x: Node) -> Node:
 
 
 def softsign(x: Node) -> Node:
+    """x / (1 + |x|)."""
     return x / (1 + abs(x))
 
 
@@ -163,6 +171,7 @@ def _shifted(x: Node, axis: int | Sequence[int]) -> Node:
 
 @in_float32
 def softmax(x: Node, axis: int | Sequence[int] = -1) -> Node:
+    """exp(x), scaled to sum to 1 along `axis`. Large values do not overflow."""
     powers = exp(_shifted(x, axis))
     y = powers * (1 / powers.sum(axis, keepdims=True))
     name = "softmax" if axis in (-1, x.ndim - 1) else f"softmax over {axis}"
@@ -171,5 +180,6 @@ def softmax(x: Node, axis: int | Sequence[int] = -1) -> Node:
 
 @in_float32
 def log_softmax(x: Node, axis: int | Sequence[int] = -1) -> Node:
+    """log(softmax(x)), which stays finite where the softmax rounds to 0."""
     shifted = _shifted(x, axis)
     return shifted - log(exp(shifted).sum(axis, keepdims=True))

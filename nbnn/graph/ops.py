@@ -173,10 +173,12 @@ def clip(x: Any, low: Any, high: Any) -> Any:
 
 
 def greater(a: Any, b: Any) -> Any:
+    """a > b, as booleans."""
     return less(b, a)
 
 
 def greater_equal(a: Any, b: Any) -> Any:
+    """a >= b, as booleans."""
     return less_equal(b, a)
 
 

@@ -43,6 +43,7 @@ def _reduce(function: str, x: Node, axis: Axes, keepdims: bool) -> Node:
 
 @heard_as("sum")
 def reduce_sum(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The sum along `axis`, by default of all elements."""
     return _reduce("add", x, axis, keepdims)
 
 
@@ -73,6 +74,7 @@ def reduce_prod(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
 
 @in_float32
 def mean(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The mean along `axis`, by default of all elements. Integers give floats."""
     count = math.prod(x.shape[each] for each in normalize_axes(axis, x.ndim))
     return reduce_sum(x, axis, keepdims) * (1 / count)
 

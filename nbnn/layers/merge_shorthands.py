@@ -39,20 +39,25 @@ def Concatenate(axis: int = -1, name: str | None = None) -> Merge:
 
 
 def add(inputs: Sequence[Tensor], name: str | None = None) -> Tensor:
+    """The sum of tensors of one shape: `Add()(inputs)`."""
     return merge(inputs, "sum", name=name)
 
 
 def multiply(inputs: Sequence[Tensor], name: str | None = None) -> Tensor:
+    """The product of tensors of one shape: `Multiply()(inputs)`."""
     return merge(inputs, "mul", name=name)
 
 
 def average(inputs: Sequence[Tensor], name: str | None = None) -> Tensor:
+    """The mean of tensors of one shape: `Average()(inputs)`."""
     return merge(inputs, "ave", name=name)
 
 
 def maximum(inputs: Sequence[Tensor], name: str | None = None) -> Tensor:
+    """The elementwise maximum of tensors of one shape: `Maximum()(inputs)`."""
     return merge(inputs, "max", name=name)
 
 
 def concatenate(inputs: Sequence[Tensor], axis: int = -1, name: str | None = None) -> Tensor:
+    """Join tensors along an axis: `Concatenate(axis)(inputs)`."""
     return merge(inputs, "concat", axis, name)

@@ -53,10 +53,12 @@ def BinaryCrossentropy(
 
 
 def MeanSquaredError(*, ignore_missing: bool = False) -> str:
+    """The loss "mse". `ignore_missing` leaves out the targets that are NaN."""
     return _named("mse", ignore_missing=ignore_missing)
 
 
 def MeanAbsoluteError(*, ignore_missing: bool = False) -> str:
+    """The loss "mae". `ignore_missing` leaves out the targets that are NaN."""
     return _named("mae", ignore_missing=ignore_missing)
 
 

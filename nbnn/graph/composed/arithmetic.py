@@ -6,6 +6,7 @@ from nbnn.graph.node import Node, Operand, constant
 
 
 def ceil(x: Operand) -> Node:
+    """The smallest whole number that is not below x. Floats stay floats."""
     return -floor(-constant(x))
 
 
@@ -19,4 +20,5 @@ def round_to_even(x: Operand) -> Node:
 
 
 def isnan(x: Node) -> Node:
+    """True where x is NaN."""
     return not_equal(x, x)

@@ -15,6 +15,7 @@ _log_softmax = heard_as("log_softmax")(functions.log_softmax)
 
 
 def log_sigmoid(x: Node) -> Node:
+    """log(sigmoid(x)), which stays finite where the sigmoid rounds to 0."""
     return -_softplus(-x)
 
 

@@ -52,22 +52,27 @@ def arange(
 
 
 def zeros(shape: Sizes, dtype: DTypeLike = FLOAT32) -> Node:
+    """A tensor of zeros."""
     return full(as_shape(shape), 0, dtype)
 
 
 def ones(shape: Sizes, dtype: DTypeLike = FLOAT32) -> Node:
+    """A tensor of ones."""
     return full(as_shape(shape), 1, dtype)
 
 
 def zeros_like(x: Node, dtype: DTypeLike | None = None) -> Node:
+    """Zeros in the shape of `x`, and by default in its type."""
     return zeros(x.shape, x.dtype if dtype is None else dtype)
 
 
 def ones_like(x: Node, dtype: DTypeLike | None = None) -> Node:
+    """Ones in the shape of `x`, and by default in its type."""
     return ones(x.shape, x.dtype if dtype is None else dtype)
 
 
 def eye(size: int, dtype: DTypeLike = FLOAT32) -> Node:
+    """The identity matrix of `size` rows and columns."""
     return equal(_diagonals((size, size)), 0).astype(nearest(dtype))
 
 
@@ -88,6 +93,7 @@ def _diagonals(shape: Sequence[int]) -> Node:
 
 
 def swapaxes(x: Node, axis1: int, axis2: int) -> Node:
+    """Exchange two axes."""
     first, second = normalize_axis(axis1, x.ndim), normalize_axis(axis2, x.ndim)
     return transpose(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
 

@@ -63,10 +63,12 @@ def logsumexp(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
 
 
 def reduce_any(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """Whether any element along `axis` is nonzero."""
     return reduce_max(x.astype(BOOL), axis, keepdims) > 0
 
 
 def reduce_all(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """Whether every element along `axis` is nonzero."""
     return reduce_min(x.astype(BOOL), axis, keepdims) > 0
 
 
