@@ -161,7 +161,7 @@ def suite(deadline: float) -> Result:
     paths = (path for path in sorted(ROOT.glob("tests/**/test_*.py")) if "device" in path.read_text())
     others = [path for path in paths if path.parent.name not in ("cuda", "browser", "examples", "server", "views")]
     files = [name for path in others if (name := str(path.relative_to(ROOT))) not in CORPUS]
-    return in_shares(deadline, ["tests/backends/cuda", "--ignore=tests/backends/cuda/test_sharing.py", *files])
+    return in_shares(deadline, [CUDA_TESTS, f"--ignore={SHARING}", f"--ignore={GPU_DATA}", *files])
 
 
 def corpus(deadline: float) -> Result:
@@ -298,7 +298,7 @@ def speed_tables(times: Times) -> Result:
 
 
 CUDA_TESTS = "tests/backends/cuda"
-SHARING = f"{CUDA_TESTS}/test_sharing.py"
+SHARING, GPU_DATA = f"{CUDA_TESTS}/test_sharing.py", f"{CUDA_TESTS}/test_gpu_data.py"
 REPEATS = [f"{CUDA_TESTS}/test_host.py", f"{CUDA_TESTS}/test_kernels.py", SHARING, "-k", "replay or bit_for_bit"]
 # The title of each part, its share of 570 seconds, and its work.
 PARTS: dict[str, tuple[str, int, Callable[[float], Result]]] = {
@@ -309,7 +309,7 @@ PARTS: dict[str, tuple[str, int, Callable[[float], Result]]] = {
     "suite": ("The suite on the GPU", 70, suite),
     "repeats": ("Replay equals plain launches, and runs repeat bit for bit", 15, tests(*REPEATS)),
     "memory": ("Out of memory, and a smaller batch", 15, tests(SHARING, "-k", "memory")),
-    "arrays": ("CuPy and DLPack arrays go in", 15, tests(SHARING, "-k", "arrays")),
+    "arrays": ("CuPy and DLPack arrays go in", 15, tests(SHARING, GPU_DATA, "-k", "arrays or gpu_data")),
     "sanitizer": ("compute-sanitizer", 40, sanitizer),
     "corpus": ("The MXNet corpus", 30, corpus),
     "first": ("Time to the first step", 30, first_steps),

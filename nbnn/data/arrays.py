@@ -29,10 +29,9 @@ def as_given(given: Any) -> Array:
     if is_sparse(given):
         return np.asarray(given.toarray())
     if not isinstance(given, list | tuple):
-        is_tensor = hasattr(given, "detach") and not getattr(given, "is_cuda", False)
-        return unmapped(as_array(detached(given) if is_tensor and _needs_detaching(given) else given))
-    if _holds_arrays(given):
-        rows = list(map(as_given, given))
+        return unmapped(as_array(detached(given) if hasattr(given, "detach") and _needs_detaching(given) else given))
+    if _holds_arrays(given) or (given and is_on_gpu(given[0])):
+        rows = [on_host(as_given(row)) for row in given]
         return (np.ma.stack if any(map(np.ma.is_masked, rows)) else np.asarray)(rows)
     if given and isinstance(given[0], str):  # NumPy would give each the room of the longest.
         return np.array(given, object)
@@ -41,7 +40,8 @@ def as_given(given: Any) -> Array:
 
 
 def _needs_detaching(tensor: Any) -> bool:
-    return bool(getattr(tensor, "requires_grad", False)) or "bfloat16" in str(tensor.dtype)
+    wants_gradient = getattr(tensor, "requires_grad", False) and not getattr(tensor, "is_cuda", False)
+    return wants_gradient or "bfloat16" in str(tensor.dtype)
 
 
 def _holds_arrays(given: Any) -> bool:

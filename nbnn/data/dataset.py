@@ -71,7 +71,7 @@ class Dataset(ABC):
 
     @abstractmethod
     def parts(self, batch_size: int | None = None) -> Iterator[list[Array]]:
-        """One pass through all that was given, in order."""
+        """One pass through all that was given, in order and on the host."""
 
     @abstractmethod
     def survey(self, purpose: str, remedy: str, most_bytes: float = math.inf) -> Iterator[list[Array]]:

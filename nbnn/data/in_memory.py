@@ -13,7 +13,7 @@ from nbnn.data.dataset import Dataset
 from nbnn.data.entries import is_named
 from nbnn.errors import DataError, ShapeError
 from nbnn.graph.dtype import INT32
-from nbnn.graph.gpu_arrays import is_on_gpu
+from nbnn.graph.gpu_arrays import is_on_gpu, on_host
 from nbnn.graph.node import Array
 
 
@@ -33,7 +33,7 @@ class InMemory(Dataset):
         return self._with(first=Parts(None), arrays=list(map(_owned, self.arrays)))
 
     def parts(self, batch_size: int | None = None) -> Iterator[list[Array]]:
-        yield self.arrays
+        yield list(map(on_host, self.arrays))
 
     def survey(self, purpose: str = "", remedy: str = "", most_bytes: float = math.inf) -> Iterator[list[Array]]:
         return self.read(self.rows)
@@ -50,6 +50,7 @@ def _owned(array: Array) -> Array:
     if lazy_rows.is_lazy(array):
         return array
     if is_on_gpu(array):
+        # Reading its first row waits for the copy, which a run's own stream would not do.
         return cast(Array, lazy_rows.LazyRows(array.copy(), np.asarray))
     # The user's own arrays arrive as views, so one that owns its data was made by a conversion.
     is_usable = array.flags.owndata and array.flags.c_contiguous and array.flags.aligned

@@ -14,6 +14,7 @@ from nbnn.compiler.loop import Step
 from nbnn.compiler.plan import plan
 from nbnn.errors import ShapeError
 from nbnn.graph.dtype import FLOAT32, is_float
+from nbnn.graph.gpu_arrays import on_host
 from nbnn.graph.node import Array, Node, variable
 from nbnn.graph.program import Assignment
 from nbnn.graph.shapes import is_known
@@ -63,7 +64,7 @@ def profile_of(network: Network, device: Device, arrays: Sequence[Array]) -> Pro
     network.initialize()
     store = DeviceParameters(device)
     store.write(present_values(network.all_parameters()))
-    inputs = {variable(array.shape, array.dtype): device.upload(array) for array in arrays}
+    inputs = {variable(array.shape, array.dtype): device.upload(on_host(array)) for array in arrays}
     kernels, costs = _kernels(network, list(inputs)), costs_of(network)
     seconds = dict.fromkeys(network.wiring.names, 0.0)
     for kernel, executable in _one_by_one(device, kernels, store.buffers | inputs):

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from nbnn.graph.gpu_arrays import is_on_gpu
+
 
 def detached(given: Any) -> Any:
     """NumPy takes no tensor that wants a gradient, is on a GPU, or holds bfloat16. All else stays as it is."""
     if not hasattr(given, "detach"):
-        return given
+        return given.get() if is_on_gpu(given) else given
     tensor = given.detach().cpu()
     return (tensor.float() if tensor.is_floating_point() else tensor).numpy()
 

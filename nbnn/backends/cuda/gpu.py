@@ -95,10 +95,13 @@ class Gpu:
 
     @contextmanager
     def _on(self, stream: Any) -> Iterator[Any]:
-        with self._selected(), stream:
+        with self._selected():
+            # In some versions of CuPy, the end of a `with stream` forgets the one that the user chose by `use`.
+            usual = self.cupy.cuda.get_current_stream()
             try:
-                yield stream
+                yield stream.use()
             finally:
+                usual.use()
                 stream.synchronize()
 
     @contextmanager

@@ -19,6 +19,7 @@ from nbnn.network import hooks
 from nbnn.network.layer import Layer
 from nbnn.network.network import Network
 from nbnn.network.parameter import settle
+from nbnn.network.torch_tensors import detached
 
 _ALL = slice(None)
 
@@ -155,7 +156,7 @@ def set_weights(layer: Layer, weights: Any) -> None:
     if len(weights) != len(pieces):
         raise ShapeError(f"It takes {len(pieces)} arrays of weights, as get_weights gives, but got {len(weights)}.")
     arrays = [
-        _checked(piece, np.asarray(each), place)
+        _checked(piece, np.asarray(detached(each)), place)
         for place, (piece, each) in enumerate(zip(pieces, weights, strict=True))
     ]
     values: dict[Layer, dict[str, Array]] = {}

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
 from nbnn.api.model import Model
 from nbnn.api.peeks import peek_values
-from nbnn.data.arrays import input_arrays, without_free_rows
+from nbnn.data.arrays import as_given, input_arrays, without_free_rows
 from nbnn.data.entries import one_for_each
 from nbnn.errors import ShapeError
+from nbnn.graph.gpu_arrays import on_host
 from nbnn.graph.node import Array
 from nbnn.inspection.costs import Cost
 from nbnn.inspection.profiler import Profile
@@ -34,10 +33,10 @@ def sample_rows(model: Model, x: Any) -> list[Array]:
     except ShapeError as error:
         examples = one_for_each(x, model.input_names, "input")
         try:
-            arrays = input_arrays([np.asarray(each)[None] for each in examples], model.input_nodes)
+            arrays = input_arrays([as_given(each)[None] for each in examples], model.input_nodes)
         except ShapeError:
             raise error from None
-    return [array[:rows].copy() for array in arrays]
+    return [on_host(array[:rows]).copy() for array in arrays]
 
 
 class Errand(Generic[T]):
