@@ -1,47 +1,34 @@
 """The checksum of a `.nbnn` file or a saved run. See docs/formats.md."""
 
 import hashlib
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from typing import Self
+from collections.abc import Callable
+from typing import Any
 
+import xxhash
+
+from nbnn.errors import FormatError
 from nbnn.graph.shapes import Shape
 
-# Below this, handing bytes to another thread takes longer than hashing them.
-_LEAST_HANDED_OVER = 1 << 18
+# It is to find damage, not forgery. SHA-256, which earlier files have, takes several times as long as reading them.
+_WRITTEN = "xxh128"
+_HASHES: dict[str, Callable[[bytes], Any]] = {_WRITTEN: xxhash.xxh3_128, "sha256": hashlib.sha256}
 
 
 class Checksum:
-    """Takes the arrays in order of key. Hashing is the slowest part of a save or a load, so it has its own thread."""
+    """Takes the arrays in order of key. It is of the same kind as the `stored` one, which it is to be compared with."""
 
-    def __init__(self, text: str) -> None:
-        self._digest = hashlib.sha256(text.encode())
-        self._pool = ThreadPoolExecutor(1, "nbnn checksum")
-        self._latest: Future[None] | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._pool.shutdown(cancel_futures=True)
+    def __init__(self, text: str, stored: str = _WRITTEN) -> None:
+        self._kind = stored.partition(":")[0]
+        if self._kind not in _HASHES:
+            raise FormatError(f"its checksum is of the kind {self._kind!r:.40}. It is damaged, or from a later nbnn.")
+        self._digest = _HASHES[self._kind](text.encode())
 
     def begin(self, key: str, dtype: str, shape: Shape) -> None:
         self.add(f"\0{key}\0{dtype}\0{','.join(map(str, shape))}\0".encode())
 
     def add(self, piece: bytes | memoryview) -> None:
-        """The next bytes of the array that was begun. They must not change before `wait` has returned."""
-        if memoryview(piece).nbytes >= _LEAST_HANDED_OVER or (self._latest and not self._latest.done()):
-            # A pool takes no work once Python has begun to exit, and a run's last save may come that late.
-            with suppress(RuntimeError):
-                self._latest = self._pool.submit(self._digest.update, piece)
-                return
-            self.wait()
+        """The next bytes of the array that was begun."""
         self._digest.update(piece)
 
-    def wait(self) -> None:
-        if self._latest:
-            self._latest.result()
-
     def __str__(self) -> str:
-        self.wait()
-        return f"sha256:{self._digest.hexdigest()}"
+        return f"{self._kind}:{self._digest.hexdigest()}"

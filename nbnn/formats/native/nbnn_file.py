@@ -67,8 +67,8 @@ def write_model(path: File, network: Network, kinds: ModelKinds) -> None:
 
 def write_checked(path: File, metadata: dict[str, str], document: str, arrays: Mapping[str, Stored]) -> None:
     """With a checksum of the arrays and of `document`, which is one of the values of `metadata`."""
-    with written(path) as file, Checksum(document) as checksum:
-        write_arrays(file, arrays, metadata, checksum)
+    with written(path) as file:
+        write_arrays(file, arrays, metadata, Checksum(document))
 
 
 def network_from_bytes(contents: bytes, kinds: ModelKinds) -> Network:

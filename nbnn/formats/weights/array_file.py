@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from nbnn.errors import FormatError
+from nbnn.formats.faults import faults_of
 from nbnn.formats.mxnet.checkpoint import bare_name
 from nbnn.formats.mxnet.packed_weights import packed_beside
 from nbnn.formats.native.checksum import Checksum
@@ -89,15 +90,15 @@ class ArrayFile:
     def verify(self) -> None:
         """Only a model has a checksum."""
         if self.holds_model:
-            with Checksum(self.metadata["nbnn.graph"]) as checksum:
-                for key in sorted(self.records):
-                    if record := self.records[key]:
-                        checksum.begin(key, record.blocks[0].dtype, record.shape)
-                        for piece in self.stored_pieces(record):
-                            checksum.wait()
-                            checksum.add(piece.data)
-                if str(checksum) != self.metadata.get("nbnn.checksum"):
-                    raise FormatError(f"{self.path} is damaged: its contents do not match its checksum.")
+            with faults_of(f"Cannot read {self.path}"):
+                checksum = Checksum(self.metadata["nbnn.graph"], stored := self.metadata.get("nbnn.checksum", ""))
+            for key in sorted(self.records):
+                if record := self.records[key]:
+                    checksum.begin(key, record.blocks[0].dtype, record.shape)
+                    for piece in self.stored_pieces(record):
+                        checksum.add(piece.data)
+            if str(checksum) != stored:
+                raise FormatError(f"{self.path} is damaged: its contents do not match its checksum.")
 
 
 def _holds_words(record: Record, file: BufferedReader) -> bool:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from nbnn.memory import require_room
 
 _CONVERTED = 1 << 16  # values at a time, so that no conversion needs a second whole array
-_PIECE = 1 << 23  # bytes between chances for an interrupt, and for a checksum to get to work
+_PIECE = 1 << 23  # bytes between chances for an interrupt, which a checksum still finds in the cache
 _SLAB = 1 << 26  # bytes, and so the most that a smaller array keeps alive
 _LEAST_IN_SLAB = 1 << 16
 _ALIGNMENT = 16

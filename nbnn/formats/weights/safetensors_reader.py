@@ -47,12 +47,12 @@ class Safetensors:
     def read_checked(self, document_key: str) -> dict[str, Array]:
         """All arrays, once the checksum has been found to hold."""
         reader, arrays = self._reader(self.blocks), {}
-        with Checksum(self.metadata[document_key]) as checksum:
-            for key, block in self.blocks.items():
-                checksum.begin(key, block.dtype, block.shape)
-                arrays[key] = reader.read(block, checksum.add)
-            if str(checksum) != self.metadata.get("nbnn.checksum"):
-                raise FormatError("it is damaged: its contents do not match its checksum.")
+        checksum = Checksum(self.metadata[document_key], stored := self.metadata["nbnn.checksum"])
+        for key, block in self.blocks.items():
+            checksum.begin(key, block.dtype, block.shape)
+            arrays[key] = reader.read(block, checksum.add)
+        if str(checksum) != stored:
+            raise FormatError("it is damaged: its contents do not match its checksum.")
         return arrays
 
     def _reader(self, blocks: dict[str, Block]) -> BlockReader:

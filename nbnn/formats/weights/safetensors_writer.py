@@ -45,7 +45,6 @@ def write_arrays(
         array = arrays[key].make()
         raw = _little_endian(array).data
         if checksum:
-            checksum.wait()  # Or the arrays would pile up in front of it.
             checksum.begin(key, array.dtype.name, array.shape)
             checksum.add(raw)
         file.seek(body + listing[key]["data_offsets"][0])

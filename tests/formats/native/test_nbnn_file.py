@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import xxhash
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal, assert_equal
@@ -68,7 +69,7 @@ def test_the_checksum_is_as_documented(path):
     with safe_open(path, "numpy") as file:
         metadata = file.metadata()
     hashed = metadata["nbnn.graph"].encode() + b"\0dense1_weight\0float32\0" + b"1,2\0" + b"\0\0\x80\x3f\0\0\0\x40"
-    assert metadata["nbnn.checksum"] == f"sha256:{hashlib.sha256(hashed).hexdigest()}"
+    assert metadata["nbnn.checksum"] == f"xxh128:{xxhash.xxh3_128_hexdigest(hashed)}"
     config = model.to_config() | {"written_by": f"nbnn {version('nbnn')}"}
     config["layers"][0]["keys"] = {"weight": "dense1_weight"}
     assert (metadata["nbnn.version"], json.loads(metadata["nbnn.graph"])) == ("2", config)
@@ -141,20 +142,30 @@ def test_arrays_that_the_user_has_read_are_copied_into_a_model(tmp_path):
     assert_equal(model.get_params(), params)
 
 
-def test_a_change_in_a_large_array_is_found_by_the_hashing_thread(path):
+@pytest.mark.parametrize(("kind", "hashed"), [("xxh128", xxhash.xxh3_128), ("sha256", hashlib.sha256)])
+def test_a_change_in_a_large_array_is_found_by_either_kind_of_checksum(path, kind, hashed):
     Sequential([Input((1500,)), L.Dense(1500), L.Dense(2)]).save(path)
-    whole = bytearray(path.read_bytes())
     with safe_open(path, "numpy") as file:
-        digest = hashlib.sha256(file.metadata()["nbnn.graph"].encode())
-        for key, array in sorted(load_file(path).items()):
-            digest.update(f"\0{key}\0float32\0{','.join(map(str, array.shape))}\0".encode() + array.tobytes())
-        assert file.metadata()["nbnn.checksum"] == f"sha256:{digest.hexdigest()}"
+        metadata, arrays = file.metadata(), {key: each.copy() for key, each in load_file(path).items()}
+    digest = hashed(metadata["nbnn.graph"].encode())
+    for key, array in sorted(arrays.items()):
+        digest.update(f"\0{key}\0float32\0{','.join(map(str, array.shape))}\0".encode() + array.tobytes())
+    save_file(arrays, path, metadata | {"nbnn.checksum": f"{kind}:{digest.hexdigest()}"})
+    whole = bytearray(path.read_bytes())
     nbnn.load(path)
 
     whole[-20_000] ^= 1
     path.write_bytes(whole)
 
     with pytest.raises(FormatError, match="do not match its checksum"):
+        nbnn.load(path)
+
+
+def test_a_checksum_of_an_unknown_kind_is_refused(path):
+    Sequential([Input((2,)), L.Dense(2)]).save(path)
+    path.write_bytes(path.read_bytes().replace(b"xxh128:", b"xxh256:"))
+
+    with pytest.raises(FormatError, match=r"kind 'xxh256'.*later nbnn"):
         nbnn.load(path)
 
 
