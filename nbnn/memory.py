@@ -30,6 +30,8 @@ class _Ration:
 
 
 _ration: ContextVar[_Ration | None] = ContextVar("ration", default=None)
+requests = 0
+"""How often `require_room` has been asked, on any thread."""
 
 
 def rationed(nbytes: int) -> AbstractContextManager[object]:
@@ -39,6 +41,8 @@ def rationed(nbytes: int) -> AbstractContextManager[object]:
 
 def require_room(nbytes: int, what: str) -> None:
     """Raise DeviceError unless `nbytes` more would fit. `what` is a noun phrase: 'the parameters of "model"'."""
+    global requests
+    requests += 1
     if ration := _ration.get():
         ration.used += nbytes
         if ration.used > ration.limit:

@@ -1,8 +1,6 @@
 """Imports a PyTorch module, and checks the result against it."""
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +14,7 @@ from nbnn.graph.dtype import stored_as
 from nbnn.graph.node import Array, variable
 from nbnn.network.network import Network
 from nbnn.network.trace import Trace
+from nbnn.process.collector import collector_paused
 from nbnn.runtime.calls import CompiledCall, trace_inference
 from nbnn.runtime.store import DeviceParameters
 
@@ -27,19 +26,7 @@ _ROUNDINGS = 8
 """How many times PyTorch's own rounding error a difference may be, where that error is the larger."""
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """An import makes so many objects that Python would go through all of PyTorch's several times, for 0.4 s each."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def from_torch(module: Any, example: Any, *, device: str = "auto") -> Model:
     """A model that computes what a `torch.nn.Module` does, with copies of its weights. The module stays as it is.
 

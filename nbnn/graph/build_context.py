@@ -34,8 +34,13 @@ class BuildContext(NamedTuple):
 
 _context = ContextVar("build", default=BuildContext())  # noqa: B039 (a tuple)
 build_context = _context.get
+_PLACES = {name: place for place, name in enumerate(BuildContext._fields)}
 
 
 def building(**changes: Any) -> AbstractContextManager[object]:
     """The context with some fields replaced, for the length of a block."""
-    return Setting(_context, _context.get()._replace(**changes))
+    # `_replace` takes three times as long, and each op of a trace comes here.
+    values = list(_context.get())
+    for name, value in changes.items():
+        values[_PLACES[name]] = value
+    return Setting(_context, tuple.__new__(BuildContext, values))

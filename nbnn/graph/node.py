@@ -15,7 +15,7 @@ from nbnn.errors import ShapeError
 from nbnn.graph.build_context import build_context, building
 from nbnn.graph.dtype import FLOAT32, INT32, DType, is_float, nearest, stored_as
 from nbnn.graph.operators import Operators
-from nbnn.graph.shapes import Shape, public
+from nbnn.graph.shapes import BATCH, Shape, public
 from nbnn.graph.sizes import LARGEST_KNOWN, as_number, as_size, at_least, is_empty, is_free
 
 Array = NDArray[Any]
@@ -43,7 +43,7 @@ class Node(Operators):
         self.inputs = tuple(inputs)
         self.shape: Shape = tuple(shape)
         for size in self.shape:
-            if type(size) is not int or not 0 < size <= LARGEST_KNOWN:
+            if size is not BATCH and (type(size) is not int or not 0 < size <= LARGEST_KNOWN):
                 self.shape = _checked(self.shape)
                 break
         self.dtype = dtype

@@ -40,7 +40,7 @@ def unrelated(shapes: Sequence[Shape]) -> list[Shape]:
 
 def settled_shape(shape: Iterable[int]) -> Shape:
     """As it is for long inputs, where `x[:, :10]` has 10 steps."""
-    return tuple(map(settled, shape))
+    return tuple([size if type(size) is int or size is BATCH else settled(size) for size in shape])
 
 
 def public(shape: Iterable[int]) -> PublicShape:

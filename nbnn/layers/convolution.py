@@ -36,7 +36,7 @@ class Filtering(MapLayer):
         self.bias_initializer: str | Initializer
         super().__post_init__()
         for name in ("filters", "groups", "depth_multiplier"):
-            if name in self.settings:
+            if name in vars(self):
                 setattr(self, name, positive_integer(self, name, getattr(self, name)))
         for name in ("kernel_size", "strides", "dilation_rate"):
             setattr(self, name, sizes_per_axis(self, name, getattr(self, name), self.rank))

@@ -9,6 +9,7 @@ from nbnn.network.network import Network
 from nbnn.network.rollback import undone_on_error
 from nbnn.network.tensor import Tensor
 from nbnn.network.wiring import Wiring
+from nbnn.process.collector import collector_paused
 
 
 class Chain(Network):
@@ -24,8 +25,9 @@ class Chain(Network):
         self._given_names: dict[str, Layer] = {}
         if self.input_shape is not None:
             self.add(Input(self.input_shape))
-        for layer in layers:
-            self.add(layer)
+        with collector_paused():
+            for layer in layers:
+                self.add(layer)
 
     @property
     def layers(self) -> list[Layer]:

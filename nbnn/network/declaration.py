@@ -95,7 +95,7 @@ def _set_unless_fixed(layer: Any, name: str, value: Any) -> None:
     """Shapes, parameters and compiled programs follow from the settings. Only `connect` and `build` may fill one in."""
     if name in FOREIGN_METHODS:
         refuse_unless_used(type(layer), name, value)
-    if vars(layer).get("_assigned") is not None and not (build_context().is_connecting or is_tracing()):
+    if layer._assigned is not None and not (build_context().is_connecting or is_tracing()):
         if name == "_trainable":
             sublayers.refuse_change_if_held(layer)
         elif name not in state_names(type(layer)):
@@ -158,7 +158,7 @@ def refuse_tensors(receiver: str, *settings: Any) -> None:
 
 
 def _take_common(layer: Any, settings: dict[str, Any]) -> dict[str, Any]:
-    common = {each.name: settings.pop(each.name) for each in _COMMON if each.name in settings}
+    common = {name: settings.pop(name) for name in COMMON_NAMES if name in settings}
     layer._set_common(**common)
     return common
 
@@ -170,14 +170,20 @@ def with_checked_arguments(init: Callable[..., None]) -> Callable[..., None]:
     def checked(layer: Any, *args: Any, **settings: Any) -> None:
         # A subclass's own constructor may pass them up.
         _take_common(layer, settings)
-        kind = type(layer).__name__
-        refuse_tensors(kind, *args, *settings.values())
+        refuse_tensors(type(layer).__name__, *args, *settings.values())
         try:
-            signature.bind_partial(layer, *args, **settings)  # A misspelt argument says more than a missing one.
-            signature.bind(layer, *args, **settings)
-        except TypeError as error:
-            accepted = ", ".join(dict.fromkeys([*list(signature.parameters)[1:], *(each.name for each in _COMMON)]))
-            raise TypeError(f"{kind}: {error}. It takes: {accepted}.") from None
-        init(layer, *args, **settings)
+            init(layer, *args, **settings)
+        except TypeError:
+            _refuse_unless_bound(signature, layer, args, settings)
+            raise
 
     return checked
+
+
+def _refuse_unless_bound(signature: inspect.Signature, layer: Any, args: Any, settings: dict[str, Any]) -> None:
+    try:
+        signature.bind_partial(layer, *args, **settings)  # A misspelt argument says more than a missing one.
+        signature.bind(layer, *args, **settings)
+    except TypeError as error:
+        accepted = ", ".join(dict.fromkeys([*list(signature.parameters)[1:], *COMMON_NAMES]))
+        raise TypeError(f"{type(layer).__name__}: {error}. It takes: {accepted}.") from None

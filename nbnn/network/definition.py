@@ -60,9 +60,13 @@ class Defined(HasBuild):
 
 def define(layer: AnyLayer, inputs: Sequence[Node] | None = None) -> None:
     """Settle a layer that has just been traced on `inputs`, and the layers that it uses."""
-    capture, kind = LayerCapture(), type(layer)
+    kind = type(layer)
     is_own = not is_nbnns(kind) and layer.wiring is None
     given = {} if layer.wiring else own_attributes(layer)
+    if not (is_own or layer.wiring) and _is_constant(tuple(given.values())):
+        layer._definition = Definition(is_inner=inputs is None)
+        return
+    capture = LayerCapture()
     attributes = {name: twin for name, value in given.items() if (twin := capture(value)) is not value or is_own}
     twin_kind = capture.layer_class(kind) if is_own else None
     met = [*capture.originals, *(layer.layers if layer.wiring else ())]
@@ -84,6 +88,10 @@ def define(layer: AnyLayer, inputs: Sequence[Node] | None = None) -> None:
     layer._definition = Definition(twin_kind, attributes, names, notes, may_change, is_inner=inputs is None)
     if may_change and inputs is not None:
         _add_probe(layer, inputs, [each for each in met if isinstance(each, Defined) and not _only_describes(each)])
+
+
+def _is_constant(values: tuple[Any, ...]) -> bool:
+    return all(type(each) is tuple and _is_constant(each) for each in values if type(each) not in ATOMS)
 
 
 def define_model(model: AnyLayer) -> None:
@@ -224,7 +232,8 @@ def layers_in(value: Any) -> Iterator[AnyLayer]:
     elif isinstance(value, list | tuple | dict):
         items = value.values() if isinstance(value, dict) else value
         for each in () if ATOMS.issuperset(map(type, items)) else items:
-            yield from layers_in(each)
+            if type(each) not in ATOMS:
+                yield from layers_in(each)
 
 
 def _only_describes(layer: AnyLayer) -> bool:

@@ -6,7 +6,7 @@ import math
 import re
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any, ClassVar, Self
 
 from nbnn.display import Displayable
@@ -16,7 +16,9 @@ from nbnn.graph.node import Array, Node, made_by
 from nbnn.graph.operators import Comparison, as_operand
 from nbnn.network import hooks, layouts, masks, sublayers
 from nbnn.network.declaration import LayerType, parameters_of
-from nbnn.network.definition import define
+from nbnn.network.definition import define, state_names
+from nbnn.network.known_traces import remembered
+from nbnn.network.padding import Padding
 from nbnn.network.parameter import Parameter, settle
 from nbnn.network.parameter_owner import ParameterOwner
 from nbnn.network.rollback import undone_on_error
@@ -192,7 +194,8 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
 
     def __call__(self, *inputs: Tensor | Sequence[Tensor], **keywords: Any) -> Any:
         """Connect it to a tensor or a list of tensors, and return its output or a list of its outputs."""
-        inputs, keywords = as_operand((inputs, keywords))
+        if keywords or not all(type(each) is Tensor for each in inputs):
+            inputs, keywords = as_operand((inputs, keywords))
         if (nodes := sublayers.called_in_build(self, inputs, keywords)) is not None:
             return nodes
         sublayers.refuse_if_held(self, "it cannot be connected elsewhere too", "Make a second layer.")
@@ -229,7 +232,8 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         try:
             if self._definition is not None and self._definition.is_inner:
                 self._definition = None
-            nodes, trace = self._first_trace(call.inputs, trains)
+            self._meet(call.inputs)
+            outputs = remembered(self, state_names(Layer), call.inputs, lambda: self._first_trace(call.inputs, trains))
         except ShapeError as error:
             if error.layer is None:
                 self.locate(error, call)
@@ -238,8 +242,7 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
             raise
         if self._definition is None and not self.is_model:
             define(self, [x.node for x in call.inputs])
-        pairs = zip(nodes, self.output_layouts(call.inputs, nodes), strict=True)
-        return [(y, replace(layout, paddings=masks.stand_ins(trace.padding.paddings(y)))) for y, layout in pairs]
+        return outputs
 
     def locate(self, error: ShapeError, call: Call) -> None:
         """Name one of its calls in an error: as its model does, if the call is part of one."""
@@ -287,20 +290,25 @@ class Layer(ParameterOwner, masks.MaskUser, Displayable, metaclass=LayerType):
         """Whether no shape has reached it yet."""
         return not any(call.outputs[0].has_shape for call in self.calls)
 
-    def _first_trace(self, inputs: Sequence[Tensor], trains: bool) -> tuple[list[Node], Trace]:
+    def _meet(self, inputs: Sequence[Tensor]) -> None:
         self._check_build(len(inputs))
         if inputs and self.is_fresh:
             self._arriving = inputs[0].layout
         self.connect(inputs)
+
+    def _first_trace(self, inputs: Sequence[Tensor], trains: bool) -> list[tuple[Node, Layout]]:
+        def traced(trace: Trace) -> list[tuple[Node, tuple[Padding, ...]]]:
+            with tracing(trace):
+                nodes = self.trace_call(inputs, [x.node for x in inputs])
+            return [(y, masks.stand_ins(trace.padding.paddings(y))) for y in nodes]
+
         # Training too, so that its parameters and its errors appear now. The layers of a model have been through that.
-        arriving = [x.node for x in inputs]
-        if trains and not self.wiring:
-            with tracing(trial := TrainingTrial(padding=masks.trial_tracker(inputs))):
-                nodes = self.trace_call(inputs, arriving)
-            if not trial.mode_mattered:
-                return nodes, trial
-        with tracing(Trace(padding=masks.trial_tracker(inputs))) as trace:
-            return self.trace_call(inputs, arriving), trace
+        trial = TrainingTrial(padding=masks.trial_tracker(inputs)) if trains and not self.wiring else None
+        outputs = traced(trial) if trial else []
+        if trial is None or trial.mode_mattered:
+            outputs = traced(Trace(padding=masks.trial_tracker(inputs)))
+        pairs = zip(outputs, self.output_layouts(inputs, [y for y, _ in outputs]), strict=True)
+        return [(y, Layout(layout.channels_first, layout.feature_order, paddings)) for (y, paddings), layout in pairs]
 
     def _check_build(self, count: int) -> None:
         if self.is_input:

@@ -37,7 +37,7 @@ from nbnn.network.measures import Measures
 from nbnn.network.parameter import Parameter, require_room_to_draw, settle
 from nbnn.network.submodule import Submodule
 from nbnn.network.tensor import Call, Layout, Tensor
-from nbnn.network.trace import Trace, current_trace
+from nbnn.network.trace import current_trace
 from nbnn.network.wiring import Wiring
 
 Seed = tuple[int, int]
@@ -270,10 +270,10 @@ class Network(Layer):
     def connect(self, inputs: Sequence[Tensor]) -> None:
         self.require_runnable(dict(zip(self.input_names, (x.shape for x in inputs), strict=False)))
 
-    def _first_trace(self, inputs: Sequence[Tensor], trains: bool) -> tuple[list[Node], Trace]:
+    def _meet(self, inputs: Sequence[Tensor]) -> None:
         if self.is_fresh:
             self._was_nested_empty = all(each.latest is None for each in self.all_parameters())
-        return super()._first_trace(inputs, trains)
+        super()._meet(inputs)
 
     def build(self, *inputs: Node) -> list[Node]:
         expected = [x.node.shape[1:] for x in self.inputs]

@@ -11,11 +11,13 @@ from nbnn.network.definition import Defined, as_defined, own_attributes, settled
 
 
 class Settings(Defined):
+    _assigned: frozenset[str] | None = None
+    """The attributes that are an argument of its constructor, or were assigned after it. None during it."""
+
     def _start(self) -> None:
         self._arguments: tuple[tuple[Any, ...], dict[str, Any]] | None = None
         """What a constructor of the user's was called with."""
-        self._assigned: frozenset[str] | None = None
-        """The attributes that are an argument of its constructor, or were assigned after it. None during it."""
+        self._assigned = None
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -39,9 +39,14 @@ def _stored_names() -> dict[type, str]:
     return {each: each.__name__ for each in _makers().values() if isinstance(each, type)} | {InputLayer: "Input"}
 
 
+@cache
+def _by_lower_case() -> dict[str, str]:
+    return {name.lower(): name for name in _makers()}
+
+
 def maker_of(class_name: str) -> Callable[..., Layer]:
     """In any letter case."""
-    by_name = {name.lower(): name for name in _makers()}
+    by_name = _by_lower_case()
     if class_name.lower() not in by_name:
         close = difflib.get_close_matches(class_name.lower(), by_name, n=1)
         hint = f'Did you mean "{by_name[close[0]]}"?' if close else f"The classes are: {', '.join(_makers())}."

@@ -31,6 +31,7 @@ from nbnn.network.network import Network
 from nbnn.network.op import Op, Slot
 from nbnn.network.padding import PaddingError
 from nbnn.network.tensor import Tensor
+from nbnn.process.collector import collector_paused
 
 Entry = Mapping[str, Any]
 
@@ -60,7 +61,7 @@ def read_config(
     input_shapes: Mapping[int, Sequence[int | None]] | None = None,
 ) -> Reading:
     """Raises only FormatError. `input_shapes` replaces those of inputs, by their place in `Reading.layers`."""
-    with blamed_on_file(), rationed(limits.TABLE_BYTES):
+    with blamed_on_file(), rationed(limits.TABLE_BYTES), collector_paused():
         checked(config, Mapping, "a config")
         if "layers" not in config:
             raise FormatError(f'it has no "layers". Its keys are: {list(config)!r:.200}.')

@@ -91,6 +91,8 @@ class Codec:
     def decode(self, value: Any, other: Callable[[Mapping[str, Any]], Any] | None = None) -> Any:
         """Lists become tuples. `other` is asked about an object with any other "$" key."""
         match value:
+            case None | int() | float() | str():
+                return value
             case list() | tuple():
                 return tuple(self.decode(each, other) for each in value)
             case {"$float": "inf" | "-inf" | "nan" as text}:

@@ -18,7 +18,7 @@ from nbnn.network.trace import Trace, tracing
 
 def rehearse(layer: Layer) -> None:
     """Connecting it has tried neither its frozen modes nor its gradient rules."""
-    if isinstance(layer, TracedLayer) or any(isinstance(each, TracedFunction) for each in vars(layer).values()):
+    if isinstance(layer, TracedLayer) or TracedFunction in map(type, vars(layer).values()):
         modes = MODES
     elif isinstance(layer, Op):  # A trace of one step.
         modes = {"training": MODES["training"]}
