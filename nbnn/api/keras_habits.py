@@ -97,10 +97,10 @@ class KerasHabits(Runnable):
 def refuse_keras_objects(arguments: Mapping[str, Any]) -> None:
     """They compute with Keras's own tensors."""
     for name, line in _OURS.items():
-        for _, each in leaves(arguments.get(name)):
+        for _, each in () if isinstance(given := arguments.get(name), str | None) else leaves(given):
             if str(getattr(each, "__module__", "")).partition(".")[0] in ("keras", "tf_keras"):
-                given = getattr(each, "__name__", type(each).__name__)
-                raise TypeError(f"nbnn cannot run Keras's {given}. Write {name}={line}.")
+                title = getattr(each, "__name__", type(each).__name__)
+                raise TypeError(f"nbnn cannot run Keras's {title}. Write {name}={line}.")
 
 
 def refuse_keras_name(path: object) -> None:

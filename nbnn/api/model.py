@@ -199,7 +199,7 @@ class Model(Editable, KerasHabits):
         elif loss is None and (y is not None or not inference_trace(self)[0].losses):
             likely = json.dumps(one_or_list(likely_losses(self, y)))
             raise ValueError(f"evaluate needs a loss, such as loss={likely}: no fit or compile has given one.")
-        values = evaluated(predictor.network, predictor.inference, Parts(x, y, sample_weight), measures, size)
+        values = evaluated(predictor, Parts(x, y, sample_weight), measures, size)
         if is_verbose(verbose):
             print(figures(values))
         return Scores(values, is_ordered=len(self.outputs) == 1)

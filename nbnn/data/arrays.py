@@ -93,7 +93,8 @@ def as_numbers(array: Array, dtype: DType, label: str, *, finite: bool = True) -
         with np.errstate(all="ignore"):
             converted = array.astype(dtype)
     if dtype != FLOAT32 and converted is not array:
-        refuse_where(converted != array, array, label, f"which is not a whole number in the range of {dtype}")
+        if (changed := converted != array).any():  # Spelling a type takes longer than checking a batch.
+            refuse_where(changed, array, label, f"which is not a whole number in the range of {dtype}")
     # A NaN or an infinity shows in the extremes, and finding those takes no memory.
     elif dtype == FLOAT32 and finite and array.size and not (-np.inf < converted.min() and converted.max() < np.inf):
         refuse_where(~np.isfinite(converted), array, label, "which is not a finite float32")

@@ -124,16 +124,18 @@ class CompiledCall:
         if self._problems and (number := int(self.buffers[self._failure].read())):
             raise DataError(self._problems[number - 1])
 
-    def on_host(self, array: Array) -> list[Array]:
-        """The outputs of inference on one NumPy array, which may fill only the first rows of the input."""
+    def on_host(self, array: Array, *others: Array) -> list[Array]:
+        """The outputs of inference on NumPy arrays, which may fill only the first rows of the inputs."""
         buffer, rows = self._input_buffers[0], len(array)
         if rows < buffer.shape[0]:
-            return [y[:rows] for y in self.on_host(array.take(range(buffer.shape[0]), 0, mode="clip"))]
-        if array.nbytes < LEAST_LENT:
+            chosen = np.arange(buffer.shape[0])
+            padded = [each.take(chosen, 0, mode="clip") for each in (array, *others)]
+            return [y[:rows] for y in self.on_host(*padded)]
+        if array.nbytes < LEAST_LENT and not others:
             buffer.write(array)
             self._run()
         else:
-            self.forward([array])
+            self.forward([array, *others])
         return [each.read() for each in self._output_buffers]
 
     def backward(self) -> None:

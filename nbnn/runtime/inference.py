@@ -105,12 +105,13 @@ class Inference:
             raise ShapeError("An output has no axis of rows to join batches along.\nLeave batch_size out.")
         return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
 
-    def call_for(self, function: Function, array: Array) -> CompiledCall | None:
-        """The program that has just computed all rows of this one array at once, if there is one."""
+    def call_for(self, function: Function, *arrays: Array) -> CompiledCall | None:
+        """The program that has just computed all rows of these arrays at once, if there is one."""
+        rows = len(arrays[0])
         with self.store.lock:
-            size, least = self._batching(function, [array], None) if len(array) > 1 else (1, 1)
-            shape = (max(len(array), least), *array.shape[1:])
-            return self.calls.find((function, False, (shape, array.dtype))) if len(array) <= size else None
+            size, least = self._batching(function, arrays, None) if rows > 1 else (1, 1)
+            forms = (((max(rows, least), *each.shape[1:]), each.dtype) for each in arrays)
+            return self.calls.find((function, False, *forms)) if rows <= size else None
 
     def _batching(self, function: Function, arrays: Sequence[Array], asked: int | None) -> tuple[int, int]:
         """The size of a batch, and the size that a shorter one is padded to."""

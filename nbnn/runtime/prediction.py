@@ -64,8 +64,9 @@ class Predicting:
         self._function = _Screened(network) if self._screens else network.trace
         is_plain = len(self.inputs) == 1 and intake.is_plain and not any(self._types)
         # Only the host sees whether such ids are whole.
-        self._takes_shortcuts = is_plain and self._screens and not has_float_ids
-        self._shortcuts: dict[tuple[Any, ...], _Shortcut] = {}
+        self.takes_shortcuts = is_plain and self._screens and not has_float_ids
+        self.shortcuts: dict[tuple[Any, ...], Any] = {}
+        """Those of `evaluate` too."""
 
     def predict(self, x: Any, arrays_of: Callable[[bool], list[Array]], batch_size: int | None) -> Any:
         """`arrays_of` gives the inputs. With True, it looks at each value too, and names a wrong one."""
@@ -77,35 +78,39 @@ class Predicting:
             raise
         if self._screens and results.pop().any():
             arrays_of(True)
-        elif self._takes_shortcuts and batch_size is None and type(x) is np.ndarray and len(x):
+        elif self.takes_shortcuts and batch_size is None and type(x) is np.ndarray and len(x):
             self._remember(x, arrays[0])
         return one_or_list(list(map(in_type, results, self._types)))
 
     def _remember(self, x: Array, taken: Array) -> None:
         call = self.inference.call_for(self._function, taken)
         if call is not None and len(call.inputs) == 1 and (x.shape, x.dtype) == (taken.shape, taken.dtype):
-            if len(self._shortcuts) >= MOST_SIGNATURES:
-                self._shortcuts = {}
-            self._shortcuts[x.shape, x.dtype] = _Shortcut(call, bytes(len(x)))
+            self.keep_shortcut((x.shape, x.dtype), _Shortcut(call, bytes(len(x))))
+
+    def keep_shortcut(self, form: tuple[Any, ...], shortcut: Any) -> None:
+        if len(self.shortcuts) >= MOST_SIGNATURES:
+            self.shortcuts = {}
+        self.shortcuts[form] = shortcut
 
     def again(self, x: Any) -> Any:
         """The prediction, if `x` is an array like an earlier one, and no weight has changed. Otherwise None."""
-        if type(x) is not np.ndarray or (shortcut := self._shortcuts.get((x.shape, x.dtype))) is None:
+        if type(x) is not np.ndarray or (shortcut := self.shortcuts.get((x.shape, x.dtype))) is None:
             return None
         if x.base is not None:
             require_whole_file(x)
         settle(self._parameters, write=False)
-        store = self.inference.store
-        with store.lock:
-            if not store.is_up_to_date(self._parameters):
-                return None
-            try:
-                results = shortcut.call.on_host(x)
-            except DataError:
-                return None
-        if results.pop().tobytes() != shortcut.all_clear:
+        if (results := self.on_host(shortcut.call, x)) is None or results.pop().tobytes() != shortcut.all_clear:
             return None
         return results if len(results) > 1 else results[0]
+
+    def on_host(self, call: CompiledCall, *arrays: Array) -> list[Array] | None:
+        """None if a weight has changed since the call last ran, or if it finds a fault in the data."""
+        store = self.inference.store
+        with store.lock:
+            try:
+                return call.on_host(*arrays) if store.is_up_to_date(self._parameters) else None
+            except DataError:
+                return None
 
 
 class _Screened:

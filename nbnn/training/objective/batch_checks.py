@@ -83,14 +83,14 @@ class Checker:
         if sample_weight is not None and not any(objective.weighted):
             raise DataError("It has sample weights, but the first batch had none.")
         form = (self._scoring, *((each.shape, each.dtype) for each in inputs))
-        traced = remembered(objective.network, form, partial(self._traced, inputs))
+        traced = remembered(objective.network, form, partial(self.traced, inputs))
         found = zip(objective.heads, gathered_targets(objective, y, source).values(), traced, strict=True)
         arrays = inputs + [self._targets(head, given, *each, len(inputs[0])) for head, given, each in found]
         if not any(objective.weighted):
             return arrays
         return arrays + sample_weights(objective, sample_weight, [scores for _, scores in traced], source)
 
-    def _traced(self, inputs: list[Array]) -> list[tuple[int, Shape]]:
+    def traced(self, inputs: list[Array]) -> list[tuple[int, Shape]]:
         """For each head, the rank of its output and the shape of its scores."""
         network = self._objective.network
         if all(map(_has_fixed_rows, (*network.inputs, *network.outputs))):
