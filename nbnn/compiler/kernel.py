@@ -12,6 +12,15 @@ from nbnn.graph.node import Array, Node
 _new = tuple.__new__
 
 
+class Border(NamedTuple):
+    """An axis of an array that holds only zeros outside `length` places from the `first`."""
+
+    stride: int
+    size: int
+    first: int
+    length: int
+
+
 @dataclass(eq=False)
 class Storage:
     """A flat array: a program's variable, a table of constants, or else a temporary.
@@ -27,6 +36,7 @@ class Storage:
     """What the elements that no kernel stores, such as padding, must hold."""
     pattern: Hashable = None
     """Equal for temporaries that have the same fill in the same places."""
+    borders: tuple[Border, ...] = ()
 
     @property
     def is_temporary(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nbnn.compiler.kernel import Storage
+from nbnn.compiler.kernel import Border, Storage
 from nbnn.graph.movement import Assemble, Reshape, View, Walk
 from nbnn.graph.node import Node, Table, Variable
 from nbnn.graph.products import Contract
@@ -44,6 +44,19 @@ def _reorders(node: Node) -> bool:
     source, walks = node.inputs[0], node.primitive.walks
     seen = {walk.axis: size for walk, size in zip(walks, node.shape, strict=True) if walk.step == 1}
     return source.size == node.size and seen == {axis: size for axis, size in enumerate(source.shape) if size > 1}
+
+
+def _borders(whole: Node) -> tuple[Border, ...]:
+    assert isinstance(whole.primitive, Assemble)
+    if whole.primitive.fill != 0 or len(whole.inputs) != 1:
+        return ()
+    axes = zip(
+        contiguous_strides(whole.shape), whole.shape, *whole.primitive.regions[0], whole.inputs[0].shape, strict=True
+    )
+    borders = (
+        Border(stride, size, start, (count - 1) * step + 1) for stride, size, start, step, count in axes if step > 0
+    )
+    return tuple(each for each in borders if 0 < each.length < each.size)
 
 
 class Homes:
@@ -136,7 +149,9 @@ class Homes:
             pattern = (
                 None if fill is None else (whole.primitive, whole.dtype, *(x.shape for x in (whole, *whole.inputs)))
             )
-            own = Home(Storage(whole.size, whole.dtype, fill=fill, pattern=pattern), 0, strides)
+            own = Home(
+                Storage(whole.size, whole.dtype, fill=fill, pattern=pattern, borders=_borders(whole)), 0, strides
+            )
             self.of[whole] = (self._target_home(whole, strides) if fill is None else None) or own
         storage, _, strides = self.of[whole]
         starts, steps = whole.primitive.regions[index]

@@ -172,7 +172,8 @@ def _sums_over_rows(kernel: Kernel) -> bool:
     if not loads or math.prod(kernel.outer) > 2**20:
         return False
     # Partial sums beyond the second-level cache take many terms to pay for.
-    if math.prod(kernel.inner) < (64 if not kernel.factors else 1024 if math.prod(kernel.outer) < 50_000 else 4096):
+    many = 2048 if is_paired(kernel) else 4096
+    if math.prod(kernel.inner) < (64 if not kernel.factors else 1024 if math.prod(kernel.outer) < 50_000 else many):
         return False
     main, rank = loads[0] if kernel.factors else max(loads, key=kernel.footprint), len(kernel.outer)
     return all(abs(stride) < abs(main.strides[rank]) for stride in main.strides[:rank])

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cache, partial, reduce
 from itertools import count, product
 
-from nbnn.backends.cpu import maths, pairs, vectors
+from nbnn.backends.cpu import borders, maths, pairs, vectors
 from nbnn.backends.cpu.code import Code, Value, literal, vector, word
 from nbnn.backends.cpu.exchanges import EXCHANGE, emit_exchange
 from nbnn.backends.cpu.prefetching import Prefetcher
@@ -71,6 +71,8 @@ class Nest:
         self.strides = {x.access.storage: x.access.strides for x in kernel.body if x.access}
         self.inner_axes = range(len(kernel.outer), len(kernel.extents))
         self.prefetcher = Prefetcher(code, kernel, self.tiling, self.strides)
+        self._inside: dict[int, tuple[Value, Value]] = {}
+        """For the tile at hand: the first turn and the number of turns of the inner axes that skip padding."""
 
     def run(self, bases: Bases) -> None:
         bases = bases | self.prefetcher.start_kernel(bases)
@@ -85,7 +87,8 @@ class Nest:
         axis, code = axes[0], self.code
         for start, turns, size in stretches(self.kernel.extents[axis], self.tiling.tile[axis]):
             with self._limited(axis, start, turns, totals) as taken, self._loop(turns, taken, axes[1:], totals) as turn:
-                scaled = cache(partial(code.binary, "mul nsw", turn))
+                place = code.binary("add nuw nsw", self._inside[axis][0], turn) if axis in self._inside else turn
+                scaled = cache(partial(code.binary, "mul nsw", place))
                 moved = dict(bases)
                 for storage, base in bases.items():
                     if stride := self.strides[storage][axis]:
@@ -97,7 +100,9 @@ class Nest:
     @contextmanager
     def _limited(self, axis: int, start: int, turns: int, totals: Totals) -> Iterator[Value | int]:
         """Yields how many of a stretch's turns are taken."""
-        if self.limit is None or self.limit[0] != axis:
+        if axis in self._inside:
+            yield self._inside[axis][1]
+        elif self.limit is None or self.limit[0] != axis:
             yield turns
         elif start:
             with self.code.when(self.code.binary("icmp ugt", self.limit[1], start), totals):
@@ -110,12 +115,10 @@ class Nest:
     def _loop(self, turns: int, taken: Value | int, deeper: Sequence[int], totals: Totals) -> Iterator[Value]:
         code, body = self.code, self.kernel.body
         sums = [key for key, total in totals.items() if total.element == "float" and body[key[0]].number == "add"]
-        terms = math.prod(ceil_div(self.kernel.extents[axis], self.tiling.tile[axis]) for axis in deeper)
-        if not sums or turns == 1 or turns * terms <= _LONGEST_SUM:
+        if not sums or not (length := self._turns_of_a_block(turns, deeper)):
             with code.loop(taken, totals) as turn:
                 yield turn
             return
-        length = ceil_div(_TERMS_OF_A_BLOCK, terms)
         totals.update({key: code.convert("fpext", totals[key], "double") for key in sums})
         taken = word(taken) if isinstance(taken, int) else taken
         with code.loop(code.binary("udiv", code.binary("add", taken, length - 1), length), totals) as block:
@@ -126,6 +129,11 @@ class Nest:
             for key in sums:
                 totals[key] = code.binary("fadd", so_far[key], code.convert("fpext", totals[key], "double"))
         totals.update({key: code.convert("fptrunc", totals[key], "float") for key in sums})
+
+    def _turns_of_a_block(self, turns: int, deeper: Sequence[int]) -> int:
+        """0 for a sum that needs no blocks."""
+        terms = math.prod(ceil_div(self.kernel.extents[axis], self.tiling.tile[axis]) for axis in deeper)
+        return ceil_div(_TERMS_OF_A_BLOCK, terms) if turns > 1 and turns * terms > _LONGEST_SUM else 0
 
     def points(self, sizes: Point) -> Iterator[Point]:
         """The first element of each vector in a tile."""
@@ -150,7 +158,9 @@ class Nest:
             for fold in self.kernel.folds
         }
         needed = {access.storage for place in self.kernel.summands if (access := body[place].access)}
-        prefetching = self.prefetcher.start_tile(sizes, bases)
+        self._inside = dict(self._turns_inside(bases, sizes))
+        turns = (self._inside[x][1] if x in self._inside else word(self.kernel.extents[x]) for x in self.inner_axes)
+        prefetching = self.prefetcher.start_tile(sizes, bases, turns)
         if self.kernel.factors:
             vectors.free_all_registers(code, self.target)
         bases = {storage: base for storage, base in bases.items() if storage in needed} | prefetching
@@ -168,6 +178,18 @@ class Nest:
         for (fold, point), each in parts.items():
             results[fold, point] = reduce(partial(_combine, code, body[fold]), each)
         return results
+
+    def _turns_inside(self, bases: Bases, sizes: Point) -> Iterator[tuple[int, tuple[Value, Value]]]:
+        """An axis that goes in blocks of several turns skips none, or its rounding would depend on the tile."""
+        kernel = self.kernel
+        for position in borders.positions_of(kernel):
+            axis = borders.summed_axis(kernel, position)
+            if axis is None or self.tiling.tile[axis] > 1 or self.limit:
+                continue
+            if self._turns_of_a_block(kernel.extents[axis], range(axis + 1, len(kernel.extents))) <= 1:
+                assert position.access and position.access.storage
+                base = bases[position.access.storage]
+                yield axis, borders.turns_inside(self.code, position, base, sizes, axis, kernel.extents[axis])
 
     def _across_lanes(self, results: Totals) -> dict[int, list[Value]]:
         """For each fold, vectors with a lane for each point of the tile, in order."""

@@ -33,6 +33,13 @@ def in_pairs(kernel: Kernel, row_factor: int) -> Kernel:
     body = list(kernel.body)
     for place, access in accesses.items():
         body[place] = loads[place]._replace(dtype=PAIR, number=access.strides[halved])
+    for place in kernel.body[kernel.folds[0]].args[1:]:
+        # A pair meets the map if its second term does.
+        if position := body[place].access:
+            ahead, length = position.strides[halved], int(body[place].number)
+            body[place] = (
+                body[place].at(position._replace(offset=position.offset + ahead))._replace(number=length + ahead)
+            )
     axes = [(size // 2, axis, 2) if axis == halved else (size, axis, 1) for axis, size in enumerate(kernel.extents)]
     return kernel.with_body(tuple(body)).with_axes(axes[: len(kernel.outer)], axes[len(kernel.outer) :])
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nbnn.backends.cpu.pairs import PAIR, in_pairs, is_apart, is_paired
 from nbnn.backends.cpu.prefetching import IN_PANELS
-from nbnn.backends.cpu.tiling import best_axis
+from nbnn.backends.cpu.tiling import best_axis, streams_state
 from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
 from nbnn.compiler.narrowing import is_narrowed
 from nbnn.graph.dtype import BFLOAT16
@@ -147,6 +147,7 @@ def packed(kernel: Kernel, lanes: int, runs: int = 1) -> list[Kernel]:
     width = ceil_div(columns, lanes) * lanes if ragged and not factor.overlaps else columns
     in_order = factor.access.strides[last] == 1 and (width == columns or factor.is_aligned(lanes))
     in_order &= not is_narrowed(kernel.body[factor.place])
+    width = _spaced(width) if streams_state(kernel) else width
     by_columns = [kernel] if in_order else list(_with_copy(kernel, factor, last, width))
     if kernel.outer[last] >= lanes or not factor.access.strides[-1]:
         return by_columns

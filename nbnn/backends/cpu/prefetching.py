@@ -5,15 +5,15 @@ takes from an optimizer's state, nor the next tile's rows. Asked for all at once
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial, reduce
 from itertools import islice, product, takewhile
 
 from nbnn.backends.cpu.code import Code, Value, literal, vector, word
 from nbnn.backends.cpu.tiling import Tiling
 from nbnn.compiler.kernel import Access, Kernel, Storage
-from nbnn.graph.dtype import INT32, UINT8
-from nbnn.graph.shapes import Shape, ceil_div, contiguous_strides
+from nbnn.graph.dtype import UINT8
+from nbnn.graph.shapes import Shape, ceil_div
 
 IN_PANELS = -1
 """The `number` of a factor's load, if the next call's part of that factor follows this one's in memory."""
@@ -37,8 +37,9 @@ class Prefetcher:
     def __init__(self, code: Code, kernel: Kernel, tiling: Tiling, strides: dict[Storage | None, Shape]) -> None:
         self._code, self._kernel, self._tiling, self._strides = code, kernel, tiling, strides
         self._across: list[tuple[Storage, int]] = []
-        # A fraction that goes through a tile's list of addresses, and an address that goes through the weights.
-        self._cursor, self._sweep = Storage(0, INT32), Storage(0, UINT8)
+        # An address that goes through the weights, and how far a turn goes through a tile's list of addresses.
+        self._sweep = Storage(0, UINT8)
+        self._pace: Value | None = None
 
     def start_kernel(self, bases: Mapping[Storage, Value]) -> dict[Storage, Value]:
         """Weights that come in panels are asked for a block ahead, or the block's first tile would wait for them."""
@@ -56,8 +57,8 @@ class Prefetcher:
         self._strides[self._sweep] = tuple(strides)
         return {self._sweep: self._code.offset(bases[weights.storage], "i8", weights.offset * itemsize + block)}
 
-    def start_tile(self, sizes: Shape, bases: Mapping[Storage, Value]) -> dict[Storage, Value]:
-        """Write the tile's list of addresses."""
+    def start_tile(self, sizes: Shape, bases: Mapping[Storage, Value], taken: Iterable[Value]) -> dict[Storage, Value]:
+        """Write the tile's list of addresses. `taken` has the turns that each inner axis will take."""
         code, kernel, along = self._code, self._kernel, self._tiling.vector_axis
         own = {self._sweep: bases[self._sweep]} if self._sweep in bases else {}
         self._across, count, turns = [], 0, math.prod(kernel.inner)
@@ -68,14 +69,17 @@ class Prefetcher:
                     addresses = code.offset(bases[storage], "i8", vector(offsets, "i64"))
                     code.do(f"store {addresses}, {code.offset(self._list, 'ptr', count)}, align 8")
                     count += len(offsets)
-        paces = ((count << _FRACTION_BITS) // turns * each for each in contiguous_strides(kernel.inner))
-        self._strides[self._cursor] = (*[0] * len(kernel.outer), *paces)
-        return own | ({self._cursor: word(0)} if count else {})
+        self._pace = reduce(partial(code.binary, "udiv"), taken, word(count << _FRACTION_BITS)) if count else None
+        if count:
+            code.do(f"store i64 0, {self._cursor}")
+        return own
 
     def turn(self, bases: Mapping[Storage, Value]) -> None:
         code = self._code
-        if self._cursor in bases:
-            index = code.binary("lshr", bases[self._cursor], _FRACTION_BITS)
+        if self._pace:
+            cursor = code.field(self._cursor, 0)
+            code.do(f"store {code.binary('add', cursor, self._pace)}, {self._cursor}")
+            index = code.binary("lshr", cursor, _FRACTION_BITS)
             _prefetch(code, code.field(self._list, index, "ptr"), _SECOND_LEVEL)
         if self._sweep in bases:
             _prefetch(code, bases[self._sweep], _SECOND_LEVEL)
@@ -85,6 +89,10 @@ class Prefetcher:
     @cached_property
     def _list(self) -> Value:
         return self._code.local("ptr", _LONGEST_LIST)
+
+    @cached_property
+    def _cursor(self) -> Value:
+        return self._code.local("i64", 1)
 
     def _of_epilogue(self, sizes: Sequence[int], along: int) -> Iterator[tuple[Storage, list[int]]]:
         """Nothing waits for a lone store. A short sum is over before its lines come, so it asks for the next tile's."""

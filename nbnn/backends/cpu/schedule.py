@@ -7,18 +7,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from nbnn.backends.cpu.borders import with_borders
 from nbnn.backends.cpu.chain_assignment import Placer, cycles_of
 from nbnn.backends.cpu.chains import Chain
 from nbnn.backends.cpu.constant_weights import Prologue
 from nbnn.backends.cpu.exactness import Need, needs_of
 from nbnn.backends.cpu.exchanges import exchange_phase
+from nbnn.backends.cpu.pairs import is_paired
 from nbnn.backends.cpu.panels import column_factor, paired
 from nbnn.backends.cpu.query_blocks import in_query_blocks
 from nbnn.backends.cpu.recomputation import with_recomputing
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.winograd import with_fewer_products
 from nbnn.compiler.exchanges import Exchange
-from nbnn.compiler.kernel import Storage
+from nbnn.compiler.kernel import Kernel, Storage
 from nbnn.compiler.loop import Loop, Step, kernels_in
 from nbnn.compiler.score_matrices import in_passes
 
@@ -67,16 +69,24 @@ def _schedule(
             phases += [*placer.phases(), Repeated(loop, turn)]
             placer = Placer(target, serial, prologue)
         elif again or not prologue.takes(step):
-            factor = column_factor(step)
-            runs = prologue.runs_of(factor and factor.access.storage)
-            *joining, product = paired(step, target.lanes, runs, may_pad=True)
-            preparing, working = with_fewer_products(product, target.lanes, needs.get(original), prologue.storages)
-            working = [*joining, *working]
+            preparing, working = _rewritten(step, target.lanes, needs.get(original), prologue)
             wanted = {storage for kernel in preparing for storage in kernel.read_storages}
             early = [kernel for kernel in again if wanted.intersection(kernel.written_storages)]
             placer.add_all([*early, *preparing])
             placer.add_all([*(kernel for kernel in again if kernel not in early), *working], together_with=step)
     return [*phases, *placer.phases()]
+
+
+def _rewritten(kernel: Kernel, lanes: int, need: Need | None, prologue: Prologue) -> tuple[list[Kernel], list[Kernel]]:
+    """Kernels that prepare a product's weights, and kernels that then do its work."""
+    factor = column_factor(kernel)
+    runs = prologue.runs_of(factor and factor.access.storage)
+    direct = paired(with_borders(kernel), lanes, runs, may_pad=True)
+    if not is_paired(direct[-1]):
+        preparing, working = with_fewer_products(kernel, lanes, need, prologue.storages)
+        if working != [kernel]:
+            return preparing, working
+    return [], direct
 
 
 def storages_in(phases: Sequence[Phase]) -> set[Storage]:

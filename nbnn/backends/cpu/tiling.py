@@ -6,6 +6,7 @@ from itertools import product
 from operator import itemgetter
 from typing import NamedTuple
 
+from nbnn.backends.cpu.borders import positions_of, skipped_share
 from nbnn.backends.cpu.maths import CYCLES, POLYNOMIALS
 from nbnn.backends.cpu.pairs import unit_of
 from nbnn.backends.cpu.target import Target
@@ -181,8 +182,13 @@ def _product_tiling(kernel: Kernel, target: Target, axis: int, lanes: int) -> Ti
             turns = math.prod([count for _, count, _ in combination])
             total += turns * (max(sums / 2, reads / 2, _LATENCY) + 0.5 + 0.1 * reads + 0.3 * new_lines(sizes))
             total += 0.002 * math.prod(counts)  # For the time to compile one more variant.
-        return total
+        return total * math.prod([kept for kept, axes in borders if all(tile[each] == 1 for each in axes)])
 
+    borders = [
+        (1 - skipped_share(x), [each for each in range(rank) if x.access.strides[each]])
+        for x in positions_of(kernel)
+        if x.access
+    ]
     rows = [each for each in range(rank) if each != axis]
     if axis < rank and counts[axis] >= target.registers // 8 and sum(axis in each for each in moves) == 1:
         # Further panels are no better than further vectors of one, and lie apart in memory.
@@ -199,8 +205,19 @@ def _product_tiling(kernel: Kernel, target: Target, axis: int, lanes: int) -> Ti
     tile[axis] *= lanes
     # The larger factor is read once, in panels, and the smaller again for each panel.
     larger = moves[kernel.footprint(accesses[1]) > kernel.footprint(accesses[0])]
-    order = sorted(range(rank), key=lambda each: each not in larger)
+    order = range(rank) if streams_state(kernel) else sorted(range(rank), key=lambda each: each not in larger)
     return Tiling(axis, lanes, tuple(tile), tuple(order))
+
+
+def streams_state(kernel: Kernel) -> bool:
+    """Whether it is a window's gradient that updates more weights and moments than it reads of its factors.
+
+    Those come from afar, and are quickest in whole rows.
+    """
+    if not positions_of(kernel):
+        return False
+    loads, stores = ({x.access for x in kernel.body if x.op == op and x.access} for op in ("load", "store"))
+    return 2 * sum(map(kernel.footprint, loads & stores)) > sum(map(kernel.footprint, loads))
 
 
 def _runs_of_vectors(counts: Sequence[int], rows: Sequence[int], axis: int, most: int) -> Iterator[list[int]]:

@@ -1,0 +1,106 @@
+"""Lets a convolution leave out the terms that meet only padding. On a map of 4 x 4, those are 31% of a 3 x 3 window's.
+
+The fold gets a further argument for each padded axis: the position in the map along it, with the map's length as its
+`number`. Cutting and merging loops keep that true, as they do any access. A term whose position lies outside the map
+is 0, so a tile may skip it or not, and gives the same sum.
+"""
+
+import math
+from collections.abc import Sequence
+
+from nbnn.backends.cpu.code import Code, Value, word
+from nbnn.compiler.kernel import Access, BodyBuilder, Border, Instruction, Kernel
+from nbnn.graph.dtype import FLOAT32, INT32
+
+# A loop with bounds of its own costs about so many terms for each of its turns.
+_TERMS_OF_A_LOOP = 1.25
+# Beyond so many places, a weight's gradient gains more from taking the batch row by row.
+_SMALL_MAP = 64
+_LEAST_TERMS, _LEAST_COLUMNS = 2**20, 16
+
+
+def with_borders(kernel: Kernel) -> Kernel:
+    """The product with the positions that are worth checking."""
+    if not kernel.factors or math.prod(kernel.extents) < _LEAST_TERMS or kernel.body[kernel.folds[0]].dtype != FLOAT32:
+        return kernel
+    if math.prod(kernel.outer[-1:]) < _LEAST_COLUMNS:
+        return kernel  # Its terms may go into the lanes, which takes long runs of them.
+    kernel = _with_places_first(kernel)
+    body = BodyBuilder()
+    worthwhile = tuple(body.add(each) for each in _positions(kernel) if _is_worthwhile(kernel, each))
+    body.extend(kernel.body, lambda each: each.on(each.args + worthwhile) if each.op == "fold" else each)
+    return kernel.with_body(body.finish()) if worthwhile else kernel
+
+
+def _with_places_first(kernel: Kernel) -> Kernel:
+    """A weight's gradient on a small map sums over the batch innermost, so that it skips long stretches.
+
+    Its taps come after its input channels, since they read the same stretch of the map.
+    """
+    rank, bounded = len(kernel.outer), {summed_axis(kernel, each) for each in _positions(kernel)}
+    places = math.prod(extent for axis, extent in enumerate(kernel.extents) if axis in bounded)
+    if bounded != set(range(rank + 1, len(kernel.extents))) or places > _SMALL_MAP:
+        return kernel
+    loops = [(extent, axis, 1) for axis, extent in enumerate(kernel.extents)]
+    taps = {axis for each in _positions(kernel) if each.access for axis in range(rank) if each.access.strides[axis]}
+    outer = sorted(loops[:rank], key=lambda loop: (loop[1] == rank - 1, loop[1] in taps))
+    turned = kernel.with_axes(outer, [*loops[rank + 1 :], loops[rank]])
+    return turned if any(_is_worthwhile(turned, each) for each in _positions(turned)) else kernel
+
+
+def _positions(kernel: Kernel) -> list[Instruction]:
+    accesses = (access for place in kernel.factors or () if (access := kernel.body[place].access) and access.storage)
+    found = (
+        _position(kernel, access, each) for access in accesses if access.storage for each in access.storage.borders
+    )
+    return [each for each in found if each and summed_axis(kernel, each) is not None]
+
+
+def _position(kernel: Kernel, access: Access, border: Border) -> Instruction | None:
+    """None unless it is linear, with no carry from one axis of the array into the next."""
+    within = Access(None, access.offset % border.stride, tuple(each % border.stride for each in access.strides))
+    offset, *strides = (each // border.stride % border.size for each in (access.offset, *access.strides))
+    along = Access(None, offset, tuple(strides))
+    if within.bounds(kernel.extents)[1] >= border.stride or along.bounds(kernel.extents)[1] >= border.size:
+        return None
+    return Instruction("position", INT32, (), along._replace(offset=offset - border.first), border.length)
+
+
+def _is_worthwhile(kernel: Kernel, position: Instruction) -> bool:
+    assert position.access
+    axis, (low, high) = summed_axis(kernel, position), position.access.bounds(kernel.extents)
+    assert axis is not None
+    meets_padding = low < 0 or high >= int(position.number)
+    return meets_padding and skipped_share(position) * math.prod(kernel.extents[axis + 1 :]) >= _TERMS_OF_A_LOOP
+
+
+def skipped_share(position: Instruction) -> float:
+    """Roughly, for a tile of one place. It is exact for three taps."""
+    return 2 / 3 / int(position.number)
+
+
+def positions_of(kernel: Kernel) -> list[Instruction]:
+    return [kernel.body[place] for fold in kernel.folds for place in kernel.body[fold].args[1:]]
+
+
+def summed_axis(kernel: Kernel, position: Instruction) -> int | None:
+    """The inner axis that it moves along, if there is just one."""
+    assert position.access
+    axes = [axis for axis, stride in enumerate(position.access.strides) if stride and axis >= len(kernel.outer)]
+    return axes[0] if len(axes) == 1 else None
+
+
+def turns_inside(
+    code: Code, position: Instruction, base: Value, sizes: Sequence[int], axis: int, extent: int
+) -> tuple[Value, Value]:
+    """The first turn of the axis at which a tile of these sizes meets the map, and how many follow: at least one."""
+    assert position.access
+    step, (low, high) = position.access.strides[axis], position.access.bounds(sizes)
+
+    def turns_to(distance: int, least: Value, most: int) -> Value:
+        left = code.math("smax", code.binary("sub", word(distance + step - 1), base), word(0))
+        return code.math("smin", code.math("smax", code.binary("udiv", left, step), least), word(most))
+
+    first = turns_to(-high, word(0), extent - 1)
+    end = turns_to(int(position.number) - low, code.binary("add", first, 1), extent)
+    return first, code.binary("sub", end, first)
