@@ -5,6 +5,7 @@ CUDA error that sticks costs one part. Time that a part does not use goes to the
 """
 
 import argparse
+import itertools
 import json
 import os
 import shutil
@@ -40,7 +41,9 @@ CONTENDERS = [x for name, (ours, _) in PRECISIONS.items() for x in (ours, *(f"{p
 # In bfloat16, as multiples of the speed of PyTorch's fastest way under autocast.
 BFLOAT16_TARGETS = {"resnet18": 1, "minilm": 1, "long-text": 0}
 BFLOAT16_CONTENDERS = [f"{each} bfloat16" for each in ["nbnn", *PEERS] if not each.startswith("jax")]
-SECONDS_TO_MEASURE = 15
+SECONDS_TO_MEASURE, LEAST_SECONDS_OF_A_HEAT = 15, 60
+# An estimate, for the host's memory and for the GPU's.
+BYTES_OF_A_CONTENDER = 2 * 2**30
 MOST_FAILURES_SHOWN = 8
 
 # A verdict, and lines of Markdown.
@@ -175,7 +178,8 @@ def sanitizer(deadline: float) -> Result:
     verdicts, lines, tools = [], [], ["memcheck", "racecheck", "synccheck"]
     for place, tool in enumerate(tools):
         own_deadline = time.monotonic() + (deadline - time.monotonic()) / (len(tools) - place)
-        under = [program, "--tool", tool, "--error-exitcode", "99"]
+        # The libraries probe the driver with calls that may fail. A failure that matters raises in Python.
+        under = [program, "--tool", tool, "--error-exitcode", "99", "--report-api-errors", "no"]
         verdict, found = run_tests(
             own_deadline,
             ["tests/backends/cuda/test_self_check.py", "tests/backends/cuda/test_schedule.py"],
@@ -212,14 +216,13 @@ def first_steps(deadline: float) -> Result:
     return worst(verdicts), [intro, "", *table, "", *notes]
 
 
-def measured(names: Sequence[str], contenders: Sequence[str], deadline: float, notes: list[str]) -> Times:
-    """All contenders compile at once, and then take turns on the GPU."""
+def measured(entries: Sequence[tuple[str, str]], deadline: float, notes: list[str]) -> Times:
+    """Workloads with their contenders. All compile at once, and then take turns on the GPU."""
     times = {}
     with ExitStack() as stack:
         waiting = {
             (name, contender): stack.enter_context(Process("benchmarks/gpu.py", name, *contender.split()))
-            for contender in contenders
-            for name in names
+            for name, contender in entries
         }
         compiled_by = max(deadline - 1.5 * len(waiting), (time.monotonic() + deadline) / 2)
         for (name, contender), process in list(waiting.items()):
@@ -235,13 +238,29 @@ def measured(names: Sequence[str], contenders: Sequence[str], deadline: float, n
     return times
 
 
+def room_for_contenders() -> int:
+    """Each holds a context and its activations while it waits for its turn."""
+    import psutil
+
+    room = [psutil.virtual_memory().available]
+    with suppress(OSError, ValueError):
+        query = ["nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader,nounits"]
+        room.append(min(map(int, subprocess.run(query, capture_output=True, text=True).stdout.split())) * 2**20)
+    return max(1, min(3 * CORES, min(room) // BYTES_OF_A_CONTENDER))
+
+
 def race(deadline: float, names: Sequence[str], contenders: Sequence[str], tables: Callable[[Times], Result]) -> Result:
     if not names:
         return "not run", ["None of its workloads was chosen."]
-    together, times, notes = max(1, CORES // 4), {}, []
-    for first in range(0, len(names), together):
-        own_deadline = time.monotonic() + min(1, together / (len(names) - first)) * (deadline - time.monotonic())
-        times |= measured(names[first:][:together], contenders, own_deadline, notes)
+    waiting, together, times, notes = list(itertools.product(names, contenders)), room_for_contenders(), {}, []
+    while waiting and (left := deadline - time.monotonic()) > 0:
+        # With even shares, a small machine would finish no workload. This way it finishes the first ones.
+        seconds = min(left, max(left * together / len(waiting), LEAST_SECONDS_OF_A_HEAT))
+        times |= measured(waiting[:together], time.monotonic() + seconds, notes)
+        del waiting[:together]
+    if waiting:
+        unreached = " ".join(dict.fromkeys(name for name, _ in waiting))
+        notes.insert(0, f"No time was left for some. Run it again with `--workloads {unreached}`.\n")
     verdict, lines = tables(times)
     return verdict, [*lines, "", *notes]
 
@@ -345,6 +364,8 @@ def main() -> None:
             del targets[name]
     os.environ |= {"PYTHONPATH": str(ROOT), "NBNN_RUNS": "off", "NBNN_TEST_DEVICE": "cuda", "OMP_NUM_THREADS": "1"}
     os.environ |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    # A process that is ended, or crashes, still shows how far it came.
+    os.environ |= {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
     opening = ["# GPU report", ""]
     if given.rehearse:
         os.environ["NBNN_REHEARSAL"] = "1"

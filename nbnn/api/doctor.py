@@ -9,6 +9,7 @@ from typing import Any
 
 from nbnn.backends import selection
 from nbnn.backends.cuda import driver
+from nbnn.backends.cuda.card import Form
 from nbnn.errors import DeviceError
 from nbnn.version import __version__
 
@@ -27,12 +28,20 @@ def doctor(*, gpu: bool = False) -> None:
 
     With `gpu`, also check every form of kernel on the GPU, and try and time four training steps there.
     """
-    findings = [("nbnn", __version__), ("Python", f"{platform.python_version()} on {platform.platform(terse=True)}")]
-    findings += [("CPU", _cpu()), *_gpu(gpu), ("JupyterLab", _extension())]
+    # Each line comes at once, so that a card that hangs or ends the process leaves what was found until then.
+    width = max(map(len, Form)) if gpu else len("examples extra")
+    for name, text in _findings(gpu):
+        print(f"{name:{width}}  {text}", flush=True)
+
+
+def _findings(gpu: bool) -> Iterator[tuple[str, str]]:
+    yield "nbnn", __version__
+    yield "Python", f"{platform.python_version()} on {platform.platform(terse=True)}"
+    yield "CPU", _cpu()
+    yield from _gpu(gpu)
+    yield "JupyterLab", _extension()
     for extra, (module, purpose) in _EXTRAS.items():
-        findings.append((f"{extra} extra", "installed" if find_spec(module) else f"For {purpose}: {_install(extra)}"))
-    width = max(len(name) for name, _ in findings)
-    print("\n".join(f"{name:{width}}  {text}" for name, text in findings))
+        yield f"{extra} extra", "installed" if find_spec(module) else f"For {purpose}: {_install(extra)}"
 
 
 def _install(extra: str = "") -> str:
@@ -57,7 +66,7 @@ def _gpu(in_full: bool) -> Iterator[tuple[str, str]]:
         cupy = import_module("cupy")
         yield "CuPy", cupy.__version__
         yield "NVRTC", ".".join(map(str, cupy.cuda.nvrtc.getVersion()))
-    except (ImportError, OSError, RuntimeError):
+    except Exception:
         # The next line says what is missing, and which extra brings it.
         pass
     try:
@@ -70,7 +79,6 @@ def _gpu(in_full: bool) -> Iterator[tuple[str, str]]:
 
 def _trials(device: Any) -> Iterator[tuple[str, str]]:
     from nbnn.backends.cuda import sample_steps
-    from nbnn.backends.cuda.card import Form
 
     for form in Form:
         yield form, device.verdict(form)

@@ -12,17 +12,20 @@ def open_gpu() -> Device:
     driver.find()
     try:
         cupy = import_module("cupy")
-    except ImportError as error:
-        trouble = "is not installed" if error.name == "cupy" else "does not load"
+    except Exception as error:
+        # Two CuPys in one folder, or one that was built for another NumPy, can raise anything.
+        trouble = "is not installed" if isinstance(error, ImportError) and error.name == "cupy" else "does not load"
         advice = f"In nbnn's folder, run: {driver.install_command()}"
         raise DeviceError(f"There is an NVIDIA GPU, but CuPy {trouble}. {advice}") from error
 
-    from nbnn.backends.cuda.gpu import Gpu
+    from nbnn.backends.cuda.gpu import Gpu, GpuMemoryError
     from nbnn.backends.cuda.self_check import CheckedDevice
 
     try:
         device = CheckedDevice(Gpu(cupy))
         correct = device.agrees_with_reference(None)
+    except GpuMemoryError as error:
+        raise DeviceError("The GPU's memory is full. nvidia-smi shows which processes hold it.") from error
     except Exception as error:
         # A missing or mismatched CUDA library can raise anything, and "auto" must still reach the CPU.
         # After its first sentence CuPy may give advice of its own, for the wrong version of CUDA.

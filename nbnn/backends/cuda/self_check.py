@@ -45,8 +45,9 @@ class CheckedDevice(CudaDevice):
                 self.faults[form] = None if self.agrees_with_reference(form) else "Its results were wrong."
             except GpuMemoryError:
                 raise
-            except DeviceError as error:
-                self.faults[form] = str(error)
+            except Exception as error:
+                # Another version of CuPy or of the driver's bindings can raise anything.
+                self.faults[form] = str(error) if isinstance(error, DeviceError) else repr(error)
             if failed := [each for each in Form if self.faults.get(each)]:
                 self.description = f"{self._gpu.name} (not used, after a failed check: {', '.join(failed)})"
         return not self.faults[form]

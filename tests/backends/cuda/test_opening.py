@@ -15,6 +15,7 @@ import nbnn
 from benchmarks.workloads import dense
 from nbnn.backends import selection
 from nbnn.backends.cuda import driver, open_gpu, sample_steps, scalars
+from nbnn.backends.cuda.self_check import CheckedDevice
 from nbnn.errors import DeviceError
 from tests.backends.cuda.mock_runtime import tiny_samples
 from tests.support import ROOT, need
@@ -164,6 +165,39 @@ def test_the_doctors_gpu_report_names_what_works_and_what_fails(machine, runtime
     assert found["large tiles"] == "passed" and not any("FAILED" in each for each in found.values())
     for name in sample_steps.SAMPLES:
         assert re.fullmatch(r"within \S+ of the reference, repeats bit for bit, [\d,]+ us a step", found[name])
+
+
+def test_the_doctor_has_printed_what_came_before_a_form_that_hangs(machine, runtime, monkeypatch, capsys):
+    def interrupt(device, form):
+        raise KeyboardInterrupt
+
+    machine(has_cupy=True)
+    monkeypatch.setattr(CheckedDevice, "verdict", interrupt)
+
+    with pytest.raises(KeyboardInterrupt):
+        nbnn.doctor(gpu=True)
+
+    assert capsys.readouterr().out.endswith("CPU shim, which passed its check\n")
+
+
+def test_a_full_gpu_is_not_blamed_on_the_installation(machine, runtime):
+    machine(has_cupy=True)
+    runtime.capacity = 0
+
+    device, reason = selection.choose("auto")
+
+    assert device.name == "cpu" and "memory is full" in reason and "pip" not in reason
+
+
+def test_auto_reaches_the_cpu_whatever_a_broken_cupy_raises(machine, monkeypatch, tmp_path):
+    machine()
+    (tmp_path / "cupy.py").write_text("raise ValueError('numpy.dtype size changed')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "cupy")
+
+    device, reason = selection.choose("auto")
+
+    assert device.name == "cpu" and "CuPy does not load" in reason
 
 
 def test_missing_headers_give_one_piece_of_advice(machine, runtime, monkeypatch):

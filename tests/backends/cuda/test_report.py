@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -60,6 +61,25 @@ def test_bfloat16_is_judged_against_the_fastest_peer(monkeypatch):
     assert gpu_report.bfloat16_table(times)[0] == "passed"
     del times["minilm", "nbnn bfloat16"]
     assert gpu_report.bfloat16_table(times)[0] == "INCOMPLETE"
+
+
+def test_a_small_machine_times_its_first_workloads_in_heats_that_fit_and_names_the_rest(monkeypatch):
+    heats, clock = [], [0]
+
+    def measured(entries, deadline, notes):
+        heats.append((entries, deadline - clock[0]))
+        clock[0] = deadline
+        return {}
+
+    monkeypatch.setattr(gpu_report, "measured", measured)
+    monkeypatch.setattr(gpu_report, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=5 * 2**30))
+    monkeypatch.setenv("PATH", "")
+
+    _, lines = gpu_report.race(100, ["mlp", "gru", "lenet", "resnet18"], ["ours", "theirs"], lambda times: ("", []))
+
+    assert heats == [([(name, "ours"), (name, "theirs")], seconds) for name, seconds in [("mlp", 60), ("gru", 40)]]
+    assert "--workloads lenet resnet18" in lines[1]
 
 
 def test_a_part_that_runs_out_of_time_does_not_pass_and_the_next_one_starts(tmp_path):

@@ -85,6 +85,16 @@ def test_graphs_that_the_driver_refuses_give_way_to_plain_launches(checked, runt
     assert checked.description.endswith("graph replay)") and not runtime.calls["cuGraphLaunch"]
 
 
+def test_a_form_gives_way_whatever_its_libraries_raise(checked, monkeypatch):
+    def missing(*arguments):
+        raise RuntimeError('Function "cuGraphAddKernelNode_v2" not found')
+
+    monkeypatch.setattr(checked._gpu.driver, "cuGraphAddKernelNode", missing)
+
+    assert after(checked, 30, *counting())[0] == 30
+    assert "not found" in checked.verdict(Form.GRAPHS)
+
+
 def test_a_lack_of_memory_condemns_no_form(checked, runtime):
     runtime.capacity = 0
     with pytest.raises(DeviceError, match="out of memory"):
