@@ -73,6 +73,8 @@ class _Splitter:
         self.forms = dict(sources)
         """In which each node comes about without an exchange."""
         self._uses = Counter[Node]()
+        self._sent = {node: node.size for node, form in sources.items() if form}
+        """The fewest numbers that must be exchanged to have each node whole."""
         self._ways: dict[_Wanted, _Way] = {}
         self._made = {(x, form): variable(self._shape(x, form), x.dtype) for x, form in sources.items()}
         self._loops: dict[tuple[Body, tuple[Node, ...]], _Loop] = {}
@@ -85,6 +87,10 @@ class _Splitter:
         self._uses.update(x for node in new for x in node.inputs)
         for node in new:
             self.forms[node] = self._form_of(node)
+            if self.forms[node]:
+                is_cheap = isinstance(node.primitive, Map | View | Reshape | Gather)
+                by_inputs = sum(self._sent.get(x, 0) for x in node.inputs) if is_cheap else node.size
+                self._sent[node] = min(by_inputs, node.size)
 
     def _form_of(self, node: Node) -> Form:
         forms = [self.forms[x] for x in node.inputs]
@@ -171,7 +177,7 @@ class _Splitter:
         share, own = self._share, self.forms.get(node)
         if isinstance(node.primitive, RowNumbers):
             self._ways[node, None] = (), lambda _: arange(node.size)
-        elif isinstance(own, Cut):
+        elif isinstance(own, Cut) and self._sent.get(node, node.size) == node.size:
             self._ways[node, None] = [(node, own)], lambda made: joined(made[0], node.shape, own, share)
         elif own == "term":
             self._ways[node, None] = [(node, own)], lambda made: summed(made[0], share)

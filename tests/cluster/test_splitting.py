@@ -116,8 +116,11 @@ def test_what_mixes_rows_sees_the_whole_batch(name):
     assert len(sizes_exchanged(FLAT, [L.Dense(4), Function(MIXING[name])])) > 1
 
 
-def test_a_large_table_sends_the_rows_of_its_gradient():
-    assert sum(sizes_exchanged(IDS, [L.Embedding(5000, 4)])) < 5000
+@pytest.mark.parametrize(("rows", "width"), [(5000, 4), (500, 600)])
+def test_a_large_table_sends_the_rows_of_its_gradient_and_a_few_numbers_for_each(rows, width):
+    [size] = sizes_exchanged(IDS, [L.Embedding(rows, width)])
+
+    assert size < BATCH * 6 * (width + 5) + 6 * width * 3
 
 
 def test_weights_of_samples_clipping_and_metrics_of_whole_sets():
