@@ -5,9 +5,9 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -30,6 +30,7 @@ _GLANCE = 0.5
 _SUSPECT = 0.8
 # Until its first answer a worker is importing nbnn, which holds up its heartbeats, on a network drive for long.
 _PATIENCE_AT_FIRST = 4
+_QUIET_MILLISECONDS = 1000
 
 _hung: set[str] = set()
 """Workers that have failed a run by their silence. Later runs go without them, until they are heard again."""
@@ -136,7 +137,7 @@ class _Signs:
         # Those in a sum wait for the others, who are only slow for as long as they compute.
         self._stalled = [worker for worker, (ticks, _) in now.items() if ticks % 2 == 0]
         has_moved = any(now[x][0] != before[x][0] for x in now) or any(now[x] != before[x] for x in self._stalled)
-        if has_moved or len(self._stalled) == len(now):
+        if has_moved:
             self._stuck = 0.0
         self._unanswered, self._latest = 0.0, heartbeats
 
@@ -152,7 +153,7 @@ class _Signs:
             _hung.update(silent)
             return f"The worker {silent[0]} hangs: it has given no sign of life for {patience:.0f} seconds."
         if self._stuck > patience + 5 and self._stalled:
-            return f"The worker {self._stalled[0]} hangs: it computes nothing while the others wait for its gradients."
+            return f"The worker {self._stalled[0]} hangs: it computes nothing, and may wait for a drive or the network."
         if self._stuck > patience + 5:
             return "All workers wait for each other's gradients, and none arrive. Check the network between them."
         return None
@@ -188,26 +189,45 @@ class _Berth(distributed.WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         self.member, self.thread = Member(worker), ThreadPoolExecutor(1, "nbnn run")
-        self._clock: int | None = None
+        self.effort: Callable[[], int] = time.monotonic_ns
+        """It rises unless the thread is stuck within an order, as on a drive that does not answer."""
         # They come along with each heartbeat.
         worker.metrics[self._name] = lambda _: (int(self.member.link.words[Word.TICKS]), self.effort())
 
-    def effort(self) -> int:
-        """It rises unless the thread is stuck within an order, as on a drive that does not answer."""
-        return time.monotonic_ns() if (clock := self._clock) is None else time.clock_gettime_ns(clock)
-
     def obey(self, orders: Sequence[Order]) -> Answer:
-        if sys.platform == "linux":
-            self._clock = time.pthread_getcpuclockid(threading.get_ident())
+        # Compiling may wait for other threads.
+        if sys.platform == "linux" and all(name != "compile" for name, *_ in orders):
+            self.effort = partial(time.clock_gettime_ns, time.pthread_getcpuclockid(threading.get_ident()))
+        else:
+            self.effort = _seconds_of_other_threads
         try:
             return self.member.obey(orders)
         finally:
-            self._clock = None
+            self.effort = time.monotonic_ns
 
     def teardown(self, worker: Any) -> None:
         del worker.metrics[self._name]
         self.member.link.abort()
         self.thread.shutdown(wait=False, cancel_futures=True)
+
+
+def _seconds_of_other_threads() -> int:
+    """Than Dask's event loop, which asks. Whole ones, since Dask has more threads that never quite rest."""
+    return int(time.process_time() - time.thread_time())
+
+
+@contextmanager
+def _undisturbed(worker: Any) -> Iterator[None]:
+    """Dask's diagnostics wake a worker 150 times a second, and whatever holds up one worker holds up all."""
+    timers = filter(None, map(worker.periodic_callbacks.get, ("tick", "profile", "monitor")))
+    usual = {timer: timer.callback_time for timer in timers if timer.callback_time < _QUIET_MILLISECONDS}
+    for timer in usual:
+        timer.callback_time = _QUIET_MILLISECONDS
+    try:
+        yield
+    finally:
+        for timer, milliseconds in usual.items():
+            timer.callback_time = milliseconds
 
 
 async def _obey(name: str, orders: Sequence[Order], dask_worker: Any) -> tuple[Any, ...] | Exception:
@@ -216,7 +236,8 @@ async def _obey(name: str, orders: Sequence[Order], dask_worker: Any) -> tuple[A
             await asyncio.sleep(0.01)
     berth = dask_worker.plugins[name]
     try:
-        return tuple(await asyncio.wrap_future(berth.thread.submit(berth.obey, orders)))
+        with _undisturbed(dask_worker):
+            return tuple(await asyncio.wrap_future(berth.thread.submit(berth.obey, orders)))
     except Exception as error:
         # At once, since the other workers may be waiting for this one, and the answers for them.
         dask_worker.log_event(name, (dask_worker.address, _told(error)))

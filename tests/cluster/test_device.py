@@ -134,7 +134,8 @@ def test_without_a_library_one_error_says_how_to_start_a_cluster(monkeypatch):
     [
         ((3, 3), (1, 1), True, "network"),
         ((3, 2), (1, 1), True, None),
-        ((2, 2), (1, 1), False, None),
+        ((2, 2), (1, 1), True, None),
+        ((2, 2), (1, 1), False, "worker a hangs"),
         ((3, 2), (1, 1), False, "worker b hangs"),
         ((3, 3), (1, 0), True, "worker b hangs"),
         (None, None, True, "scheduler"),

@@ -12,6 +12,7 @@ from distributed import Client
 
 import nbnn
 from nbnn.cluster import crew
+from nbnn.cluster.member import Member
 from tests.browser.lab import eventually
 from tests.cluster.clusters import mpi_cluster, ordinary_cluster
 from tests.cluster.problems import FIT, assert_alike, convnet, pictures
@@ -189,8 +190,6 @@ def upset(client, *, hangs=False):
     """The next steps of one worker, whose address it gives."""
 
     def once():
-        from nbnn.cluster.member import Member
-
         def run(self, commands, usual=Member.run):
             Member.run = usual
             time.sleep(60 * hangs)
@@ -214,6 +213,36 @@ def test_a_worker_hangs_if_its_steps_do_although_its_heart_beats(mpi, monkeypatc
     with pytest.raises(nbnn.TrainingError, match=f"The worker {upset(mpi, hangs=True)} hangs: it computes nothing"):
         run.wait()
     assert_at_checkpoint(run)
+
+
+def test_stop_returns_while_a_lone_worker_is_stuck_and_the_run_goes_on_with_it(monkeypatch):
+    with ordinary_cluster(1) as client:
+        run = under_way(client)
+        monkeypatch.setattr(crew, "PATIENCE", 4.0)
+        eventually(lambda step=run.step: run.step > step)
+        address = upset(client, hangs=True)
+        eventually(lambda: client.run(lambda: Member.run.__module__)[address] == Member.__module__)
+
+        run.stop()
+
+        with pytest.raises(nbnn.TrainingError, match=f"The worker {address} hangs: it computes nothing"):
+            run.wait()
+        assert_at_checkpoint(run)
+        step = run.step
+        run.resume()
+        eventually(lambda: run.step > step)
+        run.stop()
+
+
+def test_dasks_diagnostics_are_slowed_only_while_the_workers_train(gloo):
+    def ticks():
+        return set(gloo.run(lambda dask_worker: dask_worker.periodic_callbacks["tick"].callback_time).values())
+
+    usual, run = ticks(), convnet().fit(*DATA, **ENDLESS, client=gloo)
+
+    eventually(lambda: min(ticks()) > max(usual))
+    run.stop()
+    eventually(lambda: ticks() == usual)
 
 
 def test_a_new_rate_outlasts_the_loss_of_a_worker(mpi):
