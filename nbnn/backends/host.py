@@ -75,6 +75,8 @@ class LendingBuffer(HostBuffer):
         if (values.shape, values.dtype) != (self.shape, self.dtype):
             return False
         if values.flags.c_contiguous and values.flags.aligned:
+            if self.watchers is not None:
+                self.note_change()
             self._loan = values
             self.displacement.value = values.ctypes.data - self.array.ctypes.data
         return self._loan is values

@@ -57,7 +57,7 @@ class Inference:
         self._network, self._layers, self._parameters = network, network.all_layers(), network.all_parameters()
         self._has_state = any(parameter.kind != "learned" for parameter in self._parameters)
         self._has_rows = not without_free_rows(network.input_nodes)
-        self.store = DeviceParameters(place) if isinstance(place, Device) else place
+        self.store = DeviceParameters(place, learns=False) if isinstance(place, Device) else place
         self._counter = CallCounter(network.seed)
         self._row_uses: BoundedCache[RowUse] = BoundedCache(MOST_SIGNATURES)
         self.calls: BoundedCache[CompiledCall] = BoundedCache(capacity)

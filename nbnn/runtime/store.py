@@ -8,6 +8,7 @@ from operator import attrgetter, is_
 import numpy as np
 
 from nbnn.backends.device import Buffer, Device
+from nbnn.backends.host import ALIGNMENT
 from nbnn.graph.node import Array, Node
 from nbnn.network.parameter import Parameter
 from nbnn.process.locks import new_lock
@@ -30,8 +31,9 @@ def assign_values(values: Values) -> None:
 class DeviceParameters:
     """One buffer for each parameter, shared by all programs. Values cross to and from the host only when stale."""
 
-    def __init__(self, device: Device) -> None:
-        self.device = device
+    def __init__(self, device: Device, *, learns: bool = True) -> None:
+        """Unless it `learns`, no program assigns to learned parameters, so they may be read where they are."""
+        self.device, self._learns = device, learns
         self.buffers: dict[Node, Buffer] = {}
         # Values are never changed in place, so identity tells whether a buffer still equals one.
         self._mirrors: dict[Parameter, Array] = {}
@@ -47,7 +49,10 @@ class DeviceParameters:
         for parameter, value in values.items():
             if self._mirrors.get(parameter) is not value:
                 self._mirrors.pop(parameter, None)  # An interrupt can come between the next two lines.
-                self.buffers[parameter.node].write(value)
+                buffer = self.buffers[parameter.node]
+                may_lend = not self._learns and parameter.kind == "learned" and not value.ctypes.data % ALIGNMENT
+                if not (may_lend and buffer.lend(value)):
+                    buffer.write(value)
                 self._mirrors[parameter] = value
 
     def read(self, parameters: Iterable[Parameter]) -> dict[Parameter, Array]:

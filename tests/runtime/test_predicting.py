@@ -6,6 +6,7 @@ import pytest
 import nbnn
 from nbnn import layers as L
 from nbnn import ops
+from nbnn.backends.host import aligned_zeros
 from tests.support import assert_close
 
 
@@ -84,3 +85,16 @@ def test_a_loop_that_mixes_rows_is_neither_padded_nor_split():
     y = nbnn.Sequential([nbnn.Input((2,)), Pooled()], device="cpu").predict(x)
 
     assert_close(y, np.cumsum(x + x.sum(0), axis=1))
+
+
+def test_weights_that_are_read_where_they_lie_are_replaced_like_any_others():
+    random, model = np.random.default_rng(0), nbnn.Sequential([nbnn.Input(128), L.Dense(256, use_bias=False)])
+    (kernel,), x = model.all_parameters(), random.standard_normal((40, 128), np.float32)
+
+    for skipped in (0, 0, 1, 0):
+        weights = aligned_zeros((128 * 256 + 1,), x.dtype)[skipped:][: 128 * 256].reshape(128, 256)
+        weights[:] = random.standard_normal(weights.shape)
+        kernel.value = weights
+
+        for rows in (1, 40):
+            assert_close(model.predict(x[:rows]), x[:rows] @ weights)
