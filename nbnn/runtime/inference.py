@@ -16,6 +16,7 @@ from nbnn.network.network import Network
 from nbnn.network.parameter import settle
 from nbnn.network.time_axis import is_time_major
 from nbnn.network.trace import Trace, tracing
+from nbnn.process.collector import collector_paused
 from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import CallCounter, CompiledCall, Function, trace_inference
 from nbnn.runtime.draws import Draws
@@ -149,6 +150,7 @@ class Inference:
             call.forward(arrays)
         return call.outputs(on_gpu=any(map(is_on_gpu, arrays)))
 
+    @collector_paused()
     def _compile(self, function: Function, arrays: Sequence[Array], training: bool) -> CompiledCall:
         inputs = [variable(array.shape, array.dtype) for array in arrays]
         if not training:

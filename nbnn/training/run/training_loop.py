@@ -13,6 +13,7 @@ from nbnn.backends.device import Buffer, Device, StopFlag
 from nbnn.errors import DataError, DeviceError, DivergenceError, NbnnError, TrainingError
 from nbnn.graph.node import Array, Node
 from nbnn.network.parameter import Parameter
+from nbnn.process.collector import collector_paused
 from nbnn.runtime.store import Values, assign_values, present_values
 from nbnn.training.run.best import BestEpoch
 from nbnn.training.run.changes import Change, Settings
@@ -318,7 +319,7 @@ class TrainingLoop:
         return None if batch is None or self._engine.has_compiled(batch) else batch
 
     def compile_next(self) -> None:
-        with self.placement.compiler_lock:
+        with self.placement.compiler_lock, collector_paused():
             if not self.is_open:
                 self._open(self.placement.device())
             if batch := self.uncompiled_batch():
