@@ -92,7 +92,8 @@ def _shortcut(inference: Inference, objective: Objective, x: Array, taken: Seque
         return None
     if objective.heads[0].loss.ignores or (x.shape, x.dtype) != (taken[0].shape, taken[0].dtype):
         return None
-    if len(taken[1]) != len(x) or (call := inference.call_for(objective, *taken)) is None or len(call.inputs) != 2:
+    call = inference.call_for(objective, *taken) if len(taken[1]) == len(x) else None
+    if not isinstance(call, CompiledCall) or len(call.inputs) != 2:
         return None
     ((_, scores),) = Checker(objective).traced([x])
     return _Shortcut(objective, objective.names, scores[1:], call, (taken[1].shape, taken[1].dtype))

@@ -76,6 +76,8 @@ class Device(ABC):
     """The hardware, in words for users."""
     is_remote = False
     """Whether it is the workers of a cluster."""
+    compiles = True
+    """Whether a new program takes time to make."""
     gains_from_bfloat16 = gains_from_tf32 = False
     """Whether it multiplies factors that are rounded in that way faster than others."""
 

@@ -126,6 +126,7 @@ class _Interpreted(Executable):
 
 class ReferenceDevice(Device):
     name = "reference"
+    compiles = False
     description = "NumPy reference"
 
     def zeros(self, shape: Shape, dtype: DType) -> Buffer:

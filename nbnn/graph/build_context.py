@@ -17,6 +17,8 @@ class BuildContext(NamedTuple):
     listener: Listener | None = None
     size_observer: Any = None
     """Answers comparisons and conversions of free sizes, while `branches.explored` runs."""
+    lengths: Any = None
+    """The `Lengths` of a graph that will run with free sizes, and not only give shapes or be exported."""
     plain_ints: dict[int, Any] = {}  # noqa: RUF012 (shared outside `explored`)
     """The latest free sizes that became plain ints, by stand-in."""
     in_scan: bool = False

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from nbnn.errors import ShapeError
 from nbnn.graph import sizes
 from nbnn.graph.autodiff import Checked
-from nbnn.graph.build_context import building
+from nbnn.graph.build_context import build_context, building
 from nbnn.graph.dtype import FLOAT32, INT32
 from nbnn.graph.elementwise import clip, equal, remainder, where
 from nbnn.graph.movement import Reshape, expand_dims, moveaxis, reshape, transpose
@@ -25,10 +25,11 @@ class Gather(Primitive):
         table, indices = node.inputs
         count, (size, *rest) = indices.size, table.shape
         rows, places = reshape(dy, (count, *rest)), reshape(indices, (-1,))
-        if _are_few(count, table):
+        most = lengths.capacity(count) if (lengths := build_context().lengths) else count
+        if _are_few(most, table):
             return _through_used_rows(rows, places, table)
         # One row may get all the terms, and drift. So many go to several tables, which together are no larger than dy.
-        parts = count // max(size, _TERMS_OF_A_PART) if is_known(count * size) and count > _MOST_TERMS else 1
+        parts = most // max(size, _TERMS_OF_A_PART) if is_known(most * size) and most > _MOST_TERMS else 1
         if parts < 2:
             return Node(ScatterAdd(), (rows, places), table.shape, FLOAT32)
         places = places + remainder(arange(count), parts) * size

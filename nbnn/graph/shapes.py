@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 
 from nbnn.errors import ShapeError
-from nbnn.graph.sizes import LARGEST_KNOWN, Number, Size, free_axis, maximum, settled
+from nbnn.graph.build_context import build_context
+from nbnn.graph.sizes import LARGEST_KNOWN, Number, Size, equal, free_axis, maximum, may_hold, settled
 
 Shape = tuple[int, ...]
 PublicShape = tuple[int | None, ...]
@@ -54,7 +55,9 @@ def surest(sizes: Iterable[int]) -> int:
 
 
 def may_equal(first: int, second: int) -> bool:
-    return first == second or not (is_known(first) and is_known(second))
+    if first == second or (is_known(first) and is_known(second)):
+        return first == second
+    return not build_context().lengths or may_hold(equal(first, second))
 
 
 def differing_axes(shapes: Sequence[Shape]) -> list[int]:

@@ -272,6 +272,13 @@ def holds(test: Number) -> bool:
     return bool(stand_in(test)) if watching is None else watching.outcome(test)
 
 
+def may_hold(test: Number) -> bool:
+    """For a check that free sizes pass. A graph that runs with them then serves only the lengths that do."""
+    if is_free(test) and (lengths := build_context().lengths):
+        lengths.require(test)
+    return is_free(test) or bool(test)
+
+
 def folded(number: Number, axis: Callable[[Size], T], functions: Mapping[str, Callable[..., T]]) -> T:
     """Work a formula out, from the value of each axis and with these functions for its steps."""
     known: dict[Size, T] = {}

@@ -11,7 +11,7 @@ from nbnn.backends import transfers
 from nbnn.backends.device import LEAST_LENT, Buffer, Device, Executable
 from nbnn.compiler.precision import in_precision
 from nbnn.errors import DataError, LayerError
-from nbnn.graph.checks import checks_in, first_failed
+from nbnn.graph.checks import Check, checks_in, first_failed
 from nbnn.graph.dtype import INT32
 from nbnn.graph.elementwise import where
 from nbnn.graph.node import Array, Node, Variable, ancestry, full, variable
@@ -71,9 +71,10 @@ class CompiledCall:
         backward: Program = (),
         shared: Mapping[Node, Buffer] | None = None,
         precision: str = "float32",
+        checks: Sequence[Check] | None = None,
     ) -> None:
         updates = trace.updates if trace else {}
-        checks = checks_in([*outputs, *updates.values()])
+        checks = checks_in([*outputs, *updates.values()]) if checks is None else checks
         self._problems, self._failure = [each.message for each in checks], variable((), INT32, "failure")
         failed = first_failed(checks, count(1))
         if checks:

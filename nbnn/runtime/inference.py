@@ -1,6 +1,7 @@
 """Computes with a network's parameters: on arrays as they are, or on any number of rows through a few batch sizes."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -10,6 +11,7 @@ from nbnn.data.arrays import batch_variables, without_free_rows
 from nbnn.errors import ShapeError
 from nbnn.graph.dtype import INT32
 from nbnn.graph.gpu_arrays import is_on_gpu
+from nbnn.graph.lengths import PaddedShapes
 from nbnn.graph.node import Array, ancestry, variable
 from nbnn.graph.shapes import BATCH
 from nbnn.network.network import Network
@@ -20,6 +22,7 @@ from nbnn.process.collector import collector_paused
 from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import CallCounter, CompiledCall, Function, trace_inference
 from nbnn.runtime.draws import Draws
+from nbnn.runtime.padded_calls import PaddedCall, PaddedProgram, padded_program, padding_for
 from nbnn.runtime.rows import RowUse, row_use
 from nbnn.runtime.store import DeviceParameters
 
@@ -61,7 +64,10 @@ class Inference:
         self.store = DeviceParameters(place, learns=False) if isinstance(place, Device) else place
         self._counter = CallCounter(network.seed)
         self._row_uses: BoundedCache[RowUse] = BoundedCache(MOST_SIGNATURES)
-        self.calls: BoundedCache[CompiledCall] = BoundedCache(capacity)
+        self.calls: BoundedCache[CompiledCall | PaddedCall] = BoundedCache(capacity)
+        self.pads_lengths_of: Function | None = None
+        """A function of the network's inputs alone, for which near lengths of sequence share a program."""
+        self._padded_programs: BoundedCache[PaddedProgram | None] = BoundedCache(capacity)
         self.objectives: dict[Hashable, Function] = {}
         """Those that `evaluate` has made."""
 
@@ -106,7 +112,7 @@ class Inference:
             raise ShapeError("An output has no axis of rows to join batches along.\nLeave batch_size out.")
         return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
 
-    def call_for(self, function: Function, *arrays: Array) -> CompiledCall | None:
+    def call_for(self, function: Function, *arrays: Array) -> CompiledCall | PaddedCall | None:
         """The program that has just computed all rows of these arrays at once, if there is one."""
         rows = len(arrays[0])
         with self.store.lock:
@@ -117,6 +123,9 @@ class Inference:
     def _batching(self, function: Function, arrays: Sequence[Array], asked: int | None) -> tuple[int, int]:
         """The size of a batch, and the size that a shorter one is padded to."""
         rows = len(arrays[0])
+        # They need no more rows and no cutting, and finding out about those would trace each length.
+        if asked in (None, rows) and rows.bit_count() == 1 and self._padding_for(function, arrays):
+            return rows, 0
         if not self._row_use(self._network.trace, arrays[: len(self._network.inputs)]).apart:
             return asked or rows, 0
         use = self._row_use(function, arrays)
@@ -151,7 +160,9 @@ class Inference:
         return call.outputs(on_gpu=any(map(is_on_gpu, arrays)))
 
     @collector_paused()
-    def _compile(self, function: Function, arrays: Sequence[Array], training: bool) -> CompiledCall:
+    def _compile(self, function: Function, arrays: Sequence[Array], training: bool) -> CompiledCall | PaddedCall:
+        if not training and (padded := self._padded_call(function, arrays)):
+            return padded
         inputs = [variable(array.shape, array.dtype) for array in arrays]
         if not training:
             key = variable((), INT32, "key")
@@ -161,3 +172,18 @@ class Inference:
         with tracing(Trace(training=True, key=self._counter.key)) as trace:
             outputs = function(inputs)
         return CompiledCall(self.store, [*inputs, self._counter.node], outputs, trace, precision=self._precision)
+
+    def _padding_for(self, function: Function, arrays: Sequence[Array]) -> tuple[PaddedShapes, list[int]] | None:
+        pads = function is self.pads_lengths_of and self.store.device.compiles
+        return padding_for(list(self._network.input_nodes.values()), arrays) if pads else None
+
+    def _padded_call(self, function: Function, arrays: Sequence[Array]) -> PaddedCall | None:
+        if (found := self._padding_for(function, arrays)) is None:
+            return None
+        (padded, lengths), dtypes = found, tuple(array.dtype for array in arrays)
+        make = partial(padded_program, self.store, function, padded, dtypes, self._precision)
+        program = self._padded_programs.get((padded, dtypes), make)
+        if program is None or (values := program.lengths.values_at(lengths)) is None:
+            return None
+        shapes = [program.lengths.shape_at(shape, lengths) for shape in program.shapes]
+        return PaddedCall(program.call, values, shapes)

@@ -17,7 +17,7 @@ from nbnn.graph.elementwise import equal, where
 from nbnn.graph.indexing import places_along
 from nbnn.graph.movement import reshape
 from nbnn.graph.node import Node, Operand, constant
-from nbnn.graph.shapes import differing_axes, is_known, normalize_axis, public
+from nbnn.graph.shapes import differing_axes, may_equal, normalize_axis, public
 from nbnn.graph.sizes import is_empty
 from nbnn.memory import STEP_BYTES, require_room
 
@@ -103,7 +103,7 @@ def split(x: Node, indices_or_sections: Sizes, axis: int = 0) -> list[Node]:
     axis = normalize_axis(axis, x.ndim)
     size, cuts = x.shape[axis], indices_or_sections
     if not isinstance(cuts, Sequence):
-        if cuts < 1 or (is_known(size) and size % cuts):
+        if cuts < 1 or not may_equal(size % cuts, 0):
             raise ShapeError(f"cannot split axis {axis} of {public(x.shape)} into {cuts} equal parts.", axis=axis)
         require_room(cuts * STEP_BYTES, f"a split into {cuts} parts")
         cuts = [size // cuts * part for part in range(1, cuts)]

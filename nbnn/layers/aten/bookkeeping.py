@@ -6,7 +6,7 @@ from typing import Any
 from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.node import Node
-from nbnn.graph.shapes import is_known
+from nbnn.graph.sizes import may_hold
 from nbnn.layers.imported import states
 from nbnn.layers.imported.entry import Entry
 from nbnn.layers.imported.operator import worked_out
@@ -22,7 +22,7 @@ def _size(formula: Any, tensors: Sequence[Node]) -> Any:
 def _require(x: Node, conditions: Any, earlier: Sequence[Node] = (), is_time_major: bool = False) -> Node:
     """Each condition is a formula of the axes of the `earlier` inputs and `x`, with its wording."""
     for formula, wording in conditions:
-        if is_known(holds := worked_out(formula, [*earlier, x])) and not holds:
+        if not may_hold(worked_out(formula, [*earlier, x])):
             raise ShapeError(
                 f"was imported for inputs with {wording}, and PyTorch may compute something else for others.\n"
                 "Pad or cut the data, or import the module with an example of this size."

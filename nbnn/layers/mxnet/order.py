@@ -6,7 +6,7 @@ from typing import Literal
 from nbnn.errors import ShapeError
 from nbnn.graph.movement import moveaxis, reshape
 from nbnn.graph.node import Node
-from nbnn.graph.shapes import is_known
+from nbnn.graph.sizes import at_most, may_hold
 from nbnn.graph.sorting import largest, picked, ranks
 from nbnn.layers.mxnet.attributes import DataType
 from nbnn.layers.mxnet.entry import Entry
@@ -23,7 +23,7 @@ def _topk(
 ) -> list[Node]:
     moved = reshape(data, (-1,)) if axis is None else moveaxis(data, axis, -1)
     *others, count = moved.shape
-    if is_known(count) and k > count:
+    if not may_hold(at_most(k, count)):
         raise ShapeError(f"cannot take k={k} from an axis of {count}.")
     lines = reshape(moved, (math.prod(others), count))
     keys = -lines if is_ascend else lines

@@ -10,7 +10,7 @@ from nbnn.errors import ShapeError
 from nbnn.graph.elementwise import add
 from nbnn.graph.movement import concatenate, moveaxis
 from nbnn.graph.node import Array, Node
-from nbnn.graph.shapes import Shape, is_known
+from nbnn.graph.shapes import Shape, is_known, may_equal
 from nbnn.graph.sizes import as_float32, maximum
 from nbnn.layers.image.interpolation import bilinear, repeated
 from nbnn.layers.imported.windows import adaptive_average
@@ -44,7 +44,7 @@ def _upsampling(
 def _enlarged(x: Node, height: int, width: int) -> Node:
     factors = []
     for axis, length, wanted in zip((2, 3), map_sizes(x)[2:], (height, width), strict=True):
-        if is_known(length) and wanted % length:
+        if not may_equal(wanted % length, 0):
             raise ShapeError(f"cannot enlarge an axis of {length} to {wanted} by repeating.", axis=axis)
         factors.append(maximum(wanted // length, 1))
     return moveaxis(repeated(moveaxis(x, 1, -1), factors), -1, 1)

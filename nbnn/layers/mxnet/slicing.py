@@ -10,7 +10,7 @@ from nbnn.graph.elementwise import clip, equal, floor, where
 from nbnn.graph.movement import concatenate, flip, reshape, squeeze
 from nbnn.graph.node import Node
 from nbnn.graph.reductions import positions
-from nbnn.graph.shapes import is_known, normalize_axes, normalize_axis, public
+from nbnn.graph.shapes import may_equal, normalize_axes, normalize_axis, public
 from nbnn.graph.sizes import at_least, is_empty
 from nbnn.layers.imported.indexing import cut, padded
 from nbnn.layers.mxnet.attributes import Axes, Count, DataType, FloatType, Widths, Within
@@ -70,7 +70,7 @@ def _split(
     data: Node, *, num_outputs: Annotated[int, Within(1, MOST_OUTPUTS)], axis: int = 1, squeeze_axis: bool = False
 ) -> list[Node]:
     whole = data.shape[normalize_axis(axis, data.ndim)]
-    if is_known(whole) and whole % num_outputs:
+    if not may_equal(whole % num_outputs, 0):
         raise ShapeError(f"cannot split an axis of {whole} into {num_outputs} equal parts.", axis=axis % data.ndim)
     length = whole // num_outputs
     parts = [cut(data, axis, index * length, (index + 1) * length) for index in range(num_outputs)]

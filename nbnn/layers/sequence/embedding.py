@@ -6,7 +6,7 @@ from nbnn.errors import ShapeError
 from nbnn.graph import ops
 from nbnn.graph.dtype import INT32
 from nbnn.graph.node import Node
-from nbnn.graph.shapes import is_known
+from nbnn.graph.sizes import at_most, may_hold
 from nbnn.network.arguments import integer, positive_integer
 from nbnn.network.initializers import Initializer
 from nbnn.network.inputs import Input
@@ -82,7 +82,7 @@ class PositionEmbedding(Layer):
     def build(self, x: Node) -> Node:
         require_sequence(x)
         steps = x.shape[1]
-        if is_known(steps) and steps > self.sequence_length:
+        if not may_hold(at_most(steps, self.sequence_length)):
             raise ShapeError(
                 f"knows {self.sequence_length} places, but got {steps} steps.\n"
                 "Cut the sequences, or give it a larger sequence_length.",

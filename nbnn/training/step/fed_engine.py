@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from nbnn.backends.host import HostBuffer
 from nbnn.data.row_orders import EpochOrders
 from nbnn.data.sources import Source
 from nbnn.graph.dtype import FLOAT32, INT32
+from nbnn.graph.lengths import Lengths, padded_array
 from nbnn.graph.node import Array, Node
+from nbnn.graph.program import Program
 from nbnn.runtime.cache import BoundedCache
 from nbnn.training.objective.whole_sets import Tally
 from nbnn.training.step.checkpoints import Checkpoint
@@ -35,6 +38,13 @@ def source_feeds(recipe: Recipe) -> dict[bool, SourceFeed]:
     return {side: SourceFeed(each, recipe.step, training=side) for side, each in sides if isinstance(each, Source)}
 
 
+class _Fed(NamedTuple):
+    executable: Executable
+    blocks: dict[Node, Buffer]
+    lengths: Sequence[tuple[Buffer, Array]] = ()
+    """What a program for several lengths has to be told."""
+
+
 class FedEngine(Engine):
     """A range ends with its pass. All of a validation from a source takes one position, so its length may vary."""
 
@@ -50,7 +60,8 @@ class FedEngine(Engine):
         super().__init__(device, recipe, graph, data)
         self._feeds: dict[bool, Feed] = dict(sources)
         self._sources, self._compiler_lock = sources, compiler_lock
-        self._programs: BoundedCache[tuple[Executable, dict[Node, Buffer]]] = BoundedCache(MOST_KINDS)
+        self._programs: BoundedCache[_Fed] = BoundedCache(MOST_KINDS)
+        self._padded_programs: BoundedCache[tuple[_Fed, Lengths] | None] = BoundedCache(MOST_KINDS)
         self._recent: deque[list[Array]] = deque()
         """The latest batches that a source has given to train on."""
         self._recent_bytes, self.is_starved = 0, False
@@ -69,17 +80,37 @@ class FedEngine(Engine):
         else:
             self._program(batch)
 
-    def _program(self, batch: Batch) -> tuple[Executable, dict[Node, Buffer]]:
-        """With the buffers of its block."""
-
-        def compiled() -> tuple[Executable, dict[Node, Buffer]]:
-            blocks = self._new_block(batch)
-            return self._device.compile(self._graph.program(batch), self.store.buffers | self._buffers | blocks), blocks
+    def _program(self, batch: Batch) -> _Fed:
+        def compiled() -> _Fed:
+            return self._padded(batch) or self._compiled(self._graph.program(batch), self._graph.forward(batch).block)
 
         return self._programs.get(batch, compiled)
 
-    def _new_block(self, batch: Batch) -> dict[Node, Buffer]:
-        return {node: self._device.zeros(node.shape, node.dtype) for node in self._graph.forward(batch).block}
+    def _compiled(self, program: Program, block: Sequence[Node]) -> _Fed:
+        blocks = self._zeros(block)
+        return _Fed(self._device.compile(program, self.store.buffers | self._buffers | blocks), blocks)
+
+    def _padded(self, batch: Batch) -> _Fed | None:
+        """The program that the batch shares with those of near lengths, if the step allows one."""
+        if not self._device.compiles or self._device.is_remote or (found := self._graph.padding_for(batch)) is None:
+            return None
+        padded, given = found
+
+        def compiled() -> tuple[_Fed, Lengths] | None:
+            if (made := self._graph.padded_program(batch, padded)) is None:
+                return None
+            program, block, lengths = made
+            self._buffers |= self._zeros(lengths.variables)
+            return self._compiled(program, block), lengths
+
+        shared = self._padded_programs.get((batch.training, batch.rows, padded, *(x for _, x in batch.form)), compiled)
+        if shared is None or (values := shared[1].values_at(given)) is None:
+            return None
+        buffers = (self._buffers[node] for node in shared[1].variables)
+        return shared[0]._replace(lengths=list(zip(buffers, values, strict=True)))
+
+    def _zeros(self, variables: Sequence[Node]) -> dict[Node, Buffer]:
+        return {node: self._device.zeros(node.shape, node.dtype) for node in variables}
 
     def upcoming(self, timetable: Timetable, position: int) -> Batch | None:
         batch = super().upcoming(timetable, position)
@@ -183,7 +214,7 @@ class FedEngine(Engine):
         position, feed = timetable.position_of(step), self._feed(timetable, TRAINING)
         while (block := feed.fetch(*_place_of(timetable, position), _GLANCE)) is None:
             pass
-        blocks = self._new_block(block.batch)
+        blocks = self._zeros(self._graph.forward(block.batch).block)
         _fill(blocks, block, 1)
         self._buffers[self._graph.counters].write(np.array(Counters(step=step), INT32))
         return self._values_of(scalars, blocks)
@@ -197,7 +228,9 @@ class FedEngine(Engine):
         return self._feeds[training]
 
     def _play_block(self, block: Block, most: int, counters: Counters, flag: StopFlag | None) -> int:
-        executable, blocks = self._program(block.batch)
+        executable, blocks, lengths = self._program(block.batch)
+        for buffer, values in lengths:
+            buffer.write(values)
         count = _fill(blocks, block, most)
         self._buffers[self._graph.counters].write(np.array(counters, INT32))
         return self._device.run([(executable, count)], flag)
@@ -261,10 +294,11 @@ def _fill(buffers: Mapping[Node, Buffer], block: Block, most: int) -> int:
     size = block.batch.rows
     rows = min(next(iter(buffers)).shape[0], len(block.arrays[0]), most * size)
     for buffer, array in zip(buffers.values(), block.arrays, strict=True):
+        part = padded_array(array[:rows], (rows, *buffer.shape[1:]))
         if isinstance(buffer, HostBuffer):
-            buffer.array[:rows] = array[:rows]
+            buffer.array[:rows] = part
         else:
             padded = np.empty(buffer.shape, buffer.dtype)
-            padded[:rows] = array[:rows]
+            padded[:rows] = part
             buffer.write(padded)
     return rows // size

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbnn.backends.device import Device
+from nbnn.compiler.length_padding import with_padding
 from nbnn.compiler.precision import in_precision
 from nbnn.data.arrays import batch_variables
 from nbnn.data.dataset import Dataset
@@ -18,6 +19,7 @@ from nbnn.graph.checks import checks_in, first_failed
 from nbnn.graph.dtype import INT32
 from nbnn.graph.elementwise import remainder, where
 from nbnn.graph.indexing import take
+from nbnn.graph.lengths import Lengths, PaddedShapes
 from nbnn.graph.movement import reshape, stack
 from nbnn.graph.node import Node, variable
 from nbnn.graph.program import Assignment, Program
@@ -38,6 +40,8 @@ LOG_ROWS = 2**15
 
 MOST_KINDS = 128
 """Of batches whose programs are kept. A source may give any number of shapes."""
+
+_LEAST_STEP = 8
 
 
 class Counters(NamedTuple):
@@ -123,7 +127,7 @@ class StepGraph:
     def forward(self, batch: Batch) -> Forward:
         def traced() -> Forward:
             with STRUCTURE:
-                return self._trace(batch)
+                return self._trace(batch, self._block(batch))
 
         return self._traced.get(batch, traced)
 
@@ -133,10 +137,36 @@ class StepGraph:
         return batch if examples.is_replayable else Batch(batch.training, len(examples), form)
 
     def program(self, batch: Batch) -> Program:
-        return in_precision(self._assignments(batch), self._precision)
+        return in_precision(self._assignments(batch, self.forward(batch)), self._precision)
 
-    def _assignments(self, batch: Batch) -> Program:
-        traced = self.forward(batch)
+    def padding_for(self, batch: Batch) -> tuple[PaddedShapes, list[int]] | None:
+        """The axes on which a batch of a source differs from the source's first are its lengths."""
+        shapes, firsts = ([shape for shape, _ in each.form] for each in (batch, self._first_of(batch)))
+        if shapes == firsts or list(map(len, shapes)) != list(map(len, firsts)):
+            return None
+        free = [[axis for axis, size in enumerate(a) if size != b[axis]] for a, b in zip(shapes, firsts, strict=True)]
+        padded, lengths = PaddedShapes.of(shapes, free, _LEAST_STEP)
+        return (padded, lengths) if lengths else None
+
+    def padded_program(self, batch: Batch, padded: PaddedShapes) -> tuple[Program, list[Node], Lengths] | None:
+        """One for all lengths up to the capacities, with the variables of its block. None if the step allows none."""
+        lengths = Lengths(padded.capacities)
+        shapes, dtypes = lengths.free_shapes(padded), [dtype for _, dtype in batch.form]
+        block = self._block(batch._replace(form=tuple(zip(map(lengths.padded_shape, shapes), dtypes, strict=True))))
+        free = [variable((x.shape[0], *shape), x.dtype) for x, shape in zip(block, shapes, strict=True)]
+        try:
+            with lengths.tracing():
+                with STRUCTURE:
+                    traced = self._trace(batch, free)
+                program = self._assignments(batch, traced)
+            roots = [source for each in program for source in each.sources]
+            new = dict(zip(roots, with_padding(roots, lengths, dict(zip(free, block, strict=True))), strict=True))
+            program = [Assignment(each.target, *map(new.__getitem__, each.sources)) for each in program]
+        except Exception:  # A layer or a loss may refuse a free size in any way. Each length then gets its own program.
+            return None
+        return in_precision(program, self._precision), block, lengths
+
+    def _assignments(self, batch: Batch, traced: Forward) -> Program:
         advance = Counters(1, 0, batch.rows * bool(traced.block), 1)
         if batch.training:
             advance = Counters(log_row=1, step=1, order_place=batch.rows)
@@ -158,8 +188,8 @@ class StepGraph:
     def _counter(self, name: str) -> Node:
         return self.counters[Counters._fields.index(name)]
 
-    def _trace(self, batch: Batch) -> Forward:
-        block, number = self._block(batch), self._counter("validation_batch")
+    def _trace(self, batch: Batch, block: Sequence[Node]) -> Forward:
+        number = self._counter("validation_batch")
         if block:
             chosen = self._counter("order_place") + batch_rows(batch.rows)
             rows = [take(array, chosen, from_end=False) for array in block]

@@ -1,0 +1,116 @@
+"""Near lengths of sequence share a program. The reference device computes each at its exact length."""
+
+import numpy as np
+import pytest
+
+import nbnn
+from nbnn import layers as L
+from tests.support import assert_close
+
+WORDS, CLASSES = 50, 3
+
+
+def transformer():
+    ids = nbnn.Input((None,), dtype="int32")
+    x = L.Embedding(WORDS, 8)(ids)
+    x = L.Dropout(0.2)(x + L.PositionEmbedding(34)(x))
+    x = L.LayerNormalization()(x + L.MultiHeadAttention(2, 4)(x, x, use_causal_mask=True))
+    return nbnn.Model(ids, L.Dense(WORDS)(x), seed=0)
+
+
+def recurrent():
+    layers = [L.Embedding(WORDS, 8, mask_zero=True), L.Bidirectional(L.LSTM(4)), L.Dense(CLASSES)]
+    return nbnn.Sequential([nbnn.Input((None,), dtype="int32"), *layers], seed=0)
+
+
+def convolutional():
+    layers = [L.Conv1D(8, 3, padding="same", use_bias=False), L.BatchNormalization(), L.MaxPooling1D(2)]
+    head = [L.GlobalAveragePooling1D(), L.Dense(CLASSES)]
+    return nbnn.Sequential([nbnn.Input((None,), dtype="int32"), L.Embedding(WORDS, 8), *layers, *head], seed=0)
+
+
+each_model = pytest.mark.parametrize("build", [transformer, recurrent, convolutional])
+
+
+def on(device, build):
+    model = build()
+    model.device = device
+    return model
+
+
+def ids_of(rows, length):
+    ids = np.random.default_rng(length).integers(1, WORDS, (rows, length), np.int32)
+    ids[1:, -3:] = 0
+    return ids
+
+
+def batches_for(build, lengths):
+    batches = [ids_of(4, length) for length in lengths]
+    return [(ids, np.roll(ids, 1, 1) if build is transformer else ids[:, 0] % CLASSES) for ids in batches]
+
+
+@each_model
+@pytest.mark.parametrize(("rows", "lengths"), [(1, [17, 18, 25, 31]), (3, [21, 22, 23])])
+def test_a_growing_input_is_compiled_once_for_a_capacity(build, rows, lengths, compiled):
+    model, exact = on("cpu", build), on("reference", build)
+
+    for length in lengths:
+        ids = ids_of(rows, length)
+        first, again = model.predict(ids), model.predict(ids)
+        assert_close(first, exact.predict(ids), 1e-5)
+        assert first.tobytes() == again.tobytes()
+
+    assert len(compiled) == 1
+
+
+def test_a_prediction_does_not_depend_on_the_lengths_before_it():
+    fresh, used = on("cpu", recurrent), on("cpu", recurrent)
+    for length in (31, 32, 17):
+        used.predict(ids_of(1, length))
+
+    assert used.predict(ids_of(1, 20)).tobytes() == fresh.predict(ids_of(1, 20)).tobytes()
+
+
+def test_mistakes_are_refused_at_a_length_that_shares_a_program():
+    model = on("cpu", transformer)
+    model.predict(ids_of(2, 21))
+
+    with pytest.raises(nbnn.DataError, match="50"):
+        model.predict(np.full((2, 22), WORDS, np.int32))
+    with pytest.raises(nbnn.ShapeError, match="knows 34 places, but got 35"):
+        model.predict(ids_of(2, 35))
+
+
+def test_a_length_whose_capacity_lies_beyond_the_table_of_positions_stays_exact():
+    ids = ids_of(1, 33)
+
+    assert_close(on("cpu", transformer).predict(ids), on("reference", transformer).predict(ids), 1e-5)
+
+
+@each_model
+def test_batches_of_near_lengths_train_with_one_program(build, compiled):
+    batches = batches_for(build, [12, 17, 24, 19, 19, 12, 22])
+    settings = {"loss": "cross_entropy", "optimizer": nbnn.optimizers.SGD(0.5), "validation_data": batches[:4]}
+    model, exact = on("cpu", build), on("reference", build)
+
+    history, wanted = (each.fit(batches, epochs=2, **settings).wait().history for each in (model, exact))
+
+    assert len(compiled) == 4  # To train and to validate, at the first length and at all others.
+    for name in ("loss", "accuracy", "val_loss"):
+        assert_close(history[name], wanted[name], 1e-5)
+    for ours, theirs in zip(model.get_weights(), exact.get_weights(), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=2e-5)
+
+
+def test_an_import_keeps_to_the_lengths_that_it_was_imported_for():
+    torch = pytest.importorskip("torch")
+
+    class Halved(torch.nn.Module):
+        def forward(self, x):
+            return x.sum(1) / (2 if x.shape[1] > 18 else 1)
+
+    model, x = nbnn.from_torch(Halved(), torch.ones(2, 25, 3), device="cpu"), np.ones((1, 21, 3), np.float32)
+
+    assert_close(model.predict(x), np.full((1, 3), 10.5))
+    with pytest.raises(nbnn.ShapeError, match="was imported for"):
+        model.predict(x[:, :17])
