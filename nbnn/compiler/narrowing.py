@@ -29,7 +29,7 @@ def narrowed(steps: Sequence[Step]) -> list[Step]:
         if each and rounded.get(each) and each.is_temporary and not each.fill
     }
     return [
-        replace(step, steps=tuple(narrowed(step.steps))) if isinstance(step, Loop) else _with_storages(step, narrow)
+        replace(step, steps=tuple(narrowed(step.steps))) if isinstance(step, Loop) else with_storages(step, narrow)
         for step in steps
     ]
 
@@ -47,7 +47,7 @@ def _unrounded(body: Sequence[Instruction], place: int) -> int | None:
     return place
 
 
-def _with_storages(kernel: Kernel, narrow: dict[Storage, Storage]) -> Kernel:
+def with_storages(kernel: Kernel, narrow: dict[Storage, Storage]) -> Kernel:
     if narrow.keys().isdisjoint(kernel.storages):
         return kernel
     body = BodyBuilder()

@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nbnn.backends.cpu import pairs, panels
@@ -17,6 +18,7 @@ from nbnn.graph.dtype import BFLOAT16
 from nbnn.graph.node import made_by, variable
 from nbnn.graph.program import Assignment
 from tests.backends.cpu.guards import guard
+from tests.graph.cases import convolution
 from tests.support import compile_afresh, compute
 
 needs_pairs = pytest.mark.skipif(not host().multiplies_pairs, reason="this processor has no AVX-512 BF16")
@@ -155,3 +157,35 @@ def test_an_odd_number_of_terms_is_padded_to_pairs_that_no_neighbour_reaches(sha
 
     assert used
     assert_allclose(result, expected, atol=1e-4)
+
+
+def served_convolution(shape, filters):
+    values = drawn(shape, (3, 3, shape[-1], filters))
+    with made_by("a layer"):
+        outputs = in_bfloat16([ops.conv(*values, 1, "same")])
+    return outputs, values, list(values)[1:]
+
+
+@needs_pairs
+@pytest.mark.parametrize("sizes", [((3, 14, 14, 128), 128), ((1, 13, 22, 70), 50), ((2, 20, 11, 49), 81)], ids=str)
+def test_inference_by_winograds_method_errs_about_twice_as_much_as_one_rounding(sizes, monkeypatch):
+    guard(monkeypatch, at_end=True)
+    outputs, values, weights = served_convolution(*sizes)
+    x, kernel = (torch.tensor(each, dtype=torch.float64) for each in values.values())
+    exact = convolution(x.shape, (3, 3), sizes[1], padding=1).theirs(x, kernel).numpy()
+
+    [result], [direct] = compute(CpuDevice(threads=1), outputs, values, weights), evaluate(outputs, values)
+
+    assert 1.1 < np.linalg.norm(result - exact) / np.linalg.norm(direct - exact) < 2.1
+
+
+@needs_pairs
+@pytest.mark.parametrize("sizes", [(14, 14, 128), (6, 6, 64), (4, 4, 256)], ids=str)
+def test_a_row_gets_the_same_bits_in_a_batch_of_any_size(sizes):
+    outputs, values, weights = served_convolution((16, *sizes), sizes[-1])
+    of_one, (row, kernel), _ = served_convolution((1, *sizes), sizes[-1])
+    x, w = values.values()
+
+    [first] = compute(CpuDevice(), of_one, {row: x[:1], kernel: w}, [kernel])
+
+    assert_array_equal(first, compute(CpuDevice(), outputs, values, weights)[0][:1])

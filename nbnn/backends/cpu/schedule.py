@@ -82,11 +82,10 @@ def _rewritten(kernel: Kernel, lanes: int, need: Need | None, prologue: Prologue
     factor = column_factor(kernel)
     runs = prologue.runs_of(factor and factor.access.storage)
     direct = paired(with_borders(kernel), lanes, runs, may_pad=True)
-    if not is_paired(direct[-1]):
-        preparing, working = with_fewer_products(kernel, lanes, need, prologue.storages)
-        if working != [kernel]:
-            return preparing, working
-    return [], direct
+    preparing, working = with_fewer_products(kernel, lanes, need, prologue.storages, is_paired(direct[-1]))
+    if working == [kernel]:
+        return [], direct
+    return preparing, [each for part in working for each in paired(part, lanes, runs, may_pad=True)]
 
 
 def storages_in(phases: Sequence[Phase]) -> set[Storage]:

@@ -17,11 +17,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nbnn.backends.cpu.exactness import Need
-from nbnn.backends.cpu.pairs import is_paired
 from nbnn.backends.cpu.panels import packed, reach_by_stride
 from nbnn.backends.cpu.tiling import best_axis
 from nbnn.compiler.kernel import Access, BodyBuilder, Instruction, Kernel, Storage
-from nbnn.graph.dtype import FLOAT32
+from nbnn.compiler.narrowing import with_storages
+from nbnn.graph.dtype import BFLOAT16, FLOAT32
 from nbnn.graph.node import Array
 from nbnn.graph.shapes import ceil_div
 
@@ -34,6 +34,8 @@ _EXACT_POINTS = 4
 # In cycles: to write a transformed vector and read it again, in the second-level cache and beyond it.
 _NEAR_VECTOR, _FAR_VECTOR = 3, 8
 _FAR_ELEMENTS = 120_000
+# In inference on 16 bits, the third-level cache has room for the maps, and keeps up with them.
+_FAR_IN_PAIRS = 1_000_000
 _LEAST_GAIN, _LEAST_CONSTANT_GAIN = 200_000, 8_000
 # In floats.
 _CACHE_LINE, _CACHE_WAY = 16, 1024
@@ -48,9 +50,20 @@ class _Rewrite(NamedTuple):
 
 
 def with_fewer_products(
-    kernel: Kernel, lanes: int, need: Need | None = None, constant_weights: Container[Storage | None] = ()
+    kernel: Kernel,
+    lanes: int,
+    need: Need | None = None,
+    constant_weights: Container[Storage | None] = (),
+    in_pairs: bool = False,
 ) -> tuple[list[Kernel], list[Kernel]]:
-    """Kernels that prepare the weights, and kernels that then do the work. Unless it gains, that is the one given."""
+    """Kernels that prepare the weights, and kernels that then do the work. Unless it gains, that is the one given.
+
+    A product that is to run `in_pairs` of bfloat16 rounds its factors again once they are transformed. Only inference
+    does that, and in the form of halves.
+    """
+    is_constant = any(factor.storage in constant_weights for factor in _factors(kernel))
+    if in_pairs and not (is_constant and need is not None and need <= Need.CLOSENESS):
+        return [], [kernel]
     options = list(_rewrites(kernel, _MOST_POINTS))
     if not options:
         return [], [kernel]
@@ -59,15 +72,14 @@ def with_fewer_products(
     elif need is None or need > Need.CLOSENESS or len({max(axes) for _, *axes in _windows(kernel)}) < 2:
         # Along a sequence, later steps must not even round the earlier ones.
         return [], [kernel]
-    is_constant = any(factor.storage in constant_weights for factor in _factors(kernel))
     *of_weights, product = packed(kernel, lanes)
     if best_axis(product.coalesced(), lanes)[1] not in range(len(product.coalesced().outer)):
         return [], [kernel]
     of_maps: list[Kernel] = []
     after: list[Kernel] = []
-    allowed = _MOST_POINTS
-    while options := list(_rewrites(product, min(allowed, _EXACT_POINTS) if need else allowed)):
-        gain, rewrite = max((_gain(product, each, lanes, is_constant), each) for each in options)
+    allowed, paired_rows = _MOST_POINTS, in_pairs * _rows(kernel, options[0])
+    while options := list(_rewrites(product, min(allowed, _EXACT_POINTS) if need or in_pairs else allowed)):
+        gain, rewrite = max((_gain(product, each, lanes, is_constant, paired_rows), each) for each in options)
         if gain < (_LEAST_CONSTANT_GAIN if is_constant else _LEAST_GAIN):
             break
         allowed //= _points(product, rewrite)
@@ -77,7 +89,11 @@ def with_fewer_products(
             is_late = any(factor.storage in each.written_storages for each in of_maps)
             (of_maps if is_late or factor.strides[rewrite.places] else of_weights).append(transform)
         product, after = smaller, [finish, *after]
-    return (of_weights, [*of_maps, product, *after]) if after else ([], [kernel])
+    if not after:
+        return [], [kernel]
+    narrow = {x.storage: replace(x.storage, dtype=BFLOAT16) for x in _factors(product) if x.storage and in_pairs}
+    of_weights, of_maps = ([with_storages(each, narrow) for each in part] for part in (of_weights, [*of_maps, product]))
+    return of_weights, [*of_maps, *after]
 
 
 def _spaced_strides(extents: Sequence[int], points: int) -> list[int]:
@@ -107,7 +123,7 @@ def _rewrites(kernel: Kernel, most_points: int) -> Iterator[_Rewrite]:
 
 def _windows(kernel: Kernel) -> Iterator[tuple[int, int, int]]:
     factors, rank = _factors(kernel), len(kernel.outer)
-    if not factors or kernel.body[kernel.folds[0]].dtype != FLOAT32 or is_paired(kernel):
+    if not factors or kernel.body[kernel.folds[0]].dtype != FLOAT32:
         return
     for signal, access in enumerate(factors):
         other = factors[1 - signal].strides
@@ -130,8 +146,13 @@ def _is_gradient(kernel: Kernel, rewrite: _Rewrite, need: Need | None) -> bool:
     return (other[rewrite.taps] < 0 and not is_compared) or (rewrite.taps < rank and signal[rank] > max(signal[:rank]))
 
 
-def _gain(kernel: Kernel, rewrite: _Rewrite, lanes: int, is_constant: bool) -> float:
-    """The cycles saved."""
+def _rows(kernel: Kernel, rewrite: _Rewrite) -> int:
+    strides = _factors(kernel)[rewrite.signal].strides
+    return kernel.extents[strides.index(max(strides))] if strides.count(max(strides)) == 1 else 1
+
+
+def _gain(kernel: Kernel, rewrite: _Rewrite, lanes: int, is_constant: bool, paired_rows: int) -> float:
+    """The cycles saved. In pairs, those of one of the rows: a batch's size must not decide how each is rounded."""
     points, taps = _points(kernel, rewrite), kernel.extents[rewrite.taps]
     width = kernel.outer[-1] / ceil_div(kernel.outer[-1], lanes)
     saved = math.prod(kernel.extents) / width / 2 * (1 - points / (rewrite.stretch * taps))
@@ -139,10 +160,11 @@ def _gain(kernel: Kernel, rewrite: _Rewrite, lanes: int, is_constant: bool) -> f
     outputs = math.prod(kernel.outer)
     by_place, by_tap = (outputs, other) if rewrite.places < len(kernel.outer) else (other, outputs)
     maps, weights = (signal + by_place) * points / rewrite.stretch, by_tap * points / taps
-    strides = _factors(kernel)[rewrite.signal].strides
-    batch = strides.index(max(strides))
-    rows = kernel.extents[batch] if strides.count(strides[batch]) == 1 else 1
-    cost = maps * (_NEAR_VECTOR if maps / rows < _FAR_ELEMENTS else _FAR_VECTOR)
+    is_near = maps / _rows(kernel, rewrite) < _FAR_ELEMENTS
+    if paired_rows:
+        saved, maps = saved / paired_rows / 2, maps / paired_rows
+        is_near = maps < _FAR_IN_PAIRS
+    cost = maps * (_NEAR_VECTOR if is_near else _FAR_VECTOR)
     # Large weights push the rest out of the cache, and are read again for each few rows.
     if is_constant:
         cost += (weights - by_tap) * (1 if weights < _FAR_ELEMENTS else _FAR_VECTOR)
