@@ -144,6 +144,14 @@ def shape_error(site):
     return picture_of(view)
 
 
+def cluster(site):
+    client = 'from dask.distributed import Client\nclient = Client(n_workers=2, dashboard_address="127.0.0.1:0")\n'
+    fit = 'model.fit(x, y, loss="cross_entropy", batch_size=128, epochs=20, client=client).wait()'
+    view = run_cell(site, "cluster", DIGITS + client + fit)
+    view.wait_for(timeout=120_000)
+    return picture_of(view)
+
+
 def lab_runs(site):
     saving = "nbnn.training.run.autosave.SECONDS_BETWEEN_SAVES, nbnn.settings.runs_folder = 1, 'nbnn_runs'\n"
     run_cell(site, "overnight", f"{DIGITS}{saving}open('pid', 'w').write(str(os.getpid()))\n{slow_run('wide', 500)}")
@@ -185,7 +193,8 @@ def lab_graph(site):
 
 # The sidebar comes first, before it has other runs to list.
 SCENES = {
-    scene.__name__.replace("_", "-"): scene for scene in (lab_runs, lab_arrays, lab_graph, quickstart, shape_error)
+    scene.__name__.replace("_", "-"): scene
+    for scene in (lab_runs, lab_arrays, lab_graph, quickstart, shape_error, cluster)
 }
 
 
