@@ -125,8 +125,10 @@ def quickstart(site):
     site.write_notebook("reader.ipynb", {"model": MODULE, "run": fit})
     site.page.locator('[data-command="filebrowser:refresh"]').click()
     notebook = site.open_notebook("reader.ipynb")
+    site.page.set_viewport_size({"width": 960, "height": 1500})  # Narrow, so that both are legible side by side.
     notebook.run("model")
     graph = picture_of(notebook.view("model", "graph"))
+    site.page.set_viewport_size({"width": 1200, "height": 1500})
     notebook.run("run")
     view = notebook.view("run", "run")
     eventually(lambda: last_step_drawn(view) > 30_000)

@@ -37,7 +37,7 @@ class PublicNames(griffe.Extension):
 
     def on_package(self, *, pkg, **_):
         ops = pkg["ops"].final_target
-        written_here = [name for name, each in ops.functions.items() if not (each.is_alias or each.is_private)]
+        written_here = [name for name, each in ops.functions.items() if not (each.is_alias or name.startswith("_"))]
         ops.exports = sorted({*nbnn.ops.BY_NAME, *written_here})
         for name in ops.exports:
             ops.set_member(name, function_like(name, getattr(nbnn.ops, name)))

@@ -164,7 +164,7 @@ class SGD(Optimizer):
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """w -= rate * sqrt(1 - beta_2**t) / (1 - beta_1**t) * m / (sqrt(v) + epsilon), for running means of g and g²."""
+    """w -= rate * sqrt(1 - beta_2^t) / (1 - beta_1^t) * m / (sqrt(v) + epsilon), for running means of g and g²."""
 
     learning_rate: float | Schedule = 0.001
     beta_1: float = 0.9
