@@ -26,6 +26,7 @@ _PIECE = 2**18
 # A few milliseconds of polls come before naps, unless the worker that it waits for may need this very core.
 _EAGER_POLLS, _POLLS_IF_CROWDED, _NAP_MICROSECONDS = 100_000, 100, 20
 _TO_MEET, _TO_SUM, _GLANCE = timedelta(minutes=1), timedelta(days=1), timedelta(seconds=0.2)
+_SUM = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 
 abandoned: list[object] = []
 """What a library may still write to or wait for, since a sum never ended. Freeing it could crash or hang."""
@@ -61,6 +62,11 @@ class Link:
 
     def join(self, invitation: Any, rank: int, places: Sequence[int]) -> None:
         """`places` has each worker's rank in its MPI job."""
+
+    def sum(self, array: Any) -> None:
+        """In place, and outside any program."""
+        _SUM(int(self.words[Word.FUNCTION]))(self.words.ctypes.data, array.ctypes.data, array.size)
+        self.require_sound()
 
     def abort(self) -> None:
         """From any thread: give up the sum under way, and all later ones."""
@@ -191,7 +197,7 @@ class Gloo(Link):
         self._group = distributed.ProcessGroupGloo(store, rank, len(places), options)
         # Gloo works on a copy, so that a sum that never ends keeps no more than this.
         self._staged = torch.empty(4 * _PIECE, dtype=torch.float32)
-        self._callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(self._sum)
+        self._callback = _SUM(self._sum)
         self.words[Word.FUNCTION] = _address_of(self._callback)
 
     def _sum(self, _: int, address: int, count: int) -> None:

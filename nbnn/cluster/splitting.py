@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from nbnn.cluster.cuts import Cut, Share
 from nbnn.cluster.places import stay_in_rows
 from nbnn.cluster.sums import Summed, joined, packed, summed
+from nbnn.cluster.tables import ShardedTable, found_in, sharded_tables
 from nbnn.compiler.simplify import simplify
 from nbnn.graph.dtype import FLOAT32
 from nbnn.graph.elementwise import Map
@@ -27,7 +28,8 @@ from nbnn.graph.scan import Body, Scan
 Form = Cut | Literal["term"] | None
 """What a worker has of a node: a part, a term of the sum that the node is, or with None the whole."""
 
-_Wanted = tuple[Node, Form]
+_Wanted = tuple[Node, Form | Share]
+"""A `Share` asks for those rows of a table."""
 _Way = tuple[Sequence[_Wanted], Callable[[list[Node]], Node]]
 
 
@@ -40,6 +42,8 @@ class Split(NamedTuple):
     program: Program
     repeated: float
     """The share of the other workers' multiply-adds that this one does too."""
+    shards: dict[Node, tuple[Node, slice]]
+    """For each variable of which the program has only some rows, the variable that stands for those."""
 
 
 def split(program: Program, rank: int, workers: int, link: Node) -> Split:
@@ -50,13 +54,23 @@ def split(program: Program, rank: int, workers: int, link: Node) -> Split:
     numbers = [node for node in order if isinstance(node.primitive, RowNumbers)]
     is_shared = workers > 1 and len(numbers) == 1 and numbers[0].size > 1
     splitter = _Splitter(share := Share.of(numbers[0].size if is_shared else 1, rank, workers), {})
+    shards: dict[Node, tuple[Node, slice]] = {}
+    forms: dict[Node, Share] = {}
     if is_shared:
         splitter.forms[numbers[0]] = Cut(0)
         splitter.follow(order)
-    results = packed(splitter.made((source, None) for source in sources), link)
+        for table in sharded_tables(program, order, rank, workers):
+            rows = slice(table.share.start, table.share.start + table.share.own)
+            shards |= {x: (shard, rows) for x, shard in splitter.take_shards(table).items()}
+            forms |= dict.fromkeys(table.variables, table.share)
+    results = packed(splitter.made((x, forms.get(each.target)) for each in program for x in each.sources), link)
     new, whole, fair = iter(results), _multiply_adds(sources), share.own / share.rows
     repeated = (_multiply_adds(results) / whole - fair) / (1 - fair) if is_shared and whole else 0
-    return Split([Assignment(each.target, *(next(new) for _ in each.sources)) for each in program], repeated)
+    targets = (shards[each.target][0] if each.target in shards else each.target for each in program)
+    own = [
+        Assignment(target, *(next(new) for _ in each.sources)) for target, each in zip(targets, program, strict=True)
+    ]
+    return Split(own, repeated, shards)
 
 
 def _multiply_adds(roots: Sequence[Node], leaves: Collection[Node] = ()) -> int:
@@ -76,7 +90,11 @@ class _Splitter:
         self._sent = {node: node.size for node, form in sources.items() if form}
         """The fewest numbers that must be exchanged to have each node whole."""
         self._ways: dict[_Wanted, _Way] = {}
-        self._made = {(x, form): variable(self._shape(x, form), x.dtype) for x, form in sources.items()}
+        self._made: dict[_Wanted, Node] = {
+            (x, form): variable(self._shape(x, form), x.dtype) for x, form in sources.items()
+        }
+        self._tables: dict[Node, ShardedTable] = {}
+        """By their lookups and rowwise nodes."""
         self._loops: dict[tuple[Body, tuple[Node, ...]], _Loop] = {}
 
     def _shape(self, node: Node, form: Form) -> tuple[int, ...]:
@@ -157,6 +175,13 @@ class _Splitter:
             return None
         return self._note(node, found[0], loop.forms, found[1])
 
+    def take_shards(self, table: ShardedTable) -> dict[Node, Node]:
+        """Gives the variable that stands for this worker's rows of each of the table's."""
+        shards = {x: variable((table.share.own, *x.shape[1:])) for x in table.variables}
+        self._made |= {(x, table.share): shard for x, shard in shards.items()}
+        self._tables |= dict.fromkeys([*table.lookups, *table.rowwise], table)
+        return shards
+
     def made(self, wanted: Iterable[_Wanted]) -> list[Node]:
         wanted = list(wanted)
         for each in topological(wanted, lambda each: () if each in self._made else self._way(*each)[0]):
@@ -165,8 +190,12 @@ class _Splitter:
                 self._made[each] = make([self._made[need] for need in needs])
         return [self._made[each] for each in wanted]
 
-    def _way(self, node: Node, form: Form) -> _Way:
-        if (node, form) not in self._ways:
+    def _way(self, node: Node, form: Form | Share) -> _Way:
+        if isinstance(form, Share):
+            self._plan_shard(node, form)
+        elif node in self._tables:
+            self._plan_lookup(node, form, self._tables[node].share)
+        elif (node, form) not in self._ways:
             if isinstance(form, Cut):
                 self._plan_part(node, form)
             else:
@@ -195,6 +224,29 @@ class _Splitter:
             self._note(node, cut, cuts, share.primitive(node, cuts))
         else:
             self._ways[node, cut] = [(node, None)], lambda made: share.sliced(made[0], cut)
+
+    def _plan_shard(self, node: Node, rows: Share) -> None:
+        """Only those rows are computed of a gradient, too, once the workers have what it follows from."""
+        primitive, forms = node.primitive, list[Share | None]()
+        if isinstance(primitive, Map) and (node in self._tables or not self.forms[node]):
+            forms = [rows] * len(node.inputs)
+        elif isinstance(primitive, Gather) and node.inputs[1].ndim and node not in self._tables:
+            forms = [None, rows]
+        elif isinstance(primitive, View) and not primitive.walks[0].step:
+            forms = [None]
+        if forms:
+            wanted, shape = list(zip(node.inputs, forms, strict=True)), rows.shape(node.shape, Cut(0))
+            self._ways[node, rows] = wanted, lambda made: Node(primitive, made, shape, node.dtype)
+        else:
+            self._ways[node, rows] = [(node, None)], lambda made: rows.sliced(made[0], Cut(0))
+
+    def _plan_lookup(self, node: Node, form: Form, rows: Share) -> None:
+        """Each worker gives the rows that it has, for the whole batch."""
+        if isinstance(form, Cut):
+            self._ways[node, form] = [(node, None)], lambda made: self._share.sliced(made[0], form)
+        else:
+            wanted: list[_Wanted] = [(node.inputs[0], rows), (node.inputs[1], None)]
+            self._ways[node, form] = wanted, lambda made: summed(found_in(made[0], made[1], rows), rows)
 
 
 def _is_linear(node: Node) -> bool:

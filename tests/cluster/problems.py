@@ -6,6 +6,7 @@ from nbnn import layers as L
 
 # 50 steps. Each epoch ends on a batch of two rows, which is fewer than three workers.
 FIT = {"loss": "cross_entropy", "batch_size": 16, "steps": 50, "seed": 1}
+WORDS = 4100
 
 
 def convnet(device="cpu"):
@@ -17,6 +18,19 @@ def convnet(device="cpu"):
 def pictures(rows=66):
     x = np.random.default_rng(rows).normal(size=(rows, 6, 6, 2)).astype(np.float32)
     return x, x[:, :3, :, 0].sum(2).argmax(1)
+
+
+def embedder(device="cpu"):
+    """Its table is large enough for each worker to update a shard."""
+    layers = [L.Embedding(WORDS, 256), L.GlobalAveragePooling1D(), L.Dense(3)]
+    return nbnn.Sequential([nbnn.Input((4,), dtype="int32"), *layers], seed=0, device=device)
+
+
+def sentences(rows=66):
+    """The first words lie on both sides of where the shards of two and of three workers meet, and at the ends."""
+    x = np.random.default_rng(rows).integers(WORDS, size=(rows, 4))
+    x[:, 0] = np.resize([0, 1375, 1376, 2063, 2064, 2751, 2752, WORDS - 1], rows)
+    return x, x[:, 0] % 3
 
 
 def assert_alike(run, alone, tolerance=1e-4):

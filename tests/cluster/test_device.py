@@ -17,7 +17,7 @@ from nbnn.cluster.shared_files import SharedFile
 from nbnn.data import lazy_rows
 from nbnn.views.run.status import status_of
 from tests.backends.cuda import mock_runtime
-from tests.cluster.problems import FIT, assert_alike, convnet, pictures
+from tests.cluster.problems import FIT, assert_alike, convnet, embedder, pictures, sentences
 from tests.cluster.threads import Meeting, ThreadCrew, use_threads
 
 X, Y = pictures()
@@ -152,7 +152,9 @@ def test_a_slow_worker_is_told_from_a_silent_one_and_from_a_broken_network(ticks
     assert told in silence if told else silence is None
 
 
-def test_gpu_workers_on_the_shim_sum_by_nccl_between_their_kernels(monkeypatch):
+# The table takes two sums a step, and one each for its weights and its two slots when they are read.
+@pytest.mark.parametrize(("model", "data", "sums"), [(convnet, pictures, 3 * 4), (embedder, sentences, 3 * 2 + 3)])
+def test_gpu_workers_on_the_shim_sum_by_nccl_between_their_kernels(model, data, sums, monkeypatch):
     """With CUDA's kernels on the shim, and a stand-in for NCCL, whose sums are over the shim's memory."""
     gpu, meetings = mock_runtime.shim_device(), {}
 
@@ -175,8 +177,8 @@ def test_gpu_workers_on_the_shim_sum_by_nccl_between_their_kernels(monkeypatch):
     monkeypatch.setattr(member, "choose", lambda name: selection.Choice(gpu, "under test"))
     settings = FIT | {"steps": 3}
 
-    run = convnet("cuda").fit(X[:32], Y[:32], **settings, client=2)
+    run = model("cuda").fit(*data(32), **settings, client=2)
 
-    assert_alike(run, convnet().fit(X[:32], Y[:32], **settings))
+    assert_alike(run, model().fit(*data(32), **settings))
     assert run.progress().device_reason.endswith("NCCL")
-    assert len(meetings[b"id"].sizes) == 3 * 4
+    assert len(meetings[b"id"].sizes) == sums

@@ -15,7 +15,7 @@ from nbnn.cluster import crew
 from nbnn.cluster.member import Member
 from tests.browser.lab import eventually
 from tests.cluster.clusters import mpi_cluster, ordinary_cluster
-from tests.cluster.problems import FIT, assert_alike, convnet, pictures
+from tests.cluster.problems import FIT, assert_alike, convnet, embedder, pictures, sentences
 
 DATA = pictures()
 VALIDATED = FIT | {"validation_data": pictures(21)}
@@ -84,6 +84,13 @@ def test_50_steps_match_one_process_and_repeat_bit_for_bit(cluster, library, wor
     family = [psutil.Process(), *psutil.Process().children(recursive=True)]
     listening = {each.laddr.ip for x in family for each in x.net_connections() if each.status == psutil.CONN_LISTEN}
     assert listening == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize("cluster", ["gloo", "mpi"])
+def test_a_table_in_shards_matches_one_process(cluster, request):
+    client, settings = request.getfixturevalue(cluster), FIT | {"steps": 7, "validation_data": sentences(16)}
+
+    assert_alike(*(embedder().fit(*sentences(32), **settings, client=each) for each in (client, None)))
 
 
 def test_pause_rewind_a_new_rate_and_a_fork(mpi):
