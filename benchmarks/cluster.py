@@ -20,10 +20,12 @@ from report import header, ms, row
 from workloads import STANDARD
 
 import nbnn
+from nbnn.cluster.links import PIECE
 from nbnn.cluster.shipping import packed_program, unpacked_program
 from nbnn.cluster.splitting import split
 from nbnn.compiler.exchanges import WorkerSum
 from nbnn.graph.node import ancestry, variable
+from nbnn.graph.shapes import ceil_div
 from nbnn.training.step.timetable import Batch
 
 sys.path.append(str(Path(__file__).resolve().parent.parent))
@@ -124,10 +126,11 @@ def exchanged(run: nbnn.Run, batch: int, workers: int) -> list[int]:
 
 
 def estimate(name: str, run: nbnn.Run, seconds: float, batch: int) -> None:
-    """The gain over one machine with as many rows. A sum goes by halving and doubling, while nothing computes."""
+    """The gain over one machine with as many rows. Each piece of a sum goes by halving and doubling in turn."""
     for machines, batches in itertools.product((8, 64), (1, CORES_OF_A_MACHINE)):
         sizes, step = exchanged(run, batch * batches, machines), seconds * batches / CORES_OF_A_MACHINE
-        hops, bits = 2 * (machines - 1).bit_length() * len(sizes), 2 * (machines - 1) / machines * 8 * sum(sizes)
+        pieces = sum(ceil_div(size, 4 * PIECE) for size in sizes)
+        hops, bits = 2 * (machines - 1).bit_length() * pieces, 2 * (machines - 1) / machines * 8 * sum(sizes)
         gains = (f"{machines * step / (step + bits / rate + hops * delay):.1f}" for rate, delay in NETWORKS.values())
         row(name, machines, batch * batches, ms(step), len(sizes), f"{sum(sizes) / 1e6:.1f}", *gains)
 
@@ -137,11 +140,15 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=["resnet20", "minilm"])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--gloo", action="store_true", help="time nbnn on Gloo, in place of MPI")
+    parser.add_argument(
+        "--usual-dask", action="store_true", help="leave the schedulers and idle workers as busy as usual"
+    )
     given, nbnn.settings.runs_folder, alone = parser.parse_args(), None, []
-    # Dask's profiler and its clock wake each of its processes 150 times a second, and two cores have none to spare.
-    os.environ["DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL"] = "1s"
-    os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
-    dask.config.refresh()
+    if not given.usual_dask:
+        # nbnn quietens the workers that train. Here two schedulers and the other contender's workers share their cores.
+        os.environ["DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL"] = "1s"
+        os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
+        dask.config.refresh()
     cluster = ordinary_cluster if given.gloo else mpi_cluster
     header("model", "one worker, ms", "two, ms", "exchanging", "gain", "PyTorch on two, ms", "ratio")
     with cluster(1) as one, cluster(2) as two:

@@ -22,7 +22,7 @@ from nbnn.backends.cpu.target import host
 from nbnn.backends.device import StopFlag
 
 # In elements. A piece stays in the cache while the library goes over it, and each that ends is a sign of life.
-_PIECE = 2**18
+PIECE = 2**18
 # A few milliseconds of polls come before naps, unless the worker that it waits for may need this very core.
 _EAGER_POLLS, _POLLS_IF_CROWDED, _NAP_MICROSECONDS = 100_000, 100, 20
 _TO_MEET, _TO_SUM, _GLANCE = timedelta(minutes=1), timedelta(days=1), timedelta(seconds=0.2)
@@ -150,10 +150,10 @@ def _native_mpi_sum() -> Function:
         code.branch(code.binary("icmp ne", code.let("i64", 0, f"load volatile i64, {halt}"), 0), end)
 
     began = now()
-    with code.loop(code.binary("udiv", code.binary("add", count, _PIECE - 1), _PIECE)) as piece:
+    with code.loop(code.binary("udiv", code.binary("add", count, PIECE - 1), PIECE)) as piece:
         leave_if_halted()
-        start, over = code.binary("mul", piece, _PIECE), code.label()
-        length = code.math("umin", code.binary("sub", count, start), literal(_PIECE, "i64"))
+        start, over = code.binary("mul", piece, PIECE), code.label()
+        length = code.math("umin", code.binary("sub", count, start), literal(PIECE, "i64"))
         in_place, *handles = (code.field(link, word) for word in range(Word.IN_PLACE, Word.REQUEST))
         add_to(Word.TICKS, 1)
         call(Word.START, in_place, code.offset(values, "float", start), length, *handles, request)
@@ -196,7 +196,7 @@ class Gloo(Link):
         options._threads, options._timeout = 1, _TO_SUM
         self._group = distributed.ProcessGroupGloo(store, rank, len(places), options)
         # Gloo works on a copy, so that a sum that never ends keeps no more than this.
-        self._staged = torch.empty(4 * _PIECE, dtype=torch.float32)
+        self._staged = torch.empty(4 * PIECE, dtype=torch.float32)
         self._callback = _SUM(self._sum)
         self.words[Word.FUNCTION] = _address_of(self._callback)
 
