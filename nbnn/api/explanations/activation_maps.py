@@ -14,6 +14,7 @@ from nbnn.graph import ops
 from nbnn.graph.autodiff import gradients
 from nbnn.graph.dtype import FLOAT32, is_float
 from nbnn.graph.node import Array, Node, ancestry
+from nbnn.layers.image.interpolation import bilinear
 from nbnn.network.tensor import Call
 from nbnn.network.trace import current_trace
 from nbnn.runtime.inference import Inference
@@ -22,20 +23,26 @@ _MOST_CHANNELS = 4
 
 
 @dataclass(frozen=True)
-class _CoarseMaps:
-    """Takes the inputs, and then the place of a class for each row."""
+class _Maps:
+    """Takes the inputs, and then the place of a class for each row, unless that is to be the likeliest."""
 
     subject: Subject
     layer: str | None
+    size: tuple[int, ...] | None
 
     def __call__(self, batch: Sequence[Node]) -> list[Node]:
         results: list[tuple[Call, Sequence[Node]]] = []
         current_trace().results = results
-        evidence = self.subject.evidence(batch[:-1])
+        count = len(self.subject.network.inputs)
+        evidence = self.subject.evidence(batch[:count])
+        places = batch[count] if batch[count:] else ops.argmax(evidence, 1)
         features, channels = self._last_map(results, set(ancestry([evidence])))
-        (slopes,) = gradients([(evidence, ops.one_hot(batch[-1], evidence.shape[1]))], [features])
+        (slopes,) = gradients([(evidence, ops.one_hot(places, evidence.shape[1]))], [features])
         weights = ops.mean(slopes, [axis for axis in (1, 2, 3) if axis != channels], keepdims=True)
-        return [ops.relu(ops.sum(weights * features, channels))]
+        maps = ops.relu(ops.sum(weights * features, channels))
+        if self.size is not None:
+            maps = bilinear(maps[..., None], self.size)[..., 0]
+        return [maps / ops.maximum(maps.max((1, 2), keepdims=True), float(np.finfo(FLOAT32).tiny))]
 
     def _last_map(self, results: Sequence[tuple[Call, Sequence[Node]]], behind: set[Node]) -> tuple[Node, int]:
         """With the axis of its channels."""
@@ -59,14 +66,8 @@ class _CoarseMaps:
 def activation_maps(
     subject: Subject, inference: Inference, arrays: Sequence[Array], label: Any, layer: str | None
 ) -> Array:
-    from PIL import Image
-
-    places = subject.chosen(inference.run(subject, arrays)[0], label)
-    (coarse,) = inference.run(_CoarseMaps(subject, layer), [*arrays, places])
-    height, width = _size_of_images(arrays) or coarse.shape[1:]
-    resized = (Image.fromarray(each).resize((width, height), Image.Resampling.BILINEAR) for each in coarse)
-    maps = np.array(list(resized), FLOAT32).reshape(-1, height, width)
-    return np.asarray(maps / np.maximum(maps.max((1, 2), keepdims=True), np.finfo(FLOAT32).tiny))
+    places = [] if label is None else [subject.chosen(inference.run(subject, arrays)[0], label)]
+    return inference.run(_Maps(subject, layer, _size_of_images(arrays)), [*arrays, *places])[0]
 
 
 def _size_of_images(arrays: Sequence[Array]) -> tuple[int, ...] | None:

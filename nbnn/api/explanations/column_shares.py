@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -74,16 +75,31 @@ def column_shares(
     ranks, starts = np.vstack([ranks, count - 1 - ranks]), np.arange(2 * pairs) % len(background[0])
     (values,) = inference.run(subject, arrays)
     places, shares = subject.chosen(values, label), np.empty((len(values), count))
+    steps = list(parts_of(np.arange(len(ranks) * (count + 1)), background))
+    # Of each input: the background, and then a place for the row at hand.
+    pools = [np.concatenate([each, x[:1]]) for each, x in zip(background, arrays, strict=True)]
+
+    @lru_cache(maxsize=1)
+    def picks(part: int) -> list[Array]:
+        """From each pool, the rows of a whole input, or else the elements."""
+        order, taken = np.divmod(steps[part], count + 1)
+        sources, found = np.where(ranks[order] < taken[:, None], len(background[0]), starts[order, None]), []
+        for number, pool in enumerate(pools):
+            own = [(column, at) for column, (_, each, at) in enumerate(columns) if each == number]
+            if own and own[0][1] is None:
+                found.append(sources[:, own[0][0]])
+                continue
+            rows = np.repeat(starts[order, None], pool.shape[1], 1)
+            rows[:, np.array([at for _, at in own], int)] = sources[:, [column for column, _ in own]]
+            found.append(rows * pool.shape[1] + np.arange(pool.shape[1]))
+        return found
+
     for row, place in enumerate(places.tolist()):
         walked = []
-        for part in parts_of(np.arange(len(ranks) * (count + 1)), background):
-            order, taken = np.divmod(part, count + 1)
-            is_own = ranks[order] < taken[:, None]
-            mixed = [
-                each[starts[order]].astype(np.result_type(each, x)) for each, x in zip(background, arrays, strict=True)
-            ]
-            for (_, number, at), rows in zip(columns, is_own.T, strict=True):
-                mixed[number][rows if at is None else (rows, at)] = arrays[number][row if at is None else (row, at)]
+        for pool, x in zip(pools, arrays, strict=True):
+            pool[-1] = x[row]
+        for part in range(len(steps)):
+            mixed = [pool.take(at, 0 if at.ndim == 1 else None) for pool, at in zip(pools, picks(part), strict=True)]
             walked.append(inference.run(subject, mixed)[0][:, place])
         gains = np.diff(np.concatenate(walked).astype(float).reshape(len(ranks), count + 1))
         shares[row] = np.take_along_axis(gains, ranks, 1).mean(0)
