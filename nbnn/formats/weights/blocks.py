@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbnn.memory import require_room
+from nbnn.process.collector import Ballast
 
 _CONVERTED = 1 << 16  # values at a time, so that no conversion needs a second whole array
 _PIECE = 1 << 23  # bytes between chances for an interrupt, which a checksum still finds in the cache
 _SLAB = 1 << 26  # bytes, and so the most that a smaller array keeps alive
 _LEAST_IN_SLAB = 1 << 16
 _ALIGNMENT = 16
+_SLABS = Ballast()
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class BlockReader:
     def __init__(self, file: BufferedIOBase, blocks: Iterable[Block]) -> None:
         self._file, self._free = file, np.empty(0, np.uint8)
         self._left = sum(block.nbytes * (2 if block.dtype == "bfloat16" else 1) for block in blocks)
+        if self._left >= _LEAST_IN_SLAB:
+            _SLABS.shed()
         require_room(self._left, f"the arrays of {getattr(file, 'name', 'a pickle')}")
 
     def read(self, block: Block, show: Callable[[memoryview], None] = lambda piece: None) -> NDArray[Any]:
@@ -59,6 +63,7 @@ class BlockReader:
             return np.empty(block.shape, dtype)
         if nbytes > len(self._free):
             self._free = np.empty(max(nbytes, min(self._left, _SLAB)), np.uint8)
+            _SLABS.add(self._free)
         taken, self._free = self._free[:nbytes], self._free[nbytes + -nbytes % _ALIGNMENT :]
         self._left -= nbytes
         return taken.view(dtype).reshape(block.shape)

@@ -1,8 +1,10 @@
+import gc
 import hashlib
 import json
 import subprocess
 import sys
 import tracemalloc
+import weakref
 from importlib.metadata import version
 from pathlib import Path
 
@@ -159,6 +161,16 @@ def test_a_change_in_a_large_array_is_found_by_either_kind_of_checksum(path, kin
 
     with pytest.raises(FormatError, match="do not match its checksum"):
         nbnn.load(path)
+
+
+def test_the_weights_of_a_dropped_model_are_freed_before_the_next_is_read(path):
+    Sequential([Input((1500,)), L.Dense(1500)]).save(path)
+    gc.collect()
+    first = weakref.ref(nbnn.load(path).all_parameters()[0].value.base)
+
+    nbnn.load(path)
+
+    assert first() is None
 
 
 def test_a_checksum_of_an_unknown_kind_is_refused(path):
