@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from nbnn import layers
+from nbnn.capture import is_nbnns
 from nbnn.graph.axes import Axis, kept_axes, operands
 from nbnn.graph.elementwise import Map
 from nbnn.graph.movement import Assemble, Reshape, View
@@ -20,9 +22,12 @@ from nbnn.graph.reductions import Reduce
 from nbnn.graph.shapes import is_known
 from nbnn.layers import BatchNormalization, Flatten, GroupNormalization, LayerNormalization, Permute
 from nbnn.layers.spatial import MapLayer
+from nbnn.network.definition import own_attributes
 from nbnn.network.layer import Layer
 from nbnn.network.layouts import flattened
 from nbnn.network.network import Network
+from nbnn.network.op import Op
+from nbnn.network.padded_ops import ELEMENTWISE
 from nbnn.network.parameter import Parameter
 from nbnn.network.trace import Trace, tracing
 
@@ -30,6 +35,8 @@ Votes = set[Literal["first", "as it is"]]
 """Where PyTorch has the last axis of a tensor, by the evidence of the layers around it. Both means doubt."""
 _FIRST: Votes = {"first"}
 _AS_IT_IS: Votes = {"as it is"}
+_KEEPING_AXES = {layers.Conv2D, layers.MaxPooling2D, layers.AveragePooling2D, layers.GlobalAveragePooling2D}
+_KEEPING_AXES |= {layers.Dense, BatchNormalization, layers.Activation, layers.ReLU, layers.Dropout, layers.Merge}
 
 
 class TorchOrders(NamedTuple):
@@ -44,8 +51,11 @@ class _Windows(Primitive):
 
 
 def torch_orders(network: Network) -> TorchOrders:
+    are_plain = all(x.layout.feature_order is None for x in network.inputs)
+    if are_plain and all(map(_never_regroups, network.all_layers())):
+        return TorchOrders({}, {})
     graph = _Graph(network)
-    if all(x.layout.feature_order is None for x in network.inputs) and not any(map(_regroups, graph.nodes)):
+    if are_plain and not any(map(_regroups, graph.nodes)):
         return TorchOrders({}, {})
     orders = _Orders(graph.nodes)
     for x, node in zip(network.inputs, graph.inputs, strict=True):
@@ -66,6 +76,14 @@ def torch_orders(network: Network) -> TorchOrders:
         roots = (orders.root(Axis(node, axis)) for axis in range(1, node.ndim) if x.layout.feature_order is None)
         found.doubts.update((None, orders.causes[root]) for root in roots if root in orders.causes)
     return found
+
+
+def _never_regroups(layer: Layer) -> bool:
+    """As far as that shows without a trace, which takes longer than reading the weights."""
+    if not is_nbnns(type(layer)) or any(map(callable, own_attributes(layer).values())):
+        return False
+    is_elementwise = isinstance(layer, Op) and layer.op in ELEMENTWISE
+    return is_elementwise or layer.is_model or layer.is_input or type(layer) in _KEEPING_AXES
 
 
 def _regroups(node: Node) -> bool:

@@ -9,6 +9,7 @@ from torch import nn
 import nbnn
 from nbnn import layers as L
 from nbnn import ops
+from nbnn.formats.torch import feature_order
 from tests.support import assert_close
 
 PICTURE, STEPS = (5, 4, 3), (6, 3)
@@ -406,3 +407,15 @@ def test_tensors_need_no_names_where_the_order_is_the_same():
     model.set_params({own_name(name): each for name, each in twin.state_dict().items()})
 
     assert_alike(model, twin)
+
+
+def test_the_layers_that_spare_a_trace_reshape_nothing():
+    image = nbnn.Input((8, 8, 4))
+    x = L.MaxPooling2D()(L.ReLU()(L.BatchNormalization()(L.Conv2D(4, 3, groups=2)(image))))
+    x = L.AveragePooling2D(1)(L.Dropout(0.5)(L.Dense(4)(x) + x))
+    x = L.GlobalAveragePooling2D()(L.Merge(mode="concat")([x, L.Activation("softmax")(x)]))
+    model = nbnn.Model(image, L.Merge(mode="cos")([x, L.Dense(8)(x)]))
+
+    assert {type(layer) for layer in model.layers} >= feature_order._KEEPING_AXES
+    assert all(map(feature_order._never_regroups, model.all_layers()))
+    assert not any(map(feature_order._regroups, feature_order._Graph(model).nodes))
