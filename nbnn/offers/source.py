@@ -4,6 +4,7 @@ import ast
 import sys
 import weakref
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import islice
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple
@@ -36,8 +37,13 @@ def site_of(place: FrameType | TracebackType) -> Site | None:
     if (shell := running_shell()) is None or frame.f_globals is not shell.user_global_ns:
         return None
     # By its columns, since `Source.executing` gives up on a cell's line that has several statements.
-    line, end_line, column, end_column = next(islice(frame.f_code.co_positions(), last // 2, None))
-    source = executing.Source.for_frame(frame)
+    return _site_at(executing.Source.for_frame(frame), next(islice(frame.f_code.co_positions(), last // 2, None)))
+
+
+@lru_cache(maxsize=64)
+def _site_at(source: executing.Source, position: tuple[int | None, ...]) -> Site | None:
+    """Remembered, since a loop may make thousands of layers in one place."""
+    line, end_line, column, end_column = position
     nodes = (node for each in source.statements_at_line(end_line or 0) for node in ast.walk(each))
     operations = (node for node in nodes if isinstance(node, ast.Call | ast.BinOp))
     ending = [node for node in operations if (node.end_lineno, node.end_col_offset) == (end_line, end_column)]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from nbnn.errors import ShapeError
 from nbnn.graph.node import Array
+from nbnn.process.collector import collector_paused
 from nbnn.views.graph.diagram import Diagram, box_of, folded_diagram
 from nbnn.views.graph.folds import Folds
 from nbnn.views.graph.messages import Drawing, Found, Match
@@ -26,6 +27,7 @@ class Sheet:
         self.diagram = Diagram("", "")
         self.reveal(self.outline.focus)
 
+    @collector_paused()
     def read_again(self) -> None:
         self.outline = fit_to_panel(outline_of(self.subject, self._sample))
 
