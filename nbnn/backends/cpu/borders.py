@@ -48,6 +48,16 @@ def _with_places_first(kernel: Kernel) -> Kernel:
     return turned if any(_is_worthwhile(turned, each) for each in _positions(turned)) else kernel
 
 
+def sums_batch_last(kernel: Kernel) -> bool:
+    """Whether it is a weight's gradient on a small map."""
+    accesses = (kernel.body[place].access for place in kernel.factors or ())
+    return bool(positions_of(kernel)) and any(x.strides[-1] == max(map(abs, x.strides)) for x in accesses if x)
+
+
+def kept_share(kernel: Kernel) -> float:
+    return math.prod(1 - skipped_share(each) for each in positions_of(kernel))
+
+
 def _positions(kernel: Kernel) -> list[Instruction]:
     accesses = (access for place in kernel.factors or () if (access := kernel.body[place].access) and access.storage)
     found = (

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from nbnn.backends.cpu.borders import sums_batch_last
 from nbnn.backends.cpu.chains import MOST_PARTIAL_SUMS, Chain, Task, chunk_for, follows, pieces_for
 from nbnn.backends.cpu.constant_weights import Prologue
 from nbnn.backends.cpu.pairs import is_paired
@@ -81,7 +82,8 @@ class Placer:
     def _is_large(self, factor: ColumnFactor, kernel: Kernel, runs: int) -> bool:
         """Smaller ones too are best read by one thread, if they come from afar for a few rows, or are packed anew."""
         is_streamed = runs > 1 and factor.reuse <= _FEW_ROWS <= kernel.outer[-1] and self._has_many_weights
-        return factor.nbytes > LARGE_FACTOR // (4 if is_streamed else 2 if runs == 1 and is_paired(kernel) else 1)
+        is_fresh = runs == 1 and is_paired(kernel) and not sums_batch_last(kernel)
+        return factor.nbytes > LARGE_FACTOR // (4 if is_streamed else 2 if is_fresh else 1)
 
     def _place_apart(self, routine: Kernel, cost: float) -> None:
         phase = max((task.chain.phase + 1 for task in self._before(routine)), default=0)

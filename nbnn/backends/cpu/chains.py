@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
+from nbnn.backends.cpu.borders import sums_batch_last
 from nbnn.backends.cpu.pairs import reach_of
 from nbnn.backends.cpu.target import Target
-from nbnn.backends.cpu.tiling import streams_state, transposed_axis
+from nbnn.backends.cpu.tiling import transposed_axis
 from nbnn.compiler.kernel import Kernel, Storage
 from nbnn.graph.shapes import ceil_div
 
@@ -121,7 +122,7 @@ def chunk_for(chain: Chain, target: Target) -> int:
     wanted = min(most, math.ceil(12 * per_call * chain.extent / total))
     if any(task.kernel.factors and task.axis == 0 and len(task.kernel.outer) == 2 for task in chain.tasks):
         wanted = max(wanted, min(most, _LEAST_ROWS_OF_A_TILE))
-    if any(streams_state(task.kernel) for task in chain.tasks):
+    if any(sums_batch_last(task.kernel) for task in chain.tasks):
         wanted = max(wanted, min(most, _ROWS_OF_A_TILE))
     if any(task.combiner for task in chain.tasks):
         wanted = max(wanted, chain.extent // _MOST_SUMMED_CHUNKS)

@@ -6,9 +6,10 @@ from itertools import pairwise
 from operator import add
 from typing import NamedTuple
 
-from nbnn.backends.cpu.pairs import PAIR, in_pairs, is_apart, is_paired
+from nbnn.backends.cpu.borders import sums_batch_last
+from nbnn.backends.cpu.pairs import in_pairs, is_apart, is_paired
 from nbnn.backends.cpu.prefetching import IN_PANELS
-from nbnn.backends.cpu.tiling import best_axis, streams_state
+from nbnn.backends.cpu.tiling import best_axis
 from nbnn.compiler.kernel import Access, Instruction, Kernel, Storage
 from nbnn.compiler.narrowing import is_narrowed
 from nbnn.graph.dtype import BFLOAT16
@@ -110,16 +111,21 @@ def _with_a_zero(kernel: Kernel, factor: ColumnFactor, axis: int) -> tuple[Kerne
 
 
 def _with_pairs_joined(kernel: Kernel, place: int) -> list[Kernel]:
-    """The copy keeps the order of the original. Places and taps with one stride share their elements there too."""
-    if not is_apart(kernel.body[place]):
+    """The copy keeps the order of the original. Places and taps with one stride share their elements there too.
+
+    A sum whose innermost loop goes through the batch needs the copy's gaps, with pairs or without.
+    """
+    if not (is_apart(kernel.body[place]) or sums_batch_last(kernel)):
         return [kernel]
     strides = _factor_at(kernel, place).access.strides
     reach = reach_by_stride(strides, kernel.extents)
     extents = list(reach.values())
     size, *dense = contiguous_strides([1, *extents[:-1], _spaced(extents[-1])])
+    if sums_batch_last(kernel):
+        size, dense[0] = extents[0] * _spaced(dense[0]), _spaced(dense[0])
     new = dict(zip(reach, dense, strict=True))
     reads = [new.get(stride, 0) for stride in strides]
-    return list(_copied(kernel, place, extents, list(reach), Storage(size, PAIR), dense, reads))
+    return list(_copied(kernel, place, extents, list(reach), Storage(size, kernel.body[place].dtype), dense, reads))
 
 
 def reach_by_stride(strides: Sequence[int], extents: Sequence[int]) -> dict[int, int]:
@@ -147,7 +153,9 @@ def packed(kernel: Kernel, lanes: int, runs: int = 1) -> list[Kernel]:
     width = ceil_div(columns, lanes) * lanes if ragged and not factor.overlaps else columns
     in_order = factor.access.strides[last] == 1 and (width == columns or factor.is_aligned(lanes))
     in_order &= not is_narrowed(kernel.body[factor.place])
-    width = _spaced(width) if streams_state(kernel) else width
+    if sums_batch_last(kernel):
+        width = _spaced(width)
+        in_order &= factor.access.strides[-1] == width
     by_columns = [kernel] if in_order else list(_with_copy(kernel, factor, last, width))
     if kernel.outer[last] >= lanes or not factor.access.strides[-1]:
         return by_columns

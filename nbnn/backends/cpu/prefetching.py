@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial, reduce
 from itertools import islice, product, takewhile
 
+from nbnn.backends.cpu.borders import sums_batch_last
 from nbnn.backends.cpu.code import Code, Value, literal, vector, word
 from nbnn.backends.cpu.tiling import Tiling
 from nbnn.compiler.kernel import Access, Kernel, Storage
@@ -36,7 +37,7 @@ class Prefetcher:
 
     def __init__(self, code: Code, kernel: Kernel, tiling: Tiling, strides: dict[Storage | None, Shape]) -> None:
         self._code, self._kernel, self._tiling, self._strides = code, kernel, tiling, strides
-        self._across: list[tuple[Storage, int]] = []
+        self._across: list[tuple[Storage, int, int]] = []
         # An address that goes through the weights, and how far a turn goes through a tile's list of addresses.
         self._sweep = Storage(0, UINT8)
         self._pace: Value | None = None
@@ -83,8 +84,8 @@ class Prefetcher:
             _prefetch(code, code.field(self._list, index, "ptr"), _SECOND_LEVEL)
         if self._sweep in bases:
             _prefetch(code, bases[self._sweep], _SECOND_LEVEL)
-        for storage, offset in self._across:
-            _prefetch(code, code.offset(bases[storage], "i8", offset * storage.dtype.itemsize), _FIRST_LEVEL)
+        for storage, offset, cache in self._across:
+            _prefetch(code, code.offset(bases[storage], "i8", offset * storage.dtype.itemsize), cache)
 
     @cached_property
     def _list(self) -> Value:
@@ -115,7 +116,11 @@ class Prefetcher:
             if access.strides[along] or kernel.footprint(access) * storage.dtype.itemsize < _LEAST_BYTES:
                 continue
             if access.strides[-1] * storage.dtype.itemsize >= _LINE_BYTES:
-                self._across.append((storage, access.bounds(sizes)[1] + self._some_turns_on(access)))
+                last = access.bounds(sizes)[1]
+                self._across.append((storage, last + self._some_turns_on(access), _FIRST_LEVEL))
+                if sums_batch_last(kernel):
+                    # Taps come back to a line many times, but the first to meet it would wait for another core's cache.
+                    self._across.append((storage, last + _LINE_BYTES // storage.dtype.itemsize, _SECOND_LEVEL))
             elif step := self._to_next_tile(access):
                 following = access._replace(offset=access.offset + step)
                 yield storage, _lines(following, storage, (*sizes[: len(kernel.outer)], *kernel.inner))

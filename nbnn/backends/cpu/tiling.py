@@ -6,7 +6,7 @@ from itertools import product
 from operator import itemgetter
 from typing import NamedTuple
 
-from nbnn.backends.cpu.borders import positions_of, skipped_share
+from nbnn.backends.cpu.borders import positions_of, skipped_share, sums_batch_last
 from nbnn.backends.cpu.maths import CYCLES, POLYNOMIALS
 from nbnn.backends.cpu.pairs import unit_of
 from nbnn.backends.cpu.target import Target
@@ -205,19 +205,9 @@ def _product_tiling(kernel: Kernel, target: Target, axis: int, lanes: int) -> Ti
     tile[axis] *= lanes
     # The larger factor is read once, in panels, and the smaller again for each panel.
     larger = moves[kernel.footprint(accesses[1]) > kernel.footprint(accesses[0])]
-    order = range(rank) if streams_state(kernel) else sorted(range(rank), key=lambda each: each not in larger)
+    # A small map's gradient has more weights and moments than factors. They come from afar, quickest in whole rows.
+    order = range(rank) if sums_batch_last(kernel) else sorted(range(rank), key=lambda each: each not in larger)
     return Tiling(axis, lanes, tuple(tile), tuple(order))
-
-
-def streams_state(kernel: Kernel) -> bool:
-    """Whether it is a window's gradient that updates more weights and moments than it reads of its factors.
-
-    Those come from afar, and are quickest in whole rows.
-    """
-    if not positions_of(kernel):
-        return False
-    loads, stores = ({x.access for x in kernel.body if x.op == op and x.access} for op in ("load", "store"))
-    return 2 * sum(map(kernel.footprint, loads & stores)) > sum(map(kernel.footprint, loads))
 
 
 def _runs_of_vectors(counts: Sequence[int], rows: Sequence[int], axis: int, most: int) -> Iterator[list[int]]:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nbnn.backends.cpu.borders import kept_share, with_borders
 from nbnn.backends.cpu.exactness import Need
 from nbnn.backends.cpu.panels import packed, reach_by_stride
 from nbnn.backends.cpu.tiling import best_axis
@@ -76,12 +77,14 @@ def with_fewer_products(
     if best_axis(product.coalesced(), lanes)[1] not in range(len(product.coalesced().outer)):
         return [], [kernel]
     of_maps: list[Kernel] = []
+    gains = []
     after: list[Kernel] = []
     allowed, paired_rows = _MOST_POINTS, in_pairs * _rows(kernel, options[0])
     while options := list(_rewrites(product, min(allowed, _EXACT_POINTS) if need or in_pairs else allowed)):
         gain, rewrite = max((_gain(product, each, lanes, is_constant, paired_rows), each) for each in options)
         if gain < (_LEAST_CONSTANT_GAIN if is_constant else _LEAST_GAIN):
             break
+        gains.append(gain)
         allowed //= _points(product, rewrite)
         *transforms, smaller, finish = _apply(product, rewrite)
         for factor, transform in zip(_factors(product), transforms, strict=True):
@@ -89,7 +92,8 @@ def with_fewer_products(
             is_late = any(factor.storage in each.written_storages for each in of_maps)
             (of_maps if is_late or factor.strides[rewrite.places] else of_weights).append(transform)
         product, after = smaller, [finish, *after]
-    if not after:
+    # The direct way gains too, by leaving out the padding. In pairs, that would let the batch decide.
+    if sum(gains) <= (0 if in_pairs else (1 - kept_share(with_borders(kernel))) * _cycles(kernel, lanes)):
         return [], [kernel]
     narrow = {x.storage: replace(x.storage, dtype=BFLOAT16) for x in _factors(product) if x.storage and in_pairs}
     of_weights, of_maps = ([with_storages(each, narrow) for each in part] for part in (of_weights, [*of_maps, product]))
@@ -146,20 +150,36 @@ def _is_gradient(kernel: Kernel, rewrite: _Rewrite, need: Need | None) -> bool:
     return (other[rewrite.taps] < 0 and not is_compared) or (rewrite.taps < rank and signal[rank] > max(signal[:rank]))
 
 
-def _rows(kernel: Kernel, rewrite: _Rewrite) -> int:
+def _batch_axis(kernel: Kernel, rewrite: _Rewrite) -> int | None:
     strides = _factors(kernel)[rewrite.signal].strides
-    return kernel.extents[strides.index(max(strides))] if strides.count(max(strides)) == 1 else 1
+    return strides.index(max(strides)) if strides.count(max(strides)) == 1 else None
+
+
+def _rows(kernel: Kernel, rewrite: _Rewrite) -> int:
+    return 1 if (batch := _batch_axis(kernel, rewrite)) is None else kernel.extents[batch]
+
+
+def _width(kernel: Kernel, lanes: int) -> float:
+    return kernel.outer[-1] / ceil_div(kernel.outer[-1], lanes)
+
+
+def _cycles(kernel: Kernel, lanes: int) -> float:
+    return math.prod(kernel.extents) / _width(kernel, lanes) / 2
 
 
 def _gain(kernel: Kernel, rewrite: _Rewrite, lanes: int, is_constant: bool, paired_rows: int) -> float:
     """The cycles saved. In pairs, those of one of the rows: a batch's size must not decide how each is rounded."""
     points, taps = _points(kernel, rewrite), kernel.extents[rewrite.taps]
-    width = kernel.outer[-1] / ceil_div(kernel.outer[-1], lanes)
-    saved = math.prod(kernel.extents) / width / 2 * (1 - points / (rewrite.stretch * taps))
+    saved = _cycles(kernel, lanes) * (1 - points / (rewrite.stretch * taps))
     signal, other = (kernel.footprint(_factors(kernel)[each]) for each in (rewrite.signal, 1 - rewrite.signal))
     outputs = math.prod(kernel.outer)
     by_place, by_tap = (outputs, other) if rewrite.places < len(kernel.outer) else (other, outputs)
-    maps, weights = (signal + by_place) * points / rewrite.stretch, by_tap * points / taps
+    of_places, of_taps = by_place * points / rewrite.stretch, by_tap * points / taps
+    batch, rank = _batch_axis(kernel, rewrite), len(kernel.outer)
+    # On a small map, the window's taps may stand for the places.
+    is_swapped = batch is not None and (batch < rank) != (rewrite.places < rank)
+    maps, weights, before = (of_taps, of_places, by_place) if is_swapped else (of_places, of_taps, by_tap)
+    maps += signal * points / rewrite.stretch
     is_near = maps / _rows(kernel, rewrite) < _FAR_ELEMENTS
     if paired_rows:
         saved, maps = saved / paired_rows / 2, maps / paired_rows
@@ -167,10 +187,10 @@ def _gain(kernel: Kernel, rewrite: _Rewrite, lanes: int, is_constant: bool, pair
     cost = maps * (_NEAR_VECTOR if is_near else _FAR_VECTOR)
     # Large weights push the rest out of the cache, and are read again for each few rows.
     if is_constant:
-        cost += (weights - by_tap) * (1 if weights < _FAR_ELEMENTS else _FAR_VECTOR)
+        cost += (weights - before) * (1 if weights < _FAR_ELEMENTS else _FAR_VECTOR)
     else:
         cost += weights * _FAR_VECTOR * (1 if weights < _FAR_ELEMENTS else 4)
-    return saved - cost / width
+    return saved - cost / _width(kernel, lanes)
 
 
 @cache
