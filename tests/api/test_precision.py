@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import nbnn
 from nbnn import layers as L
 from nbnn.backends.cpu.target import host
+from nbnn.backends.cuda import driver
 from nbnn.graph.dtype import BFLOAT16
 
 X = np.random.default_rng(0).standard_normal((96, 32), np.float32)
@@ -89,7 +90,9 @@ def test_files_copies_and_code_keep_a_models_precision(tmp_path):
 def test_a_run_says_where_it_gains_nothing(device_name):
     run = network(device_name).fit(X, Y, steps=8, precision="bfloat16", **FIT).wait()
 
-    assert run.progress().log.count("gains no speed") == (device_name != "cpu" or not host().multiplies_pairs)
+    has_tensor_cores = device_name == "cuda" and driver.find().capability >= (8, 0)
+    gains = has_tensor_cores or (device_name == "cpu" and host().multiplies_pairs)
+    assert run.progress().log.count("gains no speed") == (not gains)
 
 
 def test_tf32_on_a_cpu_is_float32_to_the_bit_and_the_run_says_so():

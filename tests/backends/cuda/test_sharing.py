@@ -72,7 +72,7 @@ def test_a_run_goes_on_beside_the_users_code(new_model, library):
 
 @on_hardware
 @pytest.mark.parametrize("library", ["torch"], indirect=True)
-def test_a_run_goes_on_beside_the_users_captures(new_model, library):
+def test_a_run_goes_on_beside_the_users_captures(new_model, library, cuda):
     x = library[0](np.ones(2**20, np.float32))
     alone = trained(new_model(9, 3), steps=20_000).history["step_loss"]
 
@@ -80,6 +80,8 @@ def test_a_run_goes_on_beside_the_users_captures(new_model, library):
     while run.state in ("queued", "running"):
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             doubled = x * 2
+            # Too large to be kept, so it is also freed during the capture.
+            cuda.zeros((2**20,), X.dtype)
             time.sleep(0.01)
         graph.replay()
         assert float(doubled.sum()) == 2**21
