@@ -101,6 +101,10 @@ class Device(ABC):
     @abstractmethod
     def zeros(self, shape: Shape, dtype: DType) -> Buffer: ...
 
+    def empty(self, shape: Shape, dtype: DType) -> Buffer:
+        """A buffer that will be written before it is read."""
+        return self.zeros(shape, dtype)
+
     def upload(self, values: Array) -> Buffer:
         """A new buffer with a copy of `values`, whose type must be one that graphs hold."""
         buffer = self.zeros(values.shape, values.dtype)

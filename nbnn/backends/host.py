@@ -19,8 +19,12 @@ ALIGNMENT = 64
 
 
 def aligned_zeros(shape: Shape, dtype: DType) -> Array:
+    return aligned(np.zeros, shape, dtype)
+
+
+def aligned(allocate: Callable[..., Array], shape: Shape, dtype: DType) -> Array:
     size = math.prod(shape) * dtype.itemsize
-    memory = np.zeros(size + ALIGNMENT, np.uint8)
+    memory = allocate(size + ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % ALIGNMENT
     return memory[start : start + size].view(dtype).reshape(shape)
 

@@ -75,7 +75,7 @@ class _Search:
     def checks(self, roots: Sequence[Node]) -> Iterator[Check]:
         order, suspects = topological(roots, self._sources), {}
         # Only hashes shift zeros in, and one that comes back from ONNX no longer says that it wraps.
-        hashed = {node.inputs[0] for node in order if node.primitive == Map("shift_right")}
+        hashed = {node.inputs[0] for node in order if node.dtype == INT32 and node.primitive == Map("shift_right")}
         for node in order:
             if node in self.bounds:
                 continue

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 import numpy as np
@@ -55,9 +55,12 @@ class Map(Primitive):
         return None if rule is None else rule(dy, node, *node.inputs)
 
 
+_shared_map = cache(Map)
+
+
 def _map(function: str, inputs: list[Node], dtype: DType) -> Node:
     shape = broadcast_shapes([x.shape for x in inputs])
-    return Node(Map(function, build_context().wraps), [broadcast_to(x, shape) for x in inputs], shape, dtype)
+    return Node(_shared_map(function, build_context().wraps), [broadcast_to(x, shape) for x in inputs], shape, dtype)
 
 
 def in_float32(function: Callable[..., Node]) -> Callable[..., Node]:

@@ -42,7 +42,7 @@ class DeviceParameters:
     def allocate(self, parameters: Iterable[Parameter]) -> None:
         for node in (parameter.node for parameter in parameters):
             if node not in self.buffers:
-                self.buffers[node] = self.device.zeros(node.shape, node.dtype)
+                self.buffers[node] = self.device.empty(node.shape, node.dtype)
 
     def write(self, values: Values) -> None:
         self.allocate(values)

@@ -9,6 +9,8 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from nbnn.backends.cpu import driver
 from nbnn.backends.cpu.constant_weights import Prologue
 from nbnn.backends.cpu.cores import usable_cores
@@ -21,7 +23,7 @@ from nbnn.backends.cpu.slices import in_slices
 from nbnn.backends.cpu.target import Target, host
 from nbnn.backends.cpu.team import Team
 from nbnn.backends.device import Buffer, Commands, Device, Executable, StopFlag
-from nbnn.backends.host import HostBuffer, LendingBuffer, aligned_zeros
+from nbnn.backends.host import HostBuffer, LendingBuffer, aligned, aligned_zeros
 from nbnn.compiler.digests import ProgramContent
 from nbnn.compiler.kernel import Kernel
 from nbnn.compiler.loop import Step
@@ -131,6 +133,10 @@ class CpuDevice(Device):
     def zeros(self, shape: Shape, dtype: DType) -> Buffer:
         require_room(math.prod(shape) * dtype.itemsize, "the model's arrays")
         return LendingBuffer(aligned_zeros(shape, dtype))
+
+    def empty(self, shape: Shape, dtype: DType) -> Buffer:
+        require_room(math.prod(shape) * dtype.itemsize, "the model's arrays")
+        return LendingBuffer(aligned(np.empty, shape, dtype))
 
     def borrow(self, values: Array) -> Buffer:
         return HostBuffer(values) if values.flags.c_contiguous and values.flags.aligned else self.upload(values)

@@ -27,6 +27,7 @@ from nbnn.graph.random import fold_in
 from nbnn.network.parameter import Parameter
 from nbnn.network.tensor import Call
 from nbnn.network.trace import STRUCTURE, Trace, tracing
+from nbnn.process.collector import collector_paused
 from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import trace_inference
 from nbnn.training.slots import Variables
@@ -126,7 +127,7 @@ class StepGraph:
 
     def forward(self, batch: Batch) -> Forward:
         def traced() -> Forward:
-            with STRUCTURE:
+            with STRUCTURE, collector_paused():
                 return self._trace(batch, self._block(batch))
 
         return self._traced.get(batch, traced)
