@@ -10,6 +10,7 @@ import nbnn
 from nbnn.backends.cpu.device import CpuDevice
 from nbnn.backends.cpu.jit import Jit
 from nbnn.backends.cpu.target import Target, host
+from nbnn.compiler import forms
 from nbnn.graph.node import variable
 from nbnn.graph.program import Assignment
 
@@ -42,6 +43,7 @@ def avx2_device():
 def compile_afresh(monkeypatch):
     """For a test that replaces a function of the compiler. No stored program may stand in, nor come of it."""
     monkeypatch.setattr(nbnn.settings, "cache_folder", None)
+    monkeypatch.setattr(forms, "_known", {})
     monkeypatch.setattr(Jit, "stored_program", lambda *_: None)
     monkeypatch.setattr(Jit, "store_program", lambda *_: None)
 

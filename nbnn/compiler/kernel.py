@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nbnn.graph.dtype import DType
 from nbnn.graph.node import Array, Node
@@ -120,6 +120,16 @@ class Kernel:
     def content(self) -> Hashable:
         """All that decides its code."""
         return self.outer, self.inner, self.body
+
+    @cached_property
+    def form(self) -> tuple[tuple[int, ...], tuple[int, ...], tuple[Any, ...]]:
+        """Its content, with the place of each storage in `storages`, and -1 for none."""
+        places: dict[Storage | None, int] = {storage: place for place, storage in enumerate(self.storages)}
+        body = [
+            (op, dtype, args, at and (places.get(at[0], -1), at[1], at[2]), number)
+            for op, dtype, args, at, number in self.body
+        ]
+        return self.outer, self.inner, tuple(body)
 
     @cached_property
     def folds(self) -> list[int]:

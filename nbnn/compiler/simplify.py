@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Hashable
-from itertools import product
+from itertools import groupby, product
+from operator import attrgetter
 
 from nbnn.graph.autodiff import CustomGradient
+from nbnn.graph.axes import operands
 from nbnn.graph.elementwise import Map
 from nbnn.graph.movement import REPEAT, Assemble, Region, Reshape, View, Walk, view
-from nbnn.graph.node import Node, Scalar, Variable, made_by, topological
+from nbnn.graph.node import Node, Scalar, made_by, topological
 from nbnn.graph.program import Assignment, Program
 
 # The operand that leaves the other as it is, and whether it may also come first.
@@ -18,19 +20,15 @@ _MOST_JOINED = 16
 def simplify(program: Program) -> Program:
     simpler: dict[Node, Node] = {}
     known: dict[Hashable, Node] = {}
-    for node in topological((source for each in program for source in each.sources), _value_inputs):
-        if isinstance(node.primitive, Variable):
-            simpler[node] = node
-            continue
-        with made_by(node.origin):
-            new = _rewrite(Node(node.primitive, [simpler[x] for x in _value_inputs(node)], node.shape, node.dtype))
-        simpler[node] = known.setdefault((new.primitive, new.inputs, new.shape, new.dtype), new)
+    order = topological((source for each in program for source in each.sources), operands)
+    for origin, nodes in groupby(order, attrgetter("origin")):
+        with made_by(origin):
+            for node in nodes:
+                inputs = [simpler[x] for x in operands(node)]
+                new = _rewrite(Node(node.primitive, inputs, node.shape, node.dtype)) if inputs else node
+                simpler[node] = known.setdefault((new.primitive, new.inputs, new.shape, new.dtype), new)
     assignments = (Assignment(each.target, *(simpler[source] for source in each.sources)) for each in program)
     return [each for each in assignments if each.value is not each.target]
-
-
-def _value_inputs(node: Node) -> tuple[Node, ...]:
-    return node.inputs[:1] if isinstance(node.primitive, CustomGradient) else node.inputs
 
 
 def _rewrite(node: Node) -> Node:

@@ -19,6 +19,7 @@ from nbnn.backends.cpu.panels import (
 from nbnn.backends.cpu.routines import routine_of
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.tiling import best_axis
+from nbnn.compiler.forms import by_form
 from nbnn.compiler.fusion import Dependencies
 from nbnn.compiler.kernel import Kernel
 from nbnn.compiler.partial_folds import split_folds
@@ -30,8 +31,10 @@ _FEW_ROWS = 256
 
 
 def cycles_of(kernel: Kernel, target: Target, runs: int = 1) -> float:
-    if routine := routine_of(kernel):
-        return routine.cycles
+    return routine.cycles if (routine := routine_of(kernel)) else by_form(_cycles_of, kernel, target, runs)
+
+
+def _cycles_of(kernel: Kernel, target: Target, runs: int) -> float:
     factor = column_factor(kernel)
     computing = best_axis(packed(kernel.coalesced(), target.lanes, runs)[-1], target.lanes)[0]
     return max(computing, factor.nbytes / _BYTES_A_CYCLE if factor else 0)

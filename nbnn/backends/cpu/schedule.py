@@ -4,7 +4,7 @@ All choices follow from shapes alone, so the number of threads changes no bit of
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import NamedTuple
 
 from nbnn.backends.cpu.borders import with_borders
@@ -19,6 +19,8 @@ from nbnn.backends.cpu.query_blocks import in_query_blocks
 from nbnn.backends.cpu.recomputation import with_recomputing
 from nbnn.backends.cpu.target import Target
 from nbnn.backends.cpu.winograd import with_fewer_products
+from nbnn.compiler import forms
+from nbnn.compiler.digests import compiler_digest
 from nbnn.compiler.exchanges import Exchange
 from nbnn.compiler.kernel import Kernel, Storage
 from nbnn.compiler.loop import Loop, Step, kernels_in
@@ -40,6 +42,7 @@ Phase = list[Chain] | Repeated
 
 
 def schedule(steps: Sequence[Step], target: Target, prologue: Prologue | None = None) -> list[Phase]:
+    forms.renew(compiler_digest("nbnn.backends.cpu"))
     prologue = prologue or Prologue()
     steps = in_passes(steps, lambda each: in_query_blocks(each, target.lanes))
     needs = needs_of(steps, Need.CLOSENESS if prologue.storages else Need.UNKNOWN)
@@ -69,7 +72,8 @@ def _schedule(
             phases += [*placer.phases(), Repeated(loop, turn)]
             placer = Placer(target, serial, prologue)
         elif again or not prologue.takes(step):
-            preparing, working = _rewritten(step, target.lanes, needs.get(original), prologue)
+            runs = tuple(map(prologue.runs_of, step.storages)), tuple(x in prologue.storages for x in step.storages)
+            preparing, working = forms.rewritten_by_form(_rewritten, step, target.lanes, needs.get(original), *runs)
             wanted = {storage for kernel in preparing for storage in kernel.read_storages}
             early = [kernel for kernel in again if wanted.intersection(kernel.written_storages)]
             placer.add_all([*early, *preparing])
@@ -77,12 +81,16 @@ def _schedule(
     return [*phases, *placer.phases()]
 
 
-def _rewritten(kernel: Kernel, lanes: int, need: Need | None, prologue: Prologue) -> tuple[list[Kernel], list[Kernel]]:
-    """Kernels that prepare a product's weights, and kernels that then do its work."""
+def _rewritten(
+    kernel: Kernel, lanes: int, need: Need | None, runs_of: Sequence[int], is_constant: Sequence[bool]
+) -> tuple[list[Kernel], list[Kernel]]:
+    """Kernels that prepare a product's weights, and kernels that then do its work. The lists follow its storages."""
     factor = column_factor(kernel)
-    runs = prologue.runs_of(factor and factor.access.storage)
+    runs = runs_of[kernel.storages.index(factor.access.storage)] if factor and factor.access.storage else 1
     direct = paired(with_borders(kernel), lanes, runs, may_pad=True)
-    preparing, working = with_fewer_products(kernel, lanes, need, prologue.storages, is_paired(direct[-1]))
+    preparing, working = with_fewer_products(
+        kernel, lanes, need, set(compress(kernel.storages, is_constant)), is_paired(direct[-1])
+    )
     if working == [kernel]:
         return [], direct
     return preparing, [each for part in working for each in paired(part, lanes, runs, may_pad=True)]
