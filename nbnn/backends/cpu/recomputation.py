@@ -12,6 +12,7 @@ from itertools import pairwise
 from nbnn.backends.cpu.maths import CYCLES
 from nbnn.compiler.kernel import BodyBuilder, Instruction, Kernel, Storage
 from nbnn.compiler.loop import Loop, Step
+from nbnn.compiler.narrowing import is_narrowed
 
 _LARGE_BYTES = 2**20
 # So many steps between two readers are taken for the way to the loss and back.
@@ -39,7 +40,7 @@ def with_recomputing(steps: Sequence[Step]) -> list[tuple[list[Kernel], Step]]:
     dropped: set[Storage] = set()
     are_many = sum(each.nbytes for each in writers if each.is_temporary) > _MANY_BYTES
     for place, step in enumerate(steps):
-        if not isinstance(step, Kernel):
+        if not isinstance(step, Kernel) or (_rounds_weights(step) and not are_many):
             continue
         maker = step if _is_cheap(step) else _from_other_result(step) if are_many else None
         if maker is None or not _is_large(kept := maker.written_storages[0]):
@@ -70,6 +71,13 @@ def _is_cheap(kernel: Kernel) -> bool:
     is_plain = not kernel.inner and len(kernel.writes) == 1 and not any(each.op in CYCLES for each in kernel.body)
     is_light = sum(each.nbytes >= kept.nbytes for each in kernel.read_storages) <= _MOST_SOURCES
     return is_plain and is_light
+
+
+def _rounds_weights(kernel: Kernel) -> bool:
+    """Doing it again is a pass over memory, and leaves the weights in other cores' caches just before their update."""
+    return (
+        len(kernel.body) == 2 and is_narrowed(kernel.body[1]) and not any(x.is_temporary for x in kernel.read_storages)
+    )
 
 
 def _is_large(storage: Storage) -> bool:
