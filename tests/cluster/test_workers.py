@@ -69,6 +69,13 @@ def assert_at_checkpoint(run):
     assert all(np.array_equal(parameter.value, value) for parameter, value in values.items())
 
 
+def go_on_from_checkpoint(run):
+    assert_at_checkpoint(run)
+    step = run.step
+    run.resume()
+    eventually(lambda: run.step > step)
+
+
 @pytest.mark.parametrize(("cluster", "library", "workers"), [("gloo", "Gloo", 2), ("mpi", "MPI", 3)])
 def test_50_steps_match_one_process_and_repeat_bit_for_bit(cluster, library, workers, request):
     client = request.getfixturevalue(cluster)
@@ -154,10 +161,7 @@ def test_stop_returns_while_a_worker_hangs_and_the_run_goes_on_without_it(cluste
 
         with pytest.raises(nbnn.TrainingError, match=f"The worker {address} hangs"):
             run.wait()
-        assert_at_checkpoint(run)
-        step = run.step
-        run.resume()
-        eventually(lambda: run.step > step)
+        go_on_from_checkpoint(run)
         assert set(run.progress().workers) == set(client.nthreads()) - {address}
     eventually(lambda: client.run_on_scheduler(crew._heartbeats, "")[address][0] < 1)
 
@@ -169,11 +173,8 @@ def test_a_killed_worker_is_named_and_its_successor_takes_part(gloo):
 
     with pytest.raises(nbnn.TrainingError, match=f"(?s)The worker {address} has died.*weights after step"):
         run.wait()
-    assert_at_checkpoint(run)
-    step = run.step
     gloo.wait_for_workers(2)
-    run.resume()
-    eventually(lambda: run.step > step)
+    go_on_from_checkpoint(run)
     assert len(set(run.progress().workers) - {address}) == 2
 
 
@@ -225,19 +226,17 @@ def test_a_worker_hangs_if_its_steps_do_although_its_heart_beats(mpi, monkeypatc
 def test_stop_returns_while_a_lone_worker_is_stuck_and_the_run_goes_on_with_it(monkeypatch):
     with ordinary_cluster(1) as client:
         run = under_way(client)
-        monkeypatch.setattr(crew, "PATIENCE", 4.0)
-        eventually(lambda step=run.step: run.step > step)
-        address = upset(client, hangs=True)
-        eventually(lambda: client.run(lambda: Member.run.__module__)[address] == Member.__module__)
+        with monkeypatch.context() as patch:
+            patch.setattr(crew, "PATIENCE", 4.0)
+            eventually(lambda step=run.step: run.step > step)
+            address = upset(client, hangs=True)
+            eventually(lambda: client.run(lambda: Member.run.__module__)[address] == Member.__module__)
 
-        run.stop()
+            run.stop()
 
         with pytest.raises(nbnn.TrainingError, match=f"The worker {address} hangs: it computes nothing"):
             run.wait()
-        assert_at_checkpoint(run)
-        step = run.step
-        run.resume()
-        eventually(lambda: run.step > step)
+        go_on_from_checkpoint(run)
         run.stop()
 
 
