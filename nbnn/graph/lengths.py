@@ -34,6 +34,9 @@ class PaddedShapes(NamedTuple):
     """A free axis has the complement of its length's number, which is negative."""
     capacities: tuple[int, ...]
 
+    def with_lengths(self, lengths: Sequence[int]) -> list[Shape]:
+        return [tuple(lengths[~size] if size < 0 else size for size in shape) for shape in self.shapes]
+
     @classmethod
     def of(cls, shapes: Sequence[Shape], free: Sequence[Sequence[int]], least_step: int) -> tuple[Self, list[int]]:
         """With the lengths. Equal ones are taken for one and the same, and an axis of 1 stays as it is."""
@@ -62,7 +65,7 @@ class Lengths:
         self._numbers: dict[DType, dict[Size, Node]] = {INT32: {}, FLOAT32: {}}
 
     def free_shapes(self, padded: PaddedShapes) -> list[Shape]:
-        return [tuple(self._axes[~size] if size < 0 else size for size in shape) for shape in padded.shapes]
+        return padded.with_lengths(self._axes)
 
     @contextmanager
     def tracing(self) -> Iterator[None]:

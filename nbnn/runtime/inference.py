@@ -1,6 +1,7 @@
 """Computes with a network's parameters: on arrays as they are, or on any number of rows through a few batch sizes."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import count
 
@@ -105,7 +106,11 @@ class Inference:
         size, least = self._batching(function, arrays, batch_size)
         parts = ([x[start : start + size] for x in arrays] for start in range(0, len(arrays[0]), size))
         keys = keys or count()
-        batches = [self._padded(function, part, least, keys) for part in parts]
+        # Many batches of one length are worth a program for just that length.
+        is_exact = len(arrays[0]) >= _FEW_BATCHES * size and bool(
+            self._padding_for(function, [x[:size] for x in arrays])
+        )
+        batches = [self._padded(function, part, least, keys, is_exact) for part in parts]
         if len(batches) == 1:
             return batches[0]
         if any(y.shape[:1] != (size,) for y in batches[0]):
@@ -123,8 +128,10 @@ class Inference:
     def _batching(self, function: Function, arrays: Sequence[Array], asked: int | None) -> tuple[int, int]:
         """The size of a batch, and the size that a shorter one is padded to."""
         rows = len(arrays[0])
-        # They need no more rows and no cutting, and finding out about those would trace each length.
-        if asked in (None, rows) and rows.bit_count() == 1 and self._padding_for(function, arrays):
+        # A whole batch is neither cut nor filled up, so there is no need to trace each length for its use of rows.
+        if (found := self._padding_for(function, arrays)) and rows == (
+            asked or self._whole_batch(function, arrays, found[0])
+        ):
             return rows, 0
         if not self._row_use(self._network.trace, arrays[: len(self._network.inputs)]).apart:
             return asked or rows, 0
@@ -135,24 +142,42 @@ class Inference:
         # Among few batches, a short last one is worth a program of its own.
         return size, size if asked or rows >= _FEW_BATCHES * size else use.size_for(rows % size or size)
 
+    def _whole_batch(self, function: Function, arrays: Sequence[Array], padded: PaddedShapes) -> int:
+        """The size of batch that these rows would get at their capacity."""
+
+        def use() -> RowUse:
+            longest = zip(padded.with_lengths(padded.capacities), arrays, strict=True)
+            with suppress(Exception):  # A layer may take the length and not the capacity.
+                return row_use_of(function, [np.empty((0, *shape[1:]), x.dtype) for shape, x in longest])
+            return RowUse(False, (1,))
+
+        return self._row_uses.get((padded, *(x.dtype for x in arrays)), use).size_for(len(arrays[0]))
+
     def _row_use(self, function: Function, arrays: Sequence[Array]) -> RowUse:
         signature = (function, *((array.shape[1:], array.dtype) for array in arrays))
         return self._row_uses.get(signature, lambda: row_use_of(function, arrays))
 
-    def _padded(self, function: Function, arrays: Sequence[Array], size: int, keys: Iterator[int]) -> list[Array]:
+    def _padded(
+        self, function: Function, arrays: Sequence[Array], size: int, keys: Iterator[int], is_exact: bool
+    ) -> list[Array]:
         rows = len(arrays[0])
         if rows >= size:
-            return self._compute(function, arrays, keys)
+            return self._compute(function, arrays, keys, is_exact=is_exact)
         chosen = np.minimum(np.arange(size), rows - 1)
-        return [y[:rows] for y in self._compute(function, [array[chosen] for array in arrays], keys)]
+        return [y[:rows] for y in self._compute(function, [x[chosen] for x in arrays], keys, is_exact=is_exact)]
 
     def _compute(
-        self, function: Function, arrays: Sequence[Array], keys: Iterator[int], training: bool = False
+        self,
+        function: Function,
+        arrays: Sequence[Array],
+        keys: Iterator[int],
+        training: bool = False,
+        is_exact: bool = False,
     ) -> list[Array]:
         # A frozen batch norm acts in training as it does in inference.
-        mode: Hashable = training and tuple(layer.trainable for layer in self._layers)
+        mode: Hashable = tuple(layer.trainable for layer in self._layers) if training else is_exact
         signature = (function, mode, *((array.shape, array.dtype) for array in arrays))
-        call = self.calls.get(signature, lambda: self._compile(function, arrays, training))
+        call = self.calls.get(signature, lambda: self._compile(function, arrays, training, is_exact))
         if len(call.inputs) > len(arrays):
             call.forward([*arrays, self._counter.take_number() if training else np.array(next(keys), INT32)])
         else:
@@ -160,8 +185,10 @@ class Inference:
         return call.outputs(on_gpu=any(map(is_on_gpu, arrays)))
 
     @collector_paused()
-    def _compile(self, function: Function, arrays: Sequence[Array], training: bool) -> CompiledCall | PaddedCall:
-        if not training and (padded := self._padded_call(function, arrays)):
+    def _compile(
+        self, function: Function, arrays: Sequence[Array], training: bool, is_exact: bool
+    ) -> CompiledCall | PaddedCall:
+        if not (training or is_exact) and (padded := self._padded_call(function, arrays)):
             return padded
         inputs = [variable(array.shape, array.dtype) for array in arrays]
         if not training:

@@ -13,7 +13,7 @@ from nbnn.runtime.calls import CompiledCall, Function, trace_inference
 from nbnn.runtime.store import DeviceParameters
 
 # More steps in a batch take so long that their padding soon costs more than compiling.
-_MOST_STEPS = 1024
+_MOST_STEPS = 4096
 _LEAST_STEP, _LEAST_STEP_OF_ONE_ROW = 4, 16
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import nbnn
 from nbnn import layers as L
+from nbnn.graph.node import ancestry
 from tests.support import assert_close
 
 WORDS, CLASSES = 50, 3
@@ -81,8 +82,9 @@ def test_mistakes_are_refused_at_a_length_that_shares_a_program():
         model.predict(ids_of(2, 35))
 
 
-def test_a_length_whose_capacity_lies_beyond_the_table_of_positions_stays_exact():
-    ids = ids_of(1, 33)
+@pytest.mark.parametrize("rows", [1, 4])
+def test_a_length_whose_capacity_lies_beyond_the_table_of_positions_stays_exact(rows):
+    ids = ids_of(rows, 33)
 
     assert_close(on("cpu", transformer).predict(ids), on("reference", transformer).predict(ids), 1e-5)
 
@@ -114,3 +116,45 @@ def test_an_import_keeps_to_the_lengths_that_it_was_imported_for():
     assert_close(model.predict(x), np.full((1, 3), 10.5))
     with pytest.raises(nbnn.ShapeError, match="was imported for"):
         model.predict(x[:, :17])
+
+
+def test_many_batches_of_one_length_get_a_program_for_that_length(compiled):
+    model, ids = on("cpu", convolutional), ids_of(17, 21)
+
+    few, many = model.predict(ids[:4]), model.predict(ids, batch_size=4)
+
+    inputs = [
+        {x.shape for x in ancestry([each.value for each in program]) if x.dtype == np.int32} for program in compiled
+    ]
+    assert [(4, 24) in shapes for shapes in inputs] == [True, False]
+    assert_close(many, on("reference", convolutional).predict(ids), 1e-5)
+    assert_close(few, many[:4], 1e-5)
+
+
+def test_two_inputs_may_differ_in_length(compiled):
+    def build():
+        source, target = (nbnn.Input((None, 4)) for _ in range(2))
+        return nbnn.Model([source, target], L.MultiHeadAttention(2, 4)(target, source), seed=0)
+
+    model, exact, random = on("cpu", build), on("reference", build), np.random.default_rng(0)
+    for lengths in ((21, 9), (22, 12), (24, 10)):
+        x = [random.standard_normal((2, length, 4), np.float32) for length in lengths]
+        assert_close(model.predict(x), exact.predict(x), 1e-5)
+
+    assert len(compiled) == 1
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_run_on_many_lengths_repeats_bit_for_bit_across_a_stop(precision):
+    batches, settings = (
+        batches_for(transformer, [12, 17, 24, 19, 22]),
+        {"loss": "cross_entropy", "precision": precision},
+    )
+    whole, stopped = on("cpu", transformer), on("cpu", transformer)
+
+    whole.fit(batches, steps=8, **settings).wait()
+    run = stopped.fit(batches, steps=3, **settings).wait()
+    run.extend(steps=5)
+    run.wait()
+
+    assert [each.tobytes() for each in whole.get_weights()] == [each.tobytes() for each in stopped.get_weights()]
