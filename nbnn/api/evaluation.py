@@ -21,6 +21,7 @@ from nbnn.network.network import Network
 from nbnn.network.parameter import settle
 from nbnn.runtime.calls import CompiledCall, Function
 from nbnn.runtime.inference import MOST_SIGNATURES, Inference
+from nbnn.runtime.padded_calls import AnyLength
 from nbnn.runtime.prediction import Predicting, narrowed
 from nbnn.training.objective.batch_checks import Checker, checked_for, checked_targets
 from nbnn.training.objective.objective import Objective, Weighted, make_objective
@@ -54,7 +55,7 @@ def evaluated(predictor: Predicting, given: Parts, measures: Measures, size: int
     usual = _kept(inference, (named, weighted, *model.output_names), make) if named else make()
     data = checked_for(usual, data, names := dict(model.class_names))
     objective = completed(usual, data.arrays, names, measures.pos_label, is_for_run=False)
-    values = _measured(objective, inference, data.parts(size), size)
+    values = _measured(objective, inference, data.parts(size), size, is_source=not data.is_replayable)
     if form and objective is usual and (shortcut := _shortcut(inference, objective, narrowed(given.x), data.arrays)):
         predictor.keep_shortcut(form, shortcut)
     return values
@@ -123,10 +124,12 @@ def _sums(columns: Sequence[Array], rows: int) -> Array:
 
 
 def _measured(
-    objective: Objective, inference: Inference, parts: Iterable[list[Array]], batch_size: int | None
+    objective: Objective, inference: Inference, parts: Iterable[list[Array]], batch_size: int | None, is_source: bool
 ) -> dict[str, float]:
     # A user's function may refer to variables that have changed since, so its programs are not reused.
-    function = objective if objective.is_built_in else lambda batch: objective(batch)
+    function: Function = objective if objective.is_built_in else lambda batch: objective(batch)
+    # Each batch of a source may have another length.
+    function = AnyLength(function) if is_source else function
     # Each function goes through the same keys, so that all see one sample.
     keys: dict[Function, Iterator[int]] = defaultdict(inference.new_draws().__iter__)
 

@@ -23,7 +23,7 @@ from nbnn.process.collector import collector_paused
 from nbnn.runtime.cache import BoundedCache
 from nbnn.runtime.calls import CallCounter, CompiledCall, Function, trace_inference
 from nbnn.runtime.draws import Draws
-from nbnn.runtime.padded_calls import PaddedCall, PaddedProgram, padded_program, padding_for
+from nbnn.runtime.padded_calls import AnyLength, PaddedCall, PaddedProgram, padded_program, padding_for
 from nbnn.runtime.rows import RowUse, row_use
 from nbnn.runtime.store import DeviceParameters
 
@@ -66,8 +66,6 @@ class Inference:
         self._counter = CallCounter(network.seed)
         self._row_uses: BoundedCache[RowUse] = BoundedCache(MOST_SIGNATURES)
         self.calls: BoundedCache[CompiledCall | PaddedCall] = BoundedCache(capacity)
-        self.pads_lengths_of: Function | None = None
-        """A function of the network's inputs alone, for which near lengths of sequence share a program."""
         self._padded_programs: BoundedCache[PaddedProgram | None] = BoundedCache(capacity)
         self.objectives: dict[Hashable, Function] = {}
         """Those that `evaluate` has made."""
@@ -151,7 +149,7 @@ class Inference:
                 return row_use_of(function, [np.empty((0, *shape[1:]), x.dtype) for shape, x in longest])
             return RowUse(False, (1,))
 
-        return self._row_uses.get((padded, *(x.dtype for x in arrays)), use).size_for(len(arrays[0]))
+        return self._row_uses.get((function, padded, *(x.dtype for x in arrays)), use).size_for(len(arrays[0]))
 
     def _row_use(self, function: Function, arrays: Sequence[Array]) -> RowUse:
         signature = (function, *((array.shape[1:], array.dtype) for array in arrays))
@@ -201,7 +199,7 @@ class Inference:
         return CompiledCall(self.store, [*inputs, self._counter.node], outputs, trace, precision=self._precision)
 
     def _padding_for(self, function: Function, arrays: Sequence[Array]) -> tuple[PaddedShapes, list[int]] | None:
-        pads = function is self.pads_lengths_of and self.store.device.compiles
+        pads = isinstance(function, AnyLength) and self.store.device.compiles
         return padding_for(list(self._network.input_nodes.values()), arrays) if pads else None
 
     def _padded_call(self, function: Function, arrays: Sequence[Array]) -> PaddedCall | None:
@@ -209,7 +207,7 @@ class Inference:
             return None
         (padded, lengths), dtypes = found, tuple(array.dtype for array in arrays)
         make = partial(padded_program, self.store, function, padded, dtypes, self._precision)
-        program = self._padded_programs.get((padded, dtypes), make)
+        program = self._padded_programs.get((function, padded, dtypes), make)
         if program is None or (values := program.lengths.values_at(lengths)) is None:
             return None
         shapes = [program.lengths.shape_at(shape, lengths) for shape in program.shapes]

@@ -1,6 +1,7 @@
 """Predictions for sequences of many lengths, from one program for each capacity."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nbnn.compiler.length_padding import with_padding
@@ -17,11 +18,24 @@ _MOST_STEPS = 4096
 _LEAST_STEP, _LEAST_STEP_OF_ONE_ROW = 4, 16
 
 
+@dataclass(frozen=True)
+class AnyLength:
+    """A function for which near lengths share a program. The network's inputs come first among its arrays."""
+
+    function: Function
+
+    def __call__(self, inputs: Sequence[Node]) -> Sequence[Node]:
+        return self.function(inputs)
+
+
 def padding_for(declared: Sequence[Node], arrays: Sequence[Array]) -> tuple[PaddedShapes, list[int]] | None:
     """The shapes and the lengths, if the arrays are sequences that are better padded. Shapes alone decide that."""
     free = [[axis for axis in range(1, x.ndim) if not is_known(x.shape[axis])] for x in declared]
-    if any(axes[1:] or x.ndim != array.ndim for axes, x, array in zip(free, declared, arrays, strict=True)):
+    if any(axes[1:] or x.ndim != array.ndim for axes, x, array in zip(free, declared, arrays, strict=False)):
         return None
+    # Targets and weights of each step. An axis that is as long by chance makes the padded program refuse the length.
+    given = {array.shape[axis] for axes, array in zip(free, arrays, strict=False) for axis in axes}
+    free += [[axis for axis in range(1, array.ndim) if array.shape[axis] in given] for array in arrays[len(free) :]]
     shapes, rows = [array.shape for array in arrays], len(arrays[0]) if arrays[0].ndim else 1
     least_step = _LEAST_STEP if rows > 1 else _LEAST_STEP_OF_ONE_ROW
     padded, lengths = PaddedShapes.of(shapes, free, least_step)

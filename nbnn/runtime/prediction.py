@@ -21,7 +21,7 @@ from nbnn.network.parameter import settle
 from nbnn.runtime.calls import CompiledCall
 from nbnn.runtime.inference import MOST_SIGNATURES, Inference
 from nbnn.runtime.kept_types import in_type, kept_type
-from nbnn.runtime.padded_calls import PaddedCall
+from nbnn.runtime.padded_calls import AnyLength, PaddedCall
 
 _DOUBLE = np.dtype(np.float64)
 _FEW_ELEMENTS, _FEW_LISTED = 2**16, 256
@@ -62,9 +62,7 @@ class Predicting:
         first = next(iter(self.inputs.values()))
         has_float_ids = isinstance(first.primitive, IdInput) and is_float(first.dtype)
         self._screens = not without_free_rows(self.inputs)
-        self._function = _Screened(network) if self._screens else network.trace
-        if self._screens:
-            inference.pads_lengths_of = self._function
+        self._function = AnyLength(_Screened(network)) if self._screens else network.trace
         is_plain = len(self.inputs) == 1 and intake.is_plain and not any(self._types)
         # Only the host sees whether such ids are whole.
         self.takes_shortcuts = is_plain and self._screens and not has_float_ids

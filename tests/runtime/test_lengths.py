@@ -104,6 +104,28 @@ def test_batches_of_near_lengths_train_with_one_program(build, compiled):
         np.testing.assert_allclose(ours, theirs, atol=2e-5)
 
 
+@each_model
+def test_batches_of_near_lengths_are_evaluated_with_one_program(build, compiled):
+    batches, settings = batches_for(build, [21, 23, 22]), {"loss": "cross_entropy", "metrics": ["accuracy"]}
+
+    measured = on("cpu", build).evaluate(batches, **settings)
+
+    assert len(compiled) == 1
+    assert measured == pytest.approx(on("reference", build).evaluate(batches, **settings), rel=1e-5)
+
+
+def test_targets_that_are_as_wide_as_a_batch_is_long_are_not_padded():
+    def build():
+        return nbnn.Sequential([nbnn.Input((None, 2)), L.GlobalMaxPooling1D(), L.Dense(7)], seed=0)
+
+    random = np.random.default_rng(0)
+    batches = [(random.random((4, length, 2)), random.random((4, 7))) for length in (6, 7, 5)]
+
+    ours, exact = (on(device, build).evaluate(batches, loss="mse") for device in ("cpu", "reference"))
+
+    assert ours == pytest.approx(exact, rel=1e-5)
+
+
 def test_an_import_keeps_to_the_lengths_that_it_was_imported_for():
     torch = pytest.importorskip("torch")
 
