@@ -72,7 +72,8 @@ class Instruction(NamedTuple):
     | store       | value, [row] | writes where a load would read                                         |
     | accumulate  | value, [row] | adds where a load would read                                           |
 
-    The `number` of a multiply may name a precision, to which a device is free to round both factors.
+    The `number` of a multiply may name a precision, to which a device is free to round both factors. On the CPU, a fold
+    may have positions as further arguments (`borders.py`).
     """
 
     op: str
@@ -164,6 +165,10 @@ class Kernel:
             if term.op in ("multiply", "differing_bits") and of_loads:
                 return (term.args[0], term.args[1]) if term.args[0] != term.args[1] else None
         return None
+
+    @property
+    def factor_accesses(self) -> list[Access]:
+        return [access for place in self.factors or () if (access := self.body[place].access)]
 
     def needed_for(self, places: Iterable[int]) -> list[int]:
         """The given places and those that they depend on, in order. What a fold folds is left out."""

@@ -15,43 +15,53 @@ from nbnn.graph.dtype import FLOAT32, INT32
 # A loop with bounds of its own costs about so many terms for each of its turns.
 _TERMS_OF_A_LOOP = 1.25
 # Beyond so many places, a weight's gradient gains more from taking the batch row by row.
-_SMALL_MAP = 64
+_SMALL_MAP, _SHARE_WORTH_TURNING = 64, 0.88
 _LEAST_TERMS, _LEAST_COLUMNS = 2**20, 16
 
 
 def with_borders(kernel: Kernel) -> Kernel:
     """The product with the positions that are worth checking."""
-    if not kernel.factors or math.prod(kernel.extents) < _LEAST_TERMS or kernel.body[kernel.folds[0]].dtype != FLOAT32:
+    if not _is_bound_by_arithmetic(kernel):
         return kernel
-    if math.prod(kernel.outer[-1:]) < _LEAST_COLUMNS:
-        return kernel  # Its terms may go into the lanes, which takes long runs of them.
-    kernel = _with_places_first(kernel)
+    turned = _with_positions(_with_batch_last(kernel))
+    return turned if kept_share(turned) <= _SHARE_WORTH_TURNING else _with_positions(kernel)
+
+
+def _is_bound_by_arithmetic(kernel: Kernel) -> bool:
+    """A depthwise convolution waits for memory. With few columns, the lanes may want long runs of terms."""
+    if not (kernel.factors and kernel.outer and kernel.body[kernel.folds[0]].dtype == FLOAT32):
+        return False
+    is_depthwise = all(x.strides[len(kernel.outer) - 1] for x in kernel.factor_accesses)
+    return not is_depthwise and math.prod(kernel.extents) >= _LEAST_TERMS and kernel.outer[-1] >= _LEAST_COLUMNS
+
+
+def _with_positions(kernel: Kernel) -> Kernel:
     body = BodyBuilder()
     worthwhile = tuple(body.add(each) for each in _positions(kernel) if _is_worthwhile(kernel, each))
+    if not worthwhile:
+        return kernel
     body.extend(kernel.body, lambda each: each.on(each.args + worthwhile) if each.op == "fold" else each)
-    return kernel.with_body(body.finish()) if worthwhile else kernel
+    return kernel.with_body(body.finish())
 
 
-def _with_places_first(kernel: Kernel) -> Kernel:
+def _with_batch_last(kernel: Kernel) -> Kernel:
     """A weight's gradient on a small map sums over the batch innermost, so that it skips long stretches.
 
     Its taps come after its input channels, since they read the same stretch of the map.
     """
-    rank, bounded = len(kernel.outer), {summed_axis(kernel, each) for each in _positions(kernel)}
-    places = math.prod(extent for axis, extent in enumerate(kernel.extents) if axis in bounded)
-    if bounded != set(range(rank + 1, len(kernel.extents))) or places > _SMALL_MAP:
+    rank, positions = len(kernel.outer), _positions(kernel)
+    bounded = {summed_axis(kernel, each) for each in positions}
+    if bounded != set(range(rank + 1, len(kernel.extents))) or math.prod(kernel.inner[1:]) > _SMALL_MAP:
         return kernel
     loops = [(extent, axis, 1) for axis, extent in enumerate(kernel.extents)]
-    taps = {axis for each in _positions(kernel) if each.access for axis in range(rank) if each.access.strides[axis]}
+    taps = {axis for each in positions if each.access for axis in range(rank) if each.access.strides[axis]}
     outer = sorted(loops[:rank], key=lambda loop: (loop[1] == rank - 1, loop[1] in taps))
-    turned = kernel.with_axes(outer, [*loops[rank + 1 :], loops[rank]])
-    return turned if any(_is_worthwhile(turned, each) for each in _positions(turned)) else kernel
+    return kernel.with_axes(outer, [*loops[rank + 1 :], loops[rank]])
 
 
 def sums_batch_last(kernel: Kernel) -> bool:
     """Whether it is a weight's gradient on a small map."""
-    accesses = (kernel.body[place].access for place in kernel.factors or ())
-    return bool(positions_of(kernel)) and any(x.strides[-1] == max(map(abs, x.strides)) for x in accesses if x)
+    return bool(positions_of(kernel)) and any(x.strides[-1] == max(map(abs, x.strides)) for x in kernel.factor_accesses)
 
 
 def kept_share(kernel: Kernel) -> float:
@@ -59,10 +69,7 @@ def kept_share(kernel: Kernel) -> float:
 
 
 def _positions(kernel: Kernel) -> list[Instruction]:
-    accesses = (access for place in kernel.factors or () if (access := kernel.body[place].access) and access.storage)
-    found = (
-        _position(kernel, access, each) for access in accesses if access.storage for each in access.storage.borders
-    )
+    found = (_position(kernel, x, each) for x in kernel.factor_accesses if x.storage for each in x.storage.borders)
     return [each for each in found if each and summed_axis(kernel, each) is not None]
 
 

@@ -110,8 +110,8 @@ class Prefetcher:
     def _of_rows(self, sizes: Sequence[int], along: int) -> Iterator[tuple[Storage, list[int]]]:
         """Of the factor that is read one number at a time. Across its rows, each turn asks for a later turn's line."""
         kernel = self._kernel
-        for access in (kernel.body[place].access for place in kernel.factors or ()):
-            assert access and access.storage
+        for access in kernel.factor_accesses:
+            assert access.storage
             storage = access.storage
             if access.strides[along] or kernel.footprint(access) * storage.dtype.itemsize < _LEAST_BYTES:
                 continue

@@ -156,8 +156,7 @@ def transposed_axis(kernel: Kernel, lanes: int) -> int | None:
 
 
 def _product_tiling(kernel: Kernel, target: Target, axis: int, lanes: int) -> Tiling:
-    assert kernel.factors
-    accesses = [access for place in kernel.factors if (access := kernel.body[place].access)]
+    accesses = kernel.factor_accesses
     moves = [[each for each, stride in enumerate(access.strides) if stride] for access in accesses]
     rank = len(kernel.outer)
     counts = [ceil_div(extent, lanes) if each == axis else extent for each, extent in enumerate(kernel.extents)]

@@ -62,7 +62,7 @@ def with_fewer_products(
     A product that is to run `in_pairs` of bfloat16 rounds its factors again once they are transformed. Only inference
     does that, and in the form of halves.
     """
-    is_constant = any(factor.storage in constant_weights for factor in _factors(kernel))
+    is_constant = any(factor.storage in constant_weights for factor in kernel.factor_accesses)
     if in_pairs and not (is_constant and need is not None and need <= Need.CLOSENESS):
         return [], [kernel]
     options = list(_rewrites(kernel, _MOST_POINTS))
@@ -87,7 +87,7 @@ def with_fewer_products(
         gains.append(gain)
         allowed //= _points(product, rewrite)
         *transforms, smaller, finish = _apply(product, rewrite)
-        for factor, transform in zip(_factors(product), transforms, strict=True):
+        for factor, transform in zip(product.factor_accesses, transforms, strict=True):
             # Places and taps may swap their roles from one axis to the next.
             is_late = any(factor.storage in each.written_storages for each in of_maps)
             (of_maps if is_late or factor.strides[rewrite.places] else of_weights).append(transform)
@@ -95,7 +95,7 @@ def with_fewer_products(
     # The direct way gains too, by leaving out the padding. In pairs, that would let the batch decide.
     if sum(gains) <= (0 if in_pairs else (1 - kept_share(with_borders(kernel))) * _cycles(kernel, lanes)):
         return [], [kernel]
-    narrow = {x.storage: replace(x.storage, dtype=BFLOAT16) for x in _factors(product) if x.storage and in_pairs}
+    narrow = {x.storage: replace(x.storage, dtype=BFLOAT16) for x in product.factor_accesses if x.storage and in_pairs}
     of_weights, of_maps = ([with_storages(each, narrow) for each in part] for part in (of_weights, [*of_maps, product]))
     return of_weights, [*of_maps, *after]
 
@@ -110,10 +110,6 @@ def _spaced_strides(extents: Sequence[int], points: int) -> list[int]:
     return strides
 
 
-def _factors(kernel: Kernel) -> list[Access]:
-    return [access for place in kernel.factors or () if (access := kernel.body[place].access)]
-
-
 def _points(kernel: Kernel, rewrite: _Rewrite) -> int:
     return rewrite.stretch + kernel.extents[rewrite.taps] - 1
 
@@ -126,7 +122,7 @@ def _rewrites(kernel: Kernel, most_points: int) -> Iterator[_Rewrite]:
 
 
 def _windows(kernel: Kernel) -> Iterator[tuple[int, int, int]]:
-    factors, rank = _factors(kernel), len(kernel.outer)
+    factors, rank = kernel.factor_accesses, len(kernel.outer)
     if not factors or kernel.body[kernel.folds[0]].dtype != FLOAT32:
         return
     for signal, access in enumerate(factors):
@@ -144,14 +140,14 @@ def _is_gradient(kernel: Kernel, rewrite: _Rewrite, need: Need | None) -> bool:
 
     So does a transposed convolution, which is told apart where its result is compared.
     """
-    signal, other = (_factors(kernel)[each].strides for each in (rewrite.signal, 1 - rewrite.signal))
+    signal, other = (kernel.factor_accesses[each].strides for each in (rewrite.signal, 1 - rewrite.signal))
     rank = len(kernel.outer)
     is_compared = need is not None and need >= Need.ZEROS
     return (other[rewrite.taps] < 0 and not is_compared) or (rewrite.taps < rank and signal[rank] > max(signal[:rank]))
 
 
 def _batch_axis(kernel: Kernel, rewrite: _Rewrite) -> int | None:
-    strides = _factors(kernel)[rewrite.signal].strides
+    strides = kernel.factor_accesses[rewrite.signal].strides
     return strides.index(max(strides)) if strides.count(max(strides)) == 1 else None
 
 
@@ -171,7 +167,7 @@ def _gain(kernel: Kernel, rewrite: _Rewrite, lanes: int, is_constant: bool, pair
     """The cycles saved. In pairs, those of one of the rows: a batch's size must not decide how each is rounded."""
     points, taps = _points(kernel, rewrite), kernel.extents[rewrite.taps]
     saved = _cycles(kernel, lanes) * (1 - points / (rewrite.stretch * taps))
-    signal, other = (kernel.footprint(_factors(kernel)[each]) for each in (rewrite.signal, 1 - rewrite.signal))
+    signal, other = (kernel.footprint(kernel.factor_accesses[each]) for each in (rewrite.signal, 1 - rewrite.signal))
     outputs = math.prod(kernel.outer)
     by_place, by_tap = (outputs, other) if rewrite.places < len(kernel.outer) else (other, outputs)
     of_places, of_taps = by_place * points / rewrite.stretch, by_tap * points / taps
@@ -212,7 +208,7 @@ def _apply(kernel: Kernel, rewrite: _Rewrite) -> list[Kernel]:
     """The transforms of the two factors, the smaller product, and the kernel that transforms back and finishes."""
     signal, places, taps, stretch = rewrite
     of_places, of_taps, of_signal = _matrices(stretch, kernel.extents[taps])
-    rank, factors = len(kernel.outer), _factors(kernel)
+    rank, factors = len(kernel.outer), kernel.factor_accesses
     extents = [
         extent // stretch if axis == places else 1 if axis == taps else extent
         for axis, extent in enumerate(kernel.extents)
