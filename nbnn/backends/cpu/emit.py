@@ -32,6 +32,8 @@ Bases = dict[Storage, Value]
 Totals = dict[tuple[int, Point], Value]
 # An axis, and the turn at which it stops early. That is a whole number of its tiles, and may lie beyond its end.
 Limit = tuple[int, Value]
+# The prefetcher's count goes round the loops with the totals. In memory, it would queue behind the last tile's stores.
+_CURSOR: tuple[int, Point] = (-1, ())
 
 
 @cache
@@ -166,10 +168,12 @@ class Nest:
         bases = {storage: base for storage, base in bases.items() if storage in needed} | prefetching
 
         def turn(moved: Bases, sizes: Point) -> None:
-            self.prefetcher.turn(moved)
+            totals[_CURSOR] = self.prefetcher.turn(moved, totals[_CURSOR])
             _Tile(self, moved, sizes).fold(totals)
 
+        totals[_CURSOR] = word(0)
         self._loops(self.inner_axes, bases, sizes, totals, turn)
+        del totals[_CURSOR]
 
         parts: dict[tuple[int, Point], list[Value]] = {}
         for (fold, point), total in totals.items():

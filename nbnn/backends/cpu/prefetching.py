@@ -71,29 +71,23 @@ class Prefetcher:
                     code.do(f"store {addresses}, {code.offset(self._list, 'ptr', count)}, align 8")
                     count += len(offsets)
         self._pace = reduce(partial(code.binary, "udiv"), taken, word(count << _FRACTION_BITS)) if count else None
-        if count:
-            code.do(f"store i64 0, {self._cursor}")
         return own
 
-    def turn(self, bases: Mapping[Storage, Value]) -> None:
+    def turn(self, bases: Mapping[Storage, Value], cursor: Value) -> Value:
+        """`cursor` starts at 0 for each tile. Gives that of the next turn."""
         code = self._code
         if self._pace:
-            cursor = code.field(self._cursor, 0)
-            code.do(f"store {code.binary('add', cursor, self._pace)}, {self._cursor}")
             index = code.binary("lshr", cursor, _FRACTION_BITS)
             _prefetch(code, code.field(self._list, index, "ptr"), _SECOND_LEVEL)
         if self._sweep in bases:
             _prefetch(code, bases[self._sweep], _SECOND_LEVEL)
         for storage, offset, cache in self._across:
             _prefetch(code, code.offset(bases[storage], "i8", offset * storage.dtype.itemsize), cache)
+        return code.binary("add", cursor, self._pace) if self._pace else cursor
 
     @cached_property
     def _list(self) -> Value:
         return self._code.local("ptr", _LONGEST_LIST)
-
-    @cached_property
-    def _cursor(self) -> Value:
-        return self._code.local("i64", 1)
 
     def _of_epilogue(self, sizes: Sequence[int], along: int) -> Iterator[tuple[Storage, list[int]]]:
         """Nothing waits for a lone store. A short sum is over before its lines come, so it asks for the next tile's."""
