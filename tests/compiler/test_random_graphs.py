@@ -6,7 +6,17 @@ import sys
 import numpy as np
 import pytest
 
-from nbnn.backends.cpu import chain_assignment, chains, panels, prefetching, recomputation, schedule, slices, winograd
+from nbnn.backends.cpu import (
+    borders,
+    chain_assignment,
+    chains,
+    panels,
+    prefetching,
+    recomputation,
+    schedule,
+    slices,
+    winograd,
+)
 from nbnn.backends.cpu.device import CpuDevice
 from nbnn.backends.reference import ReferenceDevice, evaluate
 from nbnn.graph import convolution
@@ -36,6 +46,9 @@ def as_if_large(monkeypatch, seed):
         (slices, "_BARRIER_CYCLES", 0),
         (slices, "_CYCLES_OF_A_CALL", 0),
         (slices, "_ELEMENTS_A_CYCLE", np.inf),
+        (borders, "_LEAST_TERMS", 0),
+        (borders, "_LEAST_COLUMNS", 2),
+        (borders, "_TERMS_OF_A_LOOP", 0),
         (winograd, "_LEAST_GAIN", -np.inf),
         (winograd, "_LEAST_CONSTANT_GAIN", -np.inf),
         (convolution, "_WORTH_SKIPPING", 1),
