@@ -75,6 +75,17 @@ class Lengths:
     def outcome(self, test: Size) -> bool:
         return self._outcomes.setdefault(test, bool(self.capacity(test)))
 
+    def are_equal(self, size: Size, other: Number) -> bool:
+        """For a layer's `==`, which must go the way that it goes at the exact length."""
+        mine, theirs = sizes.axes_in(size), sizes.axes_in(other)
+        if not (mine | theirs).issubset(self._capacities) or not (theirs or other in (1, self.capacity(size))):
+            return False
+        if not is_free(test := sizes.equal(size, other)):
+            return bool(test)
+        # A capacity often equals another, or a width, by chance. The program then serves the lengths that differ.
+        is_lasting = theirs == mine or other in (1, sizes.settled(size))
+        return self.outcome(test) if is_lasting else self._outcomes.setdefault(test, False)
+
     def converted(self, size: Size, kind: type) -> Any:
         # The code that asks may catch the error, and go another way.
         self._outcomes[sizes.equal(size, self.capacity(size))] = True

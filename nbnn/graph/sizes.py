@@ -154,14 +154,18 @@ class Size:
             return True
         if type(other) is not int and not isinstance(other, Real):
             return NotImplemented
-        return not _is_asked_by_nbnn() and holds(equal(self, other))
+        if not (asker := _asking_module()):
+            return holds(equal(self, other))
+        # Ops are right either way. Layers and objectives tell layouts apart by it.
+        lengths = None if asker.startswith("nbnn.graph.") else build_context().lengths
+        return lengths is not None and bool(lengths.are_equal(self, other))
 
     def __bool__(self) -> bool:
-        return _is_asked_by_nbnn() or not holds(equal(self, 0))
+        return bool(_asking_module()) or not holds(equal(self, 0))
 
     def __hash__(self) -> int:
         # A set compares it with numbers that are never seen here.
-        if not _is_asked_by_nbnn() and abs(value := int(self)) <= LARGEST_KNOWN:
+        if not _asking_module() and abs(value := int(self)) <= LARGEST_KNOWN:
             return hash(value)
         return hash(frozenset(self.terms.items()))
 
@@ -208,12 +212,13 @@ _SIGNS = {"le": (" <= ", 0), "eq": (" == ", 0), "add": ("+", 1), "sub": ("-", 1)
 _SIGNS |= {"floordiv": ("/", 2), "truediv": ("/", 2)}
 
 
-def _is_asked_by_nbnn() -> bool:
-    """Its own code asks `a == b` to skip needless work, so there it means "for all sizes". Other code may branch."""
+def _asking_module() -> str:
+    """Empty unless it is nbnn's, where `a == b` skips work and means "for all sizes". Other code may branch."""
     frame: Any = sys._getframe(2)
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in sys.stdlib_module_names:
         frame = frame.f_back
-    return bool(frame.f_globals.get("__name__", "").startswith("nbnn."))
+    name: str = frame.f_globals.get("__name__", "")
+    return name if name.startswith("nbnn.") else ""
 
 
 def is_free(number: object) -> bool:

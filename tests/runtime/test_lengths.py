@@ -126,6 +126,19 @@ def test_targets_that_are_as_wide_as_a_batch_is_long_are_not_padded():
     assert ours == pytest.approx(exact, rel=1e-5)
 
 
+def test_targets_are_seen_to_have_the_shape_of_an_output_that_is_shorter_than_its_input():
+    layer = L.Conv1D(3, 3, strides=2, padding="same", data_format="channels_first")
+    model, random = nbnn.Sequential([nbnn.Input((4, None)), layer], seed=0), np.random.default_rng(0)
+    batches = [(random.standard_normal((3, 4, 2 * n - 1)), random.integers(0, 2, (3, 3, n))) for n in (10, 14, 15)]
+    right = np.concatenate([((model.predict(x) > 0) == y).ravel() for x, y in batches])
+
+    still = {"optimizer": nbnn.optimizers.SGD(1e-12), "loss": "binary_cross_entropy", "metrics": ["accuracy"]}
+    history = model.fit(batches, epochs=1, validation_data=batches, **still).wait().history
+
+    assert history["val_accuracy"][-1] == pytest.approx(right.mean())
+    assert model.evaluate(batches)["accuracy"] == pytest.approx(right.mean())
+
+
 def test_an_import_keeps_to_the_lengths_that_it_was_imported_for():
     torch = pytest.importorskip("torch")
 
