@@ -56,7 +56,8 @@ def as_if_large(monkeypatch, seed):
         monkeypatch.setattr(module, name, value)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("NBNN_RANDOM_GRAPHS", "40"))))
+# In 311, one product is stored twice in the same array.
+@pytest.mark.parametrize("seed", sorted({311, *range(int(os.environ.get("NBNN_RANDOM_GRAPHS", "40")))}))
 def test_random_graphs_match_the_reference_in_float64_and_stay_within_their_arrays(device, seed, monkeypatch):
     if seed % 2:
         as_if_large(monkeypatch, seed)

@@ -87,7 +87,9 @@ def _is_large(storage: Storage) -> bool:
 def _from_other_result(kernel: Kernel) -> Kernel | None:
     """If one of a product's two results follows from the other: a kernel that computes it from there."""
     writes = [kernel.body[place] for place in kernel.writes]
-    if not kernel.factors or len(writes) != 2 or any(each.op != "store" or each.row is not None for each in writes):
+    if not (kernel.factors and len(writes) == len(kernel.written_storages) == 2):
+        return None
+    if any(each.op != "store" or each.row is not None for each in writes):
         return None
     source, result = sorted(writes, key=lambda each: each.args)
     if not (source.access and source.access.storage and source.access.storage.dtype == source.dtype):
