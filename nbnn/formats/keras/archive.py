@@ -120,7 +120,9 @@ def _tree(file: Any, assets: dict[str, bytes]) -> Tree:
 
     file.visititems(note)
     arrays = [each for path, each in groups.items() if path.startswith("layers/") and isinstance(each, h5py.Dataset)]
-    require_room(sum(each.id.get_storage_size() for each in arrays), "the weights of a .keras file")
+    if (nbytes := sum(each.id.get_storage_size() for each in arrays)) > file.id.get_filesize():
+        raise FormatError("it is damaged: its weights claim more bytes than it has.")
+    require_room(nbytes, "the weights of a .keras file")
     for name, contents in assets.items():
         groups.get(name.removeprefix("assets/").rpartition("/")[0], {})[_VOCABULARY] = contents
     return root
