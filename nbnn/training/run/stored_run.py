@@ -165,6 +165,8 @@ def read_past(document: Document, arrays: Mapping[str, Array], recipe: Recipe, k
     inherited, made = ([Change(*each) for each in document[key]] for key in ("inherited_changes", "changes"))
     stored = {"learning_rate": document["first_rate"]} if is_first_version(document) else document["hyperparameters"]
     first = {name: float(stored[name]) for name in recipe.step.hyperparameters}
+    for change in (*inherited, *made):
+        change.settings.update({name: float(change.settings[name]) for name in change.settings.keys() & first})
     plan = {step: checked_plan({step: each}, first, first_step, MOST_STEPS)[step] for step, each in document["plan"]}
     if document.get("state") == "stopped":
         plan.get(record.step, {}).pop("stop", None)  # It has been done, and would end the resumed run at once.

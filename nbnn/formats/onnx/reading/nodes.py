@@ -68,6 +68,8 @@ class NodeReader:
             if (number := next(self._counter)) > limits.LAYERS:
                 raise FormatError(f"the graph has more than {limits.LAYERS:,} nodes.")
             node = _bound(given, scope)
+            if not all(isinstance(each, str) for each in (node.op_type, node.domain, node.name)):
+                raise FormatError("it has a node whose name or operator is not valid text.")
             if (function := self._functions.get((node.domain, node.op_type, node.overload))) is None:
                 yield self._step(node, scope)
                 continue
