@@ -121,8 +121,11 @@ def jupyter_lab(folder, home, python=None, app="jupyterlab", options=()):
     def address():
         assert server.poll() is None, "JupyterLab did not start."
         for path in home.glob("runtime/jpserver-*.json"):
-            with suppress(json.JSONDecodeError):
-                return json.loads(path.read_text())["url"]
+            with suppress(json.JSONDecodeError, ConnectionRefusedError):
+                found = json.loads(path.read_text())
+                # It writes that file before it listens.
+                socket.create_connection(("127.0.0.1", found["port"])).close()
+                return found["url"]
         return None
 
     try:

@@ -1,7 +1,6 @@
 import json
 import os
 import signal
-from contextlib import suppress
 
 import pytest
 from playwright.sync_api import expect
@@ -132,14 +131,14 @@ def test_notebook_7_lists_runs_and_steers_them_while_a_cell_is_busy(site, page):
     site.visit("notebooks/a.ipynb")
     expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
 
-    # Notebook drops the command if it comes before the kernel is connected, though its indicator says idle.
-    # It may then also open a dialog, which covers the menu.
-    page.add_locator_handler(page.locator(".jp-Dialog"), lambda dialog: dialog.get_by_role("button").last.click())
-    for _ in range(10):
-        site.menu("Run", "Run All Cells")
-        with suppress(AssertionError):
-            expect(page.locator(".jp-InputPrompt").first).not_to_have_text("[ ]:", timeout=5000)
-            break
+    # The indicator says idle too soon. Cells that are run then are dropped, or start a second kernel.
+    def is_connected():
+        kernels = page.request.get(f"{site.address}api/kernels?token={site.token}").json()
+        return any(each["connections"] and each["execution_state"] == "idle" for each in kernels)
+
+    eventually(is_connected)
+    expect(page.locator(".jp-Toolbar-kernelName")).to_contain_text("Python 3")
+    site.menu("Run", "Run All Cells")
     site.menu("View", "Left Sidebar", "Show Runs")
     expect_state(site.entry("first"), "running")
     site.picture("notebook7")

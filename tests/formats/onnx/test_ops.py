@@ -57,7 +57,7 @@ CASES = {
     "logical_or": lambda x: ops.logical_or(x > 0, x[:, :1]),
     "logical_not": lambda x: ops.logical_not(x > 0),
     "where": lambda x: [ops.where(x > 0, x, -np.inf), ops.where(x[..., :1] > 0, 1, 2)],
-    "cast": lambda x: [ops.cast(ops.log(x) * 9, "int32"), ops.cast(x, "bool"), ops.cast(abs(x) * 9, "uint8")],
+    "cast": lambda x: [ops.cast(x * 9, "int32"), ops.cast(x, "bool"), ops.cast(abs(x) * 9, "uint8")],
     "power": lambda x: [x**3, abs(x) ** 1.7, 2**x, x**-11],
     "argmax": lambda x: [ops.argmax(x), ops.argmax(ops.floor(x), 1)],
     "reshape": lambda x: [
