@@ -5,19 +5,18 @@ Each figure comes from a fresh process, with the file in the page cache. Memory 
 
 import argparse
 import os
-import statistics
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 from meters import peak_bytes
-from workers import ROUNDS, in_new_process
+from workers import in_new_process
 
 import nbnn
 from nbnn.formats.params import list_params
 
-WIDTH = 1024
+WIDTH, ROUNDS = 1024, 7
 
 
 def model_of(megabytes: int) -> nbnn.Model:
@@ -83,7 +82,8 @@ if __name__ == "__main__":
             {job: in_new_process("files", "measure", job, folder, megabytes) for job in baselines}
             for _ in range(ROUNDS)
         ]
-    seconds = {job: statistics.median(each[job][0] for each in rounds) for job in baselines}
+    # A virtual machine may take ten times as long over memory that it has given back to its host.
+    seconds = {job: min(each[job][0] for each in rounds) for job in baselines}
     print(f"| {size / 1e6:.0f} MB | ms | times plain | memory, in file sizes |\n|---|---|---|---|")
     for job, baseline in baselines.items():
         memory = max(each[job][1] for each in rounds) / size
